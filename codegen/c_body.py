@@ -1,0 +1,176 @@
+"""Print scheduled statements as C."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
+from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.names import comment
+from rtobs.codegen.precision import Precision
+from rtobs.codegen.statements import (
+    Block,
+    Call,
+    If,
+    Let,
+    Load,
+    Loop,
+    Memory,
+    Note,
+    Statement,
+    Store,
+    operands,
+    walk,
+)
+
+LONGEST_INLINED = 72
+_ATOM, _UNARY, _PRODUCT, _SUM, _LOOSE = range(5)
+_INFIX = {"mul": ("*", _PRODUCT), "div": ("/", _PRODUCT), "add": ("+", _SUM), "sub": ("-", _SUM)}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
+_BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
+
+
+@dataclass(frozen=True)
+class CNames:
+    """How one library spells its types, numbers and memory."""
+
+    prefix: str
+    precision: Precision
+    lookups: Mapping[tuple[float, ...], str]
+    indices: Mapping[str, Sequence[str]]
+
+    def type(self, kind: Type) -> str:
+        word = f"uint{self.precision.bits}_t"
+        return {REAL: f"{self.prefix}_real", INT: "int32_t", WORD: word, BOOL: "int"}[kind]
+
+    def literal(self, number: float, kind: Type = REAL) -> str:
+        if kind is WORD:
+            return f"UINT{self.precision.bits}_C({int(number):#x})"
+        if kind is not REAL:
+            return str(int(number))
+        rounded = self.precision.round(number).astype(self.precision.dtype)[()]
+        if math.isfinite(rounded):
+            return str(rounded) + ("f" if self.precision.bits == 32 else "")
+        pattern = np.array(rounded).view(f"uint{self.precision.bits}").item()
+        return f"{self.prefix}_from_bits({self.literal(pattern, WORD)})"
+
+    def memory(self, memory: Memory) -> str:
+        if memory.role == "constant":
+            return f"{self.prefix}_{memory.name}"
+        return f"s->{memory.name}" if memory.in_state else memory.name
+
+
+class CBody:
+    """One function's statements. A value used once, straight away, is written in its place."""
+
+    def __init__(self, names: CNames, body: Block, results: Sequence[Expr] = ()) -> None:
+        self.names = names
+        self.uses = Counter([*results, *(node for s in walk(body) for node in operands(s))])
+        self.texts: dict[Expr, tuple[str, int]] = {}
+        self.variables = 0
+        self.lines = list(self._block(body, "    ", set(results)))
+
+    def text(self, node: Expr, loosest: int = _LOOSE) -> str:
+        if node.is_constant:
+            text = self.names.literal(node.data, node.type)
+            binding = _UNARY if text.startswith("-") else _ATOM
+        else:
+            text, binding = self.texts.get(node) or (node.data, _ATOM)
+        return text if binding <= loosest else f"({text})"
+
+    def _block(self, block: Block, indent: str, results: set[Expr]) -> Iterator[str]:
+        used_before_any_effect: set[Expr] = set()
+        nearby = results
+        for statement in reversed(block):
+            if isinstance(statement, Let | Load):
+                if statement.node in nearby and self.uses[statement.node] == 1:
+                    used_before_any_effect.add(statement.node)
+                nearby |= set(operands(statement))
+            else:
+                nearby = set(operands(statement))
+        for statement in block:
+            if isinstance(statement, Let | Load):
+                yield from self._value(statement, statement.node in used_before_any_effect, indent)
+            else:
+                yield from self._effect(statement, indent)
+
+    def _value(self, statement: Let | Load, inline: bool, indent: str) -> Iterator[str]:
+        node = statement.node
+        if isinstance(statement, Load):
+            text, binding = self._entry(statement.memory, statement.index), _ATOM
+        else:
+            text, binding = self._operation(node)
+        if inline and len(text) <= LONGEST_INLINED:
+            self.texts[node] = text, binding
+        else:
+            yield f"{indent}const {self.names.type(node.type)} {self._name(node, 't')} = {text};"
+
+    def _name(self, node: Expr, letter: str) -> str:
+        self.variables += 1
+        self.texts[node] = f"{letter}{self.variables}", _ATOM
+        return self.text(node)
+
+    def _effect(self, statement: Statement, indent: str) -> Iterator[str]:
+        deeper = indent + "    "
+        match statement:
+            case Note():
+                yield f"{indent}/* {comment(statement.text)} */"
+            case Store():
+                entry = self._entry(statement.memory, statement.index)
+                yield f"{indent}{entry} = {self.text(statement.value)};"
+            case Call():
+                places = [
+                    f"&{self._entry(memory, offset)}" if memory.size else "NULL"
+                    for memory, offset in statement.arguments
+                ]
+                call = f"{self.names.prefix}_{statement.function.name}({', '.join(['s', *places])})"
+                prefix = "status |= (int32_t)" if statement.function.returns_status else ""
+                yield f"{indent}{prefix}{call};"
+            case Loop():
+                k, count = self._name(statement.counter, "k"), statement.count
+                up, down = f"0; {k} < {count}; ++{k}", f"{count - 1}; {k} >= 0; --{k}"
+                yield f"{indent}{self.names.prefix.upper()}_ROLLED"
+                yield f"{indent}for (int32_t {k} = {down if statement.reverse else up}) {{"
+                yield from self._block(statement.body, deeper, set())
+                yield f"{indent}}}"
+            case If():
+                yield f"{indent}if ({self.text(statement.condition)}) {{"
+                yield from self._block(statement.body, deeper, set())
+                if statement.otherwise:
+                    yield f"{indent}}} else {{"
+                    yield from self._block(statement.otherwise, deeper, set())
+                yield f"{indent}}}"
+
+    def _entry(self, memory: Memory, index: Expr) -> str:
+        name = self.names.memory(memory)
+        if not memory.shape:
+            return name
+        if memory.labels and index.is_constant:
+            return f"{name}[{self.names.indices[memory.labels][index.data]}]"
+        return f"{name}[{self.text(index)}]"
+
+    def _operation(self, node: Expr) -> tuple[str, int]:
+        op, a, b = node.op, node.args[0], node.args[-1]
+        if op in _INFIX:
+            sign, binding = _INFIX[op]
+            return f"{self.text(a, binding)} {sign} {self.text(b, binding - 1)}", binding
+        if op in _COMPARISONS:
+            return f"{self.text(a, _SUM)} {_COMPARISONS[op]} {self.text(b, _SUM)}", _LOOSE
+        if op in _BITWISE:
+            sign = _BITWISE[op] * (2 if node.type is BOOL and op != "xor" else 1)
+            return f"{self.text(a, _UNARY)} {sign} {self.text(b, _UNARY)}", _LOOSE
+        if op in ("neg", "not"):
+            return f"{'-' if op == 'neg' else '!'}{self.text(a, _ATOM)}", _UNARY
+        if op == "cast":
+            return f"({self.names.type(node.type)}){self.text(a, _ATOM)}", _UNARY
+        if op == "select":
+            condition, taken, other = (self.text(arg, _SUM) for arg in node.args)
+            return f"{condition} ? {taken} : {other}", _LOOSE
+        if op == "lookup":
+            return f"{self.names.prefix}_{self.names.lookups[node.data]}[{self.text(a)}]", _ATOM
+        if op in KERNELS or (op in ("abs", "sqrt", "bits", "from_bits") and a.type is not INT):
+            return f"{self.names.prefix}_{op}({', '.join(map(self.text, node.args))})", _ATOM
+        raise NotImplementedError(f"C has no {op} of {a.type.value}.")

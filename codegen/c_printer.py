@@ -1,0 +1,143 @@
+"""Print a program as a C99 library: NAME.h and NAME.c."""
+
+import hashlib
+import re
+import textwrap
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rtobs.codegen.c_body import CBody, CNames
+from rtobs.codegen.expr import REAL, Type
+from rtobs.codegen.lowering import LoweredKernel, lower
+from rtobs.codegen.names import comment, distinct_constants
+from rtobs.codegen.program import Program
+from rtobs.codegen.statements import Block, Call, Function, Load, Memory, Store, walk
+
+
+@dataclass(frozen=True)
+class CLibrary:
+    name: str
+    header: str
+    source: str
+    fingerprint: int
+    """64 bits that change with any change of the code; NAME.h has them as NAME_FINGERPRINT."""
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {f"{self.name}.h": self.header, f"{self.name}.c": self.source}
+
+
+def templates(package: str, folder: str = "templates") -> Environment:
+    """The templates of generated source code that a package ships."""
+    environment = Environment(
+        loader=PackageLoader(package, folder),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["comment"] = comment
+    return environment
+
+
+def print_c(program: Program) -> CLibrary:
+    lowered, upper = lower(program), program.name.upper()
+    indices = {
+        key: [
+            f"{upper}_{key.upper()}_{name}" for name in distinct_constants(x.name for x in labels)
+        ]
+        for key, labels in program.labels.items()
+    }
+    names = CNames(program.name, program.precision, lowered.lookups, indices)
+    statements = [statement for body in lowered.bodies.values() for statement in walk(body)]
+    called = {statement.function for statement in statements if isinstance(statement, Call)}
+    kept = {f: body for f, body in lowered.bodies.items() if f.public or f in called}
+    touched = _touched([statement for body in kept.values() for statement in body])
+    tables = [_table(names, name, values, REAL) for values, name in lowered.lookups.items()]
+    tables += [
+        _table(names, memory.name, memory.values, memory.type)
+        for memory in program.memories
+        if memory.values and memory in touched
+    ]
+    functions = [_function(names, function, body) for function, body in kept.items()]
+    kernels = [_kernel(names, kernel) for kernel in lowered.kernels]
+    definitions = "\n\n".join([*tables, *kernels, *functions])
+    context = {
+        "program": program,
+        "name": program.name,
+        "NAME": upper,
+        "names": names,
+        "single": program.precision.bits == 32,
+        "word": names.type(Type.WORD),
+        "calls": set(re.findall(rf"\b{program.name}_(\w+)\(", definitions)),
+        "fields": [(_declaration(names, field), field.doc) for field in program.fields()],
+        "signatures": [(_signature(names, f), f.doc) for f in kept if f.public],
+    }
+    environment = templates("rtobs.codegen")
+    source = environment.get_template("library.c.j2").render(context, definitions=definitions)
+    fingerprint = int.from_bytes(hashlib.sha256(source.encode()).digest()[:8])
+    header = environment.get_template("library.h.j2").render(context, fingerprint=fingerprint)
+    return CLibrary(program.name, header, source, fingerprint)
+
+
+def _signature(names: CNames, function: Function) -> str:
+    arguments = [
+        f"{'const ' * (memory.role == 'input')}{names.type(REAL)} *{memory.name}"
+        for memory in function.arguments
+    ]
+    result = "uint32_t" if function.returns_status else "void"
+    listed = ", ".join([f"{names.prefix}_state *s", *arguments])
+    return f"{result} {names.prefix}_{function.name}({listed})"
+
+
+def _touched(block: Block) -> set[Memory]:
+    touched: set[Memory] = set()
+    for statement in walk(block):
+        if isinstance(statement, Load | Store):
+            touched.add(statement.memory)
+        elif isinstance(statement, Call):
+            touched |= {memory for memory, _ in statement.arguments if memory.size}
+    return touched
+
+
+def _declaration(names: CNames, memory: Memory) -> str:
+    return f"{names.type(memory.type)} {memory.name}{f'[{memory.size}]' if memory.shape else ''}"
+
+
+def _table(names: CNames, name: str, values: tuple[float, ...], kind: Type) -> str:
+    entries = ", ".join(names.literal(value, kind) for value in values)
+    lines = textwrap.indent(textwrap.fill(entries, 96, break_on_hyphens=False), "    ")
+    return (
+        f"static const {names.type(kind)} {names.prefix}_{name}[{len(values)}] = {{\n{lines}\n}};"
+    )
+
+
+def _kernel(names: CNames, kernel: LoweredKernel) -> str:
+    real, body = names.type(REAL), CBody(names, kernel.body, [kernel.result])
+    arguments = ", ".join(f"{real} {argument}" for argument in kernel.arguments)
+    head = f"static inline {real} {names.prefix}_{kernel.name}({arguments})"
+    return "\n".join([head, "{", *body.lines, f"    return {body.text(kernel.result)};", "}"])
+
+
+def _function(names: CNames, function: Function, body: Block) -> str:
+    touched = _touched(body)
+    lines = [f"{_declaration(names, memory)};" for memory in function.locals if memory in touched]
+    tables = []
+    for memory in function.arguments:
+        if memory not in touched:
+            lines.append(f"(void){memory.name};")
+        elif memory.values:
+            default = f"{function.name}_{memory.name}"
+            tables += [_table(names, default, memory.values, REAL), ""]
+            lines += [
+                f"if ({memory.name} == NULL) {{",
+                f"    {memory.name} = {names.prefix}_{default};",
+                "}",
+            ]
+    if not any(memory.in_state for memory in touched):
+        lines.append("(void)s;")
+    head = f"{'' if function.public else 'static '}{_signature(names, function)}"
+    last = "return (uint32_t)status;" if function.returns_status else "(void)status;"
+    indented = [f"    {line}" for line in lines]
+    return "\n".join([*tables, head, "{", *indented, *CBody(names, body).lines, f"    {last}", "}"])

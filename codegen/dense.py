@@ -1,0 +1,43 @@
+"""A dense layer: straight-line code while it is small or sparse, and loops from then on."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.program import Program
+
+LARGEST_UNROLLED = 96
+MOST_INPUTS_IN_REGISTERS = 20
+COLUMNS_PER_TURN = 8
+
+
+def dense(
+    program: Program,
+    weights: Floats | Array,
+    inputs: Exprs,
+    activation: Callable[[Expr], Expr] = lambda value: value,
+) -> Exprs:
+    """activation(weights @ inputs), each sum from left to right. A bias is an input of 1."""
+    rows, columns = weights.shape
+    products = weights.size if isinstance(weights, Array) else np.count_nonzero(weights)
+    if products <= max(LARGEST_UNROLLED, weights.size // 4):
+        entries = weights.read() if isinstance(weights, Array) else weights
+        return np.array([activation(ops.dot(row, inputs)) for row in entries], dtype=object)
+    table = weights if isinstance(weights, Array) else program.constants("weights", weights)
+    outputs = program.local("layer", rows)
+    turns = columns // COLUMNS_PER_TURN if columns > MOST_INPUTS_IN_REGISTERS else 0
+    looped = turns * COLUMNS_PER_TURN
+    stored = program.local("inputs", turns, COLUMNS_PER_TURN)
+    stored.part(0, looped).write(inputs[:looped])
+    with program.loop(rows) as i:
+        total = program.local("sum", initial=0.0)
+        with program.loop(turns) as turn:
+            part = table.at(i).part(turn * COLUMNS_PER_TURN, COLUMNS_PER_TURN)
+            total.set(ops.total([total.get(), *(part.read() * stored.at(turn).read())]))
+        rest = table.at(i).part(looped, columns - looped).read() * inputs[looped:]
+        outputs[i] = activation(ops.total([total.get() if turns else 0.0, *rest]))
+    return outputs.read()

@@ -1,0 +1,1 @@
+"""Elementary functions over IEEE basic operations, so that every backend gives the same bits."""

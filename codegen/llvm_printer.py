@@ -1,0 +1,176 @@
+"""Print a program as LLVM assembly, for Numba to link.
+
+Numba's type inference would take minutes on a large estimator written as Python. Here every value
+has its type already, and no instruction has a fast-math flag, so the bits are those of the C.
+"""
+
+import struct
+from collections.abc import Sequence
+
+from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
+from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.lowering import LoweredKernel, lower
+from rtobs.codegen.program import Program
+from rtobs.codegen.statements import Block, Call, Function, If, Let, Load, Loop, Memory, Store
+
+NAMESPACE = "NAMESPACE"
+"""Every global starts with this; the loader replaces it so that programs cannot collide."""
+
+_REAL_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_REAL_OPS |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
+_WHOLE_OPS = {op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")} | {"eq": "icmp eq"}
+_INT_OPS = _WHOLE_OPS | {"div": "sdiv", "shr": "ashr", "lt": "icmp slt", "le": "icmp sle"}
+_WORD_OPS = _WHOLE_OPS | {"div": "udiv", "shr": "lshr", "lt": "icmp ult", "le": "icmp ule"}
+_BINARY = {REAL: _REAL_OPS, INT: _INT_OPS, WORD: _WORD_OPS, BOOL: _WHOLE_OPS}
+
+
+def print_llvm(program: Program) -> str:
+    return _Module(program).text
+
+
+class _Module:
+    def __init__(self, program: Program) -> None:
+        self.precision, self.lowered = program.precision, lower(program)
+        self.offsets = program.layout().fields or {}
+        real = "float" if self.precision.bits == 32 else "double"
+        self.types = {REAL: real, INT: "i32", WORD: f"i{self.precision.bits}", BOOL: "i1"}
+        self.registers: dict[Expr, str] = {}
+        self.lines = [f"declare {real} {self._intrinsic(op)}({real})" for op in ("abs", "sqrt")]
+        for values, name in self.lowered.lookups.items():
+            self._table(name, values, REAL)
+        for memory in program.memories:
+            if memory.values:
+                self._table(memory.name, memory.values, memory.type)
+        for kernel in self.lowered.kernels:
+            self._kernel(kernel)
+        for function, body in self.lowered.bodies.items():
+            self._function(function, body)
+        self.text = "\n".join(self.lines)
+
+    def _intrinsic(self, op: str) -> str:
+        return f"@llvm.{'fabs' if op == 'abs' else op}.f{self.precision.bits}"
+
+    def _literal(self, number: float, kind: Type) -> str:
+        if kind is not REAL:
+            return str(int(number))
+        return "0x" + struct.pack(">d", float(self.precision.round(number))).hex().upper()
+
+    def _value(self, node: Expr) -> str:
+        return self._literal(node.data, node.type) if node.is_constant else self.registers[node]
+
+    def _typed(self, *nodes: Expr) -> str:
+        return ", ".join(f"{self.types[node.type]} {self._value(node)}" for node in nodes)
+
+    def _assign(self, instruction: str) -> str:
+        register = f"%v{len(self.lines)}"
+        self.lines.append(f"  {register} = {instruction}")
+        return register
+
+    def _table(self, name: str, values: Sequence[float], kind: Type) -> None:
+        entries = ", ".join(f"{self.types[kind]} {self._literal(v, kind)}" for v in values)
+        shape = f"[{len(values)} x {self.types[kind]}]"
+        self.lines.append(f"@{NAMESPACE}.{name} = internal constant {shape} [{entries}]")
+
+    def _kernel(self, kernel: LoweredKernel) -> None:
+        self.registers |= {argument: f"%{argument}" for argument in kernel.arguments}
+        head = f"{self.types[REAL]} @{NAMESPACE}.{kernel.name}({self._typed(*kernel.arguments)})"
+        self.lines.append(f"define internal {head} {{")
+        self._block(kernel.body)
+        self.lines += [f"  ret {self._typed(kernel.result)}", "}"]
+
+    def _function(self, function: Function, body: Block) -> None:
+        arguments = ", ".join(["ptr %s", *(f"ptr %{memory.name}" for memory in function.arguments)])
+        self.lines.append(f"define i32 @{NAMESPACE}_{function.name}({arguments}) {{")
+        for memory in function.locals:
+            self.lines.append(
+                f"  %{memory.name} = alloca [{memory.size} x {self.types[memory.type]}]"
+            )
+        self._block(body)
+        status = self._assign("load i32, ptr %status")
+        self.lines += [f"  ret i32 {status}", "}"]
+
+    def _address(self, memory: Memory, index: Expr) -> str:
+        base = f"@{NAMESPACE}.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
+        if memory.in_state:
+            offset = self.offsets[memory.name][1] if memory.size else 0
+            base = self._assign(f"getelementptr i8, ptr %s, i32 {offset}")
+        kind = self.types[memory.type]
+        return self._assign(f"getelementptr {kind}, ptr {base}, {self._typed(index)}")
+
+    def _block(self, block: Block) -> None:
+        for statement in block:
+            match statement:
+                case Let():
+                    self.registers[statement.node] = self._assign(self._operation(statement.node))
+                case Load():
+                    address = self._address(statement.memory, statement.index)
+                    load = f"load {self.types[statement.node.type]}, ptr {address}"
+                    self.registers[statement.node] = self._assign(load)
+                case Store():
+                    address = self._address(statement.memory, statement.index)
+                    self.lines.append(f"  store {self._typed(statement.value)}, ptr {address}")
+                case Call():
+                    self._call(statement)
+                case If():
+                    self._branch(statement)
+                case Loop():
+                    self._loop(statement)
+
+    def _call(self, call: Call) -> None:
+        places = ["%s", *(self._address(*argument) for argument in call.arguments)]
+        listed = ", ".join(f"ptr {place}" for place in places)
+        flags = self._assign(f"call i32 @{NAMESPACE}_{call.function.name}({listed})")
+        before = self._assign("load i32, ptr %status")
+        after = self._assign(f"or i32 {before}, {flags}")
+        self.lines.append(f"  store i32 {after}, ptr %status")
+
+    def _branch(self, branch: If) -> None:
+        tag = len(self.lines)
+        self.lines.append(f"  br {self._typed(branch.condition)}, label %yes{tag}, label %no{tag}")
+        for label, block in (("yes", branch.body), ("no", branch.otherwise)):
+            self.lines.append(f"{label}{tag}:")
+            self._block(block)
+            self.lines.append(f"  br label %end{tag}")
+        self.lines.append(f"end{tag}:")
+
+    def _loop(self, loop: Loop) -> None:
+        tag = len(self.lines)
+        first, step, stop = (loop.count - 1, -1, -1) if loop.reverse else (0, 1, loop.count)
+        self.lines += [f"  br label %enter{tag}", f"enter{tag}:", f"  br label %top{tag}"]
+        self.lines.append(f"top{tag}:")
+        counter = self._assign(f"phi i32 [{first}, %enter{tag}], [%next{tag}, %again{tag}]")
+        self.registers[loop.counter] = counter
+        self._block(loop.body)
+        self.lines += [f"  br label %again{tag}", f"again{tag}:"]
+        self.lines.append(f"  %next{tag} = add nsw i32 {counter}, {step}")
+        finished = self._assign(f"icmp eq i32 %next{tag}, {stop}")
+        self.lines += [f"  br i1 {finished}, label %end{tag}, label %top{tag}", f"end{tag}:"]
+
+    def _operation(self, node: Expr) -> str:
+        op, a, result = node.op, node.args[0], self.types[node.type]
+        if op == "select":
+            return f"select {self._typed(*node.args)}"
+        if op in _BINARY[a.type]:
+            return f"{_BINARY[a.type][op]} {self._typed(a)}, {self._value(node.args[1])}"
+        if op == "neg":
+            return f"fneg {self._typed(a)}" if a.type is REAL else f"mul {self._typed(a)}, -1"
+        if op == "not":
+            return f"xor {self._typed(a)}, true"
+        if op in ("bits", "from_bits", "cast"):
+            return f"{self._conversion(node)} {self._typed(a)} to {result}"
+        if op == "lookup":
+            table = f"@{NAMESPACE}.{self.lowered.lookups[node.data]}"
+            address = self._assign(f"getelementptr {result}, ptr {table}, {self._typed(a)}")
+            return f"load {result}, ptr {address}"
+        if op in KERNELS or (op in ("abs", "sqrt") and a.type is REAL):
+            callee = f"@{NAMESPACE}.{op}" if op in KERNELS else self._intrinsic(op)
+            return f"call {result} {callee}({self._typed(*node.args)})"
+        raise NotImplementedError(f"LLVM has no {op} of {a.type.value}.")
+
+    def _conversion(self, node: Expr) -> str:
+        source = node.args[0].type
+        if node.op != "cast" or self.types[source] == self.types[node.type]:
+            return "bitcast"
+        if node.type is REAL:
+            return "sitofp" if source is INT else "uitofp"
+        return {BOOL: "zext", INT: "sext", WORD: "trunc"}[source]

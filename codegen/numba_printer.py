@@ -1,0 +1,131 @@
+"""Print a program as a Numba module, cached on disk, and call it on NumPy arrays."""
+
+import hashlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rtobs.codegen.c_printer import templates
+from rtobs.codegen.llvm_printer import NAMESPACE, print_llvm
+from rtobs.codegen.program import Program
+from rtobs.codegen.storage import cache_folder, write_atomically
+
+Buffer = NDArray[Any]
+
+
+def print_numba(program: Program) -> tuple[str, str]:
+    """The module's name, which is a digest of its text, and that text."""
+    text = (
+        templates("rtobs.codegen")
+        .get_template("numba_module.py.j2")
+        .render(
+            assembly=print_llvm(program),
+            namespace=NAMESPACE,
+            functions=[function for function in program.functions.values() if function.public],
+        )
+    )
+    name = f"rtobs_program_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+    return name, text.replace(NAMESPACE, name)
+
+
+class Compiled:
+    """A program's functions, each compiled on first use."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.real = program.precision.dtype
+        self._layout = program.layout()
+        self._module = _load(*print_numba(program))
+
+    def new_state(self) -> Buffer:
+        """The C struct, zeroed; index it by field name."""
+        return np.zeros((), self._layout)
+
+    def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
+        """The cheapest single call: of `name` on these very arrays, which it keeps alive."""
+        self._check(name, state, buffers, ())
+        addresses = np.array([array.ctypes.data for array in (state, *buffers)], np.intp)
+        call = partial(getattr(self._module, f"once_{name}"), addresses)
+        call.__dict__["buffers"] = (state, *buffers)
+        return call
+
+    def call(self, name: str, state: Buffer, *inputs: ArrayLike) -> tuple[int, list[Buffer]]:
+        """Run once: the status, and the outputs."""
+        status, outputs = self.run(name, state, 1, *(np.asarray(given)[None] for given in inputs))
+        return int(status[0]), [output[0] for output in outputs]
+
+    def run(
+        self, name: str, state: Buffer, rows: int, *inputs: ArrayLike
+    ) -> tuple[Buffer, list[Buffer]]:
+        """Run once per row of the inputs: the statuses, and the outputs row by row."""
+        with np.errstate(over="ignore"):
+            buffers = [np.ascontiguousarray(given, self.real) for given in inputs]
+        sizes = [m.size for m in self.program.functions[name].arguments if m.role == "output"]
+        outputs = [np.zeros((rows, size), self.real) for size in sizes]
+        return self.sweep(name, state, rows, [*buffers, *outputs]), outputs
+
+    def sweep(
+        self,
+        name: str,
+        state: Buffer,
+        rows: int,
+        buffers: list[Buffer],
+        trail: Buffer | None = None,
+        backwards: bool = False,
+    ) -> Buffer:
+        """Run once per row, in place. A buffer without rows is shared by all of them.
+
+        Going forwards, `trail` records the start of the state before each row; going backwards,
+        it restores it.
+        """
+        self._check(name, state, buffers, (rows,))
+        trail = np.empty((rows, 0), np.uint8) if trail is None else trail
+        if len(trail) != rows or trail.shape[1] > state.nbytes or not trail.flags.c_contiguous:
+            raise ValueError("The trail does not fit the rows or the state.")
+        status = np.empty(rows, np.uint32)
+        addresses = np.array([array.ctypes.data for array in buffers], np.intp)
+        strides = np.array(
+            [a.shape[1] * a.itemsize if a.ndim == 2 else 0 for a in buffers], np.intp
+        )
+        run = getattr(self._module, f"rows_{name}")
+        run(
+            status,
+            state.ctypes.data,
+            addresses,
+            strides,
+            trail.ctypes.data,
+            trail.shape[1],
+            backwards,
+        )
+        return status
+
+    def _check(self, name: str, state: Buffer, buffers: Any, rows: tuple[int, ...]) -> None:
+        if state.dtype != self._layout or state.shape:
+            raise ValueError("This state belongs to another program.")
+        for formal, array in zip(self.program.functions[name].arguments, buffers, strict=True):
+            fits = array.shape in ((formal.size,), (*rows, formal.size))
+            if not (fits and array.dtype == self.real and array.flags.c_contiguous):
+                raise ValueError(
+                    f"{formal.name} must be contiguous {self.real} of shape {(*rows, formal.size)},"
+                    f" not {array.dtype} of shape {array.shape}."
+                )
+
+
+def _load(name: str, text: str) -> ModuleType:
+    if name not in sys.modules:
+        path = cache_folder("numba") / f"{name}.py"
+        # Numba keys its cache on the file's date, so an unchanged file must stay untouched.
+        if not path.exists() or path.read_bytes() != text.encode():
+            write_atomically(path, text)
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        sys.modules[name] = module
+    return sys.modules[name]

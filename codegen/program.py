@@ -1,0 +1,248 @@
+"""`Program`: state, constants and functions, recorded by running ordinary Python.
+
+program = Program("average", FLOAT32)
+total = program.state("total")
+
+def add(samples, mean):
+    with program.loop(8) as k:
+        total.set(total.get() + samples[k])
+    mean[0] = total.get() / 8
+
+program.function("add", add, inputs={"samples": 8}, outputs={"mean": 1})
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import BOOL, INT, REAL, Expr, Type, Value, as_expr, constant, symbol
+from rtobs.codegen.graph import ordered
+from rtobs.codegen.names import c_prefix
+from rtobs.codegen.precision import Precision
+from rtobs.codegen.statements import (
+    Block,
+    Call,
+    Function,
+    If,
+    Load,
+    Loop,
+    Memory,
+    Note,
+    Role,
+    Store,
+    operands,
+    walk,
+    written,
+)
+
+# Below this many nodes a copy of the callee costs little flash and saves the call.
+INLINE_NODES = 400
+
+
+@dataclass(frozen=True)
+class Label:
+    """A name for an index or a status flag, with the text that explains it."""
+
+    name: str
+    doc: str = ""
+
+
+class Program:
+    def __init__(self, name: str, precision: Precision, doc: str = "", flat: bool = False) -> None:
+        """`flat` inlines every call, as differentiation needs."""
+        self.name, self.precision, self.doc, self.flat = c_prefix(name), precision, doc, flat
+        self.memories: list[Memory] = []
+        self.functions: dict[str, Function] = {}
+        # The set "x" names the indices of arguments called x; see also `state(labels=...)`.
+        self.labels: dict[str, Sequence[Label]] = {}
+        self.flags: dict[int, Label] = {}
+        self._open: list[Function] = []
+        self._blocks: list[Block] = []
+        self._known: dict[Memory, dict[Expr, Expr]] = {}
+        self._symbols = 0
+
+    def state(
+        self, name: str, *shape: int, kind: Type = REAL, doc: str = "", labels: str | None = None
+    ) -> Array:
+        """A field of the struct that the caller owns. The program's `init` must write it."""
+        return self._declare(Memory(name, shape, kind, "state", doc, labels=labels))
+
+    def parameter(self, name: str, *shape: int) -> Array:
+        """Numbers that the host sets and training differentiates by."""
+        return self._declare(Memory(name, shape, REAL, "parameter"))
+
+    def constants(self, name: str, values: ArrayLike, kind: Type = REAL) -> Array:
+        """A table in flash. Equal tables are stored once."""
+        entries = tuple(np.ravel(values).tolist())
+        for memory in self.memories:
+            if memory.values == entries and memory.type is kind:
+                return self.view(memory).part(0, *np.shape(values))
+        unique = f"{name}_{len(self.memories)}"
+        return self._declare(Memory(unique, np.shape(values), kind, "constant", values=entries))
+
+    def local(self, name: str, *shape: int, kind: Type = REAL, initial: Any = None) -> Array:
+        """A variable on the stack: the way to carry a value out of a loop or a branch."""
+        owned = self._open[-1].locals
+        owned.append(Memory(f"{name}_{len(owned)}", shape, kind, "local"))
+        array = self.view(owned[-1])
+        if initial is not None:
+            array.write(initial)
+        return array
+
+    def view(self, memory: Memory) -> Array:
+        return Array(self, memory, constant(0, INT), memory.shape)
+
+    def function(
+        self,
+        name: str,
+        trace: Callable[..., None],
+        inputs: Mapping[str, int] | None = None,
+        outputs: Mapping[str, int] | None = None,
+        defaults: Mapping[str, ArrayLike] | None = None,
+        **details: Any,
+    ) -> Function:
+        """Record `trace(*inputs, *outputs)`. In C, an input with a default may be NULL.
+
+        `details` are `doc`, `public` and `returns_status` of `Function`.
+        """
+        sides: list[tuple[Role, Mapping[str, int] | None]] = [
+            ("input", inputs),
+            ("output", outputs),
+        ]
+        arguments = [
+            Memory(key, (size,), REAL, role, labels=key if key in self.labels else None)
+            for role, sizes in sides
+            for key, size in (sizes or {}).items()
+        ]
+        for memory in arguments:
+            if defaults and memory.name in defaults:
+                memory.values = tuple(np.ravel(defaults[memory.name]).tolist())
+        status = Memory("status", (), INT, "local")
+        function = Function(name, arguments, trace, status, locals=[status], **details)
+        outer, self._known = self._known, {}
+        self._open.append(function)
+        with self._inside(function.body):
+            self.view(status).set(0)
+            trace(*map(self.view, arguments))
+        self._open.pop()
+        self._known = outer
+        self.functions[name] = function
+        return function
+
+    def call(self, function: Function, *arrays: Array) -> None:
+        """Run another function. One that is not inlined sees only state and its arguments."""
+        for formal, array in zip(function.arguments, arrays, strict=True):
+            if array.size != formal.size:
+                raise ValueError(f"{function.name} takes {formal.size} values as {formal.name}.")
+        statements = list(walk(function.body))
+        nodes = ordered(node for statement in statements for node in operands(statement))
+        if self.flat or len(nodes) + len(statements) <= INLINE_NODES:
+            function.trace(*(array.part(0, array.size) for array in arrays))
+            return
+        places = [(array.memory, array.offset) for array in arrays]
+        call = Call(function, places, self._open[-1].status)
+        self._blocks[-1].append(call)
+        self._forget(written([call]))
+
+    def flag(self, mask: Value) -> None:
+        """Set bits of the status that the running function returns."""
+        status = self.view(self._open[-1].status)
+        status.set(status.get() | mask)
+
+    def note(self, text: str) -> None:
+        self._blocks[-1].append(Note(text))
+
+    @contextmanager
+    def loop(self, count: int, reverse: bool = False) -> Iterator[Expr]:
+        """Repeat for 0, ..., count - 1, or the other way. Values made inside end with it."""
+        loop = Loop(self._fresh(INT), count, reverse)
+        if count > 0:
+            self._blocks[-1].append(loop)
+        # The body may change anything that it later reads again, except inputs.
+        outer = self._known
+        self._known = {key: dict(value) for key, value in outer.items() if key.role == "input"}
+        with self._inside(loop.body):
+            yield loop.counter
+        self._known = outer
+        self._forget(written(loop.body))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        branch = If(as_expr(condition, BOOL))
+        self._blocks[-1].append(branch)
+        with self._branch(branch.body):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The other side of the `when` just before."""
+        branch = self._blocks[-1][-1]
+        if not isinstance(branch, If) or branch.otherwise:
+            raise ValueError("otherwise() must directly follow when().")
+        with self._branch(branch.otherwise):
+            yield
+
+    def load(self, memory: Memory, index: Expr) -> Expr:
+        if memory.role == "constant" and memory.values and index.is_constant:
+            return constant(memory.values[index.data], memory.type)
+        known = self._known.setdefault(memory, {})
+        if index not in known:
+            known[index] = self._fresh(memory.type)
+            self._blocks[-1].append(Load(known[index], memory, index))
+        return known[index]
+
+    def store(self, memory: Memory, index: Expr, value: Expr) -> None:
+        if memory.role in ("input", "constant", "parameter"):
+            raise ValueError(f"{memory.name} is read-only.")
+        known = self._known.get(memory, {})
+        if known.get(index) is value:
+            return
+        if not index.is_constant or not all(other.is_constant for other in known):
+            known = {i: old for i, old in known.items() if i.is_constant and index.is_constant}
+        known[index] = value
+        self._known[memory] = known
+        self._blocks[-1].append(Store(memory, index, value))
+
+    def layout(self) -> np.dtype[Any]:
+        """The state as C lays it out: reals, then integers, then parameters."""
+        formats = {REAL: self.precision.name, INT: "int32", Type.WORD: f"uint{self.precision.bits}"}
+        fields = [(field.name, formats[field.type], field.shape) for field in self.fields()]
+        return np.dtype(fields or [("unused", "int32")], align=True)
+
+    def fields(self) -> list[Memory]:
+        fields = [memory for memory in self.memories if memory.in_state and memory.size]
+        return sorted(fields, key=lambda field: (field.role == "parameter", field.type is INT))
+
+    def _declare(self, memory: Memory) -> Array:
+        if any(memory.name == other.name for other in self.memories):
+            raise ValueError(f"{memory.name} is declared twice.")
+        self.memories.append(memory)
+        return self.view(memory)
+
+    def _fresh(self, kind: Type) -> Expr:
+        self._symbols += 1
+        return symbol(f"%{self._symbols}", kind)
+
+    def _forget(self, memories: set[Memory]) -> None:
+        for memory in memories:
+            self._known.pop(memory, None)
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        self._blocks.append(block)
+        yield
+        self._blocks.pop()
+
+    @contextmanager
+    def _branch(self, block: Block) -> Iterator[None]:
+        outer = self._known
+        self._known = {memory: dict(entries) for memory, entries in outer.items()}
+        with self._inside(block):
+            yield
+        self._known = outer
+        self._forget(written(block))

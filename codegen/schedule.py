@@ -1,0 +1,183 @@
+"""Decide where each expression is computed. Printers and the adjoint read only the result.
+
+Unused loads go. A node sits in the innermost block that holds all its uses, then moves out of
+the loops it does not depend on. Within a block everything comes as late as it can, loads
+included, so that few values are alive at once.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from rtobs.codegen.expr import Expr
+from rtobs.codegen.graph import fold, ordered, rebuild
+from rtobs.codegen.statements import (
+    Block,
+    Call,
+    If,
+    Let,
+    Load,
+    Loop,
+    Memory,
+    Statement,
+    Store,
+    children,
+    operands,
+    walk,
+    written,
+)
+
+
+@dataclass(eq=False)
+class _Scope:
+    path: list["_Scope"] = field(default_factory=list)  # From the function's body down to here.
+    is_loop: bool = False
+
+    def nested(self, is_loop: bool) -> "_Scope":
+        scope = _Scope(is_loop=is_loop)
+        scope.path = [*self.path, scope]
+        return scope
+
+    def common(self, other: "_Scope") -> "_Scope":
+        if self is other:
+            return self
+        return [a for a, b in zip(self.path, other.path, strict=False) if a is b][-1]
+
+
+def schedule(body: Block, rewrite: Callable[..., Expr] = rebuild) -> Block:
+    """The block with a `Let` for every node, after `rewrite(node, *arguments)` of each."""
+    return _Scheduler(_rewritten(body, rewrite, {})).result
+
+
+def _rewritten(block: Block, rewrite: Callable[..., Expr], done: dict[Expr, Expr]) -> Block:
+    result: Block = []
+    for statement in block:
+        new = fold(operands(statement), done, rewrite)
+        blocks = [_rewritten(child, rewrite, done) for child in children(statement)]
+        match statement:
+            case Load():
+                result.append(replace(statement, index=new[0]))
+            case Store():
+                result.append(Store(statement.memory, *new))
+            case Call():
+                memories = [memory for memory, _ in statement.arguments]
+                result.append(replace(statement, arguments=list(zip(memories, new, strict=True))))
+            case If() if new[0].is_constant:
+                result += blocks[0 if new[0].data else 1]
+            case If() if any(blocks):
+                result.append(If(new[0], *blocks))
+            case Loop():
+                result.append(replace(statement, body=blocks[0]))
+            case If():
+                pass
+            case _:
+                result.append(statement)
+    return result
+
+
+class _Scheduler:
+    def __init__(self, body: Block) -> None:
+        self.loads = {s.node: s for s in walk(body) if isinstance(s, Load)}
+        self.scopes: dict[int, _Scope] = {}
+        self.home: dict[Expr, _Scope] = {}
+        self.uses: dict[Expr, _Scope] = {}
+        self.live: set[Expr] = set()
+        self.read: set[Memory] = set()
+        self.done: set[Expr] = set()
+        self._find_live(body)
+        self.top = _Scope().nested(False)
+        self._survey(body, self.top)
+        self._place()
+        self.result = self._emit(body)
+
+    def _is_dead(self, statement: Statement) -> bool:
+        if isinstance(statement, Load):
+            return statement.node not in self.live
+        if isinstance(statement, Store) and statement.memory.role == "local":
+            return statement.memory not in self.read and statement.memory.name != "status"
+        return False
+
+    def _find_live(self, body: Block) -> None:
+        statements = list(walk(body))[::-1]
+        while True:
+            waiting = []
+            for statement in statements:
+                if self._is_dead(statement):
+                    waiting.append(statement)
+                    continue
+                self.live.update(ordered(operands(statement), self.live))
+                if isinstance(statement, Load):
+                    self.read.add(statement.memory)
+                elif isinstance(statement, Call):
+                    self.read.update(memory for memory, _ in statement.arguments)
+            if len(waiting) == len(statements):
+                return
+            statements = waiting
+
+    def _survey(self, block: Block, scope: _Scope) -> None:
+        block[:] = [statement for statement in block if not self._is_dead(statement)]
+        self.scopes[id(block)] = scope
+        for statement in block:
+            for node in operands(statement):
+                self._use(node, scope)
+            if isinstance(statement, Load):
+                self.home[statement.node] = scope
+            for child in children(statement):
+                inner = scope.nested(isinstance(statement, Loop))
+                if isinstance(statement, Loop):
+                    self.home[statement.counter] = inner
+                    self.done.add(statement.counter)
+                self._survey(child, inner)
+
+    def _use(self, node: Expr, scope: _Scope) -> None:
+        self.uses[node] = scope.common(self.uses.get(node, scope))
+
+    def _place(self) -> None:
+        nodes = ordered(self.uses)
+        earliest: dict[Expr, int] = {}
+        for node in nodes:
+            if node.op == "symbol" and node not in self.home:
+                raise ValueError(f"The symbol {node} has no value in this function.")
+            own = len(self.home[node].path) if node.op == "symbol" else 1
+            earliest[node] = max([own, *(earliest[arg] for arg in node.args)])
+        for node in reversed(nodes):
+            path = self.uses[node].path
+            if node.op == "symbol" and self.home[node] not in path:
+                raise ValueError("A value left its loop or branch; carry it in a local.")
+            if node.is_constant:
+                self.done.add(node)
+            elif node.args:
+                loops = [i for i in range(earliest[node], len(path)) if path[i].is_loop]
+                self.home[node] = path[loops[0] - 1] if loops else path[-1]
+                for arg in node.args:
+                    self._use(arg, self.home[node])
+
+    def _emit(self, block: Block) -> Block:
+        scope, result = self.scopes[id(block)], list[Statement]()
+        waiting: dict[Memory, list[Expr]] = {}
+        for statement in block:
+            if isinstance(statement, Load):
+                waiting.setdefault(statement.memory, []).append(statement.node)
+                continue
+            roots = [node for inner in walk([statement]) for node in operands(inner)]
+            changed = written([statement])
+            if any(memory.is_argument for memory in changed):
+                # Callers may pass one array as both an input and an output.
+                changed |= {memory for memory in waiting if memory.is_argument}
+            roots += [
+                n for memory in list(waiting) if memory in changed for n in waiting.pop(memory)
+            ]
+            self._compute(roots, scope, result)
+            if isinstance(statement, Loop | If):
+                for child in children(statement):
+                    child[:] = self._emit(child)
+            result.append(statement)
+        return result
+
+    def _compute(self, roots: list[Expr], scope: _Scope, result: Block) -> None:
+        for node in ordered(roots, self.done):
+            if self.home[node] is not scope or node in self.done:
+                continue
+            if node in self.loads:
+                self._compute([self.loads[node].index], scope, result)
+            self.done.add(node)
+            result.append(self.loads.get(node) or Let(node))

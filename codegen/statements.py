@@ -1,0 +1,151 @@
+"""What a function is made of: memory, and statements over expressions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from rtobs.codegen.expr import Expr, Type
+
+Role = Literal["state", "parameter", "constant", "input", "output", "local"]
+
+
+@dataclass(eq=False)
+class Memory:
+    """A flat array. Parameters are state that only the host writes, for training."""
+
+    name: str
+    shape: tuple[int, ...]
+    type: Type
+    role: Role
+    doc: str = ""
+    values: tuple[float, ...] | None = None  # A constant's entries, or an input's when it is NULL.
+    labels: str | None = None  # The label set that names its indices in C.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_argument(self) -> bool:
+        return self.role in ("input", "output")
+
+    @property
+    def in_state(self) -> bool:
+        return self.role in ("state", "parameter")
+
+
+@dataclass(eq=False)
+class Let:
+    """Compute a node here. Only scheduled blocks have these."""
+
+    node: Expr
+
+
+@dataclass(eq=False)
+class Load:
+    node: Expr
+    memory: Memory
+    index: Expr
+
+
+@dataclass(eq=False)
+class Store:
+    memory: Memory
+    index: Expr
+    value: Expr
+
+
+@dataclass(eq=False)
+class Note:
+    """A comment for the reader of the C."""
+
+    text: str
+
+
+@dataclass(eq=False)
+class Loop:
+    counter: Expr
+    count: int
+    reverse: bool
+    body: Block = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class If:
+    condition: Expr
+    body: Block = field(default_factory=list)
+    otherwise: Block = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Call:
+    """Run a function on (memory, offset) pairs; its flags join the caller's `status`."""
+
+    function: Function
+    arguments: list[tuple[Memory, Expr]]
+    status: Memory
+
+
+Statement: TypeAlias = Let | Load | Store | Note | Loop | If | Call
+Block: TypeAlias = list[Statement]
+
+
+@dataclass(eq=False)
+class Function:
+    """It takes the state, then its inputs, then its outputs, and returns its status flags."""
+
+    name: str
+    arguments: list[Memory]
+    trace: Callable[..., None]
+    status: Memory
+    doc: str = ""
+    public: bool = True
+    returns_status: bool = True
+    locals: list[Memory] = field(default_factory=list)
+    body: Block = field(default_factory=list)
+
+
+def children(statement: Statement) -> list[Block]:
+    if isinstance(statement, If):
+        return [statement.body, statement.otherwise]
+    return [statement.body] if isinstance(statement, Loop) else []
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        yield statement
+        for child in children(statement):
+            yield from walk(child)
+
+
+def operands(statement: Statement) -> list[Expr]:
+    """The expressions that the statement itself reads, leaving out those of its blocks."""
+    match statement:
+        case Let():
+            return list(statement.node.args)
+        case Load():
+            return [statement.index]
+        case Store():
+            return [statement.index, statement.value]
+        case If():
+            return [statement.condition]
+        case Call():
+            return [offset for _, offset in statement.arguments]
+    return []
+
+
+def written(block: Block) -> set[Memory]:
+    """The memory that running the block may change."""
+    changed: set[Memory] = set()
+    for statement in walk(block):
+        if isinstance(statement, Store):
+            changed.add(statement.memory)
+        elif isinstance(statement, Call):
+            changed.add(statement.status)
+            pairs = zip(statement.function.arguments, statement.arguments, strict=True)
+            changed |= {given for formal, (given, _) in pairs if formal.role == "output"}
+            changed |= {memory for memory in written(statement.function.body) if memory.in_state}
+    return changed

@@ -1,0 +1,203 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rtobs.codegen import ops
+from rtobs.codegen.c_printer import print_c
+from rtobs.codegen.dense import dense
+from rtobs.codegen.expr import INT, REAL, symbol
+from rtobs.codegen.graph import evaluate
+from rtobs.codegen.names import c_prefix, comment, distinct_constants
+from rtobs.codegen.numba_printer import Compiled
+from rtobs.codegen.numeric import Curve
+from rtobs.codegen.precision import FLOAT32, FLOAT64
+from rtobs.codegen.program import Program
+from support.host_c import COMPILER, STRICT, ZIG, HostC, assert_same_bits, write_c
+
+CURVE = Curve((-2.0, -1.0, 0.5, 1.0, 3.0, 4.0), (1.0, 0.0, 2.0, 2.5, -1.0, 0.0))
+
+
+def every_operation(a, b):
+    whole = ops.select(a < b, 7, -3) * 5 - 1
+    return [
+        a * b + a / b - (a - b) * -b,
+        ops.sqrt(a),
+        ops.select((a <= b) & ~(a > 1) | ops.is_nan(b), abs(a), -b),
+        ops.minimum(a, b) + ops.maximum(a, 0.5) * ops.sign(b),
+        ops.floor(a * 3),
+        ops.wrap(b),
+        ops.sin(a) + ops.cos(b),
+        ops.tan(a),
+        ops.atan2(a, b),
+        ops.exp(a) + ops.log(abs(b)) + ops.tanh(a),
+        ops.power(abs(a), b) + ops.power(b, -3) + ops.power(abs(b), 1.5),
+        ops.interp(CURVE, a),
+        ops.cast(((whole << 2) >> 1) ^ -whole, REAL),
+    ]
+
+
+def operations_program(precision):
+    program = Program("every", precision)
+    count = len(every_operation(symbol("a"), symbol("b")))
+    program.function(
+        "run", lambda v, r: r.write(every_operation(*v.read())), {"v": 2}, {"r": count}
+    )
+    return program
+
+
+@pytest.mark.parametrize("precision", [FLOAT32, FLOAT64], ids=lambda p: p.name)
+def test_every_operation_agrees_across_backends_and_with_numpy(precision, tmp_path):
+    rng, program = np.random.default_rng(0), operations_program(precision)
+    ordinary = precision.round(rng.normal(0, 2, (500, 2)))
+    patterns = rng.integers(0, 2**precision.bits, (3000, 2), dtype=f"uint{precision.bits}")
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, precision.smallest_normal / 3, 1, 4]
+    pairs = np.stack(np.meshgrid(special, special), -1).reshape(-1, 2)
+    inputs = np.concatenate([ordinary, pairs], dtype=precision.dtype)
+    inputs = np.concatenate([inputs, patterns.view(precision.dtype)])
+    compiled = Compiled(program)
+    _, (results,) = compiled.run("run", compiled.new_state(), len(inputs), inputs)
+    a, b = symbol("a"), symbol("b")
+    expected = evaluate(every_operation(a, b), {a: ordinary[:, 0], b: ordinary[:, 1]})
+    tolerance = 2000 * precision.roundoff
+    np.testing.assert_allclose(results[:500].T, expected, rtol=tolerance, atol=tolerance)
+    builds = [
+        (COMPILER, ["-std=c99", "-O0", "-DEVERY_PORTABLE"]),
+        (COMPILER, ["-std=gnu11", "-O3", "-march=native"]),  # Would fuse, were it not pinned.
+        (ZIG, ["-x", "c++", "-O2", "-march=native"]),
+    ]
+    for compiler, flags in builds:
+        host = HostC(program, tmp_path, flags, compiler)
+        assert_same_bits(host.run("run", host.new_state(), len(inputs), inputs)[1][0], results)
+
+
+def test_loops_both_ways_over_stage_data_solve_a_tridiagonal_system(tmp_path):
+    size, program = 12, Program("sweeps", FLOAT64)
+    stages, solves = program.state("stages", size, 2), program.state("solves", kind=INT)
+
+    def solve(diagonal, right, x):
+        last = program.local("last", 2, initial=0.0)
+        with program.loop(size) as k:
+            pivot = diagonal[k] - last[0]
+            with program.when(pivot < 3):
+                program.flag(2)
+            last.write([1 / pivot, (right[k] - last[1]) / pivot])
+            stages.at(k).write(last.read())
+        after = program.local("after", initial=0.0)
+        with program.loop(size, reverse=True) as k:
+            after.set(stages[k, 1] - stages[k, 0] * after.get())
+            x[k] = after.get()
+        solves.set(solves.get() + 1)
+
+    program.function("solve", solve, {"diagonal": size, "right": size}, {"x": size})
+    right = np.random.default_rng(0).normal(size=size)
+    for backend in (Compiled(program), HostC(program, tmp_path)):
+        state = backend.new_state()
+        for middle, flags in ((4.0, 0), (3.0, 2)):
+            matrix = middle * np.eye(size) + np.eye(size, k=1) + np.eye(size, k=-1)
+            status, (x,) = backend.call("solve", state, np.diag(matrix), right)
+            np.testing.assert_allclose(x, np.linalg.solve(matrix, right))
+            assert status == flags
+        assert state["solves"] == 2
+
+
+def test_a_large_callee_is_called_and_its_flags_and_writes_are_seen(tmp_path):
+    program = Program("calls", FLOAT64)
+    total = program.state("total")
+
+    def large(v):
+        total.set(total.get() + ops.total(ops.sin(v[0] + k) for k in range(200)))
+        program.flag(4)
+
+    def outer(v, r):
+        r[0] = total.get()
+        program.call(callee, v.part(1, 1))
+        r[1] = total.get()
+        program.flag(1)
+
+    callee = program.function("large", large, {"v": 1}, public=False)
+    program.function("outer", outer, {"v": 2}, {"r": 2})
+    assert "calls_large(s, &v[1])" in print_c(program).source
+    for backend in (Compiled(program), HostC(program, tmp_path)):
+        status, (r,) = backend.call("outer", backend.new_state(), [0.0, 0.5])
+        assert status == 5
+        np.testing.assert_allclose(r, [0, np.sin(0.5 + np.arange(200)).sum()], atol=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (16, 16), (5, 43)])
+def test_dense_layers_match_numpy(shape, tmp_path):
+    rng, program = np.random.default_rng(0), Program("layer", FLOAT32)
+    weights, v = rng.normal(size=shape), rng.normal(size=(50, shape[1]))
+
+    def trace(v, r):
+        r.write(dense(program, weights, v.read(), ops.tanh))
+
+    program.function("run", trace, {"v": shape[1]}, {"r": shape[0]})
+    backends = Compiled(program), HostC(program, tmp_path)
+    results = [backend.run("run", backend.new_state(), 50, v)[1][0] for backend in backends]
+    assert_same_bits(*results)
+    np.testing.assert_allclose(results[0], np.tanh(v @ weights.T), atol=1e-5)
+
+
+def test_rounding_errors_and_nan_tests_are_not_simplified_away():
+    program = Program("careful", FLOAT32)
+
+    def trace(v, r):
+        r.write([(v[0] + v[1] - v[0]) - v[1], ops.select(ops.is_nan(v[2]), 1.0, 0.0), v[2] - v[2]])
+
+    program.function("run", trace, {"v": 3}, {"r": 3})
+    compiled = Compiled(program)
+    _, (r,) = compiled.call("run", compiled.new_state(), [2.0**30, 1, np.nan])
+    np.testing.assert_array_equal(r, [-1, 1, np.nan])
+
+
+def test_a_value_cannot_leave_its_loop():
+    program = Program("leak", FLOAT32)
+
+    def trace(v, r):
+        with program.loop(2) as k:
+            inside = v[k]
+        r[0] = inside
+
+    program.function("run", trace, {"v": 2}, {"r": 1})
+    with pytest.raises(ValueError, match="left its loop"):
+        print_c(program)
+
+
+def test_wrong_shapes_are_refused_before_any_memory_is_touched():
+    compiled = Compiled(operations_program(FLOAT32))
+    with pytest.raises(ValueError, match="shape"):
+        compiled.run("run", compiled.new_state(), 10, np.zeros((9, 2)))
+
+
+@pytest.mark.parametrize("flag", ["-ffast-math", "-ffinite-math-only"])
+def test_fast_math_is_refused(flag, tmp_path):
+    source = write_c(operations_program(FLOAT32), tmp_path)
+    command = [*COMPILER, *STRICT, flag, "-c", source, "-o", tmp_path / "o.o"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "without fast-math" in done.stderr
+
+
+def test_printed_c_is_the_same_in_another_process():
+    script = (
+        "import sys; sys.path[:0] = sys.argv[1:]; from test_printers import *;"
+        "print(print_c(operations_program(FLOAT32)).fingerprint)"
+    )
+    folders = [Path(__file__).parent, Path(__file__).parent.parent]
+    environment = os.environ | {"PYTHONHASHSEED": "7"}
+    printed = subprocess.check_output([sys.executable, "-c", script, *folders], env=environment)
+    assert int(printed) == print_c(operations_program(FLOAT32)).fingerprint
+
+
+@given(st.lists(st.text(min_size=1), max_size=5), st.text("*/?\\\n a"))
+def test_any_text_is_safe_in_c(names, text):
+    constants = distinct_constants(names)
+    assert len(set(constants)) == len(names)
+    assert all(f"P_{name}".isidentifier() and name.isascii() for name in constants)
+    assert all(c_prefix(name).isidentifier() for name in names)
+    assert not any(mark in comment(text) for mark in ("*/", "/*", "??", "\n"))
