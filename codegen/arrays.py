@@ -21,7 +21,7 @@ class Recorder(Protocol):
 
 @dataclass(frozen=True)
 class Array:
-    """A row-major view of memory. A scalar has the shape (), and is used through `get` and `set`."""
+    """A row-major view of memory. A scalar has the shape (); see `get` and `set`."""
 
     recorder: Recorder
     memory: Memory

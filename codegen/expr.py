@@ -156,9 +156,7 @@ def as_expr(value: Value, kind: Type = REAL) -> Expr:
 def as_exprs(values: Any) -> Exprs:
     """Numbers and real expressions, in any nesting, as an object array of expressions."""
     given = np.asarray(values, dtype=object)
-    result = np.empty(given.shape, dtype=object)
-    result.flat = [as_expr(value) for value in given.flat]
-    return result
+    return np.array([as_expr(value) for value in given.flat], dtype=object).reshape(given.shape)
 
 
 def apply(op: str, *operands: Value, data: Any = None) -> Expr:
@@ -182,7 +180,7 @@ def apply(op: str, *operands: Value, data: Any = None) -> Expr:
 
 def _operator(op: str, left: Value, right: Value) -> Expr:
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
-        return NotImplemented  # type: ignore[no-any-return]  # NumPy then goes entry by entry.
+        return NotImplemented  # NumPy then goes entry by entry.
     return apply(op, left, right)
 
 

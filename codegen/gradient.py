@@ -25,10 +25,7 @@ class Differentiable:
         self.compiled = Compiled(program)
         self.state = self.compiled.new_state()
         self.parameters = [field for field in program.fields() if field.role == "parameter"]
-        fields = program.layout().fields or {}
-        self._changing = min(
-            (fields[p.name][1] for p in self.parameters), default=self.state.nbytes
-        )
+        self._changing = min(map(program.offset, self.parameters), default=self.state.nbytes)
         self._inputs: list[Buffer] = []
         self._trail = np.empty((0, 0), np.uint8)
 

@@ -27,7 +27,7 @@ def ordered(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
         elif node not in seen and node not in known:
             seen.add(node)
             stack.append((node, True))
-            stack += [(arg, False) for arg in sorted(node.args[::-1], key=lambda arg: arg.depth)]
+            stack += [(arg, False) for arg in sorted(node.args, key=lambda arg: -arg.depth)[::-1]]
     return order
 
 

@@ -31,7 +31,7 @@ def print_llvm(program: Program) -> str:
 class _Module:
     def __init__(self, program: Program) -> None:
         self.precision, self.lowered = program.precision, lower(program)
-        self.offsets = program.layout().fields or {}
+        self.offsets = {m: program.offset(m) for m in program.memories if m.in_state}
         real = "float" if self.precision.bits == 32 else "double"
         self.types = {REAL: real, INT: "i32", WORD: f"i{self.precision.bits}", BOOL: "i1"}
         self.registers: dict[Expr, str] = {}
@@ -92,8 +92,7 @@ class _Module:
     def _address(self, memory: Memory, index: Expr) -> str:
         base = f"@{NAMESPACE}.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
         if memory.in_state:
-            offset = self.offsets[memory.name][1] if memory.size else 0
-            base = self._assign(f"getelementptr i8, ptr %s, i32 {offset}")
+            base = self._assign(f"getelementptr i8, ptr %s, i32 {self.offsets[memory]}")
         kind = self.types[memory.type]
         return self._assign(f"getelementptr {kind}, ptr {base}, {self._typed(index)}")
 

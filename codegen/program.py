@@ -212,7 +212,12 @@ class Program:
         """The state as C lays it out: reals, then integers, then parameters."""
         formats = {REAL: self.precision.name, INT: "int32", Type.WORD: f"uint{self.precision.bits}"}
         fields = [(field.name, formats[field.type], field.shape) for field in self.fields()]
-        return np.dtype(fields or [("unused", "int32")], align=True)
+        return np.dtype(fields or [("unused", "int32", ())], align=True)
+
+    def offset(self, field: Memory) -> int:
+        """In bytes from the start of the state."""
+        places: Any = self.layout().fields
+        return int(places[field.name][1]) if field.size else 0
 
     def fields(self) -> list[Memory]:
         fields = [memory for memory in self.memories if memory.in_state and memory.size]

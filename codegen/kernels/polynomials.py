@@ -16,10 +16,10 @@ def economise(
     """Shorten a power series on [low, high] by subtracting Chebyshev polynomials from the top."""
     terms = list(series)
     scale, shift = 2 / (high - low), -(high + low) / (high - low)
-    chebyshev = [[Fraction(1)], [shift, scale]]
+    chebyshev, zero = [[Fraction(1)], [shift, scale]], [Fraction(0)]
     while len(chebyshev) < len(terms):
         older, last = chebyshev[-2:]
-        rows = zip([*last, 0], [0, *last], [*older, 0, 0], strict=True)
+        rows = zip(last + zero, zero + last, older + 2 * zero, strict=True)
         chebyshev.append([2 * (shift * a + scale * b) - c for a, b, c in rows])
     while len(terms) > degree + 1:
         top = chebyshev[len(terms) - 1]

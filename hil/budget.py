@@ -1,0 +1,9 @@
+"""The spec's [budget] table."""
+
+from rtobs.codegen.records import Count, Positive, Record
+
+
+class Budget(Record):
+    latency_us: Positive | None = None
+    flash_bytes: Count | None = None
+    ram_bytes: Count | None = None

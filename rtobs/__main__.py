@@ -1,0 +1,3 @@
+from rtobs.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""What every certificate is built from: enclosures, matrix inequalities and exact checks."""

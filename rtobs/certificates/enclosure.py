@@ -1,0 +1,44 @@
+"""Rigorous ranges of expressions and of their slopes over a box."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from rtobs.certificates.intervals import Interval, enclose
+from rtobs.codegen.expr import Expr
+from rtobs.codegen.graph import ordered, symbols_in
+
+PIECES = 1024
+
+
+def value_range(expression: Expr, box: Mapping[Expr, Interval]) -> Interval:
+    """Tighter than one interval pass: the bounded sides of the box are cut into a grid."""
+    used = sorted(symbols_in([expression]), key=str)
+    bounded = [node for node in used if box[node].is_finite]
+    cuts = int(PIECES ** (1 / len(bounded)) + 1e-9) if bounded else 1
+    pieces = {node: box[node] for node in used}
+    if cuts > 1:
+        cells = np.indices([cuts] * len(bounded)).reshape(len(bounded), -1)
+        for node, cell in zip(bounded, cells, strict=True):
+            edges = np.linspace(box[node].low, box[node].high, cuts + 1)
+            pieces[node] = Interval(edges[cell], edges[cell + 1])
+    (result,) = enclose([expression], pieces)
+    return Interval(float(np.min(result.low)), float(np.max(result.high)))
+
+
+def may_jump(roots: Iterable[Expr], moving: Iterable[Expr], box: Mapping[Expr, Interval]) -> bool:
+    """Whether a root may be discontinuous in the `moving` symbols, so that no slope bounds it."""
+    depends = set(moving)
+    for node in ordered(roots):
+        if depends.isdisjoint(node.args):
+            continue
+        depends.add(node)
+        if node.op in ("sign", "floor", "nearest", "lt", "le", "eq"):
+            outcomes = value_range(node, box)
+            if outcomes.low != outcomes.high:
+                return True
+        elif node.op == "atan2":
+            y, x = (value_range(arg, box) for arg in node.args)
+            if not (x.low > 0 or y.low > 0 or y.high < 0):
+                return True
+    return False

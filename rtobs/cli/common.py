@@ -1,0 +1,19 @@
+"""Options and output that commands share."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="A TOML spec.")]
+DesignPath = Annotated[Path, typer.Argument(metavar="DESIGN", help="A file from `rtobs design`.")]
+OutputFile = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+OutputDir = Annotated[Path, typer.Option("--output", "-o", help="The folder to write in.")]
+Logs = Annotated[list[Path] | None, typer.Option("--log", help="A CSV log; may be repeated.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for scripts.")]
+
+
+def show(as_json: bool, result: Mapping[str, Any], lines: Iterable[str]) -> None:
+    typer.echo(json.dumps(result, indent=2) if as_json else "\n".join(lines))

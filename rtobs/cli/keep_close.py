@@ -1,0 +1,5 @@
+"""keep-close."""
+
+import typer
+
+app = typer.Typer()

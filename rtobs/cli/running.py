@@ -1,0 +1,76 @@
+"""simulate and estimate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtobs.cli.common import AsJson, DesignPath, OutputFile, SpecPath, show
+from rtobs.codegen.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def simulate(
+    spec: SpecPath,
+    output: OutputFile,
+    seed: Annotated[int | None, typer.Option(min=0, help="In place of the spec's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a log from the spec's [simulation]."""
+    from rtobs.logs.writing import write_log
+    from rtobs.model.model import Model
+    from rtobs.outputs import require_distinct
+    from rtobs.simulation.simulator import simulate
+
+    require_distinct(output, [spec])
+    model = Model.load(spec)
+    log = simulate(model, seed)
+    write_log(model, log, output)
+    notes = [*model.timing_notes(), *log.notes]
+    result = {"log": str(output), "rows": len(log), "notes": notes}
+    show(as_json, result, [*notes, f"Wrote {len(log):,} rows to {output}."])
+
+
+@app.command()
+def estimate(
+    design: DesignPath,
+    csv: Annotated[Path, typer.Argument(metavar="CSV", help="The log.")],
+    output: OutputFile,
+    initial: Annotated[
+        list[str] | None, typer.Option(metavar="STATE=VALUE", help="May be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the estimator over a log."""
+    from rtobs.designs.accuracy import rmse
+    from rtobs.designs.design import Design
+    from rtobs.designs.runtime import estimate
+    from rtobs.estimators.status import MEANINGS
+    from rtobs.logs.reading import read_log
+    from rtobs.logs.writing import write_columns
+    from rtobs.outputs import require_distinct
+
+    require_distinct(output, [design, csv])
+    loaded, start = Design.load(design), dict(map(_assignment, initial or []))
+    model = loaded.model
+    log = read_log(model, csv)
+    result = estimate(loaded, log, start)
+    states = dict(zip(model.states, result.x.T.astype(float), strict=True))
+    write_columns(output, {"t": result.t, **states, "status": result.status})
+    scores = rmse(model, result.x, log.truth)
+    flags = {flag: n for flag in MEANINGS if (n := int(((result.status & int(flag)) != 0).sum()))}
+    lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]
+    lines += [f"{flag.name} on {count:,} row(s): {MEANINGS[flag]}" for flag, count in flags.items()]
+    summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}
+    summary["flags"] = {flag.name: count for flag, count in flags.items()}
+    show(as_json, summary, [*lines, f"Wrote {len(log):,} rows to {output}."])
+
+
+def _assignment(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        return name.strip(), float(value)
+    except ValueError:
+        raise InputError(f"--initial {text}: write it as STATE=VALUE, such as soc=0.5.") from None

@@ -1,0 +1,5 @@
+"""The commands that concern a board."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Feedback laws that act on the estimate."""

@@ -1,0 +1,1 @@
+"""Designs: making, storing, checking and running them."""

@@ -1,0 +1,144 @@
+"""Run a design in Python, with the bits of its C. No C compiler is involved."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.numba_printer import Buffer, Compiled
+from rtobs.designs.design import Design
+from rtobs.logs.log import Log
+
+Initial = Mapping[str, float] | ArrayLike | None
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A row per step. `innovation` and `std` are filled in on request, where the kind has them."""
+
+    t: Buffer
+    x: Buffer
+    status: Buffer
+    innovation: Buffer | None = None
+    std: Buffer | None = None
+
+
+class Runtime:
+    """Call `correct` when a step's samples arrive and `predict` once its inputs are known.
+
+    Vectors are in the spec's order, and NaN in `y` is a missing sample. `status` holds the flags
+    of the latest call.
+    """
+
+    def __init__(self, design: Design, initial: Initial = None) -> None:
+        self.model, self.program = design.model, design.program()
+        self._add_detailed_step()
+        self.compiled = Compiled(self.program)
+        self.state, self.status = self.compiled.new_state(), 0
+        sizes = map(len, (self.model.inputs, self.model.sensors, self.model.states))
+        self._u, self._y, self._x = (np.zeros(size, self.compiled.real) for size in sizes)
+        self._sizes = len(self._u), len(self._y)
+        self.reset(initial)
+
+    def reset(self, initial: Initial = None) -> None:
+        """Start again, from a whole vector or from the spec's initial state with some changes."""
+        model = self.model
+        if initial is None or isinstance(initial, Mapping):
+            values = dict(zip(model.states, model.initial, strict=True))
+            for name in initial or {}:
+                if name not in values:
+                    raise InputError(f"initial: no state {name!r}. {suggest(name, values)}")
+            initial = list({**values, **(initial or {})}.values())
+        x0 = model.precision.round(initial)
+        if x0.shape != model.initial.shape or not np.isfinite(x0).all():
+            raise InputError(
+                f"initial: give a finite number for each of {', '.join(model.states)}."
+            )
+        self.compiled.call("init", self.state, x0)
+
+    def correct(self, u: ArrayLike, y: ArrayLike) -> Buffer:
+        """Use this step's samples, and return its estimate."""
+        self._take(u, y)
+        self.status = self._correct()
+        return self._x.copy()
+
+    def predict(self, u: ArrayLike) -> None:
+        """Move on one step, during which `u` acts."""
+        self._take(u, self._y)
+        self.status = self._predict()
+
+    def step(self, u: ArrayLike, y: ArrayLike) -> Buffer:
+        """`correct`, then `predict`."""
+        self._take(u, y)
+        self.status = self._step()
+        return self._x.copy()
+
+    def run(self, log: Log, details: bool = False) -> Estimates:
+        """`step` through a whole log, from the present state."""
+        name = "detailed_step" if details else "step"
+        status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.u, log.y)
+        return Estimates(log.t, x, status, *rest)
+
+    def call(self, function: str, *inputs: ArrayLike) -> list[Buffer]:
+        """Any other function of the generated library, by its name after the prefix."""
+        public = [name for name, entry in self.program.functions.items() if entry.public]
+        if function not in public:
+            raise InputError(f"This estimator has no {function!r}. {suggest(function, public)}")
+        self.status, outputs = self.compiled.call(function, self.state, *inputs)
+        return outputs
+
+    @property
+    def innovation(self) -> Buffer:
+        """The latest samples less their predictions; 0 where one was missing."""
+        return self.state["innovation"].copy()
+
+    @property
+    def std(self) -> Buffer:
+        """The standard deviation of the latest estimate, for the kinds that have one."""
+        return self.call("std")[0]
+
+    def _take(self, u: ArrayLike, y: ArrayLike) -> None:
+        try:
+            if (len(u), len(y)) == self._sizes:  # type: ignore[arg-type]
+                self._u[...], self._y[...] = u, y
+                return
+        except (TypeError, ValueError):
+            pass
+        model = self.model
+        raise InputError(f"Give u as a list of {model.inputs}, and y as one of {model.sensors}.")
+
+    @cached_property
+    def _correct(self) -> Callable[[], int]:
+        return self.compiled.bind("correct", self.state, self._u, self._y, self._x)
+
+    @cached_property
+    def _predict(self) -> Callable[[], int]:
+        return self.compiled.bind("predict", self.state, self._u)
+
+    @cached_property
+    def _step(self) -> Callable[[], int]:
+        return self.compiled.bind("step", self.state, self._u, self._y, self._x)
+
+    def _add_detailed_step(self) -> None:
+        program, functions = self.program, self.program.functions
+        u, y, x = (memory.size for memory in functions["step"].arguments)
+        field = next(memory for memory in program.fields() if memory.name == "innovation")
+
+        def detailed_step(u: Array, y: Array, x: Array, innovation: Array, *std: Array) -> None:
+            program.call(functions["correct"], u, y, x)
+            innovation.write(program.view(field).read())
+            if std:
+                program.call(functions["std"], *std)
+            program.call(functions["predict"], u)
+
+        outputs = {"x": x, "innovation": y} | ({"std": x} if "std" in functions else {})
+        program.function("detailed_step", detailed_step, {"u": u, "y": y}, outputs)
+
+
+def estimate(design: Design, log: Log, initial: Initial = None, details: bool = False) -> Estimates:
+    """Run the design over a whole log."""
+    return Runtime(design, initial).run(log, details)

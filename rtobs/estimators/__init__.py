@@ -1,0 +1,1 @@
+"""The estimators. Each is written once, as the steps of a `Frame`."""

@@ -1,0 +1,81 @@
+"""What a kind of estimator must provide, and the list of kinds."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from rtobs.certificates.claim import Claim
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.program import Program
+from rtobs.codegen.records import Record
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+
+# Each is imported only when it is used, since start-up time is mostly imports.
+KINDS = {
+    "luenberger": "rtobs.estimators.observer.kinds.Luenberger",
+    "neural": "rtobs.estimators.observer.kinds.Neural",
+    "adaptive": "rtobs.estimators.adaptive.kind.Adaptive",
+    "ekf": "rtobs.estimators.kalman.kinds.Ekf",
+    "mhe": "rtobs.estimators.kalman.kinds.Mhe",
+}
+
+
+class Estimator(Record):
+    """The numbers of one designed estimator, as a design file stores them."""
+
+    title: ClassVar[str]
+    Settings: ClassVar[type[Record]] = Record
+    """The kind's own keys of [estimator]."""
+
+    kind: str
+
+    @classmethod
+    @abstractmethod
+    def design(cls, model: Model, logs: Sequence[Log]) -> "Designed":
+        """Tune or train, and certify. Raise `CheckFailed` where a certificate cannot be had."""
+
+    @abstractmethod
+    def verify(self, model: Model) -> Claim | None:
+        """Recheck the certificate with no solver, or raise `CheckFailed`. None if there is none."""
+
+    @abstractmethod
+    def steps(self, frame: Frame) -> Steps:
+        """Declare the state in the frame's program, and say how to step it."""
+
+    def program(self, model: Model) -> Program:
+        frame = Frame(model, self.title)
+        return frame.assemble(self.steps(frame))
+
+
+@dataclass(frozen=True)
+class Designed:
+    estimator: Estimator
+    baselines: dict[str, Estimator] = field(default_factory=dict)
+    """Simpler estimators that reports show beside it, by title."""
+    notes: list[str] = field(default_factory=list)
+
+
+def kind_named(name: object) -> type[Estimator]:
+    if not isinstance(name, str) or name not in KINDS:
+        raise InputError(f"estimator.kind: unknown kind {name!r}. {suggest(str(name), KINDS)}")
+    module, _, attribute = KINDS[name].rpartition(".")
+    kind: type[Estimator] = getattr(import_module(module), attribute)
+    return kind
+
+
+def _of_its_kind(data: Any) -> Any:
+    return kind_named(data.get("kind")).model_validate(data) if isinstance(data, dict) else data
+
+
+AnyEstimator = Annotated[SerializeAsAny[Estimator], BeforeValidator(_of_its_kind)]
+
+
+def own_keys(model: Model) -> dict[str, Any]:
+    """The keys of [estimator] beyond `kind` and `precision`, for the kind's `Settings`."""
+    return dict(model.spec.estimator.model_extra or {})

@@ -1,0 +1,1 @@
+"""Recorded and simulated data, one row per step."""

@@ -1,0 +1,7 @@
+"""The spec's [log] table."""
+
+from rtobs.codegen.records import Record
+
+
+class LogSettings(Record):
+    time: str = "t"

@@ -1,0 +1,1 @@
+"""The plant and its sensors: from a spec, CasADi or python-control, down to one `Model`."""

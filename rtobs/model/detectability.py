@@ -1,0 +1,48 @@
+"""Find the states that no sensor can see and that do not settle by themselves."""
+
+import numpy as np
+from scipy.linalg import null_space, schur
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.precision import Floats
+
+_NEGLIGIBLE = 1e-10
+
+
+def require_detectable(names: list[str], changes: Floats, sensings: Floats, scale: Floats) -> None:
+    """Refuse a model with a lasting motion that is invisible at every one of its linearisations.
+
+    `changes` are the matrices of x[k+1] - x[k], and `sensings` those of y, at the same points.
+    `scale` is the size of a typical error in each state.
+    """
+    changes, sensings = changes * scale / scale[:, None], sensings * scale
+    seen = _basis(sensings.reshape(-1, len(names)), 0.0)
+    while len(seen) < len(names):
+        sizes = (abs(seen) @ abs(changes)).max(axis=-1).reshape(-1, 1)
+        grown = _basis(np.vstack([seen, *(seen @ changes)]), np.vstack([0 * seen[:, :1], sizes]))
+        if len(grown) == len(seen):
+            break
+        seen = grown
+    unseen = null_space(seen) if len(seen) else np.eye(len(names))
+    if not unseen.size:
+        return
+    inside = unseen.T @ changes[0] @ unseen
+    margin = 1e-12 + 1e-7 * np.abs(inside).max()
+    _, vectors, count = schur(inside, "complex", sort=lambda pole: abs(1 + pole) >= 1 - margin)
+    shares = np.linalg.norm(unseen @ vectors[:, :count], axis=1)
+    if hidden := [name for name, share in zip(names, shares, strict=True) if share > 1e-6]:
+        what = hidden[0] if len(hidden) == 1 else f"{', '.join(hidden[:-1])} and {hidden[-1]}"
+        raise InputError(
+            f"sensors: the model is not detectable. An error in {what} cannot be seen by any"
+            " sensor, and does not die out. Add a sensor, or remove a state."
+        )
+
+
+def _basis(rows: Floats, sizes: Floats | float) -> Floats:
+    """Orthonormal rows with the same span; a row that is only the cancellation of `sizes` goes."""
+    lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+    real = (lengths > _NEGLIGIBLE * sizes).ravel()
+    if not real.any():
+        return rows[:0]
+    _, values, directions = np.linalg.svd(rows[real] / lengths[real], full_matrices=False)
+    return np.asarray(directions[values > _NEGLIGIBLE * values[0]])

@@ -1,0 +1,123 @@
+"""How the state moves over one step: exactly where it is linear, and by RK4 otherwise."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtobs.codegen import ops
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.graph import evaluate, substitute
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.program import Program
+from rtobs.model.linear import LinearForm, accumulated_noise, hold, summands
+from rtobs.model.spec import MOST_SUBSTEPS
+
+# The largest eigenvalue times sub-step. Oscillation and growth need accuracy; decay, less.
+LARGEST_TURN, LARGEST_DECAY = 0.5, 1.0
+
+
+class Dynamics:
+    """`equations[i]` is the rate of x[i], or its next value where `discrete[i]`.
+
+    Every other symbol is held over the step. `samples` gives each symbol's value at some typical
+    points, the nominal one first, at which stiffness is judged.
+    """
+
+    def __init__(
+        self,
+        x: Exprs,
+        equations: Exprs,
+        discrete: NDArray[np.bool_],
+        dt: float,
+        samples: Mapping[Expr, Floats],
+        substeps: int | None = None,
+    ) -> None:
+        self.x, self.equations, self.discrete, self.dt = x, equations, discrete, dt
+        self.samples, self._substeps = samples, substeps
+        self.rates = as_exprs(np.where(discrete, 0.0, equations))
+        self.jumps = as_exprs(
+            [
+                _change(*row[:2]) if row[2] else 0.0
+                for row in zip(equations, x, discrete, strict=True)
+            ]
+        )
+        self.flow = LinearForm.of(self.rates, x)
+
+    @cached_property
+    def held(self) -> tuple[LinearForm, Floats]:
+        """The change over a step with the nonlinear terms held, and its coefficients' errors."""
+        return hold(LinearForm.of(self.rates + self.jumps, self.x), self.dt, self.discrete)
+
+    @cached_property
+    def substeps(self) -> int:
+        if self.flow.is_linear:
+            return 1
+        if self._substeps:
+            return self._substeps
+        poles = np.linalg.eigvals(self.sampled_jacobians(self.rates)).ravel()
+        turn, decay = np.maximum(abs(poles.imag), poles.real), -poles.real
+        needed = self.dt * max(
+            turn.max(initial=0) / LARGEST_TURN, decay.max(initial=0) / LARGEST_DECAY
+        )
+        if needed > MOST_SUBSTEPS:
+            raise InputError(
+                f"dt: the model is too stiff: it needs {needed:.3g} sub-steps, and the limit is"
+                f" {MOST_SUBSTEPS}. Shorten dt, narrow the ranges, or put the fastest state's"
+                " steady value in [define]."
+            )
+        return max(1, math.ceil(needed))
+
+    @cached_property
+    def substep(self) -> Exprs:
+        """The continuous states' change over one sub-step; `jumps` has the discrete ones'."""
+        if self.flow.is_linear:
+            return hold(self.flow, self.dt, self.discrete)[0].expressions()
+        h, slopes = self.dt / self.substeps, [self.rates]
+        for fraction in (0.5, 0.5, 1.0):
+            ahead = self.x + fraction * h * slopes[-1]
+            slopes.append(substitute(self.rates, dict(zip(self.x, ahead, strict=True))))
+        k1, k2, k3, k4 = slopes
+        mean = [
+            # A rate that no stage changes needs no averaging.
+            h * a if a is b is c is d else h / 6 * (a + d) + h / 3 * (b + c)
+            for a, b, c, d in zip(k1, k2, k3, k4, strict=True)
+        ]
+        return as_exprs(mean)
+
+    def change(self, program: Program, values: Mapping[Expr, Value]) -> Exprs:
+        """Record the step from the given value of every symbol; return next x less x."""
+        jumps = substitute(self.jumps, values)
+        if self.substeps == 1:
+            return as_exprs(substitute(self.substep, values) + jumps)
+        start, moved = substitute(self.x, values), program.local("moved", len(self.x), initial=0.0)
+        with program.loop(self.substeps):
+            here = dict(zip(self.x, start + moved.read(), strict=True))
+            moved.write(moved.read() + substitute(self.substep, {**values, **here}))
+        return as_exprs(moved.read() + jumps)
+
+    def noise_covariance(self, noise_std: Floats, linear_part: bool = False) -> Floats:
+        """Of one step. Within it, noise spreads only if the model is linear, or `linear_part`."""
+        spreads = linear_part or self.flow.is_linear
+        density = np.diag(np.where(self.discrete, 0.0, noise_std**2))
+        continuous = accumulated_noise(self.flow.of_state * spreads, density, self.dt)
+        return np.asarray(continuous + np.diag(np.where(self.discrete, noise_std**2, 0.0)))
+
+    def sampled_jacobians(self, expressions: Exprs) -> Floats:
+        """Their Jacobian by x at each sample where it is finite."""
+        entries = evaluate([*jacobian(expressions, self.x).flat, self.x[0]], self.samples)
+        stacked = np.array(np.broadcast_arrays(*entries)[:-1], dtype=float)
+        matrices = stacked.T.reshape(-1, len(expressions), len(self.x))
+        return np.asarray(matrices[np.isfinite(matrices).all(axis=(1, 2))])
+
+
+def _change(following: Expr, state: Expr) -> Expr:
+    """next - x, cancelled on paper where it can be, so that a tiny change keeps its digits."""
+    if state not in summands(following):
+        return following - state
+    terms = summands(following - state)
+    return ops.dot(terms.values(), terms)

@@ -1,0 +1,201 @@
+"""The expression language of specs: Python's arithmetic syntax, parsed and never executed."""
+
+import ast
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from rtobs.codegen import ops
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.expr import BOOL, REAL, Expr, constant
+
+LONGEST_EXPRESSION = 10_000
+RESERVED = {"dt": "the step", "pi": "3.14159...", "t": "time"}
+_KEYWORDS = ("if", "else", "and", "or", "not")
+_NAME = re.compile(r"(?<![\w.])[^\W\d][\w\u0300-\u036f]*")
+
+
+def _usable_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or len(name) > 64:
+        raise ValueError("a name is up to 64 letters, digits and underscores, with no digit first")
+    if name in RESERVED or name in _KEYWORDS:
+        raise ValueError(f"{name!r} is reserved for {RESERVED.get(name, 'conditions')}; rename it")
+    return name
+
+
+def _number_as_text(value: Any) -> Any:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("must be a finite number")
+    return repr(value) if type(value) in (int, float) else value
+
+
+Name = Annotated[str, AfterValidator(_usable_name)]
+Formula = Annotated[str, Field(max_length=LONGEST_EXPRESSION), BeforeValidator(_number_as_text)]
+Function = tuple[int | None, Callable[..., Expr]]
+"""How many arguments it takes, with None for two or more, and how it is built."""
+
+
+def _cosh(x: Expr) -> Expr:
+    return 0.5 * (ops.exp(x) + 1 / ops.exp(x))
+
+
+def _cosine_of_arcsine(x: Expr) -> Expr:
+    return ops.sqrt((1 - x) * (1 + x))
+
+
+def _real(value: Expr) -> Expr:
+    return ops.select(value, 1.0, 0.0) if value.type is BOOL else value
+
+
+def _condition(value: Expr) -> Expr:
+    return ~ops.equal(value, 0) if value.type is REAL else value
+
+
+FUNCTIONS: dict[str, Function] = {
+    "abs": (1, abs),
+    "acos": (1, lambda x: ops.atan2(_cosine_of_arcsine(x), x)),
+    "asin": (1, lambda x: ops.atan2(x, _cosine_of_arcsine(x))),
+    "atan": (1, lambda x: ops.atan2(x, 1)),
+    "atan2": (2, ops.atan2),
+    "ceil": (1, lambda x: -ops.floor(-x)),
+    "clip": (3, ops.clip),
+    "cos": (1, ops.cos),
+    "cosh": (1, _cosh),
+    "exp": (1, ops.exp),
+    "floor": (1, ops.floor),
+    "hypot": (None, lambda *sides: ops.sqrt(ops.dot(sides, sides))),
+    "log": (1, ops.log),
+    "log10": (1, lambda x: ops.log(x) / math.log(10)),
+    "log2": (1, lambda x: ops.log(x) / math.log(2)),
+    "max": (None, lambda *values: reduce(ops.maximum, values)),
+    "min": (None, lambda *values: reduce(ops.minimum, values)),
+    "pow": (2, ops.power),
+    "round": (1, lambda x: ops.floor(x + 0.5)),
+    "sigmoid": (1, ops.sigmoid),
+    "sign": (1, ops.sign),
+    "sin": (1, ops.sin),
+    "sinh": (1, lambda x: ops.tanh(x) * _cosh(x)),
+    "sqrt": (1, ops.sqrt),
+    "tan": (1, ops.tan),
+    "tanh": (1, ops.tanh),
+    "wrap": (1, ops.wrap),
+}
+_OPERATORS: dict[type, Callable[..., Expr]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: ops.power,
+    ast.Mod: lambda a, b: a - b * ops.floor(a / b),
+    ast.USub: operator.neg,
+    ast.UAdd: lambda a: a,
+    ast.Not: lambda a: ops.equal(a, 0),
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: ops.equal,
+    ast.NotEq: lambda a, b: ~ops.equal(a, b),
+}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    nodes: list[ast.expr]  # Children before their parents.
+    spellings: dict[str, str]
+
+    @property
+    def names(self) -> list[str]:
+        """The names that are read as values, not called."""
+        called = {node.func for node in self.nodes if isinstance(node, ast.Call)}
+        found = [node for node in self.nodes if isinstance(node, ast.Name) and node not in called]
+        return [self.spellings[node.id] for node in found]
+
+    def build(self, values: Mapping[str, Expr], functions: Mapping[str, Function]) -> Expr:
+        called = {node.func for node in self.nodes if isinstance(node, ast.Call)}
+        built: dict[ast.expr, Expr] = {}
+        for node in self.nodes:
+            if node not in called:
+                built[node] = result = self._node(node, built, values, functions)
+                by_zero = result.op == "div" and result.args[1].equals(0)
+                if by_zero or (result.is_constant and not math.isfinite(result.data)):
+                    raise InputError("part of it is not a finite number. Check for a zero divisor.")
+        return _real(built[self.nodes[-1]])
+
+    def _node(
+        self,
+        node: ast.expr,
+        built: Mapping[ast.expr, Expr],
+        values: Mapping[str, Expr],
+        functions: Mapping[str, Function],
+    ) -> Expr:
+        match node:
+            case ast.Constant(value=float() | int() as number):
+                return constant(number if abs(number) < 1e308 else math.inf)
+            case ast.Name():
+                name = self.spellings[node.id]
+                if name not in values:
+                    raise InputError(f"unknown name {name!r}. {suggest(name, values)}")
+                return values[name]
+            case ast.BinOp(op=ast.BitXor()):
+                raise InputError("write a power as x**2, not x^2.")
+            case ast.BinOp() if type(node.op) in _OPERATORS:
+                return _OPERATORS[type(node.op)](_real(built[node.left]), _real(built[node.right]))
+            case ast.UnaryOp() if type(node.op) in _OPERATORS:
+                return _OPERATORS[type(node.op)](_real(built[node.operand]))
+            case ast.Compare() if all(type(op) in _OPERATORS for op in node.ops):
+                sides = [_real(built[side]) for side in (node.left, *node.comparators)]
+                pairs = zip(node.ops, sides, sides[1:], strict=False)
+                return reduce(operator.and_, (_OPERATORS[type(op)](a, b) for op, a, b in pairs))
+            case ast.BoolOp():
+                join = operator.and_ if isinstance(node.op, ast.And) else operator.or_
+                return reduce(join, (_condition(built[value]) for value in node.values))
+            case ast.IfExp():
+                sides = [_real(built[node.body]), _real(built[node.orelse])]
+                return ops.select(_condition(built[node.test]), *sides)
+            case ast.Call(func=ast.Name(id=alias), keywords=[]):
+                return _call(self.spellings[alias], [_real(built[a]) for a in node.args], functions)
+            case ast.Tuple():
+                raise InputError("a comma only separates arguments. Write decimals as 1.5.")
+        raise InputError("only numbers, names, + - * / ** %, conditions and functions are allowed.")
+
+
+def _call(name: str, arguments: list[Expr], functions: Mapping[str, Function]) -> Expr:
+    if name not in functions:
+        raise InputError(f"unknown function {name!r}. {suggest(name, functions)}")
+    count, build = functions[name]
+    if len(arguments) != count and (count is not None or len(arguments) < 2):
+        raise InputError(f"{name} takes {count or 'at least 2'} argument(s), not {len(arguments)}.")
+    return build(*arguments)
+
+
+def parse(text: str) -> Parsed:
+    spellings: dict[str, str] = {}
+
+    def alias(match: re.Match[str]) -> str:
+        # Python would choke on `lambda`, and would merge names such as the two mu characters.
+        if match[0] in _KEYWORDS:
+            return match[0]
+        spellings[f"n{match.start()}"] = match[0]
+        return f"n{match.start()}"
+
+    plain = " ".join(text.replace("\N{MINUS SIGN}", "-").split())
+    if "#" in plain:
+        raise InputError("put comments outside the quotes.")
+    try:
+        tree = ast.parse(_NAME.sub(alias, plain), mode="eval")
+    except (SyntaxError, ValueError) as error:
+        reason = getattr(error, "msg", error)
+        raise InputError(f"cannot read {plain!r:.80}: {reason}. Write it like 2 * x**2.") from None
+    except (RecursionError, MemoryError):
+        raise InputError("is nested too deeply. Move parts of it into [define].") from None
+    nodes = [node for node in ast.walk(tree.body) if isinstance(node, ast.expr)]
+    if any(isinstance(node, ast.Name) and node.id not in spellings for node in nodes):
+        raise InputError(f"cannot read {plain!r:.80}: a name holds an unusual character.")
+    return Parsed(nodes[::-1], spellings)

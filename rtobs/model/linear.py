@@ -1,0 +1,102 @@
+"""Split equations into a linear part and other terms, and discretise the linear part exactly."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from flint import arb, arb_mat, ctx
+from numpy.typing import NDArray
+from scipy.linalg import expm
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant
+from rtobs.codegen.graph import ordered, symbols_in
+from rtobs.codegen.precision import Floats
+
+
+def summands(expression: Expr) -> dict[Expr, float]:
+    """The expression as a weighted sum of terms that are no sums. The constant term is 1."""
+    weights, terms = {expression: 1.0}, dict[Expr, float]()
+    for node in reversed(ordered([expression])):
+        weight = weights.pop(node, 0.0)
+        if not weight:
+            continue
+        if node.op in ("add", "sub", "neg"):
+            signs = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}[node.op]
+            for sign, arg in zip(signs, node.args, strict=True):
+                weights[arg] = weights.get(arg, 0.0) + sign * weight
+        elif node.op == "mul" and node.args[0].is_constant:
+            weights[node.args[1]] = weights.get(node.args[1], 0.0) + node.args[0].data * weight
+        elif node.is_constant:
+            terms[constant(1)] = terms.get(constant(1), 0.0) + node.data * weight
+        else:
+            terms[node] = weight
+    return {term: weight for term, weight in reversed(terms.items()) if weight}
+
+
+@dataclass(frozen=True)
+class LinearForm:
+    """of_state @ x + of_terms @ terms; the terms are inputs, 1 and whatever is not linear."""
+
+    x: Exprs
+    of_state: Floats
+    of_terms: Floats
+    terms: Exprs
+
+    @classmethod
+    def of(cls, expressions: Iterable[Expr], x: Exprs) -> "LinearForm":
+        rows = [summands(expression) for expression in expressions]
+        states = set(x)
+        terms = list(dict.fromkeys(term for row in rows for term in row if term not in states))
+        weights = np.array([[row.get(term, 0.0) for term in (*x, *terms)] for row in rows])
+        return cls(x, weights[:, : len(x)], weights[:, len(x) :], as_exprs(terms))
+
+    @property
+    def is_linear(self) -> bool:
+        return symbols_in(self.terms).isdisjoint(self.x)
+
+    def expressions(self) -> Exprs:
+        weights = np.hstack([self.of_state, self.of_terms])
+        return as_exprs(weights @ np.concatenate([self.x, self.terms]))
+
+
+def hold(form: LinearForm, dt: float, discrete: NDArray[np.bool_]) -> tuple[LinearForm, Floats]:
+    """The change over one step with the terms held, and a bound on each coefficient's error.
+
+    A continuous row of `form` is a rate. A discrete row is already a change, and its state stays
+    put during the step. Ball arithmetic also makes the result the same on every machine.
+    """
+    n = len(form.x)
+    weights = np.hstack([form.of_state, form.of_terms])
+    rates = np.where(discrete[:, None], 0.0, weights)
+    with ctx.workprec(160):
+        block = np.block([[rates[:, :n], np.eye(n)], [np.zeros((n, 2 * n))]])
+        exponential = (arb_mat(block.tolist()) * arb(dt)).exp()
+        integral = arb_mat([[exponential[i, n + j] for j in range(n)] for i in range(n)])
+        balls = (integral * arb_mat(rates.tolist())).entries()
+        middles = [0.0 if ball.contains(0) else float(ball) for ball in balls]
+        gaps = [
+            float((ball - middle).abs_upper()) for ball, middle in zip(balls, middles, strict=True)
+        ]
+    change = np.where(discrete[:, None], weights, np.reshape(middles, weights.shape))
+    if not np.isfinite([change, np.reshape(gaps, weights.shape)]).all():
+        raise InputError("dt: the model grows without bound within one step. Shorten dt.")
+    errors = np.where(discrete[:, None], 0.0, 2 * np.reshape(gaps, weights.shape))
+    return LinearForm(form.x, change[:, :n], change[:, n:], form.terms), errors
+
+
+def accumulated_noise(rates: Floats, density: Floats, dt: float) -> Floats:
+    """The covariance after `dt` of x' = rates @ x + white noise of the given density matrix."""
+    n = len(rates)
+    # Van Loan's exponential overflows for stiff models, so take a short step and double it.
+    doublings = max(0, math.ceil(math.log2(max(1.0, float(np.abs(rates).sum(1).max()) * dt))))
+    scale = density.max() or 1.0
+    block = np.block([[-rates, density / scale], [np.zeros((n, n)), rates.T]])
+    exponential = expm(block * (dt / 2**doublings))
+    transition = exponential[n:, n:].T
+    covariance = transition @ exponential[:n, n:] * scale
+    for _ in range(doublings):
+        covariance = covariance + transition @ covariance @ transition.T
+        transition = transition @ transition
+    return np.asarray((covariance + covariance.T) / 2)

@@ -1,0 +1,181 @@
+"""`Model`: a checked spec, with its equations as expressions."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
+from rtobs.codegen.graph import ordered, symbols_in
+from rtobs.codegen.precision import PRECISIONS, Floats
+from rtobs.codegen.records import located
+from rtobs.model.dynamics import Dynamics
+from rtobs.model.linear import LinearForm, summands
+from rtobs.model.scope import Scope
+from rtobs.model.spec import Input, Spec, State, read_toml
+
+MOST_OPERATIONS = 20_000
+LONGEST_DELAY_STEPS = 10_000
+NOISE_BOUND_STDS = 4.0
+_SAMPLE_POINTS = 64
+
+
+class Model:
+    """x[k+1] = f(x[k], u[k]) + noise and y[k] = h(x[k], u[k]) + noise, one step every `dt`.
+
+    `dynamics` is f and `measures` is h, over the symbols `x` and `u`. The parameters named in
+    `free` stay symbols too, `p`, so that they can be fitted.
+    """
+
+    def __init__(self, spec: Spec, source: Path | None = None, free: Sequence[str] = ()) -> None:
+        self.spec, self.source, self.name, self.dt = spec, source, spec.name, spec.dt
+        self.precision = PRECISIONS[spec.estimator.precision]
+        self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], [*spec.sensors]
+        self.x, self.u, self.p = (symbols(names) for names in (self.states, self.inputs, free))
+        states, sensors = spec.states.values(), spec.sensors.values()
+        self.initial = np.array([state.initial for state in states])
+        self.initial_std = np.array([state.initial_std for state in states])
+        self.process_std = np.array([state.noise_std for state in states])
+        self.sensor_std = np.array([sensor.noise_std for sensor in sensors])
+        self.sensor_bound = np.array(
+            [s.noise_bound or NOISE_BOUND_STDS * s.noise_std for s in sensors]
+        )
+        self.state_is_angle = np.array([state.angle for state in states])
+        with located(source):
+            self.scope = Scope(spec, {str(node): node for node in (*self.x, *self.u, *self.p)})
+            self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
+            self.measures = as_exprs(
+                [
+                    self.scope.expression(f"sensors.{n}.measures", s.measures)
+                    for n, s in spec.sensors.items()
+                ]
+            )
+            self._check_size()
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Model":
+        """Read a TOML spec. Its name defaults to the file's."""
+        path = Path(path)
+        with located(path):
+            return cls(Spec.parse({"name": path.stem[:64], **read_toml(path)}), path)
+
+    @classmethod
+    def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
+        """From the tables and keys of a spec, as nested dictionaries."""
+        return cls(Spec.parse(dict(spec)))
+
+    def bind(self, x: Iterable[Value], u: Iterable[Value]) -> dict[Expr, Value]:
+        """The values to substitute for the symbols."""
+        return dict(zip((*self.x, *self.u), (*x, *u), strict=True))
+
+    @cached_property
+    def sensing(self) -> LinearForm:
+        return LinearForm.of(self.measures, self.x)
+
+    @cached_property
+    def sensed_inputs(self) -> list[int]:
+        """The inputs that sensor equations name, which are all that `correct` reads."""
+        named = symbols_in(self.measures)
+        return [index for index, node in enumerate(self.u) if node in named]
+
+    @cached_property
+    def sensor_is_angle(self) -> list[bool]:
+        """Marked as one, or measuring an angle state give or take an offset."""
+        angles = set(self.x[self.state_is_angle])
+        return [
+            sensor.angle or any(t in angles and abs(w) == 1 for t, w in summands(measure).items())
+            for sensor, measure in zip(self.spec.sensors.values(), self.measures, strict=True)
+        ]
+
+    @cached_property
+    def sensor_every(self) -> list[int]:
+        """Steps between samples: a sensor reports on the steps that are multiples of its period."""
+        return [
+            self._in_steps(s.period or self.dt).numerator or 1 for s in self.spec.sensors.values()
+        ]
+
+    @cached_property
+    def sensor_delay(self) -> list[int]:
+        """The age of each sample on arrival, to the nearest step."""
+        return [round(sensor.delay / self.dt) for sensor in self.spec.sensors.values()]
+
+    def timing_notes(self) -> list[str]:
+        """Where a period or a delay is no multiple of the step."""
+        notes = []
+        rows = zip(self.spec.sensors.items(), self.sensor_every, self.sensor_delay, strict=True)
+        for (name, sensor), every, delay in rows:
+            if sensor.period and self._in_steps(sensor.period).denominator != 1:
+                notes.append(
+                    f"The period of {name}, {sensor.period:g} s, is no multiple of dt: it is"
+                    f" expected every {every} step(s), where the two coincide. Samples in between"
+                    " are still used."
+                )
+            if self._in_steps(sensor.delay).denominator != 1:
+                notes.append(f"The delay of {name} is rounded to {delay} step(s).")
+        return notes
+
+    def _in_steps(self, seconds: float) -> Fraction:
+        return Fraction(min(seconds / self.dt, 1e9)).limit_denominator(1000)
+
+    def _samples(self, free: Sequence[str]) -> dict[Expr, Floats]:
+        samples = typical_values({**self.spec.states, **self.spec.inputs})
+        return samples | {
+            symbol(n): np.full(_SAMPLE_POINTS, self.spec.parameters[n].value) for n in free
+        }
+
+    def _check_size(self) -> None:
+        nodes = ordered([*self.dynamics.equations, *self.measures])
+        if len(nodes) > MOST_OPERATIONS:
+            raise InputError(
+                f"states: the equations take {len(nodes):,} operations, and the limit is"
+                f" {MOST_OPERATIONS:,}. Simplify them."
+            )
+        given = [*self.initial, *(node.data for node in nodes if node.is_constant)]
+        if not np.isfinite(self.precision.round(given)).all():
+            raise InputError(
+                f"states: a number of the model is too large for {self.precision.name}."
+                " Change its unit."
+            )
+        for name, sensor in self.spec.sensors.items():
+            if sensor.delay > LONGEST_DELAY_STEPS * self.dt:
+                raise InputError(f"sensors.{name}.delay: the limit is {LONGEST_DELAY_STEPS} steps.")
+
+
+def symbols(names: Iterable[str]) -> Exprs:
+    return as_exprs([symbol(name) for name in names])
+
+
+def typical_values(signals: Mapping[str, State | Input]) -> dict[Expr, Floats]:
+    """Seeded points over each range, or else about the initial value, which comes first."""
+    rng, samples = np.random.default_rng(0), {}
+    for name, signal in signals.items():
+        if isinstance(signal, State):
+            spread = 2 * signal.initial_std
+            low, high = signal.range or (signal.initial - spread, signal.initial + spread)
+            first = signal.initial
+        else:
+            low, high = signal.range or (-1.0, 1.0)
+            first = (low + high) / 2
+        samples[symbol(name)] = np.r_[first, rng.uniform(low, high, _SAMPLE_POINTS - 1)]
+    return samples
+
+
+def dynamics_of(
+    spec: Spec,
+    states: Mapping[str, State],
+    scope: Scope,
+    samples: Mapping[Expr, Floats],
+    table: str = "states",
+) -> Dynamics:
+    equations = [
+        scope.expression(f"{table}.{name}.{key}", text)
+        for name, state in states.items()
+        for key, text in (("rate", state.rate), ("next", state.next))
+        if text is not None
+    ]
+    discrete = np.array([state.rate is None for state in states.values()])
+    return Dynamics(symbols(states), as_exprs(equations), discrete, spec.dt, samples, spec.substeps)

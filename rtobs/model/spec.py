@@ -1,0 +1,141 @@
+"""The spec: a plant, its sensors and what to build, as written in TOML."""
+
+import tomllib
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, StrictBool, model_validator
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.precision import PrecisionName
+from rtobs.codegen.records import (
+    NonNegative,
+    Number,
+    Positive,
+    Range,
+    Record,
+    located,
+    read_text,
+    rising,
+)
+from rtobs.controllers.settings import ControllerSettings
+from rtobs.hil.budget import Budget
+from rtobs.logs.settings import LogSettings
+from rtobs.model.language import Formula, Name
+from rtobs.simulation.settings import SimulationSettings
+
+LARGEST_FILE = 2 * 2**20
+MOST_SIGNALS = 64
+MOST_DEFINITIONS = 20_000
+MOST_TABLE_POINTS = 4096
+MOST_SUBSTEPS = 1000
+
+Unit = Annotated[str, Field(max_length=200)]
+_Limit = Annotated[float, Field(strict=True, allow_inf_nan=True)]
+
+
+class Parameter(Record):
+    value: Number
+    fit: StrictBool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_number(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Parameter) else {"value": data}
+
+
+class Table(Record):
+    x: Annotated[list[Number], Field(min_length=2, max_length=MOST_TABLE_POINTS)]
+    y: list[Number]
+
+    @model_validator(mode="after")
+    def _is_function(self) -> Self:
+        if len(self.x) != len(self.y):
+            raise ValueError(f"x has {len(self.x)} entries and y has {len(self.y)}; match them")
+        if any(after <= before for before, after in pairwise(self.x)):
+            raise ValueError("x must rise from each entry to the next; sort the points")
+        return self
+
+
+class Input(Record):
+    unit: Unit = ""
+    range: Range | None = None
+
+
+class State(Record):
+    rate: Formula | None = None
+    next: Formula | None = None
+    noise_std: NonNegative = 0.0
+    initial: Number = 0.0
+    initial_std: NonNegative = 1.0
+    unit: Unit = ""
+    angle: StrictBool = False
+    range: Range | None = None
+    bounds: Annotated[tuple[_Limit, _Limit], AfterValidator(rising)] | None = None
+    noise_bound: NonNegative | None = None
+
+    @model_validator(mode="after")
+    def _one_equation(self) -> Self:
+        if (self.rate is None) == (self.next is None):
+            raise ValueError("give one of rate (continuous time) and next (discrete time)")
+        return self
+
+
+class Sensor(Record):
+    measures: Formula
+    noise_std: Positive
+    unit: Unit = ""
+    period: Positive | None = None
+    delay: NonNegative = 0.0
+    angle: StrictBool = False
+    loss: Literal["quadratic", "huber"] = "quadratic"
+    huber_threshold: Positive = 1.345
+    noise_bound: Positive | None = None
+
+
+class EstimatorChoice(Record):
+    """Further keys belong to the kind, which checks them."""
+
+    model_config = ConfigDict(extra="allow")
+    kind: str = "neural"
+    precision: PrecisionName = "float32"
+
+
+class Spec(Record):
+    version: Literal[1] = 1
+    name: Annotated[str, Field(min_length=1, max_length=64)]
+    dt: Positive
+    substeps: Annotated[int, Field(strict=True, ge=1, le=MOST_SUBSTEPS)] | None = None
+    parameters: Annotated[dict[Name, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
+    tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
+    inputs: Annotated[dict[Name, Input], Field(max_length=MOST_SIGNALS)] = {}
+    define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
+    states: Annotated[dict[Name, State], Field(min_length=1, max_length=MOST_SIGNALS)]
+    sensors: Annotated[dict[Name, Sensor], Field(min_length=1, max_length=MOST_SIGNALS)]
+    estimator: EstimatorChoice = EstimatorChoice()
+    simulation: SimulationSettings | None = None
+    controller: ControllerSettings | None = None
+    log: LogSettings = LogSettings()
+    budget: Budget = Budget()
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        owners: dict[str, str] = {}
+        for table in ("parameters", "tables", "inputs", "define", "states", "sensors"):
+            for name in getattr(self, table):
+                other = owners.setdefault(name, table)
+                # Expressions never name a sensor, so it only has to differ from log columns.
+                if other != table and (table != "sensors" or other in ("inputs", "states")):
+                    raise ValueError(f"{table}.{name}: [{other}] has this name too; rename one")
+        if "status" in self.states:
+            raise ValueError("states.status: estimates have a column of this name; rename it")
+        return self
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with located(path):
+        try:
+            return tomllib.loads(read_text(path, LARGEST_FILE))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"is not valid TOML: {error}.") from None

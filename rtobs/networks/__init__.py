@@ -1,0 +1,1 @@
+"""The one residual network that observers, controllers and learned weights share."""

@@ -1,0 +1,73 @@
+"""The section that sets the estimate against the truth and against simpler estimators."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rtobs.codegen.precision import Floats
+from rtobs.designs.accuracy import SETTLING_SHARE, errors, rmse
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+from rtobs.report.page import Bullets, Picture, Section, Table
+from rtobs.report.plots import OTHERS, OURS, TRUTH, picture, trace
+
+MOST_PLOTTED = 12
+
+
+def accuracy_section(
+    model: Model, log: Log, estimates: Mapping[str, Floats], origin: str
+) -> Section:
+    """`estimates` has the design first, then its baselines; `origin` says what the log is."""
+    scores = {title: rmse(model, x, log.truth) for title, x in estimates.items()}
+    (_, ours), *others = scores.items()
+    blocks: list[str | Bullets | Table | Picture] = [
+        f"Root-mean-square error on {origin}, after its first tenth."
+        if ours
+        else f"There is no ground truth in {origin}, so no error can be given."
+    ]
+    if ours:
+        header = ["State", "Unit", *scores, *(["Ratio to the best of those"] if others else [])]
+        rows = []
+        for name, error in ours.items():
+            best = min((score[name] for _, score in others), default=None)
+            ratio = [] if best is None else [f"{error / best:.2f}" if best else ""]
+            cells = (f"{score[name]:.3g}" for score in scores.values())
+            rows.append([name, model.spec.states[name].unit, *cells, *ratio])
+        blocks.append(Table(header, rows))
+    shown = min(len(model.states), MOST_PLOTTED)
+    caption = "Each state's estimate" + (", and its error once settled." if ours else ".")
+    if shown < len(model.states):
+        caption += f" The first {shown} states are drawn."
+    blocks.append(
+        picture(caption, lambda axes: _draw(axes, model, log, estimates), shown, 1 + bool(ours))
+    )
+    return Section("Accuracy", blocks)
+
+
+def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) -> None:
+    start, own = int(SETTLING_SHARE * len(log)), next(iter(estimates.values()))
+    for i, row in enumerate(axes):
+        unit = model.spec.states[model.states[i]].unit
+        row[0].set_ylabel(f"{model.states[i]}\n{unit}"[:48].strip())
+        trace(row[0], log.t, own[:, i], color=OURS)
+        if np.isnan(log.truth[:, i]).all():
+            for unused in row[1:]:
+                unused.set_visible(False)
+            continue
+        truth = own[:, i] - errors(model, own, log.truth)[:, i]  # Angles on the estimate's turn.
+        trace(row[0], log.t, truth, color=TRUTH, linestyle="--")
+        for k, x in enumerate(estimates.values()):
+            error = errors(model, x, log.truth)[start:, i]
+            colour = OTHERS[(k - 1) % len(OTHERS)] if k else OURS
+            trace(row[1], log.t[start:], error, color=colour, zorder=3 - 0.1 * k, linewidth=0.8)
+        row[1].set_ylabel("error")
+    for last in axes[-1]:
+        last.set_xlabel("time (s)")
+    styles = [{"color": colour} for colour in (OURS, *OTHERS * len(estimates))]
+    keys = dict(zip(estimates, styles, strict=False)) | {
+        "Truth": {"color": TRUTH, "linestyle": "--"}
+    }
+    names = list(keys) if len(axes[0]) > 1 else list(keys)[:1]
+    handles = [axes[0, 0].plot([], [], **keys[name])[0] for name in names]
+    axes[0, 0].figure.legend(handles, names, loc="outside upper center", ncols=4)

@@ -1,0 +1,83 @@
+"""A report: checks that make up the verdict, then sections of text, tables and figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rtobs.certificates.claim import Claim
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool | None
+    """None for a line that only informs."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Bullets:
+    title: str
+    entries: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Made by `plots.picture`."""
+
+    png_base64: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[str | Bullets | Table | Picture]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    checks: Sequence[Check]
+    sections: Sequence[Section] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed is not False for check in self.checks)
+
+    def html(self) -> str:
+        environment = Environment(
+            loader=PackageLoader("rtobs.report"), autoescape=True, undefined=StrictUndefined
+        )
+        return environment.get_template("page.html.j2").render(page=self, version=version("rtobs"))
+
+
+def certificate_check(claim: Claim | None) -> Check:
+    if claim is None:
+        return Check("Certificate", None, "not certified")
+    return Check("Certificate", True, claim.headline)
+
+
+def certificate_section(claim: Claim | None) -> Section:
+    if claim is None:
+        return Section(
+            "Certificate", ["This estimator is not certified: nothing proves that it converges."]
+        )
+    return Section(
+        "Certificate",
+        [
+            f"{'Regional' if claim.regional else 'Global'}: {claim.headline}. It was rechecked in"
+            " exact arithmetic from the stored numbers.",
+            Bullets("If", claim.assumptions),
+            Bullets("Then", claim.conclusions),
+        ],
+    )

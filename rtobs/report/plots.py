@@ -1,0 +1,49 @@
+"""Figures for reports, in one style."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from rtobs.codegen.precision import Floats
+from rtobs.report.page import Picture
+
+TRUTH, OURS = "#1c2430", "#0b6bcb"
+OTHERS = ("#e08a1e", "#7b4fb5", "#17753d", "#b3261e")
+_BUCKETS = 2000
+_STYLE: dict[Any, Any] = {
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9,
+    "grid.color": "#e8ebef",
+    "legend.frameon": False,
+    "lines.linewidth": 1.0,
+    "text.parse_math": False,  # A unit with a dollar sign stays text.
+}
+
+
+def picture(caption: str, draw: Callable[[Any], None], rows: int = 1, columns: int = 1) -> Picture:
+    """`draw` gets the axes, as an array of that shape."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(9, 0.9 + 1.7 * rows), layout="constrained")
+        draw(figure.subplots(rows, columns, squeeze=False))
+        image = io.BytesIO()
+        figure.savefig(image, format="png", dpi=130)
+    return Picture(base64.b64encode(image.getvalue()).decode(), caption)
+
+
+def trace(axes: Any, t: Floats, values: Floats, **style: Any) -> None:
+    """Plot a series of any length, keeping its peaks and bridging its gaps."""
+    t, values = t[np.isfinite(values)], values[np.isfinite(values)]
+    if len(t) > 2 * _BUCKETS:
+        starts = np.linspace(0, len(t), _BUCKETS, endpoint=False).astype(int)
+        extremes = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        t, values = np.repeat(t[starts], 2), np.column_stack(extremes).ravel()
+    axes.plot(t, values, **style)

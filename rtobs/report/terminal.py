@@ -1,0 +1,22 @@
+"""A report's verdict on one screen."""
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rtobs.report.page import Page
+
+_MARKS = {True: Text("pass", "green"), False: Text("FAIL", "bold red"), None: Text("")}
+
+
+def print_verdict(page: Page, footer: Iterable[str] = ()) -> None:
+    console, grid = Console(highlight=False), Table.grid(padding=(0, 2))
+    for check in page.checks:
+        grid.add_row(_MARKS[check.passed], Text(check.name, "bold"), Text(check.detail))
+    console.print(Text.assemble((page.title, "bold"), f": {page.subtitle}"))
+    console.print(grid)
+    console.print(Text("PASSED", "bold green") if page.passed else Text("FAILED", "bold red"))
+    for line in footer:
+        console.print(Text(line), soft_wrap=True)

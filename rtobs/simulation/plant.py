@@ -1,0 +1,203 @@
+"""The true plant's equations, as a float64 program."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
+from rtobs.codegen.graph import substitute, symbols_in
+from rtobs.codegen.precision import FLOAT64
+from rtobs.codegen.program import Program
+from rtobs.model.model import Model, dynamics_of, symbols, typical_values
+from rtobs.model.scope import Scope
+from rtobs.model.spec import Input, State
+from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
+from rtobs.simulation.settings import Signal, TrueSensor, TrueState
+
+
+class Plant:
+    """Each function takes a row of `sources`: the time, then the value of each random signal.
+
+    command(sources, estimate) -> u           sense(sources, u) -> y, noise_std, truth
+    advance(sources, u, noise)                step(sources, noise) -> u, y, noise_std, truth
+
+    `step` does all three, with the true state standing in for the estimate.
+    """
+
+    def __init__(self, model: Model) -> None:
+        spec, self.model = model.spec, model
+        self.settings = settings = spec.simulation or default_simulation(model)
+        self.laws = spec.controller.law if spec.controller else {}
+        self._check_names()
+        self.free = [n for n in model.inputs if n not in settings.inputs and n not in self.laws]
+        signals = {**settings.signals, **settings.inputs}
+        signals |= {name: default_input(model, name) for name in self.free}
+        self.random: dict[str, Signal] = {n: s for n, s in signals.items() if s.value is None}
+        self.sources = symbols(["t", *(f"random {name}" for name in self.random)])
+        self.states = self._true_states()
+        self.x = symbols(self.states)
+        self.scope = self._scope({}, dict(zip(model.inputs, model.u, strict=True)))
+        sampled: dict[str, State | Input] = {**self.states, **spec.inputs}
+        sampled |= {str(node): Input() for node in self.sources}
+        samples = typical_values(sampled)
+        self.dynamics = dynamics_of(spec, self.states, self.scope, samples, "simulation.states")
+        self.sensors = [settings.sensors.get(name, TrueSensor()) for name in model.sensors]
+        self.readings = self._readings()
+        self._check_laws()
+        self.program = Program("plant", FLOAT64)
+        self._state = self.program.state("x", len(self.x))
+        self._record_functions()
+
+    def _check_names(self) -> None:
+        model, settings = self.model, self.settings
+        _require_known("simulation.inputs", settings.inputs, model.inputs)
+        _require_known("simulation.sensors", settings.sensors, model.sensors)
+        _require_known("controller.law", self.laws, model.inputs)
+        for name in self.laws:
+            if model.inputs.index(name) in model.sensed_inputs:
+                raise InputError(
+                    f"controller.law.{name}: a sensor equation names this input, so the estimate"
+                    " needs it first. Drive it from [simulation.inputs]."
+                )
+            if name in settings.inputs:
+                raise InputError(
+                    f"simulation.inputs.{name}: the controller drives it too; keep one."
+                )
+        for table in ("parameters", "signals"):
+            for name in getattr(settings, table):
+                if name in (*model.states, *model.inputs, *settings.states):
+                    raise InputError(
+                        f"simulation.{table}.{name}: a state or an input has this name."
+                    )
+
+    def _check_laws(self) -> None:
+        model = self.model
+        for name, text in self.laws.items():
+            law = self._onboard(model.x).expression(f"controller.law.{name}", text)
+            if not symbols_in([law]).isdisjoint(model.u):
+                raise InputError(f"controller.law.{name}: it may use states, but no input.")
+
+    def _onboard(self, estimate: Exprs) -> Scope:
+        """What a controller knows: the model, the estimate, the time and the reference signals."""
+        model = self.model
+        known = {name: self.scope.values[name] for name in ("t", *self.settings.signals)}
+        names, values = (*model.states, *model.inputs), (*estimate, *model.u)
+        return Scope(model.spec, known | dict(zip(names, values, strict=True)))
+
+    def _true_states(self) -> dict[str, State]:
+        states = dict(self.model.spec.states)
+        for name, true in self.settings.states.items():
+            changes = true.model_dump(exclude_none=True, exclude={"value", "jumps"})
+            has_equation = true.rate is not None or true.next is not None
+            if true.value is not None:
+                states.pop(name, None)
+            elif name in states:
+                equations = {"rate": true.rate, "next": true.next} if has_equation else {}
+                states[name] = states[name].changed(**changes | equations)
+            elif has_equation:
+                states[name] = State.parse({"initial_std": 0.0} | changes)
+            else:
+                _require_known("simulation.states", [name], self.model.states)
+        # Dynamics needs a state even where every true value is an expression.
+        return states or {"no state": State(rate="0")}
+
+    def _scope(self, laws: Mapping[str, tuple[str, str]], inputs: Mapping[str, Value]) -> Scope:
+        settings = self.settings
+        values: dict[str, Value] = {**settings.parameters, "t": self.sources[0]}
+        values |= dict(zip((*self.states, *self.random), (*self.x, *self.sources[1:]), strict=True))
+        definitions = _expressions("simulation.signals", settings.signals)
+        definitions |= _expressions("simulation.states", settings.states)
+        return Scope(self.model.spec, {**values, **inputs}, {**definitions, **laws})
+
+    def _readings(self) -> Exprs:
+        """Each sensor's clean value, then each one's noise, then each state of the model."""
+        clean, noise = [], []
+        for (name, sensor), true in zip(self.model.spec.sensors.items(), self.sensors, strict=True):
+            key = f"simulation.sensors.{name}"
+            clean.append(self.scope.expression(f"{key}.measures", true.measures or sensor.measures))
+            noise.append(
+                self.scope.expression(f"{key}.noise_std", true.noise_std or repr(sensor.noise_std))
+            )
+        return as_exprs([*clean, *noise, *(self.scope.values[name] for name in self.model.states)])
+
+    def _commands(self, estimate: Exprs | None) -> Exprs:
+        """The inputs; a controller acts on `estimate`, or on the truth where there is none."""
+        model, laws = self.model, _expressions("simulation.inputs", self.settings.inputs)
+        controlled = {name: (f"controller.law.{name}", text) for name, text in self.laws.items()}
+        given = self._default_inputs()
+        if estimate is None or not controlled:
+            scope = self._scope(laws | controlled, given)
+        else:
+            onboard = self._onboard(estimate)
+            given |= {name: onboard.expression(*law) for name, law in controlled.items()}
+            scope = self._scope(laws, given)
+        ranges = [model.spec.inputs[name].range for name in model.inputs]
+        commands = [scope.values[name] for name in model.inputs]
+        return as_exprs(
+            [ops.clip(u, *r) if r else u for u, r in zip(commands, ranges, strict=True)]
+        )
+
+    def _default_inputs(self) -> dict[str, Value]:
+        model = self.model
+        gain = stabilising_feedback(model, [model.inputs.index(name) for name in self.free])
+        offsets = [
+            x - x0 if str(x) in self.states else 0.0
+            for x, x0 in zip(model.x, model.initial, strict=True)
+        ]
+        return {
+            name: symbol(f"random {name}") + ops.dot(row, offsets)
+            for name, row in zip(self.free, gain, strict=True)
+        }
+
+    def _values(self, sources: Array, u: Iterable[Value] = ()) -> dict[Expr, Value]:
+        pairs = (*self.x, *self.sources), (*self._state.read(), *sources.read())
+        return dict(zip(*pairs, strict=True)) | dict(zip(self.model.u, u, strict=False))
+
+    def _record_functions(self) -> None:
+        program, model = self.program, self.model
+        sensors, sizes = len(model.sensors), {"sources": len(self.sources)}
+        readings = {"y": sensors, "noise_std": sensors, "truth": len(model.states)}
+        inputs, noise = {"u": len(model.inputs)}, {"noise": len(self.x)}
+
+        def command(sources: Array, estimate: Array | None, u: Array) -> None:
+            commands = self._commands(None if estimate is None else estimate.read())
+            u.write(substitute(commands, self._values(sources)))
+
+        def sense(sources: Array, u: Array, *outputs: Array) -> None:
+            results = substitute(self.readings, self._values(sources, u.read()))
+            for output, part in zip(
+                outputs, np.split(results, [sensors, 2 * sensors]), strict=True
+            ):
+                output.write(part)
+
+        def advance(sources: Array, u: Array, noise: Array) -> None:
+            change = self.dynamics.change(program, self._values(sources, u.read()))
+            following = zip(
+                self._state.read() + change + noise.read(), self.states.values(), strict=True
+            )
+            self._state.write([ops.clip(x, *s.bounds) if s.bounds else x for x, s in following])
+
+        def step(sources: Array, noise: Array, u: Array, *outputs: Array) -> None:
+            command(sources, None, u)
+            sense(sources, u, *outputs)
+            advance(sources, u, noise)
+
+        program.function("step", step, sizes | noise, inputs | readings)
+        program.function("command", command, sizes | {"estimate": len(model.states)}, inputs)
+        program.function("sense", sense, sizes | inputs, readings)
+        program.function("advance", advance, sizes | inputs | noise)
+
+
+def _expressions(
+    table: str, entries: Mapping[str, Signal | TrueState]
+) -> dict[str, tuple[str, str]]:
+    return {n: (f"{table}.{n}", e.value) for n, e in entries.items() if e.value is not None}
+
+
+def _require_known(table: str, names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"{table}.{name}: the model has no such name. {suggest(name, known)}")

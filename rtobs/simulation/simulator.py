@@ -1,0 +1,144 @@
+"""Run the true plant: a whole log at once, or step by step around an estimator."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.numba_printer import Buffer, Compiled
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.records import located
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+from rtobs.simulation.defaults import DEFAULT_ROWS
+from rtobs.simulation.plant import Plant
+from rtobs.simulation.randomness import draw_correlated, draw_jumps, draw_outliers, draw_signal
+
+MOST_ROWS = 20_000_000
+ESCAPE = 1e9
+_GENTLER = (1.0, 0.5, 0.2, 0.05)
+
+
+@dataclass(frozen=True)
+class _Draws:
+    """All the chance in one run."""
+
+    state: Buffer
+    sources: Floats
+    process: Floats
+    sensor: Floats  # In standard deviations; NaN where there is no sample.
+
+
+class Simulator:
+    """Runs are numbered. Each depends only on its number, its length and the seed."""
+
+    def __init__(self, model: Model, seed: int | None = None) -> None:
+        with located(model.source):
+            self.model, self.plant = model, Plant(model)
+            settings = self.plant.settings
+            self.rows = round(settings.duration / model.dt) if settings.duration else DEFAULT_ROWS
+            if not 1 <= self.rows <= MOST_ROWS:
+                raise InputError(f"simulation.duration: must be from 1 to {MOST_ROWS:,} steps.")
+        self.seed = settings.seed if seed is None else seed
+        self.compiled = Compiled(self.plant.program)
+
+    def run(self, number: int = 0, rows: int | None = None) -> Log:
+        """A log that ends early if the plant escapes."""
+        # Excitation that the user did not ask for should not push the plant out of its ranges.
+        for strength in _GENTLER if self.model.spec.simulation is None else _GENTLER[:1]:
+            draws = self._draw(number, rows or self.rows, strength)
+            inputs = len(draws.sources), draws.sources, draws.process
+            u, clean, noise_std, truth = self.compiled.run("step", draws.state, *inputs)[1]
+            if self._within_ranges(truth):
+                break
+        y = self._corrupt(clean, noise_std, draws.sensor, np.arange(len(u)))
+        return self._until_escape(Log(draws.sources[:, 0], u, y, truth))
+
+    def close_loop(
+        self,
+        correct: Callable[[Floats, Floats], Floats],
+        predict: Callable[[Floats], object],
+        number: int = 0,
+        rows: int | None = None,
+    ) -> Log:
+        """Let the spec's controller act on the estimate, `correct(u, y)`, of each step."""
+        model, draws = self.model, self._draw(number, rows or self.rows, 1.0)
+        rows, state, estimate = len(draws.sources), draws.state, model.initial
+        clean, noise_std, y = np.zeros((3, rows, len(model.sensors)))
+        u, truth = np.zeros((rows, len(model.inputs))), np.zeros((rows, len(model.states)))
+        for k, sources in enumerate(draws.sources):
+            (u[k],) = self.compiled.call("command", state, sources, estimate)[1]
+            clean[k], noise_std[k], _ = self.compiled.call("sense", state, sources, u[k])[1]
+            y[k] = self._corrupt(clean, noise_std, draws.sensor, np.array([k]))[0]
+            estimate = correct(u[k], y[k])
+            (u[k],) = self.compiled.call("command", state, sources, estimate)[1]
+            truth[k] = self.compiled.call("sense", state, sources, u[k])[1][2]
+            predict(u[k])
+            self.compiled.call("advance", state, sources, u[k], draws.process[k])
+        return self._until_escape(Log(draws.sources[:, 0], u, y, truth))
+
+    def _draw(self, number: int, rows: int, strength: float) -> _Draws:
+        plant, dt = self.plant, self.model.dt
+        # Separate streams, so that adding outliers leaves the rest of a run as it was.
+        start, signals, process, sensors = np.random.default_rng([self.seed, number]).spawn(4)
+        state, states = self.compiled.new_state(), plant.states.values()
+        for index, true in enumerate(states):
+            value = true.initial + strength * true.initial_std * start.standard_normal()
+            state["x"][index] = np.clip(value, *(true.bounds or true.range or (value, value)))
+        sources = [np.round(np.arange(rows) * dt, 12)]
+        for signal in plant.random.values():
+            middle = np.mean(signal.range) * (1 - strength)
+            sources.append(middle + strength * draw_signal(signals, signal, rows, dt))
+        covariance = plant.dynamics.noise_covariance(np.array([true.noise_std for true in states]))
+        noise = draw_correlated(process, covariance, rows)
+        for index, (name, true) in enumerate(plant.states.items()):
+            if name in plant.settings.states and (jumps := plant.settings.states[name].jumps):
+                noise[:, index] += draw_jumps(process, jumps, rows, dt)
+            if true.noise_bound is not None:
+                noise[:, index] = np.clip(noise[:, index], -true.noise_bound, true.noise_bound)
+        return _Draws(state, np.column_stack(sources), noise, self._sensor_noise(sensors, rows))
+
+    def _sensor_noise(self, rng: np.random.Generator, rows: int) -> Floats:
+        model, settings, step = self.model, self.plant.settings, np.arange(rows)
+        noise = rng.standard_normal((rows, len(model.sensors)))
+        for j, true in enumerate(self.plant.sensors):
+            if outliers := true.outliers or settings.outliers:
+                noise[:, j] += draw_outliers(rng, outliers, rows)
+            lost = rng.random(rows) < (settings.missing if true.missing is None else true.missing)
+            silent = (step % model.sensor_every[j] != 0) | (step < model.sensor_delay[j])
+            noise[lost | silent, j] = np.nan
+        return noise
+
+    def _corrupt(self, clean: Floats, noise_std: Floats, noise: Floats, steps: Buffer) -> Floats:
+        taken = np.maximum(steps[:, None] - self.model.sensor_delay, 0), np.arange(clean.shape[1])
+        with np.errstate(all="ignore"):
+            y: Floats = clean[taken] + noise_std[taken] * noise[steps]
+            for j, true in enumerate(self.plant.sensors):
+                if self.model.sensor_is_angle[j]:
+                    y[:, j] -= 2 * np.pi * np.rint(y[:, j] / (2 * np.pi))
+                if true.resolution:
+                    y[:, j] = np.rint(y[:, j] / true.resolution) * true.resolution
+        return y
+
+    def _within_ranges(self, truth: Floats) -> bool:
+        ranges = [state.range or (-ESCAPE, ESCAPE) for state in self.model.spec.states.values()]
+        low, high = np.array(ranges).T
+        return bool(((low <= truth) & (truth <= high)).all())
+
+    def _until_escape(self, log: Log) -> Log:
+        limit = ESCAPE * (1 + abs(self.model.initial) + self.model.initial_std)
+        fine = (abs(log.truth) < limit).all(axis=1) & np.isfinite(log.u).all(axis=1)
+        if fine.all():
+            return log
+        end = int(np.argmin(fine))
+        if end == 0:
+            with located(self.model.source):
+                raise InputError("simulation: the first step is not finite. Check initial values.")
+        note = f"The simulated plant escaped at t = {log.t[end]:g} s, so the run ends there."
+        return replace(log[:end], notes=(note,))
+
+
+def simulate(model: Model, seed: int | None = None, rows: int | None = None) -> Log:
+    """One run of the spec's [simulation], or of the default one."""
+    return Simulator(model, seed).run(rows=rows)

@@ -1,0 +1,1 @@
+"""Fitting the numbers of an estimator to data."""
