@@ -36,31 +36,30 @@ def simulate(
 @app.command()
 def estimate(
     design: DesignPath,
-    csv: Annotated[Path, typer.Argument(metavar="CSV", help="The log.")],
+    csv: Annotated[
+        list[Path], typer.Argument(metavar="CSV...", help="The log, or one file per sensor.")
+    ],
     output: OutputFile,
     initial: Annotated[
         list[str] | None, typer.Option(metavar="STATE=VALUE", help="May be repeated.")
     ] = None,
+    layout: Annotated[
+        Path | None,
+        typer.Option(metavar="TOML", help="A file whose [log] table replaces the design's."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the estimator over a log."""
-    from rtobs.designs.accuracy import rmse
     from rtobs.designs.design import Design
-    from rtobs.designs.runtime import estimate
     from rtobs.estimators.status import MEANINGS
-    from rtobs.logs.reading import read_log
-    from rtobs.logs.writing import write_columns
+    from rtobs.logs.estimating import estimate_to_csv
+    from rtobs.logs.reading import read_layout, read_log
     from rtobs.outputs import require_distinct
 
-    require_distinct(output, [design, csv])
+    require_distinct(output, [design, *csv, *([layout] if layout else [])])
     loaded, start = Design.load(design), dict(map(_assignment, initial or []))
-    model = loaded.model
-    log = read_log(model, csv)
-    result = estimate(loaded, log, start)
-    states = dict(zip(model.states, result.x.T.astype(float), strict=True))
-    write_columns(output, {"t": result.t, **states, "status": result.status})
-    scores = rmse(model, result.x, log.truth)
-    flags = {flag: n for flag in MEANINGS if (n := int(((result.status & int(flag)) != 0).sum()))}
+    log = read_log(loaded.model, csv, read_layout(layout) if layout else None)
+    scores, flags = estimate_to_csv(loaded, log, output, start)
     lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]
     lines += [f"{flag.name} on {count:,} row(s): {MEANINGS[flag]}" for flag, count in flags.items()]
     summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}

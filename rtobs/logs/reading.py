@@ -1,34 +1,143 @@
-"""Read a log from CSV."""
+"""Make a `Log` from files, data frames or arrays."""
 
+from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import polars as pl
+from numpy.typing import ArrayLike
 
 from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.records import located
+from rtobs.logs.frames import read_frame
+from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
+from rtobs.logs.placing import place
+from rtobs.logs.settings import LogSettings
+from rtobs.logs.table import Table
 from rtobs.model.model import Model
+from rtobs.model.spec import read_toml
 
 
-def read_log(model: Model, path: str | Path) -> Log:
+def read_log(model: Model, source: Any, settings: LogSettings | None = None) -> Log:
+    """One recording, from a CSV file, a data frame, a mapping of vectors, or a list of those.
+
+    Those in a list hold different signals on the same clock. `settings` replace the spec's [log].
+    """
+    logs = read_logs(model, source, settings)
+    if len(logs) != 1:
+        raise InputError(
+            f"These are {len(logs)} recordings, not one. Files of one recording hold different"
+            " sensors."
+        )
+    return logs[0]
+
+
+def read_logs(model: Model, sources: Any, settings: LogSettings | None = None) -> list[Log]:
+    """Neighbours join into one recording until it is complete and a signal comes up again."""
+    wanted = Wanted(model, settings or model.spec.log)
+    for name in wanted.settings.columns:
+        if name not in wanted.signals:
+            with located(model.source):
+                raise InputError(
+                    f"log.columns.{name}: is no input, sensor or state."
+                    f" {suggest(name, wanted.signals)}"
+                )
+    logs: list[Log] = []
+    group: list[Table] = []
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        if isinstance(source, Log):
+            logs.append(source)
+            continue
+        table = _table(source, wanted)
+        if _starts_another(model, group, table):
+            logs.append(_recording(group, wanted))
+            group = []
+        group.append(table)
+    return [*logs, _recording(group, wanted)] if group else logs
+
+
+def log_from_arrays(
+    model: Model,
+    y: ArrayLike,
+    u: ArrayLike | None = None,
+    t: ArrayLike | None = None,
+    truth: ArrayLike | None = None,
+) -> Log:
+    """From matrices with a row per sample and columns in the spec's order; `t` is in seconds."""
+    columns: dict[str, Any] = {}
+    parts = ("y", y, model.sensors), ("u", u, model.inputs), ("truth", truth, model.states)
+    for key, given, names in parts:
+        if given is not None:
+            matrix = np.asarray(given)
+            matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+            if matrix.shape[1:] != (len(names),):
+                raise InputError(f"{key}: has the shape {matrix.shape}; give a column for {names}.")
+            columns |= dict(zip(names, matrix.T, strict=True))
+    if t is None:
+        return read_log(model, columns, LogSettings(clock="rows"))
+    return read_log(model, {"(t)": t, **columns}, LogSettings.parse({"time": "(t)"}))
+
+
+def read_layout(path: str | Path) -> LogSettings:
+    """The [log] table of a TOML file, such as a spec."""
     with located(path):
-        try:
-            table = pl.read_csv(Path(path).read_bytes(), infer_schema=False)
-            known = [model.spec.log.time, *model.inputs, *model.sensors]
-            for name in known:
-                if name not in table.columns:
-                    raise InputError(f"has no column {name!r}. {suggest(name, table.columns)}")
-            columns = {
-                name: table[name].cast(pl.Float64).to_numpy()
-                for name in (*known, *model.states)
-                if name in table.columns
-            }
-        except (OSError, pl.exceptions.PolarsError) as error:
-            raise InputError(f"cannot be read: {error}") from None
-    absent = np.full(len(table), np.nan)
-    u, y, truth = (
-        np.array([columns.get(name, absent) for name in names]).reshape(len(names), len(table)).T
-        for names in (model.inputs, model.sensors, model.states)
+        tables = read_toml(Path(path))
+        if "log" not in tables and "states" not in tables:
+            raise InputError("has no [log] table.")
+        return LogSettings.parse(tables.get("log", {}), "log")
+
+
+def _table(source: Any, wanted: Wanted) -> Table:
+    is_file = isinstance(source, str | PathLike)
+    with located(source if is_file else None):
+        if is_file:
+            from rtobs.logs.csv_file import read_csv  # Only files need polars, which loads slowly.
+
+            table = read_csv(Path(source), wanted)
+        else:
+            table = read_frame(source, wanted)
+        if not table.columns.keys() - {TIME}:
+            raise _absent(wanted.signals[0], [table], wanted)
+        if wanted.settings.clock == "rows":
+            table.columns[TIME] = np.arange(len(table.lines), dtype=float) * wanted.model.dt
+        elif TIME not in table.columns:
+            raise InputError(
+                f"has no time column {wanted.settings.time.column or 't'!r}. Under [log], name it"
+                ' with time = "HEADER", or set clock = "rows" if each row is one step.'
+                f" {suggest('time', table.headers)}"
+            )
+        if not len(table.lines):
+            raise InputError("has no rows of numbers.")
+    return table
+
+
+def _starts_another(model: Model, group: Sequence[Table], table: Table) -> bool:
+    """Files of one recording may all repeat its inputs and truth, but not a sensor."""
+    held = {name for other in group for name in other.columns} - {TIME}
+    repeated = held & table.columns.keys()
+    return bool(repeated) and (
+        held >= {*model.inputs, *model.sensors} or not repeated.isdisjoint(model.sensors)
     )
-    return Log(columns[known[0]], u, y, truth)
+
+
+def _recording(tables: Sequence[Table], wanted: Wanted) -> Log:
+    model = wanted.model
+    with located(tables[0].origin if len(tables) == 1 else None):
+        for name in (*model.inputs, *model.sensors):
+            columns = [table.columns[name] for table in tables if name in table.columns]
+            if not columns:
+                raise _absent(name, tables, wanted)
+            if all(np.isnan(column).all() for column in columns):
+                tables[0].notes.append(f"The column of {name} is empty.")
+    return place(model, tables)
+
+
+def _absent(name: str, tables: Sequence[Table], wanted: Wanted) -> InputError:
+    header = wanted.rule(name).column or name
+    headers = [cell[:40] for table in tables for cell in table.headers if cell]
+    return InputError(
+        f"{'has no' if len(tables) == 1 else 'No file has a'} column {header!r}."
+        f' {suggest(header, headers)} To map it, put {name} = "HEADER" under [log.columns].'
+    )

@@ -1,6 +1,6 @@
 """Write logs and estimates as CSV, at full precision."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +8,27 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rtobs.codegen.storage import replacing
+from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
+Columns = Mapping[str, NDArray[Any]]
 
-def write_columns(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
-    """NaN becomes an empty cell."""
+
+def write_columns(path: Path, pieces: Iterable[Columns]) -> None:
+    """The pieces follow each other under one header. NaN becomes an empty cell."""
     with replacing(path) as draft, draft.open("wb") as file:
-        pl.DataFrame(dict(columns), nan_to_null=True).write_csv(file)
+        for number, columns in enumerate(pieces):
+            frame = pl.DataFrame(dict(columns), nan_to_null=True)
+            frame.write_csv(file, include_header=number == 0)
 
 
 def write_log(model: Model, log: Log, path: str | Path) -> None:
-    names = [*model.inputs, *model.sensors, *model.states]
-    columns = dict(zip(names, [*log.u.T, *log.y.T, *log.truth.T], strict=True))
-    write_columns(Path(path), {"t": log.t, **columns})
+    """Under the signals' own names, such that the spec's [log] reads the same values back."""
+    wanted, names = Wanted(model, model.spec.log), [*model.inputs, *model.sensors, *model.states]
+    columns = dict(zip(["t", *names], [log.t, *log.u.T, *log.y.T, *log.truth.T], strict=True))
+    for name, source in wanted.choose(list(columns)).items():
+        if source.header == ("t" if name == TIME else name):
+            cells = columns[source.header] - source.rule.offset
+            columns[source.header] = cells / wanted.scale(name, source)
+    write_columns(Path(path), [columns])

@@ -1,0 +1,121 @@
+"""Check a table's time stamps, and find the step that each row belongs to."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.precision import Floats
+from rtobs.logs.headers import SECONDS, TIME
+from rtobs.logs.table import Table
+from rtobs.model.model import Model
+
+Steps = NDArray[np.int32]
+
+PACE_TOLERANCE = 1.15
+FURTHEST_MOVE = 0.75
+"""In steps. Above one half, so that stamps which hover between two steps do not flip."""
+LONGEST_FREE_GAP = 100_000
+_PACE_ROWS = 200_000
+_CHUNK = 2**19
+
+
+def check_order(table: Table, dt: float) -> None:
+    t = table.columns[TIME]
+    if (unstamped := np.flatnonzero(~np.isfinite(t))).size:
+        raise InputError(f"{table.place(unstamped[0])}: has no time. Give it one, or delete it.")
+    if (back := np.flatnonzero(np.maximum.accumulate(t) - t > dt / 2)).size:
+        row = back[0]
+        raise InputError(
+            f"{table.place(row)}: the clock runs backwards, from {t[:row].max():.15g} to"
+            f" {t[row]:.15g} s. Sort the rows, or split the file where the clock restarts."
+        )
+
+
+def check_gaps(table: Table, dt: float) -> None:
+    """One wild stamp must not become millions of empty steps."""
+    t = table.columns[TIME]
+    if len(t) > 1:
+        row = int(np.argmax(np.diff(t))) + 1
+        gap = t[row] - t[row - 1]
+        if gap > max(LONGEST_FREE_GAP * dt, t[-1] - t[0] - gap):
+            raise InputError(
+                f"{table.place(row)}: the clock jumps by {gap:.6g} s, which is longer than all the"
+                " rest of the log. Correct the stamp, or split the file there."
+            )
+
+
+def interval(table: Table) -> float:
+    """The usual time between rows."""
+    return _intervals(table.columns[TIME][:_PACE_ROWS])[0]
+
+
+def keeps_pace(table: Table, model: Model) -> bool:
+    """Whether the rows, or one signal's samples, come every step or at their sensor's period."""
+    t = table.columns[TIME][:_PACE_ROWS]
+    if len(t) < 2 or _agrees(t, model.dt):
+        return True
+    for name, cells in table.columns.items():
+        sensor = model.spec.sensors.get(name)
+        if sensor or name in model.inputs:
+            stamps = t[~np.isnan(cells[:_PACE_ROWS])]
+            period = sensor.period if sensor and sensor.period else model.dt
+            if _agrees(stamps, period) and (period == model.dt or _only_sensors(table, model)):
+                return True
+    return False
+
+
+def wrong_pace(table: Table, dt: float) -> InputError:
+    usual = interval(table)
+    advice = (
+        f"Set dt = {usual:.4g} in the spec, or give the sensors their period."
+        if usual
+        else "Check the time column."
+    )
+    for unit, seconds in SECONDS.items():
+        if _near(usual * seconds, dt):
+            advice = f'If the stamps are in {unit}, set time = {{ unit = "{unit}" }} under [log].'
+    return InputError(f"its rows are {usual:.4g} s apart, but dt is {dt:g} s. {advice}")
+
+
+def steps_of(t: Floats, start: float, dt: float) -> Steps:
+    """Successive rows take successive steps while they can, and otherwise the nearest."""
+    steps, lag = np.empty(len(t), np.int32), None
+    for first in range(0, len(t), _CHUNK):
+        rows = np.arange(first, min(first + _CHUNK, len(t)))
+        ahead = (t[rows] - start) / dt - rows
+        nearest = np.rint(ahead)
+        lag = nearest[0] if lag is None else lag
+        if np.ptp(ahead) < 1 and abs(np.median(ahead) - lag) < 0.5:
+            lags = np.full(len(rows), lag)  # Only jitter, which the first stamp has too.
+        else:
+            is_clear = abs(ahead - nearest) < 1 - FURTHEST_MOVE
+            is_clear[1:] |= abs(np.diff(ahead)) > FURTHEST_MOVE  # A gap or a repeat starts afresh.
+            latest = np.maximum.accumulate(np.where(is_clear, rows - first + 1, 0))
+            held = np.r_[lag, nearest][latest]
+            lags = np.where(abs(ahead - held) <= FURTHEST_MOVE, held, nearest)
+        steps[rows], lag = rows + lags, lags[-1]
+    return np.maximum.accumulate(np.maximum(steps, 0, out=steps), out=steps)
+
+
+def _only_sensors(table: Table, model: Model) -> bool:
+    return not any(name in table.columns for name in model.inputs)
+
+
+def _intervals(t: Floats) -> tuple[float, float]:
+    """The median between distinct stamps, and the mean."""
+    gaps = np.diff(t)
+    if not (gaps > 0).any():
+        return 0.0, 0.0
+    return float(np.median(gaps[gaps > 0])), float(gaps.mean())
+
+
+def _agrees(t: Floats, period: float) -> bool:
+    median, mean = _intervals(t)
+    # The mean forgives heavy jitter and bursts, but not stamps far coarser than the step.
+    return _near(median, period) or (_near(mean, period) and median < 2 * period)
+
+
+def _near(interval: float, period: float) -> bool:
+    return interval > 0 and abs(math.log(interval / period)) <= math.log(PACE_TOLERANCE)

@@ -1,0 +1,109 @@
+"""Put the tables of one recording on the model's fixed step."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.records import located
+from rtobs.logs import clock
+from rtobs.logs.headers import TIME
+from rtobs.logs.log import Log
+from rtobs.logs.table import Table
+from rtobs.model.model import Model
+
+MOST_STEPS = 50_000_000
+_ON_TIME = 0.01  # Steps; a stamp this close has only been rounded.
+
+
+def place(model: Model, tables: Sequence[Table]) -> Log:
+    """Empties the tables as it goes, so that no column is held twice."""
+    dt, notes = model.dt, []
+    leader = _check_clocks(model, tables)
+    start = min(float(table.columns[TIME][0]) for table in tables)
+    if (early := float(leader.columns[TIME][0]) - start) > 0:
+        start += early - round(early / dt) * dt  # The steps fall on the leading file's stamps.
+    span = max(float(table.columns[TIME][-1]) for table in tables) - start
+    if span > MOST_STEPS * dt:
+        with located(leader.origin):
+            raise InputError(f"spans {span / dt:.3g} steps, and the limit is {MOST_STEPS:,}.")
+    placed = [clock.steps_of(table.columns[TIME], start, dt) for table in tables]
+    count = max(int(steps[-1]) for steps in placed) + 1
+    t = start + np.arange(count) * dt
+    # Shed the last digits, so that 3 steps of 0.1 s read 0.3.
+    np.round(t, 15 - math.ceil(math.log10(abs(t[[0, -1]]).max() + dt)), out=t)
+    for table, steps in zip(tables, placed, strict=True):
+        stamps = table.columns.pop(TIME)
+        moves = abs(stamps - t[steps])
+        if table is leader:
+            exact = moves <= 1e-6 * dt + 4 * np.spacing(abs(t[[0, -1]]).max())
+            t[steps[exact]] = stamps[exact]
+        summary = _summary(steps, moves, dt, table is leader)
+        notes += [f"{table.origin}: {n}" if table.origin else n for n in (*table.notes, *summary)]
+        del stamps, moves
+
+    def gather(names: Sequence[str], hold: bool = False) -> Floats:
+        if not any(name in table.columns for name in names for table in tables):
+            return np.broadcast_to(np.nan, (count, len(names)))
+        block = np.empty((len(names), count))
+        for row, name in zip(block, names, strict=True):
+            row.fill(np.nan)
+            for table, steps in zip(tables, placed, strict=True):
+                if name in table.columns:
+                    _fill(row, steps, table.columns.pop(name), hold)
+        return block.T
+
+    u, y, truth = gather(model.inputs, True), gather(model.sensors), gather(model.states)
+    return Log(t, u, y, truth, tuple(notes))
+
+
+def _check_clocks(model: Model, tables: Sequence[Table]) -> Table:
+    """Return the table that sets the pace. Others may be slower, if they cover the same time."""
+    for table in tables:
+        with located(table.origin):
+            clock.check_order(table, model.dt)
+    paced = [table for table in tables if clock.keeps_pace(table, model)]
+    leader = max(paced or tables, key=lambda table: len(table.lines))
+    first, last = leader.columns[TIME][[0, -1]]
+    for table in tables:
+        with located(table.origin):
+            is_slow = paced and clock.interval(table) > model.dt
+            if not is_slow and not any(table is other for other in paced):
+                raise clock.wrong_pace(table, model.dt)
+            clock.check_gaps(table, model.dt)
+            begins, ends = table.columns[TIME][[0, -1]]
+            if begins > last or ends < first or ends - begins > 10 * (last - first + model.dt):
+                raise InputError(
+                    f"runs from {begins:.15g} to {ends:.15g} s, but {leader.origin or 'another'}"
+                    f" from {first:.15g} to {last:.15g} s. The files need one clock and one unit."
+                )
+    return leader
+
+
+def _fill(row: Floats, steps: clock.Steps, cells: Floats, hold: bool) -> None:
+    """The last sample of a step counts. With `hold`, steps that have no row keep the one before."""
+    present = ~np.isnan(cells)
+    at, samples = steps[present], cells[present]
+    is_last = np.diff(at, append=np.int32(-1)) != 0
+    row[at[is_last]] = samples[is_last]
+    if hold and len(at):
+        no_row = np.ones(len(row), bool)
+        no_row[steps] = False
+        gaps = np.flatnonzero(no_row)
+        row[gaps] = samples[np.maximum(np.searchsorted(at, gaps.astype(np.int32)) - 1, 0)]
+
+
+def _summary(steps: clock.Steps, moves: Floats, dt: float, count_gaps: bool) -> list[str]:
+    advances, parts = np.diff(steps), []
+    if moved := int((moves > _ON_TIME * dt).sum()):
+        parts.append(f"{moved:,} moved onto the step, by at most {moves.max():.3g} s")
+    if repeats := int((advances == 0).sum()):
+        parts.append(f"{repeats:,} repeated a step, where the last sample counts")
+    if count_gaps and len(gaps := advances[advances > 1] - 1):
+        parts.append(
+            f"{len(gaps):,} followed a gap ({gaps.sum():,} step(s) in all, with inputs held and"
+            " sensors missing)"
+        )
+    return [f"Of {len(steps):,} rows, {'; '.join(parts)}."] if parts else []
