@@ -9,10 +9,11 @@ from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import ordered, symbols_in
 
 PIECES = 1024
+JUMPS = frozenset({"sign", "floor", "nearest", "lt", "le", "eq"})
 
 
-def value_range(expression: Expr, box: Mapping[Expr, Interval]) -> Interval:
-    """Tighter than one interval pass: the bounded sides of the box are cut into a grid."""
+def grid(expression: Expr, box: Mapping[Expr, Interval]) -> dict[Expr, Interval]:
+    """The box of the expression's symbols, with its bounded sides cut into an array of cells."""
     used = sorted(symbols_in([expression]), key=str)
     bounded = [node for node in used if box[node].is_finite]
     cuts = int(PIECES ** (1 / len(bounded)) + 1e-9) if bounded else 1
@@ -22,8 +23,16 @@ def value_range(expression: Expr, box: Mapping[Expr, Interval]) -> Interval:
         for node, cell in zip(bounded, cells, strict=True):
             edges = np.linspace(box[node].low, box[node].high, cuts + 1)
             pieces[node] = Interval(edges[cell], edges[cell + 1])
-    (result,) = enclose([expression], pieces)
-    return Interval(float(np.min(result.low)), float(np.max(result.high)))
+    return pieces
+
+
+def hull(cells: Interval) -> Interval:
+    return Interval(float(np.min(cells.low)), float(np.max(cells.high)))
+
+
+def value_range(expression: Expr, box: Mapping[Expr, Interval]) -> Interval:
+    """Tighter than one interval pass over the whole box."""
+    return hull(enclose([expression], grid(expression, box))[0])
 
 
 def may_jump(roots: Iterable[Expr], moving: Iterable[Expr], box: Mapping[Expr, Interval]) -> bool:
@@ -33,7 +42,7 @@ def may_jump(roots: Iterable[Expr], moving: Iterable[Expr], box: Mapping[Expr, I
         if depends.isdisjoint(node.args):
             continue
         depends.add(node)
-        if node.op in ("sign", "floor", "nearest", "lt", "le", "eq"):
+        if node.op in JUMPS:
             outcomes = value_range(node, box)
             if outcomes.low != outcomes.high:
                 return True
