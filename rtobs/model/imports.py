@@ -27,6 +27,13 @@ _CASADI_FORMS = {name.upper(): f"{name}({{0}})" for name in _SAME_NAME.split()} 
     "FMAX": "max({0}, {1})",
     "ATAN2": "atan2({0}, {1})",
     "HYPOT": "hypot({0}, {1})",
+    "ASINH": "-log(hypot({0}, 1) - {0}) if {0} < 0 else log(hypot({0}, 1) + {0})",
+    "ACOSH": "log({0} + sqrt({0}**2 - 1))",
+    "ATANH": "log((1 + {0}) / (1 - {0})) / 2",
+    "LOG1P": "log(1 + {0})",
+    "EXPM1": "tanh({0} / 2) * (exp({0}) + 1)",
+    "FMOD": "sign({0}) * (abs({0}) % abs({1}))",
+    "COPYSIGN": "-abs({0}) if {1} < 0 else abs({0})",
     "LT": "{0} < {1}",
     "LE": "{0} <= {1}",
     "EQ": "{0} == {1}",
@@ -109,6 +116,8 @@ def from_state_space(system: Any, **spec: Any) -> Model:
 
     Keywords are the spec's, as for `from_casadi`. A discrete system brings its own `dt`.
     """
+    if not hasattr(system, "A"):
+        raise InputError("Give a state-space system, such as control.ss(system).")
     labels = system.state_labels, system.input_labels, system.output_labels
     x, u, y = ([label.replace("[", "").replace("]", "") for label in group] for group in labels)
     if system.dt and system.dt is not True and spec.setdefault("dt", system.dt) != system.dt:

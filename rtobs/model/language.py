@@ -37,8 +37,8 @@ def _number_as_text(value: Any) -> Any:
 
 Name = Annotated[str, AfterValidator(_usable_name)]
 Formula = Annotated[str, Field(max_length=LONGEST_EXPRESSION), BeforeValidator(_number_as_text)]
-Function = tuple[int | None, Callable[..., Expr]]
-"""How many arguments it takes, with None for two or more, and how it is built."""
+Function = tuple[int | tuple[int, int] | None, Callable[..., Expr]]
+"""How many arguments it takes, or either of two counts, or None for two or more; and how it is built."""
 
 
 def _cosh(x: Expr) -> Expr:
@@ -140,6 +140,10 @@ class Parsed:
                 return constant(number if abs(number) < 1e308 else math.inf)
             case ast.Name():
                 name = self.spellings[node.id]
+                if name == "t" and name not in values:
+                    raise InputError(
+                        "a model cannot use the time. Add an input, or a state whose rate is 1."
+                    )
                 if name not in values:
                     raise InputError(f"unknown name {name!r}. {suggest(name, values)}")
                 return values[name]
@@ -170,8 +174,10 @@ def _call(name: str, arguments: list[Expr], functions: Mapping[str, Function]) -
     if name not in functions:
         raise InputError(f"unknown function {name!r}. {suggest(name, functions)}")
     count, build = functions[name]
-    if len(arguments) != count and (count is not None or len(arguments) < 2):
-        raise InputError(f"{name} takes {count or 'at least 2'} argument(s), not {len(arguments)}.")
+    counts = (count,) if isinstance(count, int) else count
+    if len(arguments) not in (counts or range(2, LONGEST_EXPRESSION)):
+        wanted = " or ".join(map(str, counts or ["at least 2"]))
+        raise InputError(f"{name} takes {wanted} argument(s), not {len(arguments)}.")
     return build(*arguments)
 
 

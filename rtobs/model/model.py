@@ -13,13 +13,13 @@ from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import ordered, symbols_in
 from rtobs.codegen.precision import PRECISIONS, Floats
 from rtobs.codegen.records import located
+from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm, summands
 from rtobs.model.scope import Scope
+from rtobs.model.size import require_manageable
 from rtobs.model.spec import Input, Spec, State, read_toml
 
-MOST_OPERATIONS = 20_000
-LONGEST_DELAY_STEPS = 10_000
 NOISE_BOUND_STDS = 4.0
 _SAMPLE_POINTS = 64
 
@@ -28,7 +28,8 @@ class Model:
     """x[k+1] = f(x[k], u[k]) + noise and y[k] = h(x[k], u[k]) + noise, one step every `dt`.
 
     `dynamics` is f and `measures` is h, over the symbols `x` and `u`. The parameters named in
-    `free` stay symbols too, `p`, so that they can be fitted.
+    `free` stay symbols too, `p`, so that they can be fitted. `delayed` explains the
+    symbols that stand for delayed states in f.
     """
 
     def __init__(self, spec: Spec, source: Path | None = None, free: Sequence[str] = ()) -> None:
@@ -54,7 +55,9 @@ class Model:
                     for n, s in spec.sensors.items()
                 ]
             )
+            self.delayed = self.scope.delays.among(self.dynamics.equations)
             self._check_size()
+            self._check_delays()
 
     @classmethod
     def load(cls, path: str | Path) -> "Model":
@@ -128,21 +131,41 @@ class Model:
         }
 
     def _check_size(self) -> None:
+        require_manageable("sensors", self.measures, self.x)
         nodes = ordered([*self.dynamics.equations, *self.measures])
-        if len(nodes) > MOST_OPERATIONS:
-            raise InputError(
-                f"states: the equations take {len(nodes):,} operations, and the limit is"
-                f" {MOST_OPERATIONS:,}. Simplify them."
-            )
         given = [*self.initial, *(node.data for node in nodes if node.is_constant)]
         if not np.isfinite(self.precision.round(given)).all():
             raise InputError(
                 f"states: a number of the model is too large for {self.precision.name}."
                 " Change its unit."
             )
+        for table in ("states", "sensors"):
+            for name, entry in getattr(self.spec, table).items():
+                for key in ("noise_std", "initial_std"):
+                    if getattr(entry, key, 0.0) > 2.0 ** (self.precision.bias // 2):
+                        raise InputError(
+                            f"{table}.{name}.{key}: its square is too large for"
+                            f" {self.precision.name}. Lower it, or change the unit."
+                        )
         for name, sensor in self.spec.sensors.items():
             if sensor.delay > LONGEST_DELAY_STEPS * self.dt:
                 raise InputError(f"sensors.{name}.delay: the limit is {LONGEST_DELAY_STEPS} steps.")
+
+    def _check_delays(self) -> None:
+        for name, measure in zip(self.sensors, self.measures, strict=True):
+            if self.scope.delays.among([measure]):
+                raise InputError(
+                    f"sensors.{name}.measures: it names a delayed state. Use the key `delay`."
+                )
+        choice = self.spec.estimator
+        if not self.delayed or choice.kind == "adaptive":
+            return
+        if "kind" in choice.model_fields_set:
+            raise InputError(
+                f"estimator.kind: {choice.kind!r} cannot estimate a model with delayed states."
+                ' Use kind = "adaptive".'
+            )
+        self.spec = self.spec.changed(estimator=choice.changed(kind="adaptive"))
 
 
 def symbols(names: Iterable[str]) -> Exprs:
@@ -178,4 +201,11 @@ def dynamics_of(
         if text is not None
     ]
     discrete = np.array([state.rate is None for state in states.values()])
-    return Dynamics(symbols(states), as_exprs(equations), discrete, spec.dt, samples, spec.substeps)
+    require_manageable(table, as_exprs(equations), symbols(states))
+    past = {node: samples[delayed.state] for node, delayed in scope.delays.found.items()}
+    dynamics = Dynamics(
+        symbols(states), as_exprs(equations), discrete, spec.dt, {**samples, **past}, spec.substeps
+    )
+    if not dynamics.flow.is_linear:
+        require_manageable(table, dynamics.rates, dynamics.x, stages=4)
+    return dynamics

@@ -7,9 +7,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from rtobs.codegen import ops
 from rtobs.codegen.errors import InputError
-from rtobs.codegen.expr import Expr, Value, as_expr
+from rtobs.codegen.expr import Expr, Value, as_expr, symbol
 from rtobs.codegen.numeric import Curve
 from rtobs.codegen.records import located
+from rtobs.model.delays import Delays
 from rtobs.model.language import FUNCTIONS, Function, parse
 from rtobs.model.spec import Spec
 
@@ -18,7 +19,7 @@ class Scope:
     """The spec's constants, tables and definitions, over the given values.
 
     `definitions` adds or replaces some, each as (its key in the file, its text). Those and the
-    `values` hide the spec's own entries of the same name.
+    `values` hide the spec's own entries of the same name. `delays` gathers delayed states.
     """
 
     def __init__(
@@ -26,11 +27,13 @@ class Scope:
         spec: Spec,
         values: Mapping[str, Value],
         definitions: Mapping[str, tuple[str, str]] | None = None,
+        delays: Delays | None = None,
     ) -> None:
         known = {name: parameter.value for name, parameter in spec.parameters.items()}
         given = {"dt": spec.dt, "pi": math.pi, **known, **values}
         self.values = {name: as_expr(value) for name, value in given.items()}
-        self.functions: dict[str, Function] = dict(FUNCTIONS)
+        self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
+        self.functions: dict[str, Function] = {**FUNCTIONS, "delayed": ((2, 3), self.delays.call)}
         for name, table in spec.tables.items():
             self.functions[name] = 1, partial(ops.interp, Curve(tuple(table.x), tuple(table.y)))
         own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in values}

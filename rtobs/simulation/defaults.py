@@ -43,7 +43,11 @@ def stabilising_feedback(model: Model, free_inputs: list[int]) -> Floats:
     rates, jumps = (numbers(jacobian(f, both), nominal) for f in (dynamics.rates, dynamics.jumps))
     if not free_inputs or not np.isfinite([rates, jumps]).all():
         return gain
-    step = expm(np.vstack([rates * model.dt, np.zeros((len(free_inputs), len(both)))]))[:n] + jumps
+    with np.errstate(all="ignore"):
+        held = np.zeros((len(free_inputs), len(both)))
+        step = expm(np.vstack([rates * model.dt, held]))[:n] + jumps
+    if not np.isfinite(step).all():
+        return gain
     growing = 1 + 2 / DEFAULT_ROWS
     form, basis, count = schur(step[:, :n].T, sort=lambda re, im: math.hypot(re, im) > growing)
     if not count:

@@ -11,6 +11,8 @@ from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
+from rtobs.model.delays import Delays, History
+from rtobs.model.language import parse
 from rtobs.model.model import Model, dynamics_of, symbols, typical_values
 from rtobs.model.scope import Scope
 from rtobs.model.spec import Input, State
@@ -24,7 +26,7 @@ class Plant:
     command(sources, estimate) -> u           sense(sources, u) -> y, noise_std, truth
     advance(sources, u, noise)                step(sources, noise) -> u, y, noise_std, truth
 
-    `step` does all three, with the true state standing in for the estimate.
+    `start(x)` sets the state. `step` does the other three, with the true state standing in for the estimate.
     """
 
     def __init__(self, model: Model) -> None:
@@ -39,6 +41,7 @@ class Plant:
         self.sources = symbols(["t", *(f"random {name}" for name in self.random)])
         self.states = self._true_states()
         self.x = symbols(self.states)
+        self.delays = Delays(self.x, model.dt)
         self.scope = self._scope({}, dict(zip(model.inputs, model.u, strict=True)))
         sampled: dict[str, State | Input] = {**self.states, **spec.inputs}
         sampled |= {str(node): Input() for node in self.sources}
@@ -47,8 +50,11 @@ class Plant:
         self.sensors = [settings.sensors.get(name, TrueSensor()) for name in model.sensors]
         self.readings = self._readings()
         self._check_laws()
+        self._commands(None)  # Inputs may name delayed states too.
+        self._check_used()
         self.program = Program("plant", FLOAT64)
         self._state = self.program.state("x", len(self.x))
+        self._history = self._declare_history()
         self._record_functions()
 
     def _check_names(self) -> None:
@@ -73,12 +79,36 @@ class Plant:
                         f"simulation.{table}.{name}: a state or an input has this name."
                     )
 
+    def _check_used(self) -> None:
+        """An entry that neither replaces the model's nor is named anywhere is a misspelling."""
+        settings, spec = self.settings, self.model.spec
+        texts = [s.value for s in (*settings.signals.values(), *settings.inputs.values())]
+        texts += [text for s in settings.states.values() for text in (s.rate, s.next, s.value)]
+        texts += [text for s in settings.sensors.values() for text in (s.measures, s.noise_std)]
+        named = {name for text in texts if text for name in parse(text).names}
+        for table, known in (
+            ("parameters", [*spec.parameters, *spec.define]),
+            ("states", [*spec.states, *spec.parameters, *spec.define]),
+        ):
+            unused = [name for name in getattr(settings, table) if name not in named]
+            _require_known(f"simulation.{table}", unused, known)
+
     def _check_laws(self) -> None:
         model = self.model
         for name, text in self.laws.items():
-            law = self._onboard(model.x).expression(f"controller.law.{name}", text)
+            onboard = self._onboard(model.x)
+            law = onboard.expression(f"controller.law.{name}", text)
             if not symbols_in([law]).isdisjoint(model.u):
                 raise InputError(f"controller.law.{name}: it may use states, but no input.")
+            if onboard.delays.among([law]):
+                raise InputError(f"controller.law.{name}: it cannot use a delayed state.")
+
+    def _declare_history(self) -> History | None:
+        found = self.delays.found.values()
+        if not found:
+            return None
+        states = list(dict.fromkeys(delayed.state for delayed in found))
+        return History(self.program, states, max(delayed.longest for delayed in found))
 
     def _onboard(self, estimate: Exprs) -> Scope:
         """What a controller knows: the model, the estimate, the time and the reference signals."""
@@ -110,7 +140,7 @@ class Plant:
         values |= dict(zip((*self.states, *self.random), (*self.x, *self.sources[1:]), strict=True))
         definitions = _expressions("simulation.signals", settings.signals)
         definitions |= _expressions("simulation.states", settings.states)
-        return Scope(self.model.spec, {**values, **inputs}, {**definitions, **laws})
+        return Scope(self.model.spec, {**values, **inputs}, {**definitions, **laws}, self.delays)
 
     def _readings(self) -> Exprs:
         """Each sensor's clean value, then each one's noise, then each state of the model."""
@@ -154,13 +184,24 @@ class Plant:
 
     def _values(self, sources: Array, u: Iterable[Value] = ()) -> dict[Expr, Value]:
         pairs = (*self.x, *self.sources), (*self._state.read(), *sources.read())
-        return dict(zip(*pairs, strict=True)) | dict(zip(self.model.u, u, strict=False))
+        values = dict(zip(*pairs, strict=True)) | dict(zip(self.model.u, u, strict=False))
+        if self._history:
+            values |= self._history.values_of(self.delays.found, values)
+        return values
+
+    def _remembered(self, history: History) -> Exprs:
+        return self._state.read()[[list(self.x).index(state) for state in history.signals]]
 
     def _record_functions(self) -> None:
         program, model = self.program, self.model
         sensors, sizes = len(model.sensors), {"sources": len(self.sources)}
         readings = {"y": sensors, "noise_std": sensors, "truth": len(model.states)}
         inputs, noise = {"u": len(model.inputs)}, {"noise": len(self.x)}
+
+        def start(x: Array) -> None:
+            self._state.write(x.read())
+            if self._history:
+                self._history.fill(self._remembered(self._history))
 
         def command(sources: Array, estimate: Array | None, u: Array) -> None:
             commands = self._commands(None if estimate is None else estimate.read())
@@ -179,12 +220,15 @@ class Plant:
                 self._state.read() + change + noise.read(), self.states.values(), strict=True
             )
             self._state.write([ops.clip(x, *s.bounds) if s.bounds else x for x, s in following])
+            if self._history:
+                self._history.push(self._remembered(self._history))
 
         def step(sources: Array, noise: Array, u: Array, *outputs: Array) -> None:
             command(sources, None, u)
             sense(sources, u, *outputs)
             advance(sources, u, noise)
 
+        program.function("start", start, {"x": len(self.x)})
         program.function("step", step, sizes | noise, inputs | readings)
         program.function("command", command, sizes | {"estimate": len(model.states)}, inputs)
         program.function("sense", sense, sizes | inputs, readings)

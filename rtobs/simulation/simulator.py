@@ -37,7 +37,8 @@ class Simulator:
         with located(model.source):
             self.model, self.plant = model, Plant(model)
             settings = self.plant.settings
-            self.rows = round(settings.duration / model.dt) if settings.duration else DEFAULT_ROWS
+            steps = settings.duration / model.dt if settings.duration else DEFAULT_ROWS
+            self.rows = round(min(steps, MOST_ROWS + 1))
             if not 1 <= self.rows <= MOST_ROWS:
                 raise InputError(f"simulation.duration: must be from 1 to {MOST_ROWS:,} steps.")
         self.seed = settings.seed if seed is None else seed
@@ -90,6 +91,8 @@ class Simulator:
         for signal in plant.random.values():
             middle = np.mean(signal.range) * (1 - strength)
             sources.append(middle + strength * draw_signal(signals, signal, rows, dt))
+        if plant.delays.found:
+            self.compiled.call("start", state, state["x"].copy())
         covariance = plant.dynamics.noise_covariance(np.array([true.noise_std for true in states]))
         noise = draw_correlated(process, covariance, rows)
         for index, (name, true) in enumerate(plant.states.items()):

@@ -1,0 +1,103 @@
+"""Delayed states: their meaning in a model, and the fixed memory that supplies them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rtobs.codegen import ops
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, symbol
+from rtobs.codegen.graph import substitute, symbols_in
+from rtobs.codegen.program import Program
+
+LONGEST_DELAY_STEPS = 10_000
+MOST_DELAYED = 256
+
+
+@dataclass(frozen=True)
+class Delayed:
+    """What `state` was `steps` ago, where `steps` is kept between 0 and `longest`."""
+
+    state: Expr
+    steps: Expr
+    longest: float
+
+
+class Delays:
+    """The `delayed(...)` calls met so far. Each stands in the equations as a symbol."""
+
+    def __init__(self, states: Iterable[Expr], dt: float) -> None:
+        self._states, self._dt = set(states), dt
+        self.found: dict[Expr, Delayed] = {}
+
+    def call(self, state: Expr, seconds: Expr, longest: Expr | None = None) -> Expr:
+        longest = seconds if longest is None else longest
+        if state not in self._states:
+            raise InputError("only a state can be delayed. Write it like tanh(delayed(x, 0.1)).")
+        if not longest.is_constant:
+            raise InputError("a delay that varies needs a constant bound: delayed(x, lag, 0.1).")
+        if not 0 <= longest.data <= LONGEST_DELAY_STEPS * self._dt:
+            raise InputError(f"a delay must be from 0 to {LONGEST_DELAY_STEPS:,} steps.")
+        if seconds.is_constant and not 0 <= seconds.data <= longest.data:
+            raise InputError(f"the delay must be from 0 to its bound, {longest.data:g} s.")
+        if self.among([seconds]):
+            raise InputError("the length of a delay cannot use a delayed state.")
+        # Rounding keeps 0.05 / 0.001 a whole number of steps.
+        most = round((seconds if seconds.is_constant else longest).data / self._dt, 9)
+        steps = ops.clip(most if seconds.is_constant else seconds / self._dt, 0.0, most)
+        node = symbol(f"{state} delayed {steps.digest:x}")
+        self.found[node] = Delayed(state, steps, most)
+        if len(self.found) > MOST_DELAYED:
+            raise InputError(f"the limit is {MOST_DELAYED} delayed states.")
+        return node
+
+    def among(self, expressions: Iterable[Expr]) -> dict[Expr, Delayed]:
+        named = symbols_in(expressions) if self.found else set()
+        return {node: delayed for node, delayed in self.found.items() if node in named}
+
+
+def as_index(program: Program, whole: Expr) -> Expr:
+    """A real that is a whole number from 0 to a million, as an integer."""
+    shifted = whole + 2.0**program.precision.fraction_bits
+    return ops.cast(ops.bits(shifted) & (2**20 - 1), INT)
+
+
+class History:
+    """A ring of the latest values of some signals. Before the start, each had its first value."""
+
+    def __init__(self, program: Program, signals: Sequence[Expr], longest: float) -> None:
+        self.program, self.signals = program, list(signals)
+        self.depth = math.floor(longest) + 2
+        self._rows = program.state("history", self.depth, len(signals), doc="Recent values.")
+        self._newest = program.state("newest", kind=INT, doc="The latest row of the history.")
+
+    def fill(self, values: Iterable[Value]) -> None:
+        row = list(values)
+        self._newest.set(0)
+        with self.program.loop(self.depth) as k:
+            self._rows.at(k).write(row)
+
+    def push(self, values: Iterable[Value]) -> None:
+        newest = self._newest.get()
+        self._newest.set(ops.select(newest > 0, newest - 1, self.depth - 1))
+        self._rows.at(self._newest.get()).write(list(values))
+
+    def whole_steps_ago(self, steps: Expr | int) -> Exprs:
+        row = self._newest.get() + steps
+        return self._rows.at(ops.select(row < self.depth, row, row - self.depth)).read()
+
+    def ago(self, steps: Expr) -> Exprs:
+        """Interpolated linearly; `steps` must lie from 0 to the longest delay."""
+        whole = ops.floor(steps)
+        index = int(whole.data) if whole.is_constant else as_index(self.program, whole)
+        recent, older = self.whole_steps_ago(index), self.whole_steps_ago(index + 1)
+        return as_exprs(recent + (steps - whole) * (older - recent))
+
+    def values_of(
+        self, delayed: Mapping[Expr, Delayed], present: Mapping[Expr, Value]
+    ) -> dict[Expr, Value]:
+        """The value of each delayed symbol, given those of the other symbols."""
+        lengths = list(dict.fromkeys(entry.steps for entry in delayed.values()))
+        pairs = zip(lengths, substitute(as_exprs(lengths), present), strict=True)
+        rows = {length: self.ago(steps) for length, steps in pairs}
+        return {node: rows[d.steps][self.signals.index(d.state)] for node, d in delayed.items()}
