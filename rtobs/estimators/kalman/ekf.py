@@ -1,0 +1,169 @@
+"""The extended Kalman filter.
+
+correct:  x += K (y - h(x)), one sample at a time, all linearised at the prediction
+predict:  x = f(x, u),  P = A P A' + Q
+"""
+
+import math
+from collections.abc import Iterable
+
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.estimators.estimate_store import EstimateStore
+from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.stages import Listener, Stages
+from rtobs.estimators.kalman.truncation import truncate
+from rtobs.estimators.kalman.window import Stage, Window
+
+
+class Track:
+    """A filter's state: a point, and a Gaussian whose shift is all that the point cannot hold."""
+
+    def __init__(self, stages: Stages, name: str, doc: str) -> None:
+        self.stages = stages
+        self.store = EstimateStore(stages.program, list(stages.model.state_is_angle), name)
+        self.belief = Gaussian.state(stages.structure, self.store.carry, f"{name}_covariance", doc)
+        self.point = self.store.rounded
+
+    def reset(self, x0: Exprs) -> None:
+        self.stages.start(self.belief)
+        self.store.reset(x0)
+
+    def predict(self, driven: Exprs, scales: Exprs) -> None:
+        belief = Gaussian.local(self.stages.structure, self.belief)
+        change = self.stages.move(belief, self.store.read(), driven, self.stages.noise(scales))
+        self.belief.assign(belief, shift=False)
+        self.store.settle(change)
+
+
+class EkfSteps:
+    """`listener` hears of each sample once. `truncated` applies the states' `bounds`."""
+
+    def __init__(
+        self, stages: Stages, listener: Listener | None = None, truncated: bool = False
+    ) -> None:
+        self.stages, self.listener, self.truncated = stages, listener, truncated
+        self.track = Track(stages, "x", "The covariance")
+        self.latest = stages.publish_std(self.track.belief.shift)
+        doc = "The learned factors on the variances of this step."
+        self.scales = stages.program.state("scales", stages.scale_count, doc=doc)
+
+    def init(self, x0: Exprs) -> None:
+        self.track.reset(x0)
+        self.stages.start(self.latest)
+        self.scales.write(self.stages.scales(x0))
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        stages, point = self.stages, self.track.point.read()
+        belief = Gaussian.local(stages.structure, self.track.belief)
+        for j, delay in enumerate(stages.model.sensor_delay):
+            if not delay:
+                for sample in stages.arriving(j, y[j], point, stages.sensed(u)):
+                    self._use(y, j)
+                    stages.update(belief, sample, self.scales.read(), listener=self.listener)
+        self._confine(belief, point)
+        self.track.belief.assign(belief)
+        self.latest.assign(belief, shift=False)
+        return as_exprs(point + belief.shift.read())
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        return self._move(self.stages.driven(u))
+
+    def _use(self, y: Array, sensor: int) -> None:
+        """A sample without delay is about to be used."""
+
+    def _move(self, driven: Exprs) -> list[Expr]:
+        self.track.predict(driven, self.scales.read())
+        self.scales.write(self.stages.scales(self.track.point.read()))
+        return self.stages.watched(self.track.point.read(), self.track.belief)
+
+    def _confine(self, belief: Gaussian, point: Exprs) -> None:
+        for i, state in enumerate(self.stages.model.spec.states.values()):
+            if self.truncated and state.bounds:
+                truncate(belief, i, *(limit - point[i] for limit in state.bounds))
+
+
+class DelayedEkfSteps(EkfSteps):
+    """A second filter lags by the longest delay. A late sample reruns the steps since then.
+
+    Only that filter sees every sample in its order, so it is the one that `listener` hears.
+    """
+
+    def __init__(
+        self, stages: Stages, listener: Listener | None = None, truncated: bool = False
+    ) -> None:
+        super().__init__(stages, None, truncated)
+        self.lagged_listener, model = listener, stages.model
+        self.lagged = Track(stages, "lagged", "The covariance before the oldest stage's samples")
+        fields = {
+            "predicted": len(model.states),
+            "samples": len(model.sensors),
+            "sensed": len(stages.sensing.terms),
+            "driven": len(stages.motion.terms),
+            "scales": stages.scale_count,
+        }
+        self.window = Window(stages.program, max(model.sensor_delay), fields)
+
+    def init(self, x0: Exprs) -> None:
+        super().init(x0)
+        self.lagged.reset(x0)
+        self._open(self.window.reset())
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        stages, program, window = self.stages, self.stages.program, self.window
+        self._newest()["sensed"].write(stages.sensed(u))
+        arrived = program.local("arrived", kind=INT, initial=0)
+        for j, delay in enumerate(stages.model.sensor_delay):
+            if delay:
+                for stage in stages.late(window, j, y[j], "predicted"):
+                    stage["samples"][j] = y[j]
+                    arrived.set(1)
+        with program.when(arrived.get() > 0):
+            self.track.point.write(self.lagged.point.read())
+            self.track.belief.assign(self.lagged.belief)
+            with window.forwards(window.oldest.get()) as (here, following):
+                self._replay(self.track, window.at(here))
+                window.at(following)["predicted"].write(self.track.point.read())
+            # Samples of this very step, if this is not its first correct.
+            self._use_stored(self.track, self._newest())
+        return super().correct(u, y)
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        window, driven = self.window, self.stages.driven(u)
+        self._newest()["driven"].write(driven)
+        with self.stages.program.when(window.is_full()):
+            self._replay(self.lagged, window.at(window.oldest.get()), self.lagged_listener)
+            window.oldest.set(window.after(window.oldest.get()))
+        watched = self._move(driven)
+        window.newest.set(window.after(window.newest.get()))
+        self._open(self._newest())
+        return watched
+
+    def _newest(self) -> Stage:
+        return self.window.at(self.window.newest.get())
+
+    def _use(self, y: Array, sensor: int) -> None:
+        self._newest()["samples"][sensor] = y[sensor]
+
+    def _open(self, stage: Stage) -> None:
+        stage["predicted"].write(self.track.point.read())
+        stage["samples"].write(math.nan)
+        stage["scales"].write(self.scales.read())
+
+    def _use_stored(self, track: Track, stage: Stage, listener: Listener | None = None) -> None:
+        point, sensed, scales = track.point.read(), stage["sensed"].read(), stage["scales"].read()
+        for j, value in enumerate(stage["samples"].read()):
+            with self.stages.stored(j, value, point, sensed) as sample:
+                self.stages.update(track.belief, sample, scales, listener=listener)
+
+    def _replay(self, track: Track, stage: Stage, listener: Listener | None = None) -> None:
+        self._use_stored(track, stage, listener)
+        self._confine(track.belief, track.point.read())
+        track.predict(stage["driven"].read(), stage["scales"].read())
+
+
+def ekf_steps(
+    stages: Stages, listener: Listener | None = None, truncated: bool = False
+) -> EkfSteps:
+    kind = DelayedEkfSteps if any(stages.model.sensor_delay) else EkfSteps
+    return kind(stages, listener, truncated)

@@ -1,0 +1,137 @@
+"""The model as a filter uses it: values and slopes at a point, with input-only work done once."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.derivatives import chain
+from rtobs.codegen.expr import REAL, Expr, Exprs, Value, as_exprs, constant, symbol
+from rtobs.codegen.graph import fold, ordered, substitute, symbols_in
+from rtobs.estimators.kalman.structure import Pattern, Structure
+from rtobs.model.model import Model
+
+_STEEP_AT_ZERO = ("sqrt", "atan2")
+
+
+class Split:
+    """Expressions whose largest parts that name no state are `terms`, to compute once a step."""
+
+    def __init__(self, expressions: Exprs, model: Model, name: str) -> None:
+        self.model = model
+        nodes, moving = ordered(expressions.flat), set(model.x)
+        for node in nodes:
+            # A condition is no number to store, so what it compares is stored.
+            if node.args and (node.type is not REAL or not moving.isdisjoint(node.args)):
+                moving.add(node)
+        edges = [*expressions.flat, *(arg for n in nodes if n in moving for arg in n.args)]
+        self.terms = as_exprs([*{e: 0 for e in edges if e not in moving and not e.is_constant}])
+        self.symbols = as_exprs([symbol(f"%{name}{i}") for i in range(len(self.terms))])
+        self.expressions = substitute(expressions, dict(zip(self.terms, self.symbols, strict=True)))
+
+    def evaluate(self, u: Exprs, parameters: Exprs) -> Exprs:
+        names = (*self.model.u, *self.model.p)
+        return substitute(self.terms, dict(zip(names, (*u, *parameters), strict=True)))
+
+    def bind(self, point: Exprs, terms: Exprs) -> dict[Expr, Value]:
+        return dict(zip((*self.model.x, *self.symbols), (*point, *terms), strict=True))
+
+
+class Sensing(Split):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.measures, model, "sensed")
+        self.slopes = slopes(self.expressions, model.x)
+
+    def linearised(self, sensor: int, point: Exprs, terms: Exprs) -> tuple[Expr, Exprs]:
+        """The sample to expect at the point, and its gradient."""
+        both = as_exprs([self.expressions[sensor], *self.slopes[sensor]])
+        values = substitute(both, self.bind(point, terms))
+        return values[0], values[1:]
+
+    def links(self) -> Pattern:
+        seen = _dependence(self.expressions, self.model.x)
+        return np.asarray(seen.T @ seen)
+
+
+class Motion(Split):
+    def __init__(self, model: Model) -> None:
+        dynamics = model.dynamics
+        super().__init__(np.array([dynamics.substep, dynamics.jumps]), model, "driven")
+        self.substep, self.jumps = self.expressions
+
+    def links(self) -> Pattern:
+        return _dependence(self.substep + self.jumps, self.model.x)
+
+    def push(
+        self, structure: Structure, point: Exprs, terms: Exprs, vectors: Array, count: int
+    ) -> Exprs:
+        """Multiply `count` columns by the step's Jacobian, and return the point's change."""
+        program, n = structure.program, structure.size
+        if self.model.dynamics.substeps == 1:
+            return self._advance(structure, self.substep + self.jumps, point, terms, vectors, count)
+        jumping = [i for i, jump in enumerate(self.jumps) if not jump.equals(0)]
+        # Discrete states stay put while the others move, then jump as the step's start dictates.
+        jumped = program.local("jumped", n, count)
+        for c in structure.each(count if jumping else 0):
+            for i in range(n):
+                jumped[i, c] = vectors[i, c]
+        jumps = self._advance(structure, self.jumps, point, terms, jumped, count if jumping else 0)
+        moved = program.local("moved", n, initial=0.0)
+        with program.loop(self.model.dynamics.substeps):
+            here = point + moved.read()
+            change = self._advance(structure, self.substep, here, terms, vectors, count)
+            moved.write(moved.read() + change)
+        for c in structure.each(count):
+            for i in jumping:
+                vectors[i, c] = jumped[i, c]
+        return as_exprs(moved.read() + jumps)
+
+    def _advance(
+        self,
+        structure: Structure,
+        change: Exprs,
+        point: Exprs,
+        terms: Exprs,
+        vectors: Array,
+        count: int,
+    ) -> Exprs:
+        x, values = self.model.x, self.bind(point, terms)
+        if structure.unrolled:
+            matrix = substitute(slopes(change, x) + np.eye(len(x)), values)
+        else:
+            # A large Jacobian would fill the flash, so a loop takes one direction at a time.
+            direction = as_exprs([symbol(f"%direction{i}") for i in range(len(x))])
+            pushed = direction + tangents(change, dict(zip(x, direction, strict=True)))
+        for c in structure.each(count):
+            column = as_exprs([vectors[i, c] for i in range(len(x))])
+            if structure.unrolled:
+                column = matrix @ column
+            else:
+                column = substitute(pushed, values | dict(zip(direction, column, strict=True)))
+            for i, entry in enumerate(column):
+                vectors[i, c] = entry
+        return substitute(change, values)
+
+
+def tangents(outputs: Iterable[Expr], direction: Mapping[Expr, Expr]) -> Exprs:
+    """Directional derivatives. A length or a bearing counts as flat at zero, where it has none."""
+
+    def tangent(node: Expr, *changes: Expr) -> Expr:
+        total = ops.total(chain(node, k, c) for k, c in enumerate(changes) if not c.equals(0))
+        if node.op in _STEEP_AT_ZERO and not total.equals(0):
+            gradient = [chain(node, k, constant(1)) for k in range(len(changes))]
+            size = node if node.op == "sqrt" else ops.dot(node.args, node.args)
+            return ops.dot((ops.select(size > 0, slope, 0.0) for slope in gradient), changes)
+        return total
+
+    return as_exprs(fold(outputs, dict(direction), tangent))
+
+
+def slopes(outputs: Exprs, x: Exprs) -> Exprs:
+    return np.array([tangents(outputs, {state: constant(1)}) for state in x]).T
+
+
+def _dependence(outputs: Exprs, x: Exprs) -> Pattern:
+    named = [symbols_in([output]) for output in outputs]
+    return np.array([[state in symbols for state in x] for symbols in named])

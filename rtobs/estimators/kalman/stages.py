@@ -1,0 +1,168 @@
+"""One stage of a filter: use samples, then move on. The EKF and the MHE are both made of these."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
+from rtobs.estimators.frame import Frame
+from rtobs.estimators.kalman.equations import Motion, Sensing
+from rtobs.estimators.kalman.gaussian import Factors, Gaussian
+from rtobs.estimators.kalman.noise import Levels, ProcessNoise
+from rtobs.estimators.kalman.structure import Matrix, Structure
+from rtobs.estimators.kalman.weights import Weighting
+from rtobs.estimators.kalman.window import Stage, Window
+
+ALWAYS, NEVER = constant(True, BOOL), constant(False, BOOL)
+# A variance may be this many times an absurd value before it counts as overflowed.
+_VARIANCE_HEADROOM = 1e12
+
+Listener = Callable[[int, Expr, Expr], None]
+"""Called with a sensor's index, the innovation of its update and that innovation's variance."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A sensor's reading against the model, linearised at a point."""
+
+    sensor: int
+    residual: Expr
+    row: Exprs
+
+    def innovation(self, belief: Gaussian) -> Expr:
+        return self.residual - ops.dot(self.row, belief.shift.read())
+
+
+class Stages:
+    """`levels` is called inside each function that is recorded, so it may read parameters."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        levels: Callable[[], Levels] | None = None,
+        weighting: Weighting | None = None,
+        robust: bool = True,
+    ) -> None:
+        self.frame, self.program, self.model = frame, frame.program, frame.model
+        model = frame.model
+        self.levels, self.weighting = levels or (lambda: Levels.of(model)), weighting
+        self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
+        self.motion, self.sensing, self.process = Motion(model), Sensing(model), ProcessNoise(model)
+        self.structure = Structure(self.program, self.motion.links() | self.sensing.links())
+        self.scale_count = len(model.sensors) + len(model.states) if weighting else 0
+
+    def sensed(self, u: Exprs) -> Exprs:
+        return self.sensing.evaluate(u, self.levels().parameters)
+
+    def driven(self, u: Exprs) -> Exprs:
+        return self.motion.evaluate(u, self.levels().parameters)
+
+    def scales(self, predicted: Exprs) -> Exprs:
+        """The learned factors on the variances of the sensors, then of the states; or none."""
+        return self.weighting(predicted) if self.weighting else as_exprs([])
+
+    def start(self, belief: Gaussian) -> None:
+        belief.reset(as_exprs(self.model.initial_std**2))
+
+    def sample(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Sample:
+        expected, row = self.sensing.linearised(sensor, point, sensed)
+        is_angle = self.model.sensor_is_angle[sensor]
+        return Sample(sensor, ops.wrap(value - expected) if is_angle else value - expected, row)
+
+    def arriving(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
+        """Record the caller's loop body for a new sample that is usable, and flag a bad one."""
+        sample = self.sample(sensor, value, point, sensed)
+        with self.program.when(self._is_defined(sample, value, self.frame.is_usable(value))):
+            self.frame.innovation[sensor] = sample.residual
+            yield sample
+        with self.program.otherwise():
+            self.frame.innovation[sensor] = 0.0
+            self.frame.flag_unless_missing(value)
+
+    def late(self, window: Window, sensor: int, value: Expr, point: str) -> Iterator[Stage]:
+        """As `arriving`, with the stage at which the sample was taken, if the run had begun."""
+        delay = self.model.sensor_delay[sensor]
+        self.frame.innovation[sensor] = 0.0
+        with self.program.when(window.reaches(delay)):
+            stage = window.at(window.before(window.newest.get(), delay))
+            for _ in self.arriving(sensor, value, stage[point].read(), stage["sensed"].read()):
+                yield stage
+
+    @contextmanager
+    def stored(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
+        """Record the caller's block for a sample that was kept, unless it is NaN."""
+        sample = self.sample(sensor, value, point, sensed)
+        with self.program.when(self._is_defined(sample, value, ~ops.is_nan(value))):
+            yield sample
+
+    def update(
+        self,
+        belief: Gaussian,
+        sample: Sample,
+        scales: Exprs,
+        fresh: Expr = ALWAYS,
+        listener: Listener | None = None,
+    ) -> None:
+        """Under Huber's loss, a `fresh` sample gets the weight that minimises the cost given the
+        belief. Any other is weighted by its residual at the point, which has seen it."""
+        levels, j, innovation = self.levels(), sample.sensor, sample.innovation(belief)
+        variance = levels.sensor_std[j] * levels.sensor_std[j] * (scales[j] if len(scales) else 1.0)
+        if listener:
+            listener(j, innovation, belief.variance(sample.row) + variance)
+        if self.is_huber[j]:
+            std = levels.sensor_std[j] * (ops.sqrt(scales[j]) if len(scales) else 1.0)
+            per_unit = std / levels.huber_threshold[j]
+            minimising = abs(innovation) * per_unit - belief.variance(sample.row)
+            needed = ops.select(fresh, minimising, abs(sample.residual) * per_unit)
+            variance = ops.maximum(needed, variance)
+        belief.observe(sample.row, innovation, variance)
+
+    def noise(self, scales: Exprs) -> Factors:
+        std, sensors = self.levels().process_std, len(self.model.sensors)
+        return self.process.factors(std * std * (scales[sensors:] if len(scales) else 1.0))
+
+    def move(
+        self,
+        belief: Gaussian,
+        point: Exprs,
+        driven: Exprs,
+        noise: Factors,
+        smoother: Matrix | None = None,
+    ) -> Exprs:
+        """Predict, and return the point's change. The shift is then from the point so changed."""
+        change = np.empty(len(point), object)
+
+        def push(vectors: Array, count: int) -> None:
+            change[:] = self.motion.push(self.structure, point, driven, vectors, count)
+
+        belief.propagate(push, noise, smoother)
+        return change
+
+    def watched(self, point: Exprs, belief: Gaussian) -> list[Expr]:
+        """The values whose overflow calls for a restart."""
+        return [*point, ops.total(belief.diagonal.read()) / _VARIANCE_HEADROOM]
+
+    def publish_std(self, shift: Array) -> Gaussian:
+        """Declare `std`, and return the Gaussian that it reports on."""
+        latest = Gaussian.state(
+            self.structure, shift, "corrected", "The last estimate's covariance"
+        )
+
+        def std(std: Array) -> None:
+            std.write([ops.sqrt(variance) for variance in latest.variances()])
+
+        doc = "The standard deviations of the estimate that the last correct wrote, in x's order."
+        outputs = {"std": len(self.model.states)}
+        self.program.function("std", std, None, outputs, doc=doc, returns_status=False)
+        return latest
+
+    def _is_defined(self, sample: Sample, value: Expr, if_linear: Expr) -> Expr:
+        """A sensor's equation may have no value at the point, as log(x) has none below zero."""
+        varying = [abs(slope) for slope in sample.row if not slope.is_constant]
+        if not varying:
+            return if_linear
+        return self.frame.is_usable(ops.total([abs(value), abs(sample.residual), *varying]))

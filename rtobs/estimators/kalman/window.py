@@ -1,0 +1,72 @@
+"""The last few steps' records, in a ring, so that moving on a step copies nothing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import accumulate
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import INT, Expr
+from rtobs.codegen.program import Program
+
+Stage = dict[str, Array]
+
+
+class Window:
+    """Up to `steps + 1` stages with the given fields. A stage is known by its offset."""
+
+    def __init__(self, program: Program, steps: int, fields: Mapping[str, int]) -> None:
+        self.program, self.steps, self.fields = program, steps, fields
+        self.starts = dict(zip(fields, accumulate(fields.values(), initial=0), strict=False))
+        self.stride = sum(fields.values())
+        listed = ", ".join(f"{name} ({size})" for name, size in fields.items() if size)
+        doc = f"A ring of {steps + 1} stages, each of: {listed}."
+        self.ring = program.state("window", (steps + 1) * self.stride, doc=doc)
+        self.oldest = program.state("oldest", kind=INT, doc="Where the oldest stage starts.")
+        self.newest = program.state("newest", kind=INT, doc="Where the newest stage starts.")
+
+    def reset(self) -> Stage:
+        """Leave one stage, and return it."""
+        with self.program.loop(self.ring.size) as k:
+            self.ring[k] = 0.0
+        self.oldest.set(0)
+        self.newest.set(0)
+        return self.at(self.newest.get())
+
+    def at(self, offset: Expr) -> Stage:
+        stage = self.ring.part(offset, self.stride)
+        return {name: stage.part(self.starts[name], size) for name, size in self.fields.items()}
+
+    def after(self, offset: Expr) -> Expr:
+        following = offset + self.stride
+        return ops.select(following < self.ring.size, following, 0)
+
+    def before(self, offset: Expr, steps: int = 1) -> Expr:
+        earlier = offset - steps * self.stride
+        return ops.select(earlier < 0, earlier + self.ring.size, earlier)
+
+    def is_full(self) -> Expr:
+        return ops.equal(self.after(self.newest.get()), self.oldest.get())
+
+    def reaches(self, steps: int) -> Expr:
+        """Whether it has a stage that many steps before the newest."""
+        span = self.newest.get() - self.oldest.get()
+        return ops.select(span < 0, span + self.ring.size, span) >= steps * self.stride
+
+    @contextmanager
+    def forwards(self, first: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Each stage and the next, from `first` until the next is the newest."""
+        last, cursor = self.newest.get(), self.program.local("stage", kind=INT, initial=first)
+        with self.program.loop(self.steps), self.program.when(~ops.equal(cursor.get(), last)):
+            here = cursor.get()
+            yield here, self.after(here)
+            cursor.set(self.after(here))
+
+    @contextmanager
+    def backwards(self, first: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """The same pairs as `forwards`, in the opposite order."""
+        cursor = self.program.local("stage", kind=INT, initial=self.newest.get())
+        with self.program.loop(self.steps), self.program.when(~ops.equal(cursor.get(), first)):
+            following = cursor.get()
+            yield self.before(following), following
+            cursor.set(self.before(following))

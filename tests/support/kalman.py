@@ -1,0 +1,99 @@
+"""Random linear plants, and textbook filters and smoothers to hold the generated ones against."""
+
+import numpy as np
+
+from rtobs.designs.designer import design
+from rtobs.designs.runtime import Runtime
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+
+
+def runtime(spec, **estimator):
+    spec = spec | {"estimator": spec.get("estimator", {}) | estimator}
+    return Runtime(design(Model.from_dict(spec)))
+
+
+def log_of(u, y, states):
+    return Log(np.arange(len(y), dtype=float), u, y, np.full((len(y), states), np.nan))
+
+
+def _sum(weights, names):
+    return " + ".join(f"({w!r}) * {n}" for w, n in zip(weights.tolist(), names, strict=True) if w)
+
+
+class LinearPlant:
+    """x+ = A x + B u + w and y = C x + D u + v, with independent noises and one input."""
+
+    def __init__(self, a, b, c, d, q, r, delays=None):
+        self.a, self.b, self.c, self.d, self.q, self.r = map(np.array, (a, b, c, d, q, r))
+        self.n, self.m = len(self.a), len(self.c)
+        self.delays = delays or [0] * self.m
+        self.p0 = np.eye(self.n)
+
+    @classmethod
+    def random(cls, seed, n, m, delays=None):
+        """The last state is a constant, and the first has no noise of its own."""
+        rng = np.random.default_rng(seed)
+        a = rng.standard_normal((n, n))
+        a[:-1, :-1] *= 0.95 / abs(np.linalg.eigvals(a[:-1, :-1])).max()
+        a[-1] = np.eye(n)[-1]
+        b, q = rng.standard_normal(n), rng.uniform(0.05, 0.3, n)
+        b[-1] = q[0] = q[-1] = 0
+        c, d = rng.standard_normal((m, n)), rng.standard_normal(m)
+        return cls(a, b, c, d, q, rng.uniform(0.05, 0.3, m), delays)
+
+    def spec(self, precision="float64", **state_keys):
+        names = [f"x{i}" for i in range(self.n)]
+        rows = zip(names, np.c_[self.a, self.b], self.q.tolist(), strict=True)
+        states = {
+            name: {"next": _sum(row, [*names, "u"]), "noise_std": q} | state_keys.get(name, {})
+            for name, row, q in rows
+        }
+        rows = zip(np.c_[self.c, self.d], self.r.tolist(), self.delays, strict=True)
+        sensors = {
+            f"y{j}": {"measures": _sum(row, [*names, "u"]), "noise_std": r, "delay": delay}
+            for j, (row, r, delay) in enumerate(rows)
+        }
+        spec = {"name": "linear", "dt": 1.0, "inputs": {"u": {}}, "states": states}
+        return spec | {"sensors": sensors, "estimator": {"precision": precision}}
+
+    def simulate(self, seed, rows, missing=0.3):
+        rng = np.random.default_rng(seed)
+        x, u, y = rng.standard_normal(self.n), rng.standard_normal((rows, 1)), []
+        for k in range(rows):
+            y.append(self.c @ x + self.d * u[k] + self.r * rng.standard_normal(self.m))
+            x = self.a @ x + self.b * u[k] + self.q * rng.standard_normal(self.n)
+        y = np.where(rng.random((rows, self.m)) < missing, np.nan, y)
+        for j, delay in enumerate(self.delays):
+            y[:, j] = np.r_[np.full(delay, np.nan), y[: rows - delay, j]]
+        return log_of(u, y, self.n)
+
+    def on_time(self, log):
+        """Each sample in the row at which it was taken."""
+        y = np.full_like(log.y, np.nan)
+        for j, delay in enumerate(self.delays):
+            y[: max(0, len(y) - delay), j] = log.y[delay:, j]
+        return y
+
+    def kalman(self, log):
+        """The means and covariances before each row's samples, then those after."""
+        x, p, rows = np.zeros(self.n), self.p0, []
+        for u, y in zip(log.u, self.on_time(log), strict=True):
+            seen, before = ~np.isnan(y), (x, p)
+            c = self.c[seen]
+            gain = p @ c.T @ np.linalg.inv(c @ p @ c.T + np.diag(self.r[seen] ** 2))
+            x, p = x + gain @ (y - self.c @ x - self.d * u)[seen], p - gain @ c @ p
+            rows.append((*before, x, p))
+            x, p = self.a @ x + self.b * u, self.a @ p @ self.a.T + np.diag(self.q**2)
+        return [np.array(part) for part in zip(*rows, strict=True)]
+
+    def filtered(self, log):
+        """Each row's estimate and standard deviations, from the samples that had arrived."""
+        rows = [[part[-1] for part in self.kalman(log[: k + 1])[2:]] for k in range(len(log))]
+        return np.array([x for x, _ in rows]), np.array([np.diag(p) ** 0.5 for _, p in rows])
+
+    def smoothed(self, log):
+        predicted, spread, x, p = self.kalman(log)
+        for k in reversed(range(len(log) - 1)):
+            x[k] += p[k] @ self.a.T @ np.linalg.solve(spread[k + 1], x[k + 1] - predicted[k + 1])
+        return x
