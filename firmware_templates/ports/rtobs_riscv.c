@@ -1,0 +1,32 @@
+/* Reset, traps and the cycle counter of a RISC-V core in machine mode. */
+#include "rtobs_port.h"
+#include "rtobs_program.h"
+
+#define WITH_CSRS(text) ".option push\n.option arch, +zicsr\n" text "\n.option pop\n"
+
+__asm__(".section .vectors, \"ax\"\n"
+        ".global rtobs_reset\n"
+        "rtobs_reset:\n"
+        "la sp, rtobs_stack_top\n"
+        "la t0, 1f\n" WITH_CSRS("csrw mtvec, t0") "j rtobs_boot\n"
+        ".balign 4\n"
+        "1: la sp, rtobs_stack_top\n" WITH_CSRS("csrr a0, mepc\ncsrr a1, mcause")
+        "j rtobs_server_fault\n"
+        ".text");
+
+rtobs_clock_kind rtobs_clock_open(uint32_t *hertz)
+{
+    *hertz = RTOBS_CLOCK_HZ;
+    return RTOBS_CLOCK_MCYCLE;
+}
+
+uint32_t rtobs_clock_now(void)
+{
+    uint32_t cycles;
+    __asm__ volatile(WITH_CSRS("csrr %0, mcycle") : "=r"(cycles));
+    return cycles;
+}
+
+void rtobs_clock_settle(void)
+{
+}

@@ -1,0 +1,135 @@
+"""Boards and cores, each described by a small TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from rtobs import firmware_templates
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.records import Count, NonNegative, Positive, Record, located, read_text
+
+DEFAULT_BOARD = "cortex-m4f"
+TEMPLATES = Path(firmware_templates.__file__).parent
+_CORES = Path(__file__).parent / "cores"
+
+
+class Core(Record):
+    """How to compile for a processor, emulate it, and model its cycles."""
+
+    family: Literal["arm", "riscv"]
+    zig: list[str]
+    gcc: list[str]
+    unicorn: str
+    flash_line_bytes: int
+    cycles: dict[str, tuple[NonNegative, NonNegative]]
+
+
+class MemoryMap(Record):
+    flash_origin: Count
+    flash_bytes: Count
+    ram_origin: Count
+    ram_bytes: Count
+    stack_bytes: Annotated[int, Field(strict=True, ge=512, multiple_of=8)] = 16384
+
+
+class Qemu(Record):
+    machine: str
+    icount_shift: Annotated[int, Field(strict=True, ge=0, le=10)]
+    """An instruction takes 2**shift virtual nanoseconds, which must be three clock ticks or more."""
+    uart: Annotated[int, Field(strict=True, ge=0, le=16)] = 0
+
+
+class Board(Record):
+    name: str
+    description: str = ""
+    tested: str = "not by rtobs"
+    core: str | None = None
+    runner: Literal["builtin", "process", "qemu", "hardware", "arduino"] = "hardware"
+    clock_mhz: Annotated[float, Field(strict=True, gt=0, le=4000)] | None = None
+    flash_wait_states: Count = 0
+    baud: Annotated[int, Field(strict=True, gt=0)] = 115200
+    frame_bytes: Annotated[int, Field(strict=True, ge=64, le=16384)] = 4096
+    sources: list[Path] = []
+    defines: dict[Annotated[str, Field(pattern=r"^[A-Z][A-Z0-9_]*$")], Count] = {}
+    memory: MemoryMap | None = None
+    qemu: Qemu | None = None
+    flash_command: list[str] = []
+    boot_seconds: Positive = 4.0
+
+    @property
+    def processor(self) -> Core | None:
+        return Core.parse(_read(_CORES / f"{self.core}.toml")) if self.core else None
+
+    def overridden(self, **changes: Any) -> "Board":
+        """With the values that are not None in place of its own, checked as a file's would be."""
+        return Board.parse(dict(self) | {k: v for k, v in changes.items() if v is not None})
+
+
+def builtin_boards() -> list[Board]:
+    return [load_board(name) for name in _names(TEMPLATES / "boards")]
+
+
+def load_board(board: str | Path | Board = DEFAULT_BOARD) -> Board:
+    """A built-in board by its name, or the user's own from its TOML file."""
+    if isinstance(board, Board):
+        return board
+    path = Path(board) if str(board).lower().endswith(".toml") else _builtin(str(board))
+    with located(path):
+        loaded = Board.parse(_settings(path) | {"name": path.stem})
+        _require_complete(loaded)
+    return loaded
+
+
+def _builtin(name: str) -> Path:
+    known = _names(TEMPLATES / "boards")
+    if name not in known:
+        raise InputError(
+            f"There is no board {name!r}. {suggest(name, known)} For your own, give a .toml file."
+        )
+    return TEMPLATES / "boards" / f"{name}.toml"
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    own = _read(path)
+    if isinstance(own.get("sources"), list):
+        own["sources"] = [_source(path.parent, str(name)) for name in own["sources"]]
+    if "base" not in own:
+        return own
+    base = _settings(_builtin(str(own.pop("base"))))
+    del base["tested"], base["description"]  # What was done with the base says nothing of this.
+    for key, value in own.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        base[key] = base[key] | value if both_tables else value
+    return base
+
+
+def _source(folder: Path, name: str) -> Path:
+    for candidate in (folder / name, TEMPLATES / "ports" / name):
+        if candidate.is_file():
+            return candidate.resolve()
+    known = sorted(path.name for path in (TEMPLATES / "ports").iterdir())
+    raise InputError(f"sources: {name!r} is not beside this file. {suggest(name, known)}")
+
+
+def _require_complete(board: Board) -> None:
+    needed = ["sources"]
+    if board.runner not in ("process", "arduino"):
+        needed += ["core", "memory", "clock_mhz", *(["qemu"] if board.runner == "qemu" else [])]
+    for key in needed:
+        if not getattr(board, key):
+            raise InputError(f"{key}: is missing; add it, or name a `base` board that has it.")
+    if board.core and board.core not in _names(_CORES):
+        raise InputError(f"core: unknown {board.core!r}. {suggest(board.core, _names(_CORES))}")
+
+
+def _names(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.toml"))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, 2**20))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"is not valid TOML: {error}.") from None

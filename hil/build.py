@@ -1,0 +1,59 @@
+"""Build a program for a board, and size the library by itself."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from rtobs.codegen.c_printer import print_c
+from rtobs.codegen.program import Program
+from rtobs.hil.board import Board, load_board
+from rtobs.hil.firmware import LINKER_SCRIPT, firmware_sources
+from rtobs.hil.image import Image
+from rtobs.hil.signature import signatures
+from rtobs.hil.toolchain import Toolchain
+
+
+class Build:
+    def __init__(self, program: Program, board: Board, compiler: str | None = None) -> None:
+        self.program, self.board = program, board
+        self.library, self.toolchain = print_c(program), Toolchain(board, compiler)
+
+    @cached_property
+    def firmware(self) -> Path:
+        return self._link(self.board)
+
+    @cached_property
+    def emulated_firmware(self) -> Path:
+        """The same object file behind the built-in emulator's port."""
+        if self.board.runner == "builtin":
+            return self.firmware
+        return self._link(load_board(str(self.board.core)))
+
+    def flash_bytes(self, functions: Iterable[str] | None = None) -> int | None:
+        """Code and constants of these functions, or of all, with the compiler's helpers they use."""
+        if not self.board.core:
+            return None
+        kept = [f"{self.library.name}_{name}" for name in functions or signatures(self.program)]
+        script = self._sources(load_board(self.board.core))[LINKER_SCRIPT]
+        script = script.replace("*(.vectors)", f"*({' '.join(f'.text.{name}' for name in kept)})")
+        files = {LINKER_SCRIPT: script.replace("rtobs_reset", kept[0])}
+        flags = [f"-Wl,--entry={kept[0]}"]
+        return Image(self.toolchain.link(files, [self._object], flags)).flash_bytes
+
+    def function_at(self, address: int) -> str | None:
+        """Where an address lies in the firmware as rtobs builds it."""
+        has_image = self.board.core and self.board.runner != "arduino"
+        return Image(self.firmware).function_at(address) if has_image else None
+
+    @cached_property
+    def _object(self) -> Path:
+        return self.toolchain.compile(self.library.files, f"{self.library.name}.c")
+
+    def _sources(self, board: Board) -> dict[str, str]:
+        files = firmware_sources(self.program, self.library, board)
+        del files[f"{self.library.name}.c"]
+        return files
+
+    def _link(self, board: Board) -> Path:
+        flags = ["-Wl,--entry=rtobs_reset"] if board.core else []
+        return self.toolchain.link(self._sources(board), [self._object], flags)

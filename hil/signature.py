@@ -1,0 +1,45 @@
+"""A program's public functions, as the serial protocol numbers and sizes them."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+from rtobs.codegen.program import Program
+
+
+@dataclass(frozen=True)
+class Signature:
+    number: int
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    returns_status: bool
+
+    @property
+    def input_count(self) -> int:
+        return sum(self.inputs)
+
+    @property
+    def output_count(self) -> int:
+        return sum(self.outputs)
+
+    @property
+    def input_starts(self) -> list[int]:
+        return [0, *accumulate(self.inputs)][:-1]
+
+    @property
+    def output_starts(self) -> list[int]:
+        return [0, *accumulate(self.outputs)][:-1]
+
+
+def signatures(program: Program) -> dict[str, Signature]:
+    public = [function for function in program.functions.values() if function.public]
+    return {
+        function.name: Signature(
+            number,
+            function.name,
+            tuple(memory.size for memory in function.arguments if memory.role == "input"),
+            tuple(memory.size for memory in function.arguments if memory.role == "output"),
+            function.returns_status,
+        )
+        for number, function in enumerate(public)
+    }

@@ -1,0 +1,99 @@
+"""Compile and link with Zig, or with the user's own GCC. Results are cached by their inputs."""
+
+import hashlib
+import importlib.util
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.codegen.storage import cache_folder
+from rtobs.hil.board import Board
+
+COMMON_FLAGS = ["-std=c99", "-O2", "-g", "-ffunction-sections", "-fdata-sections"]
+BARE_FLAGS = ["-ffreestanding", "-fomit-frame-pointer", "-fno-unwind-tables"]
+_ZIG_FLAGS = ["-fno-sanitize=undefined", "-fno-stack-protector"]
+
+
+class Toolchain:
+    def __init__(self, board: Board, compiler: str | None = None) -> None:
+        """`compiler` is a GCC for the board, by name or path; without it, Zig is used."""
+        self.board, core = board, board.processor
+        self.is_zig = compiler is None
+        if compiler is None:
+            self.command = [_zig(), "cc", *_ZIG_FLAGS, *(core.zig if core else [])]
+        elif found := shutil.which(compiler):
+            self.command = [str(Path(found).absolute()), *(core.gcc if core else [])]
+        else:
+            raise InputError(f"--cc: {compiler} was not found. Install it, or give its path.")
+        self.command += [*COMMON_FLAGS, *(BARE_FLAGS if core else [])]
+
+    @cached_property
+    def version(self) -> str:
+        asked = [self.command[0], "version" if self.is_zig else "--version"]
+        answer = run_tool(asked).partition("\n")[0].strip()
+        return f"zig cc {answer}" if self.is_zig else answer
+
+    def compile(self, files: Mapping[str, str], source: str) -> Path:
+        """The object file of one source among the files."""
+        return self._cached(files, ["-c", source], "object.o")
+
+    def link(
+        self, files: Mapping[str, str], objects: Sequence[Path], flags: Sequence[str] = ()
+    ) -> Path:
+        """Compile the files' sources, and link them with the objects and their linker script."""
+        arguments = [*(name for name in files if name.endswith(".c")), *map(str, objects), *flags]
+        if not self.board.core:
+            return self._cached(files, arguments, "firmware.exe")
+        arguments += [f"-Wl,-T,{name}" for name in files if name.endswith(".ld")]
+        arguments += ["-Wl,--gc-sections", *([] if self.is_zig else ["-nostartfiles"])]
+        return self._cached(files, arguments, "firmware.elf")
+
+    def _cached(self, files: Mapping[str, str], arguments: Sequence[str], output: str) -> Path:
+        key = repr([self.version, self.command, arguments, sorted(files.items())])
+        cache = cache_folder("firmware").resolve()
+        result = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}-{output}"
+        if not result.exists():
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                for name, text in files.items():
+                    Path(scratch, name).write_text(text, encoding="utf-8")
+                self._build([*self.command, *arguments, "-o", output], Path(scratch))
+                Path(scratch, output).replace(result)
+        return result
+
+    def _build(self, command: Sequence[str], folder: Path) -> None:
+        try:
+            run_tool(command, folder)
+        except InputError as error:
+            if "will not fit in region" in str(error):
+                raise CheckFailed(
+                    f"The firmware does not fit {self.board.name}. Shrink the design, or choose a"
+                    f" larger board.\n{error}"
+                ) from None
+            raise
+
+
+def run_tool(command: Sequence[str], folder: Path | None = None) -> str:
+    """Run a program, with no shell, and return what it printed."""
+    name = Path(command[0]).name
+    try:
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+    except FileNotFoundError:
+        raise InputError(f"{name} was not found. Install it, and put it on the PATH.") from None
+    printed = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode:
+        raise InputError(f"{name} failed:\n{printed.strip()[-3000:]}")
+    return printed
+
+
+def _zig() -> str:
+    package = importlib.util.find_spec("ziglang")
+    found = package and package.origin and shutil.which("zig", path=Path(package.origin).parent)
+    if not found:
+        raise InputError("Zig was not found. Run `pip install ziglang`, or give --cc a GCC.")
+    return found
