@@ -1,27 +1,126 @@
-"""The `ekf` and `mhe` kinds: their keys, and what a design file stores of them."""
+"""The `ekf` and `mhe` kinds: what a design file stores of them, and how they are designed."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 from rtobs.certificates.claim import Claim
-from rtobs.estimators.estimator import Designed, Estimator
+from rtobs.codegen.errors import InputError
+from rtobs.estimators.estimator import Designed, Estimator, own_keys
 from rtobs.estimators.frame import Frame, Steps
 from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.mhe import MheSteps
+from rtobs.estimators.kalman.settings import (
+    LONGEST_HORIZON,
+    Discount,
+    EkfSettings,
+    FilterSettings,
+    Horizon,
+    Iterations,
+    MheSettings,
+)
 from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.weights import LearnedWeights
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
+ITERATIONS_WITH_CONSTRAINTS = 5
 
-class Ekf(Estimator):
-    title = "Extended Kalman filter"
 
-    kind: str = "ekf"
+class Filter(Estimator):
+    """Noise levels are the spec's, so a design stores only what it adds to them."""
 
-    @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
-        return Designed(cls())
+    weights: LearnedWeights | None = None
+    robust: bool = True
+    """False in a baseline that ignores the sensors' `loss`."""
+
+    @abstractmethod
+    def steps_of(self, stages: Stages) -> Steps:
+        """The estimator with no supervisor, from stages that may be trainable."""
+
+    def stages(self, frame: Frame) -> Stages:
+        weighting = self.weights.weighting(frame.model, frame.program) if self.weights else None
+        return Stages(frame, None, weighting, self.robust)
+
+    def steps(self, frame: Frame) -> Steps:
+        return self.steps_of(self.stages(frame))
 
     def verify(self, model: Model) -> Claim | None:
         return None
 
-    def steps(self, frame: Frame) -> Steps:
-        return ekf_steps(Stages(frame))
+    def completed(self, model: Model, logs: Sequence[Log], settings: FilterSettings) -> Self:
+        """With the certificate and the learned weights that the settings ask for."""
+        for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
+            if delay > LONGEST_HORIZON:
+                raise InputError(
+                    f"sensors.{name}.delay: it is {delay} steps, and the limit for {self.kind} is"
+                    f" {LONGEST_HORIZON}. Lengthen dt."
+                )
+        return self
+
+
+class Ekf(Filter):
+    title = "Extended Kalman filter"
+    Settings = EkfSettings
+
+    kind: str = "ekf"
+    truncate: bool = False
+
+    @classmethod
+    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+        settings = EkfSettings.parse(own_keys(model), "estimator")
+        ekf = cls(truncate=settings.truncate).completed(model, logs, settings)
+        notes = []
+        if _uses(model, "bounds") and not settings.truncate:
+            notes.append('This EKF ignores `bounds`. Set truncate = true, or use kind = "mhe".')
+        if _uses(model, "noise_bound") and not settings.certify:
+            notes.append('An EKF ignores the states\' `noise_bound`. Use kind = "mhe".')
+        plain = {} if ekf.description(model) == "EKF" else {"EKF": cls(robust=False)}
+        return Designed(ekf, {**plain}, notes)
+
+    def steps_of(self, stages: Stages) -> Steps:
+        return ekf_steps(stages, truncated=self.truncate)
+
+    def description(self, model: Model) -> str:
+        huber = any(sensor.loss == "huber" for sensor in model.spec.sensors.values())
+        parts = {
+            "Huber's loss": huber and self.robust,
+            "truncation": self.truncate and _uses(model, "bounds"),
+            "the same network": self.weights is not None,
+        }
+        listed = " and ".join(name for name, present in parts.items() if present)
+        return f"EKF with {listed}" if listed else "EKF"
+
+
+class Mhe(Filter):
+    title = "Moving-horizon estimator"
+    Settings = MheSettings
+
+    kind: str = "mhe"
+    horizon: Horizon
+    iterations: Iterations
+    discount: Discount | None = None
+
+    @classmethod
+    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+        settings, notes = MheSettings.parse(own_keys(model), "estimator"), []
+        constrained = _uses(model, "bounds") or _uses(model, "noise_bound")
+        mhe = cls(
+            horizon=max(settings.horizon, min(max(model.sensor_delay), LONGEST_HORIZON)),
+            iterations=settings.iterations or (ITERATIONS_WITH_CONSTRAINTS if constrained else 1),
+            discount=settings.discount,
+        ).completed(model, logs, settings)
+        if mhe.horizon > settings.horizon:
+            notes.append(f"The horizon is raised to {mhe.horizon} steps, the longest delay.")
+        cheap = Ekf(truncate=True, weights=mhe.weights)
+        baselines = {"EKF": Ekf(robust=False), cheap.description(model): cheap}
+        return Designed(mhe, {**baselines}, notes)
+
+    def steps_of(self, stages: Stages) -> Steps:
+        if self.horizon < max(stages.model.sensor_delay):
+            raise InputError("estimator.horizon: is shorter than a sensor's delay. Design again.")
+        return MheSteps(stages, self.horizon, self.iterations, self.discount)
+
+
+def _uses(model: Model, key: str) -> bool:
+    return any(getattr(state, key) is not None for state in model.spec.states.values())

@@ -53,6 +53,11 @@ class Window:
         span = self.newest.get() - self.oldest.get()
         return ops.select(span < 0, span + self.ring.size, span) >= steps * self.stride
 
+    def back(self, steps: int) -> Expr:
+        """The stage that many steps before the newest, or else the oldest."""
+        earlier = self.before(self.newest.get(), steps)
+        return ops.select(self.reaches(steps), earlier, self.oldest.get())
+
     @contextmanager
     def forwards(self, first: Expr) -> Iterator[tuple[Expr, Expr]]:
         """Each stage and the next, from `first` until the next is the newest."""

@@ -1,0 +1,186 @@
+"""Bounds on the states and on the noise, by an active set that each backward sweep renews.
+
+An active bound is a very precise sample, so a sweep's cost has a fixed worst case, and bounds that
+contradict each other still have a least-squares compromise. A stage records the active bound of
+each constraint, or NaN.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
+from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.structure import Structure
+from rtobs.model.model import Model
+
+# An active bound's variance over the state's own. The overshoot that this allows tells whether the
+# bound is still needed, so it has to stand well clear of rounding.
+SOFTNESS = {32: 1e-4, 64: 1e-9}
+# In standard deviations of the state. Only a contradiction pushes so far past a bound.
+LARGEST_OVERSHOOT = 0.1
+NOMINAL_STEPS = 20
+
+
+class StateBounds:
+    def __init__(self, stages: Stages) -> None:
+        self.program, self.model = stages.program, stages.model
+        states = enumerate(self.model.spec.states.values())
+        self.limits = {i: state.bounds for i, state in states if state.bounds}
+        self.softness = SOFTNESS[self.program.precision.bits]
+        doc = "The variance of each state bound while it is active."
+        self.variances = self.program.state("bound_variances", len(self.limits), doc=doc)
+        self.rows = as_exprs(np.eye(len(self.model.states)))
+        self.nominal = _nominal_variances(self.model) if self.limits else np.empty(0)
+
+    def rescale(self, arrival: Gaussian) -> None:
+        """The arrival cost follows a constant as it gets known, but is vague at the start."""
+        least = LEAST_VARIANCE[self.program.precision.bits]
+        variances = arrival.variances() if self.limits else self.nominal
+        for k, i in enumerate(self.limits):
+            self.variances[k] = self.softness * ops.minimum(variances[i], self.nominal[i]) + least
+
+    def impose(self, belief: Gaussian, point: Exprs, active: Array) -> None:
+        for k, i in enumerate(self.limits):
+            with self.program.when(~ops.is_nan(active[k])):
+                self._observe(belief, point, k, i, active[k])
+
+    def impose_broken(self, belief: Gaussian, point: Exprs, active: Array) -> None:
+        """Nothing later can pull the newest state back, so it need not wait for a sweep."""
+        for k, i in enumerate(self.limits):
+            broken = self._broken(i, point[i], belief.shift[i])
+            with self.program.when(ops.is_nan(active[k]) & ~ops.is_nan(broken)):
+                active[k] = broken
+                self._observe(belief, point, k, i, broken)
+
+    def renew(self, point: Exprs, shift: Exprs, active: Array) -> None:
+        active.write([self._broken(i, point[i], shift[i]) for i in self.limits])
+
+    def overshot(self, point: Exprs, shift: Exprs, active: Array) -> Expr:
+        result = NEVER
+        for k, i in enumerate(self.limits):
+            excess = shift[i] - self._gap(i, point[i], active[k])
+            result |= excess * excess > self.variances[k] * (LARGEST_OVERSHOOT**2 / self.softness)
+        return result
+
+    def clip(self, x: Exprs) -> Exprs:
+        x, real = x.copy(), self.program.precision.dtype.type
+        for i, (low, high) in self.limits.items():
+            if self.model.state_is_angle[i]:
+                x[i] = -self._gap(i, x[i], 0.0)
+            with np.errstate(over="ignore"):
+                inside = (_rounded_towards(real, low, high), _rounded_towards(real, high, low))
+            x[i] = ops.clip(x[i], *inside)
+        return x
+
+    def _observe(self, belief: Gaussian, point: Exprs, k: int, i: int, bound: Expr) -> None:
+        innovation = self._gap(i, point[i], bound) - belief.shift[i]
+        belief.observe(self.rows[i], innovation, self.variances[k])
+
+    def _broken(self, i: int, point: Expr, shift: Expr) -> Expr:
+        low, high = self.limits[i]
+        broken: Value = math.nan
+        if math.isfinite(low):
+            broken = ops.select(shift < self._gap(i, point, low), low, broken)
+        if math.isfinite(high):
+            broken = ops.select(shift > self._gap(i, point, high), high, broken)
+        return as_exprs([broken])[0]  # type: ignore[no-any-return]
+
+    def _gap(self, i: int, point: Expr, bound: Value) -> Expr:
+        """From the point to the bound. An angle is taken on the turn that its bounds are on."""
+        middle = sum(self.limits[i]) / 2
+        if self.model.state_is_angle[i] and math.isfinite(middle):
+            point = point - math.tau * ops.turns(point - middle)
+        return bound - point
+
+
+class NoiseBounds:
+    def __init__(self, stages: Stages) -> None:
+        self.program, model = stages.program, stages.model
+        covariance = model.dynamics.noise_covariance(model.process_std)
+        self.limits = {
+            i: state.noise_bound
+            for i, state in enumerate(model.spec.states.values())
+            if state.noise_bound is not None and covariance[i, i] > 0
+        }
+        self.places = {i: k for k, i in enumerate(self.limits)}
+        groups = Structure(self.program, covariance != 0).groups()
+        self.groups = [group for group in groups if not self.limits.keys().isdisjoint(group)]
+        self.softness = SOFTNESS[self.program.precision.bits]
+
+    def impose(self, noise: Factors, active: Array) -> tuple[Factors, Exprs]:
+        """The noise's covariance and mean, given the active bounds."""
+        columns, variances = noise.columns.copy(), noise.variances.copy()
+        mean = as_exprs(np.zeros(len(variances)))
+        for group in self.groups:
+            given = self._conditioned(noise, group, active)
+            factors, mean[group] = given.factors(), given.shift.read()
+            columns[np.ix_(group, group)], variances[group] = factors.columns, factors.variances
+        return Factors(columns, variances), mean
+
+    def renew(self, noise: Factors, pull: Exprs, active: Array) -> None:
+        """`pull` is the window's, on the state that this noise led to."""
+        wanted = {}
+        for group in self.groups:
+            if len(group) == 1:
+                # What the noise would be without its bound, which is free of rounding trouble.
+                values = noise.variances[group] * pull[group]
+            else:
+                given = self._conditioned(noise, group, active)
+                factors = given.factors()
+                terms = factors.variances * (pull[group] @ factors.columns)
+                values = given.shift.read() + factors.columns @ terms
+            wanted |= dict(zip(group, values, strict=True))
+        for k, (i, limit) in enumerate(self.limits.items()):
+            active[k] = math.nan
+            with self.program.when(abs(wanted[i]) > limit):
+                active[k] = ops.select(wanted[i] > 0, limit, -limit)
+
+    def _conditioned(self, noise: Factors, group: Sequence[int], active: Array) -> Gaussian:
+        size, columns = len(group), noise.columns[np.ix_(group, group)]
+        given = Gaussian.local(Structure(self.program, np.ones((size, size), bool)))
+        given.shift.write(0.0)
+        given.diagonal.write(noise.variances[group])
+        for j in range(size):
+            given.upper.set_column(j, columns[:, j])
+        softness = self.softness if size > 1 else self.softness**2
+        for j, i in enumerate(group):
+            if i in self.limits:
+                variance = softness * ops.dot(columns[j] * columns[j], noise.variances[group])
+                bound = active[self.places[i]]
+                with self.program.when(~ops.is_nan(bound)):
+                    given.observe(as_exprs(np.eye(size)[j]), bound - given.shift[j], variance)
+        return given
+
+
+def _rounded_towards(real: type[np.floating], bound: float, other: float) -> float:
+    rounded = real(bound)
+    outside = float(rounded) < bound if bound < other else float(rounded) > bound
+    return float(np.nextafter(rounded, real(other)) if outside else rounded)
+
+
+def _nominal_variances(model: Model) -> Floats:
+    """A scale for each state: its variance after a few steps of a filter at a typical point."""
+    dynamics, identity = model.dynamics, np.eye(len(model.states))
+
+    def typical(expressions: Exprs) -> Floats:
+        found = dynamics.sampled_jacobians(expressions)
+        return np.asarray(found[-1] if len(found) else np.zeros((len(expressions), len(identity))))
+
+    step = np.linalg.matrix_power(identity + typical(dynamics.substep), dynamics.substeps)
+    step, rows = step + typical(dynamics.jumps), typical(model.measures)
+    noise, spread = dynamics.noise_covariance(model.process_std), np.diag(model.initial_std**2)
+    with np.errstate(all="ignore"):
+        for _ in range(NOMINAL_STEPS):
+            spread = step @ spread @ step.T + noise
+            for row, variance in zip(rows, model.sensor_std**2, strict=True):
+                gain = spread @ row / (row @ spread @ row + variance)
+                kept = identity - np.outer(gain, row)
+                spread = kept @ spread @ kept.T + variance * np.outer(gain, gain)
+    widths = [np.ptp(state.bounds or (-np.inf, np.inf)) for state in model.spec.states.values()]
+    return np.asarray(np.fmin(abs(np.diag(spread)), np.square(widths)))

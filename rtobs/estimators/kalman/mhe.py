@@ -1,0 +1,187 @@
+"""The moving-horizon estimator. Over the states of its window, and within the bounds, it minimises
+
+    |x[0] - prior|^2 / P  +  sum |x[k+1] - f(x[k], u[k])|^2 / Q  +  sum loss(y[k] - h(x[k], u[k]))
+
+The prior and P are the Kalman prediction from the samples that have left the window. `predict` runs
+the first iteration as far as the newest samples, so one iteration leaves `correct` an EKF's work.
+"""
+
+import math
+from collections.abc import Iterable
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.sweeps import Sweeps
+from rtobs.estimators.kalman.window import Stage
+from rtobs.estimators.status import Status
+
+
+class MheSteps:
+    """With a `discount`, weights fade with age, and the prior is the estimate that was output when
+    the oldest stage was the newest, with the weight of the initial state."""
+
+    def __init__(
+        self, stages: Stages, horizon: int, iterations: int, discount: float | None = None
+    ) -> None:
+        self.stages, self.program, self.iterations = stages, stages.program, iterations
+        self.sweeps = sweeps = Sweeps(stages, horizon, discount)
+        self.window, self.bounds, self.belief = sweeps.window, sweeps.bounds, sweeps.newest
+        self.is_constrained = bool(sweeps.bounds.limits or sweeps.noise_bounds.limits)
+        self.latest = stages.publish_std(self.belief.shift)
+        n = len(stages.model.states)
+        doc = (
+            f"The smoothed states of the last {horizon + 1} steps, {n} values each, oldest first."
+            " Steps before the start are NaN. After predict, the last is the prediction."
+        )
+        outputs = {"states": (horizon + 1) * n}
+        self.program.function(
+            "window", self._write_window, None, outputs, doc=doc, returns_status=False
+        )
+
+    def init(self, x0: Exprs) -> None:
+        stage = self.sweeps.reset()
+        self._open(stage, x0)
+        stage["scales"].write(self.stages.scales(x0))
+        self.belief.shift.write(0.0)
+        for belief in (self.belief, self.latest, self.sweeps.predicted(stage)):
+            self.stages.start(belief)
+        self.bounds.rescale(self.belief)
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        stages, stage = self.stages, self._newest()
+        stage["sensed"].write(stages.sensed(u))
+        if any(stages.model.sensor_delay):
+            self._use_late_samples(y)
+        belief, point = Gaussian.local(stages.structure, self.belief), stage["point"].read()
+        for j, delay in enumerate(stages.model.sensor_delay):
+            if not delay:
+                for sample in stages.arriving(j, y[j], point, stages.sensed(u)):
+                    stage["samples"][j] = y[j]
+                    stages.update(belief, sample, stage["scales"].read())
+        self._finish(belief)
+        estimate = self._iterate(as_exprs(point + self.belief.shift.read()))
+        if self.is_constrained:
+            self.program.flag(ops.select(self._is_contradicted(), int(Status.INFEASIBLE), 0))
+        if self.sweeps.discount:
+            stage["output"].write(self.belief.shift.read())
+        return self.bounds.clip(estimate)
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        stages, sweeps, window = self.stages, self.sweeps, self.window
+        self._newest()["driven"].write(stages.driven(u))
+        with self.program.when(window.is_full()):
+            self._drop_oldest()
+        self.bounds.rescale(sweeps.predicted(window.at(window.oldest.get())))
+        sweeps.backward(window.oldest.get())
+        point = self._newest()["point"].read()
+        window.newest.set(window.after(window.newest.get()))
+        stage = self._newest()
+        self._open(stage, point)
+        sweeps.forward(window.oldest.get())
+        # The sweep has predicted the new state as a shift from the one before.
+        shift = self.belief.shift.read()
+        moved = point + shift
+        wrapped, remainder = sweeps.unwound(moved, moved)
+        stage["point"].write(wrapped)
+        for rest in (self.belief.shift, stage["predicted"], stage["output"]):
+            rest.write((shift - (moved - point) + remainder)[: len(rest)])
+        stage["scales"].write(stages.scales(wrapped))
+        return stages.watched(wrapped, self.belief)
+
+    def _newest(self) -> Stage:
+        return self.window.at(self.window.newest.get())
+
+    def _open(self, stage: Stage, point: Exprs) -> None:
+        stage["point"].write(point)
+        for field in ("samples", "bounds", "noise_bounds"):
+            stage[field].write(math.nan)
+
+    def _drop_oldest(self) -> None:
+        """The last sweep left the next prior in the next stage, unless bounds had a part in it."""
+        sweeps, window, offset = self.sweeps, self.window, self.window.oldest.get()
+        oldest, following = window.at(offset), window.at(window.after(offset))
+        if sweeps.discount:
+            self.stages.start(sweeps.predicted(following))
+            following["predicted"].write(following["output"].read())
+        elif self.is_constrained:
+            belief = Gaussian.local(self.stages.structure, sweeps.predicted(oldest))
+            sweeps.measure(belief, offset)
+            sweeps.advance(belief, oldest, following, in_sweep=False)
+        window.oldest.set(window.after(offset))
+
+    def _use_late_samples(self, y: Array) -> None:
+        window, delays = self.window, self.stages.model.sensor_delay
+        arrived = self.program.local("arrived", kind=INT, initial=0)
+        for j, delay in enumerate(delays):
+            if delay:
+                for stage in self.stages.late(window, j, y[j], "point"):
+                    stage["samples"][j] = y[j]
+                    arrived.set(1)
+        with self.program.when(arrived.get() > 0):
+            self.sweeps.forward(window.back(max(delays)), late=True)
+            # Samples of this very step, if this is not its first correct.
+            self.sweeps.measure(self.belief, window.newest.get())
+
+    def _finish(self, belief: Gaussian) -> None:
+        """End a forward sweep, once the belief has the newest samples."""
+        stage = self._newest()
+        self.latest.assign(belief, shift=False)
+        self.bounds.impose(belief, stage["point"].read(), stage["bounds"])
+        self.bounds.impose_broken(belief, stage["point"].read(), stage["bounds"])
+        self.belief.assign(belief)
+
+    def _iterate(self, first_estimate: Exprs) -> Exprs:
+        program, sweeps, window = self.program, self.sweeps, self.window
+        # Bounds on the last step's noise are found by a short iteration over that step alone.
+        short = int(bool(sweeps.noise_bounds.limits))
+        if self.iterations + short == 1:
+            return first_estimate
+        estimate = program.local("estimate", len(first_estimate), initial=first_estimate)
+        with program.loop(self.iterations - 1 + short) as k:
+            first = ops.select(k < short, window.back(1), window.oldest.get())
+            sweeps.backward(first)
+            sweeps.forward(first)
+            belief = Gaussian.local(self.stages.structure, self.belief)
+            sweeps.measure(belief, window.newest.get())
+            self._finish(belief)
+        final = self._newest()["point"].read() + self.belief.shift.read()
+        # If the iterations overflowed, the next predict restarts.
+        with program.when(self.stages.frame.is_usable(ops.total(final))):
+            estimate.write(final)
+        return estimate.read()
+
+    def _is_contradicted(self) -> Expr:
+        """Whether a bound gave way, or keeps the estimate from a sample by more than its noise."""
+        stages, window, newest = self.stages, self.window, self._newest()
+        shift = self.belief.shift.read()
+        result = self.bounds.overshot(newest["point"].read(), shift, newest["bounds"])
+        for j, delay in enumerate(stages.model.sensor_delay):
+            stage, active = window.at(window.back(delay)) if delay else newest, NEVER
+            for bound in (*stage["bounds"].read(), *stage["noise_bounds"].read()):
+                active |= ~ops.is_nan(bound)
+            point, sensed = stage["point"].read(), stage["sensed"].read()
+            sample = stages.sample(j, stage["samples"][j], point, sensed)
+            error = sample.residual - ops.dot(
+                sample.row, stage["filtered"].read() if delay else shift
+            )
+            scale = stage["scales"][j] if stages.scale_count else 1.0
+            result |= active & (error * error > stages.model.sensor_bound[j] ** 2 * scale)
+        return result
+
+    def _write_window(self, output: Array) -> None:
+        program, window, n = self.program, self.window, len(self.stages.model.states)
+        states = output.part(0, window.steps + 1, n)
+        with program.loop(output.size) as k:
+            output[k] = math.nan
+        row = program.local("row", kind=INT, initial=window.steps)
+
+        def write(stage: Stage, shift: Exprs) -> None:
+            x = self.bounds.clip(stage["point"].read() + shift)
+            states.at(row.get()).write(self.stages.frame.output(x))
+            row.set(row.get() - 1)
+
+        oldest = window.oldest.get()
+        write(window.at(oldest), self.sweeps.smoothed_shifts(oldest, write, renewing=False))

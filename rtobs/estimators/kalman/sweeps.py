@@ -1,0 +1,147 @@
+"""One Gauss-Newton iteration on a window: a filter forwards, then a smoother backwards.
+
+Each stage has a `point` at which the model is linearised, and the sweeps compute shifts from the
+points. A shift is small, so it also keeps whatever a large point's precision cannot.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from rtobs.codegen import ops
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.kernels.polynomials import PI
+from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
+from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.structure import Matrix
+from rtobs.estimators.kalman.window import Stage, Window
+
+
+class Sweeps:
+    """`newest` is the belief about the newest state, where the one sweep ends and the other starts.
+
+    With a `discount`, every weight shrinks by that factor for each step of its age.
+    """
+
+    def __init__(self, stages: Stages, steps: int, discount: float | None) -> None:
+        self.stages, self.program, self.discount = stages, stages.program, discount
+        self.bounds, self.noise_bounds = StateBounds(stages), NoiseBounds(stages)
+        program, structure, n = self.program, stages.structure, stages.structure.size
+        fields = {
+            "point": n,
+            "samples": len(stages.model.sensors),
+            "sensed": len(stages.sensing.terms),
+            "driven": len(stages.motion.terms),
+            "scales": stages.scale_count,
+            "predicted": n,
+            "covariance": Gaussian.factored_size(structure),
+            "filtered": n,
+            "smoother": structure.square.size,
+            "bounds": len(self.bounds.limits),
+            "noise_bounds": len(self.noise_bounds.limits),
+            "output": n if discount else 0,
+        }
+        self.window = Window(program, steps, fields)
+        shift = program.state("shift", n, doc="The estimate less the newest point.", labels="x")
+        self.newest = Gaussian.state(structure, shift, "covariance", "The newest covariance")
+        self._first = program.state("first", kind=INT, doc="The oldest stage of a sweep.")
+        self._late = program.state("late", kind=INT, doc="Whether delayed samples just came.")
+        self._forward, self._backward = (
+            program.function(name, trace, public=False, returns_status=False)
+            for name, trace in (("sweep_forward", self._filter), ("sweep_backward", self._smooth))
+        )
+
+    def reset(self) -> Stage:
+        self._first.set(0)
+        self._late.set(0)
+        return self.window.reset()
+
+    def forward(self, first: Expr, late: bool = False) -> None:
+        """Filter from the prediction of `first` to that of the newest stage."""
+        self._first.set(first)
+        self._late.set(int(late))
+        self.program.call(self._forward)
+
+    def backward(self, first: Expr) -> None:
+        """Move the points from `first` on to their smoothed values. `forward` must follow."""
+        self._first.set(first)
+        self.program.call(self._backward)
+
+    def predicted(self, stage: Stage) -> Gaussian:
+        return Gaussian(self.stages.structure, stage["predicted"], stage["covariance"])
+
+    def measure(self, belief: Gaussian, offset: Expr, first_use: Expr = NEVER) -> None:
+        """Use a stage's samples. `first_use` says that the delayed ones have only just come."""
+        stages, window, stage = self.stages, self.window, self.window.at(offset)
+        point, sensed = stage["point"].read(), stage["sensed"].read()
+        for j, delay in enumerate(stages.model.sensor_delay):
+            due = ops.equal(offset, window.before(window.newest.get(), delay)) if delay else NEVER
+            with stages.stored(j, stage["samples"][j], point, sensed) as sample:
+                stages.update(belief, sample, stage["scales"].read(), due & first_use)
+
+    def advance(self, belief: Gaussian, here: Stage, following: Stage, in_sweep: bool) -> None:
+        """Predict the following stage. Outside a sweep there are no bounds and no smoother."""
+        stages, point = self.stages, here["point"].read()
+        noise, mean = stages.noise(here["scales"].read()), as_exprs([0.0] * len(point))
+        smoother = None
+        if in_sweep:
+            self.bounds.impose(belief, point, here["bounds"])
+            noise, mean = self.noise_bounds.impose(noise, following["noise_bounds"])
+            here["filtered"].write(belief.shift.read())
+            smoother = Matrix(stages.structure.square, here["smoother"])
+        if self.discount:
+            belief.diagonal.write(belief.diagonal.read() / self.discount)
+        change = stages.move(belief, point, here["driven"].read(), noise, smoother)
+        target = following["point"].read()
+        target, remainder = self.unwound(target, target - point - change)
+        defect = change - (target - point) - remainder
+        belief.shift.write(belief.shift.read() + (defect + mean))
+        self.predicted(following).assign(belief)
+
+    def unwound(self, x: Exprs, turning: Exprs) -> tuple[Exprs, Exprs]:
+        """x with each angle less the whole turns in `turning`, as a value and a tiny remainder."""
+        turn = float(self.program.precision.round(math.tau))
+        pairs = zip(turning, self.stages.model.state_is_angle, strict=True)
+        turns = as_exprs([ops.turns(value) if is_angle else 0.0 for value, is_angle in pairs])
+        return x - turns * turn, turns * float(Fraction(turn) - 2 * PI)
+
+    def smoothed_shifts(
+        self, first: Expr, visit: Callable[[Stage, Exprs], object], renewing: bool
+    ) -> Exprs:
+        """Visit each stage after `first`, the newest first, and return the shift of `first`."""
+        stages, window = self.stages, self.window
+        shift = self.program.local("shift", stages.structure.size, initial=self.newest.shift.read())
+        with window.backwards(first) as offsets:
+            here, following = map(window.at, offsets)
+            smoother, later = Matrix(stages.structure.square, here["smoother"]), shift.read()
+            back, pull = self.predicted(following).smoothed(smoother, later)
+            shift.write(here["filtered"].read() + back)
+            if renewing:
+                noise = stages.noise(here["scales"].read())
+                self.noise_bounds.renew(noise, pull, following["noise_bounds"])
+            visit(following, later)
+        return shift.read()
+
+    def _filter(self) -> None:
+        window, first = self.window, self._first.get()
+        belief = Gaussian.local(self.stages.structure, self.predicted(window.at(first)))
+        with window.forwards(first) as (here, following):
+            self.measure(belief, here, self._late.get() > 0)
+            self.advance(belief, window.at(here), window.at(following), in_sweep=True)
+        self.newest.assign(belief)
+
+    def _smooth(self) -> None:
+        first = self._first.get()
+        stage = self.window.at(first)
+        moved = self._move_point(stage, self.smoothed_shifts(first, self._move_point, True))
+        stage["predicted"].write(stage["predicted"].read() - moved)
+
+    def _move_point(self, stage: Stage, shift: Exprs) -> Exprs:
+        point = stage["point"].read()
+        self.bounds.renew(point, shift, stage["bounds"])
+        stage["point"].write(point + shift)
+        moved = as_exprs((point + shift) - point)
+        if self.discount:
+            stage["output"].write(stage["output"].read() - moved)
+        return moved
