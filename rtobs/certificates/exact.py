@@ -71,8 +71,14 @@ class Exact:
     def inverse(self) -> Exact:
         return Exact(self.matrix.inv())
 
+    def row_products(self, other: Exact) -> Floats:
+        """The floats nearest to the diagonal of self @ other.T."""
+        rows = zip(self.matrix.tolist(), other.matrix.tolist(), strict=True)
+        totals = [sum((a * b for a, b in zip(*pair, strict=True)), fmpq()) for pair in rows]
+        return np.array([int(total.p) / int(total.q) for total in totals])
+
     def floats(self) -> Floats:
-        """The nearest floats, for guesses only."""
+        """The nearest floats."""
         return np.array([int(v.p) / int(v.q) for v in self.matrix.entries()]).reshape(self.shape)
 
 

@@ -62,7 +62,7 @@ def _round_node(precision: Precision, node: Expr, *args: _Rounded) -> _Rounded:
     values = enclose_node(node, *ranges)
     width = values.high - values.low
     if node.op in JUMPS or node.type is not REAL:
-        return values, width
+        return values, np.where(sum(errors) > 0, width, 0.0)
     if node.op == "select":
         return values, np.where(errors[0] > 0, width, np.maximum(errors[1], errors[2]))
     stand_ins = [symbol(f"operand {index}") for index in range(len(args))]

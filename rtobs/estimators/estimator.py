@@ -21,6 +21,7 @@ KINDS = {
     "luenberger": "rtobs.estimators.observer.kinds.Luenberger",
     "neural": "rtobs.estimators.observer.kinds.Neural",
     "adaptive": "rtobs.estimators.adaptive.kind.Adaptive",
+    "identifier": "rtobs.identification.kind.Identifying",
     "ekf": "rtobs.estimators.kalman.kinds.Ekf",
     "mhe": "rtobs.estimators.kalman.kinds.Mhe",
 }

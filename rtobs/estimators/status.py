@@ -12,6 +12,7 @@ class Status(IntFlag):
     RESET = 32
     INFEASIBLE = 64
     SUPERVISED = 128
+    WEIGHTS_REFUSED = 256
 
 
 MEANINGS = {
@@ -23,4 +24,5 @@ MEANINGS = {
     Status.RESET: "The estimate overflowed, and restarted from the initial state.",
     Status.INFEASIBLE: "The samples contradict the constraints; this is the best compromise.",
     Status.SUPERVISED: "The certified observer overruled part of the estimate.",
+    Status.WEIGHTS_REFUSED: "The saved weights are damaged or another design's; nothing changed.",
 }

@@ -9,13 +9,15 @@ from pydantic import AfterValidator
 from rtobs.codegen import ops
 from rtobs.codegen.errors import suggest
 from rtobs.codegen.expr import Expr
+from rtobs.codegen.kernels.catalogue import KERNELS
 
 
 @dataclass(frozen=True)
 class Activation:
     """`sector` (a, b) promises that the result lies between a s and b s.
 
-    In floating point it may miss that sector by `rounding` (1 + |s|) units of roundoff.
+    As computed, it is within `rounding` (1 + |s|) units of roundoff of a function that keeps that
+    promise and has no slope above 1.
     """
 
     build: Callable[[Expr], Expr]
@@ -28,7 +30,7 @@ class Activation:
 ACTIVATIONS = {
     "hardtanh": Activation(lambda s: 0.5 * (abs(s + 1) - abs(s - 1)), (0, 1), 1, rounding=3),
     "relu": Activation(lambda s: 0.5 * (s + abs(s)), (0, 1), 0.5),
-    "tanh": Activation(ops.tanh, (0, 1), 1),
+    "tanh": Activation(ops.tanh, (0, 1), 1, rounding=KERNELS["tanh"].relative),
     "sigmoid": Activation(ops.sigmoid, None, 0.25),
 }
 

@@ -1,0 +1,44 @@
+"""What a design stores of an observer's certificate."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from rtobs.certificates.dissipation import StepProof
+from rtobs.codegen.records import Count, NonNegative, Numbers, Record
+from rtobs.estimators.observer.error_system import Bounds
+from rtobs.estimators.schedule import LARGEST_DEBT
+
+MOST_MISSED = 1000
+
+
+class Phase(Record):
+    """One step of the sensors' cycle."""
+
+    matrix: Numbers
+    """P, just after this step's correction."""
+    regular: StepProof
+    irregular: StepProof
+    """For any set of samples, in place of those that are due."""
+
+
+class Alarm(Record):
+    """Follows a bound on sqrt(V) at run time. Innovation j should stay within gains[j] times it."""
+
+    start: NonNegative
+    decay: NonNegative
+    floor: NonNegative
+    growth: NonNegative
+    gains: Numbers
+
+
+class Certificate(Record):
+    by_size: StrictBool
+    process_bound: Numbers
+    initial_error: Numbers
+    rounding: Bounds | None = None
+    """What float arithmetic and discretisation may add to d, v and q, where ranges allow a bound."""
+    phases: list[Phase]
+    penalty: Annotated[Count, Field(ge=1, le=LARGEST_DEBT)] = 1
+    missed_in_a_row: Annotated[Count, Field(le=MOST_MISSED)] = 0
+    alarm: Alarm | None = None

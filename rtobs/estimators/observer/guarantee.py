@@ -1,0 +1,214 @@
+"""Check an observer's certificate exactly, and work out what follows from it.
+
+Regular steps give V+ <= growth V + supply, so V ends below `settled` = supply / (1 - growth).
+For irregular steps take U = max(V, B) with B = 2 settled, and b = (1 + growth) / 2. A regular
+step gives U+ <= max(b U, B) and an irregular one U+ <= g U. With the schedule's debt and
+g b^(penalty - 1) <= 1, W = U b^debt never rises above max(W, B), and falls by b on each step
+that is irregular or free of debt. So V <= max(V at the start, B) / b^debt throughout.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from rtobs.certificates.dissipation import largest_values
+from rtobs.certificates.exact import Exact, is_positive_definite, root_up, round_up
+from rtobs.certificates.rounding import SLACK
+from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.records import require_shape
+from rtobs.estimators.observer.certificate import Alarm, Certificate
+from rtobs.estimators.observer.error_system import Bounds, ErrorSystem, error_system
+from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
+from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.networks.network import Network
+
+LEVEL_OVER_SETTLED = 2
+ANGLE_MARGIN = 3.14  # Below pi by more than the rounding of a wrap.
+
+
+def total_bounds(
+    plant: ObservedPlant, size: int, process: Floats, rounding: Bounds | None
+) -> Bounds:
+    sensor = plant.model.sensor_bound
+    if rounding is None:
+        return Bounds(process=process, sensor=sensor, output=np.zeros(size))
+    process, sensor = SLACK * (process + rounding.process), SLACK * (sensor + rounding.sensor)
+    return Bounds(process=process, sensor=sensor, output=rounding.output)
+
+
+class Guarantee:
+    """The figures are true only once `check` has passed. Every one is rounded to the safe side."""
+
+    def __init__(self, plant: ObservedPlant, network: Network, certificate: Certificate) -> None:
+        self.plant, self.certificate, self.phases = plant, certificate, certificate.phases
+        self.network, self.size = network.rounded(plant.model.precision), len(network.output)
+        self._require_shapes()
+        self.bounds = total_bounds(
+            plant, self.size, certificate.process_bound, certificate.rounding
+        )
+        self.growth = max(phase.regular.growth for phase in self.phases)
+        finite = all(np.isfinite(matrix).all() for matrix in self.network.matrices)
+        _require(finite, "a weight overflows the design's precision")
+        _require(0 < self.growth < 1 - 1e-12, "its decay rate is not positive")
+
+    def with_region(self, **changes: object) -> "Guarantee":
+        """For a certificate that differs in anything but its proofs and bounds."""
+        other = Guarantee(self.plant, self.network, self.certificate.changed(**changes))
+        other._any_samples, other._first, other._inverses = (
+            self._any_samples,
+            self._first,
+            self._inverses,
+        )
+        return other
+
+    def check_steps(self) -> None:
+        for k, (phase, due) in enumerate(zip(self.phases, self.plant.cycle, strict=True)):
+            before, after = self.phases[k - 1].matrix, phase.matrix
+            definite = np.array_equal(after, after.T) and is_positive_definite(Exact(after))
+            _require(definite, "its matrix is not symmetric and positive definite")
+            regular = error_system(self.plant, self.network, self.bounds, due, Exact).step
+            _require(phase.regular.holds(regular, before, after), "the error need not shrink")
+            holds = phase.irregular.holds(self._any_samples.step, before, after)
+            _require(holds, "a missed sample may cost more than it states")
+
+    def check(self) -> None:
+        self.check_steps()
+        certificate = self.certificate
+        enough = self.least_penalty <= certificate.penalty
+        fits = certificate.penalty * certificate.missed_in_a_row <= LARGEST_DEBT
+        _require(enough and fits, "it allows too many missed samples")
+        _require(self.angles_stay_unwrapped, "an angle's innovation may exceed half a turn")
+        _require(self.rounding_is_covered, "rounding may exceed its allowance")
+        stored, due_alarm = certificate.alarm, self.alarm.model_dump()
+        same = stored and all(np.allclose(due_alarm[key], value, 1e-6, 0) for key, value in stored)
+        _require(bool(same), "its status flags do not match its bounds")
+
+    @cached_property
+    def settled(self) -> float:
+        supply = max(phase.regular.supply for phase in self.phases)
+        return round_up(supply / (1 - Fraction(self.growth)))
+
+    @property
+    def decay_rate(self) -> float:
+        """Of the error, per second."""
+        return -math.log(self.growth) / 2 / self.plant.model.dt / SLACK
+
+    @cached_property
+    def irregular_growth(self) -> float:
+        level = LEVEL_OVER_SETTLED * Fraction(self.settled)
+        growths = (Fraction(p.irregular.growth) + p.irregular.supply / level for p in self.phases)
+        return max(1.0, round_up(max(growths)))
+
+    @property
+    def repayment(self) -> float:
+        """-log b."""
+        return -math.log1p((self.growth - 1) / 2)
+
+    @property
+    def least_penalty(self) -> int:
+        return 1 + math.ceil(min(SLACK * math.log(self.irregular_growth) / self.repayment, 1e18))
+
+    @property
+    def debt_factor(self) -> float:
+        """How much larger V can be at the debt's limit."""
+        debt = self.certificate.penalty * self.certificate.missed_in_a_row
+        return SLACK * math.exp(self.repayment * debt) if self.repayment * debt < 700 else math.inf
+
+    @cached_property
+    def initial(self) -> float:
+        """V after the first correction."""
+        error = self._in_first_step(self._first.step.following)
+        return SLACK * float(error @ abs(self.phases[0].matrix) @ error)
+
+    @property
+    def peak(self) -> float:
+        return SLACK * self.debt_factor * max(self.initial, LEVEL_OVER_SETTLED * self.settled)
+
+    def errors(self, level: float) -> Floats:
+        """The largest error in each state, filter states included, while V <= level."""
+        return self._on_ellipsoid(level)(Exact(np.eye(self.size)))
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        later, first, limit = self._any_samples, self._first, self._on_ellipsoid(self.peak)
+        pairs = (later.predicted, first.predicted), (later.innovations, first.innovations)
+        predicted, innovations = (
+            np.maximum(largest_values(later.step, rows, limit), self._in_first_step(at_first))
+            for rows, at_first in pairs
+        )
+        return Peaks(self.errors(self.peak), predicted, innovations)
+
+    @property
+    def angles_stay_unwrapped(self) -> bool:
+        is_angle = self.plant.model.sensor_is_angle
+        return not any(is_angle) or bool((self.peaks.innovations[is_angle] < ANGLE_MARGIN).all())
+
+    @property
+    def rounding_is_covered(self) -> bool:
+        allowed = self.certificate.rounding
+        if allowed is None or not self.plant.is_bounded:
+            return allowed is None
+        needed = rounding_budget(self.plant, self.network, self.peaks)
+        return all((getattr(needed, key) <= limit).all() for key, limit in allowed)
+
+    @cached_property
+    def alarm(self) -> Alarm:
+        # An innovation's bound is affine in sqrt(V), so its ratio at the floor holds above it too.
+        floor, system = math.sqrt(LEVEL_OVER_SETTLED * self.settled), self._any_samples
+        limits = largest_values(system.step, system.innovations, self._on_ellipsoid(floor**2))
+        first = self._in_first_step(self._first.innovations)
+        decay = math.exp(-self.repayment / 2)
+        start = max(floor, math.sqrt(self.initial) / decay, floor * max(first / limits))
+        unit, growth = limits[0] / floor, math.sqrt(self.irregular_growth)
+        gains = limits / limits[0]  # In the first sensor's unit, which saves it a product.
+        return Alarm(start=start * unit, decay=decay, floor=limits[0], growth=growth, gains=gains)
+
+    @cached_property
+    def _any_samples(self) -> ErrorSystem:
+        return error_system(self.plant, self.network, self.bounds, None, Exact)
+
+    @cached_property
+    def _first(self) -> ErrorSystem:
+        return error_system(self.plant, self.network, self.bounds, None, Exact, predict=False)
+
+    @cached_property
+    def _inverses(self) -> list[Exact]:
+        return [Exact(phase.matrix).inverse() for phase in self.phases]
+
+    def _in_first_step(self, rows: Exact) -> Floats:
+        box = np.zeros(self.size)
+        box[: len(self.certificate.initial_error)] = self.certificate.initial_error
+        return largest_values(self._first.step, rows, lambda part: abs(part.floats()) @ box)
+
+    def _on_ellipsoid(self, level: float) -> Callable[[Exact], Floats]:
+        def largest(rows: Exact) -> Floats:
+            squares = np.max([(rows @ y).row_products(rows) for y in self._inverses], axis=0)
+            return np.array([root_up(SLACK * level * square) for square in squares])
+
+        return largest
+
+    def _require_shapes(self) -> None:
+        certificate, model = self.certificate, self.plant.model
+        n, m = len(model.states), len(model.sensors)
+        _require(len(self.phases) == len(self.plant.cycle), "it is for other sensor periods")
+        sizes = [(certificate.process_bound, n), (certificate.initial_error, n)]
+        if rounding := certificate.rounding:
+            sizes += [(rounding.process, n), (rounding.sensor, m), (rounding.output, self.size)]
+        if certificate.alarm:
+            sizes.append((certificate.alarm.gains, m))
+        for bound, length in sizes:
+            _require(
+                (require_shape("certificate", bound, length) >= 0).all(), "a bound is negative"
+            )
+        for phase in self.phases:
+            require_shape("certificate.phases.matrix", phase.matrix, self.size, self.size)
+
+
+def _require(condition: bool | np.bool_, complaint: str) -> None:
+    if not condition:
+        raise CheckFailed(f"the certificate does not hold: {complaint}. Run `rtobs design` again.")

@@ -1,0 +1,139 @@
+"""Steady-state Kalman gains: the spec's own, and the nearest one that can be certified."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import solve_discrete_are
+
+from rtobs.certificates.lyapunov import slowest_decay
+from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.certify import certify, regular_steps
+from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.model.detectability import require_detectable
+from rtobs.model.model import Model
+from rtobs.networks.network import Network
+
+# A state with no process noise would get no gain; it is given a memory of about this many steps.
+_MEMORY = 1000
+_SLOWEST_USEFUL = 1e-7
+
+
+def state_scale(model: Model) -> Floats:
+    return np.where(model.initial_std > 0, model.initial_std, 1.0)
+
+
+def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0) -> Network | None:
+    """For `boost` times the spec's process variance, plus `distrust` of the nonlinear terms."""
+    model, scale = plant.model, state_scale(plant.model)
+    noise = model.dynamics.noise_covariance(model.process_std)
+    for column, term in plant.change.channels.items():
+        spread = (
+            term.size
+            if term.slopes is None
+            else np.ptp(term.slopes, axis=1) @ abs(term.directions) @ scale
+        )
+        push = spread * plant.change.stored.of_terms[:, column]
+        noise = noise + distrust * np.outer(push, push)
+    move = (np.eye(len(scale)) + plant.change.middle()) * scale / scale[:, None]
+    sense, noise = (
+        plant.sensing.middle() * scale / model.sensor_std[:, None],
+        noise / np.outer(scale, scale),
+    )
+    for floored in (False, True):
+        with np.errstate(all="ignore"):
+            floor = (
+                np.diag(np.diag(_filter(plant, move, sense, noise, np.eye(len(scale)))[0]))
+                if floored
+                else 0
+            )
+            gain = _steady_gain(plant, move, sense, boost * (noise + floor * 4 / _MEMORY))
+        if gain is not None and np.isfinite(gain).all():
+            network = Network(output=scale[:, None] * gain / model.sensor_std)
+            if slowest_decay(regular_steps(plant, network)) > _SLOWEST_USEFUL:
+                return network
+    return None
+
+
+def _steady_gain(plant: ObservedPlant, move: Floats, sense: Floats, noise: Floats) -> Floats | None:
+    sparser = np.diag(np.array(plant.model.sensor_every, float))
+    try:
+        prior = solve_discrete_are(move.T, sense.T, (noise + noise.T) / 2, sparser)
+        return _filter(plant, move, sense, noise, prior, 1 if len(plant.cycle) == 1 else _MEMORY)[1]
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+
+
+def _filter(
+    plant: ObservedPlant,
+    move: Floats,
+    sense: Floats,
+    noise: Floats,
+    prior: Floats,
+    steps: int = _MEMORY,
+) -> tuple[Floats, Floats]:
+    """Run a Kalman filter's covariance: its last prior, and each sensor's mean gain in the end."""
+    for _ in range(-(-steps // len(plant.cycle))):
+        gains = np.zeros_like(sense.T)
+        for due in plant.cycle:
+            rows = sense * due[:, None]
+            gain = np.linalg.solve(rows @ prior @ rows.T + np.eye(len(rows)), rows @ prior).T
+            kept = np.eye(len(prior)) - gain @ rows
+            prior = move @ (kept @ prior @ kept.T + gain @ gain.T) @ move.T + noise
+            gains += gain / plant.cycle.sum(axis=0)
+    return prior, gains
+
+
+def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:
+    """The gain for the spec's noise levels if it has a certificate, or else the nearest that has."""
+    dynamics = model.dynamics
+    jacobians = dynamics.sampled_jacobians(
+        np.r_[model.dt * dynamics.rates + dynamics.jumps, model.measures]
+    )
+    n = len(model.states)
+    changes = dynamics.held[0].of_state[None] if dynamics.held[0].is_linear else jacobians[:, :n]
+    if len(jacobians):
+        require_detectable(model.states, changes, jacobians[:, n:], state_scale(model))
+    for plant, boost, distrust in _candidates(model):
+        network = kalman_gain(plant, boost, distrust)
+        if network and (certificate := certify(plant, network)):
+            altered = [
+                "The gain for the spec's noise levels has no certificate, so the nearest one that has is used."
+            ]
+            return plant, network, certificate, altered if (boost, distrust) != (1, 0) else []
+    raise CheckFailed(_obstacle(ObservedPlant(model)))
+
+
+def _candidates(model: Model) -> Iterator[tuple[ObservedPlant, float, float]]:
+    plants = [ObservedPlant(model)]
+    if any(term.slopes and term.values.is_finite for term in plants[0].channels):
+        plants.append(ObservedPlant(model, by_size=True))
+    for plant in plants:
+        yield plant, 1.0, 0.0
+        for exponent in range(-8, 9) if plant.change.channels else ():
+            yield plant, 1.0, 10.0**exponent
+        for exponent in range(1, 7):
+            yield from ((plant, 10.0**exponent, 0.0), (plant, 10.0**-exponent, 0.0))
+
+
+def _obstacle(plant: ObservedPlant) -> str:
+    model = plant.model
+    nonlinear = np.any(
+        [term.directions.any(axis=0) for term in plant.channels] or [0 * model.initial], axis=0
+    )
+    causes = []
+    if nonlinear.any():
+        names = ", ".join(np.array(model.states)[nonlinear])
+        causes.append(
+            f"the slopes of the nonlinear terms vary too much: narrow the range of {names}"
+        )
+    if any(model.sensor_is_angle):
+        names = ", ".join(np.array(model.sensors)[model.sensor_is_angle])
+        causes.append(
+            f"noise may carry the innovation of {names} past half a turn: lower its noise_bound"
+        )
+    if len(plant.cycle) > 1:
+        causes.append("a sensor's period is too long: shorten it")
+    causes = causes or ["a state is barely visible to the sensors: add a sensor"]
+    return f'no certificate: no gain was found that has one. Perhaps {"; or ".join(causes)}. Or use kind = "ekf".'

@@ -1,0 +1,130 @@
+"""What separates the shipped observer from its ideal: rounding, and discretisation."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtobs.certificates.channels import Term
+from rtobs.certificates.enclosure import value_range
+from rtobs.certificates.intervals import Interval
+from rtobs.certificates.rounding import SLACK, expression_error, product_error
+from rtobs.codegen.precision import Floats, Precision
+from rtobs.estimators.observer.error_system import Bounds
+from rtobs.estimators.observer.plant import ObservedPlant, Part
+from rtobs.model.linear import LinearForm, hold
+from rtobs.networks.activations import ACTIVATIONS
+from rtobs.networks.network import Network
+
+# Each update of the compensated state, or each wrap, rounds fewer times than this.
+_BOOKKEEPING = 16
+LARGEST_ANGLE_SAMPLE = 2 * math.pi
+_UNUSABLE = 1e17
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The largest errors after a correction and after a prediction, and innovations, in any run."""
+
+    corrected: Floats
+    predicted: Floats
+    innovations: Floats
+
+    def scaled(self, factor: float) -> "Peaks":
+        return Peaks(factor * self.corrected, factor * self.predicted, factor * self.innovations)
+
+
+def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Bounds:
+    """For a plant whose ranges are complete. An entry is NaN or infinite where it has no bound."""
+    model, n = plant.model, len(plant.model.states)
+    slip = _BOOKKEEPING * model.precision.roundoff
+    # A predicted angle is wrapped, and its truth is taken on the same turn.
+    spans = [plant.box[x].magnitude if plant.box[x].is_finite else 4.0 for x in model.x]
+    estimates = np.r_[spans, np.zeros(len(peaks.corrected) - n)] + peaks.corrected + peaks.predicted
+    with np.errstate(all="ignore"):
+        change, process = _part_error(plant, plant.change, estimates[:n], model.dynamics.held[1])
+        process += slip * (estimates[:n] + change) + _holding_error(plant)
+        expected, sensor = _part_error(plant, plant.sensing, estimates[:n], 0.0)
+        sensor += slip * (
+            2 * expected
+            + peaks.innovations
+            + LARGEST_ANGLE_SAMPLE * np.array(model.sensor_is_angle)
+        )
+        update, output = _network_error(
+            network, np.r_[peaks.innovations, estimates[n:]], model.precision
+        )
+        output += slip * (estimates + update)
+    # The run-time guards must stay quiet too.
+    factor = SLACK if sum(estimates) + sum(peaks.innovations) < _UNUSABLE else math.inf
+    return Bounds.model_construct(
+        process=factor * process, sensor=factor * sensor, output=factor * output
+    )
+
+
+def _part_error(
+    plant: ObservedPlant, part: Part, estimates: Floats, gaps: Floats | float
+) -> tuple[Floats, Floats]:
+    """The size of each row, and its error: from the arithmetic, and from the stored coefficients."""
+    precision, terms = plant.model.precision, []
+    for column, expression in enumerate(part.exact.terms):
+        if column in part.channels:
+            terms.append(_term_error(part.channels[column], estimates, precision))
+        else:
+            values, error = expression_error(expression, plant.box, precision)
+            terms.append((values.magnitude, error))
+    sizes, errors = np.vstack([np.c_[estimates, 0 * estimates], np.reshape(terms, (-1, 2))]).T
+    exact, stored = (
+        np.hstack([form.of_state, form.of_terms]) for form in (part.exact, part.stored)
+    )
+    error = product_error(stored, sizes, errors, precision) + (abs(exact - stored) + gaps) @ sizes
+    return abs(stored) @ (sizes + errors), error
+
+
+def _term_error(term: Term, estimates: Floats, precision: Precision) -> tuple[float, float]:
+    slips = product_error(term.directions, estimates, 0 * estimates, precision)
+    reaches, box = abs(term.directions) @ estimates + slips, dict(term.box)
+    for argument, reach in zip(term.arguments, reaches, strict=True):
+        box[argument] = box[argument] if box[argument].is_finite else Interval(-reach, reach)
+    values, error = expression_error(
+        term.shape, box, precision, dict(zip(term.arguments, slips, strict=True))
+    )
+    if term.slopes is None:  # Any value in its range is already allowed for.
+        error = float(np.max([values.high - term.values.high, term.values.low - values.low, 0]))
+    steepness = np.abs(term.extensions)
+    size = values.magnitude + steepness @ (reaches + [box[s].magnitude for s in term.arguments])
+    operations = len(reaches) + _BOOKKEEPING
+    return size, error + 2 * steepness @ slips + operations * precision.roundoff * size
+
+
+def _holding_error(plant: ObservedPlant) -> Floats:
+    """Between the true flow and the one in which nonlinear terms keep their first value."""
+    dynamics, flow = plant.model.dynamics, plant.model.dynamics.flow
+    if flow.is_linear:
+        return np.zeros(len(flow.x))
+    speeds = np.array([value_range(rate, plant.box).magnitude for rate in dynamics.rates])
+    swings = {}
+    for column, term in plant.change.channels.items():
+        by_slope = np.inf
+        if term.slopes is not None:
+            steepest = np.abs(term.slopes).max(axis=1)
+            by_slope = steepest @ abs(term.directions) @ speeds * dynamics.dt
+        swings[plant.change.exact.terms[column]] = np.fmin(term.size, by_slope)
+    # With its off-diagonal entries made positive, a matrix's exponential bounds the original's.
+    majorant = np.where(np.eye(len(flow.x), dtype=bool), flow.of_state, abs(flow.of_state))
+    form = LinearForm(flow.x, majorant, abs(flow.of_terms), flow.terms)
+    held, gaps = hold(form, dynamics.dt, dynamics.discrete)
+    weights = abs(held.of_terms) + gaps[:, len(flow.x) :]
+    return np.asarray(weights @ [swings.get(term, 0.0) for term in flow.terms])
+
+
+def _network_error(network: Network, inputs: Floats, precision: Precision) -> tuple[Floats, Floats]:
+    sizes, errors = inputs, 0 * inputs
+    for layer in network.layers:
+        errors = product_error(layer.weights, sizes, errors, precision)
+        sizes = abs(layer.weights) @ sizes
+        errors += ACTIVATIONS[layer.activation].rounding * precision.roundoff * (1 + sizes + errors)
+    if network.layers:
+        sizes, errors = np.r_[inputs, sizes], np.r_[0 * inputs, errors]
+    return abs(network.output) @ (sizes + errors), product_error(
+        network.output, sizes, errors, precision
+    )

@@ -1,0 +1,124 @@
+"""The observer's work in each step."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
+from rtobs.estimators.estimate_store import EstimateStore
+from rtobs.estimators.frame import Frame
+from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.schedule import Schedule
+from rtobs.estimators.status import Status
+from rtobs.networks.network import Network
+
+
+class ObserverSteps:
+    """In training, `weights` replace the network's own, and there is no certificate to watch."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        plant: ObservedPlant,
+        network: Network,
+        certificate: Certificate | None = None,
+        weights: Sequence[Array] = (),
+    ) -> None:
+        self.frame, self.program, self.model = frame, frame.program, frame.model
+        self.plant, self.network, self.weights = plant, network, weights
+        self.store = EstimateStore(self.program, list(self.model.state_is_angle))
+        filters = len(network.output) - len(self.model.states)
+        self.filters = self.program.state("filter", filters, doc="Filtered innovations.")
+        self.watch = _Watch(frame, plant, certificate) if certificate else None
+
+    def init(self, x0: Exprs) -> None:
+        self.store.reset(x0)
+        self.filters.write(0.0)
+        if self.watch:
+            self.watch.reset()
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        program, n = self.program, len(self.model.states)
+        program.note("Innovations; a missing sample's is 0.")
+        expected = self.plant.sensing.at(self.model, self.store.read(), u)
+        irregular = program.local("irregular", kind=INT, initial=0)
+        innovations = as_exprs(
+            [self._innovation(j, y[j], expected[j], irregular) for j in range(len(y))]
+        )
+        self.frame.innovation.write(innovations)
+        if self.watch:
+            self.watch.account(irregular.get() > 0)
+        program.note("Correct the estimate.")
+        filters = self.filters.read()
+        update = self.network.record(program, np.r_[innovations, filters], self.weights)
+        self.filters.write(filters + update[n:])
+        self.store.add(update[:n])
+        if self.watch:
+            self.watch.check_ranges([*self.model.x, *self.model.u], [*self.store.read(), *u])
+        return self.store.read()
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        self.program.note("Predict the next step.")
+        self.store.settle(self.plant.change.at(self.model, self.store.read(), u))
+        if self.watch:
+            self.watch.check_ranges(self.model.u, u)
+            self.watch.schedule.advance()
+        return self.store.rounded.read()
+
+    def _innovation(self, sensor: int, sample: Expr, expected: Expr, irregular: Array) -> Expr:
+        program, frame, raw = self.program, self.frame, sample - expected
+        if self.model.sensor_is_angle[sensor]:
+            raw = ops.select(frame.is_usable(raw), ops.wrap(raw), raw)
+        used, absent = (
+            program.local("innovation", initial=raw),
+            program.local("absent", kind=INT, initial=0),
+        )
+        # One comparison clears an ordinary sample; only the others are told apart.
+        with program.when(
+            ~(self.watch.is_ordinary(sensor, raw) if self.watch else frame.is_usable(raw))
+        ):
+            with program.when(frame.is_usable(raw)):
+                program.flag(int(Status.LARGE_INNOVATION))
+            with program.otherwise():
+                frame.flag_unless_missing(sample)
+                used.set(0.0)
+                absent.set(1)
+        due = self.watch.schedule.is_due(sensor) if self.watch else constant(True, BOOL)
+        irregular.set(irregular.get() | ops.select(due, absent.get(), 1 - absent.get()))
+        return used.get()
+
+
+class _Watch:
+    """Raises a flag when a run is seen to leave the certificate's assumptions."""
+
+    def __init__(self, frame: Frame, plant: ObservedPlant, certificate: Certificate) -> None:
+        assert certificate.alarm
+        self.program, self.box, self.alarm = frame.program, plant.box, certificate.alarm
+        allowance = certificate.penalty, certificate.missed_in_a_row
+        self.schedule = Schedule(self.program, frame.model.sensor_every, *allowance)
+        self.limit = self.program.state("limit", doc="The largest innovation that is in order.")
+        self.ceiling = frame.absurd / max(1.0, self.alarm.gains.max())
+
+    def reset(self) -> None:
+        self.schedule.reset()
+        self.limit.set(min(self.alarm.start, self.ceiling))
+
+    def is_ordinary(self, sensor: int, innovation: Expr) -> Expr:
+        return abs(innovation) < float(self.alarm.gains[sensor]) * self.limit.get()
+
+    def account(self, irregular: Expr) -> None:
+        alarm, limit = self.alarm, self.limit.get()
+        self.schedule.account(
+            irregular,
+            lambda: self.limit.set(ops.minimum(alarm.growth * limit, self.ceiling)),
+            lambda: self.limit.set(alarm.decay * limit + (1 - alarm.decay) * alarm.floor),
+        )
+
+    def check_ranges(self, names: Iterable[Expr], values: Iterable[Expr]) -> None:
+        for name, value in zip(names, values, strict=True):
+            if self.box[name].is_finite and not value.is_constant:
+                outside = (value < self.box[name].low) | (value > self.box[name].high)
+                self.program.flag(ops.select(outside, int(Status.OUT_OF_RANGE), 0))

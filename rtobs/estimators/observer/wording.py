@@ -1,0 +1,108 @@
+"""A checked guarantee, in plain words."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+from rtobs.certificates.claim import Claim, at_least, at_most
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee
+from rtobs.model.spec import Sensor, State
+
+
+def claim(guarantee: Guarantee) -> Claim:
+    plant, certificate, model = guarantee.plant, guarantee.certificate, guarantee.plant.model
+    states, rate = model.spec.states, at_least(guarantee.decay_rate)
+    settled, missed = guarantee.errors(guarantee.settled), certificate.missed_in_a_row
+    ranged = [
+        f"{node} in [{side.low:g}, {side.high:g}]"
+        for node, side in plant.box.items()
+        if side.is_finite
+    ]
+    start_matters = any(model.sensor_is_angle) or certificate.rounding is not None
+    initial = _listed(states, certificate.initial_error, at_least)
+    assumptions = [
+        f"correct and predict alternate, once every {model.dt:g} s, with the inputs that really act.",
+        f"Each step, the plant ends within these of what {_reference(guarantee)} predicts:"
+        f" {_listed(states, certificate.process_bound, at_least)}.",
+        f"Each sample is within these of the truth: {_listed(model.spec.sensors, model.sensor_bound, at_least)}.",
+        *(
+            [f"These hold at all times, for the model's prediction too: {', '.join(ranged)}."]
+            if ranged
+            else []
+        ),
+        *([f"The initial error is within: {initial}."] if start_matters else []),
+        _schedule(guarantee),
+    ]
+    if any(model.sensor_is_angle) or any(model.state_is_angle):
+        assumptions.append(
+            "Angles count up to whole turns, and their samples are within one turn of 0."
+        )
+    widening = math.sqrt(LEVEL_OVER_SETTLED * guarantee.debt_factor)
+    conclusions = [
+        f"With every sample on schedule, the error ends within: {_listed(states, settled, at_most)}."
+        " These are worst cases; typical errors are far smaller.",
+        f"{'The' if start_matters else 'Any'} initial error dies out at least as fast as"
+        f" exp(-{rate} t). From within {'that' if start_matters else initial}, it adds at most that"
+        f" factor times: {_listed(states, guarantee.errors(guarantee.initial), at_most)}.",
+        f"With samples missed as allowed, it still dies out, and both sets of bounds are at most"
+        f" {at_most(widening)} times as wide.",
+        _arithmetic(guarantee),
+    ]
+    return Claim(
+        headline=f"the error decays at {rate}/s or faster; {missed} missed sample(s) in a row allowed",
+        regional=bool(ranged) or start_matters,
+        assumptions=assumptions,
+        conclusions=conclusions,
+        decay_rate=guarantee.decay_rate,
+        error_bounds=dict(zip(states, settled.tolist(), strict=False)),
+        missed_in_a_row=missed,
+    )
+
+
+def _listed(
+    entries: Mapping[str, State | Sensor], bounds: Floats, printed: Callable[[float, str], str]
+) -> str:
+    pairs: Iterable[tuple[tuple[str, State | Sensor], float]] = zip(
+        entries.items(), bounds, strict=False
+    )
+    return ", ".join(f"{name} {printed(bound, entry.unit)}" for (name, entry), bound in pairs)
+
+
+def _reference(guarantee: Guarantee) -> str:
+    if guarantee.certificate.rounding:
+        return "the model"
+    held = not guarantee.plant.model.dynamics.flow.is_linear
+    return "the stored discrete model" + ", which holds its nonlinear terms over the step," * held
+
+
+def _schedule(guarantee: Guarantee) -> str:
+    model, certificate = guarantee.plant.model, guarantee.certificate
+    slow = [
+        f"{n} every {k} steps"
+        for n, k in zip(model.sensors, model.sensor_every, strict=True)
+        if k > 1
+    ]
+    due = (
+        f"Samples are due from the first step on: {', '.join(slow)}. One that is off its schedule counts as missed. "
+        if slow
+        else ""
+    )
+    return (
+        f"{due}At most {certificate.missed_in_a_row} step(s) in a row miss a sample, and each is made"
+        f" up for by {certificate.penalty} complete steps. TOO_MANY_MISSED is set otherwise."
+    )
+
+
+def _arithmetic(guarantee: Guarantee) -> str:
+    precision = guarantee.plant.model.precision.name
+    if guarantee.certificate.rounding:
+        return (
+            f"This covers the generated code: its {precision} rounding and its discretisation,"
+            " given the documented errors of the maths kernels."
+        )
+    reason = (
+        "no useful bound on it was found for these ranges"
+        if guarantee.plant.is_bounded
+        else "it grows with the state; give every state and input a range to cover it"
+    )
+    return f"This covers the stored {precision} coefficients, in exact arithmetic. Rounding at run time is not covered: {reason}."
