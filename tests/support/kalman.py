@@ -1,5 +1,6 @@
 """Random linear plants, and textbook filters and smoothers to hold the generated ones against."""
 
+import casadi
 import numpy as np
 
 from rtobs.designs.designer import design
@@ -97,3 +98,32 @@ class LinearPlant:
         for k in reversed(range(len(log) - 1)):
             x[k] += p[k] @ self.a.T @ np.linalg.solve(spread[k + 1], x[k + 1] - predicted[k + 1])
         return x
+
+    def optimum(self, log, horizon, bounds=None, noise_bounds=None, huber=None):
+        """IPOPT's states for the last window of the log, under the Kalman filter's prior."""
+        first = max(0, len(log) - 1 - horizon)
+        mean, spread = (part[first] for part in self.kalman(log)[:2])
+        problem, y = casadi.Opti(), self.on_time(log)
+        x = problem.variable(self.n, len(log) - first)
+        cost = casadi.bilin(np.linalg.inv(spread), x[:, 0] - mean) / 2
+        for k, row in enumerate(range(first, len(log))):
+            for j in np.flatnonzero(~np.isnan(y[row])):
+                error = (y[row, j] - self.c[[j]] @ x[:, k] - self.d[j] * log.u[row, 0]) / self.r[j]
+                if huber:
+                    up, down = problem.variable(), problem.variable()
+                    problem.subject_to([up >= 0, down >= 0])
+                    cost, error = cost + huber * (up + down), error - up + down
+                cost += error**2 / 2
+            for i, (low, high) in (bounds or {}).items():
+                problem.subject_to(problem.bounded(low, x[i, k], high))
+            if k:
+                w = x[:, k] - self.a @ x[:, k - 1] - self.b * log.u[row - 1, 0]
+                for i in np.flatnonzero(self.q == 0):
+                    problem.subject_to(w[i] == 0)
+                cost += sum((w[i] / self.q[i]) ** 2 / 2 for i in np.flatnonzero(self.q))
+                for i, limit in (noise_bounds or {}).items():
+                    problem.subject_to(problem.bounded(-limit, w[i], limit))
+        problem.minimize(cost)
+        options = {"print_level": 0, "sb": "yes", "tol": 1e-10}
+        problem.solver("ipopt", {"print_time": False}, options)
+        return np.reshape(problem.solve().value(x), (self.n, -1)).T

@@ -9,6 +9,7 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import chain
 from rtobs.codegen.expr import REAL, Expr, Exprs, Value, as_exprs, constant, symbol
 from rtobs.codegen.graph import fold, ordered, substitute, symbols_in
+from rtobs.estimators.kalman.identities import without_arctangents
 from rtobs.estimators.kalman.structure import Pattern, Structure
 from rtobs.model.model import Model
 
@@ -19,7 +20,7 @@ class Split:
     """Expressions whose largest parts that name no state are `terms`, to compute once a step."""
 
     def __init__(self, expressions: Exprs, model: Model, name: str) -> None:
-        self.model = model
+        self.model, expressions = model, without_arctangents(expressions)
         nodes, moving = ordered(expressions.flat), set(model.x)
         for node in nodes:
             # A condition is no number to store, so what it compares is stored.

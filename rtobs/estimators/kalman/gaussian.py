@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array, Index
+from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.estimators.kalman.structure import Matrix, Structure
 
@@ -141,25 +141,16 @@ class Gaussian:
             if not entry.equals(0):
                 rows[i, n + k] = entry
 
+        least = LEAST_VARIANCE[program.precision.bits]
         for j in structure.each(n, reverse=True):
-            pivot = rows.at(j).part(0, terms).read()
-            weighted = pivot * weights
-            variance = _sum_with_constants_merged(
-                [*(weighted * pivot), LEAST_VARIANCE[program.precision.bits]]
-            )
-            self.diagonal[j] = variance
-
-            def remove(i: Index, pivot: Exprs, weighted: Exprs, variance: Expr) -> Expr:
-                row = rows.at(i).part(0, terms)
-                share = ops.dot(row.read(), weighted) * (1 / variance)
-                row.write(row.read() - pivot * share)
-                return share
-
+            pivot = _Pivot(rows.at(j).part(0, terms).read(), weights, least)
+            self.diagonal[j] = pivot.variance
             for i in structure.each(n, below=j):
-                self.upper[i, j] = remove(i, pivot, weighted, variance)
+                self.upper[i, j] = pivot.remove_from(rows.at(i).part(0, terms))
             if smoother:
                 for i in structure.each(n):
-                    smoother[i, j] = remove(n + i, pivot, weighted, variance)
+                    smoother[i, j] = pivot.remove_from(rows.at(n + i).part(0, terms))
+            weights = pivot.weights_left
 
     def smoothed(self, smoother: Matrix, shift: Exprs) -> tuple[Exprs, Exprs]:
         """Given this prediction's smoothed `shift`: what to add to the shift that it was made
@@ -177,5 +168,28 @@ class Gaussian:
         return back.read(), pull.read()
 
 
-def _sum_with_constants_merged(terms: list[Value]) -> Expr:
-    return ops.total(sorted(as_exprs(terms), key=lambda term: not term.is_constant))
+class _Pivot:
+    """One step of weighted Gram-Schmidt: take from other rows what this row explains."""
+
+    def __init__(self, row: Exprs, weights: Exprs, least: float) -> None:
+        self.row, self.weighted, self.weights_left = row, row * weights, weights.copy()
+        squares = as_exprs([*(self.weighted * row), least])
+        self.variance = ops.total(sorted(squares, key=lambda term: not term.is_constant))
+        self.terms = [k for k, entry in enumerate(row) if not entry.equals(0)]
+        # What a row of two terms leaves of them is one term, provided that the row cannot vanish.
+        sure = sum(square.data for square in squares if square.is_constant)
+        self.merges = len(self.terms) == 2 and sure > 1e16 * least
+        if self.merges:
+            a, b = self.terms
+            self.weights_left[a] = weights[b] * (weights[a] * (1 / self.variance))
+
+    def remove_from(self, other: Array) -> Expr:
+        """Return the multiple of this row that it held."""
+        entries, inverse = other.read(), 1 / self.variance
+        if self.merges:
+            a, b = self.terms
+            other[a], other[b] = entries[a] * self.row[b] - entries[b] * self.row[a], 0.0
+            return ops.dot(entries, self.weighted * inverse)
+        share = ops.dot(entries, self.weighted) * inverse
+        other.write(entries - self.row * share)
+        return share
