@@ -1,0 +1,136 @@
+"""Error bounds that follow from the proved stages.
+
+Two recursions run round the cycle: one for V, and one for a box around the error. Each is a bound
+by itself, so the box may be cut down to the ellipsoid at every stage, and is often much tighter.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.proof import ProvedStage
+from rtobs.estimators.supervisor.slopes import UP
+from rtobs.estimators.supervisor.stored import Misses
+
+_BOX_STAGES = 3000
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """What floating point adds: to each sensor's innovation, and to the state in each stage."""
+
+    innovation: Floats | None = None
+    state: dict[int | None, Floats] = field(default_factory=dict)
+
+    def noise(self, stage: ProvedStage) -> Floats:
+        if stage.sensor is None or self.innovation is None:
+            return stage.noise
+        return np.asarray(stage.noise + self.innovation[stage.sensor])
+
+    def added(self, stage: ProvedStage) -> Floats:
+        return self.state.get(stage.sensor, np.zeros(len(stage.entering)))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    decay: float
+    """The factor by which the error's bound shrinks in a step, on average."""
+    error: Floats
+    """Of the observer's estimate of the present state."""
+    anywhere: Floats
+    """Of every state that the observer computes on the way."""
+    innovation: Floats
+    """Of those that correct the observer."""
+    heard: Floats
+    """Of those that set the level, which include fresh ones when the observer runs behind."""
+
+
+class Recursion:
+    def __init__(
+        self, plant: Plant, stages: list[ProvedStage], rounding: Rounding, misses: Misses | None
+    ) -> None:
+        """With `misses`, every pattern that keeps the debt within its limit is covered."""
+        self.plant, self.stages, self.rounding, self.misses = plant, stages, rounding, misses
+        share = 0.02 * (1 - stages[-1].contraction) * plant.period / len(stages)
+        self.steps = [
+            self._affine(stage, after, share)
+            for stage, after in zip(stages, [*stages[1:], stages[0]], strict=True)
+        ]
+        self.factor, self.offset = 1.0, 0.0
+        for factor, offset in self.steps:
+            self.factor, self.offset = (
+                self.factor * factor * UP,
+                (self.offset * factor + offset) * UP,
+            )
+        if not self.factor < 1 - 1e-9:
+            raise CheckFailed("The certificate is not valid: the error does not shrink in a cycle.")
+
+    def bounds(self, start: Floats | None = None) -> Bounds:
+        """In the limit; or at every step, if the first error is within `start`."""
+        stages = self.stages
+        start = np.zeros(self.plant.size) if start is None else start
+        levels = [
+            max(self.offset / (1 - self.factor), float(start @ stages[0].weight @ start)) * UP
+        ]
+        for factor, offset in self.steps[:-1]:
+            levels.append((levels[-1] * factor + offset) * UP)
+        radii = np.sqrt(levels) * self._debt_factor() * UP
+        boxes = [radius * stage.error_sizes for radius, stage in zip(radii, stages, strict=True)]
+        for _ in range(0 if self.misses else max(2, _BOX_STAGES // len(stages))):
+            first = boxes[0]
+            for index, stage in enumerate(stages[:-1], 1):
+                boxes[index] = np.minimum(boxes[index], self._through(stage, boxes[index - 1]))
+            boxes[0] = np.minimum(first, np.maximum(self._through(stages[-1], boxes[-1]), start))
+            if (boxes[0] > 0.9999 * first).all():
+                break
+        return self._collect(radii, boxes)
+
+    def _collect(self, radii: Floats, boxes: list[Floats]) -> Bounds:
+        plant, step = self.plant, self.stages[-1]
+        settled = [box for box, s in zip(boxes, self.stages, strict=True) if s.sensor is None]
+        error, anywhere = np.max(settled, axis=0), np.max(boxes, axis=0)
+        for _ in range(plant.lag):
+            error = self._through(step, error)
+            anywhere = np.maximum(anywhere, self._through(step, anywhere))
+        innovation, heard = np.zeros((2, len(plant.model.sensors)))
+        for stage, radius, box in zip(self.stages, radii, boxes, strict=True):
+            if (j := stage.sensor) is not None:
+                centre, whole, noise = (
+                    stage.centre[0],
+                    stage.deviation.whole[0],
+                    self.rounding.noise(stage)[0],
+                )
+                seen = min(radius * stage.reading_size, centre @ box) + whole @ box
+                innovation[j] = max(innovation[j], (seen + noise) * UP)
+                if plant.lag and not plant.model.sensor_delay[j]:
+                    heard[j] = ((centre + whole) @ error + noise) * UP
+        decay = self.factor ** (0.5 / plant.period) * UP
+        return Bounds(decay, error, anywhere, innovation, np.maximum(heard, innovation))
+
+    def _through(self, stage: ProvedStage, box: Floats) -> Floats:
+        moved = stage.passing @ box + stage.entering @ self.rounding.noise(stage)
+        return np.asarray((moved + self.rounding.added(stage)) * UP)
+
+    def _affine(self, stage: ProvedStage, after: ProvedStage, share: float) -> tuple[float, float]:
+        """V_next <= factor V + offset, from (a + b)^2 <= (1 + share) a^2 + (1 + 1 / share) b^2.
+
+        b is what the inequality leaves out: rounding, and the slopes outside the ellipsoids.
+        """
+        stray = stage.entering @ stage.deviation.outside @ stage.error_sizes
+        added, small = self.rounding.added(stage), 2 * (1 + 1 / share)
+        noise = ((self.rounding.noise(stage) / stage.noise_scale) ** 2).sum()
+        factor = (1 + share) * stage.contraction + small * (stray @ after.weight @ stray)
+        offset = (1 + share) * noise + small * (added @ after.weight @ added)
+        if self.misses and stage.sensor is None:
+            factor *= self.misses.growth  # The recursion is then for V / growth^debt.
+        return float(factor * UP), float(offset * UP)
+
+    def _debt_factor(self) -> float:
+        if not self.misses:
+            return 1.0
+        exponent = self.misses.limit * math.log(self.misses.growth) / 2
+        return math.exp(exponent) * UP if exponent < 600 else math.inf

@@ -1,0 +1,178 @@
+"""Design a supervisor for a model, or name what stands in the way."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+from scipy.linalg import eigh
+
+from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.estimators.supervisor.guarantee import Guarantee, guarantee
+from rtobs.estimators.supervisor.obstacles import name_obstacle
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.proof import Jacobians, ProvedStage, enclose_jacobians, prove
+from rtobs.estimators.supervisor.slopes import Slopes
+from rtobs.estimators.supervisor.stored import (
+    Alarm,
+    Channel,
+    Leash,
+    Misses,
+    StageNumbers,
+    SupervisorNumbers,
+)
+from rtobs.estimators.supervisor.synthesis import Equation, Solution, synthesise
+from rtobs.model.detectability import require_detectable
+from rtobs.model.model import NOISE_BOUND_STDS, Model
+
+REACH_STDS = 4.0
+"""At level 1 the estimate may be this many of the observer's standard deviations away from it."""
+_REPAYING_SHARE = 0.75
+_GROWTH_FROM_MISSES = 1e4
+_LEVEL_KEPT_BETWEEN_SAMPLES = 0.85
+
+Channels = dict[int | None, Channel]
+
+
+def design_numbers(model: Model) -> SupervisorNumbers:
+    plant = Plant(model)
+    sampled = model.dynamics.sampled_jacobians
+    changes, sensings = sampled(plant.change), sampled(model.measures)
+    if len(changes) and len(sensings):
+        scale = np.maximum(model.initial_std, plant.noise_bound(None))
+        require_detectable(model.states, changes, sensings, scale)
+    jacobians = enclose_jacobians(plant)
+    channels = _channels(plant, jacobians)
+    equations = _equations(channels)
+    solution = synthesise(plant.stages, equations)
+    if solution is None:
+        raise CheckFailed(name_obstacle(model, _is_solvable))
+    weights = [np.linalg.inv(covariance) for covariance in solution.covariances]
+    stages = [
+        StageNumbers(
+            weight=(weight + weight.T) / 2,
+            multipliers=multipliers.tolist(),
+            gain=model.precision.round(gain) if gain.size else None,
+        )
+        for weight, multipliers, gain in zip(
+            weights, solution.multipliers, solution.gains, strict=True
+        )
+    ]
+    numbers = SupervisorNumbers(
+        contraction=solution.contraction,
+        step=channels[None],
+        sensors=[channels[j] for j in range(len(model.sensors))],
+        stages=stages,
+        misses=_misses(plant, solution),
+        leash=_leash(plant, equations, solution),
+        alarm=Alarm(innovations=[1.0] * len(model.sensors), settling=0),
+    )
+    proved = prove(numbers, plant, jacobians)
+    strict = guarantee(numbers, plant, proved)
+    numbers = numbers.changed(alarm=_alarm(plant, proved, strict))
+    return _allowing_misses(numbers, plant, proved, strict)
+
+
+def _channels(plant: Plant, jacobians: Jacobians) -> Channels:
+    channels = {}
+    for sensor, jacobian in jacobians.items():
+        bound = plant.noise_bound(sensor)
+        std = bound / NOISE_BOUND_STDS if sensor is None else plant.model.sensor_std[[sensor]]
+        scale = std + jacobian.jumps / NOISE_BOUND_STDS
+        channels[sensor] = Channel(slopes=Slopes.around(jacobian), noise_scale=scale.tolist())
+    return channels
+
+
+def _equations(channels: Channels) -> dict[int | None, Equation]:
+    return {
+        sensor: Equation(channel.slopes, np.array(channel.noise_scale), sensor is None)
+        for sensor, channel in channels.items()
+    }
+
+
+def _is_solvable(model: Model) -> bool:
+    with suppress(CheckFailed, InputError):
+        plant = Plant(model)
+        equations = _equations(_channels(plant, enclose_jacobians(plant)))
+        return synthesise(plant.stages, equations, any_will_do=True) is not None
+    return False
+
+
+def _misses(plant: Plant, solution: Solution) -> Misses:
+    growth, costs = solution.contraction**-_REPAYING_SHARE, [1] * len(plant.model.sensors)
+    for index, (_, sensor) in enumerate(plant.stages):
+        if sensor is not None:
+            before, after = solution.covariances[index : index + 2]
+            gained = eigh(before, after, eigvals_only=True)[-1] * (1 + 1e-6)
+            costs[sensor] = max(costs[sensor], math.ceil(math.log(gained) / math.log(growth)))
+    return Misses(growth=growth, costs=costs, limit=0)
+
+
+def _leash(plant: Plant, equations: dict[int | None, Equation], solution: Solution) -> Leash:
+    """Wide enough for an estimator that knows the truth: the observer's own error must fit."""
+    model, step = plant.model, equations[None]
+    variances, innovations = np.zeros(plant.size), np.zeros(len(model.sensors))
+    present = []
+    for (_, sensor), covariance in zip(plant.stages, solution.covariances, strict=True):
+        if sensor is None:
+            for _ in range(plant.lag):
+                covariance = step.covariance(covariance)
+            variances = np.maximum(variances, np.diag(covariance))
+            present.append(covariance)
+        else:
+            innovations[sensor] = max(
+                innovations[sensor], equations[sensor].covariance(covariance).item()
+            )
+    for j, age in enumerate(model.sensor_delay):
+        if plant.lag and not age:
+            innovations[j] = max(
+                innovations[j], *(equations[j].covariance(c).item() for c in present)
+            )
+    reach = REACH_STDS * np.sqrt(variances)
+    between = _LEVEL_KEPT_BETWEEN_SAMPLES ** (1 / max(model.sensor_every))
+    return Leash(
+        reach=reach.tolist(),
+        innovation_scale=np.sqrt(innovations).tolist(),
+        memory=min(max(solution.contraction**0.5, between), 1 - 2**-20),
+        first_level=max(1.0, float((REACH_STDS * model.initial_std / reach).max())),
+    )
+
+
+def _alarm(plant: Plant, stages: list[ProvedStage], strict: Guarantee) -> Alarm:
+    """Wait until a large first error has shrunk to a hundredth of the noise."""
+    observer, start = strict.on_schedule.observer, NOISE_BOUND_STDS * plant.model.initial_std
+    first = math.sqrt(1 + start @ stages[0].weight @ start)
+    settling = math.ceil(math.log(100 * first) / -math.log(observer.decay))
+    return Alarm(innovations=observer.innovation.tolist(), settling=min(settling, LARGEST_DEBT))
+
+
+def _allowing_misses(
+    numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage], strict: Guarantee
+) -> SupervisorNumbers:
+    """The largest debt that costs neither the cover of rounding nor much of the region."""
+    for limit in _limits(numbers.misses):
+        lenient = numbers.changed(misses=numbers.misses.changed(limit=limit))
+        with suppress(CheckFailed):
+            found = guarantee(lenient, plant, stages)
+            if found.covers_rounding == strict.covers_rounding and _keeps_region(
+                plant, found, strict
+            ):
+                return lenient
+    return numbers
+
+
+def _limits(misses: Misses) -> Iterator[int]:
+    usual = int(math.log(_GROWTH_FROM_MISSES) / math.log(misses.growth))
+    limit = min(max(usual, *misses.costs), LARGEST_DEBT)
+    while limit >= min(misses.costs):
+        yield limit
+        limit = limit * 2 // 3
+
+
+def _keeps_region(plant: Plant, found: Guarantee, strict: Guarantee) -> bool:
+    if found.start is None or strict.start is None:
+        return True
+    wanted: Floats = np.minimum(strict.start, 3 * plant.model.initial_std)
+    return bool((found.start >= wanted).all())

@@ -1,0 +1,124 @@
+"""From proved stages to what holds for the supervised estimate."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.supervisor.bounds import Bounds, Recursion, Rounding
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.proof import ProvedStage
+from rtobs.estimators.supervisor.roundoff import rounding_within, state_sides, without_range
+from rtobs.estimators.supervisor.slopes import UP
+from rtobs.estimators.supervisor.stored import SupervisorNumbers
+
+HALF_TURN = 3.14
+"""Short of pi by more than rounding can blur the point at which an innovation wraps."""
+_STARTS = (16, 12, 8, 6, 5, 4, 3, 2, 1.5, 1, 0.5, 0.2, 0.1, 0.01, 0.001)
+_HEADROOM = 2.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """In the limit."""
+
+    observer: Bounds
+    error: Floats
+    """Of the supervised estimate."""
+    decay: float
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    on_schedule: Outcome
+    with_misses: Outcome | None
+    start: Floats | None
+    """The largest first error, where the certificate is regional."""
+    covers_rounding: bool
+
+
+def guarantee(numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage]) -> Guarantee:
+    with np.errstate(over="ignore", invalid="ignore"):
+        found = _Analysis(numbers, plant, stages).guarantee()
+    if not np.isfinite((found.with_misses or found.on_schedule).error).all():
+        raise CheckFailed("The certificate is not valid: its error bounds are not finite.")
+    return found
+
+
+class _Analysis:
+    def __init__(self, numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage]) -> None:
+        self.numbers, self.plant, self.stages = numbers, plant, stages
+        self.misses = numbers.misses if numbers.misses.limit else None
+        self.angles = np.array(plant.model.sensor_is_angle)
+
+    def guarantee(self) -> Guarantee:
+        plant, exact = self.plant, Rounding()
+        start = self._largest_start() if self.angles.any() else None
+        rounding, sizes = (None if without_range(plant) else self._rounding(start)) or (exact, None)
+        on_schedule, with_misses = (
+            self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes)
+            for misses in (None, self.misses)
+        )
+        return Guarantee(
+            on_schedule, with_misses if self.misses else None, start, sizes is not None
+        )
+
+    def _always(self, rounding: Rounding, start: Floats) -> Bounds:
+        return Recursion(self.plant, self.stages, rounding, self.misses).bounds(start)
+
+    def _never_wraps(self, bounds: Bounds) -> bool:
+        return bool((bounds.innovation[self.angles] < HALF_TURN).all())
+
+    def _largest_start(self) -> Floats:
+        """An innovation beyond half a turn would be taken for another, so none may get there."""
+        model, recursion = (
+            self.plant.model,
+            Recursion(self.plant, self.stages, Rounding(), self.misses),
+        )
+        for multiple in _STARTS:
+            start = multiple * np.maximum(model.initial_std, self.plant.noise_bound(None) / 4)
+            if self._never_wraps(bounds := recursion.bounds(start)):
+                return np.asarray(start)
+        worst = int(np.argmax(np.where(self.angles, bounds.innovation, 0)))
+        raise CheckFailed(
+            f"No certificate: the innovation of the angle sensors.{model.sensors[worst]} may reach"
+            f" {bounds.innovation[worst]:.3g} rad, and past half a turn it is taken for another."
+            " Shorten its period, or lower noise_bound for it or for the states that it measures."
+        )
+
+    def _rounding(self, start: Floats | None) -> tuple[Rounding, Floats] | None:
+        """Suppose bounds with headroom, find the rounding within them, and see that they hold."""
+        if start is None:
+            start = np.array([side.high - side.low for side in state_sides(self.plant)]) * UP
+        exact = self._always(Rounding(), start)
+        supposed = replace(
+            exact,
+            anywhere=_HEADROOM * exact.anywhere,
+            innovation=_HEADROOM * exact.innovation,
+            heard=_HEADROOM * exact.heard,
+        )
+        rounding, sizes = rounding_within(self.numbers, self.plant, self.stages, supposed)
+        found, leash = self._always(rounding, start), self.numbers.leash
+        holds = (
+            (found.anywhere <= supposed.anywhere).all()
+            and (found.innovation <= supposed.innovation).all()
+            and (found.heard <= supposed.heard).all()
+            and self._never_wraps(found)
+            # Beyond this the code would treat a value as an overflow.
+            and max(*sizes, *supposed.heard, *(supposed.heard / leash.innovation_scale)) < 1e16
+        )
+        return (rounding, sizes) if holds else None
+
+    def _outcome(self, observer: Bounds, sizes: Floats | None) -> Outcome:
+        model, leash = self.plant.model, self.numbers.leash
+        unit = model.precision.roundoff
+        level = (observer.heard / leash.innovation_scale).max()
+        error = observer.error + np.array(leash.reach) * level * (1 + 16 * unit)
+        if sizes is not None:
+            error += 16 * unit * (sizes + 2 * math.tau * model.state_is_angle)
+        memory = leash.memory * (1 + 4 * unit)
+        if not memory < 1:
+            raise CheckFailed("The certificate is not valid: the supervisor's level does not fade.")
+        return Outcome(observer, error * UP, max(observer.decay, memory))

@@ -1,0 +1,175 @@
+"""The certified observer as it runs: periodic gains, a sample at a time, and a debt for misses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.graph import substitute
+from rtobs.estimators.frame import Frame
+from rtobs.estimators.status import Status
+from rtobs.estimators.supervisor.history import History
+from rtobs.estimators.supervisor.observer_equations import continued, wrapped
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.stored import SupervisorNumbers
+
+
+class Observer:
+    """It never reads the inner estimator, so nothing that one does can disturb it."""
+
+    def __init__(self, frame: Frame, plant: Plant, numbers: SupervisorNumbers) -> None:
+        self.frame, self.plant, self.numbers, self.model = frame, plant, numbers, plant.model
+        self.program = program = frame.program
+        self.z = program.state("watch_x", plant.size, doc="The certified observer.", labels="x")
+        self.level = program.state("watch_level", doc="Its recent innovations, in usual sizes.")
+        self.debt = program.state("watch_debt", kind=INT, doc="Steps owed for missed samples.")
+        doc = "Steps until a large innovation is reported."
+        self.settling = program.state("watch_settling", kind=INT, doc=doc)
+        self.calls = program.state("watch_calls", kind=INT, doc="1 between correct and predict.")
+        self.phase = None
+        if plant.period > 1:
+            self.phase = program.state("watch_phase", kind=INT, doc="The step of the cycle.")
+        self.history = History(program, self.model, plant.lag) if plant.lag else None
+        # Past its limit the debt only holds the flag: until the observer has had time to recover.
+        misses = numbers.misses
+        self._largest_debt = misses.limit + max(*misses.costs, *self.model.sensor_every) + 1
+
+    def init(self, x0: Exprs) -> None:
+        self._restart(x0)
+        for counter in (self.debt, self.calls, self.phase):
+            if counter is not None:
+                counter.set(0)
+        if self.history:
+            self.history.reset()
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        """Return the estimate of the present state."""
+        self._count_call(1)
+        if not (history := self.history):
+            for j in range(len(y)):
+                self._use(j, y[j], u)
+            return self.z.read()
+        history.row(history.samples, 0).write(y.read())
+        history.row(history.sensed, 0).write(u[: history.sensed.shape[1]])
+        with self.program.when(history.is_full()):
+            then = (
+                history.row(history.sensed, history.lag).read() if self.model.sensed_inputs else u
+            )
+            for j, age in enumerate(self.model.sensor_delay):
+                self._use(j, history.row(history.samples, history.lag - age)[j], then)
+        present = self._caught_up(history)
+        for j, age in enumerate(self.model.sensor_delay):
+            if not age:
+                # Or a sudden change would be held back until the observer got to it.
+                with self._when_due(j, history.lag), self.program.when(self.frame.is_usable(y[j])):
+                    self._hear(j, self._innovation(j, y[j], present, u))
+        return present
+
+    def predict(self, u: Exprs) -> None:
+        self._count_call(0)
+        self.level.set(self.level.get() * self.numbers.leash.memory)
+        if history := self.history:
+            history.row(history.driving, 0).write(u)
+            with self.program.when(history.is_full()):
+                self._advance(history.row(history.driving, history.lag).read())
+            history.advance()
+        else:
+            self._advance(u)
+        if self.phase is not None:
+            self.phase.set(
+                ops.select(self.phase.get() < self.plant.period - 1, self.phase.get() + 1, 0)
+            )
+
+    def has_lapsed(self) -> Expr:
+        return self.debt.get() > self.numbers.misses.limit
+
+    def _restart(self, x0: Exprs) -> None:
+        self.z.write(wrapped(self.plant, x0))
+        self.level.set(self.numbers.leash.first_level)
+        self.settling.set(self.numbers.alarm.settling)
+
+    def _count_call(self, parity: int) -> None:
+        """A skipped or repeated `correct` is not what was certified."""
+        with self.program.when(ops.equal(self.calls.get(), parity)):
+            self.debt.set(self._largest_debt)
+        self.calls.set(parity)
+
+    def _use(self, j: int, sample: Expr, u: Exprs) -> None:
+        program, numbers = self.program, self.numbers
+        with self._when_due(j, 0) as gain:
+            with program.when(self.frame.is_usable(sample)):
+                z = self.z.read()
+                innovation = self._innovation(j, sample, z, u)
+                self.z.write(z + gain.read() * innovation)
+                self._hear(j, innovation)
+                with program.when(abs(innovation) > numbers.alarm.innovations[j]):
+                    settled = ops.equal(self.settling.get(), 0)
+                    program.flag(ops.select(settled, int(Status.LARGE_INNOVATION), 0))
+            with program.otherwise():
+                owed = self.debt.get() + numbers.misses.costs[j]
+                self.debt.set(ops.minimum(owed, self._largest_debt))
+                self.settling.set(numbers.alarm.settling)
+
+    @contextmanager
+    def _when_due(self, j: int, ahead: int) -> Iterator[Array]:
+        """Yield the sensor's gain, if it is due `ahead` steps after the observer's own time."""
+        plant, program = self.plant, self.program
+        due = [
+            (stage.phase, stored.gain)
+            for stage, stored in zip(plant.stages, self.numbers.stages, strict=True)
+            if stage.sensor == j
+        ]
+        rows = np.full(plant.period, -1)
+        rows[[phase for phase, _ in due]] = range(len(due))
+        gains = program.constants("watch_gain", [gain for _, gain in due])
+        if self.phase is None:
+            yield gains.at(0)
+            return
+        row = program.constants("watch_row", np.roll(rows, plant.lag - ahead), INT)[
+            self.phase.get()
+        ]
+        with program.when(row >= 0):
+            yield gains.at(row if len(due) > 1 else constant(0, INT))
+
+    def _innovation(self, j: int, sample: Expr, z: Exprs, u: Exprs) -> Expr:
+        def measure(x: Exprs) -> Exprs:
+            return substitute(self.plant.equations(j), self.model.bind(x, u))
+
+        (expected,) = continued(self.plant, j, self.numbers.sensors[j].slopes, z, measure)
+        difference: Expr = sample - expected
+        return ops.wrap(difference) if self.model.sensor_is_angle[j] else difference
+
+    def _hear(self, j: int, innovation: Expr) -> None:
+        size = abs(innovation) / self.numbers.leash.innovation_scale[j]
+        with self.program.when(size > self.level.get()):
+            self.level.set(ops.minimum(size, self.frame.absurd))
+
+    def _next(self, z: Exprs, u: Exprs) -> Exprs:
+        def change(x: Exprs) -> Exprs:
+            return self.model.dynamics.change(self.program, self.model.bind(x, u))
+
+        return wrapped(
+            self.plant, z + continued(self.plant, None, self.numbers.step.slopes, z, change)
+        )
+
+    def _advance(self, u: Exprs) -> None:
+        self.z.write(self._next(self.z.read(), u))
+        for counter in (self.debt, self.settling):
+            counter.set(ops.maximum(counter.get() - 1, 0))
+        with self.program.when(~self.frame.is_usable(ops.total(map(abs, self.z.read())))):
+            self.program.flag(int(Status.RESET))
+            self._restart(as_exprs(self.model.initial))
+
+    def _caught_up(self, history: History) -> Exprs:
+        present = self.program.local("present", self.plant.size, initial=self.z.read())
+        with (
+            self.program.loop(history.lag, reverse=True) as older,
+            self.program.when(older < history.behind.get()),
+        ):
+            present.write(
+                self._next(present.read(), history.row(history.driving, older + 1).read())
+            )
+        return present.read()

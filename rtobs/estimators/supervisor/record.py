@@ -1,0 +1,37 @@
+"""`Supervisor`: what an estimator with certify = true stores, checks and wraps itself in."""
+
+from typing import Self
+
+from rtobs.certificates.claim import Claim
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.supervisor.guarantee import guarantee
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
+from rtobs.estimators.supervisor.statement import claim
+from rtobs.estimators.supervisor.stored import SupervisorNumbers
+from rtobs.estimators.supervisor.supervised import Supervised
+from rtobs.model.model import Model
+
+
+class Supervisor(SupervisorNumbers):
+    """With z a certified observer and x any estimate, the output is z + clip(x - z, +-radius).
+
+    The radius follows the observer's recent innovations, so the output converges if z does.
+    """
+
+    @classmethod
+    def design(cls, model: Model) -> Self:
+        """Raise `CheckFailed`, which names the obstacle, if there is no certificate."""
+        from rtobs.estimators.supervisor.design import design_numbers
+
+        return cls(**dict(design_numbers(model)))
+
+    def verify(self, model: Model) -> Claim:
+        plant = Plant(model)
+        jacobians = enclose_jacobians(plant)
+        proved = guarantee(self, plant, prove(self, plant, jacobians))
+        has_jumps = any(jacobian.jumps.any() for jacobian in jacobians.values())
+        return claim(plant, proved, self.misses, has_jumps)
+
+    def wrap(self, frame: Frame, inner: Steps) -> Steps:
+        return Supervised(frame, self, inner)

@@ -1,0 +1,87 @@
+"""How far floating point can move the observer, while its state stays in a box."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from rtobs.certificates.intervals import Interval
+from rtobs.certificates.rounding import SLACK, expression_error
+from rtobs.codegen.expr import Exprs
+from rtobs.codegen.graph import substitute, symbols_in
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.supervisor.bounds import Bounds, Rounding
+from rtobs.estimators.supervisor.observer_equations import continued
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.proof import ProvedStage
+from rtobs.estimators.supervisor.stored import SupervisorNumbers
+
+LARGEST_ANGLE_SAMPLE = 4 * math.pi
+_WRAPPED = Interval(-3.2, 3.2)
+
+
+def without_range(plant: Plant) -> list[str]:
+    """The signals that have no largest size, and so no largest rounding error."""
+    model = plant.model
+    wrapping, used = (
+        set(model.x[plant.wraps]),
+        symbols_in([*model.x, *plant.change, *model.measures]),
+    )
+    return [
+        str(node)
+        for node, side in plant.box.items()
+        if node in used and node not in wrapping and not side.is_finite
+    ]
+
+
+def state_sides(plant: Plant) -> list[Interval]:
+    pairs = zip(plant.model.x, plant.wraps, strict=True)
+    return [_WRAPPED if wraps else plant.box[x] for x, wraps in pairs]
+
+
+def rounding_within(
+    numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage], limits: Bounds
+) -> tuple[Rounding, Floats]:
+    """The rounding, and the sizes of the observer's states, as long as `limits` hold."""
+    model, unit = plant.model, plant.model.precision.roundoff
+    tiny = 4 * model.precision.smallest_normal
+    moves = np.zeros((len(model.sensors), plant.size))
+    for stage in stages:
+        if (j := stage.sensor) is not None:
+            moves[j] = np.maximum(moves[j], stage.entering[:, 0] * limits.innovation[j])
+    # An angle is wrapped once a step, so only that step's corrections carry it past half a turn.
+    margins = np.where(plant.wraps, moves.sum(axis=0), limits.anywhere) * 1.01
+    sides = [
+        Interval(np.nextafter(side.low - margin, -np.inf), np.nextafter(side.high + margin, np.inf))
+        for side, margin in zip(state_sides(plant), margins, strict=True)
+    ]
+    box = plant.box | dict(zip(model.x, sides, strict=True))
+    sizes = np.array([side.magnitude for side in sides])
+
+    def computed(sensor: int | None, start: Exprs | float) -> tuple[Floats, Floats]:
+        evaluate = partial(_at, plant.equations(sensor), model.x)
+        values = start + continued(plant, sensor, numbers.channel(sensor).slopes, model.x, evaluate)
+        found = [expression_error(value, box, model.precision) for value in values]
+        return np.array([side.magnitude for side, _ in found]), np.array([e for _, e in found])
+
+    values, errors = computed(None, model.x)
+    state: dict[int | None, Floats] = {None: errors + plant.wraps * _wrap_error(values, unit)}
+    innovation = np.zeros(len(model.sensors))
+    for j, is_angle in enumerate(model.sensor_is_angle):
+        (value,), (error,) = computed(j, 0.0)
+        difference = limits.heard[j]
+        if is_angle:
+            difference = value + LARGEST_ANGLE_SAMPLE
+            error += _wrap_error(difference, unit)
+        innovation[j] = SLACK * (error + 2 * unit * difference + tiny)
+        state[j] = 2 * unit * (sizes + 2 * moves[j]) + tiny
+    return Rounding(innovation, state), sizes
+
+
+def _at(equations: Exprs, x: Exprs, z: Exprs) -> Exprs:
+    return substitute(equations, dict(zip(x, z, strict=True)))
+
+
+def _wrap_error(size: Floats, unit: float) -> Floats:
+    """From 2 pi, its product and the difference. A wrong count of turns is no error."""
+    return 4 * unit * (size + math.tau)

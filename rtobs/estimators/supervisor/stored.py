@@ -1,0 +1,96 @@
+"""The numbers that a design file stores for a supervisor."""
+
+from collections.abc import Sized
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.records import Number, Numbers, Positive, Record, require_shape
+from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.slopes import Slopes
+
+Share = Annotated[Number, Field(gt=0, lt=1)]
+Steps = Annotated[int, Field(strict=True, ge=0, le=LARGEST_DEBT)]
+
+
+class Channel(Record):
+    """The step's equations, or one sensor's."""
+
+    slopes: Slopes
+    noise_scale: list[Positive]
+    """Noise counts in the inequality by the square of its size over this."""
+
+
+class StageNumbers(Record):
+    weight: Numbers
+    """P, before the stage."""
+    multipliers: list[Positive] = []
+    gain: Numbers | None = None
+
+
+class Misses(Record):
+    """A missed sample adds its sensor's cost to a debt, of which each step repays 1."""
+
+    growth: Annotated[Number, Field(ge=1, le=100)]
+    """V may be this factor larger for each unit of debt."""
+    costs: list[Annotated[Steps, Field(ge=1)]]
+    limit: Steps
+
+
+class Leash(Record):
+    """The estimate stays within `reach` times a level of the observer's.
+
+    The level is the largest innovation over its `innovation_scale`, fading by `memory` each step.
+    """
+
+    reach: list[Positive]
+    innovation_scale: list[Positive]
+    memory: Share
+    first_level: Positive
+
+
+class Alarm(Record):
+    """When to report a large innovation. No claim rests on it."""
+
+    innovations: list[Positive]
+    settling: Steps
+
+
+class SupervisorNumbers(Record):
+    contraction: Share
+    step: Channel
+    sensors: list[Channel]
+    stages: list[StageNumbers]
+    misses: Misses
+    leash: Leash
+    alarm: Alarm
+
+    def channel(self, sensor: int | None) -> Channel:
+        return self.step if sensor is None else self.sensors[sensor]
+
+    def require_fits(self, plant: Plant) -> None:
+        size, sensors = plant.size, len(plant.model.sensors)
+        _require_count("sensors", self.sensors, sensors)
+        _require_count("stages", self.stages, len(plant.stages))
+        _require_count("misses.costs", self.misses.costs, sensors)
+        _require_count("leash.reach", self.leash.reach, size)
+        _require_count("leash.innovation_scale", self.leash.innovation_scale, sensors)
+        _require_count("alarm.innovations", self.alarm.innovations, sensors)
+        for channel, height in [(self.step, size), *((channel, 1) for channel in self.sensors)]:
+            channel.slopes.require_fits(height, size)
+            _require_count("noise_scale", channel.noise_scale, height)
+        for (_, sensor), stage in zip(plant.stages, self.stages, strict=True):
+            require_shape("supervisor.stages.weight", stage.weight, size, size)
+            ellipsoids = self.channel(sensor).slopes.ellipsoids
+            _require_count("stages.multipliers", stage.multipliers, len(ellipsoids))
+            if sensor is not None:
+                gain = np.zeros(0) if stage.gain is None else stage.gain
+                require_shape("supervisor.stages.gain", gain, size)
+
+
+def _require_count(key: str, entries: Sized, count: int) -> None:
+    if len(entries) != count:
+        raise InputError(f"supervisor.{key}: has {len(entries)} entries; the model needs {count}.")

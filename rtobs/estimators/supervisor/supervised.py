@@ -1,0 +1,96 @@
+"""Any estimator, held within reach of the certified observer."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import and_
+
+import numpy as np
+
+from rtobs.certificates.intervals import Interval
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.graph import symbols_in
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.status import Status
+from rtobs.estimators.supervisor.observer import Observer
+from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.stored import SupervisorNumbers
+
+_WORTH_A_FLAG = 0.25
+"""Of `reach`. Noise-free data pull the level to nothing, and then every last digit is overruled."""
+
+
+class Supervised:
+    def __init__(self, frame: Frame, numbers: SupervisorNumbers, inner: Steps) -> None:
+        self.frame, self.program, self.model, self.inner = frame, frame.program, frame.model, inner
+        self.plant, self.reach = Plant(frame.model), numbers.leash.reach
+        numbers.require_fits(self.plant)
+        self.observer = Observer(frame, self.plant, numbers)
+
+    def init(self, x0: Exprs) -> None:
+        self.inner.init(x0)
+        self.observer.init(x0)
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        program, model = self.program, self.model
+        proposed = self.frame.output(self.inner.correct(u, y))
+        estimate = program.local("estimate", len(proposed), initial=proposed)
+        z, level = self.observer.correct(u, y), self.observer.level.get()
+        lapsed = self.observer.has_lapsed()
+        program.flag(ops.select(lapsed, int(Status.TOO_MANY_MISSED), 0))
+        for i, is_angle in enumerate(model.state_is_angle):
+            value, radius = estimate[i], self.reach[i] * level
+            gap = ops.wrap(value - z[i]) if is_angle else value - z[i]
+            # Wrapping a huge angle gives any number at all.
+            sound = abs(value) < 4 if is_angle else self.frame.is_usable(value)
+            near = abs(gap) <= radius
+            with program.when(~(near & sound)), program.when(~(lapsed & sound)):
+                allowed = ops.select(sound, ops.clip(gap, -radius, radius), 0.0)
+                estimate[i] = self._within_bounds(i, z[i] + allowed)
+                slight = sound & (abs(gap - allowed) < _WORTH_A_FLAG * self.reach[i])
+                program.flag(ops.select(slight, 0, int(Status.SUPERVISED)))
+        sensed = model.sensed_inputs
+        self._flag_ranges([*model.x, *model.u[sensed]], [*estimate.read(), *u[sensed]])
+        return estimate.read()
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        watched = ops.total(self.inner.predict(u))
+        overflowed = self.program.local("overflowed", initial=watched)
+        self.observer.predict(u)
+        # The frame's own restart would let the inner estimator reset the observer as well.
+        with self.program.when(~self.frame.is_usable(overflowed.get())):
+            self.program.flag(int(Status.RESET))
+            self.inner.init(self.observer.z.read())
+        driving = np.isin(self.model.u, list(symbols_in(self.model.dynamics.equations)))
+        self._flag_ranges(self.model.u[driving], u[driving])
+        return []
+
+    def _within_bounds(self, i: int, value: Expr) -> Expr:
+        """The truth is within them, so this only brings the estimate closer."""
+        state = self.model.spec.states[self.model.states[i]]
+        if state.bounds is None or state.angle:
+            return value
+        low, high = state.bounds
+        value = ops.maximum(value, low) if np.isfinite(low) else value
+        return ops.minimum(value, high) if np.isfinite(high) else value
+
+    def _flag_ranges(self, signals: Iterable[Expr], values: Iterable[Expr]) -> None:
+        angles = set(self.model.x[self.model.state_is_angle])
+        inside = [
+            _is_within(value, side, signal in angles)
+            for signal, value in zip(signals, as_exprs(list(values)), strict=True)
+            if (side := self.plant.box[signal]).is_finite
+        ]
+        fine = reduce(and_, inside, constant(True, BOOL))
+        self.program.flag(ops.select(fine, 0, int(Status.OUT_OF_RANGE)))
+
+
+def _is_within(value: Expr, side: Interval, is_angle: bool) -> Expr:
+    if is_angle:
+        return abs(ops.wrap(value - (side.low + side.high) / 2)) <= (side.high - side.low) / 2
+    return (
+        abs(value) <= side.high
+        if side.low == -side.high
+        else (value >= side.low) & (value <= side.high)
+    )

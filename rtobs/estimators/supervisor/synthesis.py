@@ -1,0 +1,204 @@
+"""Find the observer's gains and Lyapunov matrices. Nothing here is trusted: `proof` checks it.
+
+Given the multipliers, the best solution of the periodic LMI is the fixed point of a Riccati
+recursion. So the solver is asked only for multipliers, and a linear model needs no solver.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.supervisor.plant import Stage
+from rtobs.estimators.supervisor.slopes import Slopes
+
+_LOSSES = (0.9, 0.75, *(2 ** (-k / 2) for k in range(2, 6)), *(2.0**-k for k in range(3, 22)))
+_MOST_DOUBLINGS = 48
+
+
+class Equation:
+    """The step or a sensor, in floats: centre @ e + sum of axes @ d e[state] + noise."""
+
+    def __init__(self, slopes: Slopes, noise: Floats, is_step: bool) -> None:
+        height, size = slopes.centre.shape
+        self.centre = slopes.centre + np.eye(size) if is_step else slopes.centre
+        self.states = [ellipsoid.state for ellipsoid in slopes.ellipsoids]
+        self.axes = [ellipsoid.axes(height).floats() for ellipsoid in slopes.ellipsoids]
+        self.noise, self.is_step = noise, is_step
+
+    def spread(self, sizes: Floats) -> Floats:
+        """The noise's covariance, with each ellipsoid's share for errors of these squared sizes."""
+        shares = (size * axes @ axes.T for size, axes in zip(sizes, self.axes, strict=False))
+        return np.asarray(sum(shares, np.diag(self.noise**2)))
+
+    def covariance(self, of_error: Floats) -> Floats:
+        """Roughly that of the equations' errors, given the state's."""
+        spread = self.spread(np.diag(of_error)[self.states])
+        return np.asarray(self.centre @ of_error @ self.centre.T + spread)
+
+    def charge(self, multipliers: Floats) -> Floats:
+        diagonal = np.zeros(self.centre.shape[1])
+        diagonal[self.states[: len(multipliers)]] = multipliers
+        return np.diag(diagonal)
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Lists have an entry per stage; a covariance is the inverse of P before its stage."""
+
+    contraction: float
+    covariances: list[Floats]
+    multipliers: list[Floats]
+    gains: list[Floats]
+
+    @property
+    def size(self) -> float:
+        """The mean logarithm of the squared error bounds, up to a constant."""
+        variances = np.max([np.diag(covariance) for covariance in self.covariances], axis=0)
+        return float(np.log(variances / (1 - self.contraction)).mean())
+
+
+def synthesise(
+    stages: Sequence[Stage], equations: dict[int | None, Equation], any_will_do: bool = False
+) -> Solution | None:
+    """The solution with about the tightest error bounds, or None if none is found."""
+    cycle = [equations[stage.sensor] for stage in stages]
+    none = [np.zeros(0)] * len(cycle)
+
+    def attempt(loss: float) -> Solution | None:
+        nominal = _riccati(cycle, loss, none)
+        multipliers = nominal and _multipliers(cycle, 1.1 * loss, nominal)
+        return _riccati(cycle, loss, multipliers) if multipliers else None
+
+    best = None
+    for loss in _LOSSES:
+        found = _riccati(cycle, loss, none)
+        if found and best and found.size > best.size:
+            break
+        best = found or best
+    if best is None or not any(equation.states for equation in cycle):
+        return best
+    # Uncertain slopes may allow only a slower decay. Find one, then halve it while that pays.
+    loss, best = min(1 - best.contraction, 0.8), None
+    while loss >= _LOSSES[-1]:
+        found = attempt(loss)
+        if found and any_will_do:
+            return found
+        if best and (not found or found.size > best.size):
+            break
+        best, loss = found, loss / (2 if found else 4)
+    return best
+
+
+def _riccati(cycle: list[Equation], loss: float, multipliers: list[Floats]) -> Solution | None:
+    """V loses the share `loss` each step. Without multipliers, the ellipsoids are ignored."""
+    steps = sum(equation.is_step for equation in cycle)
+    slack = 1 + 0.02 * loss * steps / len(cycle)  # It makes each inequality strict.
+    size = cycle[0].centre.shape[1]
+    maps = []
+    for equation, values in zip(cycle, multipliers, strict=True):
+        spread, charge = equation.spread(1 / values), equation.charge(values)
+        if equation.is_step:
+            kept = 1 - loss
+            maps.append((equation.centre * (slack / kept) ** 0.5, -charge / kept, slack * spread))
+        else:
+            learnt = equation.centre.T @ equation.centre / spread - charge
+            maps.append((np.eye(size) * slack**0.5, learnt, np.zeros((size, size))))
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            covariances, gains = [_fixed_point(reduce(_compose, maps))], []
+            for equation, values in zip(cycle, multipliers, strict=True):
+                kept = 1 - loss if equation.is_step else 1.0
+                weight = kept * np.linalg.inv(covariances[-1]) - equation.charge(values)
+                np.linalg.cholesky(weight)
+                after, gain = _through(equation, np.linalg.inv(weight), 1 / values)
+                covariances.append(slack * (after + after.T) / 2)
+                gains.append(gain)
+            # The cycle must close on its first matrix with some of the slack to spare.
+            np.linalg.cholesky(covariances[0] * slack**0.5 - covariances.pop())
+    except (np.linalg.LinAlgError, FloatingPointError):
+        return None
+    return Solution(1 - loss, covariances, multipliers, gains)
+
+
+def _through(equation: Equation, covariance: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    centre, spread = equation.centre, equation.spread(sizes)
+    if equation.is_step:
+        return centre @ covariance @ centre.T + spread, np.zeros(0)
+    gain = covariance @ centre.T / (centre @ covariance @ centre.T + spread)
+    left = np.eye(len(gain)) - gain @ centre
+    return left @ covariance @ left.T + gain @ spread @ gain.T, gain.ravel()
+
+
+_Map = tuple[Floats, Floats, Floats]
+"""(A, G, H) stands for X -> H + A X (I + G X)^-1 A'."""
+
+
+def _compose(first: _Map, second: _Map) -> _Map:
+    (a1, g1, h1), (a2, g2, h2) = first, second
+    between = np.linalg.inv(np.eye(len(a1)) + h1 @ g2)
+    return a2 @ between @ a1, g1 + a1.T @ g2 @ between @ a1, h2 + a2 @ between @ h1 @ a2.T
+
+
+def _fixed_point(cycle: _Map) -> Floats:
+    for _ in range(_MOST_DOUBLINGS):
+        before, cycle = np.diag(cycle[2]), _compose(cycle, cycle)
+        if np.allclose(np.diag(cycle[2]), before, rtol=1e-13, atol=0):
+            break
+    return (cycle[2] + cycle[2].T) / 2
+
+
+def _multipliers(cycle: list[Equation], loss: float, nominal: Solution) -> list[Floats] | None:
+    """Solve the LMI in coordinates where the nominal solution is I, for the least noise weight."""
+    import cvxpy as cp
+
+    from rtobs.certificates.solver import solve
+
+    size, roots = len(nominal.covariances[0]), [np.linalg.cholesky(c) for c in nominal.covariances]
+    weights = [cp.Variable((size, size), symmetric=True) for _ in cycle]
+    noise_weight = cp.Variable(nonneg=True)
+    scaled = [cp.Variable(len(e.states), nonneg=True) if e.states else None for e in cycle]
+    constraints, units = [weight >> np.eye(size) for weight in weights], []
+    for i, equation in enumerate(cycle):
+        following, root = (i + 1) % len(cycle), roots[i]
+        back, values = np.linalg.inv(roots[following]), scaled[i]
+        stds = np.linalg.norm(root[equation.states], axis=1)
+        units.append(1 / stds**2)
+        before: Any = weights[i] * (1 - loss if equation.is_step else 1.0)
+        diagonal: list[Any] = []
+        for k, row in enumerate(root[equation.states] / stds[:, None]):
+            assert values is not None
+            before = before - values[k] * np.outer(row, row)
+            diagonal += [values[k]] * equation.axes[k].shape[1]
+        axes = [axes * std for axes, std in zip(equation.axes, stds, strict=True)]
+        entering = np.hstack([*axes, np.diag(equation.noise)])
+        allowance = cp.diag(cp.hstack(diagonal + [noise_weight] * len(equation.noise)))
+        if equation.is_step:
+            image = back @ np.hstack([equation.centre @ root, entering])
+            picks = np.eye(image.shape[1])
+            given = picks[:, :size] @ before @ picks[:size]
+            given += picks[:, size:] @ allowance @ picks[size:]
+            constraints.append(given >> image.T @ weights[following] @ image)
+        else:
+            # The best gain is implied: a sample adds `learnt` c'c to P, as far as its noise allows.
+            learnt, row = cp.Variable(nonneg=True), equation.centre @ root
+            unit, moved = float(np.linalg.norm(entering)), back @ root
+            constraints += [
+                allowance >> learnt * (entering.T @ entering) / unit**2,
+                before >> 0,
+                _congruent(np.linalg.inv(moved), before + learnt * (row.T @ row) / unit**2)
+                >> weights[following],
+            ]
+    if not solve(noise_weight, constraints) or not noise_weight.value:
+        return None
+    return [
+        unit if values is None else np.maximum(values.value, 1e-12) * unit / noise_weight.value
+        for values, unit in zip(scaled, units, strict=True)
+    ]
+
+
+def _congruent(basis: Floats, matrix: Any) -> Any:
+    return basis.T @ matrix @ basis
