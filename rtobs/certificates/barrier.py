@@ -20,7 +20,7 @@ from scipy.sparse.linalg import splu
 from rtobs.codegen.precision import Floats
 
 Indices = NDArray[np.intp]
-_NEWTON_STEPS, _STAGES, _SHARPENING = 40, 24, 10.0
+_NEWTON_STEPS, _STAGES, _SHARPENING = 50, 14, 8.0
 
 
 @dataclass(frozen=True)
@@ -71,21 +71,33 @@ class Inequality:
         return used, summing.toarray() if len(slots) < 200 else summing
 
 
+def is_interior(inequalities: Sequence[Inequality], x: Floats) -> bool:
+    try:
+        for inequality in inequalities:
+            np.linalg.cholesky(inequality.constant + inequality.linear(x))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def find_interior(inequalities: Sequence[Inequality], guess: Floats) -> Floats | None:
+    """A strictly feasible x, if one is found. It works best where they keep x near 1."""
+    lowest = min(np.linalg.eigvalsh(f.constant + f.linear(guess))[0] for f in inequalities)
+    if lowest > 0:
+        return guess
+    loose = [inequality.loosened(len(guess)) for inequality in inequalities]
+    found = _follow(np.r_[0 * guess, 1], loose, np.r_[guess, 1e-3 - 2 * lowest], None)
+    return found[:-1] if found[-1] < 0 else None
+
+
 def minimise(
-    cost: Floats, inequalities: Sequence[Inequality], start: Floats, tolerance: float = 0.02
-) -> Floats | None:
+    cost: Floats, inequalities: Sequence[Inequality], interior: Floats, tolerance: float = 0.02
+) -> Floats:
     """A strictly feasible x whose cost is within `tolerance` of the least, relative to itself.
 
-    None if none is found. The inequalities must bound x.
+    The inequalities must bound x.
     """
-    lowest = min(np.linalg.eigvalsh(f.constant + f.linear(start))[0] for f in inequalities)
-    if lowest <= 0:
-        loose = [inequality.loosened(len(start)) for inequality in inequalities]
-        found = _follow(np.r_[0 * start, 1], loose, np.r_[start, 1 - 2 * lowest], None)
-        if found[-1] >= 0:
-            return None
-        start = found[:-1]
-    return _follow(cost, inequalities, start, tolerance)
+    return _follow(cost, inequalities, interior, tolerance)
 
 
 def _follow(
@@ -98,10 +110,10 @@ def _follow(
         for _ in range(_NEWTON_STEPS):
             try:
                 moved, decrement = _newton(cost * order / gap, inequalities, x)
-                for inequality in inequalities:
-                    np.linalg.cholesky(inequality.constant + inequality.linear(moved))
             except (np.linalg.LinAlgError, RuntimeError, ValueError):
                 return x  # Doubles can resolve no more.
+            if not is_interior(inequalities, moved):
+                return x
             x = moved
             if tolerance is None and cost @ x < 0:
                 return x
@@ -128,7 +140,7 @@ def _newton(cost: Floats, inequalities: Sequence[Inequality], x: Floats) -> tupl
     step = -_solve(blocks, gradient)
     changes = zip(whiteners, inequalities, strict=True)
     rates = np.concatenate([np.linalg.eigvalsh(w @ f.linear(step) @ w.T) for w, f in changes])
-    slope, longest = cost @ step, 0.99 / max(-rates.min(), 1e-3)
+    slope, longest = cost @ step, 0.9 / max(-rates.min(), 1e-3)
 
     def along(length: float) -> float:
         return float(slope - np.sum(rates / (1 + length * rates)))

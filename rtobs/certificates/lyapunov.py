@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import block_diag
 
-from rtobs.certificates.barrier import Indices, Inequality, minimise
+from rtobs.certificates.barrier import Indices, Inequality, find_interior, is_interior, minimise
 from rtobs.certificates.dissipation import Step, StepProof
 from rtobs.codegen.precision import Floats
 
-_LARGEST_SCALE = 1e9
+_ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
 
 
 class _Variables:
@@ -52,23 +52,29 @@ def find_cycle(steps: Sequence[Step], growth: float) -> tuple[list[Floats], list
     roots = _typical_roots(steps, growth, input_size)
     spreads = [variables.symmetric(n) for _ in steps]
     sectors = [variables.diagonal(len(step.low)) for step in steps]
+    guess = np.ones(variables.size)
     shares = variables.diagonal(inputs.stop - inputs.start)
-    inequalities, scales = [_harmonic(shares, len(shares))], []
+    quiet, driven, scales = [], [_harmonic(shares, len(shares))], []
+    cost = np.zeros(variables.size)
     for k, step in enumerate(steps):
         rows, scale = _scaled(step, roots[k - 1], roots[k], np.full(len(shares), input_size))
         terms = (-1 / growth, rows[:, :n], spreads[k - 1]), (1.0, np.eye(len(rows), n), spreads[k])
-        inequalities.append(_contraction(step, rows, sectors[k], shares, np.zeros((n, n)), *terms))
-        inequalities.append(Inequality.of(np.zeros((n, n)), (1.0, np.eye(n), spreads[k])))
-        inequalities.append(_bounded(np.r_[np.diag(spreads[k]), sectors[k]]))
+        quiet.append(_contraction(step, rows, sectors[k], shares[:0], np.zeros((n, n)), *terms))
+        driven.append(_contraction(step, rows, sectors[k], shares, np.zeros((n, n)), *terms))
+        directions = roots[k] / np.linalg.norm(roots[k], axis=1, keepdims=True)
+        np.add.at(cost, spreads[k], directions.T @ directions)
+        guess[spreads[k]] = np.eye(n)
         scales.append(scale)
-    cost, start = np.zeros(variables.size), np.full(variables.size, 2.0)
-    for spread, root in zip(spreads, roots, strict=True):
-        rows = root / np.linalg.norm(root, axis=1, keepdims=True)
-        np.add.at(cost, spread, rows.T @ rows)
-        start[spread] = 4 * np.eye(n)
-    x = minimise(cost, [*inequalities, _bounded(shares)], start)
-    if x is None:
+    positive = [Inequality.of(np.zeros((n, n)), (1.0, np.eye(n), spread)) for spread in spreads]
+    sizes = [np.r_[np.diag(y), t] for y, t in zip(spreads, sectors, strict=True)]
+    # Without inputs the inequalities have no scale, so a solution is sought near 1 and then grown.
+    shape = find_interior([*quiet, *positive, *(_bounded(v, 4.0 * len(v)) for v in sizes)], guess)
+    grown = () if shape is None else (np.r_[4.0**k * shape, 0 * shares + 2] for k in range(30))
+    start = next((x for x in grown if is_interior(driven, x)), None)
+    if start is None:
         return None
+    limits = [_bounded(v, _ROOM * start[v].sum()) for v in (*sizes, shares)]
+    x = minimise(cost, [*driven, *positive, *limits], start)
     inverses = [np.linalg.inv(root) for root in roots]
     matrices = [a.T @ np.linalg.solve(x[y], a) for a, y in zip(inverses, spreads, strict=True)]
     proofs = [
@@ -90,16 +96,15 @@ def find_growth(step: Step, before: Floats, after: Floats, level: float) -> Step
     inequalities = [
         _contraction(step, rows, sectors, shares, np.eye(n), state),
         _harmonic(np.r_[shrink, shares], least),
-        _bounded(np.r_[shrink, sectors, shares]),
+        _bounded(np.r_[shrink, sectors, shares], _ROOM * variables.size),
     ]
     cost = np.zeros(variables.size)
     cost[least] = -1
-    x = minimise(cost, inequalities, np.ones(variables.size), tolerance=1e-4)
-    return (
-        None
-        if x is None
-        else _proof(step, 1 / x[shrink][0], scale**2 * x[sectors], sizes**2 * x[shares])
-    )
+    start = find_interior(inequalities, np.full(variables.size, 0.01))
+    if start is None:
+        return None
+    x = minimise(cost, inequalities, start, tolerance=1e-4)
+    return _proof(step, 1 / x[shrink][0], scale**2 * x[sectors], sizes**2 * x[shares])
 
 
 def _proof(step: Step, growth: float, sectors: Floats, inputs: Floats) -> StepProof:
@@ -120,7 +125,7 @@ def _contraction(
         *state_terms,
         (1.0, np.eye(len(rows))[:, step.channels], sectors),
         (-1.0, rows[:, step.channels], sectors),
-        (-1.0, rows[:, step.inputs], shares),
+        (-1.0, rows[:, step.inputs][:, : len(shares)], shares),
     )
 
 
@@ -136,11 +141,11 @@ def _harmonic(variables: Indices, limit: Indices | int) -> Inequality:
     return Inequality.of(0 * axes, diagonal, (1.0, both, limit), (-1.0, ones[:, None], limit))
 
 
-def _bounded(variables: Indices) -> Inequality:
-    """Each is positive, and their sum is below a generous limit."""
+def _bounded(variables: Indices, limit: float) -> Inequality:
+    """Each is positive, and their sum is below the limit."""
     size = len(variables)
     axes = np.eye(size + 1)
-    total = -1 / _LARGEST_SCALE, np.repeat(axes[:, -1:], size, axis=1), variables
+    total = -1 / limit, np.repeat(axes[:, -1:], size, axis=1), variables
     return Inequality.of(np.diag(axes[-1]), (1.0, axes[:, :size], variables), total)
 
 

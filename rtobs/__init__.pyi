@@ -1,0 +1,16 @@
+from .certificates.claim import Claim as Claim
+from .codegen.errors import CheckFailed as CheckFailed
+from .codegen.errors import InputError as InputError
+from .designs.design import Design as Design
+from .designs.designer import design as design
+from .designs.runtime import Estimates as Estimates
+from .designs.runtime import Runtime as Runtime
+from .designs.runtime import estimate as estimate
+from .estimators.status import Status as Status
+from .logs.log import Log as Log
+from .logs.reading import read_log as read_log
+from .logs.writing import write_log as write_log
+from .model.imports import from_casadi as from_casadi
+from .model.imports import from_state_space as from_state_space
+from .model.model import Model as Model
+from .simulation.simulator import simulate as simulate
