@@ -1,30 +1,75 @@
 """From a model, and perhaps logs, to a checked design."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
+from rtobs.codegen.precision import FLOAT32
 from rtobs.codegen.records import located
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import kind_named, own_keys
 from rtobs.logs.log import Log
+from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
+from rtobs.simulation.simulator import Simulator
+from rtobs.tuning.precision import check_precision
+
+if TYPE_CHECKING:
+    from rtobs.tuning.tuner import Fit
+
+MOST_SIMULATED_ROWS = 200_000
 
 
-def design(model: Model, logs: Sequence[Log] = ()) -> Design:
-    """Tune or train the spec's estimator, on the logs if there are any, and certify it."""
-    # The matrices are small, so BLAS threads only fight over the cores.
-    with located(model.source), threadpool_limits(1):
-        kind = kind_named(model.spec.estimator.kind)
-        kind.Settings.parse(own_keys(model), "estimator")
-        designed = kind.design(model, logs)
-        notes = [
-            *model.timing_notes(),
-            *(note for log in logs for note in log.notes),
-            *designed.notes,
-        ]
+def design(model: Model, logs: Any = ()) -> Design:
+    """Tune or train the spec's estimator, on the logs if there are any, and certify it.
+
+    `logs` is anything that `read_logs` takes. A float32 design is replayed in float64 too.
+    """
+    if recordings := read_logs(model, logs):
+        return tune(model, recordings).design
+    with designing(model):
+        result = build(model)
+        if model.precision is FLOAT32:
+            simulator = Simulator(model)
+            check_precision(result, [simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))])
+    return result
+
+
+def tune(model: Model, logs: Any) -> "Fit":
+    """As `design` with logs, but with the scores and residuals from before and after."""
+    from rtobs.tuning.tuner import Tuner
+
+    recordings = read_logs(model, logs)
+    with designing(model):
+        _check_keys(model)
+        fit = Tuner(model, recordings, build).tune(model)
+        check_precision(fit.design, fit.recordings.logs, fit.recordings.initials)
+    return fit
+
+
+def build(model: Model, logs: Sequence[Log] = ()) -> Design:
+    """The kind's own design step and its check, with the spec's noise levels as they stand."""
+    with designing(model):
+        _check_keys(model)
+        designed = kind_named(model.spec.estimator.kind).design(model, logs)
         result = Design(
-            spec=model.spec, estimator=designed.estimator, baselines=designed.baselines, notes=notes
+            spec=model.spec,
+            estimator=designed.estimator,
+            baselines=designed.baselines,
+            notes=[*model.timing_notes(), *designed.notes],
         )
         result.verify()
     return result
+
+
+@contextmanager
+def designing(model: Model) -> Iterator[None]:
+    # The matrices are small, so BLAS threads only fight over the cores.
+    with located(model.source), threadpool_limits(1):
+        yield
+
+
+def _check_keys(model: Model) -> None:
+    kind_named(model.spec.estimator.kind).Settings.parse(own_keys(model), "estimator")

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from rtobs.codegen.errors import InputError
 from rtobs.codegen.precision import Floats
 from rtobs.codegen.records import located
-from rtobs.logs import clock
+from rtobs.logs import clock, drift
 from rtobs.logs.headers import TIME
 from rtobs.logs.log import Log
 from rtobs.logs.table import Table
@@ -35,16 +36,12 @@ def place(model: Model, tables: Sequence[Table]) -> Log:
     # Shed the last digits, so that 3 steps of 0.1 s read 0.3.
     np.round(t, 15 - math.ceil(math.log10(abs(t[[0, -1]]).max() + dt)), out=t)
     for table, steps in zip(tables, placed, strict=True):
-        stamps = table.columns.pop(TIME)
-        moves = abs(stamps - t[steps])
-        if table is leader:
-            exact = moves <= 1e-6 * dt + 4 * np.spacing(abs(t[[0, -1]]).max())
-            t[steps[exact]] = stamps[exact]
-        summary = _summary(steps, moves, dt, table is leader)
-        notes += [f"{table.origin}: {n}" if table.origin else n for n in (*table.notes, *summary)]
-        del stamps, moves
+        summary = _settle_stamps(table, steps, t, dt, table is leader)
+        # A design stores these notes, and should not depend on where the log was kept.
+        prefix = f"{Path(table.origin).name}: " if table.origin else ""
+        notes += [prefix + note for note in (*table.notes, *summary)]
 
-    def gather(names: Sequence[str], hold: bool = False) -> Floats:
+    def gather(names: Sequence[str]) -> Floats:
         if not any(name in table.columns for name in names for table in tables):
             return np.broadcast_to(np.nan, (count, len(names)))
         block = np.empty((len(names), count))
@@ -52,11 +49,42 @@ def place(model: Model, tables: Sequence[Table]) -> Log:
             row.fill(np.nan)
             for table, steps in zip(tables, placed, strict=True):
                 if name in table.columns:
-                    _fill(row, steps, table.columns.pop(name), hold)
+                    cells = table.columns.pop(name)
+                    _fill(row, steps, cells, hold=name in model.inputs)
+                    if TIME in table.columns:
+                        _resample(model, name, row, t, table.columns[TIME], cells)
         return block.T
 
-    u, y, truth = gather(model.inputs, True), gather(model.sensors), gather(model.states)
+    u, y, truth = map(gather, (model.inputs, model.sensors, model.states))
     return Log(t, u, y, truth, tuple(notes))
+
+
+def _settle_stamps(
+    table: Table, steps: clock.Steps, t: Floats, dt: float, leads: bool
+) -> list[str]:
+    """Say what moved. The table keeps its stamps only if its signals are to be resampled."""
+    stamps = table.columns.pop(TIME)
+    offsets = stamps - t[steps]
+    is_drifting = leads and drift.is_drifting(offsets, dt)
+    moves = np.abs(offsets, out=offsets)
+    summary = _summary(steps, moves, dt, leads)
+    if is_drifting:
+        table.columns[TIME] = np.maximum.accumulate(stamps, out=stamps)
+        summary.append("Its clock drifts against dt, so truth and driving inputs were resampled.")
+    elif leads:
+        exact = moves <= 1e-6 * dt + 4 * np.spacing(abs(t[[0, -1]]).max())
+        t[steps[exact]] = stamps[exact]
+    return summary
+
+
+def _resample(
+    model: Model, name: str, row: Floats, t: Floats, stamps: Floats, cells: Floats
+) -> None:
+    if name in model.states:
+        drift.interpolate_at_steps(row, t, model.dt, stamps, cells, model.spec.states[name].angle)
+    # An input that a sensor's equation names must stay with that sensor's sample.
+    elif name in model.inputs and model.inputs.index(name) not in model.sensed_inputs:
+        drift.average_over_steps(row, t, model.dt, stamps, cells)
 
 
 def _check_clocks(model: Model, tables: Sequence[Table]) -> Table:

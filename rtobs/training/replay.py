@@ -1,10 +1,11 @@
 """Replay logs through an estimator whose numbers are parameters, with gradients."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Value, as_exprs
 from rtobs.codegen.gradient import Differentiable
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.frame import Frame, Steps
@@ -28,19 +29,31 @@ class Rows:
 
 
 class Replay:
-    """`make_steps` declares its trainable numbers with `frame.program.parameter`."""
+    """`make_steps` declares its trainable numbers with `frame.program.parameter`.
 
-    def __init__(self, model: Model, make_steps: Callable[[Frame], Steps]) -> None:
+    `observe` reads `observed` more values after each correction, as further columns.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        make_steps: Callable[[Frame], Steps],
+        observe: Callable[[], Iterable[Value]] = tuple,
+        observed: int = 0,
+    ) -> None:
         frame = Frame(model, "Training", trainable=True)
         program = frame.assemble(make_steps(frame))
 
         def replay(restart: Array, u: Array, y: Array, x: Array) -> None:
+            states = len(model.states)
             with program.when(restart[0] > 0):
-                program.call(program.functions["init"], restart.part(1, len(x)))
-            program.call(program.functions["step"], u, y, x)
+                program.call(program.functions["init"], restart.part(1, states))
+            program.call(program.functions["correct"], u, y, x.part(0, states))
+            x.part(states, observed).write(as_exprs(list(observe())))
+            program.call(program.functions["predict"], u)
 
         u, y, x = (memory.size for memory in program.functions["step"].arguments)
-        program.function("replay", replay, {"restart": 1 + x, "u": u, "y": y}, {"x": x})
+        program.function("replay", replay, {"restart": 1 + x, "u": u, "y": y}, {"x": x + observed})
         self._run = Differentiable(program, "replay")
 
     def estimates(self, parameters: Mapping[str, Floats], rows: Rows) -> Floats:

@@ -39,7 +39,8 @@ def test_gaps_hold_inputs_and_repeats_keep_the_last_sample():
 def test_jitter_alone_loses_no_row(seed, jitter, start):
     rows = np.arange(300.0)
     t = start + 0.1 * (rows + np.random.default_rng(seed).uniform(-jitter, jitter, 300))
-    np.testing.assert_array_equal(log_from_arrays(cart(), rows, rows, t).y[:, 0], rows)
+    log = log_from_arrays(cart(), rows, rows, t)
+    np.testing.assert_array_equal([log.u[:, 0], log.y[:, 0]], [rows, rows])
 
 
 @given(st.integers(0, 999), st.floats(0.9, 1.1))
@@ -85,3 +86,12 @@ def test_bad_arrays_are_named():
         log_from_arrays(cart(), np.zeros(3), np.zeros(4))
     with pytest.raises(InputError, match="'ruler' is not numeric"):
         read_log(cart(), {"t": [0], "push": [1], "ruler": ["far"]})
+
+
+def test_a_drifting_clock_keeps_the_integral_of_the_input():
+    t, push = np.arange(400) * 0.103, np.random.default_rng(0).normal(size=400)
+    x = np.r_[0, np.cumsum(push[:-1] * 0.103)]
+    log = log_from_arrays(cart(), x, push, t, x)
+    integral, known = np.r_[0, np.cumsum(log.u[:-1] * 0.1)], np.isfinite(log.truth[:, 0])
+    np.testing.assert_allclose(integral[known][:-1], log.truth[known, 0][:-1], atol=1e-12)
+    assert np.isin(log.y[known, 0], x).all()

@@ -1,0 +1,71 @@
+"""Tune on public recordings, and score against an expert's tuning. See docs/tuning.md.
+
+RTOBS_DATA=FOLDER python benchmarks/recordings.py [emps] [battery] [uwb]
+"""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rtobs.designs.designer import tune
+from rtobs.designs.runtime import estimate
+from rtobs.logs.reading import read_log
+from rtobs.model.model import Model
+
+
+def distance(design, log, states, first_row, initial=None):
+    """The RMS length of the error in these states."""
+    columns = [design.model.states.index(name) for name in states]
+    error = (estimate(design, log, initial).x - log.truth)[first_row:, columns]
+    return np.sqrt(np.nanmean((error**2).sum(axis=1)))
+
+
+def emps(design, log):
+    return distance(design, log, ["load"], 200)
+
+
+def uwb(design, log):
+    return distance(design, log, ["x", "y"], round(10 / design.model.dt))
+
+
+def battery(design, log):
+    """Percentage points: the mean of two wrong starts, and the second with 50 mA either way."""
+    late, settled = log[int(0.3 * len(log)) :], round(300 / design.model.dt)
+    cases = [(log, 0.7), *((replace(late, u=late.u + bias), 0.5) for bias in (0, 0.05, -0.05))]
+    return 100 * np.mean([distance(design, a, ["soc"], settled, {"soc": g}) for a, g in cases])
+
+
+# The score, the log to tune on, the log to score on, and the expert's figure.
+STUDIES = {
+    "emps": (emps, "emps", "emps", "19.96 N"),
+    "battery": (battery, "battery_cycle1", "battery_us06", "0.69 points"),
+    "uwb": (uwb, "uwb", "uwb", "0.062 m"),
+}
+
+
+def main():
+    if "RTOBS_DATA" not in os.environ:
+        print("Skipped: RTOBS_DATA does not name the folder of recordings.")
+        return
+    data = Path(os.environ["RTOBS_DATA"])
+    print("| Log | Kind | Certified | Spec's values | Tuned | Expert | CPU seconds |")
+    print("|---|---|---|---|---|---|---|")
+    for name in sys.argv[1:] or STUDIES:
+        score, tuned_on, scored_on, expert = STUDIES[name]
+        model = Model.load(Path(__file__).parent / "recorded" / f"{name}.toml")
+        started = time.process_time()
+        fit = tune(model, data / f"{tuned_on}.csv")
+        seconds = time.process_time() - started
+        log = read_log(model, data / f"{scored_on}.csv")
+        before, after = (f"{score(design, log):.4g}" for design in (fit.before, fit.design))
+        certified = "yes" if fit.design.verify() else "no"
+        cells = name, fit.design.estimator.kind, certified, before, after, expert, f"{seconds:.0f}"
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The EKF, with the knobs as parameters to differentiate by."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rtobs.codegen.expr import Expr, as_exprs
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.noise import Levels
+from rtobs.estimators.kalman.stages import Stages
+from rtobs.model.model import Model
+from rtobs.model.spec import Spec
+from rtobs.training.replay import Replay, Rows
+from rtobs.tuning.knobs import Knobs
+
+_GAUSSIAN = 1e150  # A threshold that nothing reaches.
+
+
+class FilterReplay:
+    """The sub-steps are those that `sized_for` needs, which is the knobs' own spec by default."""
+
+    def __init__(self, knobs: Knobs, sized_for: Spec | None = None) -> None:
+        self.knobs = knobs
+        free = [knob.name for knob in knobs.entries if knob.table == "parameters"]
+        self.model = model = Model(sized_for or knobs.spec, free=free)
+        self.is_huber = np.array([s.loss == "huber" for s in model.spec.sensors.values()])
+        # With delays, a sample is heard only when the lagging filter reaches it.
+        longest = max(model.sensor_delay)
+        self._lags = [longest - delay + 1 if longest else 0 for delay in model.sensor_delay]
+        self._replay = Replay(model, self._steps, self._observe, 2 * len(model.sensors))
+
+    def thresholds(self, values: Floats) -> Floats:
+        thresholds = np.full(len(self.is_huber), _GAUSSIAN)
+        thresholds[self.is_huber] = values[self.knobs.is_threshold]
+        return thresholds
+
+    def run(self, values: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        """The estimates, the innovations, and their variances, which are 0 for an unused sample."""
+        outputs = self._replay.estimates({"knobs": values}, rows)
+        x, innovation, variance = self._split(outputs)
+        self._shift(innovation, variance, -1)
+        return x, innovation, variance
+
+    def gradient(
+        self, by_x: Floats, by_innovation: Floats, by_variance: Floats, by_threshold: Floats
+    ) -> Floats:
+        seeds = np.hstack([by_x, by_innovation, by_variance])
+        self._shift(*self._split(seeds)[1:], direction=1)
+        gradient = self._replay.gradient(seeds)["knobs"].copy()
+        gradient[self.knobs.is_threshold] += by_threshold[self.is_huber]
+        return gradient
+
+    def _split(self, outputs: Floats) -> tuple[Floats, Floats, Floats]:
+        n, m = len(self.model.states), len(self.model.sensors)
+        return outputs[:, :n], outputs[:, n : n + m], outputs[:, n + m :]
+
+    def _shift(self, innovation: Floats, variance: Floats, direction: int) -> None:
+        for j, lag in enumerate(self._lags):
+            for block in (innovation, variance) if lag else ():
+                block[:, j] = np.roll(block[:, j], direction * lag)
+
+    def _steps(self, frame: Frame) -> Steps:
+        knobs, program = self.knobs, frame.program
+        parameters = program.parameter("knobs", len(knobs))
+        self._heard = heard = program.state("heard", 2, len(self.is_huber))
+
+        def levels() -> Levels:
+            values, thresholds = parameters.read(), as_exprs([1.0] * len(self.is_huber))
+            thresholds[self.is_huber] = values[knobs.is_threshold]
+            is_sensor = ~(knobs.is_process | knobs.is_threshold | knobs.is_parameter)
+            noise = values[knobs.is_process], values[is_sensor]
+            return Levels(*noise, thresholds, values[knobs.is_parameter])
+
+        def listen(sensor: int, innovation: Expr, variance: Expr) -> None:
+            heard[0, sensor], heard[1, sensor] = innovation, variance
+
+        return ekf_steps(Stages(frame, levels), listen)
+
+    def _observe(self) -> Iterator[Expr]:
+        yield from self._heard.read().flat
+        self._heard.write(0.0)
