@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.estimators.estimate_store import EstimateStore
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import Listener, Stages
@@ -28,6 +28,7 @@ class Track:
     def reset(self, x0: Exprs) -> None:
         self.stages.start(self.belief)
         self.store.reset(x0)
+        self.stages.pulls.reset()
 
     def predict(self, driven: Exprs, scales: Exprs) -> None:
         belief = Gaussian.local(self.stages.structure, self.belief)
@@ -56,11 +57,7 @@ class EkfSteps:
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, point = self.stages, self.track.point.read()
         belief = Gaussian.local(stages.structure, self.track.belief)
-        for j, delay in enumerate(stages.model.sensor_delay):
-            if not delay:
-                for sample in stages.arriving(j, y[j], point, stages.sensed(u)):
-                    self._use(y, j)
-                    stages.update(belief, sample, self.scales.read(), listener=self.listener)
+        stages.use_prompt(belief, point, u, y, self.scales.read(), self._newest(), self.listener)
         self._confine(belief, point)
         self.track.belief.assign(belief)
         self.latest.assign(belief, shift=False)
@@ -69,8 +66,9 @@ class EkfSteps:
     def predict(self, u: Exprs) -> Iterable[Expr]:
         return self._move(self.stages.driven(u))
 
-    def _use(self, y: Array, sensor: int) -> None:
-        """A sample without delay is about to be used."""
+    def _newest(self) -> Stage | None:
+        """Where this step's samples are kept, if they may be needed again."""
+        return None
 
     def _move(self, driven: Exprs) -> list[Expr]:
         self.track.predict(driven, self.scales.read())
@@ -95,13 +93,7 @@ class DelayedEkfSteps(EkfSteps):
         super().__init__(stages, None, truncated)
         self.lagged_listener, model = listener, stages.model
         self.lagged = Track(stages, "lagged", "The covariance before the oldest stage's samples")
-        fields = {
-            "predicted": len(model.states),
-            "samples": len(model.sensors),
-            "sensed": len(stages.sensing.terms),
-            "driven": len(stages.motion.terms),
-            "scales": stages.scale_count,
-        }
+        fields = {"point": len(model.states), **stages.fields}
         self.window = Window(stages.program, max(model.sensor_delay), fields)
 
     def init(self, x0: Exprs) -> None:
@@ -112,20 +104,14 @@ class DelayedEkfSteps(EkfSteps):
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, program, window = self.stages, self.stages.program, self.window
         self._newest()["sensed"].write(stages.sensed(u))
-        arrived = program.local("arrived", kind=INT, initial=0)
-        for j, delay in enumerate(stages.model.sensor_delay):
-            if delay:
-                for stage in stages.late(window, j, y[j], "predicted"):
-                    stage["samples"][j] = y[j]
-                    arrived.set(1)
-        with program.when(arrived.get() > 0):
+        with program.when(stages.store_late(window, y)):
             self.track.point.write(self.lagged.point.read())
             self.track.belief.assign(self.lagged.belief)
             with window.forwards(window.oldest.get()) as (here, following):
                 self._replay(self.track, window.at(here))
-                window.at(following)["predicted"].write(self.track.point.read())
+                window.at(following)["point"].write(self.track.point.read())
             # Samples of this very step, if this is not its first correct.
-            self._use_stored(self.track, self._newest())
+            stages.reuse(self.track.belief, self._newest(), self.track.point.read(), smoothed=False)
         return super().correct(u, y)
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
@@ -142,22 +128,13 @@ class DelayedEkfSteps(EkfSteps):
     def _newest(self) -> Stage:
         return self.window.at(self.window.newest.get())
 
-    def _use(self, y: Array, sensor: int) -> None:
-        self._newest()["samples"][sensor] = y[sensor]
-
     def _open(self, stage: Stage) -> None:
-        stage["predicted"].write(self.track.point.read())
+        stage["point"].write(self.track.point.read())
         stage["samples"].write(math.nan)
         stage["scales"].write(self.scales.read())
 
-    def _use_stored(self, track: Track, stage: Stage, listener: Listener | None = None) -> None:
-        point, sensed, scales = track.point.read(), stage["sensed"].read(), stage["scales"].read()
-        for j, value in enumerate(stage["samples"].read()):
-            with self.stages.stored(j, value, point, sensed) as sample:
-                self.stages.update(track.belief, sample, scales, listener=listener)
-
     def _replay(self, track: Track, stage: Stage, listener: Listener | None = None) -> None:
-        self._use_stored(track, stage, listener)
+        self.stages.reuse(track.belief, stage, track.point.read(), False, listener)
         self._confine(track.belief, track.point.read())
         track.predict(stage["driven"].read(), stage["scales"].read())
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError
+from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.estimators.estimator import Designed, Estimator, own_keys
 from rtobs.estimators.frame import Frame, Steps
 from rtobs.estimators.kalman.ekf import ekf_steps
@@ -21,6 +21,7 @@ from rtobs.estimators.kalman.settings import (
 )
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights
+from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
@@ -31,6 +32,7 @@ class Filter(Estimator):
     """Noise levels are the spec's, so a design stores only what it adds to them."""
 
     weights: LearnedWeights | None = None
+    supervisor: Supervisor | None = None
     robust: bool = True
     """False in a baseline that ignores the sensors' `loss`."""
 
@@ -43,12 +45,19 @@ class Filter(Estimator):
         return Stages(frame, None, weighting, self.robust)
 
     def steps(self, frame: Frame) -> Steps:
-        return self.steps_of(self.stages(frame))
+        steps = self.steps_of(self.stages(frame))
+        return self.supervisor.wrap(frame, steps) if self.supervisor else steps
 
     def verify(self, model: Model) -> Claim | None:
+        if self.supervisor:
+            return self.supervisor.verify(model)
+        if own_keys(model).get("certify"):
+            raise CheckFailed("The spec says certify = true, but the design holds no certificate.")
         return None
 
-    def completed(self, model: Model, logs: Sequence[Log], settings: FilterSettings) -> Self:
+    def completed(
+        self, model: Model, logs: Sequence[Log], settings: FilterSettings, notes: list[str]
+    ) -> Self:
         """With the certificate and the learned weights that the settings ask for."""
         for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
             if delay > LONGEST_HORIZON:
@@ -56,7 +65,13 @@ class Filter(Estimator):
                     f"sensors.{name}.delay: it is {delay} steps, and the limit for {self.kind} is"
                     f" {LONGEST_HORIZON}. Lengthen dt."
                 )
-        return self
+        supervisor, weights = Supervisor.design(model) if settings.certify else None, None
+        if settings.weights != "fixed":
+            from rtobs.estimators.kalman.training import learn_weights
+
+            weights, note = learn_weights(model, logs, settings, self.steps_of)
+            notes.append(note)
+        return self.changed(supervisor=supervisor, weights=weights)
 
 
 class Ekf(Filter):
@@ -69,8 +84,8 @@ class Ekf(Filter):
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
         settings = EkfSettings.parse(own_keys(model), "estimator")
-        ekf = cls(truncate=settings.truncate).completed(model, logs, settings)
-        notes = []
+        notes: list[str] = []
+        ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
         if _uses(model, "bounds") and not settings.truncate:
             notes.append('This EKF ignores `bounds`. Set truncate = true, or use kind = "mhe".')
         if _uses(model, "noise_bound") and not settings.certify:
@@ -103,13 +118,13 @@ class Mhe(Filter):
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
-        settings, notes = MheSettings.parse(own_keys(model), "estimator"), []
+        settings, notes = MheSettings.parse(own_keys(model), "estimator"), list[str]()
         constrained = _uses(model, "bounds") or _uses(model, "noise_bound")
         mhe = cls(
             horizon=max(settings.horizon, min(max(model.sensor_delay), LONGEST_HORIZON)),
             iterations=settings.iterations or (ITERATIONS_WITH_CONSTRAINTS if constrained else 1),
             discount=settings.discount,
-        ).completed(model, logs, settings)
+        ).completed(model, logs, settings, notes)
         if mhe.horizon > settings.horizon:
             notes.append(f"The horizon is raised to {mhe.horizon} steps, the longest delay.")
         cheap = Ekf(truncate=True, weights=mhe.weights)

@@ -46,6 +46,7 @@ class MheSteps:
         self._open(stage, x0)
         stage["scales"].write(self.stages.scales(x0))
         self.belief.shift.write(0.0)
+        self.stages.pulls.reset()
         for belief in (self.belief, self.latest, self.sweeps.predicted(stage)):
             self.stages.start(belief)
         self.bounds.rescale(self.belief)
@@ -53,14 +54,13 @@ class MheSteps:
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, stage = self.stages, self._newest()
         stage["sensed"].write(stages.sensed(u))
-        if any(stages.model.sensor_delay):
-            self._use_late_samples(y)
+        if longest := max(stages.model.sensor_delay):
+            with self.program.when(stages.store_late(self.window, y)):
+                self.sweeps.forward(self.window.back(longest))
+                # Samples of this very step, if this is not its first correct.
+                self.sweeps.measure(self.belief, stage)
         belief, point = Gaussian.local(stages.structure, self.belief), stage["point"].read()
-        for j, delay in enumerate(stages.model.sensor_delay):
-            if not delay:
-                for sample in stages.arriving(j, y[j], point, stages.sensed(u)):
-                    stage["samples"][j] = y[j]
-                    stages.update(belief, sample, stage["scales"].read())
+        stages.use_prompt(belief, point, u, y, stage["scales"].read(), stage)
         self._finish(belief)
         estimate = self._iterate(as_exprs(point + self.belief.shift.read()))
         if self.is_constrained:
@@ -108,22 +108,9 @@ class MheSteps:
             following["predicted"].write(following["output"].read())
         elif self.is_constrained:
             belief = Gaussian.local(self.stages.structure, sweeps.predicted(oldest))
-            sweeps.measure(belief, offset)
+            sweeps.measure(belief, oldest)
             sweeps.advance(belief, oldest, following, in_sweep=False)
         window.oldest.set(window.after(offset))
-
-    def _use_late_samples(self, y: Array) -> None:
-        window, delays = self.window, self.stages.model.sensor_delay
-        arrived = self.program.local("arrived", kind=INT, initial=0)
-        for j, delay in enumerate(delays):
-            if delay:
-                for stage in self.stages.late(window, j, y[j], "point"):
-                    stage["samples"][j] = y[j]
-                    arrived.set(1)
-        with self.program.when(arrived.get() > 0):
-            self.sweeps.forward(window.back(max(delays)), late=True)
-            # Samples of this very step, if this is not its first correct.
-            self.sweeps.measure(self.belief, window.newest.get())
 
     def _finish(self, belief: Gaussian) -> None:
         """End a forward sweep, once the belief has the newest samples."""
@@ -145,7 +132,7 @@ class MheSteps:
             sweeps.backward(first)
             sweeps.forward(first)
             belief = Gaussian.local(self.stages.structure, self.belief)
-            sweeps.measure(belief, window.newest.get())
+            sweeps.measure(belief, self._newest())
             self._finish(belief)
         final = self._newest()["point"].read() + self.belief.shift.read()
         # If the iterations overflowed, the next predict restarts.

@@ -1,5 +1,6 @@
 """One stage of a filter: use samples, then move on. The EKF and the MHE are both made of these."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,16 +9,17 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
 from rtobs.estimators.frame import Frame
 from rtobs.estimators.kalman.equations import Motion, Sensing
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
+from rtobs.estimators.kalman.huber import PullLimits
 from rtobs.estimators.kalman.noise import Levels, ProcessNoise
 from rtobs.estimators.kalman.structure import Matrix, Structure
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
 
-ALWAYS, NEVER = constant(True, BOOL), constant(False, BOOL)
+NEVER = constant(False, BOOL)
 # A variance may be this many times an absurd value before it counts as overflowed.
 _VARIANCE_HEADROOM = 1e12
 
@@ -54,6 +56,16 @@ class Stages:
         self.motion, self.sensing, self.process = Motion(model), Sensing(model), ProcessNoise(model)
         self.structure = Structure(self.program, self.motion.links() | self.sensing.links())
         self.scale_count = len(model.sensors) + len(model.states) if weighting else 0
+        limits = len(model.sensors) * any(self.is_huber)
+        self.pulls = PullLimits(self.program, limits)
+        # What a window must keep of each step in order to run it again.
+        self.fields = {
+            "samples": len(model.sensors),
+            "limits": limits,
+            "sensed": len(self.sensing.terms),
+            "driven": len(self.motion.terms),
+            "scales": self.scale_count,
+        }
 
     def sensed(self, u: Exprs) -> Exprs:
         return self.sensing.evaluate(u, self.levels().parameters)
@@ -83,14 +95,38 @@ class Stages:
             self.frame.innovation[sensor] = 0.0
             self.frame.flag_unless_missing(value)
 
-    def late(self, window: Window, sensor: int, value: Expr, point: str) -> Iterator[Stage]:
-        """As `arriving`, with the stage at which the sample was taken, if the run had begun."""
-        delay = self.model.sensor_delay[sensor]
-        self.frame.innovation[sensor] = 0.0
-        with self.program.when(window.reaches(delay)):
-            stage = window.at(window.before(window.newest.get(), delay))
-            for _ in self.arriving(sensor, value, stage[point].read(), stage["sensed"].read()):
-                yield stage
+    def store_late(self, window: Window, y: Array) -> Expr:
+        """Put each delayed sample in the stage at which it was taken. Return whether any came."""
+        arrived = self.program.local("arrived", kind=INT, initial=0)
+        for j, delay in enumerate(self.model.sensor_delay):
+            if not delay:
+                continue
+            self.frame.innovation[j] = 0.0
+            with self.program.when(window.reaches(delay)):
+                stage = window.at(window.before(window.newest.get(), delay))
+                for _ in self.arriving(j, y[j], stage["point"].read(), stage["sensed"].read()):
+                    stage["samples"][j] = y[j]
+                    if self.is_huber[j]:
+                        stage["limits"][j] = math.nan
+                    arrived.set(1)
+        return arrived.get() > 0
+
+    def use_prompt(
+        self,
+        belief: Gaussian,
+        point: Exprs,
+        u: Exprs,
+        y: Array,
+        scales: Exprs,
+        stage: Stage | None,
+        listener: Listener | None = None,
+    ) -> None:
+        """Use the samples that have no delay, and keep them in `stage` if there is one."""
+        for j, delay in enumerate(self.model.sensor_delay):
+            for sample in () if delay else self.arriving(j, y[j], point, self.sensed(u)):
+                self.update(belief, sample, scales, listener, stage["limits"] if stage else None)
+                if stage:
+                    stage["samples"][j] = y[j]
 
     @contextmanager
     def stored(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
@@ -104,22 +140,44 @@ class Stages:
         belief: Gaussian,
         sample: Sample,
         scales: Exprs,
-        fresh: Expr = ALWAYS,
+        listener: Listener | None = None,
+        limits: Array | None = None,
+    ) -> None:
+        """Use a sample for the first time. `limits` keeps what `reuse` needs of Huber's loss."""
+        j, innovation = sample.sensor, sample.innovation(belief)
+        variance = self._variance(j, scales)
+        if listener or self.is_huber[j]:
+            own = belief.variance(sample.row)
+        if listener:
+            listener(j, innovation, own + variance)
+        if self.is_huber[j]:
+            threshold = self.levels().huber_threshold[j]
+            limit = self.pulls.decide(j, threshold, innovation, own + variance, variance)
+            variance = ops.maximum(abs(innovation) / limit - own, variance)
+            if limits is not None:
+                limits[j] = limit
+        belief.observe(sample.row, innovation, variance)
+
+    def reuse(
+        self,
+        belief: Gaussian,
+        stage: Stage,
+        point: Exprs,
+        smoothed: bool,
         listener: Listener | None = None,
     ) -> None:
-        """Under Huber's loss, a `fresh` sample gets the weight that minimises the cost given the
-        belief. Any other is weighted by its residual at the point, which has seen it."""
-        levels, j, innovation = self.levels(), sample.sensor, sample.innovation(belief)
-        variance = levels.sensor_std[j] * levels.sensor_std[j] * (scales[j] if len(scales) else 1.0)
-        if listener:
-            listener(j, innovation, belief.variance(sample.row) + variance)
-        if self.is_huber[j]:
-            std = levels.sensor_std[j] * (ops.sqrt(scales[j]) if len(scales) else 1.0)
-            per_unit = std / levels.huber_threshold[j]
-            minimising = abs(innovation) * per_unit - belief.variance(sample.row)
-            needed = ops.select(fresh, minimising, abs(sample.residual) * per_unit)
-            variance = ops.maximum(needed, variance)
-        belief.observe(sample.row, innovation, variance)
+        """Use a stage's samples. Huber's loss weighs them by their errors at a `smoothed` point."""
+        scales, limits = stage["scales"].read(), stage["limits"]
+        for j, delay in enumerate(self.model.sensor_delay):
+            with self.stored(j, stage["samples"][j], point, stage["sensed"].read()) as sample:
+                is_new = ops.is_nan(limits[j]) if delay and self.is_huber[j] else NEVER
+                if is_new is NEVER:
+                    self._use_again(belief, sample, scales, limits, smoothed, listener)
+                    continue
+                with self.program.when(is_new):
+                    self.update(belief, sample, scales, listener, limits)
+                with self.program.otherwise():
+                    self._use_again(belief, sample, scales, limits, smoothed, listener)
 
     def noise(self, scales: Exprs) -> Factors:
         std, sensors = self.levels().process_std, len(self.model.sensors)
@@ -159,6 +217,30 @@ class Stages:
         outputs = {"std": len(self.model.states)}
         self.program.function("std", std, None, outputs, doc=doc, returns_status=False)
         return latest
+
+    def _variance(self, sensor: int, scales: Exprs) -> Expr:
+        std: Expr = self.levels().sensor_std[sensor]
+        return std * std * (scales[sensor] if len(scales) else 1.0)
+
+    def _use_again(
+        self,
+        belief: Gaussian,
+        sample: Sample,
+        scales: Exprs,
+        limits: Array,
+        smoothed: bool,
+        listener: Listener | None,
+    ) -> None:
+        j, innovation = sample.sensor, sample.innovation(belief)
+        variance = self._variance(j, scales)
+        if listener:
+            listener(j, innovation, belief.variance(sample.row) + variance)
+        if self.is_huber[j] and smoothed:
+            variance = ops.maximum(abs(sample.residual) / limits[j], variance)
+        elif self.is_huber[j]:
+            needed = abs(innovation) / limits[j] - belief.variance(sample.row)
+            variance = ops.maximum(needed, variance)
+        belief.observe(sample.row, innovation, variance)
 
     def _is_defined(self, sample: Sample, value: Expr, if_linear: Expr) -> Expr:
         """A sensor's equation may have no value at the point, as log(x) has none below zero."""

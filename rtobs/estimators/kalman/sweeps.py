@@ -13,7 +13,7 @@ from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.kernels.polynomials import PI
 from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
 from rtobs.estimators.kalman.gaussian import Gaussian
-from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.structure import Matrix
 from rtobs.estimators.kalman.window import Stage, Window
 
@@ -30,10 +30,7 @@ class Sweeps:
         program, structure, n = self.program, stages.structure, stages.structure.size
         fields = {
             "point": n,
-            "samples": len(stages.model.sensors),
-            "sensed": len(stages.sensing.terms),
-            "driven": len(stages.motion.terms),
-            "scales": stages.scale_count,
+            **stages.fields,
             "predicted": n,
             "covariance": Gaussian.factored_size(structure),
             "filtered": n,
@@ -46,7 +43,6 @@ class Sweeps:
         shift = program.state("shift", n, doc="The estimate less the newest point.", labels="x")
         self.newest = Gaussian.state(structure, shift, "covariance", "The newest covariance")
         self._first = program.state("first", kind=INT, doc="The oldest stage of a sweep.")
-        self._late = program.state("late", kind=INT, doc="Whether delayed samples just came.")
         self._forward, self._backward = (
             program.function(name, trace, public=False, returns_status=False)
             for name, trace in (("sweep_forward", self._filter), ("sweep_backward", self._smooth))
@@ -54,13 +50,11 @@ class Sweeps:
 
     def reset(self) -> Stage:
         self._first.set(0)
-        self._late.set(0)
         return self.window.reset()
 
-    def forward(self, first: Expr, late: bool = False) -> None:
+    def forward(self, first: Expr) -> None:
         """Filter from the prediction of `first` to that of the newest stage."""
         self._first.set(first)
-        self._late.set(int(late))
         self.program.call(self._forward)
 
     def backward(self, first: Expr) -> None:
@@ -71,14 +65,8 @@ class Sweeps:
     def predicted(self, stage: Stage) -> Gaussian:
         return Gaussian(self.stages.structure, stage["predicted"], stage["covariance"])
 
-    def measure(self, belief: Gaussian, offset: Expr, first_use: Expr = NEVER) -> None:
-        """Use a stage's samples. `first_use` says that the delayed ones have only just come."""
-        stages, window, stage = self.stages, self.window, self.window.at(offset)
-        point, sensed = stage["point"].read(), stage["sensed"].read()
-        for j, delay in enumerate(stages.model.sensor_delay):
-            due = ops.equal(offset, window.before(window.newest.get(), delay)) if delay else NEVER
-            with stages.stored(j, stage["samples"][j], point, sensed) as sample:
-                stages.update(belief, sample, stage["scales"].read(), due & first_use)
+    def measure(self, belief: Gaussian, stage: Stage) -> None:
+        self.stages.reuse(belief, stage, stage["point"].read(), smoothed=True)
 
     def advance(self, belief: Gaussian, here: Stage, following: Stage, in_sweep: bool) -> None:
         """Predict the following stage. Outside a sweep there are no bounds and no smoother."""
@@ -127,7 +115,7 @@ class Sweeps:
         window, first = self.window, self._first.get()
         belief = Gaussian.local(self.stages.structure, self.predicted(window.at(first)))
         with window.forwards(first) as (here, following):
-            self.measure(belief, here, self._late.get() > 0)
+            self.measure(belief, window.at(here))
             self.advance(belief, window.at(here), window.at(following), in_sweep=True)
         self.newest.assign(belief)
 

@@ -11,8 +11,10 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.expr import Exprs, as_exprs
+from rtobs.codegen.graph import ordered
 from rtobs.codegen.program import Program
 from rtobs.codegen.records import Numbers, Record, require_shape
+from rtobs.model.linear import summands
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 
@@ -24,7 +26,8 @@ class LearnedWeights(Record):
     """Each standard deviation is the spec's times span ** tanh(output).
 
     So every weight stays between a floor and a ceiling whatever the network does. NaN gives the
-    floor. The outputs are for the sensors, then for the states that have noise.
+    floor. The outputs are for the sensors, then for the states that have noise. Features are held
+    within `centre` +- `spread`, the range that training saw, so the network never extrapolates.
     """
 
     features: list[str]
@@ -44,7 +47,8 @@ class LearnedWeights(Record):
             raise InputError(f"estimator.weights: needs {size} inputs and {len(scaled)} outputs.")
 
         def scales(predicted: Exprs) -> Exprs:
-            inputs = (features(model, self.features, predicted) - centre) / spread
+            scaled_features = (features(model, self.features, predicted) - centre) / spread
+            inputs = as_exprs([ops.clip(value, -1.0, 1.0) for value in scaled_features])
             factors = as_exprs(np.ones(len(model.sensors) + len(model.states)))
             for i, output in zip(
                 scaled, self.network.record(program, inputs, matrices), strict=True
@@ -57,14 +61,18 @@ class LearnedWeights(Record):
 
 
 def features(model: Model, names: Sequence[str], x: Exprs) -> Exprs:
-    """The named states, with each angle as its cosine and sine."""
+    """The named states; an angle, or any state that the model takes a sine of, as a direction."""
+    nodes = ordered([*model.dynamics.equations, *model.measures])
+    turned = {term for node in nodes if node.op in ("sin", "cos") for term in summands(*node.args)}
     result = []
     for name in names:
         if name not in model.states:
             hint = suggest(name, model.states)
             raise InputError(f"estimator.features: there is no state {name!r}. {hint}")
-        value = x[model.states.index(name)]
-        result += [ops.cos(value), ops.sin(value)] if model.spec.states[name].angle else [value]
+        i = model.states.index(name)
+        result += [] if model.state_is_angle[i] else [x[i]]
+        if model.state_is_angle[i] or model.x[i] in turned:
+            result += [ops.cos(x[i]), ops.sin(x[i])]
     return as_exprs(result)
 
 

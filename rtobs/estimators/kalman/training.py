@@ -1,0 +1,213 @@
+"""Train the weights' network end to end, by differentiating the very sweeps that ship."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from rtobs.codegen import ops
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import Expr
+from rtobs.codegen.graph import evaluate
+from rtobs.codegen.numba_printer import Compiled
+from rtobs.codegen.precision import Floats
+from rtobs.designs.accuracy import errors
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.settings import FilterSettings
+from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+from rtobs.networks.network import Layer, Network
+from rtobs.progress import progress
+from rtobs.simulation.simulator import Simulator
+from rtobs.training.replay import Replay, Rows
+
+MOST_ROWS, FEWEST_ROWS, ROWS_PER_RUN = 12_000, 100, 500
+HELD_OUT_EVERY = 4
+ITERATIONS, PATIENCE = 80, 20
+# The penalty on the squares of the network's weights, times the rows that speak against it.
+DECAY = 0.5
+# The innovations' density is Student's t of this many degrees of freedom, so outliers count little.
+FREEDOM = 8.0
+
+
+def learn_weights(
+    model: Model, logs: Sequence[Log], settings: FilterSettings, steps_of: Callable[[Stages], Steps]
+) -> tuple[LearnedWeights, str]:
+    """The weights that did best on held-out rows, and a note on how well that was.
+
+    The loss is the mean logarithm of the states' RMSE, or where the logs have no truth, the
+    innovations' negative log-likelihood in an EKF.
+    """
+    runs = list(logs or _simulated(model))
+    names = settings.features or model.states
+    start = _untrained(model, names, settings)
+    has_truth = any(np.isfinite(log.truth).any() for log in runs)
+    objective = _Objective(model, start, runs, steps_of if has_truth else None)
+    position = np.concatenate([matrix.ravel() for matrix in start.network.matrices])
+    free = np.ones(len(position))
+    if settings.weights == "mlp":
+        objective.matrices(free)[-1][:, : start.network.input_size] = 0
+
+    scores, best = [objective.held_out(position)], position
+
+    def keep_best(trial: Floats) -> None:
+        nonlocal best
+        advance(1)
+        scores.append(objective.held_out(trial))
+        if np.nanargmin(scores) == len(scores) - 1:
+            best = trial.copy()
+        elif np.nanargmin(scores) < len(scores) - PATIENCE:
+            raise StopIteration
+
+    if not np.isfinite(scores[0]):
+        raise InputError("estimator.weights: the estimator diverges with the spec's noise levels.")
+    bounds = [(None, None) if is_free else (0, 0) for is_free in free]
+    options = {"maxiter": ITERATIONS, "maxfun": 2 * ITERATIONS, "maxcor": 30}
+    with progress("Training the weights", ITERATIONS) as advance:
+        minimize(
+            objective,
+            position,
+            (),
+            "L-BFGS-B",
+            True,
+            bounds=bounds,
+            callback=keep_best,
+            options=options,
+        )
+    network = start.network.with_matrices(objective.matrices(best)).rounded(model.precision)
+    gain = np.exp(np.nanmin(scores) - scores[0])
+    note = (
+        f"The learned weights bring the {'RMSE' if has_truth else 'spread of the innovations'} on"
+        f" held-out {'rows of the logs' if logs else 'simulated rows'} to {gain:.3f} of that with"
+        " fixed weights."
+    )
+    return objective.weights.changed(network=network), note
+
+
+def _simulated(model: Model) -> Iterator[Log]:
+    simulator = Simulator(model)
+    rows = min(max(simulator.rows, FEWEST_ROWS), MOST_ROWS // HELD_OUT_EVERY)
+    # Reports score the first runs, so training takes others.
+    for number in range(MOST_ROWS // rows):
+        yield simulator.run(1_000_000 + number, rows)
+
+
+def _untrained(model: Model, names: list[str], settings: FilterSettings) -> LearnedWeights:
+    """Its outputs are zero, which gives the spec's own noise levels."""
+    rng, inputs = np.random.default_rng(0), len(features(model, names, model.x))
+    layers = [
+        Layer(
+            weights=rng.standard_normal((width, before + 1)) / np.sqrt(before + 1),
+            activation=settings.activation,
+            biased=True,
+        )
+        for before, width in zip([inputs, *settings.hidden], settings.hidden, strict=False)
+    ]
+    output = np.zeros((len(scaled_noises(model)), inputs + settings.hidden[-1] + 1))
+    return LearnedWeights(
+        features=names,
+        centre=np.zeros(inputs),
+        spread=np.ones(inputs),
+        span=settings.weight_span,
+        network=Network(layers=layers, output=output, biased=True),
+    )
+
+
+class _Objective:
+    """Without `steps_of`, the loss is the likelihood's."""
+
+    def __init__(
+        self,
+        model: Model,
+        start: LearnedWeights,
+        logs: Sequence[Log],
+        steps_of: Callable[[Stages], Steps] | None,
+    ) -> None:
+        self.model, self.steps_of = model, steps_of
+        pieces = list(_pieces(model, logs))
+        if sum(len(piece) for piece, _ in pieces) < FEWEST_ROWS:
+            raise InputError(f"estimator.weights: training takes at least {FEWEST_ROWS} rows.")
+        pieces = [pieces[i] for i in _spread_over(pieces)]
+        self.rows = Rows(model, [piece for piece, _ in pieces], [x[0] for _, x in pieces])
+        visited = dict(zip(model.x, np.concatenate([x for _, x in pieces]).T, strict=True))
+        inputs = np.array(evaluate(features(model, start.features, model.x), visited))
+        low, high = np.quantile(inputs, [0.001, 0.999], axis=1)
+        spread = np.where(high - low > 1e-12, (high - low) / 2, 1.0)
+        self.weights = start.changed(centre=(low + high) / 2, spread=spread)
+        is_held = np.arange(len(pieces)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
+        self.is_held = np.repeat(is_held, self.rows.lengths)
+        self.replay = Replay(model, self._steps, self._observe, 1)
+        self._last: tuple[Floats, Floats] | None = None
+
+    def matrices(self, position: Floats) -> list[Floats]:
+        """Views of the position."""
+        shapes = [matrix.shape for matrix in self.weights.network.matrices]
+        parts = np.split(position, np.cumsum([np.prod(shape) for shape in shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def held_out(self, position: Floats) -> float:
+        return self._loss(self._outputs(position), self.is_held)[0]
+
+    def __call__(self, position: Floats) -> tuple[float, Floats]:
+        loss, seeds = self._loss(self._outputs(position), ~self.is_held)
+        gradient = np.concatenate([part.ravel() for part in self.replay.gradient(seeds).values()])
+        if not np.isfinite([loss, *gradient]).all():
+            return 1e3, np.zeros_like(position)
+        decay = DECAY / (~self.is_held).sum()
+        return loss + decay * float(position @ position), gradient + 2 * decay * position
+
+    def _outputs(self, position: Floats) -> Floats:
+        if self._last is None or not np.array_equal(self._last[0], position):
+            named = {f"weights_{i}": matrix for i, matrix in enumerate(self.matrices(position))}
+            self._last = position.copy(), self.replay.estimates(named, self.rows)
+        return self._last[1]
+
+    def _loss(self, outputs: Floats, rows: NDArray[np.bool_]) -> tuple[float, Floats]:
+        seeds = np.zeros_like(outputs)
+        if not self.steps_of:
+            seeds[rows, -1] = 1 / max(np.isfinite(self.rows.y[rows]).sum(), 1)
+            return float(seeds[:, -1] @ outputs[:, -1]), seeds
+        scored = np.isfinite(self.rows.truth) & rows[:, None]
+        error = np.where(scored, errors(self.model, outputs[:, :-1], self.rows.truth), 0.0)
+        totals, counted = (error**2).sum(axis=0) + 1e-300, scored.any(axis=0)
+        states = max(counted.sum(), 1)
+        seeds[:, :-1] = error / totals / states
+        return float(np.log(totals[counted]).sum() / 2 / states), seeds
+
+    def _steps(self, frame: Frame) -> Steps:
+        matrices = self.weights.network.as_parameters(frame.program)
+        stages = Stages(frame, None, self.weights.weighting(self.model, frame.program, matrices))
+        self._surprise = frame.program.state("surprise")
+        return self.steps_of(stages) if self.steps_of else ekf_steps(stages, self._listen)
+
+    def _listen(self, _: int, innovation: Expr, variance: Expr) -> None:
+        tail = (FREEDOM + 1) * ops.log(1 + innovation * innovation / (FREEDOM * variance))
+        self._surprise.set(self._surprise.get() + 0.5 * (ops.log(variance) + tail))
+
+    def _observe(self) -> Iterator[Expr]:
+        yield self._surprise.get()
+        self._surprise.set(0.0)
+
+
+def _pieces(model: Model, logs: Sequence[Log]) -> Iterator[tuple[Log, Floats]]:
+    """Each log in pieces, with a plain EKF's estimates, the first of which starts the piece."""
+    frame = Frame(model, "Training")
+    compiled = Compiled(frame.assemble(ekf_steps(Stages(frame))))
+    rows = min(ROWS_PER_RUN, max(1, sum(map(len, logs)) // (2 * HELD_OUT_EVERY)))
+    for log in logs:
+        state = compiled.new_state()
+        compiled.call("init", state, model.initial)
+        x = compiled.run("step", state, len(log), log.u, log.y)[1][0].astype(float)
+        x[0] = model.initial
+        for first in range(0, len(log), rows):
+            yield log[first : first + rows], x[first : first + rows]
+
+
+def _spread_over(pieces: Sequence[tuple[Log, Floats]]) -> list[int]:
+    """The indices of about `MOST_ROWS` rows' worth."""
+    share = min(1.0, MOST_ROWS / sum(len(piece) for piece, _ in pieces))
+    return np.linspace(0, len(pieces) - 1, round(share * len(pieces))).astype(int).tolist()
