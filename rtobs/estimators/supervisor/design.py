@@ -27,8 +27,11 @@ from rtobs.estimators.supervisor.synthesis import Equation, Solution, synthesise
 from rtobs.model.detectability import require_detectable
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 
-REACH_STDS = 4.0
-"""At level 1 the estimate may be this many of the observer's standard deviations away from it."""
+# At level 1 the estimate may be this many of the observer's standard deviations away from it.
+_REACH_STDS = 3.0
+# An outlier of level 1 moves the observer by at most one of these; a robust loss must not follow.
+_REACH_STDS_BEFORE_A_SAMPLE = 1.25
+_ALARM_HEADROOM = 1.1
 _REPAYING_SHARE = 0.75
 _GROWTH_FROM_MISSES = 1e4
 _LEVEL_KEPT_BETWEEN_SAMPLES = 0.85
@@ -112,31 +115,27 @@ def _misses(plant: Plant, solution: Solution) -> Misses:
 
 def _leash(plant: Plant, equations: dict[int | None, Equation], solution: Solution) -> Leash:
     """Wide enough for an estimator that knows the truth: the observer's own error must fit."""
-    model, step = plant.model, equations[None]
-    variances, innovations = np.zeros(plant.size), np.zeros(len(model.sensors))
-    present = []
+    model, reach, innovations = (
+        plant.model,
+        np.zeros(plant.size),
+        np.zeros(len(plant.model.sensors)),
+    )
+    fresh = [j for j, age in enumerate(model.sensor_delay) if plant.lag and not age]
     for (_, sensor), covariance in zip(plant.stages, solution.covariances, strict=True):
-        if sensor is None:
-            for _ in range(plant.lag):
-                covariance = step.covariance(covariance)
-            variances = np.maximum(variances, np.diag(covariance))
-            present.append(covariance)
-        else:
-            innovations[sensor] = max(
-                innovations[sensor], equations[sensor].covariance(covariance).item()
-            )
-    for j, age in enumerate(model.sensor_delay):
-        if plant.lag and not age:
-            innovations[j] = max(
-                innovations[j], *(equations[j].covariance(c).item() for c in present)
-            )
-    reach = REACH_STDS * np.sqrt(variances)
+        present = covariance
+        for _ in range(plant.lag):
+            present = equations[None].covariance(present)
+        stds = _REACH_STDS if sensor is None else _REACH_STDS_BEFORE_A_SAMPLE
+        reach = np.maximum(reach, stds * np.sqrt(np.diag(present)))
+        heard = [(j, present) for j in fresh] if sensor is None else [(sensor, covariance)]
+        for j, error in heard:
+            innovations[j] = max(innovations[j], equations[j].covariance(error).item())
     between = _LEVEL_KEPT_BETWEEN_SAMPLES ** (1 / max(model.sensor_every))
     return Leash(
         reach=reach.tolist(),
         innovation_scale=np.sqrt(innovations).tolist(),
         memory=min(max(solution.contraction**0.5, between), 1 - 2**-20),
-        first_level=max(1.0, float((REACH_STDS * model.initial_std / reach).max())),
+        first_level=max(1.0, float((NOISE_BOUND_STDS * model.initial_std / reach).max())),
     )
 
 
@@ -145,7 +144,10 @@ def _alarm(plant: Plant, stages: list[ProvedStage], strict: Guarantee) -> Alarm:
     observer, start = strict.on_schedule.observer, NOISE_BOUND_STDS * plant.model.initial_std
     first = math.sqrt(1 + start @ stages[0].weight @ start)
     settling = math.ceil(math.log(100 * first) / -math.log(observer.decay))
-    return Alarm(innovations=observer.innovation.tolist(), settling=min(settling, LARGEST_DEBT))
+    return Alarm(
+        innovations=(_ALARM_HEADROOM * observer.innovation).tolist(),
+        settling=min(settling, LARGEST_DEBT),
+    )
 
 
 def _allowing_misses(

@@ -162,6 +162,7 @@ class Observer:
         with self.program.when(~self.frame.is_usable(ops.total(map(abs, self.z.read())))):
             self.program.flag(int(Status.RESET))
             self._restart(as_exprs(self.model.initial))
+            self.debt.set(self._largest_debt)
 
     def _caught_up(self, history: History) -> Exprs:
         present = self.program.local("present", self.plant.size, initial=self.z.read())

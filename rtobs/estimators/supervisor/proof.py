@@ -60,6 +60,7 @@ def prove(numbers: SupervisorNumbers, plant: Plant, jacobians: Jacobians) -> lis
     for index, (stage, stored) in enumerate(zip(plant.stages, numbers.stages, strict=True)):
         before, after = weights[index], weights[(index + 1) % len(weights)]
         sensor, channel = stage.sensor, numbers.channel(stage.sensor)
+        _require(is_positive_definite(before), plant, stage, "has a P that is not positive")
         contraction, entering = numbers.contraction, np.eye(plant.size)
         if sensor is not None:
             assert stored.gain is not None
@@ -68,7 +69,6 @@ def prove(numbers: SupervisorNumbers, plant: Plant, jacobians: Jacobians) -> lis
             growth = _power_down(numbers.misses.growth, numbers.misses.costs[sensor])
             missed = is_positive_definite(before * growth - after)
             _require(missed, plant, stage, "costs more when it is missed than is stored")
-        _require(is_positive_definite(before), plant, stage, "has a P that is not positive")
         margin = _inequality(channel, stored, entering, before * contraction, after)
         _require(is_positive_definite(margin), plant, stage, "breaks its matrix inequality")
         centre, inverse, deviation = channel.slopes.centre, before.inverse(), deviations[sensor]

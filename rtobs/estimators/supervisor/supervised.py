@@ -39,17 +39,8 @@ class Supervised:
         z, level = self.observer.correct(u, y), self.observer.level.get()
         lapsed = self.observer.has_lapsed()
         program.flag(ops.select(lapsed, int(Status.TOO_MANY_MISSED), 0))
-        for i, is_angle in enumerate(model.state_is_angle):
-            value, radius = estimate[i], self.reach[i] * level
-            gap = ops.wrap(value - z[i]) if is_angle else value - z[i]
-            # Wrapping a huge angle gives any number at all.
-            sound = abs(value) < 4 if is_angle else self.frame.is_usable(value)
-            near = abs(gap) <= radius
-            with program.when(~(near & sound)), program.when(~(lapsed & sound)):
-                allowed = ops.select(sound, ops.clip(gap, -radius, radius), 0.0)
-                estimate[i] = self._within_bounds(i, z[i] + allowed)
-                slight = sound & (abs(gap - allowed) < _WORTH_A_FLAG * self.reach[i])
-                program.flag(ops.select(slight, 0, int(Status.SUPERVISED)))
+        for i in range(len(z)):
+            self._hold(estimate, i, z[i], self.reach[i] * level, lapsed)
         sensed = model.sensed_inputs
         self._flag_ranges([*model.x, *model.u[sensed]], [*estimate.read(), *u[sensed]])
         return estimate.read()
@@ -62,9 +53,26 @@ class Supervised:
         with self.program.when(~self.frame.is_usable(overflowed.get())):
             self.program.flag(int(Status.RESET))
             self.inner.init(self.observer.z.read())
-        driving = np.isin(self.model.u, list(symbols_in(self.model.dynamics.equations)))
+        named = symbols_in(self.model.dynamics.equations)
+        driving = [index for index, node in enumerate(self.model.u) if node in named]
         self._flag_ranges(self.model.u[driving], u[driving])
         return []
+
+    def _hold(self, estimate: Array, i: int, z: Expr, radius: Expr, lapsed: Expr) -> None:
+        program, usable, value = self.program, self.frame.is_usable, estimate[i]
+        if self.model.state_is_angle[i]:
+            # Wrapping a huge angle gives any number at all.
+            gap, sound = ops.wrap(value - z), abs(value) < 4
+            near = (abs(gap) <= radius) & sound
+        else:
+            gap, sound = value - z, usable(value)
+            near = abs(gap) <= radius
+        with program.when(~near), program.when(~sound | (usable(z) & ~lapsed)):
+            allowed = ops.select(sound, ops.clip(gap, -radius, radius), 0.0)
+            centre = ops.select(usable(z), z, float(self.model.initial[i]))
+            estimate[i] = self._within_bounds(i, centre + allowed)
+            slight = sound & (abs(gap - allowed) < _WORTH_A_FLAG * self.reach[i])
+            program.flag(ops.select(slight, 0, int(Status.SUPERVISED)))
 
     def _within_bounds(self, i: int, value: Expr) -> Expr:
         """The truth is within them, so this only brings the estimate closer."""

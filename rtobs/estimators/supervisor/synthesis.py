@@ -1,16 +1,17 @@
 """Find the observer's gains and Lyapunov matrices. Nothing here is trusted: `proof` checks it.
 
 Given the multipliers, the best solution of the periodic LMI is the fixed point of a Riccati
-recursion. So the solver is asked only for multipliers, and a linear model needs no solver.
+recursion. So the solver is asked only for multipliers, and a linear model needs none.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from itertools import count
 
 import numpy as np
 
+from rtobs.certificates.barrier import Indices, Inequality, minimise
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.plant import Stage
 from rtobs.estimators.supervisor.slopes import Slopes
@@ -152,53 +153,48 @@ def _fixed_point(cycle: _Map) -> Floats:
 
 
 def _multipliers(cycle: list[Equation], loss: float, nominal: Solution) -> list[Floats] | None:
-    """Solve the LMI in coordinates where the nominal solution is I, for the least noise weight."""
-    import cvxpy as cp
-
-    from rtobs.certificates.solver import solve
-
+    """Solve the LMI, for the largest least P, in coordinates where the nominal solution is I."""
     size, roots = len(nominal.covariances[0]), [np.linalg.cholesky(c) for c in nominal.covariances]
-    weights = [cp.Variable((size, size), symmetric=True) for _ in cycle]
-    noise_weight = cp.Variable(nonneg=True)
-    scaled = [cp.Variable(len(e.states), nonneg=True) if e.states else None for e in cycle]
-    constraints, units = [weight >> np.eye(size) for weight in weights], []
-    for i, equation in enumerate(cycle):
-        following, root = (i + 1) % len(cycle), roots[i]
-        back, values = np.linalg.inv(roots[following]), scaled[i]
-        stds = np.linalg.norm(root[equation.states], axis=1)
-        units.append(1 / stds**2)
-        before: Any = weights[i] * (1 - loss if equation.is_step else 1.0)
-        diagonal: list[Any] = []
-        for k, row in enumerate(root[equation.states] / stds[:, None]):
-            assert values is not None
-            before = before - values[k] * np.outer(row, row)
-            diagonal += [values[k]] * equation.axes[k].shape[1]
+    identity, counter, upper = np.eye(size), count(), np.triu_indices(size)
+
+    def unknowns(length: int) -> Indices:
+        return np.fromiter(counter, np.intp, length)
+
+    least, weights = unknowns(1), np.zeros((len(cycle), size, size), np.intp)
+    for weight in weights:
+        weight[upper] = weight.T[upper] = unknowns(len(upper[0]))
+    inequalities, scaled = [Inequality.of(np.zeros((1, 1)), (1, np.eye(1), least))], []
+    for i, (equation, root) in enumerate(zip(cycle, roots, strict=True)):
+        following, values = (i + 1) % len(cycle), unknowns(len(equation.states))
+        back, stds = np.linalg.inv(roots[following]), np.linalg.norm(root[equation.states], axis=1)
+        scaled.append((values, stds))
+        charged = root[equation.states].T / stds
         axes = [axes * std for axes, std in zip(equation.axes, stds, strict=True)]
         entering = np.hstack([*axes, np.diag(equation.noise)])
-        allowance = cp.diag(cp.hstack(diagonal + [noise_weight] * len(equation.noise)))
+        each = np.repeat(values, [part.shape[1] for part in axes]).astype(np.intp)
+        zero = np.zeros((size, size))
+        inequalities.append(
+            Inequality.of(zero, (1, identity, weights[i]), (-1, identity, least.repeat(size)))
+        )
         if equation.is_step:
             image = back @ np.hstack([equation.centre @ root, entering])
-            picks = np.eye(image.shape[1])
-            given = picks[:, :size] @ before @ picks[:size]
-            given += picks[:, size:] @ allowance @ picks[size:]
-            constraints.append(given >> image.T @ weights[following] @ image)
+            error, spread, noise = np.hsplit(np.eye(image.shape[1]), [size, size + len(each)])
+            terms = [(1 - loss, error, weights[i]), (-1, error @ charged, values)]
+            terms += [(1, spread, each), (-1, image.T, weights[following])]
+            inequalities.append(Inequality.of(noise @ noise.T, *terms))
         else:
             # The best gain is implied: a sample adds `learnt` c'c to P, as far as its noise allows.
-            learnt, row = cp.Variable(nonneg=True), equation.centre @ root
-            unit, moved = float(np.linalg.norm(entering)), back @ root
-            constraints += [
-                allowance >> learnt * (entering.T @ entering) / unit**2,
-                before >> 0,
-                _congruent(np.linalg.inv(moved), before + learnt * (row.T @ row) / unit**2)
-                >> weights[following],
+            learnt, unit = unknowns(1), np.linalg.norm(entering)
+            spread, noise = np.hsplit(np.eye(entering.shape[1]), [len(each)])
+            kept = [(1.0, identity, weights[i]), (-1, charged, values)]
+            added = (1, (equation.centre @ root).T / unit, learnt)
+            inequalities += [
+                Inequality.of(noise @ noise.T, (1, spread, each), (-1, entering.T / unit, learnt)),
+                Inequality.of(zero, *kept, added, (-1, (back @ root).T, weights[following])),
+                Inequality.of(zero, *kept),
             ]
-    if not solve(noise_weight, constraints) or not noise_weight.value:
-        return None
-    return [
-        unit if values is None else np.maximum(values.value, 1e-12) * unit / noise_weight.value
-        for values, unit in zip(scaled, units, strict=True)
-    ]
-
-
-def _congruent(basis: Floats, matrix: Any) -> Any:
-    return basis.T @ matrix @ basis
+    cost = np.zeros(next(counter))
+    start = np.full_like(cost, 0.1 * loss)
+    cost[least], start[weights] = -1, identity / 4
+    found = minimise(cost, inequalities, start, tolerance=0.3)
+    return None if found is None else [found[values] / stds**2 for values, stds in scaled]
