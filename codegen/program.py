@@ -60,6 +60,7 @@ class Program:
         self.functions: dict[str, Function] = {}
         # The set "x" names the indices of arguments called x; see also `state(labels=...)`.
         self.labels: dict[str, Sequence[Label]] = {}
+        self.sizes: dict[str, int] = {}  # Further lengths that C callers need, as NAME_N<KEY>.
         self.flags: dict[int, Label] = {}
         self._open: list[Function] = []
         self._blocks: list[Block] = []

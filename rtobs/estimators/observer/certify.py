@@ -41,13 +41,15 @@ def regular_steps(
     return [steps[pattern] for pattern in phases]
 
 
-def certify(plant: ObservedPlant, network: Network) -> Certificate | None:
+def certify(
+    plant: ObservedPlant, network: Network, proven: type[Guarantee] = Guarantee
+) -> Certificate | None:
     """A certificate that has passed the exact check, if one is found."""
     network = network.rounded(plant.model.precision)
     decay = slowest_decay(regular_steps(plant, network))
     for share in _SHARES_OF_DECAY if decay > 0 else ():
         growth = math.exp(-2 * share * min(decay, 1.0))
-        if found := _attempt(plant, network, growth, None):
+        if found := _attempt(proven, plant, network, growth, None):
             return _with_rounding(found, growth).certificate
     return None
 
@@ -59,7 +61,7 @@ def _with_rounding(ideal: Guarantee, growth: float) -> Guarantee:
         allowance = rounding_budget(plant, ideal.network, latest.peaks.scaled(_ROUNDING_HEADROOM))
         if not all(np.isfinite(bound).all() for _, bound in allowance):
             break
-        found = _attempt(plant, ideal.network, growth, allowance)
+        found = _attempt(type(ideal), plant, ideal.network, growth, allowance)
         if found is None:
             break
         if found.rounding_is_covered:
@@ -69,10 +71,14 @@ def _with_rounding(ideal: Guarantee, growth: float) -> Guarantee:
 
 
 def _attempt(
-    plant: ObservedPlant, network: Network, growth: float, rounding: Bounds | None
+    proven: type[Guarantee],
+    plant: ObservedPlant,
+    network: Network,
+    growth: float,
+    rounding: Bounds | None,
 ) -> Guarantee | None:
     """Checked in all but its rounding allowance."""
-    model, process = plant.model, process_bound(plant.model)
+    model, process = plant.model, process_bound(plant.model) + plant.unknown
     bounds = total_bounds(plant, len(network.output), process, rounding)
     found = find_cycle(regular_steps(plant, network, bounds), growth)
     if found is None:
@@ -93,7 +99,7 @@ def _attempt(
         phases=phases,
     )
     try:
-        guarantee = _largest_region(Guarantee(plant, network, draft))
+        guarantee = _largest_region(proven(plant, network, draft))
         if guarantee:
             guarantee.check_steps()
     except CheckFailed:

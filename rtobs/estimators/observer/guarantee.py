@@ -34,6 +34,7 @@ ANGLE_MARGIN = 3.14  # Below pi by more than the rounding of a wrap.
 def total_bounds(
     plant: ObservedPlant, size: int, process: Floats, rounding: Bounds | None
 ) -> Bounds:
+    process = np.where(plant.unknown > 0, np.nextafter(process + plant.unknown, np.inf), process)
     sensor = plant.model.sensor_bound
     if rounding is None:
         return Bounds(process=process, sensor=sensor, output=np.zeros(size))
@@ -58,7 +59,7 @@ class Guarantee:
 
     def with_region(self, **changes: object) -> "Guarantee":
         """For a certificate that differs in anything but its proofs and bounds."""
-        other = Guarantee(self.plant, self.network, self.certificate.changed(**changes))
+        other = type(self)(self.plant, self.network, self.certificate.changed(**changes))
         other._any_samples, other._first, other._inverses = (
             self._any_samples,
             self._first,

@@ -28,6 +28,7 @@ def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0)
     """For `boost` times the spec's process variance, plus `distrust` of the nonlinear terms."""
     model, scale = plant.model, state_scale(plant.model)
     noise = model.dynamics.noise_covariance(model.process_std)
+    noise = noise + distrust * np.diag(plant.unknown**2)
     for column, term in plant.change.channels.items():
         spread = (
             term.size
@@ -85,8 +86,7 @@ def _filter(
     return prior, gains
 
 
-def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:
-    """The gain for the spec's noise levels if it has a certificate, or else the nearest that has."""
+def require_observable(model: Model) -> None:
     dynamics = model.dynamics
     jacobians = dynamics.sampled_jacobians(
         np.r_[model.dt * dynamics.rates + dynamics.jumps, model.measures]
@@ -95,6 +95,11 @@ def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, l
     changes = dynamics.held[0].of_state[None] if dynamics.held[0].is_linear else jacobians[:, :n]
     if len(jacobians):
         require_detectable(model.states, changes, jacobians[:, n:], state_scale(model))
+
+
+def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:
+    """The gain for the spec's noise levels if it has a certificate, or else the nearest that has."""
+    require_observable(model)
     for plant, boost, distrust in _candidates(model):
         network = kalman_gain(plant, boost, distrust)
         if network and (certificate := certify(plant, network)):

@@ -15,7 +15,7 @@ from rtobs.estimators.observer.guarantee import total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.networks.network import Network
 
-LARGEST_GAIN = 0.97
+LARGEST_GAIN = 0.98
 LARGEST_CYCLIC_SIZE = 160
 _WEIGHT = 20.0
 

@@ -48,6 +48,8 @@ class ObservedPlant:
             if delay:
                 raise InputError(f'sensors.{name}.delay: only kind = "ekf" or "mhe" takes a delay.')
         self.cycle = cycle(model)
+        # How far an unknown term, and so too a learned one, may move each state in a step.
+        self.unknown = np.zeros(len(model.states))
         self.change = self._part(model.dynamics.held[0], model.dynamics.equations, "states")
         self.sensing = self._part(model.sensing, model.measures, "sensors")
         self._check_angles()

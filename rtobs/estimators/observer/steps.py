@@ -62,11 +62,14 @@ class ObserverSteps:
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         self.program.note("Predict the next step.")
-        self.store.settle(self.plant.change.at(self.model, self.store.read(), u))
+        self.store.settle(self.change(self.store.read(), u))
         if self.watch:
             self.watch.check_ranges(self.model.u, u)
             self.watch.schedule.advance()
         return self.store.rounded.read()
+
+    def change(self, x: Exprs, u: Exprs) -> Exprs:
+        return self.plant.change.at(self.model, x, u)
 
     def _innovation(self, sensor: int, sample: Expr, expected: Expr, irregular: Array) -> Expr:
         program, frame, raw = self.program, self.frame, sample - expected
