@@ -95,7 +95,7 @@ def minimise(
 ) -> Floats:
     """A strictly feasible x whose cost is within `tolerance` of the least, relative to itself.
 
-    The inequalities must bound x.
+    The inequalities must bound x, and the least cost should not be far below 1 in size.
     """
     return _follow(cost, inequalities, interior, tolerance)
 
@@ -105,7 +105,7 @@ def _follow(
 ) -> Floats:
     """Along the central path; with no tolerance, only until the cost's sign is known."""
     order = sum(len(inequality.constant) for inequality in inequalities)
-    gap = abs(cost @ x)
+    gap = max(abs(cost @ x), 1.0)
     for _ in range(_STAGES):
         for _ in range(_NEWTON_STEPS):
             try:
