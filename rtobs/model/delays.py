@@ -65,11 +65,15 @@ def as_index(program: Program, whole: Expr) -> Expr:
 class History:
     """A ring of the latest values of some signals. Before the start, each had its first value."""
 
-    def __init__(self, program: Program, signals: Sequence[Expr], longest: float) -> None:
+    def __init__(
+        self, program: Program, signals: Sequence[Expr], longest: float, name: str = "history"
+    ) -> None:
         self.program, self.signals = program, list(signals)
         self.depth = math.floor(longest) + 2
-        self._rows = program.state("history", self.depth, len(signals), doc="Recent values.")
-        self._newest = program.state("newest", kind=INT, doc="The latest row of the history.")
+        self._rows = program.state(name, self.depth, len(signals), doc="Recent values.")
+        self._newest = program.state(
+            f"{name}_newest", kind=INT, doc="The latest row of the history."
+        )
 
     def fill(self, values: Iterable[Value]) -> None:
         row = list(values)

@@ -38,7 +38,7 @@ def _number_as_text(value: Any) -> Any:
 Name = Annotated[str, AfterValidator(_usable_name)]
 Formula = Annotated[str, Field(max_length=LONGEST_EXPRESSION), BeforeValidator(_number_as_text)]
 Function = tuple[int | tuple[int, int] | None, Callable[..., Expr]]
-"""How many arguments it takes, or either of two counts, or None for two or more; and how it is built."""
+"""Its count of arguments (either of a pair; None for two or more), and how it is built."""
 
 
 def _cosh(x: Expr) -> Expr:

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.errors import InputError, suggest
@@ -17,16 +15,17 @@ from rtobs.model.model import Model, dynamics_of, symbols, typical_values
 from rtobs.model.scope import Scope
 from rtobs.model.spec import Input, State
 from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
+from rtobs.simulation.sampler import Sampler
 from rtobs.simulation.settings import Signal, TrueSensor, TrueState
 
 
 class Plant:
-    """Each function takes a row of `sources`: the time, then the value of each random signal.
+    """`start(x)` sets the state. The other functions first take one step's chance: `sources` (the
+    time, then each random signal), then the noise of the process and that of the sensors.
 
-    command(sources, estimate) -> u           sense(sources, u) -> y, noise_std, truth
-    advance(sources, u, noise)                step(sources, noise) -> u, y, noise_std, truth
+    sense(..., estimate) -> u, y        advance(..., estimate) -> u, truth
 
-    `start(x)` sets the state. `step` does the other three, with the true state standing in for the estimate.
+    `step(...) -> u, y, truth` does both, with the true state standing in for the estimate.
     """
 
     def __init__(self, model: Model) -> None:
@@ -194,45 +193,56 @@ class Plant:
 
     def _record_functions(self) -> None:
         program, model = self.program, self.model
-        sensors, sizes = len(model.sensors), {"sources": len(self.sources)}
-        readings = {"y": sensors, "noise_std": sensors, "truth": len(model.states)}
-        inputs, noise = {"u": len(model.inputs)}, {"noise": len(self.x)}
+        sampler = Sampler(program, model, self.sensors)
+        inputs, sensors, states = map(len, (model.inputs, model.sensors, model.states))
+        chance = {"sources": len(self.sources), "process": len(self.x), "noise": sensors}
 
         def start(x: Array) -> None:
             self._state.write(x.read())
             if self._history:
                 self._history.fill(self._remembered(self._history))
 
-        def command(sources: Array, estimate: Array | None, u: Array) -> None:
+        def commanded(sources: Array, estimate: Array | None, u: Array) -> dict[Expr, Value]:
             commands = self._commands(None if estimate is None else estimate.read())
             u.write(substitute(commands, self._values(sources)))
+            return self._values(sources, u.read())
 
-        def sense(sources: Array, u: Array, *outputs: Array) -> None:
-            results = substitute(self.readings, self._values(sources, u.read()))
-            for output, part in zip(
-                outputs, np.split(results, [sensors, 2 * sensors]), strict=True
-            ):
-                output.write(part)
+        def read_out(values: dict[Expr, Value], noise: Array, y: Array) -> None:
+            clean, noise_std = substitute(self.readings[: 2 * sensors], values).reshape(2, -1)
+            y.write(sampler.samples(clean, noise_std, noise.read()))
 
-        def advance(sources: Array, u: Array, noise: Array) -> None:
-            change = self.dynamics.change(program, self._values(sources, u.read()))
+        def move_on(values: dict[Expr, Value], process: Array, truth: Array) -> None:
+            truth.write(substitute(self.readings[2 * sensors :], values))
+            change = self.dynamics.change(program, values)
             following = zip(
-                self._state.read() + change + noise.read(), self.states.values(), strict=True
+                self._state.read() + change + process.read(), self.states.values(), strict=True
             )
             self._state.write([ops.clip(x, *s.bounds) if s.bounds else x for x, s in following])
             if self._history:
                 self._history.push(self._remembered(self._history))
 
-        def step(sources: Array, noise: Array, u: Array, *outputs: Array) -> None:
-            command(sources, None, u)
-            sense(sources, u, *outputs)
-            advance(sources, u, noise)
+        def step(
+            sources: Array, process: Array, noise: Array, u: Array, y: Array, truth: Array
+        ) -> None:
+            values = commanded(sources, None, u)
+            read_out(values, noise, y)
+            move_on(values, process, truth)
+
+        def sense(
+            sources: Array, _: Array, noise: Array, estimate: Array, u: Array, y: Array
+        ) -> None:
+            read_out(commanded(sources, estimate, u), noise, y)
+
+        def advance(
+            sources: Array, process: Array, _: Array, estimate: Array, u: Array, truth: Array
+        ) -> None:
+            move_on(commanded(sources, estimate, u), process, truth)
 
         program.function("start", start, {"x": len(self.x)})
-        program.function("step", step, sizes | noise, inputs | readings)
-        program.function("command", command, sizes | {"estimate": len(model.states)}, inputs)
-        program.function("sense", sense, sizes | inputs, readings)
-        program.function("advance", advance, sizes | inputs | noise)
+        program.function("step", step, chance, {"u": inputs, "y": sensors, "truth": states})
+        known = chance | {"estimate": states}
+        program.function("sense", sense, known, {"u": inputs, "y": sensors})
+        program.function("advance", advance, known, {"u": inputs, "truth": states})
 
 
 def _expressions(

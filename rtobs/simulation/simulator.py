@@ -29,6 +29,16 @@ class _Draws:
     process: Floats
     sensor: Floats  # In standard deviations; NaN where there is no sample.
 
+    @property
+    def chance(self) -> list[Floats]:
+        return [self.sources, self.process, self.sensor]
+
+
+def _row(sizes: list[int]) -> tuple[Floats, list[Floats]]:
+    """An array, and views of its parts."""
+    row = np.zeros(sum(sizes))
+    return row, np.split(row, np.cumsum(sizes)[:-1])
+
 
 class Simulator:
     """Runs are numbered. Each depends only on its number, its length and the seed."""
@@ -49,11 +59,11 @@ class Simulator:
         # Excitation that the user did not ask for should not push the plant out of its ranges.
         for strength in _GENTLER if self.model.spec.simulation is None else _GENTLER[:1]:
             draws = self._draw(number, rows or self.rows, strength)
-            inputs = len(draws.sources), draws.sources, draws.process
-            u, clean, noise_std, truth = self.compiled.run("step", draws.state, *inputs)[1]
+            u, y, truth = self.compiled.run("step", draws.state, len(draws.sources), *draws.chance)[
+                1
+            ]
             if self._within_ranges(truth):
                 break
-        y = self._corrupt(clean, noise_std, draws.sensor, np.arange(len(u)))
         return self._until_escape(Log(draws.sources[:, 0], u, y, truth))
 
     def close_loop(
@@ -65,19 +75,23 @@ class Simulator:
     ) -> Log:
         """Let the spec's controller act on the estimate, `correct(u, y)`, of each step."""
         model, draws = self.model, self._draw(number, rows or self.rows, 1.0)
-        rows, state, estimate = len(draws.sources), draws.state, model.initial
-        clean, noise_std, y = np.zeros((3, rows, len(model.sensors)))
-        u, truth = np.zeros((rows, len(model.inputs))), np.zeros((rows, len(model.states)))
-        for k, sources in enumerate(draws.sources):
-            (u[k],) = self.compiled.call("command", state, sources, estimate)[1]
-            clean[k], noise_std[k], _ = self.compiled.call("sense", state, sources, u[k])[1]
-            y[k] = self._corrupt(clean, noise_std, draws.sensor, np.array([k]))[0]
-            estimate = correct(u[k], y[k])
-            (u[k],) = self.compiled.call("command", state, sources, estimate)[1]
-            truth[k] = self.compiled.call("sense", state, sources, u[k])[1][2]
-            predict(u[k])
-            self.compiled.call("advance", state, sources, u[k], draws.process[k])
-        return self._until_escape(Log(draws.sources[:, 0], u, y, truth))
+        chances, estimate = np.hstack(draws.chance), model.initial.copy()
+        # The compiled functions work on parts of two rows, so that a step copies only twice.
+        chance, parts = _row([part.shape[1] for part in draws.chance])
+        sizes = [len(model.inputs), len(model.sensors), len(model.states)]
+        result, (u, y, truth) = _row(sizes)
+        sense = self.compiled.bind("sense", draws.state, *parts, estimate, u, y)
+        advance = self.compiled.bind("advance", draws.state, *parts, estimate, u, truth)
+        results = np.empty((len(chances), len(result)))
+        for k, drawn in enumerate(chances):
+            chance[:] = drawn
+            sense()
+            estimate[:] = correct(u.copy(), y.copy())
+            advance()
+            results[k] = result
+            predict(u.copy())
+        columns = map(np.ascontiguousarray, np.hsplit(results, np.cumsum(sizes)[:-1]))
+        return self._until_escape(Log(draws.sources[:, 0], *columns))
 
     def _draw(self, number: int, rows: int, strength: float) -> _Draws:
         plant, dt = self.plant, self.model.dt
@@ -112,17 +126,6 @@ class Simulator:
             silent = (step % model.sensor_every[j] != 0) | (step < model.sensor_delay[j])
             noise[lost | silent, j] = np.nan
         return noise
-
-    def _corrupt(self, clean: Floats, noise_std: Floats, noise: Floats, steps: Buffer) -> Floats:
-        taken = np.maximum(steps[:, None] - self.model.sensor_delay, 0), np.arange(clean.shape[1])
-        with np.errstate(all="ignore"):
-            y: Floats = clean[taken] + noise_std[taken] * noise[steps]
-            for j, true in enumerate(self.plant.sensors):
-                if self.model.sensor_is_angle[j]:
-                    y[:, j] -= 2 * np.pi * np.rint(y[:, j] / (2 * np.pi))
-                if true.resolution:
-                    y[:, j] = np.rint(y[:, j] / true.resolution) * true.resolution
-        return y
 
     def _within_ranges(self, truth: Floats) -> bool:
         ranges = [state.range or (-ESCAPE, ESCAPE) for state in self.model.spec.states.values()]

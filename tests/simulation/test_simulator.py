@@ -107,3 +107,10 @@ def test_a_memristive_weight_switches_with_the_state():
     log = simulate(model_of({"x": certain("-(1 if abs(x) < 1 else 3) * x", np.e**3)}, dt=0.001))
     exact = np.exp(np.where(log.t < 1, 3 - 3 * log.t, 1 - log.t))
     np.testing.assert_allclose(log.truth[:, 0], exact, rtol=1e-3)
+
+
+def test_angles_are_wrapped_and_then_quantised():
+    true = {"y": {"noise_std": 0, "resolution": 0.25}}
+    model = model_of({"x": certain("10", 0, angle=True)}, simulation={"sensors": true})
+    log = simulate(model, rows=200)
+    np.testing.assert_allclose(log.y, np.rint(np.angle(np.exp(1j * log.truth)) * 4) / 4)
