@@ -6,12 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rtobs import firmware_templates
 from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.records import Count, NonNegative, Positive, Record, located, read_text
 
 DEFAULT_BOARD = "cortex-m4f"
-TEMPLATES = Path(firmware_templates.__file__).parent
+TEMPLATES = Path(__file__).parent.parent / "firmware_templates"
 _CORES = Path(__file__).parent / "cores"
 
 
@@ -36,9 +35,15 @@ class MemoryMap(Record):
 
 class Qemu(Record):
     machine: str
+    clock_mhz: Positive
+    """The rate at which QEMU's SysTick counts."""
     icount_shift: Annotated[int, Field(strict=True, ge=0, le=10)]
-    """An instruction takes 2**shift virtual nanoseconds, which must be three clock ticks or more."""
+    """An instruction takes 2**shift virtual nanoseconds, which must be 5 ticks or more."""
     uart: Annotated[int, Field(strict=True, ge=0, le=16)] = 0
+
+    @property
+    def ticks_per_instruction(self) -> float:
+        return (1 << self.icount_shift) * self.clock_mhz / 1e3
 
 
 class Board(Record):
@@ -56,6 +61,7 @@ class Board(Record):
     memory: MemoryMap | None = None
     qemu: Qemu | None = None
     flash_command: list[str] = []
+    fqbn: str = ""
     boot_seconds: Positive = 4.0
 
     @property

@@ -7,3 +7,5 @@ class Budget(Record):
     latency_us: Positive | None = None
     flash_bytes: Count | None = None
     ram_bytes: Count | None = None
+    error: dict[str, Positive] = {}
+    """The largest root-mean-square error of each named state, in its unit."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from rtobs.codegen.c_printer import print_c
 from rtobs.codegen.program import Program
 from rtobs.hil.board import Board, load_board
-from rtobs.hil.firmware import LINKER_SCRIPT, firmware_sources
+from rtobs.hil.firmware import LINKER_SCRIPT, firmware_sources, render
 from rtobs.hil.image import Image
 from rtobs.hil.signature import signatures
 from rtobs.hil.toolchain import Toolchain
@@ -17,6 +17,7 @@ class Build:
     def __init__(self, program: Program, board: Board, compiler: str | None = None) -> None:
         self.program, self.board = program, board
         self.library, self.toolchain = print_c(program), Toolchain(board, compiler)
+        self.is_flashed = False
 
     @cached_property
     def firmware(self) -> Path:
@@ -30,7 +31,7 @@ class Build:
         return self._link(load_board(str(self.board.core)))
 
     def flash_bytes(self, functions: Iterable[str] | None = None) -> int | None:
-        """Code and constants of these functions, or of all, with the compiler's helpers they use."""
+        """Code and constants of these functions, or of all, with the compiler's helpers."""
         if not self.board.core:
             return None
         kept = [f"{self.library.name}_{name}" for name in functions or signatures(self.program)]
@@ -38,16 +39,18 @@ class Build:
         script = script.replace("*(.vectors)", f"*({' '.join(f'.text.{name}' for name in kept)})")
         files = {LINKER_SCRIPT: script.replace("rtobs_reset", kept[0])}
         flags = [f"-Wl,--entry={kept[0]}"]
-        return Image(self.toolchain.link(files, [self._object], flags)).flash_bytes
+        return Image(self.toolchain.link(files, self._objects, flags)).flash_bytes
 
     def function_at(self, address: int) -> str | None:
-        """Where an address lies in the firmware as rtobs builds it."""
-        has_image = self.board.core and self.board.runner != "arduino"
-        return Image(self.firmware).function_at(address) if has_image else None
+        return Image(self.firmware).function_at(address)
 
     @cached_property
-    def _object(self) -> Path:
-        return self.toolchain.compile(self.library.files, f"{self.library.name}.c")
+    def _objects(self) -> list[Path]:
+        objects = [self.toolchain.compile(self.library.files, f"{self.library.name}.c")]
+        if self.board.core and self.toolchain.is_zig:
+            divide = "rtobs_divide.c"
+            objects.append(self.toolchain.compile({divide: render(f"project/{divide}")}, divide))
+        return objects
 
     def _sources(self, board: Board) -> dict[str, str]:
         files = firmware_sources(self.program, self.library, board)
@@ -56,4 +59,4 @@ class Build:
 
     def _link(self, board: Board) -> Path:
         flags = ["-Wl,--entry=rtobs_reset"] if board.core else []
-        return self.toolchain.link(self._sources(board), [self._object], flags)
+        return self.toolchain.link(self._sources(board), self._objects, flags)

@@ -25,7 +25,7 @@ def firmware_sources(program: Program, library: CLibrary, board: Board) -> dict[
     if board.clock_mhz:
         settings["CLOCK_HZ"] = f"UINT32_C({round(board.clock_mhz * 1e6)})"
     if board.memory:
-        settings["PAINT_STACK"] = "1"
+        settings |= {"PAINT_STACK": "1", "FLASH_WAIT_STATES": f"{board.flash_wait_states}u"}
     settings |= {key: f"{value}u" for key, value in board.defines.items()}
     files = {}
     for path in [*sorted((TEMPLATES / "server").glob("*.[ch]")), *board.sources]:

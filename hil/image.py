@@ -20,7 +20,7 @@ class Symbol:
 class Image:
     def __init__(self, path: Path) -> None:
         self.elf: Any = ELFFile(io.BytesIO(path.read_bytes()))
-        text = self.elf.get_section_by_name(".text")
+        text: Any = self.elf.get_section_by_name(".text")
         self.text_start: int = text["sh_addr"]
         self.text: bytes = text.data()
 

@@ -48,16 +48,12 @@ class _Request:
 
 
 class Link:
-    def __init__(
-        self,
-        port: serial.SerialBase,
-        function_at: Callable[[int], str | None] = lambda _: None,
-        patience: float = PATIENCE_SECONDS,
-    ) -> None:
-        self.port, self.traffic, self.patience = port, Traffic(), patience
+    def __init__(self, port: serial.SerialBase) -> None:
+        self.port, self.traffic, self.patience = port, Traffic(), PATIENCE_SECONDS
+        self.function_at: Callable[[int], str | None] = lambda _: None
         self.thinking = 0.0
         """How long the latest reply took to begin, beyond the request's time on the wire."""
-        self._function_at, self._decoder = function_at, frames.Decoder()
+        self._decoder = frames.Decoder()
         self._number = secrets.randbits(16)
         self._frame_bytes = 0
 
@@ -128,11 +124,13 @@ class Link:
             if lost or now > again:
                 self._send(oldest)
                 again = now + wait * min(oldest.attempts, 4)
-            elif len(self._decoder.partial) > _LONGER_THAN_A_NOTICE and len(window) == 1:
-                # The target is transmitting, so it is listening too.
-                if self._extend(window, more):
-                    self._send(window[1])
+            elif len(window) == 1 and self._is_replying() and self._extend(window, more):
+                self._send(window[1])
         return oldest.reply
+
+    def _is_replying(self) -> bool:
+        """While the target transmits it also listens, which it does not while it computes."""
+        return len(self._decoder.partial) > _LONGER_THAN_A_NOTICE
 
     def _take(self, messages: list[tuple[int, int, bytes] | None], window: deque[_Request]) -> bool:
         """File the replies, and say whether the oldest request seems lost."""
@@ -212,7 +210,7 @@ class Link:
 
     def _fault(self, body: bytes) -> LinkError:
         address, status = struct.unpack("<2I", body[:8].ljust(8, b"\0"))
-        function = self._function_at(address)
+        function = self.function_at(address)
         causes = "".join(f", {text}" for mask, text in _FAULTS.items() if status & mask > 0xF)
         return LinkError(
             "fault",

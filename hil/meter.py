@@ -94,6 +94,9 @@ class Meter:
         count, self._own[_CALLS] = int(self._own[_CALLS]), 0
         return self._rows[-MOST_CALLS:][:count, :3].copy()
 
+    def forget_totals(self) -> None:
+        self._code[:, [_ENTERED, _JUMPED]] = 0
+
     def totals(self) -> Floats:
         """The same three figures for each of `instructions`, summed over all calls so far."""
         runs = self._code[:, _ENTERED].cumsum()[self._starts, None]

@@ -38,8 +38,3 @@ def running_qemu(firmware: Path, board: Board) -> Iterator[str]:
             raise InputError(f"{program} did not start: {printed.strip()}")
         finally:
             process.kill()
-
-
-def ticks_per_instruction(board: Board, clock_hertz: int) -> float:
-    assert board.qemu
-    return float(2**board.qemu.icount_shift * clock_hertz / 1e9)

@@ -69,6 +69,7 @@ def run_build(build: Build, script: Script, port: str | None = None) -> Run:
 def connect(build: Build, port: str | None = None) -> Iterator[Target]:
     """With `port`, to a board that is already flashed; without, to the board's emulator."""
     board = build.board
+    knows_image = board.memory is not None and (port is None or build.is_flashed)
     with ExitStack() as stack:
         if port is None and board.runner == "qemu":
             port = stack.enter_context(running_qemu(build.firmware, board))
@@ -81,7 +82,19 @@ def connect(build: Build, port: str | None = None) -> Iterator[Target]:
         else:
             stand_in = f", or emulate its core with --board {board.core}" if board.core else ""
             raise InputError(f"{board.name} is real hardware. Give its --port{stand_in}.")
-        yield Target(build, Link(stack.enter_context(closing(line)), build.function_at))
+        link = Link(stack.enter_context(closing(line)))
+        if knows_image:
+            link.function_at = build.function_at
+        yield Target(build, link)
+
+
+def emulate(build: Build, script: Iterable[Calls]) -> tuple[Emulator, Target]:
+    """Make these calls in the built-in emulator, whatever runs the board itself."""
+    emulator = _emulator(build)
+    target = Target(build, Link(emulator))
+    for calls in script:
+        target.run(calls)
+    return emulator, target
 
 
 def _emulator(build: Build) -> Emulator:
@@ -91,11 +104,12 @@ def _emulator(build: Build) -> Emulator:
 
 def _count_in_emulator(run: Run) -> None:
     """Repeat the calls on the same object code, where each instruction can be watched."""
-    emulator = _emulator(run.build)
-    twin = Target(run.build, Link(emulator))
-    for trace in run.traces:
-        twin.run(_calls_of(trace, run.build.program))
+    emulator, twin = emulate(
+        run.build, (_calls_of(trace, run.build.program) for trace in run.traces)
+    )
     _take_counts(run, emulator)
+    if run.stack_bytes is None:
+        run.stack_bytes = twin.stack_bytes()
 
 
 def _calls_of(trace: Trace, program: Program) -> Calls:

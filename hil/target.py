@@ -28,11 +28,13 @@ class Target:
         if self.greeting.fingerprint != build.library.fingerprint:
             raise LinkError(
                 "stale",
-                f"Stale firmware: the target holds {self.greeting.fingerprint:016x}, and this design"
-                f" is {build.library.fingerprint:016x}. Flash it again, with --flash or by hand.",
+                f"Stale firmware: the target holds {self.greeting.fingerprint:016x}, and this"
+                f" design is {build.library.fingerprint:016x}. Flash it again, with --flash or by"
+                " hand.",
             )
         self.traces: list[Trace] = []
         self.free_runs: list[FreeRun] = []
+        self._stack_before_interrupts: int | None = None
         self._rows: Counter[object] = Counter()
         self._signatures, self._reference = signatures(self.program), Reference(self.program)
 
@@ -60,6 +62,7 @@ class Target:
     def free_run(self, calls: Calls, period: int, steps: int, seconds: float) -> FreeRun:
         """Let a timer interrupt run `steps` rows, going round as many as one frame holds."""
         batch, inputs = self._pack(calls)
+        self._stack_before_interrupts = self.stack_bytes()
         inputs = inputs[: batch.rows_in(self.greeting.frame_bytes)]
         request = FREE_RUN_REQUEST.pack(period, steps) + batch.request(inputs)
         reply = self.link.ask(Kind.FREE_RUN, request, seconds)
@@ -74,6 +77,8 @@ class Target:
 
     def stack_bytes(self) -> int | None:
         """The deepest that any call has written below its caller; None if the port cannot tell."""
+        if self.free_runs:
+            return self._stack_before_interrupts
         used = int.from_bytes(self.link.ask(Kind.STACK), "little")
         return None if used == _UNKNOWN else used
 
@@ -136,7 +141,7 @@ class Target:
             function.name: split(values, function.outputs)
             for function, values in zip(batch.functions, by_function, strict=True)
         }
-        return Trace(label, list(named), inputs, named, status, ticks, wrong.any(axis=1), first)
+        return Trace(label, list(named), inputs, named, status, ticks, wrong.max(axis=1), first)
 
     def _places(self, function: Signature) -> Iterator[tuple[str, str]]:
         for memory in self.program.functions[function.name].arguments:

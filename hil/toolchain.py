@@ -37,6 +37,10 @@ class Toolchain:
         answer = run_tool(asked).partition("\n")[0].strip()
         return f"zig cc {answer}" if self.is_zig else answer
 
+    def warm_up(self) -> None:
+        """Zig builds its runtime for a target on first use, which takes seconds."""
+        self.link({"empty.c": "int main(void) { return 0; }\n"}, [])
+
     def compile(self, files: Mapping[str, str], source: str) -> Path:
         """The object file of one source among the files."""
         return self._cached(files, ["-c", source], "object.o")

@@ -31,7 +31,10 @@ uint32_t rtobs_clock_now(void);
 /* Called before each timed call: the chance to get pending interrupts out of its way. */
 void rtobs_clock_settle(void);
 
-/* Optional; a port that has them defines RTOBS_HAS_TIMER. Call rtobs_server_tick from an interrupt
+/* Optional, with rtobs_cortex_m_clock.c: the core's rate, if it may not be RTOBS_CLOCK_HZ. */
+uint32_t rtobs_port_core_hertz(void);
+
+/* Optional; a port that has it defines RTOBS_HAS_TIMER. Call rtobs_server_tick from an interrupt
  * about every `period` clock ticks until it returns 0. Before the first, store the clock's value
  * at the timer's start and the exact period. */
 void rtobs_timer_run(volatile uint32_t *start, volatile uint32_t *period);

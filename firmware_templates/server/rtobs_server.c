@@ -76,6 +76,9 @@ static void refuse(uint16_t number, uint32_t reason)
 }
 
 #ifdef RTOBS_PAINT_STACK
+#define DEEPEST __attribute__((noinline))
+#define STACK_ALIGNMENT __BIGGEST_ALIGNMENT__
+
 extern uint32_t rtobs_stack_floor[];
 
 static void paint_stack(void)
@@ -92,9 +95,12 @@ static uint32_t stack_used(void)
     while ((uintptr_t)word < rtobs_stack_at_call && *word == PAINT) {
         ++word;
     }
-    return (uint32_t)(rtobs_stack_at_call - (uintptr_t)word);
+    /* A frame is padded to the stack's alignment, and padding keeps its paint. */
+    return (uint32_t)(rtobs_stack_at_call - ((uintptr_t)word & ~(uintptr_t)(STACK_ALIGNMENT - 1)));
 }
 #else
+#define DEEPEST
+
 static void paint_stack(void)
 {
 }
@@ -199,9 +205,14 @@ static uint8_t *run_row(const batch *work, size_t row, uint8_t *outputs, uint8_t
 }
 
 /* These handlers return the end of their reply, or NULL for a malformed request. */
-static uint8_t *run(const uint8_t *body, size_t length, uint8_t *reply)
+static DEEPEST uint8_t *run(const uint8_t *body, size_t length, uint8_t *reply)
 {
     batch work;
+#ifdef RTOBS_PAINT_STACK
+    /* The library then runs below all that the server and its interrupts write. */
+    uint8_t gap[256];
+    __asm__ volatile("" : : "r"(gap) : "memory");
+#endif
     if (!parse(&work, body, length) || !fits(&work, (uint32_t)work.rows, 0)) {
         return NULL;
     }
@@ -225,6 +236,9 @@ static volatile struct {
 int rtobs_server_tick(void)
 {
     const uint32_t begun = rtobs_clock_now();
+    if (begun - timed.release < timed.period) {
+        return 1; /* This release was served by the step that began just as it came. */
+    }
     timed.release += timed.period;
     /* Releases that passed during an overrun are lost, and count as missed. */
     while ((int32_t)(begun - timed.release) >= (int32_t)timed.period) {

@@ -1,0 +1,150 @@
+"""An estimator's design as a `Subject`: what to feed it, and how accurate it was."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtobs.certificates.claim import Claim
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.program import Program
+from rtobs.codegen.records import located
+from rtobs.designs.accuracy import rmse
+from rtobs.designs.design import Design
+from rtobs.designs.runtime import estimate
+from rtobs.hil.calls import Calls
+from rtobs.hil.run import Run
+from rtobs.hil.target import Target
+from rtobs.logs.log import Log
+from rtobs.report.page import Bullets, Check, Section
+from rtobs.targets.subject import REPLAY, Findings, Signals, Subject
+
+CLOSED_LOOP = "closed loop"
+_FIRST_TRAINING_RUN = 1000
+
+
+class EstimatorSubject(Subject):
+    sequences = (("correct", "predict"), ("step",))
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.model = design, design.model
+        self.name, self.title = self.model.name, design.estimator.title
+        self.dt, self.budget = self.model.dt, design.spec.budget
+        self.logs: list[Log] = []
+        self.origin = ""
+        for name in self.budget.error:
+            if name not in self.model.states:
+                with located(self.model.source):
+                    hint = suggest(name, self.model.states)
+                    raise InputError(f"budget.error.{name}: is no state. {hint}")
+
+    def verify(self) -> Claim | None:
+        return self.design.verify()
+
+    def program(self) -> Program:
+        return self.design.program()
+
+    def setup(self) -> list[Calls]:
+        return [Calls.once("init", self.model.initial)]
+
+    def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
+        from rtobs.logs.reading import read_logs
+        from rtobs.simulation.simulator import Simulator
+
+        if log is not None:
+            return self._keep(read_logs(self.model, log), "the log")
+        simulator = Simulator(self.model)
+        length = min(max(simulator.rows, rows), most_rows)
+        logs = _at_least(rows, lambda number: simulator.run(number, length))
+        return self._keep(logs, "a simulated run that training did not use")
+
+    def close_loop(self, target: Target, rows: int) -> list[Signals]:
+        from rtobs.simulation.simulator import Simulator
+
+        simulator = Simulator(self.model)
+
+        def correct(u: Floats, y: Floats) -> Floats:
+            return target.call("correct", u, y, label=CLOSED_LOOP)[0].astype(np.float64)
+
+        def predict(u: Floats) -> None:
+            target.call("predict", u, label=CLOSED_LOOP)
+
+        def run(number: int) -> Log:
+            for calls in self.setup():
+                target.run(calls)
+            return simulator.close_loop(correct, predict, number, rows)
+
+        return self._keep(_at_least(rows, run), "a closed loop around the target")
+
+    def findings(self, run: Run) -> Findings:
+        from rtobs.report.accuracy import accuracy_section
+
+        log, x = self._longest(run)
+        notes = list(dict.fromkeys([*self.design.notes, *log.notes]))
+        sections = [Section("Notes", [Bullets("From the design and the run", notes)])] * bool(notes)
+        if len(log) < 2:
+            return Findings(sections=sections)
+        estimates = {self.title: x}
+        for title, baseline in self.design.baselines.items():
+            estimates[title] = estimate(self.design.changed(estimator=baseline), log).x
+        ours, *others = (rmse(self.model, each, log.truth) for each in estimates.values())
+        facts = {
+            "rmse": ours,
+            "baseline_rmse": dict(zip(self.design.baselines, others, strict=True)),
+        }
+        return Findings(
+            [self._accuracy(ours, others), *self._error_budgets(ours)],
+            [accuracy_section(self.model, log, estimates, self.origin), *sections],
+            {"kind": self.design.estimator.kind, "accuracy": facts, "notes": notes},
+        )
+
+    def _keep(self, logs: list[Log], origin: str) -> list[Signals]:
+        self.logs, self.origin = logs, origin
+        return [{"u": log.u, "y": log.y} for log in logs]
+
+    def _longest(self, run: Run) -> tuple[Log, Floats]:
+        """The longest episode that the target finished or began, with its estimates."""
+        replays = [trace for trace in run.traces if trace.label == REPLAY]
+        pairs = zip(self.logs, replays, strict=False)
+        log, trace = max(pairs, key=lambda pair: len(pair[1]))
+        return log[: len(trace)], trace.outputs["correct"][0].astype(np.float64)
+
+    def _accuracy(self, ours: dict[str, float], others: list[dict[str, float]]) -> Check:
+        parts = []
+        for name, error in list(ours.items())[:4]:
+            best = min((scores[name] for scores in others), default=0.0)
+            ratio = f" ({error / best:.2f} of the baseline's)" if best else ""
+            parts.append(f"{name} {self._with_unit(name, error)}{ratio}")
+        listed = ", ".join(parts) + (", ..." if len(ours) > len(parts) else "")
+        return Check("Accuracy", None, f"RMSE {listed}" if ours else "no ground truth")
+
+    def _error_budgets(self, ours: dict[str, float]) -> list[Check]:
+        checks = []
+        for name, limit in self.budget.error.items():
+            title, allowed = f"Error of {name}", self._with_unit(name, limit)
+            if name not in ours:
+                checks.append(Check(title, None, f"not judged: there is no truth for {name}"))
+                continue
+            passed, detail = ours[name] <= limit, f"RMSE {ours[name]:.3g} of {allowed} allowed"
+            advice = ". Tune on logs, try another kind with `rtobs compare`, or raise budget.error."
+            checks.append(Check(title, passed, detail + advice * (not passed)))
+        return checks
+
+    def _with_unit(self, state: str, value: float) -> str:
+        return f"{value:.3g} {self.model.spec.states[state].unit}".rstrip()
+
+
+def subject_of_design(source: str | Path | Design) -> Subject:
+    design = source if isinstance(source, Design) else Design.load(source)
+    own: Callable[[Design], Subject] = getattr(design.estimator, "subject", EstimatorSubject)
+    return own(design)
+
+
+def _at_least(rows: int, run: Callable[[int], Log]) -> list[Log]:
+    """A plant that escapes ends its run early, so it may take several."""
+    logs: list[Log] = []
+    while sum(map(len, logs)) < rows and len(logs) < _FIRST_TRAINING_RUN:
+        logs.append(run(len(logs)))
+    return logs

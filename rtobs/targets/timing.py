@@ -1,0 +1,148 @@
+"""The latency of a run: its figures, and the verdict under the budget."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from rtobs.hil.calls import FreeRun
+from rtobs.hil.latency import Latency, Spread, Timing
+from rtobs.report.page import Check
+from rtobs.targets.driving import AGAIN, STRESS
+from rtobs.targets.subject import REPLAY, Subject
+
+
+@dataclass(frozen=True)
+class Line:
+    """One function, or the several that make a step."""
+
+    name: str
+    is_step: bool
+    ordinary: Timing
+    stressed: Timing
+
+    def worst(self, unit: str) -> float | None:
+        series = [getattr(timing, unit) for timing in (self.ordinary, self.stressed)]
+        return max((float(s.max()) for s in series if s is not None and len(s)), default=None)
+
+
+class StepTiming:
+    def __init__(self, subject: Subject, latency: Latency, budget_us: float | None) -> None:
+        self.latency, self.clock, self.dt_us = latency, latency.clock, subject.dt * 1e6
+        self.budget_us = budget_us or subject.budget.latency_us or self.dt_us
+        self.lines: list[Line] = []
+        for way, sequence in enumerate(subject.sequences):
+            parts = [[name] for name in sequence] if len(sequence) > 1 else []
+            for names in (*parts, sequence):
+                ordinary = latency.timing(names, AGAIN if way else REPLAY)
+                line = Line(
+                    " + ".join(names), names is sequence, ordinary, latency.timing(names, STRESS)
+                )
+                self.lines += [line] if len(ordinary.us) else []
+        self._slack_us = latency.resolution_us * max(map(len, subject.sequences))
+
+    def worst(self, unit: str) -> float | None:
+        """Of any way to make a step, on ordinary and stress inputs alike."""
+        values = (line.worst(unit) for line in self.lines if line.is_step)
+        return max((value for value in values if value is not None), default=None)
+
+    @property
+    def worst_us(self) -> float | None:
+        worst = self.worst("us")
+        return None if worst is None else worst + self._slack_us
+
+    @property
+    def origin(self) -> str:
+        greeting, board = self.latency.run.greeting, self.latency.run.build.board
+        rate = f" at {self.clock.core_mhz:g} MHz" if self.clock.core_mhz else ""
+        if self.clock.method == "measured":
+            return f"measured by {greeting.clock if greeting else 'the target'}{rate}"
+        return f"modelled{rate} with {board.flash_wait_states} flash wait states"
+
+    def checks(self) -> list[Check]:
+        run = self.latency.run
+        checks = [self._budget_check(), *map(self._free_run_check, run.free_runs)]
+        if self.clock.method == "instructions" and self.lines:
+            wrong, calls = self.latency.disagreements()
+            detail = f"QEMU and the built-in emulator differ on {wrong:,} of {calls:,} calls"
+            checks.append(Check("Instruction count", not wrong, detail))
+        return checks
+
+    def facts(self) -> dict[str, Any]:
+        worst, run = self.worst_us, self.latency.run
+        steps = [line for line in self.lines if line.is_step]
+        return {
+            "method": self.clock.method,
+            "origin": self.origin,
+            "clock_mhz": self.clock.core_mhz,
+            "budget_us": self.budget_us,
+            "worst_us": worst,
+            "worst_cycles": self.worst("cycles"),
+            "worst_instructions": self.worst("instructions"),
+            "cpu_load": {
+                "mean": float(steps[0].ordinary.us.mean()) / self.dt_us if steps else None,
+                "worst": worst and worst / self.dt_us,
+            },
+            "calls": {line.name: _line_facts(line) for line in self.lines},
+            "free_run": self._free_run_facts(run.free_runs[0]) if run.free_runs else None,
+        }
+
+    def _budget_check(self) -> Check:
+        worst = self.worst_us
+        if self.latency.is_stuck:
+            detail = "the target's clock stands still, so nothing was timed. Fix rtobs_clock_now."
+            return Check("Latency", False, detail)
+        if worst is None:
+            return Check("Latency", False, "no step ran, so nothing was timed")
+        counted = self.worst("instructions")
+        detail = f"worst step {figure(worst)} us of {figure(self.budget_us)} us, {self.origin}"
+        detail += f"; {counted:,.0f} instructions" if counted else ""
+        passed = worst <= self.budget_us
+        return Check("Latency", passed, detail if passed else f"{detail}. {self._advice(worst)}")
+
+    def _advice(self, worst: float) -> str:
+        build, options = self.latency.run.build, []
+        core, wide = build.board.processor, build.program.precision.bits == 64
+        if wide and not (core and "double" in core.cycles):
+            options.append('design with precision = "float32"')
+        if core and "float" not in core.cycles:
+            options.append("choose a core with an FPU")
+        if self.clock.core_mhz:
+            needed = math.ceil(self.clock.core_mhz * worst / self.budget_us)
+            options.append(f"run the core at {needed:,} MHz")
+        options.append("shrink `hidden`, `horizon` or `iterations` under [estimator]")
+        return f"To meet it, {', '.join(options)}, or raise the budget."
+
+    def _free_run_facts(self, run: FreeRun) -> dict[str, float]:
+        tick_us = 1e6 / self.clock.tick_hertz
+        return {
+            "steps": run.steps,
+            "period_us": run.period * tick_us,
+            "missed_deadlines": run.missed,
+            "jitter_us": (run.latest_start - run.earliest_start) * tick_us,
+            "worst_response_us": run.latest_end * tick_us,
+        }
+
+    def _free_run_check(self, run: FreeRun) -> Check:
+        facts = self._free_run_facts(run)
+        detail = (
+            f"{run.missed:,} deadlines missed in {run.steps:,} steps; jitter"
+            f" {figure(facts['jitter_us'])} us, worst response"
+            f" {figure(facts['worst_response_us'])} us"
+        )
+        if self.clock.method == "instructions":
+            detail += ", in QEMU at one instruction a cycle"
+        advice = ". Lengthen dt, or make the step cheaper."
+        return Check("Free run", not run.missed, detail + advice * bool(run.missed))
+
+
+def figure(value: float) -> str:
+    """Three digits or more, and never an exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}"
+
+
+def _line_facts(line: Line) -> dict[str, Any]:
+    return {
+        unit: asdict(Spread.of(values)) | {"max_with_stress": line.worst(unit)}
+        for unit, values in asdict(line.ordinary).items()
+        if values is not None
+    }

@@ -1,0 +1,109 @@
+"""The report's sections on latency and on coverage."""
+
+from typing import Any
+
+import numpy as np
+
+from rtobs.hil.latency import Spread
+from rtobs.hil.profile import Block, Share
+from rtobs.report.page import Bullets, Picture, Section, Table
+from rtobs.report.plots import OTHERS, OURS, picture
+from rtobs.targets.timing import Line, StepTiming, figure
+
+_MOST_LISTED = 24
+_MODEL = (
+    " Cycles come from a table of the core's timings, as a range: at the fast end every flash"
+    " access hits a cache, and at the slow end none does. They are a model, not a measurement,"
+    " and the budget is judged on the slow end."
+)
+_METHODS = {
+    "modelled": "Instructions were counted in the built-in emulator." + _MODEL,
+    "instructions": "Instructions were counted by QEMU, which knows no cycles." + _MODEL,
+    "measured": "The target read its own clock around each call, and the cost of reading it was"
+    " taken off. Interrupts that fell inside a call are included.",
+}
+
+
+def latency_section(timing: StepTiming, shares: list[Share]) -> Section:
+    if not timing.lines:
+        return Section("Latency", ["Nothing was timed."])
+    load = timing.facts()["cpu_load"]
+    header = ["Call", "Unit", "Minimum", "Median", "99th percentile", "Maximum", "With stress"]
+    blocks: list[str | Bullets | Table | Picture] = [
+        f"Times are {timing.origin}, and leave out the link. {_METHODS[timing.clock.method]}",
+        f"At one step every {figure(timing.dt_us)} µs, the CPU load is"
+        f" {figure(100 * load['mean'])}% on average and {figure(100 * load['worst'])}% at worst.",
+        Table(header, [row for line in timing.lines for row in _rows(line)]),
+        picture("How long each step took.", lambda axes: _histogram(axes[0, 0], timing)),
+    ]
+    if shares:
+        total = sum(share.slow_cycles for share in shares)
+        rows = [
+            [s.name, figure(s.instructions), figure(s.slow_cycles), f"{s.slow_cycles / total:.0%}"]
+            for s in shares[:_MOST_LISTED]
+        ]
+        blocks += [
+            "Where an average step goes, in the built-in emulator:",
+            Table(["Part", "Instructions", "Cycles (modelled, slow end)", "Share"], rows),
+        ]
+    return Section("Latency", blocks)
+
+
+def coverage_section(blocks: list[Block], source: str) -> Section:
+    missed = sorted((block for block in blocks if not block.visited), key=lambda b: -b.instructions)
+    text = (
+        "Stress inputs gave the step every sensor, none, saturated and enormous values, NaN and"
+        f" infinity. With the replay they ran {len(blocks) - len(missed)} of its {len(blocks)}"
+        " basic blocks in the built-in emulator."
+    )
+    if not missed:
+        return Section("Coverage", [text])
+    rows = [
+        [block.function, f"{source}:{block.line or '?'}", str(block.instructions), block.text[:70]]
+        for block in missed[:_MOST_LISTED]
+    ]
+    text += " An input that reaches one of the others could take longer than the worst seen."
+    if len(missed) > len(rows):
+        text += f" These are the largest {len(rows)}; report.json lists them all."
+    return Section("Coverage", [text, Table(["Function", "Line", "Instructions", "Code"], rows)])
+
+
+def _rows(line: Line) -> list[list[str]]:
+    def cells(unit: str, scale: float = 1.0) -> list[str]:
+        spread = Spread.of(getattr(line.ordinary, unit))
+        values = spread.min, spread.median, spread.p99, spread.max, line.worst(unit) or 0.0
+        return [figure(value * scale) for value in values]
+
+    def ranges(fast: list[str], slow: list[str]) -> list[str]:
+        return [
+            f"{low}\N{WORD JOINER}\N{EN DASH}\N{WORD JOINER}{high}"
+            for low, high in zip(fast, slow, strict=True)
+        ]
+
+    timing, rows = line.ordinary, {}
+    if timing.instructions is not None:
+        rows["instructions"] = cells("instructions")
+    if timing.cycles is not None and timing.fast_cycles is not None:
+        rows["cycles"] = ranges(cells("fast_cycles"), cells("cycles"))
+        rows["µs"] = ranges(cells("fast_cycles", timing.us[0] / timing.cycles[0]), cells("us"))
+    else:
+        rows |= {} if timing.cycles is None else {"cycles": cells("cycles")}
+        rows["µs"] = cells("us")
+    return [[line.name * (not i), unit, *row] for i, (unit, row) in enumerate(rows.items())]
+
+
+def _histogram(axes: Any, timing: StepTiming) -> None:
+    line = next(line for line in timing.lines if line.is_step)
+    edges = np.linspace(0, 1.05 * max(line.worst("us") or 0.0, 1e-3), 85)
+    axes.hist(line.ordinary.us, edges, color=OURS, label="Replay", log=True)
+    if len(line.stressed.us):
+        style = {"color": OTHERS[0], "histtype": "step", "linewidth": 1.3}
+        axes.hist(line.stressed.us, edges, label="Stress inputs", log=True, **style)
+    if timing.budget_us <= edges[-1]:
+        axes.axvline(timing.budget_us, color=OTHERS[-1], label="Budget")
+    end = "" if timing.clock.method == "measured" else ", slow end of the model"
+    axes.set(xlabel=f"{line.name} (µs{end})", ylabel="steps", xlim=(0, edges[-1]))
+    axes.set_ylim(bottom=0.7)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.minorticks_off()
+    axes.figure.legend(loc="outside upper center", ncols=3)
