@@ -2,4 +2,21 @@
 
 import typer
 
+from rtobs.cli.common import AsJson, OutputDir, SpecPath, show
+
 app = typer.Typer()
+
+
+@app.command("keep-close")
+def keep_close(spec: SpecPath, output: OutputDir, as_json: AsJson = False) -> None:
+    """Bound a network controller's distance from its reference model."""
+    from rtobs.keep_close.run import FILES, keep_close
+    from rtobs.report.terminal import print_verdict
+
+    outcome = keep_close(spec, output)
+    if as_json:
+        show(as_json, outcome.summary, [])
+    else:
+        print_verdict(outcome.page, [f"Wrote {', '.join(FILES)} in {output}."])
+    if not outcome.summary["passed"]:
+        raise typer.Exit(1)

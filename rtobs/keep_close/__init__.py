@@ -1,0 +1,1 @@
+"""Prove how far a network controller can stray from its reference model."""

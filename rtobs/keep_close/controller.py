@@ -1,0 +1,130 @@
+"""The network as a controller: its program, and how far that program rounds."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from rtobs.certificates.affine import Affine, enclose_affine
+from rtobs.certificates.intervals import Interval
+from rtobs.certificates.network_bounds import enclose_network, network_rounding
+from rtobs.certificates.rounding import SLACK, product_error
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.graph import substitute
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.program import Label, Program
+from rtobs.estimators.status import Status
+from rtobs.keep_close.loop import Loop
+from rtobs.networks.network import Network
+
+_FLAGS = {
+    Status.BAD_INPUT: "An input was NaN, infinite or absurd; the last command was repeated.",
+    Status.OUT_OF_RANGE: "A state, reference or signal is outside the certified range.",
+}
+_ABSURD = 1e18
+
+
+class Controller:
+    """u = network(inputs). Its residual is that less the ideal law, over `loop.domain`."""
+
+    def __init__(self, loop: Loop, network: Network) -> None:
+        self.loop, self.network = loop, network
+        if (network.input_size, len(network.output)) != (len(loop.inputs), len(loop.u)):
+            raise InputError(
+                f"controller: the network maps {network.input_size} input(s) to"
+                f" {len(network.output)}, but the spec needs ({', '.join(map(str, loop.inputs))})"
+                f" mapped to ({', '.join(map(str, loop.u))}). Check controller.inputs and [ideal]."
+            )
+        pairs = zip(network.matrices, network.rounded(loop.precision).matrices, strict=True)
+        if not all(np.array_equal(*pair) for pair in pairs):
+            raise InputError(f"controller: the weights are not {loop.precision.name} numbers.")
+
+    def forms(self, low: Floats, high: Floats, slopes: bool) -> tuple[Affine, Affine, Affine]:
+        """Over cells: the points, the residual, and its Jacobian as (column, cell, row)."""
+        loop, points = self.loop, Affine.of_boxes(low, high)
+        directions = np.eye(len(loop.domain), len(loop.inputs))[: None if slopes else 0]
+        network = enclose_network(self.network, points[:, : len(loop.inputs)], directions)
+        values = {node: points[:, k] for k, node in enumerate(loop.domain)}
+        columns = [loop.law, *jacobian(loop.law, loop.domain).T[: len(directions)]]
+        parts = iter(enclose_affine(np.concatenate(columns), values))
+        law = Affine.stacked((Affine.stacked((next(parts) for _ in c), -1) for c in columns), -3)
+        return points, network.value[0, :, :] - law[0, :, :], network.slopes - law[1:, :, :]
+
+    def residual_at_rest(self) -> Interval:
+        origin = np.zeros((1, len(self.loop.domain)))
+        return self.forms(origin, origin, slopes=False)[1][0, :].range
+
+    def offset(self) -> Floats:
+        """A bound on the residual at rest, as the certificate counts it.
+
+        A trimmed controller in continuous time is taken with its offset removed exactly, where
+        the firmware keeps what rounding left of it.
+        """
+        settings = self.loop.spec.controller
+        if settings.is_trimmed and not settings.hold:
+            return np.zeros(len(self.loop.u))
+        return np.asarray(self.residual_at_rest().magnitude)
+
+    def rounding(self) -> Floats:
+        """How far the program's command is from the network's, anywhere in the ranges."""
+        loop = self.loop
+        given = [*loop.x, *loop.r]
+        weights = np.array([[loop.linear[s].get(node, 0.0) for node in given] for s in loop.inputs])
+        sizes = loop.bounds(given).magnitude
+        errors = product_error(
+            weights, sizes, SLACK * loop.precision.roundoff * sizes, loop.precision
+        )
+        reach = loop.bounds(loop.inputs).magnitude
+        return network_rounding(self.network, reach, errors, loop.precision)
+
+    def record(self, program: Program, x: Exprs, r: Exprs) -> Exprs:
+        return self.network.record(program, self._at(self.loop.inputs, x, r))
+
+    def program(self) -> Program:
+        loop, spec = self.loop, self.loop.spec
+        program = Program(spec.name, loop.precision)
+        name = program.name
+        program.doc = (
+            f"Network controller for {spec.name}.\n\n"
+            f"    {name}_state s;\n    {name}_init(&s);\n"
+            f"    every {spec.dt:g} s:  status = {name}_step(&s, x, r, u);\n\n"
+            "x are the states, r the references and u the commands."
+        )
+        program.labels["x"] = [Label(key, state.unit) for key, state in spec.states.items()]
+        program.labels["r"] = [Label(key, entry.unit) for key, entry in spec.references.items()]
+        program.labels["u"] = [Label(key) for key in spec.ideal]
+        program.flags = {int(flag): Label(str(flag.name), text) for flag, text in _FLAGS.items()}
+        held = program.state("held_u", len(loop.u), doc="The last command.", labels="u")
+        watched = as_exprs([*loop.ranged, *loop.r])
+
+        def step(x: Array, r: Array, u: Array) -> None:
+            values = zip(watched, self._at(watched, x.read(), r.read()), strict=True)
+            inside = [(v >= loop.box[s].low) & (v <= loop.box[s].high) for s, v in values]
+            usable = _all([abs(value) < _ABSURD for value in (*x.read(), *r.read())])
+            with program.when(usable):
+                program.flag(ops.select(_all(inside), 0, int(Status.OUT_OF_RANGE)))
+                held.write(self.record(program, x.read(), r.read()))
+            with program.otherwise():
+                program.flag(int(Status.BAD_INPUT))
+            u.write(held.read())
+
+        doc = "Until the first good step, the command is the ideal law's at rest."
+        program.function(
+            "init", lambda: held.write(loop.resting_command), doc=doc, returns_status=False
+        )
+        sizes = {"x": len(loop.x), "r": len(loop.r)}
+        doc = "The command for these states and references."
+        program.function("step", step, sizes, {"u": len(loop.u)}, doc=doc)
+        return program
+
+    def _at(self, nodes: Exprs, x: Exprs, r: Exprs) -> Exprs:
+        values = dict(zip((*self.loop.x, *self.loop.r), (*x, *r), strict=True))
+        return substitute(self.loop.expanded(nodes), values)
+
+
+def _all(conditions: list[Expr]) -> Expr:
+    return reduce(operator.and_, conditions)

@@ -1,0 +1,284 @@
+"""Boxes around Jacobians, and a sector around the residual: searched for once, then rechecked."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from rtobs.certificates.affine import Affine, ball, distance
+from rtobs.certificates.branching import MOST_CELLS, Bounding, Partition, refine
+from rtobs.certificates.enclosure import may_jump, value_range
+from rtobs.certificates.intervals import Interval, enclose
+from rtobs.certificates.network_bounds import enclose_network
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.expr import Expr, Exprs, symbol
+from rtobs.codegen.graph import ordered, substitute, symbols_in
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.records import Numbers, Record, require_shape
+from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.system import Obstacle
+
+_SAMPLES, _PIECES = 1024, 16
+_TOLERANCE = 0.1  # Of the width that samples show; branching stops there.
+_PADDING = 1.001  # Room for another machine's last bits.
+_WORK, _BATCH_WORK = 2e7, 1e6  # In entries of affine forms.
+
+
+class Enclosure(Record):
+    centre: Numbers
+    radius: Numbers
+    partition: Partition = Partition()
+
+
+class Enclosures:
+    """With `stored`, each is rechecked on its own cells. Without, it is searched for."""
+
+    def __init__(self, controller: Controller, stored: Mapping[str, Enclosure] | None) -> None:
+        self.controller, self.loop, self._stored = controller, controller.loop, stored
+        self.found: dict[str, Enclosure] = {}
+
+    def slopes(
+        self,
+        key: str,
+        rows: Mapping[str, Expr],
+        by: Exprs,
+        box: Mapping[Expr, Interval],
+        from_rest: bool = False,
+    ) -> Enclosure:
+        """The Jacobian of the rows, each under its place in the spec, over the box.
+
+        With `from_rest`, only its average on the way from 0 to each point, which is a sector.
+        """
+        if key in self.found:
+            return self.found[key]
+        for place, row in rows.items():
+            if may_jump([row], by, box) or np.isnan(value_range(row, box).magnitude):
+                raise Obstacle(
+                    f"{place}: may jump or be undefined within the ranges, so no slope bounds it."
+                    " Write corners with min, max, abs or clip, narrow the ranges, or describe the"
+                    " term under [uncertainty]."
+                )
+        entries = jacobian(rows.values(), by)
+        used = sorted(symbols_in(entries.flat), key=str)
+        cut = [node for node in used if box[node].is_finite and box[node].low < box[node].high]
+
+        if from_rest:
+            pieces = [symbol(f"share {k}") for k in range(_PIECES)]
+            box = {
+                **box,
+                **{t: Interval(k / _PIECES, (k + 1) / _PIECES) for k, t in enumerate(pieces)},
+            }
+            total = sum(substitute(entries, {node: t * node for node in by}) for t in pieces)
+            fixed = [entry.is_constant for entry in entries.flat]
+            entries = np.where(np.reshape(fixed, entries.shape), entries, total / _PIECES)
+
+        def bound(low: Floats, high: Floats) -> Floats:
+            cells = {node: Interval(low[:, k], high[:, k]) for k, node in enumerate(cut)}
+            spans = enclose(entries.flat, {**box, **cells})
+            ends = [[np.broadcast_to(end, len(low)) for end in span] for span in spans]
+            return np.transpose(ends).reshape(len(low), 2, *entries.shape)
+
+        sides = Interval(*np.reshape([box[node] for node in cut], (-1, 2)).T)
+        budget = int(_WORK / 20 / len(ordered(entries.flat)))
+        widths = np.array([np.nan_to_num(box[node].magnitude, posinf=1.0) or 1.0 for node in by])
+        return self._box(key, list(rows), Bounding(bound), sides, widths, budget)
+
+    @cached_property
+    def network(self) -> Enclosure:
+        """The network's Jacobian by its inputs."""
+        inputs = self.loop.inputs
+
+        def slopes(low: Floats, high: Floats) -> Affine:
+            points = Affine.of_boxes(low, high)
+            return enclose_network(self.controller.network, points, np.eye(len(inputs))).slopes
+
+        return self._affine_box("network", slopes, inputs)
+
+    @cached_property
+    def residual(self) -> list[Enclosure]:
+        """|residual - its value at rest - centre s| <= radius |s| for each, the tightest first."""
+        loop = self.loop
+        self.slopes("law", self._commands(), loop.domain, loop.box)  # It refuses jumps.
+        box = self._affine_box(
+            "residual", lambda low, high: self.controller.forms(low, high, True)[2], loop.domain
+        )
+        sector = self._sector(box)
+        return [box] if sector is None else [sector, box]
+
+    def _commands(self) -> dict[str, Expr]:
+        return {f"ideal.{u}": law for u, law in zip(self.loop.u, self.loop.law, strict=True)}
+
+    def _work(self, columns: int) -> float:
+        """Per cell."""
+        widths = self.controller.network.widths
+        terms = columns + 2 * sum(widths[:-1]) + 10
+        return (columns + 1) * (terms * max(widths, default=1) + 4 * len(ordered(self.loop.law)))
+
+    def _affine_box(
+        self, key: str, slopes: Callable[[Floats, Floats], Affine], by: Exprs
+    ) -> Enclosure:
+        def bound(low: Floats, high: Floats) -> Floats:
+            return np.transpose(slopes(low, high).range, (2, 0, 3, 1))
+
+        work, sides = self._work(len(by)), self.loop.bounds(by)
+        bounding = Bounding(bound, max(1, int(_BATCH_WORK / work)))
+        places = [f"controller ({u})" for u in self.loop.u]
+        return self._box(key, places, bounding, sides, sides.magnitude, int(_WORK / work))
+
+    def _box(
+        self,
+        key: str,
+        places: list[str],
+        bounding: Bounding,
+        sides: Interval,
+        widths: Floats,
+        budget: int,
+    ) -> Enclosure:
+        """`bounding` gives the axes (cell, low or high, row, column)."""
+        if self._stored is None:
+            partition, bounds = _tighten(bounding, sides, widths, budget)
+        else:
+            partition = self._lookup(key, (len(places), len(widths))).partition
+            bounds = bounding(*partition.cells(sides))
+        span = Interval(bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0))
+        for place, finite in zip(places, np.isfinite(span.magnitude).all(axis=1), strict=True):
+            if not finite:
+                raise Obstacle(
+                    f"{place}: has no finite slope within the ranges. Narrow them, or smooth the"
+                    " term, as in hypot(x, y, 0.1) for hypot(x, y)."
+                )
+        if self._stored is None:
+            centre, radius = ball(span)
+            found = Enclosure(centre=centre, radius=_PADDING * radius, partition=partition)
+        elif not (distance(span, (found := self._stored[key]).centre) <= found.radius).all():
+            raise CheckFailed(f"the stored enclosure {key!r} does not hold.")
+        return self.found.setdefault(key, found)
+
+    def _sector(self, box: Enclosure) -> Enclosure | None:
+        sides, work = self.loop.bounds(self.loop.domain), self._work(len(self.loop.domain))
+        batch = max(1, int(_BATCH_WORK / work))
+        if self._stored is not None:
+            if "sector" not in self._stored:
+                return None
+            found = self._lookup("sector", box.centre.shape)
+            ratios = Bounding(_sector_ratios(self.controller, found), batch)
+            if not (ratios(*found.partition.cells(sides))[:, 0] <= 1).all():
+                raise CheckFailed("the stored sector of the residual does not hold.")
+            return found
+        guess = _fit_sector(self.controller, batch)
+        if guess is None:
+            return None
+        partition, bounds = refine(
+            Bounding(_sector_ratios(self.controller, guess), batch),
+            lambda bounds: bounds[:, 0].max(axis=1) - 1,
+            lambda bounds: bounds[:, 1].sum(axis=1),
+            sides,
+            min(MOST_CELLS, int(2 * _WORK / work)),
+        )
+        radius = _PADDING * guess.radius * np.maximum(bounds[:, 0].max(axis=0), 1)[:, None]
+        sizes = [
+            (abs(e) + k) @ sides.magnitude
+            for e, k in ((guess.centre, radius), (box.centre, box.radius))
+        ]
+        if not (np.isfinite(radius).all() and np.mean(sizes[0] / sizes[1]) < 1):
+            return None
+        return self.found.setdefault("sector", guess.changed(radius=radius, partition=partition))
+
+    def _lookup(self, key: str, shape: tuple[int, ...]) -> Enclosure:
+        if self._stored is None or key not in self._stored:
+            raise CheckFailed(f"the certificate lacks the enclosure {key!r}.")
+        found = self._stored[key]
+        for part in (found.centre, found.radius):
+            require_shape(f"enclosures.{key}", part, *shape)
+        if (found.radius < 0).any():
+            raise CheckFailed(f"the stored enclosure {key!r} has a negative radius.")
+        return found
+
+
+def sample_points(sides: Interval, count: int, seed: int = 0) -> Floats:
+    """Over the box, with extra weight on its faces, its axes and the way to the origin."""
+    rng, shape = np.random.default_rng(seed), (count, len(sides.low))
+    points = sides.low + (sides.high - sides.low) * rng.uniform(-0.15, 1.15, shape).clip(0, 1)
+    if shape[1] and (sides.low < 0).all() and (sides.high > 0).all():
+        kept = rng.random(shape) < rng.choice([0.3, 1.0], (count, 1))
+        kept[np.arange(count), rng.integers(shape[1], size=count)] = True
+        points *= kept * np.where(rng.random((count, 1)) < 0.25, rng.random((count, 1)), 1)
+    return np.asarray(points)
+
+
+def _tighten(
+    bounding: Bounding, sides: Interval, widths: Floats, budget: int
+) -> tuple[Partition, Floats]:
+    """Branch until the enclosure is little wider than what single points show."""
+    points = sample_points(sides, min(_SAMPLES, budget // 4 + 16) if len(sides.low) else 1)
+    seen = np.nan_to_num(bounding(points, points), posinf=0, neginf=0)
+    inner = [seen[:, 0].min(axis=0), seen[:, 1].max(axis=0)]
+    spans = (inner[1] - inner[0]) * widths
+    scale = np.maximum(spans, 0.2 * spans.max(axis=1, keepdims=True)) / widths + 1e-12
+
+    def excess(bounds: Floats) -> Floats:
+        inner[:] = np.fmin(inner[0], bounds[:, 1].min(0)), np.fmax(inner[1], bounds[:, 0].max(0))
+        beyond = np.maximum(inner[0] - bounds[:, 0], bounds[:, 1] - inner[1])
+        return np.asarray((beyond / scale).max(axis=(1, 2)) - _TOLERANCE / 2)
+
+    return refine(
+        bounding, excess, lambda b: ((b[:, 1] - b[:, 0]) / scale).sum(axis=(1, 2)), sides, budget
+    )
+
+
+def _fit_sector(controller: Controller, batch: int) -> Enclosure | None:
+    """The narrowest sector around samples, a little widened. It is only a guess."""
+    from scipy.optimize import linprog
+
+    sides = controller.loop.bounds(controller.loop.domain)
+    points = sample_points(sides, 2 * _SAMPLES)
+    residuals = Bounding(lambda low, high: controller.forms(low, high, False)[1].centre, batch)
+    values = residuals(points, points) - ball(controller.residual_at_rest())[0]
+    lengths = np.linalg.norm(points / sides.magnitude, axis=1, keepdims=True)
+    s, size, fits = points / sides.magnitude / lengths, points.shape[1], []
+    for column in (values / lengths).T:
+        scale = abs(column).max() + 1e-300
+        # The centre is split into two signed parts, since it costs too.
+        sides_of = np.block([[-s, s, -abs(s)], [s, -s, -abs(s)]])
+        cost = np.repeat([0.5, 0.5, 1.0], size)
+        fit = (
+            linprog(cost, sides_of, np.r_[-column, column] / scale) if np.isfinite(scale) else None
+        )
+        if fit is None or not fit.success:
+            return None
+        up, down, radius = scale * fit.x.reshape(3, size)
+        fits.append((up - down, 1.05 * radius + 0.005 * radius.sum() + 1e-300))
+    centre, radius = np.transpose(fits, (1, 0, 2)) / sides.magnitude
+    return Enclosure(centre=centre, radius=radius)
+
+
+def _sector_ratios(controller: Controller, sector: Enclosure) -> Callable[[Floats, Floats], Floats]:
+    """Per cell and command: a factor on the radius that makes the sector hold, and the slack."""
+    rest = controller.residual_at_rest()
+    scale = sector.radius @ controller.loop.bounds(controller.loop.domain).magnitude
+
+    def ratios(low: Floats, high: Floats) -> Floats:
+        points, residual, _ = controller.forms(low, high, slopes=False)
+        gap = (
+            residual
+            - Affine.of_interval(rest, residual.centre.shape)
+            - points.mapped(sector.centre)
+        )
+        # On a cell, radius |s| is at least this linear function, and so at least `least`.
+        signs = (low >= 0).astype(float) - (high <= 0)
+        width = points.scaled(signs).mapped(sector.radius)
+        least = np.maximum(width.range.low, 0)
+        over = np.maximum((gap - width).range.high, (-gap - width).range.high)
+        result = np.stack(
+            [np.where(over <= 0, 1.0, _PADDING * (1 + over / least)), gap.spread / scale], axis=1
+        )
+        # A cell with the origin in it also holds the way there, so slopes bound the gap.
+        central = ((low <= 0) & (high >= 0)).all(axis=1)
+        if central.any():
+            slopes = controller.forms(low[central], high[central], slopes=True)[2].range
+            shares = distance(slopes, sector.centre.T[:, None]) / sector.radius.T[:, None]
+            result[central, 0] = np.nextafter(shares.max(axis=0), np.inf)
+        return result
+
+    return ratios

@@ -1,0 +1,192 @@
+"""The page and the summary of a keep-close analysis."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rtobs.certificates.claim import Claim, at_least, at_most
+from rtobs.keep_close.certificate import Proven, weights_of
+from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.scenarios import Flight
+from rtobs.keep_close.search import INTEGRATION_ERROR, Worst
+from rtobs.keep_close.spec import FORMS, Form
+from rtobs.report import plots
+from rtobs.report.page import Check, Page, Section, Table, certificate_check, certificate_section
+
+SUBTITLE = "a network controller's distance from its reference model"
+
+
+def figures(proven: Proven, worst: Worst) -> dict[str, list[float]]:
+    """Each per output."""
+    return {
+        "gamma": [bound.value for bound in proven.gamma.values()],
+        "gamma_lower": worst.gamma.tolist(),
+        "gamma_floor": [bound.floor for bound in proven.gamma.values()],
+        "sigma": [bound.value for bound in proven.sigma.values()],
+        "sigma_lower": worst.sigma.tolist(),
+        "sigma_floor": [bound.floor for bound in proven.sigma.values()],
+        "envelope": list(proven.envelope.values()),
+        "envelope_lower": worst.envelope.tolist(),
+    }
+
+
+def checks(
+    loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+) -> list[Check]:
+    found, result = figures(proven, worst), [certificate_check(claim)]
+    for k, name in enumerate(loop.outputs):
+        detail = (
+            f"gamma {at_most(found['gamma'][k])} (simulated {at_least(found['gamma_lower'][k])}),"
+            f" sigma {at_most(found['sigma'][k])}, always within"
+            f" {at_most(found['envelope'][k], loop.unit(name))}"
+        )
+        result.append(Check(name, None, detail))
+    kinds = ("gamma", "sigma", "envelope")
+    held = all(
+        (np.array(found[f"{k}_lower"]) <= INTEGRATION_ERROR * np.array(found[k])).all()
+        for k in kinds
+    )
+    detail = f"{'none' if held else 'SOME'} of {worst.runs} simulated worst cases exceeded a bound"
+    result.append(Check("Search", held, detail))
+    for flight in flights:
+        where = "inside the envelope" if flight.inside else "outside the envelope"
+        parts = [f"not covered, since {flight.uncovered}" if flight.uncovered else where]
+        parts += [f"{goal}: {'yes' if met else 'NO'}" for goal, met in flight.goals.items()]
+        result.append(
+            Check(flight.name, None if flight.uncovered else flight.inside, "; ".join(parts))
+        )
+    return result
+
+
+def summary(
+    loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+) -> dict[str, Any]:
+    """The figures are numbers for one output, and lists for several."""
+    found = figures(proven, worst) | {
+        f"gamma_{form}": _gammas(loop, proven, form) for form in FORMS
+    }
+    return {
+        "passed": all(c.passed is not False for c in checks(loop, claim, proven, worst, flights)),
+        "certified": True,
+        "name": loop.spec.name,
+        "outputs": list(loop.outputs),
+        **{key: values if values[1:] else values[0] for key, values in found.items()},
+        "reach": proven.reach,
+        "scenarios": {
+            f.name: {"covered": not f.uncovered, "inside": f.inside, "goals": f.goals}
+            for f in flights
+        },
+        "certificate": claim.model_dump(),
+    }
+
+
+def page(loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]) -> Page:
+    sections = [
+        _bounds_section(loop, proven, worst),
+        *(_flight_section(loop, flight) for flight in flights),
+        certificate_section(claim),
+    ]
+    return Page(loop.spec.name, SUBTITLE, checks(loop, claim, proven, worst, flights), sections)
+
+
+def _gammas(loop: Loop, proven: Proven, form: Form) -> list[float | None]:
+    bounds = (proven.by_form.get(("gamma", form, weights_of(row))) for row in loop.outputs.values())
+    return [bound.value if bound else None for bound in bounds]
+
+
+def _bounds_section(loop: Loop, proven: Proven, worst: Worst) -> Section:
+    found, rows = figures(proven, worst), []
+    for k, name in enumerate(loop.outputs):
+        for kind in ("gamma", "sigma", "envelope"):
+            upper, lower = found[kind][k], found[f"{kind}_lower"][k]
+            unit = loop.unit(name) if kind == "envelope" else ""
+            slack = f"{upper / lower:.2f}" if lower else ""
+            rows.append(
+                [name * (kind == "gamma"), kind, at_most(upper, unit), at_least(lower, unit), slack]
+            )
+    by_form = zip(loop.outputs, *(_gammas(loop, proven, form) for form in FORMS), strict=True)
+    asked = loop.spec.analysis.form
+    missing = ["no bound" if asked in (form, "best") else "not tried" for form in FORMS]
+    forms = [
+        [name, *(at_most(g) if g else word for g, word in zip(gammas, missing, strict=True))]
+        for name, *gammas in by_form
+    ]
+    return Section(
+        "Bounds",
+        [
+            "gamma bounds the error's energy and sigma its peak, both per unit of the references'"
+            " L2 norm. The envelope bounds its peak for any references in range. The true worst"
+            " case lies between the proven and the simulated figure.",
+            Table(["Output", "Bound", "Proven", "Worst simulated", "Ratio"], rows),
+            Table(["gamma of", "Residual form", "Paper's decomposition"], forms),
+        ],
+    )
+
+
+def _flight_section(loop: Loop, flight: Flight) -> Section:
+    caption = "Each output (left) and its error (right), with the proven envelope shaded."
+    if loop.spec.uncertainty:
+        caption += " The uncertainty is the worst that the search found for the first output."
+    blocks: list[Any] = [
+        plots.picture(caption, partial(_draw_outputs, loop, flight), len(loop.outputs), 2)
+    ]
+    run = flight.run
+    series = (
+        dict(zip(loop.spec.ideal, zip(run.u.T, run.ideal.T, strict=True), strict=True))
+        | flight.shown
+    )
+    caption = "Commands and other signals, with the network and in the reference model."
+    blocks.append(plots.picture(caption, partial(_draw_series, run.t, series), len(series)))
+    if flight.uncovered:
+        blocks.insert(0, f"The certificate does not cover this run, since {flight.uncovered}.")
+    if flight.goals:
+        blocks.append(
+            Table(
+                ["Goal at the end", "Met"],
+                [[g, "yes" if met else "no"] for g, met in flight.goals.items()],
+            )
+        )
+    return Section(f"Scenario: {flight.name}", blocks)
+
+
+def _draw_outputs(loop: Loop, flight: Flight, axes: Any) -> None:
+    t, shading = flight.run.t, {"color": plots.OURS, "alpha": 0.13, "linewidth": 0}
+    thinned = slice(None, None, len(t) // 4000 + 1)
+    for k, (name, row) in enumerate(loop.outputs.items()):
+        model = flight.run.model @ [row.get(node, 0.0) for node in loop.x]
+        width, (left, right) = flight.envelope[thinned, k], axes[k]
+        if not flight.uncovered:
+            left.fill_between(
+                t[thinned],
+                model[thinned] - width,
+                model[thinned] + width,
+                label="envelope",
+                **shading,
+            )
+            right.fill_between(t[thinned], -width, width, **shading)
+        _draw_pair(left, t, model + flight.errors[:, k], model)
+        plots.trace(right, t, flight.errors[:, k], color=plots.OURS)
+        left.set_ylabel(f"{name} ({loop.unit(name)})" if loop.unit(name) else name)
+        right.set_ylabel("error")
+    _finish(axes)
+
+
+def _draw_series(t: Any, series: dict[str, Any], axes: Any) -> None:
+    for (panel,), (name, pair) in zip(axes, series.items(), strict=True):
+        _draw_pair(panel, t, *pair)
+        panel.set_ylabel(name[:24])
+    _finish(axes)
+
+
+def _draw_pair(panel: Any, t: Any, true: Any, model: Any) -> None:
+    plots.trace(panel, t, true, color=plots.OURS, linewidth=1.6, label="with the network")
+    plots.trace(panel, t, model, color=plots.TRUTH, linestyle="--", label="reference model")
+
+
+def _finish(axes: Any) -> None:
+    axes[0, 0].figure.legend(
+        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3
+    )
+    for panel in axes[-1]:
+        panel.set_xlabel("time (s)")

@@ -1,0 +1,74 @@
+"""`CertifiedController`: a spec, its network and their certificate, as one versioned JSON file."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from rtobs.certificates.claim import Claim
+from rtobs.codegen.precision import Floats
+from rtobs.codegen.program import Program
+from rtobs.codegen.records import Record, located
+from rtobs.codegen.storage import write_atomically
+from rtobs.designs.design import read_stored
+from rtobs.keep_close.certificate import Certificate, Proven
+from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.spec import KeepCloseSpec
+from rtobs.keep_close.statement import state_claim
+from rtobs.networks.network import Network
+
+FORMAT, VERSION = "rtobs-keep-close", 1
+
+
+class CertifiedController(Record):
+    format: Literal["rtobs-keep-close"] = "rtobs-keep-close"
+    version: Literal[1] = 1
+    spec: KeepCloseSpec
+    network: Network
+    certificate: Certificate
+    _source: Path | None = PrivateAttr(None)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        with located(path):
+            stored = cls.parse(read_stored(Path(path), FORMAT, VERSION))
+        stored._source = Path(path)
+        return stored
+
+    def save(self, path: str | Path) -> None:
+        write_atomically(Path(path), self.to_json())
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_none=True) + "\n"
+
+    def controller(self) -> Controller:
+        with located(self._source):
+            return Controller(Loop(self.spec), self.network)
+
+    def bounds(self) -> Proven:
+        """Recheck the certificate exactly, or raise `CheckFailed`."""
+        with located(self._source):
+            return self.certificate.check(self.controller())
+
+    def verify(self) -> Claim:
+        return state_claim(self.controller(), self.bounds())
+
+    def program(self) -> Program:
+        return self.controller().program()
+
+    def stimulus(self, rows: int) -> tuple[Floats, Floats]:
+        """States and references to replay: the scenarios in closed loop, evenly sampled."""
+        from rtobs.keep_close.scenarios import scripts
+        from rtobs.keep_close.simulation import Simulator
+
+        controller = self.controller()
+        simulator = Simulator(controller)
+        knobs = np.full(simulator.knob_count, 0.5)
+        runs = [script.run(simulator, knobs) for script in scripts(controller.loop)]
+        table = np.vstack([np.c_[run.x, run.r] for run in runs])
+        places = np.linspace(0, len(table) - 1, rows)
+        sampled = [np.interp(places, np.arange(len(table)), column) for column in table.T]
+        x, r = np.hsplit(np.transpose(sampled), [len(self.spec.states)])
+        return x, r

@@ -1,0 +1,95 @@
+"""From a spec to a certified controller, its lower bounds and its report."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from rtobs.certificates.claim import Claim
+from rtobs.codegen.records import located
+from rtobs.keep_close import report
+from rtobs.keep_close.certificate import Proven
+from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.proving import prove, require_stable
+from rtobs.keep_close.result import CertifiedController
+from rtobs.keep_close.scenarios import Flight, scripts
+from rtobs.keep_close.search import Worst, find_worst
+from rtobs.keep_close.simulation import Simulator
+from rtobs.keep_close.spec import KeepCloseSpec
+from rtobs.keep_close.statement import state_claim
+from rtobs.keep_close.system import Obstacle
+from rtobs.keep_close.training import make_controller
+from rtobs.networks.network import Network
+from rtobs.outputs import OutputFolder
+from rtobs.report.page import Check, Page
+
+FILES = ("controller.json", "report.html", "report.json")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    controller: CertifiedController
+    proven: Proven
+    worst: Worst
+    flights: list[Flight]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What report.json holds."""
+        return report.summary(*self._findings)
+
+    @cached_property
+    def page(self) -> Page:
+        return report.page(*self._findings)
+
+    @cached_property
+    def _findings(self) -> tuple[Loop, Claim, Proven, Worst, list[Flight]]:
+        controller = self.controller.controller()
+        claim = state_claim(controller, self.proven)
+        return controller.loop, claim, self.proven, self.worst, self.flights
+
+
+def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) -> Outcome:
+    """Train or import the network, unless one is given; prove its bounds; search for the worst.
+
+    Where there is no bound, the `CheckFailed` names the obstacle.
+    """
+    path = None if isinstance(spec, KeepCloseSpec) else Path(spec)
+    parsed = spec if isinstance(spec, KeepCloseSpec) else KeepCloseSpec.load(spec)
+    with located(path), threadpool_limits(1):
+        loop = Loop(parsed)
+        require_stable(loop)
+        planned = scripts(loop)
+        controller = make_controller(loop, path.parent if path else Path(), network)
+        certificate = prove(controller)
+        proven = certificate.check(controller)
+        simulator = Simulator(controller)
+        worst = find_worst(simulator, proven, parsed.controller.seed)
+        flights = [script.fly(simulator, worst.knobs, proven) for script in planned]
+    stored = CertifiedController(spec=parsed, network=controller.network, certificate=certificate)
+    return Outcome(stored, proven, worst, flights)
+
+
+def keep_close(spec: str | Path, folder: str | Path) -> Outcome:
+    """`analyse`, and write controller.json, report.html and report.json in the folder."""
+    output = OutputFolder(Path(folder))
+    output.require_free(FILES)
+    try:
+        outcome = analyse(spec)
+    except Obstacle as obstacle:
+        # An earlier run's report must not be left to speak for this spec.
+        page = Page(Path(spec).stem, report.SUBTITLE, [Check("Certificate", False, str(obstacle))])
+        summary = dict.fromkeys(("gamma", "sigma", "gamma_lower")) | {"obstacle": str(obstacle)}
+        output.write(_reports(page, {"passed": False, "certified": False, **summary}))
+        raise
+    output.write(
+        {FILES[0]: outcome.controller.to_json(), **_reports(outcome.page, outcome.summary)}
+    )
+    return outcome
+
+
+def _reports(page: Page, summary: dict[str, Any]) -> dict[str, str]:
+    return {"report.html": page.html(), "report.json": json.dumps(summary, indent=2) + "\n"}

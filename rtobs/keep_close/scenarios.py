@@ -1,0 +1,136 @@
+"""The spec's scenarios: runs to look at, each held against the proven envelope."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.graph import evaluate
+from rtobs.codegen.precision import Floats
+from rtobs.keep_close.certificate import Proven
+from rtobs.keep_close.loop import TIME, Loop
+from rtobs.keep_close.search import INTEGRATION_ERROR, energy_so_far, output_errors
+from rtobs.keep_close.simulation import Run, Simulator
+from rtobs.keep_close.spec import Scenario
+
+
+@dataclass(frozen=True)
+class Flight:
+    """A scenario as it went."""
+
+    name: str
+    run: Run
+    errors: Floats
+    envelope: Floats
+    """At each time and for each output."""
+    uncovered: str | None
+    """Why the certificate says nothing of this run."""
+    shown: dict[str, tuple[Floats, Floats]]
+    """In the true loop and in the reference model."""
+    goals: dict[str, bool]
+
+    @property
+    def inside(self) -> bool:
+        noise = 1e-6 * self.envelope.max(axis=0)
+        return bool((abs(self.errors) <= INTEGRATION_ERROR * self.envelope + noise).all())
+
+
+class Script:
+    """A scenario with its expressions checked, which is quick and so comes before the proof."""
+
+    def __init__(self, loop: Loop, name: str, scenario: Scenario) -> None:
+        self.loop, self.name, self.duration, key = (
+            loop,
+            name,
+            scenario.duration,
+            f"scenarios.{name}",
+        )
+        tables = (
+            ("references", scenario.references, loop.spec.references),
+            ("initial", scenario.initial, loop.spec.states),
+        )
+        for table, given, known in tables:
+            for unknown in given.keys() - known.keys():
+                raise InputError(
+                    f"{key}.{table}: unknown name {unknown!r}. {suggest(unknown, known)}"
+                )
+        self.references = as_exprs(
+            [
+                loop.expression(f"{key}.references.{n}", scenario.references.get(n, "0"), [TIME])
+                for n in loop.spec.references
+            ]
+        )
+        self.initial = np.array([scenario.initial.get(n, 0.0) for n in loop.spec.states])
+        allowed = [*loop.linear, *loop.p, *loop.u, TIME]
+        self.shown = {text: loop.expression(f"{key}.show", text, allowed) for text in scenario.show}
+        self.goals = {
+            n: loop.expression(f"{key}.goals.{n}", text, allowed)
+            for n, text in scenario.goals.items()
+        }
+
+    def run(self, simulator: Simulator, knobs: Floats) -> Run:
+        t = simulator.times(self.duration)
+        r, p = (
+            _columns(signals, {TIME: t}, len(t))
+            for signals in (self.references, self.loop.schedules)
+        )
+        if not np.isfinite(np.c_[r, p]).all():
+            raise InputError(
+                f"scenarios.{self.name}: a reference or a schedule is not always finite."
+            )
+        return simulator.run(t, r, p, self.initial, knobs)
+
+    def fly(self, simulator: Simulator, knobs: Floats, proven: Proven) -> Flight:
+        loop, run = self.loop, self.run(simulator, knobs)
+        envelope = np.tile(list(proven.envelope.values()), (len(run.t), 1))
+        if not self.initial.any():
+            gains, floors = np.transpose([(b.value, b.floor) for b in proven.sigma.values()])
+            so_far = np.outer(energy_so_far(run), gains**2) + np.outer(run.t, floors**2)
+            envelope = np.minimum(envelope, np.sqrt(so_far))
+
+        def values(expressions: dict[str, Expr], x: Floats, u: Floats) -> Floats:
+            columns = np.c_[run.t, run.r, run.p, x, u].T
+            known = dict(zip((TIME, *loop.r, *loop.p, *loop.x, *loop.u), columns, strict=True))
+            return _columns(loop.expanded(as_exprs(list(expressions.values()))), known, len(run.t))
+
+        pairs = zip(
+            values(self.shown, run.x, run.u).T,
+            values(self.shown, run.model, run.ideal).T,
+            strict=True,
+        )
+        met = (values(self.goals, run.x, run.u)[-1] > 0).tolist()
+        shown, goals = (
+            dict(zip(self.shown, pairs, strict=True)),
+            dict(zip(self.goals, met, strict=True)),
+        )
+        errors = output_errors(simulator, run)
+        return Flight(self.name, run, errors, envelope, self._uncovered(run), shown, goals)
+
+    def _uncovered(self, run: Run) -> str | None:
+        loop = self.loop
+        for node, column in zip((*loop.r, *loop.p), np.c_[run.r, run.p].T, strict=True):
+            if column.min() < loop.box[node].low or column.max() > loop.box[node].high:
+                return f"{node} leaves its range"
+        for (name, state), value in zip(loop.spec.states.items(), self.initial, strict=True):
+            low, high = state.initial or (0, 0)
+            if not low <= value <= high:
+                return f"{name} starts outside states.{name}.initial"
+        return None
+
+
+def scripts(loop: Loop) -> list[Script]:
+    """The spec's, or else one in which each reference swings through its range."""
+    scenarios = loop.spec.scenarios
+    if not scenarios:
+        waves = {
+            str(r): f"{min(map(abs, loop.box[r]))!r} * sin({loop.bandwidth / (k + 2)!r} * t)"
+            for k, r in enumerate(loop.r)
+        }
+        scenarios = {"sine": Scenario(duration=40 / loop.bandwidth, references=waves)}
+    return [Script(loop, name, scenario) for name, scenario in scenarios.items()]
+
+
+def _columns(expressions: Exprs, values: dict[Expr, Floats], rows: int) -> Floats:
+    columns = [np.broadcast_to(column, rows) for column in evaluate(expressions, values)]
+    return np.reshape(columns, (len(columns), rows)).T.astype(float)

@@ -1,0 +1,184 @@
+"""The true loop beside its reference model, with a member of each uncertainty set, by RK4."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtobs.certificates.enclosure import value_range
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.expr import INT, Expr, Value, as_exprs, symbol
+from rtobs.codegen.graph import substitute
+from rtobs.codegen.numba_printer import Compiled
+from rtobs.codegen.precision import FLOAT64, Floats
+from rtobs.codegen.program import Program
+from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.loop import TIME
+from rtobs.keep_close.uncertainty import KNOBS, Delay, Dynamics
+
+MOST_STEPS = 2_000_000
+_TURN = 0.2  # The fastest pole times the step.
+_STEPS_PER_DELAY = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    """Row k has the states at t[k], and what acts from then to t[k + 1]."""
+
+    t: Floats
+    r: Floats
+    p: Floats
+    x: Floats
+    model: Floats
+    u: Floats
+    ideal: Floats
+
+
+class _Bench:
+    """Gives the blocks' members their filters and their delay lines."""
+
+    def __init__(self, bandwidth: float) -> None:
+        self.time, self.bandwidth = TIME, bandwidth
+        self.rates: dict[Expr, Expr] = {}
+        self.delays: dict[Expr, tuple[Expr, float, Expr]] = {}
+
+    def lag(self, signal: Expr, pole: Value) -> Expr:
+        state = symbol(f"lag {len(self.rates)}")
+        self.rates[state] = signal - pole * state
+        return state
+
+    def delayed(self, signal: Expr, longest: float, share: Expr) -> Expr:
+        late = symbol(f"late {len(self.delays)}")
+        self.delays[late] = signal, longest, share
+        return late
+
+
+class Simulator:
+    """In double precision. A delay is a whole number of steps, and references hold over a step."""
+
+    def __init__(self, controller: Controller) -> None:
+        self.controller, self.loop = controller, controller.loop
+        loop, blocks = self.loop, list(controller.loop.spec.uncertainty.values())
+        self.step, self.every = self._choose_step()
+        self._bench = _Bench(loop.bandwidth)
+        self._knobs = as_exprs([symbol(f"knob {k}") for k in range(KNOBS * len(blocks))])
+        nominal = loop.closed(loop.v, loop.law, [0.0] * len(blocks))
+        members: dict[Expr, Value] = {}
+        for j, (w, block) in enumerate(zip(loop.w, blocks, strict=True)):
+            v = substitute(loop.expanded(loop.v[j : j + 1]), members)[0]
+            knobs = list(self._knobs[KNOBS * j :][:KNOBS])
+            members[w] = block.member(
+                self._bench, v, knobs, float(value_range(nominal[j], loop.box).magnitude)
+            )
+        self._rates = np.r_[
+            substitute(loop.expanded(loop.rates), members), list(self._bench.rates.values())
+        ]
+        self._compiled = Compiled(self._program())
+        # With a hold, the firmware's own offset stays in, as the certificate has it.
+        exact = loop.spec.controller.is_trimmed and not loop.spec.controller.hold
+        self._trim = sum(controller.residual_at_rest()) / 2 if exact else 0.0
+
+    @property
+    def knob_count(self) -> int:
+        return len(self._knobs)
+
+    def times(self, duration: float) -> Floats:
+        if not duration / self.step <= MOST_STEPS:
+            raise InputError(
+                f"scenarios: a run of {duration:.3g} s takes more than {MOST_STEPS:,} steps of"
+                f" {self.step:.3g} s. Shorten its duration."
+            )
+        return np.asarray(self.step * np.arange(math.ceil(duration / self.step - 1e-9) + 1), float)
+
+    def run(self, t: Floats, r: Floats, p: Floats, initial: Floats, knobs: Floats) -> Run:
+        state, n, rows = self._compiled.new_state(), len(initial), np.arange(len(t))
+        state["now"][: 2 * n], state["trim"] = np.tile(initial, 2), self._trim
+        if len(knobs):
+            state["knobs"] = knobs
+        for j, (_, longest, share) in enumerate(self._bench.delays.values()):
+            steps = int(longest / self.step + 1e-9)
+            state[f"lag_{j}"] = round(steps * knobs[list(self._knobs).index(share)])
+        r = r[rows - rows % self.every]
+        inputs = np.column_stack([t, rows % self.every == 0, r, p])
+        _, outputs = self._compiled.run("step", state, len(t), inputs)
+        return Run(t, r, p, *outputs)
+
+    def _choose_step(self) -> tuple[float, int]:
+        """The step, and how many of them the controller holds for."""
+        spec, rates = self.loop.spec, [abs(self.loop.poles).max()]
+        for block in spec.uncertainty.values():
+            if isinstance(block, Delay):
+                rates.append(_TURN * _STEPS_PER_DELAY / block.longest)
+            elif isinstance(block, Dynamics):
+                rates.append(0.4 * max(block.corner or 0, 5 * self.loop.bandwidth + block.decay))
+        step = _TURN / float(max(rates))
+        if not spec.controller.hold:
+            return step, 1
+        every = math.ceil(spec.dt / step)
+        return spec.dt / every, every
+
+    def _program(self) -> Program:
+        loop, bench, program = self.loop, self._bench, Program("loops", FLOAT64)
+        n, m, h = len(loop.x), len(loop.u), self.step
+        now = program.state("now", 2 * n + len(bench.rates))
+        knobs, trim = program.state("knobs", self.knob_count), program.state("trim", m)
+        held = program.state("held", m)
+        # RK4's stages some steps ago are just what RK4 for a delay equation needs.
+        lines = [
+            (
+                program.state(f"line_{j}", int(longest / h + 1e-9) + 1, 4),
+                program.state(f"head_{j}", kind=INT),
+                program.state(f"lag_{j}", kind=INT),
+            )
+            for j, (_, longest, _) in enumerate(bench.delays.values())
+        ]
+        nodes = program.constants("nodes", [0, h / 2, h / 2, h])
+        shares = program.constants("shares", [h / 6, h / 3, h / 3, h / 6])
+
+        def step(given: Array, x: Array, model: Array, u: Array, ideal: Array) -> None:
+            t, sample, *others = given.read()
+            r = as_exprs(others[: len(loop.r)])
+            values = dict(
+                zip((*loop.r, *loop.p, *self._knobs), (*others, *knobs.read()), strict=True)
+            )
+            x.write(now.read()[:n])
+            model.write(now.read()[n : 2 * n])
+            ideal.write(
+                substitute(
+                    loop.expanded(loop.law), values | dict(zip(loop.x, model.read(), strict=True))
+                )
+            )
+            slope = program.local("slope", now.size, initial=0.0)
+            change = program.local("change", now.size, initial=0.0)
+            with program.loop(4) as stage:
+                true, reference, lags = np.split(
+                    now.read() + nodes[stage] * slope.read(), [n, 2 * n]
+                )
+                fresh = (stage < 1) & (sample > 0) if loop.spec.controller.hold else stage < 4
+                with program.when(fresh):
+                    held.write(self.controller.record(program, true, r) - trim.read())
+                with program.when(stage < 1):
+                    u.write(held.read())
+                here = values | {TIME: t + nodes[stage]}
+                here |= zip(
+                    (*loop.x, *loop.u, *bench.rates), (*true, *held.read(), *lags), strict=True
+                )
+                for (late, (signal, *_)), (line, head, lag) in zip(
+                    bench.delays.items(), lines, strict=True
+                ):
+                    line[head.get(), stage] = substitute(as_exprs([signal]), here)[0]
+                    place = head.get() - lag.get()
+                    here[late] = line[ops.select(place < 0, place + len(line), place), stage]
+                rates = substitute(self._rates, here)
+                there = values | dict(zip(loop.x, reference, strict=True))
+                slope.write([*rates[:n], *substitute(loop.reference, there), *rates[n:]])
+                change.write(change.read() + shares[stage] * slope.read())
+            now.write(now.read() + change.read())
+            for line, head, _ in lines:
+                head.set(ops.select(head.get() < len(line) - 1, head.get() + 1, 0))
+
+        inputs = {"given": 2 + len(loop.r) + len(loop.p)}
+        program.function("step", step, inputs, {"x": n, "model": n, "u": m, "ideal": m})
+        return program

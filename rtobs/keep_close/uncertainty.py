@@ -1,0 +1,296 @@
+"""Uncertain blocks w = Delta(v), and the constraints that every member of each set obeys.
+
+Each constraint is hard: it holds up to every final time, also under the weight exp(decay t).
+docs/keep-close.md derives them.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Annotated, Literal, Protocol, Self
+
+from pydantic import Field, model_validator
+
+from rtobs.certificates.quadratic import Product, Scalar, Signal
+from rtobs.codegen import ops
+from rtobs.codegen.expr import Expr, Value
+from rtobs.codegen.records import Number, Positive, Range, Record
+from rtobs.keep_close.system import Obstacle, System
+from rtobs.model.language import Formula
+
+KNOBS = 3
+_DELAY_CORNER = Fraction(7, 2)  # At least the root of 12.
+_WIRTINGER = Fraction(63662, 100000)  # At least 2 / pi.
+
+
+class Bench(Protocol):
+    """What a simulation offers to a block's members."""
+
+    time: Expr
+    bandwidth: float
+
+    def lag(self, signal: Expr, pole: Value) -> Expr:
+        """1 / (s + pole) of the signal."""
+
+    def delayed(self, signal: Expr, longest: float, share: Expr) -> Expr: ...
+
+
+class Block(Record):
+    input: Formula
+
+    @property
+    def gain(self) -> float:
+        """The reference model takes w = gain v."""
+        return 1.0
+
+    @property
+    def peak_gain(self) -> float:
+        """|w| never exceeds this times the largest |v|."""
+        return 1.0
+
+    @property
+    def fastest_decay(self) -> float:
+        return math.inf
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        """Return w - gain v as a channel, and add what it obeys while |v| <= reach."""
+        raise NotImplementedError
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        """w for some member of the set, whichever the knobs in [0, 1] are."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+class _Ranged(Block):
+    range: Range
+    nominal: Number | None = None
+
+    @model_validator(mode="after")
+    def _nominal_in_range(self) -> Self:
+        if not self.range[0] <= self.gain <= self.range[1]:
+            raise ValueError("nominal must lie within range")
+        return self
+
+    @property
+    def gain(self) -> float:
+        return sum(self.range) / 2 if self.nominal is None else self.nominal
+
+    @property
+    def peak_gain(self) -> float:
+        return max(map(abs, self.range))
+
+    def _centred(self, system: System, v: Signal) -> tuple[Signal, Signal, Signal]:
+        """w less the middle of the range times v, its bound, and w - gain v."""
+        low, high = map(Fraction, self.range)
+        channel = system.channel(v * ((high - low) / 2))
+        return (
+            channel,
+            v * ((high - low) / 2),
+            channel + v * ((low + high) / 2 - Fraction(self.gain)),
+        )
+
+    def _between(self, share: Value) -> Value:
+        return self.range[0] + (self.range[1] - self.range[0]) * share
+
+
+class Sector(_Ranged):
+    """w / v stays in `range`, and may vary in any way."""
+
+    kind: Literal["sector"] = "sector"
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        channel, bound, deviation = self._centred(system, v)
+        system.bound_gain([channel], [bound])
+        return deviation
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        wave = ops.sin(4 * bench.bandwidth * knobs[1] * bench.time + math.tau * knobs[2])
+        return v * self._between(ops.clip(16 * knobs[0] - 7.5 + 4 * wave, 0, 1))
+
+    def describe(self) -> str:
+        return f"is {self.input} times a gain that varies in any way within {list(self.range)}"
+
+
+class Slope(_Ranged):
+    """w is a fixed function of v that is 0 at 0, with every slope in `range`."""
+
+    kind: Literal["slope"] = "slope"
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        channel, bound, deviation = self._centred(system, v)
+        _monotone(system, bound - channel, bound + channel)
+        return deviation
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        knee = knobs[2] * knobs[2] * (reach if math.isfinite(reach) else 1.0)
+        inner = ops.clip(v, -knee, knee)
+        return inner * self._between(knobs[0]) + (v - inner) * self._between(knobs[1])
+
+    def describe(self) -> str:
+        return f"is a function of {self.input}, 0 at 0, with slopes within {list(self.range)}"
+
+
+class UncertainParameter(_Ranged):
+    """w is v times an unknown constant in `range`."""
+
+    kind: Literal["parameter"] = "parameter"
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        # A constant commutes with filters, so the filtered pair keeps the ratio too.
+        channel, bound, deviation = self._centred(system, v)
+        small, large = system.bank(channel), system.bank(bound)
+        system.bound_gain(small, large)
+        if len(small) > 1:
+            system.supply.append(Product(large, system.inequalities.skew(len(small)), small))
+        return deviation
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        return v * self._between(knobs[0])
+
+    def describe(self) -> str:
+        return f"is {self.input} times a constant within {list(self.range)}"
+
+
+class Saturation(Block):
+    """w is v clipped to `limits`. The reference model does not clip."""
+
+    kind: Literal["saturation"] = "saturation"
+    limits: Range
+
+    @model_validator(mode="after")
+    def _around_zero(self) -> Self:
+        if not self.limits[0] < 0 < self.limits[1]:
+            raise ValueError("limits must lie on both sides of 0; measure the input from its trim")
+        return self
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        limit = min(-self.limits[0], self.limits[1])
+        if reach <= limit:
+            return Signal()
+        # The share that is cut off is largest at the end of the input's range.
+        share = 1 - Fraction(limit) / Fraction(reach) if math.isfinite(reach) else Fraction(1)
+        channel = system.channel(v * (share / 2))
+        cut = channel + v * (share / 2)
+        system.bound_gain([channel], [v * (share / 2)])
+        _monotone(system, v - cut, cut)
+        return cut * -1
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        return ops.clip(v, *self.limits)
+
+    def describe(self) -> str:
+        return f"is {self.input} clipped to {list(self.limits)}"
+
+
+class Dynamics(Block):
+    """w = Delta(s) v, where |Delta(s)| <= size |s / (s + corner)| wherever Re s >= -decay.
+
+    Without a `corner` the bound is `size`. A gain alone says nothing of peaks, hence the `decay`.
+    """
+
+    kind: Literal["dynamics"] = "dynamics"
+    size: Positive
+    decay: Positive
+    corner: Positive | None = None
+
+    @model_validator(mode="after")
+    def _corner_is_faster(self) -> Self:
+        if self.corner is not None and self.corner <= self.decay:
+            raise ValueError("corner must be above decay")
+        return self
+
+    @property
+    def gain(self) -> float:
+        return 0.0
+
+    @property
+    def peak_gain(self) -> float:
+        return math.inf
+
+    @property
+    def fastest_decay(self) -> float:
+        return 2 * self.decay
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        if system.decay > self.fastest_decay:
+            raise Obstacle("the proof decays faster than the unmodelled dynamics.")
+        return _contraction(
+            system, (v - system.lag(v, self.corner) if self.corner else v) * self.size
+        )
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        shaped = v - self.corner * bench.lag(v, self.corner) if self.corner else v
+        pole = bench.bandwidth * ops.exp(6 * knobs[1] - 4.5)
+        all_pass = 2 * pole * bench.lag(shaped, pole + self.decay) - shaped
+        return self.size * ops.clip(4 * knobs[0] - 2, -1, 1) * all_pass
+
+    def describe(self) -> str:
+        bound = f"{self.size:g}" + (f" |s / (s + {self.corner:g})|" if self.corner else "")
+        return (
+            f"is {self.input} through a linear system that starts at rest, with a gain of at most"
+            f" {bound} wherever Re s >= -{self.decay:g}"
+        )
+
+
+class Delay(Block):
+    """w is v, late by a constant time of up to `longest`; v is 0 before the start."""
+
+    kind: Literal["delay"] = "delay"
+    longest: Positive
+
+    @property
+    def fastest_decay(self) -> float:
+        return 0.4 / self.longest
+
+    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+        growth, corner = _growth(system, self.longest / 2), _DELAY_CORNER / Fraction(self.longest)
+        deviation = _contraction(system, (v - system.lag(v, corner)) * (_DELAY_CORNER * growth))
+        system.bound_gain([v + deviation], [v * growth])
+        return deviation
+
+    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+        return bench.delayed(v, self.longest, knobs[0])
+
+    def describe(self) -> str:
+        return f"is {self.input}, late by a constant time of up to {self.longest:g} s"
+
+
+Uncertainty = Annotated[
+    Sector | Slope | UncertainParameter | Saturation | Dynamics | Delay, Field(discriminator="kind")
+]
+
+
+def constrain_hold(system: System, ages: list[Signal], rates: list[Signal], step: float) -> None:
+    """`ages` are signals less their last samples, and `rates` those signals' derivatives."""
+    system.bound_gain(
+        ages, [rate * (_WIRTINGER * Fraction(step) * _growth(system, step)) for rate in rates]
+    )
+    ahead = [rate * 2 + age * system.decay for rate, age in zip(rates, ages, strict=True)]
+    system.supply.append(Product(ages, system.inequalities.positive(len(ages)), ahead))
+
+
+def _growth(system: System, time: Scalar) -> Fraction:
+    """At least exp(decay time)."""
+    exponent = Fraction(system.decay) * Fraction(time)
+    if exponent > 0.5:
+        raise Obstacle("the proof decays too fast for the delay or the step.")
+    return 1 / (1 - exponent)
+
+
+def _contraction(system: System, bound: Signal) -> Signal:
+    """The output of a linear, time-invariant system of gain 1, which commutes with filters."""
+    channel = system.channel(bound)
+    system.bound_gain(system.bank(channel), system.bank(bound))
+    return channel
+
+
+def _monotone(system: System, p: Signal, q: Signal) -> None:
+    """Zames and Falb's constraints for a static pair that rises together, through (0, 0)."""
+    system.bound_sign(p, q)
+    if system.pole is not None:
+        pole = Fraction(system.pole) + Fraction(system.decay)
+        system.bound_sign(q, p - system.lag(p, pole, system.pole))
+        system.bound_sign(p, q - system.lag(q, pole, system.pole))
