@@ -14,3 +14,8 @@ from .model.imports import from_casadi as from_casadi
 from .model.imports import from_state_space as from_state_space
 from .model.model import Model as Model
 from .simulation.simulator import simulate as simulate
+from .targets.catalogue import boards as boards
+from .targets.demonstration import demo as demo
+from .targets.generating import generate as generate
+from .targets.hil import HilResult as HilResult
+from .targets.hil import run_hil as run_hil

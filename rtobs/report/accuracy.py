@@ -57,6 +57,11 @@ def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) ->
             continue
         truth = own[:, i] - errors(model, own, log.truth)[:, i]  # Angles on the estimate's turn.
         trace(row[0], log.t, truth, color=TRUTH, linestyle="--")
+        # The first steps can swing far enough to flatten all the rest.
+        settled = np.r_[truth, own[start:, i]]
+        low, high = np.nanmin(settled), np.nanmax(settled)
+        if low < high:
+            row[0].set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
         for k, x in enumerate(estimates.values()):
             error = errors(model, x, log.truth)[start:, i]
             colour = OTHERS[(k - 1) % len(OTHERS)] if k else OURS
