@@ -32,51 +32,69 @@ def design(
     from rtobs.outputs import require_distinct
 
     require_distinct(output, [spec, *(log or [])])
-    model, written, findings = Model.load(spec), [output], None
+    model, findings = Model.load(spec), None
+    if report and (not log or report.resolve() == output.resolve()):
+        raise InputError("--report: needs --log, and a name that differs from the design's.")
+    # A design that goes to a pipe has nothing to stand beside.
+    beside = output.with_suffix(".fit.html") if output.is_file() or not output.exists() else None
+    page = (report or beside) if log else None
+    write = _report_writer(page, report is not None, [spec, *(log or [])]) if page else None
     if log:
         from rtobs.tuning.findings import Findings
+
+        findings = Findings.of(tune(model, log))
+    result = findings.fit.design if findings else design(model)
+    result.save(output)
+    if findings and write:
         from rtobs.tuning.fit_report import fit_page
 
-        path, write = _report_file(report, output, [spec, *log])
-        findings = Findings.of(tune(model, log))
-        result = findings.fit.design
-        result.save(output)
-        if path:
-            write(fit_page(findings).html())
-            written.append(path)
-    elif report:
-        raise InputError("--report: shows the fit to a log, so give --log too.")
-    else:
-        result = design(model)
-        result.save(output)
+        write(fit_page(findings).html())
     claim, title = result.verify(), f"{result.estimator.title} for {model.name}"
     summary: dict[str, Any] = {"design": str(output), "kind": result.estimator.kind}
     summary |= {"notes": result.notes, **_facts(claim)}
     lines = [f"{title}, {f'certified: {claim.headline}' if claim else 'not certified'}."]
     lines += result.notes
     if findings:
-        summary |= {"fit": findings.summary(), "report": str(written[-1]) if path else None}
+        summary |= {"fit": findings.summary(), "report": page and str(page)}
         lines += findings.lines()
-    show(as_json, summary, [*lines, f"Wrote {' and '.join(map(str, written))}."])
+    show(as_json, summary, [*lines, f"Wrote {output}{f' and {page}' * bool(page)}."])
 
 
-def _report_file(
-    named: Path | None, design: Path, inputs: list[Path]
-) -> tuple[Path | None, Callable[[str], object]]:
-    """Where the report goes, and how. Only a file that the user named may replace their work."""
-    from rtobs.codegen.storage import write_atomically
-    from rtobs.outputs import OutputFolder, require_distinct
+@app.command()
+def compare(
+    spec: SpecPath,
+    log: Logs = None,
+    board: Annotated[str | None, typer.Option(help="A name from `rtobs boards`.")] = None,
+    kind: Annotated[list[str] | None, typer.Option(help="Only these; may be repeated.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The HTML report to write.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Design every kind that suits the model, and set them side by side."""
+    from rtobs.hil.board import DEFAULT_BOARD
+    from rtobs.model.model import Model
+    from rtobs.tuning import comparison_report as report
+    from rtobs.tuning.comparison import compare
 
-    if named:
-        require_distinct(named, inputs)
-        if named.resolve() == design.resolve():
-            raise InputError(f"{named}: is also the design. Give --report another name.")
-        return named, partial(write_atomically, named)
-    if design.exists() and not design.is_file():
-        return None, len  # A pipe has no folder to write beside.
-    folder, name = OutputFolder(design.parent), f"{design.stem}.fit.html"
-    folder.require_free([name])
-    return design.parent / name, lambda html: folder.write({name: html})
+    model = Model.load(spec)
+    path = output or Path(f"{spec.stem}.compare.html")
+    write = _report_writer(path, output is not None, [spec, *(log or [])])
+    result = compare(model, log or [], board or DEFAULT_BOARD, kind or [])
+    write(report.comparison_page(result).html())
+    table = report.comparison_table(result)
+    columns = list(zip(table.header, *table.rows, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in (table.header, *table.rows)
+    ]
+    lines += ["", report.method(result)]
+    lines += [f"{name} is left out: {reason}" for name, reason in result.left_out.items()]
+    lines += [report.recommendation(result), f"Wrote {path}."]
+    show(as_json, result.summary() | {"report": str(path)}, lines)
+    if result.recommended is None:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -95,3 +113,16 @@ def verify(design: DesignPath, as_json: AsJson = False) -> None:
 
 def _facts(claim: "Claim | None") -> dict[str, Any]:
     return {"passed": True, "certified": bool(claim), "certificate": claim and claim.model_dump()}
+
+
+def _report_writer(path: Path, is_named: bool, inputs: list[Path]) -> Callable[[str], object]:
+    """Only a file that the user named may replace their work. This fails before any long job."""
+    from rtobs.codegen.storage import write_atomically
+    from rtobs.outputs import OutputFolder, require_distinct
+
+    require_distinct(path, inputs)
+    if is_named:
+        return partial(write_atomically, path)
+    folder = OutputFolder(path.parent)
+    folder.require_free([path.name])
+    return lambda html: folder.write({path.name: html})

@@ -31,7 +31,8 @@ class Findings:
         for title, design in ((BEFORE, fit.before), (AFTER, fit.design)):
             if design:
                 runs[title] = run_trials(design, trials)
-                ratios = fit.filter and fit.filter.size_ratios[title == AFTER and fit.is_tuned]
+                moved = title == AFTER and fit.is_tuned
+                ratios = fit.filter.size_ratios[moved] if fit.filter else None
                 residuals[title] = _residuals(design, runs[title], trials, ratios)
         return cls(fit, runs, residuals)
 

@@ -40,7 +40,7 @@ class Recordings:
         budget, total = min(MOST_ROWS, affordable_rows(model) // 4), sum(map(len, logs))
         if total <= budget:
             return cls(list(logs), [model.initial] * len(logs), [])
-        pieces, initials = [], []
+        pieces, initials = list[Log](), list[Floats]()
         for log in logs:
             count = max(1, round(_PIECES * len(log) / total))
             length = min(max(budget * len(log) // total // count, FEWEST_SAMPLES), len(log))
