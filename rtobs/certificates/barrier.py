@@ -36,7 +36,7 @@ class Inequality:
 
     @classmethod
     def of(cls, constant: Floats, *terms: tuple[float, Floats, Indices]) -> "Inequality":
-        """Each term (w, R, V) adds w R x[V] R'. V is a symmetric matrix of indices, or a diagonal."""
+        """Each term (w, R, V) adds w R x[V] R'. V holds indices: symmetric, or a diagonal."""
         entries, start = [], 0
         for weight, basis, variables in terms:
             rows, columns = np.indices(variables.shape)[[0, -1]].reshape(2, -1) + start

@@ -150,7 +150,7 @@ def _bounded(variables: Indices, limit: float) -> Inequality:
 
 
 def _scaled(step: Step, before: Floats, after: Floats, sizes: Floats) -> tuple[Floats, Floats]:
-    """The centred step between whitened states, with channels of typical size 1, and their scale."""
+    """The centred step between whitened states, with channels of size about 1, and their scale."""
     n, rows = step.states, step.centred.copy()
     rows[:, :n] = rows[:, :n] @ before
     rows[:, step.inputs] *= sizes

@@ -37,7 +37,7 @@ class Certificate(Record):
     process_bound: Numbers
     initial_error: Numbers
     rounding: Bounds | None = None
-    """What float arithmetic and discretisation may add to d, v and q, where ranges allow a bound."""
+    """What rounding and discretisation may add to d, v and q, where ranges allow a bound."""
     phases: list[Phase]
     penalty: Annotated[Count, Field(ge=1, le=LARGEST_DEBT)] = 1
     missed_in_a_row: Annotated[Count, Field(le=MOST_MISSED)] = 0

@@ -100,7 +100,7 @@ def error_system(
     )
     sectors = [(0.0, 1.0)] * (sloped + gates)
     for layer in network.layers:
-        sectors += [ACTIVATIONS[layer.activation].sector or (np.nan, np.nan)] * len(layer.weights)
+        sectors += [ACTIVATIONS[layer.activation].sector] * len(layer.weights)
     low, high = np.reshape(sectors, (-1, 2)).T
     step = Step(following, _stack(*z.arguments, wires[size:] @ feed), low, high)
     return ErrorSystem(step, predicted, innovations, feed, own)

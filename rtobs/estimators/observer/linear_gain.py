@@ -98,13 +98,14 @@ def require_observable(model: Model) -> None:
 
 
 def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:
-    """The gain for the spec's noise levels if it has a certificate, or else the nearest that has."""
+    """The gain for the spec's noise levels, or else the nearest that has a certificate."""
     require_observable(model)
     for plant, boost, distrust in _candidates(model):
         network = kalman_gain(plant, boost, distrust)
         if network and (certificate := certify(plant, network)):
             altered = [
-                "The gain for the spec's noise levels has no certificate, so the nearest one that has is used."
+                "The gain for the spec's noise levels has no certificate,"
+                " so the nearest one that has is used."
             ]
             return plant, network, certificate, altered if (boost, distrust) != (1, 0) else []
     raise CheckFailed(_obstacle(ObservedPlant(model)))
@@ -141,4 +142,7 @@ def _obstacle(plant: ObservedPlant) -> str:
     if len(plant.cycle) > 1:
         causes.append("a sensor's period is too long: shorten it")
     causes = causes or ["a state is barely visible to the sensors: add a sensor"]
-    return f'no certificate: no gain was found that has one. Perhaps {"; or ".join(causes)}. Or use kind = "ekf".'
+    return (
+        f"no certificate: no gain was found that has one. Perhaps {'; or '.join(causes)}."
+        ' Or use kind = "ekf".'
+    )

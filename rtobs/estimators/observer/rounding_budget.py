@@ -64,7 +64,7 @@ def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Bou
 def _part_error(
     plant: ObservedPlant, part: Part, estimates: Floats, gaps: Floats | float
 ) -> tuple[Floats, Floats]:
-    """The size of each row, and its error: from the arithmetic, and from the stored coefficients."""
+    """The size of each row, and its error: from arithmetic and from the stored coefficients."""
     precision, terms = plant.model.precision, []
     for column, expression in enumerate(part.exact.terms):
         if column in part.channels:
