@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.dense import dense
@@ -16,6 +16,19 @@ from rtobs.networks.activations import ACTIVATIONS, ActivationName
 
 MOST_LAYERS = 8
 MOST_NEURONS = 512
+
+
+def _within_limit(widths: list[int]) -> list[int]:
+    if sum(widths) > MOST_NEURONS:
+        raise ValueError(f"has {sum(widths)} neurons, and the limit is {MOST_NEURONS}")
+    return widths
+
+
+Widths = Annotated[
+    list[Annotated[int, Field(strict=True, ge=1)]],
+    Field(min_length=1, max_length=MOST_LAYERS),
+    AfterValidator(_within_limit),
+]
 
 
 class Layer(Record):
@@ -40,8 +53,7 @@ class Network(Record):
     def _shapes_agree(self) -> Self:
         if any(matrix.ndim != 2 for matrix in self.matrices):
             raise ValueError("weights must be matrices")
-        if sum(self.widths) > MOST_NEURONS:
-            raise ValueError(f"has {sum(self.widths)} neurons, and the limit is {MOST_NEURONS}")
+        _within_limit(self.widths)
         columns = [layer.weights.shape[1] - layer.biased for layer in self.layers]
         if columns != [self.input_size, *self.widths][:-1]:
             raise ValueError("the shapes of the layers do not fit together")
