@@ -18,6 +18,7 @@ _GREETING_EVERY = 0.25
 _SHORTEST_WAIT = 0.1
 _MOST_ATTEMPTS = 40
 _LONGER_THAN_A_NOTICE = 48
+_RISC_V = 0x8000_0000
 # Bits of the Cortex-M's configurable fault status register.
 _FAULTS = {
     0x00000003: "a forbidden memory access",
@@ -211,7 +212,9 @@ class Link:
     def _fault(self, body: bytes) -> LinkError:
         address, status = struct.unpack("<2I", body[:8].ljust(8, b"\0"))
         function = self.function_at(address)
-        causes = "".join(f", {text}" for mask, text in _FAULTS.items() if status & mask > 0xF)
+        causes = "".join(f", {text}" for mask, text in _FAULTS.items() if status & mask)
+        if status & _RISC_V:
+            status, causes = status ^ _RISC_V, " in mcause"
         return LinkError(
             "fault",
             f"The target took a hard fault at {address:#010x}{f' in {function}' * bool(function)}"

@@ -67,7 +67,7 @@ def basic_blocks(emulator: Emulator, library: CLibrary, ignored: Collection[str]
     for start, end in pairwise([*_leaders(instructions, owners, runs), len(instructions)]):
         real = [i for i in range(start, end) if instructions[i].mnemonic not in _PADDING]
         if real and owners[start].startswith(f"{library.name}_") and owners[start] not in skipped:
-            line = next((lines[i] for i in real if lines[i]), 0)
+            line = next((lines[i] for i in (*real, *range(start, 0, -1)) if lines[i]), 0)
             visited = bool(runs[real[0]])
             blocks.append(Block(owners[start], line, len(real), source[line].strip(), visited))
     return blocks

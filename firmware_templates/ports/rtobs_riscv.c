@@ -11,6 +11,8 @@ __asm__(".section .vectors, \"ax\"\n"
         "la t0, 1f\n" WITH_CSRS("csrw mtvec, t0") "j rtobs_boot\n"
         ".balign 4\n"
         "1: la sp, rtobs_stack_top\n" WITH_CSRS("csrr a0, mepc\ncsrr a1, mcause")
+        "lui t0, 0x80000\n" /* Tells the host that this is mcause. */
+        "or a1, a1, t0\n"
         "j rtobs_server_fault\n"
         ".text");
 

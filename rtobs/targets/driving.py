@@ -21,6 +21,7 @@ AGAIN, STRESS = "second replay", "stress"
 FEWEST_ROWS = 1000
 # A simulated run is cut short of its whole length where that would take long.
 _MOST_ROWS, _MOST_ROWS_ON_A_WIRE, _MOST_INSTRUCTIONS = 20_000, 2_000, 2e8
+_MOST_ROWS_IN_LOOP = 5_000
 _FREE_RUN_SECONDS = 5.0
 
 
@@ -45,8 +46,7 @@ class Driver:
             )
         if self.mode is Mode.CLOSED_LOOP and log is not None:
             raise InputError("--mode closed-loop simulates the plant, so it takes no --log.")
-        if self.mode is not Mode.CLOSED_LOOP:
-            self.episodes = self._episodes(log)
+        self.episodes = self._episodes(log)
         return run_build(self.build, self._drive, self.port)
 
     def sample(self, rows: int) -> list[Calls]:
@@ -69,7 +69,8 @@ class Driver:
     def _drive(self, target: Target) -> None:
         if self.mode is Mode.CLOSED_LOOP:
             with progress("Closing the loop"):
-                self.episodes = self.subject.close_loop(target, self.steps or FEWEST_ROWS)
+                rows = self.steps or min(sum(map(rows_of, self.episodes)), _MOST_ROWS_IN_LOOP)
+                self.episodes = self.subject.close_loop(target, rows)
         ways, first = range(len(self.subject.sequences)), first_rows(self.episodes[0], FEWEST_ROWS)
         stress = stress_signals(first, self.build.program.precision)
         plan = [self._calls(0, signals, REPLAY) for signals in self.episodes]

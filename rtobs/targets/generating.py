@@ -1,5 +1,6 @@
 """`generate`: a design's C library, and a board's firmware project."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 

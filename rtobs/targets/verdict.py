@@ -107,8 +107,8 @@ def _bits_check(run: Run, steps: int) -> Check:
         "Bits",
         False,
         f"{run.mismatches:,} of {steps + others:,} rows differ. First:"
-        f" {run.first_mismatch or 'the last step of the free run'}. Check that the firmware is built"
-        " without fast-math, and that its FPU rounds to nearest and keeps subnormals.",
+        f" {run.first_mismatch or 'the last step of the free run'}. Check that the firmware is"
+        " built without fast-math, and that its FPU rounds to nearest and keeps subnormals.",
     )
 
 
