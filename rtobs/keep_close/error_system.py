@@ -125,7 +125,7 @@ class ErrorSystems:
         if moving := [node for node in loop.x if ages[node]]:
             rates = [system.rate_of(true[node]) for node in moving]
             for node, rate in zip(moving, rates, strict=True):
-                system.drivers[next(iter(ages[node].weights))] = [rate * (loop.spec.dt / 2)]
+                system.drive(ages[node], [rate * (loop.spec.dt / 2)])
             constrain_hold(system, [ages[node] for node in moving], rates, loop.spec.dt)
 
     def _residual(self, system: System, values: Mapping[Expr, Signal]) -> list[Signal]:
@@ -162,6 +162,7 @@ class ErrorSystems:
         for change, centre, radius in zip(changes, sector.centre, sector.radius, strict=True):
             if terms := [end * k for end, k in zip(ends, [*radius] * 2, strict=True) if k]:
                 system.bound_by_sum(change - combination(centre, self.error.values()), terms)
+                system.drive(change, terms)
 
     def _paper_command(self, system: System, change: list[Signal]) -> list[Signal]:
         loop = self.loop

@@ -42,6 +42,8 @@ def find_worst(simulator: Simulator, proven: Proven, seed: int = 0) -> Worst:
             if index < runs // 3:
                 point = rng.uniform(-0.4, 1.4, trials.size)
                 point[0] = index / (runs // 3)
+                if index % 4:
+                    trials.simplify(point, index // 4)
             else:
                 # Of every four turns, gamma gets two.
                 figure = max(0, index % 4 - 1) * outputs + index // 4 % outputs
@@ -85,6 +87,12 @@ class _Trials:
             [[b.floor for b in kind.values()] for kind in (proven.gamma, proven.sigma)]
         )
         self._references, self._schedules = loop.bounds(loop.r), loop.bounds(loop.p)
+
+    def simplify(self, point: Floats, turn: int) -> None:
+        """Make it a long, steady wave in one reference, where gains tend to peak."""
+        heights = point[_SHAPES : self._ends[1]]
+        heights[np.arange(len(heights)) != turn % len(heights)] = 0.5
+        point[2:_SHAPES] = 0, 1
 
     def scores(self, point: Floats) -> Floats:
         (pitch, edge, growth, length), heights, phases, levels, knobs = np.split(point, self._ends)

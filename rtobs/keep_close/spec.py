@@ -59,7 +59,7 @@ class ControllerSettings(Record):
     hidden: Annotated[list[Annotated[Count, Field(ge=1)]], Field(max_length=MOST_LAYERS)] = [8]
     activation: ActivationName | list[ActivationName] = "tanh"
     shortcut: StrictBool = True
-    weight_decay: NonNegative = 1e-6
+    weight_decay: NonNegative = 1e-5
     iterations: Annotated[Count, Field(ge=1, le=100_000)] = 1500
     seed: Count = 0
     hold: StrictBool = False

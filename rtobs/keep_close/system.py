@@ -66,6 +66,11 @@ class System:
         self.drivers[name] = drivers
         return Signal.named(name)
 
+    def drive(self, signal: Signal, drivers: Sequence[Signal]) -> None:
+        """Let the signal's channels be as large as these too."""
+        for name in signal.weights.keys() & self.drivers.keys():
+            self.drivers[name] = [*self.drivers[name], *drivers]
+
     def bound_by_sum(self, signal: Signal, terms: Sequence[Signal]) -> None:
         """|signal| <= the sum of |terms| at every instant.
 

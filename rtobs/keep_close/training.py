@@ -29,6 +29,7 @@ Mask = NDArray[np.bool_]
 _SAMPLES = 768
 _POWER = 8  # A norm this high evens out the residual, as a worst case needs.
 _LARGEST_FULL_BFGS = 300
+_OUTPUT_SHARE = 0.01  # Of the decay: curvature grows with the cube of inner weights only.
 
 
 def make_controller(loop: Loop, folder: Path, network: Network | None = None) -> Controller:
@@ -102,8 +103,9 @@ def _fit(
     program.function("run", run, {"q": inputs.shape[1]}, {"u": wanted.shape[1]})
     model, names = Differentiable(program, "run"), [array.memory.name for array in parameters]
     mask = np.concatenate([part.ravel() for part in free])
-    decayed = [part.copy() for part in free]
-    decayed[-1][:, : inputs.shape[1]] = False  # The shortcut is linear, so it costs nothing.
+    decayed = [part.astype(float) for part in free]
+    decayed[-1] *= _OUTPUT_SHARE
+    decayed[-1][:, : inputs.shape[1]] = 0  # The shortcut is linear, so it costs nothing.
     decay = settings.weight_decay * np.concatenate([part.ravel() for part in decayed])[mask]
     ends = np.cumsum([part.size for part in free])[:-1]
 
