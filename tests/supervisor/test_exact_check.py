@@ -144,4 +144,4 @@ def test_the_claim_names_what_it_leaves_out():
 
 def test_a_louder_sensor_widens_the_bounds_of_the_same_certificate():
     louder = certified("bicycle")[1].verify(Model.from_dict(bicycle(east={"noise_bound": 3.0})))
-    assert louder.error_bounds["x"] > 3.0 > certified("bicycle")[2].error_bounds["x"]
+    assert louder.error_bounds["x"] > 3.0 + certified("bicycle")[2].error_bounds["x"]

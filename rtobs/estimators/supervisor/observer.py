@@ -124,7 +124,7 @@ class Observer:
         ]
         rows = np.full(plant.period, -1)
         rows[[phase for phase, _ in due]] = range(len(due))
-        gains = program.constants("watch_gain", [gain for _, gain in due])
+        gains = program.constants("watch_gain", np.array([gain for _, gain in due]))
         if self.phase is None:
             yield gains.at(0)
             return

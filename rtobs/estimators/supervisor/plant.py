@@ -12,6 +12,7 @@ from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.turns import turns_gained
+from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 
@@ -27,6 +28,14 @@ class Stage(NamedTuple):
 
     phase: int
     sensor: int | None
+
+
+def whole_step(dynamics: Dynamics) -> Exprs:
+    """Next x less x, with the operations of `Dynamics.change` and its loop written out."""
+    x, moved = dynamics.x, dynamics.substep
+    for _ in range(dynamics.substeps - 1):
+        moved = moved + substitute(dynamics.substep, dict(zip(x, x + moved, strict=True)))
+    return as_exprs(moved + dynamics.jumps)
 
 
 class Plant:
@@ -57,17 +66,13 @@ class Plant:
 
     @cached_property
     def change(self) -> Exprs:
-        """Next x less x, with the operations of `Dynamics.change` and its loop written out."""
-        dynamics, x = self.model.dynamics, self.model.x
+        dynamics = self.model.dynamics
         if dynamics.substeps * len(ordered(dynamics.substep)) > MOST_STEP_OPERATIONS:
             raise CheckFailed(
                 f"No certificate: a step of {dynamics.substeps} sub-steps has more than"
                 f" {MOST_STEP_OPERATIONS:,} operations to enclose. Shorten dt."
             )
-        moved = dynamics.substep
-        for _ in range(dynamics.substeps - 1):
-            moved = moved + substitute(dynamics.substep, dict(zip(x, x + moved, strict=True)))
-        return as_exprs(moved + dynamics.jumps)
+        return whole_step(dynamics)
 
     def equations(self, sensor: int | None) -> Exprs:
         return self.change if sensor is None else self.model.measures[sensor : sensor + 1]

@@ -95,10 +95,7 @@ class Supervised:
 
 
 def _is_within(value: Expr, side: Interval, is_angle: bool) -> Expr:
+    low, high = map(float, side)
     if is_angle:
-        return abs(ops.wrap(value - (side.low + side.high) / 2)) <= (side.high - side.low) / 2
-    return (
-        abs(value) <= side.high
-        if side.low == -side.high
-        else (value >= side.low) & (value <= side.high)
-    )
+        return abs(ops.wrap(value - (low + high) / 2)) <= (high - low) / 2
+    return abs(value) <= high if low == -high else (value >= low) & (value <= high)

@@ -115,7 +115,7 @@ def _riccati(cycle: list[Equation], loss: float, multipliers: list[Floats]) -> S
                 kept = 1 - loss if equation.is_step else 1.0
                 weight = kept * np.linalg.inv(covariances[-1]) - equation.charge(values)
                 np.linalg.cholesky(weight)
-                after, gain = _through(equation, np.linalg.inv(weight), 1 / values)
+                after, gain = _through(equation, np.linalg.inv(weight).astype(float), 1 / values)
                 covariances.append(slack * (after + after.T) / 2)
                 gains.append(gain)
             # The cycle must close on its first matrix with some of the slack to spare.

@@ -1,0 +1,1 @@
+"""Solve a staged least-squares problem with acados, from C."""

@@ -1,0 +1,50 @@
+"""Expressions as CasADi's, which is what acados differentiates and prints."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import casadi
+
+from rtobs.codegen.expr import Expr, Exprs
+from rtobs.codegen.graph import evaluate
+from rtobs.codegen.numeric import Curve, Rules, without_data
+
+
+def as_casadi(roots: Exprs, symbols: Mapping[Expr, Any]) -> Any:
+    """A column of SX expressions."""
+    return casadi.vertcat(casadi.SX(0, 1), *evaluate(roots, symbols, _RULES))
+
+
+def _by_segment(curve: Curve, x: Any, piece: Callable[[int], Any]) -> Any:
+    result = piece(0)
+    for k in range(1, len(curve.slopes)):
+        result = casadi.if_else(x >= curve.x[k], piece(k), result)
+    return result
+
+
+def _interp(curve: Curve, x: Any) -> Any:
+    return _by_segment(curve, x, lambda k: curve.y[k] + curve.slopes[k] * (x - curve.x[k]))
+
+
+_SAME_NAME = "sqrt sin cos tan exp log tanh atan2 sign floor"
+_RULES: Rules = without_data(
+    {name: getattr(casadi, name) for name in _SAME_NAME.split()}
+    | {name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "lt", "le", "eq")}
+    | {
+        "div": operator.truediv,
+        "pow": operator.pow,
+        "abs": casadi.fabs,
+        "min": casadi.fmin,
+        "max": casadi.fmax,
+        "and": casadi.logic_and,
+        "or": casadi.logic_or,
+        "not": casadi.logic_not,
+        "select": casadi.if_else,
+        "nearest": lambda x: casadi.floor(x + 0.5),
+    }
+) | {
+    "const": lambda number: casadi.SX(float(number)),
+    "interp": _interp,
+    "interp_slope": lambda curve, x: _by_segment(curve, x, lambda k: curve.slopes[k]),
+}

@@ -1,0 +1,63 @@
+"""The C library of an MHE that acados solves: the same functions, in double precision."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+from rtobs.acados.steps import AcadosSteps
+from rtobs.codegen.acados.installation import Installation
+from rtobs.codegen.acados.solver_files import solver_files
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.c_printer import print_c, templates
+from rtobs.codegen.errors import InputError
+from rtobs.designs.design import Design
+from rtobs.estimators.frame import Frame
+from rtobs.estimators.kalman.kinds import Mhe
+from rtobs.model.model import Model
+
+
+class _SplitFrame(Frame):
+    def add_prepare(self, steps: AcadosSteps) -> None:
+        def prepare(u: Array, y: Array) -> None:
+            steps.prepare(self._inputs(u, self.model.sensed_inputs), y)
+
+        sizes = {"u": len(self.model.inputs), "y": len(self.model.sensors)}
+        self.program.function("prepare", prepare, sizes, doc="The part of correct before acados.")
+
+
+class AcadosLibrary:
+    def __init__(self, design: Design) -> None:
+        mhe = design.estimator if isinstance(design, Design) else None
+        if not isinstance(mhe, Mhe):
+            raise InputError('The acados backend is only for kind = "mhe". Use the default one.')
+        self.acados, spec = Installation(), design.spec
+        self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
+        frame = _SplitFrame(self.model, f"{mhe.title}, solved by acados,")
+        steps = AcadosSteps(mhe.stages(frame), mhe.horizon, mhe.discount)
+        self.program = frame.assemble(
+            mhe.supervisor.wrap(frame, steps) if mhe.supervisor else steps
+        )
+        self.problem = steps.stage.problem(mhe.horizon, mhe.iterations)
+        frame.add_prepare(steps)
+
+    def files(self) -> dict[str, str]:
+        """By path: the library, acados's sources, and a Makefile."""
+        name, functions = self.program.name, self.program.functions
+        # Only the halves of correct are printed; a template puts acados between them.
+        halves = copy.copy(self.program)
+        halves.functions = {key: entry for key, entry in functions.items() if key != "step"}
+        doc = "The part of correct after acados."
+        halves.functions["correct"] = replace(functions["correct"], name="finish", doc=doc)
+        core, environment = print_c(halves), templates("rtobs.acados")
+        context = {"name": name, "NAME": name.upper(), "functions": functions}
+        callers = {
+            f"{name}.{suffix}": environment.get_template(f"library.{suffix}.j2").render(context)
+            for suffix in "hc"
+        }
+        callers |= {f"{name}_core.h": core.header, f"{name}_core.c": core.source}
+        return solver_files(name, self.problem, self.acados, callers)
+
+
+def acados_files(design: Design | str | Path) -> dict[str, str]:
+    """What `generate --backend acados` writes."""
+    return AcadosLibrary(Design.load(design) if isinstance(design, str | Path) else design).files()
