@@ -41,6 +41,8 @@ class Installation:
 
     def generate(self, ocp: Any, folder: Path) -> None:
         description = str(folder / "ocp.json")
+        # Newer versions would name the solver after a digest, and not after its model.
+        ocp.name = ocp.model.name
         if hasattr(ocp, "code_gen_options"):
             ocp.code_gen_options.code_export_directory = str(folder)
             ocp.code_gen_options.json_file = description

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import tempfile
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def solver_files(
         tempfile.TemporaryDirectory() as scratch,
         contextlib.chdir(scratch),
         contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
     ):
         acados.generate(_ocp(solver, problem, acados), Path(scratch))
         files = {
