@@ -1,13 +1,14 @@
 """Print scheduled statements as C."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from rtobs.codegen.c_blocks import BlockLoad, plan
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
+from rtobs.codegen.interleave import interleave
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.names import comment
 from rtobs.codegen.precision import Precision
@@ -22,11 +23,10 @@ from rtobs.codegen.statements import (
     Note,
     Statement,
     Store,
-    operands,
-    walk,
 )
 
 LONGEST_INLINED = 72
+POOL = "coefficients"
 _ATOM, _UNARY, _PRODUCT, _SUM, _LOOSE = range(5)
 _INFIX = {"mul": ("*", _PRODUCT), "div": ("/", _PRODUCT), "add": ("+", _SUM), "sub": ("-", _SUM)}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
@@ -35,12 +35,14 @@ _BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 
 @dataclass(frozen=True)
 class CNames:
-    """How one library spells its types, numbers and memory."""
+    """How one library spells its types, numbers and memory, and what its block loads need."""
 
     prefix: str
     precision: Precision
     lookups: Mapping[tuple[float, ...], str]
     indices: Mapping[str, Sequence[str]]
+    pool: list[float] = field(default_factory=list)
+    block_sizes: set[int] = field(default_factory=set)
 
     def type(self, kind: Type) -> str:
         word = f"uint{self.precision.bits}_t"
@@ -66,12 +68,13 @@ class CNames:
 class CBody:
     """One function's statements. A value used once, straight away, is written in its place."""
 
-    def __init__(self, names: CNames, body: Block, results: Sequence[Expr] = ()) -> None:
-        self.names = names
-        self.uses = Counter([*results, *(node for s in walk(body) for node in operands(s))])
+    def __init__(self, names: CNames, body: Block, pooled: bool = True) -> None:
+        body = interleave(body)
+        self.names, self.plan = names, plan(body, names.pool, pooled)
+        self.uses = self.plan.uses(body)
         self.texts: dict[Expr, tuple[str, int]] = {}
         self.variables = 0
-        self.lines = list(self._block(body, "    ", set(results)))
+        self.lines = list(self._block(body, "    "))
 
     def text(self, node: Expr, loosest: int = _LOOSE) -> str:
         if node.is_constant:
@@ -81,21 +84,44 @@ class CBody:
             text, binding = self.texts.get(node) or (node.data, _ATOM)
         return text if binding <= loosest else f"({text})"
 
-    def _block(self, block: Block, indent: str, results: set[Expr]) -> Iterator[str]:
-        used_before_any_effect: set[Expr] = set()
-        nearby = results
+    def _block(self, block: Block, indent: str) -> Iterator[str]:
+        inlined, nearby = set[Expr](), set[Expr]()
         for statement in reversed(block):
-            if isinstance(statement, Let | Load):
-                if statement.node in nearby and self.uses[statement.node] == 1:
-                    used_before_any_effect.add(statement.node)
-                nearby |= set(operands(statement))
-            else:
-                nearby = set(operands(statement))
+            if not isinstance(statement, Let | Load):
+                nearby = set()
+            elif statement.node in nearby and self.uses[statement.node] == 1:
+                # Assembly runs in the order written, which nesting would undo.
+                if self.plan.loaded.isdisjoint(self.plan.reads(statement)):
+                    inlined.add(statement.node)
+            nearby |= set(self.plan.reads(statement))
+            if statement in self.plan.loads:
+                nearby = {load.base for load in self.plan.loads[statement]}
+        pointers: dict[object, str] = {}
         for statement in block:
-            if isinstance(statement, Let | Load):
-                yield from self._value(statement, statement.node in used_before_any_effect, indent)
-            else:
+            for load in self.plan.loads.get(statement, []):
+                yield from self._block_load(load, pointers, indent)
+            if not isinstance(statement, Let | Load):
                 yield from self._effect(statement, indent)
+            elif statement.node not in self.plan.absorbed:
+                yield from self._value(statement, statement.node in inlined, indent)
+
+    def _block_load(
+        self, load: BlockLoad, pointers: dict[object, str], indent: str
+    ) -> Iterator[str]:
+        """`pointers` has this block's pointers, by the entry that each has reached."""
+        names, size = self.names, len(load.nodes)
+        pointer = pointers.pop((load.memory, load.base, load.offset), None)
+        if pointer is None:
+            table = names.memory(load.memory) if load.memory else f"{names.prefix}_{POOL}"
+            start = [] if load.base.equals(0) else [self.text(load.base, _SUM)]
+            index = " + ".join(start + [str(load.offset)] * bool(load.offset or not start))
+            self.variables += 1
+            pointer = f"p{self.variables}"
+            yield f"{indent}const {names.type(REAL)} *{pointer} = &{table}[{index}];"
+        pointers[load.memory, load.base, load.offset + size] = pointer
+        names.block_sizes.add(size)
+        listed = ", ".join([pointer, *(self._name(node, "c") for node in load.nodes)])
+        yield f"{indent}{names.prefix.upper()}_LOAD{size}({listed});"
 
     def _value(self, statement: Let | Load, inline: bool, indent: str) -> Iterator[str]:
         node = statement.node
@@ -134,14 +160,14 @@ class CBody:
                 up, down = f"0; {k} < {count}; ++{k}", f"{count - 1}; {k} >= 0; --{k}"
                 yield f"{indent}{self.names.prefix.upper()}_ROLLED"
                 yield f"{indent}for (int32_t {k} = {down if statement.reverse else up}) {{"
-                yield from self._block(statement.body, deeper, set())
+                yield from self._block(statement.body, deeper)
                 yield f"{indent}}}"
             case If():
                 yield f"{indent}if ({self.text(statement.condition)}) {{"
-                yield from self._block(statement.body, deeper, set())
+                yield from self._block(statement.body, deeper)
                 if statement.otherwise:
                     yield f"{indent}}} else {{"
-                    yield from self._block(statement.otherwise, deeper, set())
+                    yield from self._block(statement.otherwise, deeper)
                 yield f"{indent}}}"
 
     def _entry(self, memory: Memory, index: Expr) -> str:
@@ -153,7 +179,14 @@ class CBody:
         return f"{name}[{self.text(index)}]"
 
     def _operation(self, node: Expr) -> tuple[str, int]:
-        op, a, b = node.op, node.args[0], node.args[-1]
+        args = self.plan.arguments.get(node, node.args)
+        op, a, b = node.op, args[0], args[-1]
+        if op == "copy":
+            return self.text(a, _ATOM), _ATOM
+        if op == "mul" and not self.plan.loaded.isdisjoint(args):
+            return f"{self.names.prefix}_product({', '.join(map(self.text, args))})", _ATOM
+        if op in _INFIX and len(args) == 3:
+            return f"{self.names.prefix}_{op}_product({', '.join(map(self.text, args))})", _ATOM
         if op in _INFIX:
             sign, binding = _INFIX[op]
             return f"{self.text(a, binding)} {sign} {self.text(b, binding - 1)}", binding

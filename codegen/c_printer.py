@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rtobs.codegen.c_body import CBody, CNames
+from rtobs.codegen.c_body import POOL, CBody, CNames
 from rtobs.codegen.expr import REAL, Type
 from rtobs.codegen.lowering import LoweredKernel, lower
 from rtobs.codegen.names import comment, distinct_constants
@@ -62,6 +62,7 @@ def print_c(program: Program) -> CLibrary:
     ]
     functions = [_function(names, function, body) for function, body in kept.items()]
     kernels = [_kernel(names, kernel) for kernel in lowered.kernels]
+    tables += [_table(names, POOL, tuple(names.pool), REAL)] if names.pool else []
     definitions = "\n\n".join([*tables, *kernels, *functions])
     context = {
         "program": program,
@@ -70,6 +71,7 @@ def print_c(program: Program) -> CLibrary:
         "names": names,
         "single": program.precision.bits == 32,
         "word": names.type(Type.WORD),
+        "block_sizes": sorted(names.block_sizes),
         "calls": set(re.findall(rf"\b{program.name}_(\w+)\(", definitions)),
         "fields": [(_declaration(names, field), field.doc) for field in program.fields()],
         "signatures": [(_signature(names, f), f.doc) for f in kept if f.public],
@@ -114,10 +116,13 @@ def _table(names: CNames, name: str, values: tuple[float, ...], kind: Type) -> s
 
 
 def _kernel(names: CNames, kernel: LoweredKernel) -> str:
-    real, body = names.type(REAL), CBody(names, kernel.body, [kernel.result])
+    real = names.type(REAL)
     arguments = ", ".join(f"{real} {argument}" for argument in kernel.arguments)
     head = f"static inline {real} {names.prefix}_{kernel.name}({arguments})"
-    return "\n".join([head, "{", *body.lines, f"    return {body.text(kernel.result)};", "}"])
+    # The C compiler can only share the work of sin and cos while it sees their constants.
+    pooled = kernel.name not in ("sin", "cos")
+    body = [f"    {real} result;", *CBody(names, kernel.body, pooled).lines, "    return result;"]
+    return "\n".join([head, "{", *body, "}"])
 
 
 def _function(names: CNames, function: Function, body: Block) -> str:

@@ -1,18 +1,19 @@
 """A dense layer: straight-line code while it is small or sparse, and loops from then on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs
+from rtobs.codegen.expr import Expr, Exprs, Value, as_expr
 from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Program
 
 LARGEST_UNROLLED = 96
 MOST_INPUTS_IN_REGISTERS = 20
 COLUMNS_PER_TURN = 8
+SHORTEST_SPLIT_SUM = 8
 
 
 def dense(
@@ -21,12 +22,12 @@ def dense(
     inputs: Exprs,
     activation: Callable[[Expr], Expr] = lambda value: value,
 ) -> Exprs:
-    """activation(weights @ inputs), each sum from left to right. A bias is an input of 1."""
+    """activation(weights @ inputs). A bias is an input of 1."""
     rows, columns = weights.shape
     products = weights.size if isinstance(weights, Array) else np.count_nonzero(weights)
     if products <= max(LARGEST_UNROLLED, weights.size // 4):
         entries = weights.read() if isinstance(weights, Array) else weights
-        return np.array([activation(ops.dot(row, inputs)) for row in entries], dtype=object)
+        return np.array([activation(_total(row * inputs)) for row in entries], dtype=object)
     table = weights if isinstance(weights, Array) else program.constants("weights", weights)
     outputs = program.local("layer", rows)
     turns = columns // COLUMNS_PER_TURN if columns > MOST_INPUTS_IN_REGISTERS else 0
@@ -37,7 +38,15 @@ def dense(
         total = program.local("sum", initial=0.0)
         with program.loop(turns) as turn:
             part = table.at(i).part(turn * COLUMNS_PER_TURN, COLUMNS_PER_TURN)
-            total.set(ops.total([total.get(), *(part.read() * stored.at(turn).read())]))
+            total.set(_total([total.get(), *(part.read() * stored.at(turn).read())]))
         rest = table.at(i).part(looped, columns - looped).read() * inputs[looped:]
-        outputs[i] = activation(ops.total([total.get() if turns else 0.0, *rest]))
+        outputs[i] = activation(_total([total.get() if turns else 0.0, *rest]))
     return outputs.read()
+
+
+def _total(terms: Iterable[Value]) -> Expr:
+    """A long sum is taken as two, so that neither has to wait for its last result."""
+    present = [term for term in map(as_expr, terms) if not term.equals(0)]
+    if len(present) < SHORTEST_SPLIT_SUM:
+        return ops.total(present)
+    return ops.total(present[::2]) + ops.total(present[1::2])

@@ -24,7 +24,7 @@ def chain(node: Expr, position: int, change: Expr) -> Expr:
             if position == len(node.args) - 2:
                 return ops.select(taken, change, 0.0)
             return ops.select(taken, 0.0, change)
-        case "add":
+        case "add" | "copy":
             slope = 1
         case "sub":
             slope = 1 if first else -1

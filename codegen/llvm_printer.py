@@ -75,8 +75,10 @@ class _Module:
         self.registers |= {argument: f"%{argument}" for argument in kernel.arguments}
         head = f"{self.types[REAL]} @{NAMESPACE}.{kernel.name}({self._typed(*kernel.arguments)})"
         self.lines.append(f"define internal {head} {{")
+        self.lines.append(f"  %result = alloca {self.types[REAL]}")
         self._block(kernel.body)
-        self.lines += [f"  ret {self._typed(kernel.result)}", "}"]
+        result = self._assign(f"load {self.types[REAL]}, ptr %result")
+        self.lines += [f"  ret {self.types[REAL]} {result}", "}"]
 
     def _function(self, function: Function, body: Block) -> None:
         arguments = ", ".join(["ptr %s", *(f"ptr %{memory.name}" for memory in function.arguments)])
@@ -147,6 +149,8 @@ class _Module:
 
     def _operation(self, node: Expr) -> str:
         op, a, result = node.op, node.args[0], self.types[node.type]
+        if op == "copy":
+            return f"bitcast {self._typed(a)} to {result}"
         if op == "select":
             return f"select {self._typed(*node.args)}"
         if op in _BINARY[a.type]:

@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from rtobs.codegen import ops
-from rtobs.codegen.expr import INT, Expr, constant, symbol
-from rtobs.codegen.graph import ordered, rebuild
+from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
+from rtobs.codegen.graph import rebuild
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.kernels.polynomials import rounding_shift
 from rtobs.codegen.numeric import Curve
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Program
 from rtobs.codegen.schedule import schedule
-from rtobs.codegen.statements import Block, Function, Let, walk
+from rtobs.codegen.statements import Block, Function, If, Let, Memory, Store, walk
+
+KERNEL_RESULT = Memory("result", (), REAL, "output")
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class LoweredKernel:
     name: str
     arguments: list[Expr]
     body: Block
-    result: Expr
+    """It stores to `KERNEL_RESULT`."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,6 @@ class Lowered:
     bodies: dict[Function, Block]
     kernels: list[LoweredKernel]
     lookups: dict[tuple[float, ...], str]
-    operations: set[str]
 
 
 def lower(program: Program) -> Lowered:
@@ -40,16 +41,21 @@ def lower(program: Program) -> Lowered:
     called = {node.op for node in nodes}
     kernels = [_lower_kernel(name, program.precision) for name in KERNELS if name in called]
     tables = dict.fromkeys(node.data for node in nodes if node.op == "lookup")
-    inside = {node.op for node in ordered(kernel.result for kernel in kernels)}
     lookups = {values: f"lookup_{index}" for index, values in enumerate(tables)}
-    return Lowered(bodies, kernels, lookups, called | inside)
+    return Lowered(bodies, kernels, lookups)
 
 
 def _lower_kernel(name: str, precision: Precision) -> LoweredKernel:
     arguments = [symbol(argument) for argument in KERNELS[name].arguments]
     result = KERNELS[name].build(precision, *arguments)
-    body: Block = [Let(node) for node in ordered([result]) if node.args]
-    return LoweredKernel(name, arguments, body, result)
+    return LoweredKernel(name, arguments, schedule(_branches(result), given=arguments))
+
+
+def _branches(value: Expr) -> Block:
+    """A kernel's last choice becomes a branch, so that a special case costs the others nothing."""
+    if value.op != "select":
+        return [Store(KERNEL_RESULT, constant(0, INT), value)]
+    return [If(value.args[0], _branches(value.args[1]), _branches(value.args[2]))]
 
 
 def _expand(precision: Precision, node: Expr, *args: Expr) -> Expr:

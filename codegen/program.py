@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import BOOL, INT, REAL, Expr, Type, Value, as_expr, constant, symbol
+from rtobs.codegen.expr import BOOL, INT, REAL, Expr, Type, Value, apply, as_expr, constant, symbol
 from rtobs.codegen.graph import ordered
 from rtobs.codegen.names import c_prefix
 from rtobs.codegen.precision import Precision
@@ -143,7 +143,9 @@ class Program:
         statements = list(walk(function.body))
         nodes = ordered(node for statement in statements for node in operands(statement))
         if self.flat or len(nodes) + len(statements) <= INLINE_NODES:
+            self._seal()
             function.trace(*(array.part(0, array.size) for array in arrays))
+            self._seal()
             return
         places = [(array.memory, array.offset) for array in arrays]
         call = Call(function, places, self._open[-1].status)
@@ -233,6 +235,14 @@ class Program:
     def _fresh(self, kind: Type) -> Expr:
         self._symbols += 1
         return symbol(f"%{self._symbols}", kind)
+
+    def _seal(self) -> None:
+        """Keep constants from merging across a call, so that inlining it never changes a bit."""
+        for memory, known in self._known.items():
+            for index, value in known.items() if memory.type is REAL else ():
+                inner = value.args[0] if value.op == "neg" else value
+                if inner.is_constant or (inner.op == "mul" and inner.args[0].is_constant):
+                    known[index] = apply("copy", value)
 
     def _forget(self, memories: set[Memory]) -> None:
         for memory in memories:

@@ -5,7 +5,7 @@ the loops it does not depend on. Within a block everything comes as late as it c
 included, so that few values are alive at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rtobs.codegen.expr import Expr
@@ -43,9 +43,14 @@ class _Scope:
         return [a for a, b in zip(self.path, other.path, strict=False) if a is b][-1]
 
 
-def schedule(body: Block, rewrite: Callable[..., Expr] = rebuild) -> Block:
-    """The block with a `Let` for every node, after `rewrite(node, *arguments)` of each."""
-    return _Scheduler(_rewritten(body, rewrite, {})).result
+def schedule(
+    body: Block, rewrite: Callable[..., Expr] = rebuild, given: Sequence[Expr] = ()
+) -> Block:
+    """The block with a `Let` for every node, after `rewrite(node, *arguments)` of each.
+
+    `given` are symbols that have their values from the start.
+    """
+    return _Scheduler(_rewritten(body, rewrite, {}), given).result
 
 
 def _rewritten(block: Block, rewrite: Callable[..., Expr], done: dict[Expr, Expr]) -> Block:
@@ -75,16 +80,17 @@ def _rewritten(block: Block, rewrite: Callable[..., Expr], done: dict[Expr, Expr
 
 
 class _Scheduler:
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, given: Sequence[Expr]) -> None:
         self.loads = {s.node: s for s in walk(body) if isinstance(s, Load)}
         self.scopes: dict[int, _Scope] = {}
         self.home: dict[Expr, _Scope] = {}
         self.uses: dict[Expr, _Scope] = {}
         self.live: set[Expr] = set()
         self.read: set[Memory] = set()
-        self.done: set[Expr] = set()
+        self.done = set(given)
         self._find_live(body)
         self.top = _Scope().nested(False)
+        self.home |= dict.fromkeys(given, self.top)
         self._survey(body, self.top)
         self._place()
         self.result = self._emit(body)

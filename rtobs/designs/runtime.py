@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.numba_printer import Buffer, Compiled
+from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.logs.log import Log
 
@@ -35,9 +37,9 @@ class Runtime:
     """
 
     def __init__(self, design: Design, initial: Initial = None) -> None:
-        self.model, self.program = design.model, design.program()
-        self._add_detailed_step()
-        self.compiled = Compiled(self.program)
+        self.model = design.model
+        self.program, compiled = self._build(design)
+        self.compiled: Compiled = compiled
         self.state, self.status = self.compiled.new_state(), 0
         sizes = map(len, (self.model.inputs, self.model.sensors, self.model.states))
         self._u, self._y, self._x = (np.zeros(size, self.compiled.real) for size in sizes)
@@ -123,20 +125,27 @@ class Runtime:
     def _step(self) -> Callable[[], int]:
         return self.compiled.bind("step", self.state, self._u, self._y, self._x)
 
-    def _add_detailed_step(self) -> None:
-        program, functions = self.program, self.program.functions
-        u, y, x = (memory.size for memory in functions["step"].arguments)
-        field = next(memory for memory in program.fields() if memory.name == "innovation")
+    def _build(self, design: Design) -> tuple[Program, Any]:
+        """The program, and what runs it: a `Compiled`, or another backend's stand-in for one."""
+        program = design.program()
+        _add_detailed_step(program)
+        return program, Compiled(program)
 
-        def detailed_step(u: Array, y: Array, x: Array, innovation: Array, *std: Array) -> None:
-            program.call(functions["correct"], u, y, x)
-            innovation.write(program.view(field).read())
-            if std:
-                program.call(functions["std"], *std)
-            program.call(functions["predict"], u)
 
-        outputs = {"x": x, "innovation": y} | ({"std": x} if "std" in functions else {})
-        program.function("detailed_step", detailed_step, {"u": u, "y": y}, outputs)
+def _add_detailed_step(program: Program) -> None:
+    functions = program.functions
+    u, y, x = (memory.size for memory in functions["step"].arguments)
+    field = next(memory for memory in program.fields() if memory.name == "innovation")
+
+    def detailed_step(u: Array, y: Array, x: Array, innovation: Array, *std: Array) -> None:
+        program.call(functions["correct"], u, y, x)
+        innovation.write(program.view(field).read())
+        if std:
+            program.call(functions["std"], *std)
+        program.call(functions["predict"], u)
+
+    outputs = {"x": x, "innovation": y} | ({"std": x} if "std" in functions else {})
+    program.function("detailed_step", detailed_step, {"u": u, "y": y}, outputs)
 
 
 def estimate(design: Design, log: Log, initial: Initial = None, details: bool = False) -> Estimates:

@@ -18,6 +18,8 @@ from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.numeric import Curve
 from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.program import Program
+from rtobs.hil.calls import Calls
+from rtobs.hil.session import run_on_board
 from support.host_c import COMPILER, STRICT, ZIG, HostC, assert_same_bits, write_c
 
 CURVE = Curve((-2.0, -1.0, 0.5, 1.0, 3.0, 4.0), (1.0, 0.0, 2.0, 2.5, -1.0, 0.0))
@@ -201,3 +203,34 @@ def test_any_text_is_safe_in_c(names, text):
     assert all(f"P_{name}".isidentifier() and name.isascii() for name in constants)
     assert all(c_prefix(name).isidentifier() for name in names)
     assert not any(mark in comment(text) for mark in ("*/", "/*", "??", "\n"))
+
+
+def test_inlining_a_call_changes_no_bit():
+    program = Program("halves", FLOAT32)
+    kept = program.state("kept")
+    first = program.function("first", lambda v: kept.set(0.1 * v[0]), {"v": 1})
+    second = program.function("second", lambda r: r.write(0.3 * kept.get()), None, {"r": 1})
+
+    def both(v, r):
+        program.call(first, v)
+        program.call(second, r)
+
+    program.function("both", both, {"v": 1}, {"r": 1})
+    compiled, v = Compiled(program), np.random.default_rng(0).normal(size=(100, 1)).astype("f4")
+    _, (r,) = compiled.run("both", compiled.new_state(), 100, v)
+    assert_same_bits(r, np.float32(0.3) * (np.float32(0.1) * v))
+
+
+@pytest.mark.parametrize(("precision", "board"), [(FLOAT32, "cortex-m4f"), (FLOAT64, "cortex-m7")])
+def test_block_loads_give_the_same_bits_on_arm(precision, board):
+    rng, program = np.random.default_rng(0), Program("blocks", precision)
+
+    def trace(v, r):
+        layer = v.read()
+        for width in (5, 19, 23, 7, 2):
+            layer = dense(program, rng.normal(size=(width, len(layer))), layer, ops.tanh)
+        r.write(layer - [0.3, 0.7] * layer[::-1] + [ops.exp(layer[0]), ops.sqrt(abs(layer[1]))])
+
+    program.function("run", trace, {"v": 3}, {"r": 2})
+    assert "BLOCKS_LOAD" in print_c(program).source
+    assert run_on_board(program, [Calls({"run": (rng.normal(size=(100, 3)),)})], board).matches

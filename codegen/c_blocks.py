@@ -1,0 +1,201 @@
+"""Plan block loads and multiply-accumulates for the C printer. Neither changes a single bit.
+
+On Arm with an FPU, a constant costs an instruction and two cycles to load alone, and one cycle
+in a block. Products with such constants also use VMLA, which rounds twice like the two
+instructions that it replaces. It takes a cycle more than they do from fast memory, but halves
+the code to fetch, so other products are left alone.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+
+from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
+from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.statements import (
+    Block,
+    Call,
+    If,
+    Let,
+    Load,
+    Loop,
+    Memory,
+    Statement,
+    children,
+    operands,
+    walk,
+)
+
+SMALLEST_BLOCK, LARGEST_BLOCK = 3, 10
+FEWEST_POOLED = 7  # The pool's address costs instructions too.
+# A block ties up its registers until its last value is used.
+LONGEST_SPAN = 40
+# Up to this many of a loop's constants can stay in registers throughout.
+HOISTED_CONSTANTS = 8
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
+
+
+@dataclass(frozen=True)
+class BlockLoad:
+    """Consecutive entries from base + offset on, of `memory` or else of the pool."""
+
+    nodes: list[Expr]
+    memory: Memory | None
+    base: Expr
+    offset: int
+
+
+@dataclass
+class Plan:
+    """For one function. The pool of constants is shared by the whole library."""
+
+    pool: list[float]
+    loads: dict[Statement, list[BlockLoad]] = field(default_factory=dict)
+    """What to load just before a statement."""
+    loaded: set[Expr] = field(default_factory=set)
+    """The values that come from blocks."""
+    absorbed: set[Expr] = field(default_factory=set)
+    """Nodes that need no statement of their own any more."""
+    arguments: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
+    """In place of a node's own. Three mean accumulator + or - product."""
+
+    def reads(self, statement: Statement) -> list[Expr]:
+        if isinstance(statement, Let | Load) and statement.node in self.absorbed:
+            return []
+        if isinstance(statement, Let):
+            return list(self.arguments.get(statement.node, statement.node.args))
+        return operands(statement)
+
+    def uses(self, body: Block) -> Counter[Expr]:
+        starts = (block.base for loads in self.loads.values() for block in loads)
+        read = (node for statement in walk(body) for node in self.reads(statement))
+        return Counter([*read, *starts])
+
+
+def plan(body: Block, pool: list[float], pooled: bool = True) -> Plan:
+    result, uses = Plan(pool), Plan(pool).uses(body)
+    _plan_block(result, body, uses, pooled)
+    uses = result.uses(body)
+    for statement in reversed(list(walk(body))):  # Indices of loads that joined a block.
+        if isinstance(statement, Let) and not uses[statement.node]:
+            uses.subtract(result.reads(statement))
+            result.absorbed.add(statement.node)
+    return result
+
+
+def _plan_block(result: Plan, block: Block, uses: Counter[Expr], pooled: bool) -> None:
+    for is_control, group in groupby(block, _ends_run):
+        run = list(group)
+        if not is_control:
+            loaded = _table_blocks(result, run) | (
+                _constant_blocks(result, run) if pooled else set()
+            )
+            result.loaded |= loaded
+            _fuse(result, run, uses, loaded)
+        for statement in run:
+            crowded = pooled
+            if isinstance(statement, Loop):
+                lets = (s for s in walk(statement.body) if isinstance(s, Let))
+                crowded = (
+                    len({s.node.args[i] for s in lets for i in _constants(s)}) > HOISTED_CONSTANTS
+                )
+            for child in children(statement):
+                _plan_block(result, child, uses, crowded)
+
+
+def _ends_run(statement: Statement) -> bool:
+    """Kernels load blocks of their own, into the same registers."""
+    is_kernel = isinstance(statement, Let) and statement.node.op in KERNELS
+    return is_kernel or isinstance(statement, If | Loop | Call)
+
+
+def _constants(let: Let) -> list[int]:
+    if let.node.op not in _ARITHMETIC or let.node.type is not REAL:
+        return []
+    return [i for i, arg in enumerate(let.node.args) if arg.is_constant and math.isfinite(arg.data)]
+
+
+def _blocks(positions: list[int]) -> list[slice]:
+    """Cut a rising list of positions in a run into blocks that are worth loading."""
+    blocks, start = [], 0
+    while start < len(positions):
+        near = [
+            p
+            for p in positions[start : start + 2 * LARGEST_BLOCK]
+            if p <= positions[start] + LONGEST_SPAN
+        ]
+        size = (
+            len(near)
+            if len(near) <= LARGEST_BLOCK
+            else min(LARGEST_BLOCK, len(near) - SMALLEST_BLOCK)
+        )
+        if size >= SMALLEST_BLOCK:
+            blocks.append(slice(start, start + size))
+        start += size if size >= SMALLEST_BLOCK else 1
+    return blocks
+
+
+def _constant_blocks(result: Plan, run: Block) -> set[Expr]:
+    found = [(k, s.node, i) for k, s in enumerate(run) if isinstance(s, Let) for i in _constants(s)]
+    counts = Counter(node.args[i] for _, node, i in found)
+    found = [(k, node, i) for k, node, i in found if counts[node.args[i]] <= 2]
+    blocks, loaded = [found[part] for part in _blocks([k for k, _, _ in found])], set[Expr]()
+    for block in blocks if sum(map(len, blocks)) >= FEWEST_POOLED else []:
+        start = len(result.pool)
+        nodes = [symbol(f"%pool {start + slot}") for slot in range(len(block))]
+        result.loads.setdefault(run[block[0][0]], []).append(
+            BlockLoad(nodes, None, constant(0, INT), start)
+        )
+        for (_, node, i), stand_in in zip(block, nodes, strict=True):
+            result.arguments[node] = (*node.args[:i], stand_in, *node.args[i + 1 :])
+            result.pool.append(node.args[i].data)
+        loaded.update(nodes)
+    return loaded
+
+
+def _table_blocks(result: Plan, run: Block) -> set[Expr]:
+    rows: dict[tuple[Memory, Expr], dict[int, Load]] = {}
+    for load in run:
+        if isinstance(load, Load) and load.memory.role == "constant" and load.memory.type is REAL:
+            base, offset = _split_index(load.index)
+            rows.setdefault((load.memory, base), {})[offset] = load
+    places, loaded = {statement: k for k, statement in enumerate(run)}, set[Expr]()
+    for (memory, base), row in rows.items():
+        offsets = sorted(row)
+        if len(row) < SMALLEST_BLOCK or offsets[-1] - offsets[0] >= len(row):
+            continue
+        count = -(-len(row) // LARGEST_BLOCK)
+        for start, end in pairwise(len(row) * k // count for k in range(count + 1)):
+            loads = [row[offset] for offset in offsets[start:end]]
+            block = BlockLoad([load.node for load in loads], memory, base, offsets[start])
+            result.loads.setdefault(min(loads, key=places.__getitem__), []).append(block)
+            loaded.update(block.nodes)
+    result.absorbed |= loaded
+    return loaded
+
+
+def _split_index(index: Expr) -> tuple[Expr, int]:
+    offset = 0
+    while index.op == "add" and index.args[1].is_constant:
+        index, offset = index.args[0], offset + index.args[1].data
+    return index, offset
+
+
+def _fuse(result: Plan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> None:
+    spare = {s.node for s in run if isinstance(s, Let | Load) and uses[s.node] == 1}
+    spare |= {node for node in loaded if not uses[node]}
+    for let in run:
+        if (
+            not isinstance(let, Let)
+            or let.node.op not in ("add", "sub")
+            or let.node.type is not REAL
+        ):
+            continue
+        a, b = result.reads(let)
+        for total, product in ((a, b), (b, a)) if let.node.op == "add" else ((a, b),):
+            factors = result.arguments.get(product, product.args)
+            if product.op == "mul" and {total, product} <= spare and loaded & {total, *factors}:
+                result.arguments[let.node] = (total, *factors)
+                result.absorbed.add(product)
+                break
