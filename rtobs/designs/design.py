@@ -58,14 +58,19 @@ class Design(Record):
             return self.estimator.program(self.model)
 
 
-def read_stored(path: Path, expected: str, newest: int) -> dict[str, object]:
-    """The contents of a JSON file of the project's, if this release knows its version."""
+def read_json(path: Path) -> dict[str, object]:
     try:
         data = json.loads(read_text(path, LARGEST_FILE))
     except (ValueError, RecursionError) as error:
         raise InputError(f"is not JSON ({error}). Make a design with `rtobs design`.") from None
-    if not isinstance(data, dict) or data.get("format") != expected:
+    return data if isinstance(data, dict) else {}
+
+
+def read_stored(path: Path, expected: str, newest: int) -> dict[str, object]:
+    """The contents of a JSON file of the project's, if this release knows its version."""
+    data = read_json(path)
+    if data.get("format") != expected:
         raise InputError("is not a design. Make one with `rtobs design`.")
-    if isinstance(data.get("version"), int) and data["version"] > newest:
-        raise InputError(f"has format version {data['version']}. Upgrade rtobs to open it.")
+    if isinstance(version := data.get("version"), int) and version > newest:
+        raise InputError(f"has format version {version}. Upgrade rtobs to open it.")
     return data
