@@ -7,7 +7,7 @@ from pathlib import Path
 from rtobs.codegen.c_printer import print_c
 from rtobs.codegen.program import Program
 from rtobs.hil.board import Board, load_board
-from rtobs.hil.firmware import LINKER_SCRIPT, firmware_sources, render
+from rtobs.hil.firmware import DIVISION, LINKER_SCRIPT, division_source, firmware_sources
 from rtobs.hil.image import Image
 from rtobs.hil.signature import signatures
 from rtobs.hil.toolchain import Toolchain
@@ -48,8 +48,7 @@ class Build:
     def _objects(self) -> list[Path]:
         objects = [self.toolchain.compile(self.library.files, f"{self.library.name}.c")]
         if self.board.core and self.toolchain.is_zig:
-            divide = "rtobs_divide.c"
-            objects.append(self.toolchain.compile({divide: render(f"project/{divide}")}, divide))
+            objects.append(self.toolchain.compile({DIVISION: division_source()}, DIVISION))
         return objects
 
     def _sources(self, board: Board) -> dict[str, str]:

@@ -10,11 +10,15 @@ from rtobs.hil.board import TEMPLATES, Board
 from rtobs.hil.messages import smallest_frame
 from rtobs.hil.signature import signatures
 
-LINKER_SCRIPT = "link.ld"
+LINKER_SCRIPT, DIVISION = "link.ld", "rtobs_divide.c"
 
 
 def render(template: str, **context: Any) -> str:
     return templates("rtobs.firmware_templates", ".").get_template(f"{template}.j2").render(context)
+
+
+def division_source(avr: bool = False) -> str:
+    return render(f"project/{DIVISION}", avr=avr)
 
 
 def firmware_sources(program: Program, library: CLibrary, board: Board) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from rtobs.codegen.c_printer import CLibrary
 from rtobs.hil.build import Build
-from rtobs.hil.firmware import firmware_sources, render
+from rtobs.hil.firmware import DIVISION, division_source, firmware_sources, render
 from rtobs.hil.image import Image
 from rtobs.hil.toolchain import BARE_FLAGS, COMMON_FLAGS
 
@@ -51,6 +51,7 @@ def arduino_files(build: Build) -> dict[str, str]:
     sketch = _server_sources(build) | {"hil.ino": render("arduino/hil.ino", name=name)}
     return {
         "library.properties": render("arduino/library.properties", name=name),
+        f"src/{DIVISION}": division_source(avr=True),
         **{f"src/{path}": text for path, text in build.library.files.items()},
         **{f"{SKETCH}/{path}": text for path, text in sketch.items()},
     }

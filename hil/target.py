@@ -92,8 +92,9 @@ class Target:
             # A noisy line lets short frames through more often.
             if self.link.thinking > 2 * _BATCH_SECONDS or self.link.traffic.damaged > damaged:
                 size = max(1, len(rows) // 2)
-            elif self.link.thinking < _BATCH_SECONDS:
-                size = 2 * len(rows)
+            else:
+                room = _BATCH_SECONDS / max(self.link.thinking, 1e-3)
+                size = int(len(rows) * np.clip(room, 1, 2 if damaged else 8))
 
     def _pack(self, calls: Calls) -> tuple[Batch, Buffer]:
         real, columns, rows = self.program.precision.dtype, [], calls.rows

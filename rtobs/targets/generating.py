@@ -1,6 +1,5 @@
 """`generate`: a design's C library, and a board's firmware project."""
 
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,9 @@ def generate(
             raise InputError(
                 "--backend acados builds for this computer only, so it takes no --board."
             )
-        return folder.write(import_module("rtobs.acados.generating").acados_files(design))
+        from rtobs.acados.generating import acados_files
+
+        return folder.write(acados_files(design))
     program = subject.program()
     files: dict[str, str | bytes] = dict(library_files(print_c(program)))
     if chosen:
