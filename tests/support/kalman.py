@@ -1,17 +1,21 @@
 """Random linear plants, and textbook filters and smoothers to hold the generated ones against."""
 
+from pathlib import Path
+
 import casadi
 import numpy as np
 
-from rtobs.designs.designer import design
+import rtobs
+from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.spec import read_toml
 
 
 def runtime(spec, **estimator):
     spec = spec | {"estimator": spec.get("estimator", {}) | estimator}
-    return Runtime(design(Model.from_dict(spec)))
+    return Runtime(build(Model.from_dict(spec)))
 
 
 def log_of(u, y, states):
@@ -29,7 +33,7 @@ class LinearPlant:
         self.a, self.b, self.c, self.d, self.q, self.r = map(np.array, (a, b, c, d, q, r))
         self.n, self.m = len(self.a), len(self.c)
         self.delays = delays or [0] * self.m
-        self.p0 = np.eye(self.n)
+        self.p0, self.noise = np.eye(self.n), np.diag(self.q**2)
 
     @classmethod
     def random(cls, seed, n, m, delays=None):
@@ -85,7 +89,7 @@ class LinearPlant:
             gain = p @ c.T @ np.linalg.inv(c @ p @ c.T + np.diag(self.r[seen] ** 2))
             x, p = x + gain @ (y - self.c @ x - self.d * u)[seen], p - gain @ c @ p
             rows.append((*before, x, p))
-            x, p = self.a @ x + self.b * u, self.a @ p @ self.a.T + np.diag(self.q**2)
+            x, p = self.a @ x + self.b * u, self.a @ p @ self.a.T + self.noise
         return [np.array(part) for part in zip(*rows, strict=True)]
 
     def filtered(self, log):
@@ -99,31 +103,64 @@ class LinearPlant:
             x[k] += p[k] @ self.a.T @ np.linalg.solve(spread[k + 1], x[k + 1] - predicted[k + 1])
         return x
 
-    def optimum(self, log, horizon, bounds=None, noise_bounds=None, huber=None):
+    def optimum(self, log, horizon, bounds=None, noise_bounds=None, discount=1, prior=None):
         """IPOPT's states for the last window of the log, under the Kalman filter's prior."""
         first = max(0, len(log) - 1 - horizon)
-        mean, spread = (part[first] for part in self.kalman(log)[:2])
+        mean, spread = prior or (part[first] for part in self.kalman(log)[:2])
         problem, y = casadi.Opti(), self.on_time(log)
         x = problem.variable(self.n, len(log) - first)
-        cost = casadi.bilin(np.linalg.inv(spread), x[:, 0] - mean) / 2
+        cost = (
+            casadi.bilin(np.linalg.inv(spread), x[:, 0] - mean)
+            / 2
+            * discount ** (len(log) - 1 - first)
+        )
         for k, row in enumerate(range(first, len(log))):
             for j in np.flatnonzero(~np.isnan(y[row])):
                 error = (y[row, j] - self.c[[j]] @ x[:, k] - self.d[j] * log.u[row, 0]) / self.r[j]
-                if huber:
-                    up, down = problem.variable(), problem.variable()
-                    problem.subject_to([up >= 0, down >= 0])
-                    cost, error = cost + huber * (up + down), error - up + down
-                cost += error**2 / 2
+                cost += error**2 / 2 * discount ** (len(log) - 1 - row)
             for i, (low, high) in (bounds or {}).items():
                 problem.subject_to(problem.bounded(low, x[i, k], high))
             if k:
                 w = x[:, k] - self.a @ x[:, k - 1] - self.b * log.u[row - 1, 0]
-                for i in np.flatnonzero(self.q == 0):
+                for i in np.flatnonzero(np.diag(self.noise) == 0):
                     problem.subject_to(w[i] == 0)
-                cost += sum((w[i] / self.q[i]) ** 2 / 2 for i in np.flatnonzero(self.q))
+                cost += (
+                    casadi.bilin(np.linalg.pinv(self.noise), w)
+                    / 2
+                    * discount ** (len(log) - 1 - row)
+                )
                 for i, limit in (noise_bounds or {}).items():
                     problem.subject_to(problem.bounded(-limit, w[i], limit))
         problem.minimize(cost)
         options = {"print_level": 0, "sb": "yes", "tol": 1e-10}
         problem.solver("ipopt", {"print_time": False}, options)
         return np.reshape(problem.solve().value(x), (self.n, -1)).T
+
+
+def cart(density=0.25, dt=0.1, sensor_std=0.2, **keys):
+    """A continuous double integrator with a position sensor: its spec, and its exact steps."""
+    plant = LinearPlant([[1, dt], [0, 1]], [dt**2 / 2, dt], [[1, 0]], [0], [0, 0], [sensor_std])
+    plant.noise = density * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]])
+    states = {"p": {"rate": "v"}, "v": {"rate": "u", "noise_std": density**0.5}}
+    return plant, {
+        "name": "cart",
+        "dt": dt,
+        "inputs": {"u": {}},
+        "states": {name: state | keys.get(name, {}) for name, state in states.items()},
+        "sensors": {"y": {"measures": "p", "noise_std": sensor_std}},
+    }
+
+
+def example(name):
+    return read_toml(Path(rtobs.__file__).parent / "examples" / f"{name}.toml")
+
+
+def corrected(estimator, log):
+    """Each row's estimate, status and smoothed window."""
+    rows = []
+    for u, y in zip(log.u, log.y, strict=True):
+        x, status = estimator.correct(u, y), estimator.status
+        window = estimator.call("window")[0].reshape(-1, len(x))
+        rows.append((x, status, window[~np.isnan(window[:, 0])]))
+        estimator.predict(u)
+    return rows

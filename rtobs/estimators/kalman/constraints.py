@@ -6,13 +6,13 @@ each constraint, or NaN.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
@@ -21,7 +21,7 @@ from rtobs.model.model import Model
 
 # An active bound's variance over the state's own. The overshoot that this allows tells whether the
 # bound is still needed, so it has to stand well clear of rounding.
-SOFTNESS = {32: 1e-4, 64: 1e-9}
+SOFTNESS = {32: 1e-5, 64: 1e-9}
 # In standard deviations of the state. Only a contradiction pushes so far past a bound.
 LARGEST_OVERSHOOT = 0.1
 NOMINAL_STEPS = 20
@@ -58,8 +58,27 @@ class StateBounds:
                 active[k] = broken
                 self._observe(belief, point, k, i, broken)
 
-    def renew(self, point: Exprs, shift: Exprs, active: Array) -> None:
-        active.write([self._broken(i, point[i], shift[i]) for i in self.limits])
+    def renewer(self) -> Callable[[Exprs, Exprs, Array, Array], None]:
+        """A function of a stage's point, shift, bounds and the next's bounds, newest first.
+
+        Of a run of stages that newly break a bound, only the worst gets it. Holding one back moves
+        its neighbours too, and a whole run would take many sweeps to release again.
+        """
+        later_excess = self.program.local("excess", len(self.limits), initial=0.0)
+        later_is_new = self.program.local("is_new", len(self.limits), kind=INT, initial=0)
+
+        def renew(point: Exprs, shift: Exprs, active: Array, later_active: Array) -> None:
+            for k, i in enumerate(self.limits):
+                broken = self._broken(i, point[i], shift[i])
+                excess = ops.maximum(abs(shift[i] - self._gap(i, point[i], broken)), 0.0)
+                stays = ops.equal(active[k], broken)
+                is_new = ~stays & (excess > later_excess[k])
+                with self.program.when((excess > later_excess[k]) & (later_is_new[k] > 0)):
+                    later_active[k] = math.nan
+                active[k] = ops.select(stays | is_new, broken, math.nan)
+                later_excess[k], later_is_new[k] = excess, ops.select(is_new, 1, 0)
+
+        return renew
 
     def overshot(self, point: Exprs, shift: Exprs, active: Array) -> Expr:
         result = NEVER
@@ -84,12 +103,12 @@ class StateBounds:
 
     def _broken(self, i: int, point: Expr, shift: Expr) -> Expr:
         low, high = self.limits[i]
-        broken: Value = math.nan
+        broken = constant(math.nan)
         if math.isfinite(low):
             broken = ops.select(shift < self._gap(i, point, low), low, broken)
         if math.isfinite(high):
             broken = ops.select(shift > self._gap(i, point, high), high, broken)
-        return as_exprs([broken])[0]  # type: ignore[no-any-return]
+        return broken
 
     def _gap(self, i: int, point: Expr, bound: Value) -> Expr:
         """From the point to the bound. An angle is taken on the turn that its bounds are on."""
@@ -111,7 +130,8 @@ class NoiseBounds:
         self.places = {i: k for k, i in enumerate(self.limits)}
         groups = Structure(self.program, covariance != 0).groups()
         self.groups = [group for group in groups if not self.limits.keys().isdisjoint(group)]
-        self.softness = SOFTNESS[self.program.precision.bits]
+        # These bounds have their forces computed, so they can be stiffer than those of states.
+        self.softness = SOFTNESS[self.program.precision.bits] / 100
 
     def impose(self, noise: Factors, active: Array) -> tuple[Factors, Exprs]:
         """The noise's covariance and mean, given the active bounds."""
@@ -125,33 +145,39 @@ class NoiseBounds:
 
     def renew(self, noise: Factors, pull: Exprs, active: Array) -> None:
         """`pull` is the window's, on the state that this noise led to."""
-        wanted = {}
+        wanted: dict[int, Expr] = {}
         for group in self.groups:
-            if len(group) == 1:
-                # What the noise would be without its bound, which is free of rounding trouble.
-                values = noise.variances[group] * pull[group]
-            else:
-                given = self._conditioned(noise, group, active)
-                factors = given.factors()
-                terms = factors.variances * (pull[group] @ factors.columns)
-                values = given.shift.read() + factors.columns @ terms
-            wanted |= dict(zip(group, values, strict=True))
+            wanted |= dict(zip(group, self._wanted(noise, group, pull[group], active), strict=True))
         for k, (i, limit) in enumerate(self.limits.items()):
             active[k] = math.nan
             with self.program.when(abs(wanted[i]) > limit):
                 active[k] = ops.select(wanted[i] > 0, limit, -limit)
 
-    def _conditioned(self, noise: Factors, group: Sequence[int], active: Array) -> Gaussian:
+    def _wanted(self, noise: Factors, group: list[int], pull: Exprs, active: Array) -> Exprs:
+        """Each noise, plus the force on its bound if that is active, in the same units."""
+        if len(group) == 1:
+            return as_exprs(noise.variances[group] * pull)
+        given = self._conditioned(noise, group, active)
+        factors = given.factors()
+        terms = factors.variances * (pull @ factors.columns)
+        values = given.shift.read() + factors.columns @ terms
+        own = self._conditioned(noise, group, None)
+        forces = (pull - own.whitened(values)[1]) * own.variances()
+        for j, i in enumerate(group):
+            if i in self.limits:
+                values[j] += ops.select(ops.is_nan(active[self.places[i]]), 0.0, forces[j])
+        return as_exprs(values)
+
+    def _conditioned(self, noise: Factors, group: list[int], active: Array | None) -> Gaussian:
         size, columns = len(group), noise.columns[np.ix_(group, group)]
         given = Gaussian.local(Structure(self.program, np.ones((size, size), bool)))
         given.shift.write(0.0)
         given.diagonal.write(noise.variances[group])
         for j in range(size):
             given.upper.set_column(j, columns[:, j])
-        softness = self.softness if size > 1 else self.softness**2
         for j, i in enumerate(group):
-            if i in self.limits:
-                variance = softness * ops.dot(columns[j] * columns[j], noise.variances[group])
+            if i in self.limits and active is not None:
+                variance = self.softness * ops.dot(columns[j] * columns[j], noise.variances[group])
                 bound = active[self.places[i]]
                 with self.program.when(~ops.is_nan(bound)):
                     given.observe(as_exprs(np.eye(size)[j]), bound - given.shift[j], variance)

@@ -4,7 +4,6 @@ correct:  x += K (y - h(x)), one sample at a time, all linearised at the predict
 predict:  x = f(x, u),  P = A P A' + Q
 """
 
-import math
 from collections.abc import Iterable
 
 from rtobs.codegen.arrays import Array
@@ -93,8 +92,7 @@ class DelayedEkfSteps(EkfSteps):
         super().__init__(stages, None, truncated)
         self.lagged_listener, model = listener, stages.model
         self.lagged = Track(stages, "lagged", "The covariance before the oldest stage's samples")
-        fields = {"point": len(model.states), **stages.fields}
-        self.window = Window(stages.program, max(model.sensor_delay), fields)
+        self.window = Window(stages.program, max(model.sensor_delay), stages.fields)
 
     def init(self, x0: Exprs) -> None:
         super().init(x0)
@@ -129,8 +127,7 @@ class DelayedEkfSteps(EkfSteps):
         return self.window.at(self.window.newest.get())
 
     def _open(self, stage: Stage) -> None:
-        stage["point"].write(self.track.point.read())
-        stage["samples"].write(math.nan)
+        self.stages.open(stage, self.track.point.read())
         stage["scales"].write(self.scales.read())
 
     def _replay(self, track: Track, stage: Stage, listener: Listener | None = None) -> None:

@@ -152,20 +152,26 @@ class Gaussian:
                     smoother[i, j] = pivot.remove_from(rows.at(n + i).part(0, terms))
             weights = pivot.weights_left
 
+    def whitened(self, change: Exprs) -> tuple[Array, Exprs]:
+        """A change as the independent terms that make it up, and times the inverse covariance."""
+        structure, program, n = self.structure, self.structure.program, self.structure.size
+        rest, terms = program.local("rest", n, initial=change), program.local("terms", n)
+        for j in structure.each(n, reverse=True):
+            terms[j] = term = rest[j]
+            rest.write(rest.read() - self.upper.column(j) * term)
+        pull = program.local("pull", n, initial=0.0)
+        for j in structure.each(n):
+            pull[j] = terms[j] / self.diagonal[j] - ops.dot(self.upper.column(j), pull.read())
+        return terms, pull.read()
+
     def smoothed(self, smoother: Matrix, shift: Exprs) -> tuple[Exprs, Exprs]:
         """Given this prediction's smoothed `shift`: what to add to the shift that it was made
         from, and the inverse of its covariance times its own change."""
-        structure, program, n = self.structure, self.structure.program, self.structure.size
-        rest = program.local("rest", n, initial=shift - self.shift.read())
-        back, pull = (program.local(name, n, initial=0.0) for name in ("back", "pull"))
-        terms = program.local("terms", n)
-        for j in structure.each(n, reverse=True):
-            terms[j] = term = rest[j]
-            back.write(back.read() + smoother.column(j) * term)
-            rest.write(rest.read() - self.upper.column(j) * term)
-        for j in structure.each(n):
-            pull[j] = terms[j] / self.diagonal[j] - ops.dot(self.upper.column(j), pull.read())
-        return back.read(), pull.read()
+        terms, pull = self.whitened(shift - self.shift.read())
+        back = self.structure.program.local("back", self.structure.size, initial=0.0)
+        for j in self.structure.each(self.structure.size):
+            back.write(back.read() + smoother.column(j) * terms[j])
+        return back.read(), pull
 
 
 class _Pivot:

@@ -33,6 +33,9 @@ class PullLimits:
         factor = ops.select(streak * innovation > 0, abs(streak), 1.0)
         near = trusted * trusted / ops.maximum(size, trusted * ops.sqrt(noise))
         limit = ops.maximum(near, factor * threshold / ops.sqrt(spread))
-        doubled = ops.select(innovation > 0, 2.0, -2.0) * factor
-        self.streaks[sensor] = ops.select(size > limit * spread, doubled, 0.0)
+        factor = ops.select(size > limit * spread, 2 * factor, factor)
+        is_outlier = size > trusted * ops.sqrt(spread)
+        self.streaks[sensor] = ops.select(
+            is_outlier, ops.select(innovation > 0, factor, -factor), 0.0
+        )
         return limit

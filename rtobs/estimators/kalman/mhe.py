@@ -45,7 +45,8 @@ class MheSteps:
         stage = self.sweeps.reset()
         self._open(stage, x0)
         stage["scales"].write(self.stages.scales(x0))
-        self.belief.shift.write(0.0)
+        for shift in (self.belief.shift, stage["predicted"], stage["output"]):
+            shift.write(0.0)
         self.stages.pulls.reset()
         for belief in (self.belief, self.latest, self.sweeps.predicted(stage)):
             self.stages.start(belief)
@@ -95,8 +96,8 @@ class MheSteps:
         return self.window.at(self.window.newest.get())
 
     def _open(self, stage: Stage, point: Exprs) -> None:
-        stage["point"].write(point)
-        for field in ("samples", "bounds", "noise_bounds"):
+        self.stages.open(stage, point)
+        for field in ("bounds", "noise_bounds"):
             stage[field].write(math.nan)
 
     def _drop_oldest(self) -> None:
@@ -165,10 +166,10 @@ class MheSteps:
             output[k] = math.nan
         row = program.local("row", kind=INT, initial=window.steps)
 
-        def write(stage: Stage, shift: Exprs) -> None:
-            x = self.bounds.clip(stage["point"].read() + shift)
+        def write(offset: Expr, shift: Exprs) -> None:
+            x = self.bounds.clip(window.at(offset)["point"].read() + shift)
             states.at(row.get()).write(self.stages.frame.output(x))
             row.set(row.get() - 1)
 
         oldest = window.oldest.get()
-        write(window.at(oldest), self.sweeps.smoothed_shifts(oldest, write, renewing=False))
+        write(oldest, self.sweeps.smoothed_shifts(oldest, write, renewing=False))

@@ -34,9 +34,12 @@ class Sample:
     sensor: int
     residual: Expr
     row: Exprs
+    is_angle: bool
 
-    def innovation(self, belief: Gaussian) -> Expr:
-        return self.residual - ops.dot(self.row, belief.shift.read())
+    def innovation(self, belief: Gaussian, smoothed: bool = False) -> Expr:
+        """An angle is taken on the turn nearest to the belief, or to a `smoothed` point."""
+        innovation = self.residual - ops.dot(self.row, belief.shift.read())
+        return ops.wrap(innovation) if self.is_angle and not smoothed else innovation
 
 
 class Stages:
@@ -60,6 +63,7 @@ class Stages:
         self.pulls = PullLimits(self.program, limits)
         # What a window must keep of each step in order to run it again.
         self.fields = {
+            "point": len(model.states),
             "samples": len(model.sensors),
             "limits": limits,
             "sensed": len(self.sensing.terms),
@@ -83,7 +87,8 @@ class Stages:
     def sample(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Sample:
         expected, row = self.sensing.linearised(sensor, point, sensed)
         is_angle = self.model.sensor_is_angle[sensor]
-        return Sample(sensor, ops.wrap(value - expected) if is_angle else value - expected, row)
+        residual = ops.wrap(value - expected) if is_angle else value - expected
+        return Sample(sensor, residual, row, is_angle)
 
     def arriving(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
         """Record the caller's loop body for a new sample that is usable, and flag a bad one."""
@@ -94,6 +99,12 @@ class Stages:
         with self.program.otherwise():
             self.frame.innovation[sensor] = 0.0
             self.frame.flag_unless_missing(value)
+
+    def open(self, stage: Stage, point: Exprs) -> None:
+        """Begin a stage that has no samples yet."""
+        stage["point"].write(point)
+        stage["samples"].write(math.nan)
+        stage["sensed"].write(0.0)
 
     def store_late(self, window: Window, y: Array) -> Expr:
         """Put each delayed sample in the stage at which it was taken. Return whether any came."""
@@ -231,7 +242,7 @@ class Stages:
         smoothed: bool,
         listener: Listener | None,
     ) -> None:
-        j, innovation = sample.sensor, sample.innovation(belief)
+        j, innovation = sample.sensor, sample.innovation(belief, smoothed)
         variance = self._variance(j, scales)
         if listener:
             listener(j, innovation, belief.variance(sample.row) + variance)

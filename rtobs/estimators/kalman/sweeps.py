@@ -29,7 +29,6 @@ class Sweeps:
         self.bounds, self.noise_bounds = StateBounds(stages), NoiseBounds(stages)
         program, structure, n = self.program, stages.structure, stages.structure.size
         fields = {
-            "point": n,
             **stages.fields,
             "predicted": n,
             "covariance": Gaussian.factored_size(structure),
@@ -95,7 +94,7 @@ class Sweeps:
         return x - turns * turn, turns * float(Fraction(turn) - 2 * PI)
 
     def smoothed_shifts(
-        self, first: Expr, visit: Callable[[Stage, Exprs], object], renewing: bool
+        self, first: Expr, visit: Callable[[Expr, Exprs], object], renewing: bool
     ) -> Exprs:
         """Visit each stage after `first`, the newest first, and return the shift of `first`."""
         stages, window = self.stages, self.window
@@ -108,7 +107,7 @@ class Sweeps:
             if renewing:
                 noise = stages.noise(here["scales"].read())
                 self.noise_bounds.renew(noise, pull, following["noise_bounds"])
-            visit(following, later)
+            visit(offsets[1], later)
         return shift.read()
 
     def _filter(self) -> None:
@@ -120,16 +119,18 @@ class Sweeps:
         self.newest.assign(belief)
 
     def _smooth(self) -> None:
-        first = self._first.get()
-        stage = self.window.at(first)
-        moved = self._move_point(stage, self.smoothed_shifts(first, self._move_point, True))
-        stage["predicted"].write(stage["predicted"].read() - moved)
+        window, first, renew_bounds = self.window, self._first.get(), self.bounds.renewer()
 
-    def _move_point(self, stage: Stage, shift: Exprs) -> Exprs:
-        point = stage["point"].read()
-        self.bounds.renew(point, shift, stage["bounds"])
-        stage["point"].write(point + shift)
-        moved = as_exprs((point + shift) - point)
-        if self.discount:
-            stage["output"].write(stage["output"].read() - moved)
-        return moved
+        def move_point(offset: Expr, shift: Exprs) -> Exprs:
+            stage, later = window.at(offset), window.at(window.after(offset))
+            point = stage["point"].read()
+            renew_bounds(point, shift, stage["bounds"], later["bounds"])
+            stage["point"].write(point + shift)
+            moved = as_exprs((point + shift) - point)
+            if self.discount:
+                stage["output"].write(stage["output"].read() - moved)
+            return moved
+
+        moved = move_point(first, self.smoothed_shifts(first, move_point, renewing=True))
+        prior = window.at(first)["predicted"]
+        prior.write(prior.read() - moved)

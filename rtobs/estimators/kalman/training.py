@@ -210,4 +210,4 @@ def _pieces(model: Model, logs: Sequence[Log]) -> Iterator[tuple[Log, Floats]]:
 def _spread_over(pieces: Sequence[tuple[Log, Floats]]) -> list[int]:
     """The indices of about `MOST_ROWS` rows' worth."""
     share = min(1.0, MOST_ROWS / sum(len(piece) for piece, _ in pieces))
-    return np.linspace(0, len(pieces) - 1, round(share * len(pieces))).astype(int).tolist()
+    return [int(i) for i in np.linspace(0, len(pieces) - 1, round(share * len(pieces)))]

@@ -26,9 +26,7 @@ class Window:
         self.newest = program.state("newest", kind=INT, doc="Where the newest stage starts.")
 
     def reset(self) -> Stage:
-        """Leave one stage, and return it."""
-        with self.program.loop(self.ring.size) as k:
-            self.ring[k] = 0.0
+        """Leave one stage, and return it. The ring is not cleared, as a restart must be quick."""
         self.oldest.set(0)
         self.newest.set(0)
         return self.at(self.newest.get())
