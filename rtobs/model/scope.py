@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from typing import Protocol
 
 from rtobs.codegen import ops
 from rtobs.codegen.errors import InputError
@@ -12,7 +13,22 @@ from rtobs.codegen.numeric import Curve
 from rtobs.codegen.records import located
 from rtobs.model.delays import Delays
 from rtobs.model.language import FUNCTIONS, Function, parse
-from rtobs.model.spec import Spec
+from rtobs.model.spec import Parameter, Table
+
+
+class Declarations(Protocol):
+    """What a scope needs of a spec."""
+
+    @property
+    def dt(self) -> float: ...
+    @property
+    def parameters(self) -> Mapping[str, Parameter]: ...
+    @property
+    def tables(self) -> Mapping[str, Table]: ...
+    @property
+    def define(self) -> Mapping[str, str]: ...
+    @property
+    def states(self) -> Mapping[str, object]: ...
 
 
 class Scope:
@@ -24,7 +40,7 @@ class Scope:
 
     def __init__(
         self,
-        spec: Spec,
+        spec: Declarations,
         values: Mapping[str, Value],
         definitions: Mapping[str, tuple[str, str]] | None = None,
         delays: Delays | None = None,
@@ -35,7 +51,8 @@ class Scope:
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
         self.functions: dict[str, Function] = {**FUNCTIONS, "delayed": ((2, 3), self.delays.call)}
         for name, table in spec.tables.items():
-            self.functions[name] = 1, partial(ops.interp, Curve(tuple(table.x), tuple(table.y)))
+            curve = Curve(tuple(table.x), tuple(table.y))
+            self.functions[name] = 1, partial(ops.interp, curve)
         own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in values}
         self._define({**own, **(definitions or {})})
 

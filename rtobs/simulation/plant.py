@@ -9,6 +9,7 @@ from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
+from rtobs.controllers.laws import laws_of
 from rtobs.model.delays import Delays, History
 from rtobs.model.language import parse
 from rtobs.model.model import Model, dynamics_of, symbols, typical_values
@@ -26,12 +27,13 @@ class Plant:
     sense(..., estimate) -> u, y        advance(..., estimate) -> u, truth
 
     `step(...) -> u, y, truth` does both, with the true state standing in for the estimate.
+    `driven(..., u) -> truth` advances with inputs from outside.
     """
 
     def __init__(self, model: Model) -> None:
         spec, self.model = model.spec, model
         self.settings = settings = spec.simulation or default_simulation(model)
-        self.laws = spec.controller.law if spec.controller else {}
+        self.laws = laws_of(model)
         self._check_names()
         self.free = [n for n in model.inputs if n not in settings.inputs and n not in self.laws]
         signals = {**settings.signals, **settings.inputs}
@@ -238,6 +240,10 @@ class Plant:
         ) -> None:
             move_on(commanded(sources, estimate, u), process, truth)
 
+        def driven(sources: Array, process: Array, _: Array, u: Array, truth: Array) -> None:
+            move_on(self._values(sources, u.read()), process, truth)
+
+        program.function("driven", driven, chance | {"u": inputs}, {"truth": states})
         program.function("start", start, {"x": len(self.x)})
         program.function("step", step, chance, {"u": inputs, "y": sensors, "truth": states})
         known = chance | {"estimate": states}

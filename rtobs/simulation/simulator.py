@@ -72,8 +72,12 @@ class Simulator:
         predict: Callable[[Floats], object],
         number: int = 0,
         rows: int | None = None,
+        control: Callable[[Floats], Floats] | None = None,
     ) -> Log:
-        """Let the spec's controller act on the estimate, `correct(u, y)`, of each step."""
+        """Let the spec's controller act on the estimate, `correct(u, y)`, of each step.
+
+        `control(estimate)` gives every input, in place of the spec's laws.
+        """
         model, draws = self.model, self._draw(number, rows or self.rows, 1.0)
         chances, estimate = np.hstack(draws.chance), model.initial.copy()
         # The compiled functions work on parts of two rows, so that a step copies only twice.
@@ -81,17 +85,20 @@ class Simulator:
         sizes = [len(model.inputs), len(model.sensors), len(model.states)]
         result, (u, y, truth) = _row(sizes)
         sense = self.compiled.bind("sense", draws.state, *parts, estimate, u, y)
-        advance = self.compiled.bind("advance", draws.state, *parts, estimate, u, truth)
+        name, given = ("driven", [u]) if control else ("advance", [estimate, u])
+        move_on = self.compiled.bind(name, draws.state, *parts, *given, truth)
         results = np.empty((len(chances), len(result)))
         for k, drawn in enumerate(chances):
             chance[:] = drawn
             sense()
             estimate[:] = correct(u.copy(), y.copy())
-            advance()
+            if control:
+                u[:] = control(estimate.copy())
+            move_on()
             results[k] = result
             predict(u.copy())
-        columns = map(np.ascontiguousarray, np.hsplit(results, np.cumsum(sizes)[:-1]))
-        return self._until_escape(Log(draws.sources[:, 0], *columns))
+        u, y, truth = map(np.ascontiguousarray, np.hsplit(results, np.cumsum(sizes)[:-1]))
+        return self._until_escape(Log(draws.sources[:, 0], u, y, truth))
 
     def _draw(self, number: int, rows: int, strength: float) -> _Draws:
         plant, dt = self.plant, self.model.dt

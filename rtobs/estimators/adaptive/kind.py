@@ -1,0 +1,125 @@
+"""kind = "adaptive"."""
+
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from rtobs.certificates.claim import Claim, at_most
+from rtobs.codegen.errors import InputError
+from rtobs.codegen.records import Numbers, Record, require_shape
+from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
+from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
+from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
+from rtobs.estimators.adaptive.plant import AdaptivePlant
+from rtobs.estimators.adaptive.steps import AdaptiveSteps
+from rtobs.estimators.estimator import Designed, Estimator, own_keys
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.wording import claim
+from rtobs.identification.control import INTEGRATOR, identity_of
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+from rtobs.networks.network import Network
+
+
+class Adaptive(Estimator):
+    title: ClassVar[str] = "Adaptive observer"
+    Settings: ClassVar[type[Record]] = AdaptiveSettings
+    kind: str = "adaptive"
+    gain: Numbers
+    unknown: Numbers
+    """The bound on the unknown term in each state's equation; 0 where there is none."""
+    features: Features
+    rates: Rates
+    delayed_scale: Numbers
+    certificate: Certificate
+
+    @classmethod
+    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+        from rtobs.estimators.adaptive.designer import Designer
+
+        settings = AdaptiveSettings.parse(own_keys(model), "estimator")
+        designer = Designer(model, settings, logs)
+
+        def built(features: Features) -> Adaptive:
+            certified, rates = designer.best(features)
+            return cls(
+                gain=certified.gain,
+                unknown=designer.bounds,
+                features=features,
+                rates=rates,
+                delayed_scale=certified.plant.delayed_scale,
+                certificate=certified.certificate,
+            )
+
+        integrator = built(Features())  # First, since its estimates scale the features.
+        pairs = zip(model.states, designer.bounds, strict=True)
+        guessed = ", ".join(f"{name} = {bound:.3g}" for name, bound in pairs if bound)
+        notes = [f"estimator.unknown is not given, so it is taken to be {{ {guessed} }}."]
+        network = built(designer.features())
+        return Designed(network, {INTEGRATOR: integrator}, [] if settings.unknown else notes)
+
+    def verify(self, model: Model) -> Claim:
+        plant = self._plant(model)
+        guarantee = DelayedGuarantee(plant, Network(output=self.gain), self.certificate)
+        guarantee.check()
+        return _claim(guarantee)
+
+    def steps(self, frame: Frame) -> Steps:
+        model, plant = frame.model, self._plant(frame.model)
+        features, spec = self.features.checked(model), model.spec
+        numbers = {"gain": self.gain, **dict(self.rates)}
+        steps = AdaptiveSteps(frame, plant, features, numbers, self.certificate)
+        # The weights stand for what these equations leave out, in terms of these features.
+        equations = [(name, state.rate, state.next) for name, state in spec.states.items()]
+        constants = {name: parameter.value for name, parameter in spec.parameters.items()}
+        tables = {name: (table.x, table.y) for name, table in spec.tables.items()}
+        shape = [features.signals, features.lags]
+        arrays = (self.unknown, features.centre, features.scale, features.cells)
+        facts = spec.name, spec.dt, equations, spec.define, constants, tables, shape
+        steps.learner.record_controls(identity_of(*facts, [a.tolist() for a in arrays]))
+        return steps
+
+    def _plant(self, model: Model) -> AdaptivePlant:
+        n, m, alarm = len(model.states), len(model.sensors), self.certificate.alarm
+        require_shape("estimator.gain", self.gain, n, m)
+        scale = require_shape("estimator.delayed_scale", self.delayed_scale, n)
+        if (
+            require_shape("estimator.unknown", self.unknown, n) < 0
+        ).any() or not self.unknown.any():
+            raise InputError("estimator.unknown: must be positive for at least one state.")
+        fraction, exponent = np.frexp(scale)
+        if (fraction != 0.5).any() or (abs(exponent) > 200).any():
+            raise InputError("estimator.delayed_scale: must hold moderate powers of two.")
+        if not alarm or alarm.gains.shape != (m,):
+            raise InputError("estimator.certificate.alarm: does not fit the model.")
+        self.features.checked(model)
+        self.rates.checked(m, int(np.count_nonzero(self.unknown)))
+        return AdaptivePlant(model, self.unknown, scale, self.certificate.by_size)
+
+
+def _claim(guarantee: DelayedGuarantee) -> Claim:
+    """The linear observer's claim, with the learned term counted as one more disturbance."""
+    plain, plant, model = claim(guarantee), guarantee.plant, guarantee.plant.model
+    name, assumptions, conclusions = model.states[0], [*plain.assumptions], [*plain.conclusions]
+    if model.delayed:
+        assumptions.append(
+            f"Each delay is what the model says, up to {plant.longest_delay * model.dt:g} s,"
+            " however fast it varies. Between steps, a delayed state is interpolated linearly."
+            " Before the start, the plant was within the initial error of the initial estimate."
+        )
+        # Ranges would not help here, whatever the plain claim advises.
+        conclusions = [
+            re.sub("not covered: .*", "not covered in a model with delays.", text)
+            for text in conclusions
+        ]
+    conclusions.append(
+        f"Whatever the samples, each weight stays within {WEIGHT_BOUND:g} and each learned term"
+        " within its bound, and the figures above hold for any such term. That is ultimate"
+        " boundedness: neither the error nor the weights are claimed to converge."
+    )
+    first = at_most(plain.error_bounds[name], model.spec.states[name].unit)
+    headline = f"the error is ultimately bounded ({name} within {first}), and so are the weights"
+    return plain.changed(headline=headline, assumptions=assumptions, conclusions=conclusions)

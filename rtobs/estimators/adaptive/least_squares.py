@@ -1,0 +1,160 @@
+"""Projected recursive least squares on the output error.
+
+Each unknown term is weights @ features, in units of its bound. The sensors only see it through
+the observer's own dynamics, so the regressor is the estimate's `sensitivity` to the weights: the
+features, filtered by those dynamics. `offset` is what the estimate would differ by if the present
+weights had always been used, and no outlier had ever arrived.
+
+Terms have a covariance each, with none between them. That divides the cost by their number.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.adaptive.plant import AdaptivePlant
+from rtobs.estimators.frame import Frame
+from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.structure import Structure
+from rtobs.identification.control import LearningControl, Saved
+from rtobs.identification.gate import Gate
+
+WEIGHT_BOUND = 4.0
+PRIOR_VARIANCES = 0.25, 0.03  # Of a term's constant weight, and of its others.
+GATE_STDS = 5.0
+_LARGEST_UNROLLED = 18
+
+Plausible = Callable[[int, Expr], Expr]
+"""Whether that sensor could have such an innovation under the certificate's assumptions."""
+
+
+class LeastSquares:
+    """`numbers` has the observer's `gain` and the fields of `Rates`, as values or parameters."""
+
+    def __init__(
+        self, frame: Frame, plant: AdaptivePlant, size: int, numbers: Mapping[str, Floats | Array]
+    ) -> None:
+        self.frame, self.plant, self._numbers = frame, plant, numbers
+        self.program = program = frame.program
+        n, self.terms = plant.pushes.shape
+        self.control, self._gate = LearningControl(program), Gate(program, len(plant.model.sensors))
+        self._structure = Structure(program, np.ones((size, size), bool))
+        self._structure.unrolled = size <= _LARGEST_UNROLLED
+        doc = "A row per unknown term, in units of its bound."
+        self.weights = program.state("weights", self.terms, size, doc=doc)
+        factored = Gaussian.factored_size(self._structure)
+        doc = "Of each row of weights, as U D U': D, then U."
+        self._covariances = program.state("covariance", self.terms, factored, doc=doc)
+        doc = "Of the estimate to each weight."
+        self._sensitivity = program.state("sensitivity", self.terms, size, n, doc=doc)
+        self._offset = program.state("offset", n, doc="The estimate in hindsight, less x.")
+        self._freshness = program.state("freshness", doc="Falls from 1 as the start is forgotten.")
+
+    def init(self) -> None:
+        self.control.frozen.set(0)
+        self._forget()
+
+    def record_controls(self, identity: int) -> None:
+        parts = [Saved(self.weights, WEIGHT_BOUND), Saved(self._covariances, self.frame.absurd)]
+        self.control.record(parts, identity, self._forget, self._settle)
+
+    def step(self, innovations: Exprs, features: Exprs, plausible: Plausible) -> Exprs:
+        """Learn from the innovations, of which 0 is a missing one; return the terms, within 1."""
+        with self.program.when(self.control.is_learning):
+            self._learn(innovations, features, plausible)
+        terms = self.program.local("terms", self.terms)
+        with self.program.loop(self.terms) as b:
+            terms[b] = ops.dot(self.weights.at(b).read(), features)
+        # This clip, which NaN cannot pass, is all that the error bound needs of the learning.
+        limited = as_exprs([ops.clip(term, -1.0, 1.0) for term in terms.read()])
+        with self.program.when(self.control.is_learning):
+            lost = self.plant.pushes @ (terms.read() - limited) * self._number("hindsight")
+            self._offset.write(self._offset.read() + lost)
+        return limited
+
+    def _learn(self, innovations: Exprs, features: Exprs, plausible: Plausible) -> None:
+        program, plant = self.program, self.plant
+        move, sense = plant.running.middle(), plant.sensing.middle()
+        gain, hindsight = self._number("gain"), self._number("hindsight")
+        unsettled = self._freshness.get()
+        variances = self._number("variances") + self._number("unsettled") * unsettled
+        # Stopping at 0 keeps slow subnormal numbers away.
+        self._freshness.set(
+            ops.select(unsettled > 1e-20, self._table("settling").get() * unsettled, 0.0)
+        )
+        errors = innovations - sense @ self._offset.read()
+        admitted = []
+        for j, (r, error) in enumerate(zip(innovations, errors, strict=True)):
+            present = (abs(r) > 0) & plausible(j, r) & plausible(j, error)
+            floor = GATE_STDS * ops.sqrt(variances[j])
+            admitted.append(self._gate.admits(j, error, floor, present))
+        shares = as_exprs([ops.select(condition, 1.0, 0.0) for condition in admitted])
+        used_gain, pushes = gain * shares, program.constants("pushes", plant.pushes.T)
+        drifts, health = self._table("drift"), program.local("health", initial=0.0)
+        with program.loop(self.terms) as b:
+            sensitivity, size = self._sensitivity.at(b), len(features)
+            shift = program.local("shift", size, initial=0.0)
+            gaussian = Gaussian(self._structure, shift, self._covariances.at(b))
+            regressors = sense @ sensitivity.read().T
+            for j, row in enumerate(regressors):
+                with program.when(admitted[j]):
+                    known = ops.dot(sense[j], self._offset.read()) + ops.dot(row, shift.read())
+                    gaussian.observe(row, innovations[j] - known, variances[j])
+            # The constant feature has the largest sensitivity, give or take a small factor.
+            checked = ops.total([*shift.read(), *map(abs, sensitivity.at(0).read())])
+            health.set(health.get() + abs(checked))
+            with program.when(self.frame.is_usable(checked)):
+                moved = self._project(self.weights.at(b), shift.read())
+                self._offset.write(self._offset.read() + moved @ sensitivity.read() * hindsight)
+            for k in range(size):
+                grown = abs(gaussian.diagonal[k]) + drifts[b, min(k, 1)]
+                gaussian.diagonal[k] = ops.minimum(grown, PRIOR_VARIANCES[min(k, 1)])
+                corrected = sensitivity.at(k).read() - used_gain @ regressors[:, k]
+                pushed = pushes.at(b).read() * features[k]
+                sensitivity.at(k).write(corrected + move @ corrected + pushed)
+        offset = self._offset.read()
+        offset = (
+            offset - used_gain @ (sense @ offset) - (gain - used_gain) @ innovations * hindsight
+        )
+        self._offset.write(offset + move @ offset)
+        with program.when(~self.frame.is_usable(health.get() + ops.total(offset))):
+            self._start_afresh()
+
+    def _project(self, weights: Array, shift: Exprs) -> Exprs:
+        """Move the weights, within their box; return how far they went."""
+        before = weights.read()
+        for k, wanted in enumerate(before + shift):
+            weights[k] = wanted
+            with self.program.when(~(abs(wanted) <= WEIGHT_BOUND)):
+                weights[k] = ops.select(wanted < 0, -WEIGHT_BOUND, WEIGHT_BOUND)
+        return as_exprs(weights.read() - before)
+
+    def _forget(self) -> None:
+        with self.program.loop(self.weights.size) as k:
+            self.weights.part(k).set(0.0)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        size = self._structure.size
+        with self.program.loop(self.terms) as b:
+            gaussian = Gaussian(self._structure, self.weights.at(b), self._covariances.at(b))
+            gaussian.reset(as_exprs([PRIOR_VARIANCES[min(k, 1)] for k in range(size)]))
+        self._settle()
+
+    def _settle(self) -> None:
+        with self.program.loop(self._sensitivity.size) as k:
+            self._sensitivity.part(k).set(0.0)
+        self._offset.write(0.0)
+        self._gate.width.write(0.0)
+        self._freshness.set(1.0)
+
+    def _table(self, name: str) -> Array:
+        given = self._numbers[name]
+        return given if isinstance(given, Array) else self.program.constants(name, given)
+
+    def _number(self, name: str) -> Exprs:
+        return self._table(name).read()

@@ -1,0 +1,90 @@
+"""The adaptive observer's work in each step. All its learning is in `predict`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.dense import dense
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.graph import substitute
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.adaptive.learning import Features
+from rtobs.estimators.adaptive.least_squares import LeastSquares
+from rtobs.estimators.adaptive.plant import AdaptivePlant
+from rtobs.estimators.frame import Frame
+from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.steps import ObserverSteps
+from rtobs.model.delays import History
+from rtobs.networks.network import Network
+
+FEATURE_REACH = 4.0
+
+
+class AdaptiveSteps(ObserverSteps):
+    plant: AdaptivePlant
+
+    def __init__(
+        self,
+        frame: Frame,
+        plant: AdaptivePlant,
+        features: Features,
+        numbers: Mapping[str, Floats | Array],
+        certificate: Certificate | None = None,
+    ) -> None:
+        model, gain = frame.model, numbers["gain"]
+        network = Network(output=np.zeros(gain.shape) if isinstance(gain, Array) else gain)
+        weights = [gain] if isinstance(gain, Array) else []
+        super().__init__(frame, plant, network, certificate, weights)
+        self.features, self.learner = features, LeastSquares(frame, plant, features.size, numbers)
+        doc = "Innovations that are not yet learned from."
+        self._pending = self.program.state("pending", len(model.sensors), doc=doc, labels="y")
+        by_name = {str(node): node for node in (*model.x, *model.u)}
+        self._signals = [by_name[name] for name in features.signals]
+        window = max(features.lags, default=0) if len(features.cells) else 0
+        kept = [*(self._signals if window else ()), *(d.state for d in model.delayed.values())]
+        longest = max(window, plant.longest_delay)
+        self._history = History(self.program, [*dict.fromkeys(kept)], longest) if kept else None
+
+    def init(self, x0: Exprs) -> None:
+        super().init(x0)
+        self.learner.init()
+        self._pending.write(0.0)
+        if self._history:
+            start = self.model.bind(x0, [0.0] * len(self.model.u))
+            self._history.fill(start[node] for node in self._history.signals)
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        estimate = super().correct(u, y)
+        self._pending.write(self.frame.innovation.read())
+        return estimate
+
+    def change(self, x: Exprs, u: Exprs) -> Exprs:
+        model, plant, present = self.model, self.plant, self.model.bind(x, u)
+        change = plant.running.at(model, x, u)
+        if self._history:
+            self._history.push(present[node] for node in self._history.signals)
+            past = self._history.values_of(model.delayed, present)
+            change = substitute(change, {n: plant.within_range(n, v) for n, v in past.items()})
+        self.program.note("Learn the unknown terms, and add them.")
+        plausible = self.watch.is_ordinary if self.watch else lambda _, r: self.frame.is_usable(r)
+        terms = self.learner.step(self._pending.read(), self._features(x, u), plausible)
+        self._pending.write(0.0)
+        return as_exprs(change + plant.pushes @ terms)
+
+    def _features(self, x: Exprs, u: Exprs) -> Exprs:
+        features, present = self.features, self.model.bind(x, u)
+
+        def scaled(values: list[Value]) -> Exprs:
+            return as_exprs((as_exprs(values) - features.centre) / features.scale)
+
+        now, window = scaled([present[node] for node in self._signals]), list[Expr]()
+        for lag in features.lags if len(features.cells) else ():
+            if lag and self._history:
+                row = self._history.whole_steps_ago(lag)
+                window += [*scaled([row[self._history.signals.index(n)] for n in self._signals])]
+            else:
+                window += [*now]
+        cells = dense(self.program, features.cells, as_exprs([*window, 1.0]), ops.tanh)
+        return as_exprs([1.0, *(ops.clip(s, -FEATURE_REACH, FEATURE_REACH) for s in now), *cells])

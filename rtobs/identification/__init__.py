@@ -1,0 +1,1 @@
+"""Learn a function on the target, and control what is learned: freeze, reset, save, restore."""

@@ -1,0 +1,111 @@
+"""An identifier in its user's units: guards, the network, replay and the control of learning."""
+
+import operator
+from functools import reduce
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.program import Program
+from rtobs.estimators.status import Status
+from rtobs.identification.anchor import Anchor
+from rtobs.identification.control import LearningControl, Saved
+from rtobs.identification.gate import Gate
+from rtobs.identification.law import HIDDEN_RADIUS, REACH, Law, centred
+from rtobs.identification.network import Network
+from rtobs.identification.replay import ABSENT, ReplayStore
+
+GATE_FLOOR = 0.02
+
+
+class Learner:
+    def __init__(
+        self, program: Program, law: Law, interval: int = 1, gains: Array | None = None
+    ) -> None:
+        """Samples are `interval` steps apart. While tuning, `gains` stand in for the law's two."""
+        self.program, self.law = program, law
+        self._gains = gains or program.constants("gains", [law.gain, law.replay_gain])
+        self.network, self.control = Network(program, law), LearningControl(program)
+        self._gate = Gate(program, len(law.values))
+        sizes = law.replay, len(law.arguments), len(law.values)
+        self._store = ReplayStore(program, *sizes) if law.replay else None
+        sparse = law.replay and interval > 1
+        self._anchor = Anchor(program, self.network, interval) if sparse else None
+
+    def init(self) -> None:
+        self.control.frozen.set(0)
+        self._forget()
+
+    def record_controls(self, identity: int) -> None:
+        bound = self.law.weight_bound(self.program.precision)
+        parts = [Saved(self.network.hidden, HIDDEN_RADIUS), Saved(self.network.output, bound)]
+        parts += [Saved(self._store.samples, ABSENT)] if self._store else []
+        self.control.record(parts, identity, self._forget, self._settle)
+
+    def evaluate(self, x: Exprs) -> Exprs:
+        return self._in_units(self.network.at(self._scaled_arguments(x)[0]).values)
+
+    def slopes(self, x: Exprs) -> Exprs:
+        scaled = self.network.slopes(self.network.at(self._scaled_arguments(x)[0]))
+        ratios = np.outer(centred(self.law.values)[1], 1 / centred(self.law.arguments)[1])
+        return as_exprs(scaled * ratios)
+
+    def update(self, x: Exprs, y: Exprs) -> tuple[Exprs, Exprs]:
+        """Learn from a sample. Return the values at x before that, and after."""
+        program, (middle, half) = self.program, centred(self.law.values)
+        (point, inside), target = self._scaled_arguments(x), (y - middle) / half
+        at = self.network.at(point, moving=True)
+        before = at.values + self._anchor.offset.read() if self._anchor else at.values
+        learning, usable = inside & self.control.is_learning, []
+        for i, error in enumerate(target - before):
+            present = abs(target[i]) <= REACH
+            program.flag(ops.select(abs(target[i]) > REACH, int(Status.OUT_OF_RANGE), 0))
+            usable.append(self._gate.admits(i, error, GATE_FLOOR, learning & present))
+        after = program.local("after", len(y), initial=before)
+        with program.when(reduce(operator.or_, usable)):
+            after.write(self.network.learn(at, target, usable, self._gains[0]))
+            if self._store:
+                self._store.keep(point, target, usable)
+            if self._anchor:
+                self._anchor.hold(point, after.read())
+        return self._in_units(before), self._in_units(after.read())
+
+    def rehearse(self) -> None:
+        """Learn from one stored sample."""
+        if self._store is None:
+            return
+        with self.program.when(self.control.is_learning):
+            x, y, usable = self._store.draw()
+            with self.program.when(reduce(operator.or_, usable)):
+                self.network.learn(self.network.at(x, moving=True), y, usable, self._gains[1])
+            if self._anchor:
+                self._anchor.follow()
+
+    def _forget(self) -> None:
+        self.network.forget()
+        self._settle()
+        self._gate.width.write(REACH)
+        if self._store:
+            self._store.forget()
+
+    def _settle(self) -> None:
+        self.network.settle()
+        if self._anchor:
+            self._anchor.release()
+
+    def _scaled_arguments(self, x: Exprs) -> tuple[Exprs, Expr]:
+        """Brought within reach, and whether they all were already."""
+        middle, half = centred(self.law.arguments)
+        point = self.program.local("point", len(x), initial=(x - middle) / half)
+        inside = reduce(operator.and_, (abs(value) <= REACH for value in point.read()))
+        with self.program.when(~inside):
+            self.program.flag(int(Status.OUT_OF_RANGE))
+            known = [ops.select(ops.is_nan(value), 0.0, value) for value in point.read()]
+            point.write([ops.clip(value, -REACH, REACH) for value in known])
+        return point.read(), inside
+
+    def _in_units(self, values: Exprs) -> Exprs:
+        middle, half = centred(self.law.values)
+        return as_exprs(values * half + middle)

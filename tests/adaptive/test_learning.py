@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rtobs.designs.design import Design
+from rtobs.designs.designer import build
+from rtobs.designs.runtime import Runtime, estimate
+from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
+from rtobs.estimators.status import Status
+from rtobs.hil.calls import Calls
+from rtobs.hil.session import run_on_board
+from rtobs.logs.log import Log
+from rtobs.simulation.simulator import simulate
+from support.examples import example
+from support.specs import model_of
+
+
+def rmse(x, log, start=0):
+    return np.sqrt(((x - log.truth)[start:] ** 2).sum(axis=1).mean())
+
+
+@pytest.fixture(scope="module")
+def excited(tmp_path_factory):
+    path = tmp_path_factory.mktemp("excited") / "design.json"
+    build(example("memristor-excited")).save(path)
+    return Design.load(path)
+
+
+@pytest.fixture(scope="module")
+def log(excited):
+    return simulate(excited.model)
+
+
+def test_the_first_paper_example_meets_its_target():
+    design = build(example("memristor-2"))
+    log = simulate(design.model)
+    assert rmse(estimate(design, log).x, log) <= 0.13
+
+
+def test_the_second_paper_example_meets_its_targets_on_the_board():
+    design = build(example("memristor-3"))
+    log = simulate(design.model)
+    assert rmse(estimate(design, log).x, log) <= 0.05
+    steps = Calls({"step": (log.u[:400], log.y[:400])})
+    calls = [Calls.once("init", design.model.initial), steps, Calls.once("save")]
+    run = run_on_board(design.program(), calls, "cortex-m4f")
+    assert run.matches
+    assert run.cost("step").instructions.max() <= 5000
+
+
+def test_learning_halves_the_integrators_error(excited, log):
+    integrator = excited.changed(estimator=excited.baselines["Plain integrator"])
+    ours, theirs = (estimate(design, log) for design in (excited, integrator))
+    assert rmse(ours.x, log, 4000) <= 0.5 * rmse(theirs.x, log, 4000)
+    assert not ours.status.any()
+
+
+def test_it_finds_a_linear_term_from_a_log_that_has_no_truth():
+    tables = {
+        "inputs": {"u": {}},
+        "estimator": {"kind": "adaptive", "unknown": {"v": 20.0}, "cells": 0},
+    }
+    states = {"x": {"rate": "v", "range": [-2, 2]}, "v": {"rate": "u", "range": [-4, 4]}}
+    true = {"v": {"rate": "u + 1 - 3 * x - 0.5 * v"}}
+    simulation = {"inputs": {"u": "2 * sin(t) + 4 * sin(3.1 * t)"}, "states": true}
+    log = simulate(model_of(states, simulation=simulation, **tables), rows=20_000)
+    runtime = Runtime(build(model_of(states, **tables), [replace(log, truth=log.truth * np.nan)]))
+    runtime.run(log)
+    np.testing.assert_allclose(
+        20 * runtime.state["weights"][0] / [1, 2, 4], [1, -3, -0.5], atol=0.05
+    )
+
+
+def test_restored_weights_work_frozen_after_a_power_cycle(excited, log):
+    before, after = Runtime(excited), Runtime(excited)
+    learning = before.run(log).x
+    (saved,) = before.call("save")
+    after.call("freeze")
+    unlearned = after.run(log).x
+    after.reset()
+    after.call("restore", saved)
+    assert after.status == 0
+    after.call("freeze")
+    frozen = after.run(log).x
+    np.testing.assert_array_equal(after.call("save")[0], saved)
+    assert rmse(frozen, log, 4000) < rmse(learning, log, 4000) < 0.2 * rmse(unlearned, log, 4000)
+    after.call("reset")
+    after.call("resume")
+    assert not after.state["weights"].any()
+    after.run(log[:1000])
+    assert after.state["weights"].any()
+
+
+def test_weights_for_other_equations_are_refused(excited):
+    states = excited.spec.states
+    other = excited.spec.changed(states=states | {"x2": states["x2"].changed(rate="u2 - 3 * x2")})
+    runtime = Runtime(excited.changed(spec=other))
+    runtime.call("restore", Runtime(excited).call("save")[0])
+    assert runtime.status == Status.WEIGHTS_REFUSED
+
+
+def test_missing_samples_and_outliers_do_not_corrupt_the_weights(excited, log):
+    def frozen_rmse(y):
+        runtime = Runtime(excited)
+        runtime.run(replace(log, y=y))
+        runtime.call("freeze")
+        return rmse(runtime.run(log).x, log, 4000)
+
+    rng, y = np.random.default_rng(0), log.y.copy()
+    wild = rng.random(y.shape) < 0.01
+    y[wild] += rng.choice([2.5, 10, np.inf], wild.sum())
+    y[rng.random(y.shape) < 0.2] = np.nan
+    y[20_000:22_000] = np.nan
+    assert frozen_rmse(y) < 1.25 * frozen_rmse(log.y)
+
+
+@pytest.mark.parametrize("size", [0.0, 1e3, 1e17])
+def test_weights_stay_bounded_and_recover_from_any_samples(excited, log, size):
+    rng, rows, runtime = np.random.default_rng(0), 200_000, Runtime(excited)
+    u, y = (size * rng.standard_normal((rows, columns)) for columns in (3, 1))
+    runtime.run(Log(np.zeros(rows), u, y, np.zeros((rows, 2))))
+    assert (abs(runtime.state["weights"]) <= WEIGHT_BOUND).all()
+    assert np.isfinite(runtime.call("save")[0]).all()
+    assert rmse(runtime.run(log).x, log, 30_000) < 0.02
