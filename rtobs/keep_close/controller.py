@@ -46,8 +46,8 @@ class Controller:
     def forms(self, low: Floats, high: Floats, slopes: bool) -> tuple[Affine, Affine, Affine]:
         """Over cells: the points, the residual, and its Jacobian as (column, cell, row)."""
         loop, points = self.loop, Affine.of_boxes(low, high)
-        directions = np.eye(len(loop.domain), len(loop.inputs))[: None if slopes else 0]
-        network = enclose_network(self.network, points[:, : len(loop.inputs)], directions)
+        directions = loop.input_map.T[: None if slopes else 0]
+        network = enclose_network(self.network, points.mapped(loop.input_map), directions)
         values = {node: points[:, k] for k, node in enumerate(loop.domain)}
         columns = [loop.law, *jacobian(loop.law, loop.domain).T[: len(directions)]]
         parts = iter(enclose_affine(np.concatenate(columns), values))
@@ -72,9 +72,7 @@ class Controller:
     def rounding(self) -> Floats:
         """How far the program's command is from the network's, anywhere in the ranges."""
         loop = self.loop
-        given = [*loop.x, *loop.r]
-        weights = np.array([[loop.linear[s].get(node, 0.0) for node in given] for s in loop.inputs])
-        sizes = loop.bounds(given).magnitude
+        weights, sizes = loop.weights(loop.inputs), loop.bounds([*loop.x, *loop.r]).magnitude
         errors = product_error(
             weights, sizes, SLACK * loop.precision.roundoff * sizes, loop.precision
         )

@@ -69,7 +69,7 @@ class ErrorSystems:
         loop, box = self.loop, dict(self.loop.box)
         residual, reaches = self.enclosures.residual[0], {}
         extra = (abs(residual.centre) + residual.radius) @ loop.bounds(loop.domain).magnitude
-        for u, law, more in zip(loop.u, loop.law, extra + self.offset, strict=True):
+        for u, law, more in zip(loop.u, loop.written_law, extra + self.offset, strict=True):
             reaches[u] = SLACK * (float(value_range(law, box).magnitude) + more)
             box[u] = _within(reaches[u])
         blocks = zip(loop.w, loop.v, self._d, loop.spec.uncertainty.values(), strict=True)

@@ -78,9 +78,9 @@ class Loop:
             ]
         )
         self.inputs = self._network_inputs()
-        named = symbols_in(self.law) - set(self.inputs)
-        self.domain = as_exprs([*self.inputs, *(node for node in self.linear if node in named)])
-        """What the network or the ideal law reads; the network's inputs come first."""
+        self.written_law = self.law
+        self.domain, self.law, self.input_map = self._coordinates()
+        """Independent coordinates for the residual, the law in them, and the network's inputs."""
         equations = [*self.law, *self.v, *self.rates, *self.reference_rates]
         if len(ordered(equations)) > MOST_OPERATIONS:
             raise InputError(
@@ -99,6 +99,13 @@ class Loop:
 
     def bounds(self, nodes: Iterable[Expr]) -> Interval:
         return Interval(*np.reshape([self.box[node] for node in nodes], (-1, 2)).T)
+
+    def weights(self, nodes: Iterable[Expr]) -> Floats:
+        """A row for each, with a column per state and reference."""
+        columns = (*self.x, *self.r)
+        return np.array(
+            [[self.linear[node].get(other, 0.0) for other in columns] for node in nodes]
+        )
 
     def expanded(self, expressions: Exprs) -> Exprs:
         """With the signals written out."""
@@ -159,6 +166,16 @@ class Loop:
                 for name, state in self.spec.states.items()
             ]
         )
+
+    def _coordinates(self) -> tuple[Exprs, Exprs, Floats]:
+        """What the network and the law read, or the states and references if those overlap."""
+        named = symbols_in(self.law) - set(self.inputs)
+        domain = as_exprs([*self.inputs, *(node for node in self.linear if node in named)])
+        if np.linalg.matrix_rank(self.weights(domain)) == len(domain):
+            return domain, self.law, np.eye(len(self.inputs), len(domain))
+        used = self.weights(domain).any(axis=0)
+        plain = np.r_[self.x, self.r][used]
+        return plain, self.expanded(self.law), self.weights(self.inputs)[:, used]
 
     def _network_inputs(self) -> Exprs:
         known, named = [str(node) for node in self.linear], symbols_in(self.law)

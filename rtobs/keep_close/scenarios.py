@@ -127,7 +127,10 @@ def scripts(loop: Loop) -> list[Script]:
             str(r): f"{min(map(abs, loop.box[r]))!r} * sin({loop.bandwidth / (k + 2)!r} * t)"
             for k, r in enumerate(loop.r)
         }
-        scenarios = {"sine": Scenario(duration=40 / loop.bandwidth, references=waves)}
+        duration = min(
+            40 / loop.bandwidth, 1e5 * loop.spec.dt if loop.spec.controller.hold else 1e9
+        )
+        scenarios = {"sine": Scenario(duration=duration, references=waves)}
     return [Script(loop, name, scenario) for name, scenario in scenarios.items()]
 
 

@@ -84,8 +84,9 @@ class _Trials:
         self._ends = np.cumsum([_SHAPES, len(loop.r), len(loop.r), len(loop.p)])
         self.size = int(self._ends[-1]) + simulator.knob_count
         self._floors = np.array(
-            [[b.floor for b in kind.values()] for kind in (proven.gamma, proven.sigma)]
+            [[b.floor / b.value for b in kind.values()] for kind in (proven.gamma, proven.sigma)]
         )
+        """As a constant reference that would do as much."""
         self._references, self._schedules = loop.bounds(loop.r), loop.bounds(loop.p)
 
     def simplify(self, point: Floats, turn: int) -> None:
@@ -109,12 +110,10 @@ class _Trials:
         loop = self._simulator.loop
         run = self._simulator.run(t, r, np.tile(p, (len(t), 1)), np.zeros(len(loop.x)), knobs)
         squares = np.nan_to_num(output_errors(self._simulator, run) ** 2, nan=np.inf)
-        spent = energy_so_far(run)[:, None]
-        # The first steps are too few for the trapezoid rule, so only the whole run counts.
-        total = np.trapezoid(squares, t, axis=0) - self._floors[0] ** 2 * t[-1]
-        peaks = squares - self._floors[1] ** 2 * t[:, None]
         # Against next to no reference, the simulation's own rounding would count as a gain.
         least = 1e-6 * np.min(self._references.magnitude) ** 2 / self._slowest
-        ratios = np.vstack([total, peaks]) / np.maximum(np.vstack([spent[-1], spent]), least)
-        figures = ratios[0], ratios[1:].max(axis=0), squares.max(axis=0)
-        return np.asarray(np.sqrt(np.maximum(np.concatenate(figures), 0)))
+        spent = np.maximum(energy_so_far(run), least)[:, None]
+        # The first steps are too few for the trapezoid rule, so only the whole run counts.
+        gamma = np.trapezoid(squares, t, axis=0) / (spent[-1] + self._floors[0] ** 2 * t[-1])
+        sigma = squares / (spent + self._floors[1] ** 2 * t[:, None])
+        return np.asarray(np.sqrt(np.r_[gamma, sigma.max(axis=0), squares.max(axis=0)]))

@@ -22,6 +22,7 @@ from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.enclosures import sample_points
 from rtobs.keep_close.loop import Loop
+from rtobs.networks.importing import load_network
 from rtobs.networks.network import Layer, Network
 from rtobs.progress import progress
 
@@ -36,9 +37,8 @@ def make_controller(loop: Loop, folder: Path, network: Network | None = None) ->
     """From the given network, the spec's file (relative to `folder`), or training."""
     settings = loop.spec.controller
     if network is None and settings.file is not None:
-        from rtobs.networks.importing import load_network
-
-        network = load_network(folder / settings.file)
+        named = "activation" in settings.model_fields_set and isinstance(settings.activation, str)
+        network = load_network(folder / settings.file, str(settings.activation) if named else None)
     controller = Controller(loop, (network or train(loop)).rounded(loop.precision))
     return _trimmed(controller) if settings.is_trimmed else controller
 
@@ -50,22 +50,18 @@ def train(loop: Loop) -> Network:
     wanted = np.transpose([np.broadcast_to(law, len(points)) for law in laws])
     if not np.isfinite(wanted).all():
         raise InputError("ideal: the law is not finite everywhere within the ranges.")
-    size = len(loop.inputs)
-    inputs, scale = (
-        (points / sides.magnitude)[:, :size],
-        abs(wanted - wanted[0]).max(axis=0) + 1e-300,
-    )
-    curved = [
-        not all(slope.is_constant for slope in column)
-        for column in jacobian(loop.law, loop.inputs).T
-    ]
-    network, free = _start(loop, np.array(curved) | (not settings.shortcut))
+    size, units = len(loop.inputs), loop.bounds(loop.inputs).magnitude
+    inputs = points @ loop.input_map.T / units
+    scale = abs(wanted - wanted[0]).max(axis=0) + 1e-300
+    slopes = jacobian(loop.law, loop.domain).T
+    curved = [not all(slope.is_constant for slope in column) for column in slopes]
+    network, free = _start(loop, loop.input_map[:, curved].any(axis=1) | (not settings.shortcut))
     lengths = np.linalg.norm(points[1:] / sides.magnitude, axis=1, keepdims=True)
     fitted = _fit(loop, network, free, inputs, (wanted[1:] - wanted[0]) / scale, lengths)
     *hidden, output = fitted
     if hidden:
-        hidden[0][:, :size] /= sides.magnitude[:size]
-    output[:, :size] /= sides.magnitude[:size]
+        hidden[0][:, :size] /= units
+    output[:, :size] /= units
     return network.with_matrices([*hidden, output * scale[:, None]])
 
 
