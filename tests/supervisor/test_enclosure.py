@@ -124,3 +124,14 @@ def test_a_slow_cell_with_a_kinked_sensor_certifies():
     model = Model.from_dict(spec)
     claim = Supervisor.design(model).verify(model)
     assert not claim.regional and 1e-4 < claim.decay_rate < 1e-2
+
+
+def test_a_ring_of_coupled_states_certifies_with_two_thirds_of_them_measured():
+    """Its multipliers differ tenfold, so no uniform guess would do."""
+    states = {
+        f"x{i}": {"next": f"0.98 * x{i} + 0.05 * sin(x{(i - 1) % 6})", "noise_std": 0.01}
+        for i in range(6)
+    }
+    sensors = {f"y{i}": {"measures": f"x{i}", "noise_std": 0.05} for i in (0, 1, 3, 4)}
+    model = Model.from_dict({"name": "ring", "dt": 0.1, "states": states, "sensors": sensors})
+    assert Supervisor.design(model).verify(model).decay_rate > 0.03

@@ -40,9 +40,9 @@ def test_an_outage_is_flagged_and_lets_the_inner_estimate_through_until_it_is_ov
     y[20:50] = np.nan
     x, status = run_script(scripted("bicycle"), truth + 1e3, truth[0], u, y)
     rows = flagged(status, Status.TOO_MANY_MISSED)
-    assert rows == list(range(21, rows[-1] + 1)) and 50 < rows[-1] < 70
+    assert rows == list(range(rows[0], rows[-1] + 1)) and 21 < rows[0] < 25 and 50 < rows[-1] < 70
     np.testing.assert_array_equal(x[rows], (truth[rows] + 1e3).astype(np.float32))
-    assert abs(x - truth)[rows[-1] + 1 :].max() < 100
+    assert (status[rows[-1] + 1 :] & Status.SUPERVISED).all() and abs(x - truth)[-1].max() < 10
 
 
 def test_samples_that_always_come_off_schedule_are_flagged_and_spoil_nothing():
@@ -50,7 +50,7 @@ def test_samples_that_always_come_off_schedule_are_flagged_and_spoil_nothing():
     y[:, 1:] = np.roll(y[:, 1:], 1, axis=0)
     y[0, 1:] = np.nan
     x, status = run_script(scripted("bicycle"), truth, truth[0], u, y)
-    assert (status & Status.TOO_MANY_MISSED).all()
+    assert (status[6:] & Status.TOO_MANY_MISSED).all()
     np.testing.assert_array_equal(x, truth.astype(np.float32))
 
 

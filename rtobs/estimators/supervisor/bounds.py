@@ -105,7 +105,7 @@ class Recursion:
                     self.rounding.noise(stage)[0],
                 )
                 seen = min(radius * stage.reading_size, centre @ box) + whole @ box
-                innovation[j] = max(innovation[j], (seen + noise) * UP)
+                innovation[j] = np.maximum(innovation[j], (seen + noise) * UP)
                 if plant.lag and not plant.model.sensor_delay[j]:
                     heard[j] = ((centre + whole) @ error + noise) * UP
         decay = self.factor ** (0.5 / plant.period) * UP

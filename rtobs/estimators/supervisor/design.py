@@ -10,6 +10,7 @@ from scipy.linalg import eigh
 from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.estimators.supervisor.equation import Equation
 from rtobs.estimators.supervisor.guarantee import Guarantee, guarantee
 from rtobs.estimators.supervisor.obstacles import name_obstacle
 from rtobs.estimators.supervisor.plant import Plant
@@ -23,7 +24,7 @@ from rtobs.estimators.supervisor.stored import (
     StageNumbers,
     SupervisorNumbers,
 )
-from rtobs.estimators.supervisor.synthesis import Equation, Solution, synthesise
+from rtobs.estimators.supervisor.synthesis import Solution, synthesise
 from rtobs.model.detectability import require_detectable
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 
@@ -31,6 +32,8 @@ from rtobs.model.model import NOISE_BOUND_STDS, Model
 _REACH_STDS = 3.0
 # An outlier of level 1 moves the observer by at most one of these; a robust loss must not follow.
 _REACH_STDS_BEFORE_A_SAMPLE = 1.25
+# Outliers in a row add up in the observer, while the level only shows the largest step.
+_OUTLIERS_IN_A_ROW = 2.5
 _ALARM_HEADROOM = 1.1
 _REPAYING_SHARE = 0.75
 _GROWTH_FROM_MISSES = 1e4
@@ -126,6 +129,8 @@ def _leash(plant: Plant, equations: dict[int | None, Equation], solution: Soluti
         for _ in range(plant.lag):
             present = equations[None].covariance(present)
         stds = _REACH_STDS if sensor is None else _REACH_STDS_BEFORE_A_SAMPLE
+        if sensor is not None and model.spec.sensors[model.sensors[sensor]].loss == "huber":
+            stds *= _OUTLIERS_IN_A_ROW
         reach = np.maximum(reach, stds * np.sqrt(np.diag(present)))
         heard = [(j, present) for j in fresh] if sensor is None else [(sensor, covariance)]
         for j, error in heard:
@@ -167,7 +172,8 @@ def _allowing_misses(
 
 def _limits(misses: Misses) -> Iterator[int]:
     usual = int(math.log(_GROWTH_FROM_MISSES) / math.log(misses.growth))
-    limit = min(max(usual, *misses.costs), LARGEST_DEBT)
+    # A lost packet takes every sample of its step, so allow that and one sample more.
+    limit = min(max(usual, sum(misses.costs) + max(misses.costs)), LARGEST_DEBT)
     while limit >= min(misses.costs):
         yield limit
         limit = limit * 2 // 3

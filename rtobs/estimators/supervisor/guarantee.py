@@ -12,7 +12,7 @@ from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.roundoff import rounding_within, state_sides, without_range
 from rtobs.estimators.supervisor.slopes import UP
-from rtobs.estimators.supervisor.stored import SupervisorNumbers
+from rtobs.estimators.supervisor.stored import Misses, SupervisorNumbers
 
 HALF_TURN = 3.14
 """Short of pi by more than rounding can blur the point at which an innovation wraps."""
@@ -58,7 +58,7 @@ class _Analysis:
         start = self._largest_start() if self.angles.any() else None
         rounding, sizes = (None if without_range(plant) else self._rounding(start)) or (exact, None)
         on_schedule, with_misses = (
-            self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes)
+            self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes, misses)
             for misses in (None, self.misses)
         )
         return Guarantee(
@@ -111,10 +111,12 @@ class _Analysis:
         )
         return (rounding, sizes) if holds else None
 
-    def _outcome(self, observer: Bounds, sizes: Floats | None) -> Outcome:
+    def _outcome(self, observer: Bounds, sizes: Floats | None, misses: Misses | None) -> Outcome:
         model, leash = self.plant.model, self.numbers.leash
         unit = model.precision.roundoff
         level = (observer.heard / leash.innovation_scale).max()
+        if misses:
+            level *= 1 + misses.widening * misses.limit
         error = observer.error + np.array(leash.reach) * level * (1 + 16 * unit)
         if sizes is not None:
             error += 16 * unit * (sizes + 2 * math.tau * model.state_is_angle)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.expr import INT, REAL, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import substitute
 from rtobs.estimators.frame import Frame
 from rtobs.estimators.status import Status
@@ -82,6 +82,11 @@ class Observer:
             self.phase.set(
                 ops.select(self.phase.get() < self.plant.period - 1, self.phase.get() + 1, 0)
             )
+
+    def slack(self) -> Expr:
+        """The radius that the estimate is held to, over `reach`."""
+        debt = ops.cast(self.debt.get(), REAL)
+        return self.level.get() * (1 + self.numbers.misses.widening * debt)
 
     def has_lapsed(self) -> Expr:
         return self.debt.get() > self.numbers.misses.limit

@@ -1,5 +1,6 @@
 """Say why a model has no certificate, by finding single changes that would give it one."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
@@ -9,13 +10,16 @@ from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
 from rtobs.model.spec import Sensor, Spec
 
-_MOST_TRIALS, _MOST_NAMED = 24, 3
+_MOST_TRIALS, _MOST_NAMED, _MOST_WORK = 24, 3, 500_000
 _Remedies = Iterator[tuple[str, Spec]]
 
 
 def name_obstacle(model: Model, is_solvable: Callable[[Model], bool]) -> str:
+    # Each trial is a whole design, so a large model or a long cycle gets fewer.
+    work = math.lcm(*model.sensor_every) * max(len(model.states), 5) ** 4
+    trials = min(_MOST_TRIALS, max(2, _MOST_WORK // work))
     remedies = [*_faster(model), *_narrower(model), *_more_sensors(model)]
-    working = (text for text, spec in remedies[:_MOST_TRIALS] if is_solvable(Model(spec)))
+    working = (text for text, spec in remedies[:trials] if is_solvable(Model(spec)))
     found = list(islice(working, _MOST_NAMED))
     problem = (
         "No certificate: no fixed gains shrink the error for every slope that the model can have."
@@ -23,7 +27,7 @@ def name_obstacle(model: Model, is_solvable: Callable[[Model], bool]) -> str:
     if found:
         return f"{problem} Gains exist if you {'; or '.join(found)}."
     return (
-        f"{problem} No single change was enough. The slopes vary with"
+        f"{problem} None of the changes tried was enough. The slopes vary with"
         f" {', '.join(_curved(model)) or 'nothing'}: narrow those ranges, or add sensors."
     )
 

@@ -39,6 +39,11 @@ class Misses(Record):
     costs: list[Annotated[Steps, Field(ge=1)]]
     limit: Steps
 
+    @property
+    def widening(self) -> float:
+        """The leash's growth for each unit of debt, since the observer is then running blind."""
+        return 1 / max(self.costs)
+
 
 class Leash(Record):
     """The estimate stays within `reach` times a level of the observer's.

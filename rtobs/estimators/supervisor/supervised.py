@@ -36,11 +36,11 @@ class Supervised:
         program, model = self.program, self.model
         proposed = self.frame.output(self.inner.correct(u, y))
         estimate = program.local("estimate", len(proposed), initial=proposed)
-        z, level = self.observer.correct(u, y), self.observer.level.get()
+        z, slack = self.observer.correct(u, y), self.observer.slack()
         lapsed = self.observer.has_lapsed()
         program.flag(ops.select(lapsed, int(Status.TOO_MANY_MISSED), 0))
         for i in range(len(z)):
-            self._hold(estimate, i, z[i], self.reach[i] * level, lapsed)
+            self._hold(estimate, i, z[i], self.reach[i] * slack, lapsed)
         sensed = model.sensed_inputs
         self._flag_ranges([*model.x, *model.u[sensed]], [*estimate.read(), *u[sensed]])
         return estimate.read()
@@ -66,7 +66,7 @@ class Supervised:
             near = (abs(gap) <= radius) & sound
         else:
             gap, sound = value - z, usable(value)
-            near = abs(gap) <= radius
+            near = abs(gap) < radius
         with program.when(~near), program.when(~sound | (usable(z) & ~lapsed)):
             allowed = ops.select(sound, ops.clip(gap, -radius, radius), 0.0)
             centre = ops.select(usable(z), z, float(self.model.initial[i]))

@@ -7,43 +7,16 @@ recursion. So the solver is asked only for multipliers, and a linear model needs
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import count
 
 import numpy as np
 
-from rtobs.certificates.barrier import Indices, Inequality, minimise
 from rtobs.codegen.precision import Floats
+from rtobs.estimators.supervisor.equation import Equation
+from rtobs.estimators.supervisor.multipliers import find_multipliers
 from rtobs.estimators.supervisor.plant import Stage
-from rtobs.estimators.supervisor.slopes import Slopes
 
 _LOSSES = (0.9, 0.75, *(2 ** (-k / 2) for k in range(2, 6)), *(2.0**-k for k in range(3, 22)))
 _MOST_DOUBLINGS = 48
-
-
-class Equation:
-    """The step or a sensor, in floats: centre @ e + sum of axes @ d e[state] + noise."""
-
-    def __init__(self, slopes: Slopes, noise: Floats, is_step: bool) -> None:
-        height, size = slopes.centre.shape
-        self.centre = slopes.centre + np.eye(size) if is_step else slopes.centre
-        self.states = [ellipsoid.state for ellipsoid in slopes.ellipsoids]
-        self.axes = [ellipsoid.axes(height).floats() for ellipsoid in slopes.ellipsoids]
-        self.noise, self.is_step = noise, is_step
-
-    def spread(self, sizes: Floats) -> Floats:
-        """The noise's covariance, with each ellipsoid's share for errors of these squared sizes."""
-        shares = (size * axes @ axes.T for size, axes in zip(sizes, self.axes, strict=False))
-        return np.asarray(sum(shares, np.diag(self.noise**2)))
-
-    def covariance(self, of_error: Floats) -> Floats:
-        """Roughly that of the equations' errors, given the state's."""
-        spread = self.spread(np.diag(of_error)[self.states])
-        return np.asarray(self.centre @ of_error @ self.centre.T + spread)
-
-    def charge(self, multipliers: Floats) -> Floats:
-        diagonal = np.zeros(self.centre.shape[1])
-        diagonal[self.states[: len(multipliers)]] = multipliers
-        return np.diag(diagonal)
 
 
 @dataclass(frozen=True)
@@ -71,7 +44,7 @@ def synthesise(
 
     def attempt(loss: float) -> Solution | None:
         nominal = _riccati(cycle, loss, none)
-        multipliers = nominal and _multipliers(cycle, 1.1 * loss, nominal)
+        multipliers = nominal and find_multipliers(cycle, 1.1 * loss, nominal.covariances)
         return _riccati(cycle, loss, multipliers) if multipliers else None
 
     best = None
@@ -90,7 +63,7 @@ def synthesise(
             return found
         if best and (not found or found.size > best.size):
             break
-        best, loss = found, loss / (2 if found else 4)
+        best, loss = found, loss / (2 if found else 32 if any_will_do else 4)
     return best
 
 
@@ -150,51 +123,3 @@ def _fixed_point(cycle: _Map) -> Floats:
         if np.allclose(np.diag(cycle[2]), before, rtol=1e-13, atol=0):
             break
     return (cycle[2] + cycle[2].T) / 2
-
-
-def _multipliers(cycle: list[Equation], loss: float, nominal: Solution) -> list[Floats] | None:
-    """Solve the LMI, for the largest least P, in coordinates where the nominal solution is I."""
-    size, roots = len(nominal.covariances[0]), [np.linalg.cholesky(c) for c in nominal.covariances]
-    identity, counter, upper = np.eye(size), count(), np.triu_indices(size)
-
-    def unknowns(length: int) -> Indices:
-        return np.fromiter(counter, np.intp, length)
-
-    least, weights = unknowns(1), np.zeros((len(cycle), size, size), np.intp)
-    for weight in weights:
-        weight[upper] = weight.T[upper] = unknowns(len(upper[0]))
-    inequalities, scaled = [Inequality.of(np.zeros((1, 1)), (1, np.eye(1), least))], []
-    for i, (equation, root) in enumerate(zip(cycle, roots, strict=True)):
-        following, values = (i + 1) % len(cycle), unknowns(len(equation.states))
-        back, stds = np.linalg.inv(roots[following]), np.linalg.norm(root[equation.states], axis=1)
-        scaled.append((values, stds))
-        charged = root[equation.states].T / stds
-        axes = [axes * std for axes, std in zip(equation.axes, stds, strict=True)]
-        entering = np.hstack([*axes, np.diag(equation.noise)])
-        each = np.repeat(values, [part.shape[1] for part in axes]).astype(np.intp)
-        zero = np.zeros((size, size))
-        inequalities.append(
-            Inequality.of(zero, (1, identity, weights[i]), (-1, identity, least.repeat(size)))
-        )
-        if equation.is_step:
-            image = back @ np.hstack([equation.centre @ root, entering])
-            error, spread, noise = np.hsplit(np.eye(image.shape[1]), [size, size + len(each)])
-            terms = [(1 - loss, error, weights[i]), (-1, error @ charged, values)]
-            terms += [(1, spread, each), (-1, image.T, weights[following])]
-            inequalities.append(Inequality.of(noise @ noise.T, *terms))
-        else:
-            # The best gain is implied: a sample adds `learnt` c'c to P, as far as its noise allows.
-            learnt, unit = unknowns(1), np.linalg.norm(entering)
-            spread, noise = np.hsplit(np.eye(entering.shape[1]), [len(each)])
-            kept = [(1.0, identity, weights[i]), (-1, charged, values)]
-            added = (1, (equation.centre @ root).T / unit, learnt)
-            inequalities += [
-                Inequality.of(noise @ noise.T, (1, spread, each), (-1, entering.T / unit, learnt)),
-                Inequality.of(zero, *kept, added, (-1, (back @ root).T, weights[following])),
-                Inequality.of(zero, *kept),
-            ]
-    cost = np.zeros(next(counter))
-    start = np.full_like(cost, 0.1 * loss)
-    cost[least], start[weights] = -1, identity / 4
-    found = minimise(cost, inequalities, start, tolerance=0.3)
-    return None if found is None else [found[values] / stds**2 for values, stds in scaled]
