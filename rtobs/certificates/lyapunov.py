@@ -5,7 +5,9 @@ centred step and Y, T and N are the inverses of P and of the multipliers. Inputs
 to its size, and the squared error bounds are Y's diagonal.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -14,6 +16,8 @@ from rtobs.certificates.barrier import Indices, Inequality, find_interior, is_in
 from rtobs.certificates.dissipation import Step, StepProof
 from rtobs.codegen.precision import Floats
 
+# Of the decay with every channel mid-sector. Half of it gives a linear observer's tightest bounds.
+_SHARES_OF_DECAY = (0.5, 0.25, 0.1, 0.03, 0.005)
 _ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
 
 
@@ -42,8 +46,19 @@ def slowest_decay(steps: Sequence[Step]) -> float:
     return float(-np.log(max(abs(np.linalg.eigvals(product)).max(), 1e-3)) / len(steps))
 
 
-def find_cycle(steps: Sequence[Step], growth: float) -> tuple[list[Floats], list[StepProof]] | None:
-    """P after each step of a cycle, and each step's proof, for the tightest bounds it can find."""
+def growths_to_try(steps: Sequence[Step]) -> list[float]:
+    """The fastest first, leaving out those that the ends of the sectors rule out."""
+    decay = min(slowest_decay(steps), 1.0)
+    lowest = [replace(step, high=step.low) for step in steps]
+    highest = [replace(step, low=step.high) for step in steps]
+    limit = min(slowest_decay(lowest), slowest_decay(highest), decay)
+    return [math.exp(-2 * share * decay) for share in _SHARES_OF_DECAY if 0 < share * decay < limit]
+
+
+def find_cycle(
+    steps: Sequence[Step], growth: float, tight: bool = True
+) -> tuple[list[Floats], list[StepProof]] | None:
+    """P after each step of a cycle, and each step's proof; if `tight`, for the least bounds."""
     if slowest_decay(steps) <= -np.log(growth) / 2:
         return None
     n, inputs, variables = steps[0].states, steps[0].inputs, _Variables()
@@ -74,7 +89,7 @@ def find_cycle(steps: Sequence[Step], growth: float) -> tuple[list[Floats], list
     if start is None:
         return None
     limits = [_bounded(v, _ROOM * start[v].sum()) for v in (*sizes, shares)]
-    x = minimise(cost, [*driven, *positive, *limits], start)
+    x = minimise(cost, [*driven, *positive, *limits], start) if tight else start
     inverses = [np.linalg.inv(root) for root in roots]
     matrices = [a.T @ np.linalg.solve(x[y], a) for a, y in zip(inverses, spreads, strict=True)]
     proofs = [

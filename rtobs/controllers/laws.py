@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from rtobs.codegen.errors import InputError
-from rtobs.model.model import Model
 from rtobs.controllers.structure import require_chain
+from rtobs.model.model import Model
 
 
 def laws_of(model: Model) -> dict[str, str]:

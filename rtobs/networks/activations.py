@@ -10,20 +10,15 @@ from pydantic import AfterValidator
 from rtobs.codegen import ops
 from rtobs.codegen.errors import suggest
 from rtobs.codegen.expr import Expr
-from rtobs.codegen.kernels.catalogue import KERNELS
 
 
 @dataclass(frozen=True)
 class Activation:
-    """Every chord's slope lies in `sector`, within [0, 1], and the slope has a single peak.
-
-    As computed, it is within `rounding` (1 + |s|) units of roundoff of such a function.
-    """
+    """Every chord's slope lies in `sector`, and the slope has a single peak."""
 
     build: Callable[[Expr], Expr]
     sector: tuple[float, float]
     slope_at_zero: float
-    rounding: float = 0.0
     at_zero: float = 0.0
 
 
@@ -31,14 +26,12 @@ def _leaky_relu(leak: float) -> Activation:
     mean, half = (1 + leak) / 2, (1 - leak) / 2
     # Widened, since the two coefficients are rounded.
     sector = max(0.0, leak - 2.0**-50), 1 + 2.0**-50
-    return Activation(lambda s: mean * s + half * abs(s), sector, mean, rounding=6)
+    return Activation(lambda s: mean * s + half * abs(s), sector, mean)
 
 
 def _fal(power: float) -> Activation:
     """Han's function with delta = 1: s up to 1, and a signed power of |s| from there on."""
-    return Activation(
-        lambda s: s * ops.power(ops.maximum(abs(s), 1.0), power - 1), (0, 1), 1, rounding=64
-    )
+    return Activation(lambda s: s * ops.power(ops.maximum(abs(s), 1.0), power - 1), (0, 1), 1)
 
 
 _FAMILIES = {"leaky_relu": _leaky_relu, "fal": _fal}
@@ -55,14 +48,13 @@ class _Catalogue(dict[str, Activation]):
         return _FAMILIES[match[1]](float(match[2]))
 
 
-_TANH_ROUNDING = KERNELS["tanh"].relative
 # An absolute value is one instruction and a comparison is four. The next layer absorbs the 0.5.
 ACTIVATIONS = _Catalogue(
-    hardtanh=Activation(lambda s: 0.5 * (abs(s + 1) - abs(s - 1)), (0, 1), 1, rounding=3),
+    hardtanh=Activation(lambda s: 0.5 * (abs(s + 1) - abs(s - 1)), (0, 1), 1),
     relu=Activation(lambda s: 0.5 * (s + abs(s)), (0, 1), 0.5),
     leaky_relu=_leaky_relu(0.01),
-    tanh=Activation(ops.tanh, (0, 1), 1, rounding=_TANH_ROUNDING),
-    sigmoid=Activation(ops.sigmoid, (0, 0.25), 0.25, rounding=_TANH_ROUNDING, at_zero=0.5),
+    tanh=Activation(ops.tanh, (0, 1), 1),
+    sigmoid=Activation(ops.sigmoid, (0, 0.25), 0.25, at_zero=0.5),
     fal=_fal(0.5),
 )
 

@@ -34,6 +34,13 @@ def load_network(path: str | Path, activation: str | None = None) -> Network:
             raise InputError('reading ONNX needs `pip install "rtobs[onnx]"`.') from None
 
 
+def network_named(given: str | Network, spec: Path | None, activation: str | None) -> Network:
+    """What a spec's key holds: a network, or the name of a file beside the spec."""
+    if isinstance(given, Network):
+        return given
+    return load_network(spec.parent / given if spec else given, activation)
+
+
 def network_from_arrays(
     weights: Sequence[ArrayLike],
     biases: Sequence[ArrayLike | None] | None = None,

@@ -38,6 +38,8 @@ class Certificate(Record):
     initial_error: Numbers
     rounding: Bounds | None = None
     """What rounding and discretisation may add to d, v and q, where ranges allow a bound."""
+    reach: Numbers | None = None
+    """Where the sectors are local: how far each neuron's argument may move from rest."""
     phases: list[Phase]
     penalty: Annotated[Count, Field(ge=1, le=LARGEST_DEBT)] = 1
     missed_in_a_row: Annotated[Count, Field(le=MOST_MISSED)] = 0

@@ -1,15 +1,16 @@
 """Search for an observer's certificate."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from rtobs.certificates.dissipation import Step
-from rtobs.certificates.lyapunov import find_cycle, find_growth, slowest_decay
+from rtobs.certificates.lyapunov import find_cycle, find_growth, growths_to_try
 from rtobs.codegen.errors import CheckFailed
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phase
-from rtobs.estimators.observer.error_system import Bounds, error_system
+from rtobs.estimators.observer.error_system import Bounds, ErrorSystem, error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import rounding_budget
@@ -17,8 +18,7 @@ from rtobs.estimators.schedule import LARGEST_DEBT
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 from rtobs.networks.network import Network
 
-# Of the decay with every channel mid-sector. Half of it gives a linear observer's tightest bounds.
-_SHARES_OF_DECAY = (0.5, 0.25, 0.1, 0.03, 0.005)
+_LEAST_REACH, _MOST_REACHES = 1e-3, 16
 _MISSES_MAY_WIDEN_BOUNDS = 10.0
 _ROUNDING_HEADROOM = 3.0
 
@@ -32,36 +32,123 @@ def process_bound(model: Model) -> Floats:
     return np.asarray(np.maximum(NOISE_BOUND_STDS * np.sqrt(np.diag(covariance)), least))
 
 
-def regular_steps(
-    plant: ObservedPlant, network: Network, bounds: Bounds | None = None
-) -> list[Step]:
-    bounds = bounds or total_bounds(plant, len(network.output), process_bound(plant.model), None)
+def regular_loops(
+    plant: ObservedPlant,
+    network: Network,
+    bounds: Bounds | None = None,
+    reach: Floats | None = None,
+) -> list[ErrorSystem]:
+    bounds = bounds or total_bounds(plant, network, process_bound(plant.model), None)
     patterns, phases = np.unique(plant.cycle, axis=0, return_inverse=True)
-    steps = [error_system(plant, network, bounds, due).step for due in patterns]
-    return [steps[pattern] for pattern in phases]
+    loops = [error_system(plant, network, bounds, due, reach=reach) for due in patterns]
+    return [loops[pattern] for pattern in phases]
+
+
+def regular_steps(
+    plant: ObservedPlant,
+    network: Network,
+    bounds: Bounds | None = None,
+    reach: Floats | None = None,
+) -> list[Step]:
+    return [loop.step for loop in regular_loops(plant, network, bounds, reach)]
 
 
 def certify(
     plant: ObservedPlant, network: Network, proven: type[Guarantee] = Guarantee
 ) -> Certificate | None:
-    """A certificate that has passed the exact check, if one is found."""
+    """A certificate with global sectors that has passed the exact check, if one is found."""
+    found = _Search(plant, network.rounded(plant.model.precision), proven).fastest()
+    return _with_rounding(found).certificate if found else None
+
+
+def certify_locally(plant: ObservedPlant, network: Network) -> Certificate | None:
+    """With local sectors, for as large a region as can be found.
+
+    A longer reach holds more, but widens the sectors, until they have no proof.
+    """
     network = network.rounded(plant.model.precision)
-    decay = slowest_decay(regular_steps(plant, network))
-    for share in _SHARES_OF_DECAY if decay > 0 else ():
-        growth = math.exp(-2 * share * min(decay, 1.0))
-        if found := _attempt(proven, plant, network, growth, None):
-            return _with_rounding(found, growth).certificate
-    return None
+    nearly_linear = _Search(plant, network, Guarantee, np.full(sum(network.widths), _LEAST_REACH))
+    probe = next(filter(None, map(nearly_linear.draft, nearly_linear.growths())), None)
+    if probe is None or not network.layers:
+        return None
+    least = probe.with_region(initial_error=0 * probe.certificate.initial_error).neuron_peaks
+    least = np.maximum(least, _LEAST_REACH)
+    most = 4 * np.maximum(probe.neuron_peaks, least)
+    count = min(_MOST_REACHES, 2 + int(2.5 * np.log(most / least).max()))
+    best: Guarantee | None = None
+    for reach in np.geomspace(most, 1.2 * least, count):
+        found = _Search(plant, network, Guarantee, reach).fastest()
+        if best and not (found and _region(found) >= _region(best)):
+            break
+        best = found
+        if found and _region(found) == sum(probe.certificate.initial_error):
+            break
+    return _with_rounding(best).certificate if best else None
 
 
-def _with_rounding(ideal: Guarantee, growth: float) -> Guarantee:
+def _region(guarantee: Guarantee) -> float:
+    return float(sum(guarantee.certificate.initial_error))
+
+
+@dataclass(frozen=True)
+class _Search:
+    plant: ObservedPlant
+    network: Network
+    proven: type[Guarantee]
+    reach: Floats | None = None
+
+    def growths(self) -> list[float]:
+        return growths_to_try(regular_steps(self.plant, self.network, reach=self.reach))
+
+    def fastest(self) -> Guarantee | None:
+        return next(filter(None, map(self.attempt, self.growths())), None)
+
+    def attempt(self, growth: float, rounding: Bounds | None = None) -> Guarantee | None:
+        """Checked in all but its rounding allowance."""
+        try:
+            draft = self.draft(growth, rounding)
+            guarantee = _largest_region(draft) if draft else None
+            if guarantee:
+                guarantee.check_steps()
+        except CheckFailed:
+            return None
+        return guarantee
+
+    def draft(self, growth: float, rounding: Bounds | None = None) -> Guarantee | None:
+        plant, network = self.plant, self.network
+        process = process_bound(plant.model) + plant.unknown
+        bounds = total_bounds(plant, network, process, rounding)
+        found = find_cycle(regular_steps(plant, network, bounds, self.reach), growth)
+        if found is None:
+            return None
+        matrices, proofs = found
+        level = LEVEL_OVER_SETTLED * float(proofs[0].supply) / (1 - growth)
+        any_samples, phases = error_system(plant, network, bounds, None, reach=self.reach).step, []
+        for k, regular in enumerate(proofs):
+            irregular = find_growth(any_samples, matrices[k - 1], matrices[k], level)
+            if irregular is None:
+                return None
+            phases.append(Phase(matrix=matrices[k], regular=regular, irregular=irregular))
+        certificate = Certificate(
+            by_size=plant.by_size,
+            process_bound=process,
+            initial_error=NOISE_BOUND_STDS * plant.model.initial_std,
+            rounding=rounding,
+            reach=self.reach,
+            phases=phases,
+        )
+        return self.proven(plant, network, certificate)
+
+
+def _with_rounding(ideal: Guarantee) -> Guarantee:
     """The allowance and the errors bound each other, so try a few that are ever more generous."""
     plant, latest = ideal.plant, ideal
+    search = _Search(plant, ideal.network, type(ideal), ideal.certificate.reach)
     for _ in range(3 if plant.is_bounded else 0):
         allowance = rounding_budget(plant, ideal.network, latest.peaks.scaled(_ROUNDING_HEADROOM))
         if not all(np.isfinite(bound).all() for _, bound in allowance):
             break
-        found = _attempt(type(ideal), plant, ideal.network, growth, allowance)
+        found = search.attempt(ideal.phases[0].regular.growth, allowance)
         if found is None:
             break
         if found.rounding_is_covered:
@@ -70,45 +157,8 @@ def _with_rounding(ideal: Guarantee, growth: float) -> Guarantee:
     return ideal
 
 
-def _attempt(
-    proven: type[Guarantee],
-    plant: ObservedPlant,
-    network: Network,
-    growth: float,
-    rounding: Bounds | None,
-) -> Guarantee | None:
-    """Checked in all but its rounding allowance."""
-    model, process = plant.model, process_bound(plant.model) + plant.unknown
-    bounds = total_bounds(plant, len(network.output), process, rounding)
-    found = find_cycle(regular_steps(plant, network, bounds), growth)
-    if found is None:
-        return None
-    matrices, proofs = found
-    level = LEVEL_OVER_SETTLED * float(proofs[0].supply) / (1 - growth)
-    any_samples, phases = error_system(plant, network, bounds, None).step, []
-    for k, regular in enumerate(proofs):
-        irregular = find_growth(any_samples, matrices[k - 1], matrices[k], level)
-        if irregular is None:
-            return None
-        phases.append(Phase(matrix=matrices[k], regular=regular, irregular=irregular))
-    draft = Certificate(
-        by_size=plant.by_size,
-        process_bound=process,
-        initial_error=NOISE_BOUND_STDS * model.initial_std,
-        rounding=rounding,
-        phases=phases,
-    )
-    try:
-        guarantee = _largest_region(proven(plant, network, draft))
-        if guarantee:
-            guarantee.check_steps()
-    except CheckFailed:
-        return None
-    return guarantee
-
-
 def _largest_region(draft: Guarantee) -> Guarantee | None:
-    """Allow as many misses, and as much initial error, as angles leave room for."""
+    """Allow as many misses, and as much initial error, as angles and reach leave room for."""
     penalty, certificate = draft.least_penalty, draft.certificate
     if penalty > LARGEST_DEBT:
         return None
@@ -122,6 +172,6 @@ def _largest_region(draft: Guarantee) -> Guarantee | None:
         found = draft.with_region(
             penalty=penalty, missed_in_a_row=allowed, initial_error=initial_error
         )
-        if found.angles_stay_unwrapped:
+        if found.angles_stay_unwrapped and found.neurons_stay_in_reach:
             return found.with_region(alarm=found.alarm)
     return None

@@ -17,12 +17,13 @@ from rtobs.simulation.randomness import draw_outliers
 from rtobs.simulation.settings import Outliers
 from rtobs.simulation.simulator import Simulator
 from rtobs.training.replay import Rows
+from rtobs.training.restarts import draw_restarts
 
 SIMULATED_ROWS = 200_000
 FIRST_TRAINING_RUN = 1000
 MOST_RUNS = 400
 HELD_OUT_SHARE = 0.2
-FEWEST_ROWS = 50
+FEWEST_ROWS, FEWEST_TRUTHS = 50, 20
 _SEGMENTS = 8
 
 
@@ -33,21 +34,15 @@ class Scored:
     model: Model
     rows: Rows
 
-    def __post_init__(self) -> None:
-        if np.isnan(self.rows.truth).all():
-            raise InputError(
-                "the logs have too few rows with ground truth to train on. Give a longer one."
-            )
-
     def mean_squares(self, x: Floats) -> Floats:
         """Of each state's error; NaN for one with no truth."""
-        return self._errors(x)[1]
+        return np.where(self.counts > 0, self._errors(x)[1], np.nan)
 
     def loss(self, x: Floats) -> tuple[float, Floats]:
         """The mean logarithm of the RMSEs, which no unit affects, and its derivative by `x`."""
         error, squares = self._errors(x)
         scored = self.counts > 0
-        error *= np.where(scored, 1 / (scored.sum() * self.counts * squares), 0)
+        error *= scored / (scored.sum() * np.maximum(self.counts, 1) * squares)
         return float(np.mean(np.log(squares[scored])) / 2), error
 
     @cached_property
@@ -61,51 +56,76 @@ class Scored:
     def _errors(self, x: Floats) -> tuple[Floats, Floats]:
         error = errors(self.model, x, self.rows.truth)
         np.copyto(error, 0.0, where=self._unscored)
-        return error, np.einsum("ij,ij->j", error, error) / self.counts + 1e-300
+        return error, np.einsum("ij,ij->j", error, error) / np.maximum(self.counts, 1) + 1e-300
 
 
-def simulated_logs(model: Model) -> list[Log]:
+def simulated_logs(model: Model, rows: int = SIMULATED_ROWS) -> list[Log]:
     simulator, logs = Simulator(model), list[Log]()
-    length = min(max(simulator.rows, 4 * FEWEST_ROWS), SIMULATED_ROWS // 5)
-    while sum(map(len, logs)) < SIMULATED_ROWS and len(logs) < MOST_RUNS:
+    length = min(max(simulator.rows, 4 * FEWEST_ROWS), rows // 5)
+    while sum(map(len, logs)) < rows and len(logs) < MOST_RUNS:
         logs.append(simulator.run(FIRST_TRAINING_RUN + len(logs), length))
     return logs
 
 
+def can_train_on(logs: Sequence[Log]) -> bool:
+    return any(map(_is_usable, logs))
+
+
 class Data:
-    """The end of each log is held out. A start's first `settling` rows are not scored."""
+    """The last fifth of each log's truth is held out. A start's `settling` rows are not scored."""
 
     def __init__(self, model: Model, logs: Sequence[Log], settling: int) -> None:
-        self.model, self.settling = model, settling
-        self.logs = [log for log in logs if len(log) >= FEWEST_ROWS]
+        self.model, self.settling, self.logs = model, settling, [*filter(_is_usable, logs)]
         if not self.logs:
             raise InputError(
-                f"training needs a log or a simulated run of {FEWEST_ROWS} rows or more."
+                f"simulation: training needs runs of {FEWEST_ROWS} rows, but the plant escapes"
+                " sooner. Add a [controller.law] that holds it."
             )
-        self.cuts = [int((1 - HELD_OUT_SHARE) * len(log)) for log in self.logs]
+        known = [_rows_with_truth(log) for log in self.logs]
+        self.cuts = [int(rows[int((1 - HELD_OUT_SHARE) * len(rows))]) for rows in known]
+        self.starts = [max(0, int(rows[0]) - settling) for rows in known]
+        self.rows = sum(self.cuts) - sum(self.starts)
         tails = [_scored_from(log, cut) for log, cut in zip(self.logs, self.cuts, strict=True)]
         self.held_out = Scored(model, Rows(model, tails))
+        self.held_out_with_outliers = Scored(model, Rows(model, self._with_outliers(tails, 1)))
 
-    def training(self, most_rows: int, reference: Floats, outliers: bool = False) -> Scored:
-        """Long logs are sampled in segments, which start from `reference`: a row per held-out row."""
-        share, rng = min(1.0, most_rows / sum(self.cuts)), np.random.default_rng(0)
-        length = max(most_rows // _SEGMENTS, min(4 * self.settling, most_rows))
-        pieces, initials, owed = [], [], 0.5
-        for log, cut, first in zip(self.logs, self.cuts, self.held_out.rows.firsts, strict=True):
-            count = 1 if share == 1 else max(1, cut // length)
-            for start, end in pairwise(np.linspace(0, cut, count + 1).astype(int)):
-                owed += share
-                if owed >= 1 or not pieces:
+    def training(self, most_rows: int, reference: Floats, outliers: bool, shaken: bool) -> Scored:
+        """Segments spread over the logs. Those inside a log start from `reference`, which has a
+        row per held-out row, and if `shaken`, off it by errors of `initial_std`.
+        """
+        share = min(1.0, most_rows / self.rows)
+        length = max(min(most_rows, self.rows) // _SEGMENTS, min(10 * self.settling, most_rows))
+        pieces, places, owed = [], [], 0.5
+        spans = zip(self.logs, self.starts, self.cuts, self.held_out.rows.firsts, strict=True)
+        for log, first, cut, offset in spans:
+            edges = np.linspace(first, cut, 1 + max(1, (cut - first) // length)).astype(int)
+            for start, end in pairwise(edges):
+                piece = log[start:end]
+                known = _rows_with_truth(piece)
+                owed += share * bool(len(known))
+                if len(known) and (owed >= 1 or not pieces):
                     owed -= 1
-                    piece = _scored_from(log[start:end], min(self.settling, (end - start) // 4))
-                    if outliers:
-                        wild = (
-                            draw_outliers(rng, Outliers(), *piece.y.shape) * self.model.sensor_std
-                        )
-                        piece = replace(piece, y=piece.y + wild)
-                    pieces.append(piece)
-                    initials.append(reference[first + start] if start else self.model.initial)
+                    pieces.append(_scored_from(piece, min(self.settling, known[len(known) // 4])))
+                    places.append((start, reference[offset + start][None]))
+        restarts = draw_restarts(self.model, [place for _, place in places], len(places))
+        initials = [
+            (drawn.initial if shaken else place[0]) if start else self.model.initial
+            for (start, place), drawn in zip(places, restarts, strict=True)
+        ]
+        pieces = self._with_outliers(pieces, 0) if outliers else pieces
         return Scored(self.model, Rows(self.model, pieces, initials))
+
+    def _with_outliers(self, logs: Sequence[Log], seed: int) -> list[Log]:
+        rng, std = np.random.default_rng(seed), self.model.sensor_std
+        return [replace(a, y=a.y + std * draw_outliers(rng, Outliers(), *a.y.shape)) for a in logs]
+
+
+def _is_usable(log: Log) -> bool:
+    return len(log) >= FEWEST_ROWS and len(_rows_with_truth(log)) >= FEWEST_TRUTHS
+
+
+def _rows_with_truth(log: Log) -> NDArray[np.intp]:
+    return np.flatnonzero(np.isfinite(log.truth).any(axis=1))
 
 
 def _scored_from(log: Log, row: int) -> Log:

@@ -5,6 +5,9 @@ For irregular steps take U = max(V, B) with B = 2 settled, and b = (1 + growth) 
 step gives U+ <= max(b U, B) and an irregular one U+ <= g U. With the schedule's debt and
 g b^(penalty - 1) <= 1, W = U b^debt never rises above max(W, B), and falls by b on each step
 that is irregular or free of debt. So V <= max(V at the start, B) / b^debt throughout.
+
+Local sectors and unwrapped angles hold by induction: while V is within that peak they hold for the
+next step, whose proof then keeps V within it. The first step is bounded without either.
 """
 
 import math
@@ -13,6 +16,7 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtobs.certificates.dissipation import largest_values
 from rtobs.certificates.exact import Exact, is_positive_definite, root_up, round_up
@@ -26,20 +30,21 @@ from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
 from rtobs.estimators.schedule import LARGEST_DEBT
 from rtobs.networks.network import Network
+from rtobs.networks.sectors import offset
 
 LEVEL_OVER_SETTLED = 2
 ANGLE_MARGIN = 3.14  # Below pi by more than the rounding of a wrap.
 
 
 def total_bounds(
-    plant: ObservedPlant, size: int, process: Floats, rounding: Bounds | None
+    plant: ObservedPlant, network: Network, process: Floats, rounding: Bounds | None
 ) -> Bounds:
     process = np.where(plant.unknown > 0, np.nextafter(process + plant.unknown, np.inf), process)
-    sensor = plant.model.sensor_bound
+    sensor, at_rest = plant.model.sensor_bound, offset(network)
     if rounding is None:
-        return Bounds(process=process, sensor=sensor, output=np.zeros(size))
+        return Bounds(process=process, sensor=sensor, output=at_rest)
     process, sensor = SLACK * (process + rounding.process), SLACK * (sensor + rounding.sensor)
-    return Bounds(process=process, sensor=sensor, output=rounding.output)
+    return Bounds(process=process, sensor=sensor, output=SLACK * (at_rest + rounding.output))
 
 
 class Guarantee:
@@ -49,12 +54,11 @@ class Guarantee:
         self.plant, self.certificate, self.phases = plant, certificate, certificate.phases
         self.network, self.size = network.rounded(plant.model.precision), len(network.output)
         self._require_shapes()
-        self.bounds = total_bounds(
-            plant, self.size, certificate.process_bound, certificate.rounding
-        )
-        self.growth = max(phase.regular.growth for phase in self.phases)
         finite = all(np.isfinite(matrix).all() for matrix in self.network.matrices)
         _require(finite, "a weight overflows the design's precision")
+        process, rounding = certificate.process_bound, certificate.rounding
+        self.bounds = total_bounds(plant, self.network, process, rounding)
+        self.growth = max(phase.regular.growth for phase in self.phases)
         _require(0 < self.growth < 1 - 1e-12, "its decay rate is not positive")
 
     def with_region(self, **changes: object) -> "Guarantee":
@@ -72,7 +76,7 @@ class Guarantee:
             before, after = self.phases[k - 1].matrix, phase.matrix
             definite = np.array_equal(after, after.T) and is_positive_definite(Exact(after))
             _require(definite, "its matrix is not symmetric and positive definite")
-            regular = error_system(self.plant, self.network, self.bounds, due, Exact).step
+            regular = self._system(due).step
             _require(phase.regular.holds(regular, before, after), "the error need not shrink")
             holds = phase.irregular.holds(self._any_samples.step, before, after)
             _require(holds, "a missed sample may cost more than it states")
@@ -84,6 +88,7 @@ class Guarantee:
         fits = certificate.penalty * certificate.missed_in_a_row <= LARGEST_DEBT
         _require(enough and fits, "it allows too many missed samples")
         _require(self.angles_stay_unwrapped, "an angle's innovation may exceed half a turn")
+        _require(self.neurons_stay_in_reach, "a neuron may leave the range of its local sector")
         _require(self.rounding_is_covered, "rounding may exceed its allowance")
         stored, due_alarm = certificate.alarm, self.alarm.model_dump()
         same = stored and all(np.allclose(due_alarm[key], value, 1e-6, 0) for key, value in stored)
@@ -150,6 +155,18 @@ class Guarantee:
         return not any(is_angle) or bool((self.peaks.innovations[is_angle] < ANGLE_MARGIN).all())
 
     @property
+    def neuron_peaks(self) -> Floats:
+        """How far each neuron's argument can move from rest, after the first step."""
+        step = self._any_samples.step
+        own = np.eye(len(step.low))[len(step.low) - sum(self.network.widths) :]
+        return largest_values(step, own @ step.arguments, self._on_ellipsoid(self.peak))
+
+    @property
+    def neurons_stay_in_reach(self) -> bool:
+        reach = self.certificate.reach
+        return reach is None or bool((self.neuron_peaks <= reach).all())
+
+    @property
     def rounding_is_covered(self) -> bool:
         allowed = self.certificate.rounding
         if allowed is None or not self.plant.is_bounded:
@@ -171,11 +188,15 @@ class Guarantee:
 
     @cached_property
     def _any_samples(self) -> ErrorSystem:
-        return error_system(self.plant, self.network, self.bounds, None, Exact)
+        return self._system(None)
 
     @cached_property
     def _first(self) -> ErrorSystem:
-        return error_system(self.plant, self.network, self.bounds, None, Exact, predict=False)
+        return self._system(None, predict=False)
+
+    def _system(self, present: NDArray[np.bool_] | None, predict: bool = True) -> ErrorSystem:
+        reach = self.certificate.reach
+        return error_system(self.plant, self.network, self.bounds, present, Exact, predict, reach)
 
     @cached_property
     def _inverses(self) -> list[Exact]:
@@ -200,6 +221,8 @@ class Guarantee:
         sizes = [(certificate.process_bound, n), (certificate.initial_error, n)]
         if rounding := certificate.rounding:
             sizes += [(rounding.process, n), (rounding.sensor, m), (rounding.output, self.size)]
+        if certificate.reach is not None:
+            sizes.append((certificate.reach, sum(self.network.widths)))
         if certificate.alarm:
             sizes.append((certificate.alarm.gains, m))
         for bound, length in sizes:

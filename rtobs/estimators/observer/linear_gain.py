@@ -111,11 +111,16 @@ def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, l
     raise CheckFailed(_obstacle(ObservedPlant(model)))
 
 
-def _candidates(model: Model) -> Iterator[tuple[ObservedPlant, float, float]]:
+def observed_plants(model: Model) -> list[ObservedPlant]:
+    """Nonlinear terms by their slopes and then, where that differs, by their sizes."""
     plants = [ObservedPlant(model)]
     if any(term.slopes and term.values.is_finite for term in plants[0].channels):
         plants.append(ObservedPlant(model, by_size=True))
-    for plant in plants:
+    return plants
+
+
+def _candidates(model: Model) -> Iterator[tuple[ObservedPlant, float, float]]:
+    for plant in observed_plants(model):
         yield plant, 1.0, 0.0
         for exponent in range(-8, 9) if plant.change.channels else ():
             yield plant, 1.0, 10.0**exponent

@@ -8,13 +8,15 @@ import numpy as np
 from rtobs.certificates.channels import Term
 from rtobs.certificates.enclosure import value_range
 from rtobs.certificates.intervals import Interval
+from rtobs.certificates.network_bounds import network_rounding
 from rtobs.certificates.rounding import SLACK, expression_error, product_error
 from rtobs.codegen.precision import Floats, Precision
 from rtobs.estimators.observer.error_system import Bounds
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.model.linear import LinearForm, hold
-from rtobs.networks.activations import ACTIVATIONS
+from rtobs.networks.loop import wiring
 from rtobs.networks.network import Network
+from rtobs.networks.sectors import offset
 
 # Each update of the compensated state, or each wrap, rounds fewer times than this.
 _BOOKKEEPING = 16
@@ -118,13 +120,9 @@ def _holding_error(plant: ObservedPlant) -> Floats:
 
 
 def _network_error(network: Network, inputs: Floats, precision: Precision) -> tuple[Floats, Floats]:
-    sizes, errors = inputs, 0 * inputs
-    for layer in network.layers:
-        errors = product_error(layer.weights, sizes, errors, precision)
-        sizes = abs(layer.weights) @ sizes
-        errors += ACTIVATIONS[layer.activation].rounding * precision.roundoff * (1 + sizes + errors)
-    if network.layers:
-        sizes, errors = np.r_[inputs, sizes], np.r_[0 * inputs, errors]
-    return abs(network.output) @ (sizes + errors), product_error(
-        network.output, sizes, errors, precision
-    )
+    """The size of each result, and its error. No slope is above 1, which bounds the size."""
+    errors = network_rounding(network, inputs, 0 * inputs, precision)
+    wires, sizes = abs(wiring(network)), np.r_[inputs, np.zeros(sum(network.widths))]
+    for _ in network.layers:
+        sizes[len(inputs) :] = wires[len(errors) :] @ sizes
+    return wires[: len(errors)] @ sizes + offset(network) + errors, errors

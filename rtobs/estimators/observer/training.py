@@ -1,7 +1,8 @@
-"""Train the best linear observer, and then a neural one that starts from it."""
+"""What all training of observers shares: the data, the effort, and judging on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,22 +10,22 @@ from rtobs.certificates.lyapunov import slowest_decay
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.certificate import Certificate
-from rtobs.estimators.observer.certify import regular_steps
+from rtobs.estimators.observer.certify import certify, regular_loops, regular_steps
 from rtobs.estimators.observer.data import Data
-from rtobs.estimators.observer.fitting import Fit, Runner
-from rtobs.estimators.observer.linear_gain import kalman_gain
+from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.observer.weights import linear_weights, neural_weights
+from rtobs.estimators.observer.runner import Runner
 from rtobs.logs.log import Log
+from rtobs.networks.fitting import Fit, Mixture
+from rtobs.networks.margin import Margin
 from rtobs.networks.network import Network
-from rtobs.progress import progress
+from rtobs.networks.weights import Family
 
-# The least decay that training must keep, as a share of its starting point's.
-LINEAR_DECAY_SHARE, NEURAL_DECAY_SHARE = 0.1, 0.1
-OUTLIER_SHARE = 0.02
-LINEAR_ITERATIONS, TRIAL_ITERATIONS, FINAL_ITERATIONS = 60, 40, 200
+DECAY_SHARE = 0.1
+"""The least decay that training must keep, as a share of its starting point's."""
+OUTLIER_SHARE = 0.05
 MOST_ROWS = 200_000
-_ROWS_TIMES_WEIGHTS = 20_000_000
+_ROWS_TIMES_WEIGHTS = 12_000_000
 _SETTLING_TIME_CONSTANTS = 15
 
 
@@ -41,75 +42,93 @@ class Trainer:
     def __init__(
         self, plant: ObservedPlant, gain: Network, certificate: Certificate, logs: Sequence[Log]
     ) -> None:
-        self.plant, self.model, self.runner = plant, plant.model, Runner(plant, gain)
-        self.data = Data(self.model, logs, int(_SETTLING_TIME_CONSTANTS / self._decay(gain)))
+        self.plant, self.model, self.runner = plant, plant.model, Runner(plant)
+        self.data = Data(self.model, logs, int(_SETTLING_TIME_CONSTANTS / self.decay(gain)))
         self.reference = self.runner.estimates(gain, self.data.held_out)
-        self.untrained = self._judge(self.runner, gain, certificate)
+        self.untrained = self.judged(gain, certificate)
 
-    def linear(self) -> Trained:
-        """Every gain tuned; the spec's own if that does no better on the held-out rows."""
-        own = self.untrained.network
-        data = self.data.training(_affordable_rows(own), self.reference)
-        with progress("Tuning the linear observer", LINEAR_ITERATIONS) as tick:
-            boosted = (kalman_gain(self.plant, 10.0**exponent) for exponent in range(-4, 5))
-            start = min(
-                [own, *filter(None, boosted)], key=lambda gain: self.runner.loss(gain, data)
-            )
-            weights, vector = linear_weights(start.output, self._innovation_std(start))
-            decay = LINEAR_DECAY_SHARE * min(self._decay(start), self._decay(own))
-            fit = Fit(self.plant, self.runner, weights, decay)
-            _, point = fit.descend(fit.point(vector), [(1.0, data)], LINEAR_ITERATIONS, tick)
-            found = fit.certified(point, weights.vector([own.output]))
-        tuned = [self._judge(self.runner, *found)] if found else []
-        return min([self.untrained, *tuned], key=lambda trained: trained.loss)
+    def fit(self, family: Family, vector: Floats, decay: float) -> Fit:
+        network = family.network(vector)
+        close, push = partial(regular_loops, self.plant), -np.eye(len(network.output))
+        return Fit(family, Margin(close, push, network, decay))
 
-    def neural(
-        self, linear: Network, hidden: Sequence[int] | None, activation: str
-    ) -> Trained | None:
-        with progress("Training the network", 2 * TRIAL_ITERATIONS + FINAL_ITERATIONS) as tick:
-            decay, sigma = self._decay(linear), self._innovation_std(linear)
-            weights, starts = neural_weights(
-                linear.output, sigma, min(2 * decay, 0.5), hidden, activation
-            )
-            runner, rows = Runner(self.plant, weights.template), _affordable_rows(weights.template)
-            fit = Fit(self.plant, runner, weights, NEURAL_DECAY_SHARE * decay)
-            # A network that has never seen an outlier does worse on them than a linear gain.
-            wild = self.data.training(rows // 5, self.reference, outliers=True)
-            mixture = [
-                (1 - OUTLIER_SHARE, self.data.training(rows, self.reference)),
-                (OUTLIER_SHARE, wild),
-            ]
-            trials = [
-                fit.descend(fit.point(start), mixture, TRIAL_ITERATIONS, tick) for start in starts
-            ]
-            _, point = fit.descend(
-                min(trials, key=lambda t: t[0])[1], mixture, FINAL_ITERATIONS, tick
-            )
-            found = fit.certified(point, starts[0])
-        return self._judge(runner, *found) if found else None
+    def rows_for(self, network: Network) -> int:
+        affordable = max(_ROWS_TIMES_WEIGHTS // _weights(network), 10_000)
+        return min(MOST_ROWS, self.data.rows, affordable)
 
-    def _judge(self, runner: Runner, network: Network, certificate: Certificate) -> Trained:
+    def evaluations(self, network: Network, rows: int, effort: float) -> int:
+        """How many the effort pays for. It is about CPU seconds, but counted, so runs repeat."""
+        return int(effort / (1.5e-3 + 1.4e-9 * rows * (_weights(network) + 40)))
+
+    def mixture(self, rows: int, outliers: float = 0.0, resonant: bool = False) -> Mixture:
+        """A network that has never seen an outlier does worse on them than a linear gain.
+
+        Resonators ring for long, so wrong starts in every segment would drown what they are for.
+        """
+        sampled = partial(self.data.training, reference=self.reference, shaken=not resonant)
+        parts = [(1 - outliers, sampled(rows, outliers=False))]
+        if outliers:
+            parts.append((outliers, sampled(rows // 5, outliers=True)))
+        return [(share, partial(self.runner.loss_and_slopes, data=data)) for share, data in parts]
+
+    def judged(self, network: Network, certificate: Certificate) -> Trained:
         held_out = self.data.held_out
         with np.errstate(all="ignore"):
-            rmse = np.sqrt(held_out.mean_squares(runner.estimates(network, held_out)))
-        return Trained(network, certificate, runner.loss(network, held_out), rmse)
+            rmse = np.sqrt(held_out.mean_squares(self.runner.estimates(network, held_out)))
+        return Trained(
+            pruned(network, len(self.model.sensors)),
+            certificate,
+            self.runner.loss(network, held_out),
+            rmse,
+        )
 
-    def _decay(self, network: Network) -> float:
+    def decay(self, network: Network) -> float:
         return min(slowest_decay(regular_steps(self.plant, network)), 1.0)
 
-    def _innovation_std(self, gain: Network) -> Floats:
-        """From the median residual, which outliers do not move."""
+    def residuals(self, network: Network) -> Floats:
+        """Each sample less what the corrected estimate gives for it."""
         model, rows = self.model, self.data.held_out.rows
-        x = self.runner.estimates(gain, self.data.held_out)
+        x = self.runner.estimates(network, self.data.held_out)
         expected = evaluate(model.measures, model.bind(x.T, rows.u.T))
-        sizes = []
-        for sample, value, is_angle in zip(rows.y.T, expected, model.sensor_is_angle, strict=True):
-            residual = (sample - value)[np.isfinite(sample - value)]
-            residual = np.angle(np.exp(1j * residual)) if is_angle else residual
-            sizes.append(1.4826 * np.median(abs(residual)) if len(residual) else 0.0)
-        return np.maximum(sizes, 0.3 * model.sensor_std)
+        residuals = np.column_stack(
+            [y - value for y, value in zip(rows.y.T, expected, strict=True)]
+        )
+        residuals[~np.isfinite(residuals)] = np.nan
+        angles = np.array(model.sensor_is_angle)
+        residuals[:, angles] = (residuals[:, angles] + np.pi) % (2 * np.pi) - np.pi
+        return residuals
+
+    def innovation_std(self, gain: Network) -> Floats:
+        """From the median residual, which outliers do not move."""
+        known = [abs(column[~np.isnan(column)]) for column in self.residuals(gain).T]
+        sizes = [1.4826 * np.median(column) if len(column) else 0.0 for column in known]
+        return np.maximum(sizes, 0.3 * self.model.sensor_std)
 
 
-def _affordable_rows(network: Network) -> int:
-    weights = sum(matrix.size for matrix in network.matrices)
-    return min(MOST_ROWS, max(_ROWS_TIMES_WEIGHTS // weights, 10_000))
+class Candidate:
+    """The result of some training. Its certificate costs time, so it is sought only on request."""
+
+    def __init__(self, trainer: Trainer, retreats: Iterable[Network]) -> None:
+        self.trainer, self._retreats = trainer, [*retreats]
+        self.network = self._retreats[0]
+        self.loss = trainer.runner.loss(self.network, trainer.data.held_out)
+
+    @cached_property
+    def shipped(self) -> Network:
+        return pruned(self.network, len(self.trainer.model.sensors))
+
+    @cached_property
+    def loss_with_outliers(self) -> float:
+        return self.trainer.runner.loss(self.network, self.trainer.data.held_out_with_outliers)
+
+    @cached_property
+    def certified(self) -> Trained | None:
+        plant = self.trainer.plant
+        for network in (each.rounded(plant.model.precision) for each in self._retreats):
+            if certificate := certify(plant, pruned(network, len(plant.model.sensors))):
+                return self.trainer.judged(network, certificate)
+        return None
+
+
+def _weights(network: Network) -> int:
+    return sum(matrix.size for matrix in network.matrices)

@@ -13,43 +13,49 @@ def claim(guarantee: Guarantee) -> Claim:
     plant, certificate, model = guarantee.plant, guarantee.certificate, guarantee.plant.model
     states, rate = model.spec.states, at_least(guarantee.decay_rate)
     settled, missed = guarantee.errors(guarantee.settled), certificate.missed_in_a_row
-    ranged = [
-        f"{node} in [{side.low:g}, {side.high:g}]"
-        for node, side in plant.box.items()
-        if side.is_finite
-    ]
-    start_matters = any(model.sensor_is_angle) or certificate.rounding is not None
-    initial = _listed(states, certificate.initial_error, at_least)
+    ranged = [f"{s} in [{r.low:g}, {r.high:g}]" for s, r in plant.box.items() if r.is_finite]
+    is_local = certificate.reach is not None
+    start_matters = any(model.sensor_is_angle) or certificate.rounding is not None or is_local
+    initial = listed(states, certificate.initial_error, at_least)
     assumptions = [
-        f"correct and predict alternate, once every {model.dt:g} s, with the inputs that really act.",
+        f"correct and predict alternate, once every {model.dt:g} s, with the inputs that really"
+        " act.",
         f"Each step, the plant ends within these of what {_reference(guarantee)} predicts:"
-        f" {_listed(states, certificate.process_bound, at_least)}.",
-        f"Each sample is within these of the truth: {_listed(model.spec.sensors, model.sensor_bound, at_least)}.",
-        *(
-            [f"These hold at all times, for the model's prediction too: {', '.join(ranged)}."]
-            if ranged
-            else []
-        ),
-        *([f"The initial error is within: {initial}."] if start_matters else []),
-        _schedule(guarantee),
+        f" {listed(states, certificate.process_bound, at_least)}.",
+        "Each sample is within these of the truth:"
+        f" {listed(model.spec.sensors, model.sensor_bound, at_least)}.",
     ]
+    if ranged:
+        assumptions.append(
+            f"These hold at all times, for the model's prediction too: {', '.join(ranged)}."
+        )
+    if start_matters:
+        assumptions.append(f"The initial error is within: {initial}.")
+    assumptions.append(_schedule(guarantee))
     if any(model.sensor_is_angle) or any(model.state_is_angle):
         assumptions.append(
             "Angles count up to whole turns, and their samples are within one turn of 0."
         )
     widening = math.sqrt(LEVEL_OVER_SETTLED * guarantee.debt_factor)
     conclusions = [
-        f"With every sample on schedule, the error ends within: {_listed(states, settled, at_most)}."
+        f"With every sample on schedule, the error ends within: {listed(states, settled, at_most)}."
         " These are worst cases; typical errors are far smaller.",
         f"{'The' if start_matters else 'Any'} initial error dies out at least as fast as"
         f" exp(-{rate} t). From within {'that' if start_matters else initial}, it adds at most that"
-        f" factor times: {_listed(states, guarantee.errors(guarantee.initial), at_most)}.",
-        f"With samples missed as allowed, it still dies out, and both sets of bounds are at most"
+        f" factor times: {listed(states, guarantee.errors(guarantee.initial), at_most)}.",
+        "With samples missed as allowed, it still dies out, and both sets of bounds are at most"
         f" {at_most(widening)} times as wide.",
         _arithmetic(guarantee),
     ]
+    if is_local:
+        conclusions.append(
+            "The neurons' sectors are local. The error never leaves the region in which they hold,"
+            f" which lies within: {listed(states, guarantee.errors(guarantee.peak), at_most)}."
+            " Nothing is claimed from a larger initial error, or after a larger disturbance."
+        )
     return Claim(
-        headline=f"the error decays at {rate}/s or faster; {missed} missed sample(s) in a row allowed",
+        headline=f"the error decays at {rate}/s or faster{', within a region' * is_local};"
+        f" {missed} missed sample(s) in a row allowed",
         regional=bool(ranged) or start_matters,
         assumptions=assumptions,
         conclusions=conclusions,
@@ -59,7 +65,7 @@ def claim(guarantee: Guarantee) -> Claim:
     )
 
 
-def _listed(
+def listed(
     entries: Mapping[str, State | Sensor], bounds: Floats, printed: Callable[[float, str], str]
 ) -> str:
     pairs: Iterable[tuple[tuple[str, State | Sensor], float]] = zip(
@@ -83,13 +89,14 @@ def _schedule(guarantee: Guarantee) -> str:
         if k > 1
     ]
     due = (
-        f"Samples are due from the first step on: {', '.join(slow)}. One that is off its schedule counts as missed. "
+        f"Samples are due from the first step on: {', '.join(slow)}. One that is off its"
+        " schedule counts as missed. "
         if slow
         else ""
     )
     return (
-        f"{due}At most {certificate.missed_in_a_row} step(s) in a row miss a sample, and each is made"
-        f" up for by {certificate.penalty} complete steps. TOO_MANY_MISSED is set otherwise."
+        f"{due}At most {certificate.missed_in_a_row} step(s) in a row miss a sample, and each is"
+        f" made up for by {certificate.penalty} complete steps. TOO_MANY_MISSED is set otherwise."
     )
 
 
@@ -105,4 +112,7 @@ def _arithmetic(guarantee: Guarantee) -> str:
         if guarantee.plant.is_bounded
         else "it grows with the state; give every state and input a range to cover it"
     )
-    return f"This covers the stored {precision} coefficients, in exact arithmetic. Rounding at run time is not covered: {reason}."
+    return (
+        f"This covers the stored {precision} coefficients, in exact arithmetic. Rounding at run"
+        f" time is not covered: {reason}."
+    )

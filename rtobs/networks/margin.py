@@ -5,14 +5,13 @@ exp(-decay), and on that circle the loop through the channels, scaled by a diago
 gain below 1. A cycle of several steps is treated as one large time-invariant system.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from scipy.linalg import eig
 
 from rtobs.codegen.precision import Floats
-from rtobs.estimators.observer.certify import process_bound
-from rtobs.estimators.observer.error_system import error_system, wiring, wiring_places
-from rtobs.estimators.observer.guarantee import total_bounds
-from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.networks.loop import Loop, wiring, wiring_places
 from rtobs.networks.network import Network
 
 LARGEST_GAIN = 0.98
@@ -23,11 +22,16 @@ _WEIGHT = 20.0
 class Margin:
     """For networks of one shape. It has no effect on cycles too long to afford it."""
 
-    def __init__(self, plant: ObservedPlant, network: Network, decay: float) -> None:
-        self.decay, self.places, n = decay, wiring_places(network), len(network.output)
-        blank = network.with_matrices([0 * matrix for matrix in network.matrices])
-        bounds = total_bounds(plant, n, process_bound(plant.model), None)
-        systems = [error_system(plant, blank, bounds, due) for due in plant.cycle]
+    def __init__(
+        self,
+        close: Callable[[Network], Sequence[Loop]],
+        push: Floats,
+        network: Network,
+        decay: float,
+    ) -> None:
+        """`close` gives a cycle's steps, in which `push` times the result adds to the state."""
+        self.decay, self.places, n = decay, wiring_places(network), len(push)
+        systems = close(network.with_matrices([0 * matrix for matrix in network.matrices]))
         step, steps = systems[0].step, len(systems)
         size = step.channels.stop
         self.active = steps == 1 or steps * size <= LARGEST_CYCLIC_SIZE
@@ -35,7 +39,9 @@ class Margin:
         # The rows (e+, xi) over (e, w) are base + spread @ wiring @ feed.
         self.bases = [np.vstack([s.step.following, s.step.arguments])[:, :size] for s in systems]
         self.feeds = [system.feed[:, :size] for system in systems]
-        self.spread = np.hstack([-np.eye(size, n), np.eye(size)[:, size - sum(network.widths) :]])
+        self.spread = np.hstack(
+            [np.eye(size, n) @ push, np.eye(size)[:, size - sum(network.widths) :]]
+        )
         self.is_state = np.tile(np.arange(size) < n, len(systems))
         self.middle = np.tile(np.r_[np.ones(n), (step.high + step.low) / 2], len(systems))
         self.radius = np.tile((step.high - step.low) / 2, len(systems))
@@ -48,7 +54,7 @@ class Margin:
         self.points = np.exp(-decay + 1j * angles)
 
     def __call__(self, network: Network, log_scales: Floats) -> tuple[float, list[Floats], Floats]:
-        """The penalty, and its derivatives by the network's matrices and by the channels' scales."""
+        """The penalty, and its derivatives by the matrices and by the channels' scales."""
         wires, rows = wiring(network), np.zeros((len(self.is_state),) * 2)
         for block, base, feed in zip(self.blocks, self.bases, self.feeds, strict=True):
             rows[block] = base + self.spread @ wires @ feed

@@ -1,0 +1,112 @@
+"""The paper's continuous-time LMI, and the longest step that has a proof.
+
+The paper's network is the design's correction divided by dt. Its LMI is proved through an Euler
+step h: with F the error's rate, the step's inequality divided by h is the LMI's matrix plus
+h F'PF, which is never negative. So one that holds for any h proves the LMI.
+"""
+
+import numpy as np
+
+from rtobs.certificates.claim import at_least
+from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.codegen.records import Positive, Record
+from rtobs.estimators.observer.certify import process_bound
+from rtobs.model.linear import hold
+from rtobs.model.model import Model
+from rtobs.networks.loop import LinearLoop
+from rtobs.networks.network import Network
+from rtobs.networks.stability import Contraction, find_contraction
+
+_EULER_SHARES = (1e-1, 1e-3)
+_DOUBLINGS, _HALVINGS = 12, 6
+
+
+class AtStep(Record):
+    step: Positive
+    contraction: Contraction
+
+
+class PaperProofs(Record):
+    continuous: AtStep | None = None
+    longest: AtStep | None = None
+
+    def conclusions(self, model: Model, network: Network) -> list[str]:
+        """Rechecks both."""
+        proofs = (self.continuous, _euler), (self.longest, _fixed_step)
+        if not applies(model, network) or not all(
+            proof is None or proof.contraction.holds(loop(model, proof.step), network)
+            for proof, loop in proofs
+        ):
+            raise CheckFailed(
+                "the certificate does not hold: its proofs for other steps fail."
+                " Run `rtobs design` again."
+            )
+        lines = ["No solution of the paper's continuous-time LMI was found for this network."]
+        if self.continuous:
+            lines = [
+                "The paper's continuous-time LMI holds too, with its sign corrected. It says nothing"
+                " about a fixed step, noise or missed samples."
+            ]
+        if self.longest:
+            lines.append(
+                f"The largest certified dt is {at_least(self.longest.step, 's')}: at that step, with"
+                " the correction scaled in proportion, the error still dies out."
+            )
+        return lines
+
+
+def applies(model: Model, network: Network) -> bool:
+    """To linear models in continuous time, with every sensor on every step and no filter states."""
+    is_linear = model.dynamics.flow.is_linear and model.sensing.is_linear
+    plain = len(network.output) == len(model.states) and max(model.sensor_every) == 1
+    return is_linear and plain and not any(model.dynamics.discrete)
+
+
+def paper_proofs(model: Model, network: Network) -> PaperProofs | None:
+    if not applies(model, network):
+        return None
+    longest, continuous = _longest(model, network), None
+    for share in _EULER_SHARES:
+        step = share * (longest.step if longest else model.dt)
+        if found := find_contraction(_euler(model, step), network, tight=False):
+            continuous = AtStep(step=step, contraction=found)
+            break
+    return PaperProofs(continuous=continuous, longest=longest)
+
+
+def _longest(model: Model, network: Network) -> AtStep | None:
+    """Doubles or halves dt until the answer changes, and then bisects."""
+
+    def attempt(step: float) -> AtStep | None:
+        step = float(at_least(step))
+        try:
+            found = find_contraction(_fixed_step(model, step), network, tight=False)
+        except InputError:  # The model's exponential overflows.
+            return None
+        return AtStep(step=step, contraction=found) if found else None
+
+    best = next(filter(None, (attempt(model.dt / 2**k) for k in range(_DOUBLINGS))), None)
+    if best is None:
+        return None
+    for _ in range(_DOUBLINGS):
+        if not (longer := attempt(2 * best.step)):
+            break
+        best = longer
+    for k in range(1, _HALVINGS + 1):
+        best = attempt(best.step * 2 ** (0.5**k)) or best
+    return best
+
+
+def _euler(model: Model, step: float) -> LinearLoop:
+    push, rates = -np.eye(len(model.states)) / model.dt, model.dynamics.flow.of_state
+    disturbance = process_bound(model) * step / model.dt
+    return LinearLoop(rates, push, model.sensing.of_state, disturbance, model.sensor_bound, step)
+
+
+def _fixed_step(model: Model, step: float) -> LinearLoop:
+    change = hold(model.dynamics.flow, step, model.dynamics.discrete)[0].of_state
+    push, bounds = (
+        -np.eye(len(change)) * step / model.dt,
+        (process_bound(model), model.sensor_bound),
+    )
+    return LinearLoop(change, push, model.sensing.of_state, *bounds, predicts=True)

@@ -1,0 +1,216 @@
+"""From a model and logs to a certified neural observer, in whichever way the settings ask."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from rtobs.certificates.claim import at_least, at_most
+from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.precision import Floats
+from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.certify import certify, certify_locally
+from rtobs.estimators.observer.continuous import paper_proofs
+from rtobs.estimators.observer.data import can_train_on, simulated_logs
+from rtobs.estimators.observer.form_training import PaperForm
+from rtobs.estimators.observer.forms import layout
+from rtobs.estimators.observer.linear_gain import (
+    certified_gain,
+    observed_plants,
+    require_observable,
+)
+from rtobs.estimators.observer.linear_training import best_linear, resonant
+from rtobs.estimators.observer.neural_training import FilteredTraining
+from rtobs.estimators.observer.own_network import own_network
+from rtobs.estimators.observer.settings import NeuralSettings
+from rtobs.estimators.observer.sizing import TOLERANCE, choose, is_nearly
+from rtobs.estimators.observer.training import Candidate, Trained, Trainer
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+from rtobs.networks.network import Network
+from rtobs.networks.sectors import offset
+from rtobs.progress import progress
+
+BEST_LINEAR, SAME_ORDER = "Best linear observer", "Best linear observer of the same order"
+_RESONATORS_WIN_BY = 0.15
+_NO_SHAPE = "no certificate for a network of this shape. Remove hidden, or change it."
+
+Certified = tuple[Network, Certificate]
+
+
+@dataclass
+class Outcome:
+    observer: Certified
+    baselines: dict[str, Certified] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Designer:
+    """Several designs for one model share its data and its best linear observer."""
+
+    def __init__(self, model: Model, logs: Sequence[Log]) -> None:
+        self.model, self.logs = model, logs
+
+    @cached_property
+    def trainer(self) -> Trainer:
+        plant, gain, certificate, _ = certified_gain(self.model)
+        logs = self.logs if can_train_on(self.logs) else simulated_logs(self.model)
+        return Trainer(plant, gain, certificate, logs)
+
+    @cached_property
+    def linear(self) -> Trained:
+        with progress("Tuning the linear observer"):
+            return best_linear(self.trainer)
+
+    def luenberger(self) -> Outcome:
+        if not can_train_on(self.logs):
+            _, gain, certificate, notes = certified_gain(self.model)
+            notes += [
+                "The logs have too little truth to tune on, so the spec's gain is kept."
+            ] * bool(self.logs)
+            return Outcome((gain.rounded(self.model.precision), certificate), notes=notes)
+        ratios = self._ratios(self.linear.rmse / self.trainer.untrained.rmse)
+        return Outcome(
+            _pair(self.linear), notes=[f"Held-out RMSE over that of the spec's own gain: {ratios}."]
+        )
+
+    def neural(self, settings: NeuralSettings, fits: Callable[[Certified], bool]) -> Outcome:
+        """`fits` says whether an observer keeps to the spec's budget."""
+        model, shape = self.model, layout(self.model, settings)
+        if settings.network is not None:
+            return self._given(own_network(model, settings, shape), settings)
+        if not settings.train:
+            plant, gain, _, _ = certified_gain(model)
+            network = PaperForm(plant, settings, shape).constructed(gain.output)
+            return self._given(network.rounded(model.precision), settings)
+        trainer, linear = self.trainer, self.linear
+        with progress("Training the network", 3) as tick:
+            if settings.form == "filtered":
+                outcome = self._filtered(settings, fits, tick)
+            else:
+                form = PaperForm(trainer.plant, settings, shape)
+                outcome = self._asked_for(form.trained(trainer, linear.network, tick))
+        if self.logs and not can_train_on(self.logs):
+            outcome.notes.append("The logs have too little truth, so a simulation was trained on.")
+        if settings.sectors == "local" and outcome.observer[0].layers:
+            outcome.observer = self._given(outcome.observer[0], settings).observer
+        return outcome
+
+    def _given(self, network: Network, settings: NeuralSettings) -> Outcome:
+        require_observable(self.model)
+        searches = {"global": [certify], "local": [certify_locally]}
+        with progress("Certifying the network"):
+            for search in searches.get(settings.sectors, [certify, certify_locally]):
+                for plant in observed_plants(self.model):
+                    if certificate := search(plant, network):
+                        return Outcome((network, certificate), notes=self._offset_notes(network))
+            proofs = paper_proofs(self.model, network)
+        cause = "Its correction is added to the estimate, so check its sign and the key output."
+        if proofs and proofs.longest and proofs.longest.step < self.model.dt:
+            holds = "The paper's continuous-time LMI holds. " * bool(proofs.continuous)
+            longest = at_least(proofs.longest.step, "s")
+            cause = f"{holds}The largest certified dt is {longest}. Shorten dt."
+        tried = {"auto": "global or local"}.get(settings.sectors, settings.sectors)
+        raise CheckFailed(f"no certificate for this network, with {tried} sectors. {cause}")
+
+    def _offset_notes(self, network: Network) -> list[str]:
+        pairs = zip(self.model.states, offset(network), strict=False)
+        shifts = ", ".join(
+            f"{name} by up to {at_most(size)}" for name, size in pairs if size > 1e-30
+        )
+        return [
+            f"With no innovation, the network's biases still move {shifts} a step. The certificate"
+            " counts that as a disturbance."
+        ] * bool(shifts)
+
+    def _filtered(
+        self,
+        settings: NeuralSettings,
+        fits: Callable[[Certified], bool],
+        tick: Callable[[float], None],
+    ) -> Outcome:
+        trainer, linear, hidden = self.trainer, self.linear, settings.hidden
+        plain = Candidate(trainer, [linear.network])
+        plain.certified = linear
+        periodic = resonant(trainer, linear, settings.resonators)
+        periodic = periodic[-1:] if settings.resonators else periodic
+        tick(1)
+        base = min([plain, *periodic], key=lambda candidate: candidate.loss)
+        if settings.resonators:
+            base = periodic[0]
+        elif base.loss > plain.loss - _RESONATORS_WIN_BY or not (
+            base.certified and fits(_pair(base.certified))
+        ):
+            base = plain
+        start = base.certified.network if base.certified else linear.network
+        training = FilteredTraining(
+            trainer, start, linear.network, hidden, settings.activation or "hardtanh"
+        )
+        networks = list[Candidate]()
+        for candidate in training.candidates(1.0 if base is plain else 0.4, tick):
+            networks.append(candidate)
+            best = min(networks, key=lambda each: each.loss)
+            useless = best.loss > base.loss - TOLERANCE
+            if useless or not (
+                is_nearly(candidate, best, best.loss) or _too_large(candidate, fits)
+            ):
+                break
+        if hidden:
+            outcome = self._asked_for(networks[0])
+        else:
+            pool = [*periodic, *networks, *[plain] * (not settings.resonators)]
+            outcome = self._chosen(pool, fits)
+        network = outcome.observer[0]
+        if network.layers and len(network.output) > len(linear.network.output):
+            same = base if len(network.output) == len(start.output) else training.same_order()
+            if same.certified:
+                outcome.baselines[SAME_ORDER] = _pair(same.certified)
+        return outcome
+
+    def _chosen(self, pool: list[Candidate], fits: Callable[[Certified], bool]) -> Outcome:
+        trained = choose(pool, lambda each: fits(_pair(each))) or self.linear
+        network, n = trained.network, len(self.model.states)
+        if trained is self.linear:
+            return Outcome(
+                _pair(trained),
+                notes=[
+                    "No network that has a certificate and fits the budget beats the linear observer"
+                    " by 2% on held-out data, so the linear observer is kept."
+                ],
+            )
+        outcome = self._beside_linear(trained)
+        outcome.notes.insert(
+            0,
+            f"Training chose {len(network.output) - n} linear filter state(s) and"
+            f" {sum(network.widths)} neuron(s): the smallest of {len(pool)} designs that is within"
+            " 2% of the best held-out error that the budget allows.",
+        )
+        return outcome
+
+    def _asked_for(self, candidate: Candidate) -> Outcome:
+        if candidate.certified is None:
+            raise CheckFailed(_NO_SHAPE)
+        outcome = self._beside_linear(candidate.certified)
+        if candidate.certified.loss > self.linear.loss - TOLERANCE:
+            outcome.notes.append(
+                "The network does not beat the linear observer; it is built because the spec asks."
+            )
+        return outcome
+
+    def _beside_linear(self, trained: Trained) -> Outcome:
+        ratios = self._ratios(trained.rmse / self.linear.rmse)
+        note = f"Its held-out RMSE over the best linear observer's: {ratios}."
+        return Outcome(_pair(trained), {BEST_LINEAR: _pair(self.linear)}, [note])
+
+    def _ratios(self, ratios: Floats) -> str:
+        pairs = zip(self.model.states, ratios, strict=True)
+        return ", ".join(f"{name} {ratio:.2f}" for name, ratio in pairs if np.isfinite(ratio))
+
+
+def _too_large(candidate: Candidate, fits: Callable[[Certified], bool]) -> bool:
+    return candidate.certified is not None and not fits(_pair(candidate.certified))
+
+
+def _pair(trained: Trained) -> Certified:
+    return trained.network, trained.certificate

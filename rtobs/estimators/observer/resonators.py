@@ -1,0 +1,86 @@
+"""Linear filter states that resonate with periodic disturbances.
+
+A plain observer with gain L has the estimate x0 and the innovation r0. Resonators z+ = F z + G r0
+listen to it, and the estimate is x0 + H z. That is stable for any H, and its error is linear in
+H, which makes it easy to train. Since r0 = r + C A H z, it is also one linear network on (r, z).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rtobs.codegen.precision import Floats
+from rtobs.networks.network import Network
+
+_FEWEST_BLOCKS = 8
+_PEAK_DEVIATIONS = 6.0
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class Resonators:
+    """The vector holds L, and then each resonator's log decay, log frequency and columns of H."""
+
+    move: Floats
+    sense: Floats
+    sigma: Floats
+    """Of the innovations."""
+    gain_units: Floats
+    error_units: Floats
+    sensors: tuple[int, ...] = ()
+    """The one that each resonator listens to."""
+
+    def extended(self, vector: Floats, sensor: int, angle: float) -> tuple["Resonators", Floats]:
+        """With one more, at `angle` radians per step, that has no effect yet."""
+        added = np.r_[np.log(angle / 6), 4 * np.log(angle), np.zeros(2 * len(self.move))]
+        return replace(self, sensors=(*self.sensors, sensor)), np.r_[vector, added]
+
+    def silenced(self, vector: Floats, gain: Floats) -> Floats:
+        """The same resonators with no effect, around this part of a vector."""
+        own = vector[len(gain) :].reshape(len(self.sensors), -1).copy()
+        own[:, 2:] = 0
+        return np.r_[gain, own.ravel()]
+
+    def network(self, vector: Floats) -> Network:
+        return Network(output=self._output(vector[None])[0])
+
+    def pull_back(self, vector: Floats, by_matrices: Sequence[Floats]) -> Floats:
+        """By a complex step, which has no cancellation."""
+        changes = self._output(vector + 1j * _TINY * np.eye(len(vector))).imag / _TINY
+        return np.tensordot(changes, by_matrices[0], 2)
+
+    def _output(self, vectors: Any) -> Any:
+        (n, m), count, size = self.gain_units.shape, len(vectors), 2 * len(self.sensors)
+        gain = vectors[:, : n * m].reshape(count, n, m) * self.gain_units
+        f, g, h = (
+            np.zeros((count, *s), vectors.dtype) for s in ((size, size), (size, m), (n, size))
+        )
+        own = vectors[:, n * m :].reshape(count, len(self.sensors), 2 + 2 * n)
+        for k, sensor in enumerate(self.sensors):
+            decay, angle = np.exp(own[:, k, 0]), np.exp(own[:, k, 1] / 4)
+            pair, cos, sin = slice(2 * k, 2 * k + 2), np.cos(angle), np.sin(angle)
+            f[:, pair, pair] = (np.exp(-decay) * np.array([[cos, sin], [-sin, cos]])).T
+            g[:, 2 * k, sensor] = 2 * np.sqrt(decay) / self.sigma[sensor]
+            h[:, :, pair] = own[:, k, 2:].reshape(count, n, 2) * self.error_units[:, None]
+        by_innovation = np.concatenate([gain + h @ g, g], axis=1)
+        by_filter = np.concatenate([h @ f - self.move @ h, f - np.eye(size)], axis=1)
+        heard = by_innovation @ self.sense @ self.move @ h
+        return np.concatenate([by_innovation, by_filter + heard], axis=2)
+
+
+def strongest_peak(residuals: Floats, decay: float) -> tuple[int, float, bool]:
+    """The sensor and angle per step of the spectrum's peak, and whether it is more than chance.
+
+    `residuals` are in standard deviations, and `decay` is the observer's, per step.
+    """
+    length = max(8, int(min(60 / decay, len(residuals) / _FEWEST_BLOCKS)))
+    blocks = np.nan_to_num(residuals[: len(residuals) // length * length]).clip(-4, 4)
+    blocks = blocks.reshape(-1, length, residuals.shape[1]) * np.hanning(length)[:, None]
+    power = np.mean(abs(np.fft.rfft(blocks, axis=1)) ** 2, axis=0)[1:] + _TINY
+    # Far above the observer's bandwidth, a resonator has little to gain.
+    heights = (power / np.median(power, axis=0))[: max(2, int(10 * decay * length / np.pi))]
+    index, sensor = np.unravel_index(np.argmax(heights), heights.shape)
+    is_clear = heights.max() > 1 + _PEAK_DEVIATIONS / np.sqrt(len(blocks))
+    return int(sensor), 2 * np.pi * (int(index) + 1) / length, bool(is_clear)

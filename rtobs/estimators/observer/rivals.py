@@ -1,0 +1,116 @@
+"""Uncertified observers that a report may show beside a design. The spec alone defines them."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.errors import InputError, suggest
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.graph import substitute
+from rtobs.codegen.records import Record, located
+from rtobs.controllers.structure import require_linear
+from rtobs.estimators.estimator import Designed, Estimator, own_keys
+from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.observer.forms import is_constant
+from rtobs.estimators.observer.settings import NeuralSettings, Scheduled
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+
+RIVAL_KINDS = ("scheduled", "unknown-input")
+_ITERATIONS = 5000
+
+
+class Rival(Estimator):
+    title: ClassVar[str] = "Observer with given gains"
+    kind: str = "scheduled"
+    formulas: Scheduled
+
+    @classmethod
+    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+        raise InputError("this kind is only for [estimator.beside].")
+
+    def verify(self, model: Model) -> None:
+        return None
+
+    def steps(self, frame: Frame) -> Steps:
+        return _RivalSteps(frame, self.formulas)
+
+
+def rivals_of(model: Model) -> dict[str, Estimator]:
+    if model.spec.estimator.kind != "neural":
+        return {}
+    rivals: dict[str, Estimator] = {}
+    for title, keys in NeuralSettings.parse(own_keys(model), "estimator").beside.items():
+        with located(f"estimator.beside.{title}"):
+            if keys.get("kind") == "unknown-input":
+                Record.parse({key: value for key, value in keys.items() if key != "kind"})
+                rivals[title] = Rival(formulas=_unknown_input(model))
+            elif keys.get("kind") == "scheduled":
+                rivals[title] = Rival(formulas=Scheduled.parse(keys))
+                rivals[title].program(model)
+    return rivals
+
+
+def _unknown_input(model: Model) -> Scheduled:
+    """The gain of least variance among those that the constant states cannot disturb: L C G = G."""
+    require_linear(model, "kind")
+    own, held = ~is_constant(model), model.dynamics.held[0].of_state
+    move, push = (np.eye(len(held)) + held)[own][:, own], held[own][:, ~own]
+    sense, noise = model.sensing.of_state[:, own], np.diag(model.sensor_std**2)
+    seen = sense @ push
+    if model.sensing.of_state[:, ~own].any() or np.linalg.matrix_rank(seen) < push.shape[1]:
+        raise InputError("an unknown-input observer needs rank(C Bw) = rank(Bw). Add a sensor.")
+    process = model.dynamics.noise_covariance(model.process_std)[own][:, own]
+    spread = np.diag(model.initial_std[own] ** 2)
+    for _ in range(_ITERATIONS):
+        prior = move @ spread @ move.T + process
+        weight = np.linalg.inv(sense @ prior @ sense.T + noise)
+        gain = prior @ sense.T @ weight
+        gain += (push - gain @ seen) @ np.linalg.solve(seen.T @ weight @ seen, seen.T @ weight)
+        kept = np.eye(len(move)) - gain @ sense
+        spread = kept @ prior @ kept.T + gain @ noise @ gain.T
+    rows = zip(np.array(model.states)[own].tolist(), (gain / model.dt).tolist(), strict=True)
+    return Scheduled(kind="scheduled", gains={name: [*map(repr, row)] for name, row in rows})
+
+
+class _RivalSteps:
+    def __init__(self, frame: Frame, formulas: Scheduled) -> None:
+        self.frame, self.model, model = frame, frame.model, frame.model
+        for name in (*formulas.gains, *formulas.values):
+            if name not in model.states:
+                raise InputError(f"{name} is no state. {suggest(name, model.states)}")
+        if any(len(row) != len(model.sensors) for row in formulas.gains.values()):
+            raise InputError(f"gains: give each state {len(model.sensors)}, one for each sensor.")
+        parse, unused = model.scope.expression, ["0"] * len(model.sensors)
+        rows = [(name, formulas.gains.get(name, unused)) for name in model.states]
+        self.gains = [[parse(f"gains.{name}", text) for text in row] for name, row in rows]
+        self.values = [
+            parse(f"values.{name}", formulas.values.get(name, name)) for name in model.states
+        ]
+        self.x = frame.program.state("x", len(model.states))
+
+    def init(self, x0: Exprs) -> None:
+        self.x.write(x0)
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        model, x = self.model, self.x.read()
+        raw = y.read() - substitute(model.measures, model.bind(x, u))
+        pairs = zip(raw, model.sensor_is_angle, strict=True)
+        used = [
+            ops.select(self.frame.is_usable(r), ops.wrap(r) if angle else r, 0.0)
+            for r, angle in pairs
+        ]
+        self.frame.innovation.write(used)
+        x = x + as_exprs(
+            [model.dt * ops.dot(substitute(row, model.bind(x, u)), used) for row in self.gains]
+        )
+        self.x.write(substitute(self.values, model.bind(x, u)))
+        return self.x.read()
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        x = self.x.read()
+        self.x.write(x + self.model.dynamics.change(self.frame.program, self.model.bind(x, u)))
+        return self.x.read()

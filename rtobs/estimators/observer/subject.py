@@ -1,0 +1,5 @@
+from rtobs.targets.estimator_subject import EstimatorSubject
+
+
+class ObserverSubject(EstimatorSubject):
+    pass
