@@ -1,0 +1,60 @@
+from fractions import Fraction
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rtobs.certificates.barrier import Inequality, find_interior, minimise
+from rtobs.certificates.claim import at_least, at_most
+from rtobs.certificates.dissipation import Step
+from rtobs.certificates.exact import Exact, is_positive_definite
+from rtobs.certificates.lyapunov import find_cycle
+
+
+@given(st.integers(0, 10**6), st.integers(2, 12))
+def test_definiteness_is_proven_at_any_scaling_and_never_wrongly(seed, size):
+    rng = np.random.default_rng(seed)
+    scale = np.diag(10.0 ** rng.uniform(-12, 12, size))
+    root = Exact(rng.normal(size=(size, size - 1)))
+    singular, identity = root @ root.T, Exact(np.eye(size))
+    for shift, definite in ((1e-9, True), (0, False), (Fraction(-1, 10**40), False)):
+        assert is_positive_definite(scale @ (singular + identity * shift) @ scale) == definite
+
+
+@given(st.floats(1e-30, 1e30))
+def test_printed_bounds_are_still_bounds(number):
+    assert float(at_least(number)) <= number <= float(at_most(number)) <= 1.011 * number
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_barrier_method_reaches_clarabels_optimum(seed):
+    rng = np.random.default_rng(seed)
+    move, push = rng.normal(0, 0.3, (3, 3)), rng.normal(size=(3, 3))
+    indices = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
+    terms = (1.0, np.eye(3), indices), (-1.0, move, indices)
+    ceiling = Inequality.of(100 * np.eye(3), (-1.0, np.eye(3), indices))
+    inequalities, cost = (
+        [Inequality.of(-push @ push.T, *terms), ceiling],
+        np.eye(3)[np.triu_indices(3)],
+    )
+    ours = cost @ minimise(cost, inequalities, find_interior(inequalities, np.zeros(6)), 1e-4)
+    y = cp.Variable((3, 3), symmetric=True)
+    best = cp.Problem(cp.Minimize(cp.trace(y)), [y - move @ y @ move.T >> push @ push.T]).solve()
+    assert best <= ours <= 1.001 * best
+
+
+@pytest.mark.parametrize(("gain", "exists"), [(1.39, True), (1.41, False)])
+def test_a_scalar_loop_is_certified_exactly_up_to_its_closed_form_limit(gain, exists):
+    # e+ = 0.5 e - gain w + d, with w between 0 and e, contracts by 0.9 only if gain < 1.4.
+    rows = np.array([[0.5, -gain, 1.0]]), np.array([[1.0, 0.0, 0.0]])
+    sector = np.zeros(1), np.ones(1)
+    found = find_cycle([Step(*rows, *sector)], 0.81)
+    assert (found is not None) == exists
+    if found:
+        (matrix,), (proof,) = found
+        step = Step(*map(Exact, rows), *sector)
+        assert proof.holds(step, matrix, matrix)
+        assert not proof.changed(growth=0.79).holds(step, matrix, matrix)
+        assert not proof.changed(inputs=proof.inputs / 2).holds(step, matrix, matrix)
