@@ -30,7 +30,7 @@ class Emulator(VirtualPort):
         assert core and memory
         self.image = Image(firmware)
         self.meter = Meter(self.image, core, board.flash_wait_states, entries)
-        self._thumb = core.family == "arm"
+        self._thumb, self._stack_floor = core.family == "arm", memory.ram_origin
         engine: Any
         if self._thumb:
             engine = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
@@ -75,7 +75,10 @@ class Emulator(VirtualPort):
         try:
             self._engine.emu_start(self._next | self._thumb, 0)
         except unicorn.UcError as error:
-            raise LinkError("fault", f"The firmware faulted {self._place()}: {error}.") from None
+            pointer = arm_const.UC_ARM_REG_SP if self._thumb else riscv_const.UC_RISCV_REG_SP
+            overflowed = self._engine.reg_read(pointer) <= self._stack_floor
+            reason = "a stack overflow. Raise the board's stack_bytes" if overflowed else error
+            raise LinkError("fault", f"The firmware faulted {self._place()}: {reason}.") from None
         finally:
             watchdog.cancel()
         if hung.is_set():

@@ -16,7 +16,6 @@ from rtobs.hil.emulator import Emulator
 from rtobs.hil.image import Image
 
 HELPERS = "the compiler's helpers (software floating point, copies)"
-_PRIMITIVES = ("abs", "bits", "from_bits")
 _BRANCH = re.compile(
     r"(c\.)?(b(|x|eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)(z|u)?"
     r"|cbn?z|tb[bh]|jr?|ret)(\.[nw])?$"
@@ -114,16 +113,16 @@ def _lines(image: Image, library: CLibrary, instructions: list[Instruction]) -> 
 
 def _parts(library: CLibrary) -> dict[int, str]:
     """What each line belongs to. A comment names the lines after it, to the end of its block."""
-    parts, function, notes = {}, "", list[tuple[int, str]]()
+    parts, function, is_inline, notes = {}, "", True, list[tuple[int, str]]()
     for number, line in enumerate(library.source.split("\n"), 1):
         indent = len(line) - len(line.lstrip())
         if head := re.match(rf"\w[\w ]* {library.name}_(\w+)\(", line):
-            function = head[1]
+            function, is_inline = head[1], line.startswith("static inline")
         notes = [(depth, text) for depth, text in notes if depth <= indent]
         if indent and (note := re.fullmatch(r"/\* (.*?)\.? \*/", line.strip())):
             notes.append((indent, note[1]))
         if function in KERNELS or function == "sqrt":
             parts[number] = f"kernel {function}"
-        elif function not in _PRIMITIVES:
+        elif not is_inline:  # The other inline functions are single operations.
             parts[number] = f"{function}: {notes[-1][1]}" if notes else function
     return parts

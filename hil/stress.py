@@ -21,6 +21,10 @@ def stress_signals(signals: Mapping[str, Buffer], precision: Precision) -> dict[
             cases += [ordinary | {name: spoilt} for spoilt in _spoilt(values, precision, rng)]
     for scale in (0.0, precision.smallest_normal, np.nan, *_SCALES):
         cases.append({name: _swung(values, rng) * scale for name, values in ordinary.items()})
+    # Nearly the largest number that can still be squared: small enough to be believed, and large
+    # enough to overflow a state.
+    vast = float(np.finfo(precision.dtype).max) ** 0.465
+    cases.append({name: vast * np.sign(_swung(values, rng)) for name, values in ordinary.items()})
     return {name: np.concatenate([case[name] for case in cases]) for name in signals}
 
 

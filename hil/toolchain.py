@@ -24,7 +24,7 @@ class Toolchain:
         self.board, core = board, board.processor
         self.is_zig = compiler is None
         if compiler is None:
-            self.command = [_zig(), "cc", *_ZIG_FLAGS, *(core.zig if core else [])]
+            self.command = [_zig(), "cc", *_ZIG_FLAGS, *(core.zig if core else ["-mcpu=baseline"])]
         elif found := shutil.which(compiler):
             self.command = [str(Path(found).absolute()), *(core.gcc if core else [])]
         else:
@@ -53,7 +53,7 @@ class Toolchain:
         if not self.board.core:
             return self._cached(files, arguments, "firmware.exe")
         arguments += [f"-Wl,-T,{name}" for name in files if name.endswith(".ld")]
-        arguments += ["-Wl,--gc-sections", *([] if self.is_zig else ["-nostartfiles"])]
+        arguments += ["-Wl,--gc-sections", *([] if self.is_zig else ["-nostdlib", "-lgcc"])]
         return self._cached(files, arguments, "firmware.elf")
 
     def _cached(self, files: Mapping[str, str], arguments: Sequence[str], output: str) -> Path:

@@ -1,6 +1,5 @@
 """A keep-close controller as a `Subject`."""
 
-from pathlib import Path
 from typing import Any
 
 from rtobs.certificates.claim import Claim
@@ -13,10 +12,7 @@ from rtobs.targets.subject import Signals, Subject
 class ControllerSubject(Subject):
     title = "Network controller"
 
-    def __init__(self, source: str | Path | CertifiedController) -> None:
-        stored = (
-            source if isinstance(source, CertifiedController) else CertifiedController.load(source)
-        )
+    def __init__(self, stored: CertifiedController) -> None:
         self.stored, self.name = stored, stored.spec.name
         self.dt, self.budget = stored.spec.dt, stored.spec.budget
 

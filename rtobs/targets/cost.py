@@ -9,7 +9,7 @@ from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.latency import Latency
 from rtobs.targets.driving import Driver
-from rtobs.targets.subject import subject_of
+from rtobs.targets.sources import subject_of
 from rtobs.targets.timing import StepTiming
 from rtobs.targets.verdict import memory_checks
 

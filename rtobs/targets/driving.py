@@ -21,7 +21,7 @@ AGAIN, STRESS = "second replay", "stress"
 FEWEST_ROWS = 1000
 # A simulated run is cut short of its whole length where that would take long.
 _MOST_ROWS, _MOST_ROWS_ON_A_WIRE, _MOST_INSTRUCTIONS = 20_000, 2_000, 2e8
-_MOST_ROWS_IN_LOOP = 5_000
+_MOST_ROWS_IN_LOOP, _ROWS_AGAIN = 5_000, 250
 _FREE_RUN_SECONDS = 5.0
 
 
@@ -74,7 +74,7 @@ class Driver:
         ways, first = range(len(self.subject.sequences)), first_rows(self.episodes[0], FEWEST_ROWS)
         stress = stress_signals(first, self.build.program.precision)
         plan = [self._calls(0, signals, REPLAY) for signals in self.episodes]
-        plan += [self._calls(way, first, AGAIN) for way in ways[1:]]
+        plan += [self._calls(way, first_rows(first, _ROWS_AGAIN), AGAIN) for way in ways[1:]]
         plan += [self._calls(way, stress, STRESS) for way in ways]
         total = sum(calls.rows or 0 for calls in plan)
         with progress(f"Running on {self.build.board.name}", total) as advance:

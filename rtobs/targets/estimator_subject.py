@@ -1,7 +1,6 @@
 """An estimator's design as a `Subject`: what to feed it, and how accurate it was."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -134,12 +133,6 @@ class EstimatorSubject(Subject):
 
     def _with_unit(self, state: str, value: float) -> str:
         return f"{value:.3g} {self.model.spec.states[state].unit}".rstrip()
-
-
-def subject_of_design(source: str | Path | Design) -> Subject:
-    design = source if isinstance(source, Design) else Design.load(source)
-    own: Callable[[Design], Subject] = getattr(design.estimator, "subject", EstimatorSubject)
-    return own(design)
 
 
 def _at_least(rows: int, run: Callable[[int], Log]) -> list[Log]:

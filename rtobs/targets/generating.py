@@ -9,7 +9,7 @@ from rtobs.hil.board import Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.project import board_files, library_files
 from rtobs.outputs import OutputFolder
-from rtobs.targets.subject import subject_of
+from rtobs.targets.sources import subject_of
 
 BACKENDS = ("c", "acados")
 

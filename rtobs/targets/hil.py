@@ -17,7 +17,7 @@ from rtobs.report.page import Check, Page
 from rtobs.targets.driving import Driver
 from rtobs.targets.junit import junit_xml
 from rtobs.targets.modes import Mode
-from rtobs.targets.subject import subject_of
+from rtobs.targets.sources import subject_of
 from rtobs.targets.verdict import judge
 
 REPORTS = ("report.html", "report.json", "junit.xml")

@@ -41,7 +41,7 @@ def rtobs_target(pytestconfig: pytest.Config) -> Iterator[Callable[[Any], "Targe
     from rtobs.hil.build import Build
     from rtobs.hil.flashing import flash
     from rtobs.hil.session import connect
-    from rtobs.targets.subject import subject_of
+    from rtobs.targets.sources import subject_of
 
     board, port = map(pytestconfig.getoption, ("rtobs_board", "rtobs_port"))
     targets: list[Target] = []

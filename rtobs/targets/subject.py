@@ -1,18 +1,14 @@
 """`Subject`: anything that has a program, as `generate` and `hil` see it."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.errors import InputError
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import located, read_text
 from rtobs.hil.budget import Budget
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import Run
@@ -22,13 +18,6 @@ from rtobs.report.page import Check, Section
 REPLAY = "replay"
 Signals = Mapping[str, Buffer]
 """An array with a row per step for each input argument, by the argument's name."""
-
-# By a stored file's "format": a function from that file's path, or its loaded record, to a subject.
-FORMATS = {
-    "rtobs-design": "rtobs.targets.estimator_subject.subject_of_design",
-    "rtobs-keep-close": "rtobs.targets.controller_subject.ControllerSubject",
-}
-_LARGEST_FILE = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -72,16 +61,6 @@ class Subject(ABC):
         return Findings()
 
 
-def subject_of(source: Any) -> Subject:
-    """From a stored file's path, or from what loading it gives, such as a `Design`."""
-    if isinstance(source, Subject):
-        return source
-    stored = _format(Path(source)) if isinstance(source, str | Path) else source.format
-    module, _, function = FORMATS.get(stored, FORMATS["rtobs-design"]).rpartition(".")
-    subject: Subject = getattr(import_module(module), function)(source)
-    return subject
-
-
 def calls_of(program: Program, functions: Sequence[str], signals: Signals, label: str) -> Calls:
     inputs = {
         name: [signals[m.name] for m in program.functions[name].arguments if m.role == "input"]
@@ -96,11 +75,3 @@ def rows_of(signals: Signals) -> int:
 
 def first_rows(signals: Signals, rows: int) -> Signals:
     return {name: values[:rows] for name, values in signals.items()}
-
-
-def _format(path: Path) -> str:
-    with located(path):
-        try:
-            return str(json.loads(read_text(path, _LARGEST_FILE))["format"])
-        except (ValueError, RecursionError, LookupError, TypeError):
-            return ""  # The loader of designs says what is wrong.

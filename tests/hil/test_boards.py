@@ -32,11 +32,12 @@ def test_every_board_gives_the_bits_of_python_and_of_numpy(board, precision):
 
 
 @needs("arm-none-eabi-gcc")
+@pytest.mark.parametrize("precision", [FLOAT32, FLOAT64], ids=lambda p: p.name)
 @pytest.mark.parametrize("board", ["cortex-m0plus", "cortex-m4f"])
-def test_the_users_gcc_replaces_zig(board):
-    pairs = awkward_pairs(FLOAT32, 400)
+def test_the_users_gcc_replaces_zig(board, precision):
+    pairs = awkward_pairs(precision, 400)
     calls = [Calls({"run": [pairs]})]
-    run = run_on_board(arithmetic(FLOAT32), calls, board, compiler="arm-none-eabi-gcc")
+    run = run_on_board(arithmetic(precision), calls, board, compiler="arm-none-eabi-gcc")
     assert_ieee(run, pairs)
     assert "gcc" in run.build.toolchain.version and 1000 < run.flash_bytes < 20_000
 
@@ -78,6 +79,15 @@ def test_flash_and_stack_grow_with_tables_and_locals_and_frames_grow_to_fit(boar
     assert small.matches and large.matches
     assert 400 <= small.stack_bytes < 520 and 6000 <= large.stack_bytes < 6120
     assert large.flash_bytes - small.flash_bytes == pytest.approx(4 * 1400, abs=64)
+
+
+@pytest.mark.parametrize(
+    "base", ["cortex-m4f", "rv32imc", pytest.param("stm32f405", marks=needs("qemu-system-arm"))]
+)
+def test_a_stack_overflow_is_named(base, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'base = "{base}"\nmemory = {{ stack_bytes = 2048 }}')
+    run = run_on_board(shuffler(1500), [Calls.once("run", np.ones(1500))], tmp_path / "mine.toml")
+    assert run.error.cause == "fault" and "stack overflow" in str(run.error)
 
 
 def test_firmware_too_large_for_the_board_fails_with_advice(tmp_path):
