@@ -25,6 +25,7 @@ from rtobs.codegen.graph import ordered
 from rtobs.codegen.names import c_prefix
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.statements import (
+    STATUS,
     Block,
     Call,
     Function,
@@ -123,7 +124,7 @@ class Program:
         for memory in arguments:
             if defaults and memory.name in defaults:
                 memory.values = tuple(np.ravel(defaults[memory.name]).tolist())
-        status = Memory("status", (), INT, "local")
+        status = Memory(STATUS, (), INT, "local")
         function = Function(name, arguments, trace, status, locals=[status], **details)
         outer, self._known = self._known, {}
         self._open.append(function)
@@ -136,7 +137,7 @@ class Program:
         return function
 
     def call(self, function: Function, *arrays: Array) -> None:
-        """Run another function. One that is not inlined sees only state and its arguments."""
+        """Run another function. It sees only state and its arguments, which must not overlap."""
         for formal, array in zip(function.arguments, arrays, strict=True):
             if array.size != formal.size:
                 raise ValueError(f"{function.name} takes {formal.size} values as {formal.name}.")

@@ -1,6 +1,6 @@
 """Decide where each expression is computed. Printers and the adjoint read only the result.
 
-Unused loads go. A node sits in the innermost block that holds all its uses, then moves out of
+A node sits in the innermost block that holds all its uses, then moves out of
 the loops it does not depend on. Within a block everything comes as late as it can, loads
 included, so that few values are alive at once.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import fold, ordered, rebuild
+from rtobs.codegen.liveness import prune
 from rtobs.codegen.statements import (
     Block,
     Call,
@@ -50,7 +51,7 @@ def schedule(
 
     `given` are symbols that have their values from the start.
     """
-    return _Scheduler(_rewritten(body, rewrite, {}), given).result
+    return _Scheduler(prune(_rewritten(body, rewrite, {})), given).result
 
 
 def _rewritten(block: Block, rewrite: Callable[..., Expr], done: dict[Expr, Expr]) -> Block:
@@ -68,12 +69,10 @@ def _rewritten(block: Block, rewrite: Callable[..., Expr], done: dict[Expr, Expr
                 result.append(replace(statement, arguments=list(zip(memories, new, strict=True))))
             case If() if new[0].is_constant:
                 result += blocks[0 if new[0].data else 1]
-            case If() if any(blocks):
+            case If():
                 result.append(If(new[0], *blocks))
             case Loop():
                 result.append(replace(statement, body=blocks[0]))
-            case If():
-                pass
             case _:
                 result.append(statement)
     return result
@@ -85,42 +84,14 @@ class _Scheduler:
         self.scopes: dict[int, _Scope] = {}
         self.home: dict[Expr, _Scope] = {}
         self.uses: dict[Expr, _Scope] = {}
-        self.live: set[Expr] = set()
-        self.read: set[Memory] = set()
         self.done = set(given)
-        self._find_live(body)
         self.top = _Scope().nested(False)
         self.home |= dict.fromkeys(given, self.top)
         self._survey(body, self.top)
         self._place()
         self.result = self._emit(body)
 
-    def _is_dead(self, statement: Statement) -> bool:
-        if isinstance(statement, Load):
-            return statement.node not in self.live
-        if isinstance(statement, Store) and statement.memory.role == "local":
-            return statement.memory not in self.read and statement.memory.name != "status"
-        return False
-
-    def _find_live(self, body: Block) -> None:
-        statements = list(walk(body))[::-1]
-        while True:
-            waiting = []
-            for statement in statements:
-                if self._is_dead(statement):
-                    waiting.append(statement)
-                    continue
-                self.live.update(ordered(operands(statement), self.live))
-                if isinstance(statement, Load):
-                    self.read.add(statement.memory)
-                elif isinstance(statement, Call):
-                    self.read.update(memory for memory, _ in statement.arguments)
-            if len(waiting) == len(statements):
-                return
-            statements = waiting
-
     def _survey(self, block: Block, scope: _Scope) -> None:
-        block[:] = [statement for statement in block if not self._is_dead(statement)]
         self.scopes[id(block)] = scope
         for statement in block:
             for node in operands(statement):

@@ -11,6 +11,8 @@ from rtobs.codegen.expr import Expr, Type
 
 Role = Literal["state", "parameter", "constant", "input", "output", "local"]
 
+STATUS = "status"  # The local that a function returns.
+
 
 @dataclass(eq=False)
 class Memory:

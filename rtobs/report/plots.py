@@ -17,6 +17,7 @@ TRUTH, OURS = "#1c2430", "#0b6bcb"
 OTHERS = ("#e08a1e", "#7b4fb5", "#17753d", "#b3261e")
 _BUCKETS = 2000
 _STYLE: dict[Any, Any] = {
+    "axes.axisbelow": True,
     "axes.grid": True,
     "axes.spines.right": False,
     "axes.spines.top": False,
