@@ -67,12 +67,12 @@ class Trial:
         self._initials = model.initial + errors * model.initial_std
 
     def run(self, numbers: Mapping[str, ArrayLike]) -> list[list[Floats]]:
-        """The estimates and the innovations of each log."""
+        """The estimates and the innovations of each log. `numbers` are set after `init`."""
         compiled, state, results = self._compiled, self._compiled.new_state(), []
-        for name, value in numbers.items():
-            state[name] = value
         for log, initial in zip(self.logs, self._initials, strict=True):
             compiled.call("init", state, initial)
+            for name, value in numbers.items():
+                state[name] = value
             outputs = compiled.run("traced", state, len(log), log.u, log.y)[1]
             results.append([output.astype(float) for output in outputs])
         return results

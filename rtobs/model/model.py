@@ -64,7 +64,10 @@ class Model:
         """Read a TOML spec. Its name defaults to the file's."""
         path = Path(path)
         with located(path):
-            return cls(Spec.parse({"name": path.stem[:64], **read_toml(path)}), path)
+            tables = read_toml(path)
+            if "ideal" in tables:
+                raise InputError("has an [ideal] table, so it is for `rtobs keep-close`. Run that.")
+            return cls(Spec.parse({"name": path.stem[:64], **tables}), path)
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Model":

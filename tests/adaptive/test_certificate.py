@@ -9,6 +9,7 @@ from rtobs.designs.runtime import Runtime
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
 from rtobs.estimators.adaptive.plant import AdaptivePlant
+from rtobs.estimators.adaptive.robust_gain import robust_gains
 from rtobs.estimators.observer.linear_gain import kalman_gain
 from rtobs.estimators.status import Status
 from rtobs.networks.network import Network
@@ -84,12 +85,14 @@ def test_an_unseen_mode_that_the_delay_makes_unstable_has_no_certificate():
         adaptive({"a": "-a", "b": "-b + 1.05 * delayed(b, 0.1)"})
 
 
-def test_the_inequality_finds_a_gain_where_no_kalman_gain_will_do():
+def test_the_inequality_finds_a_gain_where_the_kalman_gain_will_not_do():
     """Only a gain on b that its noise does not call for outweighs its delayed feedback."""
-    states = {"a": "b - a", "b": "1.5 * delayed(b, 0.05) - b"}
+    states = {"a": "b - a", "b": {"rate": "1.5 * delayed(b, 0.05) - b", "initial_std": 2**-10}}
     design = adaptive(states, unknown={"a": 1.0})
-    plant = AdaptivePlant(design.model, np.array([1.0, 0.0]), np.full(2, 2.0**-30))
-    assert design.estimator.gain[1, 0] > 10 * abs(kalman_gain(plant, 1.0, 1.0).output[1, 0])
+    plant = AdaptivePlant(design.model, np.array([1.0, 0.0]), np.array([1, 2**-10]))
+    wanted = kalman_gain(plant, 1.0, 1.0).output
+    assert design.estimator.gain[1, 0] > 2 * wanted[1, 0]
+    assert any(np.allclose(design.estimator.gain, gain) for gain in robust_gains(plant, wanted))
     runtime, past = Runtime(design), [np.array([0.0, 1.0])] * 6
     for _ in range(3000):
         (a, b), estimate = past[-1], runtime.step([], past[-1][:1])

@@ -35,7 +35,8 @@ def log(excited):
 def test_the_first_paper_example_meets_its_target():
     design = build(example("memristor-2"))
     log = simulate(design.model)
-    assert rmse(estimate(design, log).x, log) <= 0.13
+    frozen = design.changed(estimator=design.baselines["Frozen random weights"])
+    assert rmse(estimate(design, log).x, log) <= 0.13 < rmse(estimate(frozen, log).x, log)
 
 
 def test_the_second_paper_example_meets_its_targets_on_the_board():

@@ -69,6 +69,7 @@ LAST = 'measures = "speed", noise_std = 0.1 }'
         ("mass =", "dt =", "reserved"),
         ("mass =", '"my mass" =', "a name is"),
         ("mass =", "mass", "is not valid TOML"),
+        ("[sensors]", "[ideal]", "rtobs keep-close"),
         ("tacho = {", "tacho = { delay = 1e6,", "sensors.tacho.delay"),
         (LAST, f"{LAST}\n[simulation]\nduration = 1e308", "simulation.duration"),
         (LAST, f'{LAST}\n[simulation.inputs]\nforc = "1"', "Did you mean 'force'"),

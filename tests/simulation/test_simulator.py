@@ -86,6 +86,8 @@ def test_a_closed_loop_acts_on_the_estimate():
     np.testing.assert_allclose(log.truth[:, 0], 1.5 * approach, atol=1e-7)
     np.testing.assert_array_equal(applied, log.u[:, 0])
     np.testing.assert_allclose(simulator.run(rows=30).truth[:, 0], 2 * approach, atol=1e-12)
+    outside = simulator.close_loop(lambda _, y: y, applied.append, 0, 30, lambda x: 10 * (1 - x))
+    np.testing.assert_allclose(outside.truth[:, 0], approach, atol=1e-7)
 
 
 def test_a_constant_delay_matches_the_method_of_steps():

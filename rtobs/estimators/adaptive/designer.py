@@ -1,6 +1,6 @@
 """Choose the gain and the rates of learning, and certify them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,7 @@ _MEMORIES = (
     [(memory, memory) for memory in (8.0, 32.0, 4.0, 2.0, 1.0, 0.5, 0.25)],
 )
 _MOST_REPAIRS = 3
+_DRAWS, _DRAWN_STD = 11, 0.2
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Designer:
         require_observable(model)
         self.plant = AdaptivePlant(model, self.bounds, _power_of_two(state_scale(model)))
         self.logs = tuning_logs(model, logs)
+        self._loss: Callable[[Floats], float] = lambda _: 0.0
         self._estimates = np.zeros((0, len(model.states)))
 
     def features(self) -> Features:
@@ -76,14 +78,24 @@ class Designer:
                 if certified := self._certified(candidate):
                     rates = tuner.rates(certified.gain)[1]
                     if tuner.trial:
-                        runs = tuner.trial.run({"gain": certified.gain, **dict(rates)})
-                        self._estimates = np.concatenate([x for x, _ in runs])
+                        self._remember(tuner.trial, {"gain": certified.gain, **dict(rates)})
                     return certified, rates
         raise CheckFailed(
             "no certificate: no gain satisfies the inequality. The nonlinear or delayed terms are"
             " too steep for what the sensors see. Narrow the ranges, add a sensor, or move a"
             " bounded term out of the model and into estimator.unknown."
         )
+
+    def random_weights(self, features: Features) -> Floats:
+        """For the latest design: the median of some draws, since a single one may be lucky."""
+        shape = _DRAWS, np.count_nonzero(self.bounds), features.size
+        draws = np.random.default_rng(self.settings.seed).normal(0, _DRAWN_STD, shape)
+        return np.asarray(sorted(draws, key=self._loss)[_DRAWS // 2])
+
+    def _remember(self, trial: Trial, numbers: dict[str, Floats]) -> None:
+        scale = state_scale(self.model)
+        self._estimates = np.concatenate([x for x, _ in trial.run(numbers)])
+        self._loss = lambda weights: trial.loss({**numbers, "weights": weights, "frozen": 1}, scale)
 
     def _near(self, gain: Floats, repair: bool) -> Iterator[Floats]:
         yield gain

@@ -23,6 +23,8 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 
+FROZEN = "Frozen random weights"
+
 
 class Adaptive(Estimator):
     title: ClassVar[str] = "Adaptive observer"
@@ -35,6 +37,8 @@ class Adaptive(Estimator):
     rates: Rates
     delayed_scale: Numbers
     certificate: Certificate
+    frozen_weights: Numbers | None = None
+    """To start with, frozen, in place of learning from zero."""
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
@@ -59,7 +63,9 @@ class Adaptive(Estimator):
         guessed = ", ".join(f"{name} = {bound:.3g}" for name, bound in pairs if bound)
         notes = [f"estimator.unknown is not given, so it is taken to be {{ {guessed} }}."]
         network = built(designer.features())
-        return Designed(network, {INTEGRATOR: integrator}, [] if settings.unknown else notes)
+        frozen = network.changed(frozen_weights=designer.random_weights(network.features))
+        baselines: dict[str, Estimator] = {INTEGRATOR: integrator, FROZEN: frozen}
+        return Designed(network, baselines, [] if settings.unknown else notes)
 
     def verify(self, model: Model) -> Claim:
         plant = self._plant(model)
@@ -71,7 +77,9 @@ class Adaptive(Estimator):
         model, plant = frame.model, self._plant(frame.model)
         features, spec = self.features.checked(model), model.spec
         numbers = {"gain": self.gain, **dict(self.rates)}
-        steps = AdaptiveSteps(frame, plant, features, numbers, self.certificate)
+        steps = AdaptiveSteps(
+            frame, plant, features, numbers, self.certificate, self.frozen_weights
+        )
         # The weights stand for what these equations leave out, in terms of these features.
         equations = [(name, state.rate, state.next) for name, state in spec.states.items()]
         constants = {name: parameter.value for name, parameter in spec.parameters.items()}
@@ -95,8 +103,10 @@ class Adaptive(Estimator):
             raise InputError("estimator.delayed_scale: must hold moderate powers of two.")
         if not alarm or alarm.gains.shape != (m,):
             raise InputError("estimator.certificate.alarm: does not fit the model.")
-        self.features.checked(model)
-        self.rates.checked(m, int(np.count_nonzero(self.unknown)))
+        terms, size = int(np.count_nonzero(self.unknown)), self.features.checked(model).size
+        self.rates.checked(m, terms)
+        if self.frozen_weights is not None:
+            require_shape("estimator.frozen_weights", self.frozen_weights, terms, size)
         return AdaptivePlant(model, self.unknown, scale, self.certificate.by_size)
 
 

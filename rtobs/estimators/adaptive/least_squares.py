@@ -54,9 +54,11 @@ class LeastSquares:
         self._offset = program.state("offset", n, doc="The estimate in hindsight, less x.")
         self._freshness = program.state("freshness", doc="Falls from 1 as the start is forgotten.")
 
-    def init(self) -> None:
-        self.control.frozen.set(0)
+    def init(self, frozen_weights: Floats | None) -> None:
+        self.control.frozen.set(int(frozen_weights is not None))
         self._forget()
+        if frozen_weights is not None:
+            self.weights.write(np.clip(frozen_weights, -WEIGHT_BOUND, WEIGHT_BOUND))
 
     def record_controls(self, identity: int) -> None:
         parts = [Saved(self.weights, WEIGHT_BOUND), Saved(self._covariances, self.frame.absurd)]

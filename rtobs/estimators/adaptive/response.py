@@ -33,6 +33,13 @@ class Response:
         floor = 1e-6 * np.where(np.diag(spread) > 0, np.diag(spread), 1.0)
         return np.asarray(np.linalg.cholesky(spread + np.diag(floor)))
 
+    def visibility_root(self) -> Floats:
+        """A diagonal scaling in which each state that shows in the sensors shows as much."""
+        sense = self.sense / self.plant.model.sensor_std[:, None]
+        shown = np.diag(self._summed(sense.T @ sense, self.loop.T)) / self.steps
+        sizes = np.linalg.norm(self.error_root(), axis=1)
+        return np.diag(np.divide(1, np.sqrt(abs(shown)), out=sizes, where=shown > 0))
+
     def rates(self, memories: tuple[float, float], hindsight: bool) -> Rates:
         """For the constant weights and the others to remember that many time constants."""
         model = self.plant.model
@@ -52,9 +59,9 @@ class Response:
     def _seen(self, covariance: Floats) -> Floats:
         return np.asarray(np.maximum(np.diag(self.sense @ covariance @ self.sense.T), 0))
 
-    def _summed(self, covariance: Floats) -> Floats:
+    def _summed(self, covariance: Floats, loop: Floats | None = None) -> Floats:
         """Over all later steps, by doubling, which keeps its accuracy at any scaling."""
-        power = self.loop
+        power = self.loop if loop is None else loop
         for _ in range(40):
             power, covariance = power @ power, covariance + power @ covariance @ power.T
         return covariance

@@ -32,6 +32,7 @@ class AdaptiveSteps(ObserverSteps):
         features: Features,
         numbers: Mapping[str, Floats | Array],
         certificate: Certificate | None = None,
+        frozen_weights: Floats | None = None,
     ) -> None:
         model, gain = frame.model, numbers["gain"]
         network = Network(output=np.zeros(gain.shape) if isinstance(gain, Array) else gain)
@@ -40,6 +41,7 @@ class AdaptiveSteps(ObserverSteps):
         self.features, self.learner = features, LeastSquares(frame, plant, features.size, numbers)
         doc = "Innovations that are not yet learned from."
         self._pending = self.program.state("pending", len(model.sensors), doc=doc, labels="y")
+        self._frozen_weights = frozen_weights
         by_name = {str(node): node for node in (*model.x, *model.u)}
         self._signals = [by_name[name] for name in features.signals]
         window = max(features.lags, default=0) if len(features.cells) else 0
@@ -49,7 +51,7 @@ class AdaptiveSteps(ObserverSteps):
 
     def init(self, x0: Exprs) -> None:
         super().init(x0)
-        self.learner.init()
+        self.learner.init(self._frozen_weights)
         self._pending.write(0.0)
         if self._history:
             start = self.model.bind(x0, [0.0] * len(self.model.u))
