@@ -100,9 +100,9 @@ def compare(
 @app.command()
 def verify(design: DesignPath, as_json: AsJson = False) -> None:
     """Recheck a design's certificate from its stored numbers, with no solver."""
-    from rtobs.designs.design import Design
+    from rtobs.designs.stored import load_stored
 
-    claim = Design.load(design).verify()
+    claim = load_stored(design).verify()
     if claim is None:
         raise CheckFailed(f"{design}: not certified. Set certify = true under [estimator].")
     lines = [f"Certified, {'regionally' if claim.regional else 'globally'}: {claim.headline}."]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats.qmc import Halton
 
 from rtobs.codegen.precision import Floats
 from rtobs.model.model import Model
@@ -29,8 +30,9 @@ def draw_restarts(
     """
     rng, lengths = np.random.default_rng(int(seed)), np.array([len(x) for x in references])
     # One draw from each of `count` equally likely slices, so that few restarts are typical.
-    quantiles = np.tile((np.arange(count) + 0.5) / count, (len(model.states), 1))
-    errors = ndtri(rng.permuted(quantiles, axis=1)).T * model.initial_std
+    # Halton's sequence orders them, so that every part of the log gets errors of every size.
+    order = Halton(len(model.states), seed=rng).random(count).argsort(axis=0).argsort(axis=0)
+    errors = ndtri((order + 0.5) / count) * model.initial_std
     limits = [s.bounds or s.range or (-np.inf, np.inf) for s in model.spec.states.values()]
     places = (np.arange(count) + rng.random(count)) / count * lengths.sum()
     ends, restarts = np.cumsum(lengths), []

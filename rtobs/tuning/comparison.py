@@ -113,7 +113,7 @@ def compare(
                 continue
             claim = design.verify()
             cost = board_cost(design, target, recordings.logs[0][:1000])
-            entries.append(Entry(kind, design, scored, claim and claim.headline, cost))
+            entries.append(Entry(kind, design, scored, claim.headline if claim else None, cost))
     if not entries:
         reasons = "\n".join(f"{kind}: {reason}" for kind, reason in left_out.items())
         raise CheckFailed(f"no kind of estimator suits this model.\n{reasons}")

@@ -1,7 +1,7 @@
 """Fit noise levels, Huber thresholds and parameters with an EKF. Every kind starts from this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rtobs.tuning.search import Objective, search
 from rtobs.tuning.smoother import Smoother
 from rtobs.tuning.trials import Trials, without_held_truth
 
-LIKELIHOOD_WEIGHT = 0.03
+LIKELIHOOD_WEIGHT = 0.05
 """Beside the truth. It settles what the error leaves open, such as the scale of all the noise."""
 OUTLIER_THRESHOLD = 3.0
 
@@ -61,7 +61,9 @@ def fit_filter(model: Model, recordings: Recordings, is_shipped: bool) -> Filter
             starts = references(recordings, _smoothed(knobs, closest, recordings))
             weight = LIKELIHOOD_WEIGHT if is_shipped else 1.0
             objective = Objective(replay, recordings.trials(model, starts, False), True, weight)
-            candidates.insert(0, search(objective, min(own, likeliest, key=objective.value)))
+            start = min(own, likeliest, key=objective.loss)
+            centre = np.where(knobs.is_parameter, likeliest, start)
+            candidates.insert(0, search(replace(objective, centre=centre), start))
             judging = recordings.trials(model, starts, held=True)
         by_truth = judging.has_truth and is_shipped
         judge = Objective(replay, judging, by_truth, 0.0 if by_truth else 1.0)

@@ -1,6 +1,6 @@
 """The EKF, with the knobs as parameters to differentiate by."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -39,15 +39,25 @@ class FilterReplay:
     def run(self, values: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
         """The estimates, the innovations, and their variances, which are 0 for an unused sample."""
         outputs = self._replay.estimates({"knobs": values}, rows)
+        self._shape = outputs.shape
         x, innovation, variance = self._split(outputs)
         self._shift(innovation, variance, -1)
         return x, innovation, variance
 
     def gradient(
-        self, by_x: Floats, by_innovation: Floats, by_variance: Floats, by_threshold: Floats
+        self,
+        by_x: Mapping[int, Floats],
+        by_innovation: Floats,
+        by_variance: Floats,
+        by_threshold: Floats,
     ) -> Floats:
-        seeds = np.hstack([by_x, by_innovation, by_variance])
-        self._shift(*self._split(seeds)[1:], direction=1)
+        """Of a loss on the last run, from its slopes by some states and by the leading samples."""
+        seeds = np.zeros(self._shape)
+        x, innovation, variance = self._split(seeds)
+        for state, slope in by_x.items():
+            x[:, state] = slope
+        innovation[: len(by_innovation)], variance[: len(by_variance)] = by_innovation, by_variance
+        self._shift(innovation, variance, 1)
         gradient = self._replay.gradient(seeds)["knobs"].copy()
         gradient[self.knobs.is_threshold] += by_threshold[self.is_huber]
         return gradient

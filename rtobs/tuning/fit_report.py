@@ -18,7 +18,7 @@ def fit_page(findings: Findings) -> Page:
     fit = findings.fit
     design, log = fit.design, fit.recordings.logs[0]
     checks = [
-        Check("Held out", True if fit.before else None, findings.accuracy()),
+        Check("Held out", None, findings.accuracy()),
         certificate_check(design.verify()),
         Check("Innovations", None, findings.innovations()),
         Check("Not determined", None, ", ".join(findings.undetermined) or "nothing"),

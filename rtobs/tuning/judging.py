@@ -51,7 +51,9 @@ def score(design: Design, trials: Trials) -> Score:
         with np.errstate(all="ignore"):
             squares = (errors(model, x, trials.rows.truth) / run.std) ** 2
         ratios = {n: v**0.5 for n, v in _means(model.states, squares, trials.scores_truth).items()}
-    sizes = _means(model.sensors, abs(run.innovation), trials.scores_sensor)
+    sizes = _means(
+        model.sensors, abs(run.innovation[: len(trials.scores_sensor)]), trials.scores_sensor
+    )
     return Score(truth_rmse(model, x, trials), sizes, ratios)
 
 

@@ -1,28 +1,31 @@
 """What tuning minimises, each with its derivatives. A difference of 0.01 is about 1%."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import erf
 
 from rtobs.codegen.precision import Floats
-from rtobs.designs.accuracy import errors
 from rtobs.model.model import Model
 from rtobs.tuning.trials import Trials
 
-_TINY = 1e-300
+_TINY = 1e-100
 
 
 def truth_rmse(model: Model, x: Floats, trials: Trials) -> dict[str, float]:
-    error, counts = _scored_errors(model, x, trials)
-    rows = zip(model.states, np.einsum("ki,ki->i", error, error), counts, strict=True)
-    return {name: float(np.sqrt(total / count)) for name, total, count in rows if count}
+    """The mean of the runs' RMSEs, so that one unlucky restart does not decide it."""
+    scored = _scored_errors(model, x, trials)
+    return {model.states[i]: mean for i, _, _, mean in scored}
 
 
-def truth_loss(model: Model, x: Floats, trials: Trials) -> tuple[float, Floats]:
-    """The mean logarithm of the scored states' RMSE, so that their units do not matter."""
-    error, counts = _scored_errors(model, x, trials)
-    totals, scored = np.einsum("ki,ki->i", error, error) + _TINY, counts > 0
-    loss = 0.5 * np.log(totals[scored] / counts[scored]).mean()
-    return float(loss), error * (scored / totals / scored.sum())
+def truth_loss(model: Model, x: Floats, trials: Trials) -> tuple[float, dict[int, Floats]]:
+    """The mean logarithm of `truth_rmse`, so that the states' units do not matter."""
+    loss, slopes, share = 0.0, {}, 1 / len(trials.truths)
+    for i, error, by_run, mean in _scored_errors(model, x, trials):
+        loss += share * np.log(mean)
+        weights = share / (mean * trials.truths[i][2].sum() * by_run)
+        slopes[i] = np.multiply(error, np.repeat(weights, trials.rows.lengths), out=error)
+    return float(loss), slopes
 
 
 def likelihood_loss(
@@ -32,6 +35,7 @@ def likelihood_loss(
 
     The density is Gaussian up to each sensor's threshold, and exponential beyond it.
     """
+    innovation, variance = (block[: len(trials.scores_sensor)] for block in (innovation, variance))
     scored = trials.scores_sensor & (variance != 0)
     counts = scored.sum(axis=0)
     total = max(int(counts.sum()), 1)
@@ -47,7 +51,14 @@ def likelihood_loss(
     return float(loss) / total, pull / std / total, by_variance / total, by_threshold / total
 
 
-def _scored_errors(model: Model, x: Floats, trials: Trials) -> tuple[Floats, Floats]:
-    with np.errstate(invalid="ignore"):
-        error = errors(model, x, trials.rows.truth)
-    return np.where(trials.scores_truth, error, 0.0), trials.scores_truth.sum(axis=0)
+def _scored_errors(
+    model: Model, x: Floats, trials: Trials
+) -> Iterator[tuple[int, Floats, Floats, float]]:
+    """Each scored state, its errors, each run's RMSE, and their mean by number of samples."""
+    for i, (truth, weight, counts) in trials.truths.items():
+        error = x[:, i] - truth
+        if model.state_is_angle[i]:
+            error -= 2 * np.pi * np.rint(error / (2 * np.pi))
+        error *= weight
+        by_run = np.sqrt(trials.by_run(error * error) / np.maximum(counts, 1)) + _TINY
+        yield i, error, by_run, float(by_run @ counts / counts.sum())

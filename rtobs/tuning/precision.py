@@ -1,5 +1,6 @@
 """Replay a float32 design in both precisions, and fail if float32 costs accuracy."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -12,6 +13,7 @@ from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.tuning.effort import affordable_steps
 
 MOST_COST = 0.01
 _PIECE_ROWS = 100_000
@@ -26,7 +28,9 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
     wide = spec.changed(estimator=spec.estimator.changed(precision="float64"))
     runtimes = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
     sums = _Sums(model)
-    for log, initial in zip_longest(logs, initials):
+    share = min(1.0, affordable_steps(runtimes[0].program) / sum(map(len, logs)))
+    for whole, initial in zip_longest(logs, initials):
+        log = whole[: math.ceil(share * len(whole))]
         settled = int(SETTLING_SHARE * len(log))
         for runtime in runtimes:
             runtime.reset(initial)

@@ -15,7 +15,9 @@ from rtobs.tuning.trials import Mask, Trials
 ITERATIONS, ROUNDS = 40, 3
 PRIOR_SPREAD = 3.0
 """How far, in natural logarithms, a guess is expected to be from the truth."""
-TRUTH_PRIOR = 1e-4
+TRUTH_PRIOR = 0.01
+"""The share of the error that a knob must save to move by a factor of e."""
+_ROUNDING = 1.0
 _FAILED = 1e30
 _STRIDE, _MOST_STRIDES = np.log(3), 10
 _SMALLEST_GAIN = 1e-5
@@ -29,6 +31,8 @@ class Objective:
     trials: Trials
     by_truth: bool = False
     likelihood_weight: float = 1.0
+    centre: Floats | float = 0.0
+    """Where the knobs stay if the data has no preference."""
 
     def loss(self, position: Floats) -> float:
         """Without the prior."""
@@ -50,10 +54,14 @@ class Objective:
         return 0.005 if self.by_truth else 4 / max(int(self.trials.scores_sensor.sum()), 1)
 
     def _prior(self, position: Floats) -> tuple[float, Floats]:
-        samples = max(int(self.trials.scores_sensor.sum()), 1)
-        weight = TRUTH_PRIOR if self.by_truth else 1 / (PRIOR_SPREAD**2 * samples)
-        pull = weight * position * ~self.replay.knobs.is_seed
-        return 0.5 * float(pull @ position), pull
+        knobs = self.replay.knobs
+        moved = (position - self.centre) * ~knobs.is_seed
+        if not self.by_truth:
+            pull = moved / (PRIOR_SPREAD**2 * max(int(self.trials.scores_sensor.sum()), 1))
+            return 0.5 * float(pull @ moved), pull
+        # It grows only in proportion, so that a guess which is far off can still be left behind.
+        distance = np.hypot(moved, _ROUNDING)
+        return TRUTH_PRIOR * float((distance - _ROUNDING).sum()), TRUTH_PRIOR * moved / distance
 
     def _forward(self, position: Floats) -> tuple[float, Callable[[], Floats]]:
         replay, weight = self.replay, self.likelihood_weight
@@ -63,7 +71,7 @@ class Objective:
             loss, by_innovation, by_variance, by_threshold = likelihood_loss(
                 innovation, variance, replay.thresholds(values), self.trials
             )
-            error, by_x = truth_loss(replay.model, x, self.trials) if self.by_truth else (0, 0 * x)
+            error, by_x = truth_loss(replay.model, x, self.trials) if self.by_truth else (0, {})
 
         def backward() -> Floats:
             seeds = by_x, weight * by_innovation, weight * by_variance

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,10 @@ def without_held_truth(log: Log) -> Log:
 
 @dataclass(frozen=True)
 class Trials:
-    """Runs laid end to end, and which of their truth and sensor samples are scored."""
+    """Runs laid end to end, and which of their truth and sensor samples are scored.
+
+    Sensors are scored only in the leading runs over whole logs, so that each sample counts once.
+    """
 
     rows: Rows
     scores_truth: Mask
@@ -53,15 +57,28 @@ class Trials:
         truth, sensor = [], []
         for run in runs:
             truth.append(masks[run.log][0][run.rows].copy())
-            sensor.append(masks[run.log][1][run.rows].copy())
-            settling = int(SETTLING_SHARE * len(truth[-1]))
-            truth[-1][:settling] = False
+            truth[-1][: int(SETTLING_SHARE * len(truth[-1]))] = False
+        for _, mask in masks:
             # The likelihood allows for the initial error, and a log's one transient is often early.
-            sensor[-1][: min(settling, LIKELIHOOD_SETTLING_ROWS)] = False
+            mask[: min(int(SETTLING_SHARE * len(mask)), LIKELIHOOD_SETTLING_ROWS)] = False
+            sensor.append(mask)
         pieces = [logs[run.log][run.rows] for run in runs]
         rows = Rows(model, pieces, [run.initial for run in runs])
         return cls(rows, np.concatenate(truth), np.concatenate(sensor))
 
     @property
     def has_truth(self) -> bool:
-        return bool(self.scores_truth.any())
+        return bool(self.truths)
+
+    def by_run(self, values: Floats | Mask) -> Floats:
+        return np.add.reduceat(values, self.rows.firsts, dtype=float)
+
+    @cached_property
+    def truths(self) -> dict[int, tuple[Floats, Floats, Floats]]:
+        """For each scored state: its truth, a weight of 1 or 0 on each row, and each run's count."""
+        columns = enumerate(zip(self.rows.truth.T, self.scores_truth.T, strict=True))
+        return {
+            i: (np.where(kept, values, 0.0), kept.astype(float), self.by_run(kept))
+            for i, (values, kept) in columns
+            if kept.any()
+        }
