@@ -35,6 +35,13 @@ def learned():
     return read_toml(EXAMPLES / "bicycle-learned.toml")
 
 
+def learned_linear():
+    spec = learned()
+    for sensor in spec["simulation"]["sensors"].values():
+        sensor["noise_std"] = "0.03 + 0.97 * (1 + sin(heading)) / 2"
+    return spec
+
+
 def lane():
     """A rider keeps the heading straight, between kerbs 0.3 m to either side."""
     spec = multi_rate()
@@ -48,19 +55,23 @@ def lane():
     return spec
 
 
+TRUE_NOISE = {learned: lambda share: 0.03**share, learned_linear: lambda share: 0.03 + 0.97 * share}
+
+
 def rmse(model, x, truth):
     error = x - truth
     error[..., model.state_is_angle] = np.angle(np.exp(1j * error[..., model.state_is_angle]))
     return np.sqrt((error**2).sum(axis=-1).mean())
 
 
-def textbook_ekf(model, u, y, stds):
-    """All runs at once; the last axis is the run."""
+def textbook_ekf(model, u, y, stds, told=None):
+    """All runs at once; the last axis is the run. `told` is each row's true position noise."""
     x = np.tile(model.initial[:, None], RUNS)
     p, estimates = np.tile(np.diag(model.initial_std**2)[..., None], RUNS), []
-    for steer, samples in zip(u.T[0], y.transpose(1, 2, 0), strict=True):
+    for k, (steer, samples) in enumerate(zip(u.T[0], y.transpose(1, 2, 0), strict=True)):
         for j in np.flatnonzero(~np.isnan(samples[:, 0])):
-            gain, innovation = p[j] / (p[j, j] + stds[3 + j] ** 2), samples[j] - x[j]
+            std = told[:, k] if told is not None and j < 2 else stds[3 + j]
+            gain, innovation = p[j] / (p[j, j] + std**2), samples[j] - x[j]
             if model.state_is_angle[j]:
                 innovation = (innovation + np.pi) % (2 * np.pi) - np.pi
             x, p = x + gain * innovation, p - gain[:, None] * p[j]
@@ -94,7 +105,8 @@ def main():
     scenarios = {
         "Multi-rate, certified": multi_rate,
         "The same with 10% outliers of 3 m or rad, Huber's loss": outliers,
-        "Position noise from 0.03 to 1 m, learned weights, certified": learned,
+        "Learned weights, certified; position noise goes geometrically from 0.03 to 1 m": learned,
+        "The same, but linearly from 0.03 to 1 m": learned_linear,
         "A lane of 0.3 m to either side, with 0.5 m of noise across it": lane,
     }
     print("| Scenario | Tuned EKF's RMSE | MHE over it | Cheap filter over it |\n|---|---|---|---|")
@@ -109,6 +121,10 @@ def main():
             for estimator in (design.estimator, cheap)
         )
         print(f"| {name} | {tuned:.4f} | {ours:.3f} | {theirs:.3f}, {title} |")
+        if spec in TRUE_NOISE:
+            told = TRUE_NOISE[spec]((1 + np.sin(truth[..., 2])) / 2)
+            x = textbook_ekf(model, u, y, np.r_[model.process_std, model.sensor_std], told)
+            print(f"| An EKF that is told that noise | | | {rmse(model, x, truth) / tuned:.3f} |")
 
 
 if __name__ == "__main__":

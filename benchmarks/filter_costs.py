@@ -86,7 +86,7 @@ def distance_from_optimum(design):
         rows = slice(k, k + HORIZON + 1)
         given = np.r_[mean, np.linalg.inv(spread).ravel(), log.u[rows][:-1, 0], log.y[rows].ravel()]
         best = solver(x0=log.truth[rows].ravel(), p=given, lbg=-NOISE_BOUND, ubg=NOISE_BOUND)
-        gaps.append(abs(np.ravel(best["x"])[-3:] - found[k + HORIZON]).max())
+        gaps.append(abs(best["x"].full()[-3:, 0] - found[k + HORIZON]).max())
         gain = spread @ np.linalg.inv(spread + r * np.eye(3))
         mean, a = map(np.array, step(mean + gain @ (log.y[k] - mean), log.u[k]))
         mean, spread = mean[:, 0], a @ (spread - gain @ spread) @ a.T + q * np.eye(3)
@@ -120,7 +120,7 @@ def main():
 
     print("\n| States, sensors, horizon | Build, CPU s | Step on the host, us | State, kB |")
     print("|---|---|---|---|")
-    for size in ((4, 2, 10), (15, 10, 30), (30, 10, 100)):
+    for size in ((4, 2, 10), (7, 3, 10), (15, 10, 30), (30, 10, 100)):
         started = time.process_time()
         model = rtobs.Model.from_dict(ring(*size))
         estimator, log = rtobs.Runtime(build(model)), rtobs.simulate(model, rows=size[2] + 200)

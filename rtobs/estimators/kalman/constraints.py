@@ -6,7 +6,7 @@ each constraint, or NaN.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rtobs.codegen.precision import Floats
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.structure import Structure
+from rtobs.estimators.kalman.window import Stage
 from rtobs.model.model import Model
 
 # An active bound's variance over the state's own. The overshoot that this allows tells whether the
@@ -119,6 +120,11 @@ class StateBounds:
 
 
 class NoiseBounds:
+    """A stage keeps the Gaussian of the noise that led to it, given the active bounds.
+
+    It is kept in `groups` of states whose noises are correlated, and only those with a bound.
+    """
+
     def __init__(self, stages: Stages) -> None:
         self.program, model = stages.program, stages.model
         covariance = model.dynamics.noise_covariance(model.process_std)
@@ -128,60 +134,81 @@ class NoiseBounds:
             if state.noise_bound is not None and covariance[i, i] > 0
         }
         self.places = {i: k for k, i in enumerate(self.limits)}
-        groups = Structure(self.program, covariance != 0).groups()
-        self.groups = [group for group in groups if not self.limits.keys().isdisjoint(group)]
+        self.groups = [
+            (group, Structure(self.program, np.ones((len(group), len(group)), bool)))
+            for group in Structure(self.program, covariance != 0).groups()
+            if not self.limits.keys().isdisjoint(group)
+        ]
+        self.size = sum(part.size + Gaussian.factored_size(part) for _, part in self.groups)
         # These bounds have their forces computed, so they can be stiffer than those of states.
-        self.softness = SOFTNESS[self.program.precision.bits] / 100
+        self.softness = SOFTNESS[self.program.precision.bits] / 10
 
-    def impose(self, noise: Factors, active: Array) -> tuple[Factors, Exprs]:
-        """The noise's covariance and mean, given the active bounds."""
+    def release(self, noise: Factors, stage: Stage) -> None:
+        stage["noise_bounds"].write(math.nan)
+        for group, kept in self._kept(stage):
+            kept.assign(self._free(noise, group, kept.structure))
+
+    def given(self, noise: Factors, stage: Stage) -> tuple[Factors, Exprs]:
+        """The whole noise's covariance and mean."""
         columns, variances = noise.columns.copy(), noise.variances.copy()
         mean = as_exprs(np.zeros(len(variances)))
-        for group in self.groups:
-            given = self._conditioned(noise, group, active)
-            factors, mean[group] = given.factors(), given.shift.read()
+        for group, kept in self._kept(stage):
+            factors, mean[group] = kept.factors(), kept.shift.read()
             columns[np.ix_(group, group)], variances[group] = factors.columns, factors.variances
         return Factors(columns, variances), mean
 
-    def renew(self, noise: Factors, pull: Exprs, active: Array) -> None:
-        """`pull` is the window's, on the state that this noise led to."""
-        wanted: dict[int, Expr] = {}
-        for group in self.groups:
-            wanted |= dict(zip(group, self._wanted(noise, group, pull[group], active), strict=True))
-        for k, (i, limit) in enumerate(self.limits.items()):
-            active[k] = math.nan
-            with self.program.when(abs(wanted[i]) > limit):
-                active[k] = ops.select(wanted[i] > 0, limit, -limit)
+    def renew(self, noise: Factors, pull: Exprs, stage: Stage) -> None:
+        """`pull` is the window's, on the stage's state."""
+        program, active = self.program, stage["noise_bounds"]
+        for group, kept in self._kept(stage):
+            belief = self._free(noise, group, kept.structure)
+            variances = belief.variances()
+            if len(group) == 1:
+                wanted = variances * pull[group]
+            else:
+                wanted = self._wanted(group, belief, kept, pull[group], active)
+            for j, i in enumerate(group):
+                if i not in self.limits:
+                    continue
+                limit, k = self.limits[i], self.places[i]
+                before, active[k] = active[k], math.nan
+                # From one bound straight to the other would overshoot, and might never settle.
+                with program.when(abs(wanted[j]) > limit), program.when(~(before * wanted[j] < 0)):
+                    active[k] = bound = ops.select(wanted[j] > 0, limit, -limit)
+                    row = as_exprs(np.eye(len(group))[j])
+                    belief.observe(row, bound - belief.shift[j], self.softness * variances[j])
+            kept.assign(belief)
 
-    def _wanted(self, noise: Factors, group: list[int], pull: Exprs, active: Array) -> Exprs:
+    def _wanted(
+        self, group: list[int], free: Gaussian, kept: Gaussian, pull: Exprs, active: Array
+    ) -> Exprs:
         """Each noise, plus the force on its bound if that is active, in the same units."""
-        if len(group) == 1:
-            return as_exprs(noise.variances[group] * pull)
-        given = self._conditioned(noise, group, active)
-        factors = given.factors()
-        terms = factors.variances * (pull @ factors.columns)
-        values = given.shift.read() + factors.columns @ terms
-        own = self._conditioned(noise, group, None)
-        forces = (pull - own.whitened(values)[1]) * own.variances()
+        factors = kept.factors()
+        values = kept.shift.read() + factors.columns @ (
+            factors.variances * (pull @ factors.columns)
+        )
+        forces = (pull - free.whitened(values)[1]) * free.variances()
         for j, i in enumerate(group):
             if i in self.limits:
                 values[j] += ops.select(ops.is_nan(active[self.places[i]]), 0.0, forces[j])
         return as_exprs(values)
 
-    def _conditioned(self, noise: Factors, group: list[int], active: Array | None) -> Gaussian:
-        size, columns = len(group), noise.columns[np.ix_(group, group)]
-        given = Gaussian.local(Structure(self.program, np.ones((size, size), bool)))
-        given.shift.write(0.0)
-        given.diagonal.write(noise.variances[group])
-        for j in range(size):
-            given.upper.set_column(j, columns[:, j])
+    def _kept(self, stage: Stage) -> Iterator[tuple[list[int], Gaussian]]:
+        start = 0
+        for group, part in self.groups:
+            n, size = part.size, Gaussian.factored_size(part)
+            shift, factored = stage["noise"].part(start, n), stage["noise"].part(start + n, size)
+            yield group, Gaussian(part, shift, factored)
+            start += n + size
+
+    @staticmethod
+    def _free(noise: Factors, group: list[int], structure: Structure) -> Gaussian:
+        free = Gaussian.local(structure)
+        free.shift.write(0.0)
+        free.diagonal.write(noise.variances[group])
         for j, i in enumerate(group):
-            if i in self.limits and active is not None:
-                variance = self.softness * ops.dot(columns[j] * columns[j], noise.variances[group])
-                bound = active[self.places[i]]
-                with self.program.when(~ops.is_nan(bound)):
-                    given.observe(as_exprs(np.eye(size)[j]), bound - given.shift[j], variance)
-        return given
+            free.upper.set_column(j, noise.columns[group, i])
+        return free
 
 
 def _rounded_towards(real: type[np.floating], bound: float, other: float) -> float:

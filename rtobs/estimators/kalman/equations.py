@@ -20,7 +20,7 @@ class Split:
     """Expressions whose largest parts that name no state are `terms`, to compute once a step."""
 
     def __init__(self, expressions: Exprs, model: Model, name: str) -> None:
-        self.model, expressions = model, without_arctangents(expressions)
+        self.model = model
         nodes, moving = ordered(expressions.flat), set(model.x)
         for node in nodes:
             # A condition is no number to store, so what it compares is stored.
@@ -41,7 +41,7 @@ class Split:
 
 class Sensing(Split):
     def __init__(self, model: Model) -> None:
-        super().__init__(model.measures, model, "sensed")
+        super().__init__(without_arctangents(model.measures), model, "sensed")
         self.slopes = slopes(self.expressions, model.x)
 
     def linearised(self, sensor: int, point: Exprs, terms: Exprs) -> tuple[Expr, Exprs]:
@@ -56,9 +56,10 @@ class Sensing(Split):
 
 
 class Motion(Split):
-    def __init__(self, model: Model) -> None:
-        dynamics = model.dynamics
-        super().__init__(np.array([dynamics.substep, dynamics.jumps]), model, "driven")
+    def __init__(self, model: Model, swept: bool) -> None:
+        changes = np.array([model.dynamics.substep, model.dynamics.jumps])
+        # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
+        super().__init__(changes if swept else without_arctangents(changes), model, "driven")
         self.substep, self.jumps = self.expressions
 
     def links(self) -> Pattern:

@@ -20,7 +20,7 @@ LEAST_VARIANCE = {32: 1e-30, 64: 1e-100}
 
 @dataclass(frozen=True)
 class Factors:
-    """Noise as `columns` times independent terms of the given `variances`."""
+    """`columns` times independent terms, whose `variances` are positive or the constant 0."""
 
     columns: Exprs
     variances: Exprs
@@ -100,13 +100,18 @@ class Gaussian:
         gain = program.local("gain", n, initial=0.0)
         total = program.local("total", initial=variance)
         inverse = program.local("inverse", initial=0.0)
+        seen = [i for i, entry in enumerate(row) if not entry.equals(0)]
         for j in self.structure.each(n):
             column = self.upper.column(j)
             loading = ops.dot(column, row)
             if loading.equals(0):
                 continue
             weighted, before, so_far = self.diagonal[j] * loading, total.get(), gain.read()
-            self.upper.set_column(j, column - so_far * (loading * inverse.get()))
+            updated = column - so_far * (loading * inverse.get())
+            if len(seen) == 1 and self.structure.unrolled:
+                # The same value without the subtraction, for the one state that is sampled.
+                updated[seen[0]] = column[seen[0]] * (variance * inverse.get())
+            self.upper.set_column(j, updated)
             gain.write(so_far + column * weighted)
             total.set(before + weighted * loading)
             inverse.set(1 / total.get())
@@ -143,7 +148,8 @@ class Gaussian:
 
         least = LEAST_VARIANCE[program.precision.bits]
         for j in structure.each(n, reverse=True):
-            pivot = _Pivot(rows.at(j).part(0, terms).read(), weights, least)
+            is_noisy = structure.unrolled and j in present
+            pivot = _Pivot(rows.at(j).part(0, terms).read(), weights, least, is_noisy)
             self.diagonal[j] = pivot.variance
             for i in structure.each(n, below=j):
                 self.upper[i, j] = pivot.remove_from(rows.at(i).part(0, terms))
@@ -177,14 +183,15 @@ class Gaussian:
 class _Pivot:
     """One step of weighted Gram-Schmidt: take from other rows what this row explains."""
 
-    def __init__(self, row: Exprs, weights: Exprs, least: float) -> None:
+    def __init__(self, row: Exprs, weights: Exprs, least: float, is_noisy: bool) -> None:
         self.row, self.weighted, self.weights_left = row, row * weights, weights.copy()
-        squares = as_exprs([*(self.weighted * row), least])
+        squares = as_exprs([*(self.weighted * row), 0.0 if is_noisy else least])
         self.variance = ops.total(sorted(squares, key=lambda term: not term.is_constant))
         self.terms = [k for k, entry in enumerate(row) if not entry.equals(0)]
         # What a row of two terms leaves of them is one term, provided that the row cannot vanish.
         sure = sum(square.data for square in squares if square.is_constant)
-        self.merges = len(self.terms) == 2 and sure > 1e16 * least
+        is_fixed = all(entry.is_constant for entry in row)
+        self.merges = len(self.terms) == 2 and (is_fixed or sure > 1e16 * least)
         if self.merges:
             a, b = self.terms
             self.weights_left[a] = weights[b] * (weights[a] * (1 / self.variance))

@@ -42,7 +42,7 @@ class Filter(Estimator):
 
     def stages(self, frame: Frame) -> Stages:
         weighting = self.weights.weighting(frame.model, frame.program) if self.weights else None
-        return Stages(frame, None, weighting, self.robust)
+        return Stages(frame, None, weighting, self.robust, isinstance(self, Mhe))
 
     def steps(self, frame: Frame) -> Steps:
         steps = self.steps_of(self.stages(frame))

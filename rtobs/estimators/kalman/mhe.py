@@ -43,8 +43,8 @@ class MheSteps:
 
     def init(self, x0: Exprs) -> None:
         stage = self.sweeps.reset()
-        self._open(stage, x0)
         stage["scales"].write(self.stages.scales(x0))
+        self._open(stage, x0, stage["scales"].read())
         for shift in (self.belief.shift, stage["predicted"], stage["output"]):
             shift.write(0.0)
         self.stages.pulls.reset()
@@ -77,10 +77,10 @@ class MheSteps:
             self._drop_oldest()
         self.bounds.rescale(sweeps.predicted(window.at(window.oldest.get())))
         sweeps.backward(window.oldest.get())
-        point = self._newest()["point"].read()
+        point, scales = self._newest()["point"].read(), self._newest()["scales"].read()
         window.newest.set(window.after(window.newest.get()))
         stage = self._newest()
-        self._open(stage, point)
+        self._open(stage, point, scales)
         sweeps.forward(window.oldest.get())
         # The sweep has predicted the new state as a shift from the one before.
         shift = self.belief.shift.read()
@@ -95,15 +95,16 @@ class MheSteps:
     def _newest(self) -> Stage:
         return self.window.at(self.window.newest.get())
 
-    def _open(self, stage: Stage, point: Exprs) -> None:
+    def _open(self, stage: Stage, point: Exprs, scales: Exprs) -> None:
+        """`scales` are those of the step that leads to it."""
         self.stages.open(stage, point)
-        for field in ("bounds", "noise_bounds"):
-            stage[field].write(math.nan)
+        stage["bounds"].write(math.nan)
+        self.sweeps.noise_bounds.release(self.stages.noise(scales), stage)
 
     def _drop_oldest(self) -> None:
         """The last sweep left the next prior in the next stage, unless bounds had a part in it."""
-        sweeps, window, offset = self.sweeps, self.window, self.window.oldest.get()
-        oldest, following = window.at(offset), window.at(window.after(offset))
+        sweeps, window, slot = self.sweeps, self.window, self.window.oldest.get()
+        oldest, following = window.at(slot), window.at(window.after(slot))
         if sweeps.discount:
             self.stages.start(sweeps.predicted(following))
             following["predicted"].write(following["output"].read())
@@ -111,7 +112,7 @@ class MheSteps:
             belief = Gaussian.local(self.stages.structure, sweeps.predicted(oldest))
             sweeps.measure(belief, oldest)
             sweeps.advance(belief, oldest, following, in_sweep=False)
-        window.oldest.set(window.after(offset))
+        window.oldest.set(window.after(slot))
 
     def _finish(self, belief: Gaussian) -> None:
         """End a forward sweep, once the belief has the newest samples."""
@@ -166,8 +167,8 @@ class MheSteps:
             output[k] = math.nan
         row = program.local("row", kind=INT, initial=window.steps)
 
-        def write(offset: Expr, shift: Exprs) -> None:
-            x = self.bounds.clip(window.at(offset)["point"].read() + shift)
+        def write(slot: Expr, shift: Exprs) -> None:
+            x = self.bounds.clip(window.at(slot)["point"].read() + shift)
             states.at(row.get()).write(self.stages.frame.output(x))
             row.set(row.get() - 1)
 

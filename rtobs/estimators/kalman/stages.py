@@ -12,7 +12,7 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
 from rtobs.estimators.frame import Frame
 from rtobs.estimators.kalman.equations import Motion, Sensing
-from rtobs.estimators.kalman.gaussian import Factors, Gaussian
+from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.huber import PullLimits
 from rtobs.estimators.kalman.noise import Levels, ProcessNoise
 from rtobs.estimators.kalman.structure import Matrix, Structure
@@ -43,7 +43,10 @@ class Sample:
 
 
 class Stages:
-    """`levels` is called inside each function that is recorded, so it may read parameters."""
+    """`levels` is called inside each function that is recorded, so it may read parameters.
+
+    `swept` says that each stage will be run many times, which changes what is cheapest.
+    """
 
     def __init__(
         self,
@@ -51,12 +54,17 @@ class Stages:
         levels: Callable[[], Levels] | None = None,
         weighting: Weighting | None = None,
         robust: bool = True,
+        swept: bool = False,
     ) -> None:
         self.frame, self.program, self.model = frame, frame.program, frame.model
         model = frame.model
         self.levels, self.weighting = levels or (lambda: Levels.of(model)), weighting
         self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
-        self.motion, self.sensing, self.process = Motion(model), Sensing(model), ProcessNoise(model)
+        self.motion, self.sensing, self.process = (
+            Motion(model, swept),
+            Sensing(model),
+            ProcessNoise(model),
+        )
         self.structure = Structure(self.program, self.motion.links() | self.sensing.links())
         self.scale_count = len(model.sensors) + len(model.states) if weighting else 0
         limits = len(model.sensors) * any(self.is_huber)
@@ -192,7 +200,10 @@ class Stages:
 
     def noise(self, scales: Exprs) -> Factors:
         std, sensors = self.levels().process_std, len(self.model.sensors)
-        return self.process.factors(std * std * (scales[sensors:] if len(scales) else 1.0))
+        noise = self.process.factors(std * std * (scales[sensors:] if len(scales) else 1.0))
+        least = LEAST_VARIANCE[self.program.precision.bits]
+        positive = [v if v.equals(0) else abs(v) + least for v in noise.variances]
+        return Factors(noise.columns, as_exprs(positive))
 
     def move(
         self,

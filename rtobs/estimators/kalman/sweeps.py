@@ -36,6 +36,7 @@ class Sweeps:
             "smoother": structure.square.size,
             "bounds": len(self.bounds.limits),
             "noise_bounds": len(self.noise_bounds.limits),
+            "noise": self.noise_bounds.size,
             "output": n if discount else 0,
         }
         self.window = Window(program, steps, fields)
@@ -74,7 +75,7 @@ class Sweeps:
         smoother = None
         if in_sweep:
             self.bounds.impose(belief, point, here["bounds"])
-            noise, mean = self.noise_bounds.impose(noise, following["noise_bounds"])
+            noise, mean = self.noise_bounds.given(noise, following)
             here["filtered"].write(belief.shift.read())
             smoother = Matrix(stages.structure.square, here["smoother"])
         if self.discount:
@@ -99,15 +100,15 @@ class Sweeps:
         """Visit each stage after `first`, the newest first, and return the shift of `first`."""
         stages, window = self.stages, self.window
         shift = self.program.local("shift", stages.structure.size, initial=self.newest.shift.read())
-        with window.backwards(first) as offsets:
-            here, following = map(window.at, offsets)
+        with window.backwards(first) as slots:
+            here, following = map(window.at, slots)
             smoother, later = Matrix(stages.structure.square, here["smoother"]), shift.read()
             back, pull = self.predicted(following).smoothed(smoother, later)
             shift.write(here["filtered"].read() + back)
             if renewing:
                 noise = stages.noise(here["scales"].read())
-                self.noise_bounds.renew(noise, pull, following["noise_bounds"])
-            visit(offsets[1], later)
+                self.noise_bounds.renew(noise, pull, following)
+            visit(slots[1], later)
         return shift.read()
 
     def _filter(self) -> None:
@@ -121,8 +122,8 @@ class Sweeps:
     def _smooth(self) -> None:
         window, first, renew_bounds = self.window, self._first.get(), self.bounds.renewer()
 
-        def move_point(offset: Expr, shift: Exprs) -> Exprs:
-            stage, later = window.at(offset), window.at(window.after(offset))
+        def move_point(slot: Expr, shift: Exprs) -> Exprs:
+            stage, later = window.at(slot), window.at(window.after(slot))
             point = stage["point"].read()
             renew_bounds(point, shift, stage["bounds"], later["bounds"])
             stage["point"].write(point + shift)

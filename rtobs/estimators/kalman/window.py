@@ -13,17 +13,18 @@ Stage = dict[str, Array]
 
 
 class Window:
-    """Up to `steps + 1` stages with the given fields. A stage is known by its offset."""
+    """Up to `steps + 1` stages with the given fields. A stage is known by its slot."""
 
     def __init__(self, program: Program, steps: int, fields: Mapping[str, int]) -> None:
         self.program, self.steps, self.fields = program, steps, fields
         self.starts = dict(zip(fields, accumulate(fields.values(), initial=0), strict=False))
-        self.stride = sum(fields.values())
         listed = ", ".join(f"{name} ({size})" for name, size in fields.items() if size)
         doc = f"A ring of {steps + 1} stages, each of: {listed}."
-        self.ring = program.state("window", (steps + 1) * self.stride, doc=doc)
-        self.oldest = program.state("oldest", kind=INT, doc="Where the oldest stage starts.")
-        self.newest = program.state("newest", kind=INT, doc="Where the newest stage starts.")
+        self.ring = program.state("window", steps + 1, sum(fields.values()), doc=doc)
+        self.oldest = program.state("oldest", kind=INT, doc="The slot of the oldest stage.")
+        self.newest = program.state("newest", kind=INT, doc="The slot of the newest stage.")
+        # Given a comparison in place of this table, GCC computes each address of a stage twice.
+        self._successors = program.constants("successors", [*range(1, steps + 1), 0], INT)
 
     def reset(self) -> Stage:
         """Leave one stage, and return it. The ring is not cleared, as a restart must be quick."""
@@ -31,17 +32,15 @@ class Window:
         self.newest.set(0)
         return self.at(self.newest.get())
 
-    def at(self, offset: Expr) -> Stage:
-        stage = self.ring.part(offset, self.stride)
+    def at(self, slot: Expr) -> Stage:
+        stage = self.ring.at(slot)
         return {name: stage.part(self.starts[name], size) for name, size in self.fields.items()}
 
-    def after(self, offset: Expr) -> Expr:
-        following = offset + self.stride
-        return ops.select(following < self.ring.size, following, 0)
+    def after(self, slot: Expr) -> Expr:
+        return self._successors[slot]
 
-    def before(self, offset: Expr, steps: int = 1) -> Expr:
-        earlier = offset - steps * self.stride
-        return ops.select(earlier < 0, earlier + self.ring.size, earlier)
+    def before(self, slot: Expr, steps: int = 1) -> Expr:
+        return ops.select(slot < steps, slot + (self.steps + 1 - steps), slot - steps)
 
     def is_full(self) -> Expr:
         return ops.equal(self.after(self.newest.get()), self.oldest.get())
@@ -49,7 +48,7 @@ class Window:
     def reaches(self, steps: int) -> Expr:
         """Whether it has a stage that many steps before the newest."""
         span = self.newest.get() - self.oldest.get()
-        return ops.select(span < 0, span + self.ring.size, span) >= steps * self.stride
+        return ops.select(span < 0, span + (self.steps + 1), span) >= steps
 
     def back(self, steps: int) -> Expr:
         """The stage that many steps before the newest, or else the oldest."""
