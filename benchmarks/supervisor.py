@@ -125,7 +125,9 @@ def design_time():
         model, start = Model.from_dict(chain(*size)), time.process_time()
         supervisor, middle = Supervisor.design(model), time.process_time()
         supervisor.verify(model)
-        print(f"| {size} | {middle - start:.1f} s | {time.process_time() - middle:.2f} s |")
+        print(
+            f"| {str(size)[1:-1]} | {middle - start:.2f} s | {time.process_time() - middle:.2f} s |"
+        )
 
 
 if __name__ == "__main__":

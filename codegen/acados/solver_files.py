@@ -50,6 +50,7 @@ def solver_files(
         "solver": solver,
         "folder": FOLDER,
         "problem": problem,
+        "tolerance": _TOLERANCE,
         "reset": acados.reset_arguments(files[f"{FOLDER}/acados_solver_{solver}.h"]),
         "sources": [path for path in (*callers, *files) if path.endswith(".c")],
     }
@@ -87,7 +88,6 @@ def _ocp(name: str, problem: StagedProblem, acados: Installation) -> Any:
     options = ocp.solver_options
     options.integrator_type, options.hessian_approx = "DISCRETE", "GAUSS_NEWTON"
     options.qp_solver, options.qp_solver_iter_max = "PARTIAL_CONDENSING_HPIPM", _QP_ITERATIONS
-    options.nlp_solver_type = "SQP" if problem.iterations > 1 else "SQP_RTI"
-    options.nlp_solver_max_iter = problem.iterations
-    options.tol = options.qp_tol = _TOLERANCE
+    # NAME_solve repeats single iterations: full SQP prints a line whenever it runs out of them.
+    options.nlp_solver_type, options.qp_tol = "SQP_RTI", _TOLERANCE
     return ocp

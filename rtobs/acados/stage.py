@@ -19,7 +19,8 @@ from rtobs.estimators.supervisor.plant import whole_step
 from rtobs.model.model import Model, symbols
 
 # Per standard deviation. Bounds hold exactly unless the samples pull harder than this.
-_BOUND_PENALTY = 1e5
+# At 1e5 HPIPM stalls in one solve out of twenty.
+_BOUND_PENALTY = 1e3
 
 
 class StageProblem:

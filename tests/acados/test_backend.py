@@ -1,6 +1,7 @@
 """The acados backend against the Kalman filter, IPOPT and the project's own MHE."""
 
 import copy
+import ctypes
 import os
 import subprocess
 import sys
@@ -96,7 +97,15 @@ def robust_bicycle():
         "inputs": {"steer": "0.3"},
         "sensors": {"east": {"outliers": {"fraction": 0.1}}},
     }
-    return mhe(spec, iterations=30, certify=True)
+    # The native solver reweights for Huber's loss, which takes many iterations to the last digits.
+    return mhe(spec, iterations=100, certify=True)
+
+
+def bounded_bicycle():
+    spec = bicycle() | {"simulation": {"inputs": {"steer": "0.1"}}}
+    for state in spec["states"].values():
+        state["noise_bound"] = 0.15
+    return mhe(spec, iterations=20)
 
 
 def learned_spring():
@@ -109,14 +118,16 @@ def learned_spring():
 
 
 @needs_acados
-@pytest.mark.parametrize("designed", [robust_bicycle, learned_spring])
-def test_it_agrees_with_the_native_solver_on_every_window(designed):
+@pytest.mark.parametrize("designed", [robust_bicycle, bounded_bicycle, learned_spring])
+def test_it_agrees_with_the_native_solver_on_every_window(designed, capfd):
     design = designed()
-    log = simulate(design.model, rows=60)
+    log = simulate(design.model, rows=100)
     ours, theirs = (windows(kind(design), log) for kind in (Runtime, AcadosRuntime))
     assert (np.isnan(ours) == np.isnan(theirs)).all()
     gaps = errors(design.model, *(w.reshape(-1, w.shape[-1]) for w in (ours, theirs)))
     assert np.nanmax(abs(gaps)) < 1e-3
+    ctypes.CDLL(None).fflush(None)
+    assert not capfd.readouterr().out
 
 
 @needs_acados

@@ -18,7 +18,7 @@ def find_multipliers(
     """
     ends = [i for i, equation in enumerate(cycle) if equation.is_step or equation.states]
     starts = [0, *(end + 1 for end in ends[:-1])]
-    problem = _Problem([np.linalg.cholesky(nominal[start]) for start in starts], loss)
+    problem = _Problem([np.linalg.cholesky(nominal[start]).astype(float) for start in starts], loss)
     unknowns = {}
     for place, (start, end) in enumerate(zip(starts, ends, strict=True)):
         stds = np.sqrt(np.diag(nominal[end]))[cycle[end].states]

@@ -30,9 +30,11 @@ def claim(plant: Plant, proved: Guarantee, misses: Misses, has_jumps: bool) -> C
         " claimed. After any break of the assumptions the claim starts afresh, with the observer's"
         " error at that time as the first error."
     )
-    where = "regionally" if proved.start is not None else "from any first estimate"
+    where = (
+        "from a nearby first estimate" if proved.start is not None else "from any first estimate"
+    )
     return Claim(
-        headline=f"A certified observer supervises the estimate, which converges {where}.",
+        headline=f"the supervised estimate converges {where}",
         regional=proved.start is not None or any(side.is_finite for side in plant.box.values()),
         assumptions=[
             *_of_the_plant(plant),
