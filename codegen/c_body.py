@@ -89,10 +89,10 @@ class CBody:
         for statement in reversed(block):
             if not isinstance(statement, Let | Load):
                 nearby = set()
+            elif not self.plan.loaded.isdisjoint(self.plan.reads(statement)):
+                pass  # Assembly runs in the order written, which nesting would undo.
             elif statement.node in nearby and self.uses[statement.node] == 1:
-                # Assembly runs in the order written, which nesting would undo.
-                if self.plan.loaded.isdisjoint(self.plan.reads(statement)):
-                    inlined.add(statement.node)
+                inlined.add(statement.node)
             nearby |= set(self.plan.reads(statement))
             if statement in self.plan.loads:
                 nearby = {load.base for load in self.plan.loads[statement]}
