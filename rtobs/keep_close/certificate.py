@@ -14,9 +14,10 @@ from rtobs.codegen.expr import Expr
 from rtobs.codegen.records import NonNegative, Numbers, Positive, Record
 from rtobs.keep_close.bounds import Bound, Kind, Problem
 from rtobs.keep_close.controller import Controller
-from rtobs.keep_close.enclosures import Enclosure, Enclosures
+from rtobs.keep_close.enclosures import Enclosures
 from rtobs.keep_close.error_system import ErrorSystems
 from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.sector import Enclosure
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.keep_close.system import Obstacle
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rtobs.certificates.affine import Affine, ball, distance
-from rtobs.certificates.branching import MOST_CELLS, Bounding, Partition, refine
+from rtobs.certificates.branching import Bounding, Partition, refine
 from rtobs.certificates.enclosure import may_jump, value_range
 from rtobs.certificates.intervals import Interval, enclose
 from rtobs.certificates.network_bounds import enclose_network
@@ -15,20 +15,14 @@ from rtobs.codegen.errors import CheckFailed
 from rtobs.codegen.expr import Expr, Exprs, symbol
 from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import Numbers, Record, require_shape
+from rtobs.codegen.records import require_shape
 from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.sector import PADDING, Enclosure, find_sector, sample_points, sector_ratios
 from rtobs.keep_close.system import Obstacle
 
 _SAMPLES, _PIECES = 1024, 16
 _TOLERANCE = 0.1  # Of the width that samples show; branching stops there.
-_PADDING = 1.001  # Room for another machine's last bits.
 _WORK, _BATCH_WORK = 2e7, 1e6  # In entries of affine forms.
-
-
-class Enclosure(Record):
-    centre: Numbers
-    radius: Numbers
-    partition: Partition = Partition()
 
 
 class Enclosures:
@@ -150,7 +144,7 @@ class Enclosures:
                 )
         if self._stored is None:
             centre, radius = ball(span)
-            found = Enclosure(centre=centre, radius=_PADDING * radius, partition=partition)
+            found = Enclosure(centre=centre, radius=PADDING * radius, partition=partition)
         elif not (distance(span, (found := self._stored[key]).centre) <= found.radius).all():
             raise CheckFailed(f"the stored enclosure {key!r} does not hold.")
         return self.found.setdefault(key, found)
@@ -162,28 +156,12 @@ class Enclosures:
             if "sector" not in self._stored:
                 return None
             found = self._lookup("sector", box.centre.shape)
-            ratios = Bounding(_sector_ratios(self.controller, found), batch)
+            ratios = Bounding(sector_ratios(self.controller, found), batch)
             if not (ratios(*found.partition.cells(sides))[:, 0] <= 1).all():
                 raise CheckFailed("the stored sector of the residual does not hold.")
             return found
-        guess = _fit_sector(self.controller, batch)
-        if guess is None:
-            return None
-        partition, bounds = refine(
-            Bounding(_sector_ratios(self.controller, guess), batch),
-            lambda bounds: bounds[:, 0].max(axis=1) - 1,
-            lambda bounds: bounds[:, 1].sum(axis=1),
-            sides,
-            min(MOST_CELLS, int(2 * _WORK / work)),
-        )
-        radius = _PADDING * guess.radius * np.maximum(bounds[:, 0].max(axis=0), 1)[:, None]
-        sizes = [
-            (abs(e) + k) @ sides.magnitude
-            for e, k in ((guess.centre, radius), (box.centre, box.radius))
-        ]
-        if not (np.isfinite(radius).all() and np.mean(sizes[0] / sizes[1]) < 1):
-            return None
-        return self.found.setdefault("sector", guess.changed(radius=radius, partition=partition))
+        sector = find_sector(self.controller, box, batch, int(2 * _WORK / work))
+        return sector and self.found.setdefault("sector", sector)
 
     def _lookup(self, key: str, shape: tuple[int, ...]) -> Enclosure:
         if self._stored is None or key not in self._stored:
@@ -194,17 +172,6 @@ class Enclosures:
         if (found.radius < 0).any():
             raise CheckFailed(f"the stored enclosure {key!r} has a negative radius.")
         return found
-
-
-def sample_points(sides: Interval, count: int, seed: int = 0) -> Floats:
-    """Over the box, with extra weight on its faces, its axes and the way to the origin."""
-    rng, shape = np.random.default_rng(seed), (count, len(sides.low))
-    points = sides.low + (sides.high - sides.low) * rng.uniform(-0.15, 1.15, shape).clip(0, 1)
-    if shape[1] and (sides.low < 0).all() and (sides.high > 0).all():
-        kept = rng.random(shape) < rng.choice([0.3, 1.0], (count, 1))
-        kept[np.arange(count), rng.integers(shape[1], size=count)] = True
-        points *= kept * np.where(rng.random((count, 1)) < 0.25, rng.random((count, 1)), 1)
-    return np.asarray(points)
 
 
 def _tighten(
@@ -225,60 +192,3 @@ def _tighten(
     return refine(
         bounding, excess, lambda b: ((b[:, 1] - b[:, 0]) / scale).sum(axis=(1, 2)), sides, budget
     )
-
-
-def _fit_sector(controller: Controller, batch: int) -> Enclosure | None:
-    """The narrowest sector around samples, a little widened. It is only a guess."""
-    from scipy.optimize import linprog
-
-    sides = controller.loop.bounds(controller.loop.domain)
-    points = sample_points(sides, 2 * _SAMPLES)
-    residuals = Bounding(lambda low, high: controller.forms(low, high, False)[1].centre, batch)
-    values = residuals(points, points) - ball(controller.residual_at_rest())[0]
-    lengths = np.linalg.norm(points / sides.magnitude, axis=1, keepdims=True)
-    s, size, fits = points / sides.magnitude / lengths, points.shape[1], []
-    for column in (values / lengths).T:
-        scale = abs(column).max() + 1e-300
-        # The centre is split into two signed parts, since it costs too.
-        sides_of = np.block([[-s, s, -abs(s)], [s, -s, -abs(s)]])
-        cost = np.repeat([0.5, 0.5, 1.0], size)
-        fit = (
-            linprog(cost, sides_of, np.r_[-column, column] / scale) if np.isfinite(scale) else None
-        )
-        if fit is None or not fit.success:
-            return None
-        up, down, radius = scale * fit.x.reshape(3, size)
-        fits.append((up - down, 1.05 * radius + 0.005 * radius.sum() + 1e-300))
-    centre, radius = np.transpose(fits, (1, 0, 2)) / sides.magnitude
-    return Enclosure(centre=centre, radius=radius)
-
-
-def _sector_ratios(controller: Controller, sector: Enclosure) -> Callable[[Floats, Floats], Floats]:
-    """Per cell and command: a factor on the radius that makes the sector hold, and the slack."""
-    rest = controller.residual_at_rest()
-    scale = sector.radius @ controller.loop.bounds(controller.loop.domain).magnitude
-
-    def ratios(low: Floats, high: Floats) -> Floats:
-        points, residual, _ = controller.forms(low, high, slopes=False)
-        gap = (
-            residual
-            - Affine.of_interval(rest, residual.centre.shape)
-            - points.mapped(sector.centre)
-        )
-        # On a cell, radius |s| is at least this linear function, and so at least `least`.
-        signs = (low >= 0).astype(float) - (high <= 0)
-        width = points.scaled(signs).mapped(sector.radius)
-        least = np.maximum(width.range.low, 0)
-        over = np.maximum((gap - width).range.high, (-gap - width).range.high)
-        result = np.stack(
-            [np.where(over <= 0, 1.0, _PADDING * (1 + over / least)), gap.spread / scale], axis=1
-        )
-        # A cell with the origin in it also holds the way there, so slopes bound the gap.
-        central = ((low <= 0) & (high >= 0)).all(axis=1)
-        if central.any():
-            slopes = controller.forms(low[central], high[central], slopes=True)[2].range
-            shares = distance(slopes, sector.centre.T[:, None]) / sector.radius.T[:, None]
-            result[central, 0] = np.nextafter(shares.max(axis=0), np.inf)
-        return result
-
-    return ratios

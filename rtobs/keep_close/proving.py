@@ -25,6 +25,7 @@ from rtobs.keep_close.system import Obstacle
 from rtobs.progress import progress
 
 _DECAY_STEP, _MOST_DECAY_STEPS = 1.4, 14
+_MOST_STATES_TO_TUNE = 20  # Larger systems take seconds a solve, so targets share a decay.
 
 
 def require_stable(loop: Loop) -> None:
@@ -97,7 +98,8 @@ class _Search:
     def peak(self, form: Form | None, target: Weights) -> bool:
         """Walk along a grid of decay rates, from where the last target's best was."""
         spec = self.systems.loop.spec
-        slowest = -np.linalg.eigvals(self.systems.build(form, 0.0).matrix()).real.max()
+        matrix = self.systems.build(form, 0.0).matrix()
+        slowest = -np.linalg.eigvals(matrix).real.max()
         limits = [block.fastest_decay for block in spec.uncertainty.values()]
         limits += [0.4 / spec.dt] * spec.controller.hold
         top = min([_DECAY_STEP * slowest, *(limits if form else [])])
@@ -110,7 +112,10 @@ class _Search:
                 tried[step] = self._attempt("peak", form, target, decay) if usable else math.inf
             return tried[step]
 
-        step = _descend(value, self._last_step.get(form, 1))
+        step = self._last_step.get(form, 1)
+        settled = len(matrix) > _MOST_STATES_TO_TUNE and form in self._last_step
+        if not settled or math.isinf(value(step)):
+            step = _descend(value, step)
         self._last_step[form] = step
         return math.isfinite(value(step))
 

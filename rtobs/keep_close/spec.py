@@ -59,7 +59,7 @@ class ControllerSettings(Record):
     hidden: Annotated[list[Annotated[Count, Field(ge=1)]], Field(max_length=MOST_LAYERS)] = [8]
     activation: ActivationName | list[ActivationName] = "tanh"
     shortcut: StrictBool = True
-    weight_decay: NonNegative = 1e-5
+    weight_decay: NonNegative | None = None
     iterations: Annotated[Count, Field(ge=1, le=100_000)] = 1500
     seed: Count = 0
     hold: StrictBool = False
@@ -79,6 +79,12 @@ class ControllerSettings(Record):
     def activations(self) -> list[str]:
         chosen = self.activation
         return [chosen] * len(self.hidden) if isinstance(chosen, str) else chosen
+
+    @property
+    def decay(self) -> float:
+        """Without a shortcut the neurons carry the linear part too, and must be gentler."""
+        default = 1e-5 if self.shortcut else 1e-3
+        return default if self.weight_decay is None else self.weight_decay
 
     @property
     def is_trimmed(self) -> bool:

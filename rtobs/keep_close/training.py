@@ -20,8 +20,8 @@ from rtobs.codegen.graph import evaluate
 from rtobs.codegen.precision import FLOAT64, Floats
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
-from rtobs.keep_close.enclosures import sample_points
 from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.sector import sample_points
 from rtobs.networks.importing import load_network
 from rtobs.networks.network import Layer, Network
 from rtobs.progress import progress
@@ -55,7 +55,9 @@ def train(loop: Loop) -> Network:
     scale = abs(wanted - wanted[0]).max(axis=0) + 1e-300
     slopes = jacobian(loop.law, loop.domain).T
     curved = [not all(slope.is_constant for slope in column) for column in slopes]
-    network, free = _start(loop, loop.input_map[:, curved].any(axis=1) | (not settings.shortcut))
+    network, free = _start(
+        loop, np.asarray(loop.input_map[:, curved].any(axis=1) | (not settings.shortcut))
+    )
     lengths = np.linalg.norm(points[1:] / sides.magnitude, axis=1, keepdims=True)
     fitted = _fit(loop, network, free, inputs, (wanted[1:] - wanted[0]) / scale, lengths)
     *hidden, output = fitted
@@ -102,7 +104,7 @@ def _fit(
     decayed = [part.astype(float) for part in free]
     decayed[-1] *= _OUTPUT_SHARE
     decayed[-1][:, : inputs.shape[1]] = 0  # The shortcut is linear, so it costs nothing.
-    decay = settings.weight_decay * np.concatenate([part.ravel() for part in decayed])[mask]
+    decay = settings.decay * np.concatenate([part.ravel() for part in decayed])[mask]
     ends = np.cumsum([part.size for part in free])[:-1]
 
     def matrices(x: Floats) -> list[Floats]:

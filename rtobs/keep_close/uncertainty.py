@@ -255,7 +255,9 @@ class Delay(Block):
         return bench.delayed(v, self.longest, knobs[0])
 
     def describe(self) -> str:
-        return f"is {self.input}, late by a constant time of up to {self.longest:g} s"
+        return (
+            f"is {self.input}, late by a constant time of up to {self.longest:g} s (0 until then)"
+        )
 
 
 Uncertainty = Annotated[
