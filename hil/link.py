@@ -16,6 +16,7 @@ from rtobs.hil.messages import HEADER, REPLY, Greeting, Kind, Refusal
 PATIENCE_SECONDS = 3.0
 _GREETING_EVERY = 0.25
 _SHORTEST_WAIT = 0.1
+_LONGEST_THOUGHT, _LONGEST_BATCH = 0.5, 120.0
 _MOST_ATTEMPTS = 40
 _LONGER_THAN_A_NOTICE = 48
 _RISC_V = 0x8000_0000
@@ -53,7 +54,7 @@ class Link:
         self.port, self.traffic, self.patience = port, Traffic(), PATIENCE_SECONDS
         self.function_at: Callable[[int], str | None] = lambda _: None
         self.thinking = 0.0
-        """How long the latest reply took to begin, beyond the request's time on the wire."""
+        """The longest pause before the latest reply, beyond the request's time on the wire."""
         self._decoder = frames.Decoder()
         self._number = secrets.randbits(16)
         self._frame_bytes = 0
@@ -96,17 +97,18 @@ class Link:
         oldest = window[0]
         if not oldest.sent and oldest.reply is None:
             self._send(oldest)
-        asked = heard = monotonic()
-        wire, answered = self._wire_seconds(len(oldest.frame)), False
-        wait = wire + seconds + max(_SHORTEST_WAIT, 3 * self.thinking)
-        limit = self.patience + 4 * (wait + self._wire_seconds(self._frame_bytes))
+        asked = heard = spoken = monotonic()
+        wire, thinking = self._wire_seconds(len(oldest.frame)), 0.0
+        wait = wire + seconds + _SHORTEST_WAIT + 2 * min(self.thinking, _LONGEST_THOUGHT)
+        limit = 2 * self.patience + 8 * (wait + self._wire_seconds(self._frame_bytes))
         again = asked + wait
         while oldest.reply is None:
             data, now = self._read(), monotonic()
-            if data:
-                if not answered and oldest.attempts == 1:
-                    self.thinking = max(0.0, now - asked - wire - seconds)
-                heard, again, answered = now, max(again, now + _SHORTEST_WAIT), True
+            if data.strip(b"\0"):
+                self.thinking = thinking = max(thinking, now - spoken - wire - seconds)
+                heard, spoken, again = now, now, max(again, now + _SHORTEST_WAIT)
+            elif data and now - asked < _LONGEST_BATCH:  # The target says that it is working.
+                heard, again, limit = now, now + wait + _LONGEST_THOUGHT, limit + now - heard
             lost = self._take(self._messages(data), window)
             if oldest.reply is not None:
                 break
@@ -116,7 +118,7 @@ class Link:
                     f"The target has been silent for {now - heard:.1f} s: its firmware hangs, or"
                     " it has lost its power or a wire. Reset it, and check the wiring.",
                 )
-            if oldest.attempts > _MOST_ATTEMPTS or now - asked > 2 * limit:
+            if oldest.attempts > _MOST_ATTEMPTS or now - asked > limit:
                 raise LinkError(
                     "noise",
                     "The link is too noisy: a request keeps failing. Check the cable and the"

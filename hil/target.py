@@ -83,7 +83,7 @@ class Target:
         return None if used == _UNKNOWN else used
 
     def _requests(self, batch: Batch, inputs: Buffer, sizes: deque[int]) -> Iterator[bytes]:
-        most, size, done = batch.rows_in(self.greeting.frame_bytes), 4, 0
+        most, size, done = batch.rows_in(self.greeting.frame_bytes), 2, 0
         while done < len(inputs):
             rows, damaged = inputs[done : done + min(size, most)], self.link.traffic.damaged
             sizes.append(len(rows))

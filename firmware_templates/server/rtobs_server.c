@@ -27,7 +27,7 @@ static rtobs_frame_result arrived;
 static uint8_t replies[2][RTOBS_ENCODED(RTOBS_FRAME_BYTES)];
 static size_t reply_lengths[2];
 static uint8_t notice[RTOBS_ENCODED(NOTICE_BYTES)];
-static uint32_t session, clock_hertz;
+static uint32_t session, clock_hertz, ticks_unheard;
 static uint16_t expected;
 static rtobs_clock_kind clock_kind;
 
@@ -197,6 +197,7 @@ static uint8_t *run_row(const batch *work, size_t row, uint8_t *outputs, uint8_t
         rtobs_clock_settle();
         tail = put_varint(tail, rtobs_invoke(work->functions[i], &ticks));
         tail = put_varint(tail, ticks);
+        ticks_unheard += ticks;
         copy(outputs, (const uint8_t *)rtobs_outputs, signature->output_bytes);
         inputs += signature->input_bytes;
         outputs += signature->output_bytes;
@@ -217,7 +218,14 @@ static DEEPEST uint8_t *run(const uint8_t *body, size_t length, uint8_t *reply)
         return NULL;
     }
     uint8_t *tail = reply + work.rows * work.row_outputs;
+    ticks_unheard = 0;
     for (size_t row = 0; row < work.rows; ++row) {
+        /* An empty frame now and then tells the host that a long batch is no hang. */
+        if (ticks_unheard > clock_hertz / 4u) {
+            const uint8_t zero = 0;
+            rtobs_port_write(&zero, 1);
+            ticks_unheard = 0;
+        }
         tail = run_row(&work, row, reply + row * work.row_outputs, tail);
     }
     return tail;

@@ -114,9 +114,10 @@ class EstimatorSubject(Subject):
         parts = []
         for name, error in list(ours.items())[:4]:
             best = min((scores[name] for scores in others), default=0.0)
-            ratio = f" ({error / best:.2f} of the baseline's)" if best else ""
+            ratio = f" ({error / best:.2f})" if best else ""
             parts.append(f"{name} {self._with_unit(name, error)}{ratio}")
         listed = ", ".join(parts) + (", ..." if len(ours) > len(parts) else "")
+        listed += "; in brackets, over the best baseline's" * bool(others)
         return Check("Accuracy", None, f"RMSE {listed}" if ours else "no ground truth")
 
     def _error_budgets(self, ours: dict[str, float]) -> list[Check]:

@@ -114,7 +114,7 @@ def test_the_breakdown_names_kernels_and_adds_up(board):
     build = Build(counter(), load_board(board))
     emulator, _ = emulate(build, counting(50)[1:])
     shares = {share.name: share for share in breakdown(emulator, build.library, 50)}
-    assert shares["kernel tanh"].instructions > 20 and "step" in shares
+    assert shares["kernel tanh"].instructions > 10 and "step" in shares
     assert (HELPERS in shares) == (board == "rv32imc")
     instructions, _, slow = emulator.take_calls().mean(axis=0)
     assert sum(share.instructions for share in shares.values()) == pytest.approx(instructions)

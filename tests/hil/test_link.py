@@ -79,6 +79,18 @@ def test_a_mishap_is_named_and_the_results_so_far_are_kept(build, mishap, cause,
     assert_counted(run, kept)
 
 
+def test_steps_that_suddenly_turn_slow_are_no_hang(tmp_path, monkeypatch):
+    monkeypatch.setattr(link, "PATIENCE_SECONDS", 1.0)
+    slow = """static unsigned n; const struct timespec pause = {0, 100000000};
+        if (++n > 24 && n % 2 == 0) nanosleep(&pause, NULL);
+        clock_gettime(CLOCK_MONOTONIC, &now);"""
+    read = "clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);"
+    board = edited_board(tmp_path, "host", "rtobs_host.c", read, slow)
+    run = run_on_board(counter(), counting(20), board)
+    assert run.matches and np.median(run.ticks("step")) > 1e8
+    assert_counted(run, 20)
+
+
 def test_a_wrong_baud_rate_is_named_and_the_right_one_works(build):
     with Device([build.firmware], baud=57600) as device:
         assert run_build(impatient(), counting(5), device.port).error.cause == "baud"

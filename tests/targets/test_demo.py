@@ -10,8 +10,8 @@ def test_the_demo_goes_from_the_spec_to_a_passing_report(rtobs, tmp_path, monkey
     assert status == 0 and "PASSED" in printed and len(printed.splitlines()) <= 24
     found = json.loads((folder / "report.json").read_text())
     assert found["passed"] and found["certified"] and found["steps"] >= 1000
-    (baseline,) = found["accuracy"]["baseline_rmse"].values()
-    assert found["accuracy"]["rmse"]["speed"] < baseline["speed"]
+    baselines = found["accuracy"]["baseline_rmse"].values()
+    assert found["accuracy"]["rmse"]["speed"] < min(scores["speed"] for scores in baselines)
     assert rtobs("verify", folder / "design.json")[0] == 0 and (folder / "c/pendulum.h").exists()
     (folder / "pendulum.toml").write_text("# mine")
     assert rtobs("demo")[0] == 2 and (folder / "pendulum.toml").read_text() == "# mine"
