@@ -16,8 +16,7 @@ from rtobs.certificates.barrier import Indices, Inequality, find_interior, is_in
 from rtobs.certificates.dissipation import Step, StepProof
 from rtobs.codegen.precision import Floats
 
-# Of the decay with every channel mid-sector. Half of it gives a linear observer's tightest bounds.
-_SHARES_OF_DECAY = (0.5, 0.25, 0.1, 0.03, 0.005)
+_SHARES_OF_DECAY = (1.0, 0.6, 0.35, 0.2, 0.07, 0.01)
 _ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
 
 
@@ -47,12 +46,12 @@ def slowest_decay(steps: Sequence[Step]) -> float:
 
 
 def growths_to_try(steps: Sequence[Step]) -> list[float]:
-    """The fastest first, leaving out those that the ends of the sectors rule out."""
-    decay = min(slowest_decay(steps), 1.0)
+    """The fastest first. Half of a linear system's decay gives its tightest bounds."""
     lowest = [replace(step, high=step.low) for step in steps]
     highest = [replace(step, low=step.high) for step in steps]
-    limit = min(slowest_decay(lowest), slowest_decay(highest), decay)
-    return [math.exp(-2 * share * decay) for share in _SHARES_OF_DECAY if 0 < share * decay < limit]
+    at_the_ends = min(slowest_decay(lowest), slowest_decay(highest))
+    decay = min(0.5 * min(slowest_decay(steps), 1.0), 0.7 * at_the_ends)
+    return [math.exp(-2 * share * decay) for share in _SHARES_OF_DECAY if decay > 1e-11]
 
 
 def find_cycle(

@@ -70,7 +70,8 @@ def with_controller(
         f" {listed(states, bounds.settled, at_most)}. The rest dies out at least as fast as"
         f" exp(-{rate} t). From a state within {listed(states, bounds.start, at_least)}, and an"
         " initial error as above, it is at most that factor times:"
-        f" {listed(states, bounds.transient, at_most)}. The controller's own rounding is not covered."
+        f" {listed(states, bounds.transient, at_most)}. The controller's own rounding is not"
+        " covered."
     )
     return claim.changed(
         headline=f"{claim.headline}; the controlled state decays at {rate}/s or faster",

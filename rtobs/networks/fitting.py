@@ -1,6 +1,7 @@
 """Minimise a network's loss, near the set of weights that can be certified."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,16 +66,17 @@ class Fit:
                 best, lowest = scaled.copy(), value
             return value, slope * _STEP_UNIT
 
-        method, before = "BFGS" if len(best) <= _LARGEST_DENSE_BFGS else "L-BFGS-B", np.inf
-        while left > 0 and lowest < before - 1e-4:
-            before = lowest
-            try:
+        stalls, is_dense = 0, len(best) <= _LARGEST_DENSE_BFGS
+        with suppress(_Spent):
+            while stalls < 3:
+                # After a stall the first step is shorter, in case it fell off a cliff.
+                before, dense = lowest, {"hess_inv0": 0.02**stalls * np.eye(len(best) * is_dense)}
+                method, options = ("BFGS", dense) if is_dense else ("L-BFGS-B", {})
                 if minimize(
-                    objective, best, jac=True, method=method, options={"gtol": 1e-4}
+                    objective, best, jac=True, method=method, options=options, tol=1e-4 * is_dense
                 ).success:
                     break
-            except _Spent:
-                break
+                stalls = 0 if lowest < before - 1e-4 else stalls + 1
         return Point(_STEP_UNIT * best[:size], _STEP_UNIT * best[size:], lowest)
 
     def retreats(self, point: Point, safe: Floats) -> Iterator[Network]:

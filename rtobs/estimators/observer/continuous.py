@@ -44,13 +44,13 @@ class PaperProofs(Record):
         lines = ["No solution of the paper's continuous-time LMI was found for this network."]
         if self.continuous:
             lines = [
-                "The paper's continuous-time LMI holds too, with its sign corrected. It says nothing"
-                " about a fixed step, noise or missed samples."
+                "The paper's continuous-time LMI holds too, with its sign corrected. It says"
+                " nothing about a fixed step, noise or missed samples."
             ]
         if self.longest:
             lines.append(
-                f"The largest certified dt is {at_least(self.longest.step, 's')}: at that step, with"
-                " the correction scaled in proportion, the error still dies out."
+                f"The largest certified dt is {at_least(self.longest.step, 's')}: at that step,"
+                " with the correction scaled in proportion, the error still dies out."
             )
         return lines
 

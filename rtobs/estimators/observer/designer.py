@@ -1,6 +1,6 @@
 """From a model and logs to a certified neural observer, in whichever way the settings ask."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,7 +24,7 @@ from rtobs.estimators.observer.linear_training import best_linear, resonant
 from rtobs.estimators.observer.neural_training import FilteredTraining
 from rtobs.estimators.observer.own_network import own_network
 from rtobs.estimators.observer.settings import NeuralSettings
-from rtobs.estimators.observer.sizing import TOLERANCE, choose, is_nearly
+from rtobs.estimators.observer.sizing import TOLERANCE, choose, size
 from rtobs.estimators.observer.training import Candidate, Trained, Trainer
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -33,7 +33,7 @@ from rtobs.networks.sectors import offset
 from rtobs.progress import progress
 
 BEST_LINEAR, SAME_ORDER = "Best linear observer", "Best linear observer of the same order"
-_RESONATORS_WIN_BY = 0.15
+_RESONATORS_WIN_BY, _TOLERANCE_WITH_OUTLIERS = 0.15, 0.1
 _NO_SHAPE = "no certificate for a network of this shape. Remove hidden, or change it."
 
 Certified = tuple[Network, Certificate]
@@ -85,7 +85,7 @@ class Designer:
             network = PaperForm(plant, settings, shape).constructed(gain.output)
             return self._given(network.rounded(model.precision), settings)
         trainer, linear = self.trainer, self.linear
-        with progress("Training the network", 3) as tick:
+        with progress("Training the network", 2) as tick:
             if settings.form == "filtered":
                 outcome = self._filtered(settings, fits, tick)
             else:
@@ -147,15 +147,8 @@ class Designer:
         training = FilteredTraining(
             trainer, start, linear.network, hidden, settings.activation or "hardtanh"
         )
-        networks = list[Candidate]()
-        for candidate in training.candidates(1.0 if base is plain else 0.4, tick):
-            networks.append(candidate)
-            best = min(networks, key=lambda each: each.loss)
-            useless = best.loss > base.loss - TOLERANCE
-            if useless or not (
-                is_nearly(candidate, best, best.loss) or _too_large(candidate, fits)
-            ):
-                break
+        trained = training.candidates(1.0 if base is plain else 0.4, tick)
+        networks = _worth_keeping(trained, base, fits)
         if hidden:
             outcome = self._asked_for(networks[0])
         else:
@@ -163,7 +156,8 @@ class Designer:
             outcome = self._chosen(pool, fits)
         network = outcome.observer[0]
         if network.layers and len(network.output) > len(linear.network.output):
-            same = base if len(network.output) == len(start.output) else training.same_order()
+            order = len(network.output)
+            same = base if order <= len(start.output) else training.same_order(order)
             if same.certified:
                 outcome.baselines[SAME_ORDER] = _pair(same.certified)
         return outcome
@@ -175,15 +169,15 @@ class Designer:
             return Outcome(
                 _pair(trained),
                 notes=[
-                    "No network that has a certificate and fits the budget beats the linear observer"
-                    " by 2% on held-out data, so the linear observer is kept."
+                    "No network that has a certificate and fits the budget beats the linear"
+                    " observer by 2% on held-out data, so the linear observer is kept."
                 ],
             )
         outcome = self._beside_linear(trained)
         outcome.notes.insert(
             0,
             f"Training chose {len(network.output) - n} linear filter state(s) and"
-            f" {sum(network.widths)} neuron(s): the smallest of {len(pool)} designs that is within"
+            f" {sum(network.widths)} neuron(s): the smallest design that is within"
             " 2% of the best held-out error that the budget allows.",
         )
         return outcome
@@ -208,8 +202,22 @@ class Designer:
         return ", ".join(f"{name} {ratio:.2f}" for name, ratio in pairs if np.isfinite(ratio))
 
 
-def _too_large(candidate: Candidate, fits: Callable[[Certified], bool]) -> bool:
-    return candidate.certified is not None and not fits(_pair(candidate.certified))
+def _worth_keeping(
+    trained: Iterator[Candidate], linear: Candidate, fits: Callable[[Certified], bool]
+) -> list[Candidate]:
+    """Networks of other sizes must resist outliers as the first does, unless it is too large."""
+    first = next(trained)
+    resists = first.loss_with_outliers < linear.loss_with_outliers
+    limit = first.loss_with_outliers + _TOLERANCE_WITH_OUTLIERS if resists else np.inf
+    kept = [first]
+    for candidate in trained if first.loss < linear.loss - TOLERANCE else ():
+        smallest = min(kept, key=lambda each: size(each.shipped))
+        is_close = candidate.loss < first.loss + TOLERANCE and candidate.loss_with_outliers <= limit
+        if is_close or (smallest.certified and not fits(_pair(smallest.certified))):
+            kept.append(candidate)
+        elif size(candidate.shipped) < size(first.shipped):
+            break
+    return kept
 
 
 def _pair(trained: Trained) -> Certified:

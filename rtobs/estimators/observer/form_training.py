@@ -12,7 +12,7 @@ from rtobs.estimators.observer.linear_gain import state_scale
 from rtobs.estimators.observer.neural_training import from_many_starts
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
-from rtobs.estimators.observer.training import DECAY_SHARE, OUTLIER_SHARE, Candidate, Trainer
+from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
 from rtobs.networks.network import Network
 from rtobs.networks.starts import around_gain, constructive, resisting
 from rtobs.networks.weights import Mixed, Weights
@@ -47,9 +47,9 @@ class PaperForm:
             yield resisting(weights, len(sigma))
             yield weights.origin
 
-        point = from_many_starts(
-            trainer, fit, starts(), partial(trainer.mixture, outliers=OUTLIER_SHARE), 1.0, tick
-        )
+        mixture = partial(trainer.mixture, linear=linear)
+        point = from_many_starts(trainer, fit, starts(), weights.origin, mixture)
+        tick(1)
         return Candidate(trainer, fit.retreats(point, weights.origin))
 
     def _start_gain(self, otherwise: Floats) -> Floats:

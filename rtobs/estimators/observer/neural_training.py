@@ -1,47 +1,61 @@
 """Train networks of the default form, from many starts, and then smaller ones."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count, islice
 
 import numpy as np
 
 from rtobs.codegen.precision import Floats
-from rtobs.estimators.observer.filtered import Filtered, smaller, without_neurons
-from rtobs.estimators.observer.training import DECAY_SHARE, OUTLIER_SHARE, Candidate, Trainer
+from rtobs.estimators.observer.filtered import Filtered, smaller, with_roles, without_neurons
+from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
 from rtobs.networks.fitting import Fit, Mixture, Point
 from rtobs.networks.network import Network
-from rtobs.networks.starts import resisting
 from rtobs.networks.weights import Weights
 
-ROLES = 4
-_TRIAL_ROWS, _TRIAL_EVALUATIONS, _MOST_STARTS = 60_000, 50, 24
-_TRIAL_EFFORT, _FINAL_EFFORT, _PRUNING_EFFORT = 2.5, 3.5, 0.6
-_MOST_EVALUATIONS = 600
+ROLES = 3
+_TRIAL_ROWS, _TRIAL_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
+_TRIAL_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
+_MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 600, 30
+_PROMISING = 0.01
 
 
 def from_many_starts(
     trainer: Trainer,
     fit: Fit,
     starts: Iterator[Floats],
+    linear: Floats,
     mixture: Callable[[int], Mixture],
-    effort: float,
-    tick: Callable[[float], None],
+    effort: float = 1.0,
 ) -> Point:
-    """Try as many as the effort allows on a sample of the rows, then finish the best on all."""
-    points = [fit.start(next(starts)), fit.start(next(starts))]
-    network = fit.family.network(points[0].vector)
+    """Try as many as the effort allows on a sample of the rows, then finish the best on all.
+
+    If the first two gain nothing on the vector `linear`, there is no more search.
+    """
+    network = fit.family.network(linear)
     rows = trainer.rows_for(network)
     sample = mixture(min(rows, _TRIAL_ROWS))
+
+    def tried(number: int) -> list[Point]:
+        points = map(fit.start, islice(starts, number))
+        return [fit.descend(point, sample, _TRIAL_EVALUATIONS) for point in points]
+
+    def clean_loss(vector: Floats) -> float:
+        with np.errstate(all="ignore"):
+            return sample[0][1](fit.family.network(vector))[0]
+
+    points = tried(2)
+    if not any(clean_loss(point.vector) < clean_loss(linear) - _PROMISING for point in points):
+        return min(points, key=lambda point: point.value)
     affordable = trainer.evaluations(network, min(rows, _TRIAL_ROWS), effort * _TRIAL_EFFORT)
-    more = range(min(affordable // _TRIAL_EVALUATIONS, _MOST_STARTS) - 2)
-    points += [fit.start(vector) for _, vector in zip(more, starts, strict=False)]
-    while len(points) > 1:
+    points += tried(max(0, min(affordable // _TRIAL_EVALUATIONS, _MOST_STARTS) - 2))
+    while len(points := sorted(points, key=lambda point: point.value)[: len(points) // 2]) > 1:
         points = [fit.descend(point, sample, _TRIAL_EVALUATIONS) for point in points]
-        points = sorted(points, key=lambda point: point.value)[: max(1, len(points) // 3)]
-    tick(1)
-    evaluations = min(trainer.evaluations(network, rows, effort * _FINAL_EFFORT), _MOST_EVALUATIONS)
-    point = fit.descend(points[0], mixture(rows), max(evaluations, 40))
-    tick(1)
-    return point
+    evaluations = trainer.evaluations(network, rows, effort * _FINAL_EFFORT)
+    return fit.descend(
+        points[0], mixture(rows), np.clip(evaluations, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS)
+    )
 
 
 class FilteredTraining:
@@ -56,46 +70,79 @@ class FilteredTraining:
         activation: str,
     ) -> None:
         self.trainer, self.sensors = trainer, len(trainer.model.sensors)
-        sigma, bandwidth = trainer.innovation_std(plain), min(2 * trainer.decay(plain), 0.5)
+        sigma, bandwidth = trainer.innovation_std(plain), min(5 * trainer.decay(plain), 0.2)
         widths = hidden or [ROLES * self.sensors]
         self.form = Filtered(linear.output, sigma, bandwidth, widths, activation, hidden is None)
+        self.linear = linear
         self.decay = min(DECAY_SHARE * trainer.decay(plain), 0.5 * trainer.decay(linear))
 
     def candidates(self, effort: float, tick: Callable[[float], None]) -> Iterator[Candidate]:
-        """The whole network and then, unless its shape was asked for, ever smaller ones."""
-        trainer, weights = self.trainer, self.form.weights()
-        linear, fit = weights.template, trainer.fit(weights, weights.origin, self.decay)
-        point = from_many_starts(trainer, fit, self._starts(weights), self._mixture, effort, tick)
-        yield Candidate(trainer, fit.retreats(point, weights.origin))
-        rows = trainer.rows_for(linear)
-        mixture, data = self._mixture(rows), self._mixture(min(rows, _TRIAL_ROWS))
-        evaluations = max(trainer.evaluations(linear, rows, effort * _PRUNING_EFFORT), 20)
+        """The network of the shape that was asked for. Without one, a small network, then one
+        with more roles, and then ever smaller ones.
+        """
+        trainer, is_free = self.trainer, self.form.separate
+        weights, fit, point = self._search(effort)
+        with_outliers = partial(trainer.runner.loss, data=trainer.data.held_out_with_outliers)
+        ours, theirs = (with_outliers(weights.network(v)) for v in (point.vector, weights.origin))
+        if ours > theirs + _PROMISING:
+            # Resisting outliers has proved too dear here, so the attempt only costs accuracy.
+            self.form = replace(self.form, guarded=False)
+            weights, fit, point = self._search(effort)
+        whole = self.form.weights()
+        tick(1)
+        yield Candidate(trainer, fit.retreats(point, weights.origin), is_free)
+        if not is_free:
+            return
+        rows = trainer.rows_for(whole.template)
+        mixture = self._mixture(rows)
+        evaluations = trainer.evaluations(whole.template, rows, effort * _RESIZING_EFFORT)
+
+        def resized(family: Weights) -> tuple[Point, Candidate]:
+            own = Fit(family, fit.margin)
+            found = own.descend(
+                own.start(family.origin), mixture, max(evaluations, _FEWEST_EVALUATIONS)
+            )
+            return found, Candidate(
+                trainer, own.retreats(found, family.vector(whole.template.matrices)), True
+            )
 
         def loss(family: Weights) -> float:
+            network = family.network(family.origin)
             with np.errstate(all="ignore"):
-                value = sum(share * part(family.network(family.origin))[0] for share, part in data)
+                value = sum(share * part(network)[0] for share, part in mixture)
             return float(np.nan_to_num(value, nan=np.inf))
 
-        while self.form.separate and (options := [*smaller(weights, point.vector, self.sensors)]):
+        trained = whole.template.with_matrices(weights.matrices(point.vector))
+        yield resized(Weights(trained, whole.units))[1]
+        while options := [*smaller(weights, point.vector, self.sensors)]:
             weights = min(options, key=loss)
-            fit = Fit(weights, fit.margin)
-            point = fit.descend(fit.start(weights.origin), mixture, evaluations)
-            yield Candidate(trainer, fit.retreats(point, weights.vector(linear.matrices)))
+            point, candidate = resized(weights)
+            yield candidate
 
-    def same_order(self) -> Candidate:
-        """The best linear observer with the same filter states."""
-        trainer, weights = self.trainer, without_neurons(self.form.weights())
+    def _search(self, effort: float) -> tuple[Weights, Fit, Point]:
+        form, weights = self.form, self.form.weights()
+        if form.separate:
+            weights = with_roles(weights, 1 + form.guarded, self.sensors)
+        fit = self.trainer.fit(weights, weights.origin, self.decay)
+        starts = (
+            weights.vector(form.active(form.weights(seed), clipping))
+            for seed in count()
+            for clipping in (True, False)[: 1 + form.guarded]
+        )
+        return (
+            weights,
+            fit,
+            from_many_starts(self.trainer, fit, starts, weights.origin, self._mixture, effort),
+        )
+
+    def same_order(self, order: int) -> Candidate:
+        """The best linear observer with this many states, filters included."""
+        trainer, weights = self.trainer, without_neurons(self.form.weights(), order, self.sensors)
         fit = trainer.fit(weights, weights.origin, self.decay)
-        mixture = self._mixture(trainer.rows_for(weights.template), 0.0)
+        mixture = self._mixture(trainer.rows_for(weights.template), outliers=False)
         point = fit.descend(fit.start(weights.origin), mixture, _TRIAL_EVALUATIONS)
         return Candidate(trainer, fit.retreats(point, weights.origin))
 
-    def _mixture(self, rows: int, outliers: float = OUTLIER_SHARE) -> Mixture:
-        return self.trainer.mixture(rows, outliers, self.form.linear.shape[1] > self.sensors)
-
-    def _starts(self, weights: Weights) -> Iterator[Floats]:
-        """Alternately linear, and ready to resist outliers."""
-        for seed in range(_MOST_STARTS):
-            varied = self.form.weights(seed)
-            yield weights.vector(varied.template.matrices)
-            yield resisting(varied, self.sensors)
+    def _mixture(self, rows: int, outliers: bool = True) -> Mixture:
+        to_beat = self.linear if outliers and self.form.guarded else None
+        return self.trainer.mixture(rows, to_beat, self.linear.input_size > self.sensors)

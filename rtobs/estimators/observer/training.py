@@ -1,10 +1,11 @@
 """What all training of observers shares: the data, the effort, and judging on held-out rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import expit
 
 from rtobs.certificates.lyapunov import slowest_decay
 from rtobs.codegen.graph import evaluate
@@ -23,7 +24,7 @@ from rtobs.networks.weights import Family
 
 DECAY_SHARE = 0.1
 """The least decay that training must keep, as a share of its starting point's."""
-OUTLIER_SHARE = 0.05
+OUTLIER_SHARE, ENOUGH_WITH_OUTLIERS, _SOFTNESS = 0.08, 0.42, 0.1
 MOST_ROWS = 200_000
 _ROWS_TIMES_WEIGHTS = 12_000_000
 _SETTLING_TIME_CONSTANTS = 15
@@ -60,27 +61,31 @@ class Trainer:
         """How many the effort pays for. It is about CPU seconds, but counted, so runs repeat."""
         return int(effort / (1.5e-3 + 1.4e-9 * rows * (_weights(network) + 40)))
 
-    def mixture(self, rows: int, outliers: float = 0.0, resonant: bool = False) -> Mixture:
-        """A network that has never seen an outlier does worse on them than a linear gain.
+    def mixture(self, rows: int, linear: Network | None = None, resonant: bool = False) -> Mixture:
+        """A network that has never seen an outlier does worse on them than a linear gain. Given
+        that gain, a copy of the data with outliers counts too, until the network is well ahead.
 
         Resonators ring for long, so wrong starts in every segment would drown what they are for.
         """
         sampled = partial(self.data.training, reference=self.reference, shaken=not resonant)
-        parts = [(1 - outliers, sampled(rows, outliers=False))]
-        if outliers:
-            parts.append((outliers, sampled(rows // 5, outliers=True)))
-        return [(share, partial(self.runner.loss_and_slopes, data=data)) for share, data in parts]
+        clean = 1.0, partial(self.runner.loss_and_slopes, data=sampled(rows, outliers=False))
+        if linear is None:
+            return [clean]
+        wild = sampled(rows // 5, outliers=True)
+        enough = self.runner.loss(linear, wild) + np.log(ENOUGH_WITH_OUTLIERS)
+
+        def shortfall(network: Network) -> tuple[float, list[Floats]]:
+            loss, slopes = self.runner.loss_and_slopes(network, wild)
+            excess = (loss - enough) / _SOFTNESS
+            return _SOFTNESS * np.logaddexp(0, excess), [expit(excess) * slope for slope in slopes]
+
+        return [clean, (OUTLIER_SHARE, shortfall)]
 
     def judged(self, network: Network, certificate: Certificate) -> Trained:
         held_out = self.data.held_out
         with np.errstate(all="ignore"):
             rmse = np.sqrt(held_out.mean_squares(self.runner.estimates(network, held_out)))
-        return Trained(
-            pruned(network, len(self.model.sensors)),
-            certificate,
-            self.runner.loss(network, held_out),
-            rmse,
-        )
+        return Trained(network, certificate, self.runner.loss(network, held_out), rmse)
 
     def decay(self, network: Network) -> float:
         return min(slowest_decay(regular_steps(self.plant, network)), 1.0)
@@ -108,14 +113,11 @@ class Trainer:
 class Candidate:
     """The result of some training. Its certificate costs time, so it is sought only on request."""
 
-    def __init__(self, trainer: Trainer, retreats: Iterable[Network]) -> None:
-        self.trainer, self._retreats = trainer, [*retreats]
+    def __init__(self, trainer: Trainer, retreats: Iterable[Network], prune: bool = False) -> None:
+        self.trainer, self._retreats, self._prune = trainer, [*retreats], prune
         self.network = self._retreats[0]
+        self.shipped = self._shipped(self.network)
         self.loss = trainer.runner.loss(self.network, trainer.data.held_out)
-
-    @cached_property
-    def shipped(self) -> Network:
-        return pruned(self.network, len(self.trainer.model.sensors))
 
     @cached_property
     def loss_with_outliers(self) -> float:
@@ -125,9 +127,13 @@ class Candidate:
     def certified(self) -> Trained | None:
         plant = self.trainer.plant
         for network in (each.rounded(plant.model.precision) for each in self._retreats):
-            if certificate := certify(plant, pruned(network, len(plant.model.sensors))):
-                return self.trainer.judged(network, certificate)
+            if certificate := certify(plant, shipped := self._shipped(network)):
+                return replace(self.trainer.judged(network, certificate), network=shipped)
         return None
+
+    def _shipped(self, network: Network) -> Network:
+        """Training keeps its switched-off parts, since each new shape must be compiled."""
+        return pruned(network, len(self.trainer.model.sensors)) if self._prune else network
 
 
 def _weights(network: Network) -> int:
