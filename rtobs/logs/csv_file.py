@@ -183,7 +183,8 @@ class _Reader:
             sample = pl.concat([tidy(c.drop_nulls().head(5000)) for c in cells.values()])
             self.mark = decimal_mark(sample, self.separator)
         if name == TIME:
-            self.has_dates |= column.head(50).str.contains(r"^[\d\s./T-]*\d:\d\d").any()
+            first = column.drop_nulls().head(50)
+            self.has_dates |= 3 * first.str.contains(r"\d:\d\d").sum() > len(first)
             if self.has_dates:
                 self.sources[TIME] = replace(self.sources[TIME], unit="s")
                 try:
@@ -272,7 +273,7 @@ class _Reader:
     def _unreadable(self, name: str, line: int, cell: str) -> InputError:
         cell, header = cell.strip(), self.sources[name].header
         advice = "Correct it, or leave it empty for a missing sample."
-        if name == TIME and self.has_dates:
+        if name == TIME and self.has_dates and ":" in cell:
             advice = (
                 "Dates are read year first; for another order, give its layout under [log], as"
                 ' time = { format = "%d/%m/%Y %H:%M:%S%.f" }.'

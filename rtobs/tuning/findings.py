@@ -12,7 +12,7 @@ from rtobs.tuning.filter_fit import Tuned
 from rtobs.tuning.judging import run_trials
 from rtobs.tuning.residuals import Residuals
 from rtobs.tuning.trials import Trials
-from rtobs.tuning.tuner import Fit
+from rtobs.tuning.tuner import FILTERS, Fit
 
 BEFORE, AFTER = "Spec's values", "Tuned"
 
@@ -92,7 +92,12 @@ class Findings:
             "not of the predicted size": [n for n, r in after.items() if r.is_consistent is False],
         }
         found = [f"{fault} for {', '.join(names)}" for fault, names in faults.items() if names]
-        return "; ".join(found) or "white" + ", and of the predicted size" * bool(self.fit.filter)
+        text = "; ".join(found) or "white" + ", and of the predicted size" * bool(self.fit.filter)
+        spec = self.fit.design.spec
+        wild = [n for n, r in after.items() if r.outliers and spec.sensors[n].loss != "huber"]
+        if wild and spec.estimator.kind in FILTERS:
+            text += f'; there are outliers in {", ".join(wild)}, so try loss = "huber"'
+        return text
 
     def lines(self) -> list[str]:
         lines = [f"Held-out {self.accuracy()}."]

@@ -9,6 +9,7 @@ from rtobs.codegen.errors import InputError
 from rtobs.codegen.precision import Floats
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime
+from rtobs.estimators.frame import Frame
 from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -39,13 +40,13 @@ class Recordings:
             )
         budget, total = min(MOST_ROWS, affordable_rows(model) // 4), sum(map(len, logs))
         if total <= budget:
-            return cls(list(logs), [model.initial] * len(logs), [])
+            return cls([_usable(model, log) for log in logs], [model.initial] * len(logs), [])
         pieces, initials = list[Log](), list[Floats]()
         for log in logs:
             count = max(1, round(_PIECES * len(log) / total))
             length = min(max(budget * len(log) // total // count, FEWEST_SAMPLES), len(log))
             firsts = np.linspace(0, len(log) - length, count).astype(int).tolist()
-            pieces += [log[first : first + length] for first in firsts]
+            pieces += [_usable(model, log[first : first + length]) for first in firsts]
             initials += _states_at(model, log, firsts) if can_filter else [model.initial] * count
         note = f"Tuned on {sum(map(len, pieces)):,} of {total:,} rows, in {len(pieces)} pieces."
         return cls(pieces, initials, [note])
@@ -76,6 +77,13 @@ def as_filter(spec: Spec) -> Spec:
     return spec.changed(estimator=EstimatorChoice(kind="ekf", precision="float64"))
 
 
+def _usable(model: Model, log: Log) -> Log:
+    """Without the values that the design will ignore, which a float64 replay might not."""
+    absurd = Frame(model, "").absurd
+    u, y, truth = (np.where(abs(a) < absurd, a, np.nan) for a in (log.u, log.y, log.truth))
+    return Log(log.t, u, y, truth, log.notes)
+
+
 def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:
     """Where the spec's own EKF has the state at each of these rising rows."""
     runtime = Runtime(Design(spec=as_filter(model.spec), estimator=Ekf()))
@@ -83,7 +91,11 @@ def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:
     for row in rows:
         state = model.initial
         for first in range(done, row + bool(row), MOST_ROWS):
-            state = runtime.run(log[first : min(first + MOST_ROWS, row + 1)]).x[-1].copy()
+            state = (
+                runtime.run(_usable(model, log[first : min(first + MOST_ROWS, row + 1)]))
+                .x[-1]
+                .copy()
+            )
         states.append(state)
         done = row + bool(row)
     return states

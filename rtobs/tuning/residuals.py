@@ -10,6 +10,7 @@ from rtobs.codegen.precision import Floats
 LAGS = 20
 SIGNIFICANCE = 0.01
 CONSISTENT_WITHIN = 1.25
+_WILD_MEDIANS = 15  # Ten standard deviations of a Gaussian.
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Residuals:
     """At lags 1, 2, ..., counted in the sensor's own samples."""
     whiteness: float
     """The p-value of the Ljung-Box test."""
+    outliers: float
+    """The share of samples that are wildly larger than the median one."""
     size_ratio: float | None
     """Their RMS over the predicted one, where there is a prediction."""
 
@@ -35,6 +38,9 @@ class Residuals:
             float(np.sqrt(np.mean(innovation**2))),
             correlation.tolist(),
             float(chdtrc(max(len(lags), 1), statistic)),
+            float(
+                np.mean(abs(innovation) > _WILD_MEDIANS * (np.median(abs(innovation)) or np.inf))
+            ),
             size_ratio,
         )
 

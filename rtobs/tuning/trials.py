@@ -18,7 +18,6 @@ Mask = NDArray[np.bool_]
 
 BLOCKS, HELD_EVERY = 12, 4
 LIKELIHOOD_SETTLING_ROWS = 20
-_ABSURD = 1e18
 
 
 def held_out(column_values: Floats) -> Mask:
@@ -50,7 +49,7 @@ class Trials:
         """Score the held-out samples, the others, or with None all."""
 
         def scored(values: Floats) -> Mask:
-            usable = abs(values) < _ABSURD
+            usable = np.isfinite(values)
             return usable if held is None else usable & (held_out(values) == held)
 
         masks = [(scored(log.truth), scored(log.y)) for log in logs]
@@ -75,7 +74,7 @@ class Trials:
 
     @cached_property
     def truths(self) -> dict[int, tuple[Floats, Floats, Floats]]:
-        """For each scored state: its truth, a weight of 1 or 0 on each row, and each run's count."""
+        """By scored state: its truth, a weight of 1 or 0 for each row, and each run's count."""
         columns = enumerate(zip(self.rows.truth.T, self.scores_truth.T, strict=True))
         return {
             i: (np.where(kept, values, 0.0), kept.astype(float), self.by_run(kept))

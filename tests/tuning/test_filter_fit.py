@@ -80,9 +80,8 @@ def test_the_likelihood_recovers_the_plant_from_wild_guesses(process, sensor, ga
 
 def test_parameters_that_act_only_together_or_not_at_all_are_named():
     spec = lag(0.3, 0.5).spec.model_dump(exclude_none=True)
-    spec["parameters"] = {
-        n: {"value": v, "fit": True} for n, v in dict(a=2, b=2, idle=5, pole=0.7).items()
-    }
+    guesses = {"a": 2, "b": 2, "idle": 5, "pole": 0.7}
+    spec["parameters"] = {n: {"value": v, "fit": True} for n, v in guesses.items()}
     spec["states"]["x"]["next"] = "pole * x + a * b * u + idle * (u > 99)"
     model = Model.from_dict(spec)
     fitted = fit_filter(model, Recordings.of(model, [lag_log(model, truth=False)], True), True)

@@ -11,6 +11,7 @@ from rtobs.designs.designer import build, design, tune
 from rtobs.designs.runtime import estimate
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
+from rtobs.tuning.findings import Findings
 from rtobs.tuning.trials import held_out
 from rtobs.tuning.tuner import Tuner
 from support.tuning import lag, lag_log
@@ -112,3 +113,14 @@ def test_a_tuned_design_that_cannot_be_certified_is_not_returned():
 def test_too_short_a_log_is_refused():
     with pytest.raises(InputError, match="10 sensor sample"):
         design(lag(1, 1), lag_log(lag(1, 1), 10))
+
+
+def test_unusable_values_are_passed_over_and_outliers_are_pointed_out():
+    model = lag(0.3, 0.5)
+    log = lag_log(model, truth=False)
+    log.y[[500, 700], 0], log.u[900] = (1e30, np.inf), 1e25
+    clean = Findings.of(tune(model, log))
+    assert clean.fit.design.spec.sensors["y"].noise_std == pytest.approx(0.5, rel=0.1)
+    assert "huber" not in clean.innovations()
+    log.y[1500] = 40
+    assert 'outliers in y, so try loss = "huber"' in Findings.of(tune(model, log)).innovations()
