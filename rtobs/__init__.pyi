@@ -1,13 +1,17 @@
+from .acados.runtime import AcadosRuntime as AcadosRuntime
 from .certificates.claim import Claim as Claim
 from .codegen.errors import CheckFailed as CheckFailed
 from .codegen.errors import InputError as InputError
 from .designs.design import Design as Design
 from .designs.designer import design as design
+from .designs.designer import tune as tune
 from .designs.runtime import Estimates as Estimates
 from .designs.runtime import Runtime as Runtime
 from .designs.runtime import estimate as estimate
 from .estimators.status import Status as Status
+from .logs.estimating import estimate_to_csv as estimate_to_csv
 from .logs.log import Log as Log
+from .logs.reading import log_from_arrays as log_from_arrays
 from .logs.reading import read_log as read_log
 from .logs.writing import write_log as write_log
 from .model.imports import from_casadi as from_casadi
@@ -19,3 +23,4 @@ from .targets.demonstration import demo as demo
 from .targets.generating import generate as generate
 from .targets.hil import HilResult as HilResult
 from .targets.hil import run_hil as run_hil
+from .tuning.comparison import compare as compare
