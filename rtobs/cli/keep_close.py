@@ -10,10 +10,10 @@ app = typer.Typer()
 @app.command("keep-close")
 def keep_close(spec: SpecPath, output: OutputDir, as_json: AsJson = False) -> None:
     """Bound a network controller's distance from its reference model."""
-    from rtobs.keep_close.run import FILES, keep_close
+    from rtobs.keep_close.run import FILES, bound_controller
     from rtobs.report.terminal import print_verdict
 
-    outcome = keep_close(spec, output)
+    outcome = bound_controller(spec, output)
     if as_json:
         show(as_json, outcome.summary, [])
     else:

@@ -73,7 +73,7 @@ def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) ->
     return Outcome(stored, proven, worst, flights)
 
 
-def keep_close(spec: str | Path, folder: str | Path) -> Outcome:
+def bound_controller(spec: str | Path, folder: str | Path) -> Outcome:
     """`analyse`, and write controller.json, report.html and report.json in the folder."""
     output = OutputFolder(Path(folder))
     output.require_free(FILES)
