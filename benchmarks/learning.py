@@ -37,7 +37,7 @@ def versions(built):
 
 def with_both_neurons_unknown(model):
     spec = model.spec.model_dump(exclude_unset=True)
-    spec["simulation"]["states"]["x1"] = {"rate": spec["states"]["x1"]["rate"]}
+    spec["simulation"]["states"]["x1"]["rate"] = spec["states"]["x1"]["rate"]
     spec["states"]["x1"]["rate"] = "u1 - 2.3 * x1"
     spec["estimator"] = {"kind": "adaptive", "unknown": {"x1": 2.5, "x2": 2.5}, "window": 0.05}
     return Model.from_dict(spec)
@@ -52,9 +52,8 @@ def observer(title, model, skipped):
     listed = ", ".join(f"{name} {score:.4f}" for name, score in scores.items())
     ratio, cost = scores["Network"] / scores["Plain integrator"], board_cost(built)
     print(f"{title}: RMSE {listed}; ratio {ratio:.2f}")
-    print(
-        f"  {cost.instructions:.0f} instructions, {cost.flash_bytes} B flash, {cost.ram_bytes} B RAM"
-    )
+    memory = f"{cost.flash_bytes} B flash, {cost.ram_bytes} B RAM"
+    print(f"  {cost.instructions:.0f} instructions, {memory}")
     return built, logs[0]
 
 

@@ -92,6 +92,6 @@ class Trial:
             errors = np.mean(sizes, axis=0)
         elif scales is not None:
             scaled = errors / scales[[*map(self.model.states.index, squares)]]
-            errors = np.linalg.norm(scaled, keepdims=True)
+            errors = np.array([np.linalg.norm(scaled)])
         loss = float(np.log(np.add(errors, 1e-30)).mean())
         return loss if math.isfinite(loss) else math.inf

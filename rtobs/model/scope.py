@@ -52,7 +52,8 @@ class Scope:
         self.functions: dict[str, Function] = {**FUNCTIONS, "delayed": ((2, 3), self.delays.call)}
         for name, table in spec.tables.items():
             curve = Curve(tuple(table.x), tuple(table.y))
-            self.functions[name] = 1, partial(ops.interp, curve)
+            function: Function = 1, partial(ops.interp, curve)
+            self.functions[name] = function
         own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in values}
         self._define({**own, **(definitions or {})})
 

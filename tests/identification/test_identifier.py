@@ -134,6 +134,17 @@ def test_only_this_designs_undamaged_weights_are_restored():
     np.testing.assert_array_equal(new.evaluate(GRID), trained().evaluate(GRID))
 
 
+def test_float64_weights_are_checked_in_every_bit():
+    old, new = trained(precision="float64"), Identifier(ARGUMENTS, VALUES, precision="float64")
+    for bit in range(64):
+        damaged = old.save()
+        damaged.view(np.uint64)[10] ^= np.uint64(1 << bit)
+        with pytest.raises(InputError):
+            new.restore(damaged)
+    new.restore(old.save())
+    np.testing.assert_array_equal(new.evaluate(GRID), old.evaluate(GRID))
+
+
 def test_version_one_of_the_saved_weights_still_opens():
     identifier = Identifier({"x": (0, 1)}, {"y": (0, 4)}, hidden=1, replay=0)
     identifier.restore([1, 4041, 24877, 2, -1, 0.5, 0.25])

@@ -8,6 +8,7 @@ import numpy as np
 
 from rtobs.certificates.claim import Claim, at_most
 from rtobs.codegen.errors import InputError
+from rtobs.codegen.precision import Floats
 from rtobs.codegen.records import Numbers, Record, require_shape
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
@@ -59,8 +60,7 @@ class Adaptive(Estimator):
             )
 
         integrator = built(Features())  # First, since its estimates scale the features.
-        pairs = zip(model.states, designer.bounds, strict=True)
-        guessed = ", ".join(f"{name} = {bound:.3g}" for name, bound in pairs if bound)
+        guessed = _listed(model, designer.bounds)
         notes = [f"estimator.unknown is not given, so it is taken to be {{ {guessed} }}."]
         network = built(designer.features())
         frozen = network.changed(frozen_weights=designer.random_weights(network.features))
@@ -71,7 +71,7 @@ class Adaptive(Estimator):
         plant = self._plant(model)
         guarantee = DelayedGuarantee(plant, Network(output=self.gain), self.certificate)
         guarantee.check()
-        return _claim(guarantee)
+        return _claim(guarantee, _listed(model, self.unknown))
 
     def steps(self, frame: Frame) -> Steps:
         model, plant = frame.model, self._plant(frame.model)
@@ -110,10 +110,16 @@ class Adaptive(Estimator):
         return AdaptivePlant(model, self.unknown, scale, self.certificate.by_size)
 
 
-def _claim(guarantee: DelayedGuarantee) -> Claim:
+def _listed(model: Model, bounds: Floats) -> str:
+    pairs = zip(model.states, bounds, strict=True)
+    return ", ".join(f"{name} = {bound:.3g}" for name, bound in pairs if bound)
+
+
+def _claim(guarantee: DelayedGuarantee, unknown: str) -> Claim:
     """The linear observer's claim, with the learned term counted as one more disturbance."""
     plain, plant, model = claim(guarantee), guarantee.plant, guarantee.plant.model
     name, assumptions, conclusions = model.states[0], [*plain.assumptions], [*plain.conclusions]
+    assumptions.append(f"The allowances per step include the unknown terms, sized for {unknown}.")
     if model.delayed:
         assumptions.append(
             f"Each delay is what the model says, up to {plant.longest_delay * model.dt:g} s,"
