@@ -49,11 +49,12 @@ class Scope:
         given = {"dt": spec.dt, "pi": math.pi, **known, **values}
         self.values = {name: as_expr(value) for name, value in given.items()}
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
-        self.functions: dict[str, Function] = {**FUNCTIONS, "delayed": ((2, 3), self.delays.call)}
-        for name, table in spec.tables.items():
-            curve = Curve(tuple(table.x), tuple(table.y))
-            function: Function = 1, partial(ops.interp, curve)
-            self.functions[name] = function
+        curves = {name: Curve(tuple(t.x), tuple(t.y)) for name, t in spec.tables.items()}
+        self.functions: Mapping[str, Function] = {
+            **FUNCTIONS,
+            "delayed": ((2, 3), self.delays.call),
+            **{name: (1, partial(ops.interp, curve)) for name, curve in curves.items()},
+        }
         own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in values}
         self._define({**own, **(definitions or {})})
 
