@@ -30,7 +30,7 @@ def add_control(frame: Frame, controller: NetworkController | None) -> None:
             require_fitting(model, controller.network)
             return controller.network.record(program, x)
         laws = [model.scope.expression("controller", law) for law in laws_of(model).values()]
-        return substitute(laws, dict(zip(model.x, x, strict=True)))
+        return substitute(as_exprs(laws), dict(zip(model.x, x, strict=True)))
 
     def control(x: Array, u: Array) -> None:
         asked = commands(x.read())

@@ -1,19 +1,18 @@
 """Minimise a network's loss, near the set of weights that can be certified."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 
 from rtobs.codegen.precision import Floats
+from rtobs.networks.descent import descend
 from rtobs.networks.margin import Margin
 from rtobs.networks.network import Network
 from rtobs.networks.weights import Family
 
 DIVERGED = 1e3
-_LARGEST_DENSE_BFGS = 300
 _STEP_UNIT = 0.25  # BFGS's first step has length 1, which is far in natural units.
 _RETREATS = (1.0, 0.98, 0.94, 0.85, 0.7, 0.5, 0.25, 0.0)
 _CHANNELS_AT_FULL_EFFORT = 40
@@ -50,34 +49,17 @@ class Fit:
         return Point(vector, scales)
 
     def descend(self, point: Point, mixture: Mixture, evaluations: int) -> Point:
-        """BFGS stalls where neurons bend, so it starts afresh for as long as that pays."""
-        size = len(point.vector)
-        best, lowest = np.r_[point.vector, point.log_scales] / _STEP_UNIT, DIVERGED
-        # The margin's cost grows with the cube of the number of channels.
-        effort = min(1.0, _CHANNELS_AT_FULL_EFFORT / max(len(point.log_scales), 1)) ** 2
-        left = max(int(effort * evaluations), 12)
-
         def objective(scaled: Floats) -> tuple[float, Floats]:
-            nonlocal best, lowest, left
-            if (left := left - 1) < 0:
-                raise _Spent
-            value, slope = self._objective(*np.split(scaled * _STEP_UNIT, [size]), mixture=mixture)
-            if value < lowest:
-                best, lowest = scaled.copy(), value
-            return value, slope * _STEP_UNIT
+            vector, scales = np.split(_STEP_UNIT * scaled, [len(point.vector)])
+            value, slope = self._objective(vector, scales, mixture)
+            return value, _STEP_UNIT * slope
 
-        stalls, is_dense = 0, len(best) <= _LARGEST_DENSE_BFGS
-        with suppress(_Spent):
-            while stalls < 3:
-                # After a stall the first step is shorter, in case it fell off a cliff.
-                before, dense = lowest, {"hess_inv0": 0.02**stalls * np.eye(len(best) * is_dense)}
-                method, options = ("BFGS", dense) if is_dense else ("L-BFGS-B", {})
-                if minimize(
-                    objective, best, jac=True, method=method, options=options, tol=1e-4 * is_dense
-                ).success:
-                    break
-                stalls = 0 if lowest < before - 1e-4 else stalls + 1
-        return Point(_STEP_UNIT * best[:size], _STEP_UNIT * best[size:], lowest)
+        # The margin's cost grows with the cube of the number of channels.
+        share = min(1.0, _CHANNELS_AT_FULL_EFFORT / max(len(point.log_scales), 1)) ** 2
+        start = np.r_[point.vector, point.log_scales] / _STEP_UNIT
+        best, lowest = descend(objective, start, max(int(share * evaluations), 12))
+        vector, scales = np.split(_STEP_UNIT * best, [len(point.vector)])
+        return Point(vector, scales, lowest)
 
     def retreats(self, point: Point, safe: Floats) -> Iterator[Network]:
         """The point's network and then, in case it has no certificate, ones ever nearer `safe`."""
@@ -97,7 +79,3 @@ class Fit:
                 slopes = [a + share * b for a, b in zip(slopes, by_matrices, strict=True)]
             slope = np.r_[self.family.pull_back(vector, slopes), by_scales]
         return (value, slope) if np.isfinite([value, *slope]).all() else diverged
-
-
-class _Spent(Exception):
-    pass

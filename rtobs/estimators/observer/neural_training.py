@@ -18,7 +18,7 @@ ROLES = 3
 _TRIAL_ROWS, _TRIAL_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
 _TRIAL_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
 _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 600, 30
-_PROMISING = 0.01
+_PROMISING, _GUARD_MAY_COST = 0.01, 0.05
 
 
 def from_many_starts(
@@ -82,12 +82,16 @@ class FilteredTraining:
         """
         trainer, is_free = self.trainer, self.form.separate
         weights, fit, point = self._search(effort)
-        with_outliers = partial(trainer.runner.loss, data=trainer.data.held_out_with_outliers)
-        ours, theirs = (with_outliers(weights.network(v)) for v in (point.vector, weights.origin))
-        if ours > theirs + _PROMISING:
-            # Resisting outliers has proved too dear here, so the attempt only costs accuracy.
-            self.form = replace(self.form, guarded=False)
-            weights, fit, point = self._search(effort)
+        held_out = partial(trainer.runner.loss, data=trainer.data.held_out)
+        guarded, loss = self.form, held_out(weights.network(point.vector))
+        if loss > held_out(weights.template) - 2 * _GUARD_MAY_COST:
+            # Where resisting outliers leaves no room for any other gain, it may be too dear.
+            self.form = replace(guarded, guarded=False)
+            other = self._search(effort)
+            if held_out(other[0].network(other[2].vector)) < loss - _GUARD_MAY_COST:
+                weights, fit, point = other
+            else:
+                self.form = guarded
         whole = self.form.weights()
         tick(1)
         yield Candidate(trainer, fit.retreats(point, weights.origin), is_free)

@@ -86,10 +86,12 @@ class _RivalSteps:
             raise InputError(f"gains: give each state {len(model.sensors)}, one for each sensor.")
         parse, unused = model.scope.expression, ["0"] * len(model.sensors)
         rows = [(name, formulas.gains.get(name, unused)) for name in model.states]
-        self.gains = [[parse(f"gains.{name}", text) for text in row] for name, row in rows]
-        self.values = [
-            parse(f"values.{name}", formulas.values.get(name, name)) for name in model.states
+        self.gains = [
+            as_exprs([parse(f"gains.{name}", text) for text in row]) for name, row in rows
         ]
+        self.values = as_exprs(
+            [parse(f"values.{name}", formulas.values.get(name, name)) for name in model.states]
+        )
         self.x = frame.program.state("x", len(model.states))
 
     def init(self, x0: Exprs) -> None:
