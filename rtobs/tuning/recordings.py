@@ -19,9 +19,9 @@ from rtobs.tuning.trials import Trials
 
 MOST_ROWS = 120_000
 FEWEST_SAMPLES = 24
-FITTING_RESTARTS, JUDGING_RESTARTS = (12, 64), 16
+FITTING_RESTARTS, JUDGING_RESTARTS = (12, 128), 16
 _PIECES = 3
-_SMALL_MODEL_ROWS = 1_800_000
+_SMALL_MODEL_ROWS = 3_600_000
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def affordable_rows(model: Model) -> int:
     """How many rows one evaluation of a loss may replay. It counts work, so designs repeat."""
     size = (len(model.states) + len(model.sensors)) / 4
     motion = 1 if model.dynamics.flow.is_linear else 1 + model.dynamics.substeps
-    return max(int(_SMALL_MODEL_ROWS / max(size**2, 1.0) / motion), 8000)
+    return max(int(_SMALL_MODEL_ROWS / max(size**2.5, 1.0) / motion), 8000)
 
 
 def as_filter(spec: Spec) -> Spec:
