@@ -1,7 +1,7 @@
 """What the EKF and the MHE cost on an emulated Cortex-M4F, and how large models fare on the host.
 
-The worst step is over a simulation with outliers, followed by gaps, infinite samples and an
-overflow that forces a restart. Instructions are counted by emulation; cycles are modelled.
+The worst step is over a simulation with outliers, followed by a runaway, gaps, infinite samples
+and absurd ones. Instructions are counted by emulation; cycles are modelled.
 """
 
 import shutil
@@ -53,6 +53,7 @@ def on_target(design, compiler):
     log = rtobs.simulate(design.model, rows=400)
     u, y = log.u.copy(), log.y.copy()
     y[300:330], y[340], u[345], y[360:390:10] = np.nan, np.inf, np.nan, 9e17
+    y[240:280] += 5 * np.arange(40)[:, None]  # Every noise bound of the window becomes active.
     calls = [Calls.once("init", design.model.initial), Calls({"step": (u, y)})]
     calls += [calls[0], Calls({"correct": (u, y), "predict": (u,)})]
     run = run_on_board(design.program(), calls, "cortex-m4f", compiler=compiler)

@@ -5,7 +5,8 @@ import pytest
 from scipy.stats import truncnorm
 
 from rtobs.estimators.status import Status
-from support.kalman import LinearPlant, cart, corrected, log_of, runtime
+from rtobs.simulation.simulator import Simulator
+from support.kalman import LinearPlant, cart, corrected, example, log_of, runtime
 
 SWING = LinearPlant([[0.95, 0.2], [-0.2, 0.95]], [0, 0.1], [[1, 0]], [0], [0.1, 0.1], [0.3])
 NO_OWN_NOISE = LinearPlant([[1, 0.1], [-0.1, 0.95]], [0, 0.1], [[1, 0]], [0], [0, 0.1], [0.3])
@@ -45,6 +46,26 @@ def test_correlated_noise_has_its_bounds_too():
     plant, spec = cart(v={"noise_bound": 0.05})
     plant.q = np.array([0.0, 0.2])
     assert_optimal(runtime(spec, kind="mhe"), plant, plant.simulate(0, 40), {}, {1: 0.05})
+
+
+def test_noise_bounds_settle_again_after_wild_samples():
+    spec = example("bicycle") | {"estimator": {"kind": "mhe"}}
+    spec["simulation"]["outliers"] = {"fraction": 0.02, "size": 50}
+    for sensor in spec["sensors"].values():
+        del sensor["period"]
+    for state in spec["states"].values():
+        state["noise_bound"] = 0.3
+    few, many = runtime(spec), runtime(spec, iterations=40)
+    log = Simulator(few.model).run(rows=2000)
+    gaps = abs(few.run(log).x - many.run(log).x).max(axis=1)
+    assert gaps.max() < 0.1
+    assert (gaps > 1e-3).mean() < 0.01
+
+
+def test_the_first_noise_is_bounded_from_an_exact_start():
+    estimator = runtime(still(initial=5.0, initial_std=0.0, noise_bound=0.1), kind="mhe")
+    x = estimator.run(samples(np.nan, np.nan, 6.0, 6.0)).x[:, 0]
+    np.testing.assert_allclose(x, [5.0, 5.0, 5.2, 5.3], atol=1e-4)
 
 
 def still(**keys):

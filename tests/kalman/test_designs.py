@@ -51,14 +51,20 @@ def test_errors_stay_within_the_certificate_whatever_the_network_says(learned, s
     matrices = [scale * rng.uniform(-3, 3, m.shape) for m in weights.network.matrices]
     hostile = weights.changed(network=weights.network.with_matrices(matrices), span=1e4)
     design = learned.changed(estimator=learned.estimator.changed(weights=hostile))
-    claim, log = design.verify(), Simulator(design.model).run()
+    claim, log = design.verify(), Simulator(design.model).run(rows=3000)
     limit = 0.99 * design.model.sensor_bound
     log.y[:] = log.truth + limit * rng.choice([-1, 1], log.y.shape)
     result = Runtime(design).run(log, details=True)
     assert not (result.status & Status.RESET).any()
     assert (result.std > 0).all()
-    error = abs(errors(design.model, result.x.astype(float), log.truth))[100:]
-    assert (error.max(axis=0) <= list(claim.error_bounds.values())).all()
+
+    def is_within(x):
+        error = abs(errors(design.model, x.astype(float), log.truth))[100:]
+        return (error.max(axis=0) <= list(claim.error_bounds.values())).all()
+
+    assert is_within(result.x)
+    alone = design.changed(estimator=design.estimator.changed(supervisor=None))
+    assert is_within(Runtime(alone).run(log).x) == (scale == 0)
 
 
 def test_without_truth_a_plain_network_learns_from_the_innovations():
@@ -96,6 +102,7 @@ def test_the_multi_rate_example_is_certified_and_names_its_schedule():
     ("keys", "message"),
     [
         ({"kind": "mhe", "horizon": 0}, "horizon"),
+        ({"kind": "mhe", "hidden": [4]}, "for learned weights"),
         ({"kind": "ekf", "horizon": 5}, "unknown key 'horizon'"),
         ({"kind": "mhe", "weights": "mlp", "features": ["x9"]}, "no state 'x9'"),
     ],

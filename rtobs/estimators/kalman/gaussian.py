@@ -4,7 +4,7 @@ No step subtracts one variance from another, so D stays positive in any precisio
 those of Bierman (a scalar sample) and Thornton (a time step).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from rtobs.estimators.kalman.structure import Matrix, Structure
 
 # A state that is known exactly has this variance, so that dividing by it is harmless.
 LEAST_VARIANCE = {32: 1e-30, 64: 1e-100}
+LANES = 8
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,7 @@ class _Pivot:
     def __init__(self, row: Exprs, weights: Exprs, least: float, is_noisy: bool) -> None:
         self.row, self.weighted, self.weights_left = row, row * weights, weights.copy()
         squares = as_exprs([*(self.weighted * row), 0.0 if is_noisy else least])
-        self.variance = ops.total(sorted(squares, key=lambda term: not term.is_constant))
+        self.variance = _total(sorted(squares, key=lambda term: not term.is_constant))
         self.terms = [k for k, entry in enumerate(row) if not entry.equals(0)]
         # What a row of two terms leaves of them is one term, provided that the row cannot vanish.
         sure = sum(square.data for square in squares if square.is_constant)
@@ -203,6 +204,18 @@ class _Pivot:
             a, b = self.terms
             other[a], other[b] = entries[a] * self.row[b] - entries[b] * self.row[a], 0.0
             return ops.dot(entries, self.weighted * inverse)
-        share = ops.dot(entries, self.weighted) * inverse
+        share = _total(entries * self.weighted) * inverse
         other.write(entries - self.row * share)
         return share
+
+
+def _total(terms: Iterable[Expr]) -> Expr:
+    """A long sum in interleaved parts, so that no addition has to wait for the one before."""
+    present = [term for term in terms if not term.equals(0)]
+    if len(present) < 2 * LANES:
+        return ops.total(present)
+    parts = [ops.total(present[lane::LANES]) for lane in range(LANES)]
+    while len(parts) > 1:
+        half = len(parts) // 2
+        parts = [a + b for a, b in zip(parts[:half], parts[half:], strict=True)]
+    return parts[0]

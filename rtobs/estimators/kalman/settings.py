@@ -1,8 +1,8 @@
 """The keys of [estimator] for `ekf` and `mhe`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, model_validator
 
 from rtobs.codegen.records import Record
 from rtobs.estimators.kalman.weights import Span
@@ -23,6 +23,13 @@ class FilterSettings(Record):
     activation: ActivationName = "tanh"
     features: Annotated[list[str], Field(min_length=1)] | None = None
     weight_span: Span = 30.0
+
+    @model_validator(mode="after")
+    def _network_is_used(self) -> Self:
+        unused = self.model_fields_set & {"hidden", "activation", "features", "weight_span"}
+        if unused and self.weights == "fixed":
+            raise ValueError(f'{min(unused)} is for learned weights; add weights = "residual"')
+        return self
 
 
 class EkfSettings(FilterSettings):

@@ -27,6 +27,8 @@ from rtobs.training.replay import Replay, Rows
 
 MOST_ROWS, FEWEST_ROWS, ROWS_PER_RUN = 12_000, 100, 500
 HELD_OUT_EVERY = 4
+# In bytes. Gradients keep the state of every row, so a large MHE takes the weights of its EKF.
+LARGEST_STATE, LARGEST_TRAIL = 16_000, 400_000_000
 ITERATIONS, PATIENCE = 80, 20
 # The penalty on the squares of the network's weights, times the rows that speak against it.
 DECAY = 0.5
@@ -46,7 +48,10 @@ def learn_weights(
     names = settings.features or model.states
     start = _untrained(model, names, settings)
     has_truth = any(np.isfinite(log.truth).any() for log in runs)
-    objective = _Objective(model, start, runs, steps_of if has_truth else None)
+    if _state_bytes(model, steps_of) > LARGEST_STATE:
+        steps_of = ekf_steps
+    rows = min(MOST_ROWS, LARGEST_TRAIL // _state_bytes(model, steps_of))
+    objective = _Objective(model, start, runs, rows, steps_of if has_truth else None)
     position = np.concatenate([matrix.ravel() for matrix in start.network.matrices])
     free = np.ones(len(position))
     if settings.weights == "mlp":
@@ -88,6 +93,12 @@ def learn_weights(
     return objective.weights.changed(network=network), note
 
 
+def _state_bytes(model: Model, steps_of: Callable[[Stages], Steps]) -> int:
+    frame = Frame(model, "Training", trainable=True)
+    steps_of(Stages(frame))
+    return frame.program.layout().itemsize
+
+
 def _simulated(model: Model) -> Iterator[Log]:
     simulator = Simulator(model)
     rows = min(max(simulator.rows, FEWEST_ROWS), MOST_ROWS // HELD_OUT_EVERY)
@@ -125,13 +136,16 @@ class _Objective:
         model: Model,
         start: LearnedWeights,
         logs: Sequence[Log],
+        rows: int,
         steps_of: Callable[[Stages], Steps] | None,
     ) -> None:
         self.model, self.steps_of = model, steps_of
         pieces = list(_pieces(model, logs))
         if sum(len(piece) for piece, _ in pieces) < FEWEST_ROWS:
             raise InputError(f"estimator.weights: training takes at least {FEWEST_ROWS} rows.")
-        pieces = [pieces[i] for i in _spread_over(pieces)]
+        share = rows / sum(len(piece) for piece, _ in pieces)
+        count = min(len(pieces), max(HELD_OUT_EVERY, round(share * len(pieces))))
+        pieces = [pieces[int(i)] for i in np.linspace(0, len(pieces) - 1, count)]
         self.rows = Rows(model, [piece for piece, _ in pieces], [x[0] for _, x in pieces])
         visited = dict(zip(model.x, np.concatenate([x for _, x in pieces]).T, strict=True))
         inputs = np.array(evaluate(features(model, start.features, model.x), visited))
@@ -205,9 +219,3 @@ def _pieces(model: Model, logs: Sequence[Log]) -> Iterator[tuple[Log, Floats]]:
         x[0] = model.initial
         for first in range(0, len(log), rows):
             yield log[first : first + rows], x[first : first + rows]
-
-
-def _spread_over(pieces: Sequence[tuple[Log, Floats]]) -> list[int]:
-    """The indices of about `MOST_ROWS` rows' worth."""
-    share = min(1.0, MOST_ROWS / sum(len(piece) for piece, _ in pieces))
-    return [int(i) for i in np.linspace(0, len(pieces) - 1, round(share * len(pieces)))]
