@@ -9,6 +9,8 @@ from .designs.runtime import Estimates as Estimates
 from .designs.runtime import Runtime as Runtime
 from .designs.runtime import estimate as estimate
 from .estimators.status import Status as Status
+from .identification.identifier import Identifier as Identifier
+from .keep_close.run import bound_controller as bound_controller
 from .logs.estimating import estimate_to_csv as estimate_to_csv
 from .logs.log import Log as Log
 from .logs.reading import log_from_arrays as log_from_arrays

@@ -148,6 +148,8 @@ def _add_detailed_step(program: Program) -> None:
     program.function("detailed_step", detailed_step, {"u": u, "y": y}, outputs)
 
 
-def estimate(design: Design, log: Log, initial: Initial = None, details: bool = False) -> Estimates:
-    """Run the design over a whole log."""
-    return Runtime(design, initial).run(log, details)
+def estimate(design: Design, log: Any, initial: Initial = None, details: bool = False) -> Estimates:
+    """Run the design over a whole log: a `Log`, or anything else that `read_log` takes."""
+    from rtobs.logs.reading import read_log  # Stepping alone should not wait for polars to load.
+
+    return Runtime(design, initial).run(read_log(design.model, log), details)
