@@ -108,9 +108,18 @@ class Findings:
                     f" (was {tuned.knob.given:g})."
                 )
         lines.append(f"Innovations are {self.innovations()}.")
+        if not self.fit.score.rmse and any(map(_is_misfit, self.residuals[AFTER].values())):
+            lines.append(
+                "The model misses something, so better innovations need not mean better estimates."
+                " Improve it, or add truth for at least one state."
+            )
         if self.undetermined:
             lines.append(f"The logs cannot determine {', '.join(self.undetermined)}.")
         return lines
+
+
+def _is_misfit(residuals: Residuals) -> bool:
+    return not residuals.is_white and max(map(abs, residuals.autocorrelation)) > 0.1
 
 
 def _residuals(
