@@ -89,6 +89,13 @@ class Model:
         return [index for index, node in enumerate(self.u) if node in named]
 
     @cached_property
+    def driving_inputs(self) -> list[int]:
+        """The inputs that state equations name, if only in the length of a delay."""
+        lengths = (delayed.steps for delayed in self.delayed.values())
+        named = symbols_in([*self.dynamics.equations, *lengths])
+        return [index for index, node in enumerate(self.u) if node in named]
+
+    @cached_property
     def sensor_is_angle(self) -> list[bool]:
         """Marked as one, or measuring an angle state give or take an offset."""
         angles = set(self.x[self.state_is_angle])
