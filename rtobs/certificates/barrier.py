@@ -105,7 +105,7 @@ def _follow(
 ) -> Floats:
     """Along the central path; with no tolerance, only until the cost's sign is known."""
     order = sum(len(inequality.constant) for inequality in inequalities)
-    gap = max(abs(cost @ x), 1.0)
+    gap = max(abs(float(cost @ x)), 1.0)
     for _ in range(_STAGES):
         for _ in range(_NEWTON_STEPS):
             try:

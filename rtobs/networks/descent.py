@@ -28,7 +28,7 @@ def descend(objective: Objective, x: Floats, evaluations: int) -> tuple[Floats, 
     while used < min(evaluations, last_progress + _PATIENCE + len(x)) and abs(slope).max() > 1e-5:
         direction = -inverse @ slope
         direction /= max(1.0, float(np.linalg.norm(direction)))
-        length, low, high, promise = 1.0, 0.0, np.inf, slope @ direction
+        length, low, high, promise = 1.0, 0.0, np.inf, float(slope @ direction)
         accepted, allowance = None, _ROUGHNESS * (1 - used / evaluations)
         for _ in range(_TRIES):
             trial, trial_slope = objective(x + length * direction)

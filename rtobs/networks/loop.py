@@ -68,7 +68,7 @@ class Signals:
 
     def within(self, bounds: Floats) -> Any:
         """A vector within these bounds, which takes an input for each that is not 0."""
-        return np.diag(bounds)[:, bounds != 0] @ self.inputs(np.count_nonzero(bounds))
+        return np.diag(bounds)[:, bounds != 0] @ self.inputs(int(np.count_nonzero(bounds)))
 
     def network(self, network: Network, inputs: Any, reach: Floats | None) -> tuple[Any, Any]:
         """Its result, less that at rest, and the feed. For `reach`, see `sectors`."""

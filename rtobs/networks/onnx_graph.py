@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import helper, numpy_helper
 
 from rtobs.codegen.errors import InputError
@@ -77,7 +77,8 @@ class _Reader:
         return network_from_arrays([*weights, last], [*biases, bias[:, 0]], names, direct)
 
     def apply(self, node: Any) -> Any:
-        op, args = node.op_type, [self.tensors[name] if name else None for name in node.input]
+        op = node.op_type
+        args: list[Any] = [self.tensors[name] if name else None for name in node.input]
         keys = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
         if op == "Constant":
             (value,) = keys.values()
@@ -166,5 +167,5 @@ def _activation(op: str, args: list[Any], keys: dict[str, Any]) -> str:
     if op != "Clip":
         return op.lower()
     ends = tuple(None if end is None else float(end) for end in [*args[1:], None, None][:2])
-    names = {(-1.0, 1.0): "hardtanh", (0.0, None): "relu"}
+    names: dict[Any, str] = {(-1.0, 1.0): "hardtanh", (0.0, None): "relu"}
     return names[keys.get("min", ends[0]), keys.get("max", ends[1])]

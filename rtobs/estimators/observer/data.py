@@ -51,7 +51,7 @@ class Scored:
 
     @cached_property
     def _unscored(self) -> NDArray[np.bool_]:
-        return np.isnan(self.rows.truth)
+        return np.asarray(np.isnan(self.rows.truth))
 
     def _errors(self, x: Floats) -> tuple[Floats, Floats]:
         error = errors(self.model, x, self.rows.truth)
@@ -95,7 +95,7 @@ class Data:
         """
         share = min(1.0, most_rows / self.rows)
         length = max(min(most_rows, self.rows) // _SEGMENTS, min(10 * self.settling, most_rows))
-        pieces, places, owed = [], [], 0.5
+        pieces, places, owed = list[Log](), [], 0.5
         spans = zip(self.logs, self.starts, self.cuts, self.held_out.rows.firsts, strict=True)
         for log, first, cut, offset in spans:
             edges = np.linspace(first, cut, 1 + max(1, (cut - first) // length)).astype(int)

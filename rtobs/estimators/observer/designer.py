@@ -23,6 +23,7 @@ from rtobs.estimators.observer.linear_gain import (
 from rtobs.estimators.observer.linear_training import best_linear, resonant
 from rtobs.estimators.observer.neural_training import FilteredTraining
 from rtobs.estimators.observer.own_network import own_network
+from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.sizing import TOLERANCE, choose, size
 from rtobs.estimators.observer.training import Candidate, Trained, Trainer
@@ -37,6 +38,7 @@ _RESONATORS_WIN_BY, _TOLERANCE_WITH_OUTLIERS = 0.15, 0.1
 _NO_SHAPE = "no certificate for a network of this shape. Remove hidden, or change it."
 
 Certified = tuple[Network, Certificate]
+_Search = Callable[[ObservedPlant, Network], Certificate | None]
 
 
 @dataclass
@@ -99,7 +101,7 @@ class Designer:
 
     def _given(self, network: Network, settings: NeuralSettings) -> Outcome:
         require_observable(self.model)
-        searches = {"global": [certify], "local": [certify_locally]}
+        searches: dict[str, list[_Search]] = {"global": [certify], "local": [certify_locally]}
         with progress("Certifying the network"):
             for search in searches.get(settings.sectors, [certify, certify_locally]):
                 for plant in observed_plants(self.model):

@@ -54,7 +54,7 @@ def error_system(
     sloped = sum(len(term.slopes or ()) for term in plant.channels)
     sized = sum(term.slopes is None for term in plant.channels)
     channels = sloped + m * (present is None) + sum(network.widths)
-    z = Signals(matrix, size, channels, sized + n + m + np.count_nonzero(bounds.output))
+    z = Signals(matrix, size, channels, sized + n + m + int(np.count_nonzero(bounds.output)))
     plant_part = np.eye(n, size)
     moved = _through(z, plant.change, plant_part @ z.state) + np.diag(bounds.process) @ z.inputs(n)
     predicted = z.state + plant_part.T @ moved if predict else z.state

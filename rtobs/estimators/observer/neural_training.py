@@ -110,7 +110,7 @@ class FilteredTraining:
                 trainer, own.retreats(found, family.vector(whole.template.matrices)), True
             )
 
-        def loss(family: Weights) -> float:
+        def untrained_loss(family: Weights) -> float:
             network = family.network(family.origin)
             with np.errstate(all="ignore"):
                 value = sum(share * part(network)[0] for share, part in mixture)
@@ -119,7 +119,7 @@ class FilteredTraining:
         trained = whole.template.with_matrices(weights.matrices(point.vector))
         yield resized(Weights(trained, whole.units))[1]
         while options := [*smaller(weights, point.vector, self.sensors)]:
-            weights = min(options, key=loss)
+            weights = min(options, key=untrained_loss)
             point, candidate = resized(weights)
             yield candidate
 

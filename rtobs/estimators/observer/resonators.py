@@ -49,7 +49,7 @@ class Resonators:
     def pull_back(self, vector: Floats, by_matrices: Sequence[Floats]) -> Floats:
         """By a complex step, which has no cancellation."""
         changes = self._output(vector + 1j * _TINY * np.eye(len(vector))).imag / _TINY
-        return np.tensordot(changes, by_matrices[0], 2)
+        return np.asarray(np.tensordot(changes, by_matrices[0], 2))
 
     def _output(self, vectors: Any) -> Any:
         (n, m), count, size = self.gain_units.shape, len(vectors), 2 * len(self.sensors)

@@ -23,6 +23,8 @@ from rtobs.targets.subject import Findings, Signals
 
 
 class ObserverSubject(EstimatorSubject):
+    sequences: Any
+
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self.design = design.changed(baselines=design.baselines | rivals_of(self.model))

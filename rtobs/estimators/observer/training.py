@@ -107,7 +107,7 @@ class Trainer:
         """From the median residual, which outliers do not move."""
         known = [abs(column[~np.isnan(column)]) for column in self.residuals(gain).T]
         sizes = [1.4826 * np.median(column) if len(column) else 0.0 for column in known]
-        return np.maximum(sizes, 0.3 * self.model.sensor_std)
+        return np.asarray(np.maximum(sizes, 0.3 * self.model.sensor_std))
 
 
 class Candidate:
