@@ -17,6 +17,7 @@ from rtobs.estimators.supervisor.slopes import UP
 from rtobs.estimators.supervisor.stored import Misses
 
 _BOX_STAGES = 3000
+_UNDERFLOW = 1e-300
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,9 @@ class Recursion:
                 innovation[j] = np.maximum(innovation[j], (seen + noise) * UP)
                 if plant.lag and not plant.model.sensor_delay[j]:
                     heard[j] = ((centre + whole) @ error + noise) * UP
-        decay = self.factor ** (0.5 / plant.period) * UP
+        # Not a root of `factor`, which underflows over a long cycle.
+        exponent = math.fsum(math.log(factor) for factor, _ in self.steps) / (2 * plant.period)
+        decay = math.exp(exponent) * UP
         return Bounds(decay, error, anywhere, innovation, np.maximum(heard, innovation))
 
     def _through(self, stage: ProvedStage, box: Floats) -> Floats:
@@ -127,7 +130,7 @@ class Recursion:
         offset = (1 + share) * noise + small * (added @ after.weight @ added)
         if self.misses and stage.sensor is None:
             factor *= self.misses.growth  # The recursion is then for V / growth^debt.
-        return float(factor * UP), float(offset * UP)
+        return float(factor * UP), float(offset * UP + _UNDERFLOW)
 
     def _debt_factor(self) -> float:
         if not self.misses:

@@ -10,9 +10,14 @@ from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.bounds import Bounds, Recursion, Rounding
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.proof import ProvedStage
-from rtobs.estimators.supervisor.roundoff import rounding_within, state_sides, without_range
+from rtobs.estimators.supervisor.roundoff import (
+    first_rounding,
+    rounding_within,
+    state_sides,
+    without_range,
+)
 from rtobs.estimators.supervisor.slopes import UP
-from rtobs.estimators.supervisor.stored import Misses, SupervisorNumbers
+from rtobs.estimators.supervisor.stored import Leash, Misses, SupervisorNumbers
 
 HALF_TURN = 3.14
 """Short of pi by more than rounding can blur the point at which an innovation wraps."""
@@ -40,11 +45,22 @@ class Guarantee:
 
 
 def guarantee(numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage]) -> Guarantee:
+    _require_ordinary_sizes(numbers.leash, plant)
     with np.errstate(over="ignore", invalid="ignore"):
         found = _Analysis(numbers, plant, stages).guarantee()
     if not np.isfinite((found.with_misses or found.on_schedule).error).all():
         raise CheckFailed("The certificate is not valid: its error bounds are not finite.")
     return found
+
+
+def _require_ordinary_sizes(leash: Leash, plant: Plant) -> None:
+    """An infinite level never fades, and an infinite radius holds nothing."""
+    inverses = (1 / scale for scale in leash.innovation_scale)
+    if max(leash.first_level, *leash.reach, *leash.innovation_scale, *inverses) > plant.absurd:
+        raise CheckFailed(
+            "The certificate is not valid: a number of the supervisor's leash is too large or too"
+            f" small for {plant.model.precision.name}."
+        )
 
 
 class _Analysis:
@@ -92,6 +108,7 @@ class _Analysis:
         """Suppose bounds with headroom, find the rounding within them, and see that they hold."""
         if start is None:
             start = np.array([side.high - side.low for side in state_sides(self.plant)]) * UP
+        start = start + first_rounding(self.plant)
         exact = self._always(Rounding(), start)
         supposed = replace(
             exact,
@@ -107,14 +124,16 @@ class _Analysis:
             and (found.heard <= supposed.heard).all()
             and self._never_wraps(found)
             # Beyond this the code would treat a value as an overflow.
-            and max(*sizes, *supposed.heard, *(supposed.heard / leash.innovation_scale)) < 1e16
+            and max(*sizes, *supposed.heard, *(supposed.heard / leash.innovation_scale))
+            < self.plant.absurd / 100
         )
         return (rounding, sizes) if holds else None
 
     def _outcome(self, observer: Bounds, sizes: Floats | None, misses: Misses | None) -> Outcome:
         model, leash = self.plant.model, self.numbers.leash
         unit = model.precision.roundoff
-        level = (observer.heard / leash.innovation_scale).max()
+        # Among subnormal numbers the level may stop fading.
+        level = (observer.heard / leash.innovation_scale).max() + model.precision.smallest_normal
         if misses:
             level *= 1 + misses.widening * misses.limit
         error = observer.error + np.array(leash.reach) * level * (1 + 16 * unit)

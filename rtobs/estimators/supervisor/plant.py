@@ -11,6 +11,7 @@ from rtobs.codegen.errors import CheckFailed
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.codegen.precision import Floats
+from rtobs.estimators.frame import Frame
 from rtobs.estimators.supervisor.turns import turns_gained
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm
@@ -44,6 +45,8 @@ class Plant:
         self.lag = max(model.sensor_delay)
         """The observer runs this many steps behind, where every sample has arrived."""
         self.period = math.lcm(*model.sensor_every)
+        self.absurd = Frame(model, "").absurd
+        """The size from which the generated code takes a value for an overflow."""
         self.box: dict[Expr, Interval] = {}
         self.wraps: list[bool] = []
         for node, state in zip(model.x, model.spec.states.values(), strict=True):
@@ -134,6 +137,14 @@ class Plant:
         model = self.model
         if self.size > MOST_STATES:
             raise CheckFailed(f"No certificate: certify = true takes at most {MOST_STATES} states.")
+        for node, side in self.box.items():
+            # With one end infinite, the slopes would rest on a range that nothing else keeps to.
+            if side is not EVERYTHING and not side.magnitude < self.absurd:
+                table = "states" if str(node) in model.states else "inputs"
+                raise CheckFailed(
+                    f"No certificate: {table}.{node}.range reaches {self.absurd:g}, which counts as"
+                    f" an overflow in {model.precision.name}. Narrow it, or remove it."
+                )
         if self.lag > LONGEST_DELAY_STEPS:
             raise CheckFailed(
                 f"No certificate: sensors.{model.sensors[model.sensor_delay.index(self.lag)]}.delay"

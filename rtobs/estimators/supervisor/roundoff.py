@@ -39,6 +39,12 @@ def state_sides(plant: Plant) -> list[Interval]:
     return [_WRAPPED if wraps else plant.box[x] for x, wraps in pairs]
 
 
+def first_rounding(plant: Plant) -> Floats:
+    """Of an angle's first estimate, as it is wrapped."""
+    error = _wrap_error(np.array(LARGEST_ANGLE_SAMPLE), plant.model.precision.roundoff)
+    return np.where(plant.wraps, error, 0.0)
+
+
 def rounding_within(
     numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage], limits: Bounds
 ) -> tuple[Rounding, Floats]:
@@ -73,7 +79,11 @@ def rounding_within(
         if is_angle:
             difference = value + LARGEST_ANGLE_SAMPLE
             error += _wrap_error(difference, unit)
-        innovation[j] = SLACK * (error + 2 * unit * difference + tiny)
+        # The sample was rounded too, on its way into the format.
+        sample = value + error + difference
+        innovation[j] = SLACK * (error + unit * (sample + 2 * difference) + tiny)
+        if not sample < plant.absurd:
+            innovation[j] = math.inf  # The code would take it for a missed one.
         state[j] = 2 * unit * (sizes + 2 * moves[j]) + tiny
     return Rounding(innovation, state), sizes
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import compress
 
 from rtobs.certificates.claim import Claim, at_least, at_most
 from rtobs.codegen.precision import Floats
@@ -16,7 +17,8 @@ def claim(plant: Plant, proved: Guarantee, misses: Misses, has_jumps: bool) -> C
     conclusions = [
         "Whatever the inner estimator, its loss, constraints or network compute, the effect of the"
         f" first error dies out at {_rate(plant, scheduled)} or faster if no due sample is missed.",
-        f"The error's bounds then tend to: {_errors(plant, scheduled)}.",
+        f"The error's bounds then tend to: {_errors(plant, scheduled)}."
+        + _modulo_turns(plant, model.state_is_angle),
     ]
     if lossy := proved.with_misses:
         conclusions.append(
@@ -25,10 +27,12 @@ def claim(plant: Plant, proved: Guarantee, misses: Misses, has_jumps: bool) -> C
         )
     if not has_jumps:
         conclusions.append("Without noise, disturbance and rounding, the error tends to zero.")
+    # What is proved of a first error is proved for the start of the cycle only.
+    when = "any later step" if plant.period == 1 else f"any later multiple of {plant.period} steps"
     conclusions.append(
         "While TOO_MANY_MISSED is set the inner estimate passes unsupervised, and nothing is"
-        " claimed. After any break of the assumptions the claim starts afresh, with the observer's"
-        " error at that time as the first error."
+        f" claimed. After a break of the assumptions the claim starts afresh at {when}, with the"
+        " observer's error for that step as the first error."
     )
     where = (
         "from a nearby first estimate" if proved.start is not None else "from any first estimate"
@@ -105,11 +109,20 @@ def _of_the_samples(plant: Plant, misses: Misses) -> Iterable[str]:
 
 
 def _of_the_start(plant: Plant, proved: Guarantee) -> Iterable[str]:
-    if proved.start is not None:
-        yield (
-            f"The first error is at most: {_per_state(plant, proved.start, at_least)}. No angle's"
-            " innovation then reaches half a turn. Errors of angles count modulo whole turns."
-        )
+    if proved.start is None:
+        return
+    yield (
+        f"The first error is at most: {_per_state(plant, proved.start, at_least)}. No angle's"
+        f" innovation then reaches half a turn.{_modulo_turns(plant, plant.wraps)}"
+    )
+    confined = plant.model.state_is_angle > plant.wraps
+    for name in compress(plant.model.states, confined):
+        yield f"The first estimate of {name} must be in the same turn as its range."
+
+
+def _modulo_turns(plant: Plant, chosen: Iterable[bool]) -> str:
+    names = ", ".join(compress(plant.model.states, chosen))
+    return f" Errors of {names} count modulo whole turns." if names else ""
 
 
 def _of_the_arithmetic(plant: Plant, proved: Guarantee) -> str:
@@ -117,7 +130,7 @@ def _of_the_arithmetic(plant: Plant, proved: Guarantee) -> str:
     if proved.covers_rounding:
         needs = "the first estimate is within the ranges"
         if proved.start is not None:
-            needs = "samples of angles are within two turns of zero"
+            needs = "samples and first estimates of angles are within two turns of zero"
         return (
             f"Rounding in {precision} and the errors of the maths kernels are covered, if {needs}."
         )
