@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
 from flint import fmpq, fmpq_mat
+from scipy.linalg import block_diag
 
 from rtobs.certificates import barrier
+from rtobs.certificates.dense_unknown import DenseInequality
 from rtobs.certificates.exact import Exact, is_positive_definite
 from rtobs.codegen.precision import Floats
 
 Scalar = float | Fraction
 _LARGEST_UNKNOWN = 1e7  # In multiples of its natural size; the solver needs some bound.
+_FEWEST_DENSE_ENTRIES = 200
+_MOST_SMALL_ROWS, _JOINED = 5, 24
 
 
 @dataclass(frozen=True)
@@ -141,7 +145,7 @@ class Inequalities:
         start[self._diagonal] = 1
         for unknown, weight in cost:
             weights[unknown.places.item()] = weight * natural[unknown.places.item()]
-        scaled = [_normalised(form, natural, start) for form in forms]
+        scaled = _fewer([_normalised(form, natural, start) for form in forms])
         ceiling = barrier.Inequality.of(
             np.array([[_LARGEST_UNKNOWN]]),
             (-1.0, np.ones((1, len(self._diagonal))), np.array(self._diagonal)),
@@ -183,7 +187,8 @@ def _numeric(products: Sequence[Product], sizes: Mapping[str, float]) -> barrier
     names = _names(products)
     scales = np.array([sizes.get(name, 1.0) for name in names])
     constant, basis, entries, start = np.zeros((len(names),) * 2), [], [], 0
-    for product in products:
+    head = 0
+    for product in sorted(products, key=lambda product: -len(product.left)):
         left, right = (rows_of(side, names) * scales for side in (product.left, product.right))
         weight, unknown = float(product.weight), product.unknown
         if unknown is None:
@@ -198,10 +203,36 @@ def _numeric(products: Sequence[Product], sizes: Mapping[str, float]) -> barrier
             sides, j = [left, right], j + len(left)
             entries.append((start + i, start + j, places, weights / 2))
             entries.append((start + j, start + i, places, weights / 2))
+        if not basis and (unknown.signs > 0).all():
+            head = len(places) * len(sides)
         basis += sides
         start += len(left) * len(sides)
-    parts = (np.concatenate(part) for part in zip(*entries, strict=True))
-    return barrier.Inequality(constant, np.vstack(basis).T, *parts)
+    rows, columns, variables, weights = map(np.concatenate, zip(*entries, strict=True))
+    parts = constant, np.vstack(basis).T, rows, columns, variables, weights
+    if head < _FEWEST_DENSE_ENTRIES:
+        return barrier.Inequality(*parts)
+    return DenseInequality(*parts, head)
+
+
+def _fewer(forms: list[barrier.Inequality]) -> list[barrier.Inequality]:
+    """With the small ones joined along a diagonal, since each costs the solver a dozen calls."""
+    small = [form for form in forms if len(form.constant) <= _MOST_SMALL_ROWS]
+    result = [form for form in forms if len(form.constant) > _MOST_SMALL_ROWS]
+    for first in range(0, len(small), _JOINED):
+        group = small[first:][:_JOINED]
+        starts = np.cumsum([0, *(form.basis.shape[1] for form in group[:-1])])
+        entries = [
+            (form.rows + start, form.columns + start, form.variables, form.weights)
+            for form, start in zip(group, starts, strict=True)
+        ]
+        result.append(
+            barrier.Inequality(
+                block_diag(*(form.constant for form in group)),
+                block_diag(*(form.basis for form in group)),
+                *map(np.concatenate, zip(*entries, strict=True)),
+            )
+        )
+    return result
 
 
 def _entry_sizes(form: barrier.Inequality) -> Floats:
@@ -217,4 +248,4 @@ def _normalised(form: barrier.Inequality, natural: Floats, start: Floats) -> bar
     reach = form.basis[:, form.rows] ** 2 / (lengths[form.rows] + 1e-300)
     scale = 1 / np.sqrt(reach @ used + abs(np.diag(form.constant)) + 1e-300)
     constant, basis = form.constant * np.outer(scale, scale), form.basis * scale[:, None]
-    return barrier.Inequality(constant, basis, form.rows, form.columns, form.variables, weights)
+    return replace(form, constant=constant, basis=basis, weights=weights)
