@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from rtobs.certificates.affine import Affine, enclose_affine
+from rtobs.certificates.enclosure import value_range
 from rtobs.certificates.intervals import Interval
 from rtobs.certificates.network_bounds import enclose_network, network_rounding
 from rtobs.certificates.rounding import SLACK, product_error
@@ -19,6 +20,7 @@ from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Label, Program
 from rtobs.estimators.status import Status
 from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.system import Obstacle
 from rtobs.networks.network import Network
 
 _FLAGS = {
@@ -62,17 +64,30 @@ class Controller:
         """A bound on the residual at rest, as the certificate counts it.
 
         A trimmed controller in continuous time is taken with its offset removed exactly, where
-        the firmware keeps what rounding left of it.
+        the firmware keeps what rounding left of it. More than that may not be waved away.
         """
-        settings = self.loop.spec.controller
-        if settings.is_trimmed and not settings.hold:
-            return np.zeros(len(self.loop.u))
-        return np.asarray(self.residual_at_rest().magnitude)
+        loop, rest = self.loop, self.residual_at_rest()
+        if loop.spec.controller.hold or not loop.spec.controller.is_trimmed:
+            return np.asarray(rest.magnitude)
+        bias = abs(self.network.output[:, -1]) * self.network.biased
+        scale = bias + [value_range(law, loop.box).magnitude for law in loop.law]
+        allowed = 2 * loop.precision.roundoff * scale + loop.precision.smallest_normal
+        if not (np.maximum(rest.low, -rest.high) <= allowed).all():
+            raise Obstacle(
+                f"controller.trim: the network is {rest.magnitude.max():.3g} from the ideal law at"
+                " rest, so it is not trimmed. Run `rtobs keep-close` again."
+            )
+        return np.zeros(len(loop.u))
 
     def rounding(self) -> Floats:
         """How far the program's command is from the network's, anywhere in the ranges."""
         loop = self.loop
         weights, sizes = loop.weights(loop.inputs), loop.bounds([*loop.x, *loop.r]).magnitude
+        if not sizes.max() < _ABSURD / 2:
+            raise Obstacle(
+                f"controller.hold: the firmware rejects inputs of {_ABSURD:g}, so ranges must stay"
+                " below half of that. Use larger units."
+            )
         errors = product_error(
             weights, sizes, SLACK * loop.precision.roundoff * sizes, loop.precision
         )

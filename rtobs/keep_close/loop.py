@@ -71,6 +71,14 @@ class Loop:
             name: self._weights(f"outputs.{name}", text, self.x)
             for name, text in (spec.outputs or {name: name for name in spec.states}).items()
         }
+        taken = {*map(str, everything), *spec.define, *spec.parameters}
+        for name in sorted(taken & self.outputs.keys()):
+            meaning = self.expanded(as_exprs([self._scope.expression(f"outputs.{name}", name)]))
+            if summands(meaning[0]) != self.outputs[name]:
+                raise InputError(
+                    f"outputs.{name}: {name} already names something else, so its bound would be"
+                    " misread. Rename the output."
+                )
         self.schedules = as_exprs(
             [
                 self.expression(f"schedules.{n}.value", s.value, [TIME])

@@ -11,7 +11,7 @@ from rtobs.codegen.precision import Floats
 from rtobs.keep_close.certificate import Proven
 from rtobs.keep_close.loop import TIME, Loop
 from rtobs.keep_close.search import INTEGRATION_ERROR, energy_so_far, output_errors
-from rtobs.keep_close.simulation import Run, Simulator
+from rtobs.keep_close.simulation import MOST_STEPS, Run, Simulator
 from rtobs.keep_close.spec import Scenario
 
 
@@ -70,7 +70,9 @@ class Script:
         }
 
     def run(self, simulator: Simulator, knobs: Floats) -> Run:
-        t = simulator.times(self.duration)
+        # A run that nobody asked for is cut short, not refused.
+        longest = np.inf if self.loop.spec.scenarios else MOST_STEPS / 10 * simulator.step
+        t = simulator.times(min(self.duration, longest))
         r, p = (
             _columns(signals, {TIME: t}, len(t))
             for signals in (self.references, self.loop.schedules)
@@ -127,10 +129,7 @@ def scripts(loop: Loop) -> list[Script]:
             str(r): f"{min(map(abs, loop.box[r]))!r} * sin({loop.bandwidth / (k + 2)!r} * t)"
             for k, r in enumerate(loop.r)
         }
-        duration = min(
-            40 / loop.bandwidth, 1e5 * loop.spec.dt if loop.spec.controller.hold else 1e9
-        )
-        scenarios = {"sine": Scenario(duration=duration, references=waves)}
+        scenarios = {"sine": Scenario(duration=40 / loop.bandwidth, references=waves)}
     return [Script(loop, name, scenario) for name, scenario in scenarios.items()]
 
 

@@ -16,10 +16,12 @@ from rtobs.codegen.precision import FLOAT64, Floats
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
+from rtobs.keep_close.stiffness import fastest_pole
 from rtobs.keep_close.uncertainty import KNOBS, Delay, Dynamics
 
 MOST_STEPS = 2_000_000
-_TURN = 0.2  # The fastest pole times the step.
+_TURN = 0.2  # The fastest pole at rest times the step.
+_WIDEST_TURN = 0.4  # The same, anywhere in the ranges.
 _STEPS_PER_DELAY = 4
 
 
@@ -108,6 +110,7 @@ class Simulator:
     def _choose_step(self) -> tuple[float, int]:
         """The step, and how many of them the controller holds for."""
         spec, rates = self.loop.spec, [abs(self.loop.poles).max()]
+        rates.append(_TURN / _WIDEST_TURN * fastest_pole(self.controller))
         for block in spec.uncertainty.values():
             if isinstance(block, Delay):
                 rates.append(_TURN * _STEPS_PER_DELAY / block.longest)

@@ -9,7 +9,8 @@ from rtobs.keep_close.controller import Controller
 def state_claim(controller: Controller, proven: Proven) -> Claim:
     loop, spec = controller.loop, controller.loop.spec
     assumptions = [
-        "The plant follows the spec's equations, their constants combined in double precision.",
+        "The plant follows the spec's equations, with their constants and their values at rest"
+        " worked out in double precision.",
         *_timing(controller),
         *(f"{node} stays within {list(loop.box[node])}." for node in (*loop.r, *loop.p)),
         *(f"{name} {block.describe()}." for name, block in spec.uncertainty.items()),
@@ -44,7 +45,7 @@ def _timing(controller: Controller) -> list[str]:
     if spec.controller.hold:
         return [
             f"The generated {spec.controller.precision} code reads the true states every"
-            f" {spec.dt:g} s, and its command acts at once and is held. Its rounding, at most"
+            f" {spec.dt} s, and its command acts at once and is held. Its rounding, at most"
             f" {at_most(controller.rounding().max())}, is covered.",
             "The references are constant over each step.",
         ]

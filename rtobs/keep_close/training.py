@@ -40,7 +40,8 @@ def make_controller(loop: Loop, folder: Path, network: Network | None = None) ->
         named = "activation" in settings.model_fields_set and isinstance(settings.activation, str)
         network = load_network(folder / settings.file, str(settings.activation) if named else None)
     controller = Controller(loop, (network or train(loop)).rounded(loop.precision))
-    return _trimmed(controller) if settings.is_trimmed else controller
+    # A large bias blurs the first pass, and the second removes what that left.
+    return _trimmed(_trimmed(controller)) if settings.is_trimmed else controller
 
 
 def train(loop: Loop) -> Network:

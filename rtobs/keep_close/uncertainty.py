@@ -52,6 +52,11 @@ class Block(Record):
     def fastest_decay(self) -> float:
         return math.inf
 
+    @property
+    def extreme_gains(self) -> tuple[float, float]:
+        """The least and the most that a member's slope can be; a simulation's step must suit."""
+        return 1.0, 1.0
+
     def constrain(self, system: System, v: Signal, reach: float) -> Signal:
         """Return w - gain v as a channel, and add what it obeys while |v| <= reach."""
         raise NotImplementedError
@@ -81,6 +86,10 @@ class _Ranged(Block):
     @property
     def peak_gain(self) -> float:
         return max(map(abs, self.range))
+
+    @property
+    def extreme_gains(self) -> tuple[float, float]:
+        return self.range
 
     def _centred(self, system: System, v: Signal) -> tuple[Signal, Signal, Signal]:
         """w less the middle of the range times v, its bound, and w - gain v."""
@@ -130,7 +139,7 @@ class Slope(_Ranged):
         return inner * self._between(knobs[0]) + (v - inner) * self._between(knobs[1])
 
     def describe(self) -> str:
-        return f"is a function of {self.input}, 0 at 0, with slopes within {list(self.range)}"
+        return f"is a fixed function of {self.input}, 0 at 0, with slopes within {list(self.range)}"
 
 
 class UncertainParameter(_Ranged):
@@ -165,6 +174,10 @@ class Saturation(Block):
         if not self.limits[0] < 0 < self.limits[1]:
             raise ValueError("limits must lie on both sides of 0; measure the input from its trim")
         return self
+
+    @property
+    def extreme_gains(self) -> tuple[float, float]:
+        return 0.0, 1.0
 
     def constrain(self, system: System, v: Signal, reach: float) -> Signal:
         limit = min(-self.limits[0], self.limits[1])
@@ -214,6 +227,10 @@ class Dynamics(Block):
     def fastest_decay(self) -> float:
         return 2 * self.decay
 
+    @property
+    def extreme_gains(self) -> tuple[float, float]:
+        return -self.size, self.size
+
     def constrain(self, system: System, v: Signal, reach: float) -> Signal:
         if system.decay > self.fastest_decay:
             raise Obstacle("the proof decays faster than the unmodelled dynamics.")
@@ -228,10 +245,10 @@ class Dynamics(Block):
         return self.size * ops.clip(4 * knobs[0] - 2, -1, 1) * all_pass
 
     def describe(self) -> str:
-        bound = f"{self.size:g}" + (f" |s / (s + {self.corner:g})|" if self.corner else "")
+        bound = f"{self.size}" + (f" |s / (s + {self.corner})|" if self.corner else "")
         return (
             f"is {self.input} through a linear system that starts at rest, with a gain of at most"
-            f" {bound} wherever Re s >= -{self.decay:g}"
+            f" {bound} wherever Re s >= -{self.decay}"
         )
 
 
@@ -255,9 +272,7 @@ class Delay(Block):
         return bench.delayed(v, self.longest, knobs[0])
 
     def describe(self) -> str:
-        return (
-            f"is {self.input}, late by a constant time of up to {self.longest:g} s (0 until then)"
-        )
+        return f"is {self.input}, late by a constant time of up to {self.longest} s (0 until then)"
 
 
 Uncertainty = Annotated[

@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 
 from rtobs.codegen.errors import CheckFailed
+from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.run import analyse
+from rtobs.keep_close.scenarios import scripts
+from rtobs.keep_close.simulation import Simulator
 from rtobs.keep_close.spec import KeepCloseSpec
+from rtobs.keep_close.statement import state_claim
+from rtobs.keep_close.training import make_controller
 from support.loops import BLOCKS, RandomLoop, bounds, certified, example, first_order, linear
 
 READS = {"inputs": ["x", "r"]}
@@ -115,6 +120,55 @@ def test_the_search_comes_near_the_bound_and_stays_below_it(changes, slack):
     assert found["gamma_lower"] <= found["gamma"] <= slack * found["gamma_lower"]
     assert found["sigma_lower"] <= found["sigma"]
     assert found["envelope_lower"] <= found["envelope"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "gain"),
+    [
+        (first_order(controller=READS), 40),
+        (with_block(kind="parameter", range=[1, 20], nominal=1), 2),
+    ],
+    ids=["network", "block"],
+)
+def test_the_lower_bound_of_a_loop_far_faster_than_its_model_is_attained(spec, gain):
+    """The error is 38 s / ((s + 2) (s + 40)) of r, which peaks at 38/42."""
+    found = analyse(KeepCloseSpec.parse(spec), linear(-gain, gain)).summary
+    assert 0.85 < found["gamma_lower"] <= 38 / 42 <= found["gamma"]
+    assert found["passed"]
+
+
+def test_a_short_delay_does_not_make_the_default_scenario_too_long():
+    spec = KeepCloseSpec.parse(with_block(kind="delay", longest=2e-5))
+    controller = make_controller(Loop(spec), None, linear(-2, 2))
+    (script,) = scripts(controller.loop)
+    assert script.run(Simulator(controller), np.ones(3)).x.max() > 0.1
+
+
+def test_a_hold_is_not_certified_for_inputs_that_the_firmware_rejects():
+    spec = first_order(
+        states={"x": {"rate": "u", "range": [-4e19, 4e19]}},
+        references={"r": {"range": [-1e19, 1e19]}},
+        controller=READS | {"hold": True},
+    )
+    with pytest.raises(CheckFailed, match="the firmware rejects inputs"):
+        certified(spec, linear(-2, 2))
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_trimming_removes_even_a_huge_bias(precision):
+    spec = first_order(
+        ideal={"u": "2 * (r - x) + 0.1"}, controller=READS | {"precision": precision}
+    )
+    network = linear(-2, 2, 1e12 / 3).changed(biased=True)
+    assert bounds(spec, network).envelope["x"] < 1e-6
+
+
+def test_the_claim_quotes_its_assumptions_unrounded():
+    spec = with_block(kind="delay", longest=0.01234567) | {"dt": 0.001234567}
+    controller, certificate = certified(spec | {"controller": {"hold": True}}, linear(-2, 2))
+    assumptions = " ".join(state_claim(controller, certificate.check(controller)).assumptions)
+    assert "up to 0.01234567 s" in assumptions
+    assert "every 0.001234567 s" in assumptions
 
 
 TWO_BLOCKS = with_block("w + small", kind="delay", longest=0.9)

@@ -83,6 +83,10 @@ def drop_proofs(data):
     data["certificate"]["proofs"] = [p for p in data["certificate"]["proofs"] if p.get("form")]
 
 
+def shift_bias(data):
+    data["network"]["output"][0][-1] = float(np.float32(data["network"]["output"][0][-1] + 1e-3))
+
+
 def lower_gamma(data):
     next(p for p in data["certificate"]["proofs"] if p["kind"] == "gamma")["unknowns"][-1] *= 0.9
 
@@ -105,6 +109,7 @@ def lower_gamma(data):
         lambda data: data["spec"]["states"]["theta"].update(initial=[-1.5, 1.5]),
         drop_proofs,
         lower_gamma,
+        shift_bias,
     ],
 )
 def test_a_changed_file_fails_its_check(arm, edit):
@@ -162,6 +167,8 @@ def test_an_imported_network_is_certified_and_an_obstacle_exits_with_1(tmp_path,
         ({"states": {"x": {"rate": "u + t", "range": [-1, 1]}}}, "states.x.rate: depends on t"),
         ({"states": {"x": {"rate": "u", "range": [0, 1]}}}, "states.x.range: must have 0 inside"),
         ({"outputs": {"y": "x**2"}}, "outputs.y: must be a weighted sum of x"),
+        ({"outputs": {"x": "0.001 * x"}}, "outputs.x: x already names something else"),
+        ({"outputs": {"y": "x"}, "define": {"y": "9 * x"}}, "outputs.y: y already names"),
         ({"controller": {"inputs": ["xx"]}}, "Did you mean 'x'"),
         ({"uncertainty": {"w": {"kind": "delay", "input": "w", "longest": 1}}}, "depends on w"),
         (

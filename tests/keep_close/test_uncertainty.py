@@ -135,6 +135,18 @@ def test_operators_outside_the_set_break_them(name):
     assert max(margin(block, stranger, 0.0) for stranger in strangers) < -1e-2
 
 
+def test_a_delays_filter_covers_every_delay_at_every_decay():
+    """Under the weight exp(decay t), gains are read along Re s = -decay / 2."""
+    delays = np.linspace(0, 1, 21)[:, None]
+    for decay in (0, 0.1, 0.5, 1):
+        system, s = System(decay, None), 1j * np.geomspace(1e-3, 300, 2000) - decay / 2
+        Delay(input="v", longest=1.0).constrain(system, Signal.named("v"), 1.0)
+        ((name, rate),), ((bound,),) = system.rates.items(), system.drivers.values()
+        (drive, pole), (direct, lagged) = rows_of([rate, bound], ["v", name])
+        ratios = abs(np.expm1(-s * delays) / (direct + lagged * drive / (s - pole)))
+        assert 0.5 < ratios.max() <= 1 + 1e-9
+
+
 def test_dynamics_that_ring_on_break_a_decaying_constraint():
     block = Dynamics(input="v", size=0.4, decay=1.0)
     assert margin(block, all_pass(0.4, 0.5, 0), 2.0) < -1e-2

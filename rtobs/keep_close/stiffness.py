@@ -1,0 +1,52 @@
+"""How fast the loops can move, which sets a simulation's step. Sampled, and no proof."""
+
+import numpy as np
+
+from rtobs.certificates.affine import Affine
+from rtobs.certificates.intervals import Interval
+from rtobs.certificates.network_bounds import enclose_network
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.expr import Expr, Exprs, Value
+from rtobs.codegen.graph import evaluate, substitute
+from rtobs.codegen.precision import Floats
+from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.sector import sample_points
+from rtobs.model.model import symbols
+
+_SAMPLES = 128
+
+
+def fastest_pole(controller: Controller) -> float:
+    """Of either loop, linearised across the ranges with each block at its extreme gains."""
+    loop, blocks = controller.loop, controller.loop.spec.uncertainty.values()
+    n, known, gains = len(loop.x), [*loop.x, *loop.r], symbols(f"gain {w}" for w in loop.w)
+    ends = [*(loop.box[s] for s in (*known, *loop.p)), *(b.extreme_gains for b in blocks)]
+    points = np.hstack(
+        [
+            sample_points(loop.bounds(known), _SAMPLES),
+            sample_points(Interval(*np.reshape(ends[len(known) :], (-1, 2)).T), _SAMPLES, 1),
+        ]
+    )
+    points[0, : len(known)] = 0
+    reading = loop.weights(loop.inputs)
+    inputs = points[:, : len(known)] @ reading.T
+    network = enclose_network(controller.network, Affine.of_boxes(inputs, inputs), reading.T[:n])
+    columns = np.c_[points, network.value.centre[0]].T
+    values = dict(zip((*known, *loop.p, *gains, *loop.u), columns, strict=True))
+
+    members: dict[Expr, Value] = {}
+    for j, (w, gain) in enumerate(zip(loop.w, gains, strict=True)):
+        members[w] = gain * substitute(loop.v[j : j + 1], members)[0]
+    slopes = _slopes(loop.expanded(substitute(loop.rates, members)), np.r_[loop.x, loop.u], values)
+    plant, actuation = slopes[..., :n], slopes[..., n:]
+    closed = plant + actuation @ network.slopes.centre.transpose(1, 2, 0)
+    matrices = np.r_[closed, _slopes(loop.reference, loop.x, values)]
+    if loop.spec.controller.hold or len(loop.w):  # Within a step or a delay, the loop is open.
+        matrices = np.r_[matrices, plant]
+    return float(abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max())
+
+
+def _slopes(rows: Exprs, by: Exprs, values: dict[Expr, Floats]) -> Floats:
+    """With the axes (sample, row, column)."""
+    entries = [np.broadcast_to(e, _SAMPLES) for e in evaluate(jacobian(rows, by).flat, values)]
+    return np.transpose(entries).reshape(_SAMPLES, len(rows), len(by))
