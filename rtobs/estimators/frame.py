@@ -6,7 +6,6 @@ from typing import Protocol
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
-from rtobs.codegen.graph import symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
 from rtobs.estimators.status import MEANINGS, Status
@@ -42,6 +41,8 @@ class Frame:
         self.innovation = program.state("innovation", len(model.sensors), doc=doc, labels="y")
         doc = "The last usable inputs."
         self._held = program.state("held_u", len(model.inputs), doc=doc, labels="u")
+        # `predict` sees any other input as 0, so an estimator that reads more must add them.
+        self.driving_inputs = set(model.driving_inputs)
 
     def is_usable(self, value: Expr) -> Expr:
         """False for NaN, infinity and absurd sizes."""
@@ -59,8 +60,6 @@ class Frame:
         """Record init, correct, predict and step."""
         program, model = self.program, self.model
         u, y, x = {"u": len(model.inputs)}, {"y": len(model.sensors)}, {"x": len(model.states)}
-        named = symbols_in([*model.dynamics.equations])
-        driving = [index for index, node in enumerate(model.u) if node in named]
 
         def init(x0: Array) -> None:
             given = zip(x0.read(), model.initial, strict=True)
@@ -72,7 +71,7 @@ class Frame:
             x.write(self.output(steps.correct(self._inputs(u, model.sensed_inputs), y)))
 
         def predict(u: Array) -> None:
-            watched = list(steps.predict(self._inputs(u, driving)))
+            watched = list(steps.predict(self._inputs(u, sorted(self.driving_inputs))))
             with program.when(~self.is_usable(ops.total(watched))):
                 program.flag(int(Status.RESET))
                 program.call(restart)
