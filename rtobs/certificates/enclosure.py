@@ -14,10 +14,14 @@ JUMPS = frozenset({"sign", "floor", "nearest", "lt", "le", "eq"})
 
 def grid(expression: Expr, box: Mapping[Expr, Interval]) -> dict[Expr, Interval]:
     """The box of the expression's symbols, with its bounded sides cut into an array of cells."""
-    used = sorted(symbols_in([expression]), key=str)
-    bounded = [node for node in used if box[node].is_finite]
-    cuts = int(PIECES ** (1 / len(bounded)) + 1e-9) if bounded else 1
-    pieces = {node: box[node] for node in used}
+    return cut_up({node: box[node] for node in sorted(symbols_in([expression]), key=str)}, PIECES)
+
+
+def cut_up(box: Mapping[Expr, Interval], most_cells: int) -> dict[Expr, Interval]:
+    """Every bounded side in as many parts as the others, and in no more than `PIECES`."""
+    bounded = [node for node, side in box.items() if side.is_finite]
+    cuts = min(PIECES, int(most_cells ** (1 / len(bounded)) + 1e-9)) if bounded else 1
+    pieces = dict(box)
     if cuts > 1:
         cells = np.indices([cuts] * len(bounded)).reshape(len(bounded), -1)
         for node, cell in zip(bounded, cells, strict=True):

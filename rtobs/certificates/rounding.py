@@ -60,7 +60,8 @@ def _round_node(precision: Precision, node: Expr, *args: _Rounded) -> _Rounded:
         return Interval(*ends), abs(stored - node.data)
     ranges, errors = zip(*args, strict=True)
     values = enclose_node(node, *ranges)
-    width = values.high - values.low
+    # An operand that overflowed may be NaN, which even tanh or a clip can pass on.
+    width = np.where(np.isfinite(sum(errors)), values.high - values.low, np.inf)
     if node.op in JUMPS or node.type is not REAL:
         return values, np.where(sum(errors) > 0, width, 0.0)
     if node.op == "select":
