@@ -82,3 +82,12 @@ def test_the_claim_says_which_errors_count_modulo_turns():
 def test_the_claim_starts_afresh_only_where_the_cycle_does():
     assert "any later multiple of 3 steps" in certified("compass")[2].conclusions[-1]
     assert "any later step" in certified("spring")[2].conclusions[-1]
+
+
+@pytest.mark.parametrize("bounded", ["tanh(p * exp(q))", "min(1, max(-1, p * exp(q)))"])
+@pytest.mark.parametrize(("largest", "covered"), [(10, True), (100, False)])
+def test_an_overflow_inside_a_bounded_term_is_not_covered(bounded, largest, covered):
+    """In float32, 0 * exp(100) is NaN, and these pass it on."""
+    inputs = {"p": {"range": [0, 1]}, "q": {"range": [0, largest]}}
+    spec = one_state(f"0.5 * x + 0.001 * {bounded}", state={"range": [-1, 1]}, inputs=inputs)
+    assert covers_rounding(spec) == covered

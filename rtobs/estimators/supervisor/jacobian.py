@@ -1,11 +1,10 @@
 """The Jacobian of a plant's equations, enclosed cell by cell over its box."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 
-from rtobs.certificates.enclosure import may_jump, value_range
+from rtobs.certificates.enclosure import cut_up, may_jump, value_range
 from rtobs.certificates.intervals import Interval, enclose
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.errors import CheckFailed
@@ -15,7 +14,7 @@ from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.turns import turns_gained
 
-MOST_CELLS, MOST_CUTS = 2**14, 2**10
+MOST_CELLS = 2**14
 _CELLS_TIMES_OPERATIONS = 2**22
 _ONE_TURN = Interval(-3.1416, 3.1416)
 # The range of a sign, and of what rounding to a whole number takes away.
@@ -92,20 +91,12 @@ class Jacobian:
         return Interval(ends[0::2], ends[1::2])
 
     def _cells(self, entries: Exprs) -> dict[Expr, Interval]:
-        box = dict(self._box)
-        signals = self._signals(list(entries))
-        box |= {node: _ONE_TURN for node in signals if node in self._periodic}
-        cut = [node for node in signals if box[node].is_finite]
-        if not cut:
-            return box
+        sides = {
+            node: _ONE_TURN if node in self._periodic else self._box[node]
+            for node in self._signals(list(entries))
+        }
         cells = min(MOST_CELLS, _CELLS_TIMES_OPERATIONS // len(ordered(entries)))
-        cuts = min(MOST_CUTS, max(1, math.floor(cells ** (1 / len(cut)) + 1e-9)))
-        if cuts > 1:
-            places = np.indices([cuts] * len(cut)).reshape(len(cut), -1)
-            for node, place in zip(cut, places, strict=True):
-                edges = np.linspace(box[node].low, box[node].high, cuts + 1)
-                box[node] = Interval(edges[place], edges[place + 1])
-        return box
+        return self._box | cut_up(sides, cells)
 
     @cached_property
     def _periodic(self) -> set[Expr]:
