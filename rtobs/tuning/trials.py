@@ -18,6 +18,8 @@ Mask = NDArray[np.bool_]
 
 BLOCKS, HELD_EVERY = 12, 4
 LIKELIHOOD_SETTLING_ROWS = 20
+RECOVERY_SHARE = 0.5
+"""Of a judged restart, unscored: a narrow-band observer recovers slowly, and may still be best."""
 
 
 def held_out(column_values: Floats) -> Mask:
@@ -54,9 +56,10 @@ class Trials:
 
         masks = [(scored(log.truth), scored(log.y)) for log in logs]
         truth, sensor = [], []
-        for run in runs:
+        for number, run in enumerate(runs):
+            share = RECOVERY_SHARE if held and number >= len(logs) else SETTLING_SHARE
             truth.append(masks[run.log][0][run.rows].copy())
-            truth[-1][: int(SETTLING_SHARE * len(truth[-1]))] = False
+            truth[-1][: int(share * len(truth[-1]))] = False
         for _, mask in masks:
             # The likelihood allows for the initial error, and a log's one transient is often early.
             mask[: min(int(SETTLING_SHARE * len(mask)), LIKELIHOOD_SETTLING_ROWS)] = False
