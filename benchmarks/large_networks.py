@@ -15,7 +15,7 @@ from rtobs.designs.designer import build
 from rtobs.networks.importing import network_from_arrays
 
 GAIN = np.array([[50.0], [1250.0], [15625.0]])
-CASES = [([16], ""), ([128], "5"), ([64, 64], "30"), ([256], "")]
+CASES = [([16], ""), ([128], "5"), ([64, 64], "30")]
 
 
 def random_network(widths, biased):

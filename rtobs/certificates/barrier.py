@@ -6,7 +6,7 @@ product R' F^-1 R. Every iterate is strictly feasible, so the result has room fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -46,22 +46,35 @@ class Inequality:
         return cls(constant, np.hstack([basis for _, basis, _ in terms]), *parts)
 
     def linear(self, x: Floats) -> Floats:
-        middle = np.zeros((self.basis.shape[1],) * 2)
-        middle[self.rows, self.columns] = self.weights * x[self.variables]
+        values, size = self.weights * x[self.variables], self.basis.shape[1]
+        if len(values) < 2 * size:  # Z is nearly diagonal.
+            left, right = self._columns
+            return np.asarray((left * values) @ right.T)
+        middle = np.zeros((size, size))
+        middle[self.rows, self.columns] = values
         return np.asarray(self.basis @ middle @ self.basis.T)
+
+    @cached_property
+    def _columns(self) -> tuple[Floats, Floats]:
+        return self.basis[:, self.rows], self.basis[:, self.columns]
 
     def loosened(self, slack: int) -> "Inequality":
         """With x[slack] times the identity added."""
         size = len(self.constant)
         places = self.basis.shape[1] + np.arange(size)
-        return Inequality(
-            self.constant,
-            np.hstack([self.basis, np.eye(size)]),
-            np.r_[self.rows, places],
-            np.r_[self.columns, places],
-            np.r_[self.variables, np.full(size, slack)],
-            np.r_[self.weights, np.ones(size)],
+        return replace(
+            self,
+            basis=np.hstack([self.basis, np.eye(size)]),
+            rows=np.r_[self.rows, places],
+            columns=np.r_[self.columns, places],
+            variables=np.r_[self.variables, np.full(size, slack)],
+            weights=np.r_[self.weights, np.ones(size)],
         )
+
+    def curvature(self, inner: Floats) -> Floats:
+        """The barrier's Hessian in the variables that appear, given R' F^-1 R."""
+        pairs, summing = inner[self.columns][:, self.rows], self.gather[1]
+        return np.asarray(summing @ (summing @ (pairs * pairs.T)).T)
 
     @cached_property
     def gather(self) -> tuple[Indices, Any]:
@@ -135,8 +148,7 @@ def _newton(cost: Floats, inequalities: Sequence[Inequality], x: Floats) -> tupl
         half = whiteners[-1] @ f.basis
         inner, (used, summing) = half.T @ half, f.gather
         gradient[used] -= summing @ inner[f.rows, f.columns]
-        pairs = inner[f.columns][:, f.rows]
-        blocks.append((used, summing @ (summing @ (pairs * pairs.T)).T))
+        blocks.append((used, f.curvature(inner)))
     step = -_solve(blocks, gradient)
     changes = zip(whiteners, inequalities, strict=True)
     rates = np.concatenate([np.linalg.eigvalsh(w @ f.linear(step) @ w.T) for w, f in changes])
@@ -161,6 +173,7 @@ def _solve(blocks: list[tuple[Indices, Floats]], right: Floats) -> Floats:
         return np.asarray(splu(matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(right))
     hessian = np.zeros((size, size))
     for used, block in blocks:
-        hessian[np.ix_(used, used)] += block
+        run = slice(used[0], used[-1] + 1)  # A slice is several times faster than indices.
+        hessian[(run, run) if run.stop - run.start == len(used) else np.ix_(used, used)] += block
     hessian[np.diag_indices(size)] *= 1 + 1e-14
     return np.asarray(cho_solve(cho_factor(hessian, overwrite_a=True), right))

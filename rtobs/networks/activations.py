@@ -24,8 +24,8 @@ class Activation:
 
 def _leaky_relu(leak: float) -> Activation:
     mean, half = (1 + leak) / 2, (1 - leak) / 2
-    # Widened, since the two coefficients are rounded.
-    sector = max(0.0, leak - 2.0**-50), 1 + 2.0**-50
+    # Widened, since the two coefficients are rounded, perhaps to float32.
+    sector = max(0.0, leak - 2.0**-22), 1 + 2.0**-22
     return Activation(lambda s: mean * s + half * abs(s), sector, mean)
 
 

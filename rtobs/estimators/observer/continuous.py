@@ -50,16 +50,16 @@ class PaperProofs(Record):
         if self.longest:
             lines.append(
                 f"The largest certified dt is {at_least(self.longest.step, 's')}: at that step,"
-                " with the correction scaled in proportion, the error still dies out."
+                " with the correction scaled in proportion, the initial error still dies out."
             )
         return lines
 
 
 def applies(model: Model, network: Network) -> bool:
-    """To linear models in continuous time, with every sensor on every step and no filter states."""
+    """To linear models in continuous time, with no slow sensor, angle sensor or filter state."""
     is_linear = model.dynamics.flow.is_linear and model.sensing.is_linear
     plain = len(network.output) == len(model.states) and max(model.sensor_every) == 1
-    return is_linear and plain and not any(model.dynamics.discrete)
+    return is_linear and plain and not any([*model.dynamics.discrete, *model.sensor_is_angle])
 
 
 def paper_proofs(model: Model, network: Network) -> PaperProofs | None:

@@ -24,7 +24,7 @@ FIRST_TRAINING_RUN = 1000
 MOST_RUNS = 400
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS, FEWEST_TRUTHS = 50, 20
-_SEGMENTS = 8
+_SEGMENTS, _RINGING = 8, 2
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,12 @@ class Data:
 
     def training(self, most_rows: int, reference: Floats, outliers: bool, shaken: bool) -> Scored:
         """Segments spread over the logs. Those inside a log start from `reference`, which has a
-        row per held-out row, and if `shaken`, off it by errors of `initial_std`.
+        row per held-out row. They are `shaken` off it by errors of `initial_std`, or else given
+        longer to settle.
         """
+        settling = self.settling * (1 if shaken else _RINGING)
         share = min(1.0, most_rows / self.rows)
-        length = max(min(most_rows, self.rows) // _SEGMENTS, min(10 * self.settling, most_rows))
+        length = max(min(most_rows, self.rows) // _SEGMENTS, min(10 * settling, most_rows))
         pieces, places, owed = list[Log](), [], 0.5
         spans = zip(self.logs, self.starts, self.cuts, self.held_out.rows.firsts, strict=True)
         for log, first, cut, offset in spans:
@@ -105,7 +107,7 @@ class Data:
                 owed += share * bool(len(known))
                 if len(known) and (owed >= 1 or not pieces):
                     owed -= 1
-                    pieces.append(_scored_from(piece, min(self.settling, known[len(known) // 4])))
+                    pieces.append(_scored_from(piece, min(settling, known[len(known) // 4])))
                     places.append((start, reference[offset + start][None]))
         restarts = draw_restarts(self.model, [place for _, place in places], len(places))
         initials = [

@@ -136,7 +136,6 @@ class Designer:
         plain = Candidate(trainer, [linear.network])
         plain.certified = linear
         periodic = resonant(trainer, linear, settings.resonators)
-        periodic = periodic[-1:] if settings.resonators else periodic
         tick(1)
         base = min([plain, *periodic], key=lambda candidate: candidate.loss)
         if settings.resonators:

@@ -1,17 +1,18 @@
 """Train linear observers: the plain one, and those with resonators."""
 
+from itertools import cycle, islice
+
 import numpy as np
 
 from rtobs.estimators.observer.linear_gain import kalman_gain
-from rtobs.estimators.observer.resonators import Resonators, strongest_peak
+from rtobs.estimators.observer.resonators import Resonators, peaks
 from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trained, Trainer
-from rtobs.networks.network import Network
 from rtobs.networks.starts import typical_result
 from rtobs.networks.weights import Weights
 
 MOST_RESONATORS = 4
 WORTHWHILE_GAIN = 0.02
-_EVALUATIONS = 80
+_EVALUATIONS, _PER_RESONATOR = 60, 25
 _RESONANT_DECAY_SHARE = 0.02
 
 
@@ -44,18 +45,22 @@ def resonant(trainer: Trainer, linear: Trained, count: int | None) -> list[Candi
         0.5 * np.nan_to_num(linear.rmse),
     )
     plain = np.divide(gain, family.gain_units, out=0 * gain, where=family.gain_units > 0).ravel()
-    vector, loss, found = plain, linear.loss, list[Candidate]()
-    network: Network = linear.network
-    for _ in range(MOST_RESONATORS if count is None else count):
-        sensor, angle, is_clear = strongest_peak(trainer.residuals(network) / sigma, decay)
-        if count is None and not (is_clear and len(plant.cycle) == 1):
+    lines = peaks(trainer.residuals(linear.network) / sigma, decay)
+    if count is None:
+        lines = [line for line in lines[:MOST_RESONATORS] if line[2] and len(plant.cycle) == 1]
+    start, found = plain, list[Candidate]()
+    # Each size starts afresh: a resonator trained to cover two peaks does not let go of either.
+    for size, (sensor, angle, _) in enumerate(
+        islice(cycle(lines), len(lines) if count is None else count), 1
+    ):
+        family, start = family.extended(start, sensor, angle)
+        if count in (None, size):
+            fit = trainer.fit(family, start, _RESONANT_DECAY_SHARE * decay)
+            mixture = trainer.mixture(trainer.rows_for(family.network(start)) // 2, resonant=True)
+            point = fit.descend(fit.start(start), mixture, _EVALUATIONS + _PER_RESONATOR * size)
+            found.append(
+                Candidate(trainer, fit.retreats(point, family.silenced(point.vector, plain)))
+            )
+        if count is None and found[-1].loss > linear.loss - WORTHWHILE_GAIN:
             break
-        family, vector = family.extended(vector, sensor, angle)
-        fit = trainer.fit(family, vector, _RESONANT_DECAY_SHARE * decay)
-        mixture = trainer.mixture(trainer.rows_for(family.network(vector)) // 2, resonant=True)
-        point = fit.descend(fit.start(vector), mixture, _EVALUATIONS)
-        found.append(Candidate(trainer, fit.retreats(point, family.silenced(point.vector, plain))))
-        if count is None and found[-1].loss > loss - WORTHWHILE_GAIN:
-            break
-        vector, loss, network = point.vector, found[-1].loss, found[-1].network
     return found

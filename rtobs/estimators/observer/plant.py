@@ -9,6 +9,7 @@ from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import Floats
+from rtobs.estimators.frame import Frame
 from rtobs.estimators.schedule import cycle
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
@@ -47,6 +48,9 @@ class ObservedPlant:
         for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
             if delay:
                 raise InputError(f'sensors.{name}.delay: only kind = "ekf" or "mhe" takes a delay.')
+        # The guard adds up the states, of which there are fewer than 100.
+        self.largest = Frame(model, "").absurd / 100
+        self._check_sizes()
         self.cycle = cycle(model)
         # How far an unknown term, and so too a learned one, may move each state in a step.
         self.unknown = np.zeros(len(model.states))
@@ -98,6 +102,21 @@ class ObservedPlant:
             f"no certificate: {table}.{(users or names)[0]} has a nonlinear term with no bound on"
             f' its slope or its size. {remedy}, or use kind = "ekf".'
         )
+
+    def _check_sizes(self) -> None:
+        spec = self.model.spec
+        given = {f"states.{name}.initial": (state.initial,) for name, state in spec.states.items()}
+        ranges = {
+            f"{table}.{name}.range": entry.range or ()
+            for table in ("states", "inputs")
+            for name, entry in getattr(spec, table).items()
+        }
+        for key, values in (given | ranges).items():
+            if any(abs(value) >= self.largest for value in values):
+                raise InputError(
+                    f"{key}: must stay below {self.largest:g}, since the generated code takes"
+                    " far larger numbers for faults. Change its unit."
+                )
 
     def _check_angles(self) -> None:
         model = self.model

@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rtobs.codegen.precision import Floats
 from rtobs.networks.network import Network
 
-_FEWEST_BLOCKS = 8
-_PEAK_DEVIATIONS = 6.0
+_FEWEST_BLOCKS, _TIME_CONSTANTS, _DAMPING = 8, 120, 1 / 6
+_PEAK_DEVIATIONS = 5.0
+_NEIGHBOURS = 5
 _TINY = 1e-30
 
 
@@ -34,7 +36,7 @@ class Resonators:
 
     def extended(self, vector: Floats, sensor: int, angle: float) -> tuple["Resonators", Floats]:
         """With one more, at `angle` radians per step, that has no effect yet."""
-        added = np.r_[np.log(angle / 6), 4 * np.log(angle), np.zeros(2 * len(self.move))]
+        added = np.r_[np.log(angle * _DAMPING), 4 * np.log(angle), np.zeros(2 * len(self.move))]
         return replace(self, sensors=(*self.sensors, sensor)), np.r_[vector, added]
 
     def silenced(self, vector: Floats, gain: Floats) -> Floats:
@@ -70,17 +72,24 @@ class Resonators:
         return np.concatenate([by_innovation, by_filter + heard], axis=2)
 
 
-def strongest_peak(residuals: Floats, decay: float) -> tuple[int, float, bool]:
-    """The sensor and angle per step of the spectrum's peak, and whether it is more than chance.
+def peaks(residuals: Floats, decay: float) -> list[tuple[int, float, bool]]:
+    """The spectrum's peaks, highest first: sensor, angle per step, and if it is more than chance.
 
     `residuals` are in standard deviations, and `decay` is the observer's, per step.
     """
-    length = max(8, int(min(60 / decay, len(residuals) / _FEWEST_BLOCKS)))
+    length = max(8, int(min(_TIME_CONSTANTS / decay, len(residuals) / _FEWEST_BLOCKS)))
     blocks = np.nan_to_num(residuals[: len(residuals) // length * length]).clip(-4, 4)
     blocks = blocks.reshape(-1, length, residuals.shape[1]) * np.hanning(length)[:, None]
     power = np.mean(abs(np.fft.rfft(blocks, axis=1)) ** 2, axis=0)[1:] + _TINY
+    # The observer shapes the spectrum too, but broadly, so a peak is judged by its neighbours.
+    nearby = np.pad(power, ((_NEIGHBOURS, _NEIGHBOURS), (0, 0)), "symmetric")
+    floor = np.quantile(sliding_window_view(nearby, 2 * _NEIGHBOURS + 1, axis=0), 0.35, axis=-1)
     # Far above the observer's bandwidth, a resonator has little to gain.
-    heights = (power / np.median(power, axis=0))[: max(2, int(10 * decay * length / np.pi))]
-    index, sensor = np.unravel_index(np.argmax(heights), heights.shape)
-    is_clear = heights.max() > 1 + _PEAK_DEVIATIONS / np.sqrt(len(blocks))
-    return int(sensor), 2 * np.pi * (int(index) + 1) / length, bool(is_clear)
+    heights = (power / floor)[: max(2, int(10 * decay * length / np.pi))]
+    around = np.pad(heights, ((1, 1), (0, 0)))
+    places = np.argwhere((heights > around[:-2]) & (heights >= around[2:])).tolist()
+    chance = 1 + _PEAK_DEVIATIONS / np.sqrt(len(blocks))
+    return [
+        (sensor, 2 * np.pi * (index + 1) / length, bool(heights[index, sensor] > chance))
+        for index, sensor in sorted(places, key=lambda place: -heights[place[0], place[1]])
+    ]

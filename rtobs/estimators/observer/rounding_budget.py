@@ -40,8 +40,8 @@ def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Bou
     """For a plant whose ranges are complete. An entry is NaN or infinite where it has no bound."""
     model, n = plant.model, len(plant.model.states)
     slip = _BOOKKEEPING * model.precision.roundoff
-    # A predicted angle is wrapped, and its truth is taken on the same turn.
-    spans = [plant.box[x].magnitude if plant.box[x].is_finite else 4.0 for x in model.x]
+    # An angle starts within a turn and is then wrapped; its truth is taken on the same turn.
+    spans = [plant.box[x].magnitude if plant.box[x].is_finite else 7.0 for x in model.x]
     estimates = np.r_[spans, np.zeros(len(peaks.corrected) - n)] + peaks.corrected + peaks.predicted
     with np.errstate(all="ignore"):
         change, process = _part_error(plant, plant.change, estimates[:n], model.dynamics.held[1])

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 
+import numpy as np
+
 from rtobs.certificates.claim import Claim, at_least, at_most
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee
@@ -13,7 +15,7 @@ def claim(guarantee: Guarantee) -> Claim:
     plant, certificate, model = guarantee.plant, guarantee.certificate, guarantee.plant.model
     states, rate = model.spec.states, at_least(guarantee.decay_rate)
     settled, missed = guarantee.errors(guarantee.settled), certificate.missed_in_a_row
-    ranged = [f"{s} in [{r.low:g}, {r.high:g}]" for s, r in plant.box.items() if r.is_finite]
+    ranged = [f"{s} in [{r.low:.15g}, {r.high:.15g}]" for s, r in plant.box.items() if r.is_finite]
     is_local = certificate.reach is not None
     start_matters = any(model.sensor_is_angle) or certificate.rounding is not None or is_local
     initial = listed(states, certificate.initial_error, at_least)
@@ -22,19 +24,24 @@ def claim(guarantee: Guarantee) -> Claim:
         " act.",
         f"Each step, the plant ends within these of what {_reference(guarantee)} predicts:"
         f" {listed(states, certificate.process_bound, at_least)}.",
-        "Each sample is within these of the truth:"
+        f"Each sample is within these of {_measured(guarantee)}:"
         f" {listed(model.spec.sensors, model.sensor_bound, at_least)}.",
     ]
     if ranged:
         assumptions.append(
             f"These hold at all times, for the model's prediction too: {', '.join(ranged)}."
         )
+    if not certificate.rounding:
+        assumptions.append(
+            f"Inputs, estimates and innovations stay below {plant.largest:g} in size."
+        )
     if start_matters:
         assumptions.append(f"The initial error is within: {initial}.")
     assumptions.append(_schedule(guarantee))
     if any(model.sensor_is_angle) or any(model.state_is_angle):
         assumptions.append(
-            "Angles count up to whole turns, and their samples are within one turn of 0."
+            "Angles count up to whole turns. Their samples and initial estimates are within one"
+            " turn of 0."
         )
     widening = math.sqrt(LEVEL_OVER_SETTLED * guarantee.debt_factor)
     conclusions = [
@@ -43,8 +50,8 @@ def claim(guarantee: Guarantee) -> Claim:
         f"{'The' if start_matters else 'Any'} initial error dies out at least as fast as"
         f" exp(-{rate} t). From within {'that' if start_matters else initial}, it adds at most that"
         f" factor times: {listed(states, guarantee.errors(guarantee.initial), at_most)}.",
-        "With samples missed as allowed, it still dies out, and both sets of bounds are at most"
-        f" {at_most(widening)} times as wide.",
+        "With samples missed as allowed, it still dies out, but at no stated rate. Both sets of"
+        f" bounds, without that factor, are then at most {at_most(widening)} times as wide.",
         _arithmetic(guarantee),
     ]
     if is_local:
@@ -79,6 +86,17 @@ def _reference(guarantee: Guarantee) -> str:
         return "the model"
     held = not guarantee.plant.model.dynamics.flow.is_linear
     return "the stored discrete model" + ", which holds its nonlinear terms over the step," * held
+
+
+def _measured(guarantee: Guarantee) -> str:
+    sensing = guarantee.plant.sensing
+    exact = all(
+        np.array_equal(getattr(sensing.exact, key), getattr(sensing.stored, key))
+        for key in ("of_state", "of_terms")
+    )
+    if exact or guarantee.certificate.rounding:
+        return "the truth"
+    return "its equation at the true state, with the coefficients as stored"
 
 
 def _schedule(guarantee: Guarantee) -> str:
