@@ -19,6 +19,8 @@ from rtobs.model.spec import MOST_SUBSTEPS
 
 # The largest eigenvalue times sub-step. Oscillation and growth need accuracy; decay, less.
 LARGEST_TURN, LARGEST_DECAY = 0.5, 1.0
+# Decay times step. Below this, a step's noise is overstated by at most 13% if it does not decay.
+STIFF_DECAY = 0.25
 
 
 class Dynamics:
@@ -59,7 +61,7 @@ class Dynamics:
             return 1
         if self._substeps:
             return self._substeps
-        poles = np.linalg.eigvals(self.sampled_jacobians(self.rates)).ravel()
+        poles = np.linalg.eigvals(self._rate_jacobians).ravel()
         turn, decay = np.maximum(abs(poles.imag), poles.real), -poles.real
         needed = self.dt * max(
             turn.max(initial=0) / LARGEST_TURN, decay.max(initial=0) / LARGEST_DECAY
@@ -101,10 +103,13 @@ class Dynamics:
         return as_exprs(moved.read() + jumps)
 
     def noise_covariance(self, noise_std: Floats, linear_part: bool = False) -> Floats:
-        """Of one step. Within it, noise spreads only if the model is linear, or `linear_part`."""
-        spreads = linear_part or self.flow.is_linear
+        """Of one step. Within it, noise spreads through a linear model, or its `linear_part`.
+
+        In any other, only that of the stiff states does.
+        """
+        rates = self.flow.of_state if linear_part or self.flow.is_linear else self._stiff_columns
         density = np.diag(np.where(self.discrete, 0.0, noise_std**2))
-        continuous = accumulated_noise(self.flow.of_state * spreads, density, self.dt)
+        continuous = accumulated_noise(rates, density, self.dt)
         return np.asarray(continuous + np.diag(np.where(self.discrete, noise_std**2, 0.0)))
 
     def sampled_jacobians(self, expressions: Exprs) -> Floats:
@@ -113,6 +118,21 @@ class Dynamics:
         stacked = np.array(np.broadcast_arrays(*entries)[:-1], dtype=float)
         matrices = stacked.T.reshape(-1, len(expressions), len(self.x))
         return np.asarray(matrices[np.isfinite(matrices).all(axis=(1, 2))])
+
+    @cached_property
+    def _rate_jacobians(self) -> Floats:
+        return self.sampled_jacobians(self.rates)
+
+    @cached_property
+    def _stiff_columns(self) -> Floats:
+        """The Jacobian by the states that decay quickly at every sample, where they are slowest."""
+        jacobians = self._rate_jacobians
+        if not len(jacobians):
+            return np.zeros_like(self.flow.of_state)
+        decays = -self.dt * np.diagonal(jacobians, axis1=1, axis2=2)
+        stiff = decays.min(axis=0) > STIFF_DECAY
+        slowest = np.log(decays[:, stiff]).sum(axis=1).argmin()
+        return np.where(stiff, jacobians[slowest], 0.0)
 
 
 def _change(following: Expr, state: Expr) -> Expr:

@@ -54,6 +54,20 @@ def test_noise_over_a_step_is_its_integral(fast):
     np.testing.assert_allclose(model.dynamics.noise_covariance(std), exact, rtol=1e-6)
 
 
+def test_a_stiff_states_noise_decays_and_spreads_in_a_nonlinear_model():
+    states = {"current": "-5000 * current", "speed": "40 * current - sin(speed)"}
+    a, std = np.array([[-5000, 0], [40, 0]]), np.array([3.0, 0.001])
+    exact, _ = quad_vec(lambda s: expm(a * s) @ np.diag(std**2) @ expm(a.T * s), 0, 0.01)
+    np.testing.assert_allclose(
+        model_of(states, dt=0.01).dynamics.noise_covariance(std), exact, 1e-6
+    )
+
+
+def test_noise_does_not_decay_in_a_state_that_is_only_stiff_in_places():
+    dynamics = model_of({"x": "-300 * x**3"}, dt=0.01).dynamics
+    assert dynamics.noise_covariance(np.array([2.0])) == pytest.approx(0.04)
+
+
 def test_a_nonlinear_step_is_of_fourth_order():
     def error(dt):
         (x,) = following(model_of({"x": "x * (1 - x)"}, dt=dt), [0.2])
