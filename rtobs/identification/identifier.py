@@ -24,6 +24,7 @@ from rtobs.outputs import OutputFolder
 
 _FLAGS = {
     Status.OUT_OF_RANGE: "An argument was NaN, or an argument or a value far outside its range.",
+    Status.LARGE_INNOVATION: "A value was taken for an outlier, and not learned from.",
     Status.WEIGHTS_REFUSED: MEANINGS[Status.WEIGHTS_REFUSED],
 }
 

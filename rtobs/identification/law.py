@@ -119,6 +119,8 @@ class Law(LawSettings):
                 "Just after learning from a sample, the network is off that sample by at most: "
                 + ", ".join(f"{label.name} {at_most(e, label.doc)}" for label, e in errors)
                 + f". A gain above the present {self.gain:g} shrinks this, down to rounding.",
+                "A value is learned from unless it or an argument is missing, learning is frozen,"
+                " or the step sets OUT_OF_RANGE or, for an outlier, LARGE_INNOVATION.",
                 "Nothing is claimed of the error anywhere else, or of a loop that uses it.",
             ],
         )

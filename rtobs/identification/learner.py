@@ -63,6 +63,8 @@ class Learner:
             present = abs(target[i]) <= REACH
             program.flag(ops.select(abs(target[i]) > REACH, int(Status.OUT_OF_RANGE), 0))
             usable.append(self._gate.admits(i, error, GATE_FLOOR, learning & present))
+            refused = learning & present & ~usable[i]
+            program.flag(ops.select(refused, int(Status.LARGE_INNOVATION), 0))
         after = program.local("after", len(y), initial=before)
         with program.when(reduce(operator.or_, usable)):
             after.write(self.network.learn(at, target, usable, self._gains[0]))

@@ -63,6 +63,17 @@ def test_missing_samples_and_outliers_do_not_corrupt_it():
     assert frozen_rmse(trained(y)) < 0.1
 
 
+def test_a_step_meets_the_error_bound_or_says_that_it_did_not_learn():
+    identifier, rng, flagged = trained(), np.random.default_rng(0), 0
+    bounds = identifier.law.error_bounds(identifier.program.precision)
+    for x, y in zip(PATH[:2000], function(PATH[:2000]), strict=True):
+        y += 0.8 * (rng.random(2) < 0.01)
+        met = (abs(identifier.step(x, y) - y) <= bounds).all()
+        assert met or identifier.status == Status.LARGE_INNOVATION
+        flagged += bool(identifier.status)
+    assert 20 < flagged < 100
+
+
 def test_a_lasting_change_gets_past_the_gate():
     identifier = trained()
     assert identifier.run(np.zeros((20, 2)), np.ones((20, 2)))[-1] == pytest.approx(1, abs=0.01)
