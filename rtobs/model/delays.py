@@ -105,3 +105,24 @@ class History:
         pairs = zip(lengths, substitute(as_exprs(lengths), present), strict=True)
         rows = {length: self.ago(steps) for length, steps in pairs}
         return {node: rows[d.steps][self.signals.index(d.state)] for node, d in delayed.items()}
+
+
+class RestartableHistory(History):
+    """One that can start again within a step, at a cost that does not grow with its depth."""
+
+    def __init__(self, program: Program, signals: Sequence[Expr], longest: float) -> None:
+        super().__init__(program, signals, longest)
+        doc = "How many steps back the history reaches."
+        self._reach = program.state("history_reach", kind=INT, doc=doc)
+
+    def restart(self, values: Iterable[Value]) -> None:
+        """Later reads are as after `fill`, which must have been called once."""
+        self._rows.at(self._newest.get()).write(list(values))
+        self._reach.set(0)
+
+    def push(self, values: Iterable[Value]) -> None:
+        super().push(values)
+        self._reach.set(ops.minimum(self._reach.get() + 1, self.depth))
+
+    def whole_steps_ago(self, steps: Expr | int) -> Exprs:
+        return super().whole_steps_ago(ops.minimum(steps, self._reach.get()))

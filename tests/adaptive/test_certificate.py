@@ -62,6 +62,38 @@ def test_no_delay_weights_or_noise_break_the_bounds(echoing, seed):
     assert settled[1] < 20 * abs(error[1])
 
 
+def test_a_delay_follows_the_input_that_sets_it():
+    states = {"a": {"next": "0.5 * a"}, "b": {"next": "0.3 * b + 0.5 * delayed(b, lag, 0.1) + u"}}
+    design = adaptive(states, inputs={"lag": {}, "u": {}}, unknown={"a": 0.002})
+    runtime, past, rng = Runtime(design), [np.zeros(2)] * 12, np.random.default_rng(0)
+    for lag, u in zip(rng.uniform(0, 10, 300), rng.normal(0, 10, 300), strict=True):
+        a, b = past[-1]
+        assert runtime.step([lag * 0.01, u], [a])[1] == pytest.approx(b, abs=1e-9)
+        echo = np.interp(lag, range(12), [x[1] for x in past[:-13:-1]])
+        past.append(np.array([0.5 * a, 0.3 * b + 0.5 * echo + u]))
+
+
+def test_a_large_past_error_raises_no_false_alarm():
+    design = adaptive(
+        {"x": {"next": "0.05 * x + 0.9 * delayed(x, 0.2)", "initial_std": 100}},
+        unknown={"x": 0.002},
+    )
+    runtime, past = Runtime(design), [399.0] * 21 + [0.0]
+    for _ in range(100):
+        runtime.step([], past[-1:])
+        assert not runtime.status
+        past.append(0.05 * past[-1] + 0.9 * past[-21])
+    runtime.step([], [1e5])
+    assert runtime.status == Status.LARGE_INNOVATION
+
+
+def test_the_allowances_must_hold_the_unknown_terms(echoing):
+    estimator = echoing.estimator
+    narrow = estimator.certificate.changed(process_bound=estimator.certificate.process_bound / 2)
+    with pytest.raises(CheckFailed, match="leave out the unknown terms"):
+        echoing.changed(estimator=estimator.changed(certificate=narrow)).verify()
+
+
 def test_the_decay_rate_allows_for_the_length_of_the_delay(echoing):
     slowest = abs(np.roots([1, -0.9, *[0] * (LONGEST - 1), -0.05])).max()
     assert 0.1 < echoing.verify().decay_rate / (-np.log(slowest) / 0.01) <= 1

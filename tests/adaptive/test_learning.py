@@ -93,6 +93,58 @@ def test_restored_weights_work_frozen_after_a_power_cycle(excited, log):
     assert after.state["weights"].any()
 
 
+@pytest.mark.parametrize("control", ["freeze", "resume"])
+def test_a_restart_keeps_what_was_learned_and_forgets_the_rest(excited, log, control):
+    restarted, restored = Runtime(excited), Runtime(excited)
+    restarted.run(log)
+    restarted.call(control)
+    restarted.state["x"] = restarted.state["history"] = 1e30
+    restarted.step(log.u[0], [np.nan])
+    assert restarted.status & Status.RESET
+    (saved,) = restarted.call("save")
+    assert abs(restarted.state["weights"]).max() > 0.1
+    restored.call("restore", saved)
+    restored.call("freeze")
+    ours, frozen = restarted.run(log), restored.run(log)
+    assert not (ours.status.any() or frozen.status.any())
+    assert np.array_equal(ours.x, frozen.x) == (control == "freeze")
+    assert rmse(ours.x, log, 1000) < 0.02
+
+
+def test_a_step_that_learns_and_restarts_costs_little_more_however_long_the_window():
+    estimator = {"kind": "adaptive", "unknown": {"x": 1.0}, "cells": 1, "window": 10.0}
+    states = {"x": "-x", "far": {"next": "0.5 * far + 2 * u"}}
+    design = build(model_of(states, inputs={"u": {}}, estimator=estimator))
+    u, y = np.r_[np.zeros(20), 9e17, 0, 0][:, None], np.full((23, 1), 0.01)
+    calls = [Calls.once("init", design.model.initial), Calls({"step": (u, y)})]
+    run = run_on_board(design.program(), calls, "cortex-m4f")
+    assert run.matches
+    assert run.status("step")[20] == Status.RESET
+    instructions = run.cost("step").instructions
+    assert instructions[20:].max() < instructions[:20].max() + 50
+
+
+def test_a_covariance_that_overflows_starts_again_before_it_can_be_saved(excited, log):
+    runtime = Runtime(excited)
+    runtime.run(log[:5000])
+    weights = runtime.state["weights"].copy()
+    runtime.state["covariance"] = np.inf
+    runtime.run(log[5000:5001])
+    runtime.call("restore", *runtime.call("save"))
+    assert runtime.status == 0
+    np.testing.assert_array_equal(runtime.state["weights"], weights)
+
+
+def test_it_learns_from_an_input_that_no_equation_names():
+    estimator = {"kind": "adaptive", "unknown": {"x": 4.0}, "features": ["u"], "cells": 0}
+    simulation = {"inputs": {"u": "sin(3 * t)"}, "states": {"x": {"rate": "2 * u - x"}}}
+    inputs = {"u": {"range": [-1, 1]}}
+    model = model_of({"x": "-x"}, inputs=inputs, estimator=estimator, simulation=simulation)
+    runtime = Runtime(build(model))
+    runtime.run(simulate(model))
+    np.testing.assert_allclose(4 * runtime.state["weights"][0], [0, 2], atol=0.05)
+
+
 def test_weights_for_other_equations_are_refused(excited):
     states = excited.spec.states
     other = excited.spec.changed(states=states | {"x2": states["x2"].changed(rate="u2 - 3 * x2")})

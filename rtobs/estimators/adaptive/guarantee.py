@@ -19,7 +19,7 @@ from rtobs.certificates.exact import Exact, is_positive_definite, round_up
 from rtobs.certificates.rounding import SLACK
 from rtobs.codegen.errors import CheckFailed
 from rtobs.estimators.adaptive.plant import AdaptivePlant
-from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.certificate import Alarm, Certificate
 from rtobs.estimators.observer.error_system import error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee
 from rtobs.networks.network import Network
@@ -39,6 +39,8 @@ class DelayedGuarantee(Guarantee):
     def check_steps(self) -> None:
         super().check_steps()
         plant, stored = self.plant, self.plant.running.stored.of_terms
+        if (self.certificate.process_bound < plant.unknown).any():
+            raise CheckFailed(_NO_PROOF.format("its allowances leave out the unknown terms"))
         # The argument takes the first inputs of a step for the echoes, at no less than their size.
         for present in (None, *np.unique(plant.cycle, axis=0)) if plant.echoes else ():
             system = error_system(plant, self.network, self.bounds, present)
@@ -46,6 +48,16 @@ class DelayedGuarantee(Guarantee):
                 push = stored[:, echo.column] * echo.slope * plant.delayed_scale[echo.state]
                 if not np.allclose(system.predicted[:, k], push, 1e-12, 1e-300):
                     raise CheckFailed(_NO_PROOF.format("its inputs are not the delayed errors"))
+
+    @cached_property
+    def alarm(self) -> Alarm:
+        """The plain one takes each echo to be within its scale, but a past error may exceed it."""
+        plain, plant = super().alarm, self.plant
+        if not plant.echoes:
+            return plain
+        past = self.errors(LEVEL_OVER_SETTLED * self.settled * self._reach(self.growth))
+        excess = float(max(1, *(past / plant.delayed_scale)[[e.state for e in plant.echoes]]))
+        return plain.changed(start=excess * plain.start, floor=excess * plain.floor)
 
     @cached_property
     def irregular_growth(self) -> float:
@@ -90,12 +102,14 @@ class DelayedGuarantee(Guarantee):
         if proof.inputs.ndim != 1 or len(proof.inputs) < len(plant.echoes):
             raise CheckFailed(_NO_PROOF.format("it has too few multipliers"))
         for length in dict.fromkeys(echo.length for echo in plant.echoes):
-            weights = np.zeros(self.size)
+            weights = [Fraction(0)] * self.size
             for echo, multiplier in zip(plant.echoes, abs(proof.inputs), strict=False):
                 if echo.length is length:
-                    weights[echo.state] += multiplier / plant.delayed_scale[echo.state] ** 2
-            cost = np.diag(SLACK * weights)
+                    weights[echo.state] += (
+                        Fraction(multiplier) / Fraction(plant.delayed_scale[echo.state]) ** 2
+                    )
             try:
+                cost = np.diag([round_up(weight) for weight in weights])
                 share = 1.0001 * max(eigvalsh(cost, phase.matrix)[-1] for phase in self.phases)
                 margins = [Exact(phase.matrix) * float(share) - cost for phase in self.phases]
             except (ValueError, OverflowError):

@@ -123,8 +123,9 @@ def _claim(guarantee: DelayedGuarantee, unknown: str) -> Claim:
     if model.delayed:
         assumptions.append(
             f"Each delay is what the model says, up to {plant.longest_delay * model.dt:g} s,"
-            " however fast it varies. Between steps, a delayed state is interpolated linearly."
-            " Before the start, the plant was within the initial error of the initial estimate."
+            " however fast it varies. Between steps, a delayed state is interpolated linearly,"
+            " and held over the step. Before the start, the plant was within the initial error"
+            " of the initial estimate."
         )
         # Ranges would not help here, whatever the plain claim advises.
         conclusions = [

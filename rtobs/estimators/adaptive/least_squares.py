@@ -8,13 +8,15 @@ weights had always been used, and no outlier had ever arrived.
 Terms have a covariance each, with none between them. That divides the cost by their number.
 """
 
+import operator
 from collections.abc import Callable, Mapping
+from functools import reduce
 
 import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.frame import Frame
@@ -53,6 +55,8 @@ class LeastSquares:
         self._sensitivity = program.state("sensitivity", self.terms, size, n, doc=doc)
         self._offset = program.state("offset", n, doc="The estimate in hindsight, less x.")
         self._freshness = program.state("freshness", doc="Falls from 1 as the start is forgotten.")
+        doc = "1 if sensitivity and offset must start again."
+        self._lost = program.state("lost", kind=INT, doc=doc)
 
     def init(self, frozen_weights: Floats | None) -> None:
         self.control.frozen.set(int(frozen_weights is not None))
@@ -64,18 +68,25 @@ class LeastSquares:
         parts = [Saved(self.weights, WEIGHT_BOUND), Saved(self._covariances, self.frame.absurd)]
         self.control.record(parts, identity, self._forget, self._settle)
 
+    def lose_track(self) -> None:
+        """Keep what is learned. The next step settles in place of learning, so neither is slow."""
+        self._lost.set(1)
+
     def step(self, innovations: Exprs, features: Exprs, plausible: Plausible) -> Exprs:
         """Learn from the innovations, of which 0 is a missing one; return the terms, within 1."""
         with self.program.when(self.control.is_learning):
-            self._learn(innovations, features, plausible)
+            with self.program.when(self._lost.get() > 0):
+                self._settle()
+            with self.program.otherwise():
+                self._learn(innovations, features, plausible)
         terms = self.program.local("terms", self.terms)
         with self.program.loop(self.terms) as b:
             terms[b] = ops.dot(self.weights.at(b).read(), features)
         # This clip, which NaN cannot pass, is all that the error bound needs of the learning.
         limited = as_exprs([ops.clip(term, -1.0, 1.0) for term in terms.read()])
         with self.program.when(self.control.is_learning):
-            lost = self.plant.pushes @ (terms.read() - limited) * self._number("hindsight")
-            self._offset.write(self._offset.read() + lost)
+            cut = self.plant.pushes @ (terms.read() - limited) * self._number("hindsight")
+            self._offset.write(self._offset.read() + cut)
         return limited
 
     def _learn(self, innovations: Exprs, features: Exprs, plausible: Plausible) -> None:
@@ -96,7 +107,7 @@ class LeastSquares:
             admitted.append(self._gate.admits(j, error, floor, present))
         shares = as_exprs([ops.select(condition, 1.0, 0.0) for condition in admitted])
         used_gain, pushes = gain * shares, program.constants("pushes", plant.pushes.T)
-        drifts, health = self._table("drift"), program.local("health", initial=0.0)
+        drifts = self._table("drift")
         with program.loop(self.terms) as b:
             sensitivity, size = self._sensitivity.at(b), len(features)
             shift = program.local("shift", size, initial=0.0)
@@ -108,10 +119,12 @@ class LeastSquares:
                     gaussian.observe(row, innovations[j] - known, variances[j])
             # The constant feature has the largest sensitivity, give or take a small factor.
             checked = ops.total([*shift.read(), *map(abs, sensitivity.at(0).read())])
-            health.set(health.get() + abs(checked))
             with program.when(self.frame.is_usable(checked)):
                 moved = self._project(self.weights.at(b), shift.read())
                 self._offset.write(self._offset.read() + moved @ sensitivity.read() * hindsight)
+            with program.otherwise():
+                self._reset_covariance(b)
+                self.lose_track()
             for k in range(size):
                 grown = abs(gaussian.diagonal[k]) + drifts[b, min(k, 1)]
                 gaussian.diagonal[k] = ops.minimum(grown, PRIOR_VARIANCES[min(k, 1)])
@@ -123,8 +136,10 @@ class LeastSquares:
             offset - used_gain @ (sense @ offset) - (gain - used_gain) @ innovations * hindsight
         )
         self._offset.write(offset + move @ offset)
-        with program.when(~self.frame.is_usable(health.get() + ops.total(offset))):
-            self._start_afresh()
+        # After wild samples the estimate has to settle again, and that must not be learned.
+        near = [plausible(j, seen) for j, seen in enumerate(sense @ offset)]
+        with program.when(~reduce(operator.and_, near, self.frame.is_usable(ops.total(offset)))):
+            self.lose_track()
 
     def _project(self, weights: Array, shift: Exprs) -> Exprs:
         """Move the weights, within their box; return how far they went."""
@@ -138,14 +153,13 @@ class LeastSquares:
     def _forget(self) -> None:
         with self.program.loop(self.weights.size) as k:
             self.weights.part(k).set(0.0)
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        size = self._structure.size
         with self.program.loop(self.terms) as b:
-            gaussian = Gaussian(self._structure, self.weights.at(b), self._covariances.at(b))
-            gaussian.reset(as_exprs([PRIOR_VARIANCES[min(k, 1)] for k in range(size)]))
+            self._reset_covariance(b)
         self._settle()
+
+    def _reset_covariance(self, term: Expr) -> None:
+        gaussian = Gaussian(self._structure, self.weights.at(term), self._covariances.at(term))
+        gaussian.reset(as_exprs([PRIOR_VARIANCES[min(k, 1)] for k in range(self._structure.size)]))
 
     def _settle(self) -> None:
         with self.program.loop(self._sensitivity.size) as k:
@@ -153,6 +167,7 @@ class LeastSquares:
         self._offset.write(0.0)
         self._gate.width.write(0.0)
         self._freshness.set(1.0)
+        self._lost.set(0)
 
     def _table(self, name: str) -> Array:
         given = self._numbers[name]

@@ -1,6 +1,6 @@
 """The adaptive observer's work in each step. All its learning is in `predict`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.frame import Frame
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.steps import ObserverSteps
-from rtobs.model.delays import History
+from rtobs.estimators.status import Status
+from rtobs.model.delays import RestartableHistory
 from rtobs.networks.network import Network
 
 FEATURE_REACH = 4.0
@@ -44,23 +45,31 @@ class AdaptiveSteps(ObserverSteps):
         self._frozen_weights = frozen_weights
         by_name = {str(node): node for node in (*model.x, *model.u)}
         self._signals = [by_name[name] for name in features.signals]
+        frame.driving_inputs |= {i for i, node in enumerate(model.u) if node in self._signals}
         window = max(features.lags, default=0) if len(features.cells) else 0
         kept = [*(self._signals if window else ()), *(d.state for d in model.delayed.values())]
         longest = max(window, plant.longest_delay)
-        self._history = History(self.program, [*dict.fromkeys(kept)], longest) if kept else None
+        kept = [*dict.fromkeys(kept)]
+        self._history = RestartableHistory(self.program, kept, longest) if kept else None
 
     def init(self, x0: Exprs) -> None:
-        super().init(x0)
-        self.learner.init(self._frozen_weights)
-        self._pending.write(0.0)
         if self._history:
-            start = self.model.bind(x0, [0.0] * len(self.model.u))
-            self._history.fill(start[node] for node in self._history.signals)
+            self._history.fill([0.0] * len(self._history.signals))
+        self._start_from(x0)
+        self.learner.init(self._frozen_weights)
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         estimate = super().correct(u, y)
         self._pending.write(self.frame.innovation.read())
         return estimate
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        # The frame's own restart is `init`, which would forget the weights and undo `freeze`.
+        with self.program.when(~self.frame.is_usable(ops.total(super().predict(u)))):
+            self.program.flag(int(Status.RESET))
+            self._start_from(as_exprs(self.model.initial))
+            self.learner.lose_track()
+        return []
 
     def change(self, x: Exprs, u: Exprs) -> Exprs:
         model, plant, present = self.model, self.plant, self.model.bind(x, u)
@@ -74,6 +83,13 @@ class AdaptiveSteps(ObserverSteps):
         terms = self.learner.step(self._pending.read(), self._features(x, u), plausible)
         self._pending.write(0.0)
         return as_exprs(change + plant.pushes @ terms)
+
+    def _start_from(self, x0: Exprs) -> None:
+        super().init(x0)
+        self._pending.write(0.0)
+        if self._history:
+            start = self.model.bind(x0, [0.0] * len(self.model.u))
+            self._history.restart(start[node] for node in self._history.signals)
 
     def _features(self, x: Exprs, u: Exprs) -> Exprs:
         features, present = self.features, self.model.bind(x, u)
