@@ -1,4 +1,4 @@
-"""Run the manual: each page's blocks in order, in a folder with the examples, a design and a log."""
+"""Run the manual: each page's blocks in order, beside the examples, a design and a log."""
 
 import re
 import shlex

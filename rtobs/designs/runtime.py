@@ -96,7 +96,7 @@ class Runtime:
     @property
     def innovation(self) -> Buffer:
         """The latest samples less their predictions; 0 where one was missing."""
-        return self.state["innovation"].copy()
+        return np.array(self.state["innovation"])
 
     @property
     def std(self) -> Buffer:
