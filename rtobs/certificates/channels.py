@@ -98,6 +98,8 @@ def _separate(term: Expr, x: Exprs) -> tuple[Expr, dict[tuple[float, ...], Expr]
             direction = tuple(float(weight) for weight in form.of_state[0] / leading)
             argument = directions.setdefault(direction, symbol(f"argument {len(directions)}"))
             replaced[part] = leading * argument + replaced[part]
+    if not directions:  # The states cancel, as in sin(a - a), which leaves a slope of 0.
+        directions[(0.0,) * len(x)] = symbol("argument 0")
     return fold([term], replaced, rebuild)[0], directions
 
 

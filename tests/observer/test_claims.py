@@ -205,3 +205,8 @@ def test_a_state_without_process_noise_is_still_estimated():
         np.arange(9000.0), np.zeros((9000, 0)), np.full((9000, 1), 2.0), np.zeros((9000, 1))
     )
     assert rtobs.estimate(design, log).x[-1, 0] == pytest.approx(2, abs=1e-3)
+
+
+def test_a_term_whose_states_cancel_is_no_channel():
+    design = design_of({"x": state("sin(x - x) - x", 1)}, {"y": sensor("x", 1)})
+    assert design.verify().decay_rate > 0
