@@ -186,8 +186,8 @@ def _exact_rows(signals: Sequence[Signal], names: Sequence[str]) -> Exact:
 def _numeric(products: Sequence[Product], sizes: Mapping[str, float]) -> barrier.Inequality:
     names = _names(products)
     scales = np.array([sizes.get(name, 1.0) for name in names])
-    constant, basis, entries, start = np.zeros((len(names),) * 2), [], [], 0
-    head = 0
+    constant, entries, start, head = np.zeros((len(names),) * 2), [], 0, 0
+    basis: list[Floats] = []
     for product in sorted(products, key=lambda product: -len(product.left)):
         left, right = (rows_of(side, names) * scales for side in (product.left, product.right))
         weight, unknown = float(product.weight), product.unknown
