@@ -1,15 +1,18 @@
 """Learning on the target: accuracy beside the baselines, bounded weights, and cost on the M4F.
 
-Accuracy is measured on simulated runs that tuning did not use. Instructions are emulated.
+Accuracy is measured on simulated runs that tuning did not use. Instructions are emulated, with the
+state overwritten between calls so that the rare branches are taken, alone and together.
 """
 
 import time
 from importlib.resources import files
+from itertools import product
 
 import numpy as np
 
 from rtobs.designs.designer import design
 from rtobs.designs.runtime import Runtime, estimate
+from rtobs.estimators.status import Status
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
 from rtobs.identification.identifier import Identifier
@@ -20,6 +23,10 @@ from rtobs.targets.cost import board_cost
 LONG_RUN = 10_000_000
 ARGUMENTS, VALUES = {"x1": (-1, 1), "x2": (-1, 1)}, {"y1": (-1, 1), "y2": (-1, 1.5)}
 FREQUENCIES = [(1.1, 0.73), (2.0, 0.14), (0.5, 0.83), (3.0, 2.3)]
+# Both sides of the projection, the learner's two restarts, and the observer's.
+OBSERVER_FAULTS = {"weights": [9, -9], "covariance": [np.inf], "offset": [1e30], "x": [2e18]}
+# The output layer's shrinking, the hidden layer's ball, and a gate that is shut or wide open.
+IDENTIFIER_FAULTS = {"output_size": [1e3], "hidden": [15], "gate": [-1, 1e9]}
 
 
 def example(name):
@@ -43,6 +50,40 @@ def with_both_neurons_unknown(model):
     return Model.from_dict(spec)
 
 
+def run_with_faults(program, faults, before, after):
+    """For each combination of faults: the calls `before`, those faults, and the calls `after`."""
+    fields = {field.name: program.view(field).part(0, field.size) for field in program.fields()}
+    for name in faults:
+
+        def spoil(value, field=fields[name]):
+            field.write(value[0])
+
+        program.function(f"spoil_{name}", spoil, {"value": 1})
+    calls = []
+    for values in product(*([None, *choices] for choices in faults.values())):
+        chosen = [pair for pair in zip(faults, values, strict=True) if pair[1] is not None]
+        calls += [*before, *(Calls.once(f"spoil_{name}", [v]) for name, v in chosen), *after]
+    run = run_on_board(program, calls, "cortex-m4f")
+    assert run.matches, run.error or run.first_mismatch
+    return run
+
+
+def worst_observer_step(built, log):
+    """The dearest `correct`, plus the dearest `predict`, plus what `step` adds to the two."""
+    u, y = log.u[:20], log.y[:20]
+    start, halves = Calls.once("init", built.model.initial), {"correct": (u, y), "predict": (u,)}
+    before = [start, Calls({"step": (u, y)}), start, Calls(halves, "halves")]
+    before.append(Calls.once("correct", log.u[20], log.y[20]))
+    after = [Calls({"predict": (u[:2],)})]
+    after += [Calls.once("correct", u[0], y[0] + error) for error in (1e9, np.inf, np.nan)]
+    after.append(Calls.once("predict", u[0] * np.nan))
+    run = run_with_faults(built.program(), OBSERVER_FAULTS, before, after)
+    assert (run.status("predict") & Status.RESET).any()
+    ordinary = sum(run.cost(name, "halves").instructions for name in halves)
+    added = (run.cost("step").instructions - ordinary).max()
+    return added + sum(run.cost(name).instructions.max() for name in halves)
+
+
 def observer(title, model, skipped):
     built, logs = design(model), [Simulator(model).run(number) for number in range(5)]
     start, scores = int(skipped * len(logs[0])), {}
@@ -53,7 +94,8 @@ def observer(title, model, skipped):
     ratio, cost = scores["Network"] / scores["Plain integrator"], board_cost(built)
     print(f"{title}: RMSE {listed}; ratio {ratio:.2f}")
     memory = f"{cost.flash_bytes} B flash, {cost.ram_bytes} B RAM"
-    print(f"  {cost.instructions:.0f} instructions, {memory}")
+    instructions = max(cost.instructions, worst_observer_step(built, logs[0]))
+    print(f"  {instructions:.0f} instructions, {memory}")
     return built, logs[0]
 
 
@@ -75,6 +117,17 @@ def path(frequencies):
     return np.sin(np.outer(np.arange(100_000) * 0.001, frequencies) + np.array([0, 1]))
 
 
+def worst_identifier_step(**settings):
+    x = np.random.default_rng(0).uniform(-1, 1, (100, 2))
+    odd = np.array(list(product([0.5, 9, np.nan], repeat=4)))
+    before = [Calls.once("init"), Calls({"step": (x, function(x))})]
+    after = [Calls({"step": (odd[:, :2], odd[:, 2:])})]
+    program = Identifier(ARGUMENTS, VALUES, **settings).program
+    return (
+        run_with_faults(program, IDENTIFIER_FAULTS, before, after).cost("step").instructions.max()
+    )
+
+
 def identifier(title, **settings):
     grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 41)] * 2), -1).reshape(-1, 2)
     scores = []
@@ -85,7 +138,7 @@ def identifier(title, **settings):
     calls = [Calls.once("init"), Calls({"step": (x[::50], function(x[::50]))})]
     run = run_on_board(learner.program, calls, "cortex-m4f")
     print(f"Identifier, {title}: frozen RMSE {min(scores):.3f} to {max(scores):.3f}")
-    instructions = run.cost("step").instructions.max()
+    instructions = max(run.cost("step").instructions.max(), worst_identifier_step(**settings))
     print(f"  {instructions:.0f} instructions, {run.flash_bytes} B flash, {run.ram_bytes} B RAM")
     return learner
 

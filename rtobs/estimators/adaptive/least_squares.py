@@ -158,8 +158,14 @@ class LeastSquares:
         self._settle()
 
     def _reset_covariance(self, term: Expr) -> None:
-        gaussian = Gaussian(self._structure, self.weights.at(term), self._covariances.at(term))
-        gaussian.reset(as_exprs([PRIOR_VARIANCES[min(k, 1)] for k in range(self._structure.size)]))
+        """From a table: unrolled stores here make compilers spill on the ordinary path."""
+        upper, size = self._structure.unit_upper, self._structure.size
+        variances = [PRIOR_VARIANCES[min(k, 1)] for k in range(size)]
+        prior = self.program.constants(
+            "prior", [*variances, *(upper.fixed[p] for p in upper.places)]
+        )
+        with self.program.loop(prior.size) as k:
+            self._covariances.at(term)[k] = prior[k]
 
     def _settle(self) -> None:
         with self.program.loop(self._sensitivity.size) as k:
