@@ -9,8 +9,10 @@ from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.controllers.simulating import controlled_run
 from rtobs.designs.designer import build
 from rtobs.estimators.status import Status
+from rtobs.hil.board import load_board
+from rtobs.hil.build import Build
 from rtobs.networks.importing import network_from_arrays
-from rtobs.targets.hil import run_hil
+from rtobs.targets.driving import Driver
 from rtobs.targets.modes import Mode
 from rtobs.targets.sources import subject_of
 from support.networks import chain, forward, linear_model
@@ -136,7 +138,8 @@ def test_the_rejecting_law_cancels_a_constant_load(rejecting):
 def test_the_target_closes_the_loop_as_python_does(name, request):
     design = request.getfixturevalue(name)
     subject = subject_of(design)
-    assert run_hil(subject, mode=Mode.CLOSED_LOOP, steps=400).passed
+    firmware = Build(design.program(), load_board("cortex-m4f"))
+    assert Driver(subject, firmware, mode=Mode.CLOSED_LOOP, steps=400).run().matches
     (log,) = subject.logs
     assert np.array_equal(log.u, controlled_run(design, rows=400).u)
     assert abs(log.truth[-50:, 0]).max() < 0.2

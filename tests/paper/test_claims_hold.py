@@ -8,7 +8,8 @@ import pytest
 from scipy.linalg import solve_continuous_are
 
 import rtobs
-from rtobs.codegen.errors import CheckFailed
+from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.designs.designer import build
 from rtobs.networks.importing import network_from_arrays
 from rtobs.networks.sectors import offset
 from support.networks import certified, chain, error_paths, forward, han_observer, linear_model
@@ -140,3 +141,23 @@ def test_a_biased_network_s_rounding_is_covered_within_ranges():
     design = certified(partial(model_of, {"x": ranged}), network)
     assert design.estimator.certificate.rounding.output > 0
     assert any("covers the generated code" in line for line in design.verify().conclusions)
+
+
+def test_a_range_that_the_guards_would_cut_short_is_refused():
+    states = {"heat": {"rate": "1e-18 * flux - heat", "noise_std": 0.01, "range": [-10, 100]}}
+    tables = {"inputs": {"flux": {"range": [0, 5e19]}}, "estimator": {"kind": "luenberger"}}
+    with pytest.raises(InputError, match=r"inputs\.flux\.range: must stay below"):
+        build(model_of(states, **tables))
+
+
+def test_rounding_is_covered_for_the_initial_angles_that_the_claim_allows():
+    states = {
+        "a": {"rate": "w", "angle": True, "initial_std": 1e-4},
+        "w": {"rate": "0", "noise_std": 0.1, "range": [-10, 10], "initial_std": 0.01},
+    }
+    sensors = {"y": {"measures": "a", "noise_std": 1e-4}}
+    design = build(model_of(states, sensors, 0.001, estimator={"kind": "luenberger"}))
+    claim, runtime = design.verify(), rtobs.Runtime(design, [6.28, 0])
+    assert any("initial estimates are within one turn" in line for line in claim.assumptions)
+    errors = [runtime.step([], [6.28]) - [6.28 - 2 * np.pi, 0] for _ in range(300)]
+    assert (np.abs(errors) <= [*claim.error_bounds.values()]).all()

@@ -156,6 +156,11 @@ class Designer:
             pool = [*periodic, *networks, *[plain] * (not settings.resonators)]
             outcome = self._chosen(pool, fits)
         network = outcome.observer[0]
+        if base is not plain and len(network.output) > len(linear.network.output):
+            outcome.notes.append(
+                "Its filter states are tuned to the periodic disturbances in the data. Under other"
+                " loads it can be far worse than the linear observer; resonators = 0 prevents that."
+            )
         if network.layers and len(network.output) > len(linear.network.output):
             order = len(network.output)
             same = base if order <= len(start.output) else training.same_order(order)

@@ -13,7 +13,7 @@ from rtobs.networks.weights import Weights
 MOST_RESONATORS = 4
 WORTHWHILE_GAIN = 0.02
 _EVALUATIONS, _PER_RESONATOR = 60, 25
-_RESONANT_DECAY_SHARE = 0.02
+_RESONANT_DECAY_SHARE = 0.2  # Slower ones fit exact sinusoids better, and everything else worse.
 
 
 def best_linear(trainer: Trainer) -> Trained:

@@ -17,7 +17,7 @@ from rtobs.networks.weights import Weights
 ROLES = 3
 _TRIAL_ROWS, _TRIAL_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
 _TRIAL_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
-_MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 600, 30
+_MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
 _PROMISING, _GUARD_MAY_COST = 0.01, 0.05
 
 
@@ -127,7 +127,7 @@ class FilteredTraining:
         form, weights = self.form, self.form.weights()
         if form.separate:
             weights = with_roles(weights, 1 + form.guarded, self.sensors)
-        fit = self.trainer.fit(weights, weights.origin, self.decay)
+        fit = self.trainer.fit(weights, weights.origin, self.decay * (1 if form.guarded else 0.5))
         starts = (
             weights.vector(form.active(form.weights(seed), clipping))
             for seed in count()
