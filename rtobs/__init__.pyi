@@ -15,6 +15,7 @@ from .logs.estimating import estimate_to_csv as estimate_to_csv
 from .logs.log import Log as Log
 from .logs.reading import log_from_arrays as log_from_arrays
 from .logs.reading import read_log as read_log
+from .logs.reading import read_logs as read_logs
 from .logs.writing import write_log as write_log
 from .model.imports import from_casadi as from_casadi
 from .model.imports import from_state_space as from_state_space
