@@ -43,7 +43,7 @@ class Resonators:
         """The same resonators with no effect, around this part of a vector."""
         own = vector[len(gain) :].reshape(len(self.sensors), -1).copy()
         own[:, 2:] = 0
-        return np.r_[gain, own.ravel()]
+        return np.concatenate([gain, own.ravel()])
 
     def network(self, vector: Floats) -> Network:
         return Network(output=self._output(vector[None])[0])
