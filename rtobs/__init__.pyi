@@ -2,6 +2,7 @@ from .acados.runtime import AcadosRuntime as AcadosRuntime
 from .certificates.claim import Claim as Claim
 from .codegen.errors import CheckFailed as CheckFailed
 from .codegen.errors import InputError as InputError
+from .controllers.simulating import controlled_run as controlled_run
 from .designs.design import Design as Design
 from .designs.designer import design as design
 from .designs.designer import tune as tune
@@ -20,6 +21,8 @@ from .logs.writing import write_log as write_log
 from .model.imports import from_casadi as from_casadi
 from .model.imports import from_state_space as from_state_space
 from .model.model import Model as Model
+from .networks.importing import load_network as load_network
+from .networks.importing import network_from_arrays as network_from_arrays
 from .simulation.simulator import simulate as simulate
 from .targets.catalogue import boards as boards
 from .targets.demonstration import demo as demo

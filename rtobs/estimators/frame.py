@@ -5,7 +5,7 @@ from typing import Protocol
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
 from rtobs.estimators.status import MEANINGS, Status
@@ -41,8 +41,14 @@ class Frame:
         self.innovation = program.state("innovation", len(model.sensors), doc=doc, labels="y")
         doc = "The last usable inputs."
         self._held = program.state("held_u", len(model.inputs), doc=doc, labels="u")
+        self._clocks: list[Array] = []
         # `predict` sees any other input as 0, so an estimator that reads more must add them.
         self.driving_inputs = set(model.driving_inputs)
+
+    def clock(self, name: str, doc: str) -> Array:
+        """An integer that `init` zeroes and a restart leaves alone, since time goes on."""
+        self._clocks.append(self.program.state(name, kind=INT, doc=doc))
+        return self._clocks[-1]
 
     def is_usable(self, value: Expr) -> Expr:
         """False for NaN, infinity and absurd sizes."""
@@ -64,7 +70,8 @@ class Frame:
         def init(x0: Array) -> None:
             given = zip(x0.read(), model.initial, strict=True)
             steps.init(as_exprs([ops.select(self.is_usable(a), a, float(b)) for a, b in given]))
-            self.innovation.write(0.0)
+            for field in (self.innovation, *self._clocks):
+                field.write(0)
             self._held.write([_resting(entry.range) for entry in model.spec.inputs.values()])
 
         def correct(u: Array, y: Array, x: Array) -> None:

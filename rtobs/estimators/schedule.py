@@ -1,7 +1,7 @@
 """Where a run is in the sensors' cycle, and whether it has strayed too far from it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rtobs.codegen import ops
 from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import BOOL, INT, Expr, constant
-from rtobs.codegen.program import Program
+from rtobs.estimators.frame import Frame
 from rtobs.estimators.status import Status
 from rtobs.model.model import Model
 
@@ -35,22 +35,19 @@ class Schedule:
     `allowed` penalties sets TOO_MANY_MISSED.
     """
 
-    def __init__(self, program: Program, every: Sequence[int], penalty: int, allowed: int) -> None:
-        self.program, self.every, self.penalty, self.limit = (
-            program,
-            every,
-            penalty,
-            penalty * allowed,
+    def __init__(self, frame: Frame, penalty: int, allowed: int) -> None:
+        self.program, self.every = frame.program, frame.model.sensor_every
+        self.penalty, self.limit = penalty, penalty * allowed
+        self.debt = self.program.state(
+            "debt", kind=INT, doc="Regular steps owed for irregular ones."
         )
-        self.debt = program.state("debt", kind=INT, doc="Regular steps owed for irregular ones.")
         self.ages = {
-            steps: program.state(f"age_{steps}", kind=INT, doc=f"The step, modulo {steps}.")
-            for steps in sorted(set(every) - {1})
+            steps: frame.clock(f"age_{steps}", f"The step, modulo {steps}.")
+            for steps in sorted(set(self.every) - {1})
         }
 
     def reset(self) -> None:
-        for counter in (self.debt, *self.ages.values()):
-            counter.set(0)
+        self.debt.set(0)
 
     def is_due(self, sensor: int) -> Expr:
         steps = self.every[sensor]

@@ -17,5 +17,5 @@ class ControlledSubject(EstimatorSubject):
             length = min(max(simulator.rows, rows), most_rows)
             run = simulator.close_loop(runtime.correct, runtime.predict, rows=length)
             if len(run) >= rows:
-                return self._keep([run], "a simulated loop closed around the identifier")
+                return self.keep([run], "a simulated loop closed around the identifier")
         return super().episodes(log, rows, most_rows)

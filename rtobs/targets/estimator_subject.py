@@ -1,6 +1,6 @@
 """An estimator's design as a `Subject`: what to feed it, and how accurate it was."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _FIRST_TRAINING_RUN = 1000
 
 
 class EstimatorSubject(Subject):
-    sequences = (("correct", "predict"), ("step",))
+    sequences: Sequence[Sequence[str]] = (("correct", "predict"), ("step",))
 
     def __init__(self, design: Design) -> None:
         self.design, self.model = design, design.model
@@ -53,33 +53,34 @@ class EstimatorSubject(Subject):
         from rtobs.simulation.simulator import Simulator
 
         if log is not None:
-            return self._keep(read_logs(self.model, log), "the log")
+            return self.keep(read_logs(self.model, log), "the log")
         simulator = Simulator(self.model)
         length = min(max(simulator.rows, rows), most_rows)
-        logs = _at_least(rows, lambda number: simulator.run(number, length))
-        return self._keep(logs, "a simulated run that training did not use")
+        logs = enough_runs(rows, lambda number: simulator.run(number, length))
+        return self.keep(logs, "a simulated run that training did not use")
 
     def close_loop(self, target: Target, rows: int) -> list[Signals]:
         from rtobs.simulation.simulator import Simulator
 
         simulator = Simulator(self.model)
 
-        def correct(u: Floats, y: Floats) -> Floats:
-            return target.call("correct", u, y, label=CLOSED_LOOP)[0].astype(np.float64)
+        def on_target(name: str) -> Callable[..., Floats]:
+            return lambda *given: np.ravel(target.call(name, *given, label=CLOSED_LOOP)).astype(
+                float
+            )
 
-        def predict(u: Floats) -> None:
-            target.call("predict", u, label=CLOSED_LOOP)
+        correct, predict = on_target("correct"), on_target("predict")
+        control = on_target("control") if "control" in self.sequences[0] else None
 
         def run(number: int) -> Log:
             for calls in self.setup():
                 target.run(calls)
-            return simulator.close_loop(correct, predict, number, rows)
+            return simulator.close_loop(correct, predict, number, rows, control)
 
-        return self._keep(_at_least(rows, run), "a closed loop around the target")
+        origin = "closed by the target's own controller" if control else "closed around the target"
+        return self.keep(enough_runs(rows, run), f"a loop {origin}")
 
     def findings(self, run: Run) -> Findings:
-        from rtobs.report.accuracy import accuracy_section
-
         log, x = self._longest(run)
         notes = list(dict.fromkeys([*self.design.notes, *log.notes]))
         sections = [Section("Notes", [Bullets("From the design and the run", notes)])] * bool(notes)
@@ -95,11 +96,16 @@ class EstimatorSubject(Subject):
         }
         return Findings(
             [self._accuracy(ours, others), *self._error_budgets(ours)],
-            [accuracy_section(self.model, log, estimates, self.origin), *sections],
+            [*self.plots(log, estimates), *sections],
             {"kind": self.design.estimator.kind, "accuracy": facts, "notes": notes},
         )
 
-    def _keep(self, logs: list[Log], origin: str) -> list[Signals]:
+    def plots(self, log: Log, estimates: dict[str, Floats]) -> list[Section]:
+        from rtobs.report.accuracy import accuracy_section
+
+        return [accuracy_section(self.model, log, estimates, self.origin)]
+
+    def keep(self, logs: list[Log], origin: str) -> list[Signals]:
         self.logs, self.origin = logs, origin
         return [{"u": log.u, "y": log.y} for log in logs]
 
@@ -136,7 +142,7 @@ class EstimatorSubject(Subject):
         return f"{value:.3g} {self.model.spec.states[state].unit}".rstrip()
 
 
-def _at_least(rows: int, run: Callable[[int], Log]) -> list[Log]:
+def enough_runs(rows: int, run: Callable[[int], Log]) -> list[Log]:
     """A plant that escapes ends its run early, so it may take several."""
     logs: list[Log] = []
     while sum(map(len, logs)) < rows and len(logs) < _FIRST_TRAINING_RUN:

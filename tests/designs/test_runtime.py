@@ -113,3 +113,15 @@ def test_awkward_names_and_units_give_valid_c(name, tmp_path):
     )
     assert subprocess.run([tmp_path / "a"]).returncode == 0
     assert rtobs.Runtime(design).step([0], [1])[0] > 0
+
+
+def test_a_restart_keeps_a_slow_sensor_on_schedule():
+    sensors = {"y": sensor("x", 1, period=0.3)}
+    runtime = rtobs.Runtime(luenberger_of(name="p", states={"x": state("x", 1)}, sensors=sensors))
+    flags = []
+    for k in range(2000):
+        runtime.step([], [np.nan if k % 3 else 0.0])
+        flags.append(runtime.status)
+        if k == 3:
+            runtime.state["x"] = 5e18
+    assert flags[4] & Status.RESET and not any(flags[5:])

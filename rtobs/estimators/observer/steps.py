@@ -100,8 +100,7 @@ class _Watch:
     def __init__(self, frame: Frame, plant: ObservedPlant, certificate: Certificate) -> None:
         assert certificate.alarm
         self.program, self.box, self.alarm = frame.program, plant.box, certificate.alarm
-        allowance = certificate.penalty, certificate.missed_in_a_row
-        self.schedule = Schedule(self.program, frame.model.sensor_every, *allowance)
+        self.schedule = Schedule(frame, certificate.penalty, certificate.missed_in_a_row)
         self.limit = self.program.state("limit", doc="The largest innovation that is in order.")
         self.ceiling = frame.absurd / max(1.0, self.alarm.gains.max())
 
