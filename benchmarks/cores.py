@@ -1,0 +1,16 @@
+"""The stored designs of the tests on each emulated core: the worst step, stress inputs included."""
+
+from pathlib import Path
+
+from rtobs.targets.cost import board_cost
+
+STORED = Path(__file__).parent.parent / "tests" / "stored"
+BOARDS = ["cortex-m4f", "cortex-m7", "cortex-m33", "cortex-m0plus", "rv32imc"]
+
+if __name__ == "__main__":
+    print("Instructions, emulated (and cycles at the slow end of the model)\n")
+    print(f"| Design | {' | '.join(BOARDS)} |\n|---|{'---|' * len(BOARDS)}")
+    for path in sorted(STORED.glob("*.json")):
+        costs = (board_cost(path, board, steps=40) for board in BOARDS)
+        cells = (f"{cost.instructions:,.0f} ({cost.cycles:,.0f})" for cost in costs)
+        print(f"| {path.stem} | {' | '.join(cells)} |", flush=True)

@@ -1,0 +1,31 @@
+"""What each stored file gives and costs. To record new costs: python tests/support/recorded.py
+
+The files in tests/stored/ are never regenerated once released: they stand for users' own.
+"""
+
+from pathlib import Path
+
+from rtobs.targets.cost import board_cost
+
+STORED = Path(__file__).parent.parent / "stored"
+COSTS = STORED / "costs.txt"
+FILES = sorted(STORED.glob("*.json"))
+STEPS = 40
+
+
+def measured_costs(path):
+    """On the emulated Cortex-M4F, where the run must also match Python bit for bit."""
+    cost = board_cost(path, steps=STEPS)
+    return [int(cost.instructions), cost.flash_bytes, cost.ram_bytes]
+
+
+def recorded_costs():
+    rows = (line.split() for line in COSTS.read_text().splitlines()[1:])
+    return {name: [int(figure) for figure in figures] for name, *figures in rows}
+
+
+if __name__ == "__main__":
+    rows = [["file", "instructions", "flash", "RAM"]]
+    rows += [[path.stem, *measured_costs(path)] for path in FILES]
+    COSTS.write_text("".join("{:24}{:>12}{:>8}{:>8}\n".format(*row) for row in rows))
+    print(COSTS.read_text())
