@@ -23,6 +23,7 @@ from rtobs.codegen.statements import (
     Note,
     Statement,
     Store,
+    limited,
 )
 
 LONGEST_INLINED = 72
@@ -157,10 +158,12 @@ class CBody:
                 yield f"{indent}{prefix}{call};"
             case Loop():
                 k, count = self._name(statement.counter, "k"), statement.count
-                up, down = f"0; {k} < {count}; ++{k}", f"{count - 1}; {k} >= 0; --{k}"
+                limit, body = limited(statement)
+                stop = count if limit is None else self.text(limit, _SUM)
+                up, down = f"0; {k} < {stop}; ++{k}", f"{count - 1}; {k} >= 0; --{k}"
                 yield f"{indent}{self.names.prefix.upper()}_ROLLED"
                 yield f"{indent}for (int32_t {k} = {down if statement.reverse else up}) {{"
-                yield from self._block(statement.body, deeper)
+                yield from self._block(body, deeper)
                 yield f"{indent}}}"
             case If():
                 yield f"{indent}if ({self.text(statement.condition)}) {{"

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
 from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.llvm_lanes import Scalars, print_lanes
 from rtobs.codegen.lowering import LoweredKernel, lower
 from rtobs.codegen.program import Program
 from rtobs.codegen.statements import Block, Call, Function, If, Let, Load, Loop, Memory, Store
@@ -16,10 +17,13 @@ from rtobs.codegen.statements import Block, Call, Function, If, Let, Load, Loop,
 NAMESPACE = "NAMESPACE"
 """Every global starts with this; the loader replaces it so that programs cannot collide."""
 
+_CACHE_LINE = 64  # A vector that straddles two takes twice as long to load or store.
 _REAL_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _REAL_OPS |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
 _WHOLE_OPS = {op: op for op in ("add", "sub", "mul", "and", "or", "xor", "shl")} | {"eq": "icmp eq"}
 _INT_OPS = _WHOLE_OPS | {"div": "sdiv", "shr": "ashr", "lt": "icmp slt", "le": "icmp sle"}
+# An INT never overflows. Told so, LLVM folds the constant parts of indices into addresses.
+_INT_OPS |= {op: f"{op} nsw" for op in ("add", "sub", "mul")}
 _WORD_OPS = _WHOLE_OPS | {"div": "udiv", "shr": "lshr", "lt": "icmp ult", "le": "icmp ule"}
 _BINARY = {REAL: _REAL_OPS, INT: _INT_OPS, WORD: _WORD_OPS, BOOL: _WHOLE_OPS}
 
@@ -84,9 +88,9 @@ class _Module:
         arguments = ", ".join(["ptr %s", *(f"ptr %{memory.name}" for memory in function.arguments)])
         self.lines.append(f"define i32 @{NAMESPACE}_{function.name}({arguments}) {{")
         for memory in function.locals:
-            self.lines.append(
-                f"  %{memory.name} = alloca [{memory.size} x {self.types[memory.type]}]"
-            )
+            shape = f"[{memory.size} x {self.types[memory.type]}]"
+            aligned = f", align {_CACHE_LINE}" if memory.size >= _CACHE_LINE else ""
+            self.lines.append(f"  %{memory.name} = alloca {shape}{aligned}")
         self._block(body)
         status = self._assign("load i32, ptr %status")
         self.lines += [f"  ret i32 {status}", "}"]
@@ -114,6 +118,8 @@ class _Module:
                     self._call(statement)
                 case If():
                     self._branch(statement)
+                case Loop(is_lanes=True):
+                    self._lanes(statement)
                 case Loop():
                     self._loop(statement)
 
@@ -133,6 +139,13 @@ class _Module:
             self._block(block)
             self.lines.append(f"  br label %end{tag}")
         self.lines.append(f"end{tag}:")
+
+    def _lanes(self, loop: Loop) -> None:
+        def address(access: Load | Store) -> str:
+            return self._address(access.memory, access.index)
+
+        known = self.types[REAL], self.lines, self.registers
+        print_lanes(loop, Scalars(*known, self._assign, self._value, address, self._block))
 
     def _loop(self, loop: Loop) -> None:
         tag = len(self.lines)

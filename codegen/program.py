@@ -12,14 +12,14 @@ program.function("add", add, inputs={"samples": 8}, outputs={"mean": 1})
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtobs.codegen.arrays import Array
+from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import BOOL, INT, REAL, Expr, Type, Value, apply, as_expr, constant, symbol
 from rtobs.codegen.graph import ordered
 from rtobs.codegen.names import c_prefix
@@ -161,19 +161,21 @@ class Program:
     def note(self, text: str) -> None:
         self._blocks[-1].append(Note(text))
 
-    @contextmanager
-    def loop(self, count: int, reverse: bool = False) -> Iterator[Expr]:
+    def loop(self, count: int, reverse: bool = False) -> AbstractContextManager[Expr]:
         """Repeat for 0, ..., count - 1, or the other way. Values made inside end with it."""
-        loop = Loop(self._fresh(INT), count, reverse)
-        if count > 0:
-            self._blocks[-1].append(loop)
-        # The body may change anything that it later reads again, except inputs.
-        outer = self._known
-        self._known = {key: dict(value) for key, value in outer.items() if key.role == "input"}
-        with self._inside(loop.body):
-            yield loop.counter
-        self._known = outer
-        self._forget(written(loop.body))
+        return self._repeated(Loop(self._fresh(INT), count, reverse))
+
+    @contextmanager
+    def lanes(self, count: int, below: Index | None = None) -> Iterator[Expr]:
+        """A loop of plain arithmetic in which no turn touches what another writes.
+
+        The host runs all turns at once. Those from `below` on, which is at most `count`, do
+        nothing, but their indices must be valid too.
+        """
+        loop = Loop(self._fresh(INT), count, reverse=False, is_lanes=True)
+        active = nullcontext() if below is None else self.when(loop.counter < below)
+        with self._repeated(loop) as turn, active:
+            yield turn
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
@@ -254,6 +256,18 @@ class Program:
         self._blocks.append(block)
         yield
         self._blocks.pop()
+
+    @contextmanager
+    def _repeated(self, loop: Loop) -> Iterator[Expr]:
+        if loop.count > 0:
+            self._blocks[-1].append(loop)
+        # The body may change anything that it later reads again, except inputs.
+        outer = self._known
+        self._known = {key: dict(value) for key, value in outer.items() if key.role == "input"}
+        with self._inside(loop.body):
+            yield loop.counter
+        self._known = outer
+        self._forget(written(loop.body))
 
     @contextmanager
     def _branch(self, block: Block) -> Iterator[None]:

@@ -73,6 +73,7 @@ class Loop:
     count: int
     reverse: bool
     body: Block = field(default_factory=list)
+    is_lanes: bool = False  # See `Program.lanes`.
 
 
 @dataclass(eq=False)
@@ -114,6 +115,15 @@ def children(statement: Statement) -> list[Block]:
     if isinstance(statement, If):
         return [statement.body, statement.otherwise]
     return [statement.body] if isinstance(statement, Loop) else []
+
+
+def limited(loop: Loop) -> tuple[Expr | None, Block]:
+    """Of scheduled lanes: the turn from which on they are idle, if any, and what the others do."""
+    match loop.body:
+        case [Let(test), If(condition, body, [])] if loop.is_lanes and test is condition:
+            if test.op == "lt" and test.args[0] is loop.counter:
+                return test.args[1], body
+    return None, loop.body
 
 
 def walk(block: Block) -> Iterator[Statement]:
