@@ -187,7 +187,7 @@ class NoiseBounds:
         values = kept.shift.read() + factors.columns @ (
             factors.variances * (pull @ factors.columns)
         )
-        forces = (pull - free.whitened(values)[1]) * free.variances()
+        forces = (pull - free.pull(free.whitened(values))) * free.variances()
         for j, i in enumerate(group):
             if i in self.limits:
                 values[j] += ops.select(ops.is_nan(active[self.places[i]]), 0.0, forces[j])
@@ -205,7 +205,7 @@ class NoiseBounds:
     def _free(noise: Factors, group: list[int], structure: Structure) -> Gaussian:
         free = Gaussian.local(structure)
         free.shift.write(0.0)
-        free.diagonal.write(noise.variances[group])
+        free.reset(noise.variances[group])
         for j, i in enumerate(group):
             free.upper.set_column(j, noise.columns[group, i])
         return free

@@ -30,7 +30,7 @@ class Track:
         self.stages.pulls.reset()
 
     def predict(self, driven: Exprs, scales: Exprs) -> None:
-        belief = Gaussian.local(self.stages.structure, self.belief)
+        belief = self.belief.draft()
         change = self.stages.move(belief, self.store.read(), driven, self.stages.noise(scales))
         self.belief.assign(belief, shift=False)
         self.store.settle(change)
@@ -55,7 +55,7 @@ class EkfSteps:
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, point = self.stages, self.track.point.read()
-        belief = Gaussian.local(stages.structure, self.track.belief)
+        belief = self.track.belief.draft()
         stages.use_prompt(belief, point, u, y, self.scales.read(), self._newest(), self.listener)
         self._confine(belief, point)
         self.track.belief.assign(belief)

@@ -1,6 +1,7 @@
 """The model as a filter uses it: values and slopes at a point, with input-only work done once."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import chain
 from rtobs.codegen.expr import REAL, Expr, Exprs, Value, as_exprs, constant, symbol
 from rtobs.codegen.graph import fold, ordered, substitute, symbols_in
-from rtobs.estimators.kalman.identities import without_arctangents
-from rtobs.estimators.kalman.structure import Pattern, Structure
+from rtobs.estimators.kalman.identities import without_arctangents, without_mirrored_sines
+from rtobs.estimators.kalman.structure import Matrix, Pattern, Structure
 from rtobs.model.model import Model
 
 _STEEP_AT_ZERO = ("sqrt", "atan2")
@@ -57,7 +58,7 @@ class Sensing(Split):
 
 class Motion(Split):
     def __init__(self, model: Model, swept: bool) -> None:
-        changes = np.array([model.dynamics.substep, model.dynamics.jumps])
+        changes = without_mirrored_sines(np.array([model.dynamics.substep, model.dynamics.jumps]))
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
         super().__init__(changes if swept else without_arctangents(changes), model, "driven")
         self.substep, self.jumps = self.expressions
@@ -65,8 +66,14 @@ class Motion(Split):
     def links(self) -> Pattern:
         return _dependence(self.substep + self.jumps, self.model.x)
 
+    @cached_property
+    def reach(self) -> Pattern:
+        """Where the whole step's Jacobian may be other than zero."""
+        substep = self.links() | np.eye(len(self.model.x), dtype=bool)
+        return np.linalg.matrix_power(substep, self.model.dynamics.substeps)
+
     def push(
-        self, structure: Structure, point: Exprs, terms: Exprs, vectors: Array, count: int
+        self, structure: Structure, point: Exprs, terms: Exprs, vectors: Array | Matrix, count: int
     ) -> Exprs:
         """Multiply `count` columns by the step's Jacobian, and return the point's change."""
         program, n = structure.program, structure.size
@@ -95,7 +102,7 @@ class Motion(Split):
         change: Exprs,
         point: Exprs,
         terms: Exprs,
-        vectors: Array,
+        vectors: Array | Matrix,
         count: int,
     ) -> Exprs:
         x, values = self.model.x, self.bind(point, terms)
@@ -105,7 +112,7 @@ class Motion(Split):
             # A large Jacobian would fill the flash, so a loop takes one direction at a time.
             direction = as_exprs([symbol(f"%direction{i}") for i in range(len(x))])
             pushed = direction + tangents(change, dict(zip(x, direction, strict=True)))
-        for c in structure.each(count):
+        for c in structure.across(count):
             column = as_exprs([vectors[i, c] for i in range(len(x))])
             if structure.unrolled:
                 column = matrix @ column

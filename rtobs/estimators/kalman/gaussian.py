@@ -4,19 +4,20 @@ No step subtracts one variance from another, so D stays positive in any precisio
 those of Bierman (a scalar sample) and Thornton (a time step).
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
-from rtobs.estimators.kalman.structure import Matrix, Structure
+from rtobs.estimators.kalman.gram_schmidt import GramSchmidt
+from rtobs.estimators.kalman.structure import ROUND, Matrix, Pattern, Structure
 
 # A state that is known exactly has this variance, so that dividing by it is harmless.
 LEAST_VARIANCE = {32: 1e-30, 64: 1e-100}
-LANES = 8
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Gaussian:
 
     def __init__(self, structure: Structure, shift: Array, factored: Array) -> None:
         self.structure, self.shift, n = structure, shift, structure.size
-        self.diagonal = factored.part(0, n)
+        self.factored, self.diagonal = factored, factored.part(0, n)
         self.upper = Matrix(structure.unit_upper, factored.part(n, structure.unit_upper.size))
 
     @staticmethod
@@ -49,20 +50,30 @@ class Gaussian:
             gaussian.assign(source)
         return gaussian
 
+    def draft(self) -> "Gaussian":
+        """One to change and then `assign` back. Unless it fits in registers, it shares D and U."""
+        if self.structure.unrolled:
+            return self.local(self.structure, self)
+        shift = self.structure.program.local("shift", len(self.shift), initial=self.shift.read())
+        return Gaussian(self.structure, shift, self.factored)
+
     @classmethod
     def state(cls, structure: Structure, shift: Array, name: str, doc: str) -> "Gaussian":
         doc = f"{doc}, as U D U': D, then U."
         factored = structure.program.state(name, cls.factored_size(structure), doc=doc)
         return cls(structure, shift, factored)
 
-    def assign(self, source: "Gaussian", shift: bool = True, diagonal: bool = True) -> None:
-        """Copy U, and the other parts unless told not to."""
+    def assign(self, source: "Gaussian", shift: bool = True) -> None:
+        """Copy D and U, and the shift unless told not to."""
         if shift:
             self.shift.write(source.shift.read())
-        if diagonal:
-            self.diagonal.write(source.diagonal.read())
-        for k in self.structure.each(self.upper.entries.size):
-            self.upper.entries[k] = source.upper.entries[k]
+        if source.factored is self.factored:
+            return
+        self.diagonal.write(source.diagonal.read())
+        run = 1 if self.structure.unrolled else ROUND
+        for k in self.structure.each(self.upper.entries.size // run):
+            entries = source.upper.entries.part(k * run, run).read()
+            self.upper.entries.part(k * run, run).write(entries)
 
     def reset(self, variances: Exprs) -> None:
         """Make the states independent."""
@@ -75,7 +86,7 @@ class Gaussian:
     def variance(self, row: Exprs) -> Expr:
         """Of row @ x."""
         total = self.structure.program.local("variance", initial=0.0)
-        for j in self.structure.each(self.structure.size):
+        for j in self._loaded_by(row):
             loading = ops.dot(self.upper.column(j), row)
             total.set(total.get() + self.diagonal[j] * loading * loading)
         return total.get()
@@ -97,125 +108,101 @@ class Gaussian:
 
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
         """Condition on a sample of row @ x that exceeds the mean's by `innovation`."""
-        program, n = self.structure.program, self.structure.size
-        gain = program.local("gain", n, initial=0.0)
+        program = self.structure.program
+        gain = self.structure.vector("gain")
         total = program.local("total", initial=variance)
         inverse = program.local("inverse", initial=0.0)
         seen = [i for i, entry in enumerate(row) if not entry.equals(0)]
-        for j in self.structure.each(n):
-            column = self.upper.column(j)
-            loading = ops.dot(column, row)
+        for j in self._loaded_by(row):
+            loading = ops.dot(self.upper.column(j), row)
             if loading.equals(0):
                 continue
-            weighted, before, so_far = self.diagonal[j] * loading, total.get(), gain.read()
-            updated = column - so_far * (loading * inverse.get())
-            if len(seen) == 1 and self.structure.unrolled:
-                # The same value without the subtraction, for the one state that is sampled.
-                updated[seen[0]] = column[seen[0]] * (variance * inverse.get())
-            self.upper.set_column(j, updated)
-            gain.write(so_far + column * weighted)
+            weighted, before, last_inverse = self.diagonal[j] * loading, total.get(), inverse.get()
+            for i in self.structure.down(below=j + 1):
+                entry, so_far = self.upper[i, j], gain[i]
+                if self.structure.unrolled and seen == [i]:
+                    # The same value without the subtraction, for the one state that is sampled.
+                    self.upper[i, j] = entry * (variance * last_inverse)
+                else:
+                    self.upper[i, j] = entry - so_far * (loading * last_inverse)
+                gain[i] = so_far + entry * weighted
             total.set(before + weighted * loading)
             inverse.set(1 / total.get())
             self.diagonal[j] = self.diagonal[j] * (before * inverse.get())
         self.shift.write(self.shift.read() + gain.read() * (innovation * inverse.get()))
 
     def propagate(
-        self, push: Callable[[Array, int], None], noise: Factors, smoother: Matrix | None = None
+        self,
+        push: Callable[[Matrix, int], None],
+        reach: Pattern,
+        noise: Factors,
+        smoother: Matrix | None = None,
     ) -> None:
         """Become A x + noise, where `push(matrix, count)` multiplies `count` columns by A.
 
-        `smoother` receives the matrix that `smoothed` takes.
+        A is zero outside `reach`. `smoother` receives the matrix that `smoothed` takes.
         """
-        structure, program, n = self.structure, self.structure.program, self.structure.size
+        structure, n = self.structure, self.structure.size
         present = [k for k, variance in enumerate(noise.variances) if not variance.equals(0)]
+        if not structure.unrolled:
+            present.reverse()  # A late row's terms are then side by side.
         weights = as_exprs([*self.diagonal.read(), *noise.variances[present]])
-        # Rows are the new states and then the old ones, as sums of independent terms.
-        rows = program.local("rows", 2 * n if smoother else n, max(len(weights), n + 1))
-        terms = len(weights)
+        # Rows are the new states, and the old ones, as sums of independent terms.
+        new = structure.matrix("new", max(len(weights), n + 1))
+        old = structure.matrix("old", len(weights) if smoother else 0)
+        both = [new, old] if smoother else [new]
         for j in structure.each(n):
-            for i, entry in enumerate(self.upper.column(j)):
-                rows[i, j] = entry
-                if smoother:
-                    rows[n + i, j] = entry
-        for i, entry in enumerate(self.shift.read()):
-            rows[i, n] = entry
-        push(rows, n + 1)
-        self.shift.write([rows[i, n] for i in range(n)])
-        for i in structure.each(len(rows)):
-            rows.at(i).part(n, terms - n).write(0.0)
+            for i in structure.across(structure.height):
+                for rows in both:
+                    rows[i, j] = self.upper[i, j]
+        new.set_column(n, self.shift.read())
+        push(new, n + 1)
+        self.shift.write(new.column(n))
+        for k in structure.each(len(weights), start=n):
+            for i in structure.across(structure.height):
+                for rows in both:
+                    rows[i, k] = 0.0
+        is_driven = np.zeros((n, len(present)), bool)
         for (i, k), entry in np.ndenumerate(noise.columns[:, present]):
             if not entry.equals(0):
-                rows[i, n + k] = entry
+                new[i, n + k], is_driven[i, k] = entry, True
 
-        least = LEAST_VARIANCE[program.precision.bits]
-        for j in structure.each(n, reverse=True):
-            is_noisy = structure.unrolled and j in present
-            pivot = _Pivot(rows.at(j).part(0, terms).read(), weights, least, is_noisy)
-            self.diagonal[j] = pivot.variance
-            for i in structure.each(n, below=j):
-                self.upper[i, j] = pivot.remove_from(rows.at(i).part(0, terms))
-            if smoother:
-                for i in structure.each(n):
-                    smoother[i, j] = pivot.remove_from(rows.at(n + i).part(0, terms))
-            weights = pivot.weights_left
+        least = LEAST_VARIANCE[structure.program.precision.bits]
+        shares = [self.upper, smoother] if smoother else [self.upper]
+        process = GramSchmidt(structure, both, weights, shares, self.diagonal, least)
+        if structure.unrolled:
+            process.unrolled(present)
+        else:
+            process.looped(np.hstack([reach @ np.triu(structure.coupled), is_driven]))
 
-    def whitened(self, change: Exprs) -> tuple[Array, Exprs]:
-        """A change as the independent terms that make it up, and times the inverse covariance."""
-        structure, program, n = self.structure, self.structure.program, self.structure.size
-        rest, terms = program.local("rest", n, initial=change), program.local("terms", n)
+    def whitened(self, change: Exprs) -> Array:
+        """A change as the independent terms that make it up."""
+        structure, n = self.structure, self.structure.size
+        terms = structure.vector("terms", change)
         for j in structure.each(n, reverse=True):
-            terms[j] = term = rest[j]
-            rest.write(rest.read() - self.upper.column(j) * term)
-        pull = program.local("pull", n, initial=0.0)
-        for j in structure.each(n):
+            term = terms[j]
+            for i in structure.down(below=j):
+                terms[i] = terms[i] - term * self.upper[i, j]
+        return terms
+
+    def pull(self, terms: Array) -> Exprs:
+        """The inverse covariance times the change that has these `whitened` terms."""
+        pull = self.structure.program.local("pull", len(terms), initial=0.0)
+        for j in self.structure.each(len(terms)):
             pull[j] = terms[j] / self.diagonal[j] - ops.dot(self.upper.column(j), pull.read())
-        return terms, pull.read()
+        return pull.read()
 
-    def smoothed(self, smoother: Matrix, shift: Exprs) -> tuple[Exprs, Exprs]:
+    def smoothed(self, smoother: Matrix, shift: Exprs) -> tuple[Exprs, Array]:
         """Given this prediction's smoothed `shift`: what to add to the shift that it was made
-        from, and the inverse of its covariance times its own change."""
-        terms, pull = self.whitened(shift - self.shift.read())
-        back = self.structure.program.local("back", self.structure.size, initial=0.0)
+        from, and its own change, `whitened`."""
+        terms, back = self.whitened(shift - self.shift.read()), self.structure.vector("back")
         for j in self.structure.each(self.structure.size):
-            back.write(back.read() + smoother.column(j) * terms[j])
-        return back.read(), pull
+            term = terms[j]
+            for i in self.structure.down():
+                back[i] = back[i] + term * smoother[i, j]
+        return back.read(), terms
 
-
-class _Pivot:
-    """One step of weighted Gram-Schmidt: take from other rows what this row explains."""
-
-    def __init__(self, row: Exprs, weights: Exprs, least: float, is_noisy: bool) -> None:
-        self.row, self.weighted, self.weights_left = row, row * weights, weights.copy()
-        squares = as_exprs([*(self.weighted * row), 0.0 if is_noisy else least])
-        self.variance = _total(sorted(squares, key=lambda term: not term.is_constant))
-        self.terms = [k for k, entry in enumerate(row) if not entry.equals(0)]
-        # What a row of two terms leaves of them is one term, provided that the row cannot vanish.
-        sure = sum(square.data for square in squares if square.is_constant)
-        is_fixed = all(entry.is_constant for entry in row)
-        self.merges = len(self.terms) == 2 and (is_fixed or sure > 1e16 * least)
-        if self.merges:
-            a, b = self.terms
-            self.weights_left[a] = weights[b] * (weights[a] * (1 / self.variance))
-
-    def remove_from(self, other: Array) -> Expr:
-        """Return the multiple of this row that it held."""
-        entries, inverse = other.read(), 1 / self.variance
-        if self.merges:
-            a, b = self.terms
-            other[a], other[b] = entries[a] * self.row[b] - entries[b] * self.row[a], 0.0
-            return ops.dot(entries, self.weighted * inverse)
-        share = _total(entries * self.weighted) * inverse
-        other.write(entries - self.row * share)
-        return share
-
-
-def _total(terms: Iterable[Expr]) -> Expr:
-    """A long sum in interleaved parts, so that no addition has to wait for the one before."""
-    present = [term for term in terms if not term.equals(0)]
-    if len(present) < 2 * LANES:
-        return ops.total(present)
-    parts = [ops.total(present[lane::LANES]) for lane in range(LANES)]
-    while len(parts) > 1:
-        half = len(parts) // 2
-        parts = [a + b for a, b in zip(parts[:half], parts[half:], strict=True)]
-    return parts[0]
+    def _loaded_by(self, row: Exprs) -> Iterator[Any]:
+        """The columns of U, less those that end above the row's first entry."""
+        first = next((i for i, entry in enumerate(row) if not entry.equals(0)), 0)
+        return self.structure.each(self.structure.size, start=first)

@@ -1,4 +1,4 @@
-"""Spare the arctangents of which a model only takes sines and cosines, as of a slip angle."""
+"""Identities that spare a filter some of its model's trigonometry."""
 
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
@@ -6,7 +6,10 @@ from rtobs.codegen.graph import fold, ordered, rebuild
 
 
 def without_arctangents(roots: Exprs) -> Exprs:
-    """The same values by the addition theorems, if that leaves no such arctangent to compute."""
+    """Take sines and cosines of arctangents, as of a slip angle, by the addition theorems.
+
+    Nothing changes unless that leaves no such arctangent to compute.
+    """
 
     def rewrite(node: Expr, *args: Expr) -> Expr:
         if node.op in ("sin", "cos") and _has_arctangent(args[0]):
@@ -17,6 +20,21 @@ def without_arctangents(roots: Exprs) -> Exprs:
     if any(_is_arctangent(node) for node in ordered(result)):
         return roots
     return as_exprs(result).reshape(roots.shape)
+
+
+def without_mirrored_sines(roots: Exprs) -> Exprs:
+    """Take sin(b - a) from sin(a - b), as at the two ends of a spring, and cosines likewise."""
+    angles = set[tuple[Expr, ...]]()
+
+    def rewrite(node: Expr, *args: Expr) -> Expr:
+        if node.op in ("sin", "cos") and args[0].op == "sub":
+            a, b = args[0].args
+            if (b, a) in angles:
+                return -ops.sin(b - a) if node.op == "sin" else ops.cos(b - a)
+            angles.add((a, b))
+        return rebuild(node, *args)
+
+    return as_exprs(fold(roots.flat, {}, rewrite)).reshape(roots.shape)
 
 
 def _is_arctangent(node: Expr) -> bool:

@@ -60,7 +60,7 @@ class MheSteps:
                 self.sweeps.forward(self.window.back(longest))
                 # Samples of this very step, if this is not its first correct.
                 self.sweeps.measure(self.belief, stage)
-        belief, point = Gaussian.local(stages.structure, self.belief), stage["point"].read()
+        belief, point = self.belief.draft(), stage["point"].read()
         stages.use_prompt(belief, point, u, y, stage["scales"].read(), stage)
         self._finish(belief)
         estimate = self._iterate(as_exprs(point + self.belief.shift.read()))
@@ -133,7 +133,7 @@ class MheSteps:
             first = ops.select(k < short, window.back(1), window.oldest.get())
             sweeps.backward(first)
             sweeps.forward(first)
-            belief = Gaussian.local(self.stages.structure, self.belief)
+            belief = self.belief.draft()
             sweeps.measure(belief, self._newest())
             self._finish(belief)
         final = self._newest()["point"].read() + self.belief.shift.read()

@@ -65,7 +65,10 @@ class Stages:
             Sensing(model),
             ProcessNoise(model),
         )
-        self.structure = Structure(self.program, self.motion.links() | self.sensing.links())
+        # Constraints, delays and differentiation each make further copies of a stage's code.
+        bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
+        once = not ((swept and bounded) or any(model.sensor_delay) or self.program.flat)
+        self.structure = Structure(self.program, self.motion.links() | self.sensing.links(), once)
         self.scale_count = len(model.sensors) + len(model.states) if weighting else 0
         limits = len(model.sensors) * any(self.is_huber)
         self.pulls = PullLimits(self.program, limits)
@@ -216,10 +219,10 @@ class Stages:
         """Predict, and return the point's change. The shift is then from the point so changed."""
         change = np.empty(len(point), object)
 
-        def push(vectors: Array, count: int) -> None:
+        def push(vectors: Matrix, count: int) -> None:
             change[:] = self.motion.push(self.structure, point, driven, vectors, count)
 
-        belief.propagate(push, noise, smoother)
+        belief.propagate(push, self.motion.reach, noise, smoother)
         return change
 
     def watched(self, point: Exprs, belief: Gaussian) -> list[Expr]:

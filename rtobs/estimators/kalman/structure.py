@@ -4,6 +4,7 @@ Algorithms over them are written once. Unrolled, indices are plain numbers, so k
 fold away as the program is recorded.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,56 +20,94 @@ from rtobs.codegen.program import Program
 Pattern: TypeAlias = NDArray[np.bool_]
 # The sum of the cubes of the sizes of independent groups: one group of seven states, say.
 LARGEST_UNROLLED = 350
+LARGEST_UNROLLED_ONCE = 750  # Nine.
+ROUND = 4
+MOST_BANDS = 4  # More would skip more zeros, and take more flash.
+
+
+def rounded_up(count: float) -> int:
+    return ROUND * math.ceil(count / ROUND)
 
 
 class Structure:
-    """Which states can ever be correlated, given which ones are `linked` directly."""
+    """Which states can ever be correlated, given which ones are `linked` directly.
 
-    def __init__(self, program: Program, linked: Pattern) -> None:
+    `once` says that the program will hold one copy of each algorithm, so more can be unrolled.
+    """
+
+    def __init__(self, program: Program, linked: Pattern, once: bool = False) -> None:
         self.program, self.size = program, len(linked)
         self.coupled = linked | linked.T | np.eye(self.size, dtype=bool)
         for _ in range(self.size.bit_length()):
             self.coupled = self.coupled @ self.coupled
-        self.unrolled = (self.coupled.sum(axis=1) ** 2).sum() <= LARGEST_UNROLLED
+        largest = LARGEST_UNROLLED_ONCE if once else LARGEST_UNROLLED
+        self.unrolled = (self.coupled.sum(axis=1) ** 2).sum() <= largest
 
     def groups(self) -> list[list[int]]:
         rows = dict.fromkeys(tuple(np.flatnonzero(row).tolist()) for row in self.coupled)
         return [list(row) for row in rows]
 
-    def each(self, count: int, reverse: bool = False, below: Index | None = None) -> Iterator[Any]:
-        """Indices up to `count`, leaving out those from `below` on."""
+    def each(self, stop: int, reverse: bool = False, start: int = 0) -> Iterator[Any]:
         if self.unrolled:
-            indices = range(below if isinstance(below, int) else count)
-            yield from reversed(indices) if reverse else indices
+            yield from reversed(range(start, stop)) if reverse else range(start, stop)
             return
-        with self.program.loop(count, reverse) as index:
-            if below is None:
-                yield index
-            else:
-                with self.program.when(index < below):
-                    yield index
+        with self.program.loop(stop - start, reverse) as index:
+            yield index + start
+
+    def across(self, count: int, below: Index | None = None) -> Iterator[Any]:
+        """Like `each`, for indices that do not affect each other, and only those `below` one."""
+        if self.unrolled:
+            yield from range(below if isinstance(below, int) else count)
+            return
+        with self.program.lanes(count, below) as index:
+            yield index
+
+    def down(self, below: Index | None = None) -> Iterator[Any]:
+        """`across` the rows of a matrix or a `vector`."""
+        return self.across(self.height, self.size if below is None else below)
+
+    def bands(self) -> list[range]:
+        """The states, in runs that each get loops of their own length."""
+        width = rounded_up(self.size / MOST_BANDS)
+        return [range(self.size)[start : start + width] for start in range(0, self.size, width)]
+
+    def vector(self, name: str, initial: Exprs | float = 0.0) -> Array:
+        vector = self.program.local(name, self.height)
+        vector.part(self.size, self.height - self.size).write(0.0)
+        vector.part(0, self.size).write(initial)
+        return vector.part(0, self.size)
+
+    def matrix(self, name: str, columns: int) -> "Matrix":
+        free = np.ones((self.size, columns), bool)
+        packing = Packing(free, np.zeros(free.shape), self)
+        return Matrix(packing, self.program.local(name, packing.size))
+
+    @property
+    def height(self) -> int:
+        """Of a column in memory. Loops pad it, so that the host can take it in whole vectors."""
+        return self.size if self.unrolled else rounded_up(self.size)
 
     @cached_property
     def square(self) -> "Packing":
-        return Packing(self.coupled, np.zeros((self.size, self.size)), self.unrolled)
+        return Packing(self.coupled, np.zeros((self.size, self.size)), self)
 
     @cached_property
     def unit_upper(self) -> "Packing":
-        return Packing(np.triu(self.coupled, 1), np.eye(self.size), self.unrolled)
+        return Packing(np.triu(self.coupled, 1), np.eye(self.size), self)
 
 
 class Packing:
     """Where a matrix keeps its entries, column by column. Unrolled code keeps only the `free`."""
 
-    def __init__(self, free: Pattern, fixed: NDArray[np.float64], unrolled: bool) -> None:
-        self.fixed, self.unrolled = fixed, unrolled
-        kept = free if unrolled else np.ones_like(free)
+    def __init__(self, free: Pattern, fixed: NDArray[np.float64], structure: Structure) -> None:
+        self.fixed, self.height = fixed, structure.height
+        kept = free if structure.unrolled else np.ones((self.height, free.shape[1]), bool)
         self.places = {(int(i), int(j)): k for k, (j, i) in enumerate(np.argwhere(kept.T))}
         self.size = len(self.places)
 
     def place(self, row: Index, column: Index) -> Index | None:
         if isinstance(row, Expr) or isinstance(column, Expr):
-            return column * len(self.fixed) + row
+            return column * self.height + row
         return self.places.get((row, column))
 
 
@@ -87,6 +126,15 @@ class Matrix:
 
     def column(self, j: Index) -> Exprs:
         return as_exprs([self[i, j] for i in range(len(self.packing.fixed))])
+
+    def row(self, i: Index, start: Index, count: int) -> Exprs:
+        """Of a matrix that keeps every entry."""
+        return as_exprs([self.columns_from(start)[i, k] for k in range(count)])
+
+    def columns_from(self, start: Index) -> "Matrix":
+        """Of a matrix that keeps every entry."""
+        entries = self.entries.part(start * self.packing.height, self.entries.size)
+        return Matrix(self.packing, entries)
 
     def set_column(self, j: Index, values: Exprs) -> None:
         for i, value in enumerate(values):

@@ -103,11 +103,11 @@ class Sweeps:
         with window.backwards(first) as slots:
             here, following = map(window.at, slots)
             smoother, later = Matrix(stages.structure.square, here["smoother"]), shift.read()
-            back, pull = self.predicted(following).smoothed(smoother, later)
+            back, terms = self.predicted(following).smoothed(smoother, later)
             shift.write(here["filtered"].read() + back)
-            if renewing:
+            if renewing and self.noise_bounds.limits:
                 noise = stages.noise(here["scales"].read())
-                self.noise_bounds.renew(noise, pull, following)
+                self.noise_bounds.renew(noise, self.predicted(following).pull(terms), following)
             visit(slots[1], later)
         return shift.read()
 
