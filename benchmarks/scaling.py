@@ -25,7 +25,7 @@ ESTIMATORS = {
     "mhe, horizon 5": {"kind": "mhe", "horizon": 5},
     "mhe, horizon 100": {"kind": "mhe", "horizon": 100},
 }
-LONGEST_EMULATED = 1e-3  # Seconds per step on the host.
+LONGEST_EMULATED = 2e-4  # Seconds per step on the host.
 
 
 def chain(masses, estimator):
