@@ -45,6 +45,7 @@ SHIFTS = {
     "No outliers": {"outliers": 0.0},
     "1% outliers": {"outliers": 0.01},
     "5% outliers": {"outliers": 0.05},
+    "Load steps": {"push": STEPS},
     "Load steps 3 times as large": {"push": STEPS | {"range": [-6, 6]}},
     "Sinusoids": {"push": WAVES},
     "Sinusoids 30% faster": {"push": WAVES.replace("* t", "* 1.3 * t")},
@@ -151,6 +152,28 @@ def shifted(designs):
         row(name, *cells)
 
 
+def start_up(designs):
+    """Short runs from an error of `initial_std`, over the same three-gain observers."""
+    header("Rows after a wrong start", *(f"Trained on: {name.lower()}" for name in designs))
+    squares = []
+    for design, (push, outliers, _) in zip(designs.values(), SCENARIOS.values(), strict=True):
+        model, (log,) = design.model, record(push, outliers, 4, 1)
+        runs = [log[first : first + SETTLED] for first in range(SETTLED, ROWS - SETTLED, 500)]
+        offsets = np.random.default_rng(0).normal(0, model.initial_std, (len(runs), 3))
+        starts = [
+            (run, dict(zip(model.states, run.truth[0] + offset, strict=True)))
+            for run, offset in zip(runs, offsets, strict=True)
+        ]
+        errors = [
+            [rtobs.estimate(each, run, start).x - run.truth for run, start in starts]
+            for each in (design, design.changed(estimator=design.baselines[BEST_LINEAR]))
+        ]
+        squares.append(np.square(errors).mean(axis=1)[..., 1:])
+    for first, last in ((0, SETTLED), (0, 200), (200, 500), (500, SETTLED)):
+        sums = (each[:, first:last].sum(axis=1) for each in squares)
+        row(f"{first:,} to {last:,}", *(pair(np.sqrt(ours / linear)) for ours, linear in sums))
+
+
 def cost(model):
     design = rtobs.design(model)
     log = rtobs.simulate(model)
@@ -168,5 +191,7 @@ def cost(model):
 
 if __name__ == "__main__":
     pendulum = rtobs.Model.from_dict(MODEL)
-    shifted(accuracy(pendulum))
+    trained = accuracy(pendulum)
+    shifted(trained)
+    start_up(trained)
     cost(pendulum)

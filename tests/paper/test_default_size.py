@@ -42,15 +42,25 @@ def periodic():
     return model, [rtobs.simulate(model, seed=1, rows=15_000)]
 
 
-def test_a_periodic_load_gets_resonators_unless_the_budget_forbids(periodic):
-    model, logs = periodic
-    design = build(model, logs)
+@pytest.fixture(scope="module")
+def resonant(periodic):
+    return build(*periodic)
+
+
+def test_a_periodic_load_gets_resonators_unless_the_budget_forbids(periodic, resonant):
+    (model, logs), design = periodic, resonant
     assert len(design.estimator.network.output) >= 5
     assert (over_linear(design, rtobs.simulate(model, seed=2, rows=10_000)) < 0.6).all()
     plain = board_cost(design.changed(estimator=design.baselines[BEST_LINEAR])).flash_bytes
     small = build(pushed("0.5 * sin(7 * t)", budget={"flash_bytes": plain + 40}), logs)
     assert size(small.estimator.network) < size(design.estimator.network)
     assert not board_cost(small).failures
+
+
+@pytest.mark.parametrize("height", [2, 20])
+def test_resonators_keep_up_with_load_steps_that_they_were_not_trained_on(resonant, height):
+    log = rtobs.simulate(pushed(STEPS | {"range": [-height, height]}), seed=2, rows=20_000)
+    assert (over_linear(resonant, log) < 2).all()
 
 
 def test_a_network_trained_on_clean_steps_resists_outliers():

@@ -24,7 +24,7 @@ FIRST_TRAINING_RUN = 1000
 MOST_RUNS = 400
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS, FEWEST_TRUTHS = 50, 20
-_SEGMENTS, _RINGING = 8, 2
+_SEGMENTS, _RINGING, _JUMP_STDS = 8, 2, 3
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,28 @@ class Data:
         ]
         pieces = self._with_outliers(pieces, 0) if outliers else pieces
         return Scored(self.model, Rows(self.model, pieces, initials))
+
+    def after_jumps(self, reference: Floats) -> Scored:
+        """Segments that start just after a jump in the states that have process noise.
+
+        To an observer, such a jump is a wrong start in those states alone.
+        """
+        model, length = self.model, _RINGING * self.settling
+        drift = np.sqrt(length * np.diag(model.dynamics.noise_covariance(model.process_std)))
+        jumping = (model.process_std > 0) | (not model.process_std.any())
+        sizes = _JUMP_STDS * jumping * np.maximum(model.initial_std, drift)
+        spans = zip(self.logs, self.cuts, self.held_out.rows.firsts, strict=True)
+        places = []
+        for log, cut, offset in spans:
+            known = _rows_with_truth(log[:cut])
+            # The reference must have settled from its own start.
+            starts = known[known >= min(self.settling, known[len(known) // 4])]
+            for start in starts[np.unique(starts // length, return_index=True)[1]]:
+                places.append((log[start : min(start + length, cut)], reference[offset + start]))
+        picks = [places[k] for k in np.linspace(0, len(places) - 1, _SEGMENTS).astype(int)]
+        jumps = sizes * np.random.default_rng(0).standard_normal((len(picks), len(sizes)))
+        initials = [x + jump for (_, x), jump in zip(picks, jumps, strict=True)]
+        return Scored(model, Rows(model, [_scored_from(a, 0) for a, _ in picks], initials))
 
     def _with_outliers(self, logs: Sequence[Log], seed: int) -> list[Log]:
         rng, std = np.random.default_rng(seed), self.model.sensor_std

@@ -159,7 +159,7 @@ class Designer:
         if base is not plain and len(network.output) > len(linear.network.output):
             outcome.notes.append(
                 "Its filter states are tuned to the periodic disturbances in the data. Under other"
-                " loads it can be far worse than the linear observer; resonators = 0 prevents that."
+                " loads it can be worse than the linear observer; resonators = 0 prevents that."
             )
         if network.layers and len(network.output) > len(linear.network.output):
             order = len(network.output)

@@ -56,7 +56,8 @@ def resonant(trainer: Trainer, linear: Trained, count: int | None) -> list[Candi
         family, start = family.extended(start, sensor, angle)
         if count in (None, size):
             fit = trainer.fit(family, start, _RESONANT_DECAY_SHARE * decay)
-            mixture = trainer.mixture(trainer.rows_for(family.network(start)) // 2, resonant=True)
+            rows = trainer.rows_for(family.network(start)) // 2
+            mixture = trainer.mixture(rows, plain=linear.network)
             point = fit.descend(fit.start(start), mixture, _EVALUATIONS + _PER_RESONATOR * size)
             found.append(
                 Candidate(trainer, fit.retreats(point, family.silenced(point.vector, plain)))

@@ -73,7 +73,7 @@ class FilteredTraining:
         sigma, bandwidth = trainer.innovation_std(plain), min(5 * trainer.decay(plain), 0.2)
         widths = hidden or [ROLES * self.sensors]
         self.form = Filtered(linear.output, sigma, bandwidth, widths, activation, hidden is None)
-        self.linear = linear
+        self.linear, self.plain = linear, plain
         self.decay = min(DECAY_SHARE * trainer.decay(plain), 0.5 * trainer.decay(linear))
 
     def candidates(self, effort: float, tick: Callable[[float], None]) -> Iterator[Candidate]:
@@ -149,4 +149,5 @@ class FilteredTraining:
 
     def _mixture(self, rows: int, outliers: bool = True) -> Mixture:
         to_beat = self.linear if outliers and self.form.guarded else None
-        return self.trainer.mixture(rows, to_beat, self.linear.input_size > self.sensors)
+        resonates = self.linear.input_size > self.sensors
+        return self.trainer.mixture(rows, to_beat, self.plain if resonates else None)

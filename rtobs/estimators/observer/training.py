@@ -12,12 +12,12 @@ from rtobs.codegen.graph import evaluate
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_loops, regular_steps
-from rtobs.estimators.observer.data import Data
+from rtobs.estimators.observer.data import Data, Scored
 from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.runner import Runner
 from rtobs.logs.log import Log
-from rtobs.networks.fitting import Fit, Mixture
+from rtobs.networks.fitting import Fit, Loss, Mixture
 from rtobs.networks.margin import Margin
 from rtobs.networks.network import Network
 from rtobs.networks.weights import Family
@@ -25,6 +25,7 @@ from rtobs.networks.weights import Family
 DECAY_SHARE = 0.1
 """The least decay that training must keep, as a share of its starting point's."""
 OUTLIER_SHARE, ENOUGH_WITH_OUTLIERS, _SOFTNESS = 0.08, 0.42, 0.1
+JUMP_SHARE, ENOUGH_WITH_JUMPS = 4.0, 1.5
 MOST_ROWS = 200_000
 _ROWS_TIMES_WEIGHTS = 12_000_000
 _SETTLING_TIME_CONSTANTS = 15
@@ -61,25 +62,37 @@ class Trainer:
         """How many the effort pays for. It is about CPU seconds, but counted, so runs repeat."""
         return int(effort / (1.5e-3 + 1.4e-9 * rows * (_weights(network) + 40)))
 
-    def mixture(self, rows: int, linear: Network | None = None, resonant: bool = False) -> Mixture:
+    def mixture(
+        self, rows: int, linear: Network | None = None, plain: Network | None = None
+    ) -> Mixture:
         """A network that has never seen an outlier does worse on them than a linear gain. Given
         that gain, a copy of the data with outliers counts too, until the network is well ahead.
 
-        Resonators ring for long, so wrong starts in every segment would drown what they are for.
+        Resonators come with the `plain` observer that they replace. They would trade all of its
+        bandwidth for less noise, so jumps count too, wherever they fall far behind it on those.
+        They also ring for long, so wrong starts in every segment would drown what they are for.
         """
-        sampled = partial(self.data.training, reference=self.reference, shaken=not resonant)
-        clean = 1.0, partial(self.runner.loss_and_slopes, data=sampled(rows, outliers=False))
-        if linear is None:
-            return [clean]
-        wild = sampled(rows // 5, outliers=True)
-        enough = self.runner.loss(linear, wild) + np.log(ENOUGH_WITH_OUTLIERS)
+        sampled = partial(self.data.training, reference=self.reference, shaken=plain is None)
+        clean = partial(self.runner.loss_and_slopes, data=sampled(rows, outliers=False))
+        parts: list[tuple[float, Loss]] = [(1.0, clean)]
+        if linear is not None:
+            wild = sampled(rows // 5, outliers=True)
+            parts.append((OUTLIER_SHARE, self._shortfall(wild, linear, ENOUGH_WITH_OUTLIERS)))
+        if plain is not None:
+            jumps = self.data.after_jumps(self.reference)
+            parts.append((JUMP_SHARE, self._shortfall(jumps, plain, ENOUGH_WITH_JUMPS)))
+        return parts
+
+    def _shortfall(self, data: Scored, rival: Network, ratio: float) -> Loss:
+        """A loss that fades once the RMSE is below `ratio` times the rival's."""
+        enough = self.runner.loss(rival, data) + np.log(ratio)
 
         def shortfall(network: Network) -> tuple[float, list[Floats]]:
-            loss, slopes = self.runner.loss_and_slopes(network, wild)
+            loss, slopes = self.runner.loss_and_slopes(network, data)
             excess = (loss - enough) / _SOFTNESS
             return _SOFTNESS * np.logaddexp(0, excess), [expit(excess) * slope for slope in slopes]
 
-        return [clean, (OUTLIER_SHARE, shortfall)]
+        return shortfall
 
     def judged(self, network: Network, certificate: Certificate) -> Trained:
         held_out = self.data.held_out
