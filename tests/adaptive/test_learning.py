@@ -176,3 +176,16 @@ def test_weights_stay_bounded_and_recover_from_any_samples(excited, log, size):
     assert (abs(runtime.state["weights"]) <= WEIGHT_BOUND).all()
     assert np.isfinite(runtime.call("save")[0]).all()
     assert rmse(runtime.run(log).x, log, 30_000) < 0.02
+
+
+def test_many_features_learn_as_few_do():
+    # From 19 features on, the covariance is looped and padded.
+    states = {"x": {"rate": "u - x", "range": [-3, 3], "noise_std": 0.01}}
+    true = {"x": {"rate": "u - x + 0.5 * sin(2 * x)"}}
+    simulation = {"inputs": {"u": "2 * sin(t)"}, "states": true}
+    estimator = {"kind": "adaptive", "unknown": {"x": 1.0}, "cells": 21}
+    model = model_of(states, inputs={"u": {}}, estimator=estimator, simulation=simulation)
+    design, log = build(model), simulate(model, rows=6000)
+    integrator = design.changed(estimator=design.baselines["Plain integrator"])
+    ours, theirs = (rmse(estimate(each, log).x, log, 3000) for each in (design, integrator))
+    assert Runtime(design).state["weights"].size > 20 and ours < theirs

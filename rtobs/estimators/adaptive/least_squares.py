@@ -162,7 +162,7 @@ class LeastSquares:
         upper, size = self._structure.unit_upper, self._structure.size
         variances = [PRIOR_VARIANCES[min(k, 1)] for k in range(size)]
         prior = self.program.constants(
-            "prior", [*variances, *(upper.fixed[p] for p in upper.places)]
+            "prior", [*variances, *(float(i == j) for i, j in upper.places)]
         )
         with self.program.loop(prior.size) as k:
             self._covariances.at(term)[k] = prior[k]
