@@ -20,6 +20,7 @@ from rtobs.hil.session import run_on_board
 ESTIMATORS = {
     "luenberger": {"kind": "luenberger"},
     "neural": {"kind": "neural"},
+    "adaptive": {"kind": "adaptive"},
     "ekf": {"kind": "ekf"},
     "ekf, certified": {"kind": "ekf", "certify": True},
     "mhe, horizon 5": {"kind": "mhe", "horizon": 5},

@@ -15,6 +15,7 @@ from rtobs.simulation.defaults import DEFAULT_ROWS
 from rtobs.simulation.plant import Plant
 from rtobs.simulation.randomness import draw_correlated, draw_jumps, draw_outliers, draw_signal
 
+FIRST_TRAINING_RUN = 1000  # Reports use the runs before it, which no training has seen.
 MOST_ROWS = 20_000_000
 ESCAPE = 1e9
 _GENTLER = (1.0, 0.5, 0.2, 0.05)

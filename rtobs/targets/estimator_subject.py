@@ -18,10 +18,10 @@ from rtobs.hil.run import Run
 from rtobs.hil.target import Target
 from rtobs.logs.log import Log
 from rtobs.report.page import Bullets, Check, Section
+from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
 from rtobs.targets.subject import REPLAY, Findings, Signals, Subject
 
 CLOSED_LOOP = "closed loop"
-_FIRST_TRAINING_RUN = 1000
 
 
 class EstimatorSubject(Subject):
@@ -50,7 +50,6 @@ class EstimatorSubject(Subject):
 
     def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
         from rtobs.logs.reading import read_logs
-        from rtobs.simulation.simulator import Simulator
 
         if log is not None:
             return self.keep(read_logs(self.model, log), "the log")
@@ -60,8 +59,6 @@ class EstimatorSubject(Subject):
         return self.keep(logs, "a simulated run that training did not use")
 
     def close_loop(self, target: Target, rows: int) -> list[Signals]:
-        from rtobs.simulation.simulator import Simulator
-
         simulator = Simulator(self.model)
 
         def on_target(name: str) -> Callable[..., Floats]:
@@ -145,6 +142,6 @@ class EstimatorSubject(Subject):
 def enough_runs(rows: int, run: Callable[[int], Log]) -> list[Log]:
     """A plant that escapes ends its run early, so it may take several."""
     logs: list[Log] = []
-    while sum(map(len, logs)) < rows and len(logs) < _FIRST_TRAINING_RUN:
+    while sum(map(len, logs)) < rows and len(logs) < FIRST_TRAINING_RUN:
         logs.append(run(len(logs)))
     return logs

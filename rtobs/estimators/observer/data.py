@@ -15,12 +15,11 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.simulation.randomness import draw_outliers
 from rtobs.simulation.settings import Outliers
-from rtobs.simulation.simulator import Simulator
+from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
 from rtobs.training.replay import Rows
 from rtobs.training.restarts import draw_restarts
 
 SIMULATED_ROWS = 200_000
-FIRST_TRAINING_RUN = 1000
 MOST_RUNS = 400
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS, FEWEST_TRUTHS = 50, 20
