@@ -43,7 +43,7 @@ class CNames:
     lookups: Mapping[tuple[float, ...], str]
     indices: Mapping[str, Sequence[str]]
     pool: list[float] = field(default_factory=list)
-    block_sizes: set[int] = field(default_factory=set)
+    block_macros: set[tuple[str, int]] = field(default_factory=set)
 
     def type(self, kind: Type) -> str:
         word = f"uint{self.precision.bits}_t"
@@ -97,7 +97,8 @@ class CBody:
             nearby |= set(self.plan.reads(statement))
             if statement in self.plan.loads:
                 nearby = {load.base for load in self.plan.loads[statement]}
-        pointers: dict[object, str] = {}
+        loads = (load for statement in block for load in self.plan.loads.get(statement, []))
+        pointers: dict[object, str | None] = {(x.memory, x.base, x.offset): None for x in loads}
         for statement in block:
             for load in self.plan.loads.get(statement, []):
                 yield from self._block_load(load, pointers, indent)
@@ -107,9 +108,9 @@ class CBody:
                 yield from self._value(statement, statement.node in inlined, indent)
 
     def _block_load(
-        self, load: BlockLoad, pointers: dict[object, str], indent: str
+        self, load: BlockLoad, pointers: dict[object, str | None], indent: str
     ) -> Iterator[str]:
-        """`pointers` has this block's pointers, by the entry that each has reached."""
+        """`pointers` has where this block's remaining loads start, and any pointer that is there."""
         names, size = self.names, len(load.nodes)
         pointer = pointers.pop((load.memory, load.base, load.offset), None)
         if pointer is None:
@@ -119,10 +120,12 @@ class CBody:
             self.variables += 1
             pointer = f"p{self.variables}"
             yield f"{indent}const {names.type(REAL)} *{pointer} = &{table}[{index}];"
-        pointers[load.memory, load.base, load.offset + size] = pointer
-        names.block_sizes.add(size)
+        end, macro = (load.memory, load.base, load.offset + size), "PEEK"
+        if end in pointers:
+            pointers[end], macro = pointer, "LOAD"
+        names.block_macros.add((macro, size))
         listed = ", ".join([pointer, *(self._name(node, "c") for node in load.nodes)])
-        yield f"{indent}{names.prefix.upper()}_LOAD{size}({listed});"
+        yield f"{indent}{names.prefix.upper()}_{macro}{size}({listed});"
 
     def _value(self, statement: Let | Load, inline: bool, indent: str) -> Iterator[str]:
         node = statement.node

@@ -71,7 +71,7 @@ def print_c(program: Program) -> CLibrary:
         "names": names,
         "single": program.precision.bits == 32,
         "word": names.type(Type.WORD),
-        "block_sizes": sorted(names.block_sizes),
+        "block_macros": sorted(names.block_macros),
         "calls": set(re.findall(rf"\b{program.name}_(\w+)\(", definitions)),
         "fields": [(_declaration(names, field), field.doc) for field in program.fields()],
         "signatures": [(_signature(names, f), f.doc) for f in kept if f.public],

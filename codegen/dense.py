@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
+from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import Expr, Exprs, Value, as_expr
 from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Program
@@ -13,6 +13,7 @@ from rtobs.codegen.program import Program
 LARGEST_UNROLLED = 96
 MOST_INPUTS_IN_REGISTERS = 20
 COLUMNS_PER_TURN = 8
+ROWS_PER_TURN = 4
 SHORTEST_SPLIT_SUM = 8
 
 
@@ -34,13 +35,22 @@ def dense(
     looped = turns * COLUMNS_PER_TURN
     stored = program.local("inputs", turns, COLUMNS_PER_TURN)
     stored.part(0, looped).write(inputs[:looped])
-    with program.loop(rows) as i:
+
+    def row(i: Index) -> None:
         total = program.local("sum", initial=0.0)
         with program.loop(turns) as turn:
             part = table.at(i).part(turn * COLUMNS_PER_TURN, COLUMNS_PER_TURN)
             total.set(_total([total.get(), *(part.read() * stored.at(turn).read())]))
         rest = table.at(i).part(looped, columns - looped).read() * inputs[looped:]
         outputs[i] = activation(_total([total.get() if turns else 0.0, *rest]))
+
+    # Short rows go several to a turn, or the loop's own instructions would be a fifth of the work.
+    together = ROWS_PER_TURN if not turns and rows >= 2 * ROWS_PER_TURN else 1
+    with program.loop(rows // together) as group:
+        for offset in range(together):
+            row(group * together + offset)
+    for i in range(rows - rows % together, rows):
+        row(i)
     return outputs.read()
 
 
