@@ -1,6 +1,6 @@
 """Newton's system for an inequality in a large, full matrix of unknowns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,10 @@ class DenseInequality(Inequality):
     """
 
     head: int
+
+    @classmethod
+    def like(cls, plain: Inequality, head: int) -> "DenseInequality":
+        return cls(**{field.name: getattr(plain, field.name) for field in fields(plain)}, head=head)
 
     def curvature(self, inner: Floats) -> Floats:
         used, summing = self.gather

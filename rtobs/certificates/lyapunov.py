@@ -13,10 +13,12 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from rtobs.certificates.barrier import Indices, Inequality, find_interior, is_interior, minimise
+from rtobs.certificates.dense_unknown import DenseInequality
 from rtobs.certificates.dissipation import Step, StepProof
 from rtobs.codegen.precision import Floats
 
 _SHARES_OF_DECAY = (1.0, 0.6, 0.35, 0.2, 0.07, 0.01)
+_MANY_STATES = 12
 _ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
 
 
@@ -80,6 +82,9 @@ def find_cycle(
         guess[spreads[k]] = np.eye(n)
         scales.append(scale)
     positive = [Inequality.of(np.zeros((n, n)), (1.0, np.eye(n), spread)) for spread in spreads]
+    if len(steps) == 1 and n >= _MANY_STATES:
+        quiet[0], driven[1] = (DenseInequality.like(f, 2 * n * n) for f in (quiet[0], driven[1]))
+        positive[0] = DenseInequality.like(positive[0], n * n)
     sizes = [np.r_[np.diag(y), t] for y, t in zip(spreads, sectors, strict=True)]
     # Without inputs the inequalities have no scale, so a solution is sought near 1 and then grown.
     shape = find_interior([*quiet, *positive, *(_bounded(v, 4.0 * len(v)) for v in sizes)], guess)
