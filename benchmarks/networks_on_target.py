@@ -1,7 +1,8 @@
 """Neural observers on an emulated Cortex-M4F, beside the C that CasADi prints for the same step.
 
-The weights are random, since cost does not depend on training. Ours is the whole `step`, with its
-guards and compensated state. CasADi's is the bare arithmetic, built with Arm's GCC and newlib.
+The weights are random, except in the last row: a trained design, which also has filter states.
+Ours is the whole `step`, with its guards and compensated state. CasADi's is the bare arithmetic,
+built with Arm's GCC and newlib.
 """
 
 import shutil
@@ -55,10 +56,10 @@ def networks(gain):
     middle, last = (block_diag(*rng.normal(size=(3, *shape))) for shape in ((2, 3), (1, 2)))
     return {
         "Three 1-3-2-1 networks": network(rng.normal(size=(9, 1)), middle, last),
-        "`hidden = [4]`": dense(4),
-        "`hidden = [16, 16]`": dense(16, 16),
-        "`hidden = [64]`": dense(64),
-        "`hidden = [128, 128]`": dense(128, 128),
+        "1-4-3": dense(4),
+        "1-16-16-3": dense(16, 16),
+        "1-64-3": dense(64),
+        "1-128-128-3": dense(128, 128),
     }
 
 
@@ -105,13 +106,19 @@ def main():
     innovations = np.random.default_rng(0).normal(0, 0.001, 5)
     print("| Network, tanh | Instructions | Cycles | Flash | CasADi | With float maths |")
     print("|---|---|---|---|---|---|")
-    for name, network in networks(linear.estimator.network.output).items():
-        design = linear.changed(estimator=linear.estimator.changed(network=network))
+    designs = {
+        name: linear.changed(estimator=linear.estimator.changed(network=network))
+        for name, network in networks(linear.estimator.network.output).items()
+    }
+    asked = {"kind": "neural", "hidden": [16, 16], "activation": "tanh"}
+    designs["`hidden = [16, 16]`"] = build(rtobs.Model.from_dict(MODEL | {"estimator": asked}))
+    for name, design in designs.items():
+        network = design.estimator.network
         run = run_on_board(design.program(), calls, "cortex-m4f")
         assert run.matches
         cost, peers = run.cost("step"), ["", ""]
         # GCC takes many minutes over CasADi's straight-line code for the largest.
-        if shutil.which(GCC[0]) and sum(network.widths) <= 64:
+        if shutil.which(GCC[0]) and sum(network.widths) <= 64 and network.input_size == 1:
             peers = [
                 f"{casadi_instructions(network, f, innovations):,}" for f in (["-O2"], FLOAT_MATHS)
             ]
