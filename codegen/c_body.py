@@ -110,7 +110,7 @@ class CBody:
     def _block_load(
         self, load: BlockLoad, pointers: dict[object, str | None], indent: str
     ) -> Iterator[str]:
-        """`pointers` has where this block's remaining loads start, and any pointer that is there."""
+        """`pointers` has the start of each load still to come, and any pointer already there."""
         names, size = self.names, len(load.nodes)
         pointer = pointers.pop((load.memory, load.base, load.offset), None)
         if pointer is None:
