@@ -91,7 +91,8 @@ class Expr:
         return apply("xor", self, other)
 
     def __lshift__(self, places: int) -> Expr:
-        return apply("shl", self, places)
+        # C leaves the shift of a negative number undefined.
+        return self * 2**places if self.type is INT else apply("shl", self, places)
 
     def __rshift__(self, places: int) -> Expr:
         return apply("shr", self, places)
