@@ -22,7 +22,6 @@ from rtobs.controllers.certificate import (
 )
 from rtobs.estimators.observer.data import Scored, simulated_logs
 from rtobs.estimators.observer.guarantee import Guarantee
-from rtobs.estimators.observer.linear_gain import state_scale
 from rtobs.estimators.observer.runner import Runner
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -55,7 +54,7 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
             network = network_named(settings.network, model.source, settings.activation)
         require_fitting(model, network)
         return _first_certified(observer, [network]), []
-    gain, scale = _regulator(model), state_scale(model)
+    gain, scale = _regulator(model), model.state_scale
     shape = settings.hidden or _HIDDEN, settings.activation or _ACTIVATION
     weights = around_gain(gain, scale, [range(len(gain))], *shape)
     if not rests_at_zero(weights.template):
@@ -100,7 +99,7 @@ def _tolerances(model: Model) -> Floats:
             f"controller.tolerances.{name}: is no state or input. {suggest(name, names)}"
         )
     efforts = [np.ptp(entry.range or (-1, 1)) / 2 for entry in model.spec.inputs.values()]
-    defaults = zip(names, [*state_scale(model), *efforts], strict=True)
+    defaults = zip(names, [*model.state_scale, *efforts], strict=True)
     return np.array([given.get(name, default) for name, default in defaults])
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rtobs.codegen.numeric import wrapped
 from rtobs.codegen.precision import Floats
 from rtobs.model.model import Model
 
@@ -11,7 +12,7 @@ SETTLING_SHARE = 0.1
 def errors(model: Model, x: Floats, truth: Floats) -> Floats:
     """Estimate less truth, with angles wrapped; NaN where there is no truth."""
     difference, angles = x - truth, model.state_is_angle
-    difference[:, angles] -= 2 * np.pi * np.rint(difference[:, angles] / (2 * np.pi))
+    difference[:, angles] = wrapped(difference[:, angles])
     return difference
 
 

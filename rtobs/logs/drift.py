@@ -5,6 +5,7 @@ Mere jitter is taken to be an error of the stamps, and changes no value.
 
 import numpy as np
 
+from rtobs.codegen.numeric import wrapped
 from rtobs.codegen.precision import Floats
 
 _CHUNK = 2**18
@@ -39,7 +40,7 @@ def interpolate_at_steps(
         after = np.clip(np.searchsorted(stamps, times), 1, len(stamps) - 1)
         span, change = stamps[after] - stamps[after - 1], cells[after] - cells[after - 1]
         if is_angle:
-            change -= 2 * np.pi * np.rint(change / (2 * np.pi))
+            change = wrapped(change)
         with np.errstate(all="ignore"):
             share = (times - stamps[after - 1]) / span
         is_between = (span < 2 * dt) & (share >= 0) & (share <= 1) & np.isfinite(part)

@@ -40,6 +40,8 @@ class Model:
         states, sensors = spec.states.values(), spec.sensors.values()
         self.initial = np.array([state.initial for state in states])
         self.initial_std = np.array([state.initial_std for state in states])
+        # The size of a typical error, for scaling; 1 for a state that starts exactly known.
+        self.state_scale = np.where(self.initial_std > 0, self.initial_std, 1.0)
         self.process_std = np.array([state.noise_std for state in states])
         self.sensor_std = np.array([sensor.noise_std for sensor in sensors])
         self.sensor_bound = np.array(

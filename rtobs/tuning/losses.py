@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import erf
 
+from rtobs.codegen.numeric import wrapped
 from rtobs.codegen.precision import Floats
 from rtobs.model.model import Model
 from rtobs.tuning.trials import Trials
@@ -58,7 +59,7 @@ def _scored_errors(
     for i, (truth, weight, counts) in trials.truths.items():
         error = x[:, i] - truth
         if model.state_is_angle[i]:
-            error -= 2 * np.pi * np.rint(error / (2 * np.pi))
+            error = wrapped(error)
         error *= weight
         by_run = np.sqrt(trials.by_run(error * error) / np.maximum(counts, 1)) + _TINY
         yield i, error, by_run, float(by_run @ counts / counts.sum())

@@ -35,8 +35,7 @@ class AdaptiveSettings(Record):
         step = np.where(model.dynamics.discrete, 1.0, model.dt)
         if model.process_std.any():
             return np.asarray(NOISE_BOUND_STDS * model.process_std / np.sqrt(_NOISE_STEPS * step))
-        sizes = np.where(model.initial_std > 0, model.initial_std, 1.0)
-        return np.asarray(NOISE_BOUND_STDS * sizes / (_DRIFT_STEPS * step))
+        return np.asarray(NOISE_BOUND_STDS * model.state_scale / (_DRIFT_STEPS * step))
 
     def signals(self, model: Model) -> list[str]:
         """What the unknown term may depend on."""

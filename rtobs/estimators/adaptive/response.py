@@ -15,7 +15,7 @@ class Response:
         n, self.sense = len(gain), plant.sensing.middle()
         self.move = np.eye(n) + plant.running.middle()
         self.loop = self.move @ (np.eye(n) - gain / model.sensor_every @ self.sense)
-        start = np.diag(np.where(model.initial_std > 0, model.initial_std, 1.0) ** 2)
+        start = np.diag(model.state_scale**2)
         gathered = self._summed(start)
         self.energy = self._seen(gathered)
         """Of each sensor's innovation, from a typical initial error."""

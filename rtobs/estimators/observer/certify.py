@@ -26,7 +26,7 @@ _ROUNDING_HEADROOM = 3.0
 def process_bound(model: Model) -> Floats:
     covariance = model.dynamics.noise_covariance(model.process_std)
     # A state with no noise at all would make the bounds' ellipsoid flat.
-    least = 1e-9 * np.where(model.initial_std > 0, model.initial_std, 1.0)
+    least = 1e-9 * model.state_scale
     return np.asarray(np.maximum(NOISE_BOUND_STDS * np.sqrt(np.diag(covariance)), least))
 
 

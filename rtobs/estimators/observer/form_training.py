@@ -8,7 +8,6 @@ import numpy as np
 
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.forms import Layout, placed_gain
-from rtobs.estimators.observer.linear_gain import state_scale
 from rtobs.estimators.observer.neural_training import from_many_starts
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
@@ -65,7 +64,7 @@ class PaperForm:
 
     def _constructive(self, weights: Weights, mixing: Floats) -> Floats:
         """In steps, and in units of the initial errors."""
-        scale = state_scale(self.plant.model)
+        scale = self.plant.model.state_scale
         rates = self.plant.change.middle() * scale / scale[:, None]
         sense = self.plant.sensing.middle() * scale
         return weights.vector_of(constructive(weights, rates, -mixing / scale[:, None], sense))

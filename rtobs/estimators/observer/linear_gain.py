@@ -20,13 +20,9 @@ _MEMORY = 1000
 _SLOWEST_USEFUL = 1e-7
 
 
-def state_scale(model: Model) -> Floats:
-    return np.where(model.initial_std > 0, model.initial_std, 1.0)
-
-
 def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0) -> Network | None:
     """For `boost` times the spec's process variance, plus `distrust` of the nonlinear terms."""
-    model, scale = plant.model, state_scale(plant.model)
+    model, scale = plant.model, plant.model.state_scale
     noise = model.dynamics.noise_covariance(model.process_std)
     noise = noise + distrust * np.diag(plant.unknown**2)
     for column, term in plant.change.channels.items():
@@ -94,7 +90,7 @@ def require_observable(model: Model) -> None:
     n = len(model.states)
     changes = dynamics.held[0].of_state[None] if dynamics.held[0].is_linear else jacobians[:, :n]
     if len(jacobians):
-        require_detectable(model.states, changes, jacobians[:, n:], state_scale(model))
+        require_detectable(model.states, changes, jacobians[:, n:], model.state_scale)
 
 
 def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from rtobs.certificates.lyapunov import slowest_decay
 from rtobs.codegen.graph import evaluate
+from rtobs.codegen.numeric import wrapped
 from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_loops, regular_steps
@@ -113,7 +114,7 @@ class Trainer:
         )
         residuals[~np.isfinite(residuals)] = np.nan
         angles = np.array(model.sensor_is_angle)
-        residuals[:, angles] = (residuals[:, angles] + np.pi) % (2 * np.pi) - np.pi
+        residuals[:, angles] = wrapped(residuals[:, angles])
         return residuals
 
     def innovation_std(self, gain: Network) -> Floats:
