@@ -5,6 +5,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite tests/golden/")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def one_blas_thread():
     """Test workers already fill the cores."""
