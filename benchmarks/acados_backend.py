@@ -7,9 +7,9 @@ from importlib.resources import files
 import numpy as np
 
 from rtobs.acados.runtime import AcadosRuntime
-from rtobs.designs.accuracy import errors
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
+from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import simulate
 

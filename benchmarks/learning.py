@@ -12,7 +12,7 @@ import numpy as np
 
 from rtobs.designs.designer import design
 from rtobs.designs.runtime import Runtime, estimate
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
 from rtobs.identification.identifier import Identifier

@@ -6,11 +6,11 @@ from importlib.resources import files
 
 import numpy as np
 
-from rtobs.designs.accuracy import SETTLING_SHARE, errors
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
-from rtobs.estimators.status import Status
 from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.frame.status import Status
+from rtobs.logs.accuracy import SETTLING_SHARE, errors
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
 from rtobs.targets.cost import board_cost

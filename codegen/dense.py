@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import Expr, Exprs, Value, as_expr
-from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Program
 
 LARGEST_UNROLLED = 96

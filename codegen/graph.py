@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs, Value, apply, as_expr
 from rtobs.codegen.numeric import NUMERIC, Rules
-from rtobs.codegen.precision import Floats
 
 Result = TypeVar("Result")
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from rtobs.base.storage import cache_folder, write_atomically
 from rtobs.codegen.c_printer import templates
 from rtobs.codegen.llvm_printer import NAMESPACE, print_llvm
 from rtobs.codegen.program import Program
-from rtobs.codegen.storage import cache_folder, write_atomically
 
 Buffer = NDArray[Any]
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from rtobs.codegen.errors import InputError, suggest
-from rtobs.codegen.records import Count, NonNegative, Positive, Record, located, read_text
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.records import Count, NonNegative, Positive, Record, located, read_text
 
 DEFAULT_BOARD = "cortex-m4f"
 TEMPLATES = Path(__file__).parent.parent / "firmware_templates"

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.codegen.numba_printer import Buffer
+from rtobs.codegen.program import Program
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,21 @@ class Calls:
     @classmethod
     def once(cls, function: str, *inputs: ArrayLike, label: str = "setup") -> "Calls":
         return cls({function: [np.asarray(given)[None] for given in inputs]}, label, 1)
+
+    @classmethod
+    def of(
+        cls,
+        program: Program,
+        functions: Sequence[str],
+        signals: Mapping[str, Buffer],
+        label: str = "replay",
+    ) -> "Calls":
+        """`signals` has the rows of each input argument, by the argument's name."""
+        inputs = {
+            name: [signals[m.name] for m in program.functions[name].arguments if m.role == "input"]
+            for name in functions
+        }
+        return cls(inputs, label, len(next(iter(signals.values()))))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import capstone
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.hil.board import Core
 from rtobs.hil.image import Image
 

@@ -8,7 +8,7 @@ import numpy as np
 import unicorn
 from unicorn import arm_const, riscv_const
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.hil.board import Board, load_board
 from rtobs.hil.errors import LinkError
 from rtobs.hil.image import Image

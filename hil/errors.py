@@ -1,6 +1,6 @@
 """A run that could not go on."""
 
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
 
 
 class LinkError(CheckFailed):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from rtobs.base.errors import InputError
+from rtobs.base.records import located, read_text
 from rtobs.codegen.c_printer import CLibrary, templates
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import located, read_text
 from rtobs.hil.board import TEMPLATES, Board
 from rtobs.hil.messages import smallest_frame
 from rtobs.hil.signature import signatures

@@ -4,8 +4,8 @@ import re
 import tempfile
 from pathlib import Path
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.storage import write_atomically
+from rtobs.base.errors import InputError
+from rtobs.base.storage import write_atomically
 from rtobs.hil.build import Build
 from rtobs.hil.project import SKETCH, arduino_files, images
 from rtobs.hil.toolchain import run_tool

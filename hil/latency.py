@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.numba_printer import Buffer
-from rtobs.codegen.precision import Floats
 from rtobs.hil.board import Board
 from rtobs.hil.cycles import disassemble
 from rtobs.hil.image import Image

@@ -11,7 +11,7 @@ from numba import carray, cfunc, types
 from unicorn import UC_HOOK_BLOCK, UcError
 from unicorn.unicorn_py3.unicorn import uclib
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.hil.board import Core
 from rtobs.hil.cycles import costs, disassemble, taken_cost
 from rtobs.hil.image import Image

@@ -10,7 +10,7 @@ from pathlib import Path
 import serial
 from serial.tools.list_ports import comports
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 
 POLL_SECONDS = 0.01
 _WRITE_SECONDS = 5.0

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.c_printer import CLibrary
 from rtobs.codegen.kernels.catalogue import KERNELS
-from rtobs.codegen.precision import Floats
 from rtobs.hil.cycles import Instruction
 from rtobs.hil.emulator import Emulator
 from rtobs.hil.image import Image

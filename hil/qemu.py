@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.hil.board import Board
 
 _PROGRAMS = {"arm": "qemu-system-arm", "riscv": "qemu-system-riscv32"}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.codegen.program import Program
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build

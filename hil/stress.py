@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.numba_printer import Buffer
-from rtobs.codegen.precision import Floats, Precision
+from rtobs.codegen.precision import Precision
 
 ROWS = 24
 _SCALES = (10.0, 1e3, 1e6, 1e15)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtobs.codegen.errors import InputError, suggest
+from rtobs.base.errors import InputError, suggest
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls, FreeRun, Mismatch, Trace

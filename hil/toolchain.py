@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.codegen.storage import cache_folder
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.storage import cache_folder
 from rtobs.hil.board import Board
 
 COMMON_FLAGS = ["-std=c99", "-O2", "-g", "-ffunction-sections", "-fdata-sections"]

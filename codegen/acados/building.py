@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from rtobs.base.errors import InputError
+from rtobs.base.storage import cache_folder, write_atomically
 from rtobs.codegen.acados.installation import Installation
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.storage import cache_folder, write_atomically
 
 
 def load_library(name: str, files: Mapping[str, str], acados: Installation) -> ctypes.CDLL:

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 
 _HOW_TO_INSTALL = (
     "Build acados as https://docs.acados.org/installation describes, run `pip install -e"

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from rtobs.acados.steps import AcadosSteps
+from rtobs.base.errors import InputError
 from rtobs.codegen.acados.installation import Installation
 from rtobs.codegen.acados.solver_files import solver_files
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.c_printer import print_c, templates
-from rtobs.codegen.errors import InputError
 from rtobs.designs.design import Design
-from rtobs.estimators.frame import Frame
 from rtobs.estimators.kalman.kinds import Mhe
+from rtobs.frame.frame import Frame
 from rtobs.model.model import Model
 
 

@@ -13,7 +13,7 @@ from rtobs.codegen.graph import substitute
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.window import Stage, Window
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 
 # In standard deviations: a bound this near is active, and one overshot by more has given way.
 _TOUCHING = 1e-3

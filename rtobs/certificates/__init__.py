@@ -1,1 +1,1 @@
-"""What every certificate is built from: enclosures, matrix inequalities and exact checks."""
+"""What every certificate of a plant is made of: assumptions, channels, sectors and the claim."""

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.certificates.enclosure import may_jump, value_range
-from rtobs.certificates.intervals import EVERYTHING, Interval
+from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, substitute, symbols_in
-from rtobs.codegen.precision import Floats, Precision
+from rtobs.codegen.precision import Precision
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
+from rtobs.proofs.enclosure import may_jump, value_range
+from rtobs.proofs.intervals import EVERYTHING, Interval
 
 
 @dataclass(frozen=True)

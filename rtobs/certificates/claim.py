@@ -2,7 +2,7 @@
 
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from rtobs.codegen.records import Record
+from rtobs.base.records import Record
 
 
 class Claim(Record):

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.certificates.affine import ARGUMENT, Affine
-from rtobs.certificates.intervals import Interval
-from rtobs.certificates.rounding import SLACK, expression_error, product_error
+from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.precision import Floats, Precision
+from rtobs.codegen.precision import Precision
 from rtobs.networks.activations import ACTIVATIONS
 from rtobs.networks.network import Network
+from rtobs.proofs.affine import ARGUMENT, Affine
+from rtobs.proofs.intervals import Interval
+from rtobs.proofs.rounding import SLACK, expression_error, product_error
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import sys
 
 import typer
 
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.cli import designing, keep_close, running, target
-from rtobs.codegen.errors import CheckFailed, InputError
 
 app = typer.Typer(
     help="Design a state estimator, prove that it converges, and run its C on a microcontroller.",

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.cli.common import AsJson, DesignPath, Logs, OutputFile, SpecPath, show
-from rtobs.codegen.errors import CheckFailed, InputError
 
 if TYPE_CHECKING:
     from rtobs.certificates.claim import Claim
@@ -27,9 +27,9 @@ def design(
     as_json: AsJson = False,
 ) -> None:
     """Tune or train the spec's estimator, certify it, and save it."""
+    from rtobs.base.outputs import require_distinct
     from rtobs.designs.designer import design, tune
     from rtobs.model.model import Model
-    from rtobs.outputs import require_distinct
 
     require_distinct(output, [spec, *(log or [])])
     model, findings = Model.load(spec), None
@@ -40,13 +40,13 @@ def design(
     page = (report or beside) if log else None
     write = _report_writer(page, report is not None, [spec, *(log or [])]) if page else None
     if log:
-        from rtobs.tuning.findings import Findings
+        from rtobs.designs.tuning.findings import Findings
 
         findings = Findings.of(tune(model, log))
     result = findings.fit.design if findings else design(model)
     result.save(output)
     if findings and write:
-        from rtobs.tuning.fit_report import fit_page
+        from rtobs.designs.tuning.fit_report import fit_page
 
         write(fit_page(findings).html())
     claim, title = result.verify(), f"{result.estimator.title} for {model.name}"
@@ -74,8 +74,8 @@ def compare(
     """Design every kind that suits the model, and set them side by side."""
     from rtobs.hil.board import DEFAULT_BOARD
     from rtobs.model.model import Model
-    from rtobs.tuning import comparison_report as report
-    from rtobs.tuning.comparison import compare
+    from rtobs.targets import comparison_report as report
+    from rtobs.targets.comparison import compare
 
     model = Model.load(spec)
     path = output or Path(f"{spec.stem}.compare.html")
@@ -100,7 +100,7 @@ def compare(
 @app.command()
 def verify(design: DesignPath, as_json: AsJson = False) -> None:
     """Recheck a design's certificate from its stored numbers, with no solver."""
-    from rtobs.designs.stored import load_stored
+    from rtobs.targets.stored import load_stored
 
     claim = load_stored(design).verify()
     if claim is None:
@@ -117,8 +117,8 @@ def _facts(claim: "Claim | None") -> dict[str, Any]:
 
 def _report_writer(path: Path, is_named: bool, inputs: list[Path]) -> Callable[[str], object]:
     """Only a file that the user named may replace their work. This fails before any long job."""
-    from rtobs.codegen.storage import write_atomically
-    from rtobs.outputs import OutputFolder, require_distinct
+    from rtobs.base.outputs import OutputFolder, require_distinct
+    from rtobs.base.storage import write_atomically
 
     require_distinct(path, inputs)
     if is_named:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from rtobs.base.errors import InputError
 from rtobs.cli.common import AsJson, DesignPath, OutputFile, SpecPath, show
-from rtobs.codegen.errors import InputError
 
 app = typer.Typer()
 
@@ -19,9 +19,9 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Write a log from the spec's [simulation]."""
+    from rtobs.base.outputs import require_distinct
     from rtobs.logs.writing import write_log
     from rtobs.model.model import Model
-    from rtobs.outputs import require_distinct
     from rtobs.simulation.simulator import simulate
 
     require_distinct(output, [spec])
@@ -50,11 +50,11 @@ def estimate(
     as_json: AsJson = False,
 ) -> None:
     """Run the estimator over a log."""
+    from rtobs.base.outputs import require_distinct
     from rtobs.designs.design import Design
-    from rtobs.estimators.status import MEANINGS
-    from rtobs.logs.estimating import estimate_to_csv
+    from rtobs.designs.estimating import estimate_to_csv
+    from rtobs.frame.status import MEANINGS
     from rtobs.logs.reading import read_layout, read_log
-    from rtobs.outputs import require_distinct
 
     require_distinct(output, [design, *csv, *([layout] if layout else [])])
     loaded, start = Design.load(design), dict(map(_assignment, initial or []))

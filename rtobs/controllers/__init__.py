@@ -1,1 +1,1 @@
-"""Feedback laws that act on the estimate."""
+"""Use a design's own controller."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime
 from rtobs.logs.log import Log

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import PrivateAttr
 
+from rtobs.base.errors import InputError
+from rtobs.base.records import Record, located, read_text
+from rtobs.base.storage import write_atomically
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import Record, located, read_text
-from rtobs.codegen.storage import write_atomically
 from rtobs.estimators.estimator import AnyEstimator
 from rtobs.model.model import Model
 from rtobs.model.spec import Spec

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import threadpool_limits
 
+from rtobs.base.records import located
 from rtobs.codegen.precision import FLOAT32
-from rtobs.codegen.records import located
+from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
+from rtobs.designs.precision import check_precision
 from rtobs.estimators.estimator import kind_named, own_keys
 from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
-from rtobs.tuning.precision import check_precision
 
 if TYPE_CHECKING:
-    from rtobs.tuning.tuner import Fit
+    from rtobs.designs.tuning.tuner import Fit
 
 MOST_SIMULATED_ROWS = 200_000
 
@@ -39,7 +41,7 @@ def design(model: Model, logs: Any = ()) -> Design:
 
 def tune(model: Model, logs: Any) -> "Fit":
     """As `design` with logs, but with the scores and residuals from before and after."""
-    from rtobs.tuning.tuner import Tuner
+    from rtobs.designs.tuning.tuner import Tuner
 
     recordings = read_logs(model, logs)
     with designing(model):
@@ -53,7 +55,9 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
     """The kind's own design step and its check, with the spec's noise levels as they stand."""
     with designing(model):
         _check_keys(model)
-        designed = kind_named(model.spec.estimator.kind).design(model, logs)
+        designed = kind_named(model.spec.estimator.kind).design(
+            model, logs, partial(fits_budget, model)
+        )
         result = Design(
             spec=model.spec,
             estimator=designed.estimator,

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtobs.base.errors import InputError, suggest
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design

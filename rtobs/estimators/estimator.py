@@ -1,18 +1,18 @@
 """What a kind of estimator must provide, and the list of kinds."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, SerializeAsAny
 
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import Record
-from rtobs.estimators.frame import Frame, Steps
+from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
@@ -21,10 +21,13 @@ KINDS = {
     "luenberger": "rtobs.estimators.observer.kinds.Luenberger",
     "neural": "rtobs.estimators.observer.kinds.Neural",
     "adaptive": "rtobs.estimators.adaptive.kind.Adaptive",
-    "identifier": "rtobs.identification.kind.Identifying",
+    "identifier": "rtobs.estimators.identifier.kind.Identifying",
     "ekf": "rtobs.estimators.kalman.kinds.Ekf",
     "mhe": "rtobs.estimators.kalman.kinds.Mhe",
 }
+
+Fits = Callable[["Estimator"], bool]
+"""Whether an estimator keeps to the spec's budgets of latency, flash and RAM."""
 
 
 class Estimator(Record):
@@ -38,7 +41,7 @@ class Estimator(Record):
 
     @classmethod
     @abstractmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> "Designed":
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> "Designed":
         """Tune or train, and certify. Raise `CheckFailed` where a certificate cannot be had."""
 
     @abstractmethod

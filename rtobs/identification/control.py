@@ -9,7 +9,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, REAL, WORD, Expr, constant
 from rtobs.codegen.program import Program
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 
 INTEGRATOR = "Plain integrator"
 """The title of the baseline that learns only a constant."""

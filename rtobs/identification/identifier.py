@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.outputs import OutputFolder
 from rtobs.certificates.claim import Claim
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.c_printer import print_c
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.precision import PRECISIONS, PrecisionName
 from rtobs.codegen.program import Label, Program
-from rtobs.estimators.status import MEANINGS, Status
+from rtobs.frame.status import MEANINGS, Status
 from rtobs.identification.control import identity_of
 from rtobs.identification.law import Law, LawSettings
 from rtobs.identification.learner import Learner
-from rtobs.outputs import OutputFolder
 
 _FLAGS = {
     Status.OUT_OF_RANGE: "An argument was NaN, or an argument or a value far outside its range.",

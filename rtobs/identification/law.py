@@ -16,11 +16,12 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
+from rtobs.base.records import Count, Numbers, Range, Record
 from rtobs.certificates.claim import Claim, at_most
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats, Precision
+from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Label
-from rtobs.codegen.records import Count, Numbers, Range, Record
 
 REACH = 2.0
 """Samples are learned from up to this far out, where the range ends at 1."""

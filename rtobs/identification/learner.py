@@ -9,7 +9,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.program import Program
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.identification.anchor import Anchor
 from rtobs.identification.control import LearningControl, Saved
 from rtobs.identification.gate import Gate

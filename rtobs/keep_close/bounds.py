@@ -10,11 +10,11 @@ from typing import Literal
 
 import numpy as np
 
-from rtobs.certificates.exact import root_up, round_up
-from rtobs.certificates.quadratic import Product, Signal, Unknown, square
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.keep_close.error_system import ErrorSystems
 from rtobs.keep_close.system import ONE, System
+from rtobs.proofs.exact import root_up, round_up
+from rtobs.proofs.quadratic import Product, Signal, Unknown, square
 
 Kind = Literal["gamma", "sigma", "peak"]
 

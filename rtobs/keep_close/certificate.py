@@ -7,11 +7,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from rtobs.certificates.exact import round_up
-from rtobs.certificates.quadratic import Signal, combination
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
+from rtobs.base.records import NonNegative, Numbers, Positive, Record
 from rtobs.codegen.expr import Expr
-from rtobs.codegen.records import NonNegative, Numbers, Positive, Record
 from rtobs.keep_close.bounds import Bound, Kind, Problem
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.enclosures import Enclosures
@@ -20,6 +18,8 @@ from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.sector import Enclosure
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.keep_close.system import Obstacle
+from rtobs.proofs.exact import round_up
+from rtobs.proofs.quadratic import Signal, combination
 
 Weights = tuple[tuple[str, float], ...]
 """A combination of states and references, by name."""

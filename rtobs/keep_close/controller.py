@@ -5,23 +5,23 @@ from functools import reduce
 
 import numpy as np
 
-from rtobs.certificates.affine import Affine, enclose_affine
-from rtobs.certificates.enclosure import value_range
-from rtobs.certificates.intervals import Interval
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.certificates.network_bounds import enclose_network, network_rounding
-from rtobs.certificates.rounding import SLACK, product_error
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute
-from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Label, Program
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.system import Obstacle
 from rtobs.networks.network import Network
+from rtobs.proofs.affine import Affine, enclose_affine
+from rtobs.proofs.enclosure import value_range
+from rtobs.proofs.intervals import Interval
+from rtobs.proofs.rounding import SLACK, product_error
 
 _FLAGS = {
     Status.BAD_INPUT: "An input was NaN, infinite or absurd; the last command was repeated.",

@@ -5,20 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from rtobs.certificates.affine import Affine, ball, distance
-from rtobs.certificates.branching import Bounding, Partition, refine
-from rtobs.certificates.enclosure import may_jump, value_range
-from rtobs.certificates.intervals import Interval, enclose
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
+from rtobs.base.records import require_shape
 from rtobs.certificates.network_bounds import enclose_network
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import CheckFailed
 from rtobs.codegen.expr import Expr, Exprs, symbol
 from rtobs.codegen.graph import ordered, substitute, symbols_in
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import require_shape
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.sector import PADDING, Enclosure, find_sector, sample_points, sector_ratios
 from rtobs.keep_close.system import Obstacle
+from rtobs.proofs.affine import Affine, ball, distance
+from rtobs.proofs.branching import Bounding, Partition, refine
+from rtobs.proofs.enclosure import may_jump, value_range
+from rtobs.proofs.intervals import Interval, enclose
 
 _SAMPLES, _PIECES = 1024, 16
 _TOLERANCE = 0.1  # Of the width that samples show; branching stops there.

@@ -9,20 +9,20 @@ from functools import cached_property
 
 import numpy as np
 
-from rtobs.certificates.affine import ball
-from rtobs.certificates.enclosure import value_range
-from rtobs.certificates.intervals import Interval
-from rtobs.certificates.quadratic import Signal, combination
-from rtobs.certificates.rounding import SLACK
+from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute
-from rtobs.codegen.precision import Floats
 from rtobs.keep_close.enclosures import Enclosures
 from rtobs.keep_close.loop import collected
 from rtobs.keep_close.spec import Form
 from rtobs.keep_close.system import ONE, Obstacle, System
 from rtobs.keep_close.uncertainty import constrain_hold
 from rtobs.model.model import symbols
+from rtobs.proofs.affine import ball
+from rtobs.proofs.enclosure import value_range
+from rtobs.proofs.intervals import Interval
+from rtobs.proofs.quadratic import Signal, combination
+from rtobs.proofs.rounding import SLACK
 
 RESIDUAL = "controller (the network's residual)"
 NETWORK = "controller (the network's varying slopes)"

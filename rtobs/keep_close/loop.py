@@ -6,19 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from rtobs.certificates.exact import round_up
-from rtobs.certificates.intervals import Interval
-from rtobs.certificates.quadratic import Signal, combination
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import numbers, ordered, substitute, symbols_in
-from rtobs.codegen.precision import PRECISIONS, Floats
+from rtobs.codegen.precision import PRECISIONS
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.model.linear import summands
 from rtobs.model.model import symbols
 from rtobs.model.scope import Scope
+from rtobs.proofs.exact import round_up
+from rtobs.proofs.intervals import Interval
+from rtobs.proofs.quadratic import Signal, combination
 
 MOST_OPERATIONS = 2000
 TIME = symbol("t")

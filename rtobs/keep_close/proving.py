@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rtobs.certificates.quadratic import combination
+from rtobs.base.progress import progress
 from rtobs.keep_close.bounds import Bound, Kind, Problem
 from rtobs.keep_close.certificate import (
     Certificate,
@@ -22,7 +22,7 @@ from rtobs.keep_close.error_system import ErrorSystems
 from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.keep_close.system import Obstacle
-from rtobs.progress import progress
+from rtobs.proofs.quadratic import combination
 
 _DECAY_STEP, _MOST_DECAY_STEPS = 1.4, 14
 _MOST_STATES_TO_TUNE = 20  # Larger systems take seconds a solve, so targets share a decay.

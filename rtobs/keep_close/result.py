@@ -6,11 +6,11 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PrivateAttr
 
+from rtobs.base.floats import Floats
+from rtobs.base.records import Record, located
+from rtobs.base.storage import write_atomically
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import Record, located
-from rtobs.codegen.storage import write_atomically
 from rtobs.designs.design import read_stored
 from rtobs.keep_close.certificate import Certificate, Proven
 from rtobs.keep_close.controller import Controller

@@ -8,8 +8,9 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from rtobs.base.outputs import OutputFolder
+from rtobs.base.records import located
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.records import located
 from rtobs.keep_close import report
 from rtobs.keep_close.certificate import Proven
 from rtobs.keep_close.loop import Loop
@@ -23,7 +24,6 @@ from rtobs.keep_close.statement import state_claim
 from rtobs.keep_close.system import Obstacle
 from rtobs.keep_close.training import make_controller
 from rtobs.networks.network import Network
-from rtobs.outputs import OutputFolder
 from rtobs.report.page import Check, Page
 
 FILES = ("controller.json", "report.html", "report.json")

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError, suggest
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import evaluate
-from rtobs.codegen.precision import Floats
 from rtobs.keep_close.certificate import Proven
 from rtobs.keep_close.loop import TIME, Loop
 from rtobs.keep_close.search import INTEGRATION_ERROR, energy_so_far, output_errors

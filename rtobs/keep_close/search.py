@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
+from rtobs.base.progress import progress
 from rtobs.keep_close.certificate import Proven
 from rtobs.keep_close.simulation import MOST_STEPS, Run, Simulator
-from rtobs.progress import progress
 
 _TIME_CONSTANTS = 60
 _RUNS_PER_OUTPUT, _FEWEST_RUNS = 300, 40

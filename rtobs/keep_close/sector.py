@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rtobs.certificates.affine import Affine, ball, distance
-from rtobs.certificates.branching import Bounding, Partition, refine
-from rtobs.certificates.intervals import Interval
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import Numbers, Record
+from rtobs.base.floats import Floats
+from rtobs.base.records import Numbers, Record
 from rtobs.keep_close.controller import Controller
+from rtobs.proofs.affine import Affine, ball, distance
+from rtobs.proofs.branching import Bounding, Partition, refine
+from rtobs.proofs.intervals import Interval
 
 PADDING = 1.001  # Room for another machine's last bits.
 _SAMPLES = 2048

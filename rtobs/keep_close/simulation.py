@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.certificates.enclosure import value_range
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import INT, Expr, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.codegen.precision import FLOAT64, Floats
+from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
 from rtobs.keep_close.stiffness import fastest_pole
 from rtobs.keep_close.uncertainty import KNOBS, Delay, Dynamics
+from rtobs.proofs.enclosure import value_range
 
 MOST_STEPS = 2_000_000
 _TURN = 0.2  # The fastest pole at rest times the step.

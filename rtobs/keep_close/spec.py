@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
+from rtobs.base.records import Count, NonNegative, Number, Positive, Range, Record, located
 from rtobs.codegen.precision import PrecisionName
-from rtobs.codegen.records import Count, NonNegative, Number, Positive, Range, Record, located
-from rtobs.hil.budget import Budget
 from rtobs.keep_close.uncertainty import Uncertainty
+from rtobs.model.budget import Budget
 from rtobs.model.language import Formula, Name
 from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Parameter, Table, Unit, read_toml
 from rtobs.networks.activations import ActivationName

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from rtobs.certificates.affine import Affine
-from rtobs.certificates.intervals import Interval
+from rtobs.base.floats import Floats
 from rtobs.certificates.network_bounds import enclose_network
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value
 from rtobs.codegen.graph import evaluate, substitute
-from rtobs.codegen.precision import Floats
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.sector import sample_points
 from rtobs.model.model import symbols
+from rtobs.proofs.affine import Affine
+from rtobs.proofs.intervals import Interval
 
 _SAMPLES = 128
 

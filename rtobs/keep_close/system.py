@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from rtobs.certificates.quadratic import (
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
+from rtobs.proofs.quadratic import (
     Inequalities,
     Product,
     Scalar,
@@ -13,8 +15,6 @@ from rtobs.certificates.quadratic import (
     rows_of,
     square,
 )
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
 
 ONE = Signal.named("one")
 """The constant 1, through which offsets and rounding enter."""

@@ -11,20 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from rtobs.certificates.affine import ball
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.progress import progress
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.gradient import Differentiable
 from rtobs.codegen.graph import evaluate
-from rtobs.codegen.precision import FLOAT64, Floats
+from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.sector import sample_points
 from rtobs.networks.importing import load_network
 from rtobs.networks.network import Layer, Network
-from rtobs.progress import progress
+from rtobs.proofs.affine import ball
 
 Mask = NDArray[np.bool_]
 _SAMPLES = 768

@@ -11,12 +11,12 @@ from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from rtobs.certificates.quadratic import Product, Scalar, Signal
+from rtobs.base.records import Number, Positive, Range, Record
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Value
-from rtobs.codegen.records import Number, Positive, Range, Record
 from rtobs.keep_close.system import Obstacle, System
 from rtobs.model.language import Formula
+from rtobs.proofs.quadratic import Product, Scalar, Signal
 
 KNOBS = 3
 _DELAY_CORNER = Fraction(7, 2)  # At least the root of 12.

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.logs.headers import SECONDS, TIME
 from rtobs.logs.table import Table
 from rtobs.model.model import Model

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.logs.cells import date_times, decimal_mark, numbers, tidy
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.table import Table

@@ -5,8 +5,8 @@ Mere jitter is taken to be an error of the stamps, and changes no value.
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.numeric import wrapped
-from rtobs.codegen.precision import Floats
 
 _CHUNK = 2**18
 _FEWEST_ROWS = 30

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.logs.headers import TIME, Source, Wanted
-from rtobs.logs.settings import TimeColumn
 from rtobs.logs.table import Table
+from rtobs.model.log_settings import TimeColumn
 
 
 def read_frame(frame: Any, wanted: Wanted) -> Table:

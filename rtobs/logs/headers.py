@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rtobs.codegen.errors import InputError
-from rtobs.logs.settings import Column, LogSettings, TimeColumn
+from rtobs.base.errors import InputError
+from rtobs.model.log_settings import Column, LogSettings, TimeColumn
 from rtobs.model.model import Model
 
 TIME = ""  # No signal can have this name.

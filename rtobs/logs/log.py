@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 
 
 @dataclass(frozen=True)

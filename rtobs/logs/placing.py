@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import located
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.logs import clock, drift
 from rtobs.logs.headers import TIME
 from rtobs.logs.log import Log

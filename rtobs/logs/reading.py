@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtobs.codegen.errors import InputError, suggest
-from rtobs.codegen.records import located
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.records import located
 from rtobs.logs.frames import read_frame
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
 from rtobs.logs.placing import place
-from rtobs.logs.settings import LogSettings
 from rtobs.logs.table import Table
+from rtobs.model.log_settings import LogSettings
 from rtobs.model.model import Model
 from rtobs.model.spec import read_toml
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.logs.headers import Source, Wanted
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 from numpy.typing import NDArray
 
-from rtobs.codegen.storage import replacing
+from rtobs.base.storage import replacing
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
 from rtobs.model.model import Model

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from rtobs.base.errors import InputError
 from rtobs.codegen import ops
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.program import Program

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import null_space, schur
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 
 _NEGLIGIBLE = 1e-10
 

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.codegen.graph import evaluate, substitute
-from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Program
 from rtobs.model.linear import LinearForm, accumulated_noise, hold, summands
 from rtobs.model.spec import MOST_SUBSTEPS

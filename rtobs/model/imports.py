@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError, suggest
+from rtobs.base.errors import InputError, suggest
 from rtobs.model.model import Model
 from rtobs.model.spec import MOST_DEFINITIONS
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from rtobs.base.errors import InputError, suggest
 from rtobs.codegen import ops
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.expr import BOOL, REAL, Expr, constant
 
 LONGEST_EXPRESSION = 10_000

@@ -9,10 +9,10 @@ from flint import arb, arb_mat, ctx
 from numpy.typing import NDArray
 from scipy.linalg import expm
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import ordered, symbols_in
-from rtobs.codegen.precision import Floats
 
 
 def summands(expression: Expr) -> dict[Expr, float]:

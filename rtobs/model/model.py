@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import ordered, symbols_in
-from rtobs.codegen.precision import PRECISIONS, Floats
-from rtobs.codegen.records import located
+from rtobs.codegen.precision import PRECISIONS
 from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm, summands

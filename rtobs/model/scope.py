@@ -6,11 +6,11 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Protocol
 
+from rtobs.base.errors import InputError
+from rtobs.base.records import located
 from rtobs.codegen import ops
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import Expr, Value, as_expr, symbol
 from rtobs.codegen.numeric import Curve
-from rtobs.codegen.records import located
 from rtobs.model.delays import Delays
 from rtobs.model.language import FUNCTIONS, Function, parse
 from rtobs.model.spec import Parameter, Table

@@ -1,6 +1,6 @@
 """Refuse equations that are too large, before anything expands them."""
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.codegen.expr import Exprs
 from rtobs.codegen.graph import ordered
 

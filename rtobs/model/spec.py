@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, StrictBool, model_validator
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import PrecisionName
-from rtobs.codegen.records import (
+from rtobs.base.errors import InputError
+from rtobs.base.records import (
     NonNegative,
     Number,
     Positive,
@@ -19,11 +18,12 @@ from rtobs.codegen.records import (
     read_text,
     rising,
 )
-from rtobs.controllers.settings import ControllerSettings
-from rtobs.hil.budget import Budget
-from rtobs.logs.settings import LogSettings
+from rtobs.codegen.precision import PrecisionName
+from rtobs.model.budget import Budget
+from rtobs.model.controller_settings import ControllerSettings
 from rtobs.model.language import Formula, Name
-from rtobs.simulation.settings import SimulationSettings
+from rtobs.model.log_settings import LogSettings
+from rtobs.model.simulation_settings import SimulationSettings
 
 LARGEST_FILE = 2 * 2**20
 MOST_SIGNALS = 64

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from rtobs.base.errors import suggest
 from rtobs.codegen import ops
-from rtobs.codegen.errors import suggest
 from rtobs.codegen.expr import Expr
 
 

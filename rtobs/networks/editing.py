@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.linalg import block_diag
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.networks.network import Layer, Network
 
 

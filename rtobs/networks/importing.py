@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import located
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.networks.network import Network
 
 LARGEST_FILE = 32 * 2**20

@@ -6,12 +6,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
+from rtobs.base.floats import Floats
+from rtobs.base.records import Numbers, Record
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.dense import dense
 from rtobs.codegen.expr import Exprs, as_exprs
-from rtobs.codegen.precision import Floats, Precision
+from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import Numbers, Record
 from rtobs.networks.activations import ACTIVATIONS, ActivationName
 
 MOST_LAYERS = 8

@@ -9,8 +9,8 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import helper, numpy_helper
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.networks.importing import network_from_arrays
 from rtobs.networks.network import MOST_NEURONS, Network
 

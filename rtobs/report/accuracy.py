@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
-from rtobs.designs.accuracy import SETTLING_SHARE, errors, rmse
+from rtobs.base.floats import Floats
+from rtobs.logs.accuracy import SETTLING_SHARE, errors, rmse
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.report.page import Bullets, Picture, Section, Table

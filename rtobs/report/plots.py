@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.report.page import Picture
 
 TRUTH, OURS = "#1c2430", "#0b6bcb"

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from scipy.linalg import expm, schur, solve_discrete_are
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.graph import numbers
-from rtobs.codegen.precision import Floats
 from rtobs.model.model import Model
-from rtobs.simulation.settings import Jumps, Outliers, Signal, SimulationSettings, TrueState
+from rtobs.model.simulation_settings import Jumps, Outliers, Signal, SimulationSettings, TrueState
 
 DEFAULT_ROWS = 4000
 STEPS_BETWEEN_JUMPS = 2000

@@ -2,22 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 
+from rtobs.base.errors import InputError, suggest
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
-from rtobs.controllers.laws import laws_of
+from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
 from rtobs.model.language import parse
 from rtobs.model.model import Model, dynamics_of, symbols, typical_values
 from rtobs.model.scope import Scope
+from rtobs.model.simulation_settings import Signal, TrueSensor, TrueState
 from rtobs.model.spec import Input, State
 from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
 from rtobs.simulation.sampler import Sampler
-from rtobs.simulation.settings import Signal, TrueSensor, TrueState
 
 
 class Plant:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
-from rtobs.simulation.settings import Jumps, Outliers, Signal
+from rtobs.base.floats import Floats
+from rtobs.model.simulation_settings import Jumps, Outliers, Signal
 
 
 def _events(rng: np.random.Generator, rate: float, rows: int, dt: float) -> Floats:

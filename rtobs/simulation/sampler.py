@@ -7,7 +7,7 @@ from rtobs.codegen.expr import Exprs, apply, as_exprs
 from rtobs.codegen.program import Program
 from rtobs.model.delays import History
 from rtobs.model.model import Model, symbols
-from rtobs.simulation.settings import TrueSensor
+from rtobs.model.simulation_settings import TrueSensor
 
 
 class Sampler:

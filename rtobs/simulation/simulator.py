@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.codegen.numba_printer import Buffer, Compiled
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import located
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.simulation.defaults import DEFAULT_ROWS

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from rtobs.base.errors import InputError
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.program import Program
 from rtobs.keep_close.result import CertifiedController
 from rtobs.targets.subject import Signals, Subject

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.latency import Latency

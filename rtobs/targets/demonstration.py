@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rtobs.codegen.errors import InputError, suggest
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.outputs import OutputFolder
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.toolchain import Toolchain
-from rtobs.outputs import OutputFolder
 from rtobs.report.page import Page
 from rtobs.targets.catalogue import EXAMPLES, examples
 from rtobs.targets.generating import generate

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
+from rtobs.base.progress import progress
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls
 from rtobs.hil.latency import Clock
@@ -13,9 +14,8 @@ from rtobs.hil.run import Run
 from rtobs.hil.session import emulate, run_build
 from rtobs.hil.stress import stress_signals
 from rtobs.hil.target import Target
-from rtobs.progress import progress
 from rtobs.targets.modes import Mode
-from rtobs.targets.subject import REPLAY, Signals, Subject, calls_of, first_rows, rows_of
+from rtobs.targets.subject import REPLAY, Signals, Subject, first_rows, rows_of
 
 AGAIN, STRESS = "second replay", "stress"
 FEWEST_ROWS = 1000
@@ -115,4 +115,4 @@ class Driver:
             target.free_run(self._calls(0, signals, "free run"), period, steps, seconds)
 
     def _calls(self, way: int, signals: Signals, label: str) -> Calls:
-        return calls_of(self.build.program, self.subject.sequences[way], signals, label)
+        return Calls.of(self.build.program, self.subject.sequences[way], signals, label)

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError, suggest
-from rtobs.codegen.precision import Floats
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import located
-from rtobs.designs.accuracy import rmse
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import estimate
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import Run
 from rtobs.hil.target import Target
+from rtobs.logs.accuracy import rmse
 from rtobs.logs.log import Log
 from rtobs.report.page import Bullets, Check, Section
 from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.outputs import OutputFolder
 from rtobs.codegen.c_printer import print_c
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.hil.board import Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.project import board_files, library_files
-from rtobs.outputs import OutputFolder
 from rtobs.targets.sources import subject_of
 
 BACKENDS = ("c", "acados")

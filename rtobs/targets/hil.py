@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rtobs.codegen.errors import CheckFailed, InputError, suggest
+from rtobs.base.errors import CheckFailed, InputError, suggest
+from rtobs.base.outputs import OutputFolder
+from rtobs.base.progress import progress
 from rtobs.hil import flashing
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.run import Run
-from rtobs.outputs import OutputFolder
-from rtobs.progress import progress
 from rtobs.report.page import Check, Page
 from rtobs.targets.driving import Driver
 from rtobs.targets.junit import junit_xml

@@ -4,17 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from rtobs.designs.design import Design
-from rtobs.designs.stored import load_stored
 from rtobs.targets.estimator_subject import EstimatorSubject
+from rtobs.targets.identifier_subject import ControlledSubject
+from rtobs.targets.observer_subject import ObserverSubject
+from rtobs.targets.stored import load_stored
 from rtobs.targets.subject import Subject
+
+# The kinds with calls or report sections of their own.
+_SUBJECTS: dict[str, type[EstimatorSubject]] = {
+    "luenberger": ObserverSubject,
+    "neural": ObserverSubject,
+    "identifier": ControlledSubject,
+}
 
 
 def subject_of(source: Any) -> Subject:
     stored = load_stored(source) if isinstance(source, str | Path) else source
     if isinstance(stored, Design):
-        # A kind with calls or report sections of its own has a method `subject`.
-        subject: Subject = getattr(stored.estimator, "subject", EstimatorSubject)(stored)
-        return subject
+        return _SUBJECTS.get(stored.estimator.kind, EstimatorSubject)(stored)
     from rtobs.targets.controller_subject import ControllerSubject
 
     return ControllerSubject(stored)

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from rtobs.base.errors import InputError
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.codegen.program import Program
-from rtobs.hil.budget import Budget
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import Run
 from rtobs.hil.target import Target
+from rtobs.model.budget import Budget
 from rtobs.report.page import Check, Section
 
 REPLAY = "replay"
@@ -59,14 +59,6 @@ class Subject(ABC):
     def findings(self, run: Run) -> Findings:
         """`run.outputs(function, REPLAY)` has the episodes end to end, as far as the run got."""
         return Findings()
-
-
-def calls_of(program: Program, functions: Sequence[str], signals: Signals, label: str) -> Calls:
-    inputs = {
-        name: [signals[m.name] for m in program.functions[name].arguments if m.role == "input"]
-        for name in functions
-    }
-    return Calls(inputs, label, rows_of(signals))
 
 
 def rows_of(signals: Signals) -> int:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from rtobs.certificates.claim import Claim
-from rtobs.hil.budget import Budget
 from rtobs.hil.latency import Latency
 from rtobs.hil.profile import Block, Share, basic_blocks, breakdown
 from rtobs.hil.run import Run
 from rtobs.hil.session import emulate
+from rtobs.model.budget import Budget
 from rtobs.report.page import Check, Page, Section, Table, certificate_check, certificate_section
 from rtobs.targets.driving import Driver
 from rtobs.targets.subject import REPLAY, Findings

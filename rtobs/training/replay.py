@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Value, as_exprs
 from rtobs.codegen.gradient import Differentiable
-from rtobs.codegen.precision import Floats
-from rtobs.estimators.frame import Frame, Steps
+from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 

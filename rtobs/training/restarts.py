@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats.qmc import Halton
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.model.model import Model
 
 WINDOW_SHARE = 0.25

@@ -13,12 +13,12 @@ import pytest
 
 from rtobs.acados.generating import acados_files
 from rtobs.acados.runtime import AcadosRuntime
-from rtobs.codegen.errors import InputError
-from rtobs.designs.accuracy import errors
+from rtobs.base.errors import InputError
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
 from rtobs.estimators.kalman.weights import LearnedWeights
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
+from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 from rtobs.simulation.simulator import simulate

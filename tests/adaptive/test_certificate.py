@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
@@ -11,7 +11,7 @@ from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.robust_gain import robust_gains
 from rtobs.estimators.observer.linear_gain import kalman_gain
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.networks.network import Network
 from support.specs import model_of
 

@@ -7,7 +7,7 @@ from rtobs.designs.design import Design
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime, estimate
 from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
 from rtobs.logs.log import Log

@@ -5,9 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rtobs.certificates.channels import analyse_term, is_periodic
-from rtobs.certificates.enclosure import may_jump, value_range
-from rtobs.certificates.intervals import EVERYTHING, Interval, enclose
-from rtobs.certificates.rounding import expression_error
 from rtobs.codegen import ops
 from rtobs.codegen.expr import as_exprs, symbol
 from rtobs.codegen.graph import evaluate, substitute
@@ -16,6 +13,9 @@ from rtobs.codegen.numeric import Curve
 from rtobs.codegen.precision import FLOAT32
 from rtobs.codegen.program import Program
 from rtobs.model.language import FUNCTIONS, parse
+from rtobs.proofs.enclosure import may_jump, value_range
+from rtobs.proofs.intervals import EVERYTHING, Interval, enclose
+from rtobs.proofs.rounding import expression_error
 
 A, B = symbol("a"), symbol("b")
 CURVE = Curve((-1.0, 0.0, 0.5, 2.0), (1.0, -1.0, 0.3, 0.4))

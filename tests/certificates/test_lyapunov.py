@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtobs.certificates.barrier import Inequality, find_interior, minimise
 from rtobs.certificates.claim import at_least, at_most
-from rtobs.certificates.dissipation import Step
-from rtobs.certificates.exact import Exact, is_positive_definite
-from rtobs.certificates.lyapunov import find_cycle
+from rtobs.proofs.barrier import Inequality, find_interior, minimise
+from rtobs.proofs.dissipation import Step
+from rtobs.proofs.exact import Exact, is_positive_definite
+from rtobs.proofs.lyapunov import find_cycle
 
 
 @given(st.integers(0, 10**6), st.integers(2, 12))

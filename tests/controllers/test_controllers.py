@@ -5,10 +5,10 @@ import pytest
 from scipy.linalg import expm
 
 import rtobs
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.controllers.simulating import controlled_run
 from rtobs.designs.designer import build
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build
 from rtobs.networks.importing import network_from_arrays

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import rtobs
-from rtobs.codegen.storage import replacing
-from rtobs.outputs import OutputFolder, require_distinct
+from rtobs.base.outputs import OutputFolder, require_distinct
+from rtobs.base.storage import replacing
 from rtobs.report.page import Bullets, Check, Page, Section, Table
 from support.observed_plants import luenberger
 

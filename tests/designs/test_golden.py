@@ -3,7 +3,7 @@
 import pytest
 
 from rtobs.codegen.c_printer import print_c
-from rtobs.designs.stored import load_stored
+from rtobs.targets.stored import load_stored
 from support.recorded import FILES, STORED
 
 GOLDEN = STORED.parent / "golden"

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rtobs
-from rtobs.designs.stored import load_stored
 from rtobs.estimators.estimator import KINDS
+from rtobs.targets.stored import load_stored
 from support.recorded import FILES, measured_costs, recorded_costs
 
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

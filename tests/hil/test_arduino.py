@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from rtobs.base.outputs import OutputFolder
 from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build
@@ -12,7 +13,6 @@ from rtobs.hil.calls import Calls
 from rtobs.hil.latency import Latency
 from rtobs.hil.project import board_files
 from rtobs.hil.session import run_build
-from rtobs.outputs import OutputFolder
 from support.boards import arithmetic, awkward_pairs, needs
 from support.serial_device import Device
 

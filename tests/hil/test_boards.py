@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.hil.board import load_board

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.hil import emulator, link, messages
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build

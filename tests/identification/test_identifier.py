@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtobs.codegen.errors import InputError
-from rtobs.estimators.status import Status
+from rtobs.base.errors import InputError
+from rtobs.frame.status import Status
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
 from rtobs.identification.identifier import Identifier

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import truncnorm
 
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.simulation.simulator import Simulator
 from support.kalman import LinearPlant, cart, corrected, example, log_of, runtime
 

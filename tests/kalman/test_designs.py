@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.designs.accuracy import errors
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
 from rtobs.estimators.kalman.kinds import Ekf
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
+from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
 from support.host_c import HostC, assert_same_bits

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 from support.kalman import cart, log_of, runtime
 
 pytestmark = pytest.mark.parametrize("kind", ["ekf", "mhe"])

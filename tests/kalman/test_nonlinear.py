@@ -4,7 +4,7 @@ import casadi
 import numpy as np
 import pytest
 
-from rtobs.designs.accuracy import errors
+from rtobs.logs.accuracy import errors
 from rtobs.simulation.simulator import Simulator
 from support.kalman import corrected, example, log_of, runtime
 

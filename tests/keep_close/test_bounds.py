@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
 from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.run import analyse
 from rtobs.keep_close.scenarios import scripts

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.cli.app import main
-from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.result import CertifiedController

@@ -5,12 +5,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from rtobs.certificates.affine import Affine, enclose_affine
-from rtobs.certificates.branching import Partition
-from rtobs.certificates.intervals import Interval
+from rtobs.base.errors import InputError
 from rtobs.certificates.network_bounds import enclose_network, preactivation_ranges
 from rtobs.codegen import ops
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import symbol
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numeric import Curve
@@ -18,6 +15,9 @@ from rtobs.keep_close.enclosures import Enclosures
 from rtobs.keep_close.loop import Loop
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.training import make_controller
+from rtobs.proofs.affine import Affine, enclose_affine
+from rtobs.proofs.branching import Partition
+from rtobs.proofs.intervals import Interval
 from support.loops import ACTIVATIONS, apply, example, random_network
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rtobs.certificates.dense_unknown import DenseInequality
-from rtobs.certificates.quadratic import Inequalities, Product, Signal, _numeric, combination
+from rtobs.proofs.dense_unknown import DenseInequality
+from rtobs.proofs.quadratic import Inequalities, Product, Signal, _numeric, combination
 
 
 @pytest.mark.parametrize("same_sides", [True, False])

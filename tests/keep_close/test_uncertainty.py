@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from rtobs.certificates.quadratic import Signal, rows_of
 from rtobs.keep_close.system import Obstacle, System
 from rtobs.keep_close.uncertainty import (
     Delay,
@@ -19,6 +18,7 @@ from rtobs.keep_close.uncertainty import (
     UncertainParameter,
     constrain_hold,
 )
+from rtobs.proofs.quadratic import Signal, rows_of
 
 H = 1e-3
 T = np.arange(0, 6, H)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.logs import csv_file
 from rtobs.logs.reading import read_log, read_logs
 from rtobs.logs.writing import write_log

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.logs import clock
 from rtobs.logs.reading import log_from_arrays, read_log
 from rtobs.model.model import Model

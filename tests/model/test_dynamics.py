@@ -10,7 +10,7 @@ from scipy.integrate import quad_vec, solve_ivp
 from scipy.linalg import expm
 from scipy.signal import cont2discrete
 
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.codegen.graph import numbers
 from rtobs.model.detectability import require_detectable
 from rtobs.model.imports import from_casadi, from_state_space

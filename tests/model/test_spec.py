@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
+from rtobs.base.errors import InputError
 from rtobs.cli.app import main
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.graph import numbers
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import simulate

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rtobs
-from rtobs.codegen.errors import InputError
+from rtobs.base.errors import InputError
 from rtobs.networks.importing import load_network
 from rtobs.targets.hil import run_hil
 from support.networks import forward

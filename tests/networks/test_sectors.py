@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
+from rtobs.certificates.sectors import offset, sectors
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.precision import FLOAT32
 from rtobs.codegen.program import Program
 from rtobs.networks.activations import ACTIVATIONS
-from rtobs.networks.descent import descend
 from rtobs.networks.editing import side_by_side
 from rtobs.networks.importing import network_from_arrays
-from rtobs.networks.sectors import offset, sectors
+from rtobs.training.descent import descend
 from support.networks import activate, forward
 
 NAMES = [*ACTIVATIONS, "leaky_relu(0.3)", "fal(0.25)"]

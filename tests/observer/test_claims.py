@@ -8,11 +8,11 @@ from scipy.linalg import expm, solve_discrete_are
 
 import rtobs
 from rtobs.codegen.graph import evaluate
-from rtobs.designs.accuracy import errors
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.certify import certify
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.logs.accuracy import errors
 from rtobs.networks.network import Layer, Network
 from support.observed_plants import PLANTS, luenberger, sensor, state
 

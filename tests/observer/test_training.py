@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import rtobs
-from rtobs.designs.accuracy import rmse
 from rtobs.designs.designer import build
+from rtobs.logs.accuracy import rmse
 from support.observed_plants import PLANTS
 
 

@@ -8,10 +8,10 @@ import pytest
 from scipy.linalg import solve_continuous_are
 
 import rtobs
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.certificates.sectors import offset
 from rtobs.designs.designer import build
 from rtobs.networks.importing import network_from_arrays
-from rtobs.networks.sectors import offset
 from support.networks import certified, chain, error_paths, forward, han_observer, linear_model
 from support.specs import model_of
 

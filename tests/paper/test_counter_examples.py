@@ -7,12 +7,12 @@ import pytest
 from scipy.linalg import expm, solve_continuous_lyapunov
 
 import rtobs
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.certificates.loop import LinearLoop
+from rtobs.certificates.stability import find_contraction
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.continuous import paper_proofs
 from rtobs.networks.importing import network_from_arrays
-from rtobs.networks.loop import LinearLoop
-from rtobs.networks.stability import find_contraction
 from rtobs.targets.catalogue import EXAMPLES
 from support.networks import certified, chain, error_paths, forward, han_observer, linear_model
 from support.specs import model_of

@@ -3,13 +3,13 @@ import pytest
 from scipy.linalg import solve_continuous_lyapunov
 
 import rtobs
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.certificates.loop import wiring
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.rivals import rivals_of
 from rtobs.networks.importing import network_from_arrays
-from rtobs.networks.loop import wiring
-from rtobs.networks.starts import around_gain, constructive
 from rtobs.targets.catalogue import EXAMPLES
+from rtobs.training.starts import around_gain, constructive
 from support.networks import certified, chain, forward
 from support.specs import model_of
 

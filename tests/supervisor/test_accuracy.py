@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from rtobs.designs.accuracy import errors
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
+from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
 from support.supervised import bicycle

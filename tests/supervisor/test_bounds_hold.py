@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.designs.accuracy import errors
-from rtobs.estimators.status import Status
 from rtobs.estimators.supervisor.guarantee import guarantee
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.frame.status import Status
+from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
 from support.host_c import HostC, assert_same_bits
 from support.supervised import (

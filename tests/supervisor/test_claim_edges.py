@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.model.model import Model

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.codegen.graph import numbers
 from rtobs.estimators.supervisor.jacobian import Jacobian
 from rtobs.estimators.supervisor.plant import Plant

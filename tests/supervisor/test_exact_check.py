@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rtobs.codegen.errors import CheckFailed, InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.model.model import Model
 from support.supervised import SPECS, bicycle, certified

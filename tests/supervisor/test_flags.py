@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.estimators.status import Status
 from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.frame.status import Status
 from rtobs.model.model import Model
 from support.supervised import (
     SCRIPT_ROWS,

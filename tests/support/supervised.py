@@ -8,9 +8,9 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.estimators.frame import Frame
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.frame.frame import Frame
 from rtobs.model.model import Model
 
 SCRIPT_ROWS = 97

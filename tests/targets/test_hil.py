@@ -7,15 +7,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import InputError
-from rtobs.designs.accuracy import rmse
+from rtobs.base.errors import InputError
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import estimate
 from rtobs.hil.board import load_board
-from rtobs.hil.budget import Budget
 from rtobs.hil.build import Build
 from rtobs.hil.qemu import running_qemu
+from rtobs.logs.accuracy import rmse
 from rtobs.logs.writing import write_log
+from rtobs.model.budget import Budget
 from rtobs.simulation.simulator import simulate
 from rtobs.targets.cost import board_cost
 from rtobs.targets.hil import run_hil

@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+from rtobs.designs.tuning.filter_fit import fit_filter
+from rtobs.designs.tuning.filter_replay import FilterReplay
+from rtobs.designs.tuning.knobs import Knobs
+from rtobs.designs.tuning.losses import likelihood_loss
+from rtobs.designs.tuning.recordings import Recordings, as_filter
+from rtobs.designs.tuning.residuals import Residuals
+from rtobs.designs.tuning.search import Objective
+from rtobs.designs.tuning.smoother import Smoother
+from rtobs.designs.tuning.trials import held_out
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
 from rtobs.training.restarts import draw_restarts
-from rtobs.tuning.filter_fit import fit_filter
-from rtobs.tuning.filter_replay import FilterReplay
-from rtobs.tuning.knobs import Knobs
-from rtobs.tuning.losses import likelihood_loss
-from rtobs.tuning.recordings import Recordings, as_filter
-from rtobs.tuning.residuals import Residuals
-from rtobs.tuning.search import Objective
-from rtobs.tuning.smoother import Smoother
-from rtobs.tuning.trials import held_out
 from support.tuning import lag, lag_log
 
 

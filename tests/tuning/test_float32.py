@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
 from rtobs.designs.designer import build, design
+from rtobs.designs.precision import check_precision
 from rtobs.designs.runtime import estimate
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
-from rtobs.tuning.precision import check_precision
 
 KINDS = ["luenberger", "neural", "adaptive", "ekf", "mhe"]
 

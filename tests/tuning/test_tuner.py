@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from scipy.linalg import solve_discrete_are
 
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.designs.accuracy import rmse
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build, design, tune
 from rtobs.designs.runtime import estimate
+from rtobs.designs.tuning.findings import Findings
+from rtobs.designs.tuning.trials import held_out
+from rtobs.designs.tuning.tuner import Tuner
+from rtobs.logs.accuracy import rmse
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
-from rtobs.tuning.findings import Findings
-from rtobs.tuning.trials import held_out
-from rtobs.tuning.tuner import Tuner
 from support.tuning import lag, lag_log
 
 PREDICTED = solve_discrete_are([[0.9]], [[1]], [[0.09]], [[0.25]]).item()

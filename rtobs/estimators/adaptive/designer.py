@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.certificates.lyapunov import find_cycle, slowest_decay
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.response import Response
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
-from rtobs.estimators.frame import Frame, Steps
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_steps
 from rtobs.estimators.observer.linear_gain import kalman_gain, require_observable
-from rtobs.identification.trial import Trial, first_of_the_best, tuning_logs
+from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
+from rtobs.proofs.lyapunov import find_cycle, slowest_decay
+from rtobs.training.trial import Trial, first_of_the_best, tuning_logs
 
 # The variance of what is left unlearned, over that of white noise as large as the unknown term.
 # Without logs, these and the memories are tried in this order.

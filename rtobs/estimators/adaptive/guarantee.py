@@ -14,15 +14,15 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import eigvalsh
 
-from rtobs.certificates.dissipation import StepProof
-from rtobs.certificates.exact import Exact, is_positive_definite, round_up
-from rtobs.certificates.rounding import SLACK
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.observer.certificate import Alarm, Certificate
 from rtobs.estimators.observer.error_system import error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee
 from rtobs.networks.network import Network
+from rtobs.proofs.dissipation import StepProof
+from rtobs.proofs.exact import Exact, is_positive_definite, round_up
+from rtobs.proofs.rounding import SLACK
 
 _NO_PROOF = "the certificate does not hold: {}. Run `rtobs design` again."
 

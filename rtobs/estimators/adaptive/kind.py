@@ -6,19 +6,19 @@ from typing import ClassVar
 
 import numpy as np
 
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import Numbers, Record, require_shape
 from rtobs.certificates.claim import Claim, at_most
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import Numbers, Record, require_shape
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
-from rtobs.estimators.estimator import Designed, Estimator, own_keys
-from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.wording import claim
+from rtobs.frame.frame import Frame, Steps
 from rtobs.identification.control import INTEGRATOR, identity_of
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -42,7 +42,7 @@ class Adaptive(Estimator):
     """To start with, frozen, in place of learning from zero."""
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
         from rtobs.estimators.adaptive.designer import Designer
 
         settings = AdaptiveSettings.parse(own_keys(model), "estimator")

@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from rtobs.codegen.errors import InputError, suggest
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import Count, NonNegative, Numbers, Positive, Record, require_shape
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.floats import Floats
+from rtobs.base.records import Count, NonNegative, Numbers, Positive, Record, require_shape
 from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 

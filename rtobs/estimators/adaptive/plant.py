@@ -4,18 +4,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.floats import Floats
 from rtobs.certificates.channels import Term, moves_with
-from rtobs.certificates.enclosure import may_jump, value_range
-from rtobs.certificates.intervals import Interval
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.graph import symbols_in
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.model.linear import LinearForm, hold
 from rtobs.model.model import Model, symbols
+from rtobs.proofs.enclosure import may_jump, value_range
+from rtobs.proofs.intervals import Interval
 
 _PUSH_ROUNDING = 1.001
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.adaptive.learning import Rates
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 

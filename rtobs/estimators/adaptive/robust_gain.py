@@ -13,12 +13,12 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 
-from rtobs.certificates.solver import solve
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.response import Response
 from rtobs.estimators.observer.error_system import Bounds, error_system
 from rtobs.networks.network import Network
+from rtobs.proofs.solver import solve
 
 _LARGEST_CONDITION = 1e4
 _MARGINS = (0.1, 0.5, 2.0)

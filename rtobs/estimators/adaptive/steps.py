@@ -4,19 +4,19 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.dense import dense
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.codegen.graph import substitute
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.adaptive.learning import Features
 from rtobs.estimators.adaptive.least_squares import LeastSquares
 from rtobs.estimators.adaptive.plant import AdaptivePlant
-from rtobs.estimators.frame import Frame
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.steps import ObserverSteps
-from rtobs.estimators.status import Status
+from rtobs.frame.frame import Frame
+from rtobs.frame.status import Status
 from rtobs.model.delays import RestartableHistory
 from rtobs.networks.network import Network
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
-from rtobs.estimators.estimate_store import EstimateStore
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import Listener, Stages
 from rtobs.estimators.kalman.truncation import truncate
 from rtobs.estimators.kalman.window import Stage, Window
+from rtobs.frame.estimate_store import EstimateStore
 
 
 class Track:

@@ -4,10 +4,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Self
 
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.estimators.estimator import Designed, Estimator, own_keys
-from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.mhe import MheSteps
 from rtobs.estimators.kalman.settings import (
@@ -22,6 +21,7 @@ from rtobs.estimators.kalman.settings import (
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights
 from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
@@ -82,7 +82,7 @@ class Ekf(Filter):
     truncate: bool = False
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
         ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
@@ -117,7 +117,7 @@ class Mhe(Filter):
     discount: Discount | None = None
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
         settings, notes = MheSettings.parse(own_keys(model), "estimator"), list[str]()
         constrained = _uses(model, "bounds") or _uses(model, "noise_bound")
         mhe = cls(

@@ -16,7 +16,7 @@ from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
-from rtobs.estimators.status import Status
+from rtobs.frame.status import Status
 
 
 class MheSteps:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from rtobs.codegen.records import Record
+from rtobs.base.records import Record
 from rtobs.estimators.kalman.weights import Span
 from rtobs.networks.activations import ActivationName
 from rtobs.networks.network import MOST_LAYERS

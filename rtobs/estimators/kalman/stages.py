@@ -10,7 +10,6 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
-from rtobs.estimators.frame import Frame
 from rtobs.estimators.kalman.equations import Motion, Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.huber import PullLimits
@@ -18,6 +17,7 @@ from rtobs.estimators.kalman.noise import Levels, ProcessNoise
 from rtobs.estimators.kalman.structure import Matrix, Structure
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
+from rtobs.frame.frame import Frame
 
 NEVER = constant(False, BOOL)
 # A variance may be this many times an absurd value before it counts as overflowed.

@@ -6,22 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.progress import progress
 from rtobs.codegen import ops
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.codegen.precision import Floats
-from rtobs.designs.accuracy import errors
-from rtobs.estimators.frame import Frame, Steps
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.settings import FilterSettings
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
+from rtobs.frame.frame import Frame, Steps
+from rtobs.logs.accuracy import errors
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Layer, Network
-from rtobs.progress import progress
 from rtobs.simulation.simulator import Simulator
 from rtobs.training.replay import Replay, Rows
 

@@ -7,13 +7,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.records import Numbers, Record, require_shape
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.graph import ordered
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import Numbers, Record, require_shape
 from rtobs.model.linear import summands
 from rtobs.model.model import Model
 from rtobs.networks.network import Network

@@ -1,25 +1,26 @@
 """A whole design: the observer, its further proofs, its controller, and what it is shown beside."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-from rtobs.codegen.records import located
-from rtobs.controllers.laws import laws_of
-from rtobs.controllers.training import design_controller, require_controllable
-from rtobs.estimators.estimator import Designed, Estimator, kind_named
+from rtobs.base.progress import progress
+from rtobs.base.records import located
+from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named
 from rtobs.estimators.observer.continuous import paper_proofs
+from rtobs.estimators.observer.controller.training import design_controller, require_controllable
 from rtobs.estimators.observer.designer import Certified, Designer
 from rtobs.estimators.observer.kinds import Luenberger, Neural, Observer
 from rtobs.estimators.observer.rivals import RIVAL_KINDS, rivals_of
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.logs.log import Log
+from rtobs.model.control_laws import laws_of
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice
-from rtobs.progress import progress
 
 
-def design_observer(model: Model, logs: Sequence[Log], settings: NeuralSettings | None) -> Designed:
+def design_observer(
+    model: Model, logs: Sequence[Log], fits: Fits, settings: NeuralSettings | None
+) -> Designed:
     """A Luenberger observer if there are no settings."""
     # Bad input is refused before any long work.
     laws_of(model)
@@ -29,7 +30,9 @@ def design_observer(model: Model, logs: Sequence[Log], settings: NeuralSettings 
         require_controllable(model)
     designer = Designer(model, logs)
     outcome = (
-        designer.neural(settings, partial(_fits, model)) if settings else designer.luenberger()
+        designer.neural(settings, lambda each: fits(_observer(each)))
+        if settings
+        else designer.luenberger()
     )
     observer, notes = _observer(outcome.observer), outcome.notes
     baselines: dict[str, Estimator] = {key: _observer(a) for key, a in outcome.baselines.items()}
@@ -62,18 +65,4 @@ def _variant(designer: Designer, settings: NeuralSettings, keys: dict[str, Any])
     kind = kind_named(choice.kind)
     kind.Settings.parse(choice.model_extra)
     other = Model(model.spec.changed(estimator=choice, controller=None))
-    return kind.design(other, []).estimator
-
-
-def _fits(model: Model, certified: Certified) -> bool:
-    """Measured in the emulator, on the default board."""
-    budget = model.spec.budget
-    if budget.latency_us is None and budget.flash_bytes is None and budget.ram_bytes is None:
-        return True
-    from rtobs.designs.design import Design
-    from rtobs.targets.cost import board_cost
-
-    spec = model.spec
-    if spec.controller and spec.controller.kind == "network":
-        spec = spec.changed(controller=None)  # It is trained later.
-    return not board_cost(Design(spec=spec, estimator=_observer(certified))).failures
+    return kind.design(other, [], lambda _: True).estimator

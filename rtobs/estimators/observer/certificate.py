@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from rtobs.certificates.dissipation import StepProof
-from rtobs.codegen.records import Count, NonNegative, Numbers, Record
+from rtobs.base.records import Count, NonNegative, Numbers, Record
 from rtobs.estimators.observer.error_system import Bounds
-from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.frame.schedule import LARGEST_DEBT
+from rtobs.proofs.dissipation import StepProof
 
 MOST_MISSED = 1000
 

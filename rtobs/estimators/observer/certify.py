@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.certificates.dissipation import Step
-from rtobs.certificates.lyapunov import find_cycle, find_growth, growths_to_try
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phase
 from rtobs.estimators.observer.error_system import Bounds, ErrorSystem, error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import rounding_budget
-from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 from rtobs.networks.network import Network
+from rtobs.proofs.dissipation import Step
+from rtobs.proofs.lyapunov import find_cycle, find_growth, growths_to_try
 
 _LEAST_REACH, _MOST_REACHES = 1e-3, 16
 _MISSES_MAY_WIDEN_BOUNDS = 10.0

@@ -7,15 +7,15 @@ h F'PF, which is never negative. So one that holds for any h proves the LMI.
 
 import numpy as np
 
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.records import Positive, Record
 from rtobs.certificates.claim import at_least
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.codegen.records import Positive, Record
+from rtobs.certificates.loop import LinearLoop
+from rtobs.certificates.stability import Contraction, find_contraction
 from rtobs.estimators.observer.certify import process_bound
 from rtobs.model.linear import hold
 from rtobs.model.model import Model
-from rtobs.networks.loop import LinearLoop
 from rtobs.networks.network import Network
-from rtobs.networks.stability import Contraction, find_contraction
 
 _EULER_SHARES = (1e-1, 1e-3)
 _DOUBLINGS, _HALVINGS = 12, 6

@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
-from rtobs.designs.accuracy import errors
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.logs.accuracy import errors
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.simulation_settings import Outliers
 from rtobs.simulation.randomness import draw_outliers
-from rtobs.simulation.settings import Outliers
 from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
 from rtobs.training.replay import Rows
 from rtobs.training.restarts import draw_restarts

@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
+from rtobs.base.progress import progress
 from rtobs.certificates.claim import at_least, at_most
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
+from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, certify_locally
 from rtobs.estimators.observer.continuous import paper_proofs
@@ -30,8 +32,6 @@ from rtobs.estimators.observer.training import Candidate, Trained, Trainer
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
-from rtobs.networks.sectors import offset
-from rtobs.progress import progress
 
 BEST_LINEAR, SAME_ORDER = "Best linear observer", "Best linear observer of the same order"
 _RESONATORS_WIN_BY, _TOLERANCE_WITH_OUTLIERS = 0.15, 0.1

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import Numbers, Record
+from rtobs.base.floats import Floats
+from rtobs.base.records import Numbers, Record
+from rtobs.certificates.loop import Loop, Matrix, Signals, stack
 from rtobs.estimators.observer.plant import ObservedPlant, Part
-from rtobs.networks.loop import Loop, Matrix, Signals, stack
 from rtobs.networks.network import Network
 
 

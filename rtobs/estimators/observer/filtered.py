@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.networks.activations import ACTIVATIONS
 from rtobs.networks.network import Layer, Network
-from rtobs.networks.starts import deeper_layers, typical_result
-from rtobs.networks.weights import Weights
+from rtobs.training.starts import deeper_layers, typical_result
+from rtobs.training.weights import Weights
 
 # By role, over (r, fast, slow), in standard deviations of the innovation.
 _WATCHED = np.array([[1 / 4, -1 / 4, 0], [0, 0, 1 / 0.4], [1 / 2, 0, 0], [0, 0, 1]])

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.observer.forms import Layout, placed_gain
 from rtobs.estimators.observer.neural_training import from_many_starts
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
 from rtobs.networks.network import Network
-from rtobs.networks.starts import around_gain, constructive, resisting
-from rtobs.networks.weights import Mixed, Weights
+from rtobs.training.starts import around_gain, constructive, resisting
+from rtobs.training.weights import Mixed, Weights
 
 _HIDDEN, _ACTIVATION = [3], "tanh"
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_continuous_are
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.precision import Floats
-from rtobs.controllers.structure import require_chain, require_linear
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.estimators.observer.linear_gain import require_observable
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.model.model import Model
+from rtobs.model.structure import require_chain, require_linear
 
 _KEY = "estimator.form"
 

@@ -18,19 +18,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.certificates.dissipation import largest_values
-from rtobs.certificates.exact import Exact, is_positive_definite, root_up, round_up
-from rtobs.certificates.rounding import SLACK
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import require_shape
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
+from rtobs.base.records import require_shape
+from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Alarm, Certificate
 from rtobs.estimators.observer.error_system import Bounds, ErrorSystem, error_system
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
-from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.networks.network import Network
-from rtobs.networks.sectors import offset
+from rtobs.proofs.dissipation import largest_values
+from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
+from rtobs.proofs.rounding import SLACK
 
 LEVEL_OVER_SETTLED = 2
 ANGLE_MARGIN = 3.14  # Below pi by more than the rounding of a wrap.

@@ -1,30 +1,26 @@
 """kind = "luenberger" and kind = "neural"."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from rtobs.base.errors import InputError
+from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
-from rtobs.codegen.errors import InputError
 from rtobs.codegen.program import Program
-from rtobs.codegen.records import Record
-from rtobs.controllers.certificate import NetworkController
-from rtobs.controllers.generated import add_control, with_controller
-from rtobs.estimators.estimator import Designed, Estimator, own_keys
-from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.continuous import PaperProofs
+from rtobs.estimators.observer.controller.certificate import NetworkController
+from rtobs.estimators.observer.controller.generated import add_control, with_controller
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.estimators.observer.wording import claim
+from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
-
-if TYPE_CHECKING:
-    from rtobs.designs.design import Design
-    from rtobs.targets.subject import Subject
 
 
 class Observer(Estimator):
@@ -55,11 +51,6 @@ class Observer(Estimator):
         add_control(frame, self.controller)
         return program
 
-    def subject(self, design: "Design") -> "Subject":
-        from rtobs.estimators.observer.subject import ObserverSubject
-
-        return ObserverSubject(design)
-
     def _plant(self, model: Model) -> ObservedPlant:
         network, alarm, sensors = self.network, self.certificate.alarm, len(model.sensors)
         filters = len(network.output) - len(model.states)
@@ -75,10 +66,10 @@ class Luenberger(Observer):
     kind: str = "luenberger"
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
         from rtobs.estimators.observer.assembly import design_observer
 
-        return design_observer(model, logs, None)
+        return design_observer(model, logs, fits, None)
 
 
 class Neural(Observer):
@@ -87,7 +78,9 @@ class Neural(Observer):
     kind: str = "neural"
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
         from rtobs.estimators.observer.assembly import design_observer
 
-        return design_observer(model, logs, NeuralSettings.parse(own_keys(model), "estimator"))
+        return design_observer(
+            model, logs, fits, NeuralSettings.parse(own_keys(model), "estimator")
+        )

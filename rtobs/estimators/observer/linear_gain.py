@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from rtobs.certificates.lyapunov import slowest_decay
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_steps
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.model.detectability import require_detectable
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
+from rtobs.proofs.lyapunov import slowest_decay
 
 # A state with no process noise would get no gain; it is given a memory of about this many steps.
 _MEMORY = 1000

@@ -7,8 +7,8 @@ import numpy as np
 from rtobs.estimators.observer.linear_gain import kalman_gain
 from rtobs.estimators.observer.resonators import Resonators, peaks
 from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trained, Trainer
-from rtobs.networks.starts import typical_result
-from rtobs.networks.weights import Weights
+from rtobs.training.starts import typical_result
+from rtobs.training.weights import Weights
 
 MOST_RESONATORS = 4
 WORTHWHILE_GAIN = 0.02

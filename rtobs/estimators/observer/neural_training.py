@@ -7,12 +7,12 @@ from itertools import count, islice
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.observer.filtered import Filtered, smaller, with_roles, without_neurons
 from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
-from rtobs.networks.fitting import Fit, Mixture, Point
 from rtobs.networks.network import Network
-from rtobs.networks.weights import Weights
+from rtobs.training.fitting import Fit, Mixture, Point
+from rtobs.training.weights import Weights
 
 ROLES = 3
 _TRIAL_ROWS, _TRIAL_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9

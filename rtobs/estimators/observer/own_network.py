@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.records import located
+from rtobs.base.errors import InputError
+from rtobs.base.records import located
 from rtobs.estimators.observer.forms import Layout
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.model.model import Model

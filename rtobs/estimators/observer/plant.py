@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.floats import Floats
 from rtobs.certificates.channels import Term, analyse_term, declared_box, is_periodic, moves_with
-from rtobs.codegen.errors import CheckFailed, InputError
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute, symbols_in
-from rtobs.codegen.precision import Floats
-from rtobs.estimators.frame import Frame
-from rtobs.estimators.schedule import cycle
+from rtobs.frame.frame import Frame
+from rtobs.frame.schedule import cycle
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
 

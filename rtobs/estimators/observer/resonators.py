@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.networks.network import Network
 
 _FEWEST_BLOCKS, _TIME_CONSTANTS, _DAMPING = 8, 120, 1 / 6

@@ -5,19 +5,19 @@ from typing import ClassVar
 
 import numpy as np
 
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.records import Record, located
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.errors import InputError, suggest
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute
-from rtobs.codegen.records import Record, located
-from rtobs.controllers.structure import require_linear
-from rtobs.estimators.estimator import Designed, Estimator, own_keys
-from rtobs.estimators.frame import Frame, Steps
+from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
 from rtobs.estimators.observer.forms import is_constant
 from rtobs.estimators.observer.settings import NeuralSettings, Scheduled
+from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.structure import require_linear
 
 RIVAL_KINDS = ("scheduled", "unknown-input")
 _ITERATIONS = 5000
@@ -29,7 +29,7 @@ class Rival(Estimator):
     formulas: Scheduled
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log]) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
         raise InputError("this kind is only for [estimator.beside].")
 
     def verify(self, model: Model) -> None:

@@ -5,18 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.certificates.channels import Term
-from rtobs.certificates.enclosure import value_range
-from rtobs.certificates.intervals import Interval
+from rtobs.certificates.loop import wiring
 from rtobs.certificates.network_bounds import network_rounding
-from rtobs.certificates.rounding import SLACK, expression_error, product_error
-from rtobs.codegen.precision import Floats, Precision
+from rtobs.certificates.sectors import offset
+from rtobs.codegen.precision import Precision
 from rtobs.estimators.observer.error_system import Bounds
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.model.linear import LinearForm, hold
-from rtobs.networks.loop import wiring
 from rtobs.networks.network import Network
-from rtobs.networks.sectors import offset
+from rtobs.proofs.enclosure import value_range
+from rtobs.proofs.intervals import Interval
+from rtobs.proofs.rounding import SLACK, expression_error, product_error
 
 # Each update of the compensated state, or each wrap, rounds fewer times than this.
 _BOOKKEEPING = 16

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
-from rtobs.estimators.frame import Frame
+from rtobs.base.floats import Floats
 from rtobs.estimators.observer.data import Scored
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.steps import ObserverSteps
-from rtobs.networks.fitting import DIVERGED
+from rtobs.frame.frame import Frame
 from rtobs.networks.network import Network
+from rtobs.training.fitting import DIVERGED
 from rtobs.training.replay import Replay
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from rtobs.codegen.records import Count, Number, Positive, Record
+from rtobs.base.records import Count, Number, Positive, Record
 from rtobs.model.language import Formula, Name
 from rtobs.networks.activations import ACTIVATIONS, ActivationName
 from rtobs.networks.network import Network, Widths

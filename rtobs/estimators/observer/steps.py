@@ -7,12 +7,12 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
-from rtobs.estimators.estimate_store import EstimateStore
-from rtobs.estimators.frame import Frame
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.schedule import Schedule
-from rtobs.estimators.status import Status
+from rtobs.frame.estimate_store import EstimateStore
+from rtobs.frame.frame import Frame
+from rtobs.frame.schedule import Schedule
+from rtobs.frame.status import Status
 from rtobs.networks.network import Network
 
 

@@ -7,10 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import expit
 
-from rtobs.certificates.lyapunov import slowest_decay
+from rtobs.base.floats import Floats
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numeric import wrapped
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_loops, regular_steps
 from rtobs.estimators.observer.data import Data, Scored
@@ -18,10 +17,11 @@ from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.runner import Runner
 from rtobs.logs.log import Log
-from rtobs.networks.fitting import Fit, Loss, Mixture
-from rtobs.networks.margin import Margin
 from rtobs.networks.network import Network
-from rtobs.networks.weights import Family
+from rtobs.proofs.lyapunov import slowest_decay
+from rtobs.training.fitting import Fit, Loss, Mixture
+from rtobs.training.margin import Margin
+from rtobs.training.weights import Family
 
 DECAY_SHARE = 0.1
 """The least decay that training must keep, as a share of its starting point's."""

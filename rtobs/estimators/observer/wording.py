@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from rtobs.base.floats import Floats
 from rtobs.certificates.claim import Claim, at_least, at_most
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee
 from rtobs.model.spec import Sensor, State
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.slopes import UP

@@ -7,9 +7,8 @@ from contextlib import suppress
 import numpy as np
 from scipy.linalg import eigh
 
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.codegen.precision import Floats
-from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.equation import Equation
 from rtobs.estimators.supervisor.guarantee import Guarantee, guarantee
 from rtobs.estimators.supervisor.obstacles import name_obstacle
@@ -25,6 +24,7 @@ from rtobs.estimators.supervisor.stored import (
     SupervisorNumbers,
 )
 from rtobs.estimators.supervisor.synthesis import Solution, synthesise
+from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.model.detectability import require_detectable
 from rtobs.model.model import NOISE_BOUND_STDS, Model
 

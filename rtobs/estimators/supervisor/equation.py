@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.slopes import Slopes
 
 

@@ -4,15 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from rtobs.certificates.enclosure import cut_up, may_jump, value_range
-from rtobs.certificates.intervals import Interval, enclose
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.errors import CheckFailed
 from rtobs.codegen.expr import REAL, Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, symbols_in
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.turns import turns_gained
+from rtobs.proofs.enclosure import cut_up, may_jump, value_range
+from rtobs.proofs.intervals import Interval, enclose
 
 MOST_CELLS = 2**14
 _CELLS_TIMES_OPERATIONS = 2**22

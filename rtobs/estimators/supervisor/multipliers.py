@@ -4,9 +4,9 @@ from itertools import count
 
 import numpy as np
 
-from rtobs.certificates.barrier import Indices, Inequality, find_interior, minimise
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.equation import Equation
+from rtobs.proofs.barrier import Indices, Inequality, find_interior, minimise
 
 
 def find_multipliers(

@@ -9,12 +9,12 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, REAL, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import substitute
-from rtobs.estimators.frame import Frame
-from rtobs.estimators.status import Status
 from rtobs.estimators.supervisor.history import History
 from rtobs.estimators.supervisor.observer_equations import continued, wrapped
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
+from rtobs.frame.frame import Frame
+from rtobs.frame.status import Status
 
 
 class Observer:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rtobs.certificates.intervals import EVERYTHING, Interval
-from rtobs.codegen.errors import CheckFailed
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import ordered, substitute, symbols_in
-from rtobs.codegen.precision import Floats
-from rtobs.estimators.frame import Frame
 from rtobs.estimators.supervisor.turns import turns_gained
+from rtobs.frame.frame import Frame
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.proofs.intervals import EVERYTHING, Interval
 
 MOST_STATES = 24
 MOST_STAGES = 2500

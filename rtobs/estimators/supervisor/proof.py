@@ -13,13 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtobs.certificates.exact import Exact, is_positive_definite, root_up, round_up
-from rtobs.codegen.errors import CheckFailed
-from rtobs.codegen.precision import Floats
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.jacobian import Jacobian
 from rtobs.estimators.supervisor.plant import Plant, Stage
 from rtobs.estimators.supervisor.slopes import UP, Deviation
 from rtobs.estimators.supervisor.stored import Channel, StageNumbers, SupervisorNumbers
+from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
 
 Jacobians = dict[int | None, Jacobian]
 _LARGEST_EXPONENT = 600.0

@@ -3,13 +3,13 @@
 from typing import Self
 
 from rtobs.certificates.claim import Claim
-from rtobs.estimators.frame import Frame, Steps
 from rtobs.estimators.supervisor.guarantee import guarantee
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.statement import claim
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
 from rtobs.estimators.supervisor.supervised import Supervised
+from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
 
 

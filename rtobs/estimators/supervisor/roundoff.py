@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from rtobs.certificates.intervals import Interval
-from rtobs.certificates.rounding import SLACK, expression_error
+from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Exprs
 from rtobs.codegen.graph import substitute, symbols_in
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.bounds import Bounds, Rounding
 from rtobs.estimators.supervisor.observer_equations import continued
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
+from rtobs.proofs.intervals import Interval
+from rtobs.proofs.rounding import SLACK, expression_error
 
 LARGEST_ANGLE_SAMPLE = 4 * math.pi
 _WRAPPED = Interval(-3.2, 3.2)

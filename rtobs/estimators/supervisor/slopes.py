@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
-from rtobs.certificates.exact import Exact, root_up
-from rtobs.certificates.intervals import Interval
-from rtobs.codegen.errors import CheckFailed, InputError
-from rtobs.codegen.precision import Floats
-from rtobs.codegen.records import Count, Numbers, Record, require_shape
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import Count, Numbers, Record, require_shape
 from rtobs.estimators.supervisor.jacobian import Jacobian
+from rtobs.proofs.exact import Exact, root_up
+from rtobs.proofs.intervals import Interval
 
 UP = 1 + 1e-12
 """Covers the rounding of a few thousand float operations on numbers that are not negative."""

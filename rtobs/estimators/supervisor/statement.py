@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from itertools import compress
 
+from rtobs.base.floats import Floats
 from rtobs.certificates.claim import Claim, at_least, at_most
-from rtobs.codegen.precision import Floats
 from rtobs.estimators.supervisor.guarantee import Guarantee, Outcome
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.roundoff import without_range

@@ -6,11 +6,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from rtobs.codegen.errors import InputError
-from rtobs.codegen.records import Number, Numbers, Positive, Record, require_shape
-from rtobs.estimators.schedule import LARGEST_DEBT
+from rtobs.base.errors import InputError
+from rtobs.base.records import Number, Numbers, Positive, Record, require_shape
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.slopes import Slopes
+from rtobs.frame.schedule import LARGEST_DEBT
 
 Share = Annotated[Number, Field(gt=0, lt=1)]
 Steps = Annotated[int, Field(strict=True, ge=0, le=LARGEST_DEBT)]

@@ -6,16 +6,16 @@ from operator import and_
 
 import numpy as np
 
-from rtobs.certificates.intervals import Interval
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import symbols_in
-from rtobs.estimators.frame import Frame, Steps
-from rtobs.estimators.status import Status
 from rtobs.estimators.supervisor.observer import Observer
 from rtobs.estimators.supervisor.plant import Plant
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
+from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.status import Status
+from rtobs.proofs.intervals import Interval
 
 _WORTH_A_FLAG = 0.25
 """Of `reach`. Noise-free data pull the level to nothing, and then every last digit is overruled."""

@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from rtobs.codegen.precision import Floats
+from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.equation import Equation
 from rtobs.estimators.supervisor.multipliers import find_multipliers
 from rtobs.estimators.supervisor.plant import Stage

@@ -1,0 +1,1 @@
+"""Errors, records, files and progress: what every layer needs."""

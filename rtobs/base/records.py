@@ -1,0 +1,122 @@
+"""The base of everything read from users' files, and messages that name the key and the fix."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from rtobs.base.errors import InputError, suggest
+from rtobs.base.floats import Floats
+
+Number = Annotated[float, Field(strict=True)]
+Positive = Annotated[float, Field(strict=True, gt=0)]
+NonNegative = Annotated[float, Field(strict=True, ge=0)]
+Count = Annotated[int, Field(strict=True, ge=0)]
+
+
+def rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if not ends[0] < ends[1]:
+        raise ValueError("write it as [low, high], with low below high")
+    return ends
+
+
+def _finite_array(values: Any) -> Floats:
+    try:
+        array = np.array(values, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("must be a rectangular array of numbers") from None
+    if not np.isfinite(array).all():
+        raise ValueError("must hold only finite numbers")
+    return array
+
+
+Range = Annotated[tuple[Number, Number], AfterValidator(rising)]
+Numbers = Annotated[Floats, PlainValidator(_finite_array), PlainSerializer(np.ndarray.tolist)]
+
+
+class Record(BaseModel):
+    """Immutable data in which an unknown key or a non-finite number is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+        ser_json_inf_nan="constants",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+        return data
+
+    @classmethod
+    def parse(cls, data: Any, *place: str) -> Self:
+        """Validate `data`, which stands under the keys `place` of a file."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            problems = (_describe(problem, place) for problem in error.errors()[:5])
+            raise InputError("\n".join(problems)) from None
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def _describe(problem: Any, place: Sequence[str]) -> str:
+    key = ".".join(str(part) for part in (*place, *problem["loc"]) if part != "[key]")
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if problem["type"] == "missing":
+        message = "is missing; add it"
+    elif problem["type"] in ("model_type", "dict_type"):
+        message = "must be a table, such as { key = value }"
+    elif problem["type"] != "value_error" and isinstance(problem["input"], str | float | int):
+        message += f", not {problem['input']!r:.60}"
+    return f"{key}: {message}" if key else str(message)
+
+
+def require_shape(key: str, array: Floats, *shape: int) -> Floats:
+    """The stored array, checked. JSON keeps no shape for an empty one, so that is restored."""
+    if array.shape != shape and (array.size or np.prod(shape)):
+        raise InputError(f"{key}: has the shape {array.shape}, but the model needs {shape}.")
+    return array.reshape(shape)
+
+
+@contextmanager
+def located(place: str | Path | None) -> Iterator[None]:
+    """Put a file or a key in front of any complaint about input that lacks it."""
+    try:
+        yield
+    except InputError as error:
+        if place is None or str(error).startswith(f"{place}:"):
+            raise
+        raise InputError(f"{place}: {error}") from None
+
+
+def read_text(path: Path, largest_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(largest_bytes + 1)
+        if len(content) > largest_bytes:
+            raise InputError(f"is larger than the limit of {largest_bytes // 2**20} MB.")
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.") from None

@@ -1,0 +1,45 @@
+"""Run a design over a log of any length, writing the estimates as they come."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from rtobs.designs.design import Design
+from rtobs.designs.runtime import Initial, Runtime
+from rtobs.frame.status import Status
+from rtobs.logs.accuracy import SETTLING_SHARE, errors
+from rtobs.logs.log import Log
+from rtobs.logs.writing import Columns, write_columns
+
+PIECE_CELLS = 2**20
+
+
+def estimate_to_csv(
+    design: Design, log: Log, path: str | Path, initial: Initial = None
+) -> tuple[dict[str, float], dict[Status, int]]:
+    """Write t, the states and the status. Return each state's RMSE, and each flag's count."""
+    model, runtime = design.model, Runtime(design, initial)
+    squares, scored = np.zeros((2, len(model.states)))
+    flags, settled = Counter[Status](), int(SETTLING_SHARE * len(log))
+    rows = PIECE_CELLS // len(model.states)
+
+    def pieces() -> Iterator[Columns]:
+        for first in range(0, len(log), rows):
+            piece = log[first : first + rows]
+            result = runtime.run(piece)
+            x = result.x.astype(float)
+            error = errors(model, x, piece.truth)[max(settled - first, 0) :]
+            known = np.isfinite(piece.truth[max(settled - first, 0) :])
+            squares[:] += np.sum(error**2, axis=0, where=known)
+            scored[:] += known.sum(axis=0)
+            flags.update(
+                {flag: int(np.count_nonzero(result.status & int(flag))) for flag in Status}
+            )
+            states = dict(zip(model.states, x.T, strict=True))
+            yield {"t": piece.t, **states, "status": result.status}
+
+    write_columns(Path(path), pieces())
+    totals = zip(model.states, squares, scored, strict=True)
+    return {name: float(np.sqrt(total / n)) for name, total, n in totals if n}, dict(+flags)

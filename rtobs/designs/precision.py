@@ -1,0 +1,111 @@
+"""Replay a float32 design in both precisions, and fail if float32 costs accuracy."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
+from rtobs.codegen.precision import FLOAT32
+from rtobs.designs.design import Design
+from rtobs.designs.runtime import Estimates, Runtime
+from rtobs.designs.tuning.effort import affordable_steps
+from rtobs.logs.accuracy import SETTLING_SHARE, errors
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+
+MOST_COST = 0.01
+_PIECE_ROWS = 100_000
+_FEWEST_SAMPLES = 30
+
+
+def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floats] = ()) -> float:
+    """The largest share of accuracy that float32 costs on these logs, or `CheckFailed`."""
+    model, spec = design.model, design.spec
+    if model.precision is not FLOAT32:
+        return 0.0
+    wide = spec.changed(estimator=spec.estimator.changed(precision="float64"))
+    runtimes = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
+    sums = _Sums(model)
+    share = min(1.0, affordable_steps(runtimes[0].program) / sum(map(len, logs)))
+    for whole, initial in zip_longest(logs, initials):
+        log = whole[: math.ceil(share * len(whole))]
+        settled = int(SETTLING_SHARE * len(log))
+        for runtime in runtimes:
+            runtime.reset(initial)
+        for start, end in _pieces(settled, len(log)):
+            narrow, exact = (runtime.run(log[start:end], details=True) for runtime in runtimes)
+            if start >= settled:
+                sums.add(log[start:end], narrow, exact)
+    cost, name, size = max(sums.costs(), default=(0.0, "", 0.0))
+    if cost > MOST_COST:
+        raise CheckFailed(
+            f"estimator.precision: float32 costs {cost:.1%} of the accuracy of {name}, and the"
+            f" limit is {MOST_COST:.0%}. Its values reach {size:.3g}, where float32 moves in steps"
+            f' of {np.spacing(np.float32(size)):.2g}. Set precision = "float64" under [estimator],'
+            " or measure it from an origin near its working point."
+        )
+    return max(cost, 0.0)
+
+
+def _pieces(settled: int, rows: int) -> Iterator[tuple[int, int]]:
+    for first, last in ((0, settled), (settled, rows)):
+        for start in range(first, last, _PIECE_ROWS):
+            yield start, min(start + _PIECE_ROWS, last)
+
+
+class _Sums:
+    def __init__(self, model: Model) -> None:
+        self.model, self.rows = model, 0
+        n, m = len(model.states), len(model.sensors)
+        self.narrow, self.exact, self.scored, self.gap, self.variance, self.size = np.zeros((6, n))
+        self.innovation_gap, self.innovation, self.sample_size = np.zeros((3, m))
+
+    def add(self, log: Log, narrow: Estimates, exact: Estimates) -> None:
+        assert narrow.innovation is not None and exact.innovation is not None
+        known = np.isfinite(log.truth)
+        for total, x in ((self.narrow, narrow.x), (self.exact, exact.x)):
+            total += np.sum(errors(self.model, x, log.truth) ** 2, axis=0, where=known)
+        self.rows += len(log)
+        self.scored += known.sum(axis=0)
+        self.gap += (errors(self.model, narrow.x, exact.x) ** 2).sum(axis=0)
+        if exact.std is not None:
+            self.variance += (exact.std**2).sum(axis=0)
+        # Sizes rather than squares, or outliers would hide the difference.
+        self.innovation_gap += abs(narrow.innovation - exact.innovation).sum(axis=0)
+        self.innovation += abs(exact.innovation).sum(axis=0)
+        self.size = np.maximum(self.size, abs(exact.x).max(axis=0))
+        samples = np.where(exact.innovation != 0, abs(log.y), 0.0)
+        self.sample_size = np.maximum(self.sample_size, samples.max(axis=0))
+
+    def costs(self) -> Iterator[tuple[float, str, float]]:
+        model = self.model
+        for i, name in enumerate(model.states):
+            if self._is_known_exactly(i):
+                continue
+            if self.scored[i] >= _FEWEST_SAMPLES and self.exact[i]:
+                yield _share(np.sqrt(self.narrow[i] / self.exact[i])), name, self.size[i]
+            elif self.variance[i]:
+                yield _share(np.sqrt(1 + self.gap[i] / self.variance[i])), name, self.size[i]
+        for j, name in enumerate(model.sensors):
+            # A noise-free log has no innovations to speak of; the real sensor will.
+            usual = max(self.innovation[j], 0.5 * model.sensor_std[j] * self._samples(j))
+            if usual:
+                ratio = np.hypot(1, self.innovation_gap[j] / usual)
+                yield _share(ratio), name, self.sample_size[j]
+
+    def _samples(self, sensor: int) -> float:
+        return self.rows / self.model.sensor_every[sensor]
+
+    def _is_known_exactly(self, i: int) -> bool:
+        """A state that the inputs alone decide has no error for rounding to be a share of."""
+        gap = np.sqrt(self.gap[i] / max(self.rows, 1))
+        return bool(
+            gap <= min(64 * FLOAT32.roundoff * self.size[i], 1e-4 * self.model.initial_std[i])
+        )
+
+
+def _share(ratio: Floats | float) -> float:
+    return float(np.nan_to_num(ratio - 1, nan=np.inf))

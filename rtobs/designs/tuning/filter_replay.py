@@ -1,0 +1,93 @@
+"""The EKF, with the knobs as parameters to differentiate by."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.codegen.expr import Expr, as_exprs
+from rtobs.designs.tuning.knobs import Knobs
+from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.noise import Levels
+from rtobs.estimators.kalman.stages import Stages
+from rtobs.frame.frame import Frame, Steps
+from rtobs.model.model import Model
+from rtobs.model.spec import Spec
+from rtobs.training.replay import Replay, Rows
+
+_GAUSSIAN = 1e150  # A threshold that nothing reaches.
+
+
+class FilterReplay:
+    """The sub-steps are those that `sized_for` needs, which is the knobs' own spec by default."""
+
+    def __init__(self, knobs: Knobs, sized_for: Spec | None = None) -> None:
+        self.knobs = knobs
+        free = [knob.name for knob in knobs.entries if knob.table == "parameters"]
+        self.model = model = Model(sized_for or knobs.spec, free=free)
+        self.is_huber = np.array([s.loss == "huber" for s in model.spec.sensors.values()])
+        # With delays, a sample is heard only when the lagging filter reaches it.
+        longest = max(model.sensor_delay)
+        self._lags = [longest - delay + 1 if longest else 0 for delay in model.sensor_delay]
+        self._replay = Replay(model, self._steps, self._observe, 2 * len(model.sensors))
+
+    def thresholds(self, values: Floats) -> Floats:
+        thresholds = np.full(len(self.is_huber), _GAUSSIAN)
+        thresholds[self.is_huber] = values[self.knobs.is_threshold]
+        return thresholds
+
+    def run(self, values: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
+        """The estimates, the innovations, and their variances, which are 0 for an unused sample."""
+        outputs = self._replay.estimates({"knobs": values}, rows)
+        self._shape = outputs.shape
+        x, innovation, variance = self._split(outputs)
+        self._shift(innovation, variance, -1)
+        return x, innovation, variance
+
+    def gradient(
+        self,
+        by_x: Mapping[int, Floats],
+        by_innovation: Floats,
+        by_variance: Floats,
+        by_threshold: Floats,
+    ) -> Floats:
+        """Of a loss on the last run, from its slopes by some states and by the leading samples."""
+        seeds = np.zeros(self._shape)
+        x, innovation, variance = self._split(seeds)
+        for state, slope in by_x.items():
+            x[:, state] = slope
+        innovation[: len(by_innovation)], variance[: len(by_variance)] = by_innovation, by_variance
+        self._shift(innovation, variance, 1)
+        gradient = self._replay.gradient(seeds)["knobs"].copy()
+        gradient[self.knobs.is_threshold] += by_threshold[self.is_huber]
+        return gradient
+
+    def _split(self, outputs: Floats) -> tuple[Floats, Floats, Floats]:
+        n, m = len(self.model.states), len(self.model.sensors)
+        return outputs[:, :n], outputs[:, n : n + m], outputs[:, n + m :]
+
+    def _shift(self, innovation: Floats, variance: Floats, direction: int) -> None:
+        for j, lag in enumerate(self._lags):
+            for block in (innovation, variance) if lag else ():
+                block[:, j] = np.roll(block[:, j], direction * lag)
+
+    def _steps(self, frame: Frame) -> Steps:
+        knobs, program = self.knobs, frame.program
+        parameters = program.parameter("knobs", len(knobs))
+        self._heard = heard = program.state("heard", 2, len(self.is_huber))
+
+        def levels() -> Levels:
+            values, thresholds = parameters.read(), as_exprs([1.0] * len(self.is_huber))
+            thresholds[self.is_huber] = values[knobs.is_threshold]
+            is_sensor = ~(knobs.is_process | knobs.is_threshold | knobs.is_parameter)
+            noise = values[knobs.is_process], values[is_sensor]
+            return Levels(*noise, thresholds, values[knobs.is_parameter])
+
+        def listen(sensor: int, innovation: Expr, variance: Expr) -> None:
+            heard[0, sensor], heard[1, sensor] = innovation, variance
+
+        return ekf_steps(Stages(frame, levels), listen)
+
+    def _observe(self) -> Iterator[Expr]:
+        yield from self._heard.read().flat
+        self._heard.write(0.0)

@@ -1,0 +1,137 @@
+"""What a fit found, as figures for scripts and as sentences for the terminal."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.designs.design import Design
+from rtobs.designs.runtime import Estimates
+from rtobs.designs.tuning.filter_fit import Tuned
+from rtobs.designs.tuning.judging import run_trials
+from rtobs.designs.tuning.residuals import Residuals
+from rtobs.designs.tuning.trials import Trials
+from rtobs.designs.tuning.tuner import FILTERS, Fit
+
+BEFORE, AFTER = "Spec's values", "Tuned"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`runs` and `residuals` are over the whole logs, under the titles BEFORE and AFTER."""
+
+    fit: Fit
+    runs: dict[str, Estimates]
+    residuals: dict[str, dict[str, Residuals]]
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Findings":
+        trials, runs, residuals = fit.recordings.trials(fit.design.model), {}, {}
+        for title, design in ((BEFORE, fit.before), (AFTER, fit.design)):
+            if design:
+                runs[title] = run_trials(design, trials)
+                moved = title == AFTER and fit.is_tuned
+                ratios = fit.filter.size_ratios[moved] if fit.filter else None
+                residuals[title] = _residuals(design, runs[title], trials, ratios)
+        return cls(fit, runs, residuals)
+
+    @property
+    def tuned(self) -> list[Tuned]:
+        return self.fit.filter.tuned if self.fit.filter else []
+
+    def value(self, tuned: Tuned) -> float:
+        """As the design has it."""
+        return tuned.value if self.fit.is_tuned else tuned.knob.given
+
+    @property
+    def undetermined(self) -> list[str]:
+        return [tuned.knob.title for tuned in self.tuned if not tuned.is_determined]
+
+    def summary(self) -> dict[str, Any]:
+        fit, keys = self.fit, {BEFORE: "before", AFTER: "after"}
+        values = {
+            t.knob.title: {
+                "before": t.knob.given,
+                "after": self.value(t),
+                "standard_error": t.standard_error,
+            }
+            for t in self.tuned
+        }
+        return {
+            "tuned": fit.is_tuned,
+            "held_out": {
+                "before": fit.score_before and asdict(fit.score_before),
+                "after": asdict(fit.score),
+            },
+            "values": values,
+            "undetermined": self.undetermined,
+            "residuals": {
+                keys[title]: {
+                    name: asdict(r) | {"white": r.is_white, "consistent": r.is_consistent}
+                    for name, r in by_sensor.items()
+                }
+                for title, by_sensor in self.residuals.items()
+            },
+        }
+
+    def accuracy(self) -> str:
+        fit, spec = self.fit, self.fit.design.spec
+        earlier = fit.score_before.measures if fit.score_before else {}
+        parts = []
+        for name, size in fit.score.measures.items():
+            unit = (spec.states.get(name) or spec.sensors[name]).unit
+            was = f" (was {earlier[name]:.3g})" if name in earlier else ""
+            parts.append(f"{name} {size:.3g} {unit}".rstrip() + was)
+        return f"{'RMSE' if fit.score.rmse else 'mean innovation'} of {', '.join(parts)}"
+
+    def innovations(self) -> str:
+        after = self.residuals[AFTER]
+        faults = {
+            "correlated": [name for name, r in after.items() if not r.is_white],
+            "not of the predicted size": [n for n, r in after.items() if r.is_consistent is False],
+        }
+        found = [f"{fault} for {', '.join(names)}" for fault, names in faults.items() if names]
+        text = "; ".join(found) or "white" + ", and of the predicted size" * bool(self.fit.filter)
+        spec = self.fit.design.spec
+        wild = [n for n, r in after.items() if r.outliers and spec.sensors[n].loss != "huber"]
+        if wild and spec.estimator.kind in FILTERS:
+            text += f'; there are outliers in {", ".join(wild)}, so try loss = "huber"'
+        return text
+
+    def lines(self) -> list[str]:
+        lines = [f"Held-out {self.accuracy()}."]
+        for tuned in self.tuned:
+            if tuned.knob.table == "parameters" and tuned.is_determined and self.fit.is_tuned:
+                lines.append(
+                    f"Fitted {tuned.knob.name} = {tuned.value:.5g} +/- {tuned.standard_error:.2g}"
+                    f" (was {tuned.knob.given:g})."
+                )
+        lines.append(f"Innovations are {self.innovations()}.")
+        if not self.fit.score.rmse and any(map(_is_misfit, self.residuals[AFTER].values())):
+            lines.append(
+                "The model misses something, so better innovations need not mean better estimates."
+                " Improve it, or add truth for at least one state."
+            )
+        if self.undetermined:
+            lines.append(f"The logs cannot determine {', '.join(self.undetermined)}.")
+        return lines
+
+
+def _is_misfit(residuals: Residuals) -> bool:
+    return not residuals.is_white and max(map(abs, residuals.autocorrelation)) > 0.1
+
+
+def _residuals(
+    design: Design, run: Estimates, trials: Trials, ratios: Floats | None
+) -> dict[str, Residuals]:
+    assert run.innovation is not None
+    residuals = {}
+    for j, name in enumerate(design.model.sensors):
+        samples = run.innovation[trials.scores_sensor[:, j], j].astype(float)
+        # The start-up transient would pass for correlation.
+        samples = samples[len(samples) // 10 :]
+        if len(samples) > 1 and np.isfinite(samples).all():
+            ratio = None if ratios is None or not np.isfinite(ratios[j]) else float(ratios[j])
+            residuals[name] = Residuals.of(samples, ratio)
+    return residuals

@@ -1,0 +1,141 @@
+"""The page that shows a fit: before and after, the residuals, and what the logs leave open."""
+
+from typing import Any
+
+import numpy as np
+
+from rtobs.designs.tuning.findings import AFTER, BEFORE, Findings
+from rtobs.designs.tuning.recordings import JUDGING_RESTARTS
+from rtobs.designs.tuning.tuner import FILTERS
+from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
+from rtobs.report.page import Bullets, Check, Page, Picture, Section, Table, certificate_check
+from rtobs.report.plots import OTHERS, OURS, picture, trace
+
+_COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
+
+
+def fit_page(findings: Findings) -> Page:
+    fit = findings.fit
+    design, log = fit.design, fit.recordings.logs[0]
+    checks = [
+        Check("Held out", None, findings.accuracy()),
+        certificate_check(design.verify()),
+        Check("Innovations", None, findings.innovations()),
+        Check("Not determined", None, ", ".join(findings.undetermined) or "nothing"),
+    ]
+    estimates = {title: run.x[: len(log)].astype(float) for title, run in findings.runs.items()}
+    origin = "the first log, fitted and held-out rows alike"
+    sections = [
+        _held_out(findings),
+        *([_values(findings)] if findings.tuned else []),
+        _residuals(findings),
+        accuracy_section(design.model, log, dict(reversed(estimates.items())), origin),
+        *([Section("Notes", [Bullets("From the design", design.notes)])] if design.notes else []),
+    ]
+    rows = sum(map(len, fit.recordings.logs))
+    return Page(
+        design.model.name, f"{design.estimator.title}, tuned on {rows:,} rows", checks, sections
+    )
+
+
+def _held_out(findings: Findings) -> Section:
+    fit, spec = findings.fit, findings.fit.design.spec
+    before, after, rows = fit.score_before, fit.score, []
+    for key, title in (
+        ("rmse", "RMSE of {}"),
+        ("error_over_std", "Error of {} over its reported std"),
+        ("innovation", "Mean innovation of {}"),
+    ):
+        earlier = getattr(before, key, {})
+        for name, size in getattr(after, key).items():
+            unit = (spec.states.get(name) or spec.sensors[name]).unit * (key != "error_over_std")
+            was = f"{earlier[name]:.3g}" if name in earlier else ""
+            rows.append([title.format(name), unit, was, f"{size:.3g}"])
+    if fit.filter and fit.is_tuned:
+        losses = (f"{loss:.3f}" for loss in fit.filter.held_loss)
+        rows.append(["Negative log-likelihood per sample", "", *losses])
+    text = "A quarter of each column's samples, in three blocks, had no part in the fit."
+    if after.rmse:
+        text += (
+            f" They are scored over each whole log, and over {JUDGING_RESTARTS} restarts from"
+            " errors of initial_std."
+        )
+    return Section("Before and after", [text, Table(["Held out", "Unit", BEFORE, AFTER], rows)])
+
+
+def _values(findings: Findings) -> Section:
+    rows = [
+        [
+            tuned.knob.title,
+            f"{tuned.knob.given:.6g}",
+            f"{findings.value(tuned):.6g}",
+            "not determined" if tuned.standard_error is None else f"{tuned.standard_error:.2g}",
+        ]
+        for tuned in findings.tuned
+    ]
+    text = (
+        "The design stores these in its spec. Standard errors are approximate, and too small where"
+        " the model is wrong. A value is not determined if the logs fit about as well with it"
+        " several times larger or smaller, perhaps offset by another; take it from elsewhere, or"
+        " record a run that excites it."
+    )
+    return Section("Values", [Table(["Value", BEFORE, AFTER, "Standard error"], rows), text])
+
+
+def _residuals(findings: Findings) -> Section:
+    model = findings.fit.design.model
+    rows = [
+        [
+            name,
+            title,
+            f"{r.rms:.3g}",
+            f"{r.autocorrelation[0]:.2f}",
+            f"{'yes' if r.is_white else 'no'} (p = {r.whiteness:.2f})",
+            ""
+            if r.size_ratio is None
+            else f"{'yes' if r.is_consistent else 'no'} ({r.size_ratio:.2f})",
+        ]
+        for name in model.sensors
+        for title, by_sensor in findings.residuals.items()
+        if (r := by_sensor.get(name))
+    ]
+    text = (
+        "With a right model, innovations are white (Ljung-Box test) and consistent: their size"
+        " over the predicted size is 1. Correlation means that the model misses something. Tuning"
+        " on truth then gives up consistency for accuracy."
+    )
+    if model.spec.estimator.kind not in FILTERS:
+        text += (
+            " This kind predicts no size, so consistency is that of an EKF with its noise levels."
+        )
+    header = ["Sensor", "With", "RMS", "Correlation at lag 1", "White", "Consistent"]
+    blocks: list[str | Table | Picture] = [text, Table(header, rows)]
+    if shown := [*findings.residuals[AFTER]][:MOST_PLOTTED]:
+        caption = "Innovations on the first log, and their autocorrelation with its 99% band."
+        blocks.append(picture(caption, lambda axes: _draw(axes, findings, shown), len(shown), 2))
+    return Section("Residuals", blocks)
+
+
+def _draw(axes: Any, findings: Findings, sensors: list[str]) -> None:
+    log, model = findings.fit.recordings.logs[0], findings.fit.design.model
+    settled = slice(len(log) // 10, len(log))
+    for (over_time, by_lag), name in zip(axes, sensors, strict=True):
+        j = model.sensors.index(name)
+        for title, run in findings.runs.items():
+            assert run.innovation is not None
+            values = np.where(np.isnan(log.y[settled, j]), np.nan, run.innovation[settled, j])
+            trace(over_time, log.t[settled], values, color=_COLOURS[title], linewidth=0.6)
+            if residuals := findings.residuals[title].get(name):
+                lags = np.arange(len(residuals.autocorrelation)) + 1
+                by_lag.plot(
+                    lags, residuals.autocorrelation, ".-", color=_COLOURS[title], label=title
+                )
+        band = 2.58 / findings.residuals[AFTER][name].samples ** 0.5
+        by_lag.axhspan(-band, band, color="#d5dae1")
+        by_lag.locator_params(axis="x", integer=True)
+        over_time.set_ylabel(f"{name}\n{model.spec.sensors[name].unit}"[:48].strip())
+        by_lag.set_ylabel("correlation")
+    axes[-1, 0].set_xlabel("time (s)")
+    axes[-1, 1].set_xlabel("lag (samples)")
+    legend = axes[0, 1].get_legend_handles_labels()
+    axes[0, 0].figure.legend(*legend, loc="outside upper center", ncols=2)

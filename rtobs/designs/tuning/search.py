@@ -1,0 +1,149 @@
+"""Minimise a loss over the knobs, staying near the spec wherever the log has no preference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.optimize import minimize
+
+from rtobs.base.floats import Floats
+from rtobs.designs.tuning.filter_replay import FilterReplay
+from rtobs.designs.tuning.losses import likelihood_loss, truth_loss
+from rtobs.designs.tuning.trials import Mask, Trials
+
+ITERATIONS, ROUNDS = 40, 3
+PRIOR_SPREAD = 3.0
+"""How far, in natural logarithms, a guess is expected to be from the truth."""
+TRUTH_PRIOR = 0.01
+"""The share of the error that a knob must save to move by a factor of e."""
+_ROUNDING = 1.0
+_FAILED = 1e30
+_STRIDE, _MOST_STRIDES = np.log(3), 10
+_SMALLEST_GAIN = 1e-5
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The innovations' likelihood, times `likelihood_weight`, plus the error if `by_truth`."""
+
+    replay: FilterReplay
+    trials: Trials
+    by_truth: bool = False
+    likelihood_weight: float = 1.0
+    centre: Floats | float = 0.0
+    """Where the knobs stay if the data has no preference."""
+
+    def loss(self, position: Floats) -> float:
+        """Without the prior."""
+        return self._forward(position)[0]
+
+    def value(self, position: Floats) -> float:
+        return self.loss(position) + self._prior(position)[0]
+
+    def value_and_gradient(self, position: Floats) -> tuple[float, Floats]:
+        loss, backward = self._forward(position)
+        gradient = backward() * self.replay.knobs.slopes(position) if loss < _FAILED else np.nan
+        if not np.isfinite(gradient).all():
+            return _FAILED, np.zeros_like(position)
+        penalty, pull = self._prior(position)
+        return loss + penalty, gradient + pull
+
+    def least_gain(self) -> float:
+        """What a new knob must earn to be more than chance."""
+        return 0.005 if self.by_truth else 4 / max(int(self.trials.scores_sensor.sum()), 1)
+
+    def _prior(self, position: Floats) -> tuple[float, Floats]:
+        knobs = self.replay.knobs
+        moved = (position - self.centre) * ~knobs.is_seed
+        if not self.by_truth:
+            pull = moved / (PRIOR_SPREAD**2 * max(int(self.trials.scores_sensor.sum()), 1))
+            return 0.5 * float(pull @ moved), pull
+        # It grows only in proportion, so that a guess which is far off can still be left behind.
+        distance = np.hypot(moved, _ROUNDING)
+        return TRUTH_PRIOR * float((distance - _ROUNDING).sum()), TRUTH_PRIOR * moved / distance
+
+    def _forward(self, position: Floats) -> tuple[float, Callable[[], Floats]]:
+        replay, weight = self.replay, self.likelihood_weight
+        values = replay.knobs.values(position)
+        with np.errstate(all="ignore"):
+            x, innovation, variance = replay.run(values, self.trials.rows)
+            loss, by_innovation, by_variance, by_threshold = likelihood_loss(
+                innovation, variance, replay.thresholds(values), self.trials
+            )
+            error, by_x = truth_loss(replay.model, x, self.trials) if self.by_truth else (0, {})
+
+        def backward() -> Floats:
+            seeds = by_x, weight * by_innovation, weight * by_variance
+            return replay.gradient(*seeds, weight * by_threshold)
+
+        total = weight * loss + error
+        return (total if np.isfinite(total) else _FAILED), backward
+
+
+def search(objective: Objective, start: Floats) -> Floats:
+    """Alternate coarse scans, which cross plateaus and small bumps, with descents."""
+    knobs = objective.replay.knobs
+    is_noise = ~knobs.is_parameter & ~knobs.is_threshold
+    together = [knobs.is_process & ~knobs.is_seed, is_noise & ~knobs.is_seed]
+    alone = list(np.eye(len(knobs), dtype=bool)[~knobs.is_threshold])
+    position = _descend(objective, _scan(objective, start, together))
+    for _ in range(ROUNDS):
+        moved = _scan(objective, position, [*together, *alone])
+        if (moved == position).all():
+            break
+        position = _descend(objective, moved)
+    best = objective.value(position)
+    for index in np.flatnonzero(knobs.is_seed & (position != 0)):
+        without = np.where(np.arange(len(knobs)) == index, 0.0, position)
+        if objective.value(without) < best + objective.least_gain():
+            position = without
+    return position
+
+
+def _scan(objective: Objective, position: Floats, groups: list[Mask]) -> Floats:
+    """Move each group of knobs by strides, for as long as the loss does not clearly rise."""
+    bounds, best = objective.replay.knobs.bounds(), objective.value(position)
+    margin = objective.least_gain() / 4
+    for group, direction in product(groups, (1, -1)):
+        trial, stride = position, _STRIDE
+        for _ in range(_MOST_STRIDES):
+            previous, trial = trial, np.clip(trial + direction * stride * group, *bounds.T)
+            if (trial == previous).all() or (value := objective.value(trial)) > best + margin:
+                break
+            if value < best - margin:
+                position, best = trial, value
+            elif direction < 0:
+                break  # What is already too small to matter stays so.
+            else:
+                stride = 2 * _STRIDE
+    return position
+
+
+def _descend(objective: Objective, start: Floats) -> Floats:
+    first = objective.value(start)
+
+    def tamed(position: Floats) -> tuple[float, Floats]:
+        # A diverging filter has a huge loss, from which a line search would back off to nothing.
+        value, gradient = objective.value_and_gradient(position)
+        excess = max(value - first, 0.0)
+        return min(value - first, 0.0) + np.log1p(excess), gradient / (1 + excess)
+
+    # Guesses far too small make the loss huge too; each round starts with fresh curvature.
+    position = start
+    for _ in range(4):
+        result = minimize(
+            tamed,
+            position,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=objective.replay.knobs.bounds(),
+            options={"maxiter": ITERATIONS, "maxfun": 2 * ITERATIONS, "maxcor": 20}
+            | {"ftol": _SMALLEST_GAIN / 10, "gtol": _SMALLEST_GAIN},
+        )
+        if not result.fun < 0:
+            break
+        position, first = result.x, first + result.fun
+        if result.fun > -10:
+            break
+    return position

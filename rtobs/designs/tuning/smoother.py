@@ -1,0 +1,68 @@
+"""The best estimate of a log's states in hindsight: Rauch, Tung and Striebel's smoother."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.numba_printer import Compiled
+from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.stages import Stages
+from rtobs.frame.frame import Frame
+from rtobs.logs.accuracy import errors
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+
+_JITTER = 1e-12
+
+
+class Smoother:
+    def __init__(self, model: Model) -> None:
+        # In hindsight a late sample can simply be moved to the step at which it was taken.
+        spec, self.delays = model.spec, model.sensor_delay
+        prompt = {name: sensor.changed(delay=0.0) for name, sensor in spec.sensors.items()}
+        wide = spec.estimator.changed(precision="float64")
+        self.model = model = Model(spec.changed(sensors=prompt, estimator=wide))
+        frame = Frame(model, "Smoother")
+        stages = Stages(frame)
+        steps = ekf_steps(stages)
+        program, n = frame.assemble(steps), len(model.states)
+
+        def step(u: Array, y: Array, x: Array, ahead: Array, spread: Array, slope: Array) -> None:
+            program.call(program.functions["correct"], u, y, x)
+            spread.write(steps.track.belief.covariance().ravel())
+            columns = program.local("columns", n, n, initial=np.eye(n))
+            stages.motion.push(stages.structure, x.read(), stages.driven(u.read()), columns, n)
+            slope.write(columns.read().ravel())
+            program.call(program.functions["predict"], u)
+            ahead.write(steps.track.store.read())
+
+        inputs = {"u": len(model.inputs), "y": len(model.sensors)}
+        program.function(
+            "record", step, inputs, {"x": n, "ahead": n, "spread": n * n, "slope": n * n}
+        )
+        self._compiled = Compiled(program)
+
+    def states(self, log: Log, initial: Floats | None = None) -> Floats:
+        model, compiled, n = self.model, self._compiled, len(self.model.states)
+        state, log = compiled.new_state(), self._undelayed(log)
+        compiled.call("init", state, model.initial if initial is None else initial)
+        x, ahead, spread, slope = compiled.run("record", state, len(log), log.u, log.y)[1]
+        spread, slope = (block[:-1].reshape(-1, n, n) for block in (spread, slope))
+        with np.errstate(all="ignore"):
+            carried = slope @ spread
+            predicted = carried @ slope.mT + model.dynamics.noise_covariance(model.process_std)
+            scale = np.sqrt(np.einsum("kii->ki", predicted) + 1e-300)[:, :, None]
+            unit = np.nan_to_num(predicted / scale / scale.mT) + _JITTER * np.eye(n)
+            gains = np.nan_to_num(np.linalg.solve(unit, carried / scale) / scale).mT
+        corrections, shifts = errors(model, x[1:], ahead[:-1]), np.zeros_like(x)
+        for k in reversed(range(len(gains))):
+            shifts[k] = gains[k] @ (shifts[k + 1] + corrections[k])
+        return np.asarray(x + np.nan_to_num(shifts))
+
+    def _undelayed(self, log: Log) -> Log:
+        y = np.full(log.y.shape, np.nan)
+        for j, delay in enumerate(self.delays):
+            y[: max(len(y) - delay, 0), j] = log.y[delay:, j]
+        return replace(log, y=y)

@@ -1,0 +1,1 @@
+"""An online identifier as an estimator."""

@@ -1,0 +1,1 @@
+"""The controllers that are generated with an observer."""

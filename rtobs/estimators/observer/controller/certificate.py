@@ -1,0 +1,102 @@
+"""A network controller, and the certificate of its loop with the observer.
+
+The plant is x+ = x + F x + G network(x - e) + d. The error e does not depend on x, so the pair is
+a cascade, and the joint inequality of the paper's Theorem 2 splits into the observer's and this
+one. Here e is an input, scaled by its settled bounds. The observer's V is at most S + b^k V0,
+where S is its settled level, so each scaled input's square is at most 1 + b^k V0 / S, and
+
+    V+ <= g V + supply (1 + b^k V0 / S).
+
+For any c >= max(g, b) that is above m = min(g, b), the sum over j of g^(k-1-j) b^j is at most
+c^k / (c - m). So V <= supply / (1 - g) + c^k (V at the start + supply V0 / S / (c - m)).
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.floats import Floats
+from rtobs.base.records import Record
+from rtobs.certificates.loop import LinearLoop
+from rtobs.certificates.stability import Contraction
+from rtobs.estimators.observer.guarantee import Guarantee
+from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.model.structure import require_linear
+from rtobs.networks.network import Network
+from rtobs.proofs.exact import Exact, root_up, round_up
+from rtobs.proofs.rounding import SLACK
+
+
+@dataclass(frozen=True)
+class StateBounds:
+    """|x| <= settled + exp(-decay_rate t) transient, from a start within `start`."""
+
+    settled: Floats
+    decay_rate: float
+    transient: Floats
+    start: Floats
+
+
+class NetworkController(Record):
+    network: Network
+    contraction: Contraction
+
+    def verify(self, observer: Guarantee) -> StateBounds:
+        """For an observer whose own certificate has been checked."""
+        model, matrix, proof = observer.plant.model, self.contraction.matrix, self.contraction.proof
+        require_fitting(model, self.network)
+        network = self.network.rounded(model.precision)
+        finite = all(np.isfinite(weights).all() for weights in network.matrices)
+        if not (finite and self.contraction.holds(control_loop(observer), network)):
+            raise CheckFailed(
+                "the certificate does not hold: the controller need not bring the state to rest."
+                " Run `rtobs design` again."
+            )
+        faster, slower = sorted(map(Fraction, (proof.growth, observer.growth)))
+        growth = max(slower, (1 + faster) / 2)
+        start = abs(model.initial) + NOISE_BOUND_STDS * model.initial_std
+        stirred = proof.supply * Fraction(observer.initial) / Fraction(observer.settled)
+        transient = float(start @ abs(matrix) @ start) + round_up(stirred / (growth - faster))
+        inverse = Exact(matrix).inverse()
+
+        def largest(level: float) -> Floats:
+            return np.array([root_up(SLACK * level * inverse[i, i]) for i in range(len(matrix))])
+
+        settled = round_up(proof.supply / (1 - Fraction(proof.growth)))
+        rate = -math.log(round_up(growth)) / 2 / model.dt / SLACK
+        return StateBounds(largest(settled), rate, largest(transient), start)
+
+
+def require_fitting(model: Model, network: Network) -> None:
+    if (network.input_size, len(network.output)) != (len(model.states), len(model.inputs)):
+        raise InputError(
+            f"controller.network: it maps {network.input_size} input(s) to {len(network.output)},"
+            f" but must map ({', '.join(model.states)}) to ({', '.join(model.inputs)})."
+        )
+
+
+def step_matrices(model: Model) -> tuple[Floats, Floats]:
+    """F and G, as the observer stores them."""
+    require_linear(model, "controller.kind")
+    held = model.dynamics.held[0]
+    which = np.array([[term is u for u in model.u] for term in held.terms], float)
+    which = which.reshape(len(held.terms), len(model.u))
+    if (
+        not (which.any() and which.any(axis=1).all())
+        or any(model.state_is_angle)
+        or model.sensed_inputs
+    ):
+        raise InputError(
+            'controller.kind: "network" needs x\' = A x + B u and y = C x: no constant terms, no'
+            " angle states, and no input in a sensor equation. Write it about its operating point."
+        )
+    return model.precision.round(held.of_state), model.precision.round(held.of_terms) @ which
+
+
+def control_loop(observer: Guarantee) -> LinearLoop:
+    change, push = step_matrices(observer.plant.model)
+    errors = observer.errors(observer.settled)[: len(change)]
+    return LinearLoop(change, push, np.eye(len(change)), observer.bounds.process, errors)

@@ -1,0 +1,1 @@
+"""The guards, status flags and stores that all kinds of estimator share."""

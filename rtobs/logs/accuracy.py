@@ -1,0 +1,27 @@
+"""Errors against ground truth."""
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.codegen.numeric import wrapped
+from rtobs.model.model import Model
+
+SETTLING_SHARE = 0.1
+
+
+def errors(model: Model, x: Floats, truth: Floats) -> Floats:
+    """Estimate less truth, with angles wrapped; NaN where there is no truth."""
+    difference, angles = x - truth, model.state_is_angle
+    difference[:, angles] = wrapped(difference[:, angles])
+    return difference
+
+
+def rmse(model: Model, x: Floats, truth: Floats) -> dict[str, float]:
+    """Of each state that has truth, leaving out the first tenth of the run while it settles."""
+    start = int(SETTLING_SHARE * len(x))
+    squares = errors(model, x[start:], truth[start:]) ** 2
+    return {
+        name: float(np.sqrt(np.nanmean(column)))
+        for name, column in zip(model.states, squares.T, strict=True)
+        if not np.isnan(column).all()
+    }

@@ -1,0 +1,1 @@
+"""Intervals, the exact check and LMIs. Nothing here knows of a plant or an estimator."""

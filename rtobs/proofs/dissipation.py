@@ -1,0 +1,91 @@
+"""One step of a linear system closed by sector-bounded channels, and the inequality it obeys.
+
+With V = e'Pe, a `StepProof` shows that V+ <= growth V + sum(inputs) for all inputs within 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.base.records import NonNegative, Numbers, Record
+from rtobs.proofs.exact import Exact, is_positive_definite
+from rtobs.proofs.rounding import SLACK
+
+
+@dataclass(frozen=True)
+class Step:
+    """Rows over z = (e, w, inputs): `following` gives the next e, and `arguments` gives xi.
+
+    Channel j is any w[j] between low[j] xi[j] and high[j] xi[j], and xi[j] uses only earlier
+    channels. The rows are arrays while searching, and `Exact` for the proof.
+    """
+
+    following: Any
+    arguments: Any
+    low: Floats
+    high: Floats
+
+    @property
+    def states(self) -> int:
+        return int(self.following.shape[0])
+
+    @property
+    def channels(self) -> slice:
+        return slice(self.states, self.states + len(self.low))
+
+    @property
+    def inputs(self) -> slice:
+        return slice(self.channels.stop, self.following.shape[1])
+
+    @cached_property
+    def centred(self) -> Floats:
+        """(e+, xi) from (e, d, inputs), where w = middle xi + radius d and so |d| <= |xi|."""
+        change = np.eye(self.following.shape[1])
+        driven = np.diag((self.high + self.low) / 2) @ self.arguments
+        loop = np.eye(len(self.low)) - driven[:, self.channels]
+        driven[:, self.channels] = np.diag((self.high - self.low) / 2)
+        change[self.channels] = np.linalg.solve(loop, driven)
+        return np.asarray(np.vstack([self.following, self.arguments]) @ change)
+
+
+class StepProof(Record):
+    growth: NonNegative
+    sectors: Numbers
+    inputs: Numbers
+
+    @property
+    def supply(self) -> Fraction:
+        return sum(map(Fraction, self.inputs.tolist()), Fraction(0))
+
+    def holds(self, step: Step, before: Floats, after: Floats) -> bool:
+        """Exactly, for an exact step, with P = `before` now and P = `after` one step later."""
+        z = np.eye(step.following.shape[1])
+        e, w, inputs = (Exact(z[part]) for part in (slice(step.states), step.channels, step.inputs))
+        multipliers = (self.sectors, w), (self.inputs, inputs)
+        if any(m.shape != rows.shape[:1] or (m < 0).any() for m, rows in multipliers):
+            return False
+        above, below = (
+            w - np.diag(step.low) @ step.arguments,
+            np.diag(step.high) @ step.arguments - w,
+        )
+        spent = step.following.T @ (after @ step.following) + above.T @ (
+            np.diag(self.sectors) @ below
+        )
+        allowed = e.T @ (before @ e) * self.growth + inputs.T @ (np.diag(self.inputs) @ inputs)
+        return is_positive_definite(allowed - spent)
+
+
+def largest_values(step: Step, rows: Exact, of_state: Callable[[Exact], Floats]) -> Floats:
+    """Bounds on |rows @ z| in an exact step, given `of_state`, which bounds rows over e alone."""
+    state_part = np.eye(step.following.shape[1])[:, : step.states]
+    gains = np.maximum(abs(step.low), abs(step.high))
+    sizes = np.r_[np.zeros(step.channels.stop), np.ones(step.inputs.stop - step.inputs.start)]
+    arguments, direct = abs(step.arguments.floats()), of_state(step.arguments @ state_part)
+    for j, gain in enumerate(gains):
+        sizes[step.states + j] = gain * (direct[j] + arguments[j] @ sizes)
+    return np.asarray(SLACK * (of_state(rows @ state_part) + abs(rows.floats()) @ sizes))

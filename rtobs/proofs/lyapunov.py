@@ -1,0 +1,200 @@
+"""Search for the matrices and multipliers of `dissipation`. Nothing here is trusted.
+
+The search uses the dual inequality, R diag(Y / growth, T, N) R' < diag(Y+, T), where R is the
+centred step and Y, T and N are the inverses of P and of the multipliers. Inputs then add nothing
+to its size, and the squared error bounds are Y's diagonal.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from rtobs.base.floats import Floats
+from rtobs.proofs.barrier import Indices, Inequality, find_interior, is_interior, minimise
+from rtobs.proofs.dense_unknown import DenseInequality
+from rtobs.proofs.dissipation import Step, StepProof
+
+_SHARES_OF_DECAY = (1.0, 0.6, 0.35, 0.2, 0.07, 0.01)
+_MANY_STATES = 12
+_ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
+
+
+class _Variables:
+    def __init__(self) -> None:
+        self.size = 0
+
+    def diagonal(self, length: int) -> Indices:
+        self.size += length
+        return np.arange(self.size - length, self.size)
+
+    def symmetric(self, size: int) -> Indices:
+        indices, upper = np.zeros((size, size), np.intp), np.triu_indices(size)
+        indices[upper] = indices.T[upper] = self.diagonal(len(upper[0]))
+        return indices
+
+
+def slowest_decay(steps: Sequence[Step]) -> float:
+    """Per step of the cycle, with every channel in the middle of its sector."""
+    n = steps[0].states
+    product = np.eye(n)
+    for step in steps:
+        product = step.centred[:n, :n] @ product
+    if not np.isfinite(product).all():
+        return -np.inf
+    return float(-np.log(max(abs(np.linalg.eigvals(product)).max(), 1e-3)) / len(steps))
+
+
+def growths_to_try(steps: Sequence[Step]) -> list[float]:
+    """The fastest first. Half of a linear system's decay gives its tightest bounds."""
+    lowest = [replace(step, high=step.low) for step in steps]
+    highest = [replace(step, low=step.high) for step in steps]
+    at_the_ends = min(slowest_decay(lowest), slowest_decay(highest))
+    decay = min(0.5 * min(slowest_decay(steps), 1.0), 0.7 * at_the_ends)
+    return [math.exp(-2 * share * decay) for share in _SHARES_OF_DECAY if decay > 1e-11]
+
+
+def find_cycle(
+    steps: Sequence[Step], growth: float, tight: bool = True
+) -> tuple[list[Floats], list[StepProof]] | None:
+    """P after each step of a cycle, and each step's proof; if `tight`, for the least bounds."""
+    if slowest_decay(steps) <= -np.log(growth) / 2:
+        return None
+    n, inputs, variables = steps[0].states, steps[0].inputs, _Variables()
+    # With these sizes, the inputs' multipliers can sum to 1 - growth, so that V settles at 1.
+    input_size = np.sqrt((inputs.stop - inputs.start) / (1 - growth))
+    roots = _typical_roots(steps, growth, input_size)
+    spreads = [variables.symmetric(n) for _ in steps]
+    sectors = [variables.diagonal(len(step.low)) for step in steps]
+    guess = np.ones(variables.size)
+    shares = variables.diagonal(inputs.stop - inputs.start)
+    quiet, driven, scales = [], [_harmonic(shares, len(shares))], []
+    cost = np.zeros(variables.size)
+    for k, step in enumerate(steps):
+        rows, scale = _scaled(step, roots[k - 1], roots[k], np.full(len(shares), input_size))
+        terms = (-1 / growth, rows[:, :n], spreads[k - 1]), (1.0, np.eye(len(rows), n), spreads[k])
+        quiet.append(_contraction(step, rows, sectors[k], shares[:0], np.zeros((n, n)), *terms))
+        driven.append(_contraction(step, rows, sectors[k], shares, np.zeros((n, n)), *terms))
+        directions = roots[k] / np.linalg.norm(roots[k], axis=1, keepdims=True)
+        np.add.at(cost, spreads[k], directions.T @ directions)
+        guess[spreads[k]] = np.eye(n)
+        scales.append(scale)
+    positive = [Inequality.of(np.zeros((n, n)), (1.0, np.eye(n), spread)) for spread in spreads]
+    if len(steps) == 1 and n >= _MANY_STATES:
+        quiet[0], driven[1] = (DenseInequality.like(f, 2 * n * n) for f in (quiet[0], driven[1]))
+        positive[0] = DenseInequality.like(positive[0], n * n)
+    sizes = [np.r_[np.diag(y), t] for y, t in zip(spreads, sectors, strict=True)]
+    # Without inputs the inequalities have no scale, so a solution is sought near 1 and then grown.
+    shape = find_interior([*quiet, *positive, *(_bounded(v, 4.0 * len(v)) for v in sizes)], guess)
+    grown = () if shape is None else (np.r_[4.0**k * shape, 0 * shares + 2] for k in range(30))
+    start = next((x for x in grown if is_interior(driven, x)), None)
+    if start is None:
+        return None
+    limits = [_bounded(v, _ROOM * start[v].sum()) for v in (*sizes, shares)]
+    x = minimise(cost, [*driven, *positive, *limits], start) if tight else start
+    inverses = [np.linalg.inv(root) for root in roots]
+    matrices = [a.T @ np.linalg.solve(x[y], a) for a, y in zip(inverses, spreads, strict=True)]
+    proofs = [
+        _proof(step, growth, scale**2 * x[own], input_size**2 * x[shares])
+        for step, scale, own in zip(steps, scales, sectors, strict=True)
+    ]
+    return [(matrix + matrix.T) / 2 for matrix in matrices], proofs
+
+
+def find_growth(step: Step, before: Floats, after: Floats, level: float) -> StepProof | None:
+    """For given P: the proof with the least growth + sum(inputs) / level."""
+    n, variables = step.states, _Variables()
+    roots = [np.linalg.inv(np.linalg.cholesky(matrix)).T for matrix in (before, after)]
+    sizes = np.full(step.inputs.stop - step.inputs.start, level**-0.5)
+    rows, scale = _scaled(step, roots[0], roots[1], sizes)
+    shrink, least = variables.diagonal(1), variables.diagonal(1)
+    sectors, shares = variables.diagonal(len(step.low)), variables.diagonal(len(sizes))
+    state = -1.0, rows[:, :n], np.repeat(shrink, n)
+    inequalities = [
+        _contraction(step, rows, sectors, shares, np.eye(n), state),
+        _harmonic(np.r_[shrink, shares], least),
+        _bounded(np.r_[shrink, sectors, shares], _ROOM * variables.size),
+    ]
+    cost = np.zeros(variables.size)
+    cost[least] = -1
+    start = find_interior(inequalities, np.full(variables.size, 0.01))
+    if start is None:
+        return None
+    x = minimise(cost, inequalities, start, tolerance=1e-4)
+    return _proof(step, 1 / x[shrink][0], scale**2 * x[sectors], sizes**2 * x[shares])
+
+
+def _proof(step: Step, growth: float, sectors: Floats, inputs: Floats) -> StepProof:
+    radius = (step.high - step.low) / 2
+    return StepProof(growth=float(growth), sectors=1 / (radius**2 * sectors), inputs=1 / inputs)
+
+
+def _contraction(
+    step: Step,
+    rows: Floats,
+    sectors: Indices,
+    shares: Indices,
+    fixed: Floats,
+    *state_terms: tuple[float, Floats, Indices],
+) -> Inequality:
+    return Inequality.of(
+        block_diag(fixed, np.zeros((len(sectors),) * 2)),
+        *state_terms,
+        (1.0, np.eye(len(rows))[:, step.channels], sectors),
+        (-1.0, rows[:, step.channels], sectors),
+        (-1.0, rows[:, step.inputs][:, : len(shares)], shares),
+    )
+
+
+def _harmonic(variables: Indices, limit: Indices | int) -> Inequality:
+    """The sum of their inverses is below a number, or below the inverse of a variable."""
+    size = len(variables)
+    axes, ones, last = np.eye(size + 1), np.r_[np.ones(size), 0], np.eye(size + 1)[:, -1:]
+    diagonal = 1.0, axes[:, :size], variables
+    if isinstance(limit, int):
+        border = last * ones + (last * ones).T + limit * last * last.T
+        return Inequality.of(border, diagonal)
+    both = ones[:, None] + last
+    return Inequality.of(0 * axes, diagonal, (1.0, both, limit), (-1.0, ones[:, None], limit))
+
+
+def _bounded(variables: Indices, limit: float) -> Inequality:
+    """Each is positive, and their sum is below the limit."""
+    size = len(variables)
+    axes = np.eye(size + 1)
+    total = -1 / limit, np.repeat(axes[:, -1:], size, axis=1), variables
+    return Inequality.of(np.diag(axes[-1]), (1.0, axes[:, :size], variables), total)
+
+
+def _scaled(step: Step, before: Floats, after: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """The centred step between whitened states, with channels of size about 1, and their scale."""
+    n, rows = step.states, step.centred.copy()
+    rows[:, :n] = rows[:, :n] @ before
+    rows[:, step.inputs] *= sizes
+    rows[:n] = np.linalg.solve(after, rows[:n])
+    scale = np.ones(len(step.low))
+    for j in range(len(scale)):
+        scale[j] = np.linalg.norm(rows[n + j]) or 1.0
+        rows[n + j] /= scale[j]
+        rows[:, n + j] *= scale[j]
+    return rows, scale
+
+
+def _typical_roots(steps: Sequence[Step], growth: float, input_size: float) -> list[Floats]:
+    """Cholesky factors of Y for the middle of the sectors, which is near the answer."""
+    n = steps[0].states
+    moves = [step.centred[:n, :n] / np.sqrt(growth) for step in steps]
+    pushes = [input_size * step.centred[:n, step.inputs] for step in steps]
+    product, gathered = np.eye(n), np.zeros((n, n))
+    for move, push in zip(moves, pushes, strict=True):
+        product, gathered = move @ product, move @ gathered @ move.T + push @ push.T
+    # Doubling sums only positive terms, so it keeps its accuracy at any scaling of the states.
+    for _ in range(60):
+        product, gathered = product @ product, gathered + product @ gathered @ product.T
+    roots = []
+    for move, push in zip(moves, pushes, strict=True):
+        gathered = move @ gathered @ move.T + push @ push.T
+        roots.append(np.linalg.cholesky(gathered + 1e-9 * np.diag(np.diag(gathered))))
+    return roots

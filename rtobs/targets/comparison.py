@@ -1,0 +1,135 @@
+"""Design every kind that suits a model, and recommend one under the spec's budget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.records import located
+from rtobs.designs.design import Design
+from rtobs.designs.designer import build, designing
+from rtobs.designs.precision import check_precision
+from rtobs.designs.tuning.judging import Score, score
+from rtobs.designs.tuning.recordings import Recordings
+from rtobs.designs.tuning.tuner import Tuner
+from rtobs.estimators.estimator import kind_named, own_keys
+from rtobs.hil.board import DEFAULT_BOARD, load_board
+from rtobs.logs.reading import read_logs
+from rtobs.model.model import Model
+from rtobs.model.spec import EstimatorChoice
+from rtobs.simulation.simulator import Simulator
+from rtobs.targets.cost import BoardCost, board_cost
+
+STATE_ESTIMATORS = ("luenberger", "neural", "adaptive", "ekf", "mhe")
+EQUALLY_ACCURATE = 0.03
+SIMULATED_ROWS, MOST_RUNS = 40_000, 10
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    design: Design
+    score: Score
+    certificate: str | None
+    cost: BoardCost
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: Model
+    board: str
+    origin: str
+    """What the accuracy was measured on."""
+    entries: list[Entry]
+    left_out: dict[str, str]
+    """Why each of the other kinds has no design."""
+
+    @property
+    def recommended(self) -> Entry | None:
+        """Of the most accurate within the budget: a certified one, and then the cheapest."""
+        fitting = [entry for entry in self.entries if not entry.cost.failures]
+        best = min((entry.score.loss for entry in fitting), default=0.0)
+        near = [entry for entry in fitting if entry.score.loss <= best + EQUALLY_ACCURATE]
+        return min(
+            near, key=lambda e: (not e.certificate, e.cost.cycles or e.cost.us or 0), default=None
+        )
+
+    def summary(self) -> dict[str, Any]:
+        chosen = self.recommended
+        return {
+            "passed": chosen is not None,
+            "recommended": chosen and chosen.kind,
+            "board": self.board,
+            "scored_on": self.origin,
+            "kinds": {
+                entry.kind: {
+                    "rmse": entry.score.rmse,
+                    "mean_innovation": entry.score.innovation,
+                    "certified": bool(entry.certificate),
+                    "certificate": entry.certificate,
+                    **asdict(entry.cost),
+                }
+                for entry in self.entries
+            },
+            "left_out": self.left_out,
+        }
+
+
+def compare(
+    model: Model, logs: Any = (), board: str | Path = DEFAULT_BOARD, kinds: Sequence[str] = ()
+) -> Comparison:
+    """Each kind is designed as `design` would, and all are scored on the same unseen data."""
+    target, given = load_board(board), read_logs(model, logs)
+    entries, left_out = list[Entry](), dict[str, str]()
+    with designing(model):
+        own = model.spec.estimator.kind
+        kind_named(own).Settings.parse(own_keys(model), "estimator")
+        for kind in kinds:
+            with located("--kind"):
+                kind_named(kind)
+        make: Callable[[Model], tuple[Design, Score]]
+        if given:
+            tuner = Tuner(model, given, build)
+            recordings, origin = tuner.recordings, "the held-out quarter of the logs"
+
+            def make(variant: Model) -> tuple[Design, Score]:
+                fit = tuner.tune(variant)
+                return fit.design, fit.score
+        else:
+            recordings, origin = _simulated(model), "simulated runs that no kind trained on"
+            trials = recordings.trials(model)
+
+            def make(variant: Model) -> tuple[Design, Score]:
+                design = build(variant)
+                return design, score(design, trials)
+
+        for kind in dict.fromkeys(kinds or [*STATE_ESTIMATORS, own]):
+            try:
+                design, scored = make(_as_kind(model, kind))
+                check_precision(design, recordings.logs, recordings.initials)
+            except (CheckFailed, InputError) as error:
+                left_out[kind] = str(error).removeprefix(f"{model.source}: ")
+                continue
+            claim = design.verify()
+            cost = board_cost(design, target, recordings.logs[0][:1000])
+            entries.append(Entry(kind, design, scored, claim.headline if claim else None, cost))
+    if not entries:
+        reasons = "\n".join(f"{kind}: {reason}" for kind, reason in left_out.items())
+        raise CheckFailed(f"no kind of estimator suits this model.\n{reasons}")
+    return Comparison(model, target.name, origin, entries, left_out)
+
+
+def _as_kind(model: Model, kind: str) -> Model:
+    """The spec's keys of [estimator] carry over to each kind that has them."""
+    known = kind_named(kind).Settings.model_fields
+    keys = {key: value for key, value in own_keys(model).items() if key in known}
+    choice = EstimatorChoice(kind=kind, precision=model.precision.name, **keys)
+    return Model(model.spec.changed(estimator=choice), model.source)
+
+
+def _simulated(model: Model) -> Recordings:
+    simulator = Simulator(model)
+    rows = min(simulator.rows, SIMULATED_ROWS)
+    runs = [simulator.run(k, rows) for k in range(min(SIMULATED_ROWS // rows, MOST_RUNS))]
+    return Recordings(runs, [model.initial] * len(runs), [])

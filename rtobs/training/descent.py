@@ -1,0 +1,61 @@
+"""BFGS for losses with kinks and small jumps, on which SciPy's strong Wolfe search gives up.
+
+The weak Wolfe conditions suit kinks (Lewis and Overton). Jumps come from terms such as Coulomb
+friction, so a step may also rise a little.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+
+from rtobs.base.floats import Floats
+
+Objective = Callable[[Floats], tuple[float, Floats]]
+_LARGEST_DENSE = 600
+_ROUGHNESS, _TRIES = 1e-3, 8
+_PATIENCE, _PROGRESS = 60, 1e-4
+
+
+def descend(objective: Objective, x: Floats, evaluations: int) -> tuple[Floats, float]:
+    """The best point seen, and its value. Steps of about 1 should be large but not absurd."""
+    if len(x) > _LARGEST_DENSE:
+        found = minimize(objective, x, jac=True, method="L-BFGS-B", options={"maxfun": evaluations})
+        return found.x, float(found.fun)
+    value, slope = objective(x)
+    best, lowest, mark = x, value, value
+    inverse, used, last_progress = np.eye(len(x)), 1, 0
+    while used < min(evaluations, last_progress + _PATIENCE + len(x)) and abs(slope).max() > 1e-5:
+        direction = -inverse @ slope
+        direction /= max(1.0, float(np.linalg.norm(direction)))
+        length, low, high, promise = 1.0, 0.0, np.inf, float(slope @ direction)
+        accepted, allowance = None, _ROUGHNESS * (1 - used / evaluations)
+        for _ in range(_TRIES):
+            trial, trial_slope = objective(x + length * direction)
+            used += 1
+            if trial < lowest:
+                best, lowest = x + length * direction, trial
+            if trial > min(value + 1e-4 * length * promise + allowance, lowest + 3 * _ROUGHNESS):
+                high = length
+            else:
+                accepted, low = (length * direction, trial, trial_slope), length
+                if trial_slope @ direction >= 0.9 * promise:
+                    break
+            length = low + 0.3 * (high - low) if high < np.inf else 2 * length
+        if lowest < mark - _PROGRESS:
+            mark, last_progress = lowest, used
+        if accepted is None:
+            inverse = np.eye(len(x)) * length / max(float(np.linalg.norm(slope)), 1e-5)
+            continue
+        step, value, following = accepted
+        inverse = _updated(inverse, step, following - slope)
+        x, slope = x + step, following
+    return best, lowest
+
+
+def _updated(inverse: Floats, step: Floats, change: Floats) -> Floats:
+    curvature, mapped = step @ change, inverse @ change
+    if curvature <= 1e-10 * np.linalg.norm(step) * np.linalg.norm(change):
+        return inverse
+    half = np.outer((1 + change @ mapped / curvature) / 2 * step - mapped, step) / curvature
+    return np.asarray(inverse + half + half.T)
