@@ -60,19 +60,19 @@ TRUE_NOISE = {learned: lambda share: 0.03**share, learned_linear: lambda share: 
 
 def rmse(model, x, truth):
     error = x - truth
-    error[..., model.state_is_angle] = np.angle(np.exp(1j * error[..., model.state_is_angle]))
+    error[..., model.state_space.wraps] = np.angle(np.exp(1j * error[..., model.state_space.wraps]))
     return np.sqrt((error**2).sum(axis=-1).mean())
 
 
 def textbook_ekf(model, u, y, stds, told=None):
     """All runs at once; the last axis is the run. `told` is each row's true position noise."""
     x = np.tile(model.initial[:, None], RUNS)
-    p, estimates = np.tile(np.diag(model.initial_std**2)[..., None], RUNS), []
+    p, estimates = np.tile(np.diag(model.noise.initial_std**2)[..., None], RUNS), []
     for k, (steer, samples) in enumerate(zip(u.T[0], y.transpose(1, 2, 0), strict=True)):
         for j in np.flatnonzero(~np.isnan(samples[:, 0])):
             std = told[:, k] if told is not None and j < 2 else stds[3 + j]
             gain, innovation = p[j] / (p[j, j] + std**2), samples[j] - x[j]
-            if model.state_is_angle[j]:
+            if model.state_space.wraps[j]:
                 innovation = (innovation + np.pi) % (2 * np.pi) - np.pi
             x, p = x + gain * innovation, p - gain[:, None] * p[j]
         estimates.append(x)
@@ -88,8 +88,8 @@ def tuned_rmse(model, u, y, truth):
     def loss(logarithms):
         return np.log(rmse(model, textbook_ekf(model, u, y, np.exp(logarithms)), truth))
 
-    start = np.log([*model.process_std, *np.nanstd(y - truth, axis=(0, 1)).clip(max=1)])
-    start = min(start, np.log([*model.process_std, *model.sensor_std]), key=loss)
+    start = np.log([*model.noise.process_std, *np.nanstd(y - truth, axis=(0, 1)).clip(max=1)])
+    start = min(start, np.log([*model.noise.process_std, *model.noise.sensor_std]), key=loss)
     return np.exp(optimize.minimize(loss, start, method="L-BFGS-B", options={"ftol": 1e-5}).fun)
 
 
@@ -123,7 +123,9 @@ def main():
         print(f"| {name} | {tuned:.4f} | {ours:.3f} | {theirs:.3f}, {title} |")
         if spec in TRUE_NOISE:
             told = TRUE_NOISE[spec]((1 + np.sin(truth[..., 2])) / 2)
-            x = textbook_ekf(model, u, y, np.r_[model.process_std, model.sensor_std], told)
+            x = textbook_ekf(
+                model, u, y, np.r_[model.noise.process_std, model.noise.sensor_std], told
+            )
             print(f"| An EKF that is told that noise | | | {rmse(model, x, truth) / tuned:.3f} |")
 
 

@@ -49,8 +49,8 @@ class Chain:
         p, v = unit[1::2], unit[2::2]
         self.linear = p.T @ v - v.T @ (9 * p + 2 * v) + np.outer(v[0], unit[0])
         self.stretches, self.pushes, self.forced = p[1:] - p[:-1], (v[:-1] - v[1:]).T, v[0]
-        self.seen, self.noise = p, model.process_std**2 * self.dt
-        self.errors, self.prior = model.sensor_std**2, model.initial_std**2
+        self.seen, self.noise = p, model.noise.process_std**2 * self.dt
+        self.errors, self.prior = model.noise.sensor_std**2, model.noise.initial_std**2
 
     def casadi_step(self, x, force):
         matrices = self.linear, self.pushes, self.stretches, self.forced

@@ -159,7 +159,7 @@ def start_up(designs):
     for design, (push, outliers, _) in zip(designs.values(), SCENARIOS.values(), strict=True):
         model, (log,) = design.model, record(push, outliers, 4, 1)
         runs = [log[first : first + SETTLED] for first in range(SETTLED, ROWS - SETTLED, 500)]
-        offsets = np.random.default_rng(0).normal(0, model.initial_std, (len(runs), 3))
+        offsets = np.random.default_rng(0).normal(0, model.noise.initial_std, (len(runs), 3))
         starts = [
             (run, dict(zip(model.states, run.truth[0] + offset, strict=True)))
             for run, offset in zip(runs, offsets, strict=True)

@@ -69,9 +69,9 @@ def floor(x: Value) -> Expr:
     return apply("floor", x)
 
 
-def turns(angle: Value) -> Expr:
+def turns(angle: Value, period: float = math.tau) -> Expr:
     """The nearest whole number of turns, for angles below four million turns."""
-    return apply("nearest", as_expr(angle) / math.tau)
+    return apply("nearest", as_expr(angle) / period)
 
 
 def wrap(angle: Value) -> Expr:

@@ -31,7 +31,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Block:
+class BasicBlock:
     function: str
     line: int
     instructions: int
@@ -56,7 +56,9 @@ def breakdown(emulator: Emulator, library: CLibrary, steps: int) -> list[Share]:
     return sorted(shares, key=lambda share: -share.slow_cycles)
 
 
-def basic_blocks(emulator: Emulator, library: CLibrary, ignored: Collection[str]) -> list[Block]:
+def basic_blocks(
+    emulator: Emulator, library: CLibrary, ignored: Collection[str]
+) -> list[BasicBlock]:
     """Those of the library's own functions, but for the `ignored` public ones."""
     instructions, source = emulator.meter.instructions, ["", *library.source.split("\n")]
     lines = _lines(emulator.image, library, instructions)
@@ -68,7 +70,7 @@ def basic_blocks(emulator: Emulator, library: CLibrary, ignored: Collection[str]
         if real and owners[start].startswith(f"{library.name}_") and owners[start] not in skipped:
             line = next((lines[i] for i in (*real, *range(start, 0, -1)) if lines[i]), 0)
             visited = bool(runs[real[0]])
-            blocks.append(Block(owners[start], line, len(real), source[line].strip(), visited))
+            blocks.append(BasicBlock(owners[start], line, len(real), source[line].strip(), visited))
     return blocks
 
 

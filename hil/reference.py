@@ -9,7 +9,7 @@ from rtobs.codegen.program import Program
 from rtobs.hil.signature import Signature
 
 
-class Reference:
+class PythonTwin:
     def __init__(self, program: Program) -> None:
         self._compiled = Compiled(program)
         self._state = self._compiled.new_state()

@@ -13,7 +13,7 @@ from rtobs.hil.calls import Calls, FreeRun, Mismatch, Trace
 from rtobs.hil.errors import LinkError
 from rtobs.hil.link import Link
 from rtobs.hil.messages import FREE_RUN_REQUEST, FREE_RUN_SUMMARY, Batch, Kind
-from rtobs.hil.reference import Reference, different_bits, split
+from rtobs.hil.reference import PythonTwin, different_bits, split
 from rtobs.hil.signature import Signature, signatures
 
 # Batches grow while the target answers sooner than this, so that silence soon means a hang.
@@ -36,7 +36,7 @@ class Target:
         self.free_runs: list[FreeRun] = []
         self._stack_before_interrupts: int | None = None
         self._rows: Counter[object] = Counter()
-        self._signatures, self._reference = signatures(self.program), Reference(self.program)
+        self._signatures, self._reference = signatures(self.program), PythonTwin(self.program)
 
     def call(self, function: str, *inputs: ArrayLike, label: str = "setup") -> list[Buffer]:
         """Run one function once, and return its outputs."""

@@ -173,7 +173,7 @@ class AcadosSteps:
 
     def _pose_samples(self, fields: dict[str, Array], stage: Stage, fade: Expr) -> None:
         stages, point, sensed = self.stages, stage["point"].read(), stage["sensed"].read()
-        for j, std in enumerate(self.model.sensor_std.tolist()):
+        for j, std in enumerate(self.model.noise.sensor_std.tolist()):
             with stages.stored(j, stage["samples"][j], point, sensed) as sample:
                 # An angle's sample goes to the turn that is nearest the point.
                 fields["sample"][j] = (
@@ -194,7 +194,7 @@ class AcadosSteps:
         for margin in margins:
             broken, active = broken | (margin < -_TOUCHING), active | (margin < _TOUCHING)
         weights = stage.fields(self.problem.at(self.last))["weight"].read()
-        limits = self.model.sensor_bound / self.model.sensor_std
+        limits = self.model.noise.sensor_bound / self.model.noise.sensor_std
         for error, limit in zip(
             self._solved(stage.errors(), self.last) * weights, limits, strict=True
         ):

@@ -17,7 +17,7 @@ Matrix = Callable[[Floats], Any]
 
 
 @dataclass(frozen=True)
-class Loop:
+class NetworkLoop:
     """The neurons are the last of the step's channels."""
 
     step: Step
@@ -101,7 +101,7 @@ class LinearLoop:
     step: float = 1.0
     predicts: bool = False
 
-    def closed(self, network: Network, matrix: Matrix = np.asarray) -> Loop:
+    def closed(self, network: Network, matrix: Matrix = np.asarray) -> NetworkLoop:
         at_rest = offset(network)
         inputs = sum(map(np.count_nonzero, (self.disturbance, self.noise, at_rest)))
         z = Signals(matrix, len(self.disturbance), sum(network.widths), inputs)
@@ -109,7 +109,7 @@ class LinearLoop:
         seen = self.sense @ (moved if self.predicts else z.state) + z.within(self.noise)
         result, feed = z.network(network, seen, None)
         pushed = (self.push @ (result + z.within(at_rest))) * self.step
-        return Loop(z.step(moved + pushed + z.within(self.disturbance)), feed)
+        return NetworkLoop(z.step(moved + pushed + z.within(self.disturbance)), feed)
 
 
 def stack(*blocks: Any) -> Any:

@@ -40,9 +40,9 @@ def design(
     page = (report or beside) if log else None
     write = _report_writer(page, report is not None, [spec, *(log or [])]) if page else None
     if log:
-        from rtobs.designs.tuning.findings import Findings
+        from rtobs.designs.tuning.findings import FitSummary
 
-        findings = Findings.of(tune(model, log))
+        findings = FitSummary.of(tune(model, log))
     result = findings.fit.design if findings else design(model)
     result.save(output)
     if findings and write:

@@ -91,7 +91,7 @@ class _Sums:
                 yield _share(np.sqrt(1 + self.gap[i] / self.variance[i])), name, self.size[i]
         for j, name in enumerate(model.sensors):
             # A noise-free log has no innovations to speak of; the real sensor will.
-            usual = max(self.innovation[j], 0.5 * model.sensor_std[j] * self._samples(j))
+            usual = max(self.innovation[j], 0.5 * model.noise.sensor_std[j] * self._samples(j))
             if usual:
                 ratio = np.hypot(1, self.innovation_gap[j] / usual)
                 yield _share(ratio), name, self.sample_size[j]
@@ -103,7 +103,7 @@ class _Sums:
         """A state that the inputs alone decide has no error for rounding to be a share of."""
         gap = np.sqrt(self.gap[i] / max(self.rows, 1))
         return bool(
-            gap <= min(64 * FLOAT32.roundoff * self.size[i], 1e-4 * self.model.initial_std[i])
+            gap <= min(64 * FLOAT32.roundoff * self.size[i], 1e-4 * self.model.noise.initial_std[i])
         )
 
 

@@ -59,7 +59,7 @@ class Frame:
         self.program.flag(ops.select(ops.is_nan(sample), 0, int(Status.BAD_SAMPLE)))
 
     def output(self, estimate: Exprs) -> Exprs:
-        pairs = zip(estimate, self.model.state_is_angle, strict=True)
+        pairs = zip(estimate, self.model.state_space.wraps, strict=True)
         return as_exprs([ops.wrap(x) if is_angle else x for x, is_angle in pairs])
 
     def assemble(self, steps: Steps) -> Program:

@@ -3,7 +3,7 @@
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Exprs
 from rtobs.codegen.program import Program
-from rtobs.identification.network import Network
+from rtobs.identification.network import OnlineNetwork
 
 FADING_INTERVALS = 8
 
@@ -11,7 +11,7 @@ FADING_INTERVALS = 8
 class Anchor:
     """`offset` undoes what replay has changed at the latest sample. It fades if no other comes."""
 
-    def __init__(self, program: Program, network: Network, interval: int) -> None:
+    def __init__(self, program: Program, network: OnlineNetwork, interval: int) -> None:
         self.network, values = network, len(network.law.values)
         self._fading = 1 - 1 / (FADING_INTERVALS * interval)
         doc = "The latest sample's scaled arguments."

@@ -14,7 +14,7 @@ from rtobs.identification.anchor import Anchor
 from rtobs.identification.control import LearningControl, Saved
 from rtobs.identification.gate import Gate
 from rtobs.identification.law import HIDDEN_RADIUS, REACH, Law, centred
-from rtobs.identification.network import Network
+from rtobs.identification.network import OnlineNetwork
 from rtobs.identification.replay import ABSENT, ReplayStore
 
 GATE_FLOOR = 0.02
@@ -27,7 +27,7 @@ class Learner:
         """Samples are `interval` steps apart. While tuning, `gains` stand in for the law's two."""
         self.program, self.law = program, law
         self._gains = gains or program.constants("gains", [law.gain, law.replay_gain])
-        self.network, self.control = Network(program, law), LearningControl(program)
+        self.network, self.control = OnlineNetwork(program, law), LearningControl(program)
         self._gate = Gate(program, len(law.values))
         sizes = law.replay, len(law.arguments), len(law.values)
         self._store = ReplayStore(program, *sizes) if law.replay else None

@@ -21,7 +21,7 @@ class Pass:
     power: Expr  # |s|^2
 
 
-class Network:
+class OnlineNetwork:
     """All in scaled units."""
 
     def __init__(self, program: Program, law: Law) -> None:

@@ -14,7 +14,7 @@ from rtobs.base.floats import Floats
 from rtobs.keep_close.error_system import ErrorSystems
 from rtobs.keep_close.system import ONE, System
 from rtobs.proofs.exact import root_up, round_up
-from rtobs.proofs.quadratic import Product, Signal, Unknown, square
+from rtobs.proofs.quadratic import LinearSignal, Product, Unknown, square
 
 Kind = Literal["gamma", "sigma", "peak"]
 
@@ -33,10 +33,12 @@ class Bound:
 
 
 class Problem:
-    def __init__(self, systems: ErrorSystems, system: System, kind: Kind, target: Signal) -> None:
+    def __init__(
+        self, systems: ErrorSystems, system: System, kind: Kind, target: LinearSignal
+    ) -> None:
         self._systems, self._system, self._target = systems, system, target
         self._loop, self._unknowns = systems.loop, system.inequalities
-        self._states = [Signal.named(name) for name in system.rates]
+        self._states = [LinearSignal.named(name) for name in system.rates]
         self._storage = self._unknowns.positive(len(self._states))
         self._reaches = [Fraction(self._loop.reach(node)) for node in self._loop.r]
         rising = [
@@ -85,7 +87,7 @@ class Problem:
 
     def _peak(self) -> list[tuple[Unknown, Fraction]]:
         """V starts below a level, and what flows in cannot lift it past that."""
-        unknowns, unit = self._unknowns, [Signal.named("#")]
+        unknowns, unit = self._unknowns, [LinearSignal.named("#")]
         level = unknowns.positive()
         squared = [(level, Fraction(1))]
         inflow = [square(unit, level, self._system.decay)]
@@ -111,10 +113,13 @@ class Problem:
         starts = {f"model {n}": max(map(abs, s.initial)) for n, s in states.items() if s.initial}
         if not starts:
             return
-        unit, weights = [Signal.named("#")], [self._unknowns.positive() for _ in starts]
-        start = [Signal.named(name) if name in starts else Signal() for name in self._system.rates]
+        unit, weights = [LinearSignal.named("#")], [self._unknowns.positive() for _ in starts]
+        start = [
+            LinearSignal.named(name) if name in starts else LinearSignal()
+            for name in self._system.rates
+        ]
         pairs = list(zip(starts, weights, strict=True))
-        sides = [square([Signal.named(name)], weight) for name, weight in pairs]
+        sides = [square([LinearSignal.named(name)], weight) for name, weight in pairs]
         self._unknowns.require([*sides, -square(start, self._storage)])
         corner = [-square(unit, weight, Fraction(starts[name]) ** 2) for name, weight in pairs]
         self._unknowns.require([square(unit, level), *corner])

@@ -14,12 +14,12 @@ from rtobs.keep_close.bounds import Bound, Kind, Problem
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.enclosures import Enclosures
 from rtobs.keep_close.error_system import ErrorSystems
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.sector import Enclosure
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.keep_close.system import Obstacle
 from rtobs.proofs.exact import round_up
-from rtobs.proofs.quadratic import Signal, combination
+from rtobs.proofs.quadratic import LinearSignal, combination
 
 Weights = tuple[tuple[str, float], ...]
 """A combination of states and references, by name."""
@@ -52,7 +52,7 @@ class Proven:
     reach: dict[str, float] = field(default_factory=dict)
 
 
-class Certificate(Record):
+class DeviationCertificate(Record):
     pole: Positive | None = None
     enclosures: dict[str, Enclosure]
     proofs: Annotated[list[Proof], Field(max_length=400)]
@@ -75,7 +75,7 @@ def problem(
     systems: ErrorSystems, kind: Kind, form: Form | None, target: Weights, decay: float = 0.0
 ) -> Problem:
     signals = systems.error if form else systems.model | systems.references
-    by_name: dict[str, Signal] = {str(node): signal for node, signal in signals.items()}
+    by_name: dict[str, LinearSignal] = {str(node): signal for node, signal in signals.items()}
     if not {name for name, _ in target} <= by_name.keys():
         raise CheckFailed("a proof concerns a state that the spec does not have.")
     signal = combination((w for _, w in target), (by_name[name] for name, _ in target))
@@ -86,12 +86,12 @@ def weights_of(row: dict[Expr, float]) -> Weights:
     return tuple(sorted((str(node), weight) for node, weight in row.items()))
 
 
-def error_of(loop: Loop, node: Expr) -> Weights:
+def error_of(loop: ClosedLoop, node: Expr) -> Weights:
     """The references are the same in both loops, so they drop out."""
     return weights_of({s: w for s, w in loop.linear[node].items() if str(s) in loop.spec.states})
 
 
-def conclude(loop: Loop, bounds: dict[tuple[Kind, Form | None, Weights], Bound]) -> Proven:
+def conclude(loop: ClosedLoop, bounds: dict[tuple[Kind, Form | None, Weights], Bound]) -> Proven:
     """Every bound assumes that both loops stay in range. Here the bounds themselves show it.
 
     Until a state first leaves its range, all constraints hold, and they keep it strictly inside.

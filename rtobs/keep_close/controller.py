@@ -15,7 +15,7 @@ from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Label, Program
 from rtobs.frame.status import Status
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.system import Obstacle
 from rtobs.networks.network import Network
 from rtobs.proofs.affine import Affine, enclose_affine
@@ -33,7 +33,7 @@ _ABSURD = 1e18
 class Controller:
     """u = network(inputs). Its residual is that less the ideal law, over `loop.domain`."""
 
-    def __init__(self, loop: Loop, network: Network) -> None:
+    def __init__(self, loop: ClosedLoop, network: Network) -> None:
         self.loop, self.network = loop, network
         if (network.input_size, len(network.output)) != (len(loop.inputs), len(loop.u)):
             raise InputError(

@@ -21,7 +21,7 @@ from rtobs.model.model import symbols
 from rtobs.proofs.affine import ball
 from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import Interval
-from rtobs.proofs.quadratic import Signal, combination
+from rtobs.proofs.quadratic import LinearSignal, combination
 from rtobs.proofs.rounding import SLACK
 
 RESIDUAL = "controller (the network's residual)"
@@ -36,9 +36,9 @@ class ErrorSystems:
         self.enclosures, self.pole = enclosures, pole
         self.controller, self.loop = enclosures.controller, enclosures.loop
         loop = self.loop
-        self.model = {node: Signal.named(f"model {node}") for node in loop.x}
-        self.error = {node: Signal.named(f"error {node}") for node in loop.x}
-        self.references = {node: Signal.named(f"reference {node}") for node in loop.r}
+        self.model = {node: LinearSignal.named(f"model {node}") for node in loop.x}
+        self.error = {node: LinearSignal.named(f"error {node}") for node in loop.x}
+        self.references = {node: LinearSignal.named(f"reference {node}") for node in loop.r}
         self._a = symbols(f"command {u}" for u in loop.u)
         self._d = symbols(f"deviation {w}" for w in loop.w)
         self._rate_keys = [f"states.{node}.rate" for node in loop.x]
@@ -86,12 +86,12 @@ class ErrorSystems:
         true = {node: self.model[node] + self.error[node] for node in loop.x}
         held = loop.spec.controller.hold and system.uses(HOLD)
         read = {s for node in loop.domain for s in loop.linear[node]} if held else set()
-        ages = {node: system.channel() if node in read else Signal() for node in loop.x}
+        ages = {node: system.channel() if node in read else LinearSignal() for node in loop.x}
         sampled = {node: true[node] - ages[node] for node in loop.x} | self.references
         if form == "residual":
             base, change = loop.law, self._residual(system, sampled)
             if held:
-                stale = loop.signals_of(loop.domain, ages | dict.fromkeys(loop.r, Signal()))
+                stale = loop.signals_of(loop.domain, ages | dict.fromkeys(loop.r, LinearSignal()))
                 law = self._changes(system, "law", loop.law, loop.domain, stale, loop.box, "ideal")
                 change = [a - b for a, b in zip(change, law, strict=True)]
             command = change
@@ -128,7 +128,7 @@ class ErrorSystems:
                 system.drive(ages[node], [rate * (loop.spec.dt / 2)])
             constrain_hold(system, [ages[node] for node in moving], rates, loop.spec.dt)
 
-    def _residual(self, system: System, values: Mapping[Expr, Signal]) -> list[Signal]:
+    def _residual(self, system: System, values: Mapping[Expr, LinearSignal]) -> list[LinearSignal]:
         s = [*self.loop.signals_of(self.loop.domain, values), ONE]
         (first, *others), result = self.enclosures.residual, []
         for i, offset in enumerate(self.offset):
@@ -143,17 +143,23 @@ class ErrorSystems:
             result.append(rho)
         return result
 
-    def _paper_change(self, system: System, ages: Mapping[Expr, Signal]) -> list[Signal]:
+    def _paper_change(
+        self, system: System, ages: Mapping[Expr, LinearSignal]
+    ) -> list[LinearSignal]:
         """The network at x less the ideal law at xh: slopes times e, plus the residual at xh."""
         loop, slopes = self.loop, self.enclosures.network
         moved = {node: self.error[node] - ages[node] for node in loop.x}
-        s = loop.signals_of(loop.inputs, moved | dict.fromkeys(loop.r, Signal()))
+        s = loop.signals_of(loop.inputs, moved | dict.fromkeys(loop.r, LinearSignal()))
         residuals = self._residual(system, self.model | self.references)
         rows = zip(slopes.centre, slopes.radius, residuals, strict=True)
         return [system.within(NETWORK, centre, radius, s) + rho for centre, radius, rho in rows]
 
     def _add_sectors(
-        self, system: System, rates: Exprs, changes: list[Signal], box: Mapping[Expr, Interval]
+        self,
+        system: System,
+        rates: Exprs,
+        changes: list[LinearSignal],
+        box: Mapping[Expr, Interval],
     ) -> None:
         """As the paper does, also bound the plant's own terms by a sector, at x and at xh."""
         x, rows = self.loop.x, dict(zip(self._rate_keys, rates, strict=True))
@@ -164,7 +170,7 @@ class ErrorSystems:
                 system.bound_by_sum(change - combination(centre, self.error.values()), terms)
                 system.drive(change, terms)
 
-    def _paper_command(self, system: System, change: list[Signal]) -> list[Signal]:
+    def _paper_command(self, system: System, change: list[LinearSignal]) -> list[LinearSignal]:
         loop = self.loop
         if not len(loop.w):
             return change  # Only blocks read the command.
@@ -178,13 +184,13 @@ class ErrorSystems:
         system: System,
         form: Form,
         u: Exprs,
-        values: dict[Expr, Signal],
+        values: dict[Expr, LinearSignal],
         box: Mapping[Expr, Interval],
-    ) -> list[Signal]:
+    ) -> list[LinearSignal]:
         loop = self.loop
         inputs = loop.closed(loop.v, u, self._d)
         for j, (name, block) in enumerate(loop.spec.uncertainty.items()):
-            place, deviation = f"uncertainty.{name}", Signal()
+            place, deviation = f"uncertainty.{name}", LinearSignal()
             if system.uses(place):
                 key = f"{form} {place}"
                 (v,) = self._linearised(system, key, inputs[j : j + 1], values, box, place)
@@ -204,11 +210,11 @@ class ErrorSystems:
         key: str,
         rows: Exprs,
         by: Exprs,
-        moves: Sequence[Signal],
+        moves: Sequence[LinearSignal],
         box: Mapping[Expr, Interval],
         table: str = "states",
         rest: tuple[Floats, Floats] | None = None,
-    ) -> list[Signal]:
+    ) -> list[LinearSignal]:
         """How much the rows change when `by` moves so; `rest` is a constant term to add."""
         places = self._places(table)
         found = self.enclosures.slopes(key, dict(zip(places, rows, strict=True)), by, box)
@@ -227,10 +233,10 @@ class ErrorSystems:
         system: System,
         key: str,
         rows: Exprs,
-        values: Mapping[Expr, Signal],
+        values: Mapping[Expr, LinearSignal],
         box: Mapping[Expr, Interval],
         table: str = "states",
-    ) -> list[Signal]:
+    ) -> list[LinearSignal]:
         """The rows' values, as their change on the way from rest."""
         by = as_exprs(list(values))
         if key not in self._known:

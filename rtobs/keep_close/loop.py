@@ -1,4 +1,4 @@
-"""`Loop`: a checked keep-close spec, with its equations as expressions."""
+"""`ClosedLoop`: a checked keep-close spec, with its equations as expressions."""
 
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -19,13 +19,13 @@ from rtobs.model.model import symbols
 from rtobs.model.scope import Scope
 from rtobs.proofs.exact import round_up
 from rtobs.proofs.intervals import Interval
-from rtobs.proofs.quadratic import Signal, combination
+from rtobs.proofs.quadratic import LinearSignal, combination
 
 MOST_OPERATIONS = 2000
 TIME = symbol("t")
 
 
-class Loop:
+class ClosedLoop:
     """The plant x' = rates(x, u, w, r, p) with w = Delta(v), and the ideal law u = law(x, r).
 
     r are the references and p the schedules. `law` may name the signals, which stand for linear
@@ -120,7 +120,9 @@ class Loop:
         """With the signals written out."""
         return substitute(expressions, {s: ops.dot(w.values(), w) for s, w in self.linear.items()})
 
-    def signals_of(self, nodes: Iterable[Expr], values: Mapping[Expr, Signal]) -> list[Signal]:
+    def signals_of(
+        self, nodes: Iterable[Expr], values: Mapping[Expr, LinearSignal]
+    ) -> list[LinearSignal]:
         """States, references or signals, from the given states and references."""
         rows = [self.linear[node] for node in nodes]
         return [combination(row.values(), (values[node] for node in row)) for row in rows]

@@ -8,7 +8,7 @@ import numpy as np
 from rtobs.base.progress import progress
 from rtobs.keep_close.bounds import Bound, Kind, Problem
 from rtobs.keep_close.certificate import (
-    Certificate,
+    DeviationCertificate,
     Proof,
     Weights,
     conclude,
@@ -19,7 +19,7 @@ from rtobs.keep_close.certificate import (
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.enclosures import Enclosures
 from rtobs.keep_close.error_system import ErrorSystems
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.keep_close.system import Obstacle
 from rtobs.proofs.quadratic import combination
@@ -28,19 +28,19 @@ _DECAY_STEP, _MOST_DECAY_STEPS = 1.4, 14
 _MOST_STATES_TO_TUNE = 20  # Larger systems take seconds a solve, so targets share a decay.
 
 
-def require_stable(loop: Loop) -> None:
+def require_stable(loop: ClosedLoop) -> None:
     if not loop.poles.real.max() < 0:
         pole = loop.poles[loop.poles.real.argmax()]
         raise Obstacle(f"ideal: the reference model is not stable: it has a pole at {pole:.3g}.")
 
 
-def prove(controller: Controller) -> Certificate:
+def prove(controller: Controller) -> DeviationCertificate:
     """Raise `Obstacle`, with the part of the spec to change, if no bound is found."""
     loop, analysis = controller.loop, controller.loop.spec.analysis
     systems = ErrorSystems(
         Enclosures(controller, None), loop.bandwidth if analysis.filters else None
     )
-    search, outputs = _Search(systems), [weights_of(row) for row in loop.outputs.values()]
+    search, outputs = _BoundSearch(systems), [weights_of(row) for row in loop.outputs.values()]
     errors = dict.fromkeys([*outputs, *filter(None, (error_of(loop, s) for s in loop.ranged))])
     forms = list(FORMS) if analysis.form == "best" else [analysis.form]
     with progress("Proving", len(loop.ranged) + len(outputs) + len(errors)) as advance:
@@ -65,10 +65,12 @@ def prove(controller: Controller) -> Certificate:
             advance(1)
     conclude(loop, search.bounds)
     proofs = list(search.proofs.values())
-    return Certificate(pole=systems.pole, enclosures=systems.enclosures.found, proofs=proofs)
+    return DeviationCertificate(
+        pole=systems.pole, enclosures=systems.enclosures.found, proofs=proofs
+    )
 
 
-class _Search:
+class _BoundSearch:
     def __init__(self, systems: ErrorSystems) -> None:
         self.systems = systems
         self.proofs: dict[tuple[Kind, Form | None, Weights], Proof] = {}

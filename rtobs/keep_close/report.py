@@ -7,12 +7,19 @@ import numpy as np
 
 from rtobs.certificates.claim import Claim, at_least, at_most
 from rtobs.keep_close.certificate import Proven, weights_of
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.scenarios import Flight
 from rtobs.keep_close.search import INTEGRATION_ERROR, Worst
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.report import plots
-from rtobs.report.page import Check, Page, Section, Table, certificate_check, certificate_section
+from rtobs.report.page import (
+    Check,
+    Page,
+    ReportTable,
+    Section,
+    certificate_check,
+    certificate_section,
+)
 
 SUBTITLE = "a network controller's distance from its reference model"
 
@@ -32,7 +39,7 @@ def figures(proven: Proven, worst: Worst) -> dict[str, list[float]]:
 
 
 def checks(
-    loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+    loop: ClosedLoop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
 ) -> list[Check]:
     found, result = figures(proven, worst), [certificate_check(claim)]
     for k, name in enumerate(loop.outputs):
@@ -60,7 +67,7 @@ def checks(
 
 
 def summary(
-    loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+    loop: ClosedLoop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
 ) -> dict[str, Any]:
     """The figures are numbers for one output, and lists for several."""
     found = figures(proven, worst) | {
@@ -81,7 +88,9 @@ def summary(
     }
 
 
-def page(loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]) -> Page:
+def page(
+    loop: ClosedLoop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+) -> Page:
     sections = [
         _bounds_section(loop, proven, worst),
         *(_flight_section(loop, flight) for flight in flights),
@@ -90,12 +99,12 @@ def page(loop: Loop, claim: Claim, proven: Proven, worst: Worst, flights: list[F
     return Page(loop.spec.name, SUBTITLE, checks(loop, claim, proven, worst, flights), sections)
 
 
-def _gammas(loop: Loop, proven: Proven, form: Form) -> list[float | None]:
+def _gammas(loop: ClosedLoop, proven: Proven, form: Form) -> list[float | None]:
     bounds = (proven.by_form.get(("gamma", form, weights_of(row))) for row in loop.outputs.values())
     return [bound.value if bound else None for bound in bounds]
 
 
-def _bounds_section(loop: Loop, proven: Proven, worst: Worst) -> Section:
+def _bounds_section(loop: ClosedLoop, proven: Proven, worst: Worst) -> Section:
     found, rows = figures(proven, worst), []
     for k, name in enumerate(loop.outputs):
         for kind in ("gamma", "sigma", "envelope"):
@@ -118,13 +127,13 @@ def _bounds_section(loop: Loop, proven: Proven, worst: Worst) -> Section:
             "gamma bounds the error's energy and sigma its peak, both per unit of the references'"
             " L2 norm. The envelope bounds its peak for any references in range. The true worst"
             " case lies between the proven and the simulated figure.",
-            Table(["Output", "Bound", "Proven", "Worst simulated", "Ratio"], rows),
-            Table(["gamma of", "Residual form", "Paper's decomposition"], forms),
+            ReportTable(["Output", "Bound", "Proven", "Worst simulated", "Ratio"], rows),
+            ReportTable(["gamma of", "Residual form", "Paper's decomposition"], forms),
         ],
     )
 
 
-def _flight_section(loop: Loop, flight: Flight) -> Section:
+def _flight_section(loop: ClosedLoop, flight: Flight) -> Section:
     caption = "Each output (left) and its error (right), with the proven envelope shaded."
     if loop.spec.uncertainty:
         caption += " The uncertainty is the worst that the search found for the first output."
@@ -142,7 +151,7 @@ def _flight_section(loop: Loop, flight: Flight) -> Section:
         blocks.insert(0, f"The certificate does not cover this run, since {flight.uncovered}.")
     if flight.goals:
         blocks.append(
-            Table(
+            ReportTable(
                 ["Goal at the end", "Met"],
                 [[g, "yes" if met else "no"] for g, met in flight.goals.items()],
             )
@@ -150,7 +159,7 @@ def _flight_section(loop: Loop, flight: Flight) -> Section:
     return Section(f"Scenario: {flight.name}", blocks)
 
 
-def _draw_outputs(loop: Loop, flight: Flight, axes: Any) -> None:
+def _draw_outputs(loop: ClosedLoop, flight: Flight, axes: Any) -> None:
     t, shading = flight.run.t, {"color": plots.OURS, "alpha": 0.13, "linewidth": 0}
     thinned = slice(None, None, len(t) // 4000 + 1)
     for k, (name, row) in enumerate(loop.outputs.items()):

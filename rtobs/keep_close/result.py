@@ -12,9 +12,9 @@ from rtobs.base.storage import write_atomically
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
 from rtobs.designs.design import read_stored
-from rtobs.keep_close.certificate import Certificate, Proven
+from rtobs.keep_close.certificate import DeviationCertificate, Proven
 from rtobs.keep_close.controller import Controller
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.statement import state_claim
 from rtobs.networks.network import Network
@@ -27,7 +27,7 @@ class CertifiedController(Record):
     version: Literal[1] = 1
     spec: KeepCloseSpec
     network: Network
-    certificate: Certificate
+    certificate: DeviationCertificate
     _source: Path | None = PrivateAttr(None)
 
     @classmethod
@@ -45,7 +45,7 @@ class CertifiedController(Record):
 
     def controller(self) -> Controller:
         with located(self._source):
-            return Controller(Loop(self.spec), self.network)
+            return Controller(ClosedLoop(self.spec), self.network)
 
     def bounds(self) -> Proven:
         """Recheck the certificate exactly, or raise `CheckFailed`."""
@@ -61,10 +61,10 @@ class CertifiedController(Record):
     def stimulus(self, rows: int) -> tuple[Floats, Floats]:
         """States and references to replay: the scenarios in closed loop, evenly sampled."""
         from rtobs.keep_close.scenarios import scripts
-        from rtobs.keep_close.simulation import Simulator
+        from rtobs.keep_close.simulation import LoopSimulator
 
         controller = self.controller()
-        simulator = Simulator(controller)
+        simulator = LoopSimulator(controller)
         knobs = np.full(simulator.knob_count, 0.5)
         runs = [script.run(simulator, knobs) for script in scripts(controller.loop)]
         table = np.vstack([np.c_[run.x, run.r] for run in runs])

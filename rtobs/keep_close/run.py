@@ -13,12 +13,12 @@ from rtobs.base.records import located
 from rtobs.certificates.claim import Claim
 from rtobs.keep_close import report
 from rtobs.keep_close.certificate import Proven
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.proving import prove, require_stable
 from rtobs.keep_close.result import CertifiedController
 from rtobs.keep_close.scenarios import Flight, scripts
 from rtobs.keep_close.search import Worst, find_worst
-from rtobs.keep_close.simulation import Simulator
+from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.statement import state_claim
 from rtobs.keep_close.system import Obstacle
@@ -30,7 +30,7 @@ FILES = ("controller.json", "report.html", "report.json")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Analysis:
     controller: CertifiedController
     proven: Proven
     worst: Worst
@@ -46,13 +46,13 @@ class Outcome:
         return report.page(*self._findings)
 
     @cached_property
-    def _findings(self) -> tuple[Loop, Claim, Proven, Worst, list[Flight]]:
+    def _findings(self) -> tuple[ClosedLoop, Claim, Proven, Worst, list[Flight]]:
         controller = self.controller.controller()
         claim = state_claim(controller, self.proven)
         return controller.loop, claim, self.proven, self.worst, self.flights
 
 
-def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) -> Outcome:
+def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) -> Analysis:
     """Train or import the network, unless one is given; prove its bounds; search for the worst.
 
     Where there is no bound, the `CheckFailed` names the obstacle.
@@ -60,20 +60,20 @@ def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) ->
     path = None if isinstance(spec, KeepCloseSpec) else Path(spec)
     parsed = spec if isinstance(spec, KeepCloseSpec) else KeepCloseSpec.load(spec)
     with located(path), threadpool_limits(1):
-        loop = Loop(parsed)
+        loop = ClosedLoop(parsed)
         require_stable(loop)
         planned = scripts(loop)
         controller = make_controller(loop, path.parent if path else Path(), network)
         certificate = prove(controller)
         proven = certificate.check(controller)
-        simulator = Simulator(controller)
+        simulator = LoopSimulator(controller)
         worst = find_worst(simulator, proven, parsed.controller.seed)
         flights = [script.fly(simulator, worst.knobs, proven) for script in planned]
     stored = CertifiedController(spec=parsed, network=controller.network, certificate=certificate)
-    return Outcome(stored, proven, worst, flights)
+    return Analysis(stored, proven, worst, flights)
 
 
-def bound_controller(spec: str | Path, folder: str | Path) -> Outcome:
+def bound_controller(spec: str | Path, folder: str | Path) -> Analysis:
     """`analyse`, and write controller.json, report.html and report.json in the folder."""
     output = OutputFolder(Path(folder))
     output.require_free(FILES)

@@ -9,9 +9,9 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import evaluate
 from rtobs.keep_close.certificate import Proven
-from rtobs.keep_close.loop import TIME, Loop
+from rtobs.keep_close.loop import TIME, ClosedLoop
 from rtobs.keep_close.search import INTEGRATION_ERROR, energy_so_far, output_errors
-from rtobs.keep_close.simulation import MOST_STEPS, Run, Simulator
+from rtobs.keep_close.simulation import MOST_STEPS, LoopSimulator, Trajectory
 from rtobs.keep_close.spec import Scenario
 
 
@@ -20,7 +20,7 @@ class Flight:
     """A scenario as it went."""
 
     name: str
-    run: Run
+    run: Trajectory
     errors: Floats
     envelope: Floats
     """At each time and for each output."""
@@ -39,7 +39,7 @@ class Flight:
 class Script:
     """A scenario with its expressions checked, which is quick and so comes before the proof."""
 
-    def __init__(self, loop: Loop, name: str, scenario: Scenario) -> None:
+    def __init__(self, loop: ClosedLoop, name: str, scenario: Scenario) -> None:
         self.loop, self.name, self.duration, key = (
             loop,
             name,
@@ -69,7 +69,7 @@ class Script:
             for n, text in scenario.goals.items()
         }
 
-    def run(self, simulator: Simulator, knobs: Floats) -> Run:
+    def run(self, simulator: LoopSimulator, knobs: Floats) -> Trajectory:
         # A run that nobody asked for is cut short, not refused.
         longest = np.inf if self.loop.spec.scenarios else MOST_STEPS / 10 * simulator.step
         t = simulator.times(min(self.duration, longest))
@@ -83,7 +83,7 @@ class Script:
             )
         return simulator.run(t, r, p, self.initial, knobs)
 
-    def fly(self, simulator: Simulator, knobs: Floats, proven: Proven) -> Flight:
+    def fly(self, simulator: LoopSimulator, knobs: Floats, proven: Proven) -> Flight:
         loop, run = self.loop, self.run(simulator, knobs)
         envelope = np.tile(list(proven.envelope.values()), (len(run.t), 1))
         if not self.initial.any():
@@ -109,7 +109,7 @@ class Script:
         errors = output_errors(simulator, run)
         return Flight(self.name, run, errors, envelope, self._uncovered(run), shown, goals)
 
-    def _uncovered(self, run: Run) -> str | None:
+    def _uncovered(self, run: Trajectory) -> str | None:
         loop = self.loop
         for node, column in zip((*loop.r, *loop.p), np.c_[run.r, run.p].T, strict=True):
             if column.min() < loop.box[node].low or column.max() > loop.box[node].high:
@@ -121,7 +121,7 @@ class Script:
         return None
 
 
-def scripts(loop: Loop) -> list[Script]:
+def scripts(loop: ClosedLoop) -> list[Script]:
     """The spec's, or else one in which each reference swings through its range."""
     scenarios = loop.spec.scenarios
     if not scenarios:

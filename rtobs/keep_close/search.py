@@ -8,7 +8,7 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
 from rtobs.keep_close.certificate import Proven
-from rtobs.keep_close.simulation import MOST_STEPS, Run, Simulator
+from rtobs.keep_close.simulation import MOST_STEPS, LoopSimulator, Trajectory
 
 _TIME_CONSTANTS = 60
 _RUNS_PER_OUTPUT, _FEWEST_RUNS = 300, 40
@@ -30,7 +30,7 @@ class Worst:
     runs: int
 
 
-def find_worst(simulator: Simulator, proven: Proven, seed: int = 0) -> Worst:
+def find_worst(simulator: LoopSimulator, proven: Proven, seed: int = 0) -> Worst:
     """Random starts, then hill climbing from the best run for each figure in turn."""
     trials, rng = _Trials(simulator, proven), np.random.default_rng(seed)
     outputs, network = len(proven.gamma), simulator.controller.network
@@ -61,13 +61,13 @@ def find_worst(simulator: Simulator, proven: Proven, seed: int = 0) -> Worst:
     )
 
 
-def output_errors(simulator: Simulator, run: Run) -> Floats:
+def output_errors(simulator: LoopSimulator, run: Trajectory) -> Floats:
     loop = simulator.loop
     weights = [[row.get(node, 0.0) for node in loop.x] for row in loop.outputs.values()]
     return np.asarray((run.x - run.model) @ np.transpose(weights))
 
 
-def energy_so_far(run: Run) -> Floats:
+def energy_so_far(run: Trajectory) -> Floats:
     """The integral of |r|^2 up to each row."""
     return np.cumsum(np.append(0.0, np.sum(run.r[:-1] ** 2, axis=1) * np.diff(run.t)))
 
@@ -75,7 +75,7 @@ def energy_so_far(run: Run) -> Floats:
 class _Trials:
     """A point of the unit cube is a waveform, a value of each schedule, and the blocks' knobs."""
 
-    def __init__(self, simulator: Simulator, proven: Proven) -> None:
+    def __init__(self, simulator: LoopSimulator, proven: Proven) -> None:
         self._simulator, loop = simulator, simulator.loop
         self._slowest, self._fastest = -loop.poles.real.max(), abs(loop.poles).max()
         self.t = simulator.times(

@@ -17,7 +17,7 @@ from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
 from rtobs.keep_close.stiffness import fastest_pole
-from rtobs.keep_close.uncertainty import KNOBS, Delay, Dynamics
+from rtobs.keep_close.uncertainty import KNOBS, Delay, UnmodelledDynamics
 from rtobs.proofs.enclosure import value_range
 
 MOST_STEPS = 2_000_000
@@ -27,7 +27,7 @@ _STEPS_PER_DELAY = 4
 
 
 @dataclass(frozen=True)
-class Run:
+class Trajectory:
     """Row k has the states at t[k], and what acts from then to t[k + 1]."""
 
     t: Floats
@@ -58,7 +58,7 @@ class _Bench:
         return late
 
 
-class Simulator:
+class LoopSimulator:
     """In double precision. A delay is a whole number of steps, and references hold over a step."""
 
     def __init__(self, controller: Controller) -> None:
@@ -95,7 +95,7 @@ class Simulator:
             )
         return np.asarray(self.step * np.arange(math.ceil(duration / self.step - 1e-9) + 1), float)
 
-    def run(self, t: Floats, r: Floats, p: Floats, initial: Floats, knobs: Floats) -> Run:
+    def run(self, t: Floats, r: Floats, p: Floats, initial: Floats, knobs: Floats) -> Trajectory:
         state, n, rows = self._compiled.new_state(), len(initial), np.arange(len(t))
         state["now"][: 2 * n], state["trim"] = np.tile(initial, 2), self._trim
         if len(knobs):
@@ -106,7 +106,7 @@ class Simulator:
         r = r[rows - rows % self.every]
         inputs = np.column_stack([t, rows % self.every == 0, r, p])
         _, outputs = self._compiled.run("step", state, len(t), inputs)
-        return Run(t, r, p, *outputs)
+        return Trajectory(t, r, p, *outputs)
 
     def _choose_step(self) -> tuple[float, int]:
         """The step, and how many of them the controller holds for."""
@@ -115,7 +115,7 @@ class Simulator:
         for block in spec.uncertainty.values():
             if isinstance(block, Delay):
                 rates.append(_TURN * _STEPS_PER_DELAY / block.longest)
-            elif isinstance(block, Dynamics):
+            elif isinstance(block, UnmodelledDynamics):
                 rates.append(0.4 * max(block.corner or 0, 5 * self.loop.bandwidth + block.decay))
         step = _TURN / float(max(rates))
         if not spec.controller.hold:

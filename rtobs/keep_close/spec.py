@@ -29,7 +29,7 @@ def _around_zero(ends: tuple[float, float]) -> tuple[float, float]:
 Around = Annotated[Range, AfterValidator(_around_zero)]
 
 
-class State(Record):
+class LoopState(Record):
     rate: Formula
     reference_rate: Formula | None = None
     range: Around
@@ -47,12 +47,12 @@ class Combination(Record):
     range: Around | None = None
 
 
-class Schedule(Record):
+class SchedulingVariable(Record):
     value: Formula
     range: Range
 
 
-class ControllerSettings(Record):
+class NetworkSettings(Record):
     inputs: Annotated[list[Name], Field(min_length=1, max_length=2 * MOST_STATES)] | None = None
     file: str | None = None
     trim: StrictBool | None = None
@@ -112,13 +112,13 @@ class KeepCloseSpec(Record):
     tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
     define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
     references: Annotated[dict[Name, Reference], Field(min_length=1, max_length=MOST_STATES)]
-    schedules: Annotated[dict[Name, Schedule], Field(max_length=MOST_STATES)] = {}
-    states: Annotated[dict[Name, State], Field(min_length=1, max_length=MOST_STATES)]
+    schedules: Annotated[dict[Name, SchedulingVariable], Field(max_length=MOST_STATES)] = {}
+    states: Annotated[dict[Name, LoopState], Field(min_length=1, max_length=MOST_STATES)]
     signals: Annotated[dict[Name, Combination], Field(max_length=MOST_STATES)] = {}
     ideal: Annotated[dict[Name, Formula], Field(min_length=1, max_length=MOST_STATES)]
     uncertainty: Annotated[dict[Name, Uncertainty], Field(max_length=MOST_BLOCKS)] = {}
     outputs: Annotated[dict[Name, Formula], Field(max_length=MOST_STATES)] = {}
-    controller: ControllerSettings = ControllerSettings()
+    controller: NetworkSettings = NetworkSettings()
     analysis: Analysis = Analysis()
     scenarios: Annotated[dict[str, Scenario], Field(max_length=8)] = {}
     budget: Budget = Budget()

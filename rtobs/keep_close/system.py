@@ -8,15 +8,15 @@ from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.proofs.quadratic import (
     Inequalities,
+    LinearSignal,
     Product,
     Scalar,
-    Signal,
     combination,
     rows_of,
     square,
 )
 
-ONE = Signal.named("one")
+ONE = LinearSignal.named("one")
 """The constant 1, through which offsets and rounding enter."""
 
 
@@ -34,24 +34,26 @@ class System:
     def __init__(self, decay: float, pole: float | None, without: Collection[str] = ()) -> None:
         self.decay, self.pole, self.without = decay, pole, without
         self.inequalities = Inequalities()
-        self.rates: dict[str, Signal] = {}
+        self.rates: dict[str, LinearSignal] = {}
         self.supply: list[Product] = []
         self.sources: list[str] = []
-        self.drivers: dict[str, Sequence[Signal]] = {}
+        self.drivers: dict[str, Sequence[LinearSignal]] = {}
 
-    def lag(self, signal: Signal, pole: Scalar, gain: Scalar | None = None) -> Signal:
+    def lag(self, signal: LinearSignal, pole: Scalar, gain: Scalar | None = None) -> LinearSignal:
         """gain / (s + pole) of the signal; by default the static gain is 1."""
         if not signal:
             return signal
         name = f"filter {len(self.rates)}"
-        self.rates[name] = signal * (pole if gain is None else gain) - Signal.named(name) * pole
-        return Signal.named(name)
+        self.rates[name] = (
+            signal * (pole if gain is None else gain) - LinearSignal.named(name) * pole
+        )
+        return LinearSignal.named(name)
 
-    def bank(self, signal: Signal) -> list[Signal]:
+    def bank(self, signal: LinearSignal) -> list[LinearSignal]:
         """The signal, and its low-passed copy where filters are on."""
         return [signal] if self.pole is None else [signal, self.lag(signal, self.pole)]
 
-    def rate_of(self, signal: Signal) -> Signal:
+    def rate_of(self, signal: LinearSignal) -> LinearSignal:
         """Of a combination of states."""
         return combination(signal.weights.values(), (self.rates[name] for name in signal.weights))
 
@@ -60,43 +62,47 @@ class System:
             self.sources.append(source)
         return source not in self.without
 
-    def channel(self, *drivers: Signal) -> Signal:
+    def channel(self, *drivers: LinearSignal) -> LinearSignal:
         """A new unknown input, about as large as the drivers."""
         name = f"channel {len(self.drivers)}"
         self.drivers[name] = drivers
-        return Signal.named(name)
+        return LinearSignal.named(name)
 
-    def drive(self, signal: Signal, drivers: Sequence[Signal]) -> None:
+    def drive(self, signal: LinearSignal, drivers: Sequence[LinearSignal]) -> None:
         """Let the signal's channels be as large as these too."""
         for name in signal.weights.keys() & self.drivers.keys():
             self.drivers[name] = [*self.drivers[name], *drivers]
 
-    def bound_by_sum(self, signal: Signal, terms: Sequence[Signal]) -> None:
+    def bound_by_sum(self, signal: LinearSignal, terms: Sequence[LinearSignal]) -> None:
         """|signal| <= the sum of |terms| at every instant.
 
         If diag(mu) - lam 1 1' is positive, lam (sum |t|)^2 <= sum mu t^2. That equals a multiplier
         per term, with a single channel.
         """
         lam, mus = self.inequalities.positive(), [self.inequalities.positive() for _ in terms]
-        units = [Signal.named(f"#{k}") for k in range(len(terms))]
+        units = [LinearSignal.named(f"#{k}") for k in range(len(terms))]
         total = combination([1] * len(units), units)
         cone = [square([unit], mu) for unit, mu in zip(units, mus, strict=True)]
         self.inequalities.require([*cone, -square([total], lam)])
         self.supply += [square([term], mu) for term, mu in zip(terms, mus, strict=True)]
         self.supply.append(-square([signal], lam))
 
-    def bound_gain(self, small: Sequence[Signal], large: Sequence[Signal]) -> None:
+    def bound_gain(self, small: Sequence[LinearSignal], large: Sequence[LinearSignal]) -> None:
         """Every combination of `small` has at most the energy of the same one of `large`."""
         weights = self.inequalities.positive(len(small))
         self.supply += [square(large, weights), -square(small, weights)]
 
-    def bound_sign(self, left: Signal, right: Signal) -> None:
+    def bound_sign(self, left: LinearSignal, right: LinearSignal) -> None:
         """The product's integral is at least 0."""
         self.supply.append(Product([left], self.inequalities.positive(), [right]))
 
     def within(
-        self, source: str, centre: Iterable[float], radius: Iterable[float], of: Sequence[Signal]
-    ) -> Signal:
+        self,
+        source: str,
+        centre: Iterable[float],
+        radius: Iterable[float],
+        of: Sequence[LinearSignal],
+    ) -> LinearSignal:
         """A sum over `of`, with weights that vary at will within `radius` of `centre`."""
         terms = [term for r, signal in zip(radius, of, strict=True) if (term := signal * r)]
         if not terms or not self.uses(source):

@@ -21,7 +21,7 @@ from rtobs.codegen.graph import evaluate
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.sector import sample_points
 from rtobs.networks.importing import load_network
 from rtobs.networks.network import Layer, Network
@@ -34,7 +34,7 @@ _LARGEST_FULL_BFGS = 300
 _OUTPUT_SHARE = 0.01  # Of the decay: curvature grows with the cube of inner weights only.
 
 
-def make_controller(loop: Loop, folder: Path, network: Network | None = None) -> Controller:
+def make_controller(loop: ClosedLoop, folder: Path, network: Network | None = None) -> Controller:
     """From the given network, the spec's file (relative to `folder`), or training."""
     settings = loop.spec.controller
     if network is None and settings.file is not None:
@@ -45,7 +45,7 @@ def make_controller(loop: Loop, folder: Path, network: Network | None = None) ->
     return _trimmed(_trimmed(controller)) if settings.is_trimmed else controller
 
 
-def train(loop: Loop) -> Network:
+def train(loop: ClosedLoop) -> Network:
     settings, sides = loop.spec.controller, loop.bounds(loop.domain)
     points = np.vstack([0 * sides.low, sample_points(sides, _SAMPLES, settings.seed + 1)])
     laws = evaluate(loop.law, dict(zip(loop.domain, points.T, strict=True)))
@@ -69,7 +69,7 @@ def train(loop: Loop) -> Network:
     return network.with_matrices([*hidden, output * scale[:, None]])
 
 
-def _start(loop: Loop, read: Mask) -> tuple[Network, list[Mask]]:
+def _start(loop: ClosedLoop, read: Mask) -> tuple[Network, list[Mask]]:
     """A random network, and which of its weights may change."""
     settings, size = loop.spec.controller, len(loop.inputs)
     rng, free, layers = np.random.default_rng(settings.seed), [], []
@@ -86,7 +86,7 @@ def _start(loop: Loop, read: Mask) -> tuple[Network, list[Mask]]:
 
 
 def _fit(
-    loop: Loop,
+    loop: ClosedLoop,
     network: Network,
     free: list[Mask],
     inputs: Floats,

@@ -16,7 +16,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Value
 from rtobs.keep_close.system import Obstacle, System
 from rtobs.model.language import Formula
-from rtobs.proofs.quadratic import Product, Scalar, Signal
+from rtobs.proofs.quadratic import LinearSignal, Product, Scalar
 
 KNOBS = 3
 _DELAY_CORNER = Fraction(7, 2)  # At least the root of 12.
@@ -35,7 +35,7 @@ class Bench(Protocol):
     def delayed(self, signal: Expr, longest: float, share: Expr) -> Expr: ...
 
 
-class Block(Record):
+class UncertainBlock(Record):
     input: Formula
 
     @property
@@ -57,7 +57,7 @@ class Block(Record):
         """The least and the most that a member's slope can be; a simulation's step must suit."""
         return 1.0, 1.0
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         """Return w - gain v as a channel, and add what it obeys while |v| <= reach."""
         raise NotImplementedError
 
@@ -69,7 +69,7 @@ class Block(Record):
         raise NotImplementedError
 
 
-class _Ranged(Block):
+class _Ranged(UncertainBlock):
     range: Range
     nominal: Number | None = None
 
@@ -91,7 +91,9 @@ class _Ranged(Block):
     def extreme_gains(self) -> tuple[float, float]:
         return self.range
 
-    def _centred(self, system: System, v: Signal) -> tuple[Signal, Signal, Signal]:
+    def _centred(
+        self, system: System, v: LinearSignal
+    ) -> tuple[LinearSignal, LinearSignal, LinearSignal]:
         """w less the middle of the range times v, its bound, and w - gain v."""
         low, high = map(Fraction, self.range)
         channel = system.channel(v * ((high - low) / 2))
@@ -110,7 +112,7 @@ class Sector(_Ranged):
 
     kind: Literal["sector"] = "sector"
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         channel, bound, deviation = self._centred(system, v)
         system.bound_gain([channel], [bound])
         return deviation
@@ -128,7 +130,7 @@ class Slope(_Ranged):
 
     kind: Literal["slope"] = "slope"
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         channel, bound, deviation = self._centred(system, v)
         _monotone(system, bound - channel, bound + channel)
         return deviation
@@ -147,7 +149,7 @@ class UncertainParameter(_Ranged):
 
     kind: Literal["parameter"] = "parameter"
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         # A constant commutes with filters, so the filtered pair keeps the ratio too.
         channel, bound, deviation = self._centred(system, v)
         small, large = system.bank(channel), system.bank(bound)
@@ -163,7 +165,7 @@ class UncertainParameter(_Ranged):
         return f"is {self.input} times a constant within {list(self.range)}"
 
 
-class Saturation(Block):
+class Saturation(UncertainBlock):
     """w is v clipped to `limits`. The reference model does not clip."""
 
     kind: Literal["saturation"] = "saturation"
@@ -179,10 +181,10 @@ class Saturation(Block):
     def extreme_gains(self) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         limit = min(-self.limits[0], self.limits[1])
         if reach <= limit:
-            return Signal()
+            return LinearSignal()
         # The share that is cut off is largest at the end of the input's range.
         share = 1 - Fraction(limit) / Fraction(reach) if math.isfinite(reach) else Fraction(1)
         channel = system.channel(v * (share / 2))
@@ -198,7 +200,7 @@ class Saturation(Block):
         return f"is {self.input} clipped to {list(self.limits)}"
 
 
-class Dynamics(Block):
+class UnmodelledDynamics(UncertainBlock):
     """w = Delta(s) v, where |Delta(s)| <= size |s / (s + corner)| wherever Re s >= -decay.
 
     Without a `corner` the bound is `size`. A gain alone says nothing of peaks, hence the `decay`.
@@ -231,7 +233,7 @@ class Dynamics(Block):
     def extreme_gains(self) -> tuple[float, float]:
         return -self.size, self.size
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         if system.decay > self.fastest_decay:
             raise Obstacle("the proof decays faster than the unmodelled dynamics.")
         return _contraction(
@@ -252,7 +254,7 @@ class Dynamics(Block):
         )
 
 
-class Delay(Block):
+class Delay(UncertainBlock):
     """w is v, late by a constant time of up to `longest`; v is 0 before the start."""
 
     kind: Literal["delay"] = "delay"
@@ -262,7 +264,7 @@ class Delay(Block):
     def fastest_decay(self) -> float:
         return 0.4 / self.longest
 
-    def constrain(self, system: System, v: Signal, reach: float) -> Signal:
+    def constrain(self, system: System, v: LinearSignal, reach: float) -> LinearSignal:
         growth, corner = _growth(system, self.longest / 2), _DELAY_CORNER / Fraction(self.longest)
         deviation = _contraction(system, (v - system.lag(v, corner)) * (_DELAY_CORNER * growth))
         system.bound_gain([v + deviation], [v * growth])
@@ -276,11 +278,14 @@ class Delay(Block):
 
 
 Uncertainty = Annotated[
-    Sector | Slope | UncertainParameter | Saturation | Dynamics | Delay, Field(discriminator="kind")
+    Sector | Slope | UncertainParameter | Saturation | UnmodelledDynamics | Delay,
+    Field(discriminator="kind"),
 ]
 
 
-def constrain_hold(system: System, ages: list[Signal], rates: list[Signal], step: float) -> None:
+def constrain_hold(
+    system: System, ages: list[LinearSignal], rates: list[LinearSignal], step: float
+) -> None:
     """`ages` are signals less their last samples, and `rates` those signals' derivatives."""
     system.bound_gain(
         ages, [rate * (_WIRTINGER * Fraction(step) * _growth(system, step)) for rate in rates]
@@ -297,14 +302,14 @@ def _growth(system: System, time: Scalar) -> Fraction:
     return 1 / (1 - exponent)
 
 
-def _contraction(system: System, bound: Signal) -> Signal:
+def _contraction(system: System, bound: LinearSignal) -> LinearSignal:
     """The output of a linear, time-invariant system of gain 1, which commutes with filters."""
     channel = system.channel(bound)
     system.bound_gain(system.bank(channel), system.bank(bound))
     return channel
 
 
-def _monotone(system: System, p: Signal, q: Signal) -> None:
+def _monotone(system: System, p: LinearSignal, q: LinearSignal) -> None:
     """Zames and Falb's constraints for a static pair that rises together, through (0, 0)."""
     system.bound_sign(p, q)
     if system.pole is not None:

@@ -11,7 +11,7 @@ SETTLING_SHARE = 0.1
 
 def errors(model: Model, x: Floats, truth: Floats) -> Floats:
     """Estimate less truth, with angles wrapped; NaN where there is no truth."""
-    difference, angles = x - truth, model.state_is_angle
+    difference, angles = x - truth, model.state_space.wraps
     difference[:, angles] = wrapped(difference[:, angles])
     return difference
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.logs.headers import SECONDS, TIME
-from rtobs.logs.table import Table
+from rtobs.logs.table import RawTable
 from rtobs.model.model import Model
 
 Steps = NDArray[np.int32]
@@ -21,7 +21,7 @@ _PACE_ROWS = 200_000
 _CHUNK = 2**19
 
 
-def check_order(table: Table, dt: float) -> None:
+def check_order(table: RawTable, dt: float) -> None:
     t = table.columns[TIME]
     if (unstamped := np.flatnonzero(~np.isfinite(t))).size:
         raise InputError(f"{table.place(unstamped[0])}: has no time. Give it one, or delete it.")
@@ -33,7 +33,7 @@ def check_order(table: Table, dt: float) -> None:
         )
 
 
-def check_gaps(table: Table, dt: float) -> None:
+def check_gaps(table: RawTable, dt: float) -> None:
     """One wild stamp must not become millions of empty steps."""
     t = table.columns[TIME]
     if len(t) > 1:
@@ -46,12 +46,12 @@ def check_gaps(table: Table, dt: float) -> None:
             )
 
 
-def interval(table: Table) -> float:
+def interval(table: RawTable) -> float:
     """The usual time between rows."""
     return _intervals(table.columns[TIME][:_PACE_ROWS])[0]
 
 
-def keeps_pace(table: Table, model: Model) -> bool:
+def keeps_pace(table: RawTable, model: Model) -> bool:
     """Whether the rows, or one signal's samples, come every step or at their sensor's period."""
     t = table.columns[TIME][:_PACE_ROWS]
     if len(t) < 2 or _agrees(t, model.dt):
@@ -66,7 +66,7 @@ def keeps_pace(table: Table, model: Model) -> bool:
     return False
 
 
-def wrong_pace(table: Table, dt: float) -> InputError:
+def wrong_pace(table: RawTable, dt: float) -> InputError:
     usual = interval(table)
     advice = (
         f"Set dt = {usual:.4g} in the spec, or give the sensors their period."
@@ -99,7 +99,7 @@ def steps_of(t: Floats, start: float, dt: float) -> Steps:
     return np.maximum.accumulate(np.maximum(steps, 0, out=steps), out=steps)
 
 
-def _only_sensors(table: Table, model: Model) -> bool:
+def _only_sensors(table: RawTable, model: Model) -> bool:
     return not any(name in table.columns for name in model.inputs)
 
 

@@ -17,7 +17,7 @@ from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.logs.cells import date_times, decimal_mark, numbers, tidy
 from rtobs.logs.headers import TIME, Wanted
-from rtobs.logs.table import Table
+from rtobs.logs.table import RawTable
 
 BLOCK_CHARACTERS = 2**23
 MOST_TITLE_LINES = 1000
@@ -27,13 +27,13 @@ _COMPARED_LINES = 200
 _COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
 
 
-def read_csv(path: Path, wanted: Wanted) -> Table:
+def read_csv(path: Path, wanted: Wanted) -> RawTable:
     encoding = wanted.settings.encoding.replace("utf-8", "utf-8-sig")
     try:
         with path.open(encoding=encoding, errors="replace") as file:
             head = list(islice(iter(lambda: _line(file), ""), MOST_TITLE_LINES))
             at, separator, headers = _find_header(head, wanted)
-            reader = _Reader(wanted, separator, headers, at + 1)
+            reader = _CsvReader(wanted, separator, headers, at + 1)
             for block in _blocks("".join(head[at + 1 :]), file):
                 reader.read(block)
     except OSError as error:
@@ -115,7 +115,7 @@ def _split(text: str, separator: str, width: int, kept: Sequence[int]) -> pl.Dat
     )
 
 
-class _Reader:
+class _CsvReader:
     def __init__(self, wanted: Wanted, separator: str, headers: list[str], line: int) -> None:
         self.wanted, self.separator, self.headers = wanted, separator, headers
         self.sources, self.lines_read = wanted.choose(headers), line
@@ -145,13 +145,15 @@ class _Reader:
             self.values[name].frombytes(column.to_numpy()[is_data].tobytes())
         self.lines.frombytes(lines[is_data].tobytes())
 
-    def table(self, origin: str) -> Table:
+    def table(self, origin: str) -> RawTable:
         if self.skipped:
             self.notes.append(
                 f"Skipped {len(self.skipped):,} line(s) of text among the data, the first at"
                 f" line {self.skipped[0]}."
             )
-        table = Table(origin, self.headers, np.frombuffer(self.lines, np.int32), notes=self.notes)
+        table = RawTable(
+            origin, self.headers, np.frombuffer(self.lines, np.int32), notes=self.notes
+        )
         for name, source in self.sources.items():
             cells: Floats = np.frombuffer(self.values.pop(name))
             table.add(self.wanted, name, source, cells)

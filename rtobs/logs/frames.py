@@ -7,11 +7,11 @@ import numpy as np
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.logs.headers import TIME, Source, Wanted
-from rtobs.logs.table import Table
+from rtobs.logs.table import RawTable
 from rtobs.model.log_settings import TimeColumn
 
 
-def read_frame(frame: Any, wanted: Wanted) -> Table:
+def read_frame(frame: Any, wanted: Wanted) -> RawTable:
     columns = _columns(frame)
     headers, values = [str(key).strip() for key, _ in columns], [cells for _, cells in columns]
     sources = wanted.choose(headers)
@@ -19,7 +19,7 @@ def read_frame(frame: Any, wanted: Wanted) -> Table:
     if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
         raise InputError(f"The columns must be vectors of one length, but have shapes {shapes}.")
     rows = next(iter(shapes.values()), (0,))[0]
-    table = Table(None, headers, np.arange(rows, dtype=np.int32))
+    table = RawTable(None, headers, np.arange(rows, dtype=np.int32))
     for name, source in sources.items():
         cells = values[source.index]
         if name == TIME and (seconds := _moments(cells)) is not None:

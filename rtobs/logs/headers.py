@@ -94,7 +94,7 @@ class Wanted:
         own = (spec.inputs.get(name) or spec.sensors.get(name) or spec.states[name]).unit
         angles = zip(
             [*model.sensors, *model.states],
-            [*model.sensor_is_angle, *model.state_is_angle],
+            [*model.sensor_space.wraps, *model.state_space.wraps],
             strict=True,
         )
         own = own or ("rad" if dict(angles).get(name) else "")

@@ -12,14 +12,14 @@ from rtobs.base.records import located
 from rtobs.logs import clock, drift
 from rtobs.logs.headers import TIME
 from rtobs.logs.log import Log
-from rtobs.logs.table import Table
+from rtobs.logs.table import RawTable
 from rtobs.model.model import Model
 
 MOST_STEPS = 50_000_000
 _ON_TIME = 0.01  # Steps; a stamp this close has only been rounded.
 
 
-def place(model: Model, tables: Sequence[Table]) -> Log:
+def place(model: Model, tables: Sequence[RawTable]) -> Log:
     """Empties the tables as it goes, so that no column is held twice."""
     dt, notes = model.dt, []
     leader = _check_clocks(model, tables)
@@ -60,7 +60,7 @@ def place(model: Model, tables: Sequence[Table]) -> Log:
 
 
 def _settle_stamps(
-    table: Table, steps: clock.Steps, t: Floats, dt: float, leads: bool
+    table: RawTable, steps: clock.Steps, t: Floats, dt: float, leads: bool
 ) -> list[str]:
     """Say what moved. The table keeps its stamps only if its signals are to be resampled."""
     stamps = table.columns.pop(TIME)
@@ -87,7 +87,7 @@ def _resample(
         drift.average_over_steps(row, t, model.dt, stamps, cells)
 
 
-def _check_clocks(model: Model, tables: Sequence[Table]) -> Table:
+def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
     """Return the table that sets the pace. Others may be slower, if they cover the same time."""
     for table in tables:
         with located(table.origin):

@@ -14,7 +14,7 @@ from rtobs.logs.frames import read_frame
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
 from rtobs.logs.placing import place
-from rtobs.logs.table import Table
+from rtobs.logs.table import RawTable
 from rtobs.model.log_settings import LogSettings
 from rtobs.model.model import Model
 from rtobs.model.spec import read_toml
@@ -45,7 +45,7 @@ def read_logs(model: Model, sources: Any, settings: LogSettings | None = None) -
                     f" {suggest(name, wanted.signals)}"
                 )
     logs: list[Log] = []
-    group: list[Table] = []
+    group: list[RawTable] = []
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if isinstance(source, Log):
             logs.append(source)
@@ -89,7 +89,7 @@ def read_layout(path: str | Path) -> LogSettings:
         return LogSettings.parse(tables.get("log", {}), "log")
 
 
-def _table(source: Any, wanted: Wanted) -> Table:
+def _table(source: Any, wanted: Wanted) -> RawTable:
     is_file = isinstance(source, str | PathLike)
     with located(source if is_file else None):
         if is_file:
@@ -113,7 +113,7 @@ def _table(source: Any, wanted: Wanted) -> Table:
     return table
 
 
-def _starts_another(model: Model, group: Sequence[Table], table: Table) -> bool:
+def _starts_another(model: Model, group: Sequence[RawTable], table: RawTable) -> bool:
     """Files of one recording may all repeat its inputs and truth, but not a sensor."""
     held = {name for other in group for name in other.columns} - {TIME}
     repeated = held & table.columns.keys()
@@ -122,7 +122,7 @@ def _starts_another(model: Model, group: Sequence[Table], table: Table) -> bool:
     )
 
 
-def _recording(tables: Sequence[Table], wanted: Wanted) -> Log:
+def _recording(tables: Sequence[RawTable], wanted: Wanted) -> Log:
     model = wanted.model
     with located(tables[0].origin if len(tables) == 1 else None):
         for name in (*model.inputs, *model.sensors):
@@ -134,7 +134,7 @@ def _recording(tables: Sequence[Table], wanted: Wanted) -> Log:
     return place(model, tables)
 
 
-def _absent(name: str, tables: Sequence[Table], wanted: Wanted) -> InputError:
+def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError:
     header = wanted.rule(name).column or name
     headers = [cell[:40] for table in tables for cell in table.headers if cell]
     return InputError(

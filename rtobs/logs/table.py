@@ -1,4 +1,4 @@
-"""`Table`: one file's or one frame's signals as numbers, before they are put on the step."""
+"""`RawTable`: one file's or one frame's signals as numbers, before they are put on the step."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from rtobs.logs.headers import Source, Wanted
 
 
 @dataclass
-class Table:
+class RawTable:
     origin: str | None
     """The file, if there is one."""
     headers: list[str]

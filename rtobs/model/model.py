@@ -1,28 +1,32 @@
 """`Model`: a checked spec, with its equations as expressions."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
-from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
+from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.graph import ordered, symbols_in
 from rtobs.codegen.precision import PRECISIONS
 from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm, summands
+from rtobs.model.noise import Noise
 from rtobs.model.scope import Scope
 from rtobs.model.size import require_manageable
+from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, read_toml
 
-NOISE_BOUND_STDS = 4.0
 _SAMPLE_POINTS = 64
+
+Item = TypeVar("Item")
 
 
 class Model:
@@ -38,17 +42,7 @@ class Model:
         self.precision = PRECISIONS[spec.estimator.precision]
         self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], [*spec.sensors]
         self.x, self.u, self.p = (symbols(names) for names in (self.states, self.inputs, free))
-        states, sensors = spec.states.values(), spec.sensors.values()
-        self.initial = np.array([state.initial for state in states])
-        self.initial_std = np.array([state.initial_std for state in states])
-        # The size of a typical error, for scaling; 1 for a state that starts exactly known.
-        self.state_scale = np.where(self.initial_std > 0, self.initial_std, 1.0)
-        self.process_std = np.array([state.noise_std for state in states])
-        self.sensor_std = np.array([sensor.noise_std for sensor in sensors])
-        self.sensor_bound = np.array(
-            [s.noise_bound or NOISE_BOUND_STDS * s.noise_std for s in sensors]
-        )
-        self.state_is_angle = np.array([state.angle for state in states])
+        self.initial = np.array([state.initial for state in spec.states.values()])
         with located(source):
             self.scope = Scope(spec, {str(node): node for node in (*self.x, *self.u, *self.p)})
             self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
@@ -61,6 +55,11 @@ class Model:
             self.delayed = self.scope.delays.among(self.dynamics.equations)
             self._check_size()
             self._check_delays()
+        self.noise = Noise(spec, self.dynamics)
+        # A state that starts exactly known has a scale of 1.
+        scale = np.where(self.noise.initial_std > 0, self.noise.initial_std, 1.0)
+        self.state_space = Space((math.tau * s.angle for s in spec.states.values()), scale)
+        self.sensor_space = Space(self._sensor_periods(), self.noise.sensor_std)
 
     @classmethod
     def load(cls, path: str | Path) -> "Model":
@@ -77,9 +76,20 @@ class Model:
         """From the tables and keys of a spec, as nested dictionaries."""
         return cls(Spec.parse(dict(spec)))
 
-    def bind(self, x: Iterable[Value], u: Iterable[Value]) -> dict[Expr, Value]:
-        """The values to substitute for the symbols."""
-        return dict(zip((*self.x, *self.u), (*x, *u), strict=True))
+    def bind(
+        self,
+        x: Iterable[Item] | None = None,
+        u: Iterable[Item] | None = None,
+        p: Iterable[Item] | None = None,
+    ) -> dict[Expr, Item]:
+        """What stands for each state, input and free parameter. Those left out stay symbols."""
+        pairs = (self.x, x), (self.u, u), (self.p, p)
+        return {
+            node: value
+            for nodes, values in pairs
+            if values is not None
+            for node, value in zip(nodes, values, strict=True)
+        }
 
     @cached_property
     def sensing(self) -> LinearForm:
@@ -97,15 +107,6 @@ class Model:
         lengths = (delayed.steps for delayed in self.delayed.values())
         named = symbols_in([*self.dynamics.equations, *lengths])
         return [index for index, node in enumerate(self.u) if node in named]
-
-    @cached_property
-    def sensor_is_angle(self) -> list[bool]:
-        """Marked as one, or measuring an angle state give or take an offset."""
-        angles = set(self.x[self.state_is_angle])
-        return [
-            sensor.angle or any(t in angles and abs(w) == 1 for t, w in summands(measure).items())
-            for sensor, measure in zip(self.spec.sensors.values(), self.measures, strict=True)
-        ]
 
     @cached_property
     def sensor_every(self) -> list[int]:
@@ -133,6 +134,18 @@ class Model:
             if self._in_steps(sensor.delay).denominator != 1:
                 notes.append(f"The delay of {name} is rounded to {delay} step(s).")
         return notes
+
+    def _sensor_periods(self) -> list[float]:
+        """A sensor is an angle if marked so, or if it measures one give or take an offset."""
+        angles = set(self.x[self.state_space.wraps])
+        return [
+            math.tau
+            * (
+                sensor.angle
+                or any(t in angles and abs(w) == 1 for t, w in summands(measure).items())
+            )
+            for sensor, measure in zip(self.spec.sensors.values(), self.measures, strict=True)
+        ]
 
     def _in_steps(self, seconds: float) -> Fraction:
         return Fraction(min(seconds / self.dt, 1e9)).limit_denominator(1000)

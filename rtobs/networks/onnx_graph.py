@@ -40,7 +40,7 @@ def read_onnx(path: Path) -> Network:
     if others:
         names = ", ".join(dict.fromkeys(node.op_type for node in others))
         raise InputError(f"unsupported operator {names}. Supported are: {', '.join(SUPPORTED)}.")
-    reader = _Reader(graph)
+    reader = _GraphReader(graph)
     for node in graph.node:
         try:
             with np.errstate(all="ignore"):
@@ -53,7 +53,7 @@ def read_onnx(path: Path) -> Network:
     return reader.network(graph.output[0].name)
 
 
-class _Reader:
+class _GraphReader:
     def __init__(self, graph: Any) -> None:
         self.tensors: dict[str, Any] = {t.name: numpy_helper.to_array(t) for t in graph.initializer}
         inputs = [entry for entry in graph.input if entry.name not in self.tensors]

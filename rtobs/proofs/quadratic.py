@@ -23,27 +23,29 @@ _MOST_SMALL_ROWS, _JOINED = 5, 24
 
 
 @dataclass(frozen=True)
-class Signal:
+class LinearSignal:
     """An exact linear combination of named variables."""
 
     weights: Mapping[str, Fraction] = field(default_factory=dict)
 
     @classmethod
-    def named(cls, name: str) -> Signal:
+    def named(cls, name: str) -> LinearSignal:
         return cls({name: Fraction(1)})
 
-    def __add__(self, other: Signal) -> Signal:
+    def __add__(self, other: LinearSignal) -> LinearSignal:
         total = dict(self.weights)
         for name, weight in other.weights.items():
             total[name] = total.get(name, 0) + weight
-        return Signal({name: weight for name, weight in total.items() if weight})
+        return LinearSignal({name: weight for name, weight in total.items() if weight})
 
-    def __sub__(self, other: Signal) -> Signal:
+    def __sub__(self, other: LinearSignal) -> LinearSignal:
         return self + other * -1
 
-    def __mul__(self, factor: Scalar) -> Signal:
+    def __mul__(self, factor: Scalar) -> LinearSignal:
         exact = Fraction(factor)
-        return Signal({name: exact * weight for name, weight in self.weights.items() if exact})
+        return LinearSignal(
+            {name: exact * weight for name, weight in self.weights.items() if exact}
+        )
 
     def __bool__(self) -> bool:
         return bool(self.weights)
@@ -52,8 +54,8 @@ class Signal:
         return math.hypot(*(weight * sizes[name] for name, weight in self.weights.items()))
 
 
-def combination(weights: Iterable[Scalar], signals: Iterable[Signal]) -> Signal:
-    return sum((signal * w for w, signal in zip(weights, signals, strict=True)), Signal())
+def combination(weights: Iterable[Scalar], signals: Iterable[LinearSignal]) -> LinearSignal:
+    return sum((signal * w for w, signal in zip(weights, signals, strict=True)), LinearSignal())
 
 
 @dataclass(frozen=True)
@@ -71,16 +73,16 @@ class Unknown:
 class Product:
     """weight * left' X right, with the identity where there is no unknown."""
 
-    left: Sequence[Signal]
+    left: Sequence[LinearSignal]
     unknown: Unknown | None
-    right: Sequence[Signal]
+    right: Sequence[LinearSignal]
     weight: Scalar = 1
 
     def __neg__(self) -> Product:
         return Product(self.left, self.unknown, self.right, -self.weight)
 
 
-def square(signals: Sequence[Signal], unknown: Unknown | None, weight: Scalar = 1) -> Product:
+def square(signals: Sequence[LinearSignal], unknown: Unknown | None, weight: Scalar = 1) -> Product:
     return Product(signals, unknown, signals, weight)
 
 
@@ -96,7 +98,7 @@ class Inequalities:
         """A positive definite matrix."""
         unknown = self._allocate(size, 0, np.ones((size, size)))
         self._diagonal += np.diag(unknown.places).tolist()
-        self.require([square([Signal.named(f"#{k}") for k in range(size)], unknown)])
+        self.require([square([LinearSignal.named(f"#{k}") for k in range(size)], unknown)])
         return unknown
 
     def skew(self, size: int) -> Unknown:
@@ -164,7 +166,7 @@ class Inequalities:
         return Unknown(places, signs.astype(float))
 
 
-def rows_of(signals: Sequence[Signal], names: Sequence[str]) -> Floats:
+def rows_of(signals: Sequence[LinearSignal], names: Sequence[str]) -> Floats:
     """The nearest floats, for guesses only."""
     rows = [[float(signal.weights.get(name, 0)) for name in names] for signal in signals]
     return np.reshape(rows, (len(signals), len(names)))
@@ -175,7 +177,7 @@ def _names(products: Sequence[Product]) -> list[str]:
     return list(dict.fromkeys(name for signal in signals for name in signal.weights))
 
 
-def _exact_rows(signals: Sequence[Signal], names: Sequence[str]) -> Exact:
+def _exact_rows(signals: Sequence[LinearSignal], names: Sequence[str]) -> Exact:
     rows = fmpq_mat(len(signals), len(names))
     for i, signal in enumerate(signals):
         for name, weight in signal.weights.items():

@@ -9,7 +9,7 @@ from rtobs.base.floats import Floats
 from rtobs.logs.accuracy import SETTLING_SHARE, errors, rmse
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
-from rtobs.report.page import Bullets, Picture, Section, Table
+from rtobs.report.page import Bullets, Picture, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, TRUTH, picture, trace
 
 MOST_PLOTTED = 12
@@ -21,7 +21,7 @@ def accuracy_section(
     """`estimates` has the design first, then its baselines; `origin` says what the log is."""
     scores = {title: rmse(model, x, log.truth) for title, x in estimates.items()}
     (_, ours), *others = scores.items()
-    blocks: list[str | Bullets | Table | Picture] = [
+    blocks: list[str | Bullets | ReportTable | Picture] = [
         f"Root-mean-square error on {origin}, after its first tenth."
         if ours
         else f"There is no ground truth in {origin}, so no error can be given."
@@ -34,7 +34,7 @@ def accuracy_section(
             ratio = [] if best is None else [f"{error / best:.2f}" if best else ""]
             cells = (f"{score[name]:.3g}" for score in scores.values())
             rows.append([name, model.spec.states[name].unit, *cells, *ratio])
-        blocks.append(Table(header, rows))
+        blocks.append(ReportTable(header, rows))
     shown = min(len(model.states), MOST_PLOTTED)
     caption = "Each state's estimate" + (", and its error once settled." if ours else ".")
     if shown < len(model.states):

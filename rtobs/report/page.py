@@ -24,7 +24,7 @@ class Bullets:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
@@ -40,7 +40,7 @@ class Picture:
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[str | Bullets | Table | Picture]
+    blocks: Sequence[str | Bullets | ReportTable | Picture]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from rtobs.simulation.defaults import default_input, default_simulation, stabili
 from rtobs.simulation.sampler import Sampler
 
 
-class Plant:
+class TruePlant:
     """`start(x)` sets the state. The other functions first take one step's chance: `sources` (the
     time, then each random signal), then the noise of the process and that of the sensors.
 

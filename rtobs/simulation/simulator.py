@@ -12,7 +12,7 @@ from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.simulation.defaults import DEFAULT_ROWS
-from rtobs.simulation.plant import Plant
+from rtobs.simulation.plant import TruePlant
 from rtobs.simulation.randomness import draw_correlated, draw_jumps, draw_outliers, draw_signal
 
 FIRST_TRAINING_RUN = 1000  # Reports use the runs before it, which no training has seen.
@@ -46,7 +46,7 @@ class Simulator:
 
     def __init__(self, model: Model, seed: int | None = None) -> None:
         with located(model.source):
-            self.model, self.plant = model, Plant(model)
+            self.model, self.plant = model, TruePlant(model)
             settings = self.plant.settings
             steps = settings.duration / model.dt if settings.duration else DEFAULT_ROWS
             self.rows = round(min(steps, MOST_ROWS + 1))
@@ -141,7 +141,7 @@ class Simulator:
         return bool(((low <= truth) & (truth <= high)).all())
 
     def _until_escape(self, log: Log) -> Log:
-        limit = ESCAPE * (1 + abs(self.model.initial) + self.model.initial_std)
+        limit = ESCAPE * (1 + abs(self.model.initial) + self.model.noise.initial_std)
         fine = (abs(log.truth) < limit).all(axis=1) & np.isfinite(log.u).all(axis=1)
         if fine.all():
             return log

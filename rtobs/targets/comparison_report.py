@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.report.page import Bullets, Check, Page, Section, Table
+from rtobs.report.page import Bullets, Check, Page, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, picture
 from rtobs.targets.comparison import EQUALLY_ACCURATE, Comparison, Entry
 
 _NO_TRUTH = " With no truth, innovations stand in for the error, and understate the differences."
 
 
-def comparison_table(comparison: Comparison) -> Table:
+def comparison_table(comparison: Comparison) -> ReportTable:
     """A column per kind."""
     entries, spec = comparison.entries, comparison.model.spec
     first, costs = entries[0].score, [entry.cost for entry in entries]
@@ -34,7 +34,9 @@ def comparison_table(comparison: Comparison) -> Table:
         if any(value is not None for value in values):
             rows.append([title, *("" if v is None else format(v, layout) for v in values)])
     misses = (f"no: {', '.join(cost.failures)}" if cost.failures else "yes" for cost in costs)
-    return Table(["", *(entry.kind for entry in entries)], [*rows, ["Within budget", *misses]])
+    return ReportTable(
+        ["", *(entry.kind for entry in entries)], [*rows, ["Within budget", *misses]]
+    )
 
 
 def method(comparison: Comparison) -> str:

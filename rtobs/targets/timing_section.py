@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rtobs.hil.latency import Spread
-from rtobs.hil.profile import Block, Share
-from rtobs.report.page import Bullets, Picture, Section, Table
+from rtobs.hil.profile import BasicBlock, Share
+from rtobs.report.page import Bullets, Picture, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, picture
 from rtobs.targets.timing import Line, StepTiming, figure
 
@@ -29,11 +29,11 @@ def latency_section(timing: StepTiming, shares: list[Share]) -> Section:
         return Section("Latency", ["Nothing was timed."])
     load = timing.facts()["cpu_load"]
     header = ["Call", "Unit", "Minimum", "Median", "99th percentile", "Maximum", "With stress"]
-    blocks: list[str | Bullets | Table | Picture] = [
+    blocks: list[str | Bullets | ReportTable | Picture] = [
         f"Times are {timing.origin}, and leave out the link. {_METHODS[timing.clock.method]}",
         f"At one step every {figure(timing.dt_us)} µs, the CPU load is"
         f" {figure(100 * load['mean'])}% on average and {figure(100 * load['worst'])}% at worst.",
-        Table(header, [row for line in timing.lines for row in _rows(line)]),
+        ReportTable(header, [row for line in timing.lines for row in _rows(line)]),
         picture("How long each step took.", lambda axes: _histogram(axes[0, 0], timing)),
     ]
     if shares:
@@ -44,12 +44,12 @@ def latency_section(timing: StepTiming, shares: list[Share]) -> Section:
         ]
         blocks += [
             "Where an average step goes, in the built-in emulator:",
-            Table(["Part", "Instructions", "Cycles (modelled, slow end)", "Share"], rows),
+            ReportTable(["Part", "Instructions", "Cycles (modelled, slow end)", "Share"], rows),
         ]
     return Section("Latency", blocks)
 
 
-def coverage_section(blocks: list[Block], source: str) -> Section:
+def coverage_section(blocks: list[BasicBlock], source: str) -> Section:
     missed = sorted((block for block in blocks if not block.visited), key=lambda b: -b.instructions)
     text = (
         "Stress inputs gave the step every sensor, none, saturated and enormous values, NaN and"
@@ -65,7 +65,9 @@ def coverage_section(blocks: list[Block], source: str) -> Section:
     text += " An input that reaches one of the others could take longer than the worst seen."
     if len(missed) > len(rows):
         text += f" These are the largest {len(rows)}; report.json lists them all."
-    return Section("Coverage", [text, Table(["Function", "Line", "Instructions", "Code"], rows)])
+    return Section(
+        "Coverage", [text, ReportTable(["Function", "Line", "Instructions", "Code"], rows)]
+    )
 
 
 def _rows(line: Line) -> list[list[str]]:

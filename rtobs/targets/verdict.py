@@ -7,11 +7,18 @@ import numpy as np
 
 from rtobs.certificates.claim import Claim
 from rtobs.hil.latency import Latency
-from rtobs.hil.profile import Block, Share, basic_blocks, breakdown
+from rtobs.hil.profile import BasicBlock, Share, basic_blocks, breakdown
 from rtobs.hil.run import Run
 from rtobs.hil.session import emulate
 from rtobs.model.budget import Budget
-from rtobs.report.page import Check, Page, Section, Table, certificate_check, certificate_section
+from rtobs.report.page import (
+    Check,
+    Page,
+    ReportTable,
+    Section,
+    certificate_check,
+    certificate_section,
+)
 from rtobs.targets.driving import Driver
 from rtobs.targets.subject import REPLAY, Findings
 from rtobs.targets.timing import StepTiming
@@ -49,7 +56,7 @@ def judge(
         latency_section(timing, shares),
         *([coverage_section(blocks, f"{build.library.name}.c")] if blocks else []),
         *findings.sections[1:],
-        Section("The run", [Table(["", ""], _circumstances(driver, run))]),
+        Section("The run", [ReportTable(["", ""], _circumstances(driver, run))]),
     ]
     page = Page(subject.name, f"{subject.title} on {_place(run)}", checks, sections)
     unvisited = [asdict(block) for block in blocks if not block.visited]
@@ -122,7 +129,7 @@ def _flags(run: Run) -> dict[str, int]:
     }
 
 
-def _profile(driver: Driver, run: Run) -> tuple[list[Share], list[Block]]:
+def _profile(driver: Driver, run: Run) -> tuple[list[Share], list[BasicBlock]]:
     if run.emulator is None:
         return [], []
     library, (*setup, replay) = run.build.library, driver.sample(_PROFILED_ROWS)

@@ -31,7 +31,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Fit:
+class NetworkFit:
     family: Family
     margin: Margin
 

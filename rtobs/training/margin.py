@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import eig
 
 from rtobs.base.floats import Floats
-from rtobs.certificates.loop import Loop, wiring, wiring_places
+from rtobs.certificates.loop import NetworkLoop, wiring, wiring_places
 from rtobs.networks.network import Network
 
 LARGEST_GAIN = 0.98
@@ -24,7 +24,7 @@ class Margin:
 
     def __init__(
         self,
-        close: Callable[[Network], Sequence[Loop]],
+        close: Callable[[Network], Sequence[NetworkLoop]],
         push: Floats,
         network: Network,
         decay: float,

@@ -32,7 +32,7 @@ def draw_restarts(
     # One draw from each of `count` equally likely slices, so that few restarts are typical.
     # Halton's sequence orders them, so that every part of the log gets errors of every size.
     order = Halton(len(model.states), seed=rng).random(count).argsort(axis=0).argsort(axis=0)
-    errors = ndtri((order + 0.5) / count) * model.initial_std
+    errors = ndtri((order + 0.5) / count) * model.noise.initial_std
     limits = [s.bounds or s.range or (-np.inf, np.inf) for s in model.spec.states.values()]
     places = (np.arange(count) + rng.random(count)) / count * lengths.sum()
     ends, restarts = np.cumsum(lengths), []

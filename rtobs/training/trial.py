@@ -64,7 +64,7 @@ class Trial:
         self._compiled = Compiled(program)
         # What is learned depends on the start, so one start alone would reward luck.
         errors = np.random.default_rng(0).standard_normal((len(logs), len(model.states)))
-        self._initials = model.initial + errors * model.initial_std
+        self._initials = model.initial + errors * model.noise.initial_std
 
     def run(self, numbers: Mapping[str, ArrayLike]) -> list[list[Floats]]:
         """The estimates and the innovations of each log. `numbers` are set after `init`."""

@@ -52,7 +52,7 @@ def assert_state_stays_within_bounds(design, rng):
     x = bounds.start * rng.choice([-1, 1], (60, n))
     estimate = x - observer.certificate.initial_error * rng.choice([-1, 1], x.shape)
     sizes = (
-        np.r_[observer.certificate.process_bound, model.sensor_bound]
+        np.r_[observer.certificate.process_bound, model.noise.sensor_bound]
         * (np.arange(60) >= 10)[:, None]
     )
     signs, pace = rng.choice([-1, 1], sizes.shape), np.geomspace(1e-3, 0.5, 60)[:, None]

@@ -8,7 +8,7 @@ import pytest
 import rtobs
 from rtobs.base.outputs import OutputFolder, require_distinct
 from rtobs.base.storage import replacing
-from rtobs.report.page import Bullets, Check, Page, Section, Table
+from rtobs.report.page import Bullets, Check, Page, ReportTable, Section
 from support.observed_plants import luenberger
 
 
@@ -84,7 +84,7 @@ def test_compiled_code_is_reused_and_needs_no_compiler_or_solver(tmp_path):
 
 def test_users_text_stays_text_in_a_report():
     text = "<script>alert(1)</script>"
-    blocks = [text, Bullets(text, [text]), Table([text], [[text]])]
+    blocks = [text, Bullets(text, [text]), ReportTable([text], [[text]])]
     page = Page(text, text, [Check(text, False, text)], [Section(text, blocks)])
     assert "<script>" not in page.html() and "&lt;script&gt;" in page.html()
     assert not page.passed

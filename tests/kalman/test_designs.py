@@ -52,7 +52,7 @@ def test_errors_stay_within_the_certificate_whatever_the_network_says(learned, s
     hostile = weights.changed(network=weights.network.with_matrices(matrices), span=1e4)
     design = learned.changed(estimator=learned.estimator.changed(weights=hostile))
     claim, log = design.verify(), Simulator(design.model).run(rows=3000)
-    limit = 0.99 * design.model.sensor_bound
+    limit = 0.99 * design.model.noise.sensor_bound
     log.y[:] = log.truth + limit * rng.choice([-1, 1], log.y.shape)
     result = Runtime(design).run(log, details=True)
     assert not (result.status & Status.RESET).any()

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import rtobs
+from rtobs.codegen import matrices as structure
 from rtobs.codegen import ops
 from rtobs.codegen.expr import as_exprs, symbol
 from rtobs.codegen.graph import numbers, ordered
-from rtobs.estimators.kalman import structure
 from rtobs.estimators.kalman.identities import without_mirrored_sines
 from support.host_c import HostC, assert_same_bits
 from support.kalman import LinearPlant, corrected, runtime

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from rtobs.base.errors import CheckFailed
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.run import analyse
 from rtobs.keep_close.scenarios import scripts
-from rtobs.keep_close.simulation import Simulator
+from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.statement import state_claim
 from rtobs.keep_close.training import make_controller
@@ -139,9 +139,9 @@ def test_the_lower_bound_of_a_loop_far_faster_than_its_model_is_attained(spec, g
 
 def test_a_short_delay_does_not_make_the_default_scenario_too_long():
     spec = KeepCloseSpec.parse(with_block(kind="delay", longest=2e-5))
-    controller = make_controller(Loop(spec), None, linear(-2, 2))
+    controller = make_controller(ClosedLoop(spec), None, linear(-2, 2))
     (script,) = scripts(controller.loop)
-    assert script.run(Simulator(controller), np.ones(3)).x.max() > 0.1
+    assert script.run(LoopSimulator(controller), np.ones(3)).x.max() > 0.1
 
 
 def test_a_hold_is_not_certified_for_inputs_that_the_firmware_rejects():

@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.cli.app import main
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.result import CertifiedController
 from rtobs.keep_close.scenarios import scripts
 from rtobs.keep_close.spec import KeepCloseSpec
@@ -183,4 +183,4 @@ def test_an_imported_network_is_certified_and_an_obstacle_exits_with_1(tmp_path,
 )
 def test_a_bad_spec_names_its_key(changes, message):
     with pytest.raises(InputError, match=message):
-        scripts(Loop(KeepCloseSpec.parse(first_order(**changes))))
+        scripts(ClosedLoop(KeepCloseSpec.parse(first_order(**changes))))

@@ -12,7 +12,7 @@ from rtobs.codegen.expr import symbol
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numeric import Curve
 from rtobs.keep_close.enclosures import Enclosures
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.training import make_controller
 from rtobs.proofs.affine import Affine, enclose_affine
@@ -110,7 +110,7 @@ def test_sector_and_box_hold_the_residual_of_a_dense_network_tightly():
     spec, rng = example("robot-arm"), np.random.default_rng(3)
     network = random_network(rng, 3, [5], ["tanh"], 1, size=0.3)
     network.output[0, :3] = [-1, -4, 9]
-    controller = make_controller(Loop(KeepCloseSpec.parse(spec)), None, network)
+    controller = make_controller(ClosedLoop(KeepCloseSpec.parse(spec)), None, network)
     points = rng.uniform(-1, 1, (50_000, 3)) * [1.5708, 4, 1.2] * rng.random((50_000, 3)) ** 0.3
     law = 10 * np.sin(points[:, 0]) + points @ [-9, -4, 9]
     residual = (apply(controller.network, points) - apply(controller.network, np.zeros(3)))[

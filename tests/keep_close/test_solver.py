@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from rtobs.proofs.dense_unknown import DenseInequality
-from rtobs.proofs.quadratic import Inequalities, Product, Signal, _numeric, combination
+from rtobs.proofs.quadratic import Inequalities, LinearSignal, Product, _numeric, combination
 
 
 @pytest.mark.parametrize("same_sides", [True, False])
 @pytest.mark.parametrize("others", [0, 2])
 def test_the_curvature_is_that_of_the_log_determinant(same_sides, others):
     rng, unknowns = np.random.default_rng(0), Inequalities()
-    variables = [Signal.named(str(k)) for k in range(18)]
+    variables = [LinearSignal.named(str(k)) for k in range(18)]
 
     def signals(count):
         return [combination(row, variables) for row in rng.normal(size=(count, 18))]

@@ -11,14 +11,14 @@ from scipy.signal import lfilter
 from rtobs.keep_close.system import Obstacle, System
 from rtobs.keep_close.uncertainty import (
     Delay,
-    Dynamics,
     Saturation,
     Sector,
     Slope,
     UncertainParameter,
+    UnmodelledDynamics,
     constrain_hold,
 )
-from rtobs.proofs.quadratic import Signal, rows_of
+from rtobs.proofs.quadratic import LinearSignal, rows_of
 
 H = 1e-3
 T = np.arange(0, 6, H)
@@ -69,7 +69,7 @@ def margin(block, operator, decay):
     margins = []
     for v in inputs():
         system = System(decay, pole=2.0)
-        deviation = block.constrain(system, Signal.named("v"), reach=3.0)
+        deviation = block.constrain(system, LinearSignal.named("v"), reach=3.0)
         (channel,) = system.drivers
         rest = operator(v) - (block.gain + float(deviation.weights.get("v", 0))) * v
         margins.append(worst(system, {"v": v, channel: rest / float(deviation.weights[channel])}))
@@ -109,12 +109,12 @@ CASES = {
         [lambda v: v.clip(-0.5, 0.5)],
     ),
     "dynamics": (
-        Dynamics(input="v", size=0.4, decay=1.0),
+        UnmodelledDynamics(input="v", size=0.4, decay=1.0),
         [all_pass(0.4, 0.5, 1), all_pass(-0.4, 20, 1)],
         [all_pass(0.45, 20, 1), lambda v: 0.4 * v * np.sign(np.sin(12 * T))],
     ),
     "shaped dynamics": (
-        Dynamics(input="v", size=0.4, decay=1.0, corner=5.0),
+        UnmodelledDynamics(input="v", size=0.4, decay=1.0, corner=5.0),
         [lambda v: all_pass(0.4, 3, 1)(v - 5 * lag(v, 5))],
         [all_pass(0.4, 3, 1)],
     ),
@@ -140,7 +140,7 @@ def test_a_delays_filter_covers_every_delay_at_every_decay():
     delays = np.linspace(0, 1, 21)[:, None]
     for decay in (0, 0.1, 0.5, 1):
         system, s = System(decay, None), 1j * np.geomspace(1e-3, 300, 2000) - decay / 2
-        Delay(input="v", longest=1.0).constrain(system, Signal.named("v"), 1.0)
+        Delay(input="v", longest=1.0).constrain(system, LinearSignal.named("v"), 1.0)
         ((name, rate),), ((bound,),) = system.rates.items(), system.drivers.values()
         (drive, pole), (direct, lagged) = rows_of([rate, bound], ["v", name])
         ratios = abs(np.expm1(-s * delays) / (direct + lagged * drive / (s - pole)))
@@ -148,10 +148,10 @@ def test_a_delays_filter_covers_every_delay_at_every_decay():
 
 
 def test_dynamics_that_ring_on_break_a_decaying_constraint():
-    block = Dynamics(input="v", size=0.4, decay=1.0)
+    block = UnmodelledDynamics(input="v", size=0.4, decay=1.0)
     assert margin(block, all_pass(0.4, 0.5, 0), 2.0) < -1e-2
     with pytest.raises(Obstacle, match="decays faster"):
-        block.constrain(System(2.1, None), Signal.named("v"), 1.0)
+        block.constrain(System(2.1, None), LinearSignal.named("v"), 1.0)
 
 
 @pytest.mark.parametrize(
@@ -163,6 +163,6 @@ def test_a_hold_obeys_its_constraints_for_its_own_step(decay, steps, obeys):
         x = np.cumsum(rate) * H
         age = x - rate * H / 2 - (x - rate * H)[np.arange(len(T)) // steps * steps]
         system = System(decay, None)
-        constrain_hold(system, [Signal.named("age")], [Signal.named("rate")], 0.1)
+        constrain_hold(system, [LinearSignal.named("age")], [LinearSignal.named("rate")], 0.1)
         margins.append(worst(system, {"age": age, "rate": rate}))
     assert (min(margins) > -2e-3) == obeys

@@ -32,7 +32,7 @@ def hostile_runs(model, certificate, rng):
             np.broadcast_arrays(*evaluate(model.dynamics.equations, model.bind(x, u)), x[0])[:-1]
         )
 
-    process, noise = extremes(certificate.process_bound), extremes(model.sensor_bound)
+    process, noise = extremes(certificate.process_bound), extremes(model.noise.sensor_bound)
     inputs = extremes(np.full(len(model.inputs), 0.3))
     x = (
         model.initial + certificate.initial_error * rng.choice([-1, 1], (RUNS, len(model.states)))
@@ -48,7 +48,7 @@ def hostile_runs(model, certificate, rng):
             x = x + held_change(model, x, u)
         x = x + process[k].T
     y = np.where((np.arange(ROWS)[:, None] % model.sensor_every == 0)[:, None], samples, np.nan)
-    y = np.where(model.sensor_is_angle, np.angle(np.exp(1j * y)), y)
+    y = np.where(model.sensor_space.wraps, np.angle(np.exp(1j * y)), y)
     t = model.dt * np.arange(ROWS)
     return [rtobs.Log(t, inputs[:, r], y[:, r], np.array(truth)[:, r]) for r in range(RUNS)]
 
@@ -68,9 +68,9 @@ def with_neurons(design, activation, widths, seed):
     rng, model, gain = np.random.default_rng(seed), design.model, design.estimator.network.output
     m, sizes = len(model.sensors), [2 * len(model.sensors), *widths]
     layers = [rng.normal(size=shape) for shape in zip(sizes[1:], sizes, strict=False)]
-    layers[0] /= np.tile(4 * model.sensor_std, 2)
+    layers[0] /= np.tile(4 * model.noise.sensor_std, 2)
     linear = np.block([[gain, 0 * gain], [0.1 * np.eye(m), -0.1 * np.eye(m)]])
-    output = (linear[:, :m] * model.sensor_std) @ rng.normal(size=(m, widths[-1]))
+    output = (linear[:, :m] * model.noise.sensor_std) @ rng.normal(size=(m, widths[-1]))
     for strength in 0.5 ** np.arange(12):
         network = Network(
             layers=[Layer(weights=weights, activation=activation) for weights in layers],

@@ -5,7 +5,7 @@ import pytest
 
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.supervisor.guarantee import guarantee
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.frame.status import Status
@@ -29,7 +29,7 @@ BROKEN = Status.TOO_MANY_MISSED | Status.LARGE_INNOVATION
 
 
 def proved(model, supervisor):
-    plant = Plant(model)
+    plant = SupervisedPlant(model)
     return guarantee(supervisor, plant, prove(supervisor, plant, enclose_jacobians(plant)))
 
 

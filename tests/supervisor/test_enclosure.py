@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.codegen.graph import numbers
 from rtobs.estimators.supervisor.jacobian import Jacobian
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.estimators.supervisor.slopes import Slopes
 from rtobs.model.model import Model
@@ -46,7 +46,7 @@ def test_every_difference_of_the_equations_is_in_the_enclosure(terms, seed):
         "sensors": {"y": {"measures": "a", "noise_std": 1}},
     }
     model, rng = Model.from_dict(spec), np.random.default_rng(seed)
-    plant = Plant(model)
+    plant = SupervisedPlant(model)
     jacobian = Jacobian(plant, None)
     slopes = Slopes.around(jacobian)
     outside = slopes.check(jacobian).outside

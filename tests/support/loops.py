@@ -6,7 +6,7 @@ from importlib.resources import files
 import numpy as np
 
 from rtobs.keep_close.certificate import Proven
-from rtobs.keep_close.loop import Loop
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.proving import prove
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.training import make_controller
@@ -49,7 +49,7 @@ def linear(*gains):
 
 
 def certified(spec, network=None):
-    controller = make_controller(Loop(KeepCloseSpec.parse(spec)), None, network)
+    controller = make_controller(ClosedLoop(KeepCloseSpec.parse(spec)), None, network)
     return controller, prove(controller)
 
 

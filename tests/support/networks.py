@@ -81,7 +81,7 @@ def error_paths(design, starts, steps, rng, size=1.0):
     model, observer = design.model, design.estimator
     move = np.eye(len(model.states)) + model.precision.round(model.dynamics.held[0].of_state)
     sense, (runs, n) = model.precision.round(model.sensing.of_state), starts.shape
-    bounds = size * np.r_[observer.certificate.process_bound, model.sensor_bound]
+    bounds = size * np.r_[observer.certificate.process_bound, model.noise.sensor_bound]
     pace, signs = np.geomspace(1e-3, 0.5, runs)[:, None], rng.choice([-1, 1], (runs, len(bounds)))
     error, paths = starts, []
     for _ in range(steps):

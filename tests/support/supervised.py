@@ -8,7 +8,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.frame.frame import Frame
 from rtobs.model.model import Model
@@ -142,13 +142,13 @@ def extreme_signs(rng, rows, runs, columns):
 
 def worst_case_runs(model, rng, rows, runs, noise=1.0):
     """(u, y, truth) for each run, in float64, with every disturbance on its bound."""
-    plant, n = Plant(model), len(model.states)
+    plant, n = SupervisedPlant(model), len(model.states)
     ends = np.array([entry.range for entry in model.spec.inputs.values()]).reshape(-1, 2)
     u = ends.mean(axis=1) + np.ptp(ends, axis=1) / 2 * extreme_signs(rng, rows, runs, len(ends))
     w = noise * plant.noise_bound(None) * extreme_signs(rng, rows, runs, n)
-    v = noise * model.sensor_bound * extreme_signs(rng, rows, runs, len(model.sensors))
+    v = noise * model.noise.sensor_bound * extreme_signs(rng, rows, runs, len(model.sensors))
     truth, clean = np.zeros((rows, runs, n)), np.zeros_like(v)
-    x = model.initial + model.initial_std * rng.uniform(-1, 1, (runs, n))
+    x = model.initial + model.noise.initial_std * rng.uniform(-1, 1, (runs, n))
     for k in range(rows):
         values = np.array(evaluate([*plant.change, *model.measures], model.bind(x.T, u[k].T))).T
         truth[k], clean[k], x = x, values[:, n:], x + values[:, :n] + w[k]
@@ -156,6 +156,6 @@ def worst_case_runs(model, rng, rows, runs, noise=1.0):
     for j, (every, age) in enumerate(zip(model.sensor_every, model.sensor_delay, strict=True)):
         due = step[(step % every == 0) & (step >= age)]
         y[due, :, j] = clean[due - age, :, j] + v[due, :, j]
-        if model.sensor_is_angle[j]:
+        if model.sensor_space.wraps[j]:
             y[..., j] = (y[..., j] + np.pi) % (2 * np.pi) - np.pi
     return [(u[:, run], y[:, run], truth[:, run]) for run in range(runs)]

@@ -8,7 +8,7 @@ from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build, design, tune
 from rtobs.designs.runtime import estimate
-from rtobs.designs.tuning.findings import Findings
+from rtobs.designs.tuning.findings import FitSummary
 from rtobs.designs.tuning.trials import held_out
 from rtobs.designs.tuning.tuner import Tuner
 from rtobs.logs.accuracy import rmse
@@ -119,8 +119,8 @@ def test_unusable_values_are_passed_over_and_outliers_are_pointed_out():
     model = lag(0.3, 0.5)
     log = lag_log(model, truth=False)
     log.y[[500, 700], 0], log.u[900] = (1e30, np.inf), 1e25
-    clean = Findings.of(tune(model, log))
+    clean = FitSummary.of(tune(model, log))
     assert clean.fit.design.spec.sensors["y"].noise_std == pytest.approx(0.5, rel=0.1)
     assert "huber" not in clean.innovations()
     log.y[1500] = 40
-    assert 'outliers in y, so try loss = "huber"' in Findings.of(tune(model, log)).innovations()
+    assert 'outliers in y, so try loss = "huber"' in FitSummary.of(tune(model, log)).innovations()

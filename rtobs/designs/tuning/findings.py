@@ -18,7 +18,7 @@ BEFORE, AFTER = "Spec's values", "Tuned"
 
 
 @dataclass(frozen=True)
-class Findings:
+class FitSummary:
     """`runs` and `residuals` are over the whole logs, under the titles BEFORE and AFTER."""
 
     fit: Fit
@@ -26,7 +26,7 @@ class Findings:
     residuals: dict[str, dict[str, Residuals]]
 
     @classmethod
-    def of(cls, fit: Fit) -> "Findings":
+    def of(cls, fit: Fit) -> "FitSummary":
         trials, runs, residuals = fit.recordings.trials(fit.design.model), {}, {}
         for title, design in ((BEFORE, fit.before), (AFTER, fit.design)):
             if design:

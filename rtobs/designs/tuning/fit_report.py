@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.designs.tuning.findings import AFTER, BEFORE, Findings
+from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
 from rtobs.designs.tuning.recordings import JUDGING_RESTARTS
 from rtobs.designs.tuning.tuner import FILTERS
 from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
-from rtobs.report.page import Bullets, Check, Page, Picture, Section, Table, certificate_check
+from rtobs.report.page import Bullets, Check, Page, Picture, ReportTable, Section, certificate_check
 from rtobs.report.plots import OTHERS, OURS, picture, trace
 
 _COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
 
 
-def fit_page(findings: Findings) -> Page:
+def fit_page(findings: FitSummary) -> Page:
     fit = findings.fit
     design, log = fit.design, fit.recordings.logs[0]
     checks = [
@@ -38,7 +38,7 @@ def fit_page(findings: Findings) -> Page:
     )
 
 
-def _held_out(findings: Findings) -> Section:
+def _held_out(findings: FitSummary) -> Section:
     fit, spec = findings.fit, findings.fit.design.spec
     before, after, rows = fit.score_before, fit.score, []
     for key, title in (
@@ -60,10 +60,12 @@ def _held_out(findings: Findings) -> Section:
             f" They are scored over each whole log, and over {JUDGING_RESTARTS} restarts from"
             " errors of initial_std."
         )
-    return Section("Before and after", [text, Table(["Held out", "Unit", BEFORE, AFTER], rows)])
+    return Section(
+        "Before and after", [text, ReportTable(["Held out", "Unit", BEFORE, AFTER], rows)]
+    )
 
 
-def _values(findings: Findings) -> Section:
+def _values(findings: FitSummary) -> Section:
     rows = [
         [
             tuned.knob.title,
@@ -79,10 +81,10 @@ def _values(findings: Findings) -> Section:
         " several times larger or smaller, perhaps offset by another; take it from elsewhere, or"
         " record a run that excites it."
     )
-    return Section("Values", [Table(["Value", BEFORE, AFTER, "Standard error"], rows), text])
+    return Section("Values", [ReportTable(["Value", BEFORE, AFTER, "Standard error"], rows), text])
 
 
-def _residuals(findings: Findings) -> Section:
+def _residuals(findings: FitSummary) -> Section:
     model = findings.fit.design.model
     rows = [
         [
@@ -109,14 +111,14 @@ def _residuals(findings: Findings) -> Section:
             " This kind predicts no size, so consistency is that of an EKF with its noise levels."
         )
     header = ["Sensor", "With", "RMS", "Correlation at lag 1", "White", "Consistent"]
-    blocks: list[str | Table | Picture] = [text, Table(header, rows)]
+    blocks: list[str | ReportTable | Picture] = [text, ReportTable(header, rows)]
     if shown := [*findings.residuals[AFTER]][:MOST_PLOTTED]:
         caption = "Innovations on the first log, and their autocorrelation with its 99% band."
         blocks.append(picture(caption, lambda axes: _draw(axes, findings, shown), len(shown), 2))
     return Section("Residuals", blocks)
 
 
-def _draw(axes: Any, findings: Findings, sensors: list[str]) -> None:
+def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
     log, model = findings.fit.recordings.logs[0], findings.fit.design.model
     settled = slice(len(log) // 10, len(log))
     for (over_time, by_lag), name in zip(axes, sensors, strict=True):

@@ -58,7 +58,7 @@ def _scored_errors(
     """Each scored state, its errors, each run's RMSE, and their mean by number of samples."""
     for i, (truth, weight, counts) in trials.truths.items():
         error = x[:, i] - truth
-        if model.state_is_angle[i]:
+        if model.state_space.wraps[i]:
             error = wrapped(error)
         error *= weight
         by_run = np.sqrt(trials.by_run(error * error) / np.maximum(counts, 1)) + _TINY

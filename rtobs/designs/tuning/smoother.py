@@ -52,7 +52,7 @@ class Smoother:
         spread, slope = (block[:-1].reshape(-1, n, n) for block in (spread, slope))
         with np.errstate(all="ignore"):
             carried = slope @ spread
-            predicted = carried @ slope.mT + model.dynamics.noise_covariance(model.process_std)
+            predicted = carried @ slope.mT + model.noise.process_covariance()
             scale = np.sqrt(np.einsum("kii->ki", predicted) + 1e-300)[:, :, None]
             unit = np.nan_to_num(predicted / scale / scale.mT) + _JITTER * np.eye(n)
             gains = np.nan_to_num(np.linalg.solve(unit, carried / scale) / scale).mT

@@ -41,13 +41,13 @@ class Certified:
     certificate: Certificate
 
 
-class Designer:
+class AdaptiveDesigner:
     def __init__(self, model: Model, settings: AdaptiveSettings, logs: Sequence[Log]) -> None:
         self.model, self.settings, self.bounds = model, settings, settings.unknown_bounds(model)
         self.signals = settings.signals(model)
         settings.lags(model)
         require_observable(model)
-        self.plant = AdaptivePlant(model, self.bounds, _power_of_two(model.state_scale))
+        self.plant = AdaptivePlant(model, self.bounds, _power_of_two(model.state_space.scale))
         self.logs = tuning_logs(model, logs)
         self._loss: Callable[[Floats], float] = lambda _: 0.0
         self._estimates = np.zeros((0, len(model.states)))
@@ -93,7 +93,7 @@ class Designer:
         return np.asarray(sorted(draws, key=self._loss)[_DRAWS // 2])
 
     def _remember(self, trial: Trial, numbers: dict[str, Floats]) -> None:
-        scale = self.model.state_scale
+        scale = self.model.state_space.scale
         self._estimates = np.concatenate([x for x, _ in trial.run(numbers)])
         self._loss = lambda weights: trial.loss({**numbers, "weights": weights, "frozen": 1}, scale)
 
@@ -166,7 +166,7 @@ class _Tuner:
         # An integrator does best on the bare innovation, which makes it a Kalman filter's equal.
         def loss(memories: tuple[float, float]) -> float:
             rates = response.rates(memories, not self.is_integrator)
-            return trial.loss({"gain": gain, **dict(rates)}, self.plant.model.state_scale)
+            return trial.loss({"gain": gain, **dict(rates)}, self.plant.model.state_space.scale)
 
         least, best = first_of_the_best(_MEMORIES[self.is_integrator], loss)
         return least, response.rates(best, not self.is_integrator)

@@ -43,10 +43,10 @@ class Adaptive(Estimator):
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
-        from rtobs.estimators.adaptive.designer import Designer
+        from rtobs.estimators.adaptive.designer import AdaptiveDesigner
 
         settings = AdaptiveSettings.parse(own_keys(model), "estimator")
-        designer = Designer(model, settings, logs)
+        designer = AdaptiveDesigner(model, settings, logs)
 
         def built(features: Features) -> Adaptive:
             certified, rates = designer.best(features)

@@ -10,7 +10,8 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
 from rtobs.base.records import Count, NonNegative, Numbers, Positive, Record, require_shape
 from rtobs.model.delays import LONGEST_DELAY_STEPS
-from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.model.model import Model
+from rtobs.model.noise import NOISE_BOUND_STDS
 
 MOST_CELLS = 32
 MOST_FEATURES = 48
@@ -33,9 +34,11 @@ class AdaptiveSettings(Record):
             _require_names("unknown", list(self.unknown), model.states)
             return np.array([self.unknown.get(name, 0.0) for name in model.states])
         step = np.where(model.dynamics.discrete, 1.0, model.dt)
-        if model.process_std.any():
-            return np.asarray(NOISE_BOUND_STDS * model.process_std / np.sqrt(_NOISE_STEPS * step))
-        return np.asarray(NOISE_BOUND_STDS * model.state_scale / (_DRIFT_STEPS * step))
+        if model.noise.process_std.any():
+            return np.asarray(
+                NOISE_BOUND_STDS * model.noise.process_std / np.sqrt(_NOISE_STEPS * step)
+            )
+        return np.asarray(NOISE_BOUND_STDS * model.state_space.scale / (_DRIFT_STEPS * step))
 
     def signals(self, model: Model) -> list[str]:
         """What the unknown term may depend on."""

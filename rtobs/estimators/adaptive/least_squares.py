@@ -18,9 +18,9 @@ from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.matrices import Structure
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.kalman.gaussian import Gaussian
-from rtobs.estimators.kalman.structure import Structure
 from rtobs.frame.frame import Frame
 from rtobs.identification.control import LearningControl, Saved
 from rtobs.identification.gate import Gate

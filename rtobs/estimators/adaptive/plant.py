@@ -126,7 +126,7 @@ def _pushes(model: Model, bounds: Floats) -> Floats:
 
 
 def _require_plain_delays(model: Model) -> None:
-    if model.delayed and (any(model.sensor_is_angle) or any(model.state_is_angle)):
+    if model.delayed and (any(model.sensor_space.wraps) or any(model.state_space.wraps)):
         raise InputError("states: a model with delayed states cannot have angle = true. Remove it.")
     for delayed in model.delayed.values():
         if moves_with(delayed.steps, model.x):

@@ -16,7 +16,7 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.response import Response
-from rtobs.estimators.observer.error_system import Bounds, error_system
+from rtobs.estimators.observer.error_system import NoiseBudget, error_system
 from rtobs.networks.network import Network
 from rtobs.proofs.solver import solve
 
@@ -42,7 +42,7 @@ class _Inequality:
     def __init__(self, response: Response, root: Floats) -> None:
         plant, wanted = response.plant, response.gain
         self.plant, self.root, (n, m) = plant, root, wanted.shape
-        none = Bounds(process=np.zeros(n), sensor=np.zeros(m), output=np.zeros(n))
+        none = NoiseBudget(process=np.zeros(n), sensor=np.zeros(m), output=np.zeros(n))
         system = error_system(plant, Network(output=0 * wanted), none, np.ones(m, bool))
         step, inverse = system.step, np.linalg.inv(root)
         size = step.inputs.start + len(plant.echoes)

@@ -14,9 +14,9 @@ from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, constant
+from rtobs.codegen.matrices import Structure
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
-from rtobs.estimators.kalman.structure import Structure
 from rtobs.estimators.kalman.window import Stage
 from rtobs.model.model import Model
 
@@ -91,7 +91,7 @@ class StateBounds:
     def clip(self, x: Exprs) -> Exprs:
         x, real = x.copy(), self.program.precision.dtype.type
         for i, (low, high) in self.limits.items():
-            if self.model.state_is_angle[i]:
+            if self.model.state_space.wraps[i]:
                 x[i] = -self._gap(i, x[i], 0.0)
             with np.errstate(over="ignore"):
                 inside = (_rounded_towards(real, low, high), _rounded_towards(real, high, low))
@@ -114,7 +114,7 @@ class StateBounds:
     def _gap(self, i: int, point: Expr, bound: Value) -> Expr:
         """From the point to the bound. An angle is taken on the turn that its bounds are on."""
         middle = sum(self.limits[i]) / 2
-        if self.model.state_is_angle[i] and math.isfinite(middle):
+        if self.model.state_space.wraps[i] and math.isfinite(middle):
             point = point - math.tau * ops.turns(point - middle)
         return bound - point
 
@@ -127,7 +127,7 @@ class NoiseBounds:
 
     def __init__(self, stages: Stages) -> None:
         self.program, model = stages.program, stages.model
-        covariance = model.dynamics.noise_covariance(model.process_std)
+        covariance = model.noise.process_covariance()
         self.limits = {
             i: state.noise_bound
             for i, state in enumerate(model.spec.states.values())
@@ -227,11 +227,14 @@ def _nominal_variances(model: Model) -> Floats:
 
     step = np.linalg.matrix_power(identity + typical(dynamics.substep), dynamics.substeps)
     step, rows = step + typical(dynamics.jumps), typical(model.measures)
-    noise, spread = dynamics.noise_covariance(model.process_std), np.diag(model.initial_std**2)
+    noise, spread = (
+        dynamics.noise_covariance(model.noise.process_std),
+        np.diag(model.noise.initial_std**2),
+    )
     with np.errstate(all="ignore"):
         for _ in range(NOMINAL_STEPS):
             spread = step @ spread @ step.T + noise
-            for row, variance in zip(rows, model.sensor_std**2, strict=True):
+            for row, variance in zip(rows, model.noise.sensor_std**2, strict=True):
                 gain = spread @ row / (row @ spread @ row + variance)
                 kept = identity - np.outer(gain, row)
                 spread = kept @ spread @ kept.T + variance * np.outer(gain, gain)

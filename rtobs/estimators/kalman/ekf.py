@@ -7,7 +7,7 @@ predict:  x = f(x, u),  P = A P A' + Q
 from collections.abc import Iterable
 
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.expr import Expr, Exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import Listener, Stages
 from rtobs.estimators.kalman.truncation import truncate
@@ -20,7 +20,7 @@ class Track:
 
     def __init__(self, stages: Stages, name: str, doc: str) -> None:
         self.stages = stages
-        self.store = EstimateStore(stages.program, list(stages.model.state_is_angle), name)
+        self.store = EstimateStore(stages.program, stages.model.state_space, name)
         self.belief = Gaussian.state(stages.structure, self.store.carry, f"{name}_covariance", doc)
         self.point = self.store.rounded
 
@@ -60,7 +60,7 @@ class EkfSteps:
         self._confine(belief, point)
         self.track.belief.assign(belief)
         self.latest.assign(belief, shift=False)
-        return as_exprs(point + belief.shift.read())
+        return stages.model.state_space.retract(point, belief.shift.read())
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         return self._move(self.stages.driven(u))

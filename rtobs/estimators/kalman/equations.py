@@ -10,8 +10,8 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import chain
 from rtobs.codegen.expr import REAL, Expr, Exprs, Value, as_exprs, constant, symbol
 from rtobs.codegen.graph import fold, ordered, substitute, symbols_in
+from rtobs.codegen.matrices import Matrix, Pattern, Structure
 from rtobs.estimators.kalman.identities import without_arctangents, without_mirrored_sines
-from rtobs.estimators.kalman.structure import Matrix, Pattern, Structure
 from rtobs.model.model import Model
 
 _STEEP_AT_ZERO = ("sqrt", "atan2")

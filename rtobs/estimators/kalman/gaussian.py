@@ -13,8 +13,8 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.matrices import ROUND, Matrix, Pattern, Structure
 from rtobs.estimators.kalman.gram_schmidt import GramSchmidt
-from rtobs.estimators.kalman.structure import ROUND, Matrix, Pattern, Structure
 
 # A state that is known exactly has this variance, so that dividing by it is harmless.
 LEAST_VARIANCE = {32: 1e-30, 64: 1e-100}

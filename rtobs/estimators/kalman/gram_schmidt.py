@@ -8,7 +8,7 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
-from rtobs.estimators.kalman.structure import Matrix, Pattern, Structure, rounded_up
+from rtobs.codegen.matrices import Matrix, Pattern, Structure, rounded_up
 
 # So many entries of the pivot stay in a small core's registers while it goes down the rows.
 CHUNK = 8

@@ -157,7 +157,7 @@ class MheSteps:
                 sample.row, stage["filtered"].read() if delay else shift
             )
             scale = stage["scales"][j] if stages.scale_count else 1.0
-            result |= active & (error * error > stages.model.sensor_bound[j] ** 2 * scale)
+            result |= active & (error * error > stages.model.noise.sensor_bound[j] ** 2 * scale)
         return result
 
     def _write_window(self, output: Array) -> None:

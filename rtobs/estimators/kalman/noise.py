@@ -27,7 +27,11 @@ class Levels:
     def of(cls, model: Model) -> Self:
         thresholds = [sensor.huber_threshold for sensor in model.spec.sensors.values()]
         parameters = [model.spec.parameters[str(name)].value for name in model.p]
-        return cls(*map(as_exprs, (model.process_std, model.sensor_std, thresholds, parameters)))
+        return cls(
+            *map(
+                as_exprs, (model.noise.process_std, model.noise.sensor_std, thresholds, parameters)
+            )
+        )
 
 
 class ProcessNoise:

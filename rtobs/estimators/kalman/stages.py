@@ -10,11 +10,11 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Motion, Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.huber import PullLimits
 from rtobs.estimators.kalman.noise import Levels, ProcessNoise
-from rtobs.estimators.kalman.structure import Matrix, Structure
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.frame import Frame
@@ -93,11 +93,11 @@ class Stages:
         return self.weighting(predicted) if self.weighting else as_exprs([])
 
     def start(self, belief: Gaussian) -> None:
-        belief.reset(as_exprs(self.model.initial_std**2))
+        belief.reset(as_exprs(self.model.noise.initial_std**2))
 
     def sample(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Sample:
         expected, row = self.sensing.linearised(sensor, point, sensed)
-        is_angle = self.model.sensor_is_angle[sensor]
+        is_angle = self.model.sensor_space.wraps[sensor]
         residual = ops.wrap(value - expected) if is_angle else value - expected
         return Sample(sensor, residual, row, is_angle)
 

@@ -11,10 +11,10 @@ from fractions import Fraction
 from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.kernels.polynomials import PI
+from rtobs.codegen.matrices import Matrix
 from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import Stages
-from rtobs.estimators.kalman.structure import Matrix
 from rtobs.estimators.kalman.window import Stage, Window
 
 
@@ -90,7 +90,7 @@ class Sweeps:
     def unwound(self, x: Exprs, turning: Exprs) -> tuple[Exprs, Exprs]:
         """x with each angle less the whole turns in `turning`, as a value and a tiny remainder."""
         turn = float(self.program.precision.round(math.tau))
-        pairs = zip(turning, self.stages.model.state_is_angle, strict=True)
+        pairs = zip(turning, self.stages.model.state_space.wraps, strict=True)
         turns = as_exprs([ops.turns(value) if is_angle else 0.0 for value, is_angle in pairs])
         return x - turns * turn, turns * float(Fraction(turn) - 2 * PI)
 

@@ -70,11 +70,11 @@ def features(model: Model, names: Sequence[str], x: Exprs) -> Exprs:
             hint = suggest(name, model.states)
             raise InputError(f"estimator.features: there is no state {name!r}. {hint}")
         i = model.states.index(name)
-        result += [] if model.state_is_angle[i] else [x[i]]
-        if model.state_is_angle[i] or model.x[i] in turned:
+        result += [] if model.state_space.wraps[i] else [x[i]]
+        if model.state_space.wraps[i] or model.x[i] in turned:
             result += [ops.cos(x[i]), ops.sin(x[i])]
     return as_exprs(result)
 
 
 def scaled_noises(model: Model) -> list[int]:
-    return np.flatnonzero(np.r_[model.sensor_std, model.process_std]).tolist()
+    return np.flatnonzero(np.r_[model.noise.sensor_std, model.noise.process_std]).tolist()

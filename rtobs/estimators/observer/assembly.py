@@ -8,7 +8,7 @@ from rtobs.base.records import located
 from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named
 from rtobs.estimators.observer.continuous import paper_proofs
 from rtobs.estimators.observer.controller.training import design_controller, require_controllable
-from rtobs.estimators.observer.designer import Certified, Designer
+from rtobs.estimators.observer.designer import Certified, ObserverDesigner
 from rtobs.estimators.observer.kinds import Luenberger, Neural, Observer
 from rtobs.estimators.observer.rivals import RIVAL_KINDS, rivals_of
 from rtobs.estimators.observer.settings import NeuralSettings
@@ -28,7 +28,7 @@ def design_observer(
     controlled = bool(model.spec.controller and model.spec.controller.kind == "network")
     if controlled:
         require_controllable(model)
-    designer = Designer(model, logs)
+    designer = ObserverDesigner(model, logs)
     outcome = (
         designer.neural(settings, lambda each: fits(_observer(each)))
         if settings
@@ -54,7 +54,9 @@ def _observer(certified: Certified) -> Observer:
     return kind(network=certified[0], certificate=certified[1])
 
 
-def _variant(designer: Designer, settings: NeuralSettings, keys: dict[str, Any]) -> Estimator:
+def _variant(
+    designer: ObserverDesigner, settings: NeuralSettings, keys: dict[str, Any]
+) -> Estimator:
     """Another kind with these keys, or this design with these keys changed."""
     model = designer.model
     if keys.get("kind", "neural") == "neural":

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, StrictBool
 
 from rtobs.base.records import Count, NonNegative, Numbers, Record
-from rtobs.estimators.observer.error_system import Bounds
+from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.proofs.dissipation import StepProof
 
@@ -36,7 +36,7 @@ class Certificate(Record):
     by_size: StrictBool
     process_bound: Numbers
     initial_error: Numbers
-    rounding: Bounds | None = None
+    rounding: NoiseBudget | None = None
     """What rounding and discretisation may add to d, v and q, where ranges allow a bound."""
     reach: Numbers | None = None
     """Where the sectors are local: how far each neuron's argument may move from rest."""

@@ -8,12 +8,13 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phase
-from rtobs.estimators.observer.error_system import Bounds, ErrorSystem, error_system
+from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
-from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.model.model import Model
+from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import Step
 from rtobs.proofs.lyapunov import find_cycle, find_growth, growths_to_try
@@ -24,16 +25,16 @@ _ROUNDING_HEADROOM = 3.0
 
 
 def process_bound(model: Model) -> Floats:
-    covariance = model.dynamics.noise_covariance(model.process_std)
+    covariance = model.noise.process_covariance()
     # A state with no noise at all would make the bounds' ellipsoid flat.
-    least = 1e-9 * model.state_scale
+    least = 1e-9 * model.state_space.scale
     return np.asarray(np.maximum(NOISE_BOUND_STDS * np.sqrt(np.diag(covariance)), least))
 
 
 def regular_loops(
     plant: ObservedPlant,
     network: Network,
-    bounds: Bounds | None = None,
+    bounds: NoiseBudget | None = None,
     reach: Floats | None = None,
 ) -> list[ErrorSystem]:
     bounds = bounds or total_bounds(plant, network, process_bound(plant.model), None)
@@ -45,7 +46,7 @@ def regular_loops(
 def regular_steps(
     plant: ObservedPlant,
     network: Network,
-    bounds: Bounds | None = None,
+    bounds: NoiseBudget | None = None,
     reach: Floats | None = None,
 ) -> list[Step]:
     return [loop.step for loop in regular_loops(plant, network, bounds, reach)]
@@ -55,7 +56,7 @@ def certify(
     plant: ObservedPlant, network: Network, proven: type[Guarantee] = Guarantee
 ) -> Certificate | None:
     """A certificate with global sectors that has passed the exact check, if one is found."""
-    found = _Search(plant, network.rounded(plant.model.precision), proven).fastest()
+    found = _CertificateSearch(plant, network.rounded(plant.model.precision), proven).fastest()
     return _with_rounding(found).certificate if found else None
 
 
@@ -65,7 +66,9 @@ def certify_locally(plant: ObservedPlant, network: Network) -> Certificate | Non
     A longer reach holds more, but widens the sectors, until they have no proof.
     """
     network = network.rounded(plant.model.precision)
-    nearly_linear = _Search(plant, network, Guarantee, np.full(sum(network.widths), _LEAST_REACH))
+    nearly_linear = _CertificateSearch(
+        plant, network, Guarantee, np.full(sum(network.widths), _LEAST_REACH)
+    )
     probe = next(filter(None, map(nearly_linear.draft, nearly_linear.growths())), None)
     if probe is None or not network.layers:
         return None
@@ -75,7 +78,7 @@ def certify_locally(plant: ObservedPlant, network: Network) -> Certificate | Non
     count = min(_MOST_REACHES, 2 + int(2.5 * np.log(most / least).max()))
     best: Guarantee | None = None
     for reach in np.geomspace(most, 1.2 * least, count):
-        found = _Search(plant, network, Guarantee, reach).fastest()
+        found = _CertificateSearch(plant, network, Guarantee, reach).fastest()
         if best and not (found and _region(found) >= _region(best)):
             break
         best = found
@@ -89,7 +92,7 @@ def _region(guarantee: Guarantee) -> float:
 
 
 @dataclass(frozen=True)
-class _Search:
+class _CertificateSearch:
     plant: ObservedPlant
     network: Network
     proven: type[Guarantee]
@@ -101,7 +104,7 @@ class _Search:
     def fastest(self) -> Guarantee | None:
         return next(filter(None, map(self.attempt, self.growths())), None)
 
-    def attempt(self, growth: float, rounding: Bounds | None = None) -> Guarantee | None:
+    def attempt(self, growth: float, rounding: NoiseBudget | None = None) -> Guarantee | None:
         """Checked in all but its rounding allowance."""
         try:
             draft = self.draft(growth, rounding)
@@ -112,7 +115,7 @@ class _Search:
             return None
         return guarantee
 
-    def draft(self, growth: float, rounding: Bounds | None = None) -> Guarantee | None:
+    def draft(self, growth: float, rounding: NoiseBudget | None = None) -> Guarantee | None:
         plant, network = self.plant, self.network
         process = process_bound(plant.model) + plant.unknown
         bounds = total_bounds(plant, network, process, rounding)
@@ -130,7 +133,7 @@ class _Search:
         certificate = Certificate(
             by_size=plant.by_size,
             process_bound=process,
-            initial_error=NOISE_BOUND_STDS * plant.model.initial_std,
+            initial_error=NOISE_BOUND_STDS * plant.model.noise.initial_std,
             rounding=rounding,
             reach=self.reach,
             phases=phases,
@@ -141,7 +144,7 @@ class _Search:
 def _with_rounding(ideal: Guarantee) -> Guarantee:
     """The allowance and the errors bound each other, so try a few that are ever more generous."""
     plant, latest = ideal.plant, ideal
-    search = _Search(plant, ideal.network, type(ideal), ideal.certificate.reach)
+    search = _CertificateSearch(plant, ideal.network, type(ideal), ideal.certificate.reach)
     for _ in range(3 if plant.is_bounded else 0):
         allowance = rounding_budget(plant, ideal.network, latest.peaks.scaled(_ROUNDING_HEADROOM))
         if not all(np.isfinite(bound).all() for _, bound in allowance):

@@ -59,7 +59,7 @@ def applies(model: Model, network: Network) -> bool:
     """To linear models in continuous time, with no slow sensor, angle sensor or filter state."""
     is_linear = model.dynamics.flow.is_linear and model.sensing.is_linear
     plain = len(network.output) == len(model.states) and max(model.sensor_every) == 1
-    return is_linear and plain and not any([*model.dynamics.discrete, *model.sensor_is_angle])
+    return is_linear and plain and not any([*model.dynamics.discrete, *model.sensor_space.wraps])
 
 
 def paper_proofs(model: Model, network: Network) -> PaperProofs | None:
@@ -100,13 +100,15 @@ def _longest(model: Model, network: Network) -> AtStep | None:
 def _euler(model: Model, step: float) -> LinearLoop:
     push, rates = -np.eye(len(model.states)) / model.dt, model.dynamics.flow.of_state
     disturbance = process_bound(model) * step / model.dt
-    return LinearLoop(rates, push, model.sensing.of_state, disturbance, model.sensor_bound, step)
+    return LinearLoop(
+        rates, push, model.sensing.of_state, disturbance, model.noise.sensor_bound, step
+    )
 
 
 def _fixed_step(model: Model, step: float) -> LinearLoop:
     change = hold(model.dynamics.flow, step, model.dynamics.discrete)[0].of_state
     push, bounds = (
         -np.eye(len(change)) * step / model.dt,
-        (process_bound(model), model.sensor_bound),
+        (process_bound(model), model.noise.sensor_bound),
     )
     return LinearLoop(change, push, model.sensing.of_state, *bounds, predicts=True)

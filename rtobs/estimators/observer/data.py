@@ -122,9 +122,9 @@ class Data:
         To an observer, such a jump is a wrong start in those states alone.
         """
         model, length = self.model, _RINGING * self.settling
-        drift = np.sqrt(length * np.diag(model.dynamics.noise_covariance(model.process_std)))
-        jumping = (model.process_std > 0) | (not model.process_std.any())
-        sizes = _JUMP_STDS * jumping * np.maximum(model.initial_std, drift)
+        drift = np.sqrt(length * np.diag(model.noise.process_covariance()))
+        jumping = (model.noise.process_std > 0) | (not model.noise.process_std.any())
+        sizes = _JUMP_STDS * jumping * np.maximum(model.noise.initial_std, drift)
         spans = zip(self.logs, self.cuts, self.held_out.rows.firsts, strict=True)
         places = []
         for log, cut, offset in spans:
@@ -139,7 +139,7 @@ class Data:
         return Scored(model, Rows(model, [_scored_from(a, 0) for a, _ in picks], initials))
 
     def _with_outliers(self, logs: Sequence[Log], seed: int) -> list[Log]:
-        rng, std = np.random.default_rng(seed), self.model.sensor_std
+        rng, std = np.random.default_rng(seed), self.model.noise.sensor_std
         return [replace(a, y=a.y + std * draw_outliers(rng, Outliers(), *a.y.shape)) for a in logs]
 
 

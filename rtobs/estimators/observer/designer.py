@@ -42,13 +42,13 @@ _Search = Callable[[ObservedPlant, Network], Certificate | None]
 
 
 @dataclass
-class Outcome:
+class ObserverDesign:
     observer: Certified
     baselines: dict[str, Certified] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
-class Designer:
+class ObserverDesigner:
     """Several designs for one model share its data and its best linear observer."""
 
     def __init__(self, model: Model, logs: Sequence[Log]) -> None:
@@ -65,19 +65,19 @@ class Designer:
         with progress("Tuning the linear observer"):
             return best_linear(self.trainer)
 
-    def luenberger(self) -> Outcome:
+    def luenberger(self) -> ObserverDesign:
         if not can_train_on(self.logs):
             _, gain, certificate, notes = certified_gain(self.model)
             notes += [
                 "The logs have too little truth to tune on, so the spec's gain is kept."
             ] * bool(self.logs)
-            return Outcome((gain.rounded(self.model.precision), certificate), notes=notes)
+            return ObserverDesign((gain.rounded(self.model.precision), certificate), notes=notes)
         ratios = self._ratios(self.linear.rmse / self.trainer.untrained.rmse)
-        return Outcome(
+        return ObserverDesign(
             _pair(self.linear), notes=[f"Held-out RMSE over that of the spec's own gain: {ratios}."]
         )
 
-    def neural(self, settings: NeuralSettings, fits: Callable[[Certified], bool]) -> Outcome:
+    def neural(self, settings: NeuralSettings, fits: Callable[[Certified], bool]) -> ObserverDesign:
         """`fits` says whether an observer keeps to the spec's budget."""
         model, shape = self.model, layout(self.model, settings)
         if settings.network is not None:
@@ -99,14 +99,16 @@ class Designer:
             outcome.observer = self._given(outcome.observer[0], settings).observer
         return outcome
 
-    def _given(self, network: Network, settings: NeuralSettings) -> Outcome:
+    def _given(self, network: Network, settings: NeuralSettings) -> ObserverDesign:
         require_observable(self.model)
         searches: dict[str, list[_Search]] = {"global": [certify], "local": [certify_locally]}
         with progress("Certifying the network"):
             for search in searches.get(settings.sectors, [certify, certify_locally]):
                 for plant in observed_plants(self.model):
                     if certificate := search(plant, network):
-                        return Outcome((network, certificate), notes=self._offset_notes(network))
+                        return ObserverDesign(
+                            (network, certificate), notes=self._offset_notes(network)
+                        )
             proofs = paper_proofs(self.model, network)
         cause = "Its correction is added to the estimate, so check its sign and the key output."
         if proofs and proofs.longest and proofs.longest.step < self.model.dt:
@@ -131,7 +133,7 @@ class Designer:
         settings: NeuralSettings,
         fits: Callable[[Certified], bool],
         tick: Callable[[float], None],
-    ) -> Outcome:
+    ) -> ObserverDesign:
         trainer, linear, hidden = self.trainer, self.linear, settings.hidden
         plain = Candidate(trainer, [linear.network])
         plain.certified = linear
@@ -168,11 +170,11 @@ class Designer:
                 outcome.baselines[SAME_ORDER] = _pair(same.certified)
         return outcome
 
-    def _chosen(self, pool: list[Candidate], fits: Callable[[Certified], bool]) -> Outcome:
+    def _chosen(self, pool: list[Candidate], fits: Callable[[Certified], bool]) -> ObserverDesign:
         trained = choose(pool, lambda each: fits(_pair(each))) or self.linear
         network, n = trained.network, len(self.model.states)
         if trained is self.linear:
-            return Outcome(
+            return ObserverDesign(
                 _pair(trained),
                 notes=[
                     "No network that has a certificate and fits the budget beats the linear"
@@ -188,7 +190,7 @@ class Designer:
         )
         return outcome
 
-    def _asked_for(self, candidate: Candidate) -> Outcome:
+    def _asked_for(self, candidate: Candidate) -> ObserverDesign:
         if candidate.certified is None:
             raise CheckFailed(_NO_SHAPE)
         outcome = self._beside_linear(candidate.certified)
@@ -198,10 +200,10 @@ class Designer:
             )
         return outcome
 
-    def _beside_linear(self, trained: Trained) -> Outcome:
+    def _beside_linear(self, trained: Trained) -> ObserverDesign:
         ratios = self._ratios(trained.rmse / self.linear.rmse)
         note = f"Its held-out RMSE over the best linear observer's: {ratios}."
-        return Outcome(_pair(trained), {BEST_LINEAR: _pair(self.linear)}, [note])
+        return ObserverDesign(_pair(trained), {BEST_LINEAR: _pair(self.linear)}, [note])
 
     def _ratios(self, ratios: Floats) -> str:
         pairs = zip(self.model.states, ratios, strict=True)

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 
 from rtobs.base.floats import Floats
 from rtobs.base.records import Numbers, Record
-from rtobs.certificates.loop import Loop, Matrix, Signals, stack
+from rtobs.certificates.loop import Matrix, NetworkLoop, Signals, stack
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.networks.network import Network
 
 
-class Bounds(Record):
+class NoiseBudget(Record):
     """On d, v and q."""
 
     process: Numbers
@@ -29,7 +29,7 @@ class Bounds(Record):
 
 
 @dataclass(frozen=True)
-class ErrorSystem(Loop):
+class ErrorSystem(NetworkLoop):
     """A step, and further rows over its z."""
 
     predicted: Any
@@ -40,7 +40,7 @@ class ErrorSystem(Loop):
 def error_system(
     plant: ObservedPlant,
     network: Network,
-    bounds: Bounds,
+    bounds: NoiseBudget,
     present: NDArray[np.bool_] | None,
     matrix: Matrix = np.asarray,
     predict: bool = True,

@@ -27,7 +27,7 @@ class PaperForm:
 
     def constructed(self, gain: Floats) -> Network:
         """Untrained, around the gain that `epsilon` gives, or else around this one."""
-        weights, mixing = self._weights(self._start_gain(gain), self.plant.model.sensor_std)
+        weights, mixing = self._weights(self._start_gain(gain), self.plant.model.noise.sensor_std)
         return Mixed(weights, mixing).network(self._constructive(weights, mixing))
 
     def trained(
@@ -64,7 +64,7 @@ class PaperForm:
 
     def _constructive(self, weights: Weights, mixing: Floats) -> Floats:
         """In steps, and in units of the initial errors."""
-        scale = self.plant.model.state_scale
+        scale = self.plant.model.state_space.scale
         rates = self.plant.change.middle() * scale / scale[:, None]
         sense = self.plant.sensing.middle() * scale
         return weights.vector_of(constructive(weights, rates, -mixing / scale[:, None], sense))

@@ -23,7 +23,7 @@ from rtobs.base.floats import Floats
 from rtobs.base.records import require_shape
 from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Alarm, Certificate
-from rtobs.estimators.observer.error_system import Bounds, ErrorSystem, error_system
+from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
@@ -37,14 +37,14 @@ ANGLE_MARGIN = 3.14  # Below pi by more than the rounding of a wrap.
 
 
 def total_bounds(
-    plant: ObservedPlant, network: Network, process: Floats, rounding: Bounds | None
-) -> Bounds:
+    plant: ObservedPlant, network: Network, process: Floats, rounding: NoiseBudget | None
+) -> NoiseBudget:
     process = np.where(plant.unknown > 0, np.nextafter(process + plant.unknown, np.inf), process)
-    sensor, at_rest = plant.model.sensor_bound, offset(network)
+    sensor, at_rest = plant.model.noise.sensor_bound, offset(network)
     if rounding is None:
-        return Bounds(process=process, sensor=sensor, output=at_rest)
+        return NoiseBudget(process=process, sensor=sensor, output=at_rest)
     process, sensor = SLACK * (process + rounding.process), SLACK * (sensor + rounding.sensor)
-    return Bounds(process=process, sensor=sensor, output=SLACK * (at_rest + rounding.output))
+    return NoiseBudget(process=process, sensor=sensor, output=SLACK * (at_rest + rounding.output))
 
 
 class Guarantee:
@@ -151,7 +151,7 @@ class Guarantee:
 
     @property
     def angles_stay_unwrapped(self) -> bool:
-        is_angle = self.plant.model.sensor_is_angle
+        is_angle = self.plant.model.sensor_space.wraps
         return not any(is_angle) or bool((self.peaks.innovations[is_angle] < ANGLE_MARGIN).all())
 
     @property

@@ -22,8 +22,8 @@ _SLOWEST_USEFUL = 1e-7
 
 def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0) -> Network | None:
     """For `boost` times the spec's process variance, plus `distrust` of the nonlinear terms."""
-    model, scale = plant.model, plant.model.state_scale
-    noise = model.dynamics.noise_covariance(model.process_std)
+    model, scale = plant.model, plant.model.state_space.scale
+    noise = model.noise.process_covariance()
     noise = noise + distrust * np.diag(plant.unknown**2)
     for column, term in plant.change.channels.items():
         spread = (
@@ -35,7 +35,7 @@ def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0)
         noise = noise + distrust * np.outer(push, push)
     move = (np.eye(len(scale)) + plant.change.middle()) * scale / scale[:, None]
     sense, noise = (
-        plant.sensing.middle() * scale / model.sensor_std[:, None],
+        plant.sensing.middle() * scale / model.noise.sensor_std[:, None],
         noise / np.outer(scale, scale),
     )
     for floored in (False, True):
@@ -47,7 +47,7 @@ def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0)
             )
             gain = _steady_gain(plant, move, sense, boost * (noise + floor * 4 / _MEMORY))
         if gain is not None and np.isfinite(gain).all():
-            network = Network(output=scale[:, None] * gain / model.sensor_std)
+            network = Network(output=scale[:, None] * gain / model.noise.sensor_std)
             if slowest_decay(regular_steps(plant, network)) > _SLOWEST_USEFUL:
                 return network
     return None
@@ -90,7 +90,7 @@ def require_observable(model: Model) -> None:
     n = len(model.states)
     changes = dynamics.held[0].of_state[None] if dynamics.held[0].is_linear else jacobians[:, :n]
     if len(jacobians):
-        require_detectable(model.states, changes, jacobians[:, n:], model.state_scale)
+        require_detectable(model.states, changes, jacobians[:, n:], model.state_space.scale)
 
 
 def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:
@@ -135,8 +135,8 @@ def _obstacle(plant: ObservedPlant) -> str:
         causes.append(
             f"the slopes of the nonlinear terms vary too much: narrow the range of {names}"
         )
-    if any(model.sensor_is_angle):
-        names = ", ".join(np.array(model.sensors)[model.sensor_is_angle])
+    if any(model.sensor_space.wraps):
+        names = ", ".join(np.array(model.sensors)[model.sensor_space.wraps])
         causes.append(
             f"noise may carry the innovation of {names} past half a turn: lower its noise_bound"
         )

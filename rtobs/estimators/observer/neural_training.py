@@ -11,7 +11,7 @@ from rtobs.base.floats import Floats
 from rtobs.estimators.observer.filtered import Filtered, smaller, with_roles, without_neurons
 from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
 from rtobs.networks.network import Network
-from rtobs.training.fitting import Fit, Mixture, Point
+from rtobs.training.fitting import Mixture, NetworkFit, Point
 from rtobs.training.weights import Weights
 
 ROLES = 3
@@ -23,7 +23,7 @@ _PROMISING, _GUARD_MAY_COST = 0.01, 0.05
 
 def from_many_starts(
     trainer: Trainer,
-    fit: Fit,
+    fit: NetworkFit,
     starts: Iterator[Floats],
     linear: Floats,
     mixture: Callable[[int], Mixture],
@@ -102,7 +102,7 @@ class FilteredTraining:
         evaluations = trainer.evaluations(whole.template, rows, effort * _RESIZING_EFFORT)
 
         def resized(family: Weights) -> tuple[Point, Candidate]:
-            own = Fit(family, fit.margin)
+            own = NetworkFit(family, fit.margin)
             found = own.descend(
                 own.start(family.origin), mixture, max(evaluations, _FEWEST_EVALUATIONS)
             )
@@ -123,7 +123,7 @@ class FilteredTraining:
             point, candidate = resized(weights)
             yield candidate
 
-    def _search(self, effort: float) -> tuple[Weights, Fit, Point]:
+    def _search(self, effort: float) -> tuple[Weights, NetworkFit, Point]:
         form, weights = self.form, self.form.weights()
         if form.separate:
             weights = with_roles(weights, 1 + form.guarded, self.sensors)

@@ -67,7 +67,7 @@ class ObservedPlant:
         """Whether the ranges bound every number that the observer computes with."""
         model = self.model
         used = symbols_in([*model.dynamics.equations, *model.measures]) & set(model.u)
-        return all(self.box[node].is_finite for node in (*model.x[~model.state_is_angle], *used))
+        return all(self.box[node].is_finite for node in (*model.x[~model.state_space.wraps], *used))
 
     def _part(self, form: LinearForm, equations: Exprs, table: str) -> Part:
         model, channels = self.model, {}
@@ -120,12 +120,12 @@ class ObservedPlant:
 
     def _check_angles(self) -> None:
         model = self.model
-        for i in np.flatnonzero(model.state_is_angle):
+        for i in np.flatnonzero(model.state_space.wraps):
             weights = self.sensing.exact.of_state[:, i]
             terms = [*self.change.exact.terms, *self.sensing.exact.terms]
             if (
                 self.change.exact.of_state[:, i].any()
-                or np.where(model.sensor_is_angle, weights % 1, weights).any()
+                or np.where(model.sensor_space.wraps, weights % 1, weights).any()
                 or not all(is_periodic(term, as_exprs([model.x[i]])) for term in terms)
             ):
                 raise InputError(

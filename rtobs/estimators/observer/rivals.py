@@ -59,12 +59,12 @@ def _unknown_input(model: Model) -> Scheduled:
     require_linear(model, "kind")
     own, held = ~is_constant(model), model.dynamics.held[0].of_state
     move, push = (np.eye(len(held)) + held)[own][:, own], held[own][:, ~own]
-    sense, noise = model.sensing.of_state[:, own], np.diag(model.sensor_std**2)
+    sense, noise = model.sensing.of_state[:, own], np.diag(model.noise.sensor_std**2)
     seen = sense @ push
     if model.sensing.of_state[:, ~own].any() or np.linalg.matrix_rank(seen) < push.shape[1]:
         raise InputError("an unknown-input observer needs rank(C Bw) = rank(Bw). Add a sensor.")
-    process = model.dynamics.noise_covariance(model.process_std)[own][:, own]
-    spread = np.diag(model.initial_std[own] ** 2)
+    process = model.noise.process_covariance()[own][:, own]
+    spread = np.diag(model.noise.initial_std[own] ** 2)
     for _ in range(_ITERATIONS):
         prior = move @ spread @ move.T + process
         weight = np.linalg.inv(sense @ prior @ sense.T + noise)
@@ -100,7 +100,7 @@ class _RivalSteps:
     def correct(self, u: Exprs, y: Array) -> Exprs:
         model, x = self.model, self.x.read()
         raw = y.read() - substitute(model.measures, model.bind(x, u))
-        pairs = zip(raw, model.sensor_is_angle, strict=True)
+        pairs = zip(raw, model.sensor_space.wraps, strict=True)
         used = [
             ops.select(self.frame.is_usable(r), ops.wrap(r) if angle else r, 0.0)
             for r, angle in pairs

@@ -11,7 +11,7 @@ from rtobs.certificates.loop import wiring
 from rtobs.certificates.network_bounds import network_rounding
 from rtobs.certificates.sectors import offset
 from rtobs.codegen.precision import Precision
-from rtobs.estimators.observer.error_system import Bounds
+from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.model.linear import LinearForm, hold
 from rtobs.networks.network import Network
@@ -37,7 +37,7 @@ class Peaks:
         return Peaks(factor * self.corrected, factor * self.predicted, factor * self.innovations)
 
 
-def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Bounds:
+def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> NoiseBudget:
     """For a plant whose ranges are complete. An entry is NaN or infinite where it has no bound."""
     model, n = plant.model, len(plant.model.states)
     slip = _BOOKKEEPING * model.precision.roundoff
@@ -51,7 +51,7 @@ def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Bou
         sensor += slip * (
             2 * expected
             + peaks.innovations
-            + LARGEST_ANGLE_SAMPLE * np.array(model.sensor_is_angle)
+            + LARGEST_ANGLE_SAMPLE * np.array(model.sensor_space.wraps)
         )
         update, output = _network_error(
             network, np.r_[peaks.innovations, estimates[n:]], model.precision
@@ -59,7 +59,7 @@ def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Bou
         output += slip * (estimates + update)
     # The run-time guards must stay quiet too.
     factor = SLACK if sum(estimates) + sum(peaks.innovations) < _UNUSABLE else math.inf
-    return Bounds.model_construct(
+    return NoiseBudget.model_construct(
         process=factor * process, sensor=factor * sensor, output=factor * output
     )
 

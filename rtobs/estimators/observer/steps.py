@@ -29,7 +29,7 @@ class ObserverSteps:
     ) -> None:
         self.frame, self.program, self.model = frame, frame.program, frame.model
         self.plant, self.network, self.weights = plant, network, weights
-        self.store = EstimateStore(self.program, list(self.model.state_is_angle))
+        self.store = EstimateStore(self.program, self.model.state_space)
         filters = len(network.output) - len(self.model.states)
         self.filters = self.program.state("filter", filters, doc="Filtered innovations.")
         self.watch = _Watch(frame, plant, certificate) if certificate else None
@@ -73,7 +73,7 @@ class ObserverSteps:
 
     def _innovation(self, sensor: int, sample: Expr, expected: Expr, irregular: Array) -> Expr:
         program, frame, raw = self.program, self.frame, sample - expected
-        if self.model.sensor_is_angle[sensor]:
+        if self.model.sensor_space.wraps[sensor]:
             raw = ops.select(frame.is_usable(raw), ops.wrap(raw), raw)
         used, absent = (
             program.local("innovation", initial=raw),

@@ -19,7 +19,7 @@ from rtobs.estimators.observer.runner import Runner
 from rtobs.logs.log import Log
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import slowest_decay
-from rtobs.training.fitting import Fit, Loss, Mixture
+from rtobs.training.fitting import Loss, Mixture, NetworkFit
 from rtobs.training.margin import Margin
 from rtobs.training.weights import Family
 
@@ -50,10 +50,10 @@ class Trainer:
         self.reference = self.runner.estimates(gain, self.data.held_out)
         self.untrained = self.judged(gain, certificate)
 
-    def fit(self, family: Family, vector: Floats, decay: float) -> Fit:
+    def fit(self, family: Family, vector: Floats, decay: float) -> NetworkFit:
         network = family.network(vector)
         close, push = partial(regular_loops, self.plant), -np.eye(len(network.output))
-        return Fit(family, Margin(close, push, network, decay))
+        return NetworkFit(family, Margin(close, push, network, decay))
 
     def rows_for(self, network: Network) -> int:
         affordable = max(_ROWS_TIMES_WEIGHTS // _weights(network), 10_000)
@@ -113,7 +113,7 @@ class Trainer:
             [y - value for y, value in zip(rows.y.T, expected, strict=True)]
         )
         residuals[~np.isfinite(residuals)] = np.nan
-        angles = np.array(model.sensor_is_angle)
+        angles = np.array(model.sensor_space.wraps)
         residuals[:, angles] = wrapped(residuals[:, angles])
         return residuals
 
@@ -121,7 +121,7 @@ class Trainer:
         """From the median residual, which outliers do not move."""
         known = [abs(column[~np.isnan(column)]) for column in self.residuals(gain).T]
         sizes = [1.4826 * np.median(column) if len(column) else 0.0 for column in known]
-        return np.asarray(np.maximum(sizes, 0.3 * self.model.sensor_std))
+        return np.asarray(np.maximum(sizes, 0.3 * self.model.noise.sensor_std))
 
 
 class Candidate:

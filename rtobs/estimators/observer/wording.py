@@ -17,7 +17,7 @@ def claim(guarantee: Guarantee) -> Claim:
     settled, missed = guarantee.errors(guarantee.settled), certificate.missed_in_a_row
     ranged = [f"{s} in [{r.low:.15g}, {r.high:.15g}]" for s, r in plant.box.items() if r.is_finite]
     is_local = certificate.reach is not None
-    start_matters = any(model.sensor_is_angle) or certificate.rounding is not None or is_local
+    start_matters = any(model.sensor_space.wraps) or certificate.rounding is not None or is_local
     initial = listed(states, certificate.initial_error, at_least)
     assumptions = [
         f"correct and predict alternate, once every {model.dt:g} s, with the inputs that really"
@@ -25,7 +25,7 @@ def claim(guarantee: Guarantee) -> Claim:
         f"Each step, the plant ends within these of what {_reference(guarantee)} predicts:"
         f" {listed(states, certificate.process_bound, at_least)}.",
         f"Each sample is within these of {_measured(guarantee)}:"
-        f" {listed(model.spec.sensors, model.sensor_bound, at_least)}.",
+        f" {listed(model.spec.sensors, model.noise.sensor_bound, at_least)}.",
     ]
     if ranged:
         assumptions.append(
@@ -38,7 +38,7 @@ def claim(guarantee: Guarantee) -> Claim:
     if start_matters:
         assumptions.append(f"The initial error is within: {initial}.")
     assumptions.append(_schedule(guarantee))
-    if any(model.sensor_is_angle) or any(model.state_is_angle):
+    if any(model.sensor_space.wraps) or any(model.state_space.wraps):
         assumptions.append(
             "Angles count up to whole turns. Their samples and initial estimates are within one"
             " turn of 0."

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.slopes import UP
 from rtobs.estimators.supervisor.stored import Misses
@@ -37,7 +37,7 @@ class Rounding:
 
 
 @dataclass(frozen=True)
-class Bounds:
+class ErrorBounds:
     decay: float
     """The factor by which the error's bound shrinks in a step, on average."""
     error: Floats
@@ -52,7 +52,11 @@ class Bounds:
 
 class Recursion:
     def __init__(
-        self, plant: Plant, stages: list[ProvedStage], rounding: Rounding, misses: Misses | None
+        self,
+        plant: SupervisedPlant,
+        stages: list[ProvedStage],
+        rounding: Rounding,
+        misses: Misses | None,
     ) -> None:
         """With `misses`, every pattern that keeps the debt within its limit is covered."""
         self.plant, self.stages, self.rounding, self.misses = plant, stages, rounding, misses
@@ -70,7 +74,7 @@ class Recursion:
         if not self.factor < 1 - 1e-9:
             raise CheckFailed("The certificate is not valid: the error does not shrink in a cycle.")
 
-    def bounds(self, start: Floats | None = None) -> Bounds:
+    def bounds(self, start: Floats | None = None) -> ErrorBounds:
         """In the limit; or at every step, if the first error is within `start`."""
         stages = self.stages
         start = np.zeros(self.plant.size) if start is None else start
@@ -90,7 +94,7 @@ class Recursion:
                 break
         return self._collect(radii, boxes)
 
-    def _collect(self, radii: Floats, boxes: list[Floats]) -> Bounds:
+    def _collect(self, radii: Floats, boxes: list[Floats]) -> ErrorBounds:
         plant, step = self.plant, self.stages[-1]
         settled = [box for box, s in zip(boxes, self.stages, strict=True) if s.sensor is None]
         error, anywhere = np.max(settled, axis=0), np.max(boxes, axis=0)
@@ -112,7 +116,7 @@ class Recursion:
         # Not a root of `factor`, which underflows over a long cycle.
         exponent = math.fsum(math.log(factor) for factor, _ in self.steps) / (2 * plant.period)
         decay = math.exp(exponent) * UP
-        return Bounds(decay, error, anywhere, innovation, np.maximum(heard, innovation))
+        return ErrorBounds(decay, error, anywhere, innovation, np.maximum(heard, innovation))
 
     def _through(self, stage: ProvedStage, box: Floats) -> Floats:
         moved = stage.passing @ box + stage.entering @ self.rounding.noise(stage)

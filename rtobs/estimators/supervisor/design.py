@@ -10,23 +10,24 @@ from scipy.linalg import eigh
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.equation import Equation
-from rtobs.estimators.supervisor.guarantee import Guarantee, guarantee
+from rtobs.estimators.supervisor.guarantee import SupervisorGuarantee, guarantee
 from rtobs.estimators.supervisor.obstacles import name_obstacle
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import Jacobians, ProvedStage, enclose_jacobians, prove
 from rtobs.estimators.supervisor.slopes import Slopes
 from rtobs.estimators.supervisor.stored import (
-    Alarm,
     Channel,
     Leash,
     Misses,
     StageNumbers,
+    SupervisorAlarm,
     SupervisorNumbers,
 )
 from rtobs.estimators.supervisor.synthesis import Solution, synthesise
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.model.detectability import require_detectable
-from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.model.model import Model
+from rtobs.model.noise import NOISE_BOUND_STDS
 
 # At level 1 the estimate may be this many of the observer's standard deviations away from it.
 _REACH_STDS = 3.0
@@ -43,11 +44,11 @@ Channels = dict[int | None, Channel]
 
 
 def design_numbers(model: Model) -> SupervisorNumbers:
-    plant = Plant(model)
+    plant = SupervisedPlant(model)
     sampled = model.dynamics.sampled_jacobians
     changes, sensings = sampled(plant.change), sampled(model.measures)
     if len(changes) and len(sensings):
-        scale = np.maximum(model.initial_std, plant.noise_bound(None))
+        scale = np.maximum(model.noise.initial_std, plant.noise_bound(None))
         require_detectable(model.states, changes, sensings, scale)
     jacobians = enclose_jacobians(plant)
     channels = _channels(plant, jacobians)
@@ -73,7 +74,7 @@ def design_numbers(model: Model) -> SupervisorNumbers:
         stages=stages,
         misses=_misses(plant, solution),
         leash=_leash(plant, equations, solution),
-        alarm=Alarm(innovations=[1.0] * len(model.sensors), settling=0),
+        alarm=SupervisorAlarm(innovations=[1.0] * len(model.sensors), settling=0),
     )
     proved = prove(numbers, plant, jacobians)
     strict = guarantee(numbers, plant, proved)
@@ -81,11 +82,11 @@ def design_numbers(model: Model) -> SupervisorNumbers:
     return _allowing_misses(numbers, plant, proved, strict)
 
 
-def _channels(plant: Plant, jacobians: Jacobians) -> Channels:
+def _channels(plant: SupervisedPlant, jacobians: Jacobians) -> Channels:
     channels = {}
     for sensor, jacobian in jacobians.items():
         bound = plant.noise_bound(sensor)
-        std = bound / NOISE_BOUND_STDS if sensor is None else plant.model.sensor_std[[sensor]]
+        std = bound / NOISE_BOUND_STDS if sensor is None else plant.model.noise.sensor_std[[sensor]]
         scale = std + jacobian.jumps / NOISE_BOUND_STDS
         channels[sensor] = Channel(slopes=Slopes.around(jacobian), noise_scale=scale.tolist())
     return channels
@@ -100,13 +101,13 @@ def _equations(channels: Channels) -> dict[int | None, Equation]:
 
 def _is_solvable(model: Model) -> bool:
     with suppress(CheckFailed, InputError):
-        plant = Plant(model)
+        plant = SupervisedPlant(model)
         equations = _equations(_channels(plant, enclose_jacobians(plant)))
         return synthesise(plant.stages, equations, any_will_do=True) is not None
     return False
 
 
-def _misses(plant: Plant, solution: Solution) -> Misses:
+def _misses(plant: SupervisedPlant, solution: Solution) -> Misses:
     growth, costs = solution.contraction**-_REPAYING_SHARE, [1] * len(plant.model.sensors)
     for index, (_, sensor) in enumerate(plant.stages):
         if sensor is not None:
@@ -116,7 +117,9 @@ def _misses(plant: Plant, solution: Solution) -> Misses:
     return Misses(growth=growth, costs=costs, limit=0)
 
 
-def _leash(plant: Plant, equations: dict[int | None, Equation], solution: Solution) -> Leash:
+def _leash(
+    plant: SupervisedPlant, equations: dict[int | None, Equation], solution: Solution
+) -> Leash:
     """Wide enough for an estimator that knows the truth: the observer's own error must fit."""
     model, reach, innovations = (
         plant.model,
@@ -140,23 +143,28 @@ def _leash(plant: Plant, equations: dict[int | None, Equation], solution: Soluti
         reach=reach.tolist(),
         innovation_scale=np.sqrt(innovations).tolist(),
         memory=min(max(solution.contraction**0.5, between), 1 - 2**-20),
-        first_level=max(1.0, float((NOISE_BOUND_STDS * model.initial_std / reach).max())),
+        first_level=max(1.0, float((NOISE_BOUND_STDS * model.noise.initial_std / reach).max())),
     )
 
 
-def _alarm(plant: Plant, stages: list[ProvedStage], strict: Guarantee) -> Alarm:
+def _alarm(
+    plant: SupervisedPlant, stages: list[ProvedStage], strict: SupervisorGuarantee
+) -> SupervisorAlarm:
     """Wait until a large first error has shrunk to a hundredth of the noise."""
-    observer, start = strict.on_schedule.observer, NOISE_BOUND_STDS * plant.model.initial_std
+    observer, start = strict.on_schedule.observer, NOISE_BOUND_STDS * plant.model.noise.initial_std
     first = math.sqrt(1 + start @ stages[0].weight @ start)
     settling = math.ceil(math.log(100 * first) / -math.log(observer.decay))
-    return Alarm(
+    return SupervisorAlarm(
         innovations=(_ALARM_HEADROOM * observer.innovation).tolist(),
         settling=min(settling, LARGEST_DEBT),
     )
 
 
 def _allowing_misses(
-    numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage], strict: Guarantee
+    numbers: SupervisorNumbers,
+    plant: SupervisedPlant,
+    stages: list[ProvedStage],
+    strict: SupervisorGuarantee,
 ) -> SupervisorNumbers:
     """The largest debt that costs neither the cover of rounding nor much of the region."""
     for limit in _limits(numbers.misses):
@@ -179,8 +187,10 @@ def _limits(misses: Misses) -> Iterator[int]:
         limit = limit * 2 // 3
 
 
-def _keeps_region(plant: Plant, found: Guarantee, strict: Guarantee) -> bool:
+def _keeps_region(
+    plant: SupervisedPlant, found: SupervisorGuarantee, strict: SupervisorGuarantee
+) -> bool:
     if found.start is None or strict.start is None:
         return True
-    wanted: Floats = np.minimum(strict.start, 3 * plant.model.initial_std)
+    wanted: Floats = np.minimum(strict.start, 3 * plant.model.noise.initial_std)
     return bool((found.start >= wanted).all())

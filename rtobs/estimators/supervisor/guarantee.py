@@ -7,8 +7,8 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
-from rtobs.estimators.supervisor.bounds import Bounds, Recursion, Rounding
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.bounds import ErrorBounds, Recursion, Rounding
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.roundoff import (
     first_rounding,
@@ -26,25 +26,27 @@ _HEADROOM = 2.0
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LimitBounds:
     """In the limit."""
 
-    observer: Bounds
+    observer: ErrorBounds
     error: Floats
     """Of the supervised estimate."""
     decay: float
 
 
 @dataclass(frozen=True)
-class Guarantee:
-    on_schedule: Outcome
-    with_misses: Outcome | None
+class SupervisorGuarantee:
+    on_schedule: LimitBounds
+    with_misses: LimitBounds | None
     start: Floats | None
     """The largest first error, where the certificate is regional."""
     covers_rounding: bool
 
 
-def guarantee(numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage]) -> Guarantee:
+def guarantee(
+    numbers: SupervisorNumbers, plant: SupervisedPlant, stages: list[ProvedStage]
+) -> SupervisorGuarantee:
     _require_ordinary_sizes(numbers.leash, plant)
     with np.errstate(over="ignore", invalid="ignore"):
         found = _Analysis(numbers, plant, stages).guarantee()
@@ -53,7 +55,7 @@ def guarantee(numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage
     return found
 
 
-def _require_ordinary_sizes(leash: Leash, plant: Plant) -> None:
+def _require_ordinary_sizes(leash: Leash, plant: SupervisedPlant) -> None:
     """An infinite level never fades, and an infinite radius holds nothing."""
     inverses = (1 / scale for scale in leash.innovation_scale)
     if max(leash.first_level, *leash.reach, *leash.innovation_scale, *inverses) > plant.absurd:
@@ -64,12 +66,14 @@ def _require_ordinary_sizes(leash: Leash, plant: Plant) -> None:
 
 
 class _Analysis:
-    def __init__(self, numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage]) -> None:
+    def __init__(
+        self, numbers: SupervisorNumbers, plant: SupervisedPlant, stages: list[ProvedStage]
+    ) -> None:
         self.numbers, self.plant, self.stages = numbers, plant, stages
         self.misses = numbers.misses if numbers.misses.limit else None
-        self.angles = np.array(plant.model.sensor_is_angle)
+        self.angles = np.array(plant.model.sensor_space.wraps)
 
-    def guarantee(self) -> Guarantee:
+    def guarantee(self) -> SupervisorGuarantee:
         plant, exact = self.plant, Rounding()
         start = self._largest_start() if self.angles.any() else None
         rounding, sizes = (None if without_range(plant) else self._rounding(start)) or (exact, None)
@@ -77,14 +81,14 @@ class _Analysis:
             self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes, misses)
             for misses in (None, self.misses)
         )
-        return Guarantee(
+        return SupervisorGuarantee(
             on_schedule, with_misses if self.misses else None, start, sizes is not None
         )
 
-    def _always(self, rounding: Rounding, start: Floats) -> Bounds:
+    def _always(self, rounding: Rounding, start: Floats) -> ErrorBounds:
         return Recursion(self.plant, self.stages, rounding, self.misses).bounds(start)
 
-    def _never_wraps(self, bounds: Bounds) -> bool:
+    def _never_wraps(self, bounds: ErrorBounds) -> bool:
         return bool((bounds.innovation[self.angles] < HALF_TURN).all())
 
     def _largest_start(self) -> Floats:
@@ -94,7 +98,7 @@ class _Analysis:
             Recursion(self.plant, self.stages, Rounding(), self.misses),
         )
         for multiple in _STARTS:
-            start = multiple * np.maximum(model.initial_std, self.plant.noise_bound(None) / 4)
+            start = multiple * np.maximum(model.noise.initial_std, self.plant.noise_bound(None) / 4)
             if self._never_wraps(bounds := recursion.bounds(start)):
                 return np.asarray(start)
         worst = int(np.argmax(np.where(self.angles, bounds.innovation, 0)))
@@ -129,7 +133,9 @@ class _Analysis:
         )
         return (rounding, sizes) if holds else None
 
-    def _outcome(self, observer: Bounds, sizes: Floats | None, misses: Misses | None) -> Outcome:
+    def _outcome(
+        self, observer: ErrorBounds, sizes: Floats | None, misses: Misses | None
+    ) -> LimitBounds:
         model, leash = self.plant.model, self.numbers.leash
         unit = model.precision.roundoff
         # Among subnormal numbers the level may stop fading.
@@ -138,8 +144,8 @@ class _Analysis:
             level *= 1 + misses.widening * misses.limit
         error = observer.error + np.array(leash.reach) * level * (1 + 16 * unit)
         if sizes is not None:
-            error += 16 * unit * (sizes + 2 * math.tau * model.state_is_angle)
+            error += 16 * unit * (sizes + 2 * math.tau * model.state_space.wraps)
         memory = leash.memory * (1 + 4 * unit)
         if not memory < 1:
             raise CheckFailed("The certificate is not valid: the supervisor's level does not fade.")
-        return Outcome(observer, error * UP, max(observer.decay, memory))
+        return LimitBounds(observer, error * UP, max(observer.decay, memory))

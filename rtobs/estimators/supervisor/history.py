@@ -7,7 +7,7 @@ from rtobs.codegen.program import Program
 from rtobs.model.model import Model
 
 
-class History:
+class RecentSteps:
     def __init__(self, program: Program, model: Model, lag: int) -> None:
         self.program, self.lag = program, lag
         inputs, sensed = len(model.inputs), len(model.inputs) if model.sensed_inputs else 0

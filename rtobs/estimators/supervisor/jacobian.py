@@ -9,7 +9,7 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import REAL, Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, symbols_in
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.turns import turns_gained
 from rtobs.proofs.enclosure import cut_up, may_jump, value_range
 from rtobs.proofs.intervals import Interval, enclose
@@ -28,7 +28,7 @@ class Jacobian:
     that unknown can do counts as noise: `jumps`.
     """
 
-    def __init__(self, plant: Plant, sensor: int | None) -> None:
+    def __init__(self, plant: SupervisedPlant, sensor: int | None) -> None:
         self.plant, self.keys, self._original = plant, plant.keys(sensor), plant.equations(sensor)
         self._box, self._switches = dict(plant.box), list[Expr]()
         self._moving = set(plant.model.x)

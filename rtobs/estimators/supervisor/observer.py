@@ -9,18 +9,18 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, REAL, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import substitute
-from rtobs.estimators.supervisor.history import History
+from rtobs.estimators.supervisor.history import RecentSteps
 from rtobs.estimators.supervisor.observer_equations import continued, wrapped
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
 from rtobs.frame.frame import Frame
 from rtobs.frame.status import Status
 
 
-class Observer:
+class PeriodicObserver:
     """It never reads the inner estimator, so nothing that one does can disturb it."""
 
-    def __init__(self, frame: Frame, plant: Plant, numbers: SupervisorNumbers) -> None:
+    def __init__(self, frame: Frame, plant: SupervisedPlant, numbers: SupervisorNumbers) -> None:
         self.frame, self.plant, self.numbers, self.model = frame, plant, numbers, plant.model
         self.program = program = frame.program
         self.z = program.state("watch_x", plant.size, doc="The certified observer.", labels="x")
@@ -32,7 +32,7 @@ class Observer:
         self.phase = None
         if plant.period > 1:
             self.phase = program.state("watch_phase", kind=INT, doc="The step of the cycle.")
-        self.history = History(program, self.model, plant.lag) if plant.lag else None
+        self.history = RecentSteps(program, self.model, plant.lag) if plant.lag else None
         # Past its limit the debt only holds the flag: until the observer has had time to recover.
         misses = numbers.misses
         self._largest_debt = misses.limit + max(*misses.costs, *self.model.sensor_every) + 1
@@ -145,7 +145,7 @@ class Observer:
 
         (expected,) = continued(self.plant, j, self.numbers.sensors[j].slopes, z, measure)
         difference: Expr = sample - expected
-        return ops.wrap(difference) if self.model.sensor_is_angle[j] else difference
+        return ops.wrap(difference) if self.model.sensor_space.wraps[j] else difference
 
     def _hear(self, j: int, innovation: Expr) -> None:
         size = abs(innovation) / self.numbers.leash.innovation_scale[j]
@@ -169,7 +169,7 @@ class Observer:
             self._restart(as_exprs(self.model.initial))
             self.debt.set(self._largest_debt)
 
-    def _caught_up(self, history: History) -> Exprs:
+    def _caught_up(self, history: RecentSteps) -> Exprs:
         present = self.program.local("present", self.plant.size, initial=self.z.read())
         with (
             self.program.loop(history.lag, reverse=True) as older,

@@ -6,12 +6,16 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Exprs, as_exprs
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.slopes import Slopes
 
 
 def continued(
-    plant: Plant, sensor: int | None, slopes: Slopes, z: Exprs, evaluate: Callable[[Exprs], Exprs]
+    plant: SupervisedPlant,
+    sensor: int | None,
+    slopes: Slopes,
+    z: Exprs,
+    evaluate: Callable[[Exprs], Exprs],
 ) -> Exprs:
     """The equations at z, continued beyond the ranges along the centre of their slopes.
 
@@ -25,5 +29,5 @@ def continued(
     return as_exprs(evaluate(inside) + np.array(beyond))
 
 
-def wrapped(plant: Plant, z: Exprs) -> Exprs:
+def wrapped(plant: SupervisedPlant, z: Exprs) -> Exprs:
     return as_exprs([ops.wrap(x) if wraps else x for x, wraps in zip(z, plant.wraps, strict=True)])

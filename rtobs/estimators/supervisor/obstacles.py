@@ -61,7 +61,7 @@ def _narrower(model: Model) -> _Remedies:
 
 
 def _more_sensors(model: Model) -> _Remedies:
-    for name, node, std in zip(model.states, model.x, model.initial_std, strict=True):
+    for name, node, std in zip(model.states, model.x, model.noise.initial_std, strict=True):
         if not any(node is measure for measure in model.measures):
             sensor = Sensor(measures=name, noise_std=float(std or 1.0) / 10)
             sensors = {**model.spec.sensors, f"{name}_sensor_on_trial": sensor}

@@ -14,7 +14,8 @@ from rtobs.estimators.supervisor.turns import turns_gained
 from rtobs.frame.frame import Frame
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm
-from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.model.model import Model
+from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
 MOST_STATES = 24
@@ -39,7 +40,7 @@ def whole_step(dynamics: Dynamics) -> Exprs:
     return as_exprs(moved + dynamics.jumps)
 
 
-class Plant:
+class SupervisedPlant:
     def __init__(self, model: Model) -> None:
         self.model, self.size = model, len(model.states)
         self.lag = max(model.sensor_delay)
@@ -92,26 +93,26 @@ class Plant:
         return [i for i, x in enumerate(self.model.x) if x in curved and self.box[x].is_finite]
 
     def noise_bound(self, sensor: int | None) -> Floats:
-        return self._disturbance if sensor is None else self.model.sensor_bound[[sensor]]
+        return self._disturbance if sensor is None else self.model.noise.sensor_bound[[sensor]]
 
     @cached_property
     def _disturbance(self) -> Floats:
         model = self.model
-        spread = np.sqrt(np.diag(model.dynamics.noise_covariance(model.process_std, True)))
+        spread = np.sqrt(np.diag(model.noise.process_covariance(linear_part=True)))
         given = [
             NOISE_BOUND_STDS * std if state.noise_bound is None else state.noise_bound
             for state, std in zip(model.spec.states.values(), spread, strict=True)
         ]
         # A state without noise still gets some room, or rounding would be its whole error.
         sizes = np.nan_to_num([self.box[x].magnitude for x in model.x], posinf=0)
-        room = np.maximum(1e-6 * model.initial_std, 16 * model.precision.roundoff * sizes)
+        room = np.maximum(1e-6 * model.noise.initial_std, 16 * model.precision.roundoff * sizes)
         return np.asarray(np.maximum(given, np.where(room > 0, room, 1e-9)))
 
     def require_whole_turns(self) -> None:
         """Wrapping an angle is harmless only if no equation can tell."""
         model = self.model
         keys = [*self.keys(None), *(f"sensors.{name}" for name in model.sensors)]
-        circular = [*self.wraps, *model.sensor_is_angle]
+        circular = [*self.wraps, *model.sensor_space.wraps]
         for angle in model.x[self.wraps]:
             gains = turns_gained([*self.change, *model.measures], angle)
             for key, gain, is_angle in zip(keys, gains, circular, strict=True):

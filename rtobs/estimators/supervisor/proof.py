@@ -16,7 +16,7 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.jacobian import Jacobian
-from rtobs.estimators.supervisor.plant import Plant, Stage
+from rtobs.estimators.supervisor.plant import Stage, SupervisedPlant
 from rtobs.estimators.supervisor.slopes import UP, Deviation
 from rtobs.estimators.supervisor.stored import Channel, StageNumbers, SupervisorNumbers
 from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
@@ -47,12 +47,14 @@ class ProvedStage:
     """|e_next| <= passing @ |e| + entering @ noise."""
 
 
-def enclose_jacobians(plant: Plant) -> Jacobians:
+def enclose_jacobians(plant: SupervisedPlant) -> Jacobians:
     plant.require_whole_turns()
     return {sensor: Jacobian(plant, sensor) for sensor in (None, *range(len(plant.model.sensors)))}
 
 
-def prove(numbers: SupervisorNumbers, plant: Plant, jacobians: Jacobians) -> list[ProvedStage]:
+def prove(
+    numbers: SupervisorNumbers, plant: SupervisedPlant, jacobians: Jacobians
+) -> list[ProvedStage]:
     numbers.require_fits(plant)
     deviations = {key: numbers.channel(key).slopes.check(found) for key, found in jacobians.items()}
     weights = [(Exact(stage.weight) + stage.weight.T) * 0.5 for stage in numbers.stages]
@@ -114,7 +116,7 @@ def _power_down(base: float, exponent: int) -> float:
     return math.exp(min(exponent * math.log(base), _LARGEST_EXPONENT)) / UP
 
 
-def _require(holds: object, plant: Plant, stage: Stage, problem: str) -> None:
+def _require(holds: object, plant: SupervisedPlant, stage: Stage, problem: str) -> None:
     if not holds:
         sensor = stage.sensor
         what = "prediction" if sensor is None else f"correction by {plant.model.sensors[sensor]}"

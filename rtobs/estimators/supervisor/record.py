@@ -4,7 +4,7 @@ from typing import Self
 
 from rtobs.certificates.claim import Claim
 from rtobs.estimators.supervisor.guarantee import guarantee
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.statement import claim
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
@@ -27,7 +27,7 @@ class Supervisor(SupervisorNumbers):
         return cls(**dict(design_numbers(model)))
 
     def verify(self, model: Model) -> Claim:
-        plant = Plant(model)
+        plant = SupervisedPlant(model)
         jacobians = enclose_jacobians(plant)
         proved = guarantee(self, plant, prove(self, plant, jacobians))
         has_jumps = any(jacobian.jumps.any() for jacobian in jacobians.values())

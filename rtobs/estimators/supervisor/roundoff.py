@@ -8,9 +8,9 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Exprs
 from rtobs.codegen.graph import substitute, symbols_in
-from rtobs.estimators.supervisor.bounds import Bounds, Rounding
+from rtobs.estimators.supervisor.bounds import ErrorBounds, Rounding
 from rtobs.estimators.supervisor.observer_equations import continued
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
 from rtobs.proofs.intervals import Interval
@@ -20,7 +20,7 @@ LARGEST_ANGLE_SAMPLE = 4 * math.pi
 _WRAPPED = Interval(-3.2, 3.2)
 
 
-def without_range(plant: Plant) -> list[str]:
+def without_range(plant: SupervisedPlant) -> list[str]:
     """The signals that have no largest size, and so no largest rounding error."""
     model = plant.model
     wrapping, used = (
@@ -34,19 +34,22 @@ def without_range(plant: Plant) -> list[str]:
     ]
 
 
-def state_sides(plant: Plant) -> list[Interval]:
+def state_sides(plant: SupervisedPlant) -> list[Interval]:
     pairs = zip(plant.model.x, plant.wraps, strict=True)
     return [_WRAPPED if wraps else plant.box[x] for x, wraps in pairs]
 
 
-def first_rounding(plant: Plant) -> Floats:
+def first_rounding(plant: SupervisedPlant) -> Floats:
     """Of an angle's first estimate, as it is wrapped."""
     error = _wrap_error(np.array(LARGEST_ANGLE_SAMPLE), plant.model.precision.roundoff)
     return np.where(plant.wraps, error, 0.0)
 
 
 def rounding_within(
-    numbers: SupervisorNumbers, plant: Plant, stages: list[ProvedStage], limits: Bounds
+    numbers: SupervisorNumbers,
+    plant: SupervisedPlant,
+    stages: list[ProvedStage],
+    limits: ErrorBounds,
 ) -> tuple[Rounding, Floats]:
     """The rounding, and the sizes of the observer's states, as long as `limits` hold."""
     model, unit = plant.model, plant.model.precision.roundoff
@@ -73,7 +76,7 @@ def rounding_within(
     values, errors = computed(None, model.x)
     state: dict[int | None, Floats] = {None: errors + plant.wraps * _wrap_error(values, unit)}
     innovation = np.zeros(len(model.sensors))
-    for j, is_angle in enumerate(model.sensor_is_angle):
+    for j, is_angle in enumerate(model.sensor_space.wraps):
         (value,), (error,) = computed(j, 0.0)
         difference = limits.heard[j]
         if is_angle:

@@ -6,19 +6,21 @@ from itertools import compress
 
 from rtobs.base.floats import Floats
 from rtobs.certificates.claim import Claim, at_least, at_most
-from rtobs.estimators.supervisor.guarantee import Guarantee, Outcome
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.guarantee import LimitBounds, SupervisorGuarantee
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.roundoff import without_range
 from rtobs.estimators.supervisor.stored import Misses
 
 
-def claim(plant: Plant, proved: Guarantee, misses: Misses, has_jumps: bool) -> Claim:
+def claim(
+    plant: SupervisedPlant, proved: SupervisorGuarantee, misses: Misses, has_jumps: bool
+) -> Claim:
     model, scheduled = plant.model, proved.on_schedule
     conclusions = [
         "Whatever the inner estimator, its loss, constraints or network compute, the effect of the"
         f" first error dies out at {_rate(plant, scheduled)} or faster if no due sample is missed.",
         f"The error's bounds then tend to: {_errors(plant, scheduled)}."
-        + _modulo_turns(plant, model.state_is_angle),
+        + _modulo_turns(plant, model.state_space.wraps),
     ]
     if lossy := proved.with_misses:
         conclusions.append(
@@ -52,7 +54,7 @@ def claim(plant: Plant, proved: Guarantee, misses: Misses, has_jumps: bool) -> C
     )
 
 
-def _of_the_plant(plant: Plant) -> Iterable[str]:
+def _of_the_plant(plant: SupervisedPlant) -> Iterable[str]:
     dynamics, spec = plant.model.dynamics, plant.model.spec
     step = "the model's step"
     if not dynamics.discrete.all():
@@ -79,11 +81,11 @@ def _of_the_plant(plant: Plant) -> Iterable[str]:
         yield f"The true states and the inputs stay in range: {', '.join(held)}."
 
 
-def _of_the_samples(plant: Plant, misses: Misses) -> Iterable[str]:
+def _of_the_samples(plant: SupervisedPlant, misses: Misses) -> Iterable[str]:
     model = plant.model
     rows = zip(
         model.spec.sensors.items(),
-        model.sensor_bound,
+        model.noise.sensor_bound,
         model.sensor_every,
         model.sensor_delay,
         strict=True,
@@ -108,24 +110,24 @@ def _of_the_samples(plant: Plant, misses: Misses) -> Iterable[str]:
     )
 
 
-def _of_the_start(plant: Plant, proved: Guarantee) -> Iterable[str]:
+def _of_the_start(plant: SupervisedPlant, proved: SupervisorGuarantee) -> Iterable[str]:
     if proved.start is None:
         return
     yield (
         f"The first error is at most: {_per_state(plant, proved.start, at_least)}. No angle's"
         f" innovation then reaches half a turn.{_modulo_turns(plant, plant.wraps)}"
     )
-    confined = plant.model.state_is_angle > plant.wraps
+    confined = plant.model.state_space.wraps > plant.wraps
     for name in compress(plant.model.states, confined):
         yield f"The first estimate of {name} must be in the same turn as its range."
 
 
-def _modulo_turns(plant: Plant, chosen: Iterable[bool]) -> str:
+def _modulo_turns(plant: SupervisedPlant, chosen: Iterable[bool]) -> str:
     names = ", ".join(compress(plant.model.states, chosen))
     return f" Errors of {names} count modulo whole turns." if names else ""
 
 
-def _of_the_arithmetic(plant: Plant, proved: Guarantee) -> str:
+def _of_the_arithmetic(plant: SupervisedPlant, proved: SupervisorGuarantee) -> str:
     precision = plant.model.precision.name
     if proved.covers_rounding:
         needs = "the first estimate is within the ranges"
@@ -142,14 +144,14 @@ def _of_the_arithmetic(plant: Plant, proved: Guarantee) -> str:
     )
 
 
-def _rate(plant: Plant, outcome: Outcome) -> str:
+def _rate(plant: SupervisedPlant, outcome: LimitBounds) -> str:
     return at_least(-math.log(outcome.decay) / plant.model.dt * (1 - 1e-6), "per second")
 
 
-def _errors(plant: Plant, outcome: Outcome) -> str:
+def _errors(plant: SupervisedPlant, outcome: LimitBounds) -> str:
     return _per_state(plant, outcome.error, at_most)
 
 
-def _per_state(plant: Plant, values: Floats, printed: Callable[[float, str], str]) -> str:
+def _per_state(plant: SupervisedPlant, values: Floats, printed: Callable[[float, str], str]) -> str:
     states = zip(plant.model.spec.states.items(), values, strict=True)
     return ", ".join(f"{name} {printed(value, state.unit)}" for (name, state), value in states)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from rtobs.base.errors import InputError
 from rtobs.base.records import Number, Numbers, Positive, Record, require_shape
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.slopes import Slopes
 from rtobs.frame.schedule import LARGEST_DEBT
 
@@ -57,7 +57,7 @@ class Leash(Record):
     first_level: Positive
 
 
-class Alarm(Record):
+class SupervisorAlarm(Record):
     """When to report a large innovation. No claim rests on it."""
 
     innovations: list[Positive]
@@ -71,12 +71,12 @@ class SupervisorNumbers(Record):
     stages: list[StageNumbers]
     misses: Misses
     leash: Leash
-    alarm: Alarm
+    alarm: SupervisorAlarm
 
     def channel(self, sensor: int | None) -> Channel:
         return self.step if sensor is None else self.sensors[sensor]
 
-    def require_fits(self, plant: Plant) -> None:
+    def require_fits(self, plant: SupervisedPlant) -> None:
         size, sensors = plant.size, len(plant.model.sensors)
         _require_count("sensors", self.sensors, sensors)
         _require_count("stages", self.stages, len(plant.stages))

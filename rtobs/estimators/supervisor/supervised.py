@@ -10,8 +10,8 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import symbols_in
-from rtobs.estimators.supervisor.observer import Observer
-from rtobs.estimators.supervisor.plant import Plant
+from rtobs.estimators.supervisor.observer import PeriodicObserver
+from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
@@ -24,9 +24,9 @@ _WORTH_A_FLAG = 0.25
 class Supervised:
     def __init__(self, frame: Frame, numbers: SupervisorNumbers, inner: Steps) -> None:
         self.frame, self.program, self.model, self.inner = frame, frame.program, frame.model, inner
-        self.plant, self.reach = Plant(frame.model), numbers.leash.reach
+        self.plant, self.reach = SupervisedPlant(frame.model), numbers.leash.reach
         numbers.require_fits(self.plant)
-        self.observer = Observer(frame, self.plant, numbers)
+        self.observer = PeriodicObserver(frame, self.plant, numbers)
 
     def init(self, x0: Exprs) -> None:
         self.inner.init(x0)
@@ -60,7 +60,7 @@ class Supervised:
 
     def _hold(self, estimate: Array, i: int, z: Expr, radius: Expr, lapsed: Expr) -> None:
         program, usable, value = self.program, self.frame.is_usable, estimate[i]
-        if self.model.state_is_angle[i]:
+        if self.model.state_space.wraps[i]:
             # Wrapping a huge angle gives any number at all.
             gap, sound = ops.wrap(value - z), abs(value) < 4
             near = (abs(gap) <= radius) & sound
@@ -84,7 +84,7 @@ class Supervised:
         return ops.minimum(value, high) if np.isfinite(high) else value
 
     def _flag_ranges(self, signals: Iterable[Expr], values: Iterable[Expr]) -> None:
-        angles = set(self.model.x[self.model.state_is_angle])
+        angles = set(self.model.x[self.model.state_space.wraps])
         inside = [
             _is_within(value, side, signal in angles)
             for signal, value in zip(signals, as_exprs(list(values)), strict=True)

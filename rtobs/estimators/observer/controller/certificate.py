@@ -23,7 +23,8 @@ from rtobs.base.records import Record
 from rtobs.certificates.loop import LinearLoop
 from rtobs.certificates.stability import Contraction
 from rtobs.estimators.observer.guarantee import Guarantee
-from rtobs.model.model import NOISE_BOUND_STDS, Model
+from rtobs.model.model import Model
+from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.model.structure import require_linear
 from rtobs.networks.network import Network
 from rtobs.proofs.exact import Exact, root_up, round_up
@@ -31,7 +32,7 @@ from rtobs.proofs.rounding import SLACK
 
 
 @dataclass(frozen=True)
-class StateBounds:
+class LoopBounds:
     """|x| <= settled + exp(-decay_rate t) transient, from a start within `start`."""
 
     settled: Floats
@@ -44,7 +45,7 @@ class NetworkController(Record):
     network: Network
     contraction: Contraction
 
-    def verify(self, observer: Guarantee) -> StateBounds:
+    def verify(self, observer: Guarantee) -> LoopBounds:
         """For an observer whose own certificate has been checked."""
         model, matrix, proof = observer.plant.model, self.contraction.matrix, self.contraction.proof
         require_fitting(model, self.network)
@@ -57,7 +58,7 @@ class NetworkController(Record):
             )
         faster, slower = sorted(map(Fraction, (proof.growth, observer.growth)))
         growth = max(slower, (1 + faster) / 2)
-        start = abs(model.initial) + NOISE_BOUND_STDS * model.initial_std
+        start = abs(model.initial) + NOISE_BOUND_STDS * model.noise.initial_std
         stirred = proof.supply * Fraction(observer.initial) / Fraction(observer.settled)
         transient = float(start @ abs(matrix) @ start) + round_up(stirred / (growth - faster))
         inverse = Exact(matrix).inverse()
@@ -67,7 +68,7 @@ class NetworkController(Record):
 
         settled = round_up(proof.supply / (1 - Fraction(proof.growth)))
         rate = -math.log(round_up(growth)) / 2 / model.dt / SLACK
-        return StateBounds(largest(settled), rate, largest(transient), start)
+        return LoopBounds(largest(settled), rate, largest(transient), start)
 
 
 def require_fitting(model: Model, network: Network) -> None:
@@ -86,7 +87,7 @@ def step_matrices(model: Model) -> tuple[Floats, Floats]:
     which = which.reshape(len(held.terms), len(model.u))
     if (
         not (which.any() and which.any(axis=1).all())
-        or any(model.state_is_angle)
+        or any(model.state_space.wraps)
         or model.sensed_inputs
     ):
         raise InputError(

@@ -31,7 +31,7 @@ from rtobs.model.model import Model
 from rtobs.networks.importing import network_named
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import slowest_decay
-from rtobs.training.fitting import Fit
+from rtobs.training.fitting import NetworkFit
 from rtobs.training.margin import Margin
 from rtobs.training.replay import Rows
 from rtobs.training.starts import around_gain, constructive
@@ -55,7 +55,7 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
             network = network_named(settings.network, model.source, settings.activation)
         require_fitting(model, network)
         return _first_certified(observer, [network]), []
-    gain, scale = _regulator(model), model.state_scale
+    gain, scale = _regulator(model), model.state_space.scale
     shape = settings.hidden or _HIDDEN, settings.activation or _ACTIVATION
     weights = around_gain(gain, scale, [range(len(gain))], *shape)
     if not rests_at_zero(weights.template):
@@ -65,7 +65,7 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
         training = _ClosedLoop(observer, weights.template)
         runs, held_out = training.runs(logs[1:]), training.runs(logs[:1])
         decay = _DECAY_SHARE * min(slowest_decay([loop.closed(Network(output=gain)).step]), 1.0)
-        fit = Fit(
+        fit = NetworkFit(
             weights, Margin(lambda net: [loop.closed(net)], loop.push, weights.template, decay)
         )
         rates = loop.change * scale / scale[:, None]
@@ -100,7 +100,7 @@ def _tolerances(model: Model) -> Floats:
             f"controller.tolerances.{name}: is no state or input. {suggest(name, names)}"
         )
     efforts = [np.ptp(entry.range or (-1, 1)) / 2 for entry in model.spec.inputs.values()]
-    defaults = zip(names, [*model.state_scale, *efforts], strict=True)
+    defaults = zip(names, [*model.state_space.scale, *efforts], strict=True)
     return np.array([given.get(name, default) for name, default in defaults])
 
 
