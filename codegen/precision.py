@@ -36,6 +36,15 @@ class Precision:
         with np.errstate(over="ignore"):
             return np.asarray(values, dtype=np.float64).astype(self.dtype).astype(np.float64)
 
+    def round_towards(self, values: ArrayLike, towards: ArrayLike) -> Floats:
+        """Each value if the format holds it, or else its neighbour on the side of `towards`."""
+        exact, nearest = np.asarray(values, np.float64), self.round(values)
+        up = np.asarray(towards) > exact
+        end = np.where(up, np.inf, -np.inf).astype(self.dtype)
+        with np.errstate(over="ignore"):
+            neighbour = np.nextafter(nearest.astype(self.dtype), end)
+        return np.where(np.where(up, nearest < exact, nearest > exact), neighbour, nearest)
+
 
 FLOAT32 = Precision("float32", 32, 23, 127)
 FLOAT64 = Precision("float64", 64, 52, 1023)
