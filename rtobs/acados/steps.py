@@ -105,7 +105,7 @@ class AcadosSteps:
                 self._advance(self.prior, oldest, following)
             window.oldest.set(window.after(offset))
         window.newest.set(window.after(window.newest.get()))
-        self._open(self._newest(), stages.frame.output(predicted))
+        self._open(self._newest(), self.model.state_space.canonical(predicted))
         return stages.watched(predicted, self.latest)
 
     def _newest(self) -> Stage:
@@ -135,7 +135,7 @@ class AcadosSteps:
             belief.diagonal.write(belief.diagonal.read() / self.discount)
         noise = stages.noise(here["scales"].read())
         change = stages.move(belief, point, here["driven"].read(), noise)
-        defect = stages.frame.output((point - following["point"].read()) + change)
+        defect = self.model.state_space.canonical((point - following["point"].read()) + change)
         belief.shift.write(belief.shift.read() + defect)
         here["target"].write(point + change - defect)
 
@@ -217,7 +217,9 @@ class AcadosSteps:
             output[k] = math.nan
         states = output.part(0, self.last, len(self.model.states))
         for row, stage in self._newest_first():
-            states.at(row - 1).write(self.stages.frame.output(self._clipped(stage["point"].read())))
+            states.at(row - 1).write(
+                self.model.state_space.canonical(self._clipped(stage["point"].read()))
+            )
 
 
 def _root(factors: Factors) -> Exprs:

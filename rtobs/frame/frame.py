@@ -58,10 +58,6 @@ class Frame:
         """For a sample that could not be used: NaN is only missing, but anything else is bad."""
         self.program.flag(ops.select(ops.is_nan(sample), 0, int(Status.BAD_SAMPLE)))
 
-    def output(self, estimate: Exprs) -> Exprs:
-        pairs = zip(estimate, self.model.state_space.wraps, strict=True)
-        return as_exprs([ops.wrap(x) if is_angle else x for x, is_angle in pairs])
-
     def assemble(self, steps: Steps) -> Program:
         """Record init, correct, predict and step."""
         program, model = self.program, self.model
@@ -75,7 +71,8 @@ class Frame:
             self._held.write([_resting(entry.range) for entry in model.spec.inputs.values()])
 
         def correct(u: Array, y: Array, x: Array) -> None:
-            x.write(self.output(steps.correct(self._inputs(u, model.sensed_inputs), y)))
+            estimate = steps.correct(self._inputs(u, model.sensed_inputs), y)
+            x.write(model.state_space.canonical(estimate))
 
         def predict(u: Array) -> None:
             watched = list(steps.predict(self._inputs(u, sorted(self.driving_inputs))))

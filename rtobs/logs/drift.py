@@ -3,10 +3,11 @@
 Mere jitter is taken to be an error of the stamps, and changes no value.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.numeric import wrapped
 
 _CHUNK = 2**18
 _FEWEST_ROWS = 30
@@ -31,16 +32,22 @@ def average_over_steps(row: Floats, t: Floats, dt: float, stamps: Floats, cells:
 
 
 def interpolate_at_steps(
-    row: Floats, t: Floats, dt: float, stamps: Floats, cells: Floats, is_angle: bool
+    row: Floats,
+    t: Floats,
+    dt: float,
+    stamps: Floats,
+    cells: Floats,
+    nearest: Callable[[Floats], Floats],
 ) -> None:
-    """Move each value to its step's time, if there are samples close by on both sides."""
+    """Move each value to its step's time, if there are samples close by on both sides.
+
+    `nearest` takes the whole turns out of a change.
+    """
     stamps, cells = _finite(stamps, cells)
     for first in range(0, len(t) if len(cells) > 1 else 0, _CHUNK):
         part, times = row[first : first + _CHUNK], t[first : first + _CHUNK]
         after = np.clip(np.searchsorted(stamps, times), 1, len(stamps) - 1)
-        span, change = stamps[after] - stamps[after - 1], cells[after] - cells[after - 1]
-        if is_angle:
-            change = wrapped(change)
+        span, change = stamps[after] - stamps[after - 1], nearest(cells[after] - cells[after - 1])
         with np.errstate(all="ignore"):
             share = (times - stamps[after - 1]) / span
         is_between = (span < 2 * dt) & (share >= 0) & (share <= 1) & np.isfinite(part)

@@ -90,14 +90,7 @@ class Wanted:
             return rule.scale
         if isinstance(rule, TimeColumn):
             return SECONDS[rule.unit or _TIME_UNITS.get(unit.casefold(), "s")]
-        model, spec = self.model, self.model.spec
-        own = (spec.inputs.get(name) or spec.sensors.get(name) or spec.states[name]).unit
-        angles = zip(
-            [*model.sensors, *model.states],
-            [*model.sensor_space.wraps, *model.state_space.wraps],
-            strict=True,
-        )
-        own = own or ("rad" if dict(angles).get(name) else "")
+        own = self.model.unit(name)
         if _conflict(unit, own):
             raise InputError(
                 f"column {source.header!r} is in {unit}, and the spec has {name} in {own}. Give"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,8 @@ def _resample(
     model: Model, name: str, row: Floats, t: Floats, stamps: Floats, cells: Floats
 ) -> None:
     if name in model.states:
-        drift.interpolate_at_steps(row, t, model.dt, stamps, cells, model.spec.states[name].angle)
+        nearest = partial(model.state_space.nearest, model.states.index(name))
+        drift.interpolate_at_steps(row, t, model.dt, stamps, cells, nearest)
     # An input that a sensor's equation names must stay with that sensor's sample.
     elif name in model.inputs and model.inputs.index(name) not in model.sensed_inputs:
         drift.average_over_steps(row, t, model.dt, stamps, cells)

@@ -55,7 +55,7 @@ class Model:
             self.delayed = self.scope.delays.among(self.dynamics.equations)
             self._check_size()
             self._check_delays()
-        self.noise = Noise(spec, self.dynamics)
+        self.noise = Noise(spec, self.dynamics, free)
         # A state that starts exactly known has a scale of 1.
         scale = np.where(self.noise.initial_std > 0, self.noise.initial_std, 1.0)
         self.state_space = Space((math.tau * s.angle for s in spec.states.values()), scale)
@@ -119,6 +119,14 @@ class Model:
     def sensor_delay(self) -> list[int]:
         """The age of each sample on arrival, to the nearest step."""
         return [round(sensor.delay / self.dt) for sensor in self.spec.sensors.values()]
+
+    def unit(self, name: str) -> str:
+        """Of an input, a sensor or a state. An angle is in radians unless the spec says."""
+        spec = self.spec
+        periods = [*self.state_space.periods, *self.sensor_space.periods]
+        period = dict(zip([*self.states, *self.sensors], periods, strict=True)).get(name)
+        stated = (spec.inputs.get(name) or spec.sensors.get(name) or spec.states[name]).unit
+        return stated or "rad" * bool(period == math.tau)
 
     def timing_notes(self) -> list[str]:
         """Where a period or a delay is no multiple of the step."""

@@ -56,6 +56,13 @@ class Space:
             return value - period * ops.turns(value - centre, period)
         return value - period * np.rint((value - centre) / period)
 
+    def embedded(self, i: int, value: Expr) -> list[Expr]:
+        """Coordinates of entry i that never jump: itself, or a direction if it wraps."""
+        if not self.wraps[i]:
+            return [value]
+        angle = value * (math.tau / float(self.periods[i]))
+        return [ops.cos(angle), ops.sin(angle)]
+
     def unwound(self, value: Exprs, turning: Exprs, precision: Precision) -> tuple[Exprs, Exprs]:
         """The value less the whole turns in `turning`, and the correction that rounding left."""
         rounded = precision.round(self.periods).tolist()

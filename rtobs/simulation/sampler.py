@@ -27,8 +27,7 @@ class Sampler:
                 value, std = self._past.whole_steps_ago(model.sensor_delay[j])[j::count]
             # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.
             sample = ops.select(ops.is_nan(noise[j]), noise[j], value + std * noise[j])
-            if model.sensor_space.wraps[j]:
-                sample = ops.wrap(sample)
+            sample = model.sensor_space.nearest(j, sample)
             if true.resolution:
                 sample = apply("nearest", sample / true.resolution) * true.resolution
             samples.append(sample)

@@ -8,10 +8,10 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, as_exprs
 from rtobs.designs.tuning.knobs import Knobs
 from rtobs.estimators.kalman.ekf import ekf_steps
-from rtobs.estimators.kalman.noise import Levels
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
+from rtobs.model.noise import Levels
 from rtobs.model.spec import Spec
 from rtobs.training.replay import Replay, Rows
 

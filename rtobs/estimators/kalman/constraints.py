@@ -36,7 +36,7 @@ class StateBounds:
         self.softness = SOFTNESS[self.program.precision.bits]
         doc = "The variance of each state bound while it is active."
         self.variances = self.program.state("bound_variances", len(self.limits), doc=doc)
-        self.rows = as_exprs(np.eye(len(self.model.states)))
+        self.rows = as_exprs(np.eye(self.model.state_space.error_size))
         self.nominal = _nominal_variances(self.model) if self.limits else np.empty(0)
 
     def rescale(self, arrival: Gaussian) -> None:
@@ -91,8 +91,7 @@ class StateBounds:
     def clip(self, x: Exprs) -> Exprs:
         x, real = x.copy(), self.program.precision.dtype.type
         for i, (low, high) in self.limits.items():
-            if self.model.state_space.wraps[i]:
-                x[i] = -self._gap(i, x[i], 0.0)
+            x[i] = self._near(i, x[i])
             with np.errstate(over="ignore"):
                 inside = (_rounded_towards(real, low, high), _rounded_towards(real, high, low))
             x[i] = ops.clip(x[i], *inside)
@@ -112,11 +111,12 @@ class StateBounds:
         return broken
 
     def _gap(self, i: int, point: Expr, bound: Value) -> Expr:
-        """From the point to the bound. An angle is taken on the turn that its bounds are on."""
+        return bound - self._near(i, point)
+
+    def _near(self, i: int, point: Expr) -> Expr:
+        """The point on the turn that its bounds are on."""
         middle = sum(self.limits[i]) / 2
-        if self.model.state_space.wraps[i] and math.isfinite(middle):
-            point = point - math.tau * ops.turns(point - middle)
-        return bound - point
+        return self.model.state_space.nearest(i, point, middle) if math.isfinite(middle) else point
 
 
 class NoiseBounds:
@@ -219,7 +219,7 @@ def _rounded_towards(real: type[np.floating], bound: float, other: float) -> flo
 
 def _nominal_variances(model: Model) -> Floats:
     """A scale for each state: its variance after a few steps of a filter at a typical point."""
-    dynamics, identity = model.dynamics, np.eye(len(model.states))
+    dynamics, identity = model.dynamics, np.eye(model.state_space.error_size)
 
     def typical(expressions: Exprs) -> Floats:
         found = dynamics.sampled_jacobians(expressions)

@@ -33,11 +33,10 @@ class Split:
         self.expressions = substitute(expressions, dict(zip(self.terms, self.symbols, strict=True)))
 
     def evaluate(self, u: Exprs, parameters: Exprs) -> Exprs:
-        names = (*self.model.u, *self.model.p)
-        return substitute(self.terms, dict(zip(names, (*u, *parameters), strict=True)))
+        return substitute(self.terms, self.model.bind(u=u, p=parameters))
 
     def bind(self, point: Exprs, terms: Exprs) -> dict[Expr, Value]:
-        return dict(zip((*self.model.x, *self.symbols), (*point, *terms), strict=True))
+        return self.model.bind(point) | dict(zip(self.symbols, terms, strict=True))
 
 
 class Sensing(Split):

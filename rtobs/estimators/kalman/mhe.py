@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.expr import INT, Expr, Exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
@@ -29,9 +29,10 @@ class MheSteps:
         self.stages, self.program, self.iterations = stages, stages.program, iterations
         self.sweeps = sweeps = Sweeps(stages, horizon, discount)
         self.window, self.bounds, self.belief = sweeps.window, sweeps.bounds, sweeps.newest
+        self.space = stages.model.state_space
         self.is_constrained = bool(sweeps.bounds.limits or sweeps.noise_bounds.limits)
         self.latest = stages.publish_std(self.belief.shift)
-        n = len(stages.model.states)
+        n = self.space.size
         doc = (
             f"The smoothed states of the last {horizon + 1} steps, {n} values each, oldest first."
             " Steps before the start are NaN. After predict, the last is the prediction."
@@ -63,7 +64,7 @@ class MheSteps:
         belief, point = self.belief.draft(), stage["point"].read()
         stages.use_prompt(belief, point, u, y, stage["scales"].read(), stage)
         self._finish(belief)
-        estimate = self._iterate(as_exprs(point + self.belief.shift.read()))
+        estimate = self._iterate(self.space.retract(point, self.belief.shift.read()))
         if self.is_constrained:
             self.program.flag(ops.select(self._is_contradicted(), int(Status.INFEASIBLE), 0))
         if self.sweeps.discount:
@@ -84,8 +85,8 @@ class MheSteps:
         sweeps.forward(window.oldest.get())
         # The sweep has predicted the new state as a shift from the one before.
         shift = self.belief.shift.read()
-        moved = point + shift
-        wrapped, remainder = sweeps.unwound(moved, moved)
+        moved = self.space.retract(point, shift)
+        wrapped, remainder = self.space.unwound(moved, moved, self.program.precision)
         stage["point"].write(wrapped)
         for rest in (self.belief.shift, stage["predicted"], stage["output"]):
             rest.write((shift - (moved - point) + remainder)[: len(rest)])
@@ -136,7 +137,7 @@ class MheSteps:
             belief = self.belief.draft()
             sweeps.measure(belief, self._newest())
             self._finish(belief)
-        final = self._newest()["point"].read() + self.belief.shift.read()
+        final = self.space.retract(self._newest()["point"].read(), self.belief.shift.read())
         # If the iterations overflowed, the next predict restarts.
         with program.when(self.stages.frame.is_usable(ops.total(final))):
             estimate.write(final)
@@ -161,15 +162,15 @@ class MheSteps:
         return result
 
     def _write_window(self, output: Array) -> None:
-        program, window, n = self.program, self.window, len(self.stages.model.states)
+        program, window, n = self.program, self.window, self.space.size
         states = output.part(0, window.steps + 1, n)
         with program.loop(output.size) as k:
             output[k] = math.nan
         row = program.local("row", kind=INT, initial=window.steps)
 
         def write(slot: Expr, shift: Exprs) -> None:
-            x = self.bounds.clip(window.at(slot)["point"].read() + shift)
-            states.at(row.get()).write(self.stages.frame.output(x))
+            x = self.bounds.clip(self.space.retract(window.at(slot)["point"].read(), shift))
+            states.at(row.get()).write(self.space.canonical(x))
             row.set(row.get() - 1)
 
         oldest = window.oldest.get()

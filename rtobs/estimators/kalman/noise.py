@@ -1,7 +1,4 @@
-"""Noise levels, which are numbers in a shipped filter and expressions in one being tuned."""
-
-from dataclasses import dataclass
-from typing import Self
+"""One step's process noise, in the factors that a filter takes."""
 
 import numpy as np
 
@@ -14,31 +11,11 @@ from rtobs.model.model import Model
 _JITTER = 1e-15
 
 
-@dataclass(frozen=True)
-class Levels:
-    """In the spec's units and order. `parameters` gives the model's free ones, `model.p`."""
-
-    process_std: Exprs
-    sensor_std: Exprs
-    huber_threshold: Exprs
-    parameters: Exprs
-
-    @classmethod
-    def of(cls, model: Model) -> Self:
-        thresholds = [sensor.huber_threshold for sensor in model.spec.sensors.values()]
-        parameters = [model.spec.parameters[str(name)].value for name in model.p]
-        return cls(
-            *map(
-                as_exprs, (model.noise.process_std, model.noise.sensor_std, thresholds, parameters)
-            )
-        )
-
-
 class ProcessNoise:
     """The covariance of one step's noise, as a function of each state's own variance."""
 
     def __init__(self, model: Model) -> None:
-        self.sources = [model.dynamics.noise_covariance(unit) for unit in np.eye(len(model.x))]
+        self.sources = model.noise.unit_covariances()
         for source in self.sources:
             spread = np.diag(source)
             if np.count_nonzero(spread) > 1:

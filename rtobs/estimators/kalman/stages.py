@@ -14,10 +14,12 @@ from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Motion, Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.huber import PullLimits
-from rtobs.estimators.kalman.noise import Levels, ProcessNoise
+from rtobs.estimators.kalman.noise import ProcessNoise
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.frame import Frame
+from rtobs.model.noise import Levels
+from rtobs.model.space import Space
 
 NEVER = constant(False, BOOL)
 # A variance may be this many times an absurd value before it counts as overflowed.
@@ -34,12 +36,12 @@ class Sample:
     sensor: int
     residual: Expr
     row: Exprs
-    is_angle: bool
+    space: Space
 
     def innovation(self, belief: Gaussian, smoothed: bool = False) -> Expr:
-        """An angle is taken on the turn nearest to the belief, or to a `smoothed` point."""
+        """On the turn that is nearest to the belief, or to a `smoothed` point."""
         innovation = self.residual - ops.dot(self.row, belief.shift.read())
-        return ops.wrap(innovation) if self.is_angle and not smoothed else innovation
+        return innovation if smoothed else self.space.nearest(self.sensor, innovation)
 
 
 class Stages:
@@ -58,7 +60,7 @@ class Stages:
     ) -> None:
         self.frame, self.program, self.model = frame, frame.program, frame.model
         model = frame.model
-        self.levels, self.weighting = levels or (lambda: Levels.of(model)), weighting
+        self.levels, self.weighting = levels or model.noise.levels, weighting
         self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
         self.motion, self.sensing, self.process = (
             Motion(model, swept),
@@ -69,12 +71,12 @@ class Stages:
         bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
         once = not ((swept and bounded) or any(model.sensor_delay) or self.program.flat)
         self.structure = Structure(self.program, self.motion.links() | self.sensing.links(), once)
-        self.scale_count = len(model.sensors) + len(model.states) if weighting else 0
+        self.scale_count = len(model.sensors) + self.structure.size if weighting else 0
         limits = len(model.sensors) * any(self.is_huber)
         self.pulls = PullLimits(self.program, limits)
         # What a window must keep of each step in order to run it again.
         self.fields = {
-            "point": len(model.states),
+            "point": model.state_space.size,
             "samples": len(model.sensors),
             "limits": limits,
             "sensed": len(self.sensing.terms),
@@ -97,9 +99,8 @@ class Stages:
 
     def sample(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Sample:
         expected, row = self.sensing.linearised(sensor, point, sensed)
-        is_angle = self.model.sensor_space.wraps[sensor]
-        residual = ops.wrap(value - expected) if is_angle else value - expected
-        return Sample(sensor, residual, row, is_angle)
+        space = self.model.sensor_space
+        return Sample(sensor, space.nearest(sensor, value - expected), row, space)
 
     def arriving(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
         """Record the caller's loop body for a new sample that is usable, and flag a bad one."""
@@ -239,7 +240,7 @@ class Stages:
             std.write([ops.sqrt(variance) for variance in latest.variances()])
 
         doc = "The standard deviations of the estimate that the last correct wrote, in x's order."
-        outputs = {"std": len(self.model.states)}
+        outputs = {"std": self.structure.size}
         self.program.function("std", std, None, outputs, doc=doc, returns_status=False)
         return latest
 

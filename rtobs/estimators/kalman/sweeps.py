@@ -4,13 +4,9 @@ Each stage has a `point` at which the model is linearised, and the sweeps comput
 points. A shift is small, so it also keeps whatever a large point's precision cannot.
 """
 
-import math
 from collections.abc import Callable
-from fractions import Fraction
 
-from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
-from rtobs.codegen.kernels.polynomials import PI
 from rtobs.codegen.matrices import Matrix
 from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
 from rtobs.estimators.kalman.gaussian import Gaussian
@@ -26,6 +22,7 @@ class Sweeps:
 
     def __init__(self, stages: Stages, steps: int, discount: float | None) -> None:
         self.stages, self.program, self.discount = stages, stages.program, discount
+        self.space = stages.model.state_space
         self.bounds, self.noise_bounds = StateBounds(stages), NoiseBounds(stages)
         program, structure, n = self.program, stages.structure, stages.structure.size
         fields = {
@@ -71,7 +68,7 @@ class Sweeps:
     def advance(self, belief: Gaussian, here: Stage, following: Stage, in_sweep: bool) -> None:
         """Predict the following stage. Outside a sweep there are no bounds and no smoother."""
         stages, point = self.stages, here["point"].read()
-        noise, mean = stages.noise(here["scales"].read()), as_exprs([0.0] * len(point))
+        noise, mean = stages.noise(here["scales"].read()), as_exprs([0.0] * self.space.error_size)
         smoother = None
         if in_sweep:
             self.bounds.impose(belief, point, here["bounds"])
@@ -82,17 +79,12 @@ class Sweeps:
             belief.diagonal.write(belief.diagonal.read() / self.discount)
         change = stages.move(belief, point, here["driven"].read(), noise, smoother)
         target = following["point"].read()
-        target, remainder = self.unwound(target, target - point - change)
+        target, remainder = self.space.unwound(
+            target, target - point - change, self.program.precision
+        )
         defect = change - (target - point) - remainder
         belief.shift.write(belief.shift.read() + (defect + mean))
         self.predicted(following).assign(belief)
-
-    def unwound(self, x: Exprs, turning: Exprs) -> tuple[Exprs, Exprs]:
-        """x with each angle less the whole turns in `turning`, as a value and a tiny remainder."""
-        turn = float(self.program.precision.round(math.tau))
-        pairs = zip(turning, self.stages.model.state_space.wraps, strict=True)
-        turns = as_exprs([ops.turns(value) if is_angle else 0.0 for value, is_angle in pairs])
-        return x - turns * turn, turns * float(Fraction(turn) - 2 * PI)
 
     def smoothed_shifts(
         self, first: Expr, visit: Callable[[Expr, Exprs], object], renewing: bool
@@ -126,8 +118,9 @@ class Sweeps:
             stage, later = window.at(slot), window.at(window.after(slot))
             point = stage["point"].read()
             renew_bounds(point, shift, stage["bounds"], later["bounds"])
-            stage["point"].write(point + shift)
-            moved = as_exprs((point + shift) - point)
+            smoothed = self.space.retract(point, shift)
+            stage["point"].write(smoothed)
+            moved = as_exprs(smoothed - point)
             if self.discount:
                 stage["output"].write(stage["output"].read() - moved)
             return moved

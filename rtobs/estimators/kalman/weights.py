@@ -49,7 +49,7 @@ class LearnedWeights(Record):
         def scales(predicted: Exprs) -> Exprs:
             scaled_features = (features(model, self.features, predicted) - centre) / spread
             inputs = as_exprs([ops.clip(value, -1.0, 1.0) for value in scaled_features])
-            factors = as_exprs(np.ones(len(model.sensors) + len(model.states)))
+            factors = as_exprs(np.ones(len(model.sensors) + model.state_space.error_size))
             for i, output in zip(
                 scaled, self.network.record(program, inputs, matrices), strict=True
             ):
@@ -70,9 +70,9 @@ def features(model: Model, names: Sequence[str], x: Exprs) -> Exprs:
             hint = suggest(name, model.states)
             raise InputError(f"estimator.features: there is no state {name!r}. {hint}")
         i = model.states.index(name)
-        result += [] if model.state_space.wraps[i] else [x[i]]
-        if model.state_space.wraps[i] or model.x[i] in turned:
-            result += [ops.cos(x[i]), ops.sin(x[i])]
+        coordinates = model.state_space.embedded(i, x[i])
+        is_turned = len(coordinates) == 1 and model.x[i] in turned
+        result += [*coordinates, ops.cos(x[i]), ops.sin(x[i])] if is_turned else coordinates
     return as_exprs(result)
 
 

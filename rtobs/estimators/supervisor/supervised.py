@@ -34,7 +34,7 @@ class Supervised:
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         program, model = self.program, self.model
-        proposed = self.frame.output(self.inner.correct(u, y))
+        proposed = self.model.state_space.canonical(self.inner.correct(u, y))
         estimate = program.local("estimate", len(proposed), initial=proposed)
         z, slack = self.observer.correct(u, y), self.observer.slack()
         lapsed = self.observer.has_lapsed()
