@@ -89,12 +89,11 @@ class StateBounds:
         return result
 
     def clip(self, x: Exprs) -> Exprs:
-        x, real = x.copy(), self.program.precision.dtype.type
+        x = x.copy()
         for i, (low, high) in self.limits.items():
             x[i] = self._near(i, x[i])
-            with np.errstate(over="ignore"):
-                inside = (_rounded_towards(real, low, high), _rounded_towards(real, high, low))
-            x[i] = ops.clip(x[i], *inside)
+            inside = self.program.precision.round_towards([low, high], [high, low])
+            x[i] = ops.clip(x[i], *inside.tolist())
         return x
 
     def _observe(self, belief: Gaussian, point: Exprs, k: int, i: int, bound: Expr) -> None:
@@ -209,12 +208,6 @@ class NoiseBounds:
         for j, i in enumerate(group):
             free.upper.set_column(j, noise.columns[group, i])
         return free
-
-
-def _rounded_towards(real: type[np.floating], bound: float, other: float) -> float:
-    rounded = real(bound)
-    outside = float(rounded) < bound if bound < other else float(rounded) > bound
-    return float(np.nextafter(rounded, real(other)) if outside else rounded)
 
 
 def _nominal_variances(model: Model) -> Floats:
