@@ -120,11 +120,12 @@ def _source(folder: Path, name: str) -> Path:
 
 
 def _require_complete(board: Board) -> None:
-    needed = ["sources"]
+    needed: dict[str, object] = {"sources": board.sources}
     if board.runner not in ("process", "arduino"):
-        needed += ["core", "memory", "clock_mhz", *(["qemu"] if board.runner == "qemu" else [])]
-    for key in needed:
-        if not getattr(board, key):
+        needed |= {"core": board.core, "memory": board.memory, "clock_mhz": board.clock_mhz}
+        needed |= {"qemu": board.qemu} if board.runner == "qemu" else {}
+    for key, value in needed.items():
+        if not value:
             raise InputError(f"{key}: is missing; add it, or name a `base` board that has it.")
     if board.core and board.core not in _names(_CORES):
         raise InputError(f"core: unknown {board.core!r}. {suggest(board.core, _names(_CORES))}")

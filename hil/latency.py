@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from rtobs.hil.messages import Greeting
 from rtobs.hil.run import Run
 
 Method = Literal["measured", "modelled", "instructions"]
+Unit = Literal["us", "cycles", "fast_cycles", "instructions"]
 # A call that outlasts SysTick's 24 bits also counts the interrupt that extends them.
 _SYSTICK_BITS, _SYSTICK_INSTRUCTIONS = 24, 24
 
@@ -28,6 +29,11 @@ class Timing:
     cycles: Floats | None = None
     fast_cycles: Floats | None = None
     instructions: Buffer | None = None
+
+    def by_unit(self) -> dict[Unit, Buffer]:
+        """Those that this way of timing gives."""
+        series = self.us, self.cycles, self.fast_cycles, self.instructions
+        return {unit: s for unit, s in zip(get_args(Unit), series, strict=True) if s is not None}
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
 """Write results without ever losing a user's file."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rtobs.base.errors import InputError
-from rtobs.base.records import Record, located, read_text
 from rtobs.base.storage import write_atomically
+from rtobs.base.stored_file import StoredFile
 
 MANIFEST = ".rtobs-written.json"
 
 
-class _Manifest(Record):
-    version: int = 1
+class _Manifest(StoredFile):
+    WRONG_FILE = "is damaged. Delete it, and the files it listed."
+
     digests: dict[str, list[str]] = {}
 
 
@@ -64,16 +64,10 @@ class OutputFolder:
 
     def _digests(self) -> dict[str, list[str]]:
         path = self.path / MANIFEST
-        if not path.exists():
-            return {}
-        with located(path):
-            try:
-                return _Manifest.parse(json.loads(read_text(path, 2**24))).digests
-            except json.JSONDecodeError:
-                raise InputError("is damaged. Delete it, and the files it listed.") from None
+        return _Manifest.load(path).digests if path.exists() else {}
 
     def _record(self, digests: dict[str, list[str]]) -> None:
-        write_atomically(self.path / MANIFEST, _Manifest(digests=digests).model_dump_json(indent=1))
+        _Manifest(digests=digests).save(self.path / MANIFEST)
 
 
 def _digest(content: bytes) -> str:

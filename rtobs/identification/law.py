@@ -74,7 +74,7 @@ class Law(LawSettings):
     @classmethod
     def drawn(cls, settings: LawSettings, arguments: object, values: object) -> "Law":
         """Each neuron starts with its steep part across a random point of the box."""
-        own = {key: getattr(settings, key) for key in LawSettings.model_fields}
+        own = {key: value for key, value in settings if key in LawSettings.model_fields}
         empty = {"arguments": arguments, "values": values, "hidden": 0, "first_layer": []}
         law, rng = cls.parse(own | empty), np.random.default_rng(settings.seed)
         shape = settings.hidden, len(law.arguments)

@@ -14,11 +14,13 @@ from rtobs.keep_close.spec import FORMS, Form
 from rtobs.report import plots
 from rtobs.report.page import (
     Check,
+    Outcome,
     Page,
     ReportTable,
     Section,
     certificate_check,
     certificate_section,
+    failed,
 )
 
 SUBTITLE = "a network controller's distance from its reference model"
@@ -48,21 +50,20 @@ def checks(
             f" sigma {at_most(found['sigma'][k])}, always within"
             f" {at_most(found['envelope'][k], loop.unit(name))}"
         )
-        result.append(Check(name, None, detail))
+        result.append(Check(name, Outcome.INFORMATION, detail))
     kinds = ("gamma", "sigma", "envelope")
     held = all(
         (np.array(found[f"{k}_lower"]) <= INTEGRATION_ERROR * np.array(found[k])).all()
         for k in kinds
     )
     detail = f"{'none' if held else 'SOME'} of {worst.runs} simulated worst cases exceeded a bound"
-    result.append(Check("Search", held, detail))
+    result.append(Check("Search", Outcome.of(held), detail))
     for flight in flights:
         where = "inside the envelope" if flight.inside else "outside the envelope"
         parts = [f"not covered, since {flight.uncovered}" if flight.uncovered else where]
         parts += [f"{goal}: {'yes' if met else 'NO'}" for goal, met in flight.goals.items()]
-        result.append(
-            Check(flight.name, None if flight.uncovered else flight.inside, "; ".join(parts))
-        )
+        outcome = Outcome.INFORMATION if flight.uncovered else Outcome.of(flight.inside)
+        result.append(Check(flight.name, outcome, "; ".join(parts)))
     return result
 
 
@@ -74,7 +75,7 @@ def summary(
         f"gamma_{form}": _gammas(loop, proven, form) for form in FORMS
     }
     return {
-        "passed": all(c.passed is not False for c in checks(loop, claim, proven, worst, flights)),
+        "passed": not failed(checks(loop, claim, proven, worst, flights)),
         "certified": True,
         "name": loop.spec.name,
         "outputs": list(loop.outputs),

@@ -1,17 +1,14 @@
 """`CertifiedController`: a spec, its network and their certificate, as one versioned JSON file."""
 
-from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
-from pydantic import PrivateAttr
 
 from rtobs.base.floats import Floats
-from rtobs.base.records import Record, located
-from rtobs.base.storage import write_atomically
+from rtobs.base.records import located
+from rtobs.base.stored_file import StoredFile
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
-from rtobs.designs.design import read_stored
 from rtobs.keep_close.certificate import DeviationCertificate, Proven
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import ClosedLoop
@@ -19,29 +16,16 @@ from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.statement import state_claim
 from rtobs.networks.network import Network
 
-FORMAT, VERSION = "rtobs-keep-close", 1
 
+class CertifiedController(StoredFile):
+    WRONG_FILE = "is not a certified controller. Make one with `rtobs keep-close`."
+    INDENT = None
 
-class CertifiedController(Record):
     format: Literal["rtobs-keep-close"] = "rtobs-keep-close"
     version: Literal[1] = 1
     spec: KeepCloseSpec
     network: Network
     certificate: DeviationCertificate
-    _source: Path | None = PrivateAttr(None)
-
-    @classmethod
-    def load(cls, path: str | Path) -> Self:
-        with located(path):
-            stored = cls.parse(read_stored(Path(path), FORMAT, VERSION))
-        stored._source = Path(path)
-        return stored
-
-    def save(self, path: str | Path) -> None:
-        write_atomically(Path(path), self.to_json())
-
-    def to_json(self) -> str:
-        return self.model_dump_json(exclude_none=True) + "\n"
 
     def controller(self) -> Controller:
         with located(self._source):

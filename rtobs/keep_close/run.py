@@ -24,7 +24,7 @@ from rtobs.keep_close.statement import state_claim
 from rtobs.keep_close.system import Obstacle
 from rtobs.keep_close.training import make_controller
 from rtobs.networks.network import Network
-from rtobs.report.page import Check, Page
+from rtobs.report.page import Check, Outcome, Page
 
 FILES = ("controller.json", "report.html", "report.json")
 
@@ -81,7 +81,9 @@ def bound_controller(spec: str | Path, folder: str | Path) -> Analysis:
         outcome = analyse(spec)
     except Obstacle as obstacle:
         # An earlier run's report must not be left to speak for this spec.
-        page = Page(Path(spec).stem, report.SUBTITLE, [Check("Certificate", False, str(obstacle))])
+        page = Page(
+            Path(spec).stem, report.SUBTITLE, [Check("Certificate", Outcome.FAILED, str(obstacle))]
+        )
         summary = dict.fromkeys(("gamma", "sigma", "gamma_lower")) | {"obstacle": str(obstacle)}
         output.write(_reports(page, {"passed": False, "certified": False, **summary}))
         raise

@@ -27,7 +27,7 @@ def load_network(path: str | Path, activation: str | None = None) -> Network:
                 return _from_npz(path, activation)
             from rtobs.networks.onnx_graph import read_onnx
 
-            return read_onnx(path)
+            return network_from_arrays(*read_onnx(path))
         except OSError as error:
             raise InputError(f"cannot be read: {error.strerror}.") from None
         except ImportError:

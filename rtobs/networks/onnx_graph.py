@@ -11,14 +11,15 @@ from onnx import helper, numpy_helper
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
-from rtobs.networks.importing import network_from_arrays
-from rtobs.networks.network import MOST_NEURONS, Network
+from rtobs.networks.network import MOST_NEURONS
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Tanh", "Sigmoid", "Clip")
 _UNCHANGING = ("Identity", "Cast", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _AFFINE = ("Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "Neg", "BatchNormalization")
 SUPPORTED = (*_AFFINE, *_ACTIVATIONS, *_UNCHANGING, "Constant", "Transpose")
 _REAL_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+Arrays = tuple[list[Floats], list[Floats], list[str], Floats | None]
+"""Weights, biases, activations and the shortcut."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class _Signal:
     depth: int
 
 
-def read_onnx(path: Path) -> Network:
+def read_onnx(path: Path) -> Arrays:
     try:
         graph = onnx.load(path, format="protobuf").graph
     except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
@@ -50,7 +51,7 @@ def read_onnx(path: Path) -> Network:
                 f"unsupported use of the operator {node.op_type} in node {node.name!r}. It must"
                 " be part of a chain of dense layers, with at most a shortcut around them all."
             ) from None
-    return reader.network(graph.output[0].name)
+    return reader.arrays(graph.output[0].name)
 
 
 class _GraphReader:
@@ -66,15 +67,15 @@ class _GraphReader:
         self.tensors[inputs[0].name] = _Signal(np.eye(size, 1 + size, 1), 0)
         self.layers: list[tuple[Floats, Floats, str]] = []
 
-    def network(self, output: str) -> Network:
+    def arrays(self, output: str) -> Arrays:
         result = self.tensors.get(output)
         if not isinstance(result, _Signal) or result.depth != len(self.layers):
             raise InputError("its output is not that of its last layer.")
         bias, direct, last = np.hsplit(result.rows, [1, 1 + self.size])
         if not self.layers:
-            return network_from_arrays([direct], [bias[:, 0]])
+            return [direct], [bias[:, 0]], [], None
         weights, biases, names = zip(*self.layers, strict=True)
-        return network_from_arrays([*weights, last], [*biases, bias[:, 0]], names, direct)
+        return [*weights, last], [*biases, bias[:, 0]], [*names], direct
 
     def apply(self, node: Any) -> Any:
         op = node.op_type
@@ -119,7 +120,9 @@ class _GraphReader:
         return _Signal(np.eye(len(bias), start + len(bias), start), len(self.layers))
 
     def _sum(self, *parts: Any) -> _Signal:
-        deep, other = sorted(parts, key=lambda part: -getattr(part, "depth", -1))
+        deep, other = sorted(
+            parts, key=lambda part: -part.depth if isinstance(part, _Signal) else 1
+        )
         if not isinstance(other, _Signal):
             other = _Signal(_per_feature(other), 0)
         if other.depth not in (0, deep.depth):

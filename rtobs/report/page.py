@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from importlib.metadata import version
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,12 +10,31 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rtobs.certificates.claim import Claim
 
 
+class Outcome(Enum):
+    PASSED = auto()
+    FAILED = auto()
+    NOT_JUDGED = auto()
+    INFORMATION = auto()
+
+    @classmethod
+    def of(cls, passed: bool) -> "Outcome":
+        return cls.PASSED if passed else cls.FAILED
+
+
 @dataclass(frozen=True)
 class Check:
     name: str
-    passed: bool | None
-    """None for a line that only informs."""
+    outcome: Outcome
     detail: str
+
+    def facts(self) -> dict[str, str | bool | None]:
+        """As report.json holds it."""
+        passed = {Outcome.PASSED: True, Outcome.FAILED: False}.get(self.outcome)
+        return {"name": self.name, "passed": passed, "detail": self.detail}
+
+
+def failed(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if check.outcome is Outcome.FAILED]
 
 
 @dataclass(frozen=True)
@@ -52,7 +72,7 @@ class Page:
 
     @property
     def passed(self) -> bool:
-        return all(check.passed is not False for check in self.checks)
+        return not failed(self.checks)
 
     def html(self) -> str:
         environment = Environment(
@@ -63,8 +83,8 @@ class Page:
 
 def certificate_check(claim: Claim | None) -> Check:
     if claim is None:
-        return Check("Certificate", None, "not certified")
-    return Check("Certificate", True, claim.headline)
+        return Check("Certificate", Outcome.NOT_JUDGED, "not certified")
+    return Check("Certificate", Outcome.PASSED, claim.headline)
 
 
 def certificate_section(claim: Claim | None) -> Section:

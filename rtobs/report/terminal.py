@@ -6,15 +6,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rtobs.report.page import Page
+from rtobs.report.page import Outcome, Page
 
-_MARKS = {True: Text("pass", "green"), False: Text("FAIL", "bold red"), None: Text("")}
+_MARKS = {Outcome.PASSED: Text("pass", "green"), Outcome.FAILED: Text("FAIL", "bold red")}
 
 
 def print_verdict(page: Page, footer: Iterable[str] = ()) -> None:
     console, grid = Console(highlight=False), Table.grid(padding=(0, 2))
     for check in page.checks:
-        grid.add_row(_MARKS[check.passed], Text(check.name, "bold"), Text(check.detail))
+        grid.add_row(_MARKS.get(check.outcome), Text(check.name, "bold"), Text(check.detail))
     console.print(Text.assemble((page.title, "bold"), f": {page.subtitle}"))
     console.print(grid)
     console.print(Text("PASSED", "bold green") if page.passed else Text("FAILED", "bold red"))

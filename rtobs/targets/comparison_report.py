@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.report.page import Bullets, Check, Page, ReportTable, Section
+from rtobs.report.page import Bullets, Check, Outcome, Page, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, picture
 from rtobs.targets.comparison import EQUALLY_ACCURATE, Comparison, Entry
 
@@ -77,7 +77,13 @@ def comparison_page(comparison: Comparison) -> Page:
     return Page(
         comparison.model.name,
         f"estimators compared on {comparison.board}",
-        [Check("Recommendation", comparison.recommended is not None, recommendation(comparison))],
+        [
+            Check(
+                "Recommendation",
+                Outcome.of(comparison.recommended is not None),
+                recommendation(comparison),
+            )
+        ],
         [
             Section("Side by side", [method(comparison), comparison_table(comparison), figure]),
             *([Section("Details", details)] if details else []),

@@ -8,6 +8,7 @@ from rtobs.base.errors import CheckFailed
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.latency import Latency
+from rtobs.report.page import failed
 from rtobs.targets.driving import Driver
 from rtobs.targets.sources import subject_of
 from rtobs.targets.timing import StepTiming
@@ -44,5 +45,5 @@ def board_cost(
         timing.worst_us,
         run.flash_bytes,
         run.ram_bytes,
-        [check.name for check in checks if check.passed is False],
+        [check.name for check in failed(checks)],
     )

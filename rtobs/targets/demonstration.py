@@ -2,14 +2,16 @@
 
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rtobs.base.errors import InputError, suggest
 from rtobs.base.outputs import OutputFolder
+from rtobs.designs.designer import design
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.toolchain import Toolchain
+from rtobs.model.model import Model
 from rtobs.report.page import Page
 from rtobs.targets.catalogue import EXAMPLES, examples
 from rtobs.targets.generating import generate
@@ -36,10 +38,10 @@ def demo(
     (spec,) = folder.write({f"{example}.toml": (EXAMPLES / f"{example}.toml").read_bytes()})
     with ThreadPoolExecutor(1) as background:
         background.submit(Toolchain(chosen).warm_up)
-        design, page, summary = _design(spec)
-    folder.write({DESIGN_FILE: design.to_json()})
-    generate(design, folder.path / C_FOLDER)
-    result = run_hil(design, board=chosen)
+        stored, page, summary = _design(spec)
+    folder.write({DESIGN_FILE: stored.to_json()})
+    generate(stored, folder.path / C_FOLDER)
+    result = run_hil(stored, board=chosen)
     if page:
         result = _joined(page, summary, result)
     folder.write(result.files())
@@ -53,9 +55,6 @@ def _design(spec: Path) -> tuple[Any, Page | None, dict[str, Any]]:
 
         outcome = analyse(spec)
         return outcome.controller, outcome.page, outcome.summary
-    from rtobs.designs.designer import design
-    from rtobs.model.model import Model
-
     return design(Model.load(spec)), None, {}
 
 
@@ -63,5 +62,5 @@ def _joined(first: Page, summary: dict[str, Any], hil: HilResult) -> HilResult:
     checks = {check.name: check for check in (*first.checks, *hil.page.checks)}
     sections = {section.title: section for section in (*first.sections, *hil.page.sections)}
     page = replace(hil.page, checks=list(checks.values()), sections=list(sections.values()))
-    verdict = {"passed": page.passed, "checks": list(map(asdict, page.checks))}
+    verdict = {"passed": page.passed, "checks": [check.facts() for check in page.checks]}
     return HilResult(page, summary | hil.summary | verdict, hil.run)

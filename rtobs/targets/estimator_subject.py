@@ -17,7 +17,7 @@ from rtobs.hil.run import Run
 from rtobs.hil.target import Target
 from rtobs.logs.accuracy import rmse
 from rtobs.logs.log import Log
-from rtobs.report.page import Bullets, Check, Section
+from rtobs.report.page import Bullets, Check, Outcome, Section
 from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
 from rtobs.targets.subject import REPLAY, Findings, Signals, Subject
 
@@ -121,18 +121,22 @@ class EstimatorSubject(Subject):
             parts.append(f"{name} {self._with_unit(name, error)}{ratio}")
         listed = ", ".join(parts) + (", ..." if len(ours) > len(parts) else "")
         listed += "; in brackets, over the best baseline's" * bool(others)
-        return Check("Accuracy", None, f"RMSE {listed}" if ours else "no ground truth")
+        return Check(
+            "Accuracy", Outcome.INFORMATION, f"RMSE {listed}" if ours else "no ground truth"
+        )
 
     def _error_budgets(self, ours: dict[str, float]) -> list[Check]:
         checks = []
         for name, limit in self.budget.error.items():
             title, allowed = f"Error of {name}", self._with_unit(name, limit)
             if name not in ours:
-                checks.append(Check(title, None, f"not judged: there is no truth for {name}"))
+                checks.append(
+                    Check(title, Outcome.NOT_JUDGED, f"not judged: there is no truth for {name}")
+                )
                 continue
             passed, detail = ours[name] <= limit, f"RMSE {ours[name]:.3g} of {allowed} allowed"
             advice = ". Tune on logs, try another kind with `rtobs compare`, or raise budget.error."
-            checks.append(Check(title, passed, detail + advice * (not passed)))
+            checks.append(Check(title, Outcome.of(passed), detail + advice * (not passed)))
         return checks
 
     def _with_unit(self, state: str, value: float) -> str:

@@ -13,7 +13,7 @@ from rtobs.hil import flashing
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.run import Run
-from rtobs.report.page import Check, Page
+from rtobs.report.page import Check, Outcome, Page, failed
 from rtobs.targets.driving import Driver
 from rtobs.targets.junit import junit_xml
 from rtobs.targets.modes import Mode
@@ -37,7 +37,7 @@ class HilResult:
 
     @property
     def failures(self) -> list[str]:
-        return [f"{c.name}: {c.detail}" for c in self.page.checks if c.passed is False]
+        return [f"{c.name}: {c.detail}" for c in failed(self.page.checks)]
 
     def files(self) -> dict[str, str | bytes]:
         summary = json.dumps(self.summary, indent=2) + "\n"
@@ -85,7 +85,7 @@ def run_hil(
         run = driver.run(log)
         result = HilResult(*judge(driver, run, claim, budget_us), run)
     except CheckFailed as error:  # An earlier run's report must not be left to say "passed".
-        page = Page(subject.name, subject.title, [Check("Design", False, str(error))])
+        page = Page(subject.name, subject.title, [Check("Design", Outcome.FAILED, str(error))])
         summary = {"passed": False, "certified": certified, "steps": 0, "mismatches": 0}
         result = HilResult(page, summary | {"latency": {"method": None}, "error": str(error)})
     if folder:

@@ -2,19 +2,20 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from rtobs.report.page import Page
+from rtobs.report.page import Outcome, Page
+
+_TAGS = {Outcome.FAILED: "failure", Outcome.NOT_JUDGED: "skipped"}
 
 
 def junit_xml(page: Page) -> bytes:
     name = _legal(f"rtobs.{page.title}")
     suite = Element("testsuite", name=name)
     for check in page.checks:
-        unjudged = check.detail.startswith(("not judged", "not certified"))
-        if check.passed is None and not unjudged:
+        if check.outcome is Outcome.INFORMATION:
             continue
         case = SubElement(suite, "testcase", classname=name, name=_legal(check.name))
-        if not check.passed:
-            SubElement(case, "skipped" if unjudged else "failure", message=_legal(check.detail))
+        if check.outcome in _TAGS:
+            SubElement(case, _TAGS[check.outcome], message=_legal(check.detail))
         SubElement(case, "system-out").text = _legal(check.detail)
     counts = {
         "tests": "testcase",

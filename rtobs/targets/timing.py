@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from rtobs.hil.calls import FreeRun
-from rtobs.hil.latency import Latency, Spread, Timing
-from rtobs.report.page import Check
+from rtobs.hil.latency import Latency, Spread, Timing, Unit
+from rtobs.report.page import Check, Outcome
 from rtobs.targets.driving import AGAIN, STRESS
 from rtobs.targets.subject import REPLAY, Subject
 
@@ -20,8 +20,8 @@ class Line:
     ordinary: Timing
     stressed: Timing
 
-    def worst(self, unit: str) -> float | None:
-        series = [getattr(timing, unit) for timing in (self.ordinary, self.stressed)]
+    def worst(self, unit: Unit) -> float | None:
+        series = [timing.by_unit().get(unit) for timing in (self.ordinary, self.stressed)]
         return max((float(s.max()) for s in series if s is not None and len(s)), default=None)
 
 
@@ -40,7 +40,7 @@ class StepTiming:
                 self.lines += [line] if len(ordinary.us) else []
         self._slack_us = latency.resolution_us * max(map(len, subject.sequences))
 
-    def worst(self, unit: str) -> float | None:
+    def worst(self, unit: Unit) -> float | None:
         """Of any way to make a step, on ordinary and stress inputs alike."""
         values = (line.worst(unit) for line in self.lines if line.is_step)
         return max((value for value in values if value is not None), default=None)
@@ -64,7 +64,7 @@ class StepTiming:
         if self.clock.method == "instructions" and self.lines:
             wrong, calls = self.latency.disagreements()
             detail = f"QEMU and the built-in emulator differ on {wrong:,} of {calls:,} calls"
-            checks.append(Check("Instruction count", not wrong, detail))
+            checks.append(Check("Instruction count", Outcome.of(not wrong), detail))
         return checks
 
     def facts(self) -> dict[str, Any]:
@@ -90,14 +90,15 @@ class StepTiming:
         worst = self.worst_us
         if self.latency.is_stuck:
             detail = "the target's clock stands still, so nothing was timed. Fix rtobs_clock_now."
-            return Check("Latency", False, detail)
+            return Check("Latency", Outcome.FAILED, detail)
         if worst is None:
-            return Check("Latency", False, "no step ran, so nothing was timed")
+            return Check("Latency", Outcome.FAILED, "no step ran, so nothing was timed")
         counted = self.worst("instructions")
         detail = f"worst step {figure(worst)} us of {figure(self.budget_us)} us, {self.origin}"
         detail += f"; {counted:,.0f} instructions" if counted else ""
         passed = worst <= self.budget_us
-        return Check("Latency", passed, detail if passed else f"{detail}. {self._advice(worst)}")
+        detail += "" if passed else f". {self._advice(worst)}"
+        return Check("Latency", Outcome.of(passed), detail)
 
     def _advice(self, worst: float) -> str:
         build, options = self.latency.run.build, []
@@ -132,7 +133,7 @@ class StepTiming:
         if self.clock.method == "instructions":
             detail += ", in QEMU at one instruction a cycle"
         advice = ". Lengthen dt, or make the step cheaper."
-        return Check("Free run", not run.missed, detail + advice * bool(run.missed))
+        return Check("Free run", Outcome.of(not run.missed), detail + advice * bool(run.missed))
 
 
 def figure(value: float) -> str:
@@ -143,6 +144,5 @@ def figure(value: float) -> str:
 def _line_facts(line: Line) -> dict[str, Any]:
     return {
         unit: asdict(Spread.of(values)) | {"max_with_stress": line.worst(unit)}
-        for unit, values in asdict(line.ordinary).items()
-        if values is not None
+        for unit, values in line.ordinary.by_unit().items()
     }

@@ -13,6 +13,7 @@ from rtobs.hil.session import emulate
 from rtobs.model.budget import Budget
 from rtobs.report.page import (
     Check,
+    Outcome,
     Page,
     ReportTable,
     Section,
@@ -39,17 +40,21 @@ def judge(
     flags = _flags(run)
     checks = [
         certificate_check(claim),
-        *([Check("Link", False, str(run.error))] if run.error else []),
+        *([Check("Link", Outcome.FAILED, str(run.error))] if run.error else []),
         _bits_check(run, steps),
         *timing.checks(),
         *memory_checks(run, subject.budget),
         *findings.checks,
     ]
     if missed := sum(not block.visited for block in blocks):
-        checks.append(Check("Coverage", None, f"{missed} of {len(blocks)} basic blocks never ran"))
+        checks.append(
+            Check(
+                "Coverage", Outcome.INFORMATION, f"{missed} of {len(blocks)} basic blocks never ran"
+            )
+        )
     if flags:
         listed = ", ".join(f"{name} on {count:,} steps" for name, count in flags.items())
-        checks.append(Check("Status flags", None, listed))
+        checks.append(Check("Status flags", Outcome.INFORMATION, listed))
     sections = [
         *findings.sections[:1],
         certificate_section(claim),
@@ -81,7 +86,7 @@ def judge(
         "status_flags": flags,
         "link": asdict(run.traffic),
         **findings.facts,
-        "checks": [asdict(check) for check in checks],
+        "checks": [check.facts() for check in checks],
     }
 
 
@@ -98,21 +103,27 @@ def memory_checks(run: Run, budget: Budget) -> list[Check]:
 
 def _size_check(name: str, size: int | None, parts: str, limit: int | None) -> list[Check]:
     if size is None:
-        return [] if limit is None else [Check(name, None, "not judged: this run cannot size it")]
+        return (
+            []
+            if limit is None
+            else [Check(name, Outcome.NOT_JUDGED, "not judged: this run cannot size it")]
+        )
     if limit is None:
-        return [Check(name, None, f"{size:,} bytes ({parts})")]
+        return [Check(name, Outcome.INFORMATION, f"{size:,} bytes ({parts})")]
     advice = f". {_SHRINK}.{name.lower()}_bytes." * (size > limit)
-    return [Check(name, size <= limit, f"{size:,} of {limit:,} bytes ({parts}){advice}")]
+    return [
+        Check(name, Outcome.of(size <= limit), f"{size:,} of {limit:,} bytes ({parts}){advice}")
+    ]
 
 
 def _bits_check(run: Run, steps: int) -> Check:
     others = sum(map(len, run.traces)) - steps
     if not run.mismatches:
         detail = f"all equal Python's, in {steps:,} steps and {others:,} stress and other rows"
-        return Check("Bits", bool(steps), detail if steps else "no step ran")
+        return Check("Bits", Outcome.of(steps > 0), detail if steps else "no step ran")
     return Check(
         "Bits",
-        False,
+        Outcome.FAILED,
         f"{run.mismatches:,} of {steps + others:,} rows differ. First:"
         f" {run.first_mismatch or 'the last step of the free run'}. Check that the firmware is"
         " built without fast-math, and that its FPU rounds to nearest and keeps subnormals.",

@@ -8,7 +8,8 @@ import pytest
 import rtobs
 from rtobs.base.outputs import OutputFolder, require_distinct
 from rtobs.base.storage import replacing
-from rtobs.report.page import Bullets, Check, Page, ReportTable, Section
+from rtobs.base.stored_file import StoredFile
+from rtobs.report.page import Bullets, Check, Outcome, Page, ReportTable, Section
 from support.observed_plants import luenberger
 
 
@@ -25,6 +26,7 @@ def test_a_saved_design_is_the_same_design(tmp_path):
         (lambda text: text[:-20], "is not JSON"),
         (lambda text: "[]", "is not a design"),
         (lambda text: json.dumps(json.loads(text) | {"version": 99}), "Upgrade rtobs"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 0}), "version: must be"),
         (lambda text: text.replace('"luenberger"', '"luenburger"'), "Did you mean 'luenberger'"),
         (lambda text: text.replace('"output": [', '"output": [[NaN],', 1), "finite"),
         (lambda text: text.replace('"output": [', '"output": [[1.0],', 1), "shape"),
@@ -39,6 +41,29 @@ def test_a_damaged_design_is_refused_by_name(damage, message, tmp_path):
     path.write_text(damage(luenberger("sine").to_json()))
     with pytest.raises(rtobs.InputError, match=rf"(?s)damaged\.json: .*{message}"):
         rtobs.Design.load(path).verify()
+
+
+def test_an_old_file_passes_through_each_later_migration(tmp_path):
+    class Third(StoredFile):
+        MIGRATIONS = [lambda old, n=n: old | {"steps": [*old["steps"], n]} for n in (2, 3)]
+        version: int = 3
+        steps: list[int]
+
+    for version, steps in ((1, [2, 3]), (2, [3]), (3, [])):
+        (tmp_path / "f").write_text(json.dumps({"version": version, "steps": []}))
+        assert Third.load(tmp_path / "f").model_dump(exclude={"format"}) == {
+            "version": 3,
+            "steps": steps,
+        }
+
+
+def test_the_exact_check_runs_again_only_when_the_numbers_change(tmp_path):
+    luenberger("sine").save(tmp_path / "d.json")
+    design = rtobs.Design.load(tmp_path / "d.json")
+    assert design.verify() is design.verify() is design.changed(notes=["new"]).verify()
+    design.estimator.network.output[:] *= -100
+    with pytest.raises(rtobs.CheckFailed):
+        design.verify()
 
 
 def test_only_our_own_unedited_files_are_replaced(tmp_path):
@@ -85,6 +110,6 @@ def test_compiled_code_is_reused_and_needs_no_compiler_or_solver(tmp_path):
 def test_users_text_stays_text_in_a_report():
     text = "<script>alert(1)</script>"
     blocks = [text, Bullets(text, [text]), ReportTable([text], [[text]])]
-    page = Page(text, text, [Check(text, False, text)], [Section(text, blocks)])
+    page = Page(text, text, [Check(text, Outcome.FAILED, text)], [Section(text, blocks)])
     assert "<script>" not in page.html() and "&lt;script&gt;" in page.html()
     assert not page.passed

@@ -8,7 +8,16 @@ from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
 from rtobs.designs.tuning.recordings import JUDGING_RESTARTS
 from rtobs.designs.tuning.tuner import FILTERS
 from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
-from rtobs.report.page import Bullets, Check, Page, Picture, ReportTable, Section, certificate_check
+from rtobs.report.page import (
+    Bullets,
+    Check,
+    Outcome,
+    Page,
+    Picture,
+    ReportTable,
+    Section,
+    certificate_check,
+)
 from rtobs.report.plots import OTHERS, OURS, picture, trace
 
 _COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
@@ -18,10 +27,10 @@ def fit_page(findings: FitSummary) -> Page:
     fit = findings.fit
     design, log = fit.design, fit.recordings.logs[0]
     checks = [
-        Check("Held out", None, findings.accuracy()),
+        Check("Held out", Outcome.INFORMATION, findings.accuracy()),
         certificate_check(design.verify()),
-        Check("Innovations", None, findings.innovations()),
-        Check("Not determined", None, ", ".join(findings.undetermined) or "nothing"),
+        Check("Innovations", Outcome.INFORMATION, findings.innovations()),
+        Check("Not determined", Outcome.INFORMATION, ", ".join(findings.undetermined) or "nothing"),
     ]
     estimates = {title: run.x[: len(log)].astype(float) for title, run in findings.runs.items()}
     origin = "the first log, fitted and held-out rows alike"
