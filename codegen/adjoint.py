@@ -11,8 +11,9 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import chain
 from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
 from rtobs.codegen.graph import fold, rebuild
+from rtobs.codegen.passes.liveness import prune
+from rtobs.codegen.passes.schedule import schedule
 from rtobs.codegen.program import Program
-from rtobs.codegen.schedule import schedule
 from rtobs.codegen.statements import (
     Block,
     Function,
@@ -24,6 +25,7 @@ from rtobs.codegen.statements import (
     Store,
     children,
     operands,
+    rewritten,
     walk,
     written,
 )
@@ -59,7 +61,7 @@ def differentiate(program: Program, function: Function) -> Adjoint:
 class _Sweeps:
     def __init__(self, program: Program, function: Function, offsets: Mapping[str, int]) -> None:
         self.program, self.function, self.offsets = program, function, offsets
-        self.body = schedule(function.body)
+        self.body = schedule(prune(rewritten(function.body)))
         self.changing = written(self.body)
         self.workspace_size = 0
         self.slots: dict[Load, tuple[int, int]] = {}

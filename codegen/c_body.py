@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rtobs.codegen.c_blocks import BlockLoad, plan
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
-from rtobs.codegen.interleave import interleave
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.names import comment
+from rtobs.codegen.passes.block_loads import BlockLoad
+from rtobs.codegen.passes.pipeline import Routine
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.statements import (
     Block,
@@ -42,7 +42,6 @@ class CNames:
     precision: Precision
     lookups: Mapping[tuple[float, ...], str]
     indices: Mapping[str, Sequence[str]]
-    pool: list[float] = field(default_factory=list)
     block_macros: set[tuple[str, int]] = field(default_factory=set)
 
     def type(self, kind: Type) -> str:
@@ -69,13 +68,12 @@ class CNames:
 class CBody:
     """One function's statements. A value used once, straight away, is written in its place."""
 
-    def __init__(self, names: CNames, body: Block, pooled: bool = True) -> None:
-        body = interleave(body)
-        self.names, self.plan = names, plan(body, names.pool, pooled)
-        self.uses = self.plan.uses(body)
+    def __init__(self, names: CNames, routine: Routine) -> None:
+        self.names, self.plan = names, routine.plan
+        self.uses = self.plan.uses(routine.body)
         self.texts: dict[Expr, tuple[str, int]] = {}
         self.variables = 0
-        self.lines = list(self._block(body, "    "))
+        self.lines = list(self._block(routine.body, "    "))
 
     def text(self, node: Expr, loosest: int = _LOOSE) -> str:
         if node.is_constant:

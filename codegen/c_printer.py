@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rtobs.codegen.c_body import POOL, CBody, CNames
 from rtobs.codegen.expr import REAL, Type
-from rtobs.codegen.lowering import LoweredKernel, lower
 from rtobs.codegen.names import comment, distinct_constants
+from rtobs.codegen.passes.pipeline import Routine, for_microcontroller, lower
 from rtobs.codegen.program import Program
 from rtobs.codegen.statements import Block, Call, Function, Load, Memory, Store, walk
 
@@ -42,7 +42,7 @@ def templates(package: str, folder: str = "templates") -> Environment:
 
 
 def print_c(program: Program) -> CLibrary:
-    lowered, upper = lower(program), program.name.upper()
+    lowered, upper = for_microcontroller(lower(program)), program.name.upper()
     indices = {
         key: [
             f"{upper}_{key.upper()}_{name}" for name in distinct_constants(x.name for x in labels)
@@ -50,19 +50,16 @@ def print_c(program: Program) -> CLibrary:
         for key, labels in program.labels.items()
     }
     names = CNames(program.name, program.precision, lowered.lookups, indices)
-    statements = [statement for body in lowered.bodies.values() for statement in walk(body)]
-    called = {statement.function for statement in statements if isinstance(statement, Call)}
-    kept = {f: body for f, body in lowered.bodies.items() if f.public or f in called}
-    touched = _touched([statement for body in kept.values() for statement in body])
+    touched = _touched([s for routine in lowered.functions.values() for s in routine.body])
     tables = [_table(names, name, values, REAL) for values, name in lowered.lookups.items()]
     tables += [
         _table(names, memory.name, memory.values, memory.type)
         for memory in program.memories
         if memory.values and memory in touched
     ]
-    functions = [_function(names, function, body) for function, body in kept.items()]
-    kernels = [_kernel(names, kernel) for kernel in lowered.kernels]
-    tables += [_table(names, POOL, tuple(names.pool), REAL)] if names.pool else []
+    functions = [_function(names, *entry) for entry in lowered.functions.items()]
+    kernels = [_kernel(names, *entry) for entry in lowered.kernels.items()]
+    tables += [_table(names, POOL, lowered.pool, REAL)] if lowered.pool else []
     definitions = "\n\n".join([*tables, *kernels, *functions])
     context = {
         "program": program,
@@ -74,7 +71,7 @@ def print_c(program: Program) -> CLibrary:
         "block_macros": sorted(names.block_macros),
         "calls": set(re.findall(rf"\b{program.name}_(\w+)\(", definitions)),
         "fields": [(_declaration(names, field), field.doc) for field in program.fields()],
-        "signatures": [(_signature(names, f), f.doc) for f in kept if f.public],
+        "signatures": [(_signature(names, f), f.doc) for f in lowered.functions if f.public],
     }
     environment = templates("rtobs.codegen")
     source = environment.get_template("library.c.j2").render(context, definitions=definitions)
@@ -115,18 +112,16 @@ def _table(names: CNames, name: str, values: tuple[float, ...], kind: Type) -> s
     )
 
 
-def _kernel(names: CNames, kernel: LoweredKernel) -> str:
+def _kernel(names: CNames, name: str, kernel: Routine) -> str:
     real = names.type(REAL)
     arguments = ", ".join(f"{real} {argument}" for argument in kernel.arguments)
-    head = f"static inline {real} {names.prefix}_{kernel.name}({arguments})"
-    # The C compiler can only share the work of sin and cos while it sees their constants.
-    pooled = kernel.name not in ("sin", "cos")
-    body = [f"    {real} result;", *CBody(names, kernel.body, pooled).lines, "    return result;"]
+    head = f"static inline {real} {names.prefix}_{name}({arguments})"
+    body = [f"    {real} result;", *CBody(names, kernel).lines, "    return result;"]
     return "\n".join([head, "{", *body, "}"])
 
 
-def _function(names: CNames, function: Function, body: Block) -> str:
-    touched = _touched(body)
+def _function(names: CNames, function: Function, routine: Routine) -> str:
+    touched = _touched(routine.body)
     lines = [f"{_declaration(names, memory)};" for memory in function.locals if memory in touched]
     tables = []
     for memory in function.arguments:
@@ -145,4 +140,6 @@ def _function(names: CNames, function: Function, body: Block) -> str:
     head = f"{'' if function.public else 'static '}{_signature(names, function)}"
     last = "return (uint32_t)status;" if function.returns_status else "(void)status;"
     indented = [f"    {line}" for line in lines]
-    return "\n".join([*tables, head, "{", *indented, *CBody(names, body).lines, f"    {last}", "}"])
+    return "\n".join(
+        [*tables, head, "{", *indented, *CBody(names, routine).lines, f"    {last}", "}"]
+    )

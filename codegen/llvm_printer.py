@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.llvm_lanes import Scalars, print_lanes
-from rtobs.codegen.lowering import LoweredKernel, lower
+from rtobs.codegen.passes.pipeline import Routine, lower
 from rtobs.codegen.program import Program
 from rtobs.codegen.statements import Block, Call, Function, If, Let, Load, Loop, Memory, Store
 
@@ -45,10 +45,10 @@ class _Module:
         for memory in program.memories:
             if memory.values:
                 self._table(memory.name, memory.values, memory.type)
-        for kernel in self.lowered.kernels:
-            self._kernel(kernel)
-        for function, body in self.lowered.bodies.items():
-            self._function(function, body)
+        for name, kernel in self.lowered.kernels.items():
+            self._kernel(name, kernel)
+        for function, routine in self.lowered.functions.items():
+            self._function(function, routine.body)
         self.text = "\n".join(self.lines)
 
     def _intrinsic(self, op: str) -> str:
@@ -75,9 +75,9 @@ class _Module:
         shape = f"[{len(values)} x {self.types[kind]}]"
         self.lines.append(f"@{NAMESPACE}.{name} = internal constant {shape} [{entries}]")
 
-    def _kernel(self, kernel: LoweredKernel) -> None:
+    def _kernel(self, name: str, kernel: Routine) -> None:
         self.registers |= {argument: f"%{argument}" for argument in kernel.arguments}
-        head = f"{self.types[REAL]} @{NAMESPACE}.{kernel.name}({self._typed(*kernel.arguments)})"
+        head = f"{self.types[REAL]} @{NAMESPACE}.{name}({self._typed(*kernel.arguments)})"
         self.lines.append(f"define internal {head} {{")
         self.lines.append(f"  %result = alloca {self.types[REAL]}")
         self._block(kernel.body)

@@ -1,4 +1,4 @@
-"""Matrices and loops that unroll for a small model and stay loops for a large one.
+"""Matrices and loops that unroll when they are small or sparse, and otherwise stay loops.
 
 Algorithms over them are written once. Unrolled, indices are plain numbers, so known zeros and ones
 fold away as the program is recorded.
@@ -18,10 +18,10 @@ from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.codegen.program import Program
 
 Pattern: TypeAlias = NDArray[np.bool_]
-# The sum of the cubes of the sizes of independent groups: one group of seven states, say.
+# The sum of the cubes of the sizes of the diagonal blocks: one block of seven rows, say.
 LARGEST_UNROLLED = 350
 LARGEST_UNROLLED_ONCE = 750  # Nine.
-ROUND = 4
+ROUND = 4  # Loops pad columns to a multiple of this, for the host's vectors.
 MOST_BANDS = 4  # More would skip more zeros, and take more flash.
 
 
@@ -30,9 +30,11 @@ def rounded_up(count: float) -> int:
 
 
 class Structure:
-    """Which states can ever be correlated, given which ones are `linked` directly.
+    """The sparsity pattern of a family of square matrices, and loops over their indices.
 
-    `once` says that the program will hold one copy of each algorithm, so more can be unrolled.
+    `linked` marks the entries that may be nonzero. `coupled` is its symmetric transitive closure,
+    which sums, products and factorisations never leave. `once` says that the program will hold
+    one copy of each algorithm, so more can be unrolled.
     """
 
     def __init__(self, program: Program, linked: Pattern, once: bool = False) -> None:
@@ -44,10 +46,12 @@ class Structure:
         self.unrolled = (self.coupled.sum(axis=1) ** 2).sum() <= largest
 
     def groups(self) -> list[list[int]]:
+        """The indices of each diagonal block."""
         rows = dict.fromkeys(tuple(np.flatnonzero(row).tolist()) for row in self.coupled)
         return [list(row) for row in rows]
 
     def each(self, stop: int, reverse: bool = False, start: int = 0) -> Iterator[Any]:
+        """Each index in turn if unrolled, or else once, the counter of a recorded loop."""
         if self.unrolled:
             yield from reversed(range(start, stop)) if reverse else range(start, stop)
             return
@@ -67,7 +71,7 @@ class Structure:
         return self.across(self.height, self.size if below is None else below)
 
     def bands(self) -> list[range]:
-        """The states, in runs that each get loops of their own length."""
+        """The indices, in runs that each get loops of their own length."""
         width = rounded_up(self.size / MOST_BANDS)
         return [range(self.size)[start : start + width] for start in range(0, self.size, width)]
 
@@ -84,7 +88,7 @@ class Structure:
 
     @property
     def height(self) -> int:
-        """Of a column in memory. Loops pad it, so that the host can take it in whole vectors."""
+        """Of a column in memory, with any padding."""
         return self.size if self.unrolled else rounded_up(self.size)
 
     @cached_property

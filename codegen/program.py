@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import BOOL, INT, REAL, Expr, Type, Value, apply, as_expr, constant, symbol
 from rtobs.codegen.graph import ordered
@@ -152,6 +153,11 @@ class Program:
         call = Call(function, places, self._open[-1].status)
         self._blocks[-1].append(call)
         self._forget(written([call]))
+
+    def as_index(self, whole: Expr) -> Expr:
+        """A real that is a whole number from 0 to a million, as an integer."""
+        shifted = whole + 2.0**self.precision.fraction_bits
+        return ops.cast(ops.bits(shifted) & (2**20 - 1), INT)
 
     def flag(self, mask: Value) -> None:
         """Set bits of the status that the running function returns."""

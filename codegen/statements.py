@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from rtobs.codegen.expr import Expr, Type
+from rtobs.codegen.graph import fold, rebuild
 
 Role = Literal["state", "parameter", "constant", "input", "output", "local"]
 
@@ -147,6 +148,34 @@ def operands(statement: Statement) -> list[Expr]:
         case Call():
             return [offset for _, offset in statement.arguments]
     return []
+
+
+def rewritten(
+    block: Block, rewrite: Callable[..., Expr] = rebuild, done: dict[Expr, Expr] | None = None
+) -> Block:
+    """A copy with `rewrite(node, *arguments)` for each node, and no constant branches."""
+    done = {} if done is None else done
+    result: Block = []
+    for statement in block:
+        new = fold(operands(statement), done, rewrite)
+        blocks = [rewritten(child, rewrite, done) for child in children(statement)]
+        match statement:
+            case Load():
+                result.append(replace(statement, index=new[0]))
+            case Store():
+                result.append(Store(statement.memory, *new))
+            case Call():
+                memories = [memory for memory, _ in statement.arguments]
+                result.append(replace(statement, arguments=list(zip(memories, new, strict=True))))
+            case If() if new[0].is_constant:
+                result += blocks[0 if new[0].data else 1]
+            case If():
+                result.append(If(new[0], *blocks))
+            case Loop():
+                result.append(replace(statement, body=blocks[0]))
+            case _:
+                result.append(statement)
+    return result
 
 
 def written(block: Block) -> set[Memory]:

@@ -4,7 +4,6 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.program import Program
 from rtobs.identification.law import REACH
-from rtobs.model.delays import as_index
 
 ABSENT = 2 * REACH
 
@@ -46,7 +45,7 @@ class ReplayStore:
             level = ops.floor(ops.clip((value + 1) * 2.0 ** (width - 1), 0.0, 2.0**width - 1))
             parts.append(level * 2.0 ** (place % bits))
             place += width
-        return as_index(self.program, ops.total(parts)) & (self.cells - 1)
+        return self.program.as_index(ops.total(parts)) & (self.cells - 1)
 
 
 def _count(conditions: list[Expr]) -> Expr:

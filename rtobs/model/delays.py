@@ -9,6 +9,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.program import Program
+from rtobs.codegen.ring import Ring
 
 LONGEST_DELAY_STEPS = 10_000
 MOST_DELAYED = 256
@@ -56,44 +57,35 @@ class Delays:
         return {node: delayed for node, delayed in self.found.items() if node in named}
 
 
-def as_index(program: Program, whole: Expr) -> Expr:
-    """A real that is a whole number from 0 to a million, as an integer."""
-    shifted = whole + 2.0**program.precision.fraction_bits
-    return ops.cast(ops.bits(shifted) & (2**20 - 1), INT)
-
-
-class History:
+class History(Ring):
     """A ring of the latest values of some signals. Before the start, each had its first value."""
 
     def __init__(
         self, program: Program, signals: Sequence[Expr], longest: float, name: str = "history"
     ) -> None:
-        self.program, self.signals = program, list(signals)
-        self.depth = math.floor(longest) + 2
-        self._rows = program.state(name, self.depth, len(signals), doc="Recent values.")
-        self._newest = program.state(
-            f"{name}_newest", kind=INT, doc="The latest row of the history."
+        super().__init__(
+            program, math.floor(longest) + 2, f"{name}_newest", "The latest row of the history."
         )
+        self.signals = list(signals)
+        self._rows = program.state(name, self.size, len(signals), doc="Recent values.")
 
     def fill(self, values: Iterable[Value]) -> None:
         row = list(values)
-        self._newest.set(0)
-        with self.program.loop(self.depth) as k:
+        self.newest.set(0)
+        with self.program.loop(self.size) as k:
             self._rows.at(k).write(row)
 
     def push(self, values: Iterable[Value]) -> None:
-        newest = self._newest.get()
-        self._newest.set(ops.select(newest > 0, newest - 1, self.depth - 1))
-        self._rows.at(self._newest.get()).write(list(values))
+        self.advance()
+        self._rows.at(self.slot()).write(list(values))
 
     def whole_steps_ago(self, steps: Expr | int) -> Exprs:
-        row = self._newest.get() + steps
-        return self._rows.at(ops.select(row < self.depth, row, row - self.depth)).read()
+        return self._rows.at(self.slot(steps)).read()
 
     def ago(self, steps: Expr) -> Exprs:
         """Interpolated linearly; `steps` must lie from 0 to the longest delay."""
         whole = ops.floor(steps)
-        index = int(whole.data) if whole.is_constant else as_index(self.program, whole)
+        index = int(whole.data) if whole.is_constant else self.program.as_index(whole)
         recent, older = self.whole_steps_ago(index), self.whole_steps_ago(index + 1)
         return as_exprs(recent + (steps - whole) * (older - recent))
 
@@ -117,12 +109,12 @@ class RestartableHistory(History):
 
     def restart(self, values: Iterable[Value]) -> None:
         """Later reads are as after `fill`, which must have been called once."""
-        self._rows.at(self._newest.get()).write(list(values))
+        self._rows.at(self.slot()).write(list(values))
         self._reach.set(0)
 
     def push(self, values: Iterable[Value]) -> None:
         super().push(values)
-        self._reach.set(ops.minimum(self._reach.get() + 1, self.depth))
+        self._reach.set(ops.minimum(self._reach.get() + 1, self.size))
 
     def whole_steps_ago(self, steps: Expr | int) -> Exprs:
         return super().whole_steps_ago(ops.minimum(steps, self._reach.get()))

@@ -523,8 +523,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real t6 = input_3;
     s->held_u[MEMRISTOR_3_U_U3] = t6;
     /* Predict the next step. */
-    const int32_t t7 = s->history_newest;
-    const int32_t t8 = (0 < t7) ? t7 - 1 : 51;
+    const int32_t t7 = s->history_newest + 1;
+    const int32_t t8 = (t7 == 52) ? 0 : t7;
     s->history_newest = t8;
     const int32_t t9 = 3 * t8;
     const memristor_3_real t10 = s->x[MEMRISTOR_3_X_X1];
@@ -555,12 +555,12 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real t30 = (t28 < 4.0f) ? t28 : 4.0f;
     const memristor_3_real t31 = (t29 < 4.0f) ? t29 : 4.0f;
     const memristor_3_real t32 = t20 - 0.078061424f;
-    const int32_t t33 = t8 + ((25 < t22) ? 25 : t22);
+    const int32_t t33 = t8 - ((25 < t22) ? 25 : t22);
     const memristor_3_real t34 = (-4.0f < t32) ? t32 : -4.0f;
-    const int32_t t35 = 3 * ((t33 < 52) ? t33 : t33 - 52);
+    const int32_t t35 = 3 * ((t33 < 0) ? t33 + 52 : t33);
     const memristor_3_real t36 = (t34 < 4.0f) ? t34 : 4.0f;
-    const int32_t t37 = t8 + ((50 < t22) ? 50 : t22);
-    const int32_t t38 = 3 * ((t37 < 52) ? t37 : t37 - 52);
+    const int32_t t37 = t8 - ((50 < t22) ? 50 : t22);
+    const int32_t t38 = 3 * ((t37 < 0) ? t37 + 52 : t37);
     const memristor_3_real t39 = 0.25f * (s->history[t35] - 0.14821526f) + 0.25f * (s->history[t38] - 0.14821526f);
     const memristor_3_real t40 = 0.25f * (s->history[t35 + 1] - 0.21898374f) + 0.25f * (s->history[t38 + 1] - 0.21898374f);
     const memristor_3_real t41 = memristor_3_tanh(t39);

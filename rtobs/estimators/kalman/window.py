@@ -1,4 +1,4 @@
-"""The last few steps' records, in a ring, so that moving on a step copies nothing."""
+"""The last few steps' records, in a ring."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,21 +8,22 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr
 from rtobs.codegen.program import Program
+from rtobs.codegen.ring import Ring
 
 Stage = dict[str, Array]
 
 
-class Window:
+class Window(Ring):
     """Up to `steps + 1` stages with the given fields. A stage is known by its slot."""
 
     def __init__(self, program: Program, steps: int, fields: Mapping[str, int]) -> None:
-        self.program, self.steps, self.fields = program, steps, fields
+        self.steps, self.fields = steps, fields
         self.starts = dict(zip(fields, accumulate(fields.values(), initial=0), strict=False))
         listed = ", ".join(f"{name} ({size})" for name, size in fields.items() if size)
         doc = f"A ring of {steps + 1} stages, each of: {listed}."
         self.ring = program.state("window", steps + 1, sum(fields.values()), doc=doc)
         self.oldest = program.state("oldest", kind=INT, doc="The slot of the oldest stage.")
-        self.newest = program.state("newest", kind=INT, doc="The slot of the newest stage.")
+        super().__init__(program, steps + 1, "newest", "The slot of the newest stage.")
         # Given a comparison in place of this table, GCC computes each address of a stage twice.
         self._successors = program.constants("successors", [*range(1, steps + 1), 0], INT)
 
@@ -39,21 +40,17 @@ class Window:
     def after(self, slot: Expr) -> Expr:
         return self._successors[slot]
 
-    def before(self, slot: Expr, steps: int = 1) -> Expr:
-        return ops.select(slot < steps, slot + (self.steps + 1 - steps), slot - steps)
-
     def is_full(self) -> Expr:
         return ops.equal(self.after(self.newest.get()), self.oldest.get())
 
     def reaches(self, steps: int) -> Expr:
         """Whether it has a stage that many steps before the newest."""
         span = self.newest.get() - self.oldest.get()
-        return ops.select(span < 0, span + (self.steps + 1), span) >= steps
+        return ops.select(span < 0, span + self.size, span) >= steps
 
     def back(self, steps: int) -> Expr:
         """The stage that many steps before the newest, or else the oldest."""
-        earlier = self.before(self.newest.get(), steps)
-        return ops.select(self.reaches(steps), earlier, self.oldest.get())
+        return ops.select(self.reaches(steps), self.before(self.slot(), steps), self.oldest.get())
 
     @contextmanager
     def forwards(self, first: Expr) -> Iterator[tuple[Expr, Expr]]:

@@ -1,4 +1,4 @@
-"""Plan block loads and multiply-accumulates for the C printer. Neither changes a single bit.
+"""Plan block loads and multiply-accumulates. Neither changes a single bit.
 
 On Arm with an FPU, a constant costs an instruction and two cycles to load alone, and one cycle
 in a block. Products with such constants also use VMLA, which rounds twice like the two
@@ -47,10 +47,10 @@ class BlockLoad:
 
 
 @dataclass
-class Plan:
+class LoadPlan:
     """For one function. The pool of constants is shared by the whole library."""
 
-    pool: list[float]
+    pool: list[float] = field(default_factory=list)
     loads: dict[Statement, list[BlockLoad]] = field(default_factory=dict)
     """What to load just before a statement."""
     loaded: set[Expr] = field(default_factory=set)
@@ -73,8 +73,8 @@ class Plan:
         return Counter([*read, *starts])
 
 
-def plan(body: Block, pool: list[float], pooled: bool = True) -> Plan:
-    result, uses = Plan(pool), Plan(pool).uses(body)
+def plan_loads(body: Block, pool: list[float], pooled: bool = True) -> LoadPlan:
+    result, uses = LoadPlan(pool), LoadPlan().uses(body)
     _plan_block(result, body, uses, pooled)
     uses = result.uses(body)
     for statement in reversed(list(walk(body))):  # Indices of loads that joined a block.
@@ -84,7 +84,7 @@ def plan(body: Block, pool: list[float], pooled: bool = True) -> Plan:
     return result
 
 
-def _plan_block(result: Plan, block: Block, uses: Counter[Expr], pooled: bool) -> None:
+def _plan_block(result: LoadPlan, block: Block, uses: Counter[Expr], pooled: bool) -> None:
     for is_control, group in groupby(block, _ends_run):
         run = list(group)
         if not is_control:
@@ -94,14 +94,14 @@ def _plan_block(result: Plan, block: Block, uses: Counter[Expr], pooled: bool) -
             result.loaded |= loaded
             _fuse(result, run, uses, loaded)
         for statement in run:
-            crowded = pooled
+            pooled_inside = pooled
             if isinstance(statement, Loop):
                 lets = (s for s in walk(statement.body) if isinstance(s, Let))
-                crowded = (
+                pooled_inside = (
                     len({s.node.args[i] for s in lets for i in _constants(s)}) > HOISTED_CONSTANTS
                 )
             for child in children(statement):
-                _plan_block(result, child, uses, crowded)
+                _plan_block(result, child, uses, pooled_inside)
 
 
 def _ends_run(statement: Statement) -> bool:
@@ -136,7 +136,7 @@ def _blocks(positions: list[int]) -> list[slice]:
     return blocks
 
 
-def _constant_blocks(result: Plan, run: Block) -> set[Expr]:
+def _constant_blocks(result: LoadPlan, run: Block) -> set[Expr]:
     found = [(k, s.node, i) for k, s in enumerate(run) if isinstance(s, Let) for i in _constants(s)]
     counts = Counter(node.args[i] for _, node, i in found)
     found = [(k, node, i) for k, node, i in found if counts[node.args[i]] <= 2]
@@ -154,7 +154,7 @@ def _constant_blocks(result: Plan, run: Block) -> set[Expr]:
     return loaded
 
 
-def _table_blocks(result: Plan, run: Block) -> set[Expr]:
+def _table_blocks(result: LoadPlan, run: Block) -> set[Expr]:
     rows: dict[tuple[Memory, Expr], dict[int, Load]] = {}
     for load in run:
         if isinstance(load, Load) and load.memory.role == "constant" and load.memory.type is REAL:
@@ -182,9 +182,9 @@ def _split_index(index: Expr) -> tuple[Expr, int]:
     return index, offset
 
 
-def _fuse(result: Plan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> None:
-    spare = {s.node for s in run if isinstance(s, Let | Load) and uses[s.node] == 1}
-    spare |= {node for node in loaded if not uses[node]}
+def _fuse(result: LoadPlan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> None:
+    single_use = {s.node for s in run if isinstance(s, Let | Load) and uses[s.node] == 1}
+    single_use |= {node for node in loaded if not uses[node]}
     for let in run:
         if (
             not isinstance(let, Let)
@@ -195,7 +195,11 @@ def _fuse(result: Plan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> N
         a, b = result.reads(let)
         for total, product in ((a, b), (b, a)) if let.node.op == "add" else ((a, b),):
             factors = result.arguments.get(product, product.args)
-            if product.op == "mul" and {total, product} <= spare and loaded & {total, *factors}:
+            if (
+                product.op == "mul"
+                and {total, product} <= single_use
+                and loaded & {total, *factors}
+            ):
                 result.arguments[let.node] = (total, *factors)
                 result.absorbed.add(product)
                 break

@@ -1,4 +1,4 @@
-"""Weave independent sums of products together.
+"""List scheduling that interleaves independent sums of products.
 
 A small core waits a cycle whenever an operation needs the result of the one just before it.
 """
@@ -33,7 +33,7 @@ def _block(block: Block, uses: Counter[Expr]) -> Block:
                 result.append(If(statement.condition, *sides))
             else:
                 result.append(statement)
-        result += _weave(_groups(values, uses))
+        result += _list_schedule(_groups(values, uses))
     return result
 
 
@@ -52,15 +52,15 @@ def _groups(values: _Group, uses: Counter[Expr]) -> list[_Group]:
     return groups[::-1]
 
 
-def _weave(groups: list[_Group]) -> _Group:
+def _list_schedule(groups: list[_Group]) -> _Group:
     unmade = {statement.node for group in groups for statement in group}
     waiting = [
         (group, {n for s in group for n in operands(s)} - {s.node for s in group})
         for group in reversed(groups)
     ]
-    woven: _Group = []
+    order: _Group = []
     while waiting:
-        latest, choice = woven[-1].node if woven else None, -1
+        latest, choice = order[-1].node if order else None, -1
         for place in range(-1, -1 - min(LOOKAHEAD, len(waiting)), -1):
             group, needs = waiting[place]
             # Kernels wait, so that they do not come between the sums that feed them.
@@ -72,6 +72,6 @@ def _weave(groups: list[_Group]) -> _Group:
                 choice = place
                 break
         group, _ = waiting.pop(choice)
-        woven += group
+        order += group
         unmade -= {statement.node for statement in group}
-    return woven
+    return order

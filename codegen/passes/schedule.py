@@ -5,22 +5,19 @@ the loops it does not depend on. Within a block everything comes as late as it c
 included, so that few values are alive at once.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from rtobs.codegen.expr import Expr
-from rtobs.codegen.graph import fold, ordered, rebuild
-from rtobs.codegen.liveness import prune
+from rtobs.codegen.graph import ordered
 from rtobs.codegen.statements import (
     Block,
-    Call,
     If,
     Let,
     Load,
     Loop,
     Memory,
     Statement,
-    Store,
     children,
     operands,
     walk,
@@ -44,38 +41,12 @@ class _Scope:
         return [a for a, b in zip(self.path, other.path, strict=False) if a is b][-1]
 
 
-def schedule(
-    body: Block, rewrite: Callable[..., Expr] = rebuild, given: Sequence[Expr] = ()
-) -> Block:
-    """The block with a `Let` for every node, after `rewrite(node, *arguments)` of each.
+def schedule(body: Block, given: Sequence[Expr] = ()) -> Block:
+    """Add a `Let` for every node, reusing the block's loops and branches.
 
     `given` are symbols that have their values from the start.
     """
-    return _Scheduler(prune(_rewritten(body, rewrite, {})), given).result
-
-
-def _rewritten(block: Block, rewrite: Callable[..., Expr], done: dict[Expr, Expr]) -> Block:
-    result: Block = []
-    for statement in block:
-        new = fold(operands(statement), done, rewrite)
-        blocks = [_rewritten(child, rewrite, done) for child in children(statement)]
-        match statement:
-            case Load():
-                result.append(replace(statement, index=new[0]))
-            case Store():
-                result.append(Store(statement.memory, *new))
-            case Call():
-                memories = [memory for memory, _ in statement.arguments]
-                result.append(replace(statement, arguments=list(zip(memories, new, strict=True))))
-            case If() if new[0].is_constant:
-                result += blocks[0 if new[0].data else 1]
-            case If():
-                result.append(If(new[0], *blocks))
-            case Loop():
-                result.append(replace(statement, body=blocks[0]))
-            case _:
-                result.append(statement)
-    return result
+    return _Scheduler(body, given).result
 
 
 class _Scheduler:
