@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.optimize import linprog
 
 from rtobs.base.floats import Floats
 from rtobs.base.records import Numbers, Record
@@ -66,8 +67,6 @@ def find_sector(
 
 def _fit_sector(controller: Controller, batch: int) -> Enclosure | None:
     """The narrowest sector around samples, a little widened. It is only a guess."""
-    from scipy.optimize import linprog
-
     sides = controller.loop.bounds(controller.loop.domain)
     points = sample_points(sides, _SAMPLES)
     residuals = Bounding(lambda low, high: controller.forms(low, high, False)[1].centre, batch)

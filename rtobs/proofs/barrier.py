@@ -34,17 +34,6 @@ class Inequality:
     variables: Indices
     weights: Floats
 
-    @classmethod
-    def of(cls, constant: Floats, *terms: tuple[float, Floats, Indices]) -> "Inequality":
-        """Each term (w, R, V) adds w R x[V] R'. V holds indices: symmetric, or a diagonal."""
-        entries, start = [], 0
-        for weight, basis, variables in terms:
-            rows, columns = np.indices(variables.shape)[[0, -1]].reshape(2, -1) + start
-            entries.append((rows, columns, variables.ravel(), np.full(variables.size, weight)))
-            start += basis.shape[1]
-        parts = (np.concatenate(part) for part in zip(*entries, strict=True))
-        return cls(constant, np.hstack([basis for _, basis, _ in terms]), *parts)
-
     def linear(self, x: Floats) -> Floats:
         values, size = self.weights * x[self.variables], self.basis.shape[1]
         if len(values) < 2 * size:  # Z is nearly diagonal.
@@ -93,49 +82,33 @@ def is_interior(inequalities: Sequence[Inequality], x: Floats) -> bool:
     return True
 
 
-def find_interior(inequalities: Sequence[Inequality], guess: Floats) -> Floats | None:
-    """A strictly feasible x, if one is found. It works best where they keep x near 1."""
-    lowest = min(np.linalg.eigvalsh(f.constant + f.linear(guess))[0] for f in inequalities)
-    if lowest > 0:
-        return guess
-    loose = [inequality.loosened(len(guess)) for inequality in inequalities]
-    found = _follow(np.r_[0 * guess, 1], loose, np.r_[guess, 1e-3 - 2 * lowest], None)
-    return found[:-1] if found[-1] < 0 else None
-
-
-def minimise(
-    cost: Floats, inequalities: Sequence[Inequality], interior: Floats, tolerance: float = 0.02
-) -> Floats:
-    """A strictly feasible x whose cost is within `tolerance` of the least, relative to itself.
-
-    The inequalities must bound x, and the least cost should not be far below 1 in size.
-    """
-    return _follow(cost, inequalities, interior, tolerance)
-
-
-def _follow(
+def follow_path(
     cost: Floats, inequalities: Sequence[Inequality], x: Floats, tolerance: float | None
-) -> Floats:
-    """Along the central path; with no tolerance, only until the cost's sign is known."""
+) -> tuple[Floats, float]:
+    """The last point, and the lower bound on the cost that the last centred point gave.
+
+    It stops at a relative gap of `tolerance` or, with none, once the cost's sign is known.
+    """
     order = sum(len(inequality.constant) for inequality in inequalities)
-    gap = max(abs(float(cost @ x)), 1.0)
+    gap, least = max(abs(float(cost @ x)), 1.0), -np.inf
     for _ in range(_STAGES):
         for _ in range(_NEWTON_STEPS):
             try:
                 moved, decrement = _newton(cost * order / gap, inequalities, x)
             except (np.linalg.LinAlgError, RuntimeError, ValueError):
-                return x  # Doubles can resolve no more.
+                return x, least  # Doubles can resolve no more.
             if not is_interior(inequalities, moved):
-                return x
+                return x, least
             x = moved
             if tolerance is None and cost @ x < 0:
-                return x
+                return x, least
             if decrement < 0.25:
+                least = float(cost @ x) - gap
                 break
         if gap < (tolerance or 0.5) * abs(cost @ x):
             break
         gap /= _SHARPENING
-    return x
+    return x, least
 
 
 def _newton(cost: Floats, inequalities: Sequence[Inequality], x: Floats) -> tuple[Floats, float]:

@@ -1,6 +1,6 @@
 """Newton's system for an inequality in a large, full matrix of unknowns."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +13,13 @@ from rtobs.proofs.barrier import Indices, Inequality
 
 @dataclass(frozen=True)
 class DenseInequality(Inequality):
-    """Its first `head` entries place one symmetric matrix of consecutive unknowns.
+    """Its first `head` entries place one matrix of consecutive unknowns.
 
     Pairing those entries one by one takes most of a solve. Here each of the matrix's unknowns
     meets all the others in one small matrix product.
     """
 
     head: int
-
-    @classmethod
-    def like(cls, plain: Inequality, head: int) -> "DenseInequality":
-        return cls(**{field.name: getattr(plain, field.name) for field in fields(plain)}, head=head)
 
     def curvature(self, inner: Floats) -> Floats:
         used, summing = self.gather

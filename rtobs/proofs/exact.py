@@ -17,7 +17,7 @@ from rtobs.base.floats import Floats
 class Exact:
     """A matrix of rationals that mixes with NumPy arrays, whose floats it takes as they are.
 
-    One formula in `@`, `+`, `-`, scalar `*` and `.T` then serves NumPy, CVXPY and the proof.
+    One formula in `@`, `+`, `-`, scalar `*` and `.T` then serves NumPy and the proof.
     Beware products of two plain arrays: they round before they get here.
     """
 

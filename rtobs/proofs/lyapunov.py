@@ -10,30 +10,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from rtobs.base.floats import Floats
-from rtobs.proofs.barrier import Indices, Inequality, find_interior, is_interior, minimise
-from rtobs.proofs.dense_unknown import DenseInequality
+from rtobs.proofs.barrier import Indices, Inequality, is_interior
 from rtobs.proofs.dissipation import Step, StepProof
+from rtobs.proofs.lmi import Term, Unknowns, bounded, find_interior, inequality, minimise
 
 _SHARES_OF_DECAY = (1.0, 0.6, 0.35, 0.2, 0.07, 0.01)
-_MANY_STATES = 12
 _ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
-
-
-class _Variables:
-    def __init__(self) -> None:
-        self.size = 0
-
-    def diagonal(self, length: int) -> Indices:
-        self.size += length
-        return np.arange(self.size - length, self.size)
-
-    def symmetric(self, size: int) -> Indices:
-        indices, upper = np.zeros((size, size), np.intp), np.triu_indices(size)
-        indices[upper] = indices.T[upper] = self.diagonal(len(upper[0]))
-        return indices
 
 
 def slowest_decay(steps: Sequence[Step]) -> float:
@@ -62,37 +46,34 @@ def find_cycle(
     """P after each step of a cycle, and each step's proof; if `tight`, for the least bounds."""
     if slowest_decay(steps) <= -np.log(growth) / 2:
         return None
-    n, inputs, variables = steps[0].states, steps[0].inputs, _Variables()
+    n, inputs, variables = steps[0].states, steps[0].inputs, Unknowns()
     # With these sizes, the inputs' multipliers can sum to 1 - growth, so that V settles at 1.
     input_size = np.sqrt((inputs.stop - inputs.start) / (1 - growth))
     roots = _typical_roots(steps, growth, input_size)
     spreads = [variables.symmetric(n) for _ in steps]
-    sectors = [variables.diagonal(len(step.low)) for step in steps]
+    sectors = [variables.vector(len(step.low)) for step in steps]
     guess = np.ones(variables.size)
-    shares = variables.diagonal(inputs.stop - inputs.start)
+    shares = variables.vector(inputs.stop - inputs.start)
     quiet, driven, scales = [], [_harmonic(shares, len(shares))], []
     cost = np.zeros(variables.size)
     for k, step in enumerate(steps):
         rows, scale = _scaled(step, roots[k - 1], roots[k], np.full(len(shares), input_size))
         terms = (-1 / growth, rows[:, :n], spreads[k - 1]), (1.0, np.eye(len(rows), n), spreads[k])
-        quiet.append(_contraction(step, rows, sectors[k], shares[:0], np.zeros((n, n)), *terms))
-        driven.append(_contraction(step, rows, sectors[k], shares, np.zeros((n, n)), *terms))
+        quiet.append(_contraction(step, rows, sectors[k], shares[:0], *terms))
+        driven.append(_contraction(step, rows, sectors[k], shares, *terms))
         directions = roots[k] / np.linalg.norm(roots[k], axis=1, keepdims=True)
         np.add.at(cost, spreads[k], directions.T @ directions)
         guess[spreads[k]] = np.eye(n)
         scales.append(scale)
-    positive = [Inequality.of(np.zeros((n, n)), (1.0, np.eye(n), spread)) for spread in spreads]
-    if len(steps) == 1 and n >= _MANY_STATES:
-        quiet[0], driven[1] = (DenseInequality.like(f, 2 * n * n) for f in (quiet[0], driven[1]))
-        positive[0] = DenseInequality.like(positive[0], n * n)
+    positive = [inequality((1.0, np.eye(n), spread)) for spread in spreads]
     sizes = [np.r_[np.diag(y), t] for y, t in zip(spreads, sectors, strict=True)]
     # Without inputs the inequalities have no scale, so a solution is sought near 1 and then grown.
-    shape = find_interior([*quiet, *positive, *(_bounded(v, 4.0 * len(v)) for v in sizes)], guess)
+    shape = find_interior([*quiet, *positive, *(bounded(v, 4.0 * len(v)) for v in sizes)], guess)
     grown = () if shape is None else (np.r_[4.0**k * shape, 0 * shares + 2] for k in range(30))
     start = next((x for x in grown if is_interior(driven, x)), None)
     if start is None:
         return None
-    limits = [_bounded(v, _ROOM * start[v].sum()) for v in (*sizes, shares)]
+    limits = [bounded(v, _ROOM * start[v].sum()) for v in (*sizes, shares)]
     x = minimise(cost, [*driven, *positive, *limits], start) if tight else start
     inverses = [np.linalg.inv(root) for root in roots]
     matrices = [a.T @ np.linalg.solve(x[y], a) for a, y in zip(inverses, spreads, strict=True)]
@@ -105,17 +86,17 @@ def find_cycle(
 
 def find_growth(step: Step, before: Floats, after: Floats, level: float) -> StepProof | None:
     """For given P: the proof with the least growth + sum(inputs) / level."""
-    n, variables = step.states, _Variables()
+    n, variables = step.states, Unknowns()
     roots = [np.linalg.inv(np.linalg.cholesky(matrix)).T for matrix in (before, after)]
     sizes = np.full(step.inputs.stop - step.inputs.start, level**-0.5)
     rows, scale = _scaled(step, roots[0], roots[1], sizes)
-    shrink, least = variables.diagonal(1), variables.diagonal(1)
-    sectors, shares = variables.diagonal(len(step.low)), variables.diagonal(len(sizes))
+    shrink, least = variables.vector(1), variables.vector(1)
+    sectors, shares = variables.vector(len(step.low)), variables.vector(len(sizes))
     state = -1.0, rows[:, :n], np.repeat(shrink, n)
     inequalities = [
-        _contraction(step, rows, sectors, shares, np.eye(n), state),
+        _contraction(step, rows, sectors, shares, state, fixed=1.0),
         _harmonic(np.r_[shrink, shares], least),
-        _bounded(np.r_[shrink, sectors, shares], _ROOM * variables.size),
+        bounded(np.r_[shrink, sectors, shares], _ROOM * variables.size),
     ]
     cost = np.zeros(variables.size)
     cost[least] = -1
@@ -132,19 +113,14 @@ def _proof(step: Step, growth: float, sectors: Floats, inputs: Floats) -> StepPr
 
 
 def _contraction(
-    step: Step,
-    rows: Floats,
-    sectors: Indices,
-    shares: Indices,
-    fixed: Floats,
-    *state_terms: tuple[float, Floats, Indices],
+    step: Step, rows: Floats, sectors: Indices, shares: Indices, *states: Term, fixed: float = 0.0
 ) -> Inequality:
-    return Inequality.of(
-        block_diag(fixed, np.zeros((len(sectors),) * 2)),
-        *state_terms,
+    return inequality(
+        *states,
         (1.0, np.eye(len(rows))[:, step.channels], sectors),
         (-1.0, rows[:, step.channels], sectors),
         (-1.0, rows[:, step.inputs][:, : len(shares)], shares),
+        constant=np.diag(fixed * (np.arange(len(rows)) < step.states)),
     )
 
 
@@ -155,17 +131,9 @@ def _harmonic(variables: Indices, limit: Indices | int) -> Inequality:
     diagonal = 1.0, axes[:, :size], variables
     if isinstance(limit, int):
         border = last * ones + (last * ones).T + limit * last * last.T
-        return Inequality.of(border, diagonal)
+        return inequality(diagonal, constant=border)
     both = ones[:, None] + last
-    return Inequality.of(0 * axes, diagonal, (1.0, both, limit), (-1.0, ones[:, None], limit))
-
-
-def _bounded(variables: Indices, limit: float) -> Inequality:
-    """Each is positive, and their sum is below the limit."""
-    size = len(variables)
-    axes = np.eye(size + 1)
-    total = -1 / limit, np.repeat(axes[:, -1:], size, axis=1), variables
-    return Inequality.of(np.diag(axes[-1]), (1.0, axes[:, :size], variables), total)
+    return inequality(diagonal, (1.0, both, limit), (-1.0, ones[:, None], limit))
 
 
 def _scaled(step: Step, before: Floats, after: Floats, sizes: Floats) -> tuple[Floats, Floats]:

@@ -12,13 +12,12 @@ from flint import fmpq, fmpq_mat
 from scipy.linalg import block_diag
 
 from rtobs.base.floats import Floats
-from rtobs.proofs import barrier
-from rtobs.proofs.dense_unknown import DenseInequality
+from rtobs.proofs import lmi
+from rtobs.proofs.barrier import Indices, Inequality
 from rtobs.proofs.exact import Exact, is_positive_definite
 
 Scalar = float | Fraction
 _LARGEST_UNKNOWN = 1e7  # In multiples of its natural size; the solver needs some bound.
-_FEWEST_DENSE_ENTRIES = 200
 _MOST_SMALL_ROWS, _JOINED = 5, 24
 
 
@@ -62,7 +61,7 @@ def combination(weights: Iterable[Scalar], signals: Iterable[LinearSignal]) -> L
 class Unknown:
     """The matrix signs * x[places]."""
 
-    places: barrier.Indices
+    places: Indices
     signs: Floats
 
     def at(self, x: Floats) -> Floats:
@@ -86,30 +85,29 @@ def square(signals: Sequence[LinearSignal], unknown: Unknown | None, weight: Sca
     return Product(signals, unknown, signals, weight)
 
 
-class Inequalities:
+class Inequalities(lmi.Unknowns):
     """Unknown matrices, and sums of products that must be positive unless all variables are 0."""
 
     def __init__(self) -> None:
-        self.count = 0
         self._required: list[Sequence[Product]] = []
         self._diagonal: list[int] = []
 
     def positive(self, size: int = 1) -> Unknown:
         """A positive definite matrix."""
-        unknown = self._allocate(size, 0, np.ones((size, size)))
+        unknown = Unknown(self.symmetric(size), np.ones((size, size)))
         self._diagonal += np.diag(unknown.places).tolist()
         self.require([square([LinearSignal.named(f"#{k}") for k in range(size)], unknown)])
         return unknown
 
     def skew(self, size: int) -> Unknown:
-        return self._allocate(size, 1, np.sign(np.subtract.outer(*[np.arange(size)] * 2)))
+        return Unknown(self.symmetric(size, diagonal=False), np.tri(size) - np.tri(size).T)
 
     def require(self, products: Sequence[Product]) -> None:
         self._required.append(products)
 
     def hold_at(self, x: Floats) -> bool:
         """True only with a proof, in rationals."""
-        if x.shape != (self.count,):
+        if x.shape != (self.size,):
             return False
         for products in self._required:
             names = _names(products)
@@ -133,7 +131,7 @@ class Inequalities:
         """
         required = [products for products in self._required if _names(products)]
         forms = [_numeric(products, sizes) for products in required]
-        natural: Floats = np.full(self.count, np.inf)
+        natural: Floats = np.full(self.size, np.inf)
         for form, products in zip(forms, required, strict=True):
             if all(name in sizes for name in _names(products)):
                 with np.errstate(divide="ignore"):
@@ -143,27 +141,16 @@ class Inequalities:
             if level := entries[~fresh] @ natural[form.variables[~fresh]]:
                 natural[form.variables[fresh]] = level / (entries[fresh] + 1e-300)
         natural[np.isinf(natural)] = 1
-        start, weights = np.zeros(self.count), np.zeros(self.count)
+        start, weights = np.zeros(self.size), np.zeros(self.size)
         start[self._diagonal] = 1
         for unknown, weight in cost:
             weights[unknown.places.item()] = weight * natural[unknown.places.item()]
         scaled = _fewer([_normalised(form, natural, start) for form in forms])
-        ceiling = barrier.Inequality.of(
-            np.array([[_LARGEST_UNKNOWN]]),
-            (-1.0, np.ones((1, len(self._diagonal))), np.array(self._diagonal)),
-        )
-        interior = barrier.find_interior([*scaled, ceiling], start)
-        if interior is None:
+        total = -1.0, np.ones((1, len(self._diagonal))), np.array(self._diagonal)
+        scaled.append(lmi.inequality(total, constant=_LARGEST_UNKNOWN))
+        if (interior := lmi.find_interior(scaled, start)) is None:
             return None
-        return natural * barrier.minimise(
-            weights / weights.max(), [*scaled, ceiling], interior, 0.01
-        )
-
-    def _allocate(self, size: int, offset: int, signs: Floats) -> Unknown:
-        places, (rows, columns) = np.zeros((size, size), np.intp), np.triu_indices(size, offset)
-        places[rows, columns] = places[columns, rows] = self.count + np.arange(len(rows))
-        self.count += len(rows)
-        return Unknown(places, signs.astype(float))
+        return natural * lmi.minimise(weights / weights.max(), scaled, interior, 0.01)
 
 
 def rows_of(signals: Sequence[LinearSignal], names: Sequence[str]) -> Floats:
@@ -185,38 +172,23 @@ def _exact_rows(signals: Sequence[LinearSignal], names: Sequence[str]) -> Exact:
     return Exact(rows)
 
 
-def _numeric(products: Sequence[Product], sizes: Mapping[str, float]) -> barrier.Inequality:
+def _numeric(products: Sequence[Product], sizes: Mapping[str, float]) -> Inequality:
     names = _names(products)
     scales = np.array([sizes.get(name, 1.0) for name in names])
-    constant, entries, start, head = np.zeros((len(names),) * 2), [], 0, 0
-    basis: list[Floats] = []
-    for product in sorted(products, key=lambda product: -len(product.left)):
-        left, right = (rows_of(side, names) * scales for side in (product.left, product.right))
+    constant = np.zeros((len(names),) * 2)
+    terms: list[lmi.Term] = []
+    for product in products:
+        left, right = ((rows_of(side, names) * scales).T for side in (product.left, product.right))
         weight, unknown = float(product.weight), product.unknown
         if unknown is None:
-            constant += weight * (left.T @ right + right.T @ left) / 2
-            continue
-        i, j = np.nonzero(unknown.signs)
-        places, weights = unknown.places[i, j], weight * unknown.signs[i, j]
-        if product.left is product.right:
-            sides = [left]
-            entries.append((start + i, start + j, places, weights))
+            constant += weight * (left @ right.T + right @ left.T) / 2
         else:
-            sides, j = [left, right], j + len(left)
-            entries.append((start + i, start + j, places, weights / 2))
-            entries.append((start + j, start + i, places, weights / 2))
-        if not basis and (unknown.signs > 0).all():
-            head = len(places) * len(sides)
-        basis += sides
-        start += len(left) * len(sides)
-    rows, columns, variables, weights = map(np.concatenate, zip(*entries, strict=True))
-    parts = constant, np.vstack(basis).T, rows, columns, variables, weights
-    if head < _FEWEST_DENSE_ENTRIES:
-        return barrier.Inequality(*parts)
-    return DenseInequality(*parts, head)
+            term = weight * unknown.signs, left, unknown.places
+            terms.append(term if product.left is product.right else (*term, right))
+    return lmi.inequality(*terms, constant=constant)
 
 
-def _fewer(forms: list[barrier.Inequality]) -> list[barrier.Inequality]:
+def _fewer(forms: list[Inequality]) -> list[Inequality]:
     """With the small ones joined along a diagonal, since each costs the solver a dozen calls."""
     small = [form for form in forms if len(form.constant) <= _MOST_SMALL_ROWS]
     result = [form for form in forms if len(form.constant) > _MOST_SMALL_ROWS]
@@ -228,7 +200,7 @@ def _fewer(forms: list[barrier.Inequality]) -> list[barrier.Inequality]:
             for form, start in zip(group, starts, strict=True)
         ]
         result.append(
-            barrier.Inequality(
+            Inequality(
                 block_diag(*(form.constant for form in group)),
                 block_diag(*(form.basis for form in group)),
                 *map(np.concatenate, zip(*entries, strict=True)),
@@ -237,12 +209,12 @@ def _fewer(forms: list[barrier.Inequality]) -> list[barrier.Inequality]:
     return result
 
 
-def _entry_sizes(form: barrier.Inequality) -> Floats:
+def _entry_sizes(form: Inequality) -> Floats:
     lengths = np.linalg.norm(form.basis, axis=0)
     return np.asarray(abs(form.weights) * lengths[form.rows] * lengths[form.columns])
 
 
-def _normalised(form: barrier.Inequality, natural: Floats, start: Floats) -> barrier.Inequality:
+def _normalised(form: Inequality, natural: Floats, start: Floats) -> Inequality:
     """In unknowns of size 1, and with rows whose terms are of size 1."""
     weights = form.weights * natural[form.variables]
     lengths = np.linalg.norm(form.basis, axis=0)

@@ -1,13 +1,11 @@
 from fractions import Fraction
 
-import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rtobs.certificates.claim import at_least, at_most
-from rtobs.proofs.barrier import Inequality, find_interior, minimise
 from rtobs.proofs.dissipation import Step
 from rtobs.proofs.exact import Exact, is_positive_definite
 from rtobs.proofs.lyapunov import find_cycle
@@ -26,23 +24,6 @@ def test_definiteness_is_proven_at_any_scaling_and_never_wrongly(seed, size):
 @given(st.floats(1e-30, 1e30))
 def test_printed_bounds_are_still_bounds(number):
     assert float(at_least(number)) <= number <= float(at_most(number)) <= 1.011 * number
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_barrier_method_reaches_clarabels_optimum(seed):
-    rng = np.random.default_rng(seed)
-    move, push = rng.normal(0, 0.3, (3, 3)), rng.normal(size=(3, 3))
-    indices = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
-    terms = (1.0, np.eye(3), indices), (-1.0, move, indices)
-    ceiling = Inequality.of(100 * np.eye(3), (-1.0, np.eye(3), indices))
-    inequalities, cost = (
-        [Inequality.of(-push @ push.T, *terms), ceiling],
-        np.eye(3)[np.triu_indices(3)],
-    )
-    ours = cost @ minimise(cost, inequalities, find_interior(inequalities, np.zeros(6)), 1e-4)
-    y = cp.Variable((3, 3), symmetric=True)
-    best = cp.Problem(cp.Minimize(cp.trace(y)), [y - move @ y @ move.T >> push @ push.T]).solve()
-    assert best <= ours <= 1.001 * best
 
 
 @pytest.mark.parametrize(("gain", "exists"), [(1.39, True), (1.41, False)])

@@ -22,7 +22,7 @@ def test_the_curvature_is_that_of_the_log_determinant(same_sides, others):
     form = _numeric(products, {})
     assert isinstance(form, DenseInequality)
     root = rng.normal(size=(18, 18))
-    whitened = [root @ form.linear(unit) @ root.T for unit in np.eye(unknowns.count)]
-    flat = np.reshape(whitened, (unknowns.count, -1))[form.gather[0]]
+    whitened = [root @ form.linear(unit) @ root.T for unit in np.eye(unknowns.size)]
+    flat = np.reshape(whitened, (unknowns.size, -1))[form.gather[0]]
     found = form.curvature((root @ form.basis).T @ (root @ form.basis))
     np.testing.assert_allclose(found, flat @ flat.T, atol=1e-12 * abs(found).max())

@@ -1,6 +1,6 @@
 """The gain nearest to a given one that satisfies the delay-robust LMI. It is only a candidate.
 
-With z = (e, slope channels, echoes), the error follows e+ = (G - L H) z. For Y = P L the inequality
+With z = (e, slope channels, echoes), the error follows e+ = (G - L H) z. With Y = P (L - wanted),
 
     e+' P e+  <=  (1 - b - mu) e' P e  -  sector terms  +  multipliers times squared echoes
 
@@ -10,7 +10,6 @@ for any past e. It is solved in delta form, in coordinates where P is near the i
 
 from collections.abc import Iterator
 
-import cvxpy as cp
 import numpy as np
 
 from rtobs.base.floats import Floats
@@ -18,9 +17,9 @@ from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.response import Response
 from rtobs.estimators.observer.error_system import NoiseBudget, error_system
 from rtobs.networks.network import Network
-from rtobs.proofs.solver import solve
+from rtobs.proofs.lmi import Term, Unknowns, bounded, find_interior, inequality, minimise
 
-_LARGEST_CONDITION = 1e4
+_LARGEST_CONDITION, _LARGEST_UNKNOWN = 1e4, 1e8
 _MARGINS = (0.1, 0.5, 2.0)
 
 
@@ -28,15 +27,15 @@ def robust_gains(plant: AdaptivePlant, wanted: Floats) -> Iterator[Floats]:
     """With ever more margin, since a gain on the edge has no useful bounds."""
     response = Response(plant, wanted)
     for root in (response.error_root(), response.visibility_root()):
-        inequality = _Inequality(response, root)
+        problem = _GainProblem(response, root)
         for margin in _MARGINS:
-            found = [inequality.nearest(b, margin) for b in inequality.echo_shares]
+            found = [problem.nearest(b, margin) for b in problem.echo_shares]
             if not (gains := [pair for pair in found if pair]):
                 break
             yield min(gains, key=lambda pair: pair[0])[1]
 
 
-class _Inequality:
+class _GainProblem:
     """Over z in which e = root @ z[:n], and every channel and echo is of about e's size."""
 
     def __init__(self, response: Response, root: Floats) -> None:
@@ -68,25 +67,38 @@ class _Inequality:
 
     def nearest(self, b: float, margin: float) -> tuple[float, Floats] | None:
         """The distance from the wanted gain, and the gain. Both rates are in units of h."""
-        e, (n, m), echoes = self.e, self.target.shape, self.plant.echoes
-        p, y = cp.Variable((n, n), symmetric=True), cp.Variable((n, m))
-        pf = p @ self.moved - y @ self.seen
-        spent = e.T @ pf + pf.T @ e + (b + margin) * e.T @ p @ e
-        constraints = [p >> np.eye(n), p << _LARGEST_CONDITION * np.eye(n)]
-        if len(self.channels):
-            multipliers = cp.diag(cp.Variable(len(self.channels), nonneg=True))
-            sector = self.channels.T @ multipliers @ (self.arguments - self.channels)
-            spent += sector + sector.T
+        (n, m), echoes, unknowns = self.target.shape, self.plant.echoes, Unknowns()
+        p, y, distance = unknowns.symmetric(n), unknowns.vector(n * m), unknowns.vector(1)
+        sectors, delays = unknowns.vector(len(self.channels)), unknowns.vector(len(echoes))
+        z, schur = np.hsplit(np.eye(self.e.shape[1] + n), [self.e.shape[1]])
+        e, channels, eye, arrow = z @ self.e.T, z @ self.channels.T, np.eye(n), np.eye(n * m + 1)
+        both, closed = e + np.sqrt(self.h) * schur, z @ (self.moved - self.target @ self.seen).T
+        decrease: list[Term] = [
+            (-2.0, both, p, closed),
+            (2.0, both, y.reshape(n, m), z @ self.seen.T),
+            (-b - margin, e, p),
+            (1.0, schur, p),
+            (2.0, channels, sectors, channels - z @ self.arguments.T),
+            (1.0, z @ self.echoes.T, delays),
+        ]
+        norm = 2.0, arrow[:, 1:], y[:, None], arrow[:, :1]
+        required = [
+            inequality(*decrease),
+            inequality((1.0, eye, p), constant=-eye),
+            inequality((-1 / _LARGEST_CONDITION, eye, p), constant=eye),
+            inequality((1.0, arrow, distance.repeat(len(arrow))), norm),  # |Y| < distance
+            bounded(np.r_[distance, sectors, delays], _LARGEST_UNKNOWN),
+        ]
         lengths = dict.fromkeys(echo.length for echo in echoes)
         for length in lengths:
             own = [echo.length is length for echo in echoes]
-            multipliers = cp.diag(cp.Variable(sum(own), nonneg=True))
-            spent -= self.echoes[own].T @ multipliers @ self.echoes[own]
-            looks = self.looks[own]
-            constraints.append(looks.T @ multipliers @ looks << b / len(lengths) * p)
-        whole = cp.bmat([[spent, np.sqrt(self.h) * pf.T], [np.sqrt(self.h) * pf, -p]])
-        distance = cp.norm(y - p @ self.target, "fro") + 0.01 * cp.trace(p)
-        if not solve(distance, [*constraints, (whole + whole.T) / 2 << 0]):
+            required.append(
+                inequality((b / len(lengths), eye, p), (-1, self.looks[own].T, delays[own]))
+            )
+        cost, guess = np.zeros(unknowns.size), np.ones(unknowns.size)
+        cost[distance], cost[p], guess[p], guess[y] = 100, eye, 2 * eye, 0
+        if (interior := find_interior(required, guess)) is None:
             return None
-        matrix, product, least = (np.asarray(each.value) for each in (p, y, distance))
-        return float(least), self.root @ np.linalg.solve(matrix, product) * self.gain_unit
+        x = minimise(cost, required, interior, 1e-3)
+        gain = self.target + np.linalg.solve(x[p], x[y].reshape(n, m))
+        return float(cost @ x), self.root @ gain * self.gain_unit

@@ -1,12 +1,11 @@
 """Solve the periodic LMI, for the sake of its multipliers."""
 
-from itertools import count
-
 import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.equation import Equation
-from rtobs.proofs.barrier import Indices, Inequality, find_interior, minimise
+from rtobs.proofs.barrier import Indices
+from rtobs.proofs.lmi import Unknowns, find_interior, inequality, minimise
 
 
 def find_multipliers(
@@ -30,27 +29,24 @@ def find_multipliers(
     return [multipliers.get(index, np.zeros(0)) for index in range(len(cycle))]
 
 
-class _Problem:
+class _Problem(Unknowns):
     """Each P is in the coordinates of its root, where the nominal one is I."""
 
     def __init__(self, roots: list[Floats], loss: float) -> None:
-        self.roots, self.loss, self.size, self._counter = roots, loss, len(roots[0]), count()
-        self.least, upper = self._unknowns(1), np.triu_indices(self.size)
-        self.weights = np.zeros((len(roots), self.size, self.size), np.intp)
-        self.inequalities = [Inequality.of(np.zeros((1, 1)), (1, np.eye(1), self.least))]
-        identity = np.eye(self.size)
-        for weight in self.weights:
-            weight[upper] = weight.T[upper] = self._unknowns(len(upper[0]))
-            floor = (-1, identity, self.least.repeat(self.size))
-            self.inequalities.append(Inequality.of(0 * identity, (1, identity, weight), floor))
+        self.roots, self.loss, self.identity = roots, loss, np.eye(len(roots[0]))
+        self.least = self.vector(1)
+        self.weights = [self.symmetric(len(root)) for root in roots]
+        floor = -1, self.identity, self.least.repeat(len(self.identity))
+        self.inequalities = [inequality((1, np.eye(1), self.least))]
+        self.inequalities += [inequality((1, self.identity, p), floor) for p in self.weights]
 
     def add(self, place: int, linear: list[Equation], equation: Equation, stds: Floats) -> Indices:
         """Linear sensors and then the equation. Return its multipliers, times `stds` squared."""
-        size, root, following = self.size, self.roots[place], (place + 1) % len(self.roots)
+        size, root, following = len(self.identity), self.roots[place], (place + 1) % len(self.roots)
         before, after = self.weights[place], self.weights[following]
         rows = np.reshape([sensor.centre @ root / sensor.noise for sensor in linear], (-1, size))
         known, back = rows.T @ rows, np.linalg.inv(self.roots[following])
-        values, charged = self._unknowns(len(stds)), root[equation.states].T / stds
+        values, charged = self.vector(len(stds)), root[equation.states].T / stds
         axes = [axes * std for axes, std in zip(equation.axes, stds, strict=True)]
         entering = np.hstack([*axes, np.diag(equation.noise)])
         each = np.repeat(values, [part.shape[1] for part in axes]).astype(np.intp)
@@ -59,28 +55,26 @@ class _Problem:
             error, spread, noise = np.hsplit(np.eye(image.shape[1]), [size, size + len(each)])
             constant = kept * error @ known @ error.T + noise @ noise.T
             terms = [(kept, error, before), (-1, error @ charged, values), (1, spread, each)]
-            self.inequalities.append(Inequality.of(constant, *terms, (-1, image.T, after)))
+            self.inequalities.append(inequality(*terms, (-1, image.T, after), constant=constant))
             return values
         # The best gain is implied: a sample adds `learnt` c'c to P, as far as its noise allows.
-        learnt, unit = self._unknowns(1), np.linalg.norm(entering)
+        learnt, unit = self.vector(1), np.linalg.norm(entering)
         spread, noise = np.hsplit(np.eye(entering.shape[1]), [len(each)])
         left = [(1.0, np.eye(size), before), (-1, charged, values)]
         added = (1, (equation.centre @ root).T / unit, learnt)
         self.inequalities += [
-            Inequality.of(noise @ noise.T, (1, spread, each), (-1, entering.T / unit, learnt)),
-            Inequality.of(known, *left, added, (-1, (back @ root).T, after)),
-            Inequality.of(known, *left),
-            Inequality.of(np.zeros((1, 1)), (1, np.eye(1), learnt)),
+            inequality(
+                (1, spread, each), (-1, entering.T / unit, learnt), constant=noise @ noise.T
+            ),
+            inequality(*left, added, (-1, (back @ root).T, after), constant=known),
+            inequality(*left, constant=known),
+            inequality((1, np.eye(1), learnt)),
         ]
         return values
 
     def solve(self) -> Floats | None:
-        cost = np.zeros(next(self._counter))
-        guess = np.full_like(cost, 0.1 * self.loss)
-        cost[self.least], guess[self.weights] = -1, np.eye(self.size) / 4
+        cost, guess = np.zeros(self.size), np.full(self.size, 0.1 * self.loss)
+        cost[self.least], guess[np.array(self.weights)] = -1, self.identity / 4
         interior = find_interior(self.inequalities, guess)
         # A loose tolerance stays near the centre, which also serves the directions that are easy.
         return None if interior is None else minimise(cost, self.inequalities, interior, 0.3)
-
-    def _unknowns(self, length: int) -> Indices:
-        return np.fromiter(self._counter, np.intp, length)
