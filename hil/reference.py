@@ -19,13 +19,11 @@ class PythonTwin:
         """For each row of all the inputs side by side: all the outputs, and each status."""
         outputs = np.zeros((len(inputs), sum(f.output_count for f in functions)), inputs.dtype)
         status = np.zeros((len(inputs), len(functions)), np.uint32)
-        plan, read, written = [], 0, 0
-        for column, function in enumerate(functions):
-            given = inputs[:, read : (read := read + function.input_count)]
-            results = outputs[:, written : (written := written + function.output_count)]
-            plan.append((*self._bind(function), given, results, status[:, column]))
+        ins = split(inputs, [function.input_count for function in functions])
+        outs = split(outputs, [function.output_count for function in functions])
+        plan = list(zip(map(self._bind, functions), ins, outs, status.T, strict=True))
         for row in range(len(inputs)):
-            for call, arguments, answers, given, results, flags in plan:
+            for (call, arguments, answers), given, results, flags in plan:
                 arguments[:], answers[:] = given[row], 0
                 flags[row] = call() & 0xFFFF_FFFF
                 results[row] = answers

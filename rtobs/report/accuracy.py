@@ -10,7 +10,7 @@ from rtobs.logs.accuracy import SETTLING_SHARE, errors, rmse
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.report.page import Bullets, Picture, ReportTable, Section
-from rtobs.report.plots import OTHERS, OURS, TRUTH, picture, trace
+from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, trace
 
 MOST_PLOTTED = 12
 
@@ -67,8 +67,7 @@ def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) ->
             colour = OTHERS[(k - 1) % len(OTHERS)] if k else OURS
             trace(row[1], log.t[start:], error, color=colour, zorder=3 - 0.1 * k, linewidth=0.8)
         row[1].set_ylabel("error")
-    for last in axes[-1]:
-        last.set_xlabel("time (s)")
+    label_time(axes, legend=False)
     styles = [{"color": colour} for colour in (OURS, *OTHERS * len(estimates))]
     keys = dict(zip(estimates, styles, strict=False)) | {
         "Truth": {"color": TRUTH, "linestyle": "--"}

@@ -40,6 +40,15 @@ def picture(caption: str, draw: Callable[[Any], None], rows: int = 1, columns: i
     return Picture(base64.b64encode(image.getvalue()).decode(), caption)
 
 
+def label_time(axes: Any, legend: bool = True) -> None:
+    """Name the bottom row's axes, and set the first panel's legend above them all."""
+    for panel in axes[-1]:
+        panel.set_xlabel("time (s)")
+    if legend:
+        keys = axes[0, 0].get_legend_handles_labels()
+        axes[0, 0].figure.legend(*keys, loc="outside upper center", ncols=3)
+
+
 def trace(axes: Any, t: Floats, values: Floats, **style: Any) -> None:
     """Plot a series of any length, keeping its peaks and bridging its gaps."""
     t, values = t[np.isfinite(values)], values[np.isfinite(values)]

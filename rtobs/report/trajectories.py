@@ -9,7 +9,7 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.report.accuracy import MOST_PLOTTED
 from rtobs.report.page import Section
-from rtobs.report.plots import OTHERS, OURS, TRUTH, picture, trace
+from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, trace
 
 _START_SHARE = 0.1
 
@@ -22,35 +22,19 @@ def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]
     def draw_states(axes: Any) -> None:
         for i, row in enumerate(axes):
             for panel, part in zip(row, (slice(cut), slice(cut, None)), strict=True):
-                trace(
-                    panel,
-                    log.t[part],
-                    log.truth[part, i],
-                    color=TRUTH,
-                    linestyle="--",
-                    label="Truth",
-                    zorder=4,
-                )
+                t, true = log.t[part], log.truth[part, i]
+                trace(panel, t, true, color=TRUTH, linestyle="--", label="Truth", zorder=4)
                 for k, (title, colour) in enumerate(zip(estimates, cycle((OURS, *OTHERS)))):
-                    trace(
-                        panel,
-                        log.t[part],
-                        estimates[title][part, i],
-                        color=colour,
-                        label=title,
-                        zorder=3 - 0.1 * k,
-                    )
+                    x = estimates[title][part, i]
+                    trace(panel, t, x, color=colour, label=title, zorder=3 - 0.1 * k)
             row[0].set_ylabel(f"{states[i]}\n{model.spec.states[states[i]].unit}"[:48].strip())
-        for panel in axes[-1]:
-            panel.set_xlabel("time (s)")
-        handles, titles = axes[0, 0].get_legend_handles_labels()
-        axes[0, 0].figure.legend(handles, titles, loc="outside upper center", ncols=3)
+        label_time(axes)
 
     def draw_inputs(axes: Any) -> None:
         for j, (panel,) in enumerate(axes):
             trace(panel, log.t, log.u[:, j], color=OURS)
             panel.set_ylabel(f"{inputs[j]}\n{model.spec.inputs[inputs[j]].unit}"[:48].strip())
-        axes[-1, 0].set_xlabel("time (s)")
+        label_time(axes, legend=False)
 
     pictures = [picture("Every estimator: its start, and the rest.", draw_states, len(states), 2)]
     if inputs:

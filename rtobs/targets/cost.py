@@ -33,7 +33,7 @@ def board_cost(
     design: Any, board: str | Path | Board = DEFAULT_BOARD, log: Any = None, steps: int = 200
 ) -> BoardCost:
     subject = subject_of(design)
-    run = Driver(subject, Build(subject.program(), load_board(board)), steps=steps).run(log)
+    run = Driver(subject, Build(subject.design.program(), load_board(board)), steps=steps).run(log)
     if not run.matches:
         raise CheckFailed(str(run.error or run.first_mismatch))
     timing = StepTiming(subject, Latency(run), None)

@@ -1,6 +1,6 @@
 """The calls that a HIL run makes: replay, the other ways to step, stress, and a free run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,9 +33,7 @@ class Driver:
     mode: Mode = Mode.REPLAY
     steps: int | None = None
     clock_mhz: float | None = None
-
-    def __post_init__(self) -> None:
-        self.episodes: list[Signals] = []
+    episodes: list[Signals] = field(init=False, default_factory=list)
 
     def run(self, log: Any = None) -> Run:
         board = self.build.board

@@ -8,8 +8,6 @@ import numpy as np
 from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
-from rtobs.certificates.claim import Claim
-from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import estimate
 from rtobs.hil.calls import Calls
@@ -25,6 +23,7 @@ CLOSED_LOOP = "closed loop"
 
 
 class EstimatorSubject(Subject):
+    design: Design
     sequences: Sequence[Sequence[str]] = (("correct", "predict"), ("step",))
 
     def __init__(self, design: Design) -> None:
@@ -39,12 +38,6 @@ class EstimatorSubject(Subject):
                     hint = suggest(name, self.model.states)
                     raise InputError(f"budget.error.{name}: is no state. {hint}")
 
-    def verify(self) -> Claim | None:
-        return self.design.verify()
-
-    def program(self) -> Program:
-        return self.design.program()
-
     def setup(self) -> list[Calls]:
         return [Calls.once("init", self.model.initial)]
 
@@ -54,7 +47,10 @@ class EstimatorSubject(Subject):
         if log is not None:
             return self.keep(read_logs(self.model, log), "the log")
         simulator = Simulator(self.model)
-        length = min(max(simulator.rows, rows), most_rows)
+        return self.simulated(simulator, rows, min(max(simulator.rows, rows), most_rows))
+
+    def simulated(self, simulator: Simulator, rows: int, length: int) -> list[Signals]:
+        """Runs of up to `length` steps, with at least `rows` in all."""
         logs = enough_runs(rows, lambda number: simulator.run(number, length))
         return self.keep(logs, "a simulated run that training did not use")
 

@@ -31,7 +31,7 @@ def generate(
         raise InputError("--baud, --clock-mhz and --cc concern the firmware, so give --board too.")
     subject, folder = subject_of(design), OutputFolder(Path(output))
     chosen = None if board is None else load_board(board).overridden(baud=baud, clock_mhz=clock_mhz)
-    subject.verify()
+    subject.design.verify()
     if backend == "acados":
         if chosen:
             raise InputError(
@@ -40,7 +40,7 @@ def generate(
         from rtobs.acados.generating import acados_files
 
         return folder.write(acados_files(design))
-    program = subject.program()
+    program = subject.design.program()
     files: dict[str, str | bytes] = dict(library_files(print_c(program)))
     if chosen:
         files |= board_files(Build(program, chosen, compiler))

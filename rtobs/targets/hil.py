@@ -74,8 +74,8 @@ def run_hil(
         folder.require_free(REPORTS)
     certified = False
     try:
-        claim = subject.verify()
-        certified, build = claim is not None, Build(subject.program(), chosen, compiler)
+        claim = subject.design.verify()
+        certified, build = claim is not None, Build(subject.design.program(), chosen, compiler)
         with progress(f"{'Flashing' if flash else 'Building for'} {chosen.name}"):
             if flash and port:
                 flashing.flash(build, port)

@@ -1,7 +1,6 @@
 """An observer on a target: with its controller, if it has one, and beside its rivals."""
 
 from functools import partial
-from typing import Any
 
 from rtobs.base.floats import Floats
 from rtobs.controllers.simulating import controlled_run
@@ -25,11 +24,9 @@ class ObserverSubject(EstimatorSubject):
         if self.is_controlled:
             self.sequences = (("correct", "control", "predict"), ("step",))
 
-    def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
-        if log is not None or not self.is_controlled:
-            return super().episodes(log, rows, most_rows)
-        simulator = Simulator(self.model)
-        length = min(max(simulator.rows, rows), most_rows)
+    def simulated(self, simulator: Simulator, rows: int, length: int) -> list[Signals]:
+        if not self.is_controlled:
+            return super().simulated(simulator, rows, length)
         logs = enough_runs(rows, partial(controlled_run, self.design, simulator, rows=length))
         return self.keep(logs, "a simulated closed loop that training did not use")
 

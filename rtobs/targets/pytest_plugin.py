@@ -48,7 +48,7 @@ def rtobs_target(pytestconfig: pytest.Config) -> Iterator[Callable[[Any], "Targe
 
     def start(design: Any) -> "Target":
         subject = subject_of(design)
-        build = Build(subject.program(), load_board(board))
+        build = Build(subject.design.program(), load_board(board))
         if port and pytestconfig.getoption("rtobs_flash"):
             flash(build, port)
         targets.append(stack.enter_context(connect(build, port)))

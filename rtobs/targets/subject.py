@@ -3,17 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtobs.base.errors import InputError
-from rtobs.certificates.claim import Claim
 from rtobs.codegen.numba_printer import Buffer
-from rtobs.codegen.program import Program
+from rtobs.designs.design import Design
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import Run
 from rtobs.hil.target import Target
 from rtobs.model.budget import Budget
 from rtobs.report.page import Check, Section
+
+if TYPE_CHECKING:
+    from rtobs.keep_close.result import CertifiedController
 
 REPLAY = "replay"
 Signals = Mapping[str, Buffer]
@@ -30,19 +32,13 @@ class Findings:
 
 
 class Subject(ABC):
+    design: "Design | CertifiedController"
     name: str
     title: str
     dt: float
     budget: Budget
     sequences: Sequence[Sequence[str]] = (("step",),)
     """Ways to make one step, each a list of functions. The first is replayed in full."""
-
-    @abstractmethod
-    def verify(self) -> Claim | None:
-        """Recheck the certificate, or raise `CheckFailed`."""
-
-    @abstractmethod
-    def program(self) -> Program: ...
 
     @abstractmethod
     def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
