@@ -8,7 +8,7 @@ from rtobs.base.records import located
 from rtobs.base.stored_file import StoredFile
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
-from rtobs.estimators.estimator import AnyEstimator
+from rtobs.estimators.estimator import AnyEstimator, supporting_kind
 from rtobs.model.model import Model
 from rtobs.model.spec import Spec
 
@@ -28,7 +28,10 @@ class Design(StoredFile):
     @property
     def model(self) -> Model:
         if self._model is None or self._model.spec is not self.spec:
-            self._model = Model(self.spec, self._source)
+            model = Model(self.spec, self._source)
+            with located(self._source):
+                supporting_kind(model)
+            self._model = model
         return self._model
 
     def verify(self) -> Claim | None:

@@ -12,7 +12,7 @@ from rtobs.codegen.precision import FLOAT32
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
 from rtobs.designs.precision import check_precision
-from rtobs.estimators.estimator import kind_named, own_keys
+from rtobs.estimators.estimator import checked_kind
 from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
@@ -41,23 +41,20 @@ def design(model: Model, logs: Any = ()) -> Design:
 
 def tune(model: Model, logs: Any) -> "Fit":
     """As `design` with logs, but with the scores and residuals from before and after."""
-    from rtobs.designs.tuning.tuner import Tuner
+    from rtobs.designs.tuning.tuner import Tuner  # Only tuning needs the optimisers.
 
     recordings = read_logs(model, logs)
     with designing(model):
-        _check_keys(model)
+        checked_kind(model)
         fit = Tuner(model, recordings, build).tune(model)
-        check_precision(fit.design, fit.recordings.logs, fit.recordings.initials)
+        check_precision(fit.design, fit.data.logs, fit.data.initials)
     return fit
 
 
 def build(model: Model, logs: Sequence[Log] = ()) -> Design:
     """The kind's own design step and its check, with the spec's noise levels as they stand."""
     with designing(model):
-        _check_keys(model)
-        designed = kind_named(model.spec.estimator.kind).design(
-            model, logs, partial(fits_budget, model)
-        )
+        designed = checked_kind(model).design(model, logs, partial(fits_budget, model))
         result = Design(
             spec=model.spec,
             estimator=designed.estimator,
@@ -73,7 +70,3 @@ def designing(model: Model) -> Iterator[None]:
     # The matrices are small, so BLAS threads only fight over the cores.
     with located(model.source), threadpool_limits(1):
         yield
-
-
-def _check_keys(model: Model) -> None:
-    kind_named(model.spec.estimator.kind).Settings.parse(own_keys(model), "estimator")

@@ -8,15 +8,17 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
+from rtobs.codegen.graph import ordered
 from rtobs.codegen.precision import FLOAT32
+from rtobs.codegen.statements import Block, Call, Loop, children, operands
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
-from rtobs.designs.tuning.effort import affordable_steps
-from rtobs.logs.accuracy import SETTLING_SHARE, errors
+from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
 MOST_COST = 0.01
+_OPERATIONS, _FEWEST_STEPS = 10**10, 200  # A few seconds, but counted, so that designs repeat.
 _PIECE_ROWS = 100_000
 _FEWEST_SAMPLES = 30
 
@@ -29,7 +31,8 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
     wide = spec.changed(estimator=spec.estimator.changed(precision="float64"))
     runtimes = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
     sums = _Sums(model)
-    share = min(1.0, affordable_steps(runtimes[0].program) / sum(map(len, logs)))
+    steps = max(_OPERATIONS // _work(runtimes[0].program.functions["step"].body), _FEWEST_STEPS)
+    share = min(1.0, steps / sum(map(len, logs)))
     for whole, initial in zip_longest(logs, initials):
         log = whole[: math.ceil(share * len(whole))]
         settled = int(SETTLING_SHARE * len(log))
@@ -50,6 +53,14 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
     return max(cost, 0.0)
 
 
+def _work(block: Block) -> int:
+    total = len(block) + len(ordered(node for statement in block for node in operands(statement)))
+    for statement in block:
+        inner = [statement.function.body] if isinstance(statement, Call) else children(statement)
+        total += sum(map(_work, inner)) * (statement.count if isinstance(statement, Loop) else 1)
+    return total
+
+
 def _pieces(settled: int, rows: int) -> Iterator[tuple[int, int]]:
     for first, last in ((0, settled), (settled, rows)):
         for start in range(first, last, _PIECE_ROWS):
@@ -59,18 +70,19 @@ def _pieces(settled: int, rows: int) -> Iterator[tuple[int, int]]:
 class _Sums:
     def __init__(self, model: Model) -> None:
         self.model, self.rows = model, 0
-        n, m = len(model.states), len(model.sensors)
+        n, m = model.state_space.error_size, len(model.sensors)
         self.narrow, self.exact, self.scored, self.gap, self.variance, self.size = np.zeros((6, n))
         self.innovation_gap, self.innovation, self.sample_size = np.zeros((3, m))
 
     def add(self, log: Log, narrow: Estimates, exact: Estimates) -> None:
         assert narrow.innovation is not None and exact.innovation is not None
-        known = np.isfinite(log.truth)
+        difference = self.model.state_space.difference
+        known = np.isfinite(difference(log.truth, log.truth))
         for total, x in ((self.narrow, narrow.x), (self.exact, exact.x)):
-            total += np.sum(errors(self.model, x, log.truth) ** 2, axis=0, where=known)
+            total += np.sum(difference(x, log.truth) ** 2, axis=0, where=known)
         self.rows += len(log)
         self.scored += known.sum(axis=0)
-        self.gap += (errors(self.model, narrow.x, exact.x) ** 2).sum(axis=0)
+        self.gap += (difference(narrow.x, exact.x) ** 2).sum(axis=0)
         if exact.std is not None:
             self.variance += (exact.std**2).sum(axis=0)
         # Sizes rather than squares, or outliers would hide the difference.

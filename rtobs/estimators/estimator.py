@@ -30,12 +30,26 @@ Fits = Callable[["Estimator"], bool]
 """Whether an estimator keeps to the spec's budgets of latency, flash and RAM."""
 
 
+@dataclass(frozen=True)
+class Supports:
+    """What a kind can do. What a spec can ask for also has a line in `supporting_kind`."""
+
+    delayed_states: bool = False
+    generated_controller: bool = False
+    covariance: bool = False
+    """It weighs samples by the spec's noise levels and losses, and predicts its errors' size."""
+    training_without_truth: bool = True
+    comparison: bool = True
+    """It estimates the states of an ordinary plant, so `compare` tries it unasked."""
+
+
 class Estimator(Record):
     """The numbers of one designed estimator, as a design file stores them."""
 
     title: ClassVar[str]
     Settings: ClassVar[type[Record]] = Record
     """The kind's own keys of [estimator]."""
+    supports: ClassVar[Supports] = Supports()
 
     kind: str
 
@@ -70,6 +84,32 @@ def kind_named(name: object) -> type[Estimator]:
         raise InputError(f"estimator.kind: unknown kind {name!r}. {suggest(str(name), KINDS)}")
     module, _, attribute = KINDS[name].rpartition(".")
     kind: type[Estimator] = getattr(import_module(module), attribute)
+    return kind
+
+
+def kinds_with(feature: str) -> list[str]:
+    """The kinds whose `Supports` has this field set. It imports them all."""
+    return [name for name in KINDS if getattr(kind_named(name).supports, feature)]
+
+
+def supporting_kind(model: Model) -> type[Estimator]:
+    """The spec's kind, unless the spec asks for something that it cannot do."""
+    name, controller = model.spec.estimator.kind, model.spec.controller
+    kind = kind_named(name)
+    for feature, is_asked, task in (
+        ("delayed_states", model.delayed, "estimate a model with delayed states"),
+        ("generated_controller", controller and controller.kind, "generate a controller.kind"),
+    ):
+        if is_asked and not getattr(kind.supports, feature):
+            able = " or ".join(f'"{other}"' for other in kinds_with(feature))
+            raise InputError(f"estimator.kind: {name!r} cannot {task}. Use kind = {able}.")
+    return kind
+
+
+def checked_kind(model: Model) -> type[Estimator]:
+    """As `supporting_kind`, with its own keys checked too, before any long work."""
+    kind = supporting_kind(model)
+    kind.Settings.parse(own_keys(model), "estimator")
     return kind
 
 

@@ -3,17 +3,14 @@
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.numeric import wrapped
 from rtobs.model.model import Model
 
 SETTLING_SHARE = 0.1
 
 
 def errors(model: Model, x: Floats, truth: Floats) -> Floats:
-    """Estimate less truth, with angles wrapped; NaN where there is no truth."""
-    difference, angles = x - truth, model.state_space.wraps
-    difference[:, angles] = wrapped(difference[:, angles])
-    return difference
+    """Estimate less truth; NaN where there is no truth."""
+    return model.state_space.difference(x, truth)
 
 
 def rmse(model: Model, x: Floats, truth: Floats) -> dict[str, float]:

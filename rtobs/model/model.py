@@ -192,14 +192,8 @@ class Model:
                     f"sensors.{name}.measures: it names a delayed state. Use the key `delay`."
                 )
         choice = self.spec.estimator
-        if not self.delayed or choice.kind == "adaptive":
-            return
-        if "kind" in choice.model_fields_set:
-            raise InputError(
-                f"estimator.kind: {choice.kind!r} cannot estimate a model with delayed states."
-                ' Use kind = "adaptive".'
-            )
-        self.spec = self.spec.changed(estimator=choice.changed(kind="adaptive"))
+        if self.delayed and "kind" not in choice.model_fields_set:
+            self.spec = self.spec.changed(estimator=choice.changed(kind="adaptive"))
 
 
 def symbols(names: Iterable[str]) -> Exprs:

@@ -132,16 +132,6 @@ class Spec(Record):
             raise ValueError("states.status: estimates have a column of this name; rename it")
         return self
 
-    @model_validator(mode="after")
-    def _controller_fits(self) -> Self:
-        observers = ("luenberger", "neural")
-        if self.controller and self.controller.kind and self.estimator.kind not in observers:
-            raise ValueError(
-                'controller.kind: only kind = "neural" and "luenberger" generate a controller;'
-                " write a [controller.law]"
-            )
-        return self
-
 
 def read_toml(path: Path) -> dict[str, Any]:
     with located(path):

@@ -10,18 +10,16 @@ from rtobs.base.records import located
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build, designing
 from rtobs.designs.precision import check_precision
-from rtobs.designs.tuning.judging import Score, score
-from rtobs.designs.tuning.recordings import Recordings
-from rtobs.designs.tuning.tuner import Tuner
-from rtobs.estimators.estimator import kind_named, own_keys
+from rtobs.designs.tuning.tuner import Tuner, score
+from rtobs.estimators.estimator import checked_kind, kind_named, kinds_with, own_keys
 from rtobs.hil.board import DEFAULT_BOARD, load_board
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice
-from rtobs.simulation.simulator import Simulator
 from rtobs.targets.cost import BoardCost, board_cost
+from rtobs.training.data import Dataset, simulated_logs
+from rtobs.training.loss import Score
 
-STATE_ESTIMATORS = ("luenberger", "neural", "adaptive", "ekf", "mhe")
 EQUALLY_ACCURATE = 0.03
 SIMULATED_ROWS, MOST_RUNS = 40_000, 10
 
@@ -83,36 +81,36 @@ def compare(
     target, given = load_board(board), read_logs(model, logs)
     entries, left_out = list[Entry](), dict[str, str]()
     with designing(model):
-        own = model.spec.estimator.kind
-        kind_named(own).Settings.parse(own_keys(model), "estimator")
+        checked_kind(model)
         for kind in kinds:
             with located("--kind"):
                 kind_named(kind)
         make: Callable[[Model], tuple[Design, Score]]
         if given:
             tuner = Tuner(model, given, build)
-            recordings, origin = tuner.recordings, "the held-out quarter of the logs"
+            data, origin = tuner.data, "the held-out quarter of the logs"
 
             def make(variant: Model) -> tuple[Design, Score]:
                 fit = tuner.tune(variant)
                 return fit.design, fit.score
         else:
-            recordings, origin = _simulated(model), "simulated runs that no kind trained on"
-            trials = recordings.trials(model)
+            runs = simulated_logs(model, SIMULATED_ROWS, most=MOST_RUNS, training=False)
+            data, origin = Dataset(model, runs), "simulated runs that no kind trained on"
+            batch = data.batch(by_run=True)
 
             def make(variant: Model) -> tuple[Design, Score]:
                 design = build(variant)
-                return design, score(design, trials)
+                return design, score(design, batch)
 
-        for kind in dict.fromkeys(kinds or [*STATE_ESTIMATORS, own]):
+        for kind in dict.fromkeys(kinds or [*kinds_with("comparison"), model.spec.estimator.kind]):
             try:
                 design, scored = make(_as_kind(model, kind))
-                check_precision(design, recordings.logs, recordings.initials)
+                check_precision(design, data.logs, data.initials)
             except (CheckFailed, InputError) as error:
                 left_out[kind] = str(error).removeprefix(f"{model.source}: ")
                 continue
             claim = design.verify()
-            cost = board_cost(design, target, recordings.logs[0][:1000])
+            cost = board_cost(design, target, data.logs[0][:1000])
             entries.append(Entry(kind, design, scored, claim.headline if claim else None, cost))
     if not entries:
         reasons = "\n".join(f"{kind}: {reason}" for kind, reason in left_out.items())
@@ -126,10 +124,3 @@ def _as_kind(model: Model, kind: str) -> Model:
     keys = {key: value for key, value in own_keys(model).items() if key in known}
     choice = EstimatorChoice(kind=kind, precision=model.precision.name, **keys)
     return Model(model.spec.changed(estimator=choice), model.source)
-
-
-def _simulated(model: Model) -> Recordings:
-    simulator = Simulator(model)
-    rows = min(simulator.rows, SIMULATED_ROWS)
-    runs = [simulator.run(k, rows) for k in range(min(SIMULATED_ROWS // rows, MOST_RUNS))]
-    return Recordings(runs, [model.initial] * len(runs), [])

@@ -31,15 +31,15 @@ def descend(objective: Objective, x: Floats, evaluations: int) -> tuple[Floats, 
         length, low, high, promise = 1.0, 0.0, np.inf, float(slope @ direction)
         accepted, allowance = None, _ROUGHNESS * (1 - used / evaluations)
         for _ in range(_TRIES):
-            trial, trial_slope = objective(x + length * direction)
+            new, new_slope = objective(x + length * direction)
             used += 1
-            if trial < lowest:
-                best, lowest = x + length * direction, trial
-            if trial > min(value + 1e-4 * length * promise + allowance, lowest + 3 * _ROUGHNESS):
+            if new < lowest:
+                best, lowest = x + length * direction, new
+            if new > min(value + 1e-4 * length * promise + allowance, lowest + 3 * _ROUGHNESS):
                 high = length
             else:
-                accepted, low = (length * direction, trial, trial_slope), length
-                if trial_slope @ direction >= 0.9 * promise:
+                accepted, low = (length * direction, new, new_slope), length
+                if new_slope @ direction >= 0.9 * promise:
                     break
             length = low + 0.3 * (high - low) if high < np.inf else 2 * length
         if lowest < mark - _PROGRESS:

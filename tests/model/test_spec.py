@@ -6,6 +6,7 @@ import pytest
 from rtobs.base.errors import InputError
 from rtobs.cli.app import main
 from rtobs.codegen.graph import numbers
+from rtobs.designs.designer import design
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import simulate
 from support.specs import certain, model_of
@@ -145,4 +146,4 @@ def test_only_the_adaptive_kind_takes_delayed_states(kind):
     states = {"x": "-delayed(x, 0.1)"}
     assert model_of(states).spec.estimator.kind == "adaptive"
     with pytest.raises(InputError, match=f"'{kind}' cannot estimate a model with delayed states"):
-        model_of(states, estimator={"kind": kind})
+        design(model_of(states, estimator={"kind": kind}))

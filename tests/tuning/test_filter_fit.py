@@ -2,23 +2,18 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+from rtobs.designs.tuning.excerpts import as_filter, excerpts, with_restarts
 from rtobs.designs.tuning.filter_fit import fit_filter
 from rtobs.designs.tuning.filter_replay import FilterReplay
-from rtobs.designs.tuning.knobs import Knobs
-from rtobs.designs.tuning.losses import likelihood_loss
-from rtobs.designs.tuning.recordings import Recordings, as_filter
 from rtobs.designs.tuning.residuals import Residuals
 from rtobs.designs.tuning.search import Objective
 from rtobs.designs.tuning.smoother import Smoother
-from rtobs.designs.tuning.trials import held_out
+from rtobs.designs.tuning.variables import Variables
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
-from rtobs.training.restarts import draw_restarts
+from rtobs.training.data import Dataset, held_out
+from rtobs.training.loss import likelihood_loss
 from support.tuning import lag, lag_log
-
-
-def trials_of(model, log, **keys):
-    return Recordings.of(model, [log], True).trials(model, **keys)
 
 
 def joint_covariance(rows, pole=0.9, process=0.3):
@@ -35,8 +30,8 @@ def test_innovations_give_the_exact_likelihood_and_the_smoother_the_exact_mean(d
     seen, states = np.isfinite(samples), joint_covariance(40)
     covariance = (states + 0.25 * np.eye(40))[np.ix_(seen, seen)]
 
-    replay = FilterReplay(Knobs(as_filter(model.spec)))
-    _, innovation, variance = replay.run(replay.knobs.start, trials_of(model, log).rows)
+    replay = FilterReplay(Variables(as_filter(model.spec)))
+    _, innovation, variance = replay.run(replay.variables.start, Dataset(model, [log]).batch())
     np.testing.assert_array_equal(variance > 0, np.isfinite(log.y))
     ours = stats.norm.logpdf(innovation[variance > 0], scale=variance[variance > 0] ** 0.5).sum()
     assert ours == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(samples[seen]))
@@ -46,12 +41,9 @@ def test_innovations_give_the_exact_likelihood_and_the_smoother_the_exact_mean(d
 
 @pytest.mark.parametrize("threshold", [0.3, 1.345, 1e150])
 def test_the_likelihood_is_a_density(threshold):
-    class One:
-        scores_sensor = np.ones((1, 1), bool)
-
     def density(size):
         arguments = np.array([[size]]), np.array([[4.0]]), np.array([threshold])
-        return np.exp(-likelihood_loss(*arguments, One)[0])
+        return np.exp(-likelihood_loss(*arguments, np.ones((1, 1), bool))[0])
 
     assert 2 * integrate.quad(density, 0, np.inf)[0] == pytest.approx(1, abs=1e-6)
 
@@ -59,8 +51,10 @@ def test_the_likelihood_is_a_density(threshold):
 def test_the_gradient_matches_differences():
     model = lag(0.2, 0.4, gain=1.5, fit=True, loss="huber", delay=1)
     log = lag_log(model, 300)
-    replay = FilterReplay(Knobs(as_filter(model.spec)))
-    objective = Objective(replay, trials_of(model, log, references=[log.truth]), True, 0.3)
+    replay = FilterReplay(Variables(as_filter(model.spec)))
+    objective = Objective(
+        replay, with_restarts(Dataset(model, [log]), [log.truth], False), True, 0.3
+    )
     position = np.array([0.1, -0.2, -0.3, 0.2])
     expected = optimize.approx_fprime(position, objective.value, 1e-7)
     np.testing.assert_allclose(objective.value_and_gradient(position)[1], expected, atol=1e-5)
@@ -71,8 +65,8 @@ def test_the_gradient_matches_differences():
 )
 def test_the_likelihood_recovers_the_plant_from_wild_guesses(process, sensor, gain):
     model = lag(process, sensor, gain=gain, fit=True)
-    recordings = Recordings.of(model, [lag_log(model, truth=False)], True)
-    fitted = fit_filter(model, recordings, True)
+    data = excerpts(model, [lag_log(model, truth=False)], True)
+    fitted = fit_filter(data, True)
     for tuned, true in zip(fitted.tuned, (0.3, 0.5, 1.0), strict=True):
         assert abs(tuned.value - true) < 3.5 * tuned.standard_error < 0.2 * true
     assert fitted.size_ratios[1] == pytest.approx(1, abs=0.05)
@@ -84,9 +78,9 @@ def test_parameters_that_act_only_together_or_not_at_all_are_named():
     spec["parameters"] = {n: {"value": v, "fit": True} for n, v in guesses.items()}
     spec["states"]["x"]["next"] = "pole * x + a * b * u + idle * (u > 99)"
     model = Model.from_dict(spec)
-    fitted = fit_filter(model, Recordings.of(model, [lag_log(model, truth=False)], True), True)
-    values = {tuned.knob.title: tuned.value for tuned in fitted.tuned}
-    assert [t.knob.title for t in fitted.tuned if not t.is_determined] == ["a", "b", "idle"]
+    fitted = fit_filter(excerpts(model, [lag_log(model, truth=False)], True), True)
+    values = {tuned.variable.title: tuned.value for tuned in fitted.tuned}
+    assert [t.variable.title for t in fitted.tuned if not t.is_determined] == ["a", "b", "idle"]
     assert values["a"] * values["b"] == pytest.approx(1, abs=0.05)
     assert (values["idle"], values["pole"]) == (5, pytest.approx(0.9, abs=0.02))
 
@@ -94,19 +88,19 @@ def test_parameters_that_act_only_together_or_not_at_all_are_named():
 def test_held_out_samples_cannot_move_the_search():
     model = lag(0.2, 0.4)
     log = lag_log(model, 600)
-    hidden = held_out(log.truth)
+    hidden = held_out([log.truth])[0]
     assert hidden.mean() == 0.25
-    replay, values = FilterReplay(Knobs(as_filter(model.spec))), []
+    replay, values = FilterReplay(Variables(as_filter(model.spec))), []
     for _ in range(2):
-        trials = trials_of(model, log, references=[np.zeros((600, 1))], held=False)
-        values.append(Objective(replay, trials, True).value(np.zeros(2)))
+        batch = with_restarts(Dataset(model, [log]), [np.zeros((600, 1))], False)
+        values.append(Objective(replay, batch, True).value(np.zeros(2)))
         log.truth[hidden] += 100
     assert values[0] == values[1]
 
 
 def test_restarts_cover_the_logs_with_errors_of_initial_std():
     references = [np.full((1000, 1), 5.0), np.full((3000, 1), 5.0)]
-    restarts = draw_restarts(lag(1, 1), references, 64)
+    restarts = Dataset(lag(1, 1), []).restarts(references, 64, 0, 0.1)
     errors = np.array([restart.initial[0] - 5 for restart in restarts])
     assert (errors.mean(), errors.std()) == pytest.approx((0, 1), abs=0.02)
     firsts = [restart.rows.start for restart in restarts if restart.log == 1]
@@ -117,10 +111,10 @@ def test_restarts_cover_the_logs_with_errors_of_initial_std():
 def test_a_long_log_is_sampled_from_end_to_end():
     model = lag(0.3, 0.5)
     log = lag_log(model, 500_000)
-    recordings = Recordings.of(model, [log], True)
-    assert sum(map(len, recordings.logs)) == 120_000
-    assert (recordings.logs[0].t[0], recordings.logs[-1].t[-1]) == (0, log.t[-1])
-    for piece, initial in zip(recordings.logs[1:], recordings.initials[1:], strict=True):
+    data = excerpts(model, [log], True)
+    assert sum(map(len, data.logs)) == 120_000
+    assert (data.logs[0].t[0], data.logs[-1].t[-1]) == (0, log.t[-1])
+    for piece, initial in zip(data.logs[1:], data.initials[1:], strict=True):
         assert initial == pytest.approx(piece.truth[0], abs=1.2)
 
 

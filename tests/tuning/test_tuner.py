@@ -9,11 +9,11 @@ from rtobs.designs.design import Design
 from rtobs.designs.designer import build, design, tune
 from rtobs.designs.runtime import estimate
 from rtobs.designs.tuning.findings import FitSummary
-from rtobs.designs.tuning.trials import held_out
 from rtobs.designs.tuning.tuner import Tuner
 from rtobs.logs.accuracy import rmse
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
+from rtobs.training.data import held_out
 from support.tuning import lag, lag_log
 
 PREDICTED = solve_discrete_are([[0.9]], [[1]], [[0.09]], [[0.25]]).item()
@@ -53,7 +53,7 @@ def test_a_fit_that_fails_on_held_out_truth_is_dropped():
     model = lag(0.3, 0.5, fit=True)
     log = lag_log(model)
     # Where the fit may look, the truth is that of a plant with a much larger gain.
-    log = replace(log, truth=np.where(held_out(log.truth), log.truth, 1.5 * log.truth))
+    log = replace(log, truth=np.where(held_out([log.truth])[0], log.truth, 1.5 * log.truth))
     fit = tune(model, log)
     assert fit.score.loss <= fit.score_before.loss
     assert fresh_rmse(fit.design) < 1.03 * BEST_RMSE

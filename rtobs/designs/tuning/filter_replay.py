@@ -1,30 +1,31 @@
-"""The EKF, with the knobs as parameters to differentiate by."""
+"""The EKF, with the variables as parameters to differentiate by."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, as_exprs
-from rtobs.designs.tuning.knobs import Knobs
+from rtobs.designs.tuning.variables import Variables
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
 from rtobs.model.noise import Levels
 from rtobs.model.spec import Spec
-from rtobs.training.replay import Replay, Rows
+from rtobs.training.loss import Batch
+from rtobs.training.replay import Replay
 
 _GAUSSIAN = 1e150  # A threshold that nothing reaches.
 
 
 class FilterReplay:
-    """The sub-steps are those that `sized_for` needs, which is the knobs' own spec by default."""
+    """The sub-steps are those that `sized_for` needs, by default the variables' own spec."""
 
-    def __init__(self, knobs: Knobs, sized_for: Spec | None = None) -> None:
-        self.knobs = knobs
-        free = [knob.name for knob in knobs.entries if knob.table == "parameters"]
-        self.model = model = Model(sized_for or knobs.spec, free=free)
+    def __init__(self, variables: Variables, sized_for: Spec | None = None) -> None:
+        self.variables = variables
+        free = [variable.name for variable in variables.entries if variable.table == "parameters"]
+        self.model = model = Model(sized_for or variables.spec, free=free)
         self.is_huber = np.array([s.loss == "huber" for s in model.spec.sensors.values()])
         # With delays, a sample is heard only when the lagging filter reaches it.
         longest = max(model.sensor_delay)
@@ -33,12 +34,12 @@ class FilterReplay:
 
     def thresholds(self, values: Floats) -> Floats:
         thresholds = np.full(len(self.is_huber), _GAUSSIAN)
-        thresholds[self.is_huber] = values[self.knobs.is_threshold]
+        thresholds[self.is_huber] = values[self.variables.is_threshold]
         return thresholds
 
-    def run(self, values: Floats, rows: Rows) -> tuple[Floats, Floats, Floats]:
+    def run(self, values: Floats, batch: Batch) -> tuple[Floats, Floats, Floats]:
         """The estimates, the innovations, and their variances, which are 0 for an unused sample."""
-        outputs = self._replay.estimates({"knobs": values}, rows)
+        outputs = self._replay.estimates({"variables": values}, batch)
         self._shape = outputs.shape
         x, innovation, variance = self._split(outputs)
         self._shift(innovation, variance, -1)
@@ -46,24 +47,23 @@ class FilterReplay:
 
     def gradient(
         self,
-        by_x: Mapping[int, Floats],
+        by_x: Floats | float,
         by_innovation: Floats,
         by_variance: Floats,
         by_threshold: Floats,
     ) -> Floats:
-        """Of a loss on the last run, from its slopes by some states and by the leading samples."""
+        """Of a loss on the last run, from its slopes by the states and by the leading samples."""
         seeds = np.zeros(self._shape)
         x, innovation, variance = self._split(seeds)
-        for state, slope in by_x.items():
-            x[:, state] = slope
+        x[:] = by_x
         innovation[: len(by_innovation)], variance[: len(by_variance)] = by_innovation, by_variance
         self._shift(innovation, variance, 1)
-        gradient = self._replay.gradient(seeds)["knobs"].copy()
-        gradient[self.knobs.is_threshold] += by_threshold[self.is_huber]
+        gradient = self._replay.gradient(seeds)["variables"].copy()
+        gradient[self.variables.is_threshold] += by_threshold[self.is_huber]
         return gradient
 
     def _split(self, outputs: Floats) -> tuple[Floats, Floats, Floats]:
-        n, m = len(self.model.states), len(self.model.sensors)
+        n, m = self.model.state_space.size, len(self.model.sensors)
         return outputs[:, :n], outputs[:, n : n + m], outputs[:, n + m :]
 
     def _shift(self, innovation: Floats, variance: Floats, direction: int) -> None:
@@ -72,16 +72,16 @@ class FilterReplay:
                 block[:, j] = np.roll(block[:, j], direction * lag)
 
     def _steps(self, frame: Frame) -> Steps:
-        knobs, program = self.knobs, frame.program
-        parameters = program.parameter("knobs", len(knobs))
+        variables, program = self.variables, frame.program
+        parameters = program.parameter("variables", len(variables))
         self._heard = heard = program.state("heard", 2, len(self.is_huber))
 
         def levels() -> Levels:
             values, thresholds = parameters.read(), as_exprs([1.0] * len(self.is_huber))
-            thresholds[self.is_huber] = values[knobs.is_threshold]
-            is_sensor = ~(knobs.is_process | knobs.is_threshold | knobs.is_parameter)
-            noise = values[knobs.is_process], values[is_sensor]
-            return Levels(*noise, thresholds, values[knobs.is_parameter])
+            thresholds[self.is_huber] = values[variables.is_threshold]
+            is_sensor = ~(variables.is_process | variables.is_threshold | variables.is_parameter)
+            noise = values[variables.is_process], values[is_sensor]
+            return Levels(*noise, thresholds, values[variables.is_parameter])
 
         def listen(sensor: int, innovation: Expr, variance: Expr) -> None:
             heard[0, sensor], heard[1, sensor] = innovation, variance

@@ -9,10 +9,9 @@ from rtobs.base.floats import Floats
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates
 from rtobs.designs.tuning.filter_fit import Tuned
-from rtobs.designs.tuning.judging import run_trials
 from rtobs.designs.tuning.residuals import Residuals
-from rtobs.designs.tuning.trials import Trials
-from rtobs.designs.tuning.tuner import FILTERS, Fit
+from rtobs.designs.tuning.tuner import Fit, run_batch
+from rtobs.training.loss import Batch
 
 BEFORE, AFTER = "Spec's values", "Tuned"
 
@@ -27,13 +26,13 @@ class FitSummary:
 
     @classmethod
     def of(cls, fit: Fit) -> "FitSummary":
-        trials, runs, residuals = fit.recordings.trials(fit.design.model), {}, {}
+        batch, runs, residuals = fit.data.batch(), {}, {}
         for title, design in ((BEFORE, fit.before), (AFTER, fit.design)):
             if design:
-                runs[title] = run_trials(design, trials)
+                runs[title] = run_batch(design, batch)
                 moved = title == AFTER and fit.is_tuned
                 ratios = fit.filter.size_ratios[moved] if fit.filter else None
-                residuals[title] = _residuals(design, runs[title], trials, ratios)
+                residuals[title] = _residuals(design, runs[title], batch, ratios)
         return cls(fit, runs, residuals)
 
     @property
@@ -42,17 +41,17 @@ class FitSummary:
 
     def value(self, tuned: Tuned) -> float:
         """As the design has it."""
-        return tuned.value if self.fit.is_tuned else tuned.knob.given
+        return tuned.value if self.fit.is_tuned else tuned.variable.given
 
     @property
     def undetermined(self) -> list[str]:
-        return [tuned.knob.title for tuned in self.tuned if not tuned.is_determined]
+        return [tuned.variable.title for tuned in self.tuned if not tuned.is_determined]
 
     def summary(self) -> dict[str, Any]:
         fit, keys = self.fit, {BEFORE: "before", AFTER: "after"}
         values = {
-            t.knob.title: {
-                "before": t.knob.given,
+            t.variable.title: {
+                "before": t.variable.given,
                 "after": self.value(t),
                 "standard_error": t.standard_error,
             }
@@ -95,17 +94,17 @@ class FitSummary:
         text = "; ".join(found) or "white" + ", and of the predicted size" * bool(self.fit.filter)
         spec = self.fit.design.spec
         wild = [n for n, r in after.items() if r.outliers and spec.sensors[n].loss != "huber"]
-        if wild and spec.estimator.kind in FILTERS:
+        if wild and self.fit.design.estimator.supports.covariance:
             text += f'; there are outliers in {", ".join(wild)}, so try loss = "huber"'
         return text
 
     def lines(self) -> list[str]:
         lines = [f"Held-out {self.accuracy()}."]
         for tuned in self.tuned:
-            if tuned.knob.table == "parameters" and tuned.is_determined and self.fit.is_tuned:
+            if tuned.variable.table == "parameters" and tuned.is_determined and self.fit.is_tuned:
                 lines.append(
-                    f"Fitted {tuned.knob.name} = {tuned.value:.5g} +/- {tuned.standard_error:.2g}"
-                    f" (was {tuned.knob.given:g})."
+                    f"Fitted {tuned.variable.name} = {tuned.value:.5g}"
+                    f" +/- {tuned.standard_error:.2g} (was {tuned.variable.given:g})."
                 )
         lines.append(f"Innovations are {self.innovations()}.")
         if not self.fit.score.rmse and any(map(_is_misfit, self.residuals[AFTER].values())):
@@ -123,12 +122,12 @@ def _is_misfit(residuals: Residuals) -> bool:
 
 
 def _residuals(
-    design: Design, run: Estimates, trials: Trials, ratios: Floats | None
+    design: Design, run: Estimates, batch: Batch, ratios: Floats | None
 ) -> dict[str, Residuals]:
     assert run.innovation is not None
     residuals = {}
     for j, name in enumerate(design.model.sensors):
-        samples = run.innovation[trials.scores_sensor[:, j], j].astype(float)
+        samples = run.innovation[batch.scores_sensor[:, j], j].astype(float)
         # The start-up transient would pass for correlation.
         samples = samples[len(samples) // 10 :]
         if len(samples) > 1 and np.isfinite(samples).all():

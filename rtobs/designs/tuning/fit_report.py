@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from rtobs.designs.tuning.excerpts import VALIDATION_RESTARTS
 from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
-from rtobs.designs.tuning.recordings import JUDGING_RESTARTS
-from rtobs.designs.tuning.tuner import FILTERS
 from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
 from rtobs.report.page import (
     Bullets,
@@ -25,7 +24,7 @@ _COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
 
 def fit_page(findings: FitSummary) -> Page:
     fit = findings.fit
-    design, log = fit.design, fit.recordings.logs[0]
+    design, log = fit.design, fit.data.logs[0]
     checks = [
         Check("Held out", Outcome.INFORMATION, findings.accuracy()),
         certificate_check(design.verify()),
@@ -41,7 +40,7 @@ def fit_page(findings: FitSummary) -> Page:
         accuracy_section(design.model, log, dict(reversed(estimates.items())), origin),
         *([Section("Notes", [Bullets("From the design", design.notes)])] if design.notes else []),
     ]
-    rows = sum(map(len, fit.recordings.logs))
+    rows = sum(map(len, fit.data.logs))
     return Page(
         design.model.name, f"{design.estimator.title}, tuned on {rows:,} rows", checks, sections
     )
@@ -66,7 +65,7 @@ def _held_out(findings: FitSummary) -> Section:
     text = "A quarter of each column's samples, in three blocks, had no part in the fit."
     if after.rmse:
         text += (
-            f" They are scored over each whole log, and over {JUDGING_RESTARTS} restarts from"
+            f" They are scored over each whole log, and over {VALIDATION_RESTARTS} restarts from"
             " errors of initial_std."
         )
     return Section(
@@ -77,8 +76,8 @@ def _held_out(findings: FitSummary) -> Section:
 def _values(findings: FitSummary) -> Section:
     rows = [
         [
-            tuned.knob.title,
-            f"{tuned.knob.given:.6g}",
+            tuned.variable.title,
+            f"{tuned.variable.given:.6g}",
             f"{findings.value(tuned):.6g}",
             "not determined" if tuned.standard_error is None else f"{tuned.standard_error:.2g}",
         ]
@@ -115,7 +114,7 @@ def _residuals(findings: FitSummary) -> Section:
         " over the predicted size is 1. Correlation means that the model misses something. Tuning"
         " on truth then gives up consistency for accuracy."
     )
-    if model.spec.estimator.kind not in FILTERS:
+    if not findings.fit.design.estimator.supports.covariance:
         text += (
             " This kind predicts no size, so consistency is that of an EKF with its noise levels."
         )
@@ -128,7 +127,7 @@ def _residuals(findings: FitSummary) -> Section:
 
 
 def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
-    log, model = findings.fit.recordings.logs[0], findings.fit.design.model
+    log, model = findings.fit.data.logs[0], findings.fit.design.model
     settled = slice(len(log) // 10, len(log))
     for (over_time, by_lag), name in zip(axes, sensors, strict=True):
         j = model.sensors.index(name)

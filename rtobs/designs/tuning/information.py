@@ -1,54 +1,53 @@
-"""How well a log determines each knob, from its Fisher information."""
+"""How well a log determines each variable, from its Fisher information."""
 
 import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.filter_replay import FilterReplay
-from rtobs.designs.tuning.trials import Trials
-from rtobs.logs.accuracy import errors
+from rtobs.training.loss import Batch
 
 UNDETERMINED = 0.5
-"""A standard error, in natural logarithms, at which a knob is open by a factor of e either way."""
+"""A standard error, in natural logarithms, that leaves a value open by a factor of e either way."""
 _NUDGE = 1e-4
 _WIDEST = 1e3
 
 
-def spreads(replay: FilterReplay, position: Floats, trials: Trials) -> Floats:
-    """Each knob's standard error, in the coordinates of `position`.
+def spreads(replay: FilterReplay, position: Floats, batch: Batch) -> Floats:
+    """Each variable's standard error, in the coordinates of `position`.
 
-    Knobs that act only together, such as two factors of one product, each get a huge one.
+    Variables that act only together, such as two factors of one product, each get a huge one.
     """
-    knobs, rows = replay.knobs, trials.rows
-    values = knobs.values(position)
-    x, innovation, variance = replay.run(values, rows)
-    scored = trials.scores_sensor & (variance != 0)
+    variables, space = replay.variables, replay.model.state_space
+    values = variables.values(position)
+    x, innovation, variance = replay.run(values, batch)
+    scored = batch.scores_sensor & (variance != 0)
     std = np.sqrt(np.where(scored, variance, 1.0))
     size = np.where(scored, innovation, 0.0) / std
     inside = abs(size) <= replay.thresholds(values)
     sensor_weight = np.sqrt(_independent_share(size, scored))
-    error = np.where(trials.scores_truth, errors(replay.model, x, np.nan_to_num(rows.truth)), 0.0)
-    power = (error**2).sum(axis=0) / np.maximum(trials.scores_truth.sum(axis=0), 1)
-    truth_weight = np.sqrt(_independent_share(error, trials.scores_truth) / (power + 1e-300))
-    active = np.flatnonzero(~knobs.is_seed | (position != 0))
+    error = batch.errors(x)
+    power = (error**2).sum(axis=0) / np.maximum(batch.scores_truth.sum(axis=0), 1)
+    truth_weight = np.sqrt(_independent_share(error, batch.scores_truth) / (power + 1e-300))
+    active = np.flatnonzero(~variables.is_seed | (position != 0))
     effects = []
     for index in active:
-        nudge = _NUDGE * (np.arange(len(knobs)) == index)
+        nudge = _NUDGE * (np.arange(len(variables)) == index)
         (x1, e1, s1), (x0, e0, s0) = (
-            replay.run(knobs.values(position + side * nudge), rows) for side in (1, -1)
+            replay.run(variables.values(position + side * nudge), batch) for side in (1, -1)
         )
         with np.errstate(all="ignore"):
             parts = [
                 ((e1 - e0) / std * inside * sensor_weight)[scored],
                 (np.log(s1 / s0) / np.sqrt(2) * sensor_weight)[scored],
-                (errors(replay.model, x1, x0) * truth_weight)[trials.scores_truth],
+                (space.difference(x1, x0) * truth_weight)[batch.scores_truth],
             ]
         effects.append(np.nan_to_num(np.concatenate(parts)) / (2 * _NUDGE))
     triangle = np.linalg.qr(np.vstack([np.array(effects).T, np.eye(len(active)) / _WIDEST]), "r")
-    result = np.full(len(knobs), np.nan)
+    result = np.full(len(variables), np.nan)
     result[active] = np.linalg.norm(np.linalg.inv(triangle), axis=1)
     # A threshold shapes the density rather than its centre or width: each sample past it counts.
     beyond = (scored & ~inside).sum(axis=0)[replay.is_huber]
-    result[knobs.is_threshold] = 1 / np.sqrt(np.maximum(beyond, 1))
+    result[variables.is_threshold] = 1 / np.sqrt(np.maximum(beyond, 1))
     return result
 
 

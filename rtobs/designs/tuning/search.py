@@ -1,4 +1,4 @@
-"""Minimise a loss over the knobs, staying near the spec wherever the log has no preference."""
+"""Minimise a loss over the variables, staying near the spec wherever the log has no preference."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,14 +9,13 @@ from scipy.optimize import minimize
 
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.filter_replay import FilterReplay
-from rtobs.designs.tuning.losses import likelihood_loss, truth_loss
-from rtobs.designs.tuning.trials import Mask, Trials
+from rtobs.training.loss import Batch, Mask, likelihood_loss
 
 ITERATIONS, ROUNDS = 40, 3
 PRIOR_SPREAD = 3.0
 """How far, in natural logarithms, a guess is expected to be from the truth."""
 TRUTH_PRIOR = 0.01
-"""The share of the error that a knob must save to move by a factor of e."""
+"""The share of the error that a variable must save to move by a factor of e."""
 _ROUNDING = 1.0
 _FAILED = 1e30
 _STRIDE, _MOST_STRIDES = np.log(3), 10
@@ -28,11 +27,11 @@ class Objective:
     """The innovations' likelihood, times `likelihood_weight`, plus the error if `by_truth`."""
 
     replay: FilterReplay
-    trials: Trials
+    batch: Batch
     by_truth: bool = False
     likelihood_weight: float = 1.0
     centre: Floats | float = 0.0
-    """Where the knobs stay if the data has no preference."""
+    """Where the variables stay if the data has no preference."""
 
     def loss(self, position: Floats) -> float:
         """Without the prior."""
@@ -43,21 +42,21 @@ class Objective:
 
     def value_and_gradient(self, position: Floats) -> tuple[float, Floats]:
         loss, backward = self._forward(position)
-        gradient = backward() * self.replay.knobs.slopes(position) if loss < _FAILED else np.nan
+        gradient = backward() * self.replay.variables.slopes(position) if loss < _FAILED else np.nan
         if not np.isfinite(gradient).all():
             return _FAILED, np.zeros_like(position)
         penalty, pull = self._prior(position)
         return loss + penalty, gradient + pull
 
     def least_gain(self) -> float:
-        """What a new knob must earn to be more than chance."""
-        return 0.005 if self.by_truth else 4 / max(int(self.trials.scores_sensor.sum()), 1)
+        """What a new variable must earn to be more than chance."""
+        return 0.005 if self.by_truth else 4 / max(int(self.batch.scores_sensor.sum()), 1)
 
     def _prior(self, position: Floats) -> tuple[float, Floats]:
-        knobs = self.replay.knobs
-        moved = (position - self.centre) * ~knobs.is_seed
+        variables = self.replay.variables
+        moved = (position - self.centre) * ~variables.is_seed
         if not self.by_truth:
-            pull = moved / (PRIOR_SPREAD**2 * max(int(self.trials.scores_sensor.sum()), 1))
+            pull = moved / (PRIOR_SPREAD**2 * max(int(self.batch.scores_sensor.sum()), 1))
             return 0.5 * float(pull @ moved), pull
         # It grows only in proportion, so that a guess which is far off can still be left behind.
         distance = np.hypot(moved, _ROUNDING)
@@ -65,13 +64,13 @@ class Objective:
 
     def _forward(self, position: Floats) -> tuple[float, Callable[[], Floats]]:
         replay, weight = self.replay, self.likelihood_weight
-        values = replay.knobs.values(position)
+        values = replay.variables.values(position)
         with np.errstate(all="ignore"):
-            x, innovation, variance = replay.run(values, self.trials.rows)
+            x, innovation, variance = replay.run(values, self.batch)
             loss, by_innovation, by_variance, by_threshold = likelihood_loss(
-                innovation, variance, replay.thresholds(values), self.trials
+                innovation, variance, replay.thresholds(values), self.batch.scores_sensor
             )
-            error, by_x = truth_loss(replay.model, x, self.trials) if self.by_truth else (0, {})
+            error, by_x = self.batch.loss(x) if self.by_truth else (0.0, 0.0)
 
         def backward() -> Floats:
             seeds = by_x, weight * by_innovation, weight * by_variance
@@ -83,10 +82,10 @@ class Objective:
 
 def search(objective: Objective, start: Floats) -> Floats:
     """Alternate coarse scans, which cross plateaus and small bumps, with descents."""
-    knobs = objective.replay.knobs
-    is_noise = ~knobs.is_parameter & ~knobs.is_threshold
-    together = [knobs.is_process & ~knobs.is_seed, is_noise & ~knobs.is_seed]
-    alone = list(np.eye(len(knobs), dtype=bool)[~knobs.is_threshold])
+    variables = objective.replay.variables
+    is_noise = ~variables.is_parameter & ~variables.is_threshold
+    together = [variables.is_process & ~variables.is_seed, is_noise & ~variables.is_seed]
+    alone = list(np.eye(len(variables), dtype=bool)[~variables.is_threshold])
     position = _descend(objective, _scan(objective, start, together))
     for _ in range(ROUNDS):
         moved = _scan(objective, position, [*together, *alone])
@@ -94,25 +93,25 @@ def search(objective: Objective, start: Floats) -> Floats:
             break
         position = _descend(objective, moved)
     best = objective.value(position)
-    for index in np.flatnonzero(knobs.is_seed & (position != 0)):
-        without = np.where(np.arange(len(knobs)) == index, 0.0, position)
+    for index in np.flatnonzero(variables.is_seed & (position != 0)):
+        without = np.where(np.arange(len(variables)) == index, 0.0, position)
         if objective.value(without) < best + objective.least_gain():
             position = without
     return position
 
 
 def _scan(objective: Objective, position: Floats, groups: list[Mask]) -> Floats:
-    """Move each group of knobs by strides, for as long as the loss does not clearly rise."""
-    bounds, best = objective.replay.knobs.bounds(), objective.value(position)
+    """Move each group of variables by strides, for as long as the loss does not clearly rise."""
+    bounds, best = objective.replay.variables.bounds(), objective.value(position)
     margin = objective.least_gain() / 4
     for group, direction in product(groups, (1, -1)):
-        trial, stride = position, _STRIDE
+        moved, stride = position, _STRIDE
         for _ in range(_MOST_STRIDES):
-            previous, trial = trial, np.clip(trial + direction * stride * group, *bounds.T)
-            if (trial == previous).all() or (value := objective.value(trial)) > best + margin:
+            previous, moved = moved, np.clip(moved + direction * stride * group, *bounds.T)
+            if (moved == previous).all() or (value := objective.value(moved)) > best + margin:
                 break
             if value < best - margin:
-                position, best = trial, value
+                position, best = moved, value
             elif direction < 0:
                 break  # What is already too small to matter stays so.
             else:
@@ -137,7 +136,7 @@ def _descend(objective: Objective, start: Floats) -> Floats:
             position,
             jac=True,
             method="L-BFGS-B",
-            bounds=objective.replay.knobs.bounds(),
+            bounds=objective.replay.variables.bounds(),
             options={"maxiter": ITERATIONS, "maxfun": 2 * ITERATIONS, "maxcor": 20}
             | {"ftol": _SMALLEST_GAIN / 10, "gtol": _SMALLEST_GAIN},
         )

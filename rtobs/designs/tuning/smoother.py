@@ -10,7 +10,6 @@ from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.frame.frame import Frame
-from rtobs.logs.accuracy import errors
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
@@ -27,7 +26,8 @@ class Smoother:
         frame = Frame(model, "Smoother")
         stages = Stages(frame)
         steps = ekf_steps(stages)
-        program, n = frame.assemble(steps), len(model.states)
+        program = frame.assemble(steps)
+        size, n = model.state_space.size, model.state_space.error_size
 
         def step(u: Array, y: Array, x: Array, ahead: Array, spread: Array, slope: Array) -> None:
             program.call(program.functions["correct"], u, y, x)
@@ -40,12 +40,13 @@ class Smoother:
 
         inputs = {"u": len(model.inputs), "y": len(model.sensors)}
         program.function(
-            "record", step, inputs, {"x": n, "ahead": n, "spread": n * n, "slope": n * n}
+            "record", step, inputs, {"x": size, "ahead": size, "spread": n * n, "slope": n * n}
         )
         self._compiled = Compiled(program)
 
     def states(self, log: Log, initial: Floats | None = None) -> Floats:
-        model, compiled, n = self.model, self._compiled, len(self.model.states)
+        model, compiled, space = self.model, self._compiled, self.model.state_space
+        n = space.error_size
         state, log = compiled.new_state(), self._undelayed(log)
         compiled.call("init", state, model.initial if initial is None else initial)
         x, ahead, spread, slope = compiled.run("record", state, len(log), log.u, log.y)[1]
@@ -56,10 +57,10 @@ class Smoother:
             scale = np.sqrt(np.einsum("kii->ki", predicted) + 1e-300)[:, :, None]
             unit = np.nan_to_num(predicted / scale / scale.mT) + _JITTER * np.eye(n)
             gains = np.nan_to_num(np.linalg.solve(unit, carried / scale) / scale).mT
-        corrections, shifts = errors(model, x[1:], ahead[:-1]), np.zeros_like(x)
+        corrections, shifts = space.difference(x[1:], ahead[:-1]), np.zeros((len(x), n))
         for k in reversed(range(len(gains))):
             shifts[k] = gains[k] @ (shifts[k + 1] + corrections[k])
-        return np.asarray(x + np.nan_to_num(shifts))
+        return space.retract(x, np.nan_to_num(shifts))
 
     def _undelayed(self, log: Log) -> Log:
         y = np.full(log.y.shape, np.nan)

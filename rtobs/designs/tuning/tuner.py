@@ -8,15 +8,14 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
-from rtobs.designs.tuning.filter_fit import FilterFit, fit_filter, references
-from rtobs.designs.tuning.judging import Score, score
-from rtobs.designs.tuning.recordings import Recordings, as_filter
-from rtobs.designs.tuning.trials import Trials, without_held_truth
+from rtobs.designs.runtime import Estimates, Runtime
+from rtobs.designs.tuning.excerpts import as_filter, excerpts, with_restarts
+from rtobs.designs.tuning.filter_fit import FilterFit, fit_filter
+from rtobs.estimators.estimator import supporting_kind
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
-
-FILTERS = ("ekf", "mhe")
-NEED_TRUTH = ("luenberger", "neural")
+from rtobs.training.data import Dataset
+from rtobs.training.loss import Batch, Score
 
 Build = Callable[[Model, Sequence[Log]], Design]
 
@@ -30,7 +29,7 @@ class Fit:
     score: Score
     score_before: Score | None
     filter: FilterFit | None
-    recordings: Recordings
+    data: Dataset
 
     @property
     def is_tuned(self) -> bool:
@@ -44,64 +43,87 @@ class Tuner:
         self.model, self.build = model, build
         self.notes = [note for log in logs for note in log.notes]
         try:
-            self.can_filter = bool(Model(as_filter(model.spec)))
+            supporting_kind(Model(as_filter(model.spec)))
+            self.can_filter = True
         except InputError:
             self.can_filter = False
             self.notes.append(
                 "No EKF suits this model, so noise levels and parameters stay as given."
             )
-        self.recordings = Recordings.of(model, logs, self.can_filter)
-        self.notes += self.recordings.notes
-        self._filter = cache(lambda is_shipped: fit_filter(model, self.recordings, is_shipped))
+        self.data = excerpts(model, logs, self.can_filter)
+        if (rows := sum(map(len, self.data.logs))) < (total := sum(map(len, logs))):
+            pieces = len(self.data.logs)
+            self.notes.append(f"Tuned on {rows:,} of {total:,} rows, in {pieces} pieces.")
+        self._filter = cache(lambda is_shipped: fit_filter(self.data, is_shipped))
 
     def tune(self, model: Model) -> Fit:
         """`model` differs from the tuner's own at most in [estimator]."""
-        kind, notes = model.spec.estimator.kind, list(self.notes)
-        fitted = self._filter(kind in FILTERS) if self.can_filter else None
-        logs, spec = self.recordings.logs, model.spec
+        supports, notes = supporting_kind(model).supports, list(self.notes)
+        fitted = self._filter(supports.covariance) if self.can_filter else None
+        data, spec = self.data, model.spec
         if fitted:
-            spec = fitted.knobs.spec_at(fitted.position, spec)
-            if kind in NEED_TRUTH and not any(np.isfinite(log.truth).any() for log in logs):
-                logs = [replace(a, truth=x) for a, x in zip(logs, fitted.smoothed, strict=True)]
+            spec = fitted.variables.spec_at(fitted.position, spec)
+            has_truth = any(np.isfinite(log.truth).any() for log in data.logs)
+            if not (has_truth or supports.training_without_truth):
+                pairs = zip(data.logs, fitted.smoothed, strict=True)
+                data = replace(data, logs=[replace(log, truth=x) for log, x in pairs])
                 notes.append("The logs have no truth, so a smoother's estimate stood in for it.")
         before = self._attempt(model, [])
-        after = self._attempt(Model(spec, model.source), [*map(without_held_truth, logs)])
+        after = self._attempt(Model(spec, model.source), data.training_logs)
         if isinstance(before, CheckFailed):
             if isinstance(after, CheckFailed):
                 raise after
             notes.append(f"The spec's own values give no design to compare with: {before}")
-            return Fit(_noted(after, notes), None, self.score(after), None, fitted, self.recordings)
+            return Fit(_noted(after, notes), None, self.score(after), None, fitted, self.data)
         chosen, own = before, self.score(before)
         best = own
         if isinstance(after, CheckFailed):
             notes.append(f"The spec's own values are kept, since the tuned ones fail: {after}")
-        elif (tried := self.score(after)).loss <= own.loss or (kind in FILTERS and not own.rmse):
-            # Without truth a filter has been judged by its likelihood, which also sees its spread.
+        elif (tried := self.score(after)).loss <= own.loss or (
+            supports.covariance and not own.rmse
+        ):
+            # Without truth a filter was validated by its likelihood, which also sees its spread.
             chosen, best = after, tried
         if chosen is after and spec == model.spec and after.to_json() == before.to_json():
             chosen = before
         if chosen is before and not isinstance(after, CheckFailed):
             notes.append("Tuning did no better on held-out samples, so the spec's values are kept.")
-        return Fit(_noted(chosen, notes), before, best, own, fitted, self.recordings)
+        return Fit(_noted(chosen, notes), before, best, own, fitted, self.data)
 
     def score(self, design: Design) -> Score:
-        return score(design, self._judging)
+        return score(design, self._validation)
 
     @cached_property
-    def _judging(self) -> Trials:
+    def _validation(self) -> Batch:
         """The same for every kind, so that scores can be compared."""
-        model, recordings = self.model, self.recordings
-        plain = recordings.trials(model, held=True)
+        plain = self.data.batch(held=True, by_run=True)
         if not (plain.has_truth and self.can_filter):
             return plain
-        smoothed = self._filter(model.spec.estimator.kind in FILTERS).smoothed
-        return recordings.trials(model, references(recordings, smoothed), held=True)
+        smoothed = self._filter(supporting_kind(self.model).supports.covariance).smoothed
+        return with_restarts(self.data, smoothed, held=True)
 
     def _attempt(self, model: Model, logs: Sequence[Log]) -> Design | CheckFailed:
         try:
             return self.build(model, logs)
         except CheckFailed as failure:
             return failure
+
+
+def run_batch(design: Design, batch: Batch) -> Estimates:
+    """A finished design, as it ships."""
+    runtime, parts = Runtime(design), []
+    laid_out = Log(np.zeros(len(batch.y)), batch.u, batch.y, batch.truth)
+    for initial, rows in batch.runs:
+        runtime.reset(initial)
+        parts.append(runtime.run(laid_out[rows], details=True))
+    fields = zip(*(vars(part).values() for part in parts), strict=True)
+    return Estimates(*(None if f[0] is None else np.concatenate(f) for f in fields))  # type: ignore[arg-type]
+
+
+def score(design: Design, batch: Batch) -> Score:
+    run = run_batch(design, batch)
+    assert run.innovation is not None
+    return batch.score(run.x.astype(float), run.innovation, run.std)
 
 
 def _noted(design: Design, notes: list[str]) -> Design:

@@ -20,11 +20,11 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import find_cycle, slowest_decay
-from rtobs.training.trial import Trial, first_of_the_best, tuning_logs
+from rtobs.training.grid import GridSearch, first_of_the_best, tuning_logs
 
 # The variance of what is left unlearned, over that of white noise as large as the unknown term.
 # Without logs, these and the memories are tried in this order.
-_DISTRUSTS = (1.0, 10.0, 0.1, 100.0, 0.01, 1e3, 1e-3, 1e4, 1e-4, 1e5)
+_NOISE_RATIOS = (1.0, 10.0, 0.1, 100.0, 0.01, 1e3, 1e-3, 1e4, 1e-4, 1e5)
 # Of the constant weights and of the others, in time constants: for a network, and an integrator.
 _MEMORIES = (
     [(8.0, 1000.0), (100.0, 1000.0), (1.0, 1000.0), (8.0, 50.0)],
@@ -50,7 +50,7 @@ class AdaptiveDesigner:
         self.plant = AdaptivePlant(model, self.bounds, _power_of_two(model.state_space.scale))
         self.logs = tuning_logs(model, logs)
         self._loss: Callable[[Floats], float] = lambda _: 0.0
-        self._estimates = np.zeros((0, len(model.states)))
+        self._estimates = np.zeros((0, model.state_space.size))
 
     def features(self) -> Features:
         """Scaled by the ranges, or else by what the latest design estimated on the logs."""
@@ -77,8 +77,8 @@ class AdaptiveDesigner:
             for candidate in self._near(gain, repair=rank < _MOST_REPAIRS):
                 if certified := self._certified(candidate):
                     rates = tuner.rates(certified.gain)[1]
-                    if tuner.trial:
-                        self._remember(tuner.trial, {"gain": certified.gain, **dict(rates)})
+                    if tuner.grid:
+                        self._remember(tuner.grid, {"gain": certified.gain, **dict(rates)})
                     return certified, rates
         raise CheckFailed(
             "no certificate: no gain satisfies the inequality. The nonlinear or delayed terms are"
@@ -92,10 +92,10 @@ class AdaptiveDesigner:
         draws = np.random.default_rng(self.settings.seed).normal(0, _DRAWN_STD, shape)
         return np.asarray(sorted(draws, key=self._loss)[_DRAWS // 2])
 
-    def _remember(self, trial: Trial, numbers: dict[str, Floats]) -> None:
+    def _remember(self, grid: GridSearch, numbers: dict[str, Floats]) -> None:
         scale = self.model.state_space.scale
-        self._estimates = np.concatenate([x for x, _ in trial.run(numbers)])
-        self._loss = lambda weights: trial.loss({**numbers, "weights": weights, "frozen": 1}, scale)
+        self._estimates = grid.run(numbers)[0]
+        self._loss = lambda weights: grid.loss({**numbers, "weights": weights, "frozen": 1}, scale)
 
     def _near(self, gain: Floats, repair: bool) -> Iterator[Floats]:
         yield gain
@@ -132,7 +132,7 @@ class AdaptiveDesigner:
 class _Tuner:
     def __init__(self, plant: AdaptivePlant, features: Features, logs: Sequence[Log]) -> None:
         self.plant, self.is_integrator = plant, features.size == 1
-        n, m, terms = len(plant.model.states), len(plant.model.sensors), plant.pushes.shape[1]
+        (n, terms), m = plant.pushes.shape, len(plant.model.sensors)
         shapes = {"gain": [n, m], "variances": [m], "unsettled": [m], "drift": [terms, 2]}
 
         def steps(frame: Frame) -> Steps:
@@ -140,33 +140,33 @@ class _Tuner:
             numbers = {k: frame.program.parameter(k, *shapes.get(k, [])) for k in names}
             return AdaptiveSteps(frame, plant, features, numbers)
 
-        self.trial = Trial(plant.model, steps, logs) if logs else None
+        self.grid = GridSearch(plant.model, steps, logs) if logs else None
 
     def ranked_gains(self) -> list[Floats]:
         """Kalman gains by decades, and half-way to the neighbours of the best; best first."""
         scored: list[tuple[float, float, Floats]] = []
 
-        def score(*distrusts: float) -> None:
-            for distrust in distrusts:
-                if network := kalman_gain(self.plant, 1.0, distrust):
-                    scored.append((self.rates(network.output)[0], distrust, network.output))
+        def score(*ratios: float) -> None:
+            for ratio in ratios:
+                if network := kalman_gain(self.plant, 1.0, ratio):
+                    scored.append((self.rates(network.output)[0], ratio, network.output))
             scored.sort(key=lambda entry: entry[0])
 
-        score(*_DISTRUSTS)
-        if scored and self.trial:
+        score(*_NOISE_RATIOS)
+        if scored and self.grid:
             score(scored[0][1] * 3, scored[0][1] / 3)
         return [gain for _, _, gain in scored]
 
     def rates(self, gain: Floats) -> tuple[float, Rates]:
         """The least loss with this gain, and the rates that give it."""
-        response, trial = Response(self.plant, gain), self.trial
-        if trial is None:
+        response, grid = Response(self.plant, gain), self.grid
+        if grid is None:
             return 0.0, response.rates(_MEMORIES[0][0], True)
 
         # An integrator does best on the bare innovation, which makes it a Kalman filter's equal.
         def loss(memories: tuple[float, float]) -> float:
             rates = response.rates(memories, not self.is_integrator)
-            return trial.loss({"gain": gain, **dict(rates)}, self.plant.model.state_space.scale)
+            return grid.loss({"gain": gain, **dict(rates)}, self.plant.model.state_space.scale)
 
         least, best = first_of_the_best(_MEMORIES[self.is_integrator], loss)
         return least, response.rates(best, not self.is_integrator)

@@ -15,7 +15,7 @@ from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
-from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
+from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.wording import claim
 from rtobs.frame.frame import Frame, Steps
@@ -30,6 +30,7 @@ FROZEN = "Frozen random weights"
 class Adaptive(Estimator):
     title: ClassVar[str] = "Adaptive observer"
     Settings: ClassVar[type[Record]] = AdaptiveSettings
+    supports = Supports(delayed_states=True)
     kind: str = "adaptive"
     gain: Numbers
     unknown: Numbers

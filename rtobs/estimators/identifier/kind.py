@@ -10,7 +10,7 @@ from rtobs.base.errors import InputError
 from rtobs.base.records import Record, located
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Label
-from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
+from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.identifier.steps import IdentifierSteps, Roles
 from rtobs.frame.frame import Frame, Steps
 from rtobs.identification.control import INTEGRATOR, identity_of
@@ -35,12 +35,13 @@ class IdentifierSettings(LawSettings):
 class Identifying(Estimator):
     title: ClassVar[str] = "Online identifier"
     Settings: ClassVar[type[Record]] = IdentifierSettings
+    supports = Supports(comparison=False)
     kind: str = "identifier"
     law: Law
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
-        from rtobs.training.trial import tuning_logs
+        from rtobs.training.grid import tuning_logs  # Only designing needs SciPy.
 
         settings, _ = _checked(model)
         with located("states"):
@@ -84,13 +85,13 @@ def _ranges(model: Model, settings: IdentifierSettings) -> list[object]:
 
 
 def _with_best_gains(model: Model, law: Law, logs: Sequence[Log], fixed: Container[str]) -> Law:
-    from rtobs.training.trial import Trial, first_of_the_best
+    from rtobs.training.grid import GridSearch, first_of_the_best
 
     def steps(frame: Frame) -> Steps:
         roles, gains = _checked(model)[1], frame.program.parameter("gains", 2)
         return IdentifierSteps(frame, roles, Learner(frame.program, law, roles.interval, gains))
 
-    trial = Trial(model, steps, logs)
+    search = GridSearch(model, steps, logs)
     grids = [[getattr(law, key)] if key in fixed else grid for key, grid in _GAINS.items()]
-    _, best = first_of_the_best(product(*grids), lambda gains: trial.loss({"gains": gains}))
+    _, best = first_of_the_best(product(*grids), lambda gains: search.loss({"gains": gains}))
     return law.changed(**dict(zip(_GAINS, best, strict=True)))

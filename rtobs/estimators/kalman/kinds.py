@@ -6,7 +6,7 @@ from typing import Self
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.certificates.claim import Claim
-from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
+from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.mhe import MheSteps
 from rtobs.estimators.kalman.settings import (
@@ -30,6 +30,8 @@ ITERATIONS_WITH_CONSTRAINTS = 5
 
 class Filter(Estimator):
     """Noise levels are the spec's, so a design stores only what it adds to them."""
+
+    supports = Supports(covariance=True)
 
     weights: LearnedWeights | None = None
     supervisor: Supervisor | None = None
@@ -67,7 +69,7 @@ class Filter(Estimator):
                 )
         supervisor, weights = Supervisor.design(model) if settings.certify else None, None
         if settings.weights != "fixed":
-            from rtobs.estimators.kalman.training import learn_weights
+            from rtobs.estimators.kalman.training import learn_weights  # SciPy imports slowly.
 
             weights, note = learn_weights(model, logs, settings, self.steps_of)
             notes.append(note)

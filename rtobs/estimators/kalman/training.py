@@ -1,9 +1,9 @@
 """Train the weights' network end to end, by differentiating the very sweeps that ship."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from rtobs.base.errors import InputError
@@ -18,15 +18,14 @@ from rtobs.estimators.kalman.settings import FilterSettings
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
 from rtobs.frame.frame import Frame, Steps
-from rtobs.logs.accuracy import errors
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Layer, Network
-from rtobs.simulation.simulator import Simulator
-from rtobs.training.replay import Replay, Rows
+from rtobs.training.data import HELD_EVERY, Dataset, simulated_logs
+from rtobs.training.loss import Batch
+from rtobs.training.replay import Replay
 
 MOST_ROWS, FEWEST_ROWS, ROWS_PER_RUN = 12_000, 100, 500
-HELD_OUT_EVERY = 4
 # In bytes. Gradients keep the state of every row, so a large MHE takes the weights of its EKF.
 LARGEST_STATE, LARGEST_TRAIL = 16_000, 400_000_000
 ITERATIONS, PATIENCE = 80, 20
@@ -44,7 +43,7 @@ def learn_weights(
     The loss is the mean logarithm of the states' RMSE, or where the logs have no truth, the
     innovations' negative log-likelihood in an EKF.
     """
-    runs = list(logs or _simulated(model))
+    runs = logs or simulated_logs(model, MOST_ROWS, HELD_EVERY)
     names = settings.features or model.states
     start = _untrained(model, names, settings)
     has_truth = any(np.isfinite(log.truth).any() for log in runs)
@@ -59,12 +58,12 @@ def learn_weights(
 
     scores, best = [objective.held_out(position)], position
 
-    def keep_best(trial: Floats) -> None:
+    def keep_best(reached: Floats) -> None:
         nonlocal best
         advance(1)
-        scores.append(objective.held_out(trial))
+        scores.append(objective.held_out(reached))
         if np.nanargmin(scores) == len(scores) - 1:
-            best = trial.copy()
+            best = reached.copy()
         elif np.nanargmin(scores) < len(scores) - PATIENCE:
             raise StopIteration
 
@@ -97,14 +96,6 @@ def _state_bytes(model: Model, steps_of: Callable[[Stages], Steps]) -> int:
     frame = Frame(model, "Training", trainable=True)
     steps_of(Stages(frame))
     return frame.program.layout().itemsize
-
-
-def _simulated(model: Model) -> Iterator[Log]:
-    simulator = Simulator(model)
-    rows = min(max(simulator.rows, FEWEST_ROWS), MOST_ROWS // HELD_OUT_EVERY)
-    # Reports score the first runs, so training takes others.
-    for number in range(MOST_ROWS // rows):
-        yield simulator.run(1_000_000 + number, rows)
 
 
 def _untrained(model: Model, names: list[str], settings: FilterSettings) -> LearnedWeights:
@@ -140,20 +131,20 @@ class _Objective:
         steps_of: Callable[[Stages], Steps] | None,
     ) -> None:
         self.model, self.steps_of = model, steps_of
-        pieces = list(_pieces(model, logs))
-        if sum(len(piece) for piece, _ in pieces) < FEWEST_ROWS:
+        data, total = Dataset(model, logs), sum(map(len, logs))
+        if total < FEWEST_ROWS:
             raise InputError(f"estimator.weights: training takes at least {FEWEST_ROWS} rows.")
-        share = rows / sum(len(piece) for piece, _ in pieces)
-        count = min(len(pieces), max(HELD_OUT_EVERY, round(share * len(pieces))))
-        pieces = [pieces[int(i)] for i in np.linspace(0, len(pieces) - 1, count)]
-        self.rows = Rows(model, [piece for piece, _ in pieces], [x[0] for _, x in pieces])
-        visited = dict(zip(model.x, np.concatenate([x for _, x in pieces]).T, strict=True))
+        length = min(ROWS_PER_RUN, total // (2 * HELD_EVERY))
+        runs = [piece for run in data.whole(0) for piece in run.cut(length)]
+        runs = data.choose(runs, min(len(runs), max(HELD_EVERY, round(len(runs) * rows / total))))
+        estimates = list(_plain_estimates(model, logs))
+        runs = [replace(run, initial=estimates[run.log][run.rows.start]) for run in runs]
+        self.training, self.validation = (data.batch(held, runs) for held in (False, True))
+        visited = model.bind(np.concatenate([estimates[run.log][run.rows] for run in runs]).T)
         inputs = np.array(evaluate(features(model, start.features, model.x), visited))
         low, high = np.quantile(inputs, [0.001, 0.999], axis=1)
         spread = np.where(high - low > 1e-12, (high - low) / 2, 1.0)
         self.weights = start.changed(centre=(low + high) / 2, spread=spread)
-        is_held = np.arange(len(pieces)) % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
-        self.is_held = np.repeat(is_held, self.rows.lengths)
         self.replay = Replay(model, self._steps, self._observe, 1)
         self._last: tuple[Floats, Floats] | None = None
 
@@ -164,33 +155,29 @@ class _Objective:
         return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def held_out(self, position: Floats) -> float:
-        return self._loss(self._outputs(position), self.is_held)[0]
+        return self._loss(self._outputs(position), self.validation)[0]
 
     def __call__(self, position: Floats) -> tuple[float, Floats]:
-        loss, seeds = self._loss(self._outputs(position), ~self.is_held)
+        loss, seeds = self._loss(self._outputs(position), self.training)
         gradient = np.concatenate([part.ravel() for part in self.replay.gradient(seeds).values()])
         if not np.isfinite([loss, *gradient]).all():
             return 1e3, np.zeros_like(position)
-        decay = DECAY / (~self.is_held).sum()
+        decay = DECAY / (len(self.training.u) * (1 - 1 / HELD_EVERY))
         return loss + decay * float(position @ position), gradient + 2 * decay * position
 
     def _outputs(self, position: Floats) -> Floats:
         if self._last is None or not np.array_equal(self._last[0], position):
             named = {f"weights_{i}": matrix for i, matrix in enumerate(self.matrices(position))}
-            self._last = position.copy(), self.replay.estimates(named, self.rows)
+            self._last = position.copy(), self.replay.estimates(named, self.training)
         return self._last[1]
 
-    def _loss(self, outputs: Floats, rows: NDArray[np.bool_]) -> tuple[float, Floats]:
+    def _loss(self, outputs: Floats, batch: Batch) -> tuple[float, Floats]:
         seeds = np.zeros_like(outputs)
-        if not self.steps_of:
-            seeds[rows, -1] = 1 / max(np.isfinite(self.rows.y[rows]).sum(), 1)
-            return float(seeds[:, -1] @ outputs[:, -1]), seeds
-        scored = np.isfinite(self.rows.truth) & rows[:, None]
-        error = np.where(scored, errors(self.model, outputs[:, :-1], self.rows.truth), 0.0)
-        totals, counted = (error**2).sum(axis=0) + 1e-300, scored.any(axis=0)
-        states = max(counted.sum(), 1)
-        seeds[:, :-1] = error / totals / states
-        return float(np.log(totals[counted]).sum() / 2 / states), seeds
+        if self.steps_of:
+            loss, seeds[:, :-1] = batch.loss(outputs[:, :-1])
+            return loss, seeds
+        seeds[batch.scores_sensor.any(axis=1), -1] = 1 / max(batch.scores_sensor.sum(), 1)
+        return float(seeds[:, -1] @ outputs[:, -1]), seeds
 
     def _steps(self, frame: Frame) -> Steps:
         matrices = self.weights.network.as_parameters(frame.program)
@@ -207,15 +194,13 @@ class _Objective:
         self._surprise.set(0.0)
 
 
-def _pieces(model: Model, logs: Sequence[Log]) -> Iterator[tuple[Log, Floats]]:
-    """Each log in pieces, with a plain EKF's estimates, the first of which starts the piece."""
+def _plain_estimates(model: Model, logs: Sequence[Log]) -> Iterator[Floats]:
+    """An EKF's with fixed weights, for pieces of each log to start from."""
     frame = Frame(model, "Training")
     compiled = Compiled(frame.assemble(ekf_steps(Stages(frame))))
-    rows = min(ROWS_PER_RUN, max(1, sum(map(len, logs)) // (2 * HELD_OUT_EVERY)))
     for log in logs:
         state = compiled.new_state()
         compiled.call("init", state, model.initial)
         x = compiled.run("step", state, len(log), log.u, log.y)[1][0].astype(float)
         x[0] = model.initial
-        for first in range(0, len(log), rows):
-            yield log[first : first + rows], x[first : first + rows]
+        yield x

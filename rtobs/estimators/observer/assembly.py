@@ -5,7 +5,7 @@ from typing import Any
 
 from rtobs.base.progress import progress
 from rtobs.base.records import located
-from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named
+from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named, supporting_kind
 from rtobs.estimators.observer.continuous import paper_proofs
 from rtobs.estimators.observer.controller.training import design_controller, require_controllable
 from rtobs.estimators.observer.designer import Certified, ObserverDesigner
@@ -64,7 +64,6 @@ def _variant(
         own.pop("kind", None)
         return _observer(designer.neural(NeuralSettings.parse(own), lambda _: True).observer)
     choice = EstimatorChoice.parse({"precision": model.precision.name} | keys)
-    kind = kind_named(choice.kind)
-    kind.Settings.parse(choice.model_extra)
+    kind_named(choice.kind).Settings.parse(choice.model_extra)
     other = Model(model.spec.changed(estimator=choice, controller=None))
-    return kind.design(other, [], lambda _: True).estimator
+    return supporting_kind(other).design(other, [], lambda _: True).estimator

@@ -14,9 +14,9 @@ from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, certify_locally
 from rtobs.estimators.observer.continuous import paper_proofs
-from rtobs.estimators.observer.data import can_train_on, simulated_logs
+from rtobs.estimators.observer.data import can_train_on
 from rtobs.estimators.observer.form_training import PaperForm
-from rtobs.estimators.observer.forms import layout
+from rtobs.estimators.observer.forms import layout, own_network
 from rtobs.estimators.observer.linear_gain import (
     certified_gain,
     observed_plants,
@@ -24,14 +24,14 @@ from rtobs.estimators.observer.linear_gain import (
 )
 from rtobs.estimators.observer.linear_training import best_linear, resonant
 from rtobs.estimators.observer.neural_training import FilteredTraining
-from rtobs.estimators.observer.own_network import own_network
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.sizing import TOLERANCE, choose, size
-from rtobs.estimators.observer.training import Candidate, Trained, Trainer
+from rtobs.estimators.observer.training import MOST_ROWS, Candidate, Trained, Trainer
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
+from rtobs.training.data import simulated_logs
 
 BEST_LINEAR, SAME_ORDER = "Best linear observer", "Best linear observer of the same order"
 _RESONATORS_WIN_BY, _TOLERANCE_WITH_OUTLIERS = 0.15, 0.1
@@ -57,7 +57,7 @@ class ObserverDesigner:
     @cached_property
     def trainer(self) -> Trainer:
         plant, gain, certificate, _ = certified_gain(self.model)
-        logs = self.logs if can_train_on(self.logs) else simulated_logs(self.model)
+        logs = self.logs if can_train_on(self.logs) else simulated_logs(self.model, MOST_ROWS, 5)
         return Trainer(plant, gain, certificate, logs)
 
     @cached_property
@@ -172,7 +172,7 @@ class ObserverDesigner:
 
     def _chosen(self, pool: list[Candidate], fits: Callable[[Certified], bool]) -> ObserverDesign:
         trained = choose(pool, lambda each: fits(_pair(each))) or self.linear
-        network, n = trained.network, len(self.model.states)
+        network, n = trained.network, self.model.state_space.error_size
         if trained is self.linear:
             return ObserverDesign(
                 _pair(trained),

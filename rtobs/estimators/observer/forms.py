@@ -14,10 +14,14 @@ from scipy.linalg import solve_continuous_are
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.estimators.observer.linear_gain import require_observable
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.model.model import Model
 from rtobs.model.structure import require_chain, require_linear
+from rtobs.networks.editing import rescaled, side_by_side
+from rtobs.networks.importing import network_named
+from rtobs.networks.network import Network
 
 _KEY = "estimator.form"
 
@@ -33,7 +37,8 @@ class Layout:
 
 def layout(model: Model, settings: NeuralSettings) -> Layout:
     """Refuses a model that is not of the form's class."""
-    n, eps, states = len(model.states), settings.epsilon or 1.0, [*range(len(model.states))]
+    n, eps = model.state_space.error_size, settings.epsilon or 1.0
+    states = [*range(n)]
     if settings.form in ("chain", "shared"):
         require_chain(model, _KEY)
         return Layout([[i] for i in states], eps ** (1 - n), eps ** (n - 2.0 - np.arange(n)))
@@ -73,3 +78,29 @@ def placed_gain(model: Model, shape: Layout, eps: float) -> Floats:
             "estimator.epsilon: the poles cannot be placed that far. Raise it."
         ) from None
     return np.asarray(model.dt * shape.before * shape.after[:, None] * spread @ sense.T)
+
+
+def own_network(model: Model, settings: NeuralSettings, layout: Layout) -> Network:
+    """With the form's factors and the step folded into its weights."""
+    given, n, m = settings.network, model.state_space.error_size, len(model.sensors)
+    assert given is not None
+    with located("estimator.network"):
+        parts = given if isinstance(given, list) else [given]
+        network = side_by_side([network_named(p, model.source, settings.activation) for p in parts])
+        filters = max(network.input_size - m, 0) if settings.form == "filtered" else 0
+        outputs = 1 if settings.form == "shared" else n + filters
+        if (network.input_size, len(network.output)) != (m + filters, outputs):
+            raise InputError(
+                f"it maps {network.input_size} input(s) to {len(network.output)}, but this model"
+                f" and form need {m + filters} mapped to {outputs}: the innovations of"
+                f" {', '.join(model.sensors)}, to corrections of {', '.join(model.states)}."
+            )
+    after = np.diag(np.r_[layout.after, np.ones(filters)])
+    if settings.form == "shared":
+        if len(settings.multiples or []) != n:
+            raise InputError(f"estimator.multiples: give {n} numbers, one for each state.")
+        after = after @ np.reshape(settings.multiples or [], (n, 1))
+    elif len(parts) > 1 and not filters:  # The paper lists its networks group by group.
+        after = after[:, np.concatenate(layout.groups)]
+    step = model.dt if settings.output == "rate" else 1.0
+    return rescaled(network, layout.before, step * after).rounded(model.precision)

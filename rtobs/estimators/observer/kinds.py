@@ -7,7 +7,7 @@ from rtobs.base.errors import InputError
 from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
-from rtobs.estimators.estimator import Designed, Estimator, Fits, own_keys
+from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.continuous import PaperProofs
 from rtobs.estimators.observer.controller.certificate import NetworkController
@@ -24,6 +24,8 @@ from rtobs.networks.network import Network
 
 
 class Observer(Estimator):
+    supports = Supports(generated_controller=True, training_without_truth=False)
+
     network: Network
     certificate: Certificate
     paper: PaperProofs | None = None
@@ -53,7 +55,7 @@ class Observer(Estimator):
 
     def _plant(self, model: Model) -> ObservedPlant:
         network, alarm, sensors = self.network, self.certificate.alarm, len(model.sensors)
-        filters = len(network.output) - len(model.states)
+        filters = len(network.output) - model.state_space.error_size
         if filters < 0 or network.input_size != sensors + filters:
             raise InputError("estimator.network: its shape does not fit the model.")
         if not alarm or alarm.gains.shape != (sensors,):

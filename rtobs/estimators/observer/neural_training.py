@@ -15,8 +15,8 @@ from rtobs.training.fitting import Mixture, NetworkFit, Point
 from rtobs.training.weights import Weights
 
 ROLES = 3
-_TRIAL_ROWS, _TRIAL_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
-_TRIAL_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
+_SEARCH_ROWS, _SEARCH_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
+_SEARCH_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
 _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
 _PROMISING, _GUARD_MAY_COST = 0.01, 0.05
 
@@ -35,11 +35,11 @@ def from_many_starts(
     """
     network = fit.family.network(linear)
     rows = trainer.rows_for(network)
-    sample = mixture(min(rows, _TRIAL_ROWS))
+    sample = mixture(min(rows, _SEARCH_ROWS))
 
     def tried(number: int) -> list[Point]:
         points = map(fit.start, islice(starts, number))
-        return [fit.descend(point, sample, _TRIAL_EVALUATIONS) for point in points]
+        return [fit.descend(point, sample, _SEARCH_EVALUATIONS) for point in points]
 
     def clean_loss(vector: Floats) -> float:
         with np.errstate(all="ignore"):
@@ -48,10 +48,10 @@ def from_many_starts(
     points = tried(2)
     if not any(clean_loss(point.vector) < clean_loss(linear) - _PROMISING for point in points):
         return min(points, key=lambda point: point.value)
-    affordable = trainer.evaluations(network, min(rows, _TRIAL_ROWS), effort * _TRIAL_EFFORT)
-    points += tried(max(0, min(affordable // _TRIAL_EVALUATIONS, _MOST_STARTS) - 2))
+    affordable = trainer.evaluations(network, min(rows, _SEARCH_ROWS), effort * _SEARCH_EFFORT)
+    points += tried(max(0, min(affordable // _SEARCH_EVALUATIONS, _MOST_STARTS) - 2))
     while len(points := sorted(points, key=lambda point: point.value)[: len(points) // 2]) > 1:
-        points = [fit.descend(point, sample, _TRIAL_EVALUATIONS) for point in points]
+        points = [fit.descend(point, sample, _SEARCH_EVALUATIONS) for point in points]
     evaluations = trainer.evaluations(network, rows, effort * _FINAL_EFFORT)
     return fit.descend(
         points[0], mixture(rows), np.clip(evaluations, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS)
@@ -144,7 +144,7 @@ class FilteredTraining:
         trainer, weights = self.trainer, without_neurons(self.form.weights(), order, self.sensors)
         fit = trainer.fit(weights, weights.origin, self.decay)
         mixture = self._mixture(trainer.rows_for(weights.template), outliers=False)
-        point = fit.descend(fit.start(weights.origin), mixture, _TRIAL_EVALUATIONS)
+        point = fit.descend(fit.start(weights.origin), mixture, _SEARCH_EVALUATIONS)
         return Candidate(trainer, fit.retreats(point, weights.origin))
 
     def _mixture(self, rows: int, outliers: bool = True) -> Mixture:

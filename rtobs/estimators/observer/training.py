@@ -1,4 +1,4 @@
-"""What all training of observers shares: the data, the effort, and judging on held-out rows."""
+"""What all training of observers shares: the data, the effort, and validation."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +9,20 @@ from scipy.special import expit
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.graph import evaluate
-from rtobs.codegen.numeric import wrapped
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_loops, regular_steps
-from rtobs.estimators.observer.data import Data, Scored
+from rtobs.estimators.observer.data import ObserverData
 from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.observer.runner import Runner
+from rtobs.estimators.observer.steps import ObserverSteps
+from rtobs.frame.frame import Frame
 from rtobs.logs.log import Log
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import slowest_decay
-from rtobs.training.fitting import Loss, Mixture, NetworkFit
+from rtobs.training.fitting import DIVERGED, Loss, Mixture, NetworkFit
+from rtobs.training.loss import Batch
 from rtobs.training.margin import Margin
+from rtobs.training.replay import Replay
 from rtobs.training.weights import Family
 
 DECAY_SHARE = 0.1
@@ -41,14 +43,46 @@ class Trained:
     """Both on the held-out rows."""
 
 
+class Runner:
+    """Compiles once for each shape of network that it meets."""
+
+    def __init__(self, plant: ObservedPlant) -> None:
+        self.plant = plant
+        self._replays: dict[object, Replay] = {}
+
+    def estimates(self, network: Network, data: Batch) -> Floats:
+        values = {f"weights_{i}": matrix for i, matrix in enumerate(network.matrices)}
+        return self._replay(network).estimates(values, data)
+
+    def loss(self, network: Network, data: Batch) -> float:
+        with np.errstate(all="ignore"):
+            return float(
+                np.nan_to_num(data.loss(self.estimates(network, data))[0], posinf=DIVERGED)
+            )
+
+    def loss_and_slopes(self, network: Network, data: Batch) -> tuple[float, list[Floats]]:
+        loss, by_estimates = data.loss(self.estimates(network, data))
+        return loss, list(self._replay(network).gradient(by_estimates).values())
+
+    def _replay(self, network: Network) -> Replay:
+        def steps(frame: Frame) -> ObserverSteps:
+            weights = network.as_parameters(frame.program)
+            return ObserverSteps(frame, self.plant, network, weights=weights)
+
+        shape = network.output.shape, *((a.weights.shape, a.activation) for a in network.layers)
+        if shape not in self._replays:
+            self._replays[shape] = Replay(self.plant.model, steps)
+        return self._replays[shape]
+
+
 class Trainer:
     def __init__(
         self, plant: ObservedPlant, gain: Network, certificate: Certificate, logs: Sequence[Log]
     ) -> None:
         self.plant, self.model, self.runner = plant, plant.model, Runner(plant)
-        self.data = Data(self.model, logs, int(_SETTLING_TIME_CONSTANTS / self.decay(gain)))
+        self.data = ObserverData(self.model, logs, int(_SETTLING_TIME_CONSTANTS / self.decay(gain)))
         self.reference = self.runner.estimates(gain, self.data.held_out)
-        self.untrained = self.judged(gain, certificate)
+        self.untrained = self.validated(gain, certificate)
 
     def fit(self, family: Family, vector: Floats, decay: float) -> NetworkFit:
         network = family.network(vector)
@@ -73,7 +107,7 @@ class Trainer:
         bandwidth for less noise, so jumps count too, wherever they fall far behind it on those.
         They also ring for long, so wrong starts in every segment would drown what they are for.
         """
-        sampled = partial(self.data.training, reference=self.reference, shaken=plain is None)
+        sampled = partial(self.data.training, reference=self.reference, wrong_starts=plain is None)
         clean = partial(self.runner.loss_and_slopes, data=sampled(rows, outliers=False))
         parts: list[tuple[float, Loss]] = [(1.0, clean)]
         if linear is not None:
@@ -84,9 +118,9 @@ class Trainer:
             parts.append((JUMP_SHARE, self._shortfall(jumps, plain, ENOUGH_WITH_JUMPS)))
         return parts
 
-    def _shortfall(self, data: Scored, rival: Network, ratio: float) -> Loss:
-        """A loss that fades once the RMSE is below `ratio` times the rival's."""
-        enough = self.runner.loss(rival, data) + np.log(ratio)
+    def _shortfall(self, data: Batch, baseline: Network, ratio: float) -> Loss:
+        """A loss that fades once the RMSE is below `ratio` times the baseline's."""
+        enough = self.runner.loss(baseline, data) + np.log(ratio)
 
         def shortfall(network: Network) -> tuple[float, list[Floats]]:
             loss, slopes = self.runner.loss_and_slopes(network, data)
@@ -95,10 +129,9 @@ class Trainer:
 
         return shortfall
 
-    def judged(self, network: Network, certificate: Certificate) -> Trained:
+    def validated(self, network: Network, certificate: Certificate) -> Trained:
         held_out = self.data.held_out
-        with np.errstate(all="ignore"):
-            rmse = np.sqrt(held_out.mean_squares(self.runner.estimates(network, held_out)))
+        rmse = held_out.rmse(self.runner.estimates(network, held_out))
         return Trained(network, certificate, self.runner.loss(network, held_out), rmse)
 
     def decay(self, network: Network) -> float:
@@ -106,16 +139,13 @@ class Trainer:
 
     def residuals(self, network: Network) -> Floats:
         """Each sample less what the corrected estimate gives for it."""
-        model, rows = self.model, self.data.held_out.rows
+        model, rows = self.model, self.data.held_out
         x = self.runner.estimates(network, self.data.held_out)
         expected = evaluate(model.measures, model.bind(x.T, rows.u.T))
-        residuals = np.column_stack(
-            [y - value for y, value in zip(rows.y.T, expected, strict=True)]
-        )
-        residuals[~np.isfinite(residuals)] = np.nan
-        angles = np.array(model.sensor_space.wraps)
-        residuals[:, angles] = wrapped(residuals[:, angles])
-        return residuals
+        columns = [np.broadcast_to(value, len(x)) for value in expected]
+        with np.errstate(all="ignore"):
+            residuals = model.sensor_space.difference(rows.y, np.column_stack(columns))
+        return np.where(np.isfinite(residuals), residuals, np.nan)
 
     def innovation_std(self, gain: Network) -> Floats:
         """From the median residual, which outliers do not move."""
@@ -142,7 +172,7 @@ class Candidate:
         plant = self.trainer.plant
         for network in (each.rounded(plant.model.precision) for each in self._retreats):
             if certificate := certify(plant, shipped := self._shipped(network)):
-                return replace(self.trainer.judged(network, certificate), network=shipped)
+                return replace(self.trainer.validated(network, certificate), network=shipped)
         return None
 
     def _shipped(self, network: Network) -> Network:

@@ -23,21 +23,21 @@ from rtobs.estimators.observer.controller.certificate import (
     require_fitting,
     step_matrices,
 )
-from rtobs.estimators.observer.data import Scored, simulated_logs
 from rtobs.estimators.observer.guarantee import Guarantee
-from rtobs.estimators.observer.runner import Runner
+from rtobs.estimators.observer.training import Runner
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.importing import network_named
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import slowest_decay
+from rtobs.training.data import Dataset, simulated_logs
 from rtobs.training.fitting import NetworkFit
+from rtobs.training.loss import log_rms
 from rtobs.training.margin import Margin
-from rtobs.training.replay import Rows
 from rtobs.training.starts import around_gain, constructive
 
 _HIDDEN, _ACTIVATION = [4], "tanh"
-_ROWS_TIMES_WEIGHTS, _EVALUATIONS = 6_000_000, 100
+_ROWS_TIMES_WEIGHTS, _EVALUATIONS = 4_800_000, 100
 _DECAY_SHARE = 0.5
 
 
@@ -61,9 +61,10 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
     if not rests_at_zero(weights.template):
         raise InputError(f"controller.activation: {shape[1]!r} is not 0 at 0; use tanh.")
     with progress("Training the controller"):
-        logs = simulated_logs(model, _ROWS_TIMES_WEIGHTS // max(len(weights.origin), 100))
+        rows = _ROWS_TIMES_WEIGHTS // max(len(weights.origin), 100)
         training = _ClosedLoop(observer, weights.template)
-        runs, held_out = training.runs(logs[1:]), training.runs(logs[:1])
+        runs = training.runs(simulated_logs(model, rows, 4))
+        held_out = training.runs(simulated_logs(model, rows // 4, most=1, training=False))
         decay = _DECAY_SHARE * min(slowest_decay([loop.closed(Network(output=gain)).step]), 1.0)
         fit = NetworkFit(
             weights, Margin(lambda net: [loop.closed(net)], loop.push, weights.template, decay)
@@ -150,9 +151,10 @@ class _ClosedLoop:
         self._run = Differentiable(program, "step")
 
     def runs(self, logs: Sequence[Log]) -> list[Floats]:
-        rows = Rows(self.model, logs)
+        data = Dataset(self.model, logs)
+        rows = data.batch(runs=data.whole(0))
         x = rows.truth
-        errors = x - self.runner.estimates(self.observer.network, Scored(self.model, rows))
+        errors = -rows.errors(self.runner.estimates(self.observer.network, rows))
         disturbances = np.roll(x, -1, axis=0) - x - x @ self.change.T - rows.u @ self.push.T
         return [np.column_stack([rows.restart[:, 0], x]), errors, disturbances]
 
@@ -160,7 +162,7 @@ class _ClosedLoop:
         """The logarithm of the root of the quadratic cost, and its derivatives."""
         for i, matrix in enumerate(network.matrices):
             self._run.state[f"weights_{i}"] = matrix
-        scaled = self._run.forward(*runs)[0] / self.tolerances
-        total = float(np.sum(scaled**2))
-        slopes = self._run.backward([scaled / self.tolerances / total])
-        return float(np.log(total)) / 2, list(slopes.values())
+        scaled = (self._run.forward(*runs)[0] / self.tolerances).reshape(-1, 1)
+        loss, _ = log_rms([scaled], np.array([[scaled.size]]))
+        slopes = scaled.reshape(-1, len(self.tolerances)) / self.tolerances
+        return loss, list(self._run.backward([slopes]).values())

@@ -17,7 +17,7 @@ THRESHOLDS = 0.05, 10.0
 
 
 @dataclass(frozen=True)
-class Knob:
+class Variable:
     table: Literal["parameters", "states", "sensors"]
     name: str
     key: str
@@ -29,31 +29,31 @@ class Knob:
         return self.name if self.table == "parameters" else f"{self.name}.{self.key}"
 
 
-class Knobs:
+class Variables:
     """In order: process noise, sensor noise, Huber thresholds, and parameters marked `fit`."""
 
     def __init__(self, spec: Spec, fixed_thresholds: bool = False) -> None:
         self.spec, self.fixed_thresholds = spec, fixed_thresholds
-        self.entries: list[Knob] = []
+        self.entries: list[Variable] = []
         for name, state in spec.states.items():
             per_step = SEED_NOISE * (state.initial_std or 1.0)
             seed = per_step if state.rate is None else per_step / spec.dt**0.5
             start = state.noise_std or seed
-            self.entries.append(Knob("states", name, "noise_std", state.noise_std, start))
+            self.entries.append(Variable("states", name, "noise_std", state.noise_std, start))
         for key in ("noise_std", "huber_threshold"):
             for name, sensor in spec.sensors.items():
                 if key == "noise_std" or sensor.loss == "huber":
                     value = getattr(sensor, key)
-                    self.entries.append(Knob("sensors", name, key, value, value))
+                    self.entries.append(Variable("sensors", name, key, value, value))
         for name, parameter in spec.parameters.items():
             if parameter.fit:
                 value = parameter.value
-                self.entries.append(Knob("parameters", name, "value", value, value))
-        self.start = np.array([knob.start for knob in self.entries])
-        self.is_parameter = np.array([knob.table == "parameters" for knob in self.entries])
-        self.is_process = np.array([knob.table == "states" for knob in self.entries])
-        self.is_threshold = np.array([knob.key == "huber_threshold" for knob in self.entries])
-        self.is_seed = self.is_process & np.array([knob.given == 0 for knob in self.entries])
+                self.entries.append(Variable("parameters", name, "value", value, value))
+        self.start = np.array([entry.start for entry in self.entries])
+        self.is_parameter = np.array([entry.table == "parameters" for entry in self.entries])
+        self.is_process = np.array([entry.table == "states" for entry in self.entries])
+        self.is_threshold = np.array([entry.key == "huber_threshold" for entry in self.entries])
+        self.is_seed = self.is_process & np.array([entry.given == 0 for entry in self.entries])
         self._unit = np.where(self.start == 0, 1.0, LINEAR_SHARE * abs(self.start))
 
     def __len__(self) -> int:
@@ -77,16 +77,16 @@ class Knobs:
         return bounds
 
     def stored(self, position: Floats) -> list[float]:
-        """Six digits are plenty, and a knob that has not moved keeps exactly the spec's value."""
+        """Six digits are plenty, and one that has not moved keeps exactly the spec's value."""
         rows = zip(self.entries, position, self.values(position), strict=True)
-        return [float(f"{value:.6g}") if moved else knob.given for knob, moved, value in rows]
+        return [float(f"{value:.6g}") if moved else entry.given for entry, moved, value in rows]
 
     def spec_at(self, position: Floats, onto: Spec | None = None) -> Spec:
-        """The knobs' own spec, or another for the same plant, with the knobs that have moved."""
+        """Their own spec, or another for the same plant, with the values that have moved."""
         spec = onto or self.spec
-        tables = {knob.table: dict(getattr(spec, knob.table)) for knob in self.entries}
-        for knob, moved, value in zip(self.entries, position, self.stored(position), strict=True):
+        tables = {entry.table: dict(getattr(spec, entry.table)) for entry in self.entries}
+        for entry, moved, value in zip(self.entries, position, self.stored(position), strict=True):
             if moved:
-                table = tables[knob.table]
-                table[knob.name] = table[knob.name].changed(**{knob.key: value})
+                table = tables[entry.table]
+                table[entry.name] = table[entry.name].changed(**{entry.key: value})
         return spec.changed(**tables)

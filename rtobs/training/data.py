@@ -1,0 +1,161 @@
+"""The logs that a fit works on: which samples are held out, and which pieces are replayed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import ndtri
+
+from rtobs.base.floats import Floats
+from rtobs.logs.accuracy import SETTLING_SHARE
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
+from rtobs.training.loss import Batch, Mask
+
+BLOCKS, HELD_EVERY = 12, 4
+WINDOW_SHARE, SHORTEST_RUN = 0.25, 200
+# The likelihood allows for the initial error, and a log's one transient is often early.
+_SENSOR_SETTLING_ROWS = 20
+
+
+def held_out(logs: Sequence[Floats]) -> list[Mask]:
+    """Every fourth of twelve blocks of each column's samples, so that all regimes are in both."""
+    masks = []
+    for present in map(np.isfinite, logs):
+        blocks = (np.cumsum(present, axis=0) - 1) * BLOCKS // np.maximum(present.sum(axis=0), 1)
+        masks.append(present & (blocks % HELD_EVERY == HELD_EVERY - 1))
+    return masks
+
+
+def simulated_logs(
+    model: Model, rows: int, fewest: int = 1, most: int = 400, training: bool = True
+) -> list[Log]:
+    """Up to so many rows, in `fewest` to `most` runs. No `training` run is ever reported on."""
+    simulator, logs = Simulator(model), list[Log]()
+    length = min(max(simulator.rows, SHORTEST_RUN), rows // fewest)
+    while sum(map(len, logs)) + length <= rows and len(logs) < most:
+        logs.append(simulator.run(FIRST_TRAINING_RUN * training + len(logs), length))
+    return logs
+
+
+@dataclass(frozen=True)
+class Run:
+    """Rows of one log, replayed from `initial`. Truth counts after the `settling` rows."""
+
+    log: int
+    rows: slice
+    initial: Floats
+    settling: int = 0
+
+    def cut(self, length: int) -> list["Run"]:
+        """Into equal pieces of at least this length, which still need their own `initial`."""
+        first, last = self.rows.start, self.rows.stop
+        edges = np.linspace(first, last, 1 + max(1, (last - first) // length)).astype(int)
+        return [replace(self, rows=slice(*ends)) for ends in pairwise(edges.tolist())]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`held` always selects the held-out samples, the others, or with None all."""
+
+    model: Model
+    logs: Sequence[Log]
+    initials: Sequence[Floats] = ()
+    """For each log. The default is the spec's."""
+
+    def whole(self, settling_share: float = SETTLING_SHARE) -> list[Run]:
+        initials = self.initials or [self.model.initial] * len(self.logs)
+        return [
+            Run(k, slice(0, len(log)), initial, int(settling_share * len(log)))
+            for k, (log, initial) in enumerate(zip(self.logs, initials, strict=True))
+        ]
+
+    def choose(self, pieces: Sequence[Run], count: int) -> list[Run]:
+        """Those that stand for all of them: evenly spread, from the first to the last."""
+        return [pieces[int(k)] for k in np.linspace(0, len(pieces) - 1, count)]
+
+    def restarts(
+        self, references: Sequence[Floats], count: int, seed: int, settling_share: float
+    ) -> list[Run]:
+        """Windows spread evenly over the logs, each from a wrong guess, so that sensors matter.
+
+        `references` has each log's best known state, row by row.
+        """
+        rng, lengths = np.random.default_rng(seed), np.array([len(x) for x in references])
+        errors = initial_errors(self.model, count, rng)
+        places = (np.arange(count) + rng.random(count)) / count * lengths.sum()
+        ends, runs = np.cumsum(lengths), []
+        for place, error in zip(places, errors, strict=True):
+            log = int(np.searchsorted(ends, place, side="right"))
+            length = int(lengths[log])
+            window = max(int(WINDOW_SHARE * length), min(SHORTEST_RUN, (length + 1) // 2))
+            first = int((1 - (ends[log] - place) / length) * (length - window + 1))
+            initial = perturbed(self.model, references[log][first], error)
+            rows = slice(first, first + window)
+            runs.append(Run(log, rows, initial, int(settling_share * window)))
+        return runs
+
+    @cached_property
+    def training_logs(self) -> list[Log]:
+        """Without their held-out truth."""
+        pairs = zip(self.logs, self._scored["truth", False], strict=True)
+        return [replace(log, truth=np.where(kept, log.truth, np.nan)) for log, kept in pairs]
+
+    def batch(
+        self,
+        held: bool | None = None,
+        runs: Sequence[Run] = (),
+        restarts: Sequence[Run] = (),
+        by_run: bool = False,
+    ) -> Batch:
+        """The runs, or else each log whole. `restarts` repeat samples, so they score only truth."""
+        runs = runs or self.whole()
+        every = [*runs, *restarts]
+        pieces = [self.logs[run.log][run.rows] for run in every]
+        u, y, truth = (
+            np.ascontiguousarray(np.concatenate([getattr(piece, part) for piece in pieces]))
+            for part in ("u", "y", "truth")
+        )
+        settled = np.concatenate(
+            [np.arange(len(a)) >= run.settling for a, run in zip(pieces, every, strict=True)]
+        )
+        known = np.concatenate([self._scored["truth", held][run.log][run.rows] for run in every])
+        sensors = [self._scored["y", held][run.log][run.rows].copy() for run in runs]
+        for mask, run in zip(sensors, runs, strict=True):
+            mask[: min(run.settling, _SENSOR_SETTLING_ROWS)] = False
+        firsts = np.cumsum([0, *map(len, pieces[:-1])])
+        restart = np.zeros((len(u), 1 + self.model.state_space.size))
+        restart[firsts] = [np.r_[1, run.initial] for run in every]
+        truth = np.where(known & settled[:, None], truth, np.nan)
+        return Batch(
+            self.model, restart, u, y, truth, firsts, settled, np.concatenate(sensors), by_run
+        )
+
+    @cached_property
+    def _scored(self) -> dict[tuple[str, bool | None], list[Mask]]:
+        masks: dict[tuple[str, bool | None], list[Mask]] = {}
+        for part in ("truth", "y"):
+            values = [getattr(log, part) for log in self.logs]
+            present = masks[part, None] = [*map(np.isfinite, values)]
+            held = masks[part, True] = held_out(values)
+            masks[part, False] = [a & ~b for a, b in zip(present, held, strict=True)]
+        return masks
+
+
+def initial_errors(model: Model, count: int, rng: np.random.Generator) -> Floats:
+    """Of `initial_std`: one from each of `count` equally likely slices, so that few are typical."""
+    from scipy.stats.qmc import Halton  # It imports slowly.
+
+    # Halton's sequence orders them, so that every part of the log gets errors of every size.
+    points = Halton(model.state_space.error_size, seed=rng).random(count)
+    order = points.argsort(axis=0).argsort(axis=0)
+    return np.asarray(ndtri((order + 0.5) / count) * model.noise.initial_std)
+
+
+def perturbed(model: Model, state: Floats, error: Floats) -> Floats:
+    """A wrong guess of the state, within its bounds or range."""
+    limits = [s.bounds or s.range or (-np.inf, np.inf) for s in model.spec.states.values()]
+    return np.asarray(np.clip(model.state_space.retract(state, error), *np.transpose(limits)))

@@ -1,0 +1,152 @@
+"""What every fit minimises, with its derivatives. A difference of 0.01 is about 1%."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import erf
+
+from rtobs.base.floats import Floats
+from rtobs.model.model import Model
+
+Mask = NDArray[np.bool_]
+_TINY = 1e-100
+
+
+def mean_log(sizes: ArrayLike) -> float:
+    """The loss of errors of these sizes, which no unit affects."""
+    loss = float(np.log(np.add(sizes, _TINY)).mean())
+    return loss if np.isfinite(loss) else np.inf
+
+
+def log_rms(parts: list[Floats], counts: Floats) -> tuple[float, Floats]:
+    """The `mean_log` of each column's RMS, and the RMS. The parts become the loss's derivative.
+
+    `counts` has each part's samples by column; other entries are 0. The parts' RMS values are
+    averaged by these counts, so that one unlucky part does not decide the result.
+    """
+    squares = np.array([np.einsum("ij,ij->j", part, part) for part in parts])
+    each, totals = np.sqrt(squares / np.maximum(counts, 1)) + _TINY, counts.sum(axis=0)
+    scored = totals > 0
+    rms = (each * counts).sum(axis=0) / np.where(scored, totals, np.nan)
+    for part, own in zip(parts, each, strict=True):
+        part *= np.where(scored, 1 / (scored.sum() * totals * rms * own), 0.0)
+    return mean_log(rms[scored]) if scored.any() else 0.0, rms
+
+
+def likelihood_loss(
+    innovation: Floats, variance: Floats, thresholds: Floats, scored: Mask
+) -> tuple[float, Floats, Floats, Floats]:
+    """The negative log-likelihood per sample, and its derivatives by the first three arguments.
+
+    The density is Gaussian up to each sensor's threshold, and exponential beyond it.
+    """
+    innovation, variance = (block[: len(scored)] for block in (innovation, variance))
+    scored = scored & (variance != 0)
+    counts = scored.sum(axis=0)
+    total = max(int(counts.sum()), 1)
+    variance = np.where(scored, variance, 1.0)
+    std = np.sqrt(variance)
+    size = np.where(scored, innovation, 0.0) / std
+    pull = np.clip(size, -thresholds, thresholds)
+    tails = 2 * np.exp(-0.5 * thresholds**2) / thresholds
+    area = np.sqrt(2 * np.pi) * erf(thresholds / np.sqrt(2)) + tails
+    loss = np.vdot(pull, size - 0.5 * pull) + np.log(std).sum() + counts @ np.log(area)
+    by_threshold = abs(size - pull).sum(axis=0) - counts * tails / thresholds / area
+    by_variance = 0.5 * (scored - pull * size) / variance
+    return float(loss) / total, pull / std / total, by_variance / total, by_threshold / total
+
+
+@dataclass(frozen=True)
+class Score:
+    rmse: dict[str, float]
+    """Of each state that has truth."""
+    innovation: dict[str, float]
+    """The mean size of each sensor's innovations."""
+    error_over_std: dict[str, float]
+    """The RMS of the error over the estimator's own standard deviation, where it has one."""
+
+    @property
+    def measures(self) -> dict[str, float]:
+        return self.rmse or self.innovation
+
+    @property
+    def loss(self) -> float:
+        """The mean logarithm of the errors, or failing those of the innovations."""
+        return mean_log([*self.measures.values()] or [1.0])
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Runs laid end to end, with NaN for the truth that is not scored."""
+
+    model: Model
+    restart: Floats
+    """On each run's first row, 1 and then its initial state."""
+    u: Floats
+    y: Floats
+    truth: Floats
+    firsts: NDArray[np.intp]
+    settled: Mask
+    scores_sensor: Mask
+    """Of the leading rows."""
+    by_run: bool
+    """Whether the runs' RMSEs are averaged, or their squares."""
+
+    @property
+    def runs(self) -> list[tuple[Floats, slice]]:
+        """The initial state and the rows of each."""
+        ends = zip(self.firsts, [*self.firsts[1:], len(self.u)], strict=True)
+        return [(self.restart[first, 1:], slice(first, end)) for first, end in ends]
+
+    @cached_property
+    def scores_truth(self) -> Mask:
+        return np.asarray(np.isfinite(self.model.state_space.difference(self.truth, self.truth)))
+
+    @property
+    def has_truth(self) -> bool:
+        return bool(self._counts.any())
+
+    def errors(self, x: Floats) -> Floats:
+        """0 where they are not scored."""
+        error = self.model.state_space.difference(x, self.truth)
+        np.copyto(error, 0.0, where=~self.scores_truth)
+        return error
+
+    def loss(self, x: Floats) -> tuple[float, Floats]:
+        """The mean logarithm of the RMSEs, and its derivative by a correction of `x`."""
+        error = self.errors(x)
+        return log_rms(self._parts(error), self._counts)[0], error
+
+    def rmse(self, x: Floats) -> Floats:
+        """NaN for a state with no truth."""
+        with np.errstate(all="ignore"):
+            return log_rms(self._parts(self.errors(x)), self._counts)[1]
+
+    def score(self, x: Floats, innovation: Floats, std: Floats | None = None) -> Score:
+        states, ratios = self.model.states, {}
+        if std is not None:
+            with np.errstate(all="ignore"):
+                squares = _means(states, (self.errors(x) / std) ** 2, self.scores_truth)
+            ratios = {name: square**0.5 for name, square in squares.items()}
+        sizes = abs(innovation[: len(self.scores_sensor)])
+        rmse = zip(states, self.rmse(x).tolist(), self._counts.sum(axis=0), strict=True)
+        return Score(
+            {name: size for name, size, scored in rmse if scored},
+            _means(self.model.sensors, sizes, self.scores_sensor),
+            ratios,
+        )
+
+    @cached_property
+    def _counts(self) -> Floats:
+        return np.array([part.sum(axis=0) for part in self._parts(self.scores_truth.astype(float))])
+
+    def _parts(self, rows: Floats) -> list[Floats]:
+        return np.split(rows, self.firsts[1:]) if self.by_run else [rows]
+
+
+def _means(names: list[str], values: Floats, scored: Mask) -> dict[str, float]:
+    columns = zip(names, values.T, scored.T, strict=True)
+    means = {name: float(v[kept].mean(dtype=float)) for name, v, kept in columns if kept.any()}
+    return {name: mean for name, mean in means.items() if np.isfinite(mean)}
