@@ -6,10 +6,9 @@ import numpy as np
 
 from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
-from rtobs.codegen.graph import evaluate
+from rtobs.codegen.expr import Expr, as_exprs
 from rtobs.keep_close.certificate import Proven
-from rtobs.keep_close.loop import TIME, ClosedLoop
+from rtobs.keep_close.loop import TIME, ClosedLoop, sampled
 from rtobs.keep_close.search import INTEGRATION_ERROR, energy_so_far, output_errors
 from rtobs.keep_close.simulation import MOST_STEPS, LoopSimulator, Trajectory
 from rtobs.keep_close.spec import Scenario
@@ -40,12 +39,8 @@ class Script:
     """A scenario with its expressions checked, which is quick and so comes before the proof."""
 
     def __init__(self, loop: ClosedLoop, name: str, scenario: Scenario) -> None:
-        self.loop, self.name, self.duration, key = (
-            loop,
-            name,
-            scenario.duration,
-            f"scenarios.{name}",
-        )
+        self.loop, self.name, self.duration = loop, name, scenario.duration
+        key = f"scenarios.{name}"
         tables = (
             ("references", scenario.references, loop.spec.references),
             ("initial", scenario.initial, loop.spec.states),
@@ -73,10 +68,7 @@ class Script:
         # A run that nobody asked for is cut short, not refused.
         longest = np.inf if self.loop.spec.scenarios else MOST_STEPS / 10 * simulator.step
         t = simulator.times(min(self.duration, longest))
-        r, p = (
-            _columns(signals, {TIME: t}, len(t))
-            for signals in (self.references, self.loop.schedules)
-        )
+        r, p = (sampled(signals, {TIME: t}) for signals in (self.references, self.loop.schedules))
         if not np.isfinite(np.c_[r, p]).all():
             raise InputError(
                 f"scenarios.{self.name}: a reference or a schedule is not always finite."
@@ -94,18 +86,12 @@ class Script:
         def values(expressions: dict[str, Expr], x: Floats, u: Floats) -> Floats:
             columns = np.c_[run.t, run.r, run.p, x, u].T
             known = dict(zip((TIME, *loop.r, *loop.p, *loop.x, *loop.u), columns, strict=True))
-            return _columns(loop.expanded(as_exprs(list(expressions.values()))), known, len(run.t))
+            return sampled(loop.expanded(as_exprs(list(expressions.values()))), known)
 
-        pairs = zip(
-            values(self.shown, run.x, run.u).T,
-            values(self.shown, run.model, run.ideal).T,
-            strict=True,
-        )
+        true, model = values(self.shown, run.x, run.u), values(self.shown, run.model, run.ideal)
+        shown = {text: (true[:, k], model[:, k]) for k, text in enumerate(self.shown)}
         met = (values(self.goals, run.x, run.u)[-1] > 0).tolist()
-        shown, goals = (
-            dict(zip(self.shown, pairs, strict=True)),
-            dict(zip(self.goals, met, strict=True)),
-        )
+        goals = dict(zip(self.goals, met, strict=True))
         errors = output_errors(simulator, run)
         return Flight(self.name, run, errors, envelope, self._uncovered(run), shown, goals)
 
@@ -131,8 +117,3 @@ def scripts(loop: ClosedLoop) -> list[Script]:
         }
         scenarios = {"sine": Scenario(duration=40 / loop.bandwidth, references=waves)}
     return [Script(loop, name, scenario) for name, scenario in scenarios.items()]
-
-
-def _columns(expressions: Exprs, values: dict[Expr, Floats], rows: int) -> Floats:
-    columns = [np.broadcast_to(column, rows) for column in evaluate(expressions, values)]
-    return np.reshape(columns, (len(columns), rows)).T.astype(float)

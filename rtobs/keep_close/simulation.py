@@ -7,13 +7,13 @@ import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
-from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
+from rtobs.codegen.ring import Ring
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
 from rtobs.keep_close.stiffness import fastest_pole
@@ -130,14 +130,14 @@ class LoopSimulator:
         knobs, trim = program.state("knobs", self.knob_count), program.state("trim", m)
         held = program.state("held", m)
         # RK4's stages some steps ago are just what RK4 for a delay equation needs.
-        lines = [
-            (
-                program.state(f"line_{j}", int(longest / h + 1e-9) + 1, 4),
-                program.state(f"head_{j}", kind=INT),
+        lines = []
+        for j, (_, longest, _) in enumerate(bench.delays.values()):
+            ring = Ring(program, int(longest / h + 1e-9) + 1, f"head_{j}", "This step's row.")
+            line, lag = (
+                program.state(f"line_{j}", ring.size, 4),
                 program.state(f"lag_{j}", kind=INT),
             )
-            for j, (_, longest, _) in enumerate(bench.delays.values())
-        ]
+            lines.append((line, ring, lag))
         nodes = program.constants("nodes", [0, h / 2, h / 2, h])
         shares = program.constants("shares", [h / 6, h / 3, h / 3, h / 6])
 
@@ -169,19 +169,18 @@ class LoopSimulator:
                 here |= zip(
                     (*loop.x, *loop.u, *bench.rates), (*true, *held.read(), *lags), strict=True
                 )
-                for (late, (signal, *_)), (line, head, lag) in zip(
+                for (late, (signal, *_)), (line, ring, lag) in zip(
                     bench.delays.items(), lines, strict=True
                 ):
-                    line[head.get(), stage] = substitute(as_exprs([signal]), here)[0]
-                    place = head.get() - lag.get()
-                    here[late] = line[ops.select(place < 0, place + len(line), place), stage]
+                    line[ring.slot(), stage] = substitute(as_exprs([signal]), here)[0]
+                    here[late] = line[ring.slot(lag.get()), stage]
                 rates = substitute(self._rates, here)
                 there = values | dict(zip(loop.x, reference, strict=True))
                 slope.write([*rates[:n], *substitute(loop.reference, there), *rates[n:]])
                 change.write(change.read() + shares[stage] * slope.read())
             now.write(now.read() + change.read())
-            for line, head, _ in lines:
-                head.set(ops.select(head.get() < len(line) - 1, head.get() + 1, 0))
+            for _, ring, _ in lines:
+                ring.advance()
 
         inputs = {"given": 2 + len(loop.r) + len(loop.p)}
         program.function("step", step, inputs, {"x": n, "model": n, "u": m, "ideal": m})

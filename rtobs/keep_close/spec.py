@@ -91,7 +91,7 @@ class NetworkSettings(Record):
         return self.file is None if self.trim is None else self.trim
 
 
-class Analysis(Record):
+class AnalysisSettings(Record):
     form: Form | Literal["best"] = "best"
     filters: StrictBool = True
 
@@ -119,7 +119,7 @@ class KeepCloseSpec(Record):
     uncertainty: Annotated[dict[Name, Uncertainty], Field(max_length=MOST_BLOCKS)] = {}
     outputs: Annotated[dict[Name, Formula], Field(max_length=MOST_STATES)] = {}
     controller: NetworkSettings = NetworkSettings()
-    analysis: Analysis = Analysis()
+    analysis: AnalysisSettings = AnalysisSettings()
     scenarios: Annotated[dict[str, Scenario], Field(max_length=8)] = {}
     budget: Budget = Budget()
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from rtobs.base.floats import Floats
 from rtobs.certificates.network_bounds import enclose_network
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.expr import Expr, Exprs, Value
-from rtobs.codegen.graph import evaluate, substitute
+from rtobs.codegen.expr import Expr, Value
+from rtobs.codegen.graph import substitute
 from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.loop import sampled
 from rtobs.keep_close.sector import sample_points
 from rtobs.model.model import symbols
 from rtobs.proofs.affine import Affine
@@ -37,16 +37,11 @@ def fastest_pole(controller: Controller) -> float:
     members: dict[Expr, Value] = {}
     for j, (w, gain) in enumerate(zip(loop.w, gains, strict=True)):
         members[w] = gain * substitute(loop.v[j : j + 1], members)[0]
-    slopes = _slopes(loop.expanded(substitute(loop.rates, members)), np.r_[loop.x, loop.u], values)
+    rates = loop.expanded(substitute(loop.rates, members))
+    slopes = sampled(jacobian(rates, np.r_[loop.x, loop.u]), values)
     plant, actuation = slopes[..., :n], slopes[..., n:]
     closed = plant + actuation @ network.slopes.centre.transpose(1, 2, 0)
-    matrices = np.r_[closed, _slopes(loop.reference, loop.x, values)]
+    matrices = np.r_[closed, sampled(jacobian(loop.reference, loop.x), values)]
     if loop.spec.controller.hold or len(loop.w):  # Within a step or a delay, the loop is open.
         matrices = np.r_[matrices, plant]
     return float(abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max())
-
-
-def _slopes(rows: Exprs, by: Exprs, values: dict[Expr, Floats]) -> Floats:
-    """With the axes (sample, row, column)."""
-    entries = [np.broadcast_to(e, _SAMPLES) for e in evaluate(jacobian(rows, by).flat, values)]
-    return np.transpose(entries).reshape(_SAMPLES, len(rows), len(by))

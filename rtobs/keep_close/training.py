@@ -17,11 +17,10 @@ from rtobs.base.progress import progress
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.gradient import Differentiable
-from rtobs.codegen.graph import evaluate
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
-from rtobs.keep_close.loop import ClosedLoop
+from rtobs.keep_close.loop import ClosedLoop, sampled
 from rtobs.keep_close.sector import sample_points
 from rtobs.networks.importing import load_network
 from rtobs.networks.network import Layer, Network
@@ -48,8 +47,7 @@ def make_controller(loop: ClosedLoop, folder: Path, network: Network | None = No
 def train(loop: ClosedLoop) -> Network:
     settings, sides = loop.spec.controller, loop.bounds(loop.domain)
     points = np.vstack([0 * sides.low, sample_points(sides, _SAMPLES, settings.seed + 1)])
-    laws = evaluate(loop.law, dict(zip(loop.domain, points.T, strict=True)))
-    wanted = np.transpose([np.broadcast_to(law, len(points)) for law in laws])
+    wanted = sampled(loop.law, dict(zip(loop.domain, points.T, strict=True)))
     if not np.isfinite(wanted).all():
         raise InputError("ideal: the law is not finite everywhere within the ranges.")
     size, units = len(loop.inputs), loop.bounds(loop.inputs).magnitude

@@ -62,7 +62,7 @@ class UncertainBlock(Record):
         raise NotImplementedError
 
     def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
-        """w for some member of the set, whichever the knobs in [0, 1] are."""
+        """w for some member of the set, chosen by normalised parameters in [0, 1]."""
         raise NotImplementedError
 
     def describe(self) -> str:
