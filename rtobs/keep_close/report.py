@@ -8,8 +8,8 @@ import numpy as np
 from rtobs.certificates.claim import Claim, at_least, at_most
 from rtobs.keep_close.certificate import Proven, weights_of
 from rtobs.keep_close.loop import ClosedLoop
-from rtobs.keep_close.scenarios import Flight
-from rtobs.keep_close.search import INTEGRATION_ERROR, Worst
+from rtobs.keep_close.scenarios import ScenarioRun
+from rtobs.keep_close.search import INTEGRATION_ERROR, WorstCase
 from rtobs.keep_close.spec import FORMS, Form
 from rtobs.report import plots
 from rtobs.report.page import (
@@ -26,7 +26,7 @@ from rtobs.report.page import (
 SUBTITLE = "a network controller's distance from its reference model"
 
 
-def figures(proven: Proven, worst: Worst) -> dict[str, list[float]]:
+def figures(proven: Proven, worst: WorstCase) -> dict[str, list[float]]:
     """Each per output."""
     return {
         "gamma": [bound.value for bound in proven.gamma.values()],
@@ -41,7 +41,7 @@ def figures(proven: Proven, worst: Worst) -> dict[str, list[float]]:
 
 
 def checks(
-    loop: ClosedLoop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+    loop: ClosedLoop, claim: Claim, proven: Proven, worst: WorstCase, scenarios: list[ScenarioRun]
 ) -> list[Check]:
     found, result = figures(proven, worst), [certificate_check(claim)]
     for k, name in enumerate(loop.outputs):
@@ -58,46 +58,46 @@ def checks(
     )
     detail = f"{'none' if held else 'SOME'} of {worst.runs} simulated worst cases exceeded a bound"
     result.append(Check("Search", Outcome.of(held), detail))
-    for flight in flights:
-        where = "inside the envelope" if flight.inside else "outside the envelope"
-        parts = [f"not covered, since {flight.uncovered}" if flight.uncovered else where]
-        parts += [f"{goal}: {'yes' if met else 'NO'}" for goal, met in flight.goals.items()]
-        outcome = Outcome.INFORMATION if flight.uncovered else Outcome.of(flight.inside)
-        result.append(Check(flight.name, outcome, "; ".join(parts)))
+    for scenario in scenarios:
+        where = "inside the envelope" if scenario.inside else "outside the envelope"
+        parts = [f"not covered, since {scenario.uncovered}" if scenario.uncovered else where]
+        parts += [f"{goal}: {'yes' if met else 'NO'}" for goal, met in scenario.goals.items()]
+        outcome = Outcome.INFORMATION if scenario.uncovered else Outcome.of(scenario.inside)
+        result.append(Check(scenario.name, outcome, "; ".join(parts)))
     return result
 
 
 def summary(
-    loop: ClosedLoop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+    loop: ClosedLoop, claim: Claim, proven: Proven, worst: WorstCase, scenarios: list[ScenarioRun]
 ) -> dict[str, Any]:
     """The figures are numbers for one output, and lists for several."""
     found = figures(proven, worst) | {
         f"gamma_{form}": _gammas(loop, proven, form) for form in FORMS
     }
     return {
-        "passed": not failed(checks(loop, claim, proven, worst, flights)),
+        "passed": not failed(checks(loop, claim, proven, worst, scenarios)),
         "certified": True,
         "name": loop.spec.name,
         "outputs": list(loop.outputs),
         **{key: values if values[1:] else values[0] for key, values in found.items()},
         "reach": proven.reach,
         "scenarios": {
-            f.name: {"covered": not f.uncovered, "inside": f.inside, "goals": f.goals}
-            for f in flights
+            s.name: {"covered": not s.uncovered, "inside": s.inside, "goals": s.goals}
+            for s in scenarios
         },
         "certificate": claim.model_dump(),
     }
 
 
 def page(
-    loop: ClosedLoop, claim: Claim, proven: Proven, worst: Worst, flights: list[Flight]
+    loop: ClosedLoop, claim: Claim, proven: Proven, worst: WorstCase, scenarios: list[ScenarioRun]
 ) -> Page:
     sections = [
         _bounds_section(loop, proven, worst),
-        *(_flight_section(loop, flight) for flight in flights),
+        *(_scenario_section(loop, scenario) for scenario in scenarios),
         certificate_section(claim),
     ]
-    return Page(loop.spec.name, SUBTITLE, checks(loop, claim, proven, worst, flights), sections)
+    return Page(loop.spec.name, SUBTITLE, checks(loop, claim, proven, worst, scenarios), sections)
 
 
 def _gammas(loop: ClosedLoop, proven: Proven, form: Form) -> list[float | None]:
@@ -105,7 +105,7 @@ def _gammas(loop: ClosedLoop, proven: Proven, form: Form) -> list[float | None]:
     return [bound.value if bound else None for bound in bounds]
 
 
-def _bounds_section(loop: ClosedLoop, proven: Proven, worst: Worst) -> Section:
+def _bounds_section(loop: ClosedLoop, proven: Proven, worst: WorstCase) -> Section:
     found, rows = figures(proven, worst), []
     for k, name in enumerate(loop.outputs):
         for kind in ("gamma", "sigma", "envelope"):
@@ -134,39 +134,39 @@ def _bounds_section(loop: ClosedLoop, proven: Proven, worst: Worst) -> Section:
     )
 
 
-def _flight_section(loop: ClosedLoop, flight: Flight) -> Section:
+def _scenario_section(loop: ClosedLoop, scenario: ScenarioRun) -> Section:
     caption = "Each output (left) and its error (right), with the proven envelope shaded."
     if loop.spec.uncertainty:
         caption += " The uncertainty is the worst that the search found for the first output."
     blocks: list[Any] = [
-        plots.picture(caption, partial(_draw_outputs, loop, flight), len(loop.outputs), 2)
+        plots.picture(caption, partial(_draw_outputs, loop, scenario), len(loop.outputs), 2)
     ]
-    run = flight.run
+    run = scenario.run
     series = (
         dict(zip(loop.spec.ideal, zip(run.u.T, run.ideal.T, strict=True), strict=True))
-        | flight.shown
+        | scenario.shown
     )
     caption = "Commands and other signals, with the network and in the reference model."
     blocks.append(plots.picture(caption, partial(_draw_series, run.t, series), len(series)))
-    if flight.uncovered:
-        blocks.insert(0, f"The certificate does not cover this run, since {flight.uncovered}.")
-    if flight.goals:
+    if scenario.uncovered:
+        blocks.insert(0, f"The certificate does not cover this run, since {scenario.uncovered}.")
+    if scenario.goals:
         blocks.append(
             ReportTable(
                 ["Goal at the end", "Met"],
-                [[g, "yes" if met else "no"] for g, met in flight.goals.items()],
+                [[g, "yes" if met else "no"] for g, met in scenario.goals.items()],
             )
         )
-    return Section(f"Scenario: {flight.name}", blocks)
+    return Section(f"Scenario: {scenario.name}", blocks)
 
 
-def _draw_outputs(loop: ClosedLoop, flight: Flight, axes: Any) -> None:
-    t, shading = flight.run.t, {"color": plots.OURS, "alpha": 0.13, "linewidth": 0}
+def _draw_outputs(loop: ClosedLoop, scenario: ScenarioRun, axes: Any) -> None:
+    t, shading = scenario.run.t, {"color": plots.OURS, "alpha": 0.13, "linewidth": 0}
     thinned = slice(None, None, len(t) // 4000 + 1)
     for k, (name, row) in enumerate(loop.outputs.items()):
-        model = flight.run.model @ [row.get(node, 0.0) for node in loop.x]
-        width, (left, right) = flight.envelope[thinned, k], axes[k]
-        if not flight.uncovered:
+        model = scenario.run.model @ [row.get(node, 0.0) for node in loop.x]
+        width, (left, right) = scenario.envelope[thinned, k], axes[k]
+        if not scenario.uncovered:
             left.fill_between(
                 t[thinned],
                 model[thinned] - width,
@@ -175,8 +175,8 @@ def _draw_outputs(loop: ClosedLoop, flight: Flight, axes: Any) -> None:
                 **shading,
             )
             right.fill_between(t[thinned], -width, width, **shading)
-        _draw_pair(left, t, model + flight.errors[:, k], model)
-        plots.trace(right, t, flight.errors[:, k], color=plots.OURS)
+        _draw_pair(left, t, model + scenario.errors[:, k], model)
+        plots.trace(right, t, scenario.errors[:, k], color=plots.OURS)
         left.set_ylabel(f"{name} ({loop.unit(name)})" if loop.unit(name) else name)
         right.set_ylabel("error")
     _finish(axes)

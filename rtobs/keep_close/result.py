@@ -44,13 +44,13 @@ class CertifiedController(StoredFile):
 
     def stimulus(self, rows: int) -> tuple[Floats, Floats]:
         """States and references to replay: the scenarios in closed loop, evenly sampled."""
-        from rtobs.keep_close.scenarios import scripts
+        from rtobs.keep_close.scenarios import scenario_runners
         from rtobs.keep_close.simulation import LoopSimulator
 
         controller = self.controller()
         simulator = LoopSimulator(controller)
-        knobs = np.full(simulator.knob_count, 0.5)
-        runs = [script.run(simulator, knobs) for script in scripts(controller.loop)]
+        deltas = np.full(simulator.delta_count, 0.5)
+        runs = [runner.run(simulator, deltas) for runner in scenario_runners(controller.loop)]
         table = np.vstack([np.c_[run.x, run.r] for run in runs])
         places = np.linspace(0, len(table) - 1, rows)
         sampled = [np.interp(places, np.arange(len(table)), column) for column in table.T]

@@ -16,8 +16,8 @@ from rtobs.keep_close.certificate import Proven
 from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.proving import prove, require_stable
 from rtobs.keep_close.result import CertifiedController
-from rtobs.keep_close.scenarios import Flight, scripts
-from rtobs.keep_close.search import Worst, find_worst
+from rtobs.keep_close.scenarios import ScenarioRun, scenario_runners
+from rtobs.keep_close.search import WorstCase, find_worst
 from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.statement import state_claim
@@ -33,8 +33,8 @@ FILES = ("controller.json", "report.html", "report.json")
 class Analysis:
     controller: CertifiedController
     proven: Proven
-    worst: Worst
-    flights: list[Flight]
+    worst: WorstCase
+    scenarios: list[ScenarioRun]
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -46,10 +46,10 @@ class Analysis:
         return report.page(*self._findings)
 
     @cached_property
-    def _findings(self) -> tuple[ClosedLoop, Claim, Proven, Worst, list[Flight]]:
+    def _findings(self) -> tuple[ClosedLoop, Claim, Proven, WorstCase, list[ScenarioRun]]:
         controller = self.controller.controller()
         claim = state_claim(controller, self.proven)
-        return controller.loop, claim, self.proven, self.worst, self.flights
+        return controller.loop, claim, self.proven, self.worst, self.scenarios
 
 
 def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) -> Analysis:
@@ -62,15 +62,15 @@ def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) ->
     with located(path), threadpool_limits(1):
         loop = ClosedLoop(parsed)
         require_stable(loop)
-        planned = scripts(loop)
+        planned = scenario_runners(loop)
         controller = make_controller(loop, path.parent if path else Path(), network)
         certificate = prove(controller)
         proven = certificate.check(controller)
         simulator = LoopSimulator(controller)
         worst = find_worst(simulator, proven, parsed.controller.seed)
-        flights = [script.fly(simulator, worst.knobs, proven) for script in planned]
+        scenarios = [runner.assess(simulator, worst.deltas, proven) for runner in planned]
     stored = CertifiedController(spec=parsed, network=controller.network, certificate=certificate)
-    return Analysis(stored, proven, worst, flights)
+    return Analysis(stored, proven, worst, scenarios)
 
 
 def bound_controller(spec: str | Path, folder: str | Path) -> Analysis:

@@ -15,7 +15,7 @@ from rtobs.keep_close.spec import Scenario
 
 
 @dataclass(frozen=True)
-class Flight:
+class ScenarioRun:
     """A scenario as it went."""
 
     name: str
@@ -35,7 +35,7 @@ class Flight:
         return bool((abs(self.errors) <= INTEGRATION_ERROR * self.envelope + noise).all())
 
 
-class Script:
+class ScenarioRunner:
     """A scenario with its expressions checked, which is quick and so comes before the proof."""
 
     def __init__(self, loop: ClosedLoop, name: str, scenario: Scenario) -> None:
@@ -64,7 +64,7 @@ class Script:
             for n, text in scenario.goals.items()
         }
 
-    def run(self, simulator: LoopSimulator, knobs: Floats) -> Trajectory:
+    def run(self, simulator: LoopSimulator, deltas: Floats) -> Trajectory:
         # A run that nobody asked for is cut short, not refused.
         longest = np.inf if self.loop.spec.scenarios else MOST_STEPS / 10 * simulator.step
         t = simulator.times(min(self.duration, longest))
@@ -73,10 +73,10 @@ class Script:
             raise InputError(
                 f"scenarios.{self.name}: a reference or a schedule is not always finite."
             )
-        return simulator.run(t, r, p, self.initial, knobs)
+        return simulator.run(t, r, p, self.initial, deltas)
 
-    def fly(self, simulator: LoopSimulator, knobs: Floats, proven: Proven) -> Flight:
-        loop, run = self.loop, self.run(simulator, knobs)
+    def assess(self, simulator: LoopSimulator, deltas: Floats, proven: Proven) -> ScenarioRun:
+        loop, run = self.loop, self.run(simulator, deltas)
         envelope = np.tile(list(proven.envelope.values()), (len(run.t), 1))
         if not self.initial.any():
             gains, floors = np.transpose([(b.value, b.floor) for b in proven.sigma.values()])
@@ -93,7 +93,7 @@ class Script:
         met = (values(self.goals, run.x, run.u)[-1] > 0).tolist()
         goals = dict(zip(self.goals, met, strict=True))
         errors = output_errors(simulator, run)
-        return Flight(self.name, run, errors, envelope, self._uncovered(run), shown, goals)
+        return ScenarioRun(self.name, run, errors, envelope, self._uncovered(run), shown, goals)
 
     def _uncovered(self, run: Trajectory) -> str | None:
         loop = self.loop
@@ -107,7 +107,7 @@ class Script:
         return None
 
 
-def scripts(loop: ClosedLoop) -> list[Script]:
+def scenario_runners(loop: ClosedLoop) -> list[ScenarioRunner]:
     """The spec's, or else one in which each reference swings through its range."""
     scenarios = loop.spec.scenarios
     if not scenarios:
@@ -116,4 +116,4 @@ def scripts(loop: ClosedLoop) -> list[Script]:
             for k, r in enumerate(loop.r)
         }
         scenarios = {"sine": Scenario(duration=40 / loop.bandwidth, references=waves)}
-    return [Script(loop, name, scenario) for name, scenario in scenarios.items()]
+    return [ScenarioRunner(loop, name, scenario) for name, scenario in scenarios.items()]

@@ -19,18 +19,18 @@ INTEGRATION_ERROR = 1.01
 
 
 @dataclass(frozen=True)
-class Worst:
+class WorstCase:
     """Per output, the most that any run showed. Each is the counterpart of a proven bound."""
 
     gamma: Floats
     sigma: Floats
     envelope: Floats
-    knobs: Floats
+    deltas: Floats
     """The members that gave the first output its largest error."""
     runs: int
 
 
-def find_worst(simulator: LoopSimulator, proven: Proven, seed: int = 0) -> Worst:
+def find_worst(simulator: LoopSimulator, proven: Proven, seed: int = 0) -> WorstCase:
     """Random starts, then hill climbing from the best run for each figure in turn."""
     trials, rng = _Trials(simulator, proven), np.random.default_rng(seed)
     outputs, network = len(proven.gamma), simulator.controller.network
@@ -56,8 +56,8 @@ def find_worst(simulator: LoopSimulator, proven: Proven, seed: int = 0) -> Worst
             winners[scores > best], best = point, np.maximum(best, scores)
             advance(1)
     gamma, sigma, envelope = best.reshape(3, outputs)
-    return Worst(
-        gamma, sigma, envelope, winners[2 * outputs, trials.size - simulator.knob_count :], runs
+    return WorstCase(
+        gamma, sigma, envelope, winners[2 * outputs, trials.size - simulator.delta_count :], runs
     )
 
 
@@ -73,7 +73,7 @@ def energy_so_far(run: Trajectory) -> Floats:
 
 
 class _Trials:
-    """A point of the unit cube is a waveform, a value of each schedule, and the blocks' knobs."""
+    """A point of the unit cube is a waveform, a value of each schedule, and the blocks' deltas."""
 
     def __init__(self, simulator: LoopSimulator, proven: Proven) -> None:
         self._simulator, loop = simulator, simulator.loop
@@ -82,7 +82,7 @@ class _Trials:
             min(_TIME_CONSTANTS / self._slowest, MOST_STEPS / 10 * simulator.step)
         )
         self._ends = np.cumsum([_SHAPES, len(loop.r), len(loop.r), len(loop.p)])
-        self.size = int(self._ends[-1]) + simulator.knob_count
+        self.size = int(self._ends[-1]) + simulator.delta_count
         self._floors = np.array(
             [[b.floor / b.value for b in kind.values()] for kind in (proven.gamma, proven.sigma)]
         )
@@ -96,7 +96,7 @@ class _Trials:
         point[2:_SHAPES] = 0, 1
 
     def scores(self, point: Floats) -> Floats:
-        (pitch, edge, growth, length), heights, phases, levels, knobs = np.split(point, self._ends)
+        (pitch, edge, growth, length), heights, phases, levels, deltas = np.split(point, self._ends)
         t, (low, high) = self.t, self._references
         lowest = 0.1 * self._slowest
         frequency = lowest * ((40 * self._fastest / self._slowest) ** pitch - 1)
@@ -108,7 +108,7 @@ class _Trials:
         r = np.where(wave > 0, high, -low) * wave * swell[:, None]
         p = self._schedules.low + levels * (self._schedules.high - self._schedules.low)
         loop = self._simulator.loop
-        run = self._simulator.run(t, r, np.tile(p, (len(t), 1)), np.zeros(len(loop.x)), knobs)
+        run = self._simulator.run(t, r, np.tile(p, (len(t), 1)), np.zeros(len(loop.x)), deltas)
         squares = np.nan_to_num(output_errors(self._simulator, run) ** 2, nan=np.inf)
         # Against next to no reference, the simulation's own rounding would count as a gain.
         least = 1e-6 * np.min(self._references.magnitude) ** 2 / self._slowest

@@ -17,7 +17,7 @@ from rtobs.codegen.ring import Ring
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
 from rtobs.keep_close.stiffness import fastest_pole
-from rtobs.keep_close.uncertainty import KNOBS, Delay, UnmodelledDynamics
+from rtobs.keep_close.uncertainty import DELTAS_PER_BLOCK, Delay, UnmodelledDynamics
 from rtobs.proofs.enclosure import value_range
 
 MOST_STEPS = 2_000_000
@@ -39,7 +39,7 @@ class Trajectory:
     ideal: Floats
 
 
-class _Bench:
+class _Realisation:
     """Gives the blocks' members their filters and their delay lines."""
 
     def __init__(self, bandwidth: float) -> None:
@@ -65,18 +65,20 @@ class LoopSimulator:
         self.controller, self.loop = controller, controller.loop
         loop, blocks = self.loop, list(controller.loop.spec.uncertainty.values())
         self.step, self.every = self._choose_step()
-        self._bench = _Bench(loop.bandwidth)
-        self._knobs = as_exprs([symbol(f"knob {k}") for k in range(KNOBS * len(blocks))])
+        self._realisation = _Realisation(loop.bandwidth)
+        self._deltas = as_exprs(
+            [symbol(f"delta {k}") for k in range(DELTAS_PER_BLOCK * len(blocks))]
+        )
         nominal = loop.closed(loop.v, loop.law, [0.0] * len(blocks))
         members: dict[Expr, Value] = {}
         for j, (w, block) in enumerate(zip(loop.w, blocks, strict=True)):
             v = substitute(loop.expanded(loop.v[j : j + 1]), members)[0]
-            knobs = list(self._knobs[KNOBS * j :][:KNOBS])
+            deltas = list(self._deltas[DELTAS_PER_BLOCK * j :][:DELTAS_PER_BLOCK])
             members[w] = block.member(
-                self._bench, v, knobs, float(value_range(nominal[j], loop.box).magnitude)
+                self._realisation, v, deltas, float(value_range(nominal[j], loop.box).magnitude)
             )
         self._rates = np.r_[
-            substitute(loop.expanded(loop.rates), members), list(self._bench.rates.values())
+            substitute(loop.expanded(loop.rates), members), list(self._realisation.rates.values())
         ]
         self._compiled = Compiled(self._program())
         # With a hold, the firmware's own offset stays in, as the certificate has it.
@@ -84,8 +86,8 @@ class LoopSimulator:
         self._trim = sum(controller.residual_at_rest()) / 2 if exact else 0.0
 
     @property
-    def knob_count(self) -> int:
-        return len(self._knobs)
+    def delta_count(self) -> int:
+        return len(self._deltas)
 
     def times(self, duration: float) -> Floats:
         if not duration / self.step <= MOST_STEPS:
@@ -95,14 +97,14 @@ class LoopSimulator:
             )
         return np.asarray(self.step * np.arange(math.ceil(duration / self.step - 1e-9) + 1), float)
 
-    def run(self, t: Floats, r: Floats, p: Floats, initial: Floats, knobs: Floats) -> Trajectory:
+    def run(self, t: Floats, r: Floats, p: Floats, initial: Floats, deltas: Floats) -> Trajectory:
         state, n, rows = self._compiled.new_state(), len(initial), np.arange(len(t))
         state["now"][: 2 * n], state["trim"] = np.tile(initial, 2), self._trim
-        if len(knobs):
-            state["knobs"] = knobs
-        for j, (_, longest, share) in enumerate(self._bench.delays.values()):
+        if len(deltas):
+            state["deltas"] = deltas
+        for j, (_, longest, share) in enumerate(self._realisation.delays.values()):
             steps = int(longest / self.step + 1e-9)
-            state[f"lag_{j}"] = round(steps * knobs[list(self._knobs).index(share)])
+            state[f"lag_{j}"] = round(steps * deltas[list(self._deltas).index(share)])
         r = r[rows - rows % self.every]
         inputs = np.column_stack([t, rows % self.every == 0, r, p])
         _, outputs = self._compiled.run("step", state, len(t), inputs)
@@ -124,14 +126,14 @@ class LoopSimulator:
         return spec.dt / every, every
 
     def _program(self) -> Program:
-        loop, bench, program = self.loop, self._bench, Program("loops", FLOAT64)
+        loop, realisation, program = self.loop, self._realisation, Program("loops", FLOAT64)
         n, m, h = len(loop.x), len(loop.u), self.step
-        now = program.state("now", 2 * n + len(bench.rates))
-        knobs, trim = program.state("knobs", self.knob_count), program.state("trim", m)
+        now = program.state("now", 2 * n + len(realisation.rates))
+        deltas, trim = program.state("deltas", self.delta_count), program.state("trim", m)
         held = program.state("held", m)
         # RK4's stages some steps ago are just what RK4 for a delay equation needs.
         lines = []
-        for j, (_, longest, _) in enumerate(bench.delays.values()):
+        for j, (_, longest, _) in enumerate(realisation.delays.values()):
             ring = Ring(program, int(longest / h + 1e-9) + 1, f"head_{j}", "This step's row.")
             line, lag = (
                 program.state(f"line_{j}", ring.size, 4),
@@ -145,7 +147,7 @@ class LoopSimulator:
             t, sample, *others = given.read()
             r = as_exprs(others[: len(loop.r)])
             values = dict(
-                zip((*loop.r, *loop.p, *self._knobs), (*others, *knobs.read()), strict=True)
+                zip((*loop.r, *loop.p, *self._deltas), (*others, *deltas.read()), strict=True)
             )
             x.write(now.read()[:n])
             model.write(now.read()[n : 2 * n])
@@ -167,10 +169,12 @@ class LoopSimulator:
                     u.write(held.read())
                 here = values | {TIME: t + nodes[stage]}
                 here |= zip(
-                    (*loop.x, *loop.u, *bench.rates), (*true, *held.read(), *lags), strict=True
+                    (*loop.x, *loop.u, *realisation.rates),
+                    (*true, *held.read(), *lags),
+                    strict=True,
                 )
                 for (late, (signal, *_)), (line, ring, lag) in zip(
-                    bench.delays.items(), lines, strict=True
+                    realisation.delays.items(), lines, strict=True
                 ):
                     line[ring.slot(), stage] = substitute(as_exprs([signal]), here)[0]
                     here[late] = line[ring.slot(lag.get()), stage]

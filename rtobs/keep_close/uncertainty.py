@@ -18,12 +18,12 @@ from rtobs.keep_close.system import Obstacle, System
 from rtobs.model.language import Formula
 from rtobs.proofs.quadratic import LinearSignal, Product, Scalar
 
-KNOBS = 3
+DELTAS_PER_BLOCK = 3
 _DELAY_CORNER = Fraction(7, 2)  # At least the root of 12.
 _WIRTINGER = Fraction(63662, 100000)  # At least 2 / pi.
 
 
-class Bench(Protocol):
+class Realisation(Protocol):
     """What a simulation offers to a block's members."""
 
     time: Expr
@@ -61,7 +61,9 @@ class UncertainBlock(Record):
         """Return w - gain v as a channel, and add what it obeys while |v| <= reach."""
         raise NotImplementedError
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
         """w for some member of the set, chosen by normalised parameters in [0, 1]."""
         raise NotImplementedError
 
@@ -117,9 +119,13 @@ class Sector(_Ranged):
         system.bound_gain([channel], [bound])
         return deviation
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
-        wave = ops.sin(4 * bench.bandwidth * knobs[1] * bench.time + math.tau * knobs[2])
-        return v * self._between(ops.clip(16 * knobs[0] - 7.5 + 4 * wave, 0, 1))
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
+        wave = ops.sin(
+            4 * realisation.bandwidth * deltas[1] * realisation.time + math.tau * deltas[2]
+        )
+        return v * self._between(ops.clip(16 * deltas[0] - 7.5 + 4 * wave, 0, 1))
 
     def describe(self) -> str:
         return f"is {self.input} times a gain that varies in any way within {list(self.range)}"
@@ -135,10 +141,12 @@ class Slope(_Ranged):
         _monotone(system, bound - channel, bound + channel)
         return deviation
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
-        knee = knobs[2] * knobs[2] * (reach if math.isfinite(reach) else 1.0)
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
+        knee = deltas[2] * deltas[2] * (reach if math.isfinite(reach) else 1.0)
         inner = ops.clip(v, -knee, knee)
-        return inner * self._between(knobs[0]) + (v - inner) * self._between(knobs[1])
+        return inner * self._between(deltas[0]) + (v - inner) * self._between(deltas[1])
 
     def describe(self) -> str:
         return f"is a fixed function of {self.input}, 0 at 0, with slopes within {list(self.range)}"
@@ -158,8 +166,10 @@ class UncertainParameter(_Ranged):
             system.supply.append(Product(large, system.inequalities.skew(len(small)), small))
         return deviation
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
-        return v * self._between(knobs[0])
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
+        return v * self._between(deltas[0])
 
     def describe(self) -> str:
         return f"is {self.input} times a constant within {list(self.range)}"
@@ -193,7 +203,9 @@ class Saturation(UncertainBlock):
         _monotone(system, v - cut, cut)
         return cut * -1
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
         return ops.clip(v, *self.limits)
 
     def describe(self) -> str:
@@ -240,11 +252,13 @@ class UnmodelledDynamics(UncertainBlock):
             system, (v - system.lag(v, self.corner) if self.corner else v) * self.size
         )
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
-        shaped = v - self.corner * bench.lag(v, self.corner) if self.corner else v
-        pole = bench.bandwidth * ops.exp(6 * knobs[1] - 4.5)
-        all_pass = 2 * pole * bench.lag(shaped, pole + self.decay) - shaped
-        return self.size * ops.clip(4 * knobs[0] - 2, -1, 1) * all_pass
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
+        shaped = v - self.corner * realisation.lag(v, self.corner) if self.corner else v
+        pole = realisation.bandwidth * ops.exp(6 * deltas[1] - 4.5)
+        all_pass = 2 * pole * realisation.lag(shaped, pole + self.decay) - shaped
+        return self.size * ops.clip(4 * deltas[0] - 2, -1, 1) * all_pass
 
     def describe(self) -> str:
         bound = f"{self.size}" + (f" |s / (s + {self.corner})|" if self.corner else "")
@@ -270,8 +284,10 @@ class Delay(UncertainBlock):
         system.bound_gain([v + deviation], [v * growth])
         return deviation
 
-    def member(self, bench: Bench, v: Expr, knobs: Sequence[Expr], reach: float) -> Expr:
-        return bench.delayed(v, self.longest, knobs[0])
+    def member(
+        self, realisation: Realisation, v: Expr, deltas: Sequence[Expr], reach: float
+    ) -> Expr:
+        return realisation.delayed(v, self.longest, deltas[0])
 
     def describe(self) -> str:
         return f"is {self.input}, late by a constant time of up to {self.longest} s (0 until then)"

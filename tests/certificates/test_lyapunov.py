@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import solve_discrete_lyapunov
 
 from rtobs.certificates.claim import at_least, at_most
 from rtobs.proofs.dissipation import Step
@@ -39,3 +40,21 @@ def test_a_scalar_loop_is_certified_exactly_up_to_its_closed_form_limit(gain, ex
         assert proof.holds(step, matrix, matrix)
         assert not proof.changed(growth=0.79).holds(step, matrix, matrix)
         assert not proof.changed(inputs=proof.inputs / 2).holds(step, matrix, matrix)
+
+
+def test_a_search_that_starts_on_the_boundary_still_ends_at_tight_bounds():
+    # A slow observer of a double integrator. Newton's system is singular at the start, so it takes
+    # the second solver to leave it.
+    rows = np.array(
+        [
+            [9.98586786e-1, 9.98586764e-3, 2.30613740e-3, 0, -5.65285608e-3],
+            [-9.99293115e-5, 9.99999001e-1, -2.30776860e-7, 0.4, -3.99717246e-4],
+        ]
+    )
+    rest, growth = (np.zeros((0, 5)), np.zeros(0), np.zeros(0)), 0.9998586
+    (matrix,), (proof,) = find_cycle([Step(rows, *rest)], growth)
+    assert proof.holds(Step(Exact(rows), Exact(rest[0]), *rest[1:]), matrix, matrix)
+    # The second input dwarfs the others, and for one input the least ellipsoid is its Gramian.
+    gramian = solve_discrete_lyapunov(rows[:, :2] / growth**0.5, np.outer(rows[:, 3], rows[:, 3]))
+    ratios = np.diag(np.linalg.inv(matrix)) * float(proof.supply) / np.diag(gramian)
+    assert ((ratios > 1) & (ratios < 1.03)).all()

@@ -8,7 +8,7 @@ import pytest
 from rtobs.base.errors import CheckFailed
 from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.run import analyse
-from rtobs.keep_close.scenarios import scripts
+from rtobs.keep_close.scenarios import scenario_runners
 from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.statement import state_claim
@@ -140,8 +140,8 @@ def test_the_lower_bound_of_a_loop_far_faster_than_its_model_is_attained(spec, g
 def test_a_short_delay_does_not_make_the_default_scenario_too_long():
     spec = KeepCloseSpec.parse(with_block(kind="delay", longest=2e-5))
     controller = make_controller(ClosedLoop(spec), None, linear(-2, 2))
-    (script,) = scripts(controller.loop)
-    assert script.run(LoopSimulator(controller), np.ones(3)).x.max() > 0.1
+    (runner,) = scenario_runners(controller.loop)
+    assert runner.run(LoopSimulator(controller), np.ones(3)).x.max() > 0.1
 
 
 def test_a_hold_is_not_certified_for_inputs_that_the_firmware_rejects():

@@ -14,7 +14,7 @@ from rtobs.cli.app import main
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.result import CertifiedController
-from rtobs.keep_close.scenarios import scripts
+from rtobs.keep_close.scenarios import scenario_runners
 from rtobs.keep_close.spec import KeepCloseSpec
 from support.host_c import HostC, assert_same_bits
 from support.loops import apply, first_order
@@ -183,4 +183,4 @@ def test_an_imported_network_is_certified_and_an_obstacle_exits_with_1(tmp_path,
 )
 def test_a_bad_spec_names_its_key(changes, message):
     with pytest.raises(InputError, match=message):
-        scripts(ClosedLoop(KeepCloseSpec.parse(first_order(**changes))))
+        scenario_runners(ClosedLoop(KeepCloseSpec.parse(first_order(**changes))))
