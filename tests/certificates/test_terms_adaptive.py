@@ -48,6 +48,14 @@ def test_the_complete_steps_make_up_for_a_miss_that_echoes():
     """With a miss in each cycle of the echo, the corrections never meet the error."""
     guarantee = checked("0.01 * x + 4 * delayed(x, 1.0)", 0.875)
     assert guarantee.certificate.penalty > 10
+    assert guarantee.irregular_growth >= 4**2
+
+
+def test_the_alarm_allows_for_a_past_error_beyond_its_scale():
+    """The second innovation holds four times the initial error."""
+    following, start = "0.01 * x + 4 * delayed(x, 0.2)", {"initial_std": 1e6}
+    certificate = checked(following, 0.875, scale=0.5, state=start).certificate
+    assert certificate.alarm.start >= 4 * certificate.initial_error[0]
 
 
 def test_the_transient_holds_the_uncorrected_past():
@@ -81,3 +89,17 @@ def test_the_identifier_keeps_its_bounds_on_samples_that_no_function_fits(law):
     bound = identifier.law.error_bounds(precision)[0]
     assert bound / 1e4 < max(errors) <= bound
     assert 1 < max(weights) <= identifier.law.weight_bound(precision)
+
+
+def test_the_identifier_s_bound_holds_the_rounding_of_large_weights():
+    """Opposite values at two close points need large weights that nearly cancel."""
+    settings = {"hidden": 4, "gain": 1e9, "radius": 1000.0, "rate": 0.0, "replay": 0}
+    identifier = Identifier({"x": (-1, 1)}, {"y": (-1, 1)}, **settings)
+    y = (-1.0) ** np.arange(100_000)[:, None]
+    x, worst = 0.3 + 0.002 * y, 0.0
+    identifier.run(x, y)
+    for point, value in zip(x[:200], y, strict=False):
+        identifier.step(point, value)
+        assert not identifier.status
+        worst = max(worst, abs(identifier.evaluate(point) - value).item())
+    assert 4e-6 < worst <= identifier.law.error_bounds(identifier.program.precision)[0]

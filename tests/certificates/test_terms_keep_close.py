@@ -1,11 +1,16 @@
 """Each term of the keep-close certificate, for x' = u under the ideal law u = 2 (r - x)."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from rtobs.base.errors import CheckFailed
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.keep_close.controller import Controller
+from rtobs.keep_close.loop import ClosedLoop
+from rtobs.keep_close.result import CertifiedController
+from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.networks.network import Layer, Network
 from support.loops import apply, bounds, certified, first_order, linear
 from support.terms import singles
@@ -78,6 +83,16 @@ def test_the_gains_hold_the_steepest_part_of_the_residual():
         certificate.check(Controller(controller.loop, bent(0, 8)))
 
 
+def test_each_enclosure_is_refused_once_it_is_narrowed():
+    stored = CertifiedController.load(Path(__file__).parents[1] / "stored" / "keep-close.json")
+    controller, certificate = stored.controller(), stored.certificate
+    for key in ("sector", "residual"):
+        each = certificate.enclosures[key]
+        enclosures = certificate.enclosures | {key: each.changed(radius=each.radius / 2)}
+        with pytest.raises(CheckFailed, match="stored"):
+            certificate.changed(enclosures=enclosures).check(controller)
+
+
 def test_the_paper_s_form_holds_the_network_s_steepest_slope():
     """Near rest the true loop is x' = 2 r - x, whose static gain is 1 above the model's."""
     assert bounds(spec(form="paper"), bent(4, 0)).gamma["x"].value >= 1
@@ -110,3 +125,19 @@ def test_the_envelope_holds_the_program_s_rounding():
     lost = abs(u - apply(IDEAL, np.c_[x, r])).max()
     assert 0.05 < lost <= controller.rounding()[0]
     assert certificate.check(controller).envelope["x"] >= lost / 2
+
+
+def test_the_rounding_holds_a_small_difference_of_large_inputs():
+    far = {"range": [-1e6, 1e6]}
+    loop = spec(
+        state=far,
+        controller={"inputs": ["gap"], "hold": True},
+        references={"r": far},
+        signals={"gap": {"value": "r - x", "range": [-1, 1]}},
+        ideal={"u": "2 * gap"},
+    )
+    controller = Controller(ClosedLoop(KeepCloseSpec.parse(loop)), linear(2))
+    rng, compiled = np.random.default_rng(1), Compiled(controller.program())
+    x, r = 9e5 + rng.uniform(0, 1, (2, 200, 1))
+    _, (u,) = compiled.run("step", compiled.new_state(), 200, x, r)
+    assert 0.05 < abs(u - 2 * (r - x)).max() <= controller.rounding()[0]

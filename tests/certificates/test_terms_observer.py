@@ -7,6 +7,7 @@ import pytest
 
 from rtobs.designs.runtime import Runtime
 from rtobs.frame.status import Status
+from rtobs.networks.network import Network
 from support.specs import model_of
 from support.terms import DT, gain, guarantee_of, neuron, observer, scalar, worst_error
 
@@ -73,12 +74,12 @@ def test_no_alarm_sounds_on_the_edge_of_the_assumptions():
     """Both sensors read the error, in units a thousand times apart. The truth rests at 0."""
     sensors = {"y": {"measures": "x"}, "fine": {"measures": "1000 * x"}}
     model = model_of({"x": {"next": "3 * x", "noise_std": 0.25, "initial_std": 100.0}}, sensors)
-    design = observer(model, gain(0.75).changed(output=np.array([[0.75, 0.0]])))
+    design = observer(model, Network(output=np.array([[0.75, 0.0]])))
     certificate = design.estimator.certificate
     runtime = Runtime(design, certificate.initial_error)
-    missed = range(80, 80 + certificate.missed_in_a_row)
+    missed = range(400, 400 + certificate.missed_in_a_row)
     assert missed
-    for k in range(100):
+    for k in range(450):
         runtime.correct([], [np.nan] * 2 if k in missed else [0.0, 0.0])
         assert not runtime.status & Status.LARGE_INNOVATION, k
         runtime.predict([])

@@ -13,6 +13,7 @@ from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.estimators.supervisor.roundoff import rounding_within
+from support.specs import model_of
 from support.supervised import SCRIPT_ROWS, run_script, scripted_program
 from support.terms import DT, scalar, singles, worst_error
 
@@ -78,12 +79,42 @@ def test_an_enclosure_of_a_gentler_slope_is_refused():
         Case("0.5 * x", d=1).supervisor.verify(scalar("5 * x", d=1))
 
 
+def test_a_gain_too_weak_for_its_enclosure_is_refused():
+    """The enclosure is widened to hold the steeper plant, whose error would grow near 0."""
+    case = Case("0.5 * x + 0.01 * sin(x)", d=1)
+    assert 2.5 * (1 - case.gain) > 1
+    step = case.supervisor.step
+    wider = [each.changed(whitener=each.whitener / 250) for each in step.slopes.ellipsoids]
+    widened = case.supervisor.changed(
+        step=step.changed(slopes=step.slopes.changed(ellipsoids=wider))
+    )
+    with pytest.raises(CheckFailed, match="inequality"):
+        widened.verify(scalar("0.5 * x + 2 * sin(x)", d=1))
+
+
 def test_the_bound_holds_the_steps_since_a_late_sample():
     case = Case("1.25 * x", d=1, doubt=0.1, sensor={"delay": 5 * DT})
     worst = worst_error(1.25, case.gain, d=1)
     for _ in range(5):
         worst = 1.25 * worst + 1
     assert worst <= case.observer.error[0] < 10 * worst
+
+
+def test_the_level_allows_for_a_fresh_sample_beside_a_late_one():
+    """The fresh sensor is of no use to the observer, but hears the error of the present state."""
+    sensors = {
+        "late": {"measures": "x", "delay": 5 * DT},
+        "fresh": {"measures": "x", "noise_std": 1000.0, "noise_bound": 1e-6},
+    }
+    model = model_of({"x": {"next": "1.25 * x", "noise_std": 0.25}}, sensors, DT)
+    supervisor, plant = Supervisor.design(model), SupervisedPlant(model)
+    proved = guarantee(supervisor, plant, prove(supervisor, plant, enclose_jacobians(plant)))
+    assert proved.on_schedule.observer.heard[1] >= sum(1.25**k for k in range(5))
+
+
+def test_an_angle_claims_no_start_beyond_half_a_turn():
+    case = Case("x", d=1e-3, v=1e-3, doubt=1e-3, state={"angle": True, "initial_std": 3.0})
+    assert 0 < case.proved.start[0] < math.pi
 
 
 def test_the_bound_with_misses_holds_the_longest_gap():
@@ -111,21 +142,31 @@ def test_the_claim_holds_an_estimate_at_the_end_of_its_leash(term):
     assert claim.decay_rate <= -math.log(case.supervisor.leash.memory) / DT
 
 
+def test_the_bound_with_misses_holds_the_leash_at_the_largest_debt():
+    case = Case("1.5 * x", d=1, doubt=0.25)
+    compiled, lossy, state = case.compiled, case.proved.with_misses, case.compiled.new_state()
+    compiled.call("init", state, [0.0])
+    state["script"], state["watch_debt"] = 1e12, case.supervisor.misses.limit
+    _, (estimate,) = compiled.call("correct", state, [], lossy.observer.heard)
+    leash = float(estimate[0] - state["watch_x"].item())
+    assert 0 < leash <= lossy.error[0] - lossy.observer.error[0]
+
+
 def test_the_step_and_the_sensor_round_by_no_more_than_the_bound_allows():
-    wave = "0.25 * sin(0.7 * u)"
-    keys = {"state": UNIT, "inputs": {"u": WIDE}, "doubt": 1e-7}
+    wave = "0.25 * sin(0.7 * u - 70000)"
+    keys = {"state": UNIT, "inputs": {"u": {"range": [99_999, 100_001]}}, "doubt": 1e-7}
     rng = np.random.default_rng(0)
-    x, u = singles(rng, 0.5, 200), singles(rng, 1000, 200, 1)
-    exact = 0.25 * np.sin(0.7 * u[:, 0])
+    x, u = singles(rng, 0.5, 200), 1e5 + rng.integers(-128, 128, (200, 1)) / 128
+    exact = 0.25 * np.sin(0.7 * u[:, 0] - 70000)
     driven = Case(f"0.5 * x + {wave}", **keys | {"doubt": 1e-5})
     corrected, predicted = driven.one_step(x, u, x)
     lost = abs(predicted - 0.5 * corrected - exact).max()
     assert driven.proved.covers_rounding
-    assert 5e-6 < (1 - driven.gain) * lost <= driven.observer.error[0]
+    assert 1e-4 < (1 - driven.gain) * lost <= driven.observer.error[0]
     sensed = Case("0.5 * x", measures=f"x + {wave}", **keys)
     lost = abs(sensed.one_step(x, u, x + exact)[0] - x).max()
     assert sensed.proved.covers_rounding
-    assert 5e-6 < lost <= sensed.observer.error[0]
+    assert 1e-4 < lost <= sensed.observer.error[0]
 
 
 def test_a_correction_rounds_by_no_more_than_its_allowance():
