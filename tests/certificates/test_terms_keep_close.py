@@ -116,6 +116,12 @@ def test_the_reach_holds_the_start_and_the_reference():
     assert bounds(spec(), biased(0.25)).reach["x"] >= 1.125
 
 
+def test_the_reach_holds_a_signal_that_reads_the_reference_directly():
+    """The reference jumps from 1 to -1 once x has reached it."""
+    signals = {"demand": {"value": "2 * (r - x)", "range": [-50, 50]}}
+    assert bounds(spec(signals=signals, ideal={"u": "demand"}), IDEAL).reach["demand"] >= 4
+
+
 def test_the_envelope_holds_the_program_s_rounding():
     loop = spec(state={"range": [-1e6, 1e6]}, controller={"hold": True}, dt=1e-3)
     controller, certificate = certified(loop, IDEAL)

@@ -120,7 +120,8 @@ def test_an_angle_claims_no_start_beyond_half_a_turn():
 def test_the_bound_with_misses_holds_the_longest_gap():
     case = Case("1.5 * x", d=1, doubt=0.25)
     misses, worst = case.supervisor.misses, worst_error(1.5, case.gain, d=1)
-    assert 1.5 * (1.5 * (1 - case.gain)) ** (misses.costs[0] - 1) < 1
+    cycle = 1.5 * (1.5 * (1 - case.gain)) ** (misses.costs[0] - 1)
+    assert cycle ** (1 / misses.costs[0]) <= case.proved.with_misses.observer.decay < 1
     for _ in range(misses.limit // misses.costs[0]):
         worst = 1.5 * worst + 1
     assert 2 < worst <= case.proved.with_misses.observer.error[0]
