@@ -13,13 +13,14 @@ from rtobs.codegen.graph import substitute
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.window import Stage, Window
+from rtobs.frame.frame import Steps
 from rtobs.frame.status import Status
 
 # In standard deviations: a bound this near is active, and one overshot by more has given way.
 _TOUCHING = 1e-3
 
 
-class AcadosSteps:
+class AcadosSteps(Steps):
     """`prepare` writes `problem`, the caller solves it into `solution`, and `correct` reads that.
 
     A filter also runs over the window, for the standard deviations and the limits of Huber's loss.

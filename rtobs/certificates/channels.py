@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtobs.base.floats import Floats
+from rtobs.certificates.assumptions import widened
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, substitute, symbols_in
 from rtobs.codegen.precision import Precision
 from rtobs.model.linear import LinearForm
-from rtobs.model.model import Model
 from rtobs.proofs.enclosure import may_jump, value_range
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
@@ -55,14 +55,6 @@ class Term:
         return value + ops.dot(self.extensions, as_exprs(free) - as_exprs(inside))
 
 
-def declared_box(model: Model) -> dict[Expr, Interval]:
-    """The spec's ranges. An angle has none: its error only counts up to whole turns."""
-    ranges = [None if state.angle else state.range for state in model.spec.states.values()]
-    ranges += [entry.range for entry in model.spec.inputs.values()]
-    pairs = zip((*model.x, *model.u), ranges, strict=True)
-    return {node: Interval(*ends) if ends else EVERYTHING for node, ends in pairs}
-
-
 def analyse_term(
     term: Expr, x: Exprs, box: Mapping[Expr, Interval], precision: Precision, by_size: bool = False
 ) -> Term:
@@ -71,13 +63,13 @@ def analyse_term(
     arguments, sides = as_exprs(list(directions.values())), dict(box)
     for direction, argument in directions.items():
         span = value_range(ops.dot(direction, x), box)
-        sides[argument] = _representable(span, precision) if span.is_finite else EVERYTHING
+        sides[argument] = widened(span, precision) if span.is_finite else EVERYTHING
     values, slopes = value_range(shape, sides), None
     defined = not np.isnan(values).any()
     if defined and not (by_size and values.is_finite) and not may_jump([shape], arguments, sides):
         found = [value_range(slope, sides) for slope in jacobian([shape], arguments).flat]
         if all(slope.is_finite for slope in found):
-            slopes = [_representable(slope, precision) for slope in found]
+            slopes = [widened(slope, precision) for slope in found]
     return Term(shape, arguments, np.reshape(list(directions), (-1, len(x))), sides, values, slopes)
 
 
@@ -102,27 +94,6 @@ def _separate(term: Expr, x: Exprs) -> tuple[Expr, dict[tuple[float, ...], Expr]
     if not directions:  # The states cancel, as in sin(a - a), which leaves a slope of 0.
         directions[(0.0,) * len(x)] = symbol("argument 0")
     return fold([term], replaced, rebuild)[0], directions
-
-
-def _representable(span: Interval, precision: Precision) -> Interval:
-    low, high = np.array(precision.round(span), precision.dtype)
-    low = np.nextafter(low, -np.inf) if float(low) > span.low else low
-    return Interval(
-        float(low), float(np.nextafter(high, np.inf) if float(high) < span.high else high)
-    )
-
-
-def is_periodic(term: Expr, angles: Exprs) -> bool:
-    """Whether a whole turn of any angle plainly leaves the term as it is."""
-    turning = set(angles)
-    for node in ordered([term], turning):
-        sources = node.args
-        if node.op in ("sin", "cos", "tan"):
-            form = LinearForm.of(node.args, angles)
-            sources = node.args if (form.of_state % 1).any() else tuple(form.terms)
-        if not turning.isdisjoint(sources):
-            turning.add(node)
-    return term not in turning
 
 
 def moves_with(term: Expr, x: Exprs) -> bool:

@@ -17,6 +17,7 @@ class Claim(Record):
     error_bounds: dict[str, float] = {}
     """Per state, in its unit, once the initial error has died out."""
     missed_in_a_row: int | None = None
+    covers_rounding: bool | None = None
 
 
 def at_most(bound: float, unit: str = "") -> str:

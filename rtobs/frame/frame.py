@@ -1,6 +1,6 @@
 """What all estimators share: the four C functions, their names, and the guards around them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rtobs.codegen import ops
@@ -23,6 +23,10 @@ class Steps(Protocol):
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         """Move on one step. Return the values whose overflow calls for a restart."""
+
+    def restart(self, afresh: Callable[[], None]) -> None:
+        """Recover from an overflow. `afresh` is `init` from the spec's initial state."""
+        afresh()
 
 
 class Frame:
@@ -78,7 +82,7 @@ class Frame:
             watched = list(steps.predict(self._inputs(u, sorted(self.driving_inputs))))
             with program.when(~self.is_usable(ops.total(watched))):
                 program.flag(int(Status.RESET))
-                program.call(restart)
+                steps.restart(lambda: program.call(restart))
 
         def step(u: Array, y: Array, x: Array) -> None:
             program.call(correcting, u, y, x)

@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError
 from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, constant
+from rtobs.codegen.program import Program
 from rtobs.frame.frame import Frame
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
@@ -28,6 +30,36 @@ def cycle(model: Model) -> NDArray[np.bool_]:
     return np.asarray(np.arange(length)[:, None] % model.sensor_every == 0)
 
 
+def tick(counter: Array, period: int) -> None:
+    counter.set(ops.select(counter.get() < period - 1, counter.get() + 1, 0))
+
+
+class Debt:
+    """Steps owed for missed samples. Nothing is claimed while it is over its `limit`.
+
+    Past the limit a certificate starts afresh, so the debt stops at `most`, and the flag clears.
+    """
+
+    def __init__(self, program: Program, name: str, doc: str, limit: int, most: int) -> None:
+        self.program, self.limit, self.most = program, limit, most
+        self.owed = program.state(name, kind=INT, doc=doc)
+
+    def plus(self, cost: int) -> Expr:
+        return ops.minimum(self.owed.get() + cost, self.most)
+
+    def repaid(self) -> Expr:
+        return ops.maximum(self.owed.get() - 1, 0)
+
+    def exceed(self) -> None:
+        self.owed.set(self.most)
+
+    def check(self) -> Expr:
+        """Whether it is over its limit, which sets TOO_MANY_MISSED."""
+        over = self.owed.get() > self.limit
+        self.program.flag(ops.select(over, int(Status.TOO_MANY_MISSED), 0))
+        return over
+
+
 class Schedule:
     """A step is irregular if a due sample is missing, or one that is not due arrives.
 
@@ -37,17 +69,16 @@ class Schedule:
 
     def __init__(self, frame: Frame, penalty: int, allowed: int) -> None:
         self.program, self.every = frame.program, frame.model.sensor_every
-        self.penalty, self.limit = penalty, penalty * allowed
-        self.debt = self.program.state(
-            "debt", kind=INT, doc="Regular steps owed for irregular ones."
-        )
+        self.penalty, limit = penalty, penalty * allowed
+        doc = "Regular steps owed for irregular ones."
+        self.debt = Debt(self.program, "debt", doc, limit, 2 * limit + penalty)
         self.ages = {
             steps: frame.clock(f"age_{steps}", f"The step, modulo {steps}.")
             for steps in sorted(set(self.every) - {1})
         }
 
     def reset(self) -> None:
-        self.debt.set(0)
+        self.debt.owed.set(0)
 
     def is_due(self, sensor: int) -> Expr:
         steps = self.every[sensor]
@@ -60,17 +91,16 @@ class Schedule:
         if_regular: Callable[[], None] = lambda: None,
     ) -> None:
         """Call once per `correct`. The callbacks record further work on either side."""
-        program, debt = self.program, self.debt.get()
-        with program.when(irregular):
-            # Past the limit the certificate starts afresh, so the flag need not linger for ever.
-            self.debt.set(ops.minimum(debt + self.penalty, 2 * self.limit + self.penalty))
+        raised, repaid = self.debt.plus(self.penalty), self.debt.repaid()
+        with self.program.when(irregular):
+            self.debt.owed.set(raised)
             if_irregular()
-        with program.otherwise():
-            self.debt.set(ops.maximum(debt - 1, 0))
+        with self.program.otherwise():
+            self.debt.owed.set(repaid)
             if_regular()
-        program.flag(ops.select(self.debt.get() > self.limit, int(Status.TOO_MANY_MISSED), 0))
+        self.debt.check()
 
     def advance(self) -> None:
         """Call once per `predict`."""
         for steps, age in self.ages.items():
-            age.set(ops.select(age.get() < steps - 1, age.get() + 1, 0))
+            tick(age, steps)

@@ -24,7 +24,7 @@ def adaptive(states, sensors=None, inputs=None, dt=0.01, **keys):
 
 
 @pytest.fixture(scope="module")
-def echoing():
+def delayed():
     """The sensor never sees b's delayed feedback on itself, which takes half of its decay."""
     past = f"delayed(b, lag, {LONGEST * 0.01})"
     states = {
@@ -35,15 +35,15 @@ def echoing():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_delay_weights_or_noise_break_the_bounds(echoing, seed):
-    claim, runtime, rng = echoing.verify(), Runtime(echoing), np.random.default_rng(seed)
+def test_no_delay_weights_or_noise_break_the_bounds(delayed, seed):
+    claim, runtime, rng = delayed.verify(), Runtime(delayed), np.random.default_rng(seed)
     guarantee = DelayedGuarantee(
-        echoing.estimator._plant(echoing.model),
-        Network(output=echoing.estimator.gain),
-        echoing.estimator.certificate,
+        delayed.estimator._plant(delayed.model),
+        Network(output=delayed.estimator.gain),
+        delayed.estimator.certificate,
     )
     settled, fading = guarantee.errors(guarantee.settled), guarantee.errors(guarantee.initial)
-    push, past = echoing.estimator.certificate.process_bound, [np.full(2, 4.0 * (seed % 2))] * 40
+    push, past = delayed.estimator.certificate.process_bound, [np.full(2, 4.0 * (seed % 2))] * 40
     runtime.call("freeze")
     for k in range(1500):
         x, lag = past[-1], LONGEST if seed < 2 else rng.integers(LONGEST + 1)
@@ -69,8 +69,8 @@ def test_a_delay_follows_the_input_that_sets_it():
     for lag, u in zip(rng.uniform(0, 10, 300), rng.normal(0, 10, 300), strict=True):
         a, b = past[-1]
         assert runtime.step([lag * 0.01, u], [a])[1] == pytest.approx(b, abs=1e-9)
-        echo = np.interp(lag, range(12), [x[1] for x in past[:-13:-1]])
-        past.append(np.array([0.5 * a, 0.3 * b + 0.5 * echo + u]))
+        earlier = np.interp(lag, range(12), [x[1] for x in past[:-13:-1]])
+        past.append(np.array([0.5 * a, 0.3 * b + 0.5 * earlier + u]))
 
 
 def test_a_large_past_error_raises_no_false_alarm():
@@ -87,29 +87,29 @@ def test_a_large_past_error_raises_no_false_alarm():
     assert runtime.status == Status.LARGE_INNOVATION
 
 
-def test_the_allowances_must_hold_the_unknown_terms(echoing):
-    estimator = echoing.estimator
+def test_the_allowances_must_hold_the_unknown_terms(delayed):
+    estimator = delayed.estimator
     narrow = estimator.certificate.changed(process_bound=estimator.certificate.process_bound / 2)
     with pytest.raises(CheckFailed, match="leave out the unknown terms"):
-        echoing.changed(estimator=estimator.changed(certificate=narrow)).verify()
+        delayed.changed(estimator=estimator.changed(certificate=narrow)).verify()
 
 
-def test_the_decay_rate_allows_for_the_length_of_the_delay(echoing):
+def test_the_decay_rate_allows_for_the_length_of_the_delay(delayed):
     slowest = abs(np.roots([1, -0.9, *[0] * (LONGEST - 1), -0.05])).max()
-    assert 0.1 < echoing.verify().decay_rate / (-np.log(slowest) / 0.01) <= 1
+    assert 0.1 < delayed.verify().decay_rate / (-np.log(slowest) / 0.01) <= 1
 
 
-def test_a_stored_proof_does_not_cover_a_stronger_echo_or_another_gain(echoing):
-    states, estimator = echoing.spec.states, echoing.estimator
+def test_a_stored_proof_does_not_cover_a_stronger_delayed_term_or_another_gain(delayed):
+    states, estimator = delayed.spec.states, delayed.estimator
     stronger = states["b"].changed(next=states["b"].next.replace("0.05", "0.101"))
-    spec = echoing.spec.changed(states=states | {"b": stronger})
+    spec = delayed.spec.changed(states=states | {"b": stronger})
     for scale in (2.0**-12, 0.5, 1.0, 2.0**12):
         edited = estimator.changed(delayed_scale=estimator.delayed_scale * scale)
         with pytest.raises(CheckFailed):
-            echoing.changed(spec=spec, estimator=edited).verify()
+            delayed.changed(spec=spec, estimator=edited).verify()
     for edit in ({"gain": -estimator.gain}, {"unknown": 100 * estimator.unknown}):
         with pytest.raises(CheckFailed):
-            echoing.changed(estimator=estimator.changed(**edit)).verify()
+            delayed.changed(estimator=estimator.changed(**edit)).verify()
 
 
 def test_an_unseen_mode_that_the_delay_makes_unstable_has_no_certificate():

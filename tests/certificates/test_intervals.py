@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rtobs.certificates.channels import analyse_term, is_periodic
+from rtobs.certificates.assumptions import shifts
+from rtobs.certificates.channels import analyse_term
 from rtobs.codegen import ops
 from rtobs.codegen.expr import as_exprs, symbol
 from rtobs.codegen.graph import evaluate, substitute
@@ -105,7 +106,13 @@ def test_periodic_terms_are_recognised():
         "a * cos(a)": False,
         "sin(a * b)": False,
     }
-    assert {text: is_periodic(expression(text), as_exprs([A])) for text in texts} == texts
+    assert {text: shifts([expression(text)], A, 2 * np.pi) == [0] for text in texts} == texts
+    in_degrees = [
+        expression("sin(a * 3.141592653589793 / 180)"),
+        expression("sin(a)"),
+        expression("a / 2"),
+    ]
+    assert shifts(in_degrees, A, 360) == [0, None, 180]
 
 
 def test_rounding_bounds_hold_for_the_compiled_code_and_are_not_idle():

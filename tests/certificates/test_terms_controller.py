@@ -28,11 +28,11 @@ def test_the_settled_bound_holds_the_worst_state(law, keys, worst):
 def test_the_transient_holds_a_distant_start():
     bounds = loop_bounds(gain(-0.0625), 0.5, state={"initial": 1000.0})
     assert bounds.transient[0] >= 1004
-    assert bounds.decay_rate <= -math.log(1 - 0.0625) / DT
+    assert bounds.rate <= -math.log(1 - 0.0625) / DT
 
 
 def test_the_transient_holds_what_the_first_estimate_stirs_up():
     """From x = 4 with e = -3.75 after the first sample, and with the observer's slow decay."""
     bounds = loop_bounds(gain(-1.75), 0.0625)
     assert bounds.transient[0] >= 0.75 * 4 + 1.75 * 3.75
-    assert bounds.decay_rate <= -math.log(1 - 0.0625) / DT
+    assert bounds.rate <= -math.log(1 - 0.0625) / DT

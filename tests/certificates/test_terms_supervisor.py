@@ -130,7 +130,7 @@ def test_the_bound_with_misses_holds_the_longest_gap():
 
 
 @pytest.mark.parametrize("term", ["state", "noise"])
-def test_the_claim_holds_an_estimate_at_the_end_of_its_leash(term):
+def test_the_claim_holds_an_estimate_at_the_edge_of_its_tube(term):
     """The innovations come from a disturbance on its bound, or from noise that changes sign."""
     d, v = (1, 1e-6) if term == "state" else (1e-3, 1)
     case = Case("0.9 * x", d=d, v=v, doubt=d / 4 if term == "state" else 0.01)
@@ -140,7 +140,7 @@ def test_the_claim_holds_an_estimate_at_the_end_of_its_leash(term):
     estimates, _ = run_script(case.compiled, script, [0.0], np.zeros((400, 0)), y[:, None])
     worst, claim = abs(estimates[:, 0] - x)[300:].max(), case.supervisor.verify(case.model)
     assert 1.2 * case.observer.error[0] < worst <= claim.error_bounds["x"]
-    assert claim.decay_rate <= -math.log(case.supervisor.leash.memory) / DT
+    assert claim.decay_rate <= -math.log(case.supervisor.tube.memory) / DT
 
 
 def test_the_bound_with_misses_holds_the_leash_at_the_largest_debt():

@@ -59,7 +59,7 @@ def assert_state_stays_within_bounds(design, rng):
     matrix, proof = observer.controller.contraction.matrix, observer.controller.contraction.proof
     errors = np.array([*design.verify().error_bounds.values()])
     for k in range(1500):
-        fading = np.exp(-bounds.decay_rate * k * model.dt) * bounds.transient
+        fading = np.exp(-bounds.rate * k * model.dt) * bounds.transient
         assert (abs(x) <= bounds.settled + fading).all()
         assert (abs(x[:10]) <= fading + 1e-12).all()  # These have no noise.
         signs = np.where(rng.random(signs.shape) < pace, -signs, signs)

@@ -193,7 +193,7 @@ def test_refusals_name_the_obstacle():
         design_of({"p": state("v"), "v": state("0", 1)}, {"y": sensor("v", 1)})
     with pytest.raises(rtobs.CheckFailed, match=r"states\.v .* Give p a range"):
         design_of({"p": state("v"), "v": state("-p**3", 1)}, {"y": sensor("p", 1)})
-    with pytest.raises(rtobs.InputError, match=r"states\.a\.angle: a whole turn"):
+    with pytest.raises(rtobs.CheckFailed, match="when the angle a gains a whole turn"):
         design_of({"a": state("w", angle=True), "w": state("-a", 1)}, {"y": sensor("a", 0.01)})
     with pytest.raises(rtobs.CheckFailed, match="half a turn"):
         design_of({"a": state("w", angle=True), "w": state("0", 1)}, {"y": sensor("a", 1)})
@@ -210,3 +210,22 @@ def test_a_state_without_process_noise_is_still_estimated():
 def test_a_term_whose_states_cancel_is_no_channel():
     design = design_of({"x": state("sin(x - x) - x", 1)}, {"y": sensor("x", 1)})
     assert design.verify().decay_rate > 0
+
+
+@pytest.mark.parametrize("kind", ["luenberger", "ekf"])
+@pytest.mark.parametrize("rest", [0, 3.1])
+def test_an_angle_on_a_linear_spring_is_confined_by_its_range(kind, rest):
+    """About 3.1 it swings through half a turn, where a wrap would change the spring's force."""
+    angle = state("w", angle=True, range=[rest - 1, rest + 1], initial=rest, initial_std=0.05)
+    states = {"a": angle, "w": state(f"-25 * (a - {rest}) - 3 * w", 0.05, initial_std=0.2)}
+    estimator = {"kind": kind} | ({"certify": True} if kind == "ekf" else {})
+    spec = {"dt": 0.01, "states": states, "sensors": {"y": sensor("a", 0.01)}}
+    design = build(rtobs.Model.from_dict(spec | {"name": "spring", "estimator": estimator}))
+    assert any("a must be in the same turn" in line for line in design.verify().assumptions)
+    if kind == "luenberger":
+        assert_claim_holds(design)
+
+
+def test_the_disturbance_is_a_state_s_noise_bound():
+    design = design_of({"p": state("-p", 1, noise_bound=0.02)}, {"y": sensor("p", 1)})
+    assert design.estimator.certificate.process_bound == [0.02]

@@ -17,7 +17,7 @@ def designed(spec):
 
 def covers_rounding(spec):
     model, supervisor = designed(spec)
-    return "are covered" in supervisor.verify(model).assumptions[-1]
+    return supervisor.verify(model).covers_rounding
 
 
 def test_a_range_with_one_end_beyond_the_format_is_refused():
@@ -35,16 +35,16 @@ def test_a_range_with_one_end_beyond_the_format_is_refused():
         {"reach": [1e-43, 1e-43], "innovation_scale": [1e-43]},
     ],
 )
-def test_a_leash_that_overflows_in_the_code_fails(changes):
+def test_a_tube_that_overflows_in_the_code_fails(changes):
     model, supervisor, _ = certified("spring")
-    with pytest.raises(CheckFailed, match="leash is too large or too small for float32"):
-        supervisor.changed(leash=supervisor.leash.changed(**changes)).verify(model)
+    with pytest.raises(CheckFailed, match="tube is too large or too small for float32"):
+        supervisor.changed(tube=supervisor.tube.changed(**changes)).verify(model)
 
 
 def test_a_long_cycle_claims_no_more_than_the_plant_s_own_rate():
     """The factor by which V shrinks between two samples is too small for a double."""
     model, supervisor = designed(one_state("0.3 * x", sensor={"period": 60}))
-    forgetful = supervisor.changed(leash=supervisor.leash.changed(memory=1e-3))
+    forgetful = supervisor.changed(tube=supervisor.tube.changed(memory=1e-3))
     assert 5 < forgetful.verify(model).decay_rate < -np.log(0.3) / model.dt
 
 
@@ -56,7 +56,7 @@ def test_the_rounding_of_a_sample_is_covered():
     compiled = Compiled(scripted_program(model, supervisor))
     x, _ = run_script(compiled, np.nan, model.initial, np.zeros((2000, 0)), truth + 65600)
     claim = supervisor.verify(model)
-    assert "are covered" in claim.assumptions[-1]
+    assert claim.covers_rounding
     assert 0.007 < abs(x - truth).max() <= claim.error_bounds["x"]
 
 

@@ -86,7 +86,10 @@ def without(spec, sensor):
         (one_state("0.5 * x", state={"angle": True}), "the angle x gains a whole turn"),
         (one_state("x + 0.3 * sin(x)", sensor={"period": 300}), r"Shorten sensors\.probe\.period"),
         (one_state("x", sensor={"delay": 30}), r"sensors\.probe\.delay is 300 steps"),
-        (bicycle(True, compass={"period": 1.8}), r"sensors\.compass may reach 3\.\d+ rad"),
+        (
+            bicycle(True, compass={"period": 1.8}),
+            r"sensors\.compass may reach 3\.\d+, and",
+        ),
         (without(bicycle(), "compass"), "add a sensor that measures heading"),
     ],
 )

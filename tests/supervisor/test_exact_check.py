@@ -75,7 +75,7 @@ def test_allowing_misses_that_could_wrap_an_angle_fails():
         edited("compass", ["misses", "limit"], lambda _: 20)
 
 
-def test_a_longer_leash_shows_in_the_bounds():
+def test_a_wider_tube_shows_in_the_bounds():
     longer = edited("bicycle", ["leash", "reach"], times(10)).error_bounds
     assert all(longer[n] > 5 * bound for n, bound in certified("bicycle")[2].error_bounds.items())
 
@@ -134,9 +134,10 @@ def test_v_falls_on_the_bicycle_as_written_out_by_hand(heading, steer, seed):
 
 
 def test_the_claim_names_what_it_leaves_out():
-    open_ended, ranged = (" ".join(certified(n)[2].assumptions) for n in ("bicycle", "spring"))
+    claims = (certified(name)[2] for name in ("bicycle", "spring"))
+    open_ended, ranged = (" ".join(c.assumptions + c.conclusions) for c in claims)
     assert "not covered" in open_ended and "give a range to x, y, heading" in open_ended
-    assert "are covered" in ranged and "2 x RK4" in ranged and "x in [-1.5, 1.5]" in ranged
+    assert "covers the generated" in ranged and "2 x RK4" in ranged and "x in [-1.5, 1.5]" in ranged
     # Dry friction counts as a disturbance, so the spring's error need not vanish.
     assert not any("tends to zero" in line for line in certified("spring")[2].conclusions)
     assert any("tends to zero" in line for line in certified("bicycle")[2].conclusions)

@@ -11,6 +11,7 @@ from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.response import Response
+from rtobs.estimators.adaptive.robust_gain import robust_gains
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_steps
@@ -99,9 +100,7 @@ class AdaptiveDesigner:
 
     def _near(self, gain: Floats, repair: bool) -> Iterator[Floats]:
         yield gain
-        if repair and (self.plant.channels or self.plant.echoes):
-            from rtobs.estimators.adaptive.robust_gain import robust_gains  # CVXPY imports slowly.
-
+        if repair and (self.plant.channels or self.plant.delay_paths):
             yield from robust_gains(self.plant, gain)
 
     def _certified(self, gain: Floats) -> Certified | None:
@@ -113,10 +112,10 @@ class AdaptiveDesigner:
         return None
 
     def _scaled_plants(self, network: Network, by_size: bool) -> Iterator[AdaptivePlant]:
-        """The search favours an echo's multiplier as its scale grows past the error's bound."""
+        """The search favours a path's multiplier as its scale grows past the error's bound."""
         scale = self.plant.delayed_scale
         plant = AdaptivePlant(self.model, self.bounds, scale * 2.0**-40, by_size)
-        if not plant.echoes:
+        if not plant.delay_paths:
             yield plant
             return
         steps = regular_steps(plant, network)

@@ -1,15 +1,16 @@
 """kind = "adaptive"."""
 
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from rtobs.base.errors import InputError
-from rtobs.base.floats import Floats
 from rtobs.base.records import Numbers, Record, require_shape
-from rtobs.certificates.claim import Claim, at_most
+from rtobs.certificates.claim import Claim
+from rtobs.certificates.figures import Learning
+from rtobs.certificates.wording import claim, unknown_terms
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND
@@ -17,7 +18,6 @@ from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
-from rtobs.estimators.observer.wording import claim
 from rtobs.frame.frame import Frame, Steps
 from rtobs.identification.control import INTEGRATOR, identity_of
 from rtobs.logs.log import Log
@@ -61,7 +61,7 @@ class Adaptive(Estimator):
             )
 
         integrator = built(Features())  # First, since its estimates scale the features.
-        guessed = _listed(model, designer.bounds)
+        guessed = unknown_terms(model, designer.bounds)
         notes = [f"estimator.unknown is not given, so it is taken to be {{ {guessed} }}."]
         network = built(designer.features())
         frozen = network.changed(frozen_weights=designer.random_weights(network.features))
@@ -72,7 +72,8 @@ class Adaptive(Estimator):
         plant = self._plant(model)
         guarantee = DelayedGuarantee(plant, Network(output=self.gain), self.certificate)
         guarantee.check()
-        return _claim(guarantee, _listed(model, self.unknown))
+        learning = Learning(self.unknown, WEIGHT_BOUND, plant.longest_delay * model.dt)
+        return claim(replace(guarantee.figures(), learning=learning))
 
     def steps(self, frame: Frame) -> Steps:
         model, plant = frame.model, self._plant(frame.model)
@@ -92,7 +93,7 @@ class Adaptive(Estimator):
         return steps
 
     def _plant(self, model: Model) -> AdaptivePlant:
-        n, m, alarm = len(model.states), len(model.sensors), self.certificate.alarm
+        n, m, alarm = model.state_space.error_size, len(model.sensors), self.certificate.alarm
         require_shape("estimator.gain", self.gain, n, m)
         scale = require_shape("estimator.delayed_scale", self.delayed_scale, n)
         if (
@@ -109,35 +110,3 @@ class Adaptive(Estimator):
         if self.frozen_weights is not None:
             require_shape("estimator.frozen_weights", self.frozen_weights, terms, size)
         return AdaptivePlant(model, self.unknown, scale, self.certificate.by_size)
-
-
-def _listed(model: Model, bounds: Floats) -> str:
-    pairs = zip(model.states, bounds, strict=True)
-    return ", ".join(f"{name} = {bound:.3g}" for name, bound in pairs if bound)
-
-
-def _claim(guarantee: DelayedGuarantee, unknown: str) -> Claim:
-    """The linear observer's claim, with the learned term counted as one more disturbance."""
-    plain, plant, model = claim(guarantee), guarantee.plant, guarantee.plant.model
-    name, assumptions, conclusions = model.states[0], [*plain.assumptions], [*plain.conclusions]
-    assumptions.append(f"The allowances per step include the unknown terms, sized for {unknown}.")
-    if model.delayed:
-        assumptions.append(
-            f"Each delay is what the model says, up to {plant.longest_delay * model.dt:g} s,"
-            " however fast it varies. Between steps, a delayed state is interpolated linearly,"
-            " and held over the step. Before the start, the plant was within the initial error"
-            " of the initial estimate."
-        )
-        # Ranges would not help here, whatever the plain claim advises.
-        conclusions = [
-            re.sub("not covered: .*", "not covered in a model with delays.", text)
-            for text in conclusions
-        ]
-    conclusions.append(
-        f"Whatever the samples, each weight stays within {WEIGHT_BOUND:g} and each learned term"
-        " within its bound, and the figures above hold for any such term. That is ultimate"
-        " boundedness: neither the error nor the weights are claimed to converge."
-    )
-    first = at_most(plain.error_bounds[name], model.spec.states[name].unit)
-    headline = f"the error is ultimately bounded ({name} within {first}), and so are the weights"
-    return plain.changed(headline=headline, assumptions=assumptions, conclusions=conclusions)

@@ -21,20 +21,20 @@ _PUSH_ROUNDING = 1.001
 
 
 @dataclass(frozen=True)
-class Echo:
+class DelayPath:
     """A term's error is at most `slope` times the error of one delayed state that it names."""
 
     column: int
     state: int
     slope: float
     length: Expr
-    """Echoes of one length see the same past error."""
+    """Paths of one length see the same past error."""
 
 
 class AdaptivePlant(ObservedPlant):
     """`unknown_bounds` is the size of the unknown term in each state's equation, or 0.
 
-    For the proof, `change` gains one bounded input for each echo, ahead of all others. That input
+    For the proof, `change` gains a bounded input per delay path, ahead of all others. That input
     is the delayed state's error over its `delayed_scale`, so it may well exceed 1:
     `DelayedGuarantee` accounts for that. `running` is the change that the code computes.
     """
@@ -47,14 +47,10 @@ class AdaptivePlant(ObservedPlant):
         super().__init__(model, by_size)
         self.pushes = _pushes(model, unknown_bounds)
         self.unknown = _PUSH_ROUNDING * abs(self.pushes).sum(axis=1)
-        self.running, self.echoes = self.change, list[Echo]()
+        self.running, self.delay_paths = self.change, list[DelayPath]()
         if model.delayed:
             self.change = self._with_delayed_inputs(self.running)
         self._delayed_box = {node: self.box.pop(node) for node in model.delayed}
-
-    @property
-    def is_bounded(self) -> bool:
-        return not self.model.delayed and super().is_bounded
 
     @property
     def longest_delay(self) -> float:
@@ -98,9 +94,13 @@ class AdaptivePlant(ObservedPlant):
                 for node, slope in zip(named, slopes, strict=True):
                     delayed = model.delayed[node]
                     state = list(model.x).index(delayed.state)
-                    self.echoes.append(Echo(column, state, float(slope.magnitude), delayed.steps))
+                    self.delay_paths.append(
+                        DelayPath(column, state, float(slope.magnitude), delayed.steps)
+                    )
         # Each scale is a power of two, so these products are exact.
-        sizes = [(e.column, e.slope * self.delayed_scale[e.state]) for e in self.echoes] + by_size
+        sizes = [
+            (e.column, e.slope * self.delayed_scale[e.state]) for e in self.delay_paths
+        ] + by_size
         return _with_inputs(part, sizes)
 
 
@@ -126,7 +126,7 @@ def _pushes(model: Model, bounds: Floats) -> Floats:
 
 
 def _require_plain_delays(model: Model) -> None:
-    if model.delayed and (any(model.sensor_space.wraps) or any(model.state_space.wraps)):
+    if model.delayed and any([*model.sensor_space.periods, *model.state_space.periods]):
         raise InputError("states: a model with delayed states cannot have angle = true. Remove it.")
     for delayed in model.delayed.values():
         if moves_with(delayed.steps, model.x):

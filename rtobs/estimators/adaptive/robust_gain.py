@@ -1,10 +1,10 @@
 """The gain nearest to a given one that satisfies the delay-robust LMI. It is only a candidate.
 
-With z = (e, slope channels, echoes), the error follows e+ = (G - L H) z. With Y = P (L - wanted),
+With z = (e, slope channels, delay paths), the error is e+ = (G - L H) z. With Y = P (L - wanted),
 
-    e+' P e+  <=  (1 - b - mu) e' P e  -  sector terms  +  multipliers times squared echoes
+    e+' P e+  <=  (1 - b - mu) e' P e  -  sector terms  +  multipliers times squared delayed errors
 
-is linear in P, Y and the multipliers, and so is asking that the echoes' part be at most b e' P e
+is linear in P, Y and the multipliers, and so is asking that the paths' part be at most b e' P e
 for any past e. It is solved in delta form, in coordinates where P is near the identity.
 """
 
@@ -29,14 +29,14 @@ def robust_gains(plant: AdaptivePlant, wanted: Floats) -> Iterator[Floats]:
     for root in (response.error_root(), response.visibility_root()):
         problem = _GainProblem(response, root)
         for margin in _MARGINS:
-            found = [problem.nearest(b, margin) for b in problem.echo_shares]
+            found = [problem.nearest(b, margin) for b in problem.delay_shares]
             if not (gains := [pair for pair in found if pair]):
                 break
             yield min(gains, key=lambda pair: pair[0])[1]
 
 
 class _GainProblem:
-    """Over z in which e = root @ z[:n], and every channel and echo is of about e's size."""
+    """Over z in which e = root @ z[:n], and every channel and path is of about e's size."""
 
     def __init__(self, response: Response, root: Floats) -> None:
         plant, wanted = response.plant, response.gain
@@ -44,14 +44,14 @@ class _GainProblem:
         none = NoiseBudget(process=np.zeros(n), sensor=np.zeros(m), output=np.zeros(n))
         system = error_system(plant, Network(output=0 * wanted), none, np.ones(m, bool))
         step, inverse = system.step, np.linalg.inv(root)
-        size = step.inputs.start + len(plant.echoes)
-        z, states = np.eye(step.following.shape[1])[:, :size], [e.state for e in plant.echoes]
+        size = step.inputs.start + len(plant.delay_paths)
+        z, states = np.eye(step.following.shape[1])[:, :size], [e.state for e in plant.delay_paths]
         z[:n, :n] = root
         for j, argument in enumerate(step.arguments):
             z[n + j, n + j] = np.linalg.norm(argument @ z) or 1.0
         lengths = np.linalg.norm(root[states], axis=1, keepdims=True)
         z[step.inputs.start : size] *= lengths / plant.delayed_scale[states, None]
-        self.e, self.echoes = np.eye(size)[:n], np.eye(size)[step.inputs.start :]
+        self.e, self.paths = np.eye(size)[:n], np.eye(size)[step.inputs.start :]
         self.looks = root[states] / lengths
         unit = 1 / np.diag(z)[step.channels, None]
         self.channels, self.arguments = unit * z[step.channels], unit * (step.arguments @ z)
@@ -62,14 +62,14 @@ class _GainProblem:
         # A sensor that reports on every k-th step acts like one with a k-th of the gain.
         self.gain_unit = self.h / sigma * plant.model.sensor_every
         self.target = inverse @ wanted / self.gain_unit
-        echo = float(np.linalg.norm(self.moved @ self.echoes.T))
-        self.echo_shares = [0.3 * echo, echo, 3 * echo] if plant.echoes else [0.0]
+        gain = float(np.linalg.norm(self.moved @ self.paths.T))
+        self.delay_shares = [0.3 * gain, gain, 3 * gain] if plant.delay_paths else [0.0]
 
     def nearest(self, b: float, margin: float) -> tuple[float, Floats] | None:
         """The distance from the wanted gain, and the gain. Both rates are in units of h."""
-        (n, m), echoes, unknowns = self.target.shape, self.plant.echoes, Unknowns()
+        (n, m), paths, unknowns = self.target.shape, self.plant.delay_paths, Unknowns()
         p, y, distance = unknowns.symmetric(n), unknowns.vector(n * m), unknowns.vector(1)
-        sectors, delays = unknowns.vector(len(self.channels)), unknowns.vector(len(echoes))
+        sectors, delays = unknowns.vector(len(self.channels)), unknowns.vector(len(paths))
         z, schur = np.hsplit(np.eye(self.e.shape[1] + n), [self.e.shape[1]])
         e, channels, eye, arrow = z @ self.e.T, z @ self.channels.T, np.eye(n), np.eye(n * m + 1)
         both, closed = e + np.sqrt(self.h) * schur, z @ (self.moved - self.target @ self.seen).T
@@ -79,7 +79,7 @@ class _GainProblem:
             (-b - margin, e, p),
             (1.0, schur, p),
             (2.0, channels, sectors, channels - z @ self.arguments.T),
-            (1.0, z @ self.echoes.T, delays),
+            (1.0, z @ self.paths.T, delays),
         ]
         norm = 2.0, arrow[:, 1:], y[:, None], arrow[:, :1]
         required = [
@@ -89,9 +89,9 @@ class _GainProblem:
             inequality((1.0, arrow, distance.repeat(len(arrow))), norm),  # |Y| < distance
             bounded(np.r_[distance, sectors, delays], _LARGEST_UNKNOWN),
         ]
-        lengths = dict.fromkeys(echo.length for echo in echoes)
+        lengths = dict.fromkeys(path.length for path in paths)
         for length in lengths:
-            own = [echo.length is length for echo in echoes]
+            own = [path.length is length for path in paths]
             required.append(
                 inequality((b / len(lengths), eye, p), (-1, self.looks[own].T, delays[own]))
             )

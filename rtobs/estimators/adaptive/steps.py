@@ -1,6 +1,6 @@
 """The adaptive observer's work in each step. All its learning is in `predict`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame
-from rtobs.frame.status import Status
 from rtobs.model.delays import RestartableHistory
 from rtobs.networks.network import Network
 
@@ -63,13 +62,10 @@ class AdaptiveSteps(ObserverSteps):
         self._pending.write(self.frame.innovation.read())
         return estimate
 
-    def predict(self, u: Exprs) -> Iterable[Expr]:
-        # The frame's own restart is `init`, which would forget the weights and undo `freeze`.
-        with self.program.when(~self.frame.is_usable(ops.total(super().predict(u)))):
-            self.program.flag(int(Status.RESET))
-            self._start_from(as_exprs(self.model.initial))
-            self.learner.lose_track()
-        return []
+    def restart(self, afresh: Callable[[], None]) -> None:
+        """Keep the weights, and whether they are frozen."""
+        self._start_from(as_exprs(self.model.initial))
+        self.learner.lose_track()
 
     def change(self, x: Exprs, u: Exprs) -> Exprs:
         model, plant, present = self.model, self.plant, self.model.bind(x, u)

@@ -10,7 +10,7 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import Frame, Steps
 from rtobs.identification.learner import Learner
 from rtobs.model.model import Model
 
@@ -62,7 +62,7 @@ def _sensor_of_each(model: Model, measured: list[str]) -> dict[int, int]:
     return found
 
 
-class IdentifierSteps:
+class IdentifierSteps(Steps):
     """Values and slopes come from the network. Any other state is its latest sample."""
 
     def __init__(self, frame: Frame, roles: Roles, learner: Learner) -> None:

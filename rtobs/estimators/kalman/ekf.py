@@ -13,6 +13,7 @@ from rtobs.estimators.kalman.stages import Listener, Stages
 from rtobs.estimators.kalman.truncation import truncate
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.estimate_store import EstimateStore
+from rtobs.frame.frame import Steps
 
 
 class Track:
@@ -36,7 +37,7 @@ class Track:
         self.store.settle(change)
 
 
-class EkfSteps:
+class EkfSteps(Steps):
     """`listener` hears of each sample once. `truncated` applies the states' `bounds`."""
 
     def __init__(

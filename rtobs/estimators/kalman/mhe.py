@@ -16,10 +16,11 @@ from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
+from rtobs.frame.frame import Steps
 from rtobs.frame.status import Status
 
 
-class MheSteps:
+class MheSteps(Steps):
     """With a `discount`, weights fade with age, and the prior is the estimate that was output when
     the oldest stage was the newest, with the weight of the initial state."""
 

@@ -13,7 +13,6 @@ from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, t
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
-from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import Step
@@ -24,20 +23,13 @@ _MISSES_MAY_WIDEN_BOUNDS = 10.0
 _ROUNDING_HEADROOM = 3.0
 
 
-def process_bound(model: Model) -> Floats:
-    covariance = model.noise.process_covariance()
-    # A state with no noise at all would make the bounds' ellipsoid flat.
-    least = 1e-9 * model.state_space.scale
-    return np.asarray(np.maximum(NOISE_BOUND_STDS * np.sqrt(np.diag(covariance)), least))
-
-
 def regular_loops(
     plant: ObservedPlant,
     network: Network,
     bounds: NoiseBudget | None = None,
     reach: Floats | None = None,
 ) -> list[ErrorSystem]:
-    bounds = bounds or total_bounds(plant, network, process_bound(plant.model), None)
+    bounds = bounds or total_bounds(plant, network, plant.disturbance - plant.unknown, None)
     patterns, phases = np.unique(plant.cycle, axis=0, return_inverse=True)
     loops = [error_system(plant, network, bounds, due, reach=reach) for due in patterns]
     return [loops[pattern] for pattern in phases]
@@ -117,7 +109,7 @@ class _CertificateSearch:
 
     def draft(self, growth: float, rounding: NoiseBudget | None = None) -> Guarantee | None:
         plant, network = self.plant, self.network
-        process = process_bound(plant.model) + plant.unknown
+        process = plant.disturbance
         bounds = total_bounds(plant, network, process, rounding)
         found = find_cycle(regular_steps(plant, network, bounds, self.reach), growth)
         if found is None:

@@ -7,12 +7,15 @@ h F'PF, which is never negative. So one that holds for any h proves the LMI.
 
 import numpy as np
 
-from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.base.records import Positive, Record
 from rtobs.certificates.claim import at_least
+from rtobs.certificates.figures import OtherSteps
 from rtobs.certificates.loop import LinearLoop
 from rtobs.certificates.stability import Contraction, find_contraction
-from rtobs.estimators.observer.certify import process_bound
+from rtobs.estimators.observer.guarantee import require
+from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.model.linear import hold
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
@@ -30,57 +33,43 @@ class PaperProofs(Record):
     continuous: AtStep | None = None
     longest: AtStep | None = None
 
-    def conclusions(self, model: Model, network: Network) -> list[str]:
-        """Rechecks both."""
+    def verify(self, model: Model, network: Network, process: Floats) -> OtherSteps:
         proofs = (self.continuous, _euler), (self.longest, _fixed_step)
-        if not applies(model, network) or not all(
-            proof is None or proof.contraction.holds(loop(model, proof.step), network)
+        holds = applies(model, network) and all(
+            proof is None or proof.contraction.holds(loop(model, proof.step, process), network)
             for proof, loop in proofs
-        ):
-            raise CheckFailed(
-                "the certificate does not hold: its proofs for other steps fail."
-                " Run `rtobs design` again."
-            )
-        lines = ["No solution of the paper's continuous-time LMI was found for this network."]
-        if self.continuous:
-            lines = [
-                "The paper's continuous-time LMI holds too, with its sign corrected. It says"
-                " nothing about a fixed step, noise or missed samples."
-            ]
-        if self.longest:
-            lines.append(
-                f"The largest certified dt is {at_least(self.longest.step, 's')}: at that step,"
-                " with the correction scaled in proportion, the initial error still dies out."
-            )
-        return lines
+        )
+        require(holds, "its proofs for other steps fail")
+        return OtherSteps(bool(self.continuous), self.longest.step if self.longest else None)
 
 
 def applies(model: Model, network: Network) -> bool:
     """To linear models in continuous time, with no slow sensor, angle sensor or filter state."""
     is_linear = model.dynamics.flow.is_linear and model.sensing.is_linear
-    plain = len(network.output) == len(model.states) and max(model.sensor_every) == 1
-    return is_linear and plain and not any([*model.dynamics.discrete, *model.sensor_space.wraps])
+    plain = len(network.output) == model.state_space.error_size and max(model.sensor_every) == 1
+    return is_linear and plain and not any([*model.dynamics.discrete, *model.sensor_space.periods])
 
 
 def paper_proofs(model: Model, network: Network) -> PaperProofs | None:
     if not applies(model, network):
         return None
-    longest, continuous = _longest(model, network), None
+    process = ObservedPlant(model).disturbance
+    longest, continuous = _longest(model, network, process), None
     for share in _EULER_SHARES:
         step = share * (longest.step if longest else model.dt)
-        if found := find_contraction(_euler(model, step), network, tight=False):
+        if found := find_contraction(_euler(model, step, process), network, tight=False):
             continuous = AtStep(step=step, contraction=found)
             break
     return PaperProofs(continuous=continuous, longest=longest)
 
 
-def _longest(model: Model, network: Network) -> AtStep | None:
+def _longest(model: Model, network: Network, process: Floats) -> AtStep | None:
     """Doubles or halves dt until the answer changes, and then bisects."""
 
     def attempt(step: float) -> AtStep | None:
         step = float(at_least(step))
         try:
-            found = find_contraction(_fixed_step(model, step), network, tight=False)
+            found = find_contraction(_fixed_step(model, step, process), network, tight=False)
         except InputError:  # The model's exponential overflows.
             return None
         return AtStep(step=step, contraction=found) if found else None
@@ -97,18 +86,15 @@ def _longest(model: Model, network: Network) -> AtStep | None:
     return best
 
 
-def _euler(model: Model, step: float) -> LinearLoop:
-    push, rates = -np.eye(len(model.states)) / model.dt, model.dynamics.flow.of_state
-    disturbance = process_bound(model) * step / model.dt
+def _euler(model: Model, step: float, process: Floats) -> LinearLoop:
+    push, rates = -np.eye(model.state_space.error_size) / model.dt, model.dynamics.flow.of_state
+    disturbance = process * step / model.dt
     return LinearLoop(
         rates, push, model.sensing.of_state, disturbance, model.noise.sensor_bound, step
     )
 
 
-def _fixed_step(model: Model, step: float) -> LinearLoop:
+def _fixed_step(model: Model, step: float, process: Floats) -> LinearLoop:
     change = hold(model.dynamics.flow, step, model.dynamics.discrete)[0].of_state
-    push, bounds = (
-        -np.eye(len(change)) * step / model.dt,
-        (process_bound(model), model.noise.sensor_bound),
-    )
-    return LinearLoop(change, push, model.sensing.of_state, *bounds, predicts=True)
+    push, noise = -np.eye(len(change)) * step / model.dt, model.noise.sensor_bound
+    return LinearLoop(change, push, model.sensing.of_state, process, noise, predicts=True)

@@ -50,7 +50,8 @@ def error_system(
 
     Without `predict`, this is a run's first correction. With `reach`, the sectors are local.
     """
-    n, m, size = len(plant.model.states), len(plant.model.sensors), len(network.output)
+    n, m = plant.model.state_space.error_size, plant.model.sensor_space.error_size
+    size = len(network.output)
     sloped = sum(len(term.slopes or ()) for term in plant.channels)
     sized = sum(term.slopes is None for term in plant.channels)
     channels = sloped + m * (present is None) + sum(network.widths)

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.base.records import require_shape
+from rtobs.certificates.figures import ObserverFigures, Transient
 from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Alarm, Certificate
 from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
@@ -33,7 +34,6 @@ from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
 from rtobs.proofs.rounding import SLACK
 
 LEVEL_OVER_SETTLED = 2
-ANGLE_MARGIN = 3.14  # Below pi by more than the rounding of a wrap.
 
 
 def total_bounds(
@@ -55,11 +55,11 @@ class Guarantee:
         self.network, self.size = network.rounded(plant.model.precision), len(network.output)
         self._require_shapes()
         finite = all(np.isfinite(matrix).all() for matrix in self.network.matrices)
-        _require(finite, "a weight overflows the design's precision")
+        require(finite, "a weight overflows the design's precision")
         process, rounding = certificate.process_bound, certificate.rounding
         self.bounds = total_bounds(plant, self.network, process, rounding)
         self.growth = max(phase.regular.growth for phase in self.phases)
-        _require(0 < self.growth < 1 - 1e-12, "its decay rate is not positive")
+        require(0 < self.growth < 1 - 1e-12, "its decay rate is not positive")
 
     def with_region(self, **changes: object) -> "Guarantee":
         """For a certificate that differs in anything but its proofs and bounds."""
@@ -75,24 +75,45 @@ class Guarantee:
         for k, (phase, due) in enumerate(zip(self.phases, self.plant.cycle, strict=True)):
             before, after = self.phases[k - 1].matrix, phase.matrix
             definite = np.array_equal(after, after.T) and is_positive_definite(Exact(after))
-            _require(definite, "its matrix is not symmetric and positive definite")
+            require(definite, "its matrix is not symmetric and positive definite")
             regular = self._system(due).step
-            _require(phase.regular.holds(regular, before, after), "the error need not shrink")
+            require(phase.regular.holds(regular, before, after), "the error need not shrink")
             holds = phase.irregular.holds(self._any_samples.step, before, after)
-            _require(holds, "a missed sample may cost more than it states")
+            require(holds, "a missed sample may cost more than it states")
 
     def check(self) -> None:
         self.check_steps()
         certificate = self.certificate
         enough = self.least_penalty <= certificate.penalty
         fits = certificate.penalty * certificate.missed_in_a_row <= LARGEST_DEBT
-        _require(enough and fits, "it allows too many missed samples")
-        _require(self.angles_stay_unwrapped, "an angle's innovation may exceed half a turn")
-        _require(self.neurons_stay_in_reach, "a neuron may leave the range of its local sector")
-        _require(self.rounding_is_covered, "rounding may exceed its allowance")
+        require(enough and fits, "it allows too many missed samples")
+        require(self.angles_stay_unwrapped, "an angle's innovation may exceed half a turn")
+        require(self.neurons_stay_in_reach, "a neuron may leave the range of its local sector")
+        require(self.rounding_is_covered, "rounding may exceed its allowance")
         stored, due_alarm = certificate.alarm, self.alarm.model_dump()
         same = stored and all(np.allclose(due_alarm[key], value, 1e-6, 0) for key, value in stored)
-        _require(bool(same), "its status flags do not match its bounds")
+        require(bool(same), "its status flags do not match its bounds")
+
+    def figures(self) -> ObserverFigures:
+        plant, stored, sensing = self.plant, self.certificate, self.plant.sensing
+        is_local, start = stored.reach is not None, stored.initial_error
+        covers_rounding = stored.rounding is not None
+        settled, transient = self.errors(self.settled), self.errors(self.initial)
+        return ObserverFigures(
+            plant.assumed,
+            stored.process_bound,
+            start if plant.assumed.has_periodic_sensor or covers_rounding or is_local else None,
+            covers_rounding,
+            plant.without_range,
+            Transient(self.decay_rate, settled, start, transient),
+            stored.missed_in_a_row,
+            stored.penalty,
+            widening=math.sqrt(LEVEL_OVER_SETTLED * self.debt_factor),
+            largest=plant.largest,
+            rounds_sensors=not np.array_equal(sensing.exact.of_state, sensing.stored.of_state)
+            or not np.array_equal(sensing.exact.of_terms, sensing.stored.of_terms),
+            region=self.errors(self.peak) if is_local else None,
+        )
 
     @cached_property
     def settled(self) -> float:
@@ -151,8 +172,8 @@ class Guarantee:
 
     @property
     def angles_stay_unwrapped(self) -> bool:
-        is_angle = self.plant.model.sensor_space.wraps
-        return not any(is_angle) or bool((self.peaks.innovations[is_angle] < ANGLE_MARGIN).all())
+        assumed = self.plant.assumed
+        return not (assumed.has_periodic_sensor and assumed.may_wrap(self.peaks.innovations).any())
 
     @property
     def neuron_peaks(self) -> Floats:
@@ -216,8 +237,8 @@ class Guarantee:
 
     def _require_shapes(self) -> None:
         certificate, model = self.certificate, self.plant.model
-        n, m = len(model.states), len(model.sensors)
-        _require(len(self.phases) == len(self.plant.cycle), "it is for other sensor periods")
+        n, m = model.state_space.error_size, model.sensor_space.error_size
+        require(len(self.phases) == len(self.plant.cycle), "it is for other sensor periods")
         sizes = [(certificate.process_bound, n), (certificate.initial_error, n)]
         if rounding := certificate.rounding:
             sizes += [(rounding.process, n), (rounding.sensor, m), (rounding.output, self.size)]
@@ -226,13 +247,11 @@ class Guarantee:
         if certificate.alarm:
             sizes.append((certificate.alarm.gains, m))
         for bound, length in sizes:
-            _require(
-                (require_shape("certificate", bound, length) >= 0).all(), "a bound is negative"
-            )
+            require((require_shape("certificate", bound, length) >= 0).all(), "a bound is negative")
         for phase in self.phases:
             require_shape("certificate.phases.matrix", phase.matrix, self.size, self.size)
 
 
-def _require(condition: bool | np.bool_, complaint: str) -> None:
+def require(condition: bool | np.bool_, complaint: str) -> None:
     if not condition:
         raise CheckFailed(f"the certificate does not hold: {complaint}. Run `rtobs design` again.")

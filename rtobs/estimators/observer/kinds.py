@@ -1,22 +1,23 @@
 """kind = "luenberger" and kind = "neural"."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
+from rtobs.certificates.wording import claim
 from rtobs.codegen.program import Program
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.continuous import PaperProofs
 from rtobs.estimators.observer.controller.certificate import NetworkController
-from rtobs.estimators.observer.controller.generated import add_control, with_controller
+from rtobs.estimators.observer.controller.generated import add_control, kind_of
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.steps import ObserverSteps
-from rtobs.estimators.observer.wording import claim
 from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -38,11 +39,15 @@ class Observer(Estimator):
     def verify(self, model: Model) -> Claim:
         guarantee = self.guarantee(model)
         guarantee.check()
-        proven = claim(guarantee)
+        figures = guarantee.figures()
         if self.paper:
-            lines = self.paper.conclusions(model, guarantee.network)
-            proven = proven.changed(conclusions=[*proven.conclusions, *lines])
-        return with_controller(proven, guarantee, self.controller)
+            other = self.paper.verify(model, guarantee.network, figures.disturbance)
+            figures = replace(figures, other_steps=other)
+        if self.controller:
+            figures = replace(figures, controlled=self.controller.verify(guarantee))
+        elif kind_of(model) == "network":
+            raise CheckFailed("the spec asks for a network controller, but the design has none.")
+        return claim(figures)
 
     def steps(self, frame: Frame) -> Steps:
         return ObserverSteps(frame, self._plant(frame.model), self.network, self.certificate)

@@ -87,7 +87,7 @@ def require_observable(model: Model) -> None:
     jacobians = dynamics.sampled_jacobians(
         np.r_[model.dt * dynamics.rates + dynamics.jumps, model.measures]
     )
-    n = len(model.states)
+    n = model.state_space.error_size
     changes = dynamics.held[0].of_state[None] if dynamics.held[0].is_linear else jacobians[:, :n]
     if len(jacobians):
         require_detectable(model.states, changes, jacobians[:, n:], model.state_space.scale)
@@ -135,8 +135,8 @@ def _obstacle(plant: ObservedPlant) -> str:
         causes.append(
             f"the slopes of the nonlinear terms vary too much: narrow the range of {names}"
         )
-    if any(model.sensor_space.wraps):
-        names = ", ".join(np.array(model.sensors)[model.sensor_space.wraps])
+    if plant.assumed.has_periodic_sensor:
+        names = ", ".join(np.array(model.sensors)[model.sensor_space.periods > 0])
         causes.append(
             f"noise may carry the innovation of {names} past half a turn: lower its noise_bound"
         )

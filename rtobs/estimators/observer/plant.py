@@ -6,8 +6,9 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.floats import Floats
-from rtobs.certificates.channels import Term, analyse_term, declared_box, is_periodic, moves_with
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.certificates.assumptions import Assumptions, disturbance_bound
+from rtobs.certificates.channels import Term, analyse_term, moves_with
+from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.frame.frame import Frame
 from rtobs.frame.schedule import cycle
@@ -25,7 +26,7 @@ class Part:
     """The terms that depend on the state, by column."""
 
     def at(self, model: Model, x: Exprs, u: Exprs) -> Exprs:
-        inputs = dict(zip(model.u, u, strict=True))
+        inputs = model.bind(u=u)
         terms = substitute(self.stored.terms, inputs)
         for column, term in self.channels.items():
             terms[column] = term.at(x, inputs)
@@ -44,7 +45,10 @@ class Part:
 class ObservedPlant:
     def __init__(self, model: Model, by_size: bool = False) -> None:
         """`by_size` bounds each bounded term by its size, which suits very steep ones."""
-        self.model, self.by_size, self.box = model, by_size, declared_box(model)
+        self.model, self.by_size = model, by_size
+        step = model.dynamics.held[0].expressions()
+        self.assumed = Assumptions(model, step)
+        self.box = dict(self.assumed.box)
         for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
             if delay:
                 raise InputError(f'sensors.{name}.delay: only kind = "ekf" or "mhe" takes a delay.')
@@ -53,21 +57,29 @@ class ObservedPlant:
         self._check_sizes()
         self.cycle = cycle(model)
         # How far an unknown term, and so too a learned one, may move each state in a step.
-        self.unknown = np.zeros(len(model.states))
+        self.unknown = np.zeros(model.state_space.error_size)
         self.change = self._part(model.dynamics.held[0], model.dynamics.equations, "states")
         self.sensing = self._part(model.sensing, model.measures, "sensors")
-        self._check_angles()
+        self.assumed.require_periodic(step)
 
     @property
     def channels(self) -> list[Term]:
         return [*self.change.channels.values(), *self.sensing.channels.values()]
 
     @property
+    def disturbance(self) -> Floats:
+        """The bound that a new certificate assumes, unknown terms included."""
+        return disturbance_bound(self.model, 1e-9 * self.model.state_space.scale) + self.unknown
+
+    @property
+    def without_range(self) -> list[str]:
+        model = self.model
+        return self.assumed.without_range(symbols_in([*model.dynamics.equations, *model.measures]))
+
+    @property
     def is_bounded(self) -> bool:
         """Whether the ranges bound every number that the observer computes with."""
-        model = self.model
-        used = symbols_in([*model.dynamics.equations, *model.measures]) & set(model.u)
-        return all(self.box[node].is_finite for node in (*model.x[~model.state_space.wraps], *used))
+        return not (self.model.delayed or self.without_range)
 
     def _part(self, form: LinearForm, equations: Exprs, table: str) -> Part:
         model, channels = self.model, {}
@@ -116,19 +128,4 @@ class ObservedPlant:
                 raise InputError(
                     f"{key}: must stay below {self.largest:g}, since the generated code takes"
                     " far larger numbers for faults. Change its unit."
-                )
-
-    def _check_angles(self) -> None:
-        model = self.model
-        for i in np.flatnonzero(model.state_space.wraps):
-            weights = self.sensing.exact.of_state[:, i]
-            terms = [*self.change.exact.terms, *self.sensing.exact.terms]
-            if (
-                self.change.exact.of_state[:, i].any()
-                or np.where(model.sensor_space.wraps, weights % 1, weights).any()
-                or not all(is_periodic(term, as_exprs([model.x[i]])) for term in terms)
-            ):
-                raise InputError(
-                    f"states.{model.states[i]}.angle: a whole turn of it changes the equations."
-                    " Use it only in sin, cos, tan and angle sensors, or remove angle = true."
                 )

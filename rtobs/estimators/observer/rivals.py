@@ -76,7 +76,7 @@ def _unknown_input(model: Model) -> Scheduled:
     return Scheduled(kind="scheduled", gains={name: [*map(repr, row)] for name, row in rows})
 
 
-class _RivalSteps:
+class _RivalSteps(Steps):
     def __init__(self, frame: Frame, formulas: Scheduled) -> None:
         self.frame, self.model, model = frame, frame.model, frame.model
         for name in (*formulas.gains, *formulas.values):
@@ -100,11 +100,8 @@ class _RivalSteps:
     def correct(self, u: Exprs, y: Array) -> Exprs:
         model, x = self.model, self.x.read()
         raw = y.read() - substitute(model.measures, model.bind(x, u))
-        pairs = zip(raw, model.sensor_space.wraps, strict=True)
-        used = [
-            ops.select(self.frame.is_usable(r), ops.wrap(r) if angle else r, 0.0)
-            for r, angle in pairs
-        ]
+        pairs = zip(raw, model.sensor_space.canonical(raw), strict=True)
+        used = [ops.select(self.frame.is_usable(r), nearest, 0.0) for r, nearest in pairs]
         self.frame.innovation.write(used)
         x = x + as_exprs(
             [model.dt * ops.dot(substitute(row, model.bind(x, u)), used) for row in self.gains]

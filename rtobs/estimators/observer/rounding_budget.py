@@ -21,7 +21,6 @@ from rtobs.proofs.rounding import SLACK, expression_error, product_error
 
 # Each update of the compensated state, or each wrap, rounds fewer times than this.
 _BOOKKEEPING = 16
-LARGEST_ANGLE_SAMPLE = 2 * math.pi
 _UNUSABLE = 1e17
 
 
@@ -39,20 +38,17 @@ class Peaks:
 
 def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> NoiseBudget:
     """For a plant whose ranges are complete. An entry is NaN or infinite where it has no bound."""
-    model, n = plant.model, len(plant.model.states)
+    model, n = plant.model, plant.model.state_space.error_size
     slip = _BOOKKEEPING * model.precision.roundoff
     # An angle starts within a turn and is then wrapped; its truth is taken on the same turn.
-    spans = [plant.box[x].magnitude if plant.box[x].is_finite else 7.0 for x in model.x]
+    periods = model.bind(plant.assumed.space.periods).items()
+    spans = [1.114 * period or plant.box[x].magnitude for x, period in periods]
     estimates = np.r_[spans, np.zeros(len(peaks.corrected) - n)] + peaks.corrected + peaks.predicted
     with np.errstate(all="ignore"):
         change, process = _part_error(plant, plant.change, estimates[:n], model.dynamics.held[1])
         process += slip * (estimates[:n] + change) + _holding_error(plant)
         expected, sensor = _part_error(plant, plant.sensing, estimates[:n], 0.0)
-        sensor += slip * (
-            2 * expected
-            + peaks.innovations
-            + LARGEST_ANGLE_SAMPLE * np.array(model.sensor_space.wraps)
-        )
+        sensor += slip * (2 * expected + peaks.innovations + model.sensor_space.periods)
         update, output = _network_error(
             network, np.r_[peaks.innovations, estimates[n:]], model.precision
         )

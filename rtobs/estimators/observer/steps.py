@@ -10,13 +10,13 @@ from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.frame.estimate_store import EstimateStore
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.schedule import Schedule
 from rtobs.frame.status import Status
 from rtobs.networks.network import Network
 
 
-class ObserverSteps:
+class ObserverSteps(Steps):
     """In training, `weights` replace the network's own, and there is no certificate to watch."""
 
     def __init__(
@@ -29,8 +29,8 @@ class ObserverSteps:
     ) -> None:
         self.frame, self.program, self.model = frame, frame.program, frame.model
         self.plant, self.network, self.weights = plant, network, weights
-        self.store = EstimateStore(self.program, self.model.state_space)
-        filters = len(network.output) - len(self.model.states)
+        self.store = EstimateStore(self.program, plant.assumed.space)
+        filters = len(network.output) - self.model.state_space.error_size
         self.filters = self.program.state("filter", filters, doc="Filtered innovations.")
         self.watch = _Watch(frame, plant, certificate) if certificate else None
 
@@ -41,7 +41,7 @@ class ObserverSteps:
             self.watch.reset()
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
-        program, n = self.program, len(self.model.states)
+        program, n = self.program, self.model.state_space.error_size
         program.note("Innovations; a missing sample's is 0.")
         expected = self.plant.sensing.at(self.model, self.store.read(), u)
         irregular = program.local("irregular", kind=INT, initial=0)
@@ -73,8 +73,7 @@ class ObserverSteps:
 
     def _innovation(self, sensor: int, sample: Expr, expected: Expr, irregular: Array) -> Expr:
         program, frame, raw = self.program, self.frame, sample - expected
-        if self.model.sensor_space.wraps[sensor]:
-            raw = ops.select(frame.is_usable(raw), ops.wrap(raw), raw)
+        raw = ops.select(frame.is_usable(raw), self.model.sensor_space.nearest(sensor, raw), raw)
         used, absent = (
             program.local("innovation", initial=raw),
             program.local("absent", kind=INT, initial=0),

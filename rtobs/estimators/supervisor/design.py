@@ -17,11 +17,11 @@ from rtobs.estimators.supervisor.proof import Jacobians, ProvedStage, enclose_ja
 from rtobs.estimators.supervisor.slopes import Slopes
 from rtobs.estimators.supervisor.stored import (
     Channel,
-    Leash,
     Misses,
     StageNumbers,
     SupervisorAlarm,
     SupervisorNumbers,
+    Tube,
 )
 from rtobs.estimators.supervisor.synthesis import Solution, synthesise
 from rtobs.frame.schedule import LARGEST_DEBT
@@ -73,7 +73,7 @@ def design_numbers(model: Model) -> SupervisorNumbers:
         sensors=[channels[j] for j in range(len(model.sensors))],
         stages=stages,
         misses=_misses(plant, solution),
-        leash=_leash(plant, equations, solution),
+        tube=_tube(plant, equations, solution),
         alarm=SupervisorAlarm(innovations=[1.0] * len(model.sensors), settling=0),
     )
     proved = prove(numbers, plant, jacobians)
@@ -117,9 +117,9 @@ def _misses(plant: SupervisedPlant, solution: Solution) -> Misses:
     return Misses(growth=growth, costs=costs, limit=0)
 
 
-def _leash(
+def _tube(
     plant: SupervisedPlant, equations: dict[int | None, Equation], solution: Solution
-) -> Leash:
+) -> Tube:
     """Wide enough for an estimator that knows the truth: the observer's own error must fit."""
     model, reach, innovations = (
         plant.model,
@@ -139,7 +139,7 @@ def _leash(
         for j, error in heard:
             innovations[j] = max(innovations[j], equations[j].covariance(error).item())
     between = _LEVEL_KEPT_BETWEEN_SAMPLES ** (1 / max(model.sensor_every))
-    return Leash(
+    return Tube(
         reach=reach.tolist(),
         innovation_scale=np.sqrt(innovations).tolist(),
         memory=min(max(solution.contraction**0.5, between), 1 - 2**-20),

@@ -1,6 +1,5 @@
 """From proved stages to what holds for the supervised estimate."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,17 +9,10 @@ from rtobs.base.floats import Floats
 from rtobs.estimators.supervisor.bounds import ErrorBounds, Recursion, Rounding
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import ProvedStage
-from rtobs.estimators.supervisor.roundoff import (
-    first_rounding,
-    rounding_within,
-    state_sides,
-    without_range,
-)
+from rtobs.estimators.supervisor.roundoff import first_rounding, rounding_within, state_sides
 from rtobs.estimators.supervisor.slopes import UP
-from rtobs.estimators.supervisor.stored import Leash, Misses, SupervisorNumbers
+from rtobs.estimators.supervisor.stored import Misses, SupervisorNumbers, Tube
 
-HALF_TURN = 3.14
-"""Short of pi by more than rounding can blur the point at which an innovation wraps."""
 _STARTS = (16, 12, 8, 6, 5, 4, 3, 2, 1.5, 1, 0.5, 0.2, 0.1, 0.01, 0.001)
 _HEADROOM = 2.0
 
@@ -47,7 +39,7 @@ class SupervisorGuarantee:
 def guarantee(
     numbers: SupervisorNumbers, plant: SupervisedPlant, stages: list[ProvedStage]
 ) -> SupervisorGuarantee:
-    _require_ordinary_sizes(numbers.leash, plant)
+    _require_ordinary_sizes(numbers.tube, plant)
     with np.errstate(over="ignore", invalid="ignore"):
         found = _Analysis(numbers, plant, stages).guarantee()
     if not np.isfinite((found.with_misses or found.on_schedule).error).all():
@@ -55,12 +47,12 @@ def guarantee(
     return found
 
 
-def _require_ordinary_sizes(leash: Leash, plant: SupervisedPlant) -> None:
+def _require_ordinary_sizes(tube: Tube, plant: SupervisedPlant) -> None:
     """An infinite level never fades, and an infinite radius holds nothing."""
-    inverses = (1 / scale for scale in leash.innovation_scale)
-    if max(leash.first_level, *leash.reach, *leash.innovation_scale, *inverses) > plant.absurd:
+    inverses = (1 / scale for scale in tube.innovation_scale)
+    if max(tube.first_level, *tube.reach, *tube.innovation_scale, *inverses) > plant.absurd:
         raise CheckFailed(
-            "The certificate is not valid: a number of the supervisor's leash is too large or too"
+            "The certificate is not valid: a number of the supervisor's tube is too large or too"
             f" small for {plant.model.precision.name}."
         )
 
@@ -71,12 +63,11 @@ class _Analysis:
     ) -> None:
         self.numbers, self.plant, self.stages = numbers, plant, stages
         self.misses = numbers.misses if numbers.misses.limit else None
-        self.angles = np.array(plant.model.sensor_space.wraps)
 
     def guarantee(self) -> SupervisorGuarantee:
         plant, exact = self.plant, Rounding()
-        start = self._largest_start() if self.angles.any() else None
-        rounding, sizes = (None if without_range(plant) else self._rounding(start)) or (exact, None)
+        start = self._largest_start() if plant.assumed.has_periodic_sensor else None
+        rounding, sizes = (None if plant.without_range else self._rounding(start)) or (exact, None)
         on_schedule, with_misses = (
             self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes, misses)
             for misses in (None, self.misses)
@@ -89,22 +80,20 @@ class _Analysis:
         return Recursion(self.plant, self.stages, rounding, self.misses).bounds(start)
 
     def _never_wraps(self, bounds: ErrorBounds) -> bool:
-        return bool((bounds.innovation[self.angles] < HALF_TURN).all())
+        return not self.plant.assumed.may_wrap(bounds.innovation).any()
 
     def _largest_start(self) -> Floats:
         """An innovation beyond half a turn would be taken for another, so none may get there."""
-        model, recursion = (
-            self.plant.model,
-            Recursion(self.plant, self.stages, Rounding(), self.misses),
-        )
+        model = self.plant.model
+        recursion = Recursion(self.plant, self.stages, Rounding(), self.misses)
         for multiple in _STARTS:
             start = multiple * np.maximum(model.noise.initial_std, self.plant.noise_bound(None) / 4)
             if self._never_wraps(bounds := recursion.bounds(start)):
                 return np.asarray(start)
-        worst = int(np.argmax(np.where(self.angles, bounds.innovation, 0)))
+        worst = int(np.argmax(self.plant.assumed.may_wrap(bounds.innovation)))
         raise CheckFailed(
             f"No certificate: the innovation of the angle sensors.{model.sensors[worst]} may reach"
-            f" {bounds.innovation[worst]:.3g} rad, and past half a turn it is taken for another."
+            f" {bounds.innovation[worst]:.3g}, and past half a turn it is taken for another."
             " Shorten its period, or lower noise_bound for it or for the states that it measures."
         )
 
@@ -121,14 +110,14 @@ class _Analysis:
             heard=_HEADROOM * exact.heard,
         )
         rounding, sizes = rounding_within(self.numbers, self.plant, self.stages, supposed)
-        found, leash = self._always(rounding, start), self.numbers.leash
+        found, tube = self._always(rounding, start), self.numbers.tube
         holds = (
             (found.anywhere <= supposed.anywhere).all()
             and (found.innovation <= supposed.innovation).all()
             and (found.heard <= supposed.heard).all()
             and self._never_wraps(found)
             # Beyond this the code would treat a value as an overflow.
-            and max(*sizes, *supposed.heard, *(supposed.heard / leash.innovation_scale))
+            and max(*sizes, *supposed.heard, *(supposed.heard / tube.innovation_scale))
             < self.plant.absurd / 100
         )
         return (rounding, sizes) if holds else None
@@ -136,16 +125,16 @@ class _Analysis:
     def _outcome(
         self, observer: ErrorBounds, sizes: Floats | None, misses: Misses | None
     ) -> LimitBounds:
-        model, leash = self.plant.model, self.numbers.leash
+        model, tube = self.plant.model, self.numbers.tube
         unit = model.precision.roundoff
         # Among subnormal numbers the level may stop fading.
-        level = (observer.heard / leash.innovation_scale).max() + model.precision.smallest_normal
+        level = (observer.heard / tube.innovation_scale).max() + model.precision.smallest_normal
         if misses:
             level *= 1 + misses.widening * misses.limit
-        error = observer.error + np.array(leash.reach) * level * (1 + 16 * unit)
+        error = observer.error + np.array(tube.reach) * level * (1 + 16 * unit)
         if sizes is not None:
-            error += 16 * unit * (sizes + 2 * math.tau * model.state_space.wraps)
-        memory = leash.memory * (1 + 4 * unit)
+            error += 16 * unit * (sizes + 2 * model.state_space.periods)
+        memory = tube.memory * (1 + 4 * unit)
         if not memory < 1:
             raise CheckFailed("The certificate is not valid: the supervisor's level does not fade.")
         return LimitBounds(observer, error * UP, max(observer.decay, memory))

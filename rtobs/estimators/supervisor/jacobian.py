@@ -10,13 +10,11 @@ from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import REAL, Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, symbols_in
 from rtobs.estimators.supervisor.plant import SupervisedPlant
-from rtobs.estimators.supervisor.turns import turns_gained
 from rtobs.proofs.enclosure import cut_up, may_jump, value_range
 from rtobs.proofs.intervals import Interval, enclose
 
 MOST_CELLS = 2**14
 _CELLS_TIMES_OPERATIONS = 2**22
-_ONE_TURN = Interval(-3.1416, 3.1416)
 # The range of a sign, and of what rounding to a whole number takes away.
 _STEPS = {"sign": (-1.0, 1.0), "floor": (0.0, 1.0), "nearest": (-0.5, 0.5)}
 
@@ -91,21 +89,15 @@ class Jacobian:
         return Interval(ends[0::2], ends[1::2])
 
     def _cells(self, entries: Exprs) -> dict[Expr, Interval]:
-        sides = {
-            node: _ONE_TURN if node in self._periodic else self._box[node]
-            for node in self._signals(list(entries))
-        }
+        sides = {n: self._periodic.get(n, self._box[n]) for n in self._signals(list(entries))}
         cells = min(MOST_CELLS, _CELLS_TIMES_OPERATIONS // len(ordered(entries)))
         return self._box | cut_up(sides, cells)
 
     @cached_property
-    def _periodic(self) -> set[Expr]:
+    def _periodic(self) -> dict[Expr, Interval]:
         """The signals without a range for which one turn shows every slope."""
-        return {
-            node
-            for node in self._signals(list(self._original))
-            if not self._box[node].is_finite and None not in turns_gained(self._original, node)
-        }
+        free = [n for n in self._signals(list(self._original)) if not self._box[n].is_finite]
+        return {n: turn for n in free if (turn := self.plant.assumed.one_turn(n, self._original))}
 
     def _signals(self, roots: list[Expr]) -> list[Expr]:
         named = symbols_in(roots)

@@ -7,13 +7,13 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, REAL, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.expr import INT, REAL, Expr, Exprs, as_expr, as_exprs, constant
 from rtobs.codegen.graph import substitute
 from rtobs.estimators.supervisor.history import RecentSteps
-from rtobs.estimators.supervisor.observer_equations import continued, wrapped
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
 from rtobs.frame.frame import Frame
+from rtobs.frame.schedule import Debt, tick
 from rtobs.frame.status import Status
 
 
@@ -25,7 +25,9 @@ class PeriodicObserver:
         self.program = program = frame.program
         self.z = program.state("watch_x", plant.size, doc="The certified observer.", labels="x")
         self.level = program.state("watch_level", doc="Its recent innovations, in usual sizes.")
-        self.debt = program.state("watch_debt", kind=INT, doc="Steps owed for missed samples.")
+        limit, doc = numbers.misses.limit, "Steps owed for missed samples."
+        recovery = max(*numbers.misses.costs, *self.model.sensor_every) + 1
+        self.debt = Debt(program, "watch_debt", doc, limit, limit + recovery)
         doc = "Steps until a large innovation is reported."
         self.settling = program.state("watch_settling", kind=INT, doc=doc)
         self.calls = program.state("watch_calls", kind=INT, doc="1 between correct and predict.")
@@ -33,13 +35,10 @@ class PeriodicObserver:
         if plant.period > 1:
             self.phase = program.state("watch_phase", kind=INT, doc="The step of the cycle.")
         self.history = RecentSteps(program, self.model, plant.lag) if plant.lag else None
-        # Past its limit the debt only holds the flag: until the observer has had time to recover.
-        misses = numbers.misses
-        self._largest_debt = misses.limit + max(*misses.costs, *self.model.sensor_every) + 1
 
     def init(self, x0: Exprs) -> None:
         self._restart(x0)
-        for counter in (self.debt, self.calls, self.phase):
+        for counter in (self.debt.owed, self.calls, self.phase):
             if counter is not None:
                 counter.set(0)
         if self.history:
@@ -70,7 +69,7 @@ class PeriodicObserver:
 
     def predict(self, u: Exprs) -> None:
         self._count_call(0)
-        self.level.set(self.level.get() * self.numbers.leash.memory)
+        self.level.set(self.level.get() * self.numbers.tube.memory)
         if history := self.history:
             history.row(history.driving, 0).write(u)
             with self.program.when(history.is_full()):
@@ -79,27 +78,22 @@ class PeriodicObserver:
         else:
             self._advance(u)
         if self.phase is not None:
-            self.phase.set(
-                ops.select(self.phase.get() < self.plant.period - 1, self.phase.get() + 1, 0)
-            )
+            tick(self.phase, self.plant.period)
 
     def slack(self) -> Expr:
         """The radius that the estimate is held to, over `reach`."""
-        debt = ops.cast(self.debt.get(), REAL)
+        debt = ops.cast(self.debt.owed.get(), REAL)
         return self.level.get() * (1 + self.numbers.misses.widening * debt)
 
-    def has_lapsed(self) -> Expr:
-        return self.debt.get() > self.numbers.misses.limit
-
     def _restart(self, x0: Exprs) -> None:
-        self.z.write(wrapped(self.plant, x0))
-        self.level.set(self.numbers.leash.first_level)
+        self.z.write(self.plant.space.canonical(x0))
+        self.level.set(self.numbers.tube.first_level)
         self.settling.set(self.numbers.alarm.settling)
 
     def _count_call(self, parity: int) -> None:
         """A skipped or repeated `correct` is not what was certified."""
         with self.program.when(ops.equal(self.calls.get(), parity)):
-            self.debt.set(self._largest_debt)
+            self.debt.exceed()
         self.calls.set(parity)
 
     def _use(self, j: int, sample: Expr, u: Exprs) -> None:
@@ -114,8 +108,7 @@ class PeriodicObserver:
                     settled = ops.equal(self.settling.get(), 0)
                     program.flag(ops.select(settled, int(Status.LARGE_INNOVATION), 0))
             with program.otherwise():
-                owed = self.debt.get() + numbers.misses.costs[j]
-                self.debt.set(ops.minimum(owed, self._largest_debt))
+                self.debt.owed.set(self.debt.plus(numbers.misses.costs[j]))
                 self.settling.set(numbers.alarm.settling)
 
     @contextmanager
@@ -143,12 +136,11 @@ class PeriodicObserver:
         def measure(x: Exprs) -> Exprs:
             return substitute(self.plant.equations(j), self.model.bind(x, u))
 
-        (expected,) = continued(self.plant, j, self.numbers.sensors[j].slopes, z, measure)
-        difference: Expr = sample - expected
-        return ops.wrap(difference) if self.model.sensor_space.wraps[j] else difference
+        (expected,) = self.plant.continued(j, self.numbers.sensors[j].slopes.centre, z, measure)
+        return as_expr(self.model.sensor_space.nearest(j, sample - expected))
 
     def _hear(self, j: int, innovation: Expr) -> None:
-        size = abs(innovation) / self.numbers.leash.innovation_scale[j]
+        size = abs(innovation) / self.numbers.tube.innovation_scale[j]
         with self.program.when(size > self.level.get()):
             self.level.set(ops.minimum(size, self.frame.absurd))
 
@@ -156,18 +148,18 @@ class PeriodicObserver:
         def change(x: Exprs) -> Exprs:
             return self.model.dynamics.change(self.program, self.model.bind(x, u))
 
-        return wrapped(
-            self.plant, z + continued(self.plant, None, self.numbers.step.slopes, z, change)
+        return self.plant.space.canonical(
+            z + self.plant.continued(None, self.numbers.step.slopes.centre, z, change)
         )
 
     def _advance(self, u: Exprs) -> None:
         self.z.write(self._next(self.z.read(), u))
-        for counter in (self.debt, self.settling):
-            counter.set(ops.maximum(counter.get() - 1, 0))
+        self.debt.owed.set(self.debt.repaid())
+        self.settling.set(ops.maximum(self.settling.get() - 1, 0))
         with self.program.when(~self.frame.is_usable(ops.total(map(abs, self.z.read())))):
             self.program.flag(int(Status.RESET))
             self._restart(as_exprs(self.model.initial))
-            self.debt.set(self._largest_debt)
+            self.debt.exceed()
 
     def _caught_up(self, history: RecentSteps) -> Exprs:
         present = self.program.local("present", self.plant.size, initial=self.z.read())

@@ -1,6 +1,7 @@
 """The model as the certificate sees it: one step, a box, noise bounds and a cycle of stages."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,21 +9,19 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.certificates.assumptions import Assumptions, disturbance_bound, widened
+from rtobs.codegen import ops
+from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.graph import ordered, substitute, symbols_in
-from rtobs.estimators.supervisor.turns import turns_gained
 from rtobs.frame.frame import Frame
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
-from rtobs.model.noise import NOISE_BOUND_STDS
-from rtobs.proofs.intervals import EVERYTHING, Interval
 
 MOST_STATES = 24
 MOST_STAGES = 2500
 MOST_STEP_OPERATIONS = 20_000
 LONGEST_DELAY_STEPS = 256
-_NEARLY_A_TURN = 6.0
 
 
 class Stage(NamedTuple):
@@ -42,21 +41,15 @@ def whole_step(dynamics: Dynamics) -> Exprs:
 
 class SupervisedPlant:
     def __init__(self, model: Model) -> None:
-        self.model, self.size = model, len(model.states)
+        self.model, self.size = model, model.state_space.error_size
         self.lag = max(model.sensor_delay)
         """The observer runs this many steps behind, where every sample has arrived."""
         self.period = math.lcm(*model.sensor_every)
         self.absurd = Frame(model, "").absurd
         """The size from which the generated code takes a value for an overflow."""
-        self.box: dict[Expr, Interval] = {}
-        self.wraps: list[bool] = []
-        for node, state in zip(model.x, model.spec.states.values(), strict=True):
-            # An angle that is confined to part of the circle is an ordinary number.
-            confined = state.range is not None and np.ptp(state.range) < _NEARLY_A_TURN
-            self.wraps.append(state.angle and not confined)
-            self.box[node] = self._representable(None if self.wraps[-1] else state.range)
-        for node, entry in zip(model.u, model.spec.inputs.values(), strict=True):
-            self.box[node] = self._representable(entry.range)
+        self.assumed = Assumptions(model)
+        self.space = self.assumed.space
+        self.box = {node: widened(side, model.precision) for node, side in self.assumed.box.items()}
         self._check_limits()
 
     @cached_property
@@ -87,10 +80,20 @@ class SupervisedPlant:
             return [f"states.{name}" for name in self.model.states]
         return [f"sensors.{self.model.sensors[sensor]}"]
 
-    def clipped(self, sensor: int | None) -> list[int]:
-        """The states that the observer holds to their ranges before it evaluates the equations."""
-        curved = symbols_in(LinearForm.of(self.equations(sensor), self.model.x).terms)
-        return [i for i, x in enumerate(self.model.x) if x in curved and self.box[x].is_finite]
+    def continued(
+        self, sensor: int | None, slopes: Floats, z: Exprs, evaluate: Callable[[Exprs], Exprs]
+    ) -> Exprs:
+        """The equations at z, continued beyond the ranges along `slopes`, the enclosure's centre.
+
+        That keeps them inside it however far off z is, so only the true state has to stay in range.
+        """
+        x, inside = self.model.x, z.copy()
+        curved = symbols_in(LinearForm.of(self.equations(sensor), x).terms)
+        clipped = [i for i, node in enumerate(x) if node in curved and self.box[node].is_finite]
+        for i in clipped:
+            inside[i] = ops.clip(z[i], *self.box[x[i]])
+        beyond = [ops.dot(row[clipped].tolist(), (z - inside)[clipped]) for row in slopes]
+        return as_exprs(evaluate(inside) + np.array(beyond))
 
     def noise_bound(self, sensor: int | None) -> Floats:
         return self._disturbance if sensor is None else self.model.noise.sensor_bound[[sensor]]
@@ -98,41 +101,14 @@ class SupervisedPlant:
     @cached_property
     def _disturbance(self) -> Floats:
         model = self.model
-        spread = np.sqrt(np.diag(model.noise.process_covariance(linear_part=True)))
-        given = [
-            NOISE_BOUND_STDS * std if state.noise_bound is None else state.noise_bound
-            for state, std in zip(model.spec.states.values(), spread, strict=True)
-        ]
         # A state without noise still gets some room, or rounding would be its whole error.
         sizes = np.nan_to_num([self.box[x].magnitude for x in model.x], posinf=0)
         room = np.maximum(1e-6 * model.noise.initial_std, 16 * model.precision.roundoff * sizes)
-        return np.asarray(np.maximum(given, np.where(room > 0, room, 1e-9)))
+        return disturbance_bound(model, np.where(room > 0, room, 1e-9), linear_part=True)
 
-    def require_whole_turns(self) -> None:
-        """Wrapping an angle is harmless only if no equation can tell."""
-        model = self.model
-        keys = [*self.keys(None), *(f"sensors.{name}" for name in model.sensors)]
-        circular = [*self.wraps, *model.sensor_space.wraps]
-        for angle in model.x[self.wraps]:
-            gains = turns_gained([*self.change, *model.measures], angle)
-            for key, gain, is_angle in zip(keys, gains, circular, strict=True):
-                if gain is None or (gain.denominator != 1 if is_angle else gain != 0):
-                    raise CheckFailed(
-                        f"No certificate: {key} may change when the angle {angle} gains a whole"
-                        f" turn. Give {angle} a range of less than a turn, or remove angle = true."
-                    )
-
-    def _representable(self, limits: tuple[float, float] | None) -> Interval:
-        """The range, widened to the next numbers that the generated code can hold."""
-        if limits is None:
-            return EVERYTHING
-        ends = self.model.precision.round(limits).astype(self.model.precision.dtype)
-        beyond = np.nextafter(ends, np.array([-np.inf, np.inf], ends.dtype))
-        low, high = ends.astype(float)
-        return Interval(
-            float(beyond[0] if low > limits[0] else low),
-            float(beyond[1] if high < limits[1] else high),
-        )
+    @property
+    def without_range(self) -> list[str]:
+        return self.assumed.without_range(symbols_in([*self.change, *self.model.measures]))
 
     def _check_limits(self) -> None:
         model = self.model
@@ -140,7 +116,7 @@ class SupervisedPlant:
             raise CheckFailed(f"No certificate: certify = true takes at most {MOST_STATES} states.")
         for node, side in self.box.items():
             # With one end infinite, the slopes would rest on a range that nothing else keeps to.
-            if side is not EVERYTHING and not side.magnitude < self.absurd:
+            if self.assumed.box[node].is_finite and not side.magnitude < self.absurd:
                 table = "states" if str(node) in model.states else "inputs"
                 raise CheckFailed(
                     f"No certificate: {table}.{node}.range reaches {self.absurd:g}, which counts as"

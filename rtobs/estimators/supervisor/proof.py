@@ -48,7 +48,7 @@ class ProvedStage:
 
 
 def enclose_jacobians(plant: SupervisedPlant) -> Jacobians:
-    plant.require_whole_turns()
+    plant.assumed.require_periodic(plant.change)
     return {sensor: Jacobian(plant, sensor) for sensor in (None, *range(len(plant.model.sensors)))}
 
 

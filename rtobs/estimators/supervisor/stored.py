@@ -4,7 +4,7 @@ from collections.abc import Sized
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from rtobs.base.errors import InputError
 from rtobs.base.records import Number, Numbers, Positive, Record, require_shape
@@ -41,11 +41,11 @@ class Misses(Record):
 
     @property
     def widening(self) -> float:
-        """The leash's growth for each unit of debt, since the observer is then running blind."""
+        """The tube's growth for each unit of debt, since the observer is then running blind."""
         return 1 / max(self.costs)
 
 
-class Leash(Record):
+class Tube(Record):
     """The estimate stays within `reach` times a level of the observer's.
 
     The level is the largest innovation over its `innovation_scale`, fading by `memory` each step.
@@ -65,12 +65,13 @@ class SupervisorAlarm(Record):
 
 
 class SupervisorNumbers(Record):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
     contraction: Share
     step: Channel
     sensors: list[Channel]
     stages: list[StageNumbers]
     misses: Misses
-    leash: Leash
+    tube: Tube = Field(validation_alias="leash", serialization_alias="leash")
     alarm: SupervisorAlarm
 
     def channel(self, sensor: int | None) -> Channel:
@@ -81,8 +82,8 @@ class SupervisorNumbers(Record):
         _require_count("sensors", self.sensors, sensors)
         _require_count("stages", self.stages, len(plant.stages))
         _require_count("misses.costs", self.misses.costs, sensors)
-        _require_count("leash.reach", self.leash.reach, size)
-        _require_count("leash.innovation_scale", self.leash.innovation_scale, sensors)
+        _require_count("leash.reach", self.tube.reach, size)
+        _require_count("leash.innovation_scale", self.tube.innovation_scale, sensors)
         _require_count("alarm.innovations", self.alarm.innovations, sensors)
         for channel, height in [(self.step, size), *((channel, 1) for channel in self.sensors)]:
             channel.slopes.require_fits(height, size)

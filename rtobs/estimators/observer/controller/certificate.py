@@ -12,17 +12,17 @@ c^k / (c - m). So V <= supply / (1 - g) + c^k (V at the start + supply V0 / S / 
 """
 
 import math
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.base.records import Record
+from rtobs.certificates.figures import Transient
 from rtobs.certificates.loop import LinearLoop
 from rtobs.certificates.stability import Contraction
-from rtobs.estimators.observer.guarantee import Guarantee
+from rtobs.estimators.observer.guarantee import Guarantee, require
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.model.structure import require_linear
@@ -31,31 +31,18 @@ from rtobs.proofs.exact import Exact, root_up, round_up
 from rtobs.proofs.rounding import SLACK
 
 
-@dataclass(frozen=True)
-class LoopBounds:
-    """|x| <= settled + exp(-decay_rate t) transient, from a start within `start`."""
-
-    settled: Floats
-    decay_rate: float
-    transient: Floats
-    start: Floats
-
-
 class NetworkController(Record):
     network: Network
     contraction: Contraction
 
-    def verify(self, observer: Guarantee) -> LoopBounds:
+    def verify(self, observer: Guarantee) -> Transient:
         """For an observer whose own certificate has been checked."""
         model, matrix, proof = observer.plant.model, self.contraction.matrix, self.contraction.proof
         require_fitting(model, self.network)
         network = self.network.rounded(model.precision)
         finite = all(np.isfinite(weights).all() for weights in network.matrices)
-        if not (finite and self.contraction.holds(control_loop(observer), network)):
-            raise CheckFailed(
-                "the certificate does not hold: the controller need not bring the state to rest."
-                " Run `rtobs design` again."
-            )
+        holds = finite and self.contraction.holds(control_loop(observer), network)
+        require(holds, "the controller need not bring the state to rest")
         faster, slower = sorted(map(Fraction, (proof.growth, observer.growth)))
         growth = max(slower, (1 + faster) / 2)
         start = abs(model.initial) + NOISE_BOUND_STDS * model.noise.initial_std
@@ -68,7 +55,7 @@ class NetworkController(Record):
 
         settled = round_up(proof.supply / (1 - Fraction(proof.growth)))
         rate = -math.log(round_up(growth)) / 2 / model.dt / SLACK
-        return LoopBounds(largest(settled), rate, largest(transient), start)
+        return Transient(rate, largest(settled), start, largest(transient))
 
 
 def require_fitting(model: Model, network: Network) -> None:
@@ -87,7 +74,7 @@ def step_matrices(model: Model) -> tuple[Floats, Floats]:
     which = which.reshape(len(held.terms), len(model.u))
     if (
         not (which.any() and which.any(axis=1).all())
-        or any(model.state_space.wraps)
+        or any(model.state_space.periods)
         or model.sensed_inputs
     ):
         raise InputError(

@@ -1,0 +1,77 @@
+"""What a checked certificate assumes and concludes, in figures. `wording` puts them into words."""
+
+from dataclasses import dataclass
+
+from rtobs.base.floats import Floats
+from rtobs.certificates.assumptions import Assumptions
+
+
+@dataclass(frozen=True)
+class Decay:
+    """The error ends within `settled`, and the rest dies out at `rate` per second."""
+
+    rate: float
+    settled: Floats
+
+
+@dataclass(frozen=True)
+class Transient(Decay):
+    """From within `start`, the size is at most settled + exp(-rate t) transient."""
+
+    start: Floats
+    transient: Floats
+
+
+@dataclass(frozen=True)
+class OtherSteps:
+    """Whether the continuous-time LMI holds, and the longest step that has a proof."""
+
+    continuous: bool
+    longest: float | None
+
+
+@dataclass(frozen=True)
+class Learning:
+    """Bounds on the unknown term in each state's equation, the weights, and the delays in s."""
+
+    unknown: Floats
+    weight: float
+    delay: float
+
+
+@dataclass(frozen=True)
+class Figures:
+    assumed: Assumptions
+    disturbance: Floats
+    start: Floats | None
+    """The largest initial error, where the certificate needs one."""
+    covers_rounding: bool
+    without_range: list[str]
+
+
+@dataclass(frozen=True)
+class ObserverFigures(Figures):
+    error: Transient
+    missed_in_a_row: int
+    penalty: int
+    widening: float
+    """Of the bounds, with samples missed."""
+    largest: float
+    """Of any value that the code does not take for a fault."""
+    rounds_sensors: bool
+    """Whether the stored coefficients of the sensors' equations differ from the model's."""
+    region: Floats | None
+    """Holds every error, where the sectors are local."""
+    other_steps: OtherSteps | None = None
+    controlled: Transient | None = None
+    learning: Learning | None = None
+
+
+@dataclass(frozen=True)
+class SupervisorFigures(Figures):
+    error: Decay
+    with_misses: Decay | None
+    costs: list[int]
+    debt_limit: int
+    cycle: int
+    has_jumps: bool

@@ -1,0 +1,249 @@
+"""The figures of an observer's or a supervisor's certificate, in plain words."""
+
+from collections.abc import Callable, Iterator
+
+from rtobs.base.floats import Floats
+from rtobs.certificates.claim import Claim, at_least, at_most
+from rtobs.certificates.figures import Figures, ObserverFigures, SupervisorFigures
+from rtobs.model.model import Model
+
+
+def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
+    model, missed = figures.assumed.model, None
+    if isinstance(figures, ObserverFigures):
+        headline, missed = _observer_headline(figures, model), figures.missed_in_a_row
+        assumptions = [*_observer_assumes(figures, model)]
+        conclusions = [*_observer_concludes(figures, model)]
+    else:
+        first = "any" if figures.start is None else "a nearby"
+        headline = f"the supervised estimate converges from {first} first estimate"
+        assumptions = [*_supervisor_assumes(figures, model)]
+        conclusions = [*_supervisor_concludes(figures, model)]
+    ranged = any(side.is_finite for side in figures.assumed.box.values())
+    return Claim(
+        headline=headline,
+        regional=ranged or figures.start is not None,
+        assumptions=assumptions,
+        conclusions=conclusions,
+        decay_rate=figures.error.rate,
+        error_bounds=dict(zip(model.states, figures.error.settled.tolist(), strict=False)),
+        missed_in_a_row=missed,
+        covers_rounding=figures.covers_rounding,
+    )
+
+
+def unknown_terms(model: Model, bounds: Floats) -> str:
+    pairs = zip(model.states, bounds, strict=True)
+    return ", ".join(f"{name} = {bound:.3g}" for name, bound in pairs if bound)
+
+
+def _listed(model: Model, bounds: Floats, printed: Callable[[float, str], str] = at_most) -> str:
+    pairs = zip(model.spec.states.items(), bounds, strict=False)
+    return ", ".join(f"{name} {printed(bound, state.unit)}" for (name, state), bound in pairs)
+
+
+def _every_kind_assumes(figures: Figures, model: Model, step: str) -> Iterator[str]:
+    assumed = figures.assumed
+    yield f"correct and predict alternate, once every {model.dt:g} s."
+    yield (
+        f"Each step, the true state differs from {step} by at most:"
+        f" {_listed(model, figures.disturbance, at_least)}. Disturbances and all errors of that"
+        " step, at the inputs as given, must fit within this."
+    )
+    timing = zip(model.noise.sensor_bound, model.sensor_every, model.sensor_delay, strict=True)
+    for (name, sensor), (bound, every, age) in zip(model.spec.sensors.items(), timing, strict=True):
+        when = "every step" if every == 1 else f"every {every} steps from the first"
+        late = f", {age} step(s) old" if age else ""
+        yield f"{name} is due {when}{late}, and off by at most {at_least(bound, sensor.unit)}."
+    ranged = [
+        f"{s} in [{r.low:.15g}, {r.high:.15g}]" for s, r in assumed.box.items() if r.is_finite
+    ]
+    if ranged:
+        yield f"The true states and the inputs stay in range: {', '.join(ranged)}."
+    if figures.start is not None:
+        yield f"The initial error is within: {_listed(model, figures.start, at_least)}."
+        if assumed.periodic:
+            yield f"Errors of {', '.join(assumed.periodic)} count modulo whole turns."
+        for name in assumed.confined:
+            yield f"The first estimate of {name} must be in the same turn as its range."
+
+
+def _settles(figures: Figures, model: Model, settled: Floats) -> str:
+    turning = ", ".join(figures.assumed.periodic + figures.assumed.confined)
+    modulo = f" Errors of {turning} count modulo whole turns." if turning else ""
+    return (
+        f"With every sample on schedule, the error ends within: {_listed(model, settled)}.{modulo}"
+        " These are worst cases; typical errors are far smaller."
+    )
+
+
+def _arithmetic(figures: Figures, model: Model) -> str:
+    precision = model.precision.name
+    if figures.covers_rounding:
+        return (
+            f"This covers the generated code with its {precision} rounding, given the documented"
+            " errors of the maths kernels."
+        )
+    remedy = "No useful bound on it was found for these ranges"
+    if model.delayed:
+        remedy = "It has no bound in a model with delays"
+    elif figures.without_range:
+        remedy = f"To cover it, give a range to {', '.join(figures.without_range)}"
+    return (
+        f"This covers the stored {precision} coefficients, in exact arithmetic and without"
+        f" overflow. Rounding at run time is not covered. {remedy}."
+    )
+
+
+def _observer_headline(figures: ObserverFigures, model: Model) -> str:
+    if figures.learning:
+        name = model.states[0]
+        first = at_most(figures.error.settled[0], model.spec.states[name].unit)
+        return f"the error is ultimately bounded ({name} within {first}), and so are the weights"
+    where = "" if figures.region is None else ", within a region"
+    parts = [
+        f"the error decays at {at_least(figures.error.rate)}/s or faster{where}",
+        f"{figures.missed_in_a_row} missed sample(s) in a row allowed",
+    ]
+    if loop := figures.controlled:
+        parts.append(f"the controlled state decays at {at_least(loop.rate)}/s or faster")
+    return "; ".join(parts)
+
+
+def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
+    assumed, step = figures.assumed, "the model's exact step"
+    if not figures.covers_rounding:
+        held = "" if model.dynamics.flow.is_linear else ", which holds its nonlinear terms,"
+        step = f"the stored discrete model's step{held}"
+    yield from _every_kind_assumes(figures, model, step)
+    yield "The inputs given are those that really act."
+    if any(side.is_finite for side in assumed.box.values()):
+        yield "The model's prediction from the true state stays in range too."
+    if not figures.covers_rounding:
+        yield f"Inputs, estimates and innovations stay below {figures.largest:g} in size."
+        if figures.rounds_sensors:
+            yield "A sample's error counts from its equation with the coefficients as stored."
+    yield (
+        f"At most {figures.missed_in_a_row} step(s) in a row miss a sample or have one that is not"
+        f" due, and each is made up for by {figures.penalty} complete steps. TOO_MANY_MISSED is"
+        " set otherwise."
+    )
+    if assumed.has_periodic_sensor or assumed.periodic:
+        yield (
+            "Where angles count up to whole turns, their samples and initial estimates are within"
+            " one turn of 0."
+        )
+    if figures.controlled:
+        yield "For the controller: each step's input is its command for that step's estimate."
+        if any(assumed.box[node].is_finite for node in model.u):
+            yield "No command needs clipping to its range; OUT_OF_RANGE is set if one does."
+    if learning := figures.learning:
+        sizes = unknown_terms(model, learning.unknown)
+        yield f"The allowances per step include the unknown terms, sized for {sizes}."
+        if model.delayed:
+            yield (
+                f"Each delay is what the model says, up to {learning.delay:g} s, however fast it"
+                " varies. Between steps, a delayed state is interpolated linearly, and held over"
+                " the step. Before the start, the plant was within the initial error of the"
+                " initial estimate."
+            )
+
+
+def _observer_concludes(figures: ObserverFigures, model: Model) -> Iterator[str]:
+    error = figures.error
+    yield _settles(figures, model, error.settled)
+    yield (
+        f"{'Any' if figures.start is None else 'The'} initial error dies out at least as fast as"
+        f" exp(-{at_least(error.rate)} t). From within {_listed(model, error.start, at_least)}, it"
+        f" adds at most that factor times: {_listed(model, error.transient)}."
+    )
+    yield (
+        "With samples missed as allowed, it still dies out, but at no stated rate. Both sets of"
+        f" bounds, without that factor, are then at most {at_most(figures.widening)} times as wide."
+    )
+    yield _arithmetic(figures, model)
+    if figures.region is not None:
+        yield (
+            "The neurons' sectors are local. The error never leaves the region in which they hold,"
+            f" which lies within: {_listed(model, figures.region)}."
+            " Nothing is claimed from a larger initial error, or after a larger disturbance."
+        )
+    if other := figures.other_steps:
+        yield (
+            "The paper's continuous-time LMI holds too, with its sign corrected. It says nothing"
+            " about a fixed step, noise or missed samples."
+            if other.continuous
+            else "No solution of the paper's continuous-time LMI was found for this network."
+        )
+        if other.longest:
+            yield (
+                f"The largest certified dt is {at_least(other.longest, 's')}: at that step, with"
+                " the correction scaled in proportion, the initial error still dies out."
+            )
+    if loop := figures.controlled:
+        yield (
+            "Under the controller, with every sample on schedule, the state ends within:"
+            f" {_listed(model, loop.settled)}. The rest dies out at least as fast as"
+            f" exp(-{at_least(loop.rate)} t). From a state within"
+            f" {_listed(model, loop.start, at_least)}, and an initial error as above, it is at most"
+            f" that factor times: {_listed(model, loop.transient)}. The controller's own rounding"
+            " is not covered."
+        )
+    elif model.spec.controller and not figures.learning:
+        yield "The rejecting law's loop is not certified; these bounds hold for any input."
+    if learning := figures.learning:
+        yield (
+            f"Whatever the samples, each weight stays within {learning.weight:g} and each learned"
+            " term within its bound, and the figures above hold for any such term. That is"
+            " ultimate boundedness: neither the error nor the weights are claimed to converge."
+        )
+
+
+def _supervisor_assumes(figures: SupervisorFigures, model: Model) -> Iterator[str]:
+    dynamics, step = model.dynamics, "the model's step"
+    if not dynamics.discrete.all():
+        method = "zero-order hold" if dynamics.flow.is_linear else f"{dynamics.substeps} x RK4"
+        step = f"the model's discrete step ({method}, with its stored coefficients)"
+    yield from _every_kind_assumes(figures, model, step)
+    if bounded := ", ".join(map(str, figures.assumed.constraints)):
+        yield f"These true states stay within their bounds: {bounded}."
+    if figures.debt_limit:
+        costs = ", ".join(map("{} {}".format, model.sensors, figures.costs))
+        yield (
+            f"A missed sample adds to a debt ({costs}), each step repays 1, and the debt stays at"
+            f" or below {figures.debt_limit}; TOO_MANY_MISSED is set otherwise."
+        )
+    else:
+        yield "No due sample is missed; TOO_MANY_MISSED is set otherwise."
+    yield "Samples off the schedule reach only the inner estimator, and may have any error."
+    if figures.covers_rounding:
+        yield (
+            "For the cover of rounding, the first estimate is within the ranges."
+            if figures.start is None
+            else "Samples and first estimates of angles are within two turns of zero."
+        )
+
+
+def _supervisor_concludes(figures: SupervisorFigures, model: Model) -> Iterator[str]:
+    yield (
+        "Whatever the inner estimator, its loss, constraints or network compute, the effect of the"
+        f" first error dies out at {at_least(figures.error.rate, 'per second')} or faster if no due"
+        " sample is missed."
+    )
+    yield _settles(figures, model, figures.error.settled)
+    if lossy := figures.with_misses:
+        yield (
+            "With missed samples, while TOO_MANY_MISSED stays clear, the rate is"
+            f" {at_least(lossy.rate, 'per second')} and the bounds are:"
+            f" {_listed(model, lossy.settled)}."
+        )
+    if not figures.has_jumps:
+        yield "Without noise, disturbance and rounding, the error tends to zero."
+    yield _arithmetic(figures, model)
+    # What is proved of a first error is proved for the start of the cycle only.
+    when = "step" if figures.cycle == 1 else f"multiple of {figures.cycle} steps"
+    yield (
+        "While TOO_MANY_MISSED is set the inner estimate passes unsupervised, and nothing is"
+        f" claimed. After a break of the assumptions the claim starts afresh at any later {when},"
+        " with the observer's error for that step as the first error."
+    )
