@@ -1262,6 +1262,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     }
     const bicycle_learned_real t2 = input_1;
     s->held_u[BICYCLE_LEARNED_U_STEER] = t2;
+    status = status | ((bicycle_learned_abs(t2) <= 0.5f) ? 0 : 8);
     const int32_t t3 = s->newest;
     const int32_t t4 = 35 * t3;
     const int32_t t5 = t4 + 6;
@@ -1291,17 +1292,17 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const int32_t t17 = t14 + 17 + 3;
             const bicycle_learned_real t18 = t13 - s->window[t16 + 2];
             const bicycle_learned_real t19 = shift_4[1];
-            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - t18 * s->window[t17 + 2];
+            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - s->window[t17 + 2] * t18;
             const bicycle_learned_real t21 = shift_4[0];
             const int32_t t22 = 35 * t15;
-            const bicycle_learned_real t23 = t21 - s->window[t16] - s->window[t17 + 1] * t18 - s->window[t17] * t20;
+            const bicycle_learned_real t23 = t21 - s->window[t16] - t18 * s->window[t17 + 1] - s->window[t17] * t20;
             const int32_t t24 = t22 + 26;
             const int32_t t25 = t22 + 23;
-            const bicycle_learned_real t26 = s->window[t24] * t23 + s->window[t24 + 3] * t20 + t18 * s->window[t24 + 6];
+            const bicycle_learned_real t26 = t23 * s->window[t24] + s->window[t24 + 3] * t20 + t18 * s->window[t24 + 6];
             shift_4[0] = s->window[t25] + t26;
-            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + s->window[t24 + 4] * t20 + t18 * s->window[t24 + 7];
+            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + t20 * s->window[t24 + 4] + t18 * s->window[t24 + 7];
             shift_4[1] = s->window[t25 + 1] + t27;
-            const bicycle_learned_real t28 = s->window[t24 + 2] * t23 + t20 * s->window[t24 + 5] + t18 * s->window[t24 + 8];
+            const bicycle_learned_real t28 = s->window[t24 + 2] * t23 + s->window[t24 + 5] * t20 + t18 * s->window[t24 + 8];
             shift_4[2] = s->window[t25 + 2] + t28;
             const int32_t t29 = t14 + 1;
             const int32_t t30 = t14 + 2;
@@ -1787,7 +1788,6 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->window[21] = 0.0f;
         s->window[22] = 0.0f;
     }
-    status = status | ((bicycle_learned_abs(t2) <= 0.5f) ? 0 : 8);
     return (uint32_t)status;
 }
 
