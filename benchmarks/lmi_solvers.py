@@ -1,8 +1,8 @@
 """The barrier method and CVXPY (Clarabel) on the same matrix inequalities.
 
 Each is the last one that the search for an observer's certificate solves, for a random stable
-system with sector-bounded channels. Both solvers start from that description and end within 0.1%
-of the least cost; the barrier method's time includes its search for a feasible point. Times are
+system with sector-bounded channels. Both solvers start from that description and end within 0.1% of
+the least cost; the barrier method is charged for the whole search, CVXPY for one solve. Times are
 the least CPU time of three runs, without CVXPY's import.
 """
 
@@ -43,7 +43,6 @@ def main():
     print("| States | Channels | Barrier | CVXPY | Ratio of times | Ratio of costs |")
     print("|---|---|---|---|---|---|")
     for size in SIZES:
-        # The whole search is charged to the barrier method, with a tighter tolerance than usual.
         with patch.object(
             lyapunov, "minimise", wraps=partial(lmi.minimise, tolerance=TOLERANCE)
         ) as spy:

@@ -151,12 +151,8 @@ def _scenario_section(loop: ClosedLoop, scenario: ScenarioRun) -> Section:
     if scenario.uncovered:
         blocks.insert(0, f"The certificate does not cover this run, since {scenario.uncovered}.")
     if scenario.goals:
-        blocks.append(
-            ReportTable(
-                ["Goal at the end", "Met"],
-                [[g, "yes" if met else "no"] for g, met in scenario.goals.items()],
-            )
-        )
+        rows = [[goal, "yes" if met else "no"] for goal, met in scenario.goals.items()]
+        blocks.append(ReportTable(["Goal at the end", "Met"], rows))
     return Section(f"Scenario: {scenario.name}", blocks)
 
 
@@ -167,36 +163,23 @@ def _draw_outputs(loop: ClosedLoop, scenario: ScenarioRun, axes: Any) -> None:
         model = scenario.run.model @ [row.get(node, 0.0) for node in loop.x]
         width, (left, right) = scenario.envelope[thinned, k], axes[k]
         if not scenario.uncovered:
-            left.fill_between(
-                t[thinned],
-                model[thinned] - width,
-                model[thinned] + width,
-                label="envelope",
-                **shading,
-            )
+            ends = model[thinned] - width, model[thinned] + width
+            left.fill_between(t[thinned], *ends, label="envelope", **shading)
             right.fill_between(t[thinned], -width, width, **shading)
         _draw_pair(left, t, model + scenario.errors[:, k], model)
         plots.trace(right, t, scenario.errors[:, k], color=plots.OURS)
         left.set_ylabel(f"{name} ({loop.unit(name)})" if loop.unit(name) else name)
         right.set_ylabel("error")
-    _finish(axes)
+    plots.label_time(axes)
 
 
 def _draw_series(t: Any, series: dict[str, Any], axes: Any) -> None:
     for (panel,), (name, pair) in zip(axes, series.items(), strict=True):
         _draw_pair(panel, t, *pair)
         panel.set_ylabel(name[:24])
-    _finish(axes)
+    plots.label_time(axes)
 
 
 def _draw_pair(panel: Any, t: Any, true: Any, model: Any) -> None:
     plots.trace(panel, t, true, color=plots.OURS, linewidth=1.6, label="with the network")
     plots.trace(panel, t, model, color=plots.TRUTH, linestyle="--", label="reference model")
-
-
-def _finish(axes: Any) -> None:
-    axes[0, 0].figure.legend(
-        *axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=3
-    )
-    for panel in axes[-1]:
-        panel.set_xlabel("time (s)")

@@ -18,6 +18,7 @@ from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
 from rtobs.keep_close.stiffness import fastest_pole
 from rtobs.keep_close.uncertainty import DELTAS_PER_BLOCK, Delay, UnmodelledDynamics
+from rtobs.model.model import symbols
 from rtobs.proofs.enclosure import value_range
 
 MOST_STEPS = 2_000_000
@@ -66,9 +67,8 @@ class LoopSimulator:
         loop, blocks = self.loop, list(controller.loop.spec.uncertainty.values())
         self.step, self.every = self._choose_step()
         self._realisation = _Realisation(loop.bandwidth)
-        self._deltas = as_exprs(
-            [symbol(f"delta {k}") for k in range(DELTAS_PER_BLOCK * len(blocks))]
-        )
+        self.delta_count = DELTAS_PER_BLOCK * len(blocks)
+        self._deltas = symbols(f"delta {k}" for k in range(self.delta_count))
         nominal = loop.closed(loop.v, loop.law, [0.0] * len(blocks))
         members: dict[Expr, Value] = {}
         for j, (w, block) in enumerate(zip(loop.w, blocks, strict=True)):
@@ -84,10 +84,6 @@ class LoopSimulator:
         # With a hold, the firmware's own offset stays in, as the certificate has it.
         exact = loop.spec.controller.is_trimmed and not loop.spec.controller.hold
         self._trim = sum(controller.residual_at_rest()) / 2 if exact else 0.0
-
-    @property
-    def delta_count(self) -> int:
-        return len(self._deltas)
 
     def times(self, duration: float) -> Floats:
         if not duration / self.step <= MOST_STEPS:
@@ -135,27 +131,20 @@ class LoopSimulator:
         lines = []
         for j, (_, longest, _) in enumerate(realisation.delays.values()):
             ring = Ring(program, int(longest / h + 1e-9) + 1, f"head_{j}", "This step's row.")
-            line, lag = (
-                program.state(f"line_{j}", ring.size, 4),
-                program.state(f"lag_{j}", kind=INT),
-            )
-            lines.append((line, ring, lag))
+            line = program.state(f"line_{j}", ring.size, 4)
+            lines.append((line, ring, program.state(f"lag_{j}", kind=INT)))
         nodes = program.constants("nodes", [0, h / 2, h / 2, h])
         shares = program.constants("shares", [h / 6, h / 3, h / 3, h / 6])
 
         def step(given: Array, x: Array, model: Array, u: Array, ideal: Array) -> None:
             t, sample, *others = given.read()
             r = as_exprs(others[: len(loop.r)])
-            values = dict(
-                zip((*loop.r, *loop.p, *self._deltas), (*others, *deltas.read()), strict=True)
-            )
+            values = dict(zip((*loop.r, *loop.p), others, strict=True))
+            values |= zip(self._deltas, deltas.read(), strict=True)
             x.write(now.read()[:n])
             model.write(now.read()[n : 2 * n])
-            ideal.write(
-                substitute(
-                    loop.expanded(loop.law), values | dict(zip(loop.x, model.read(), strict=True))
-                )
-            )
+            now_model = values | dict(zip(loop.x, model.read(), strict=True))
+            ideal.write(substitute(loop.expanded(loop.law), now_model))
             slope = program.local("slope", now.size, initial=0.0)
             change = program.local("change", now.size, initial=0.0)
             with program.loop(4) as stage:
@@ -168,11 +157,8 @@ class LoopSimulator:
                 with program.when(stage < 1):
                     u.write(held.read())
                 here = values | {TIME: t + nodes[stage]}
-                here |= zip(
-                    (*loop.x, *loop.u, *realisation.rates),
-                    (*true, *held.read(), *lags),
-                    strict=True,
-                )
+                here |= zip((*loop.x, *loop.u), (*true, *held.read()), strict=True)
+                here |= zip(realisation.rates, lags, strict=True)
                 for (late, (signal, *_)), (line, ring, lag) in zip(
                     realisation.delays.items(), lines, strict=True
                 ):

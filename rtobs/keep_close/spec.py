@@ -11,7 +11,15 @@ from rtobs.codegen.precision import PrecisionName
 from rtobs.keep_close.uncertainty import Uncertainty
 from rtobs.model.budget import Budget
 from rtobs.model.language import Formula, Name
-from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Parameter, Table, Unit, read_toml
+from rtobs.model.spec import (
+    MOST_DEFINITIONS,
+    MOST_SIGNALS,
+    Parameter,
+    Table,
+    Unit,
+    read_toml,
+    require_distinct,
+)
 from rtobs.networks.activations import ActivationName
 from rtobs.networks.network import MOST_LAYERS, MOST_NEURONS
 
@@ -125,12 +133,8 @@ class KeepCloseSpec(Record):
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
-        owners: dict[str, str] = {}
         tables = "parameters tables define references schedules states signals ideal uncertainty"
-        for table in tables.split():
-            for name in getattr(self, table):
-                if (other := owners.setdefault(name, table)) != table:
-                    raise ValueError(f"{table}.{name}: [{other}] has this name too; rename one")
+        require_distinct(self, *tables.split())
         return self
 
     @classmethod

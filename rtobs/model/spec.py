@@ -121,16 +121,20 @@ class Spec(Record):
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
-        owners: dict[str, str] = {}
-        for table in ("parameters", "tables", "inputs", "define", "states", "sensors"):
-            for name in getattr(self, table):
-                other = owners.setdefault(name, table)
-                # Expressions never name a sensor, so it only has to differ from log columns.
-                if other != table and (table != "sensors" or other in ("inputs", "states")):
-                    raise ValueError(f"{table}.{name}: [{other}] has this name too; rename one")
+        require_distinct(self, "parameters", "tables", "inputs", "define", "states")
+        # Expressions never name a sensor, so it only has to differ from log columns.
+        require_distinct(self, "inputs", "states", "sensors")
         if "status" in self.states:
             raise ValueError("states.status: estimates have a column of this name; rename it")
         return self
+
+
+def require_distinct(spec: Record, *tables: str) -> None:
+    owners: dict[str, str] = {}
+    for table in tables:
+        for name in getattr(spec, table):
+            if (other := owners.setdefault(name, table)) != table:
+                raise ValueError(f"{table}.{name}: [{other}] has this name too; rename one")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
