@@ -63,7 +63,7 @@ class GridSearch:
         # What is learned depends on the start, so one start alone would reward luck.
         errors = np.random.default_rng(0).standard_normal((len(logs), space.error_size))
         initials = [space.retract(model.initial, e * model.noise.initial_std) for e in errors]
-        self._batch = Dataset(model, logs, initials).batch()
+        self._batch = Dataset(model, logs, initials).batch(held=False)
 
     def run(self, numbers: Mapping[str, ArrayLike]) -> list[Floats]:
         """The estimates and the innovations. `numbers` are set after `init`."""

@@ -62,7 +62,7 @@ def _held_out(findings: FitSummary) -> Section:
     if fit.filter and fit.is_tuned:
         losses = (f"{loss:.3f}" for loss in fit.filter.held_loss)
         rows.append(["Negative log-likelihood per sample", "", *losses])
-    text = "A quarter of each column's samples, in three blocks, had no part in the fit."
+    text = "A quarter of each column's samples was held out, and served only to choose among fits."
     if after.rmse:
         text += (
             f" They are scored over each whole log, and over {VALIDATION_RESTARTS} restarts from"

@@ -1,4 +1,4 @@
-"""Tune any kind on logs, and keep the result only if it holds on samples that it never saw."""
+"""Tune any kind on logs, and keep the result only if it does better on held-out samples."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +37,11 @@ class Fit:
 
 
 class Tuner:
-    """Holds what the kinds of one plant can share. `build` is a kind's own design step."""
+    """Holds what the kinds of one plant can share.
+
+    `build` is a kind's own design step. It gets whole logs, and `Dataset` holds out the same
+    samples there as here.
+    """
 
     def __init__(self, model: Model, logs: Sequence[Log], build: Build) -> None:
         self.model, self.build = model, build
@@ -69,7 +73,7 @@ class Tuner:
                 data = replace(data, logs=[replace(log, truth=x) for log, x in pairs])
                 notes.append("The logs have no truth, so a smoother's estimate stood in for it.")
         before = self._attempt(model, [])
-        after = self._attempt(Model(spec, model.source), data.training_logs)
+        after = self._attempt(Model(spec, model.source), data.logs)
         if isinstance(before, CheckFailed):
             if isinstance(after, CheckFailed):
                 raise after
