@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rtobs.targets.cost import board_cost
+from rtobs.targets.comparison import board_cost
 
 STORED = Path(__file__).parent.parent / "tests" / "stored"
 BOARDS = ["cortex-m4f", "cortex-m7", "cortex-m33", "cortex-m0plus", "rv32imc"]

@@ -18,7 +18,7 @@ from rtobs.hil.session import run_on_board
 from rtobs.identification.identifier import Identifier
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
-from rtobs.targets.cost import board_cost
+from rtobs.targets.comparison import board_cost
 
 LONG_RUN = 10_000_000
 ARGUMENTS, VALUES = {"x1": (-1, 1), "x2": (-1, 1)}, {"y1": (-1, 1), "y2": (-1, 1.5)}

@@ -13,7 +13,7 @@ from rtobs.frame.status import Status
 from rtobs.logs.accuracy import SETTLING_SHARE, errors
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
-from rtobs.targets.cost import board_cost
+from rtobs.targets.comparison import board_cost
 
 RUNS = 200
 

@@ -32,11 +32,6 @@ class Curve:
         return np.take(self.y, segment) + self.slope(at) * (at - np.take(self.x, segment))
 
 
-def wrapped(angles: Any) -> Any:
-    """The same angles within half a turn of zero: `ops.wrap` for arrays."""
-    return angles - 2 * np.pi * np.rint(angles / (2 * np.pi))
-
-
 def without_data(functions: Rules) -> dict[str, Callable[..., Any]]:
     """Adapt plain functions to rules, whose first argument is the node's data."""
     return {op: lambda _, *args, f=function: f(*args) for op, function in functions.items()}

@@ -113,27 +113,22 @@ class Program:
 
         `details` are `doc`, `public` and `returns_status` of `Function`.
         """
-        sides: list[tuple[Role, Mapping[str, int] | None]] = [
-            ("input", inputs),
-            ("output", outputs),
-        ]
+        sides: dict[Role, Mapping[str, int]] = {"input": inputs or {}, "output": outputs or {}}
         arguments = [
             Memory(key, (size,), REAL, role, labels=key if key in self.labels else None)
-            for role, sizes in sides
-            for key, size in (sizes or {}).items()
+            for role, sizes in sides.items()
+            for key, size in sizes.items()
         ]
         for memory in arguments:
             if defaults and memory.name in defaults:
                 memory.values = tuple(np.ravel(defaults[memory.name]).tolist())
         status = Memory(STATUS, (), INT, "local")
         function = Function(name, arguments, trace, status, locals=[status], **details)
-        outer, self._known = self._known, {}
         self._open.append(function)
-        with self._inside(function.body):
+        with self._inside(function.body, {}):
             self.view(status).set(0)
             trace(*map(self.view, arguments))
         self._open.pop()
-        self._known = outer
         self.functions[name] = function
         return function
 
@@ -258,28 +253,25 @@ class Program:
             self._known.pop(memory, None)
 
     @contextmanager
-    def _inside(self, block: Block) -> Iterator[None]:
+    def _inside(self, block: Block, known: Mapping[Memory, dict[Expr, Expr]]) -> Iterator[None]:
+        """Record into the block, where only the `known` contents of memory hold."""
+        outer, self._known = self._known, {key: dict(entries) for key, entries in known.items()}
         self._blocks.append(block)
         yield
         self._blocks.pop()
+        self._known = outer
 
     @contextmanager
     def _repeated(self, loop: Loop) -> Iterator[Expr]:
         if loop.count > 0:
             self._blocks[-1].append(loop)
         # The body may change anything that it later reads again, except inputs.
-        outer = self._known
-        self._known = {key: dict(value) for key, value in outer.items() if key.role == "input"}
-        with self._inside(loop.body):
+        with self._inside(loop.body, {m: v for m, v in self._known.items() if m.role == "input"}):
             yield loop.counter
-        self._known = outer
         self._forget(written(loop.body))
 
     @contextmanager
     def _branch(self, block: Block) -> Iterator[None]:
-        outer = self._known
-        self._known = {memory: dict(entries) for memory, entries in outer.items()}
-        with self._inside(block):
+        with self._inside(block, self._known):
             yield
-        self._known = outer
         self._forget(written(block))

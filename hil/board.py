@@ -73,8 +73,11 @@ class Board(Record):
         return Board.parse(dict(self) | {k: v for k, v in changes.items() if v is not None})
 
 
-def builtin_boards() -> list[Board]:
-    return [load_board(name) for name in _names(TEMPLATES / "boards")]
+def boards() -> list[Board]:
+    """The built-in boards. `tested` says what has been done with each."""
+    order = ["builtin", "process", "qemu", "hardware", "arduino"]
+    found = map(load_board, _names(TEMPLATES / "boards"))
+    return sorted(found, key=lambda board: order.index(board.runner))
 
 
 def load_board(board: str | Path | Board = DEFAULT_BOARD) -> Board:

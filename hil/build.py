@@ -39,10 +39,7 @@ class Build:
         script = script.replace("*(.vectors)", f"*({' '.join(f'.text.{name}' for name in kept)})")
         files = {LINKER_SCRIPT: script.replace("rtobs_reset", kept[0])}
         flags = [f"-Wl,--entry={kept[0]}"]
-        return Image(self.toolchain.link(files, self._objects, flags)).flash_bytes
-
-    def function_at(self, address: int) -> str | None:
-        return Image(self.firmware).function_at(address)
+        return len(Image(self.toolchain.link(files, self._objects, flags)).flash)
 
     @cached_property
     def _objects(self) -> list[Path]:

@@ -10,8 +10,8 @@ from unicorn import arm_const, riscv_const
 
 from rtobs.base.floats import Floats
 from rtobs.hil.board import Board, load_board
-from rtobs.hil.errors import LinkError
 from rtobs.hil.image import Image
+from rtobs.hil.messages import LinkError
 from rtobs.hil.meter import Meter
 from rtobs.hil.ports import VirtualPort
 

@@ -34,10 +34,6 @@ class Image:
                 content += segment.data()
         return bytes(content)
 
-    @property
-    def flash_bytes(self) -> int:
-        return len(self.flash)
-
     @cached_property
     def functions(self) -> list[Symbol]:
         found = (
@@ -53,8 +49,9 @@ class Image:
     def code(self) -> list[tuple[int, bytes]]:
         """Runs of instructions by address, without the constants that lie between them."""
         is_code = {function.start: True for function in self.functions}
+        text_index = self.elf.get_section_index(".text")
         for symbol in self._symbols:
-            if symbol.name[:2] in ("$t", "$x", "$d") and symbol["st_shndx"] == self._text_index:
+            if symbol.name[:2] in ("$t", "$x", "$d") and symbol["st_shndx"] == text_index:
                 is_code[symbol["st_value"]] = symbol.name[1] != "d"
         edges = [*sorted(is_code), self.text_start + len(self.text)]
         return [
@@ -66,7 +63,3 @@ class Image:
     @cached_property
     def _symbols(self) -> list[Any]:
         return list(self.elf.get_section_by_name(".symtab").iter_symbols())
-
-    @cached_property
-    def _text_index(self) -> int:
-        return int(self.elf.get_section_index(".text"))

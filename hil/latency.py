@@ -13,7 +13,7 @@ from rtobs.hil.board import Board
 from rtobs.hil.cycles import disassemble
 from rtobs.hil.image import Image
 from rtobs.hil.messages import Greeting
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 
 Method = Literal["measured", "modelled", "instructions"]
 Unit = Literal["us", "cycles", "fast_cycles", "instructions"]
@@ -36,16 +36,9 @@ class Timing:
         return {unit: s for unit, s in zip(get_args(Unit), series, strict=True) if s is not None}
 
 
-@dataclass(frozen=True)
-class Spread:
-    min: float
-    median: float
-    p99: float
-    max: float
-
-    @classmethod
-    def of(cls, values: Buffer) -> "Spread":
-        return cls(*map(float, np.percentile(values, [0, 50, 99, 100], method="higher")))
+def spread(values: Buffer) -> dict[str, float]:
+    ranks = {"min": 0, "median": 50, "p99": 99, "max": 100}
+    return {key: float(np.percentile(values, rank, method="higher")) for key, rank in ranks.items()}
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class Clock:
 
 
 class Latency:
-    def __init__(self, run: Run, clock_mhz: float | None = None) -> None:
+    def __init__(self, run: BoardRun, clock_mhz: float | None = None) -> None:
         self.run, self.clock = run, Clock.of(run.build.board, run.port, run.greeting, clock_mhz)
 
     def timing(self, functions: Sequence[str], label: str | None = None) -> Timing:

@@ -10,8 +10,7 @@ from time import monotonic
 import serial
 
 from rtobs.hil import frames
-from rtobs.hil.errors import LinkError
-from rtobs.hil.messages import HEADER, REPLY, Greeting, Kind, Refusal
+from rtobs.hil.messages import HEADER, REPLY, Greeting, Kind, LinkError, Refusal
 
 PATIENCE_SECONDS = 3.0
 _GREETING_EVERY = 0.25

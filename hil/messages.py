@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from rtobs.base.errors import CheckFailed
 from rtobs.codegen.numba_printer import Buffer
-from rtobs.hil.errors import LinkError
 from rtobs.hil.signature import Signature
 
 VERSION = 1
@@ -19,6 +19,14 @@ MOST_ROWS = 255
 FREE_RUN_REQUEST, FREE_RUN_SUMMARY = struct.Struct("<2I"), struct.Struct("<5I")
 CLOCKS = ("none", "DWT", "SysTick", "mcycle", "the port's cycle counter", "the port's clock")
 _MOST_PER_CALL = 10
+
+
+class LinkError(CheckFailed):
+    """`cause` is a word for scripts, and the message says what to do."""
+
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class Kind(IntEnum):
@@ -64,7 +72,7 @@ class Greeting:
 
 
 @dataclass(frozen=True)
-class Batch:
+class RequestShape:
     """The shape of a request in which each row calls these functions in turn."""
 
     functions: Sequence[Signature]
@@ -75,17 +83,14 @@ class Batch:
         return HEADER.size + FREE_RUN_SUMMARY.size + len(self.functions)
 
     @property
-    def input_bytes(self) -> int:
-        return self.real.itemsize * sum(function.input_count for function in self.functions)
-
-    @property
     def output_bytes(self) -> int:
         return self.real.itemsize * sum(function.output_count for function in self.functions)
 
     @property
     def row_bytes(self) -> int:
         """The most that a row takes, in the request or in the reply."""
-        return max(self.input_bytes, self.output_bytes + _MOST_PER_CALL * len(self.functions))
+        input_bytes = self.real.itemsize * sum(function.input_count for function in self.functions)
+        return max(input_bytes, self.output_bytes + _MOST_PER_CALL * len(self.functions))
 
     def rows_in(self, frame_bytes: int) -> int:
         return min(MOST_ROWS, (frame_bytes - self.fixed_bytes) // self.row_bytes)
@@ -110,7 +115,7 @@ class Batch:
 
 def smallest_frame(functions: Sequence[Signature], real: np.dtype[Any]) -> int:
     """Room for a row that calls every function."""
-    batch = Batch(functions, real)
+    batch = RequestShape(functions, real)
     return batch.fixed_bytes + batch.row_bytes
 
 

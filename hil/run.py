@@ -1,4 +1,4 @@
-"""`Run`: all that came of driving a program on a board."""
+"""`BoardRun`: all that came of driving a program on a board."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,9 +9,8 @@ from rtobs.codegen.numba_printer import Buffer
 from rtobs.hil.build import Build
 from rtobs.hil.calls import FreeRun, Mismatch, Trace
 from rtobs.hil.emulator import Emulator
-from rtobs.hil.errors import LinkError
 from rtobs.hil.link import Traffic
-from rtobs.hil.messages import Greeting
+from rtobs.hil.messages import Greeting, LinkError
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Cost:
 
 
 @dataclass
-class Run:
+class BoardRun:
     build: Build
     port: str | None = None
     traces: list[Trace] = field(default_factory=list)

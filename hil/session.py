@@ -17,12 +17,13 @@ from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls, Trace
 from rtobs.hil.emulator import Emulator
-from rtobs.hil.errors import LinkError
+from rtobs.hil.image import Image
 from rtobs.hil.link import Link
+from rtobs.hil.messages import LinkError
 from rtobs.hil.ports import ProcessPort, open_port
 from rtobs.hil.qemu import running_qemu
 from rtobs.hil.reference import split
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 from rtobs.hil.signature import signatures
 from rtobs.hil.target import Target
 
@@ -35,7 +36,7 @@ def run_on_board(
     board: str | Path | Board = DEFAULT_BOARD,
     port: str | None = None,
     compiler: str | None = None,
-) -> Run:
+) -> BoardRun:
     """`script` is the calls to make, or a function that makes them, as a closed loop needs.
 
     A failure of the link does not raise: it is the run's `error`, beside the results so far.
@@ -43,8 +44,8 @@ def run_on_board(
     return run_build(Build(program, load_board(board), compiler), script, port)
 
 
-def run_build(build: Build, script: Script, port: str | None = None) -> Run:
-    run, target = Run(build, port), None
+def run_build(build: Build, script: Script, port: str | None = None) -> BoardRun:
+    run, target = BoardRun(build, port), None
     try:
         with connect(build, port) as target:
             if callable(script):
@@ -84,7 +85,7 @@ def connect(build: Build, port: str | None = None) -> Iterator[Target]:
             raise InputError(f"{board.name} is real hardware. Give its --port{stand_in}.")
         link = Link(stack.enter_context(closing(line)))
         if knows_image:
-            link.function_at = build.function_at
+            link.function_at = Image(build.firmware).function_at
         yield Target(build, link)
 
 
@@ -102,7 +103,7 @@ def _emulator(build: Build) -> Emulator:
     return Emulator(build.emulated_firmware, build.board, entries)
 
 
-def _count_in_emulator(run: Run) -> None:
+def _count_in_emulator(run: BoardRun) -> None:
     """Repeat the calls on the same object code, where each instruction can be watched."""
     emulator, twin = emulate(
         run.build, (_calls_of(trace, run.build.program) for trace in run.traces)
@@ -119,7 +120,7 @@ def _calls_of(trace: Trace, program: Program) -> Calls:
     return Calls(inputs, trace.label, len(trace))
 
 
-def _take_counts(run: Run, emulator: Emulator) -> None:
+def _take_counts(run: BoardRun, emulator: Emulator) -> None:
     counts = emulator.take_calls()
     ends = np.cumsum([trace.status.size for trace in run.traces], dtype=int)
     for trace, part in zip(run.traces, np.split(counts, ends), strict=False):

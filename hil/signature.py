@@ -1,7 +1,6 @@
 """A program's public functions, as the serial protocol numbers and sizes them."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 
 from rtobs.codegen.program import Program
 
@@ -21,14 +20,6 @@ class Signature:
     @property
     def output_count(self) -> int:
         return sum(self.outputs)
-
-    @property
-    def input_starts(self) -> list[int]:
-        return [0, *accumulate(self.inputs)][:-1]
-
-    @property
-    def output_starts(self) -> list[int]:
-        return [0, *accumulate(self.outputs)][:-1]
 
 
 def signatures(program: Program) -> dict[str, Signature]:

@@ -10,9 +10,8 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls, FreeRun, Mismatch, Trace
-from rtobs.hil.errors import LinkError
 from rtobs.hil.link import Link
-from rtobs.hil.messages import FREE_RUN_REQUEST, FREE_RUN_SUMMARY, Batch, Kind
+from rtobs.hil.messages import FREE_RUN_REQUEST, FREE_RUN_SUMMARY, Kind, LinkError, RequestShape
 from rtobs.hil.reference import PythonTwin, different_bits, split
 from rtobs.hil.signature import Signature, signatures
 
@@ -82,7 +81,7 @@ class Target:
         used = int.from_bytes(self.link.ask(Kind.STACK), "little")
         return None if used == _UNKNOWN else used
 
-    def _requests(self, batch: Batch, inputs: Buffer, sizes: deque[int]) -> Iterator[bytes]:
+    def _requests(self, batch: RequestShape, inputs: Buffer, sizes: deque[int]) -> Iterator[bytes]:
         most, size, done = batch.rows_in(self.greeting.frame_bytes), 2, 0
         while done < len(inputs):
             rows, damaged = inputs[done : done + min(size, most)], self.link.traffic.damaged
@@ -96,7 +95,7 @@ class Target:
                 room = _BATCH_SECONDS / max(self.link.thinking, 1e-3)
                 size = int(len(rows) * np.clip(room, 1, 2 if damaged else 8))
 
-    def _pack(self, calls: Calls) -> tuple[Batch, Buffer]:
+    def _pack(self, calls: Calls) -> tuple[RequestShape, Buffer]:
         real, columns, rows = self.program.precision.dtype, [], calls.rows
         for name, arguments in calls.inputs.items():
             if name not in self._signatures:
@@ -112,13 +111,13 @@ class Target:
             columns += arrays
         if not rows or not calls.inputs:
             raise InputError("There are no rows to run.")
-        batch = Batch([self._signatures[name] for name in calls.inputs], real)
+        batch = RequestShape([self._signatures[name] for name in calls.inputs], real)
         return batch, np.hstack([np.zeros((rows, 0), real), *columns])
 
     def _check(
         self,
         label: str,
-        batch: Batch,
+        batch: RequestShape,
         inputs: Buffer,
         outputs: Buffer,
         status: Buffer,

@@ -11,6 +11,7 @@ from .designs.runtime import Estimates as Estimates
 from .designs.runtime import Runtime as Runtime
 from .designs.runtime import estimate as estimate
 from .frame.status import Status as Status
+from .hil.board import boards as boards
 from .identification.identifier import Identifier as Identifier
 from .keep_close.run import bound_controller as bound_controller
 from .logs.log import Log as Log
@@ -24,7 +25,6 @@ from .model.model import Model as Model
 from .networks.importing import load_network as load_network
 from .networks.importing import network_from_arrays as network_from_arrays
 from .simulation.simulator import simulate as simulate
-from .targets.catalogue import boards as boards
 from .targets.comparison import compare as compare
 from .targets.demonstration import demo as demo
 from .targets.generating import generate as generate

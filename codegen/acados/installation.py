@@ -1,12 +1,20 @@
 """The user's acados, and everything that differs between its versions."""
 
+import ctypes
+import hashlib
+import json
 import os
 import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from rtobs.base.errors import InputError
+from rtobs.base.storage import cache_folder, write_atomically
 
 _HOW_TO_INSTALL = (
     "Build acados as https://docs.acados.org/installation describes, run `pip install -e"
@@ -55,6 +63,33 @@ class Installation:
         """After the capsule: clear the QP solver's memory, and leave whatever else it offers."""
         (declared,) = re.findall(r"_acados_reset\((.*?)\)", header)
         return [int("qp_solver_mem" in argument) for argument in declared.split(",")[1:]]
+
+    def load_library(self, name: str, files: Mapping[str, str]) -> ctypes.CDLL:
+        """Build once. The path is a digest, since loading a path twice would run the old code."""
+        built = [path.stat().st_mtime_ns for path in sorted((self.root / "lib").glob("libacados*"))]
+        options = [os.environ.get(key) for key in ("CC", "CFLAGS", "LDFLAGS")]
+        recipe = json.dumps([dict(files), str(self.root), built, options])
+        digest = hashlib.sha256(recipe.encode()).hexdigest()
+        library = cache_folder("acados") / f"{name}_{digest[:32]}.so"
+        if not library.exists():
+            write_atomically(library, self._build(name, files))
+        return ctypes.CDLL(str(library))
+
+    def _build(self, name: str, files: Mapping[str, str]) -> bytes:
+        if not shutil.which("make"):
+            raise InputError(
+                "Running acados from Python needs make and a C compiler. Install them."
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            for path, text in files.items():
+                write_atomically(Path(scratch, path), text)
+            environment = {**os.environ, "ACADOS_SOURCE_DIR": str(self.root)}
+            done = subprocess.run(
+                ["make"], cwd=scratch, env=environment, capture_output=True, text=True
+            )
+            if done.returncode:
+                raise InputError(f"The acados solver does not build:\n{done.stderr[-2000:]}")
+            return Path(scratch, f"lib{name}.so").read_bytes()
 
     def _can_render(self) -> bool:
         """Otherwise acados would stop to ask a question, or download a program."""

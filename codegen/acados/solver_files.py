@@ -5,6 +5,7 @@ import io
 import tempfile
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,8 @@ import numpy as np
 
 from rtobs.codegen.acados.casadi_printer import as_casadi
 from rtobs.codegen.acados.installation import Installation
-from rtobs.codegen.acados.problem import StagedProblem
 from rtobs.codegen.c_printer import templates
-from rtobs.codegen.expr import Expr
+from rtobs.codegen.expr import Expr, Exprs
 
 FOLDER = "acados_generated"
 # Loose tolerances leave errors of a few thousandths, and still report success.
@@ -24,6 +24,26 @@ _QP_ITERATIONS = 100
 # Margins are capped below their upper limit: old versions have no one-sided constraint.
 _FAR = 1e3
 _UNUSED = ("main_", "acados_sim_solver_")
+
+
+@dataclass(frozen=True)
+class StagedProblem:
+    """From x[0] = 0, with x[k+1] = following(x[k], u[k], p[k]), minimise the sum over the stages of
+
+        |residuals|^2 / 2 + penalties @ max(-margins, 0)
+
+    Every solve starts from x = u = 0, so the parameters carry any warm start.
+    """
+
+    stages: int
+    iterations: int
+    x: Exprs
+    u: Exprs
+    p: Exprs
+    following: Exprs
+    residuals: Exprs
+    margins: Exprs
+    penalties: list[float]
 
 
 def solver_files(

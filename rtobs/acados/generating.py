@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from pathlib import Path
 
 from rtobs.acados.steps import AcadosSteps
 from rtobs.base.errors import InputError
@@ -26,9 +25,8 @@ class _SplitFrame(Frame):
 
 
 class AcadosLibrary:
-    def __init__(self, design: Design) -> None:
-        mhe = design.estimator if isinstance(design, Design) else None
-        if not isinstance(mhe, Mhe):
+    def __init__(self, design: object) -> None:
+        if not isinstance(design, Design) or not isinstance(mhe := design.estimator, Mhe):
             raise InputError('The acados backend is only for kind = "mhe". Use the default one.')
         self.acados, spec = Installation(), design.spec
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
@@ -56,8 +54,3 @@ class AcadosLibrary:
         }
         callers |= {f"{name}_core.h": core.header, f"{name}_core.c": core.source}
         return solver_files(name, self.problem, self.acados, callers)
-
-
-def acados_files(design: Design | str | Path) -> dict[str, str]:
-    """What `generate --backend acados` writes."""
-    return AcadosLibrary(Design.load(design) if isinstance(design, str | Path) else design).files()

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.acados.generating import AcadosLibrary
-from rtobs.codegen.acados.building import load_library
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
@@ -22,9 +21,7 @@ class AcadosRuntime(Runtime):
     def _build(self, design: Design) -> tuple[Program, Any]:
         library = AcadosLibrary(design)
         self.model, program = library.model, library.program
-        return program, _Loaded(
-            program, load_library(program.name, library.files(), library.acados)
-        )
+        return program, _Loaded(program, library.acados.load_library(program.name, library.files()))
 
 
 class _Loaded:
@@ -37,11 +34,9 @@ class _Loaded:
         return np.zeros((), self.program.layout())
 
     def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
-        arguments = self.program.functions[name].arguments
-        if [buffer.shape for buffer in buffers] != [(formal.size,) for formal in arguments]:
-            raise ValueError(
-                f"{name} takes arrays of sizes {[formal.size for formal in arguments]}."
-            )
+        sizes = [formal.size for formal in self.program.functions[name].arguments]
+        if [buffer.shape for buffer in buffers] != [(size,) for size in sizes]:
+            raise ValueError(f"{name} takes arrays of sizes {sizes}.")
         function = self.library[f"{self.program.name}_{name}"]
         function.restype = ctypes.c_uint32 if self.program.functions[name].returns_status else None
         return partial(function, *(a.ctypes.data_as(ctypes.c_void_p) for a in (state, *buffers)))

@@ -11,7 +11,7 @@ from itertools import accumulate
 import numpy as np
 
 from rtobs.codegen import ops
-from rtobs.codegen.acados.problem import StagedProblem
+from rtobs.codegen.acados.solver_files import StagedProblem
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute

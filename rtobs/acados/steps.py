@@ -105,7 +105,7 @@ class AcadosSteps(Steps):
             else:
                 self._advance(self.prior, oldest, following)
             window.oldest.set(window.after(offset))
-        window.newest.set(window.after(window.newest.get()))
+        window.advance()
         self._open(self._newest(), self.model.state_space.canonical(predicted))
         return stages.watched(predicted, self.latest)
 

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from rtobs.base.errors import CheckFailed, InputError
-from rtobs.cli import designing, keep_close, running, target
+from rtobs.cli import designing, running, target
 
 app = typer.Typer(
     help="Design a state estimator, prove that it converges, and run its C on a microcontroller.",
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (designing, running, target, keep_close):
+for group in (designing, running, target):
     app.add_typer(group.app)
 
 

@@ -1,4 +1,4 @@
-"""design and verify."""
+"""design, compare, verify and keep-close."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rtobs.base.errors import CheckFailed, InputError
-from rtobs.cli.common import AsJson, DesignPath, Logs, OutputFile, SpecPath, show
+from rtobs.cli.common import AsJson, DesignPath, Logs, OutputDir, OutputFile, SpecPath, show
 
 if TYPE_CHECKING:
     from rtobs.certificates.claim import Claim
@@ -109,6 +109,21 @@ def verify(design: DesignPath, as_json: AsJson = False) -> None:
     for title, entries in (("If", claim.assumptions), ("Then", claim.conclusions)):
         lines += [title, *(f"  - {entry}" for entry in entries)]
     show(as_json, _facts(claim), lines)
+
+
+@app.command("keep-close")
+def keep_close(spec: SpecPath, output: OutputDir, as_json: AsJson = False) -> None:
+    """Bound a network controller's distance from its reference model."""
+    from rtobs.keep_close.run import FILES, bound_controller
+    from rtobs.report.terminal import print_verdict
+
+    outcome = bound_controller(spec, output)
+    if as_json:
+        show(as_json, outcome.summary, [])
+    else:
+        print_verdict(outcome.page, [f"Wrote {', '.join(FILES)} in {output}."])
+    if not outcome.summary["passed"]:
+        raise typer.Exit(1)
 
 
 def _facts(claim: "Claim | None") -> dict[str, Any]:

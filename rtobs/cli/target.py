@@ -111,7 +111,7 @@ def hil(
 @app.command()
 def boards(as_json: AsJson = False) -> None:
     """List the boards, and how each has been tested."""
-    from rtobs.targets.catalogue import boards
+    from rtobs.hil.board import boards
 
     fields = {"description", "tested", "core", "runner", "clock_mhz", "flash_wait_states", "baud"}
     found = boards()

@@ -1,6 +1,7 @@
-"""The section that sets the estimate against the truth and against simpler estimators."""
+"""The sections that set the estimate against the truth and against simpler estimators."""
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rtobs.report.page import Bullets, Picture, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, trace
 
 MOST_PLOTTED = 12
+_START_SHARE = 0.1
 
 
 def accuracy_section(
@@ -43,6 +45,34 @@ def accuracy_section(
         picture(caption, lambda axes: _draw(axes, model, log, estimates), shown, 1 + bool(ours))
     )
     return Section("Accuracy", blocks)
+
+
+def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]) -> Section:
+    """Every estimator against the truth, from the very start. `estimates` has the design first."""
+    states, inputs = model.states[:MOST_PLOTTED], model.inputs[:MOST_PLOTTED]
+    cut = max(1, int(_START_SHARE * len(log)))
+
+    def draw_states(axes: Any) -> None:
+        for i, row in enumerate(axes):
+            for panel, part in zip(row, (slice(cut), slice(cut, None)), strict=True):
+                t, true = log.t[part], log.truth[part, i]
+                trace(panel, t, true, color=TRUTH, linestyle="--", label="Truth", zorder=4)
+                for k, (title, colour) in enumerate(zip(estimates, cycle((OURS, *OTHERS)))):
+                    x = estimates[title][part, i]
+                    trace(panel, t, x, color=colour, label=title, zorder=3 - 0.1 * k)
+            row[0].set_ylabel(f"{states[i]}\n{model.spec.states[states[i]].unit}"[:48].strip())
+        label_time(axes)
+
+    def draw_inputs(axes: Any) -> None:
+        for j, (panel,) in enumerate(axes):
+            trace(panel, log.t, log.u[:, j], color=OURS)
+            panel.set_ylabel(f"{inputs[j]}\n{model.spec.inputs[inputs[j]].unit}"[:48].strip())
+        label_time(axes, legend=False)
+
+    pictures = [picture("Every estimator: its start, and the rest.", draw_states, len(states), 2)]
+    if inputs:
+        pictures.append(picture("The inputs.", draw_inputs, len(inputs)))
+    return Section("Trajectories", pictures)
 
 
 def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) -> None:

@@ -74,16 +74,11 @@ def comparison_page(comparison: Comparison) -> Page:
         "Notes": [f"{entry.kind}: {note}" for entry in entries for note in entry.design.notes],
     }
     details = [Bullets(title, lines) for title, lines in lists.items() if lines]
+    outcome = Outcome.of(comparison.recommended is not None)
     return Page(
         comparison.model.name,
         f"estimators compared on {comparison.board}",
-        [
-            Check(
-                "Recommendation",
-                Outcome.of(comparison.recommended is not None),
-                recommendation(comparison),
-            )
-        ],
+        [Check("Recommendation", outcome, recommendation(comparison))],
         [
             Section("Side by side", [method(comparison), comparison_table(comparison), figure]),
             *([Section("Details", details)] if details else []),

@@ -10,7 +10,7 @@ from rtobs.base.progress import progress
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls
 from rtobs.hil.latency import Clock
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 from rtobs.hil.session import emulate, run_build
 from rtobs.hil.stress import stress_signals
 from rtobs.hil.target import Target
@@ -35,7 +35,7 @@ class Driver:
     clock_mhz: float | None = None
     episodes: list[Signals] = field(init=False, default_factory=list)
 
-    def run(self, log: Any = None) -> Run:
+    def run(self, log: Any = None) -> BoardRun:
         board = self.build.board
         if self.mode is Mode.FREE_RUN and self.port is None and board.runner != "qemu":
             raise InputError(
@@ -77,15 +77,11 @@ class Driver:
         total = sum(calls.rows or 0 for calls in plan)
         with progress(f"Running on {self.build.board.name}", total) as advance:
             for calls in plan:
-                self._begin(target)
+                self.subject.begin(target)
                 target.run(calls, advance)
                 self._read_out(target)
         if self.mode is Mode.FREE_RUN:
             self._free_run(target, first)
-
-    def _begin(self, target: Target) -> None:
-        for calls in self.subject.setup():
-            target.run(calls)
 
     def _read_out(self, target: Target) -> None:
         """Compare what the functions that only report, such as `std`, have to say."""
@@ -108,7 +104,7 @@ class Driver:
         # An overrun stretches the run, and QEMU is slower than the board that it stands for.
         slowest = max(int(trace.ticks.sum(axis=1).max()) for trace in target.traces)
         seconds = steps * dt * (1 + slowest / period * (1 if self.port else 50))
-        self._begin(target)
+        self.subject.begin(target)
         with progress("Free-running"):
             target.free_run(self._calls(0, signals, "free run"), period, steps, seconds)
 

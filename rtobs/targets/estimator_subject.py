@@ -9,9 +9,9 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.designs.design import Design
-from rtobs.designs.runtime import estimate
+from rtobs.designs.runtime import Runtime, estimate
 from rtobs.hil.calls import Calls
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 from rtobs.hil.target import Target
 from rtobs.logs.accuracy import rmse
 from rtobs.logs.log import Log
@@ -66,14 +66,13 @@ class EstimatorSubject(Subject):
         control = on_target("control") if "control" in self.sequences[0] else None
 
         def run(number: int) -> Log:
-            for calls in self.setup():
-                target.run(calls)
+            self.begin(target)
             return simulator.close_loop(correct, predict, number, rows, control)
 
         origin = "closed by the target's own controller" if control else "closed around the target"
         return self.keep(enough_runs(rows, run), f"a loop {origin}")
 
-    def findings(self, run: Run) -> Findings:
+    def findings(self, run: BoardRun) -> Findings:
         log, x = self._longest(run)
         notes = list(dict.fromkeys([*self.design.notes, *log.notes]))
         sections = [Section("Notes", [Bullets("From the design and the run", notes)])] * bool(notes)
@@ -102,7 +101,7 @@ class EstimatorSubject(Subject):
         self.logs, self.origin = logs, origin
         return [{"u": log.u, "y": log.y} for log in logs]
 
-    def _longest(self, run: Run) -> tuple[Log, Floats]:
+    def _longest(self, run: BoardRun) -> tuple[Log, Floats]:
         """The longest episode that the target finished or began, with its estimates."""
         replays = [trace for trace in run.traces if trace.label == REPLAY]
         pairs = zip(self.logs, replays, strict=False)
@@ -137,6 +136,18 @@ class EstimatorSubject(Subject):
 
     def _with_unit(self, state: str, value: float) -> str:
         return f"{value:.3g} {self.model.spec.states[state].unit}".rstrip()
+
+
+class ControlledSubject(EstimatorSubject):
+    """Replays a run in which the controller acted on what was learned, not on the truth."""
+
+    def simulated(self, simulator: Simulator, rows: int, length: int) -> list[Signals]:
+        if self.design.spec.controller:
+            runtime = Runtime(self.design)
+            run = simulator.close_loop(runtime.correct, runtime.predict, rows=length)
+            if len(run) >= rows:
+                return self.keep([run], "a simulated loop closed around the identifier")
+        return super().simulated(simulator, rows, length)
 
 
 def enough_runs(rows: int, run: Callable[[int], Log]) -> list[Log]:

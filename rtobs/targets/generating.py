@@ -37,9 +37,9 @@ def generate(
             raise InputError(
                 "--backend acados builds for this computer only, so it takes no --board."
             )
-        from rtobs.acados.generating import acados_files
+        from rtobs.acados.generating import AcadosLibrary
 
-        return folder.write(acados_files(design))
+        return folder.write(AcadosLibrary(subject.design).files())
     program = subject.design.program()
     files: dict[str, str | bytes] = dict(library_files(print_c(program)))
     if chosen:

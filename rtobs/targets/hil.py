@@ -12,7 +12,7 @@ from rtobs.base.progress import progress
 from rtobs.hil import flashing
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.build import Build
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 from rtobs.report.page import Check, Outcome, Page, failed
 from rtobs.targets.driving import Driver
 from rtobs.targets.junit import junit_xml
@@ -29,7 +29,7 @@ class HilResult:
     page: Page
     summary: dict[str, Any]
     """What report.json holds."""
-    run: Run | None = field(default=None, repr=False)
+    run: BoardRun | None = field(default=None, repr=False)
 
     @property
     def passed(self) -> bool:

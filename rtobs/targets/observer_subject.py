@@ -31,7 +31,7 @@ class ObserverSubject(EstimatorSubject):
         return self.keep(logs, "a simulated closed loop that training did not use")
 
     def plots(self, log: Log, estimates: dict[str, Floats]) -> list[Section]:
-        from rtobs.report.trajectories import trajectories_section
+        from rtobs.report.accuracy import trajectories_section
 
         wanted = self.is_controlled or own_keys(self.model).get("beside")
         first = [trajectories_section(self.model, log, estimates)] if wanted else []

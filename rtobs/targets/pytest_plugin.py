@@ -52,8 +52,7 @@ def rtobs_target(pytestconfig: pytest.Config) -> Iterator[Callable[[Any], "Targe
         if port and pytestconfig.getoption("rtobs_flash"):
             flash(build, port)
         targets.append(stack.enter_context(connect(build, port)))
-        for calls in subject.setup():
-            targets[-1].run(calls)
+        subject.begin(targets[-1])
         return targets[-1]
 
     with ExitStack() as stack:

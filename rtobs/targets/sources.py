@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from rtobs.designs.design import Design
-from rtobs.targets.estimator_subject import EstimatorSubject
-from rtobs.targets.identifier_subject import ControlledSubject
+from rtobs.targets.estimator_subject import ControlledSubject, EstimatorSubject
 from rtobs.targets.observer_subject import ObserverSubject
 from rtobs.targets.stored import load_stored
 from rtobs.targets.subject import Subject

@@ -9,7 +9,7 @@ from rtobs.base.errors import InputError
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.designs.design import Design
 from rtobs.hil.calls import Calls
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 from rtobs.hil.target import Target
 from rtobs.model.budget import Budget
 from rtobs.report.page import Check, Section
@@ -48,11 +48,15 @@ class Subject(ABC):
         """The calls that begin each episode."""
         return [Calls.once("init")]
 
+    def begin(self, target: Target) -> None:
+        for calls in self.setup():
+            target.run(calls)
+
     def close_loop(self, target: Target, rows: int) -> list[Signals]:
         """Run a simulated plant around the target, and return what the target was given."""
         raise InputError(f"--mode closed-loop: {self.title} has no plant to close the loop with.")
 
-    def findings(self, run: Run) -> Findings:
+    def findings(self, run: BoardRun) -> Findings:
         """`run.outputs(function, REPLAY)` has the episodes end to end, as far as the run got."""
         return Findings()
 

@@ -1,11 +1,11 @@
 """The latency of a run: its figures, and the verdict under the budget."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from rtobs.hil.calls import FreeRun
-from rtobs.hil.latency import Latency, Spread, Timing, Unit
+from rtobs.hil.latency import Latency, Timing, Unit, spread
 from rtobs.report.page import Check, Outcome
 from rtobs.targets.driving import AGAIN, STRESS
 from rtobs.targets.subject import REPLAY, Subject
@@ -143,6 +143,6 @@ def figure(value: float) -> str:
 
 def _line_facts(line: Line) -> dict[str, Any]:
     return {
-        unit: asdict(Spread.of(values)) | {"max_with_stress": line.worst(unit)}
+        unit: spread(values) | {"max_with_stress": line.worst(unit)}
         for unit, values in line.ordinary.by_unit().items()
     }

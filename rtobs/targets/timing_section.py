@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.hil.latency import Spread, Unit
+from rtobs.hil.latency import Unit, spread
 from rtobs.hil.profile import BasicBlock, Share
 from rtobs.report.page import Bullets, Picture, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, picture
@@ -72,8 +72,7 @@ def coverage_section(blocks: list[BasicBlock], source: str) -> Section:
 
 def _rows(line: Line) -> list[list[str]]:
     def cells(unit: Unit, scale: float = 1.0) -> list[str]:
-        spread = Spread.of(line.ordinary.by_unit()[unit])
-        values = spread.min, spread.median, spread.p99, spread.max, line.worst(unit) or 0.0
+        values = *spread(line.ordinary.by_unit()[unit]).values(), line.worst(unit) or 0.0
         return [figure(value * scale) for value in values]
 
     def ranges(fast: list[str], slow: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from rtobs.certificates.claim import Claim
 from rtobs.hil.latency import Latency
 from rtobs.hil.profile import BasicBlock, Share, basic_blocks, breakdown
-from rtobs.hil.run import Run
+from rtobs.hil.run import BoardRun
 from rtobs.hil.session import emulate
 from rtobs.model.budget import Budget
 from rtobs.report.page import (
@@ -30,7 +30,7 @@ _SHRINK = "Shrink `hidden` or `horizon` under [estimator], use float32, or raise
 
 
 def judge(
-    driver: Driver, run: Run, claim: Claim | None, budget_us: float | None
+    driver: Driver, run: BoardRun, claim: Claim | None, budget_us: float | None
 ) -> tuple[Page, dict[str, Any]]:
     subject, build = driver.subject, run.build
     steps = sum(len(trace) for trace in run.traces if trace.label == REPLAY)
@@ -47,11 +47,8 @@ def judge(
         *findings.checks,
     ]
     if missed := sum(not block.visited for block in blocks):
-        checks.append(
-            Check(
-                "Coverage", Outcome.INFORMATION, f"{missed} of {len(blocks)} basic blocks never ran"
-            )
-        )
+        detail = f"{missed} of {len(blocks)} basic blocks never ran"
+        checks.append(Check("Coverage", Outcome.INFORMATION, detail))
     if flags:
         listed = ", ".join(f"{name} on {count:,} steps" for name, count in flags.items())
         checks.append(Check("Status flags", Outcome.INFORMATION, listed))
@@ -90,7 +87,7 @@ def judge(
     }
 
 
-def memory_checks(run: Run, budget: Budget) -> list[Check]:
+def memory_checks(run: BoardRun, budget: Budget) -> list[Check]:
     flash, has_stack = run.flash_bytes, run.stack_bytes is not None
     parts = f"state {run.state_bytes:,}, stack {run.stack_bytes:,}" if has_stack else ""
     if not has_stack and budget.ram_bytes is not None and run.state_bytes > budget.ram_bytes:
@@ -103,11 +100,8 @@ def memory_checks(run: Run, budget: Budget) -> list[Check]:
 
 def _size_check(name: str, size: int | None, parts: str, limit: int | None) -> list[Check]:
     if size is None:
-        return (
-            []
-            if limit is None
-            else [Check(name, Outcome.NOT_JUDGED, "not judged: this run cannot size it")]
-        )
+        unsized = Check(name, Outcome.NOT_JUDGED, "not judged: this run cannot size it")
+        return [] if limit is None else [unsized]
     if limit is None:
         return [Check(name, Outcome.INFORMATION, f"{size:,} bytes ({parts})")]
     advice = f". {_SHRINK}.{name.lower()}_bytes." * (size > limit)
@@ -116,7 +110,7 @@ def _size_check(name: str, size: int | None, parts: str, limit: int | None) -> l
     ]
 
 
-def _bits_check(run: Run, steps: int) -> Check:
+def _bits_check(run: BoardRun, steps: int) -> Check:
     others = sum(map(len, run.traces)) - steps
     if not run.mismatches:
         detail = f"all equal Python's, in {steps:,} steps and {others:,} stress and other rows"
@@ -130,7 +124,7 @@ def _bits_check(run: Run, steps: int) -> Check:
     )
 
 
-def _flags(run: Run) -> dict[str, int]:
+def _flags(run: BoardRun) -> dict[str, int]:
     replays = [trace.status for trace in run.traces if trace.label == REPLAY]
     status = np.bitwise_or.reduce(np.concatenate(replays), axis=1) if replays else np.zeros(0, int)
     return {
@@ -140,7 +134,7 @@ def _flags(run: Run) -> dict[str, int]:
     }
 
 
-def _profile(driver: Driver, run: Run) -> tuple[list[Share], list[BasicBlock]]:
+def _profile(driver: Driver, run: BoardRun) -> tuple[list[Share], list[BasicBlock]]:
     if run.emulator is None:
         return [], []
     library, (*setup, replay) = run.build.library, driver.sample(_PROFILED_ROWS)
@@ -152,13 +146,13 @@ def _profile(driver: Driver, run: Run) -> tuple[list[Share], list[BasicBlock]]:
     return shares, basic_blocks(run.emulator, library, others)
 
 
-def _place(run: Run) -> str:
+def _place(run: BoardRun) -> str:
     board = run.build.board
     runners = {"builtin": "emulated", "qemu": "in QEMU", "process": "this computer"}
     return f"{board.name} ({f'at {run.port}' if run.port else runners[board.runner]})"
 
 
-def _circumstances(driver: Driver, run: Run) -> list[list[str]]:
+def _circumstances(driver: Driver, run: BoardRun) -> list[list[str]]:
     build, traffic = run.build, run.traffic
     compiler = f"{build.toolchain.version}, -O2"
     if run.port and not (build.is_flashed and build.board.memory):

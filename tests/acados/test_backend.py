@@ -11,7 +11,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from rtobs.acados.generating import acados_files
+from rtobs.acados.generating import AcadosLibrary
 from rtobs.acados.runtime import AcadosRuntime
 from rtobs.base.errors import InputError
 from rtobs.designs.designer import build
@@ -169,7 +169,7 @@ def test_the_generated_folder_builds_a_users_program(tmp_path, monkeypatch):
 def test_without_acados_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "acados_template", None)
     with pytest.raises(InputError, match=r"acados is not installed.*docs\.acados\.org"):
-        acados_files(mhe(bicycle()))
+        AcadosLibrary(mhe(bicycle())).files()
 
 
 @needs_acados
@@ -179,9 +179,9 @@ def test_without_acados_the_message_says_how_to_install_it(monkeypatch):
 def test_half_an_installation_is_named(monkeypatch, tmp_path, variable, problem):
     monkeypatch.setenv(variable, str(tmp_path / "missing"))
     with pytest.raises(InputError, match=problem):
-        acados_files(mhe(bicycle()))
+        AcadosLibrary(mhe(bicycle())).files()
 
 
 def test_another_kind_is_refused():
     with pytest.raises(InputError, match='only for kind = "mhe"'):
-        acados_files(build(Model.from_dict({**bicycle(), "estimator": {"kind": "ekf"}})))
+        AcadosLibrary(build(Model.from_dict({**bicycle(), "estimator": {"kind": "ekf"}}))).files()

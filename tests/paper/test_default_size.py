@@ -12,7 +12,7 @@ from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.resonators import Resonators
 from rtobs.estimators.observer.sizing import size
 from rtobs.networks.importing import network_from_arrays
-from rtobs.targets.cost import board_cost
+from rtobs.targets.comparison import board_cost
 from support.networks import chain
 
 LAW = {"law": {"torque": "-25 * angle - 10 * speed - load"}}

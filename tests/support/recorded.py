@@ -5,7 +5,7 @@ The files in tests/stored/ are never regenerated once released: they stand for u
 
 from pathlib import Path
 
-from rtobs.targets.cost import board_cost
+from rtobs.targets.comparison import board_cost
 
 STORED = Path(__file__).parent.parent / "stored"
 COSTS = STORED / "costs.txt"

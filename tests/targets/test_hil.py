@@ -17,7 +17,7 @@ from rtobs.logs.accuracy import rmse
 from rtobs.logs.writing import write_log
 from rtobs.model.budget import Budget
 from rtobs.simulation.simulator import simulate
-from rtobs.targets.cost import board_cost
+from rtobs.targets.comparison import board_cost
 from rtobs.targets.hil import run_hil
 from support.boards import edited_board, needs
 from support.serial_device import Device

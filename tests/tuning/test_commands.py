@@ -12,9 +12,8 @@ from rtobs.designs.designer import build
 from rtobs.designs.runtime import estimate
 from rtobs.logs.accuracy import rmse
 from rtobs.logs.writing import write_log
-from rtobs.targets.comparison import Comparison, Entry
+from rtobs.targets.comparison import BoardCost, Comparison, Entry
 from rtobs.targets.comparison_report import recommendation
-from rtobs.targets.cost import BoardCost
 from rtobs.training.loss import Score
 from support.tuning import lag, lag_log
 
