@@ -62,10 +62,8 @@ class DeviationCertificate(Record):
         systems = ErrorSystems(Enclosures(controller, self.enclosures), self.pole)
         bounds = {}
         for index, proof in enumerate(self.proofs):
-            bound = problem(systems, proof.kind, proof.form, proof.target, proof.decay).bound(
-                proof.unknowns
-            )
-            if bound is None:
+            posed = problem(systems, proof.kind, proof.form, proof.target, proof.decay)
+            if (bound := posed.bound(proof.unknowns)) is None:
                 raise CheckFailed(f"the inequality of proof {index} ({proof.kind}) does not hold.")
             bounds[proof.kind, proof.form, proof.target] = bound
         return conclude(controller.loop, bounds)
@@ -105,16 +103,10 @@ def conclude(loop: ClosedLoop, bounds: dict[tuple[Kind, Form | None, Weights], B
 
     proven = Proven(bounds)
     for node in loop.ranged:
-        model, error = (
-            best("peak", weights_of(loop.linear[node]), (None,)).value,
-            error_of(loop, node),
-        )
-        apart = best("peak", error, FORMS).value if error else 0.0
-        reach = (
-            round_up(Fraction(model) + Fraction(apart))
-            if math.isfinite(model + apart)
-            else math.inf
-        )
+        model = best("peak", weights_of(loop.linear[node]), (None,)).value
+        apart = best("peak", error, FORMS).value if (error := error_of(loop, node)) else 0.0
+        finite = math.isfinite(model + apart)
+        reach = round_up(Fraction(model) + Fraction(apart)) if finite else math.inf
         if not reach < min(-loop.box[node].low, loop.box[node].high):
             table = "states" if str(node) in loop.spec.states else "signals"
             raise Obstacle(

@@ -1,7 +1,7 @@
 """The network as a controller: its program, and how far that program rounds."""
 
-import operator
 from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from rtobs.certificates.network_bounds import enclose_network, network_rounding
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Label, Program
 from rtobs.frame.status import Status
@@ -117,9 +117,9 @@ class Controller:
         def step(x: Array, r: Array, u: Array) -> None:
             values = zip(watched, self._at(watched, x.read(), r.read()), strict=True)
             inside = [(v >= loop.box[s].low) & (v <= loop.box[s].high) for s, v in values]
-            usable = _all([abs(value) < _ABSURD for value in (*x.read(), *r.read())])
+            usable = reduce(and_, (abs(value) < _ABSURD for value in (*x.read(), *r.read())))
             with program.when(usable):
-                program.flag(ops.select(_all(inside), 0, int(Status.OUT_OF_RANGE)))
+                program.flag(ops.select(reduce(and_, inside), 0, int(Status.OUT_OF_RANGE)))
                 held.write(self.record(program, x.read(), r.read()))
             with program.otherwise():
                 program.flag(int(Status.BAD_INPUT))
@@ -137,7 +137,3 @@ class Controller:
     def _at(self, nodes: Exprs, x: Exprs, r: Exprs) -> Exprs:
         values = dict(zip((*self.loop.x, *self.loop.r), (*x, *r), strict=True))
         return substitute(self.loop.expanded(nodes), values)
-
-
-def _all(conditions: list[Expr]) -> Expr:
-    return reduce(operator.and_, conditions)

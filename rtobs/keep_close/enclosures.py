@@ -73,7 +73,7 @@ class Enclosures:
             ends = [[np.broadcast_to(end, len(low)) for end in span] for span in spans]
             return np.transpose(ends).reshape(len(low), 2, *entries.shape)
 
-        sides = Interval(*np.reshape([box[node] for node in cut], (-1, 2)).T)
+        sides = Interval.stacked(box[node] for node in cut)
         budget = int(_WORK / 20 / len(ordered(entries.flat)))
         widths = np.array([np.nan_to_num(box[node].magnitude, posinf=1.0) or 1.0 for node in by])
         return self._box(key, list(rows), Bounding(bound), sides, widths, budget)
@@ -93,15 +93,13 @@ class Enclosures:
     def residual(self) -> list[Enclosure]:
         """|residual - its value at rest - centre s| <= radius |s| for each, the tightest first."""
         loop = self.loop
-        self.slopes("law", self._commands(), loop.domain, loop.box)  # It refuses jumps.
+        laws = {f"ideal.{u}": law for u, law in zip(loop.u, loop.law, strict=True)}
+        self.slopes("law", laws, loop.domain, loop.box)  # It refuses jumps.
         box = self._affine_box(
             "residual", lambda low, high: self.controller.forms(low, high, True)[2], loop.domain
         )
         sector = self._sector(box)
         return [box] if sector is None else [sector, box]
-
-    def _commands(self) -> dict[str, Expr]:
-        return {f"ideal.{u}": law for u, law in zip(self.loop.u, self.loop.law, strict=True)}
 
     def _work(self, columns: int) -> float:
         """Per cell."""

@@ -4,7 +4,7 @@ With xh the reference model's state and e = x - xh, every nonlinear difference i
 Jacobian times a linear signal. That Jacobian lies in an enclosure while x and xh are in range.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ from rtobs.model.model import symbols
 from rtobs.proofs.affine import ball
 from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import Interval
-from rtobs.proofs.quadratic import LinearSignal, combination
+from rtobs.proofs.quadratic import LinearSignal, combination, scaled_terms
 from rtobs.proofs.rounding import SLACK
 
 RESIDUAL = "controller (the network's residual)"
@@ -134,11 +134,7 @@ class ErrorSystems:
         for i, offset in enumerate(self.offset):
             rho = system.within(RESIDUAL, [*first.centre[i], 0], [*first.radius[i], offset], s)
             for other in others if system.uses(RESIDUAL) else ():
-                terms = [
-                    t
-                    for k, signal in zip([*other.radius[i], offset], s, strict=True)
-                    if (t := signal * k)
-                ]
+                terms = scaled_terms([*other.radius[i], offset], s)
                 system.bound_by_sum(rho - combination([*other.centre[i], 0], s), terms)
             result.append(rho)
         return result
@@ -166,7 +162,7 @@ class ErrorSystems:
         sector = self.enclosures.slopes("paper sector", rows, x, box, from_rest=True)
         ends = [*self.model.values(), *(self.model[node] + self.error[node] for node in x)]
         for change, centre, radius in zip(changes, sector.centre, sector.radius, strict=True):
-            if terms := [end * k for end, k in zip(ends, [*radius] * 2, strict=True) if k]:
+            if terms := scaled_terms([*radius] * 2, ends):
                 system.bound_by_sum(change - combination(centre, self.error.values()), terms)
                 system.drive(change, terms)
 
@@ -241,7 +237,7 @@ class ErrorSystems:
         by = as_exprs(list(values))
         if key not in self._known:
             at_rest = collected(substitute(rows, dict.fromkeys(by, 0.0)))
-            self._known[key] = _balls(value_range(row, box) for row in at_rest)
+            self._known[key] = ball(Interval.stacked(value_range(row, box) for row in at_rest))
             if not np.isfinite(self._known[key]).all():
                 raise Obstacle(f"{table}: an equation has no finite value at rest.")
         return self._changes(
@@ -251,7 +247,3 @@ class ErrorSystems:
 
 def _within(reach: float) -> Interval:
     return Interval(-reach, reach)
-
-
-def _balls(spans: Iterable[Interval]) -> tuple[Floats, Floats]:
-    return ball(Interval(*np.transpose(list(spans))))

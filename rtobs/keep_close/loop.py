@@ -11,7 +11,7 @@ from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
-from rtobs.codegen.graph import evaluate, numbers, ordered, substitute, symbols_in
+from rtobs.codegen.graph import numbers, ordered, substitute, symbols_in
 from rtobs.codegen.precision import PRECISIONS
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.model.linear import summands
@@ -107,7 +107,7 @@ class ClosedLoop:
         return float(self.box[node].magnitude)
 
     def bounds(self, nodes: Iterable[Expr]) -> Interval:
-        return Interval(*np.reshape([self.box[node] for node in nodes], (-1, 2)).T)
+        return Interval.stacked(self.box[node] for node in nodes)
 
     def weights(self, nodes: Iterable[Expr]) -> Floats:
         """A row for each, with a column per state and reference."""
@@ -206,10 +206,3 @@ def collected(expressions: Exprs) -> Exprs:
     """With like terms added up, so that what an ideal law cancels is gone."""
     rows = [summands(expression) for expression in expressions]
     return as_exprs([ops.dot(terms.values(), terms) for terms in rows])
-
-
-def sampled(expressions: Exprs, values: Mapping[Expr, Floats]) -> Floats:
-    """The array of expressions at each sample of the values, which is the first axis."""
-    rows = len(next(iter(values.values())))
-    columns = [np.broadcast_to(column, rows) for column in evaluate(expressions.flat, values)]
-    return np.array(columns, float).T.reshape(rows, *expressions.shape)

@@ -1,6 +1,7 @@
 """The page and the summary of a keep-close analysis."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from rtobs.certificates.claim import Claim, at_least, at_most
 from rtobs.keep_close.certificate import Proven, weights_of
 from rtobs.keep_close.loop import ClosedLoop
+from rtobs.keep_close.result import CertifiedController
 from rtobs.keep_close.scenarios import ScenarioRun
 from rtobs.keep_close.search import INTEGRATION_ERROR, WorstCase
 from rtobs.keep_close.spec import FORMS, Form
@@ -24,114 +26,115 @@ from rtobs.report.page import (
 )
 
 SUBTITLE = "a network controller's distance from its reference model"
+_KINDS = ("gamma", "sigma", "envelope")
 
 
-def figures(proven: Proven, worst: WorstCase) -> dict[str, list[float]]:
-    """Each per output."""
-    return {
-        "gamma": [bound.value for bound in proven.gamma.values()],
-        "gamma_lower": worst.gamma.tolist(),
-        "gamma_floor": [bound.floor for bound in proven.gamma.values()],
-        "sigma": [bound.value for bound in proven.sigma.values()],
-        "sigma_lower": worst.sigma.tolist(),
-        "sigma_floor": [bound.floor for bound in proven.sigma.values()],
-        "envelope": list(proven.envelope.values()),
-        "envelope_lower": worst.envelope.tolist(),
-    }
+@dataclass(frozen=True)
+class Analysis:
+    controller: CertifiedController
+    proven: Proven
+    worst: WorstCase
+    scenarios: list[ScenarioRun]
+    loop: ClosedLoop
+    claim: Claim
 
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What report.json holds. The figures are numbers for one output, and lists for several."""
+        found = self._figures | {f"gamma_{form}": self._gammas(form) for form in FORMS}
+        return {
+            "passed": not failed(self._checks),
+            "certified": True,
+            "name": self.loop.spec.name,
+            "outputs": list(self.loop.outputs),
+            **{key: values if values[1:] else values[0] for key, values in found.items()},
+            "reach": self.proven.reach,
+            "scenarios": {
+                s.name: {"covered": not s.uncovered, "inside": s.inside, "goals": s.goals}
+                for s in self.scenarios
+            },
+            "certificate": self.claim.model_dump(),
+        }
 
-def checks(
-    loop: ClosedLoop, claim: Claim, proven: Proven, worst: WorstCase, scenarios: list[ScenarioRun]
-) -> list[Check]:
-    found, result = figures(proven, worst), [certificate_check(claim)]
-    for k, name in enumerate(loop.outputs):
-        detail = (
-            f"gamma {at_most(found['gamma'][k])} (simulated {at_least(found['gamma_lower'][k])}),"
-            f" sigma {at_most(found['sigma'][k])}, always within"
-            f" {at_most(found['envelope'][k], loop.unit(name))}"
-        )
-        result.append(Check(name, Outcome.INFORMATION, detail))
-    kinds = ("gamma", "sigma", "envelope")
-    held = all(
-        (np.array(found[f"{k}_lower"]) <= INTEGRATION_ERROR * np.array(found[k])).all()
-        for k in kinds
-    )
-    detail = f"{'none' if held else 'SOME'} of {worst.runs} simulated worst cases exceeded a bound"
-    result.append(Check("Search", Outcome.of(held), detail))
-    for scenario in scenarios:
-        where = "inside the envelope" if scenario.inside else "outside the envelope"
-        parts = [f"not covered, since {scenario.uncovered}" if scenario.uncovered else where]
-        parts += [f"{goal}: {'yes' if met else 'NO'}" for goal, met in scenario.goals.items()]
-        outcome = Outcome.INFORMATION if scenario.uncovered else Outcome.of(scenario.inside)
-        result.append(Check(scenario.name, outcome, "; ".join(parts)))
-    return result
+    @cached_property
+    def page(self) -> Page:
+        sections = [
+            self._bounds_section(),
+            *(_scenario_section(self.loop, scenario) for scenario in self.scenarios),
+            certificate_section(self.claim),
+        ]
+        return Page(self.loop.spec.name, SUBTITLE, self._checks, sections)
 
+    @cached_property
+    def _figures(self) -> dict[str, list[float]]:
+        """Each per output."""
+        return {
+            "gamma": [bound.value for bound in self.proven.gamma.values()],
+            "gamma_lower": self.worst.gamma.tolist(),
+            "gamma_floor": [bound.floor for bound in self.proven.gamma.values()],
+            "sigma": [bound.value for bound in self.proven.sigma.values()],
+            "sigma_lower": self.worst.sigma.tolist(),
+            "sigma_floor": [bound.floor for bound in self.proven.sigma.values()],
+            "envelope": list(self.proven.envelope.values()),
+            "envelope_lower": self.worst.envelope.tolist(),
+        }
 
-def summary(
-    loop: ClosedLoop, claim: Claim, proven: Proven, worst: WorstCase, scenarios: list[ScenarioRun]
-) -> dict[str, Any]:
-    """The figures are numbers for one output, and lists for several."""
-    found = figures(proven, worst) | {
-        f"gamma_{form}": _gammas(loop, proven, form) for form in FORMS
-    }
-    return {
-        "passed": not failed(checks(loop, claim, proven, worst, scenarios)),
-        "certified": True,
-        "name": loop.spec.name,
-        "outputs": list(loop.outputs),
-        **{key: values if values[1:] else values[0] for key, values in found.items()},
-        "reach": proven.reach,
-        "scenarios": {
-            s.name: {"covered": not s.uncovered, "inside": s.inside, "goals": s.goals}
-            for s in scenarios
-        },
-        "certificate": claim.model_dump(),
-    }
-
-
-def page(
-    loop: ClosedLoop, claim: Claim, proven: Proven, worst: WorstCase, scenarios: list[ScenarioRun]
-) -> Page:
-    sections = [
-        _bounds_section(loop, proven, worst),
-        *(_scenario_section(loop, scenario) for scenario in scenarios),
-        certificate_section(claim),
-    ]
-    return Page(loop.spec.name, SUBTITLE, checks(loop, claim, proven, worst, scenarios), sections)
-
-
-def _gammas(loop: ClosedLoop, proven: Proven, form: Form) -> list[float | None]:
-    bounds = (proven.by_form.get(("gamma", form, weights_of(row))) for row in loop.outputs.values())
-    return [bound.value if bound else None for bound in bounds]
-
-
-def _bounds_section(loop: ClosedLoop, proven: Proven, worst: WorstCase) -> Section:
-    found, rows = figures(proven, worst), []
-    for k, name in enumerate(loop.outputs):
-        for kind in ("gamma", "sigma", "envelope"):
-            upper, lower = found[kind][k], found[f"{kind}_lower"][k]
-            unit = loop.unit(name) if kind == "envelope" else ""
-            slack = f"{upper / lower:.2f}" if lower else ""
-            rows.append(
-                [name * (kind == "gamma"), kind, at_most(upper, unit), at_least(lower, unit), slack]
+    @cached_property
+    def _checks(self) -> list[Check]:
+        found, result = self._figures, [certificate_check(self.claim)]
+        for k, name in enumerate(self.loop.outputs):
+            gamma, sigma, envelope = (found[kind][k] for kind in _KINDS)
+            detail = (
+                f"gamma {at_most(gamma)} (simulated {at_least(found['gamma_lower'][k])}),"
+                f" sigma {at_most(sigma)}, always within {at_most(envelope, self.loop.unit(name))}"
             )
-    by_form = zip(loop.outputs, *(_gammas(loop, proven, form) for form in FORMS), strict=True)
-    asked = loop.spec.analysis.form
-    missing = ["no bound" if asked in (form, "best") else "not tried" for form in FORMS]
-    forms = [
-        [name, *(at_most(g) if g else word for g, word in zip(gammas, missing, strict=True))]
-        for name, *gammas in by_form
-    ]
-    return Section(
-        "Bounds",
-        [
-            "gamma bounds the error's energy and sigma its peak, both per unit of the references'"
-            " L2 norm. The envelope bounds its peak for any references in range. The true worst"
-            " case lies between the proven and the simulated figure.",
-            ReportTable(["Output", "Bound", "Proven", "Worst simulated", "Ratio"], rows),
-            ReportTable(["gamma of", "Residual form", "Paper's decomposition"], forms),
-        ],
-    )
+            result.append(Check(name, Outcome.INFORMATION, detail))
+        held = all(
+            (np.array(found[f"{k}_lower"]) <= INTEGRATION_ERROR * np.array(found[k])).all()
+            for k in _KINDS
+        )
+        share = f"{'none' if held else 'SOME'} of {self.worst.runs}"
+        detail = f"{share} simulated worst cases exceeded a bound"
+        result.append(Check("Search", Outcome.of(held), detail))
+        for scenario in self.scenarios:
+            where = "inside the envelope" if scenario.inside else "outside the envelope"
+            parts = [f"not covered, since {scenario.uncovered}" if scenario.uncovered else where]
+            parts += [f"{goal}: {'yes' if met else 'NO'}" for goal, met in scenario.goals.items()]
+            outcome = Outcome.INFORMATION if scenario.uncovered else Outcome.of(scenario.inside)
+            result.append(Check(scenario.name, outcome, "; ".join(parts)))
+        return result
+
+    def _gammas(self, form: Form) -> list[float | None]:
+        targets = map(weights_of, self.loop.outputs.values())
+        bounds = (self.proven.by_form.get(("gamma", form, target)) for target in targets)
+        return [bound.value if bound else None for bound in bounds]
+
+    def _bounds_section(self) -> Section:
+        found, rows = self._figures, []
+        for k, name in enumerate(self.loop.outputs):
+            for kind in _KINDS:
+                upper, lower = found[kind][k], found[f"{kind}_lower"][k]
+                unit = self.loop.unit(name) if kind == "envelope" else ""
+                slack = f"{upper / lower:.2f}" if lower else ""
+                label = name if kind == "gamma" else ""
+                rows.append([label, kind, at_most(upper, unit), at_least(lower, unit), slack])
+        by_form = zip(self.loop.outputs, *(self._gammas(form) for form in FORMS), strict=True)
+        asked = self.loop.spec.analysis.form
+        missing = ["no bound" if asked in (form, "best") else "not tried" for form in FORMS]
+        forms = [
+            [name, *(at_most(g) if g else word for g, word in zip(gammas, missing, strict=True))]
+            for name, *gammas in by_form
+        ]
+        return Section(
+            "Bounds",
+            [
+                "gamma bounds the error's energy and sigma its peak, both per unit of the"
+                " references' L2 norm. The envelope bounds its peak for any references in range."
+                " The true worst case lies between the proven and the simulated figure.",
+                ReportTable(["Output", "Bound", "Proven", "Worst simulated", "Ratio"], rows),
+                ReportTable(["gamma of", "Residual form", "Paper's decomposition"], forms),
+            ],
+        )
 
 
 def _scenario_section(loop: ClosedLoop, scenario: ScenarioRun) -> Section:
@@ -142,10 +145,8 @@ def _scenario_section(loop: ClosedLoop, scenario: ScenarioRun) -> Section:
         plots.picture(caption, partial(_draw_outputs, loop, scenario), len(loop.outputs), 2)
     ]
     run = scenario.run
-    series = (
-        dict(zip(loop.spec.ideal, zip(run.u.T, run.ideal.T, strict=True), strict=True))
-        | scenario.shown
-    )
+    commands = zip(run.u.T, run.ideal.T, strict=True)
+    series = dict(zip(loop.spec.ideal, commands, strict=True)) | scenario.shown
     caption = "Commands and other signals, with the network and in the reference model."
     blocks.append(plots.picture(caption, partial(_draw_series, run.t, series), len(series)))
     if scenario.uncovered:

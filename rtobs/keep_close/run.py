@@ -1,8 +1,6 @@
 """From a spec to a certified controller, its lower bounds and its report."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,46 +8,20 @@ from threadpoolctl import threadpool_limits
 
 from rtobs.base.outputs import OutputFolder
 from rtobs.base.records import located
-from rtobs.certificates.claim import Claim
-from rtobs.keep_close import report
-from rtobs.keep_close.certificate import Proven
 from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.proving import prove, require_stable
-from rtobs.keep_close.result import CertifiedController
-from rtobs.keep_close.scenarios import ScenarioRun, scenario_runners
-from rtobs.keep_close.search import WorstCase, find_worst
+from rtobs.keep_close.report import SUBTITLE, Analysis
+from rtobs.keep_close.result import CertifiedController, state_claim
+from rtobs.keep_close.scenarios import scenario_runners
+from rtobs.keep_close.search import find_worst
 from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
-from rtobs.keep_close.statement import state_claim
 from rtobs.keep_close.system import Obstacle
 from rtobs.keep_close.training import make_controller
 from rtobs.networks.network import Network
 from rtobs.report.page import Check, Outcome, Page
 
 FILES = ("controller.json", "report.html", "report.json")
-
-
-@dataclass(frozen=True)
-class Analysis:
-    controller: CertifiedController
-    proven: Proven
-    worst: WorstCase
-    scenarios: list[ScenarioRun]
-
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        """What report.json holds."""
-        return report.summary(*self._findings)
-
-    @cached_property
-    def page(self) -> Page:
-        return report.page(*self._findings)
-
-    @cached_property
-    def _findings(self) -> tuple[ClosedLoop, Claim, Proven, WorstCase, list[ScenarioRun]]:
-        controller = self.controller.controller()
-        claim = state_claim(controller, self.proven)
-        return controller.loop, claim, self.proven, self.worst, self.scenarios
 
 
 def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) -> Analysis:
@@ -70,7 +42,7 @@ def analyse(spec: str | Path | KeepCloseSpec, network: Network | None = None) ->
         worst = find_worst(simulator, proven, parsed.controller.seed)
         scenarios = [runner.assess(simulator, worst.deltas, proven) for runner in planned]
     stored = CertifiedController(spec=parsed, network=controller.network, certificate=certificate)
-    return Analysis(stored, proven, worst, scenarios)
+    return Analysis(stored, proven, worst, scenarios, loop, state_claim(controller, proven))
 
 
 def bound_controller(spec: str | Path, folder: str | Path) -> Analysis:
@@ -81,9 +53,8 @@ def bound_controller(spec: str | Path, folder: str | Path) -> Analysis:
         outcome = analyse(spec)
     except Obstacle as obstacle:
         # An earlier run's report must not be left to speak for this spec.
-        page = Page(
-            Path(spec).stem, report.SUBTITLE, [Check("Certificate", Outcome.FAILED, str(obstacle))]
-        )
+        failure = Check("Certificate", Outcome.FAILED, str(obstacle))
+        page = Page(Path(spec).stem, SUBTITLE, [failure])
         summary = dict.fromkeys(("gamma", "sigma", "gamma_lower")) | {"obstacle": str(obstacle)}
         output.write(_reports(page, {"passed": False, "certified": False, **summary}))
         raise

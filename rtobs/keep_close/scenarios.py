@@ -8,10 +8,11 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, as_exprs
 from rtobs.keep_close.certificate import Proven
-from rtobs.keep_close.loop import TIME, ClosedLoop, sampled
+from rtobs.keep_close.loop import TIME, ClosedLoop
 from rtobs.keep_close.search import INTEGRATION_ERROR, energy_so_far, output_errors
 from rtobs.keep_close.simulation import MOST_STEPS, LoopSimulator, Trajectory
 from rtobs.keep_close.spec import Scenario
+from rtobs.model.dynamics import sampled
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
+from rtobs.certificates.network_bounds import enclose_network
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Value, as_exprs, symbol
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.expr import INT, Expr, Value, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.precision import FLOAT64
@@ -16,15 +18,19 @@ from rtobs.codegen.program import Program
 from rtobs.codegen.ring import Ring
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.loop import TIME
-from rtobs.keep_close.stiffness import fastest_pole
-from rtobs.keep_close.uncertainty import DELTAS_PER_BLOCK, Delay, UnmodelledDynamics
+from rtobs.keep_close.sector import sample_points
+from rtobs.keep_close.uncertainty import DELTAS_PER_BLOCK, Delay, Realisation, UnmodelledDynamics
+from rtobs.model.dynamics import sampled
 from rtobs.model.model import symbols
+from rtobs.proofs.affine import Affine
 from rtobs.proofs.enclosure import value_range
+from rtobs.proofs.intervals import Interval
 
 MOST_STEPS = 2_000_000
 _TURN = 0.2  # The fastest pole at rest times the step.
 _WIDEST_TURN = 0.4  # The same, anywhere in the ranges.
 _STEPS_PER_DELAY = 4
+_SAMPLES = 128
 
 
 @dataclass(frozen=True)
@@ -40,25 +46,6 @@ class Trajectory:
     ideal: Floats
 
 
-class _Realisation:
-    """Gives the blocks' members their filters and their delay lines."""
-
-    def __init__(self, bandwidth: float) -> None:
-        self.time, self.bandwidth = TIME, bandwidth
-        self.rates: dict[Expr, Expr] = {}
-        self.delays: dict[Expr, tuple[Expr, float, Expr]] = {}
-
-    def lag(self, signal: Expr, pole: Value) -> Expr:
-        state = symbol(f"lag {len(self.rates)}")
-        self.rates[state] = signal - pole * state
-        return state
-
-    def delayed(self, signal: Expr, longest: float, share: Expr) -> Expr:
-        late = symbol(f"late {len(self.delays)}")
-        self.delays[late] = signal, longest, share
-        return late
-
-
 class LoopSimulator:
     """In double precision. A delay is a whole number of steps, and references hold over a step."""
 
@@ -66,7 +53,7 @@ class LoopSimulator:
         self.controller, self.loop = controller, controller.loop
         loop, blocks = self.loop, list(controller.loop.spec.uncertainty.values())
         self.step, self.every = self._choose_step()
-        self._realisation = _Realisation(loop.bandwidth)
+        self._realisation = Realisation(TIME, loop.bandwidth)
         self.delta_count = DELTAS_PER_BLOCK * len(blocks)
         self._deltas = symbols(f"delta {k}" for k in range(self.delta_count))
         nominal = loop.closed(loop.v, loop.law, [0.0] * len(blocks))
@@ -109,7 +96,7 @@ class LoopSimulator:
     def _choose_step(self) -> tuple[float, int]:
         """The step, and how many of them the controller holds for."""
         spec, rates = self.loop.spec, [abs(self.loop.poles).max()]
-        rates.append(_TURN / _WIDEST_TURN * fastest_pole(self.controller))
+        rates.append(_TURN / _WIDEST_TURN * _fastest_pole(self.controller))
         for block in spec.uncertainty.values():
             if isinstance(block, Delay):
                 rates.append(_TURN * _STEPS_PER_DELAY / block.longest)
@@ -175,3 +162,29 @@ class LoopSimulator:
         inputs = {"given": 2 + len(loop.r) + len(loop.p)}
         program.function("step", step, inputs, {"x": n, "model": n, "u": m, "ideal": m})
         return program
+
+
+def _fastest_pole(controller: Controller) -> float:
+    """Of either loop, linearised at samples of the ranges and the blocks' gains. No proof."""
+    loop, blocks = controller.loop, controller.loop.spec.uncertainty.values()
+    n, known, gains = len(loop.x), [*loop.x, *loop.r], symbols(f"gain {w}" for w in loop.w)
+    others = Interval.stacked([*(loop.box[p] for p in loop.p), *(b.extreme_gains for b in blocks)])
+    points = np.c_[sample_points(loop.bounds(known), _SAMPLES), sample_points(others, _SAMPLES, 1)]
+    points[0, : len(known)] = 0
+    reading = loop.weights(loop.inputs)
+    inputs = points[:, : len(known)] @ reading.T
+    network = enclose_network(controller.network, Affine.of_boxes(inputs, inputs), reading.T[:n])
+    columns = np.c_[points, network.value.centre[0]].T
+    values = dict(zip((*known, *loop.p, *gains, *loop.u), columns, strict=True))
+
+    members: dict[Expr, Value] = {}
+    for j, (w, gain) in enumerate(zip(loop.w, gains, strict=True)):
+        members[w] = gain * substitute(loop.v[j : j + 1], members)[0]
+    rates = loop.expanded(substitute(loop.rates, members))
+    slopes = sampled(jacobian(rates, np.r_[loop.x, loop.u]), values)
+    plant, actuation = slopes[..., :n], slopes[..., n:]
+    closed = plant + actuation @ network.slopes.centre.transpose(1, 2, 0)
+    matrices = np.r_[closed, sampled(jacobian(loop.reference, loop.x), values)]
+    if loop.spec.controller.hold or len(loop.w):  # Within a step or a delay, the loop is open.
+        matrices = np.r_[matrices, plant]
+    return float(abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max())

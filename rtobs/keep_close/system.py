@@ -13,6 +13,7 @@ from rtobs.proofs.quadratic import (
     Scalar,
     combination,
     rows_of,
+    scaled_terms,
     square,
 )
 
@@ -104,7 +105,7 @@ class System:
         of: Sequence[LinearSignal],
     ) -> LinearSignal:
         """A sum over `of`, with weights that vary at will within `radius` of `centre`."""
-        terms = [term for r, signal in zip(radius, of, strict=True) if (term := signal * r)]
+        terms = scaled_terms(radius, of)
         if not terms or not self.uses(source):
             return combination(centre, of)
         channel = self.channel(*terms)

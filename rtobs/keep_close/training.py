@@ -20,8 +20,9 @@ from rtobs.codegen.gradient import Differentiable
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.keep_close.controller import Controller
-from rtobs.keep_close.loop import ClosedLoop, sampled
+from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.sector import sample_points
+from rtobs.model.dynamics import sampled
 from rtobs.networks.importing import load_network
 from rtobs.networks.network import Layer, Network
 from rtobs.proofs.affine import ball

@@ -7,13 +7,13 @@ docs/keep-close.md derives them.
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Annotated, Literal, Protocol, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from rtobs.base.records import Number, Positive, Range, Record
 from rtobs.codegen import ops
-from rtobs.codegen.expr import Expr, Value
+from rtobs.codegen.expr import Expr, Value, symbol
 from rtobs.keep_close.system import Obstacle, System
 from rtobs.model.language import Formula
 from rtobs.proofs.quadratic import LinearSignal, Product, Scalar
@@ -23,16 +23,24 @@ _DELAY_CORNER = Fraction(7, 2)  # At least the root of 12.
 _WIRTINGER = Fraction(63662, 100000)  # At least 2 / pi.
 
 
-class Realisation(Protocol):
-    """What a simulation offers to a block's members."""
+class Realisation:
+    """Gives the blocks' members their filters and their delay lines."""
 
-    time: Expr
-    bandwidth: float
+    def __init__(self, time: Expr, bandwidth: float) -> None:
+        self.time, self.bandwidth = time, bandwidth
+        self.rates: dict[Expr, Expr] = {}
+        self.delays: dict[Expr, tuple[Expr, float, Expr]] = {}
 
     def lag(self, signal: Expr, pole: Value) -> Expr:
         """1 / (s + pole) of the signal."""
+        state = symbol(f"lag {len(self.rates)}")
+        self.rates[state] = signal - pole * state
+        return state
 
-    def delayed(self, signal: Expr, longest: float, share: Expr) -> Expr: ...
+    def delayed(self, signal: Expr, longest: float, share: Expr) -> Expr:
+        late = symbol(f"late {len(self.delays)}")
+        self.delays[late] = signal, longest, share
+        return late
 
 
 class UncertainBlock(Record):
@@ -98,12 +106,9 @@ class _Ranged(UncertainBlock):
     ) -> tuple[LinearSignal, LinearSignal, LinearSignal]:
         """w less the middle of the range times v, its bound, and w - gain v."""
         low, high = map(Fraction, self.range)
-        channel = system.channel(v * ((high - low) / 2))
-        return (
-            channel,
-            v * ((high - low) / 2),
-            channel + v * ((low + high) / 2 - Fraction(self.gain)),
-        )
+        bound = v * ((high - low) / 2)
+        channel = system.channel(bound)
+        return channel, bound, channel + v * ((low + high) / 2 - Fraction(self.gain))
 
     def _between(self, share: Value) -> Value:
         return self.range[0] + (self.range[1] - self.range[0]) * share

@@ -42,12 +42,8 @@ class Dynamics:
         self.x, self.equations, self.discrete, self.dt = x, equations, discrete, dt
         self.samples, self._substeps = samples, substeps
         self.rates = as_exprs(np.where(discrete, 0.0, equations))
-        self.jumps = as_exprs(
-            [
-                _change(*row[:2]) if row[2] else 0.0
-                for row in zip(equations, x, discrete, strict=True)
-            ]
-        )
+        rows = zip(equations, x, discrete, strict=True)
+        self.jumps = as_exprs([_change(f, state) if jumps else 0.0 for f, state, jumps in rows])
         self.flow = LinearForm.of(self.rates, x)
 
     @cached_property
@@ -114,9 +110,7 @@ class Dynamics:
 
     def sampled_jacobians(self, expressions: Exprs) -> Floats:
         """Their Jacobian by x at each sample where it is finite."""
-        entries = evaluate([*jacobian(expressions, self.x).flat, self.x[0]], self.samples)
-        stacked = np.array(np.broadcast_arrays(*entries)[:-1], dtype=float)
-        matrices = stacked.T.reshape(-1, len(expressions), len(self.x))
+        matrices = sampled(jacobian(expressions, self.x), self.samples)
         return np.asarray(matrices[np.isfinite(matrices).all(axis=(1, 2))])
 
     @cached_property
@@ -141,3 +135,10 @@ def _change(following: Expr, state: Expr) -> Expr:
         return following - state
     terms = summands(following - state)
     return ops.dot(terms.values(), terms)
+
+
+def sampled(expressions: Exprs, values: Mapping[Expr, Floats]) -> Floats:
+    """The array of expressions at each sample of the values, which is the first axis."""
+    rows = len(next(iter(values.values())))
+    columns = [np.broadcast_to(column, rows) for column in evaluate(expressions.flat, values)]
+    return np.array(columns, float).T.reshape(rows, *expressions.shape)

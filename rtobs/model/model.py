@@ -20,10 +20,11 @@ from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm, summands
 from rtobs.model.noise import Noise
 from rtobs.model.scope import Scope
-from rtobs.model.size import require_manageable
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, read_toml
 
+MOST_OPERATIONS = 20_000
+MOST_DERIVATIVES = 400_000
 _SAMPLE_POINTS = 64
 
 Item = TypeVar("Item")
@@ -145,15 +146,10 @@ class Model:
 
     def _sensor_periods(self) -> list[float]:
         """A sensor is an angle if marked so, or if it measures one give or take an offset."""
-        angles = set(self.x[self.state_space.wraps])
-        return [
-            math.tau
-            * (
-                sensor.angle
-                or any(t in angles and abs(w) == 1 for t, w in summands(measure).items())
-            )
-            for sensor, measure in zip(self.spec.sensors.values(), self.measures, strict=True)
-        ]
+        angles, rows = self.x[self.state_space.wraps], map(summands, self.measures)
+        turning = (any(abs(row.get(x, 0)) == 1 for x in angles) for row in rows)
+        pairs = zip(self.spec.sensors.values(), turning, strict=True)
+        return [math.tau * (sensor.angle or turns) for sensor, turns in pairs]
 
     def _in_steps(self, seconds: float) -> Fraction:
         return Fraction(min(seconds / self.dt, 1e9)).limit_denominator(1000)
@@ -165,7 +161,7 @@ class Model:
         }
 
     def _check_size(self) -> None:
-        require_manageable("sensors", self.measures, self.x)
+        _require_manageable("sensors", self.measures, self.x)
         nodes = ordered([*self.dynamics.equations, *self.measures])
         given = [*self.initial, *(node.data for node in nodes if node.is_constant)]
         if not np.isfinite(self.precision.round(given)).all():
@@ -229,11 +225,39 @@ def dynamics_of(
         if text is not None
     ]
     discrete = np.array([state.rate is None for state in states.values()])
-    require_manageable(table, as_exprs(equations), symbols(states))
+    _require_manageable(table, as_exprs(equations), symbols(states))
     past = {node: samples[delayed.state] for node, delayed in scope.delays.found.items()}
     dynamics = Dynamics(
         symbols(states), as_exprs(equations), discrete, spec.dt, {**samples, **past}, spec.substeps
     )
     if not dynamics.flow.is_linear:
-        require_manageable(table, dynamics.rates, dynamics.x, stages=4)
+        _require_manageable(table, dynamics.rates, dynamics.x, stages=4)
     return dynamics
+
+
+def _require_manageable(key: str, equations: Exprs, x: Exprs, stages: int = 1) -> None:
+    """Refuse equations that are too large, before anything expands them.
+
+    Count the operations, then the pairs of an operation and a state that it depends on.
+    The latter is the size of the Jacobian's graph. Each of a Runge-Kutta step's `stages` repeats
+    the equations at a point that depends on more states.
+    """
+    nodes = ordered(equations)
+    operations = [node for node in nodes if node.args]
+    if len(operations) > MOST_OPERATIONS:
+        raise InputError(
+            f"{key}: the equations take {len(operations):,} operations, and the limit is"
+            f" {MOST_OPERATIONS:,}. Simplify them."
+        )
+    masks, derivatives = dict.fromkeys(nodes, 0) | {s: 1 << i for i, s in enumerate(x)}, 0
+    for _ in range(stages):
+        for node in operations:
+            for arg in node.args:
+                masks[node] |= masks[arg]
+            derivatives += masks[node].bit_count()
+        masks |= {s: masks[s] | masks[rate] for s, rate in zip(x, equations, strict=False)}
+    if derivatives > MOST_DERIVATIVES:
+        raise InputError(
+            f"{key}: the Jacobian of one step takes {derivatives:,} derivatives, and the limit is"
+            f" {MOST_DERIVATIVES:,}. Simplify the equations, or couple fewer states."
+        )

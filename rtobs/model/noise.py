@@ -41,12 +41,8 @@ class Noise:
         )
 
     def levels(self) -> Levels:
-        return Levels(
-            *map(
-                as_exprs,
-                (self.process_std, self.sensor_std, self.huber_threshold, self._parameters),
-            )
-        )
+        given = self.process_std, self.sensor_std, self.huber_threshold, self._parameters
+        return Levels(*map(as_exprs, given))
 
     def unit_covariances(self) -> list[Floats]:
         """What a noise of 1 on each state alone adds over one step."""

@@ -20,16 +20,22 @@ from rtobs.base.records import (
 )
 from rtobs.codegen.precision import PrecisionName
 from rtobs.model.budget import Budget
-from rtobs.model.controller_settings import ControllerSettings
 from rtobs.model.language import Formula, Name
 from rtobs.model.log_settings import LogSettings
 from rtobs.model.simulation_settings import SimulationSettings
+from rtobs.networks.activations import ActivationName
+from rtobs.networks.network import Network, Widths
 
 LARGEST_FILE = 2 * 2**20
 MOST_SIGNALS = 64
 MOST_DEFINITIONS = 20_000
 MOST_TABLE_POINTS = 4096
 MOST_SUBSTEPS = 1000
+_CONTROLLER_KEYS = {
+    None: ("law",),
+    "rejecting": ("gains", "limits", "rho"),
+    "network": ("hidden", "activation", "network", "tolerances"),
+}
 
 Unit = Annotated[str, Field(max_length=200)]
 _Limit = Annotated[float, Field(strict=True, allow_inf_nan=True)]
@@ -100,6 +106,34 @@ class EstimatorChoice(Record):
     model_config = ConfigDict(extra="allow")
     kind: str = "neural"
     precision: PrecisionName = "float32"
+
+
+class ControllerSettings(Record):
+    kind: Literal["network", "rejecting"] | None = None
+    """These two are generated with the observer. Without one, `law` is only simulated."""
+    law: dict[Name, Formula] = {}
+    """Inputs as expressions of the estimated states."""
+
+    gains: list[Number] | None = None
+    limits: list[Positive] | None = None
+    rho: Positive | None = None
+
+    hidden: Widths | None = None
+    activation: ActivationName | None = None
+    network: str | Network | None = None
+    tolerances: dict[Name, Positive] | None = None
+    """Sizes of states and inputs that cost alike."""
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        for kind, keys in _CONTROLLER_KEYS.items():
+            for key in keys:
+                if getattr(self, key) and kind != self.kind:
+                    remedy = f'set kind = "{kind}"' if kind else "remove kind"
+                    raise ValueError(f"{key} is for another kind of controller; {remedy}")
+        if self.kind == "rejecting" and not (self.gains and self.limits):
+            raise ValueError('kind = "rejecting" needs gains and limits')
+        return self
 
 
 class Spec(Record):

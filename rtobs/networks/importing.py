@@ -70,17 +70,10 @@ def network_from_arrays(
     if direct.shape != shape:
         raise InputError(f"shortcut: has the shape {direct.shape}, but needs {shape}.")
     matrices[-1] = np.hstack([direct, matrices[-1]]) if names else direct + matrices[-1]
-    *layers, last = (
-        _with_bias(k, *pair) for k, pair in enumerate(zip(matrices, offsets, strict=True))
-    )
-    pairs = zip(layers, names, strict=True)
-    return Network.parse(
-        {
-            "layers": [{"weights": w, "biased": b, "activation": name} for (w, b), name in pairs],
-            "output": last[0],
-            "biased": last[1],
-        }
-    )
+    *hidden, (output, biased) = map(_with_bias, range(len(matrices)), matrices, offsets)
+    pairs = zip(hidden, names, strict=True)
+    layers = [{"weights": w, "biased": b, "activation": name} for (w, b), name in pairs]
+    return Network.parse({"layers": layers, "output": output, "biased": biased})
 
 
 def _with_bias(index: int, matrix: Floats, bias: ArrayLike | None) -> tuple[Floats, bool]:

@@ -5,9 +5,10 @@ Every operation adds a bound on its own rounding to the remainder. NaN means "no
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from operator import add, mul, neg, sub
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from rtobs.proofs.intervals import Interval, enclose, enclose_node
 # Relative to the size of its terms, no sum of up to 2**13 products errs by more than this.
 ROUNDING, _UNDERFLOW = 2.0**-39, 1e-290
 ARGUMENT = symbol("affine argument")
+_OPERATORS: dict[str, Callable[..., Affine]] = {"add": add, "sub": sub, "mul": mul, "neg": neg}
 _CURVES = frozenset({"sin", "cos", "tan", "exp", "log", "tanh", "sqrt"})
-_SMOOTH = _CURVES | {"const", "symbol", "add", "sub", "mul", "div", "neg"}
+_SMOOTH = _CURVES | {"const", "symbol", "div", *_OPERATORS}
 _CONTINUOUS = _SMOOTH | {"abs", "min", "max", "interp"}
 
 
@@ -180,14 +182,8 @@ def enclose_affine(roots: Iterable[Expr], symbols: Mapping[Expr, Affine]) -> lis
 
 def _apply(node: Expr, *args: Affine) -> Affine | None:
     match node.op:
-        case "add":
-            return args[0] + args[1]
-        case "sub":
-            return args[0] - args[1]
-        case "neg":
-            return -args[0]
-        case "mul":
-            return args[0] * args[1]
+        case op if op in _OPERATORS:
+            return _OPERATORS[op](*args)
         case "div":
             return args[0] * args[1].through(1 / ARGUMENT)
         case "min" | "max":

@@ -21,6 +21,10 @@ class Interval(NamedTuple):
     low: Any
     high: Any
 
+    @classmethod
+    def stacked(cls, sides: Iterable[tuple[float, float]]) -> "Interval":
+        return cls(*np.reshape([*sides], (-1, 2)).T)
+
     @property
     def magnitude(self) -> Any:
         return np.maximum(np.abs(self.low), np.abs(self.high))
@@ -75,13 +79,16 @@ def _neg(x: Interval) -> Interval:
     return Interval(-x.high, -x.low)
 
 
+def _corners(function: Callable[[Any, Any], Any], a: Interval, b: Interval) -> Interval:
+    values = np.array(np.broadcast_arrays(*(function(p, q) for p in a for q in b)))
+    return Interval(values.min(axis=0), values.max(axis=0))
+
+
 def _mul(a: Interval, b: Interval) -> Interval:
-    corners = np.array(
-        np.broadcast_arrays(*(np.where((p == 0) | (q == 0), 0.0, p * q) for p in a for q in b))
-    )
+    corners = _corners(lambda p, q: np.where((p == 0) | (q == 0), 0.0, p * q), a, b)
     same = ((a.low >= 0) & (b.low >= 0)) | ((a.high <= 0) & (b.high <= 0))
     opposite = ((a.low >= 0) & (b.high <= 0)) | ((a.high <= 0) & (b.low >= 0))
-    return _keeping_sign(outward(corners.min(axis=0), corners.max(axis=0)), same, opposite)
+    return _keeping_sign(outward(*corners), same, opposite)
 
 
 def _div(a: Interval, b: Interval) -> Interval:
@@ -122,15 +129,13 @@ def _wave(function: Callable[[Any], Any], crest: float) -> Callable[[Interval], 
 
 
 def _atan2(y: Interval, x: Interval) -> Interval:
-    corners = np.array(np.broadcast_arrays(*(np.arctan2(p + 0.0, q) for p in y for q in x)))
+    low, high = _corners(lambda p, q: np.arctan2(p + 0.0, q), y, x)
     on_cut = (x.low <= 0) & (y.low <= 0) & (y.high >= 0)
-    low, high = corners.min(axis=0), corners.max(axis=0)
     return _loosely(np.where(on_cut, -math.pi, low), np.where(on_cut, math.pi, high))
 
 
 def _pow(base: Interval, exponent: Interval) -> Interval:
-    corners = np.array(np.broadcast_arrays(*(np.power(p, q) for p in base for q in exponent)))
-    result = _keeping_sign(_loosely(corners.min(axis=0), corners.max(axis=0)), True)
+    result = _keeping_sign(_loosely(*_corners(np.power, base, exponent)), True)
     return _undefined_where((base.low < 0) | ((base.low == 0) & (exponent.low < 0)), result)
 
 

@@ -53,8 +53,13 @@ class LinearSignal:
         return math.hypot(*(weight * sizes[name] for name, weight in self.weights.items()))
 
 
+def scaled_terms(weights: Iterable[Scalar], signals: Iterable[LinearSignal]) -> list[LinearSignal]:
+    """Those that are not zero."""
+    return [term for w, signal in zip(weights, signals, strict=True) if (term := signal * w)]
+
+
 def combination(weights: Iterable[Scalar], signals: Iterable[LinearSignal]) -> LinearSignal:
-    return sum((signal * w for w, signal in zip(weights, signals, strict=True)), LinearSignal())
+    return sum(scaled_terms(weights, signals), LinearSignal())
 
 
 @dataclass(frozen=True)

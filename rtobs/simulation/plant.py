@@ -1,11 +1,11 @@
 """The true plant's equations, as a float64 program."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rtobs.base.errors import InputError, suggest
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
+from rtobs.codegen.expr import Expr, Exprs, Value, apply, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
@@ -17,7 +17,6 @@ from rtobs.model.scope import Scope
 from rtobs.model.simulation_settings import Signal, TrueSensor, TrueState
 from rtobs.model.spec import Input, State
 from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
-from rtobs.simulation.sampler import Sampler
 
 
 class TruePlant:
@@ -195,7 +194,7 @@ class TruePlant:
 
     def _record_functions(self) -> None:
         program, model = self.program, self.model
-        sampler = Sampler(program, model, self.sensors)
+        sampler = _Sampler(program, model, self.sensors)
         inputs, sensors, states = map(len, (model.inputs, model.sensors, model.states))
         chance = {"sources": len(self.sources), "process": len(self.x), "noise": sensors}
 
@@ -249,6 +248,32 @@ class TruePlant:
         known = chance | {"estimate": states}
         program.function("sense", sense, known, {"u": inputs, "y": sensors})
         program.function("advance", advance, known, {"u": inputs, "truth": states})
+
+
+class _Sampler:
+    """From clean readings to samples: delay, noise, wrapping and resolution."""
+
+    def __init__(self, program: Program, model: Model, sensors: Sequence[TrueSensor]) -> None:
+        self.model, self.sensors, longest = model, sensors, max(model.sensor_delay)
+        signals = [*symbols(model.sensors)] * 2
+        self._past = History(program, signals, longest, "readings") if longest else None
+
+    def samples(self, clean: Exprs, noise_std: Exprs, noise: Exprs) -> Exprs:
+        """Call once a step. `noise` is in standard deviations, and NaN where there is no sample."""
+        model, count, samples = self.model, len(clean), []
+        if self._past:
+            self._past.push([*clean, *noise_std])
+        for j, true in enumerate(self.sensors):
+            value, std = clean[j], noise_std[j]
+            if self._past:
+                value, std = self._past.whole_steps_ago(model.sensor_delay[j])[j::count]
+            # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.
+            sample = ops.select(ops.is_nan(noise[j]), noise[j], value + std * noise[j])
+            sample = model.sensor_space.nearest(j, sample)
+            if true.resolution:
+                sample = apply("nearest", sample / true.resolution) * true.resolution
+            samples.append(sample)
+        return as_exprs(samples)
 
 
 def _expressions(

@@ -60,9 +60,8 @@ class Simulator:
         # Excitation that the user did not ask for should not push the plant out of its ranges.
         for strength in _GENTLER if self.model.spec.simulation is None else _GENTLER[:1]:
             draws = self._draw(number, rows or self.rows, strength)
-            u, y, truth = self.compiled.run("step", draws.state, len(draws.sources), *draws.chance)[
-                1
-            ]
+            count = len(draws.sources)
+            _, (u, y, truth) = self.compiled.run("step", draws.state, count, *draws.chance)
             if self._within_ranges(truth):
                 break
         return self._until_escape(Log(draws.sources[:, 0], u, y, truth))

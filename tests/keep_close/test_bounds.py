@@ -7,11 +7,11 @@ import pytest
 
 from rtobs.base.errors import CheckFailed
 from rtobs.keep_close.loop import ClosedLoop
+from rtobs.keep_close.result import state_claim
 from rtobs.keep_close.run import analyse
 from rtobs.keep_close.scenarios import scenario_runners
 from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
-from rtobs.keep_close.statement import state_claim
 from rtobs.keep_close.training import make_controller
 from support.loops import BLOCKS, RandomLoop, bounds, certified, example, first_order, linear
 
