@@ -1,4 +1,4 @@
-"""RMSE of the neural observer paper's three examples, beside their rivals, on the emulated M4F."""
+"""RMSE of the neural observer paper's three examples, beside baselines, on the emulated M4F."""
 
 import json
 import tempfile

@@ -8,7 +8,7 @@ import numpy as np
 
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.status import Status
 from rtobs.logs.accuracy import SETTLING_SHARE, errors
 from rtobs.model.model import Model

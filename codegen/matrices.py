@@ -34,16 +34,19 @@ class Structure:
 
     `linked` marks the entries that may be nonzero. `coupled` is its symmetric transitive closure,
     which sums, products and factorisations never leave. `once` says that the program will hold
-    one copy of each algorithm, so more can be unrolled.
+    one copy of each algorithm, so more can be unrolled. `unroll`, if given, decides it.
     """
 
-    def __init__(self, program: Program, linked: Pattern, once: bool = False) -> None:
+    def __init__(
+        self, program: Program, linked: Pattern, once: bool = False, unroll: bool | None = None
+    ) -> None:
         self.program, self.size = program, len(linked)
         self.coupled = linked | linked.T | np.eye(self.size, dtype=bool)
         for _ in range(self.size.bit_length()):
             self.coupled = self.coupled @ self.coupled
         largest = LARGEST_UNROLLED_ONCE if once else LARGEST_UNROLLED
-        self.unrolled = (self.coupled.sum(axis=1) ** 2).sum() <= largest
+        is_small = (self.coupled.sum(axis=1) ** 2).sum() <= largest
+        self.unrolled = is_small if unroll is None else unroll
 
     def groups(self) -> list[list[int]]:
         """The indices of each diagonal block."""

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BeforeValidator, SerializeAsAny
 
@@ -55,7 +55,7 @@ class Estimator(Record):
 
     @classmethod
     @abstractmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> "Designed":
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> "Designed[Estimator]":
         """Tune or train, and certify. Raise `CheckFailed` where a certificate cannot be had."""
 
     @abstractmethod
@@ -71,9 +71,12 @@ class Estimator(Record):
         return frame.assemble(self.steps(frame))
 
 
+Kind = TypeVar("Kind", bound=Estimator, covariant=True)
+
+
 @dataclass(frozen=True)
-class Designed:
-    estimator: Estimator
+class Designed(Generic[Kind]):
+    estimator: Kind
     baselines: dict[str, Estimator] = field(default_factory=dict)
     """Simpler estimators that reports show beside it, by title."""
     notes: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""freeze, resume, reset, save and restore, for any program that learns."""
+"""For any program that learns: freeze, resume, reset, save, restore, and a gate for outliers."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, REAL, WORD, Expr, constant
+from rtobs.codegen.expr import INT, REAL, WORD, Expr, Value, constant
 from rtobs.codegen.program import Program
 from rtobs.frame.status import Status
 
@@ -16,6 +16,10 @@ INTEGRATOR = "Plain integrator"
 FORMAT_VERSION = 1
 _HEADER = 3  # The version, then the two halves of the checksum.
 _MULTIPLIER = 0x01000193
+MEAN_ERRORS = 6.0
+MEMORY = 32
+WIDENING = 1.5
+WIDEST = 1e12
 
 
 @dataclass(frozen=True)
@@ -106,3 +110,23 @@ class LearningControl:
             " change nothing and return WEIGHTS_REFUSED."
         )
         program.function("restore", restore, {"saved": size}, doc=doc)
+
+
+class Gate:
+    """Admits an error below about six times the recent mean of those that it admitted.
+
+    Each refusal widens it, so that a lasting change gets through after a few samples.
+    """
+
+    def __init__(self, program: Program, signals: int) -> None:
+        doc = "A larger error counts as an outlier, and is not learned from."
+        self.width = program.state("gate", signals, doc=doc)
+
+    def admits(self, signal: int, error: Expr, floor: Value, present: Expr) -> Expr:
+        """Errors below `floor` always pass. Nothing changes unless the sample is `present`."""
+        width = self.width[signal]
+        passes = abs(error) < width + floor
+        narrowed = width + (MEAN_ERRORS * abs(error) - width) / MEMORY
+        widened = ops.minimum(WIDENING * (width + floor) - floor, WIDEST)
+        self.width[signal] = ops.select(present, ops.select(passes, narrowed, widened), width)
+        return present & passes

@@ -1,4 +1,4 @@
-"""An observer on a target: with its controller, if it has one, and beside its rivals."""
+"""An observer on a target: with its controller, if it has one, and beside its baselines."""
 
 from functools import partial
 
@@ -7,8 +7,8 @@ from rtobs.controllers.simulating import controlled_run
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import estimate
 from rtobs.estimators.estimator import own_keys
-from rtobs.estimators.observer.controller.generated import kind_of
-from rtobs.estimators.observer.rivals import rivals_of
+from rtobs.estimators.observer.baselines import given_baselines
+from rtobs.estimators.observer.kinds import kind_of
 from rtobs.logs.log import Log
 from rtobs.report.page import Section
 from rtobs.simulation.simulator import Simulator
@@ -19,7 +19,7 @@ from rtobs.targets.subject import Signals
 class ObserverSubject(EstimatorSubject):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
-        self.design = design.changed(baselines=design.baselines | rivals_of(self.model))
+        self.design = design.changed(baselines=design.baselines | given_baselines(self.model))
         self.is_controlled = kind_of(self.model) is not None
         if self.is_controlled:
             self.sequences = (("correct", "control", "predict"), ("step",))

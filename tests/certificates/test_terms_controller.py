@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from rtobs.certificates.stability import find_contraction
+from rtobs.certificates.loop import find_contraction
 from rtobs.estimators.observer.controller.certificate import NetworkController, control_loop
 from support.terms import DT, gain, guarantee_of, observer, scalar
 

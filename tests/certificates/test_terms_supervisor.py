@@ -11,8 +11,8 @@ from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.supervisor.guarantee import guarantee
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
-from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.estimators.supervisor.roundoff import rounding_within
+from rtobs.estimators.supervisor.supervised import Supervisor
 from support.specs import model_of
 from support.supervised import SCRIPT_ROWS, run_script, scripted_program
 from support.terms import DT, scalar, singles, worst_error

@@ -8,8 +8,7 @@ from scipy.linalg import expm, solve_continuous_lyapunov
 
 import rtobs
 from rtobs.base.errors import CheckFailed, InputError
-from rtobs.certificates.loop import LinearLoop
-from rtobs.certificates.stability import find_contraction
+from rtobs.certificates.loop import LinearLoop, find_contraction
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.continuous import paper_proofs
 from rtobs.networks.importing import network_from_arrays

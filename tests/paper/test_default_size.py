@@ -7,10 +7,9 @@ import pytest
 
 import rtobs
 from rtobs.designs.designer import build
-from rtobs.estimators.observer.designer import BEST_LINEAR, SAME_ORDER
+from rtobs.estimators.observer.designer import BEST_LINEAR, SAME_ORDER, size
 from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.resonators import Resonators
-from rtobs.estimators.observer.sizing import size
 from rtobs.networks.importing import network_from_arrays
 from rtobs.targets.comparison import board_cost
 from support.networks import chain

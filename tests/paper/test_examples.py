@@ -18,8 +18,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_an_example_passes_on_the_target_beside_its_rival(name, tmp_path):
-    widths, rival = CASES[name]
+def test_an_example_passes_on_the_target_beside_its_baseline(name, tmp_path):
+    widths, baseline = CASES[name]
     spec = tomllib.loads((EXAMPLES / f"{name}.toml").read_text())
     spec["estimator"]["train"] = name == "pendulum-paper"
     spec["simulation"]["duration"] = 4.0
@@ -31,6 +31,6 @@ def test_an_example_passes_on_the_target_beside_its_rival(name, tmp_path):
     last = design.model.states[-1]
     assert (
         accuracy["rmse"][last]
-        < (1.05 if name == "x29" else 0.8) * accuracy["baseline_rmse"][rival][last]
+        < (1.05 if name == "x29" else 0.8) * accuracy["baseline_rmse"][baseline][last]
     )
     assert "Trajectories" in (tmp_path / "report.html").read_text()

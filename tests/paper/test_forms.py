@@ -6,7 +6,7 @@ import rtobs
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.certificates.loop import wiring
 from rtobs.designs.designer import build
-from rtobs.estimators.observer.rivals import rivals_of
+from rtobs.estimators.observer.baselines import given_baselines
 from rtobs.networks.importing import network_from_arrays
 from rtobs.targets.catalogue import EXAMPLES
 from rtobs.training.starts import around_gain, constructive
@@ -110,13 +110,13 @@ def test_bad_settings_are_refused_by_name(states, keys, message):
 
 def test_the_unknown_input_observer_ignores_any_unknown_input():
     model = rtobs.Model.load(EXAMPLES / "vehicle.toml")
-    (rival,) = rivals_of(model).values()
+    (baseline,) = given_baselines(model).values()
     move, x, rng = (
         np.eye(6) + model.dynamics.held[0].of_state,
         np.zeros(6),
         np.random.default_rng(0),
     )
-    runtime = rtobs.Runtime(rtobs.Design(spec=model.spec, estimator=rival))
+    runtime = rtobs.Runtime(rtobs.Design(spec=model.spec, estimator=baseline))
     for _ in range(100):
         assert runtime.step([0, 0], x[:4])[:4] == pytest.approx(x[:4], abs=1e-5)
         x = move @ np.r_[x[:4], rng.normal(0, 10, 2)]

@@ -7,7 +7,7 @@ from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.supervisor.guarantee import guarantee
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.status import Status
 from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model

@@ -5,7 +5,7 @@ import pytest
 
 from rtobs.base.errors import CheckFailed
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.model.model import Model
 from support.supervised import certified, one_state, run_script, scripted_program
 

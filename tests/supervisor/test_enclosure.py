@@ -9,8 +9,8 @@ from rtobs.base.errors import CheckFailed, InputError
 from rtobs.codegen.graph import numbers
 from rtobs.estimators.supervisor.jacobian import Jacobian
 from rtobs.estimators.supervisor.plant import SupervisedPlant
-from rtobs.estimators.supervisor.record import Supervisor
 from rtobs.estimators.supervisor.slopes import Slopes
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.model.model import Model
 from support.supervised import bicycle, certified, one_state
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rtobs.base.errors import CheckFailed, InputError
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.model.model import Model
 from support.supervised import SPECS, bicycle, certified
 

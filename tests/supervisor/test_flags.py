@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
 from support.supervised import (

@@ -9,7 +9,7 @@ from rtobs.codegen.expr import INT
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.supervisor.plant import SupervisedPlant
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.frame import Frame
 from rtobs.model.model import Model
 

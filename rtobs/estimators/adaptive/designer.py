@@ -1,19 +1,18 @@
 """Choose the gain and the rates of learning, and certify them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
+from rtobs.estimators.adaptive.kind import Adaptive
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.response import Response
 from rtobs.estimators.adaptive.robust_gain import robust_gains
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
-from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_steps
 from rtobs.estimators.observer.linear_gain import kalman_gain, require_observable
 from rtobs.frame.frame import Frame, Steps
@@ -33,13 +32,6 @@ _MEMORIES = (
 )
 _MOST_REPAIRS = 3
 _DRAWS, _DRAWN_STD = 11, 0.2
-
-
-@dataclass(frozen=True)
-class Certified:
-    plant: AdaptivePlant
-    gain: Floats
-    certificate: Certificate
 
 
 class AdaptiveDesigner:
@@ -71,16 +63,15 @@ class AdaptiveDesigner:
             scales.append(scale or 1.0)
         return Features.drawn(model, self.settings, np.array(centres), np.array(scales))
 
-    def best(self, features: Features) -> tuple[Certified, Rates]:
+    def best(self, features: Features) -> Adaptive:
         """The most accurate choice on the logs that has a certificate."""
         tuner = _Tuner(self.plant, features, self.logs)
         for rank, gain in enumerate(tuner.ranked_gains()):
             for candidate in self._near(gain, repair=rank < _MOST_REPAIRS):
-                if certified := self._certified(candidate):
-                    rates = tuner.rates(certified.gain)[1]
+                if found := self._certified(candidate, features, tuner):
                     if tuner.grid:
-                        self._remember(tuner.grid, {"gain": certified.gain, **dict(rates)})
-                    return certified, rates
+                        self._remember(tuner.grid, {"gain": found.gain, **dict(found.rates)})
+                    return found
         raise CheckFailed(
             "no certificate: no gain satisfies the inequality. The nonlinear or delayed terms are"
             " too steep for what the sensors see. Narrow the ranges, add a sensor, or move a"
@@ -103,12 +94,19 @@ class AdaptiveDesigner:
         if repair and (self.plant.channels or self.plant.delay_paths):
             yield from robust_gains(self.plant, gain)
 
-    def _certified(self, gain: Floats) -> Certified | None:
+    def _certified(self, gain: Floats, features: Features, tuner: "_Tuner") -> Adaptive | None:
         network = Network(output=gain).rounded(self.model.precision)
         for by_size in (False, True) if self.plant.channels else (False,):
             for plant in self._scaled_plants(network, by_size):
                 if certificate := certify(plant, network, DelayedGuarantee):
-                    return Certified(plant, network.output, certificate)
+                    return Adaptive(
+                        gain=network.output,
+                        unknown=self.bounds,
+                        features=features,
+                        rates=tuner.rates(network.output)[1],
+                        delayed_scale=plant.delayed_scale,
+                        certificate=certificate,
+                    )
         return None
 
     def _scaled_plants(self, network: Network, by_size: bool) -> Iterator[AdaptivePlant]:

@@ -43,27 +43,15 @@ class Adaptive(Estimator):
     """To start with, frozen, in place of learning from zero."""
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         from rtobs.estimators.adaptive.designer import AdaptiveDesigner
 
         settings = AdaptiveSettings.parse(own_keys(model), "estimator")
         designer = AdaptiveDesigner(model, settings, logs)
-
-        def built(features: Features) -> Adaptive:
-            certified, rates = designer.best(features)
-            return cls(
-                gain=certified.gain,
-                unknown=designer.bounds,
-                features=features,
-                rates=rates,
-                delayed_scale=certified.plant.delayed_scale,
-                certificate=certified.certificate,
-            )
-
-        integrator = built(Features())  # First, since its estimates scale the features.
+        integrator = designer.best(Features())  # First, since its estimates scale the features.
         guessed = unknown_terms(model, designer.bounds)
         notes = [f"estimator.unknown is not given, so it is taken to be {{ {guessed} }}."]
-        network = built(designer.features())
+        network = designer.best(designer.features())
         frozen = network.changed(frozen_weights=designer.random_weights(network.features))
         baselines: dict[str, Estimator] = {INTEGRATOR: integrator, FROZEN: frozen}
         return Designed(network, baselines, [] if settings.unknown else notes)

@@ -22,8 +22,7 @@ from rtobs.codegen.matrices import Structure
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.frame.frame import Frame
-from rtobs.identification.control import LearningControl, Saved
-from rtobs.identification.gate import Gate
+from rtobs.identification.control import Gate, LearningControl, Saved
 
 WEIGHT_BOUND = 4.0
 PRIOR_VARIANCES = 0.25, 0.03  # Of a term's constant weight, and of its others.
@@ -44,8 +43,8 @@ class LeastSquares:
         self.program = program = frame.program
         n, self.terms = plant.pushes.shape
         self.control, self._gate = LearningControl(program), Gate(program, len(plant.model.sensors))
-        self._structure = Structure(program, np.ones((size, size), bool))
-        self._structure.unrolled = size <= _LARGEST_UNROLLED
+        full = np.ones((size, size), bool)
+        self._structure = Structure(program, full, unroll=size <= _LARGEST_UNROLLED)
         doc = "A row per unknown term, in units of its bound."
         self.weights = program.state("weights", self.terms, size, doc=doc)
         factored = Gaussian.factored_size(self._structure)

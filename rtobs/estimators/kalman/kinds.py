@@ -20,7 +20,7 @@ from rtobs.estimators.kalman.settings import (
 )
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights
-from rtobs.estimators.supervisor.record import Supervisor
+from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -84,7 +84,7 @@ class Ekf(Filter):
     truncate: bool = False
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
         ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
@@ -119,7 +119,7 @@ class Mhe(Filter):
     discount: Discount | None = None
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         settings, notes = MheSettings.parse(own_keys(model), "estimator"), list[str]()
         constrained = _uses(model, "bounds") or _uses(model, "noise_bound")
         mhe = cls(

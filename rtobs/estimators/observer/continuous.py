@@ -12,8 +12,7 @@ from rtobs.base.floats import Floats
 from rtobs.base.records import Positive, Record
 from rtobs.certificates.claim import at_least
 from rtobs.certificates.figures import OtherSteps
-from rtobs.certificates.loop import LinearLoop
-from rtobs.certificates.stability import Contraction, find_contraction
+from rtobs.certificates.loop import Contraction, LinearLoop, find_contraction
 from rtobs.estimators.observer.guarantee import require
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.model.linear import hold

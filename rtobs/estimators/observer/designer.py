@@ -1,35 +1,41 @@
-"""From a model and logs to a certified neural observer, in whichever way the settings ask."""
+"""From a model and logs to a certified observer, its controller, and what it is shown beside."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
+from rtobs.base.records import located
 from rtobs.certificates.claim import at_least, at_most
 from rtobs.certificates.sectors import offset
+from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named, supporting_kind
+from rtobs.estimators.observer.baselines import GIVEN_KINDS, given_baselines
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, certify_locally
 from rtobs.estimators.observer.continuous import paper_proofs
+from rtobs.estimators.observer.controller.training import design_controller, regulator
 from rtobs.estimators.observer.data import can_train_on
-from rtobs.estimators.observer.form_training import PaperForm
 from rtobs.estimators.observer.forms import layout, own_network
+from rtobs.estimators.observer.kinds import Observer, observer_of
 from rtobs.estimators.observer.linear_gain import (
     certified_gain,
     observed_plants,
     require_observable,
 )
-from rtobs.estimators.observer.linear_training import best_linear, resonant
-from rtobs.estimators.observer.neural_training import FilteredTraining
+from rtobs.estimators.observer.neural_training import FilteredTraining, PaperForm
 from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.resonators import resonant
 from rtobs.estimators.observer.settings import NeuralSettings
-from rtobs.estimators.observer.sizing import TOLERANCE, choose, size
-from rtobs.estimators.observer.training import MOST_ROWS, Candidate, Trained, Trainer
+from rtobs.estimators.observer.training import MOST_ROWS, Candidate, Trained, Trainer, best_linear
 from rtobs.logs.log import Log
+from rtobs.model.control_laws import laws_of
 from rtobs.model.model import Model
+from rtobs.model.spec import EstimatorChoice
 from rtobs.networks.network import Network
 from rtobs.training.data import simulated_logs
 
@@ -37,15 +43,9 @@ BEST_LINEAR, SAME_ORDER = "Best linear observer", "Best linear observer of the s
 _RESONATORS_WIN_BY, _TOLERANCE_WITH_OUTLIERS = 0.15, 0.1
 _NO_SHAPE = "no certificate for a network of this shape. Remove hidden, or change it."
 
-Certified = tuple[Network, Certificate]
 _Search = Callable[[ObservedPlant, Network], Certificate | None]
-
-
-@dataclass
-class ObserverDesign:
-    observer: Certified
-    baselines: dict[str, Certified] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+TOLERANCE = float(np.log(1.02))
+_NEURON_OPERATIONS = 3
 
 
 class ObserverDesigner:
@@ -65,20 +65,17 @@ class ObserverDesigner:
         with progress("Tuning the linear observer"):
             return best_linear(self.trainer)
 
-    def luenberger(self) -> ObserverDesign:
+    def luenberger(self) -> Designed[Observer]:
         if not can_train_on(self.logs):
             _, gain, certificate, notes = certified_gain(self.model)
-            notes += [
-                "The logs have too little truth to tune on, so the spec's gain is kept."
-            ] * bool(self.logs)
-            return ObserverDesign((gain.rounded(self.model.precision), certificate), notes=notes)
+            if self.logs:
+                notes += ["The logs have too little truth to tune on, so the spec's gain is kept."]
+            return Designed(observer_of(gain.rounded(self.model.precision), certificate), {}, notes)
         ratios = self._ratios(self.linear.rmse / self.trainer.untrained.rmse)
-        return ObserverDesign(
-            _pair(self.linear), notes=[f"Held-out RMSE over that of the spec's own gain: {ratios}."]
-        )
+        note = f"Held-out RMSE over that of the spec's own gain: {ratios}."
+        return Designed(self.linear.observer, notes=[note])
 
-    def neural(self, settings: NeuralSettings, fits: Callable[[Certified], bool]) -> ObserverDesign:
-        """`fits` says whether an observer keeps to the spec's budget."""
+    def neural(self, settings: NeuralSettings, fits: Fits) -> Designed[Observer]:
         model, shape = self.model, layout(self.model, settings)
         if settings.network is not None:
             return self._given(own_network(model, settings, shape), settings)
@@ -95,20 +92,20 @@ class ObserverDesigner:
                 outcome = self._asked_for(form.trained(trainer, linear.network, tick))
         if self.logs and not can_train_on(self.logs):
             outcome.notes.append("The logs have too little truth, so a simulation was trained on.")
-        if settings.sectors == "local" and outcome.observer[0].layers:
-            outcome.observer = self._given(outcome.observer[0], settings).observer
+        if settings.sectors == "local" and outcome.estimator.network.layers:
+            local = self._given(outcome.estimator.network, settings)
+            return replace(outcome, estimator=local.estimator)
         return outcome
 
-    def _given(self, network: Network, settings: NeuralSettings) -> ObserverDesign:
+    def _given(self, network: Network, settings: NeuralSettings) -> Designed[Observer]:
         require_observable(self.model)
         searches: dict[str, list[_Search]] = {"global": [certify], "local": [certify_locally]}
         with progress("Certifying the network"):
             for search in searches.get(settings.sectors, [certify, certify_locally]):
                 for plant in observed_plants(self.model):
                     if certificate := search(plant, network):
-                        return ObserverDesign(
-                            (network, certificate), notes=self._offset_notes(network)
-                        )
+                        notes = self._offset_notes(network)
+                        return Designed(observer_of(network, certificate), notes=notes)
             proofs = paper_proofs(self.model, network)
         cause = "Its correction is added to the estimate, so check its sign and the key output."
         if proofs and proofs.longest and proofs.longest.step < self.model.dt:
@@ -129,11 +126,8 @@ class ObserverDesigner:
         ] * bool(shifts)
 
     def _filtered(
-        self,
-        settings: NeuralSettings,
-        fits: Callable[[Certified], bool],
-        tick: Callable[[float], None],
-    ) -> ObserverDesign:
+        self, settings: NeuralSettings, fits: Fits, tick: Callable[[float], None]
+    ) -> Designed[Observer]:
         trainer, linear, hidden = self.trainer, self.linear, settings.hidden
         plain = Candidate(trainer, [linear.network])
         plain.certified = linear
@@ -142,9 +136,7 @@ class ObserverDesigner:
         base = min([plain, *periodic], key=lambda candidate: candidate.loss)
         if settings.resonators:
             base = periodic[0]
-        elif base.loss > plain.loss - _RESONATORS_WIN_BY or not (
-            base.certified and fits(_pair(base.certified))
-        ):
+        elif base.loss > plain.loss - _RESONATORS_WIN_BY or not base.within(fits):
             base = plain
         start = base.certified.network if base.certified else linear.network
         training = FilteredTraining(
@@ -157,7 +149,7 @@ class ObserverDesigner:
         else:
             pool = [*periodic, *networks, *[plain] * (not settings.resonators)]
             outcome = self._chosen(pool, fits)
-        network = outcome.observer[0]
+        network = outcome.estimator.network
         if base is not plain and len(network.output) > len(linear.network.output):
             outcome.notes.append(
                 "Its filter states are tuned to the periodic disturbances in the data. Under other"
@@ -167,20 +159,18 @@ class ObserverDesigner:
             order = len(network.output)
             same = base if order <= len(start.output) else training.same_order(order)
             if same.certified:
-                outcome.baselines[SAME_ORDER] = _pair(same.certified)
+                outcome.baselines[SAME_ORDER] = same.certified.observer
         return outcome
 
-    def _chosen(self, pool: list[Candidate], fits: Callable[[Certified], bool]) -> ObserverDesign:
-        trained = choose(pool, lambda each: fits(_pair(each))) or self.linear
+    def _chosen(self, pool: list[Candidate], fits: Fits) -> Designed[Observer]:
+        trained = _smallest_near_best(pool, fits) or self.linear
         network, n = trained.network, self.model.state_space.error_size
         if trained is self.linear:
-            return ObserverDesign(
-                _pair(trained),
-                notes=[
-                    "No network that has a certificate and fits the budget beats the linear"
-                    " observer by 2% on held-out data, so the linear observer is kept."
-                ],
+            note = (
+                "No network that has a certificate and fits the budget beats the linear"
+                " observer by 2% on held-out data, so the linear observer is kept."
             )
+            return Designed(trained.observer, notes=[note])
         outcome = self._beside_linear(trained)
         outcome.notes.insert(
             0,
@@ -190,7 +180,7 @@ class ObserverDesigner:
         )
         return outcome
 
-    def _asked_for(self, candidate: Candidate) -> ObserverDesign:
+    def _asked_for(self, candidate: Candidate) -> Designed[Observer]:
         if candidate.certified is None:
             raise CheckFailed(_NO_SHAPE)
         outcome = self._beside_linear(candidate.certified)
@@ -200,19 +190,17 @@ class ObserverDesigner:
             )
         return outcome
 
-    def _beside_linear(self, trained: Trained) -> ObserverDesign:
+    def _beside_linear(self, trained: Trained) -> Designed[Observer]:
         ratios = self._ratios(trained.rmse / self.linear.rmse)
         note = f"Its held-out RMSE over the best linear observer's: {ratios}."
-        return ObserverDesign(_pair(trained), {BEST_LINEAR: _pair(self.linear)}, [note])
+        return Designed(trained.observer, {BEST_LINEAR: self.linear.observer}, [note])
 
     def _ratios(self, ratios: Floats) -> str:
         pairs = zip(self.model.states, ratios, strict=True)
         return ", ".join(f"{name} {ratio:.2f}" for name, ratio in pairs if np.isfinite(ratio))
 
 
-def _worth_keeping(
-    trained: Iterator[Candidate], linear: Candidate, fits: Callable[[Certified], bool]
-) -> list[Candidate]:
+def _worth_keeping(trained: Iterator[Candidate], linear: Candidate, fits: Fits) -> list[Candidate]:
     """Networks of other sizes must resist outliers as the first does, unless it is too large."""
     first = next(trained)
     resists = first.loss_with_outliers < linear.loss_with_outliers
@@ -221,12 +209,71 @@ def _worth_keeping(
     for candidate in trained if first.loss < linear.loss - TOLERANCE else ():
         smallest = min(kept, key=lambda each: size(each.shipped))
         is_close = candidate.loss < first.loss + TOLERANCE and candidate.loss_with_outliers <= limit
-        if is_close or (smallest.certified and not fits(_pair(smallest.certified))):
+        if is_close or (smallest.certified and not smallest.within(fits)):
             kept.append(candidate)
         elif size(candidate.shipped) < size(first.shipped):
             break
     return kept
 
 
-def _pair(trained: Trained) -> Certified:
-    return trained.network, trained.certificate
+def size(network: Network) -> int:
+    """About the operations in a step."""
+    products = sum(int(np.count_nonzero(matrix)) for matrix in network.matrices)
+    return products + _NEURON_OPERATIONS * sum(network.widths)
+
+
+def _smallest_near_best(candidates: Sequence[Candidate], fits: Fits) -> Trained | None:
+    """Within the budget. None if no candidate both has a certificate and fits."""
+    usable = cache(lambda candidate: candidate.within(fits))
+    # Retreating to a certificate only loses accuracy, so the order bounds the search.
+    lowest = np.inf
+    for candidate in sorted(candidates, key=lambda candidate: candidate.loss):
+        if candidate.loss < lowest and (trained := usable(candidate)):
+            lowest = min(lowest, trained.loss)
+    for candidate in sorted(candidates, key=lambda candidate: size(candidate.shipped)):
+        # Rounding the weights may have helped a little.
+        trained = usable(candidate) if candidate.loss <= lowest + 2 * TOLERANCE else None
+        if trained and trained.loss <= lowest + TOLERANCE:
+            return trained
+    return None
+
+
+def design_observer(
+    model: Model, logs: Sequence[Log], fits: Fits, settings: NeuralSettings | None
+) -> Designed[Estimator]:
+    """A Luenberger observer if there are no settings."""
+    # Bad input is refused before any long work.
+    laws_of(model)
+    given_baselines(model)
+    controlled = bool(model.spec.controller and model.spec.controller.kind == "network")
+    if controlled:
+        regulator(model)
+    designer = ObserverDesigner(model, logs)
+    outcome = designer.neural(settings, fits) if settings else designer.luenberger()
+    observer, baselines, notes = outcome.estimator, outcome.baselines, outcome.notes
+    if settings and settings.form != "filtered":
+        with progress("Finding the largest certified step"):
+            observer = observer.changed(paper=paper_proofs(model, observer.network))
+    if controlled:
+        controller, remarks = design_controller(observer.guarantee(model))
+        observer, notes = observer.changed(controller=controller), [*notes, *remarks]
+    for title, keys in settings.beside.items() if settings else ():
+        if settings and keys.get("kind") not in GIVEN_KINDS:
+            with located(f"estimator.beside.{title}"):
+                baselines[title] = _variant(designer, settings, keys)
+    return Designed(observer, baselines, notes)
+
+
+def _variant(
+    designer: ObserverDesigner, settings: NeuralSettings, keys: dict[str, Any]
+) -> Estimator:
+    """Another kind with these keys, or this design with these keys changed."""
+    model = designer.model
+    if keys.get("kind", "neural") == "neural":
+        own = {key: getattr(settings, key) for key in settings.model_fields_set} | keys
+        own.pop("kind", None)
+        return designer.neural(NeuralSettings.parse(own), lambda _: True).estimator
+    choice = EstimatorChoice.parse({"precision": model.precision.name} | keys)
+    kind_named(choice.kind).Settings.parse(choice.model_extra)
+    other = Model(model.spec.changed(estimator=choice, controller=None))
+    return supporting_kind(other).design(other, [], lambda _: True).estimator

@@ -8,18 +8,23 @@ from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
 from rtobs.certificates.wording import claim
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Exprs, as_exprs
+from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Program
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.continuous import PaperProofs
-from rtobs.estimators.observer.controller.certificate import NetworkController
-from rtobs.estimators.observer.controller.generated import add_control, kind_of
+from rtobs.estimators.observer.controller.certificate import NetworkController, require_fitting
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.status import Status
 from rtobs.logs.log import Log
+from rtobs.model.control_laws import laws_of
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 
@@ -31,6 +36,13 @@ class Observer(Estimator):
     certificate: Certificate
     paper: PaperProofs | None = None
     controller: NetworkController | None = None
+
+    @classmethod
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
+        from rtobs.estimators.observer.designer import design_observer
+
+        settings = NeuralSettings.parse(own_keys(model), "estimator") if cls is Neural else None
+        return design_observer(model, logs, fits, settings)
 
     def guarantee(self, model: Model) -> Guarantee:
         """Not yet checked."""
@@ -72,22 +84,47 @@ class Luenberger(Observer):
     title: ClassVar[str] = "Luenberger observer"
     kind: str = "luenberger"
 
-    @classmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
-        from rtobs.estimators.observer.assembly import design_observer
-
-        return design_observer(model, logs, fits, None)
-
 
 class Neural(Observer):
     title: ClassVar[str] = "Neural observer"
     Settings: ClassVar[type[Record]] = NeuralSettings
     kind: str = "neural"
 
-    @classmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
-        from rtobs.estimators.observer.assembly import design_observer
 
-        return design_observer(
-            model, logs, fits, NeuralSettings.parse(own_keys(model), "estimator")
-        )
+def observer_of(network: Network, certificate: Certificate) -> Observer:
+    return (Neural if network.layers else Luenberger)(network=network, certificate=certificate)
+
+
+def kind_of(model: Model) -> str | None:
+    return model.spec.controller.kind if model.spec.controller else None
+
+
+def add_control(frame: Frame, controller: NetworkController | None) -> None:
+    """Add `control(x) -> u`, where the design has a controller."""
+    program, model = frame.program, frame.model
+    if controller is None and kind_of(model) != "rejecting":
+        return
+
+    def commands(x: Exprs) -> Exprs:
+        if controller:
+            require_fitting(model, controller.network)
+            return controller.network.record(program, x)
+        laws = [model.scope.expression("controller", law) for law in laws_of(model).values()]
+        return substitute(as_exprs(laws), model.bind(x))
+
+    def control(x: Array, u: Array) -> None:
+        asked = commands(x.read())
+        usable = ops.total(abs(value) for value in (*x.read(), *asked)) < frame.absurd
+        program.flag(ops.select(usable, 0, int(Status.BAD_INPUT)))
+        values = as_exprs([ops.select(usable, value, 0.0) for value in asked])
+        for i, entry in enumerate(model.spec.inputs.values()):
+            if entry.range:
+                outside = (values[i] < entry.range[0]) | (values[i] > entry.range[1])
+                program.flag(ops.select(outside, int(Status.OUT_OF_RANGE), 0))
+                values[i] = ops.clip(values[i], *entry.range)
+        u.write(values)
+
+    doc = "The command u for the estimate x, within its ranges; 0 if x is NaN or absurd."
+    program.function("control", control, {"x": len(model.x)}, {"u": len(model.u)}, doc=doc)
+    call = f"status |= {program.name}_control(&s, x, u);  // then apply u"
+    program.doc = program.doc.replace("// compute u from x, and apply it", call)

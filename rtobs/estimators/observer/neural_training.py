@@ -1,7 +1,7 @@
-"""Train networks of the default form, from many starts, and then smaller ones."""
+"""Train networks from many starts: the default form, then smaller ones, and the paper's forms."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, islice
 
@@ -9,16 +9,21 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.estimators.observer.filtered import Filtered, smaller, with_roles, without_neurons
+from rtobs.estimators.observer.forms import Layout, placed_gain
+from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
 from rtobs.networks.network import Network
 from rtobs.training.fitting import Mixture, NetworkFit, Point
-from rtobs.training.weights import Weights
+from rtobs.training.starts import around_gain, constructive, resisting
+from rtobs.training.weights import Mixed, Weights
 
 ROLES = 3
 _SEARCH_ROWS, _SEARCH_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
 _SEARCH_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
 _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
 _PROMISING, _GUARD_MAY_COST = 0.01, 0.05
+_HIDDEN, _ACTIVATION = [3], "tanh"
 
 
 def from_many_starts(
@@ -151,3 +156,54 @@ class FilteredTraining:
         to_beat = self.linear if outliers and self.form.guarded else None
         resonates = self.linear.input_size > self.sensors
         return self.trainer.mixture(rows, to_beat, self.plain if resonates else None)
+
+
+@dataclass(frozen=True)
+class PaperForm:
+    plant: ObservedPlant
+    settings: NeuralSettings
+    layout: Layout
+
+    def constructed(self, gain: Floats) -> Network:
+        """Untrained, around the gain that `epsilon` gives, or else around this one."""
+        weights, mixing = self._weights(self._start_gain(gain), self.plant.model.noise.sensor_std)
+        return Mixed(weights, mixing).network(self._constructive(weights, mixing))
+
+    def trained(
+        self, trainer: Trainer, linear: Network, tick: Callable[[float], None]
+    ) -> Candidate:
+        sigma = trainer.innovation_std(linear)
+        weights, mixing = self._weights(linear.output, sigma)
+        fit = trainer.fit(
+            Mixed(weights, mixing), weights.origin, DECAY_SHARE * trainer.decay(linear)
+        )
+
+        def starts() -> Iterator[Floats]:
+            placed = self._start_gain(linear.output)
+            own = weights if self.settings.form == "shared" else self._weights(placed, sigma)[0]
+            yield weights.vector(own.matrices(self._constructive(own, mixing)))
+            yield resisting(weights, len(sigma))
+            yield weights.origin
+
+        mixture = partial(trainer.mixture, linear=linear)
+        point = from_many_starts(trainer, fit, starts(), weights.origin, mixture)
+        tick(1)
+        return Candidate(trainer, fit.retreats(point, weights.origin))
+
+    def _start_gain(self, otherwise: Floats) -> Floats:
+        eps = self.settings.epsilon
+        return placed_gain(self.plant.model, self.layout, eps) if eps else otherwise
+
+    def _weights(self, gain: Floats, sigma: Floats) -> tuple[Weights, Floats]:
+        """A shared network's own gain is 1, and its multiples are the observer's gains."""
+        shape = self.settings.hidden or _HIDDEN, self.settings.activation or _ACTIVATION
+        if self.settings.form == "shared":
+            return around_gain(np.ones((1, 1)), sigma, [[0]], *shape), gain
+        return around_gain(gain, sigma, self.layout.groups, *shape), np.eye(len(gain))
+
+    def _constructive(self, weights: Weights, mixing: Floats) -> Floats:
+        """In steps, and in units of the initial errors."""
+        scale = self.plant.model.state_space.scale
+        rates = self.plant.change.middle() * scale / scale[:, None]
+        sense = self.plant.sensing.middle() * scale
+        return weights.vector_of(constructive(weights, rates, -mixing / scale[:, None], sense))

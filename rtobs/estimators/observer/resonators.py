@@ -7,18 +7,25 @@ H, which makes it easy to train. Since r0 = r + C A H z, it is also one linear n
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from rtobs.base.floats import Floats
+from rtobs.estimators.observer.training import LINEAR_EVALUATIONS, Candidate, Trained, Trainer
 from rtobs.networks.network import Network
+from rtobs.training.starts import typical_result
 
 _FEWEST_BLOCKS, _TIME_CONSTANTS, _DAMPING = 8, 120, 1 / 6
 _PEAK_DEVIATIONS = 5.0
 _NEIGHBOURS = 5
 _TINY = 1e-30
+MOST_RESONATORS = 4
+WORTHWHILE_GAIN = 0.02
+_PER_RESONATOR = 25
+_RESONANT_DECAY_SHARE = 0.2  # Slower ones fit exact sinusoids better, and everything else worse.
 
 
 @dataclass(frozen=True)
@@ -93,3 +100,39 @@ def peaks(residuals: Floats, decay: float) -> list[tuple[int, float, bool]]:
         (sensor, 2 * np.pi * (index + 1) / length, bool(heights[index, sensor] > chance))
         for index, sensor in sorted(places, key=lambda place: -heights[place[0], place[1]])
     ]
+
+
+def resonant(trainer: Trainer, linear: Trained, count: int | None) -> list[Candidate]:
+    """Observers with ever more resonators: `count`, or as many as the innovations call for."""
+    plant, gain = trainer.plant, linear.network.output
+    sigma, decay = trainer.innovation_std(linear.network), trainer.decay(linear.network)
+    family = Resonators(
+        np.eye(len(gain)) + plant.change.middle(),
+        plant.sensing.middle(),
+        sigma,
+        np.outer(typical_result(gain, sigma), 1 / sigma),
+        0.5 * np.nan_to_num(linear.rmse),
+    )
+    plain = np.divide(gain, family.gain_units, out=0 * gain, where=family.gain_units > 0).ravel()
+    lines = peaks(trainer.residuals(linear.network) / sigma, decay)
+    if count is None:
+        lines = [line for line in lines[:MOST_RESONATORS] if line[2] and len(plant.cycle) == 1]
+    start, found = plain, list[Candidate]()
+    # Each size starts afresh: a resonator trained to cover two peaks does not let go of either.
+    for size, (sensor, angle, _) in enumerate(
+        islice(cycle(lines), len(lines) if count is None else count), 1
+    ):
+        family, start = family.extended(start, sensor, angle)
+        if count in (None, size):
+            fit = trainer.fit(family, start, _RESONANT_DECAY_SHARE * decay)
+            rows = trainer.rows_for(family.network(start)) // 2
+            mixture = trainer.mixture(rows, plain=linear.network)
+            point = fit.descend(
+                fit.start(start), mixture, LINEAR_EVALUATIONS + _PER_RESONATOR * size
+            )
+            found.append(
+                Candidate(trainer, fit.retreats(point, family.silenced(point.vector, plain)))
+            )
+        if count is None and found[-1].loss > linear.loss - WORTHWHILE_GAIN:
+            break
+    return found

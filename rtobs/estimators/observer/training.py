@@ -9,10 +9,13 @@ from scipy.special import expit
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.graph import evaluate
+from rtobs.estimators.estimator import Fits
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_loops, regular_steps
 from rtobs.estimators.observer.data import ObserverData
 from rtobs.estimators.observer.filtered import pruned
+from rtobs.estimators.observer.kinds import Observer, observer_of
+from rtobs.estimators.observer.linear_gain import kalman_gain
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame
@@ -23,13 +26,14 @@ from rtobs.training.fitting import DIVERGED, Loss, Mixture, NetworkFit
 from rtobs.training.loss import Batch
 from rtobs.training.margin import Margin
 from rtobs.training.replay import Replay
-from rtobs.training.weights import Family
+from rtobs.training.starts import typical_result
+from rtobs.training.weights import Family, Weights
 
 DECAY_SHARE = 0.1
 """The least decay that training must keep, as a share of its starting point's."""
 OUTLIER_SHARE, ENOUGH_WITH_OUTLIERS, _SOFTNESS = 0.08, 0.42, 0.1
 JUMP_SHARE, ENOUGH_WITH_JUMPS = 4.0, 1.5
-MOST_ROWS = 200_000
+MOST_ROWS, LINEAR_EVALUATIONS = 200_000, 60
 _ROWS_TIMES_WEIGHTS = 12_000_000
 _SETTLING_TIME_CONSTANTS = 15
 
@@ -41,6 +45,10 @@ class Trained:
     loss: float
     rmse: Floats
     """Both on the held-out rows."""
+
+    @property
+    def observer(self) -> Observer:
+        return observer_of(self.network, self.certificate)
 
 
 class Runner:
@@ -175,9 +183,30 @@ class Candidate:
                 return replace(self.trainer.validated(network, certificate), network=shipped)
         return None
 
+    def within(self, fits: Fits) -> Trained | None:
+        """None unless it has a certificate and keeps to the budget."""
+        return self.certified if self.certified and fits(self.certified.observer) else None
+
     def _shipped(self, network: Network) -> Network:
         """Training keeps its switched-off parts, since each new shape must be compiled."""
         return pruned(network, len(self.trainer.model.sensors)) if self._prune else network
+
+
+def best_linear(trainer: Trainer) -> Trained:
+    """Every gain tuned; the spec's own if that does no better on the held-out rows."""
+    own = trainer.untrained.network
+    mixture = trainer.mixture(trainer.rows_for(own))
+    boosted = (kalman_gain(trainer.plant, 10.0**exponent) for exponent in range(-4, 5))
+    with np.errstate(all="ignore"):
+        losses = [(mixture[0][1](gain)[0], gain) for gain in [own, *filter(None, boosted)]]
+    start = min(losses, key=lambda pair: np.nan_to_num(pair[0], nan=np.inf))[1]
+    sigma = trainer.innovation_std(start)
+    weights = Weights(start, [np.outer(typical_result(start.output, sigma), 1 / sigma)])
+    decay = DECAY_SHARE * min(trainer.decay(start), trainer.decay(own))
+    fit = trainer.fit(weights, weights.origin, decay)
+    point = fit.descend(fit.start(weights.origin), mixture, LINEAR_EVALUATIONS)
+    tuned = Candidate(trainer, fit.retreats(point, weights.vector_of(own))).certified
+    return tuned if tuned and tuned.loss < trainer.untrained.loss else trainer.untrained
 
 
 def _weights(network: Network) -> int:

@@ -1,23 +1,71 @@
-"""Any estimator, held within reach of the certified observer."""
+"""`Supervisor`, for certify = true: any estimator, held within reach of a certified observer."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import and_
+from typing import Self
 
 import numpy as np
 
+from rtobs.certificates.claim import Claim
+from rtobs.certificates.figures import Decay, SupervisorFigures
+from rtobs.certificates.wording import claim
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
+from rtobs.estimators.supervisor.guarantee import LimitBounds, guarantee
 from rtobs.estimators.supervisor.observer import PeriodicObserver
 from rtobs.estimators.supervisor.plant import SupervisedPlant
+from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
+from rtobs.model.model import Model
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
 _WORTH_A_FLAG = 0.25
 """Of `reach`. Noise-free data pull the level to nothing, and then every last digit is overruled."""
+
+
+class Supervisor(SupervisorNumbers):
+    """With z a certified observer and x any estimate, the output is z + clip(x - z, +-radius).
+
+    The radius follows the observer's recent innovations, so the output converges if z does.
+    """
+
+    @classmethod
+    def design(cls, model: Model) -> Self:
+        """Raise `CheckFailed`, which names the obstacle, if there is no certificate."""
+        from rtobs.estimators.supervisor.design import design_numbers
+
+        return cls(**dict(design_numbers(model)))
+
+    def verify(self, model: Model) -> Claim:
+        plant = SupervisedPlant(model)
+        jacobians = enclose_jacobians(plant)
+        proved = guarantee(self, plant, prove(self, plant, jacobians))
+
+        def decay(bounds: LimitBounds) -> Decay:
+            return Decay(-math.log(bounds.decay) / model.dt * (1 - 1e-6), bounds.error)
+
+        figures = SupervisorFigures(
+            plant.assumed,
+            plant.noise_bound(None),
+            proved.start,
+            proved.covers_rounding,
+            plant.without_range,
+            decay(proved.on_schedule),
+            decay(proved.with_misses) if proved.with_misses else None,
+            self.misses.costs,
+            self.misses.limit,
+            plant.period,
+            has_jumps=any(jacobian.jumps.any() for jacobian in jacobians.values()),
+        )
+        return claim(figures)
+
+    def wrap(self, frame: Frame, inner: Steps) -> Steps:
+        return Supervised(frame, self, inner)
 
 
 class Supervised(Steps):

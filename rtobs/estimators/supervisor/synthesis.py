@@ -11,8 +11,7 @@ from functools import reduce
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.estimators.supervisor.equation import Equation
-from rtobs.estimators.supervisor.multipliers import find_multipliers
+from rtobs.estimators.supervisor.multipliers import Equation, find_multipliers
 from rtobs.estimators.supervisor.plant import Stage
 
 _LOSSES = (0.9, 0.75, *(2 ** (-k / 2) for k in range(2, 6)), *(2.0**-k for k in range(3, 22)))

@@ -20,8 +20,7 @@ from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.base.records import Record
 from rtobs.certificates.figures import Transient
-from rtobs.certificates.loop import LinearLoop
-from rtobs.certificates.stability import Contraction
+from rtobs.certificates.loop import Contraction, LinearLoop
 from rtobs.estimators.observer.guarantee import Guarantee, require
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS

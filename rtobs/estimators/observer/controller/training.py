@@ -10,8 +10,8 @@ from rtobs.base.errors import CheckFailed, InputError, suggest
 from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
 from rtobs.base.records import located
+from rtobs.certificates.loop import find_contraction
 from rtobs.certificates.sectors import rests_at_zero
-from rtobs.certificates.stability import find_contraction
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import as_exprs
 from rtobs.codegen.gradient import Differentiable
@@ -41,10 +41,6 @@ _ROWS_TIMES_WEIGHTS, _EVALUATIONS = 4_800_000, 100
 _DECAY_SHARE = 0.5
 
 
-def require_controllable(model: Model) -> None:
-    _regulator(model)
-
-
 def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]]:
     """The controller, and notes on it."""
     model, loop = observer.plant.model, control_loop(observer)
@@ -55,7 +51,7 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
             network = network_named(settings.network, model.source, settings.activation)
         require_fitting(model, network)
         return _first_certified(observer, [network]), []
-    gain, scale = _regulator(model), model.state_space.scale
+    gain, scale = regulator(model), model.state_space.scale
     shape = settings.hidden or _HIDDEN, settings.activation or _ACTIVATION
     weights = around_gain(gain, scale, [range(len(gain))], *shape)
     if not rests_at_zero(weights.template):
@@ -105,7 +101,8 @@ def _tolerances(model: Model) -> Floats:
     return np.array([given.get(name, default) for name, default in defaults])
 
 
-def _regulator(model: Model) -> Floats:
+def regulator(model: Model) -> Floats:
+    """The linear-quadratic gain. Refuses a model that the inputs cannot bring to rest."""
     change, push = step_matrices(model)
     states, inputs = np.split(_tolerances(model), [len(change)])
     move, push = (

@@ -19,39 +19,39 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.structure import require_linear
 
-RIVAL_KINDS = ("scheduled", "unknown-input")
+GIVEN_KINDS = ("scheduled", "unknown-input")
 _ITERATIONS = 5000
 
 
-class Rival(Estimator):
+class ScheduledObserver(Estimator):
     title: ClassVar[str] = "Observer with given gains"
     kind: str = "scheduled"
     formulas: Scheduled
 
     @classmethod
-    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed:
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         raise InputError("this kind is only for [estimator.beside].")
 
     def verify(self, model: Model) -> None:
         return None
 
     def steps(self, frame: Frame) -> Steps:
-        return _RivalSteps(frame, self.formulas)
+        return _ScheduledSteps(frame, self.formulas)
 
 
-def rivals_of(model: Model) -> dict[str, Estimator]:
+def given_baselines(model: Model) -> dict[str, Estimator]:
     if model.spec.estimator.kind != "neural":
         return {}
-    rivals: dict[str, Estimator] = {}
+    baselines: dict[str, Estimator] = {}
     for title, keys in NeuralSettings.parse(own_keys(model), "estimator").beside.items():
         with located(f"estimator.beside.{title}"):
             if keys.get("kind") == "unknown-input":
                 Record.parse({key: value for key, value in keys.items() if key != "kind"})
-                rivals[title] = Rival(formulas=_unknown_input(model))
+                baselines[title] = ScheduledObserver(formulas=_unknown_input(model))
             elif keys.get("kind") == "scheduled":
-                rivals[title] = Rival(formulas=Scheduled.parse(keys))
-                rivals[title].program(model)
-    return rivals
+                baselines[title] = ScheduledObserver(formulas=Scheduled.parse(keys))
+                baselines[title].program(model)
+    return baselines
 
 
 def _unknown_input(model: Model) -> Scheduled:
@@ -76,7 +76,7 @@ def _unknown_input(model: Model) -> Scheduled:
     return Scheduled(kind="scheduled", gains={name: [*map(repr, row)] for name, row in rows})
 
 
-class _RivalSteps(Steps):
+class _ScheduledSteps(Steps):
     def __init__(self, frame: Frame, formulas: Scheduled) -> None:
         self.frame, self.model, model = frame, frame.model, frame.model
         for name in (*formulas.gains, *formulas.values):
