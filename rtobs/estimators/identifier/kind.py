@@ -111,10 +111,8 @@ class Identifying(Estimator):
 
     def steps(self, frame: Frame) -> Steps:
         (settings, roles), law = self._fitting(frame.model), self.law
-        learner, names = (
-            Learner(frame.program, law, roles.interval),
-            [settings.arguments, settings.values],
-        )
+        learner = Learner(frame.program, law, roles.interval)
+        names = [settings.arguments, settings.values]
         facts = frame.model.name, names, law.arguments, law.values, law.hidden
         learner.record_controls(identity_of(*facts))
         return IdentifierSteps(frame, roles, learner)

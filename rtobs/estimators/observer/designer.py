@@ -224,7 +224,7 @@ def size(network: Network) -> int:
 
 def _smallest_near_best(candidates: Sequence[Candidate], fits: Fits) -> Trained | None:
     """Within the budget. None if no candidate both has a certificate and fits."""
-    usable = cache(lambda candidate: candidate.within(fits))
+    usable: Callable[[Candidate], Trained | None] = cache(lambda each: each.within(fits))
     # Retreating to a certificate only loses accuracy, so the order bounds the search.
     lowest = np.inf
     for candidate in sorted(candidates, key=lambda candidate: candidate.loss):

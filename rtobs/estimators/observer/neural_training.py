@@ -138,11 +138,8 @@ class FilteredTraining:
             for seed in count()
             for clipping in (True, False)[: 1 + form.guarded]
         )
-        return (
-            weights,
-            fit,
-            from_many_starts(self.trainer, fit, starts, weights.origin, self._mixture, effort),
-        )
+        point = from_many_starts(self.trainer, fit, starts, weights.origin, self._mixture, effort)
+        return weights, fit, point
 
     def same_order(self, order: int) -> Candidate:
         """The best linear observer with this many states, filters included."""

@@ -130,9 +130,8 @@ def resonant(trainer: Trainer, linear: Trained, count: int | None) -> list[Candi
             point = fit.descend(
                 fit.start(start), mixture, LINEAR_EVALUATIONS + _PER_RESONATOR * size
             )
-            found.append(
-                Candidate(trainer, fit.retreats(point, family.silenced(point.vector, plain)))
-            )
+            silent = family.silenced(point.vector, plain)
+            found.append(Candidate(trainer, fit.retreats(point, silent)))
         if count is None and found[-1].loss > linear.loss - WORTHWHILE_GAIN:
             break
     return found

@@ -127,11 +127,8 @@ def _tube(
     plant: SupervisedPlant, equations: dict[int | None, Equation], solution: Solution
 ) -> Tube:
     """Wide enough for an estimator that knows the truth: the observer's own error must fit."""
-    model, reach, innovations = (
-        plant.model,
-        np.zeros(plant.size),
-        np.zeros(len(plant.model.sensors)),
-    )
+    model = plant.model
+    reach, innovations = np.zeros(plant.size), np.zeros(len(model.sensors))
     fresh = [j for j, age in enumerate(model.sensor_delay) if plant.lag and not age]
     for (_, sensor), covariance in zip(plant.stages, solution.covariances, strict=True):
         present = covariance
