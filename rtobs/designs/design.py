@@ -8,6 +8,7 @@ from rtobs.base.records import located
 from rtobs.base.stored_file import StoredFile
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
+from rtobs.designs.migrations import to_version_2
 from rtobs.estimators.estimator import AnyEstimator, supporting_kind
 from rtobs.model.model import Model
 from rtobs.model.spec import Spec
@@ -15,9 +16,10 @@ from rtobs.model.spec import Spec
 
 class Design(StoredFile):
     WRONG_FILE = "is not a design. Make one with `rtobs design`."
+    MIGRATIONS = (to_version_2,)
 
     format: Literal["rtobs-design"] = "rtobs-design"
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     spec: Spec
     estimator: AnyEstimator
     baselines: dict[str, AnyEstimator] = {}

@@ -43,7 +43,7 @@ class Model:
         self.precision = PRECISIONS[spec.estimator.precision]
         self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], [*spec.sensors]
         self.x, self.u, self.p = (symbols(names) for names in (self.states, self.inputs, free))
-        self.initial = np.array([state.initial for state in spec.states.values()])
+        self.initial = np.array([state.nominal for state in spec.states.values()])
         with located(source):
             self.scope = Scope(spec, {str(node): node for node in (*self.x, *self.u, *self.p)})
             self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
@@ -172,7 +172,7 @@ class Model:
         for table in ("states", "sensors"):
             for name, entry in getattr(self.spec, table).items():
                 for key in ("noise_std", "initial_std"):
-                    if getattr(entry, key, 0.0) > 2.0 ** (self.precision.bias // 2):
+                    if (getattr(entry, key, None) or 0.0) > 2.0 ** (self.precision.bias // 2):
                         raise InputError(
                             f"{table}.{name}.{key}: its square is too large for"
                             f" {self.precision.name}. Lower it, or change the unit."
@@ -201,9 +201,9 @@ def typical_values(signals: Mapping[str, State | Input]) -> dict[Expr, Floats]:
     rng, samples = np.random.default_rng(0), {}
     for name, signal in signals.items():
         if isinstance(signal, State):
-            spread = 2 * signal.initial_std
-            low, high = signal.range or (signal.initial - spread, signal.initial + spread)
-            first = signal.initial
+            spread = 2 * signal.nominal_std
+            low, high = signal.range or (signal.nominal - spread, signal.nominal + spread)
+            first = signal.nominal
         else:
             low, high = signal.range or (-1.0, 1.0)
             first = (low + high) / 2

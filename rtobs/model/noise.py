@@ -31,7 +31,7 @@ class Noise:
 
     def __init__(self, spec: Spec, dynamics: Dynamics, free: Sequence[str]) -> None:
         states, sensors, self._dynamics = spec.states.values(), spec.sensors.values(), dynamics
-        self.initial_std = np.array([state.initial_std for state in states])
+        self.initial_std = np.array([state.nominal_std for state in states])
         self.process_std = np.array([state.noise_std for state in states])
         self.sensor_std = np.array([sensor.noise_std for sensor in sensors])
         self.huber_threshold = np.array([sensor.huber_threshold for sensor in sensors])

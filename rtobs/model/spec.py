@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, StrictBool, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, StrictBool, model_validator
 
 from rtobs.base.errors import InputError
 from rtobs.base.records import (
@@ -39,6 +39,13 @@ _CONTROLLER_KEYS = {
 
 Unit = Annotated[str, Field(max_length=200)]
 _Limit = Annotated[float, Field(strict=True, allow_inf_nan=True)]
+_Limits = Annotated[tuple[_Limit, _Limit], AfterValidator(rising)]
+
+
+def _gate(value: Any) -> Any:
+    if value is False or (type(value) in (int, float) and 1 <= value <= 1e6):
+        return value and float(value)
+    raise ValueError("give standard deviations, from 1 to a million, or false for no gate")
 
 
 class Parameter(Record):
@@ -73,12 +80,12 @@ class State(Record):
     rate: Formula | None = None
     next: Formula | None = None
     noise_std: NonNegative = 0.0
-    initial: Number = 0.0
-    initial_std: NonNegative = 1.0
+    initial: Number | None = None
+    initial_std: NonNegative | None = None
     unit: Unit = ""
     angle: StrictBool = False
     range: Range | None = None
-    bounds: Annotated[tuple[_Limit, _Limit], AfterValidator(rising)] | None = None
+    bounds: _Limits | None = None
     noise_bound: NonNegative | None = None
 
     @model_validator(mode="after")
@@ -86,6 +93,15 @@ class State(Record):
         if (self.rate is None) == (self.next is None):
             raise ValueError("give one of rate (continuous time) and next (discrete time)")
         return self
+
+    @property
+    def nominal(self) -> float:
+        """The start, unless the caller or a first sample gives another."""
+        return 0.0 if self.initial is None else self.initial
+
+    @property
+    def nominal_std(self) -> float:
+        return 1.0 if self.initial_std is None else self.initial_std
 
 
 class Sensor(Record):
@@ -98,6 +114,10 @@ class Sensor(Record):
     loss: Literal["quadratic", "huber"] = "quadratic"
     huber_threshold: Positive = 1.345
     noise_bound: Positive | None = None
+    range: _Limits | None = None
+    """A sample at or beyond either end is saturated."""
+    gate: Annotated[float | bool, PlainValidator(_gate)] | None = None
+    gate_timeout: Positive | None = None
 
 
 class EstimatorChoice(Record):

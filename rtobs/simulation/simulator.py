@@ -106,7 +106,7 @@ class Simulator:
         start, signals, process, sensors = np.random.default_rng([self.seed, number]).spawn(4)
         state, states = self.compiled.new_state(), plant.states.values()
         for index, true in enumerate(states):
-            value = true.initial + strength * true.initial_std * start.standard_normal()
+            value = true.nominal + strength * true.nominal_std * start.standard_normal()
             state["x"][index] = np.clip(value, *(true.bounds or true.range or (value, value)))
         sources = [np.round(np.arange(rows) * dt, 12)]
         for signal in plant.random.values():

@@ -54,7 +54,7 @@ class AdaptiveDesigner:
         for name in self.signals:
             state, values = model.spec.states.get(name), seen[name][np.isfinite(seen[name])]
             limits = (state or model.spec.inputs[name]).range
-            centre, scale = (state.initial, state.initial_std) if state else (0.0, 0.0)
+            centre, scale = (state.nominal, state.nominal_std) if state else (0.0, 0.0)
             if limits:
                 centre, scale = float(np.mean(limits)), float(np.ptp(limits)) / 2
             elif len(values):

@@ -117,7 +117,7 @@ class ObservedPlant:
 
     def _check_sizes(self) -> None:
         spec = self.model.spec
-        given = {f"states.{name}.initial": (state.initial,) for name, state in spec.states.items()}
+        given = {f"states.{name}.initial": (state.nominal,) for name, state in spec.states.items()}
         ranges = {
             f"{table}.{name}.range": entry.range or ()
             for table in ("states", "inputs")

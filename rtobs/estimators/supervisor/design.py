@@ -230,7 +230,7 @@ def _narrower(model: Model) -> _Remedies:
         table = "states" if name in model.states else "inputs"
         entry = getattr(model.spec, table)[name]
         if table == "states":
-            middle, half = entry.initial, entry.initial_std or 1.0
+            middle, half = entry.nominal, entry.initial_std or 1.0
         else:
             middle, half = 0.0, 1.0
         if entry.range:
