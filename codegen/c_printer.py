@@ -3,7 +3,8 @@
 import hashlib
 import re
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -28,6 +29,15 @@ class CLibrary:
         return {f"{self.name}.h": self.header, f"{self.name}.c": self.source}
 
 
+@dataclass(frozen=True)
+class ForeignCode:
+    """Another generator's C: the `bodies` of some functions, and the `kernels` that it calls."""
+
+    definitions: str = ""
+    bodies: Mapping[str, str] = field(default_factory=dict)
+    kernels: Sequence[str] = ()
+
+
 def templates(package: str, folder: str = "templates") -> Environment:
     """The templates of generated source code that a package ships."""
     environment = Environment(
@@ -41,8 +51,9 @@ def templates(package: str, folder: str = "templates") -> Environment:
     return environment
 
 
-def print_c(program: Program) -> CLibrary:
-    lowered, upper = for_microcontroller(lower(program)), program.name.upper()
+def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
+    foreign = foreign or ForeignCode()
+    lowered, upper = for_microcontroller(lower(program, foreign.kernels)), program.name.upper()
     indices = {
         key: [
             f"{upper}_{key.upper()}_{name}" for name in distinct_constants(x.name for x in labels)
@@ -57,10 +68,15 @@ def print_c(program: Program) -> CLibrary:
         for memory in program.memories
         if memory.values and memory in touched
     ]
-    functions = [_function(names, *entry) for entry in lowered.functions.items()]
+    functions = [
+        f"{_signature(names, function)}\n{{\n{body}    return (uint32_t)status;\n}}"
+        if (body := foreign.bodies.get(function.name))
+        else _function(names, function, routine)
+        for function, routine in lowered.functions.items()
+    ]
     kernels = [_kernel(names, *entry) for entry in lowered.kernels.items()]
     tables += [_table(names, POOL, lowered.pool, REAL)] if lowered.pool else []
-    definitions = "\n\n".join([*tables, *kernels, *functions])
+    definitions = "\n\n".join(filter(None, [*tables, *kernels, foreign.definitions, *functions]))
     context = {
         "program": program,
         "name": program.name,
@@ -70,7 +86,7 @@ def print_c(program: Program) -> CLibrary:
         "word": names.type(Type.WORD),
         "block_macros": sorted(names.block_macros),
         "calls": set(re.findall(rf"\b{program.name}_(\w+)\(", definitions)),
-        "fields": [(_declaration(names, field), field.doc) for field in program.fields()],
+        "fields": [(_declaration(names, each), each.doc) for each in program.fields()],
         "signatures": [(_signature(names, f), f.doc) for f in lowered.functions if f.public],
     }
     environment = templates("rtobs.codegen")

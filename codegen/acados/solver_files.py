@@ -12,9 +12,9 @@ from typing import Any
 import casadi
 import numpy as np
 
-from rtobs.codegen.acados.casadi_printer import as_casadi
 from rtobs.codegen.acados.installation import Installation
 from rtobs.codegen.c_printer import templates
+from rtobs.codegen.casadi_printer import as_casadi
 from rtobs.codegen.expr import Expr, Exprs
 
 FOLDER = "acados_generated"

@@ -1,5 +1,6 @@
 """The passes in their order, from a recorded program to what the printers read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -36,7 +37,7 @@ class Lowered:
     """The constants that are loaded in blocks."""
 
 
-def lower(program: Program) -> Lowered:
+def lower(program: Program, kernels: Iterable[str] = ()) -> Lowered:
     """What every printer needs. A pass that changes any bit of a result belongs here."""
     precision = program.precision
 
@@ -50,7 +51,7 @@ def lower(program: Program) -> Lowered:
     statements = [s for routine in functions.values() for s in walk(routine.body)]
     called = {s.function for s in statements if isinstance(s, Call)}
     nodes = [s.node for s in statements if isinstance(s, Let)]
-    used = {node.op for node in nodes}
+    used = {*kernels, *(node.op for node in nodes)}
     tables = dict.fromkeys(node.data for node in nodes if node.op == "lookup")
     return Lowered(
         {f: routine for f, routine in functions.items() if f.public or f in called},

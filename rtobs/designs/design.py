@@ -1,6 +1,6 @@
 """`Design`: a spec and its estimator's numbers, stored as one versioned JSON file."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
@@ -48,3 +48,9 @@ class Design(StoredFile):
     def program(self) -> Program:
         with located(self._source):
             return self.estimator.program(self.model)
+
+    def to_casadi(self) -> dict[str, Any]:
+        """`casadi.Function`s: init(x0), step(state, u, y), model(x, u) and others."""
+        from rtobs.designs.casadi_functions import casadi_functions  # CasADi imports slowly.
+
+        return casadi_functions(self.model, self.program())

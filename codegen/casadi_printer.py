@@ -1,10 +1,12 @@
-"""Expressions as CasADi's, which is what acados differentiates and prints."""
+"""Expressions as CasADi's."""
 
 import operator
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any
 
 import casadi
+import numpy as np
 
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.graph import evaluate
@@ -14,6 +16,22 @@ from rtobs.codegen.numeric import Curve, Rules, without_data
 def as_casadi(roots: Exprs, symbols: Mapping[Expr, Any]) -> Any:
     """A column of SX expressions."""
     return casadi.vertcat(casadi.SX(0, 1), *evaluate(roots, symbols, _RULES))
+
+
+def sx_function(name: str, inputs: Mapping[str, Exprs], outputs: Mapping[str, Exprs]) -> Any:
+    """A `casadi.Function` that does exactly these operations on vectors of symbols."""
+    vectors = [casadi.SX.sym(key, len(nodes)) for key, nodes in inputs.items()]
+    nodes = [node for vector in inputs.values() for node in vector]
+    symbols = dict(zip(nodes, (entry for v in vectors for entry in v.elements()), strict=True))
+    # CasADi would take x == x for true and (a + b) - a for b, which undoes the guards.
+    simplifies = casadi.GlobalOptions.getSimplificationOnTheFly()
+    casadi.GlobalOptions.setSimplificationOnTheFly(False)
+    try:
+        results = as_casadi(np.concatenate([*outputs.values()]), symbols)
+    finally:
+        casadi.GlobalOptions.setSimplificationOnTheFly(simplifies)
+    parts = casadi.vertsplit(results, [*accumulate(map(len, outputs.values()), initial=0)])
+    return casadi.Function(name, vectors, parts, [*inputs], [*outputs])
 
 
 def _by_segment(curve: Curve, x: Any, piece: Callable[[int], Any]) -> Any:
@@ -35,8 +53,8 @@ _RULES: Rules = without_data(
         "div": operator.truediv,
         "pow": operator.pow,
         "abs": casadi.fabs,
-        "min": casadi.fmin,
-        "max": casadi.fmax,
+        "min": lambda a, b: casadi.if_else(a < b, a, b),
+        "max": lambda a, b: casadi.if_else(a > b, a, b),
         "and": casadi.logic_and,
         "or": casadi.logic_or,
         "not": casadi.logic_not,
