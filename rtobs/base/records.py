@@ -83,10 +83,21 @@ class Record(BaseModel):
 def _describe(problem: Any, place: Sequence[str]) -> str:
     key = ".".join(str(part) for part in (*place, *problem["loc"]) if part != "[key]")
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    message = message.replace("less than or equal to", "at most")
+    message = message.replace("greater than or equal to", "at least")
     if problem["type"] == "missing":
         message = "is missing; add it"
     elif problem["type"] in ("model_type", "dict_type"):
         message = "must be a table, such as { key = value }"
+    elif problem["type"] in ("too_long", "string_too_long"):
+        things = "characters" if isinstance(problem["input"], str) else "entries"
+        count = problem["ctx"].get("actual_length") or len(problem["input"])
+        message = f"has {count:,} {things}, and the limit is {problem['ctx']['max_length']:,}"
+    elif problem["type"] in ("too_short", "string_too_short"):
+        count, least = len(problem["input"]), problem["ctx"]["min_length"]
+        message = f"needs at least {least} entries, not {count}" if count else "must not be empty"
+    elif problem["type"] == "tuple_type":
+        message = "must be a list, such as [low, high]"
     elif problem["type"] != "value_error" and isinstance(problem["input"], str | float | int):
         message += f", not {problem['input']!r:.60}"
     return f"{key}: {message}" if key else str(message)

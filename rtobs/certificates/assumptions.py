@@ -14,11 +14,11 @@ from rtobs.codegen.graph import fold
 from rtobs.codegen.precision import Precision
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
+from rtobs.model.periods import NEARLY_A_TURN, is_whole, shifts
 from rtobs.model.space import Space
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
 # In turns.
-_NEARLY_ALL = 6.0 / math.tau
 _UNDER_HALF = 3.14 / math.tau  # By more than rounding can blur the point at which a value wraps.
 _OVER_HALF = 3.1416 / math.tau
 
@@ -33,7 +33,7 @@ class Assumptions:
     def __init__(self, model: Model, change: Exprs | None = None) -> None:
         self.model, whole, states = model, model.state_space, model.spec.states.values()
         widths = np.array([np.ptp(s.range) if s.range else np.inf for s in states])
-        narrow = widths < _NEARLY_ALL * whole.periods
+        narrow = widths < NEARLY_A_TURN * whole.periods
         self.space = Space(whole.periods * (~narrow if change is None else 1), whole.scale)
         if change is not None:
             for _ in range(narrow.sum()):  # To confine one may make a turn of another tell.
@@ -84,7 +84,7 @@ class Assumptions:
         for node, period in zip(model.x, self.space.periods, strict=True):
             found = shifts([*change, *model.measures], node, period) if period else []
             rows = zip(keys, found, periods, strict=False)
-            yield next((key for key, shift, own in rows if not _is_whole(shift, own)), None)
+            yield next((key for key, shift, own in rows if not is_whole(shift, own)), None)
 
 
 def disturbance_bound(model: Model, least: Floats, linear_part: bool = False) -> Floats:
@@ -100,37 +100,3 @@ def disturbance_bound(model: Model, least: Floats, linear_part: bool = False) ->
 def widened(span: Interval, precision: Precision) -> Interval:
     """To the next numbers that the generated code can hold."""
     return Interval(*precision.round_towards(span, EVERYTHING).tolist())
-
-
-def shifts(roots: Iterable[Expr], signal: Expr, period: float) -> list[Fraction | None]:
-    """What each root gains when the signal gains a period; None if that is no plain constant."""
-    start: dict[Expr, Fraction | None] = {signal: Fraction(period)}
-    return fold(roots, start, _shift)
-
-
-def _shift(node: Expr, *gains: Fraction | None) -> Fraction | None:
-    known = [gain for gain in gains if gain is not None]
-    if len(known) < len(gains):
-        return None
-    if not any(known):
-        return Fraction(0)
-    match node.op:
-        case "add":
-            return known[0] + known[1]
-        case "sub":
-            return known[0] - known[1]
-        case "neg":
-            return -known[0]
-        case "mul" if node.args[0].is_constant:
-            return Fraction(node.args[0].data) * known[1]
-        case "sin" | "cos" | "tan" if _is_whole(known[0], math.tau):
-            return Fraction(0)
-    return None
-
-
-def _is_whole(shift: Fraction | None, period: float) -> bool:
-    """A whole number of periods, to the last digits of a constant such as pi / 180."""
-    if shift is None or not period:
-        return shift == 0
-    turns = shift / Fraction(period)
-    return abs(turns - round(turns)) <= min(abs(turns), Fraction(1000)) / 2**50

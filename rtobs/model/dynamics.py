@@ -12,10 +12,12 @@ from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
-from rtobs.codegen.graph import evaluate, substitute
+from rtobs.codegen.graph import evaluate, substitute, symbols_in
 from rtobs.codegen.program import Program
+from rtobs.model.domains import everywhere_defined
 from rtobs.model.linear import LinearForm, accumulated_noise, hold, summands
 from rtobs.model.spec import MOST_SUBSTEPS
+from rtobs.proofs.intervals import EVERYTHING, Interval
 
 # The largest eigenvalue times sub-step. Oscillation and growth need accuracy; decay, less.
 LARGEST_TURN, LARGEST_DECAY = 0.5, 1.0
@@ -27,7 +29,7 @@ class Dynamics:
     """`equations[i]` is the rate of x[i], or its next value where `discrete[i]`.
 
     Every other symbol is held over the step. `samples` gives each symbol's value at some typical
-    points, the nominal one first, at which stiffness is judged.
+    points, the nominal one first, at which stiffness is judged. `ranges` has those that are stated.
     """
 
     def __init__(
@@ -38,9 +40,13 @@ class Dynamics:
         dt: float,
         samples: Mapping[Expr, Floats],
         substeps: int | None = None,
+        ranges: Mapping[Expr, tuple[float, float] | None] | None = None,
     ) -> None:
         self.x, self.equations, self.discrete, self.dt = x, equations, discrete, dt
         self.samples, self._substeps = samples, substeps
+        self._ranges = ranges = ranges or {}
+        signals = symbols_in(equations).union(samples)
+        self.box = {node: Interval(*ranges.get(node) or EVERYTHING) for node in signals}
         self.rates = as_exprs(np.where(discrete, 0.0, equations))
         rows = zip(equations, x, discrete, strict=True)
         self.jumps = as_exprs([_change(f, state) if jumps else 0.0 for f, state, jumps in rows])
@@ -53,15 +59,27 @@ class Dynamics:
 
     @cached_property
     def substeps(self) -> int:
-        if self.flow.is_linear:
-            return 1
-        if self._substeps:
-            return self._substeps
-        poles = np.linalg.eigvals(self._rate_jacobians).ravel()
+        return 1 if self.flow.is_linear else self._substeps or self.substeps_at(self.samples)
+
+    def rewritten(self, equations: Exprs, substeps: int | None = None) -> "Dynamics":
+        if (equations == self.equations).all():
+            return self
+        given = self.discrete, self.dt, self.samples, substeps or self._substeps, self._ranges
+        return Dynamics(self.x, equations, *given)
+
+    @cached_property
+    def defined(self) -> "Dynamics":
+        """The same, but finite at the edges of its functions' domains too."""
+        return self.rewritten(everywhere_defined(self.equations, self.box), self.substeps)
+
+    def needed_substeps(self, points: Mapping[Expr, Floats]) -> float:
+        poles = np.linalg.eigvals(self.sampled_jacobians(self.rates, points)).ravel()
         turn, decay = np.maximum(abs(poles.imag), poles.real), -poles.real
-        needed = self.dt * max(
-            turn.max(initial=0) / LARGEST_TURN, decay.max(initial=0) / LARGEST_DECAY
-        )
+        fastest = max(turn.max(initial=0) / LARGEST_TURN, decay.max(initial=0) / LARGEST_DECAY)
+        return float(self.dt * fastest)
+
+    def substeps_at(self, points: Mapping[Expr, Floats]) -> int:
+        needed = self.needed_substeps(points)
         if needed > MOST_SUBSTEPS:
             raise InputError(
                 f"dt: the model is too stiff: it needs {needed:.3g} sub-steps, and the limit is"
@@ -108,19 +126,15 @@ class Dynamics:
         continuous = accumulated_noise(rates, density, self.dt)
         return np.asarray(continuous + np.diag(np.where(self.discrete, noise_std**2, 0.0)))
 
-    def sampled_jacobians(self, expressions: Exprs) -> Floats:
+    def sampled_jacobians(self, expressions: Exprs, points: Mapping[Expr, Floats] | None = None) -> Floats:
         """Their Jacobian by x at each sample where it is finite."""
-        matrices = sampled(jacobian(expressions, self.x), self.samples)
+        matrices = sampled(jacobian(expressions, self.x), points or self.samples)
         return np.asarray(matrices[np.isfinite(matrices).all(axis=(1, 2))])
-
-    @cached_property
-    def _rate_jacobians(self) -> Floats:
-        return self.sampled_jacobians(self.rates)
 
     @cached_property
     def _stiff_columns(self) -> Floats:
         """The Jacobian by the states that decay quickly at every sample, where they are slowest."""
-        jacobians = self._rate_jacobians
+        jacobians = self.sampled_jacobians(self.rates)
         if not len(jacobians):
             return np.zeros_like(self.flow.of_state)
         decays = -self.dt * np.diagonal(jacobians, axis1=1, axis2=2)

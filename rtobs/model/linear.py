@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from flint import arb, arb_mat, ctx
 from numpy.typing import NDArray
-from scipy.linalg import expm
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
@@ -88,14 +87,18 @@ def hold(form: LinearForm, dt: float, discrete: NDArray[np.bool_]) -> tuple[Line
 
 def accumulated_noise(rates: Floats, density: Floats, dt: float) -> Floats:
     """The covariance after `dt` of x' = rates @ x + white noise of the given density matrix."""
-    n = len(rates)
-    # Van Loan's exponential overflows for stiff models, so take a short step and double it.
-    doublings = max(0, math.ceil(math.log2(max(1.0, float(np.abs(rates).sum(1).max()) * dt))))
-    scale = density.max() or 1.0
-    block = np.block([[-rates, density / scale], [np.zeros((n, n)), rates.T]])
-    exponential = expm(block * (dt / 2**doublings))
-    transition = exponential[n:, n:].T
-    covariance = transition @ exponential[:n, n:] * scale
+    # A short step, then doubled. Unlike a norm or a matrix exponential's solve, this pace and these
+    # series treat every entry alike in any units.
+    pace = float(abs(np.linalg.eigvals(abs(rates))).max())
+    doublings = math.ceil(math.log2(max(1.0, 2 * pace * dt)))
+    step = rates * (dt / 2**doublings)
+    transition = power = np.eye(len(rates))
+    covariance = term = density * (dt / 2**doublings)
+    for k in range(1, 2 * len(rates) + 30):
+        power, term = step @ power / k, (step @ term + term @ step.T) / (k + 1)
+        if (transition + power == transition).all() and (covariance + term == covariance).all():
+            break
+        transition, covariance = transition + power, covariance + term
     for _ in range(doublings):
         covariance = covariance + transition @ covariance @ transition.T
         transition = transition @ transition

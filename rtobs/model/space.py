@@ -22,12 +22,14 @@ class Space:
     """A value has `size` entries. A correction, an error or a noise has `error_size`.
 
     An entry with a period, such as an angle, is the same after a whole turn; the others have a
-    period of 0. `scale` is the size of a typical error.
+    period of 0. `scale` is the size of a typical error. A counter lies about its `centres` entry,
+    and not about zero.
     """
 
-    def __init__(self, periods: Iterable[float], scale: Floats) -> None:
+    def __init__(self, periods: Iterable[float], scale: Floats, centres: Floats | float = 0.0) -> None:
         self.periods, self.scale = np.array([*periods], float), scale
         self.size = self.error_size = len(self.periods)
+        self.centres: list[float] = np.broadcast_to(centres, self.size).tolist()
         self.wraps = self.periods > 0
         # Beyond this, a difference is taken for one the other way round.
         self.largest_difference = np.where(self.wraps, self.periods / 2, np.inf)
@@ -38,13 +40,16 @@ class Space:
 
     def difference(self, a: Values, b: Values) -> Values:
         """The smallest correction that takes b to a."""
-        return self.canonical(a - b)
+        return self._about(a - b, [0.0] * self.size)
 
     def canonical(self, value: Values) -> Values:
-        """The same value, with each entry within half a turn of zero."""
+        """The same value, with each entry within half a turn of its centre."""
+        return self._about(value, self.centres)
+
+    def _about(self, value: Values, centres: list[float]) -> Values:
         result = value.copy()
         for i in np.flatnonzero(self.wraps).tolist():
-            result[..., i] = self.nearest(i, value[..., i][()])
+            result[..., i] = self.nearest(i, value[..., i][()], centres[i])
         return result
 
     def nearest(self, i: int, value: Any, centre: Any = 0.0) -> Any:
@@ -67,7 +72,8 @@ class Space:
         """The value less the whole turns in `turning`, and the correction that rounding left."""
         rounded = precision.round(self.periods).tolist()
         turns, excess = [], []
-        for entry, period, stored in zip(turning, self.periods.tolist(), rounded, strict=True):
+        rows = zip(turning - self.centres, self.periods.tolist(), rounded, strict=True)
+        for entry, period, stored in rows:
             turns.append(ops.turns(entry, period) if period else 0.0)
             excess.append(
                 float(Fraction(stored) - (2 * PI if period == math.tau else Fraction(period)))

@@ -4,11 +4,11 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Exprs, as_exprs
-from rtobs.estimators.kalman.gaussian import Factors
+from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors
 from rtobs.model.model import Model
 
-# The rounding error of a matrix exponential, which must not make a covariance indefinite.
-_JITTER = 1e-15
+# Of each state's own variance: rounding must not make a covariance indefinite.
+_JITTER = 1e-13
 
 
 class ProcessNoise:
@@ -19,7 +19,9 @@ class ProcessNoise:
         for source in self.sources:
             spread = np.diag(source)
             if np.count_nonzero(spread) > 1:
-                source += np.diag((spread > 0) * _JITTER * spread.max())
+                source += np.diag(_JITTER * spread)
+        # A term near the least variance is later raised to it, so it must not load other states.
+        self._least = 1e3 * LEAST_VARIANCE[model.precision.bits]
 
     def factors(self, variances: Exprs) -> Factors:
         """U D U', with U unit upper triangular."""
@@ -29,6 +31,6 @@ class ProcessNoise:
             rest[source != 0] += source[source != 0] * variance
         for j in reversed(range(n)):
             rows = [i for i in range(j) if not rest[i, j].equals(0)]
-            upper[rows, j] = rest[rows, j] * ops.select(rest[j, j] > 0, 1 / rest[j, j], 0.0)
+            upper[rows, j] = rest[rows, j] * ops.select(rest[j, j] > self._least, 1 / rest[j, j], 0.0)
             rest[np.ix_(rows, rows)] -= np.outer(upper[rows, j], rest[rows, j])
         return Factors(upper, as_exprs(np.diag(rest)))
