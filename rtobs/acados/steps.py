@@ -95,7 +95,9 @@ class AcadosSteps(Steps):
         newest["driven"].write(stages.driven(u))
         newest["u"].write(u)
         point = newest["point"].read()
-        predicted = point + self.model.dynamics.change(self.program, self.model.bind(point, u))
+        predicted = point + self.model.dynamics.defined.change(
+            self.program, self.model.bind(point, u)
+        )
         with self.program.when(window.is_full()):
             offset = window.oldest.get()
             oldest, following = window.at(offset), window.at(window.after(offset))
@@ -136,7 +138,7 @@ class AcadosSteps(Steps):
             belief.diagonal.write(belief.diagonal.read() / self.discount)
         noise = stages.noise(here["scales"].read())
         change = stages.move(belief, point, here["driven"].read(), noise)
-        defect = self.model.state_space.canonical((point - following["point"].read()) + change)
+        defect = self.model.state_space.difference(point - following["point"].read(), -change)
         belief.shift.write(belief.shift.read() + defect)
         here["target"].write(point + change - defect)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from fractions import Fraction
 from itertools import compress
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs
-from rtobs.codegen.graph import fold
 from rtobs.codegen.precision import Precision
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS

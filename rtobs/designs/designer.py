@@ -11,11 +11,12 @@ from rtobs.base.records import located
 from rtobs.codegen.precision import FLOAT32
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
-from rtobs.designs.precision import check_precision
+from rtobs.designs.precision import before_runaway, check_precision
 from rtobs.estimators.estimator import checked_kind
 from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
+from rtobs.model.stiffness import logged_substeps, substep_note
 from rtobs.simulation.simulator import Simulator
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ def design(model: Model, logs: Any = ()) -> Design:
         result = build(model)
         if model.precision is FLOAT32:
             simulator = Simulator(model)
-            check_precision(result, [simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))])
+            run = simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))
+            check_precision(result, [run if model.spec.simulation else before_runaway(model, run)])
     return result
 
 
@@ -46,6 +48,8 @@ def tune(model: Model, logs: Any) -> "Fit":
     recordings = read_logs(model, logs)
     with designing(model):
         checked_kind(model)
+        model.periods.require_clear()
+        model = _with_logged_substeps(model, recordings)
         fit = Tuner(model, recordings, build).tune(model)
         check_precision(fit.design, fit.data.logs, fit.data.initials)
     return fit
@@ -54,15 +58,30 @@ def tune(model: Model, logs: Any) -> "Fit":
 def build(model: Model, logs: Sequence[Log] = ()) -> Design:
     """The kind's own design step and its check, with the spec's noise levels as they stand."""
     with designing(model):
+        model.periods.require_clear()
         designed = checked_kind(model).design(model, logs, partial(fits_budget, model))
+        substeps = [substep_note(model)] if _takes_substeps(model) else []
         result = Design(
             spec=model.spec,
             estimator=designed.estimator,
             baselines=designed.baselines,
-            notes=[*model.timing_notes(), *designed.notes],
+            notes=[*model.timing_notes(), *designed.notes, *substeps],
         )
         result.verify()
     return result
+
+
+def _takes_substeps(model: Model) -> bool:
+    return checked_kind(model).supports.covariance and not model.dynamics.flow.is_linear
+
+
+def _with_logged_substeps(model: Model, logs: Sequence[Log]) -> Model:
+    if model.spec.substeps or not _takes_substeps(model):
+        return model
+    count = max(logged_substeps(model, log.u, log.y, log.truth) for log in logs)
+    if count <= model.dynamics.substeps:
+        return model
+    return Model(model.spec.changed(substeps=count), model.source)
 
 
 @contextmanager

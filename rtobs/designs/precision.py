@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 import numpy as np
@@ -21,6 +22,10 @@ MOST_COST = 0.01
 _OPERATIONS, _FEWEST_STEPS = 10**10, 200  # A few seconds, but counted, so that designs repeat.
 _PIECE_ROWS = 100_000
 _FEWEST_SAMPLES = 30
+_FARTHEST_STDS = 10
+# A sound estimator moves by about the nudge, and by a hundred times that before the check fails.
+_NUDGE, _ALIKE = 1e-3, 0.1
+_ABSURD = 1e18
 
 
 def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floats] = ()) -> float:
@@ -29,20 +34,19 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
     if model.precision is not FLOAT32:
         return 0.0
     wide = spec.changed(estimator=spec.estimator.changed(precision="float64"))
-    runtimes = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
-    sums = _Sums(model)
-    steps = max(_OPERATIONS // _work(runtimes[0].program.functions["step"].body), _FEWEST_STEPS)
+    narrow, exact = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
+    steps = max(_OPERATIONS // _work(narrow.program.functions["step"].body), _FEWEST_STEPS)
     share = min(1.0, steps / sum(map(len, logs)))
-    for whole, initial in zip_longest(logs, initials):
-        log = whole[: math.ceil(share * len(whole))]
-        settled = int(SETTLING_SHARE * len(log))
-        for runtime in runtimes:
-            runtime.reset(initial)
-        for start, end in _pieces(settled, len(log)):
-            narrow, exact = (runtime.run(log[start:end], details=True) for runtime in runtimes)
-            if start >= settled:
-                sums.add(log[start:end], narrow, exact)
-    cost, name, size = max(sums.costs(), default=(0.0, "", 0.0))
+    logs = [log[: math.ceil(share * len(log))] for log in logs]
+    sums = _replay(narrow, exact, logs, initials)
+    costs = list(sums.costs())
+    if any(cost > MOST_COST for cost, _, _ in costs):
+        # An estimator that has lost its way magnifies any change, so rounding is not the cause.
+        again = Runtime(Design(spec=wide, estimator=design.estimator))
+        nudged = _replay(again, exact, logs, initials, _NUDGE).gaps()
+        lost = {name for name, gap in sums.gaps().items() if nudged[name] > _ALIKE * gap}
+        costs = [entry for entry in costs if entry[1] not in lost and not sums.has_overflowed]
+    cost, name, size = max(costs, default=(0.0, "", 0.0))
     if cost > MOST_COST:
         raise CheckFailed(
             f"estimator.precision: float32 costs {cost:.1%} of the accuracy of {name}, and the"
@@ -51,6 +55,39 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
             " or measure it from an origin near its working point."
         )
     return max(cost, 0.0)
+
+
+def before_runaway(model: Model, run: Log) -> Log:
+    """The rows of an invented run on which the states have sizes that the spec speaks of."""
+    stated = 2 * abs(model.initial) + _FARTHEST_STDS * model.state_space.scale
+    for i, state in enumerate(model.spec.states.values()):
+        if state.range:
+            stated[i] = 2 * np.abs(state.range).max()
+    away = ((abs(run.truth) > stated) & ~model.state_space.wraps).any(axis=1)
+    return run[: max(1, int(away.argmax()))] if away.any() else run
+
+
+def _replay(
+    tried: Runtime,
+    exact: Runtime,
+    logs: Sequence[Log],
+    initials: Sequence[Floats],
+    nudge: float = 0.0,
+) -> "_Sums":
+    """Set one against the other, with `nudge` standard deviations more noise for the first."""
+    sums, rng = _Sums(exact.model), np.random.default_rng(0)
+    for log, initial in zip_longest(logs, initials):
+        settled = int(SETTLING_SHARE * len(log))
+        tried.reset(initial)
+        exact.reset(initial)
+        for start, end in _pieces(settled, len(log)):
+            piece = log[start:end]
+            noise = nudge * exact.model.noise.sensor_std * rng.standard_normal(piece.y.shape)
+            first = tried.run(replace(piece, y=piece.y + noise), details=True)
+            second = exact.run(piece, details=True)
+            if start >= settled:
+                sums.add(piece, first, second)
+    return sums
 
 
 def _work(block: Block) -> int:
@@ -107,6 +144,16 @@ class _Sums:
             if usual:
                 ratio = np.hypot(1, self.innovation_gap[j] / usual)
                 yield _share(ratio), name, self.sample_size[j]
+
+    def gaps(self) -> dict[str, float]:
+        """How far apart the two replays are, in each state and each innovation."""
+        names = [*self.model.states, *self.model.sensors]
+        return dict(zip(names, [*np.sqrt(self.gap), *self.innovation_gap], strict=True))
+
+    @property
+    def has_overflowed(self) -> bool:
+        """Whether the estimate runs past all that float32 takes, even in float64."""
+        return not self.size.max() < _ABSURD
 
     def _samples(self, sensor: int) -> float:
         return self.rows / self.model.sensor_every[sensor]

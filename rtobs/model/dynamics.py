@@ -126,7 +126,9 @@ class Dynamics:
         continuous = accumulated_noise(rates, density, self.dt)
         return np.asarray(continuous + np.diag(np.where(self.discrete, noise_std**2, 0.0)))
 
-    def sampled_jacobians(self, expressions: Exprs, points: Mapping[Expr, Floats] | None = None) -> Floats:
+    def sampled_jacobians(
+        self, expressions: Exprs, points: Mapping[Expr, Floats] | None = None
+    ) -> Floats:
         """Their Jacobian by x at each sample where it is finite."""
         matrices = sampled(jacobian(expressions, self.x), points or self.samples)
         return np.asarray(matrices[np.isfinite(matrices).all(axis=(1, 2))])

@@ -17,8 +17,9 @@ from rtobs.codegen.graph import ordered, symbols_in
 from rtobs.codegen.precision import PRECISIONS
 from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
-from rtobs.model.linear import LinearForm, summands
+from rtobs.model.linear import LinearForm
 from rtobs.model.noise import Noise
+from rtobs.model.periods import Periods
 from rtobs.model.scope import Scope
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, read_toml
@@ -35,7 +36,8 @@ class Model:
 
     `dynamics` is f and `measures` is h, over the symbols `x` and `u`. The parameters named in
     `free` stay symbols too, `p`, so that they can be fitted. `delayed` explains the
-    symbols that stand for delayed states in f.
+    symbols that stand for delayed states in f. `written_measures` is h with its `%` and `wrap`,
+    which `sensor_space` otherwise stands for.
     """
 
     def __init__(self, spec: Spec, source: Path | None = None, free: Sequence[str] = ()) -> None:
@@ -47,20 +49,23 @@ class Model:
         with located(source):
             self.scope = Scope(spec, {str(node): node for node in (*self.x, *self.u, *self.p)})
             self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
-            self.measures = as_exprs(
+            self.written_measures = as_exprs(
                 [
                     self.scope.expression(f"sensors.{n}.measures", s.measures)
                     for n, s in spec.sensors.items()
                 ]
             )
+            self.periods = periods = Periods(spec, self.dynamics, self.written_measures, self.p)
+            self.dynamics = self.dynamics.rewritten(periods.equations)
+            self.measures = periods.measures
             self.delayed = self.scope.delays.among(self.dynamics.equations)
             self._check_size()
             self._check_delays()
         self.noise = Noise(spec, self.dynamics, free)
         # A state that starts exactly known has a scale of 1.
         scale = np.where(self.noise.initial_std > 0, self.noise.initial_std, 1.0)
-        self.state_space = Space((math.tau * s.angle for s in spec.states.values()), scale)
-        self.sensor_space = Space(self._sensor_periods(), self.noise.sensor_std)
+        self.state_space = Space(periods.states, scale, periods.state_centres)
+        self.sensor_space = Space(periods.sensors, self.noise.sensor_std)
 
     @classmethod
     def load(cls, path: str | Path) -> "Model":
@@ -144,13 +149,6 @@ class Model:
                 notes.append(f"The delay of {name} is rounded to {delay} step(s).")
         return notes
 
-    def _sensor_periods(self) -> list[float]:
-        """A sensor is an angle if marked so, or if it measures one give or take an offset."""
-        angles, rows = self.x[self.state_space.wraps], map(summands, self.measures)
-        turning = (any(abs(row.get(x, 0)) == 1 for x in angles) for row in rows)
-        pairs = zip(self.spec.sensors.values(), turning, strict=True)
-        return [math.tau * (sensor.angle or turns) for sensor, turns in pairs]
-
     def _in_steps(self, seconds: float) -> Fraction:
         return Fraction(min(seconds / self.dt, 1e9)).limit_denominator(1000)
 
@@ -227,9 +225,10 @@ def dynamics_of(
     discrete = np.array([state.rate is None for state in states.values()])
     _require_manageable(table, as_exprs(equations), symbols(states))
     past = {node: samples[delayed.state] for node, delayed in scope.delays.found.items()}
-    dynamics = Dynamics(
-        symbols(states), as_exprs(equations), discrete, spec.dt, {**samples, **past}, spec.substeps
-    )
+    signals: dict[str, State | Input] = {**spec.inputs, **states}
+    ranges = {symbol(name): signal.range for name, signal in signals.items()}
+    x, samples = symbols(states), {**samples, **past}
+    dynamics = Dynamics(x, as_exprs(equations), discrete, spec.dt, samples, spec.substeps, ranges)
     if not dynamics.flow.is_linear:
         _require_manageable(table, dynamics.rates, dynamics.x, stages=4)
     return dynamics

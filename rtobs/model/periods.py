@@ -60,6 +60,7 @@ class Periods:
             if state.range and np.ptp(state.range) < NEARLY_A_TURN * self.states[i]:
                 self._confined.add(dynamics.x[i])
         self._turning = {x: float(p) for x, p in zip(dynamics.x, self.states, strict=True) if p}
+        self._centres = dict(zip(dynamics.x, self.state_centres, strict=True))
         for j, (name, sensor) in enumerate(spec.sensors.items()):
             self.sensors[j] = self._sensor(j, f"sensors.{name}", sensor)
         keys = [*(f"states.{n}" for n in spec.states), *(f"sensors.{n}" for n in spec.sensors)]
@@ -75,6 +76,8 @@ class Periods:
         """The largest period that every jump of the reading, or of its prediction, is made of."""
         written = _replaced(self.measures[j], self._nominal)
         inner, stated, self.sensor_centres[j] = _unwrapped(written)
+        if not stated:
+            self.sensor_centres[j] = self._centres.get(inner, 0.0)
         self.measures[j] = _unwrapped(self.measures[j])[0]
         turns = {}  # Of each term that wraps: its own period, and its factor.
         for term, weight in summands(inner).items():

@@ -26,7 +26,9 @@ class Space:
     and not about zero.
     """
 
-    def __init__(self, periods: Iterable[float], scale: Floats, centres: Floats | float = 0.0) -> None:
+    def __init__(
+        self, periods: Iterable[float], scale: Floats, centres: Floats | float = 0.0
+    ) -> None:
         self.periods, self.scale = np.array([*periods], float), scale
         self.size = self.error_size = len(self.periods)
         self.centres: list[float] = np.broadcast_to(centres, self.size).tolist()

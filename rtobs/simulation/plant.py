@@ -214,7 +214,7 @@ class TruePlant:
 
         def move_on(values: dict[Expr, Value], process: Array, truth: Array) -> None:
             truth.write(substitute(self.readings[2 * sensors :], values))
-            change = self.dynamics.change(program, values)
+            change = self.dynamics.defined.change(program, values)
             following = zip(
                 self._state.read() + change + process.read(), self.states.values(), strict=True
             )
@@ -269,7 +269,7 @@ class _Sampler:
                 value, std = self._past.whole_steps_ago(model.sensor_delay[j])[j::count]
             # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.
             sample = ops.select(ops.is_nan(noise[j]), noise[j], value + std * noise[j])
-            sample = model.sensor_space.nearest(j, sample)
+            sample = model.sensor_space.nearest(j, sample, float(model.periods.sensor_centres[j]))
             if true.resolution:
                 sample = apply("nearest", sample / true.resolution) * true.resolution
             samples.append(sample)

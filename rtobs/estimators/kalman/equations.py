@@ -41,7 +41,8 @@ class Split:
 
 class Sensing(Split):
     def __init__(self, model: Model) -> None:
-        super().__init__(without_arctangents(model.measures), model, "sensed")
+        # A counter's own `%` is exact, so a sample keeps its digits however far the state has run.
+        super().__init__(without_arctangents(model.written_measures), model, "sensed")
         self.slopes = slopes(self.expressions, model.x)
 
     def linearised(self, sensor: int, point: Exprs, terms: Exprs) -> tuple[Expr, Exprs]:
@@ -57,7 +58,8 @@ class Sensing(Split):
 
 class Motion(Split):
     def __init__(self, model: Model, swept: bool) -> None:
-        changes = without_mirrored_sines(np.array([model.dynamics.substep, model.dynamics.jumps]))
+        dynamics = model.dynamics.defined
+        changes = without_mirrored_sines(np.array([dynamics.substep, dynamics.jumps]))
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
         super().__init__(changes if swept else without_arctangents(changes), model, "driven")
         self.substep, self.jumps = self.expressions

@@ -31,6 +31,8 @@ class ProcessNoise:
             rest[source != 0] += source[source != 0] * variance
         for j in reversed(range(n)):
             rows = [i for i in range(j) if not rest[i, j].equals(0)]
-            upper[rows, j] = rest[rows, j] * ops.select(rest[j, j] > self._least, 1 / rest[j, j], 0.0)
+            upper[rows, j] = rest[rows, j] * ops.select(
+                rest[j, j] > self._least, 1 / rest[j, j], 0.0
+            )
             rest[np.ix_(rows, rows)] -= np.outer(upper[rows, j], rest[rows, j])
         return Factors(upper, as_exprs(np.diag(rest)))
