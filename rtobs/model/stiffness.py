@@ -49,7 +49,7 @@ def too_stiff(model: Model) -> Expr:
 
 def logged_substeps(model: Model, u: Floats, y: Floats, truth: Floats) -> int:
     """The sub-steps that these rows need. A state that they do not show is taken as typical."""
-    known = {node: column for node, column in zip(model.u, u.T, strict=True)}
+    known = dict(zip(model.u, u.T, strict=True))
     for node, column in [
         *zip(model.measures, y.T, strict=True),
         *zip(model.x, truth.T, strict=True),

@@ -125,7 +125,7 @@ def test_expressions_mean_what_they_do_in_python(text):
     model = model_of({"x": "0"}, {"y": text})
     for x in (-0.7, 0.1, 0.4):
         expected = eval(text, {**vars(math), "x": x})
-        assert numbers(model.measures, model.bind([x], [])) == pytest.approx([expected])
+        assert numbers(model.written_measures, model.bind([x], [])) == pytest.approx([expected])
 
 
 def test_limits_are_refused_before_anything_expands():
