@@ -136,9 +136,10 @@ class Periods:
                 moved = [gain for arg in node.args if (gain := gains[arg])]
                 waves = node.op in ("sin", "cos", "tan") and moved
                 scaled = node.op in ("mul", "div") and moved and gains[node] is None
-                if (waves and not _divides(math.tau / (1 + (node.op == "tan")), moved[0], 0.0)) or (
-                    scaled and key.startswith("sensors") and node in summands(equation)
-                ):
+                if (
+                    waves
+                    and not _divides(math.tau / (1 + (node.op == "tan")), float(moved[0]), 0.0)
+                ) or (scaled and key.startswith("sensors") and node in summands(equation)):
                     self._doubts.append(
                         f"{key}: it changes when {x} drops a whole turn of {period:g}. Check the"
                         f" unit of {x} (sin and cos take radians), give it a range of less than a"
@@ -227,7 +228,7 @@ def _is_gear(factor: float) -> bool:
     return any(_divides(1e-3, number, 0.0) for number in (factor, 1 / factor))
 
 
-def _divides(period: float, jump: float | Fraction, slack: float) -> bool:
+def _divides(period: float, jump: float, slack: float) -> bool:
     count = round(abs(jump) / period)
     return count > 0 and abs(abs(jump) - count * period) <= max(slack, 1e-14 * abs(jump))
 

@@ -30,7 +30,7 @@ def too_stiff(model: Model) -> Expr:
         return verdict
     nominal = model.bind(p=[dynamics.samples[p][0] for p in model.p])
     slopes = substitute(jacobian(dynamics.defined.rates, model.x), nominal)
-    h, tests = model.dt / dynamics.substeps, {}
+    h, tests = model.dt / dynamics.substeps, dict[Expr, float]()
     for i, own in enumerate(np.diag(slopes)):
         loops = ops.dot(np.delete(slopes[i], i), np.delete(slopes[:, i], i))
         tests |= {own: _FLAGGED_TURN / h, -own: _FLAGGED_DECAY / h}
