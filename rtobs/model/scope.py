@@ -4,14 +4,18 @@ import math
 from collections.abc import Mapping
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.records import located
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Value, as_expr, symbol
 from rtobs.codegen.numeric import Curve
+from rtobs.model.algebra import Term, shape
 from rtobs.model.delays import Delays
+from rtobs.model.entries import described, shapes_of, split, whole_name
 from rtobs.model.language import FUNCTIONS, Function, parse
 from rtobs.model.spec import Parameter, Table
 
@@ -41,13 +45,22 @@ class Scope:
     def __init__(
         self,
         spec: Declarations,
-        values: Mapping[str, Value],
+        values: Mapping[str, "Value | Term"],
         definitions: Mapping[str, tuple[str, str]] | None = None,
         delays: Delays | None = None,
     ) -> None:
         known = {name: parameter.value for name, parameter in spec.parameters.items()}
         given = {"dt": spec.dt, "pi": math.pi, **known, **values}
-        self.values = {name: as_expr(value) for name, value in given.items()}
+        hidden = set(map(whole_name, [*values, *(definitions or {})]))
+        own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in hidden}
+        definitions = {**own, **(definitions or {})}
+        shapes = shapes_of([*given, *definitions])
+        self._shapes = shapes_of(getattr(spec, "sensors", ())) | shapes
+        self._terms: dict[str, Term] = {}
+        # Definitions replace the NaNs; they are here so that they are suggested.
+        self.values: dict[str, Any] = {n: np.empty(s, object) for n, s in shapes.items() if s}
+        for name, value in (given | dict.fromkeys(definitions, math.nan)).items():
+            self._set(name, value if isinstance(value, np.ndarray) else as_expr(value))
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
         curves = {name: Curve(tuple(t.x), tuple(t.y)) for name, t in spec.tables.items()}
         self.functions: Mapping[str, Function] = {
@@ -55,20 +68,46 @@ class Scope:
             "delayed": ((2, 3), self.delays.call),
             **{name: (1, partial(ops.interp, curve)) for name, curve in curves.items()},
         }
-        own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in values}
-        self._define({**own, **(definitions or {})})
+        self._define(definitions)
+
+    def term(self, key: str, text: str) -> Term:
+        """A number, a vector or a matrix."""
+        if text not in self._terms:
+            with located(_as_written(key)):
+                self._terms[text] = parse(text).build(self.values, self.functions)
+        return self._terms[text]
 
     def expression(self, key: str, text: str) -> Expr:
-        with located(key):
-            return parse(text).build(self.values, self.functions)
+        """A number. Under the key of an entry, such as states.v[1].rate, that entry of a vector."""
+        term = self.term(key, text)
+        if isinstance(term, Expr):
+            return term
+        name, index = next((split(part) for part in key.split(".") if "[" in part), ("", ()))
+        needed = self._shapes.get(name, ())
+        if shape(term) != needed:
+            raise InputError(
+                f"{_as_written(key)}: {text!r:.120} is {described(shape(term))}, but"
+                f" {described(needed)} is needed."
+            )
+        entry: Expr = term[index]
+        return entry
+
+    def _set(self, name: str, value: Term) -> None:
+        self.values[name] = value
+        whole, index = split(name)
+        if index:
+            self.values[whole][index] = value
 
     def _define(self, definitions: Mapping[str, tuple[str, str]]) -> None:
-        parsed = {}
+        parsed, entries = {}, dict[str, list[str]]()
         for name, (key, text) in definitions.items():
-            with located(key):
+            with located(_as_written(key)):
                 parsed[name] = parse(text)
-            self.values[name] = as_expr(math.nan)  # Replaced below; here so that it is suggested.
-        needs = {name: [n for n in tree.names if n in parsed] for name, tree in parsed.items()}
+            entries.setdefault(whole_name(name), []).append(name)
+        needs = {
+            name: [entry for used in tree.names for entry in entries.get(used, ())]
+            for name, tree in parsed.items()
+        }
         try:
             order = list(TopologicalSorter(needs).static_order())
         except CycleError as error:
@@ -78,5 +117,9 @@ class Scope:
                 " Break the circle, or make one of them a state."
             ) from None
         for name in order:
-            with located(definitions[name][0]):
-                self.values[name] = parsed[name].build(self.values, self.functions)
+            build = self.expression if "[" in name else self.term
+            self._set(name, build(*definitions[name]))
+
+
+def _as_written(key: str) -> str:
+    return ".".join(map(whole_name, key.split(".")))
