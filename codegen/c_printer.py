@@ -12,7 +12,7 @@ from rtobs.codegen.c_body import POOL, CBody, CNames
 from rtobs.codegen.expr import REAL, Type
 from rtobs.codegen.names import comment, distinct_constants
 from rtobs.codegen.passes.pipeline import Routine, for_microcontroller, lower
-from rtobs.codegen.program import Program
+from rtobs.codegen.program import Label, Program
 from rtobs.codegen.statements import Block, Call, Function, Load, Memory, Store, walk
 
 
@@ -54,12 +54,8 @@ def templates(package: str, folder: str = "templates") -> Environment:
 def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
     foreign = foreign or ForeignCode()
     lowered, upper = for_microcontroller(lower(program, foreign.kernels)), program.name.upper()
-    indices = {
-        key: [
-            f"{upper}_{key.upper()}_{name}" for name in distinct_constants(x.name for x in labels)
-        ]
-        for key, labels in program.labels.items()
-    }
+    constants = {key: _indices(f"{upper}_{key.upper()}", v) for key, v in program.labels.items()}
+    indices = {key: entries for key, (entries, _) in constants.items()}
     names = CNames(program.name, program.precision, lowered.lookups, indices)
     touched = _touched([s for routine in lowered.functions.values() for s in routine.body])
     tables = [_table(names, name, values, REAL) for values, name in lowered.lookups.items()]
@@ -82,6 +78,7 @@ def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
         "name": program.name,
         "NAME": upper,
         "names": names,
+        "vectors": {key: vectors for key, (_, vectors) in constants.items()},
         "single": program.precision.bits == 32,
         "word": names.type(Type.WORD),
         "block_macros": sorted(names.block_macros),
@@ -94,6 +91,13 @@ def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
     fingerprint = int.from_bytes(hashlib.sha256(source.encode()).digest()[:8])
     header = environment.get_template("library.h.j2").render(context, fingerprint=fingerprint)
     return CLibrary(program.name, header, source, fingerprint)
+
+
+def _indices(prefix: str, labels: Sequence[Label]) -> tuple[list[str], dict[str, int]]:
+    """The constant of each entry, and of each vector: the index of its entry `name[0]`."""
+    starts = {x.name[:-3]: i for i, x in enumerate(labels) if x.name.endswith("[0]")}
+    names = [f"{prefix}_{n}" for n in distinct_constants([*(x.name for x in labels), *starts])]
+    return names[: len(labels)], dict(zip(names[len(labels) :], starts.values(), strict=True))
 
 
 def _signature(names: CNames, function: Function) -> str:

@@ -14,8 +14,9 @@ from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.logs.log import Log
+from rtobs.model.entries import by_entry
 
-Initial = Mapping[str, float] | ArrayLike | None
+Initial = Mapping[str, ArrayLike] | ArrayLike | None
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,11 @@ class Runtime:
         model = self.model
         if initial is None or isinstance(initial, Mapping):
             values = dict(zip(model.states, model.initial, strict=True))
-            for name in initial or {}:
+            initial = by_entry(initial or {}, model.states, "initial")
+            for name in initial:
                 if name not in values:
                     raise InputError(f"initial: no state {name!r}. {suggest(name, values)}")
-            initial = list({**values, **(initial or {})}.values())
+            initial = list({**values, **initial}.values())
         x0 = model.precision.round(initial)
         if x0.shape != model.initial.shape or not np.isfinite(x0).all():
             raise InputError(

@@ -36,7 +36,8 @@ def read_log(model: Model, source: Any, settings: LogSettings | None = None) -> 
 
 def read_logs(model: Model, sources: Any, settings: LogSettings | None = None) -> list[Log]:
     """Neighbours join into one recording until it is complete and a signal comes up again."""
-    wanted = Wanted(model, settings or model.spec.log)
+    signals = [*model.inputs, *model.sensors, *model.states]
+    wanted = Wanted(model, (settings or model.spec.log).unfolded(signals))
     for name in wanted.settings.columns:
         if name not in wanted.signals:
             with located(model.source):

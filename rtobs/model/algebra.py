@@ -1,4 +1,4 @@
-"""Vectors and matrices in formulas. They are arrays of scalar expressions, so zeros cost nothing."""
+"""Vectors and matrices in formulas. They are arrays of scalar expressions, so zeros are free."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,8 +1,11 @@
 """A vector or a matrix is held as its entries, which are named like `v[0]` and `m[0][1]`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
+
+from rtobs.base.errors import InputError
 
 Shape = tuple[int, ...]
 
@@ -27,6 +30,19 @@ def shapes_of(names: Iterable[str]) -> dict[str, Shape]:
     for whole, index in map(split, names):
         shapes[whole] = max(shapes.get(whole, ()), tuple(i + 1 for i in index))
     return shapes
+
+
+def by_entry(values: Mapping[str, Any], names: Iterable[str], key: str) -> dict[str, Any]:
+    """A vector may be given whole, as a list or as one number for all its entries."""
+    shapes, entries = shapes_of(names), {}
+    for name, value in values.items():
+        shape = shapes.get(name, ())
+        if np.shape(value) not in ((), shape):
+            raise InputError(f"{key}: {name} must be {described(shape)}.")
+        entries |= dict(
+            zip(entry_names(name, shape), np.broadcast_to(value, shape).flat, strict=True)
+        )
+    return entries
 
 
 def described(shape: Shape) -> str:

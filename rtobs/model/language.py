@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from rtobs.base.errors import InputError, suggest

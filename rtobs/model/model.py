@@ -23,6 +23,7 @@ from rtobs.model.periods import Periods
 from rtobs.model.scope import Scope
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, read_toml
+from rtobs.model.unfolding import unfolded_spec
 
 MOST_OPERATIONS = 20_000
 MOST_DERIVATIVES = 400_000
@@ -75,12 +76,12 @@ class Model:
             tables = read_toml(path)
             if "ideal" in tables:
                 raise InputError("has an [ideal] table, so it is for `rtobs keep-close`. Run that.")
-            return cls(Spec.parse({"name": path.stem[:64], **tables}), path)
+            return cls(unfolded_spec({"name": path.stem[:64], **tables}), path)
 
     @classmethod
     def from_dict(cls, spec: Mapping[str, Any]) -> "Model":
         """From the tables and keys of a spec, as nested dictionaries."""
-        return cls(Spec.parse(dict(spec)))
+        return cls(unfolded_spec(spec))
 
     def bind(
         self,

@@ -68,6 +68,9 @@ class Scope:
             "delayed": ((2, 3), self.delays.call),
             **{name: (1, partial(ops.interp, curve)) for name, curve in curves.items()},
         }
+        for name, whole in self.values.items():
+            if isinstance(whole, np.ndarray) and None in whole.flat:
+                raise InputError(f"{name}: some of its entries are missing. Give them all.")
         self._define(definitions)
 
     def term(self, key: str, text: str) -> Term:

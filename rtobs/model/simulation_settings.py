@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from rtobs.base.records import Count, NonNegative, Number, Positive, Range, Record
-from rtobs.model.language import Formula, Name
+from rtobs.model.language import Entry, Formula
 
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 
@@ -74,8 +74,8 @@ class SimulationSettings(Record):
     seed: Count = 0
     outliers: Outliers | None = None
     missing: Fraction = 0.0
-    parameters: dict[Name, Number] = {}
-    signals: dict[Name, Signal] = {}
-    inputs: dict[Name, Signal] = {}
-    states: dict[Name, TrueState] = {}
-    sensors: dict[Name, TrueSensor] = {}
+    parameters: dict[Entry, Number] = {}
+    signals: dict[Entry, Signal] = {}
+    inputs: dict[Entry, Signal] = {}
+    states: dict[Entry, TrueState] = {}
+    sensors: dict[Entry, TrueSensor] = {}

@@ -2,6 +2,7 @@
 
 import tomllib
 from itertools import pairwise
+from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,7 +21,8 @@ from rtobs.base.records import (
 )
 from rtobs.codegen.precision import PrecisionName
 from rtobs.model.budget import Budget
-from rtobs.model.language import Formula, Name
+from rtobs.model.entries import entry_names, shapes_of, whole_name
+from rtobs.model.language import Entry, Formula, Name
 from rtobs.model.log_settings import LogSettings
 from rtobs.model.simulation_settings import SimulationSettings
 from rtobs.networks.activations import ActivationName
@@ -131,7 +133,7 @@ class EstimatorChoice(Record):
 class ControllerSettings(Record):
     kind: Literal["network", "rejecting"] | None = None
     """These two are generated with the observer. Without one, `law` is only simulated."""
-    law: dict[Name, Formula] = {}
+    law: dict[Entry, Formula] = {}
     """Inputs as expressions of the estimated states."""
 
     gains: list[Number] | None = None
@@ -141,7 +143,7 @@ class ControllerSettings(Record):
     hidden: Widths | None = None
     activation: ActivationName | None = None
     network: str | Network | None = None
-    tolerances: dict[Name, Positive] | None = None
+    tolerances: dict[Entry, Positive] | None = None
     """Sizes of states and inputs that cost alike."""
 
     @model_validator(mode="after")
@@ -161,12 +163,12 @@ class Spec(Record):
     name: Annotated[str, Field(min_length=1, max_length=64)]
     dt: Positive
     substeps: Annotated[int, Field(strict=True, ge=1, le=MOST_SUBSTEPS)] | None = None
-    parameters: Annotated[dict[Name, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
+    parameters: Annotated[dict[Entry, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
     tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
-    inputs: Annotated[dict[Name, Input], Field(max_length=MOST_SIGNALS)] = {}
+    inputs: Annotated[dict[Entry, Input], Field(max_length=MOST_SIGNALS)] = {}
     define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
-    states: Annotated[dict[Name, State], Field(min_length=1, max_length=MOST_SIGNALS)]
-    sensors: Annotated[dict[Name, Sensor], Field(min_length=1, max_length=MOST_SIGNALS)]
+    states: Annotated[dict[Entry, State], Field(min_length=1, max_length=MOST_SIGNALS)]
+    sensors: Annotated[dict[Entry, Sensor], Field(min_length=1, max_length=MOST_SIGNALS)]
     estimator: EstimatorChoice = EstimatorChoice()
     simulation: SimulationSettings | None = None
     controller: ControllerSettings | None = None
@@ -182,11 +184,22 @@ class Spec(Record):
             raise ValueError("states.status: estimates have a column of this name; rename it")
         return self
 
+    @model_validator(mode="after")
+    def _whole_vectors(self) -> Self:
+        for table in ("parameters", "inputs", "states", "sensors"):
+            names = iter(getattr(self, table))
+            for name, shape in shapes_of(getattr(self, table)).items():
+                if prod(shape) > MOST_DEFINITIONS or any(
+                    next(names, None) != entry for entry in entry_names(name, shape)
+                ):
+                    raise ValueError(f"{table}.{name}: write a vector on one line, with its size")
+        return self
+
 
 def require_distinct(spec: Record, *tables: str) -> None:
     owners: dict[str, str] = {}
     for table in tables:
-        for name in getattr(spec, table):
+        for name in map(whole_name, getattr(spec, table)):
             if (other := owners.setdefault(name, table)) != table:
                 raise ValueError(f"{table}.{name}: [{other}] has this name too; rename one")
 

@@ -34,7 +34,8 @@ def unfolded_spec(written: Mapping[str, Any]) -> Spec:
             tables[outer] = dict(tables[outer])
             for key in keys:
                 _unfold(tables[outer], key, f"{outer}.{key}", shapes)
-    return Spec.parse(tables)
+    spec = Spec.parse(tables)
+    return spec.changed(log=spec.log.unfolded([*spec.inputs, *spec.sensors, *spec.states]))
 
 
 def _sensor_shapes(tables: Tables) -> dict[str, Shape]:

@@ -11,6 +11,7 @@ from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
+from rtobs.model.entries import whole_name
 from rtobs.model.language import parse
 from rtobs.model.model import Model, dynamics_of, symbols, typical_values
 from rtobs.model.scope import Scope
@@ -72,9 +73,10 @@ class TruePlant:
                 raise InputError(
                     f"simulation.inputs.{name}: the controller drives it too; keep one."
                 )
+        taken = set(map(whole_name, (*model.states, *model.inputs, *settings.states)))
         for table in ("parameters", "signals"):
             for name in getattr(settings, table):
-                if name in (*model.states, *model.inputs, *settings.states):
+                if whole_name(name) in taken:
                     raise InputError(
                         f"simulation.{table}.{name}: a state or an input has this name."
                     )
@@ -90,7 +92,7 @@ class TruePlant:
             ("parameters", [*spec.parameters, *spec.define]),
             ("states", [*spec.states, *spec.parameters, *spec.define]),
         ):
-            unused = [name for name in getattr(settings, table) if name not in named]
+            unused = [name for name in getattr(settings, table) if whole_name(name) not in named]
             _require_known(f"simulation.{table}", unused, known)
 
     def _check_laws(self) -> None:
