@@ -34,7 +34,7 @@ def shapes_of(names: Iterable[str]) -> dict[str, Shape]:
 
 def by_entry(values: Mapping[str, Any], names: Iterable[str], key: str) -> dict[str, Any]:
     """A vector may be given whole, as a list or as one number for all its entries."""
-    shapes, entries = shapes_of(names), {}
+    shapes, entries = shapes_of(names), dict[str, Any]()
     for name, value in values.items():
         shape = shapes.get(name, ())
         if np.shape(value) not in ((), shape):

@@ -234,8 +234,8 @@ def _part(whole: Term, index: ast.expr, built: Mapping[ast.expr, Term]) -> Term:
     def place(axis: ast.expr, size: int) -> int | slice:
         if not isinstance(axis, ast.Slice):
             return number(axis, -size, size - 1)
-        ends = (end and number(end, -size, size) for end in (axis.lower, axis.upper, axis.step))
-        part = slice(*ends)
+        ends = axis.lower, axis.upper, axis.step
+        part = slice(*(number(end, -size, size) if end else None for end in ends))
         if part.step == 0 or not range(size)[part]:
             raise InputError("a slice is empty. v[0:2] has the entries 0 and 1.")
         return part

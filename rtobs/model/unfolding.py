@@ -18,8 +18,11 @@ from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Spec
 
 Tables = dict[str, Any]
 _PAIRS = ("range", "bounds")
-_ADDITIONS = {"simulation": ("parameters", "signals", "inputs", "states", "sensors")}
-_ADDITIONS |= {"controller": ("law", "tolerances"), "budget": ("error",)}
+_ADDITIONS = {
+    "simulation": ("parameters", "signals", "inputs", "states", "sensors"),
+    "controller": ("law", "tolerances"),
+    "budget": ("error",),
+}
 
 
 def unfolded_spec(written: Mapping[str, Any]) -> Spec:
