@@ -1,7 +1,6 @@
 """Print a program as a Numba module, cached on disk, and call it on NumPy arrays."""
 
 import hashlib
-import importlib.util
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rtobs.base.storage import cache_folder, write_atomically
+from rtobs.base.storage import cached_file
 from rtobs.codegen.c_printer import templates
 from rtobs.codegen.llvm_printer import NAMESPACE, print_llvm
 from rtobs.codegen.program import Program
@@ -119,13 +118,9 @@ class Compiled:
 
 def _load(name: str, text: str) -> ModuleType:
     if name not in sys.modules:
-        path = cache_folder("numba") / f"{name}.py"
-        # Numba keys its cache on the file's date, so an unchanged file must stay untouched.
-        if not path.exists() or path.read_bytes() != text.encode():
-            write_atomically(path, text)
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        # Numba keeps its compiled code beside this file.
+        module = ModuleType(name)
+        module.__file__ = str(cached_file(f"numba/{name}.py", text.encode))
+        exec(compile(text, module.__file__, "exec"), module.__dict__)
         sys.modules[name] = module
     return sys.modules[name]

@@ -1,5 +1,7 @@
 """The source files of a board's firmware: the library, the serial server and the port."""
 
+import re
+from pathlib import Path
 from typing import Any
 
 from rtobs.base.errors import InputError
@@ -34,7 +36,7 @@ def firmware_sources(program: Program, library: CLibrary, board: Board) -> dict[
     files = {}
     for path in [*sorted((TEMPLATES / "server").glob("*.[ch]")), *board.sources]:
         with located(path):
-            files[path.name] = read_text(path, 2**24)
+            files[_inert_name(path)] = read_text(path, 2**24)
     for name in ("rtobs_program.h", "rtobs_program.c"):
         files[name] = render(
             f"server/{name}", name=library.name, functions=functions, settings=settings
@@ -44,3 +46,10 @@ def firmware_sources(program: Program, library: CLibrary, board: Board) -> dict[
     if clashes := {name.lower() for name in files} & {name.lower() for name in library.files}:
         raise InputError(f"name: the firmware has its own {min(clashes)}. Choose another name.")
     return library.files | files
+
+
+def _inert_name(path: Path) -> str:
+    """Escape what CMake, make or a compiler would act on. Headers are named only by their users."""
+    if path.suffix not in (".c", ".ld"):
+        return path.name
+    return re.sub(r"^[- ]|[^\w .+-]", lambda odd: f"_{ord(odd[0]):02x}", path.name)

@@ -2,6 +2,8 @@
 
 import hashlib
 import importlib.util
+import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -10,12 +12,14 @@ from functools import cached_property
 from pathlib import Path
 
 from rtobs.base.errors import CheckFailed, InputError
-from rtobs.base.storage import cache_folder
+from rtobs.base.storage import cached_file, temporary_cache
 from rtobs.hil.board import Board
 
 COMMON_FLAGS = ["-std=c99", "-O2", "-g", "-ffunction-sections", "-fdata-sections"]
 BARE_FLAGS = ["-ffreestanding", "-fomit-frame-pointer", "-fno-unwind-tables"]
 _ZIG_FLAGS = ["-fno-sanitize=undefined", "-fno-stack-protector"]
+_ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
+_SOURCE_ERROR = re.compile(r"\.[ch]:\d+:\d+: ")
 
 
 class Toolchain:
@@ -23,6 +27,7 @@ class Toolchain:
         """`compiler` is a GCC for the board, by name or path; without it, Zig is used."""
         self.board, core = board, board.processor
         self.is_zig = compiler is None
+        self._environment: dict[str, str] = {}
         if compiler is None:
             self.command = [_zig(), "cc", *_ZIG_FLAGS, *(core.zig if core else ["-mcpu=baseline"])]
         elif found := shutil.which(compiler):
@@ -58,34 +63,46 @@ class Toolchain:
 
     def _cached(self, files: Mapping[str, str], arguments: Sequence[str], output: str) -> Path:
         key = repr([self.version, self.command, arguments, sorted(files.items())])
-        cache = cache_folder("firmware").resolve()
-        result = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}-{output}"
-        if not result.exists():
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                for name, text in files.items():
-                    Path(scratch, name).write_text(text, encoding="utf-8")
+        name = f"firmware/{hashlib.sha256(key.encode()).hexdigest()[:32]}-{output}"
+
+        def make() -> bytes:
+            with tempfile.TemporaryDirectory() as scratch:
+                for path, text in files.items():
+                    Path(scratch, path).write_text(text, encoding="utf-8")
                 self._build([*self.command, *arguments, "-o", output], Path(scratch))
-                Path(scratch, output).replace(result)
-        return result
+                return Path(scratch, output).read_bytes()
+
+        return cached_file(name, make, executable=output.endswith(".exe"))
 
     def _build(self, command: Sequence[str], folder: Path) -> None:
         try:
-            run_tool(command, folder)
+            run_tool(command, folder, self._environment)
         except InputError as error:
             if "will not fit in region" in str(error):
                 raise CheckFailed(
                     f"The firmware does not fit {self.board.name}. Shrink the design, or choose a"
                     f" larger board.\n{error}"
                 ) from None
-            raise
+            if not self.is_zig or self._environment or _SOURCE_ERROR.search(str(error)):
+                raise
+            # Zig has a cache of its own, which may be damaged or read-only.
+            self._environment = dict.fromkeys(_ZIG_CACHES, str(temporary_cache() / "zig"))
+            self._build(command, folder)
 
 
-def run_tool(command: Sequence[str], folder: Path | None = None) -> str:
+def run_tool(
+    command: Sequence[str], folder: Path | None = None, environment: Mapping[str, str] | None = None
+) -> str:
     """Run a program, with no shell, and return what it printed."""
     name = Path(command[0]).name
     try:
         done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            command,
+            cwd=folder,
+            env={**os.environ, **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
         )
     except FileNotFoundError:
         raise InputError(f"{name} was not found. Install it, and put it on the PATH.") from None

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rtobs.base.errors import InputError
-from rtobs.base.storage import cache_folder, write_atomically
+from rtobs.base.storage import cached_file, write_atomically
 
 _HOW_TO_INSTALL = (
     "Build acados as https://docs.acados.org/installation describes, run `pip install -e"
@@ -70,9 +70,8 @@ class Installation:
         options = [os.environ.get(key) for key in ("CC", "CFLAGS", "LDFLAGS")]
         recipe = json.dumps([dict(files), str(self.root), built, options])
         digest = hashlib.sha256(recipe.encode()).hexdigest()
-        library = cache_folder("acados") / f"{name}_{digest[:32]}.so"
-        if not library.exists():
-            write_atomically(library, self._build(name, files))
+        path = f"acados/{name}_{digest[:32]}.so"
+        library = cached_file(path, lambda: self._build(name, files), executable=True)
         return ctypes.CDLL(str(library))
 
     def _build(self, name: str, files: Mapping[str, str]) -> bytes:

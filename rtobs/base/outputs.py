@@ -1,7 +1,7 @@
 """Write results without ever losing a user's file."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rtobs.base.errors import InputError
@@ -37,6 +37,12 @@ class OutputFolder:
         """Fail now, before long work, if writing these later would."""
         digests = self._digests()
         self._refuse(name for name in names if self._is_users(name, digests.get(name, [])))
+
+    def withdraw(self, names: Sequence[str]) -> None:
+        """Delete an earlier run's verdicts, which must not speak for a run that ends early."""
+        self.require_free(names)
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
 
     def write(self, files: Mapping[str, str | bytes]) -> list[Path]:
         """Write all the files, or none if any would replace a user's work."""

@@ -28,6 +28,7 @@ def design(
 ) -> None:
     """Tune or train the spec's estimator, certify it, and save it."""
     from rtobs.base.outputs import require_distinct
+    from rtobs.base.storage import is_stream
     from rtobs.designs.designer import design, tune
     from rtobs.model.model import Model
 
@@ -36,7 +37,7 @@ def design(
     if report and (not log or report.resolve() == output.resolve()):
         raise InputError("--report: needs --log, and a name that differs from the design's.")
     # A design that goes to a pipe has nothing to stand beside.
-    beside = output.with_suffix(".fit.html") if output.is_file() or not output.exists() else None
+    beside = None if is_stream(output) else output.with_suffix(".fit.html")
     page = (report or beside) if log else None
     write = _report_writer(page, report is not None, [spec, *(log or [])]) if page else None
     if log:

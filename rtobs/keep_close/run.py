@@ -49,10 +49,10 @@ def bound_controller(spec: str | Path, folder: str | Path) -> Analysis:
     """`analyse`, and write controller.json, report.html and report.json in the folder."""
     output = OutputFolder(Path(folder))
     output.require_free(FILES)
+    output.withdraw(FILES[1:])
     try:
         outcome = analyse(spec)
     except Obstacle as obstacle:
-        # An earlier run's report must not be left to speak for this spec.
         failure = Check("Certificate", Outcome.FAILED, str(obstacle))
         page = Page(Path(spec).stem, SUBTITLE, [failure])
         summary = dict.fromkeys(("gamma", "sigma", "gamma_lower")) | {"obstacle": str(obstacle)}

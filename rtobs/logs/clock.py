@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.logs.headers import SECONDS, TIME
+from rtobs.logs.stamps import spread_bunches
 from rtobs.logs.table import RawTable
 from rtobs.model.model import Model
 
@@ -17,6 +18,7 @@ PACE_TOLERANCE = 1.15
 FURTHEST_MOVE = 0.75
 """In steps. Above one half, so that stamps which hover between two steps do not flip."""
 LONGEST_FREE_GAP = 100_000
+_PLAUSIBLE_RATIO = 8  # Of two rates. Beyond it, a misread clock is the likelier cause.
 _PACE_ROWS = 200_000
 _CHUNK = 2**19
 
@@ -31,6 +33,19 @@ def check_order(table: RawTable, dt: float) -> None:
             f"{table.place(row)}: the clock runs backwards, from {t[:row].max():.15g} to"
             f" {t[row]:.15g} s. Sort the rows, or split the file where the clock restarts."
         )
+
+
+def unbunch(table: RawTable, dt: float, keep_start: bool) -> None:
+    """Where there is a sample for each step, rows that share a stamp were only held in a buffer."""
+    t = table.columns[TIME]
+    signals = (cells[:_PACE_ROWS] for name, cells in table.columns.items() if name != TIME)
+    if len(t) < 2 or not _near((t[-1] - t[0]) / (len(t) - 1), dt):
+        return
+    if any(np.isnan(cells).mean() < 0.1 for cells in signals):
+        start = t[0]
+        if moved := spread_bunches(t, dt):
+            t += (start - t[0]) * keep_start
+            table.notes.append(f"{moved:,} row(s) came in bunches, and were given their own steps.")
 
 
 def check_gaps(table: RawTable, dt: float) -> None:
@@ -68,13 +83,21 @@ def keeps_pace(table: RawTable, model: Model) -> bool:
 
 def wrong_pace(table: RawTable, dt: float) -> InputError:
     usual = interval(table)
-    advice = (
-        f"Set dt = {usual:.4g} in the spec, or give the sensors their period."
-        if usual
-        else "Check the time column."
-    )
+    if not usual:
+        advice = "Check the time column."
+    elif 1 / _PLAUSIBLE_RATIO < usual / dt < _PLAUSIBLE_RATIO:
+        advice = f"If the time column is right, set dt = {usual:.4g} or give the sensors a period."
+    elif table.has_dates:
+        advice = (
+            "Check dt, and the layout of the stamps: see time.format under [log]."
+        )
+    else:
+        advice = (
+            "Check that the time column is in seconds. If it is not, give its unit or its scale"
+            ' under [log], as time = { unit = "ms" }, or set clock = "rows" if a row is a step.'
+        )
     for unit, seconds in SECONDS.items():
-        if _near(usual * seconds, dt):
+        if _near(usual * seconds, dt) and not table.has_dates:
             advice = f'If the stamps are in {unit}, set time = {{ unit = "{unit}" }} under [log].'
     return InputError(f"its rows are {usual:.4g} s apart, but dt is {dt:g} s. {advice}")
 

@@ -3,7 +3,7 @@
 import io
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
-from rtobs.logs.cells import date_times, decimal_mark, numbers, tidy
+from rtobs.logs.cells import UNCLEAR, date_times, decimal_mark, numbers, tidy
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.table import RawTable
 
@@ -24,6 +24,7 @@ MOST_TITLE_LINES = 1000
 LONGEST_LINE = 2**20
 _SEPARATORS = ",;\t| "
 _COMPARED_LINES = 200
+_DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
 _COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
 
 
@@ -94,7 +95,14 @@ def _row(line: str, separator: str) -> list[str]:
         cells = _split(line, separator, width, range(width)).transpose().to_series()
     except (pl.exceptions.PolarsError, InputError):
         return []
-    return list(tidy(cells)[: max(cells.is_not_null().arg_true(), default=0) + 1])
+    return _with_units(tidy(cells)[: max(cells.is_not_null().arg_true(), default=0) + 1], separator)
+
+
+def _with_units(cells: Iterable[str], separator: str) -> list[str]:
+    """Spaces that separate columns also part a name from its unit in brackets."""
+    if separator != " ":
+        return list(cells)
+    return re.sub(r"\n+(?=[(\[])", " ", "\n".join(filter(None, cells))).split("\n")
 
 
 def _split(text: str, separator: str, width: int, kept: Sequence[int]) -> pl.DataFrame:
@@ -125,6 +133,7 @@ class _CsvReader:
         self.values = {name: array("d") for name in self.sources}
         self.lines = array("i")
         self.skipped: list[int] = []
+        self.unit_row: list[str] = []
         self.notes: list[str] = []
 
     def read(self, text: str) -> None:
@@ -136,7 +145,9 @@ class _CsvReader:
         lines = self._line_numbers(text, len(frame))
         self.lines_read += text.count("\n")
         cells = {name: frame[str(source.index)] for name, source in self.sources.items()}
-        parsed = {name: self._parse(name, column, cells) for name, column in cells.items()}
+        if self.mark in (None, UNCLEAR):
+            self.mark = decimal_mark(cells.values(), self.separator)
+        parsed = {name: self._parse(name, column) for name, column in cells.items()}
         is_data = self._data_rows(text, lines, cells, parsed)
         self._check_widths(text, frame, lines, is_data)
         for name, column in parsed.items():
@@ -154,6 +165,7 @@ class _CsvReader:
         table = RawTable(
             origin, self.headers, np.frombuffer(self.lines, np.int32), notes=self.notes
         )
+        table.has_dates = self.has_dates
         for name, source in self.sources.items():
             cells: Floats = np.frombuffer(self.values.pop(name))
             table.add(self.wanted, name, source, cells)
@@ -179,21 +191,18 @@ class _CsvReader:
             starts = np.resize(np.r_[0, np.flatnonzero(open_after == 0) + 1], rows)
         return np.asarray(self.lines_read + 1 + starts, np.int32)
 
-    def _parse(self, name: str, column: pl.Series, cells: dict[str, pl.Series]) -> pl.Series:
+    def _parse(self, name: str, column: pl.Series) -> pl.Series:
         """Numbers, NaN for a missing sample, and null for text."""
-        if self.mark is None:
-            sample = pl.concat([tidy(c.drop_nulls().head(5000)) for c in cells.values()])
-            self.mark = decimal_mark(sample, self.separator)
         if name == TIME:
             first = column.drop_nulls().head(50)
-            self.has_dates |= 3 * first.str.contains(r"\d:\d\d").sum() > len(first)
+            self.has_dates |= 3 * first.str.contains(_DATE_OR_TIME).sum() > len(first)
             if self.has_dates:
                 self.sources[TIME] = replace(self.sources[TIME], unit="s")
                 try:
                     return date_times(tidy(column), self.wanted.settings.time.format)
                 except pl.exceptions.PolarsError as error:
                     raise InputError(f"log.time.format: {str(error).splitlines()[0]}") from None
-        if self.mark != ",":
+        if self.mark in (None, "."):
             values = column.cast(pl.Float64, strict=False)
             if values.null_count() == column.null_count():
                 return values.fill_null(np.nan)
@@ -217,16 +226,42 @@ class _CsvReader:
                 # What begins like a number is a damaged one, to be reported.
                 if name == TIME or TIME not in cells:
                     is_data |= tidy(column).str.contains(r"^[+-]?\d[\d.,:/ -]{2}").to_numpy()
-        if has_text.any():
-            is_comment = pl.Series(text.split("\n")).str.contains(_COMMENT).to_numpy()
-            is_data &= ~is_comment[lines - lines[0]]
+        if not has_text.any():
+            return np.asarray(is_data)
+        texts = pl.Series(text.split("\n")).gather(lines - lines[0])
+        is_data &= ~texts.str.contains(_COMMENT).to_numpy()
         first = 0 if self.lines else int(np.argmax(np.r_[is_data, True]))
-        for row in np.flatnonzero(has_text[:first])[:1]:
-            for name, source in self.sources.items():
-                unit = source.unit or (cells[name][int(row)] or "").strip()
-                self.sources[name] = replace(source, unit=unit)
+        follows_header = -1
+        for row in map(int, np.flatnonzero(has_text & ~is_data)):
+            stated = [(column[row] or "").strip() for column in cells.values()]
+            if self.unit_row == stated:
+                continue
+            if self._repeats_header(texts[row], lines[row], row >= first):
+                follows_header = row + 1
+            elif row < first and not self.unit_row and not re.match(_COMMENT, texts[row]):
+                self.unit_row = stated
+                for (name, source), unit in zip(self.sources.items(), stated, strict=True):
+                    self.sources[name] = replace(source, unit=source.unit or unit)
+            elif row == follows_header and self.unit_row and stated != self.unit_row:
+                raise InputError(f"line {lines[row]}: the units change. Split the file there.")
         self.skipped += lines[first:][(has_text & ~is_data)[first:]].tolist()
         return np.asarray(is_data)
+
+    def _repeats_header(self, line: str, number: int, is_among_data: bool) -> bool:
+        """Refuses a header that would put the rows below it under other names or units."""
+        cells = [cell.strip(' "') for cell in line.lstrip("#%").split(self.separator)]
+        headers = _with_units(cells, self.separator)
+        indices = [source.index for source in self.sources.values()]
+        if all(headers[k : k + 1] == [self.headers[k]] for k in indices):
+            return True
+        # A row of units, or a remark, may well hold the names of a few signals.
+        fewest = 2 if is_among_data and self.separator != " " else max(len(indices), 2)
+        if len(headers) < fewest or len(self.wanted.find(headers)) < fewest:
+            return False
+        raise InputError(
+            f"line {number}: is a second header, with other columns or units than the first."
+            " Split the file there."
+        )
 
     def _check_widths(
         self, text: str, frame: pl.DataFrame, lines: NDArray[np.int32], is_data: NDArray[np.bool_]
@@ -241,7 +276,13 @@ class _CsvReader:
                     f"line {lines[long[0]]}: has more cells than the {width} that the header"
                     f" names. Name every column, and quote any cell with {self.separator!r} in it."
                 )
-        if last.null_count():
+        if self.separator == " ":
+            if (short := np.flatnonzero((tidy(last) == "").to_numpy() & is_data)).size:
+                raise InputError(
+                    f"line {lines[short[0]]}: has fewer than {width} cells, and spaces do not show"
+                    " which is blank. Write NaN for a missing sample."
+                )
+        elif last.null_count():
             codes = np.frombuffer(text.encode(), np.uint8)
             ends = np.flatnonzero(codes == ord("\n"))
             before = np.searchsorted(np.flatnonzero(codes == ord(self.separator)), ends)
@@ -275,7 +316,7 @@ class _CsvReader:
     def _unreadable(self, name: str, line: int, cell: str) -> InputError:
         cell, header = cell.strip(), self.sources[name].header
         advice = "Correct it, or leave it empty for a missing sample."
-        if name == TIME and self.has_dates and ":" in cell:
+        if name == TIME and self.has_dates and re.search(_DATE_OR_TIME, cell):
             advice = (
                 "Dates are read year first; for another order, give its layout under [log], as"
                 ' time = { format = "%d/%m/%Y %H:%M:%S%.f" }.'

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rtobs.base.errors import InputError
+from rtobs.logs import units
 from rtobs.model.log_settings import Column, LogSettings, TimeColumn
 from rtobs.model.model import Model
 
 TIME = ""  # No signal can have this name.
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
-_TIME_HEADERS = ("t", "time", "timestamp", "datetime")
+_TIME_HEADERS = ("t", "time", "timestamp", "datetime", "date")
 _SPELLINGS = {
     "s": "sec secs second seconds",
     "ms": "msec millis millisecond milliseconds",
@@ -23,8 +25,6 @@ _TIME_UNITS = {word: unit for unit, more in _SPELLINGS.items() for word in (unit
 _TIME_WITH_UNIT = re.compile(rf"(?:{'|'.join(_TIME_HEADERS)})[ _/]*({'|'.join(_TIME_UNITS)})")
 # An index, as in q[0], is part of the name.
 _NAME_WITH_UNIT = re.compile(r"(.+?)\s*[(\[](?!\d+[)\]])(.*)[)\]]")
-_PREFIXES = "mckMnu\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}"
-_NOT_RADIANS = re.compile(r"deg|\N{DEGREE SIGN}(?![CF])|rpm|rev", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -83,20 +83,34 @@ class Wanted:
                 )
         return {name: sources[0] for name, sources in found.items()}
 
-    def scale(self, name: str, source: Source) -> float:
-        """Refuses a unit that is plainly not the spec's, unless the user gave a scale."""
-        rule, unit = source.rule, source.unit.strip("()[] ")
+    def conversion(self, name: str, source: Source) -> tuple[float, float]:
+        """The scale and the offset that bring a column to its signal's unit."""
+        rule, unit = source.rule, re.sub(r"^[(\[]([^(\[]*)[)\]]$", r"\1", source.unit).strip()
         if rule.scale is not None:
-            return rule.scale
+            return rule.scale, rule.offset
         if isinstance(rule, TimeColumn):
-            return SECONDS[rule.unit or _TIME_UNITS.get(unit.casefold(), "s")]
+            if known := rule.unit or _TIME_UNITS.get(unit.casefold()):
+                return SECONDS[known], rule.offset
+            with suppress(ValueError):  # Such as (UTC). The pace of the rows is checked later.
+                return units.conversion(unit, "s")[0], rule.offset
+            return 1.0, rule.offset
         own = self.model.unit(name)
-        if _conflict(unit, own):
+        try:
+            scale, offset = units.conversion(unit, own)
+            if scale != 1 and rule.offset:
+                raise ValueError("the unit of its offset is unclear")
+            if scale != 1 and source.header.isupper() and unit.startswith("M"):
+                raise ValueError("in capitals, M could be milli or mega")
+        except ValueError as reason:
+            # The user chose this column, whose brackets may hold no unit, as in V(out).
+            if isinstance(reason, units.Unrelated) and rule.column:
+                return 1.0, rule.offset
             raise InputError(
-                f"column {source.header!r} is in {unit}, and the spec has {name} in {own}. Give"
-                f" the factor under [log.columns], as {name} = {{ scale = ... }}."
-            )
-        return 1.0
+                f"column {source.header!r} is in {unit[:40]}, and the spec has {name} in {own}:"
+                f" {reason}. Give the factor under [log.columns], as {name} = {{ scale = ... }},"
+                " even if it is 1."
+            ) from None
+        return scale, rule.offset or offset
 
     def _sources(self, name: str, defaults: Sequence[str], headers: Sequence[str]) -> list[Source]:
         rule = self.rule(name)
@@ -130,15 +144,3 @@ def _suffixed(headers: Sequence[str], wanted: Wanted) -> list[Source]:
 
 def _plain(name: str) -> str:
     return "_".join(name.casefold().split())
-
-
-def _conflict(unit: str, own: str) -> bool:
-    unit, own = (re.sub(r"[\s*.]", "", text) for text in (unit, own))
-    if not unit or not own or unit == own:
-        return False
-    if own.startswith("rad") and _NOT_RADIANS.search(unit):
-        return True
-    if unit.startswith("rad") and _NOT_RADIANS.search(own):
-        return True
-    ours, theirs = ({t, t[1:]} if t[0] in _PREFIXES and t[1:] else {t} for t in (own, unit))
-    return bool(ours & theirs)

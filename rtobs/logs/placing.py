@@ -94,6 +94,7 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
     for table in tables:
         with located(table.origin):
             clock.check_order(table, model.dt)
+        clock.unbunch(table, model.dt, keep_start=len(tables) == 1)
     paced = [table for table in tables if clock.keeps_pace(table, model)]
     leader = max(paced or tables, key=lambda table: len(table.lines))
     first, last = leader.columns[TIME][[0, -1]]

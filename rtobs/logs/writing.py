@@ -17,7 +17,7 @@ Columns = Mapping[str, NDArray[Any]]
 
 def write_columns(path: Path, pieces: Iterable[Columns]) -> None:
     """The pieces follow each other under one header. NaN becomes an empty cell."""
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as file:
         for number, columns in enumerate(pieces):
             frame = pl.DataFrame(dict(columns), nan_to_null=True)
             frame.write_csv(file, include_header=number == 0)
@@ -29,6 +29,6 @@ def write_log(model: Model, log: Log, path: str | Path) -> None:
     columns = dict(zip(["t", *names], [log.t, *log.u.T, *log.y.T, *log.truth.T], strict=True))
     for name, source in wanted.choose(list(columns)).items():
         if source.header == ("t" if name == TIME else name):
-            cells = columns[source.header] - source.rule.offset
-            columns[source.header] = cells / wanted.scale(name, source)
+            scale, offset = wanted.conversion(name, source)
+            columns[source.header] = (columns[source.header] - offset) / scale
     write_columns(Path(path), [columns])

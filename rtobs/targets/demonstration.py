@@ -34,7 +34,8 @@ def demo(
         raise InputError(f"There is no example {example!r}. {suggest(example, examples())}")
     chosen = load_board(board)
     folder = OutputFolder(default_folder(example) if output is None else Path(output))
-    folder.require_free([DESIGN_FILE, *REPORTS])
+    folder.require_free([DESIGN_FILE])
+    folder.withdraw(REPORTS)
     (spec,) = folder.write({f"{example}.toml": (EXAMPLES / f"{example}.toml").read_bytes()})
     with ThreadPoolExecutor(1) as background:
         background.submit(Toolchain(chosen).warm_up)

@@ -66,12 +66,12 @@ def run_hil(
 
     A failed check does not raise: see `passed` and `failures`. `log` is whatever `read_log` takes.
     """
+    folder = None if output is None else OutputFolder(Path(output))
+    if folder:
+        folder.withdraw(REPORTS)
     _require_sensible(mode, budget_us, steps, flash and not port)
     subject = subject_of(design)
     chosen = load_board(board).overridden(baud=baud, clock_mhz=clock_mhz)
-    folder = None if output is None else OutputFolder(Path(output))
-    if folder:
-        folder.require_free(REPORTS)
     certified = False
     try:
         claim = subject.design.verify()
@@ -84,7 +84,7 @@ def run_hil(
         driver = Driver(subject, build, port, Mode(mode), steps, clock_mhz)
         run = driver.run(log)
         result = HilResult(*judge(driver, run, claim, budget_us), run)
-    except CheckFailed as error:  # An earlier run's report must not be left to say "passed".
+    except CheckFailed as error:
         page = Page(subject.name, subject.title, [Check("Design", Outcome.FAILED, str(error))])
         summary = {"passed": False, "certified": certified, "steps": 0, "mismatches": 0}
         result = HilResult(page, summary | {"latency": {"method": None}, "error": str(error)})

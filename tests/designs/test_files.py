@@ -89,7 +89,7 @@ def test_an_input_is_never_the_output_even_through_a_link(tmp_path):
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     (tmp_path / "f").write_text("old")
     with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "f") as draft:
-        draft.write_text("half")
+        draft.write(b"half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 

@@ -95,6 +95,11 @@ SAME = {
     "microseconds in a unit row": HEADER
     + "\n\N{MICRO SIGN}s,V,rad,\n"
     + "".join(f"{10000 * k}{line[4:]}\n" for k, line in enumerate(LINES)),
+    "units among spaces": CLEAN.replace(HEADER, "t (s),volts [V],encoder,speed").replace(",", " "),
+    "header and units again": with_line("s,V,rad,", 0).replace(
+        LINES[9], f"{HEADER}\ns,V,rad,\n{LINES[9]}"
+    ),
+    "minutes and seconds": CLEAN.replace("\n0.", "\n00:00."),
     "time of day": CLEAN.replace("\n0.", "\n00:00:00."),
 }
 
@@ -125,8 +130,14 @@ REFUSED = {
     "no column 'encoder'. Did you mean 'encodr'": CLEAN.replace("encoder", "encodr"),
     "no time column": CLEAN.replace("t,", "zeit,", 1),
     "could both be volts": with_column("volts", "1"),
-    "is in mV, and the spec has volts in V": CLEAN.replace("volts", "volts (mV)"),
-    "is in deg, and the spec has encoder in rad": with_line("s,V,deg,", 0),
+    "is in A, and the spec has volts in V": CLEAN.replace("volts", "volts (A)"),
+    "is in counts, and the spec has encoder in rad": with_line("s,V,counts,", 0),
+    "milli or mega": CLEAN.replace("volts", "VOLTS (MV)"),
+    "line 7: has fewer than 4 cells": with_line("0.045,1,,3").replace(",", "  "),
+    "line 7: is a second header": with_line("t,encoder,volts,speed"),
+    "line 8: is a second header": with_line("t,volts (mV),encoder,speed", 6),
+    "line 3: cannot read '1.000'.*decimal": "t;volts;encoder\n0;1;999\n1;1;1.000\n",
+    "line 3: cannot read '1.001'.*decimal": "t\tvolts\tencoder\n0\t1\t999\n1\t1\t1.001\n",
     '10 s apart.*unit = "ms"': SAME["milliseconds"].replace("(ms)", ""),
     "0.02 s apart, but dt is 0.01": "\n".join([HEADER, *LINES[::2], ""]),
     "year first": CLEAN.replace("\n0.", "\n01/02/2024 10:00:00."),
@@ -189,6 +200,32 @@ def test_date_times(saved, stamp, time):
     np.testing.assert_allclose(log.t - 1706781600, T, atol=1e-6)
     np.testing.assert_array_equal(log.y[:, 0], ANGLE)
     assert not log.notes
+
+
+@pytest.mark.parametrize(
+    ("header", "stamps", "dt"),
+    [
+        ("time", ["23:59:58", "23:59:59", "00:00:00"], 1),
+        ("time", ["2026-03-29 10:59", "2026-03-29 11:00", "2026-03-29 11:01"], 60),
+        ("time", ["23:59", "0:00", "0:01"], 60),
+        ("Date", ["2026-03-30", "2026-03-31", "2026-04-01"], 86400),
+        ("time (days)", [0, 0.5, 1], 43200),
+        ("time_us", [2**32 - 15000, 2**32 - 5000, 5000], 0.01),
+        ("time_us", [2**31 - 5000, -(2**31) + 5000, -(2**31) + 15000], 0.01),
+        ("time_ms", [65520, 65530, 4], 0.01),
+    ],
+)
+def test_clocks_of_every_make(saved, header, stamps, dt):
+    rows = "".join(f"{stamp},{k == 1},{k}\n" for k, stamp in enumerate(stamps))
+    log = read_log(motor(dt), saved(f"{header},volts,encoder\n{rows}"))
+    np.testing.assert_array_equal(np.c_[log.u, log.y], [[0, 0], [1, 1], [0, 2]])
+
+
+def test_stated_units_are_converted_unless_a_scale_is_given(saved):
+    path = saved(with_line("s,mV,deg,", 0))
+    log = read_log(motor(), path)
+    np.testing.assert_allclose([log.u[:, 0], log.y[:, 0]], [VOLTS / 1000, np.radians(ANGLE)])
+    assert_clean(read_log(motor(columns={"volts": {"scale": 1}, "encoder": {"scale": 1}}), path))
 
 
 def test_no_time_column(saved):

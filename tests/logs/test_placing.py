@@ -95,3 +95,26 @@ def test_a_drifting_clock_keeps_the_integral_of_the_input():
     integral, known = np.r_[0, np.cumsum(log.u[:-1] * 0.1)], np.isfinite(log.truth[:, 0])
     np.testing.assert_allclose(integral[known][:-1], log.truth[known, 0][:-1], atol=1e-12)
     assert np.isin(log.y[known, 0], x).all()
+
+
+@given(st.integers(0, 999), st.floats(1.5, 12), st.booleans())
+def test_rows_that_arrive_in_bunches_keep_their_steps(seed, polled, loses):
+    rng, rows = np.random.default_rng(seed), np.arange(900.0)
+    rows = np.delete(rows, np.s_[400:430]) if loses else rows
+    polls = np.cumsum(polled * rng.uniform(0.9, 1.1, 900))
+    t = 0.1 * polls[np.searchsorted(polls, rows)]
+    log = log_from_arrays(cart(), rows, rows, t)
+    np.testing.assert_array_equal(log.y[~np.isnan(log.y)], rows)
+    assert abs(len(log) - 900) <= loses
+
+
+def test_one_stall_loses_no_row():
+    rows = np.arange(100.0)
+    log = log_from_arrays(cart(), rows, rows, 0.1 * np.where(abs(rows - 50) < 5, 54, rows))
+    np.testing.assert_array_equal(log.y[:, 0], rows)
+
+
+def test_a_misread_clock_is_not_blamed_on_dt():
+    with pytest.raises(InputError, match="in seconds") as refusal:
+        log_from_arrays(cart(()), [1, 2, 3], t=[0, 250, 500])
+    assert "dt =" not in str(refusal.value)

@@ -61,6 +61,16 @@ def test_two_libraries_link_into_one_program_through_cmake(observer, make_design
     assert shell(tmp_path / "build/app", folder=tmp_path) == "1.0 0.5"
 
 
+@needs("cmake", "make", "gcc")
+def test_a_boards_file_names_stay_text(observer, tmp_path):
+    name = '-a"b;${c} $<d> #e.c'
+    (tmp_path / name).write_text("int extra;\n")
+    (tmp_path / "own.toml").write_text(f"base = 'host'\nsources = ['rtobs_host.c', '{name}']")
+    generate(observer, tmp_path / "out", board=tmp_path / "own.toml")
+    cmake(tmp_path / "out/firmware")
+    assert b"extra" in (tmp_path / "out/firmware/build/firmware").read_bytes()
+
+
 @needs("cmake")
 @pytest.mark.parametrize(
     ("variable", "commands", "expected"),
