@@ -46,7 +46,12 @@ def temporary_cache() -> Path:
     """Stands in, until this process ends, for a cache that cannot be used."""
     folder = Path(tempfile.mkdtemp(prefix="rtobs-"))
     owner = os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child shares the folder.
+            shutil.rmtree(folder, ignore_errors=True)
+
     return folder
 
 

@@ -88,9 +88,7 @@ def wrong_pace(table: RawTable, dt: float) -> InputError:
     elif 1 / _PLAUSIBLE_RATIO < usual / dt < _PLAUSIBLE_RATIO:
         advice = f"If the time column is right, set dt = {usual:.4g} or give the sensors a period."
     elif table.has_dates:
-        advice = (
-            "Check dt, and the layout of the stamps: see time.format under [log]."
-        )
+        advice = "Check dt, and the layout of the stamps: see time.format under [log]."
     else:
         advice = (
             "Check that the time column is in seconds. If it is not, give its unit or its scale"

@@ -51,7 +51,5 @@ def test_a_doubtful_conversion_is_refused(stated, own):
 
 
 def test_equal_units_do_not_start_pint():
-    code = (
-        "import sys, rtobs.logs.units as u; u.conversion('N m', 'Nm');print(*sys.modules)"
-    )
+    code = "import sys, rtobs.logs.units as u; u.conversion('N m', 'Nm');print(*sys.modules)"
     assert "pint" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
