@@ -8,7 +8,7 @@ STORED = Path(__file__).parent.parent / "tests" / "stored"
 BOARDS = ["cortex-m4f", "cortex-m7", "cortex-m33", "cortex-m0plus", "rv32imc"]
 
 if __name__ == "__main__":
-    print("Instructions, emulated (and cycles at the slow end of the model)\n")
+    print("Instructions, emulated (and cycles, modelled)\n")
     print(f"| Design | {' | '.join(BOARDS)} |\n|---|{'---|' * len(BOARDS)}")
     for path in sorted(STORED.glob("*.json")):
         costs = (board_cost(path, board, steps=40) for board in BOARDS)

@@ -113,7 +113,7 @@ def main():
             step, correct = run.cost("step"), run.cost("correct")
             print(
                 f"| {name} | {step.instructions.max():,} | {correct.instructions.max():,}"
-                f" | {step.fast_cycles.max():,} to {step.slow_cycles.max():,}"
+                f" | {step.cycles.max():,}"
                 f" | {run.flash_bytes:,} | {run.ram_bytes:,} |"
             )
     gaps = distance_from_optimum(designs[bounded])

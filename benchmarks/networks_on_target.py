@@ -124,7 +124,7 @@ def main():
             ]
         print(
             f"| {name} | {cost.instructions.max():,}"
-            f" | {cost.fast_cycles.max():,} to {cost.slow_cycles.max():,}"
+            f" | {cost.cycles.max():,}"
             f" | {run.flash_bytes:,} | {' | '.join(peers)} |"
         )
 

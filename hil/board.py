@@ -1,5 +1,6 @@
 """Boards and cores, each described by a small TOML file."""
 
+import math
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,11 +8,37 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from rtobs.base.errors import InputError, suggest
-from rtobs.base.records import Count, NonNegative, Positive, Record, located, read_text
+from rtobs.base.records import Count, Positive, Record, located, read_text
 
 DEFAULT_BOARD = "cortex-m4f"
 TEMPLATES = Path(__file__).parent.parent / "firmware_templates"
 _CORES = Path(__file__).parent / "cores"
+
+
+class Flash(Record):
+    """Its line, and how many lines the caches of code and of constants hold."""
+
+    line_bytes: Count
+    code_lines: Count
+    data_lines: Count
+
+
+class Pipeline(Record):
+    """A core's rules of issue. All numbers but `words_per_cycle` are cycles."""
+
+    issue: Literal["single", "folding", "dual"] = "single"
+    """With folding, a short branch or IT starts together with a short instruction before it."""
+    loads_overlap: bool = False
+    words_per_cycle: Count = 1
+    addend_slack: Count = 0
+    """How long after its start a multiply-accumulate needs its addend."""
+    store_slack: Count = 0
+    adder_held: Count = 0
+    """From a multiply-accumulate to the next plain float operation."""
+    taken: Count = 0
+    returning: Count = 0
+    unaligned_target: Count = 0
+    mispredicted: Count = 0
 
 
 class Core(Record):
@@ -21,8 +48,9 @@ class Core(Record):
     zig: list[str]
     gcc: list[str]
     unicorn: str
-    flash_line_bytes: int
-    cycles: dict[str, tuple[NonNegative, NonNegative]]
+    flash: Flash
+    pipeline: Pipeline
+    cycles: dict[str, tuple[Count, Count]]
 
 
 class MemoryMap(Record):
@@ -53,7 +81,9 @@ class Board(Record):
     core: str | None = None
     runner: Literal["builtin", "process", "qemu", "hardware", "arduino"] = "hardware"
     clock_mhz: Annotated[float, Field(strict=True, gt=0, le=4000)] | None = None
-    flash_wait_states: Count = 0
+    flash_mhz: Positive | None = None
+    """The fastest clock at which flash needs no wait state."""
+    fixed_wait_states: Count | None = Field(None, alias="flash_wait_states")
     baud: Annotated[int, Field(strict=True, gt=0)] = 115200
     frame_bytes: Annotated[int, Field(strict=True, ge=64, le=16384)] = 4096
     sources: list[Path] = []
@@ -66,11 +96,23 @@ class Board(Record):
 
     @property
     def processor(self) -> Core | None:
-        return Core.parse(_read(_CORES / f"{self.core}.toml")) if self.core else None
+        return load_core(self.core) if self.core else None
+
+    @property
+    def flash_wait_states(self) -> int:
+        """As stated, or else the fewest that the clock allows."""
+        if self.fixed_wait_states is None and self.flash_mhz and self.clock_mhz:
+            return math.ceil(self.clock_mhz / self.flash_mhz) - 1
+        return self.fixed_wait_states or 0
 
     def overridden(self, **changes: Any) -> "Board":
         """With the values that are not None in place of its own, checked as a file's would be."""
-        return Board.parse(dict(self) | {k: v for k, v in changes.items() if v is not None})
+        own = self.model_dump(by_alias=True)
+        return Board.parse(own | {k: v for k, v in changes.items() if v is not None})
+
+
+def load_core(name: str) -> Core:
+    return Core.parse(_read(_CORES / f"{name}.toml"))
 
 
 def boards() -> list[Board]:

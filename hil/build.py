@@ -8,7 +8,7 @@ from rtobs.codegen.c_printer import print_c
 from rtobs.codegen.program import Program
 from rtobs.hil.board import Board, load_board
 from rtobs.hil.firmware import DIVISION, LINKER_SCRIPT, division_source, firmware_sources
-from rtobs.hil.image import Image
+from rtobs.hil.image import CONSTANTS, PAGE, Image
 from rtobs.hil.signature import signatures
 from rtobs.hil.toolchain import Toolchain
 
@@ -55,4 +55,8 @@ class Build:
 
     def _link(self, board: Board) -> Path:
         flags = ["-Wl,--entry=rtobs_reset"] if board.core else []
-        return self.toolchain.link(self._sources(board), self._objects, flags)
+        files = self._sources(board)
+        if board.runner == "builtin":  # The meter watches reads of constants by the page.
+            apart = f". = ALIGN({PAGE}); {CONSTANTS} = .; *(.rodata"
+            files[LINKER_SCRIPT] = files[LINKER_SCRIPT].replace("*(.rodata", apart, 1)
+        return self.toolchain.link(files, self._objects, flags)

@@ -73,7 +73,7 @@ class Trace:
     """For each row, whether any bit of an output or a status differs from Python's."""
     first_mismatch: Mismatch | None
     modelled: Buffer | None = None
-    """From the built-in emulator: rows by functions by (instructions, fast cycles, slow cycles)."""
+    """From the built-in emulator: rows by functions by the fields of a `Cost`."""
 
     def __len__(self) -> int:
         return len(self.inputs)

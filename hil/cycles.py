@@ -1,32 +1,37 @@
-"""The cycle model: a fast and a slow cost for each instruction of a firmware image."""
+"""The pipeline's part of the cycle model: what each instruction costs with no wait for flash.
+
+An instruction is priced after those that lie before it, and a loop's body after its own last
+turn. So its price is fixed, and the meter and the bound add up the same numbers.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
 
-import capstone
-import numpy as np
-
-from rtobs.base.floats import Floats
-from rtobs.hil.board import Core
+from rtobs.hil.board import Core, load_core
 from rtobs.hil.image import Image
+from rtobs.hil.instructions import Instruction, disassemble
 
 # The first pattern that matches a mnemonic names its row of the core's table.
-_CLASSES = {
+_KINDS = {
     "arm": {
         "multiple": r"v?(push|pop|ldm|stm)|ldrd|strd",
-        "load": r"v?ldr|tb[bh]",
-        "store": r"v?str",
+        "float_load": r"vldr",
+        "float_store": r"vstr",
+        "load": r"ldr|tb[bh]",
+        "store": r"str",
         "double_divide": r"v(div|sqrt).*f64",
         "float_divide": r"v(div|sqrt)",
         "double_accumulate": r"v(n?ml[as]|fn?m[as]).*f64",
-        "double": r"v(add|sub|n?mul|cvt).*f64",
+        "double_multiply": r"vn?mul.*f64",
+        "double": r"v(add|sub|cvt).*f64",
         "float_accumulate": r"v(n?ml[as]|fn?m[as])",
-        "float": r"v",
+        "float": r"v(add|sub|n?mul|cvt)",
+        "float_move": r"v",
         "divide": r"[su]div",
         "multiply": r"mul|ml[as]|[su]m(ul|la|aa|mul)",
-        "if_then": r"it[te]*$",
     },
     "riscv": {
         "load": r"(c\.)?l[bhw](u|sp)?$",
@@ -35,107 +40,161 @@ _CLASSES = {
         "multiply": r"mul",
     },
 }
-_FLOAT_ARITHMETIC = re.compile(r"v(add|sub|n?mul|n?ml[as]|fn?m[as]|cvt|div|sqrt)")
+_REGISTER = re.compile(r"\b(?:[rsdat]\d+|sb|sl|fp|ip|sp|lr|ra)\b")
+_SHIFTED = re.compile(r", (lsl|lsr|asr|ror) ")
+_WRITES_NOTHING = re.compile(r"v?(cmp|push|stm)|cmn|tst|teq|strd|tb[bh]")
+# With two pipelines, instructions that need the same unit cannot start together.
+_UNITS = {
+    "store": {"store"},
+    "float_store": {"store"},
+    "indexed_store": {"store"},
+    "multiply": {"multiplier", "store"},
+    "shifted": {"shifter"},
+    "float": {"fpu"},
+    "double": {"fpu"},
+    "double_multiply": {"fpu"},
+    "float_divide": {"fpu"},
+    "double_divide": {"fpu"},
+}
+_LONGEST_LOOP = 400
 
 
 @dataclass(frozen=True)
-class Instruction:
-    address: int
-    size: int
-    mnemonic: str
-    operands: str
-
-    @property
-    def end(self) -> int:
-        return self.address + self.size
-
-
-def disassemble(image: Image, core: Core) -> list[Instruction]:
-    if core.family == "arm":
-        mode = capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS | capstone.CS_MODE_V8
-        decoder = capstone.Cs(capstone.CS_ARCH_ARM, mode)
-    else:
-        mode = capstone.CS_MODE_RISCV32 | capstone.CS_MODE_RISCVC
-        decoder = capstone.Cs(capstone.CS_ARCH_RISCV, mode)
-    return [found for start, code in image.code() for found in _decode(decoder, core, start, code)]
+class Price:
+    cycles: int
+    taken: int
+    """Added if it jumps. Negative where the jump is predicted, and going on is what costs."""
+    landing: int
+    """Added if it is jumped to."""
+    words: int
+    """How many it moves, if it is a load or a store."""
 
 
-def _decode(decoder: capstone.Cs, core: Core, start: int, code: bytes) -> Iterator[Instruction]:
-    done = 0
-    while done < len(code) - 1:
-        for fields in decoder.disasm_lite(code[done:], start + done):
-            yield Instruction(*fields)
-            done += fields[1]
-        if done < len(code) - 1:  # One that Capstone lacks; its first bits still give its size.
-            wide = code[done + 1] >= 0xE8 if core.family == "arm" else code[done] & 3 == 3
-            yield Instruction(start + done, 4 if wide else 2, "unknown", "")
-            done += 4 if wide else 2
+@dataclass(frozen=True)
+class PricedCode:
+    image: Image
+    core: Core
+    instructions: list[Instruction]
+    prices: list[Price]
 
 
-def taken_cost(core: Core, wait_states: int) -> Floats:
-    """What a change of flow adds: the pipeline's refill, and at the slow end a flash access."""
-    return np.add(core.cycles["taken"], (0, wait_states))
+@lru_cache(4)
+def priced_code(firmware: Path, core_name: str) -> PricedCode:
+    """A firmware's name is a hash of its sources, so it can key the cache."""
+    image, core = Image(firmware), load_core(core_name)
+    instructions = disassemble(image, core)
+    return PricedCode(image, core, instructions, prices(instructions, core))
 
 
-def costs(instructions: list[Instruction], core: Core, wait_states: int) -> Floats:
-    """A row of (fast, slow) for each.
-
-    The fast end has every flash access hit a cache. The slow end has no cache: only a prefetch of
-    the next line, and any load that is not from the stack may be from flash.
-    """
-    patterns = [(name, re.compile(text)) for name, text in _CLASSES[core.family].items()]
-    classes = {
-        mnemonic: next((name for name, pattern in patterns if pattern.match(mnemonic)), "other")
-        for mnemonic in {instruction.mnemonic for instruction in instructions}
-    }
-    table, rows = core.cycles, np.zeros((len(instructions), 2))
-    before = Instruction(0, 0, "", "")
-    for row, instruction in zip(rows, instructions, strict=True):
-        kind, words = classes[instruction.mnemonic], _words(instruction)
-        if kind == "load" and classes.get(before.mnemonic) == "load":
-            row += table["load_after_load"]
-        else:
-            row += table["other" if kind == "multiple" else kind]
-        if kind in ("multiple", "load", "store") and (extra := words - (kind != "multiple")):
-            row += np.multiply(table["per_word"], extra)
-        if _waits_for(instruction, before):
-            row += table["float_stall"]
-        if _may_read_flash(instruction, kind):
-            row[1] += wait_states * -(-4 * words // core.flash_line_bytes)
-        before = instruction
-    _add_fetch_stalls(rows, instructions, core.flash_line_bytes, wait_states)
-    return rows
+def prices(instructions: list[Instruction], core: Core) -> list[Price]:
+    uses = [_use(each, core) for each in instructions]
+    places = {each.address: i for i, each in enumerate(instructions)}
+    pipeline, cycles = _Pipeline(core), list[int]()
+    for i, use in enumerate(uses):
+        cycles.append(pipeline.issue(use))
+        each = use.instruction
+        if each.jumps and not each.is_conditional:
+            pipeline = _Pipeline(core)
+        elif core.pipeline.issue == "dual":
+            first = places.get(each.target or -1, i)
+            if i - _LONGEST_LOOP < first < i:  # Long latencies reach into the next turn.
+                cycles[first:] = map(pipeline.issue, uses[first : i + 1])
+    return [_price(use, count, core) for use, count in zip(uses, cycles, strict=True)]
 
 
-def _words(instruction: Instruction) -> int:
-    """How many words it would move, were it a load or a store."""
-    if listed := re.search(r"\{(.*)\}", instruction.operands):
-        return sum(2 if name.startswith("d") else 1 for name in listed[1].split(", "))
-    double = instruction.mnemonic.startswith(("ldrd", "strd")) or instruction.operands[:1] == "d"
-    return 2 if double else 1
+class _Use(NamedTuple):
+    instruction: Instruction
+    kind: str
+    words: int
+    reads: list[tuple[str, int]]
+    """Each register, and how many cycles after the start it is needed."""
+    writes: list[str]
 
 
-def _waits_for(instruction: Instruction, before: Instruction) -> bool:
-    if not _FLOAT_ARITHMETIC.match(before.mnemonic):
-        return False
-    named = instruction.operands.split(", ")
-    reads_first = instruction.mnemonic.startswith(("vstr", "vcmp", "vml", "vnml", "vf"))
-    return before.operands.split(", ")[0] in (named if reads_first else named[1:])
+def _use(each: Instruction, core: Core) -> _Use:
+    kind, rules = _kind(core.family, each.mnemonic), core.pipeline
+    names = _REGISTER.findall(each.operands)
+    words = 2 if each.operation in ("ldrd", "strd") or each.operands[:1] == "d" else 1
+    if "{" in each.operands:
+        words = sum(2 if name[0] == "d" else 1 for name in each.parts[-1][1:].split(", "))
+    if kind == "store" and len(_REGISTER.findall(each.operands.partition("[")[2])) > 1:
+        kind = "indexed_store"
+    elif kind == "other" and _SHIFTED.search(each.operands):
+        kind = "shifted"
+    reads, writes = [(name, 0) for name in names], names[:1]
+    if not names or each.jumps or _WRITES_NOTHING.match(each.operation):
+        writes = []
+    elif kind == "multiple":
+        reads, writes = [], []
+    elif kind.endswith("store"):
+        reads[0], writes = (names[0], rules.store_slack), []
+    elif kind.endswith("accumulate"):
+        reads[0] = names[0], rules.addend_slack
+    elif not (each.size == 2 and len(each.parts) == 2 and each.operation[:3] not in ("mov", "ldr")):
+        del reads[0]
+    return _Use(each, kind, words, reads, writes)
 
 
-def _may_read_flash(instruction: Instruction, kind: str) -> bool:
-    loads = kind == "load" or (kind == "multiple" and "ld" in instruction.mnemonic)
-    return loads and not re.search(r"\bsp\b", instruction.operands)
+@cache
+def _kind(family: str, mnemonic: str) -> str:
+    kinds = _KINDS[family].items()
+    return next((name for name, pattern in kinds if re.match(pattern, mnemonic)), "other")
 
 
-def _add_fetch_stalls(
-    rows: Floats, instructions: list[Instruction], line_bytes: int, wait_states: int
-) -> None:
-    """A line that runs in less time than the next takes to arrive leaves the core waiting."""
-    busy: Counter[int] = Counter()
-    last = {}
-    for row, instruction in zip(rows, instructions, strict=True):
-        busy[instruction.address // line_bytes] += row[0]
-        last[instruction.address // line_bytes] = row
-    for line, row in last.items():
-        row[1] += max(0, wait_states + 1 - busy[line]) if wait_states else 0
+class _Pipeline:
+    """Instructions start in order, each once its operands are ready."""
+
+    def __init__(self, core: Core) -> None:
+        self._table, self._rules = core.cycles, core.pipeline
+        self._ready: dict[str, int] = {}
+        self._before: _Use | None = None
+        self._started = self._free = self._adder_free = 0
+        self._has_room = False
+
+    def issue(self, use: _Use) -> int:
+        """The cycles that it adds."""
+        rules, before = self._rules, self._before
+        busy, latency = self._table.get(use.kind, self._table["other"])
+        if use.kind == "multiple":
+            busy += -(-use.words // rules.words_per_cycle)
+        elif use.kind.endswith(("load", "store")):
+            busy += (use.words - 1) // rules.words_per_cycle
+            if rules.loads_overlap and before and "load" in use.kind and "load" in before.kind:
+                busy, latency = busy - 1, latency - 1
+        earliest = max((self._ready.get(name, 0) - late for name, late in use.reads), default=0)
+        if use.kind == "float":
+            earliest = max(earliest, self._adder_free)
+        joins = self._has_room and earliest <= self._started and self._pairs(use)
+        start = self._started if joins else max(earliest, self._free)
+        for name in use.writes:
+            self._ready[name] = start + latency
+        if use.kind == "float_accumulate":
+            self._adder_free = start + rules.adder_held
+        added = max(start + busy - self._free, 0)
+        self._before, self._started, self._has_room = use, start, not joins
+        self._free += added
+        return added
+
+    def _pairs(self, use: _Use) -> bool:
+        assert self._before
+        each, kinds = use.instruction, (self._before.kind, use.kind)
+        if self._rules.issue == "folding":
+            narrow = each.size == self._before.instruction.size == 2
+            return narrow and (each.operation[:2] in ("it", "no") or each.operation == "b")
+        if self._rules.issue == "single" or "multiple" in kinds:
+            return False
+        if any(kind.endswith("accumulate") for kind in kinds):
+            return not all(kind.startswith(("float", "double")) for kind in kinds)
+        return not _UNITS.get(kinds[0], set()) & _UNITS.get(kinds[1], set())
+
+
+def _price(use: _Use, cycles: int, core: Core) -> Price:
+    each, rules = use.instruction, core.pipeline
+    taken = rules.taken + rules.returning * (each.jumps and each.target is None)
+    if rules.mispredicted and each.is_conditional and each.target is not None:
+        if each.target <= each.address:
+            cycles, taken = cycles + rules.mispredicted, taken - rules.mispredicted
+        else:  # Whether it is foreseen depends on the data, so it is given even odds.
+            taken += rules.mispredicted // 2
+    straddles = each.size == 4 and each.address % 4 != 0
+    return Price(cycles, taken, rules.unaligned_target * straddles, use.words)

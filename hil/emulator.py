@@ -10,13 +10,14 @@ from unicorn import arm_const, riscv_const
 
 from rtobs.base.floats import Floats
 from rtobs.hil.board import Board, load_board
-from rtobs.hil.image import Image
+from rtobs.hil.cycles import priced_code
+from rtobs.hil.image import PAGE
 from rtobs.hil.messages import LinkError
 from rtobs.hil.meter import Meter
 from rtobs.hil.ports import VirtualPort
 
 HANG_SECONDS = 10.0
-_UART, _SYSTEM_CONTROL, _PAGE = 0x4000_0000, 0xE000_E000, 0x1000
+_UART, _SYSTEM_CONTROL = 0x4000_0000, 0xE000_E000
 _RECEIVE_COUNT, _TRANSMIT_COUNT = 4, 12
 
 
@@ -28,24 +29,25 @@ class Emulator(VirtualPort):
         core, memory = board.processor, load_board(str(board.core)).memory
         memory = board.memory if board.runner == "builtin" else memory
         assert core and memory
-        self.image = Image(firmware)
-        self.meter = Meter(self.image, core, board.flash_wait_states, entries)
+        code = priced_code(firmware, str(board.core))
+        self.image, self.meter = code.image, Meter(code, board.flash_wait_states, entries)
         self._thumb, self._stack_floor = core.family == "arm", memory.ram_origin
         engine: Any
         if self._thumb:
             engine = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)
             engine.ctl_set_cpu_model(getattr(arm_const, core.unicorn))
-            engine.mem_map(_SYSTEM_CONTROL, _PAGE)
+            engine.mem_map(_SYSTEM_CONTROL, PAGE)
             engine.reg_write(arm_const.UC_ARM_REG_SP, int.from_bytes(self.image.text[:4], "little"))
         else:
             engine = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV32)
             engine.ctl_set_cpu_model(getattr(riscv_const, core.unicorn))
         executable = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
         writable = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
-        engine.mem_map(memory.flash_origin, -(-memory.flash_bytes // _PAGE) * _PAGE, executable)
-        engine.mem_map(memory.ram_origin, -(-memory.ram_bytes // _PAGE) * _PAGE, writable)
-        engine.mem_write(memory.flash_origin, self.image.flash)
-        engine.mmio_map(_UART, _PAGE, self._read_register, None, self._write_register, None)
+        code_bytes = self.meter.constants.start - memory.flash_origin
+        engine.mem_map(memory.flash_origin, code_bytes, executable)
+        engine.mem_map(memory.ram_origin, -(-memory.ram_bytes // PAGE) * PAGE, writable)
+        engine.mem_write(memory.flash_origin, self.image.flash[:code_bytes])
+        engine.mmio_map(_UART, PAGE, self._read_register, None, self._write_register, None)
         self.meter.attach(engine)
         self._engine, self._next = engine, int(self.image.elf["e_entry"])
         self._registers: dict[int, int] = {}
@@ -57,7 +59,7 @@ class Emulator(VirtualPort):
         return len(data)
 
     def take_calls(self) -> Floats:
-        """Instructions, fast cycles and slow cycles of each call since this was last asked."""
+        """`Meter.finished_calls`, since this was last asked."""
         calls, self._calls = self._calls, []
         return np.vstack([np.zeros((0, 3)), *calls])
 

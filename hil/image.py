@@ -9,6 +9,10 @@ from typing import Any
 
 from elftools.elf.elffile import ELFFile
 
+PAGE = 0x1000
+CONSTANTS = "rtobs_constants"
+"""In the emulator's firmware, the symbol at the start of the pages that hold no code."""
+
 
 @dataclass(frozen=True)
 class Symbol:
@@ -42,6 +46,12 @@ class Image:
             if symbol["st_info"]["type"] == "STT_FUNC" and (size := symbol["st_size"])
         )
         return sorted(found, key=lambda symbol: (symbol.start, symbol.name))
+
+    @cached_property
+    def constant_pages(self) -> range:
+        """Empty, and at the end of the flash, unless the constants were linked apart."""
+        end = self.text_start + -(-len(self.flash) // PAGE) * PAGE
+        return range(next((s["st_value"] for s in self._symbols if s.name == CONSTANTS), end), end)
 
     def function_at(self, address: int) -> str | None:
         return next((f.name for f in self.functions if f.start <= address < f.end), None)

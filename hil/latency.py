@@ -10,8 +10,8 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.hil.board import Board
-from rtobs.hil.cycles import disassemble
 from rtobs.hil.image import Image
+from rtobs.hil.instructions import disassemble
 from rtobs.hil.messages import Greeting
 from rtobs.hil.run import BoardRun
 
@@ -23,7 +23,7 @@ _SYSTICK_BITS, _SYSTICK_INSTRUCTIONS = 24, 24
 
 @dataclass(frozen=True)
 class Timing:
-    """An entry per call. With a model, `cycles` and `us` are the slow end of its range."""
+    """An entry per call. `fast_cycles` are modelled as if flash had no wait states."""
 
     us: Floats
     cycles: Floats | None = None
@@ -85,11 +85,11 @@ class Latency:
             us = net.sum(axis=1) * 1e6 / self.clock.tick_hertz
             return Timing(us, us * self.clock.core_mhz if self.clock.core_mhz else None)
         counts = [trace.modelled[:, at] for trace, at in traces if trace.modelled is not None]
-        instructions, fast, slow = np.ceil(np.concatenate(counts)).sum(axis=1).T
+        instructions, fast, cycles = np.ceil(np.concatenate(counts)).sum(axis=1).T
         if self.clock.method == "instructions":
             instructions = self._counted(ticks, functions).sum(axis=1)
         assert self.clock.core_mhz
-        return Timing(slow / self.clock.core_mhz, slow, fast, instructions)
+        return Timing(cycles / self.clock.core_mhz, cycles, fast, instructions)
 
     @cached_property
     def is_stuck(self) -> bool:

@@ -1,104 +1,222 @@
-"""Count what each call of the library executes in Unicorn, a basic block at a time.
+"""Count what each call of the library executes in Unicorn, and how long it waits for flash.
 
-The hook is compiled, since a Python one would take most of the emulator's time.
+The hooks are compiled, since Python ones would take most of the emulator's time. `bound.py` holds
+the same rules for flash over all paths at once, and must change with them.
 """
 
 import ctypes
 from typing import Any
 
 import numpy as np
-from numba import carray, cfunc, types
+from numba import carray, cfunc, njit, types
 from unicorn import UC_HOOK_BLOCK, UcError
 from unicorn.unicorn_py3.unicorn import uclib
 
 from rtobs.base.floats import Floats
-from rtobs.hil.board import Core
-from rtobs.hil.cycles import costs, disassemble, taken_cost
-from rtobs.hil.image import Image
+from rtobs.hil.cycles import PricedCode
 
 MOST_CALLS = 65536
 """Between two readings. One request makes at most 255 rows of 255 calls."""
 
-# The hook's memory is rows of eight numbers: its own variables, the call in progress, the price of
-# a taken branch, then a row per halfword of code, then a row per finished call.
-_WIDTH, _VARIABLES, _RUNNING, _TAKEN, _CODE = 8, 0, 1, 2, 3
-_ORIGIN, _HALFWORDS, _INSIDE, _PREVIOUS_END, _CALLS = range(5)
-# Columns 0 to 2 are instructions, fast cycles and slow cycles; for code, summed up to the address.
-_ROLE, _ENTERED, _JUMPED = 3, 4, 5
+# The hooks share one block of memory: their own variables, then the tables that `_tables` names.
+(_ORIGIN, _HALFWORDS, _LINES, _LINE_SHIFT, _WAIT, _CONSTANTS, _COLD, _INSIDE, _LAST, _CALLS) = (
+    range(10)
+)
+_ALL_CALLS, _COUNT, _FAST, _NOW, _LINE, _PREFETCHED, _VARIABLES = range(10, 17)
+# A row of `code` for each halfword.
+_SIZE, _CYCLES, _TAKEN, _LANDING, _LITERAL, _WORDS, _ROLE, _CALLED, _RUNS, _SPENT, _WIDTH = range(
+    11
+)
 _ENTRY, _CALLER = 1, 2
+# A cache is a ring of lines in their order of use, with a row for each line of flash. The last row
+# closes the ring, and the one before holds the cache's size and its count of unused places.
+_CODE_CACHE, _DATA_CACHE = 0, 1
+_NEWER, _OLDER, _HELD = range(3)
+_CAPACITY, _UNUSED = 0, 1
+_LONGEST_SEQUENCE = 4
+
+
+@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _tables(memory: Any) -> Any:
+    """The variables, the code, the caches, the finished calls, and the bytes of the constants."""
+    own = carray(memory, _VARIABLES, np.int64)
+    caches = _VARIABLES + own[_HALFWORDS] * _WIDTH
+    calls = caches + 6 * (own[_LINES] + 2)
+    constants = calls + 3 * MOST_CALLS
+    every = carray(memory, constants, np.int64)
+    return (
+        own,
+        every[_VARIABLES:caches].reshape(own[_HALFWORDS], _WIDTH),
+        every[caches:calls].reshape(2, own[_LINES] + 2, 3),
+        every[calls:],
+        8 * constants,
+    )
+
+
+@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _hits(own: Any, caches: Any, which: int, line: int) -> Any:
+    """Use a line. A warm cache is taken to hold whatever is first asked of it, until it is full."""
+    sizes, ring = own[_LINES], own[_LINES] + 1
+    if not caches[which, sizes, _CAPACITY]:
+        return False
+    hit = caches[which, line, _HELD] != 0
+    if hit or not caches[which, sizes, _UNUSED]:
+        leaving = line if hit else caches[which, ring, _NEWER]
+        newer, older = caches[which, leaving, _NEWER], caches[which, leaving, _OLDER]
+        caches[which, newer, _OLDER], caches[which, older, _NEWER] = older, newer
+        caches[which, leaving, _HELD] = 0
+    else:
+        caches[which, sizes, _UNUSED] -= 1
+        hit = not own[_COLD]
+    newest = caches[which, ring, _OLDER]
+    caches[which, line, _NEWER], caches[which, line, _OLDER] = ring, newest
+    caches[which, newest, _NEWER] = caches[which, ring, _OLDER] = line
+    caches[which, line, _HELD] = 1
+    return hit
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _empty(own: Any, caches: Any) -> None:
+    sizes, ring = own[_LINES], own[_LINES] + 1
+    for cache in caches:
+        cache[:, _HELD] = 0
+        cache[ring, _NEWER] = cache[ring, _OLDER] = ring
+        cache[sizes, _UNUSED] = cache[sizes, _CAPACITY]
+
+
+@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _fetch(own: Any, caches: Any, line: int) -> None:
+    """Entering a line of code starts the prefetch of the next."""
+    if not _hits(own, caches, _CODE_CACHE, line):
+        follows = line == own[_LINE] + 1
+        own[_NOW] = max(own[_NOW], own[_PREFETCHED]) if follows else own[_NOW] + own[_WAIT]
+    own[_LINE], own[_PREFETCHED] = line, own[_NOW] + own[_WAIT] + 1
+
+
+@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _read(own: Any, caches: Any, offset: int, size: int) -> None:
+    """Word by word. A miss holds up the core and the prefetch alike."""
+    for word in range(offset, offset + size, 4):
+        if not _hits(own, caches, _DATA_CACHE, word >> own[_LINE_SHIFT]):
+            own[_NOW] += own[_WAIT]
+            own[_PREFETCHED] += own[_WAIT]
 
 
 @cfunc(types.void(types.voidptr, types.uint64, types.uint32, types.voidptr), cache=True)  # type: ignore[untyped-decorator]
 def _on_block(_engine: Any, address: int, size: int, memory: Any) -> None:
-    own = carray(memory, _WIDTH, np.float64)
-    halfwords, start = int(own[_HALFWORDS]), (np.int64(address) - np.int64(own[_ORIGIN])) // 2
-    if start < 0 or start + size // 2 >= halfwords:
+    own, code, caches, calls, _ = _tables(memory)
+    at = (np.int64(address) - own[_ORIGIN]) >> 1
+    end = at + (np.int64(size) >> 1)
+    if at < 0 or end >= own[_HALFWORDS]:
         return
-    rows = carray(memory, (_CODE + halfwords + MOST_CALLS, _WIDTH), np.float64)
-    first, after, previous = _CODE + start, _CODE + start + size // 2, int(own[_PREVIOUS_END])
     if own[_INSIDE]:
-        returned = rows[first, _ROLE] == _CALLER
-        if first != previous or returned:
-            rows[previous, _JUMPED] += 1
-            rows[_RUNNING, 1] += rows[_TAKEN, 1]
-            rows[_RUNNING, 2] += rows[_TAKEN, 2]
+        last, returned = own[_LAST], code[at, _ROLE] == _CALLER
+        if returned or at != last + code[last, _SIZE]:
+            added = code[last, _TAKEN] + (0 if returned else code[at, _LANDING])
+            own[_FAST] += added
+            own[_NOW] += added
+            code[last, _SPENT] += added
         if returned:
-            finished = _CODE + halfwords + int(own[_CALLS]) % MOST_CALLS
-            for column in range(3):
-                rows[finished, column] = rows[_RUNNING, column]
-                rows[_RUNNING, column] = 0
+            row = 3 * (own[_CALLS] % MOST_CALLS)
+            calls[row], calls[row + 1], calls[row + 2] = own[_COUNT], own[_FAST], own[_NOW]
             own[_CALLS] += 1
             own[_INSIDE] = 0
             return
-    elif rows[first, _ROLE] != _ENTRY:
+    elif code[at, _ROLE] == _ENTRY:
+        # What ran before a new series of calls says nothing of the caches in its steady state.
+        if own[_COLD] or own[_ALL_CALLS] >= code[at, _CALLED]:
+            _empty(own, caches)
+        own[_ALL_CALLS] += 1
+        code[at, _CALLED] = own[_ALL_CALLS] + _LONGEST_SEQUENCE
+        own[_COUNT] = own[_FAST] = own[_NOW] = 0
+        own[_INSIDE], own[_LINE] = 1, -2
+    else:
         return
-    own[_INSIDE], own[_PREVIOUS_END] = 1, after
-    rows[first, _ENTERED] += 1
-    rows[after, _ENTERED] -= 1
-    for column in range(3):
-        rows[_RUNNING, column] += rows[after, column] - rows[first, column]
+    while at < end:
+        before, following = own[_NOW], at + max(code[at, _SIZE], 1)
+        if own[_WAIT]:
+            for byte in (2 * at, 2 * following - 1):
+                if byte >> own[_LINE_SHIFT] != own[_LINE]:
+                    _fetch(own, caches, byte >> own[_LINE_SHIFT])
+            if code[at, _LITERAL]:
+                _read(own, caches, code[at, _LITERAL], 4 * code[at, _WORDS])
+        own[_COUNT] += 1
+        own[_FAST] += code[at, _CYCLES]
+        own[_NOW] += code[at, _CYCLES]
+        code[at, _RUNS] += 1
+        code[at, _SPENT] += own[_NOW] - before
+        own[_LAST], at = at, following
+
+
+@cfunc(types.uint64(types.voidptr, types.uint64, types.uint32, types.voidptr), cache=True)  # type: ignore[untyped-decorator]
+def _on_constant(_engine: Any, offset: int, size: int, memory: Any) -> Any:
+    own, code, caches, _, start = _tables(memory)
+    at, count = np.int64(offset), np.int64(size)
+    if own[_INSIDE]:
+        before = own[_NOW]
+        _read(own, caches, own[_CONSTANTS] + at, count)
+        code[own[_LAST], _SPENT] += own[_NOW] - before
+    content, value = carray(memory, start + at + count, np.uint8), np.uint64(0)
+    for i in range(count):
+        value |= np.uint64(content[start + at + i]) << np.uint64(8 * i)
+    return value
 
 
 class Meter:
     """A call runs from a public function's first instruction to its return, inclusive."""
 
-    def __init__(self, image: Image, core: Core, wait_states: int, entries: list[str]) -> None:
-        self.instructions = disassemble(image, core)
-        self._costs = costs(self.instructions, core, wait_states)
-        halfwords = len(image.text) // 2 + 2
-        self._rows = np.zeros((_CODE + halfwords + MOST_CALLS, _WIDTH))
-        self._own, self._code = self._rows[_VARIABLES], self._rows[_CODE : _CODE + halfwords]
-        self._own[_ORIGIN], self._own[_HALFWORDS] = image.text_start, halfwords
-        self._rows[_TAKEN, 1:3] = taken_cost(core, wait_states)
-        places = np.array([(each.address, each.end) for each in self.instructions])
-        self._starts, self._ends = (places.T - image.text_start) // 2
-        self._code[self._ends, 0], self._code[self._ends, 1:3] = 1, self._costs
-        self._code[:, :3] = self._code[:, :3].cumsum(axis=0)
+    def __init__(self, priced: PricedCode, wait_states: int, entries: list[str]) -> None:
+        image, flash = priced.image, priced.core.flash
+        self.instructions, origin = priced.instructions, image.text_start
+        self.constants = image.constant_pages
+        """The addresses whose reads `attach` serves and times."""
+        size = self.constants.stop - origin
+        halfwords, lines = len(image.text) // 2 + 2, size // flash.line_bytes + 1
+        content = image.flash.ljust(size, b"\xff")[self.constants.start - origin :]
+        counts = [_VARIABLES, halfwords * _WIDTH, 6 * (lines + 2), 3 * MOST_CALLS]
+        self._memory = np.r_[np.zeros(sum(counts), np.int64), np.frombuffer(content, np.int64)]
+        self._own, code, caches, calls, _ = np.split(self._memory, np.cumsum(counts))
+        self._code, self._calls = code.reshape(-1, _WIDTH), calls.reshape(-1, 3)
+        shift, constants = flash.line_bytes.bit_length() - 1, self.constants.start - origin
+        self._own[:_COLD] = origin, halfwords, lines, shift, wait_states, constants
+        caches.reshape(2, -1, 3)[:, lines, _CAPACITY] = flash.code_lines, flash.data_lines
+        self._starts = np.array([(each.address - origin) // 2 for each in self.instructions])
+        self._code[self._starts, :_ROLE] = [
+            (i.size // 2, p.cycles, p.taken, p.landing, (i.literal or origin) - origin, p.words)
+            for i, p in zip(self.instructions, priced.prices, strict=True)
+        ]
         for function in image.functions:
-            start, end = ((at - image.text_start) // 2 for at in (function.start, function.end))
+            start, end = ((at - origin) // 2 for at in (function.start, function.end))
             if function.name in entries:
                 self._code[start, _ROLE] = _ENTRY
             elif function.name.startswith(("rtobs_invoke", "rtobs_call_")):
                 self._code[start:end, _ROLE] = _CALLER
 
     def attach(self, engine: Any) -> None:
-        handle, pointer = ctypes.c_size_t(), ctypes.c_void_p
-        hook, memory = pointer(_on_block.address), pointer(self._rows.ctypes.data)
-        everywhere = ctypes.c_uint64(1), ctypes.c_uint64(0)
-        arguments = ctypes.byref(handle), UC_HOOK_BLOCK, hook, memory, *everywhere
-        if error := uclib.uc_hook_add(engine._uch, *arguments):
+        handle, pointer, wide = ctypes.c_size_t(), ctypes.c_void_p, ctypes.c_uint64
+        memory = pointer(self._memory.ctypes.data)
+        hook = ctypes.byref(handle), UC_HOOK_BLOCK, pointer(_on_block.address), memory
+        error = uclib.uc_hook_add(engine._uch, *hook, wide(1), wide(0))
+        if self.constants and not error:
+            # As a device, since Unicorn's hook on reads corrupts the state of an IT block.
+            pages = self.constants.start, len(self.constants)
+            reader = pointer(_on_constant.address), memory
+            error = uclib.uc_mmio_map(engine._uch, *pages, *reader, None, None)
+        if error:
             raise UcError(error)
 
+    def keep_cold(self) -> None:
+        """From now on each call starts with empty caches, as the bound assumes."""
+        self._own[_COLD] = 1
+
     def finished_calls(self) -> Floats:
-        """A row of instructions, fast cycles and slow cycles for each since the last reading."""
+        """For each since the last reading: instructions, cycles without waits, and cycles."""
         count, self._own[_CALLS] = int(self._own[_CALLS]), 0
-        return self._rows[-MOST_CALLS:][:count, :3].copy()
+        return self._calls[:count].astype(float)
 
     def forget_totals(self) -> None:
-        self._code[:, [_ENTERED, _JUMPED]] = 0
+        self._code[:, [_RUNS, _SPENT]] = 0
 
     def totals(self) -> Floats:
-        """The same three figures for each of `instructions`, summed over all calls so far."""
-        runs = self._code[:, _ENTERED].cumsum()[self._starts, None]
-        jumps = self._code[self._ends, _JUMPED, None]
-        return np.hstack([runs, runs * self._costs + jumps * self._rows[_TAKEN, 1:3]])
+        """The runs and the cycles of each of `instructions`, over all calls so far."""
+        return self._code[self._starts][:, [_RUNS, _SPENT]].astype(float)

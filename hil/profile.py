@@ -11,15 +11,11 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.codegen.c_printer import CLibrary
 from rtobs.codegen.kernels.catalogue import KERNELS
-from rtobs.hil.cycles import Instruction
 from rtobs.hil.emulator import Emulator
 from rtobs.hil.image import Image
+from rtobs.hil.instructions import Instruction
 
 HELPERS = "the compiler's helpers (software floating point, copies)"
-_BRANCH = re.compile(
-    r"(c\.)?(b(|x|eq|ne|cs|hs|cc|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)(z|u)?"
-    r"|cbn?z|tb[bh]|jr?|ret)(\.[nw])?$"
-)
 _PADDING = ("nop", "c.nop", "nop.w", "udf", "unimp", "c.unimp", "trap")
 
 
@@ -27,7 +23,7 @@ _PADDING = ("nop", "c.nop", "nop.w", "udf", "unimp", "c.unimp", "trap")
 class Share:
     name: str
     instructions: float
-    slow_cycles: float
+    cycles: float
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ def breakdown(emulator: Emulator, library: CLibrary, steps: int) -> list[Share]:
     instructions, parts = emulator.meter.instructions, _parts(library)
     lines = _lines(emulator.image, library, instructions)
     owners = _owners(emulator.image, instructions)
-    sums: dict[str, Floats] = defaultdict(lambda: np.zeros(3))
+    sums: dict[str, Floats] = defaultdict(lambda: np.zeros(2))
     part = ""
     for line, owner, total in zip(lines, owners, emulator.meter.totals(), strict=True):
         if not owner.startswith(f"{library.name}_"):
@@ -52,8 +48,8 @@ def breakdown(emulator: Emulator, library: CLibrary, steps: int) -> list[Share]:
         else:  # Code with no line of its own goes with the code before it.
             part = parts.get(line) or (part if part != HELPERS else "") or owner
         sums[part] += total / steps
-    shares = [Share(name, float(s[0]), float(s[2])) for name, s in sums.items() if s[0]]
-    return sorted(shares, key=lambda share: -share.slow_cycles)
+    shares = [Share(name, float(s[0]), float(s[1])) for name, s in sums.items() if s[0]]
+    return sorted(shares, key=lambda share: -share.cycles)
 
 
 def basic_blocks(
@@ -75,16 +71,7 @@ def basic_blocks(
 
 
 def _leaders(instructions: list[Instruction], owners: list[str], runs: Floats) -> Iterator[int]:
-    targets, ends = set(), set()
-    for each in instructions:
-        if _BRANCH.match(each.mnemonic):
-            ends.add(each.end)
-            if number := re.search(r"(?:^| )(#?)(-?(0x[0-9a-f]+|\d+))$", each.operands):
-                # Arm prints the target's address, and RISC-V its distance.
-                targets.add(int(number[2], 0) + (0 if number[1] else each.address))
-        elif "pc}" in each.operands:
-            ends.add(each.end)
-    edges = targets | ends
+    edges = {at for each in instructions if each.jumps for at in (each.end, each.target)}
     for i, each in enumerate(instructions):
         # A change of count also reveals the targets of jump tables.
         if not i or each.address in edges or (owners[i], runs[i]) != (owners[i - 1], runs[i - 1]):

@@ -19,7 +19,8 @@ class Cost:
 
     instructions: Buffer
     fast_cycles: Buffer
-    slow_cycles: Buffer
+    """If flash had no wait states."""
+    cycles: Buffer
 
 
 @dataclass

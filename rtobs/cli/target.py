@@ -113,14 +113,14 @@ def boards(as_json: AsJson = False) -> None:
     """List the boards, and how each has been tested."""
     from rtobs.hil.board import boards
 
-    fields = {"description", "tested", "core", "runner", "clock_mhz", "flash_wait_states", "baud"}
+    fields = ["description", "tested", "core", "runner", "clock_mhz", "flash_wait_states", "baud"]
     found = boards()
     lines = [
         f"{board.name:15}{board.description}\n{'':15}Tested: {board.tested}" for board in found
     ]
     show(
         as_json,
-        {board.name: board.model_dump(include=fields) for board in found},
+        {board.name: {key: getattr(board, key) for key in fields} for board in found},
         [*lines, "", "No firmware of rtobs has run on a real microcontroller."],
     )
 

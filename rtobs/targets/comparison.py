@@ -32,7 +32,7 @@ SIMULATED_ROWS, MOST_RUNS = 40_000, 10
 
 @dataclass(frozen=True)
 class BoardCost:
-    """Of the worst step, stress inputs included; a model's figures are from its slow end."""
+    """Of the worst step, stress inputs included."""
 
     method: str
     instructions: float | None

@@ -12,9 +12,8 @@ from rtobs.targets.timing import Line, StepTiming, figure
 
 _MOST_LISTED = 24
 _MODEL = (
-    " Cycles come from a table of the core's timings, as a range: at the fast end every flash"
-    " access hits a cache, and at the slow end none does. They are a model, not a measurement,"
-    " and the budget is judged on the slow end."
+    " Cycles come from a model of the core's pipeline and of its flash, with warm caches. They are"
+    " not a measurement."
 )
 _METHODS = {
     "modelled": "Instructions were counted in the built-in emulator." + _MODEL,
@@ -37,14 +36,14 @@ def latency_section(timing: StepTiming, shares: list[Share]) -> Section:
         picture("How long each step took.", lambda axes: _histogram(axes[0, 0], timing)),
     ]
     if shares:
-        total = sum(share.slow_cycles for share in shares)
+        total = sum(share.cycles for share in shares)
         rows = [
-            [s.name, figure(s.instructions), figure(s.slow_cycles), f"{s.slow_cycles / total:.0%}"]
+            [s.name, figure(s.instructions), figure(s.cycles), f"{s.cycles / total:.0%}"]
             for s in shares[:_MOST_LISTED]
         ]
         blocks += [
             "Where an average step goes, in the built-in emulator:",
-            ReportTable(["Part", "Instructions", "Cycles (modelled, slow end)", "Share"], rows),
+            ReportTable(["Part", "Instructions", "Cycles (modelled)", "Share"], rows),
         ]
     return Section("Latency", blocks)
 
@@ -71,26 +70,14 @@ def coverage_section(blocks: list[BasicBlock], source: str) -> Section:
 
 
 def _rows(line: Line) -> list[list[str]]:
-    def cells(unit: Unit, scale: float = 1.0) -> list[str]:
-        values = *spread(line.ordinary.by_unit()[unit]).values(), line.worst(unit) or 0.0
-        return [figure(value * scale) for value in values]
-
-    def ranges(fast: list[str], slow: list[str]) -> list[str]:
-        return [
-            f"{low}\N{WORD JOINER}\N{EN DASH}\N{WORD JOINER}{high}"
-            for low, high in zip(fast, slow, strict=True)
-        ]
-
-    timing, rows = line.ordinary, {}
-    if timing.instructions is not None:
-        rows["instructions"] = cells("instructions")
-    if timing.cycles is not None and timing.fast_cycles is not None:
-        rows["cycles"] = ranges(cells("fast_cycles"), cells("cycles"))
-        rows["µs"] = ranges(cells("fast_cycles", timing.us[0] / timing.cycles[0]), cells("us"))
-    else:
-        rows |= {} if timing.cycles is None else {"cycles": cells("cycles")}
-        rows["µs"] = cells("us")
-    return [[line.name * (not i), unit, *row] for i, (unit, row) in enumerate(rows.items())]
+    units: dict[Unit, str] = {"instructions": "instructions", "cycles": "cycles", "us": "µs"}
+    series = line.ordinary.by_unit()
+    rows = [
+        [title, *map(figure, (*spread(series[unit]).values(), line.worst(unit) or 0.0))]
+        for unit, title in units.items()
+        if unit in series
+    ]
+    return [[line.name * (not i), *row] for i, row in enumerate(rows)]
 
 
 def _histogram(axes: Any, timing: StepTiming) -> None:
@@ -102,7 +89,7 @@ def _histogram(axes: Any, timing: StepTiming) -> None:
         axes.hist(line.stressed.us, edges, label="Stress inputs", log=True, **style)
     if timing.budget_us <= edges[-1]:
         axes.axvline(timing.budget_us, color=OTHERS[-1], label="Budget")
-    end = "" if timing.clock.method == "measured" else ", slow end of the model"
+    end = "" if timing.clock.method == "measured" else ", modelled"
     axes.set(xlabel=f"{line.name} (µs{end})", ylabel="steps", xlim=(0, edges[-1]))
     axes.set_ylim(bottom=0.7)
     axes.yaxis.set_major_formatter("{x:,.0f}")

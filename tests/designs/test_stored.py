@@ -29,6 +29,6 @@ def test_it_opens_whole_and_still_verifies(path):
 
 
 @each_file
-def test_its_instructions_flash_and_ram_have_not_grown(path):
+def test_its_cycles_flash_and_ram_have_not_grown(path):
     now, before = measured_costs(path), recorded_costs()[path.stem]
     assert all(a <= b for a, b in zip(now, before, strict=True)), f"{before} became {now}"

@@ -7,7 +7,8 @@ from rtobs.codegen.program import Program
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls
-from rtobs.hil.cycles import Instruction, costs
+from rtobs.hil.cycles import prices
+from rtobs.hil.instructions import Instruction
 from rtobs.hil.latency import Latency
 from rtobs.hil.profile import HELPERS, basic_blocks, breakdown
 from rtobs.hil.session import connect, emulate, run_on_board
@@ -93,11 +94,8 @@ def test_a_free_run_misses_deadlines_only_if_the_step_outlasts_the_period(period
 def test_the_model_prices_a_sequence_as_the_published_m4_timings_do():
     lines = ["vldr s0, [r0]", "vldr s1, [sp]", "vmul.f32 s2, s0, s1", "vadd.f32 s3, s2, s0"]
     lines += ["vdiv.f32 s4, s0, s1", "vmla.f32 s5, s0, s1", "pop {r4, r5, r6}", "vpush {d8, d9}"]
-    code = [Instruction(4 * i, 4, *line.split(" ", 1)) for i, line in enumerate(lines)]
-    core = load_board().processor
-    assert costs(code, core, 0)[:, 0].tolist() == [2, 1, 1, 2, 14, 3, 4, 5]
-    waits = costs(code, core, 5) - costs(code, core, 0)
-    assert not waits[:, 0].any() and waits[:, 1].tolist() == [5, 0, 0, 0, 0, 0, 0, 0]
+    code = [Instruction.of(4 * i, 4, *line.split(" ", 1)) for i, line in enumerate(lines)]
+    assert [p.cycles for p in prices(code, load_board().processor)] == [2, 1, 1, 2, 14, 3, 4, 5]
 
 
 def test_a_loop_costs_its_division_and_its_branch_each_turn():
@@ -106,7 +104,7 @@ def test_a_loop_costs_its_division_and_its_branch_each_turn():
     )
     instructions = (long.instructions - short.instructions)[0] / 100
     assert 14 + instructions <= (long.fast_cycles - short.fast_cycles)[0] / 100 <= 16 + instructions
-    assert long.slow_cycles - short.slow_cycles >= long.fast_cycles - short.fast_cycles + 700
+    assert long.cycles == long.fast_cycles  # The loop stays in the cache.
 
 
 @pytest.mark.parametrize("board", ["cortex-m4f", "rv32imc"])
@@ -116,9 +114,9 @@ def test_the_breakdown_names_kernels_and_adds_up(board):
     shares = {share.name: share for share in breakdown(emulator, build.library, 50)}
     assert shares["kernel tanh"].instructions > 10 and "step" in shares
     assert (HELPERS in shares) == (board == "rv32imc")
-    instructions, _, slow = emulator.take_calls().mean(axis=0)
+    instructions, _, cycles = emulator.take_calls().mean(axis=0)
     assert sum(share.instructions for share in shares.values()) == pytest.approx(instructions)
-    assert sum(share.slow_cycles for share in shares.values()) == pytest.approx(slow)
+    assert sum(share.cycles for share in shares.values()) == pytest.approx(cycles)
 
 
 @pytest.mark.parametrize("board", ["cortex-m4f", "rv32imc"])

@@ -16,7 +16,7 @@ STEPS = 40
 def measured_costs(path):
     """On the emulated Cortex-M4F, where the run must also match Python bit for bit."""
     cost = board_cost(path, steps=STEPS)
-    return [int(cost.instructions), cost.flash_bytes, cost.ram_bytes]
+    return [int(cost.cycles), cost.flash_bytes, cost.ram_bytes]
 
 
 def recorded_costs():
@@ -25,7 +25,7 @@ def recorded_costs():
 
 
 if __name__ == "__main__":
-    rows = [["file", "instructions", "flash", "RAM"]]
+    rows = [["file", "cycles", "flash", "RAM"]]
     rows += [[path.stem, *measured_costs(path)] for path in FILES]
     COSTS.write_text("".join("{:24}{:>12}{:>8}{:>8}\n".format(*row) for row in rows))
     print(COSTS.read_text())

@@ -47,9 +47,7 @@ def test_the_default_run_passes_and_reports_in_three_forms(rtobs, design_file, t
     assert latency["budget_us"] == 10_000
     assert list(latency["calls"]) == ["correct", "predict", "correct + predict", "step"]
     for call in latency["calls"].values():
-        assert (
-            call["instructions"]["max"] <= 1.1 * call["fast_cycles"]["max"] < call["cycles"]["max"]
-        )
+        assert call["instructions"]["max"] <= call["fast_cycles"]["max"] <= call["cycles"]["max"]
         assert call["us"]["max"] == pytest.approx(call["cycles"]["max"] / 168)
     assert latency["worst_cycles"] >= latency["calls"]["correct + predict"]["cycles"]["max"]
     assert latency["cpu_load"]["worst"] == pytest.approx(latency["worst_us"] / 10_000)
