@@ -219,4 +219,4 @@ class Meter:
 
     def totals(self) -> Floats:
         """The runs and the cycles of each of `instructions`, over all calls so far."""
-        return self._code[self._starts][:, [_RUNS, _SPENT]].astype(float)
+        return np.array(self._code[self._starts][:, [_RUNS, _SPENT]], float)
