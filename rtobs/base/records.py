@@ -61,10 +61,11 @@ class Record(BaseModel):
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         if isinstance(data, dict) and cls.model_config.get("extra") == "forbid":
+            keys = [field.alias or name for name, field in cls.model_fields.items()]
             aliases = [field.validation_alias for field in cls.model_fields.values()]
             for key in data:
-                if key not in cls.model_fields and key not in aliases:
-                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+                if key not in keys and key not in aliases:
+                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), keys)}")
         return data
 
     @classmethod
