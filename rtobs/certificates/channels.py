@@ -14,7 +14,8 @@ from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, substitute, symbols_in
 from rtobs.codegen.precision import Precision
 from rtobs.model.linear import LinearForm
-from rtobs.proofs.enclosure import may_jump, value_range
+from rtobs.proofs.continuity import is_continuous
+from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
 
@@ -66,7 +67,7 @@ def analyse_term(
         sides[argument] = widened(span, precision) if span.is_finite else EVERYTHING
     values, slopes = value_range(shape, sides), None
     defined = not np.isnan(values).any()
-    if defined and not (by_size and values.is_finite) and not may_jump([shape], arguments, sides):
+    if defined and not (by_size and values.is_finite) and is_continuous(shape, {*arguments}, sides):
         found = [value_range(slope, sides) for slope in jacobian([shape], arguments).flat]
         if all(slope.is_finite for slope in found):
             slopes = [widened(slope, precision) for slope in found]

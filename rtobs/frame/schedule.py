@@ -15,7 +15,7 @@ from rtobs.frame.frame import Frame
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
 
-LONGEST_CYCLE = 200
+LONGEST_CYCLE = 10_000
 LARGEST_DEBT = 2**28
 
 
@@ -25,7 +25,8 @@ def cycle(model: Model) -> NDArray[np.bool_]:
     if length > LONGEST_CYCLE:
         raise InputError(
             f"sensors: their periods only repeat after {length:,} steps, and the limit for a"
-            f" certificate is {LONGEST_CYCLE}. Choose periods that are multiples of each other."
+            f" certificate is {LONGEST_CYCLE:,}. Choose shorter periods that are multiples of"
+            " each other."
         )
     return np.asarray(np.arange(length)[:, None] % model.sensor_every == 0)
 

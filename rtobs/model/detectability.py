@@ -1,7 +1,7 @@
 """Find the states that no sensor can see and that do not settle by themselves."""
 
 import numpy as np
-from scipy.linalg import null_space, schur
+from scipy.linalg import null_space, schur, svd
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
@@ -73,5 +73,6 @@ def _basis(rows: Floats, sizes: Floats | float) -> Floats:
     real = (lengths > _NEGLIGIBLE * sizes).ravel()
     if not real.any():
         return rows[:0]
-    _, values, directions = np.linalg.svd(rows[real] / lengths[real], full_matrices=False)
+    # The default driver fails to converge on some long chains of equal lags.
+    _, values, directions = svd(rows[real] / lengths[real], False, lapack_driver="gesvd")
     return np.asarray(directions[values > _NEGLIGIBLE * values[0]])

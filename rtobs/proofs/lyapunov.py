@@ -10,13 +10,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from rtobs.base.floats import Floats
 from rtobs.proofs.barrier import Indices, Inequality, is_interior
 from rtobs.proofs.dissipation import Step, StepProof
 from rtobs.proofs.lmi import Term, Unknowns, bounded, find_interior, inequality, minimise
+from rtobs.proofs.recursion import cycle_by_recursion, periodic_sums
 
 _SHARES_OF_DECAY = (1.0, 0.6, 0.35, 0.2, 0.07, 0.01)
+# The solver goes first up to the first sizes, and is the second resort up to the others.
+_FEW_STEPS, _FEW_STATES, _MOST_STEPS = 20, 16, 200
+_REUSE_MAY_COST = 1.5
 _ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
 
 
@@ -33,19 +38,26 @@ def slowest_decay(steps: Sequence[Step]) -> float:
 
 def growths_to_try(steps: Sequence[Step]) -> list[float]:
     """The fastest first. Half of a linear system's decay gives its tightest bounds."""
-    lowest = [replace(step, high=step.low) for step in steps]
-    highest = [replace(step, low=step.high) for step in steps]
+    ends = {id(s): (replace(s, high=s.low), replace(s, low=s.high)) for s in steps}
+    lowest, highest = zip(*(ends[id(step)] for step in steps), strict=True)
     at_the_ends = min(slowest_decay(lowest), slowest_decay(highest))
     decay = min(0.5 * min(slowest_decay(steps), 1.0), 0.7 * at_the_ends)
     return [math.exp(-2 * share * decay) for share in _SHARES_OF_DECAY if decay > 1e-11]
 
 
 def find_cycle(
-    steps: Sequence[Step], growth: float, tight: bool = True
+    steps: Sequence[Step], growth: float, tight: bool = True, evenly: bool = True
 ) -> tuple[list[Floats], list[StepProof]] | None:
-    """P after each step of a cycle, and each step's proof; if `tight`, for the least bounds."""
+    """P after each step of a cycle, and each step's proof; if `tight`, for the least bounds.
+
+    Unless `evenly`, a step may have a smaller growth, and a supply that is larger in proportion.
+    """
     if slowest_decay(steps) <= -np.log(growth) / 2:
         return None
+    if len(steps) > _FEW_STEPS or steps[0].states > _FEW_STATES:
+        found = cycle_by_recursion(steps, growth, evenly)
+        if found or len(steps) > _MOST_STEPS:
+            return found
     n, inputs, variables = steps[0].states, steps[0].inputs, Unknowns()
     # With these sizes, the inputs' multipliers can sum to 1 - growth, so that V settles at 1.
     input_size = np.sqrt((inputs.stop - inputs.start) / (1 - growth))
@@ -82,6 +94,29 @@ def find_cycle(
         for step, scale, own in zip(steps, scales, sectors, strict=True)
     ]
     return [(matrix + matrix.T) / 2 for matrix in matrices], proofs
+
+
+def find_growths(step: Step, matrices: Sequence[Floats], level: float) -> list[StepProof] | None:
+    """`find_growth` into each P of a cycle. In a long one, neighbours share a proof, scaled."""
+    proofs, solved = list[StepProof](), 0
+    for k, after in enumerate(matrices):
+        if k and len(matrices) > _FEW_STEPS:
+            rise = _times_above(after, matrices[solved])
+            cost = rise * _times_above(matrices[solved - 1], matrices[k - 1])
+            if max(rise, cost) < _REUSE_MAY_COST:
+                known = proofs[solved]
+                sectors, inputs = rise * known.sectors, rise * known.inputs
+                proofs.append(StepProof(growth=cost * known.growth, sectors=sectors, inputs=inputs))
+                continue
+        proof, solved = find_growth(step, matrices[k - 1], after, level), k
+        if proof is None:
+            return None
+        proofs.append(proof)
+    return proofs
+
+
+def _times_above(matrix: Floats, other: Floats) -> float:
+    return 1.0001 * float(eigvalsh(matrix, other, check_finite=False)[-1])
 
 
 def find_growth(step: Step, before: Floats, after: Floats, level: float) -> StepProof | None:
@@ -153,16 +188,6 @@ def _scaled(step: Step, before: Floats, after: Floats, sizes: Floats) -> tuple[F
 def _typical_roots(steps: Sequence[Step], growth: float, input_size: float) -> list[Floats]:
     """Cholesky factors of Y for the middle of the sectors, which is near the answer."""
     n = steps[0].states
-    moves = [step.centred[:n, :n] / np.sqrt(growth) for step in steps]
-    pushes = [input_size * step.centred[:n, step.inputs] for step in steps]
-    product, gathered = np.eye(n), np.zeros((n, n))
-    for move, push in zip(moves, pushes, strict=True):
-        product, gathered = move @ product, move @ gathered @ move.T + push @ push.T
-    # Doubling sums only positive terms, so it keeps its accuracy at any scaling of the states.
-    for _ in range(60):
-        product, gathered = product @ product, gathered + product @ gathered @ product.T
-    roots = []
-    for move, push in zip(moves, pushes, strict=True):
-        gathered = move @ gathered @ move.T + push @ push.T
-        roots.append(np.linalg.cholesky(gathered + 1e-9 * np.diag(np.diag(gathered))))
-    return roots
+    moves = np.array([step.centred[:n, :n] for step in steps]) / np.sqrt(growth)
+    pushes = input_size * np.array([step.centred[:n, step.inputs] for step in steps])
+    return list(np.linalg.cholesky(periodic_sums(moves, pushes @ pushes.mT) * (1 + 1e-9 * np.eye(n))))

@@ -49,6 +49,13 @@ class DelayedGuarantee(Guarantee):
                 )
 
     @cached_property
+    def settled(self) -> float:
+        if not self.plant.delay_paths:
+            return super().settled
+        supply = max(phase.regular.supply for phase in self.phases)
+        return round_up(supply / (1 - Fraction(self.growth)))
+
+    @cached_property
     def alarm(self) -> Alarm:
         """The plain one takes each delayed error to be within its scale, which it may exceed."""
         plain, plant = super().alarm, self.plant

@@ -16,7 +16,7 @@ from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import Step
-from rtobs.proofs.lyapunov import find_cycle, find_growth, growths_to_try
+from rtobs.proofs.lyapunov import find_cycle, find_growths, growths_to_try
 
 _LEAST_REACH, _MOST_REACHES = 1e-3, 16
 _MISSES_MAY_WIDEN_BOUNDS = 10.0
@@ -111,17 +111,20 @@ class _CertificateSearch:
         plant, network = self.plant, self.network
         process = plant.disturbance
         bounds = total_bounds(plant, network, process, rounding)
-        found = find_cycle(regular_steps(plant, network, bounds, self.reach), growth)
+        steps = regular_steps(plant, network, bounds, self.reach)
+        found = find_cycle(steps, growth, evenly=bool(plant.model.delayed))
         if found is None:
             return None
         matrices, proofs = found
-        level = LEVEL_OVER_SETTLED * float(proofs[0].supply) / (1 - growth)
-        any_samples, phases = error_system(plant, network, bounds, None, reach=self.reach).step, []
-        for k, regular in enumerate(proofs):
-            irregular = find_growth(any_samples, matrices[k - 1], matrices[k], level)
-            if irregular is None:
-                return None
-            phases.append(Phase(matrix=matrices[k], regular=regular, irregular=irregular))
+        level = LEVEL_OVER_SETTLED * float(proofs[0].supply) / (1 - proofs[0].growth)
+        any_samples = error_system(plant, network, bounds, None, reach=self.reach).step
+        others = find_growths(any_samples, matrices, level)
+        if others is None:
+            return None
+        phases = [
+            Phase(matrix=matrix, regular=regular, irregular=irregular)
+            for matrix, regular, irregular in zip(matrices, proofs, others, strict=True)
+        ]
         certificate = Certificate(
             by_size=plant.by_size,
             process_bound=process,
@@ -141,7 +144,7 @@ def _with_rounding(ideal: Guarantee) -> Guarantee:
         allowance = rounding_budget(plant, ideal.network, latest.peaks.scaled(_ROUNDING_HEADROOM))
         if not all(np.isfinite(bound).all() for _, bound in allowance):
             break
-        found = search.attempt(ideal.phases[0].regular.growth, allowance)
+        found = search.attempt(max(phase.regular.growth for phase in ideal.phases), allowance)
         if found is None:
             break
         if found.rounding_is_covered:

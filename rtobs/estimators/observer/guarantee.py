@@ -1,6 +1,7 @@
 """Check an observer's certificate exactly, and work out what follows from it.
 
 Regular steps give V+ <= growth V + supply, so V ends below `settled` = supply / (1 - growth).
+In a cycle, `settled` and `growth` are each the largest of its steps', which is safe above `settled`.
 For irregular steps take U = max(V, B) with B = 2 settled, and b = (1 + growth) / 2. A regular
 step gives U+ <= max(b U, B) and an irregular one U+ <= g U. With the schedule's debt and
 g b^(penalty - 1) <= 1, W = U b^debt never rises above max(W, B), and falls by b on each step
@@ -72,11 +73,12 @@ class Guarantee:
         return other
 
     def check_steps(self) -> None:
+        regulars = {due.tobytes(): self._system(due) for due in np.unique(self.plant.cycle, axis=0)}
         for k, (phase, due) in enumerate(zip(self.phases, self.plant.cycle, strict=True)):
             before, after = self.phases[k - 1].matrix, phase.matrix
             definite = np.array_equal(after, after.T) and is_positive_definite(Exact(after))
             require(definite, "its matrix is not symmetric and positive definite")
-            regular = self._system(due).step
+            regular = regulars[due.tobytes()].step
             require(phase.regular.holds(regular, before, after), "the error need not shrink")
             holds = phase.irregular.holds(self._any_samples.step, before, after)
             require(holds, "a missed sample may cost more than it states")
@@ -117,8 +119,8 @@ class Guarantee:
 
     @cached_property
     def settled(self) -> float:
-        supply = max(phase.regular.supply for phase in self.phases)
-        return round_up(supply / (1 - Fraction(self.growth)))
+        proofs = (phase.regular for phase in self.phases)
+        return round_up(max(proof.supply / (1 - Fraction(proof.growth)) for proof in proofs))
 
     @property
     def decay_rate(self) -> float:

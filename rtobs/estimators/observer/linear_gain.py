@@ -55,9 +55,10 @@ def kalman_gain(plant: ObservedPlant, boost: float = 1.0, distrust: float = 0.0)
 
 def _steady_gain(plant: ObservedPlant, move: Floats, sense: Floats, noise: Floats) -> Floats | None:
     sparser = np.diag(np.array(plant.model.sensor_every, float))
+    steps = 1 if len(plant.cycle) == 1 else max(_MEMORY, 5 * len(plant.cycle))
     try:
         prior = solve_discrete_are(move.T, sense.T, (noise + noise.T) / 2, sparser)
-        return _filter(plant, move, sense, noise, prior, 1 if len(plant.cycle) == 1 else _MEMORY)[1]
+        return _filter(plant, move, sense, noise, prior, steps)[1]
     except (np.linalg.LinAlgError, ValueError):
         return None
 
