@@ -15,7 +15,7 @@ from rtobs.codegen.graph import fold, ordered, rebuild, substitute, symbols_in
 from rtobs.codegen.precision import Precision
 from rtobs.model.linear import LinearForm
 from rtobs.proofs.continuity import is_continuous
-from rtobs.proofs.enclosure import value_range
+from rtobs.proofs.enclosure import may_jump, value_range
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
 
@@ -57,7 +57,12 @@ class Term:
 
 
 def analyse_term(
-    term: Expr, x: Exprs, box: Mapping[Expr, Interval], precision: Precision, by_size: bool = False
+    term: Expr,
+    x: Exprs,
+    box: Mapping[Expr, Interval],
+    precision: Precision,
+    by_size: bool = False,
+    kinks: bool = True,
 ) -> Term:
     """Bound it by its slopes where they are finite, unless `by_size` and its size is too."""
     shape, directions = _separate(term, x)
@@ -67,7 +72,9 @@ def analyse_term(
         sides[argument] = widened(span, precision) if span.is_finite else EVERYTHING
     values, slopes = value_range(shape, sides), None
     defined = not np.isnan(values).any()
-    if defined and not (by_size and values.is_finite) and is_continuous(shape, {*arguments}, sides):
+    smooth = defined and not may_jump([shape], arguments, sides)
+    continuous = smooth or (defined and kinks and is_continuous(shape, {*arguments}, sides))
+    if continuous and not (by_size and values.is_finite):
         found = [value_range(slope, sides) for slope in jacobian([shape], arguments).flat]
         if all(slope.is_finite for slope in found):
             slopes = [widened(slope, precision) for slope in found]

@@ -7,10 +7,30 @@ from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 
 _NEGLIGIBLE = 1e-10
+_POINTS = 8
 
 
 def require_detectable(names: list[str], changes: Floats, sensings: Floats, scale: Floats) -> None:
-    """Refuse a model with a lasting motion that is invisible at every one of its linearisations.
+    """Refuse a model with a lasting motion that is invisible at every one of its linearisations."""
+    if hidden := hidden_states(names, changes, sensings, scale):
+        what = hidden[0] if len(hidden) == 1 else f"{', '.join(hidden[:-1])} and {hidden[-1]}"
+        raise InputError(
+            f"sensors: the model is not detectable. An error in {what} cannot be seen by any"
+            " sensor, and does not die out. Add a sensor, or remove a state."
+        )
+
+
+def hidden_at_each(names: list[str], changes: Floats, sensings: Floats, scale: Floats) -> list[str]:
+    """Empty unless each linearisation hides some motion. Then no range is narrow enough for a
+    fixed gain, though a filter may see the whole state as the plant moves.
+    """
+    points = zip(changes[:_POINTS, None], sensings[:_POINTS, None], strict=False)
+    found = [hidden_states(names, *point, scale) for point in points]
+    return [name for name in names if all(found) and any(name in each for each in found)]
+
+
+def hidden_states(names: list[str], changes: Floats, sensings: Floats, scale: Floats) -> list[str]:
+    """Those with a share in a lasting motion that all of these linearisations hide.
 
     `changes` are the matrices of x[k+1] - x[k], and `sensings` those of y, at the same points.
     `scale` is the size of a typical error in each state.
@@ -23,17 +43,12 @@ def require_detectable(names: list[str], changes: Floats, sensings: Floats, scal
     identity = np.eye(len(names))
     unseen = np.hstack([identity[:, reaches] @ masked, identity[:, ~reaches]])
     if not unseen.size:
-        return
+        return []
     inside = unseen.T @ changes[0] @ unseen
     margin = 1e-12 + 1e-7 * _radius(inside)
     _, vectors, count = schur(inside, "complex", sort=lambda pole: abs(1 + pole) >= 1 - margin)
     shares = np.linalg.norm(unseen @ vectors[:, :count], axis=1)
-    if hidden := [name for name, share in zip(names, shares, strict=True) if share > 1e-6]:
-        what = hidden[0] if len(hidden) == 1 else f"{', '.join(hidden[:-1])} and {hidden[-1]}"
-        raise InputError(
-            f"sensors: the model is not detectable. An error in {what} cannot be seen by any"
-            " sensor, and does not die out. Add a sensor, or remove a state."
-        )
+    return [name for name, share in zip(names, shares, strict=True) if share > 1e-6]
 
 
 def _radius(matrix: Floats) -> float:

@@ -23,8 +23,6 @@ def is_continuous(root: Expr, moving: set[Expr], box: Mapping[Expr, Interval]) -
 
     The place of a switch must be linear in some moving symbol, apart from `abs`.
     """
-    if not may_jump([root], moving, box):
-        return True
     switches = {
         node: node.args[0] - node.args[1] if node.op != "sign" else node.args[0]
         for node in ordered([root])

@@ -190,4 +190,6 @@ def _typical_roots(steps: Sequence[Step], growth: float, input_size: float) -> l
     n = steps[0].states
     moves = np.array([step.centred[:n, :n] for step in steps]) / np.sqrt(growth)
     pushes = input_size * np.array([step.centred[:n, step.inputs] for step in steps])
-    return list(np.linalg.cholesky(periodic_sums(moves, pushes @ pushes.mT) * (1 + 1e-9 * np.eye(n))))
+    return list(
+        np.linalg.cholesky(periodic_sums(moves, pushes @ pushes.mT) * (1 + 1e-9 * np.eye(n)))
+    )

@@ -229,3 +229,44 @@ def test_an_angle_on_a_linear_spring_is_confined_by_its_range(kind, rest):
 def test_the_disturbance_is_a_state_s_noise_bound():
     design = design_of({"p": state("-p", 1, noise_bound=0.02)}, {"y": sensor("p", 1)})
     assert design.estimator.certificate.process_bound == [0.02]
+
+
+def test_a_kink_is_certified_by_its_slopes():
+    kinked = {"x": state("-x - (x if x > 0 else 0.3 * x)", 0.1)}
+    assert_claim_holds(design_of(kinked, {"y": sensor("x", 0.01)}))
+
+
+def test_a_slow_sensor_on_a_nonlinear_plant():
+    states = {"p": state("v"), "v": state("-0.2 * sin(p) - v", 0.1)}
+    design = design_of(states, {"y": sensor("p", 0.05, period=0.5), "w": sensor("v", 0.1)})
+    assert_claim_holds(design)
+    assert_claim_holds(with_neurons(design, "tanh", [2], seed=1))
+
+
+def test_a_sensor_on_one_step_in_a_thousand():
+    design = design_of({"p": state("v"), "v": state("0", 0.1)}, {"y": sensor("p", 1, period=10.0)})
+    assert design.verify().decay_rate > 0.05
+
+
+def test_a_long_chain_of_lags():
+    lags = {f"x{i}": state(f"{f'x{i - 1}' if i else 0} - x{i}", 0.1) for i in range(64)}
+    design = design_of(lags, {f"y{i}": sensor(f"x{63 - i}", 0.1) for i in range(4)})
+    assert design.verify().decay_rate > 0.05
+
+
+def test_a_states_noise_bound_scales_the_claim():
+    narrow, wide = (
+        design_of({"x": state("-x", 1, noise_bound=bound)}, {"y": sensor("x", 1e-6)}).verify()
+        for bound in (1, 5)
+    )
+    assert "x 5" in wide.assumptions[1] and "x 1" in narrow.assumptions[1]
+    assert wide.error_bounds["x"] > narrow.error_bounds["x"]
+
+
+@pytest.mark.parametrize("keys", [{"kind": "luenberger"}, {"kind": "ekf", "certify": True}])
+def test_a_missing_sensor_is_not_blamed_on_the_ranges(keys):
+    states = {name: state("0", 0.1, range=[1, 5], initial=3) for name in "pq"}
+    spec = {"name": "p", "dt": 0.01, "states": states, "sensors": {"y": sensor("hypot(p, q)", 1)}}
+    with pytest.raises(rtobs.CheckFailed, match=r"error in p, q.* Add a sensor") as refusal:
+        build(rtobs.Model.from_dict(spec | {"estimator": keys}))
+    assert "narrow" not in str(refusal.value).lower()

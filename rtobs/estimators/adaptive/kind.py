@@ -97,4 +97,6 @@ class Adaptive(Estimator):
         self.rates.checked(m, terms)
         if self.frozen_weights is not None:
             require_shape("estimator.frozen_weights", self.frozen_weights, terms, size)
-        return AdaptivePlant(model, self.unknown, scale, self.certificate.by_size)
+        return AdaptivePlant(
+            model, self.unknown, scale, self.certificate.by_size, self.certificate.kinks
+        )

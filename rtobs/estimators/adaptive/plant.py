@@ -40,11 +40,16 @@ class AdaptivePlant(ObservedPlant):
     """
 
     def __init__(
-        self, model: Model, unknown_bounds: Floats, delayed_scale: Floats, by_size: bool = False
+        self,
+        model: Model,
+        unknown_bounds: Floats,
+        delayed_scale: Floats,
+        by_size: bool = False,
+        kinks: bool = True,
     ) -> None:
         self.delayed_scale = delayed_scale
         _require_plain_delays(model)
-        super().__init__(model, by_size)
+        super().__init__(model, by_size, kinks)
         self.pushes = _pushes(model, unknown_bounds)
         self.unknown = _PUSH_ROUNDING * abs(self.pushes).sum(axis=1)
         self.running, self.delay_paths = self.change, list[DelayPath]()

@@ -34,6 +34,8 @@ class Alarm(Record):
 
 class Certificate(Record):
     by_size: StrictBool
+    kinks: StrictBool = False
+    """Whether a switch whose two sides meet is bounded by its slopes, and not taken for a jump."""
     process_bound: Numbers
     initial_error: Numbers
     rounding: NoiseBudget | None = None

@@ -127,6 +127,7 @@ class _CertificateSearch:
         ]
         certificate = Certificate(
             by_size=plant.by_size,
+            kinks=plant.kinks,
             process_bound=process,
             initial_error=NOISE_BOUND_STDS * plant.model.noise.initial_std,
             rounding=rounding,

@@ -1,7 +1,7 @@
 """Check an observer's certificate exactly, and work out what follows from it.
 
 Regular steps give V+ <= growth V + supply, so V ends below `settled` = supply / (1 - growth).
-In a cycle, `settled` and `growth` are each the largest of its steps', which is safe above `settled`.
+In a cycle, `settled` and `growth` are the largest of any step, which is safe above `settled`.
 For irregular steps take U = max(V, B) with B = 2 settled, and b = (1 + growth) / 2. A regular
 step gives U+ <= max(b U, B) and an irregular one U+ <= g U. With the schedule's debt and
 g b^(penalty - 1) <= 1, W = U b^debt never rises above max(W, B), and falls by b on each step

@@ -77,7 +77,7 @@ class Observer(Estimator):
             raise InputError("estimator.network: its shape does not fit the model.")
         if not alarm or alarm.gains.shape != (sensors,):
             raise InputError("estimator.certificate.alarm: does not fit the model.")
-        return ObservedPlant(model, self.certificate.by_size)
+        return ObservedPlant(model, self.certificate.by_size, self.certificate.kinks)
 
 
 class Luenberger(Observer):

@@ -10,7 +10,7 @@ from rtobs.base.floats import Floats
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, regular_steps
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.model.detectability import require_detectable
+from rtobs.model.detectability import hidden_at_each, hidden_states, require_detectable
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import slowest_decay
@@ -84,14 +84,19 @@ def _filter(
 
 
 def require_observable(model: Model) -> None:
+    changes, sensings = _linearisations(model)
+    if len(sensings):
+        require_detectable(model.states, changes, sensings, model.state_space.scale)
+
+
+def _linearisations(model: Model) -> tuple[Floats, Floats]:
     dynamics = model.dynamics
     jacobians = dynamics.sampled_jacobians(
         np.r_[model.dt * dynamics.rates + dynamics.jumps, model.measures]
     )
     n = model.state_space.error_size
     changes = dynamics.held[0].of_state[None] if dynamics.held[0].is_linear else jacobians[:, :n]
-    if len(jacobians):
-        require_detectable(model.states, changes, jacobians[:, n:], model.state_space.scale)
+    return changes, jacobians[:, n:]
 
 
 def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, list[str]]:
@@ -131,6 +136,16 @@ def _obstacle(plant: ObservedPlant) -> str:
         [term.directions.any(axis=0) for term in plant.channels] or [0 * model.initial], axis=0
     )
     causes = []
+    scale, middle = model.state_space.scale, (plant.change.middle(), plant.sensing.middle())
+    changes, sensings = _linearisations(model)
+    changes = np.broadcast_to(changes, (len(sensings), *changes.shape[1:]))
+    always = hidden_at_each(model.states, changes, sensings, scale)
+    if hidden := always or hidden_states(model.states, middle[0][None], middle[1][None], scale):
+        when = "at any one point" if always else "at some points within the ranges"
+        return (
+            f"no certificate: {when}, the sensors cannot see an error in {', '.join(hidden)}, and"
+            ' so no fixed gain can shrink it. Add a sensor for that, or use kind = "ekf".'
+        )
     if nonlinear.any():
         names = ", ".join(np.array(model.states)[nonlinear])
         causes.append(

@@ -43,9 +43,9 @@ class Part:
 
 
 class ObservedPlant:
-    def __init__(self, model: Model, by_size: bool = False) -> None:
+    def __init__(self, model: Model, by_size: bool = False, kinks: bool = True) -> None:
         """`by_size` bounds each bounded term by its size, which suits very steep ones."""
-        self.model, self.by_size = model, by_size
+        self.model, self.by_size, self.kinks = model, by_size, kinks
         step = model.dynamics.held[0].expressions()
         self.assumed = Assumptions(model, step)
         self.box = dict(self.assumed.box)
@@ -85,7 +85,9 @@ class ObservedPlant:
         model, channels = self.model, {}
         for column, expression in enumerate(form.terms):
             if moves_with(expression, model.x):
-                term = analyse_term(expression, model.x, self.box, model.precision, self.by_size)
+                term = analyse_term(
+                    expression, model.x, self.box, model.precision, self.by_size, self.kinks
+                )
                 if term.slopes is None and not term.values.is_finite:
                     raise CheckFailed(self._unbounded(expression, equations, table))
                 channels[column] = term

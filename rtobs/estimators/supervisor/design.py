@@ -27,7 +27,7 @@ from rtobs.estimators.supervisor.stored import (
 )
 from rtobs.estimators.supervisor.synthesis import Solution, synthesise
 from rtobs.frame.schedule import LARGEST_DEBT
-from rtobs.model.detectability import require_detectable
+from rtobs.model.detectability import hidden_at_each, require_detectable
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
@@ -53,13 +53,20 @@ def design_numbers(model: Model) -> SupervisorNumbers:
     plant = SupervisedPlant(model)
     sampled = model.dynamics.sampled_jacobians
     changes, sensings = sampled(plant.change), sampled(model.measures)
+    hidden = list[str]()
     if len(changes) and len(sensings):
         scale = np.maximum(model.noise.initial_std, plant.noise_bound(None))
         require_detectable(model.states, changes, sensings, scale)
+        hidden = hidden_at_each(model.states, changes, sensings, scale)
     jacobians = enclose_jacobians(plant)
     channels = _channels(plant, jacobians)
     equations = _equations(channels)
     solution = synthesise(plant.stages, equations)
+    if solution is None and hidden:
+        raise CheckFailed(
+            f"No certificate: at any one point, the sensors cannot see an error in"
+            f" {', '.join(hidden)}, and so no fixed gain can shrink it. Add a sensor for that."
+        )
     if solution is None:
         raise CheckFailed(_name_obstacle(model))
     weights = [np.linalg.inv(covariance) for covariance in solution.covariances]
@@ -204,7 +211,7 @@ def _name_obstacle(model: Model) -> str:
     # Each trial is a whole design, so a large model or a long cycle gets fewer.
     work = math.lcm(*model.sensor_every) * max(len(model.states), 5) ** 4
     trials = min(_MOST_TRIALS, max(2, _MOST_WORK // work))
-    remedies = [*_faster(model), *_narrower(model), *_more_sensors(model)]
+    remedies = [*_faster(model), *_more_sensors(model), *_narrower(model)]
     working = (text for text, spec in remedies[:trials] if _is_solvable(Model(spec)))
     found = list(islice(working, _MOST_NAMED))
     problem = (
