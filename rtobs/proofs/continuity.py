@@ -83,7 +83,7 @@ def _as_sum(root: Expr, replacements: Mapping[Expr, Expr]) -> _Sum:
 
     def visit(node: Expr, *args: _Sum) -> _Sum:
         if node.op in ("add", "sub"):
-            return _added(*args, 1.0 if node.op == "add" else -1.0)
+            return _added(args[0], args[1], 1.0 if node.op == "add" else -1.0)
         if node.op == "neg":
             return _added({}, args[0], -1.0)
         for factor, other in (args, args[::-1]) if node.op == "mul" else ():
