@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from rtobs.codegen.c_printer import print_c
+from rtobs.codegen.c_printer import CLibrary, print_c
 from rtobs.codegen.program import Program
 from rtobs.hil.board import Board, load_board
 from rtobs.hil.firmware import DIVISION, LINKER_SCRIPT, division_source, firmware_sources
@@ -14,9 +14,18 @@ from rtobs.hil.toolchain import Toolchain
 
 
 class Build:
-    def __init__(self, program: Program, board: Board, compiler: str | None = None) -> None:
-        self.program, self.board = program, board
-        self.library, self.toolchain = print_c(program), Toolchain(board, compiler)
+    def __init__(
+        self,
+        program: Program,
+        board: Board,
+        compiler: str | None = None,
+        library: CLibrary | None = None,
+        tolerance: float = 0.0,
+    ) -> None:
+        """A `library` from another generator need only agree with the program to a `tolerance`."""
+        self.program, self.board, self.tolerance = program, board, tolerance
+        self.library, self.toolchain = library or print_c(program), Toolchain(board, compiler)
+        self.state_bytes = program.layout().itemsize
         self.is_flashed = False
 
     @cached_property
@@ -59,4 +68,7 @@ class Build:
         if board.runner == "builtin":  # The meter watches reads of constants by the page.
             apart = f". = ALIGN({PAGE}); {CONSTANTS} = .; *(.rodata"
             files[LINKER_SCRIPT] = files[LINKER_SCRIPT].replace("*(.rodata", apart, 1)
+        return self._with_library(files, flags)
+
+    def _with_library(self, files: dict[str, str], flags: list[str]) -> Path:
         return self.toolchain.link(files, self._objects, flags)

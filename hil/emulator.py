@@ -58,6 +58,11 @@ class Emulator(VirtualPort):
         self._to_core += data
         return len(data)
 
+    def word(self, name: str) -> int:
+        """The value of one of the firmware's 32-bit variables."""
+        (found,) = self.image.elf.get_section_by_name(".symtab").get_symbol_by_name(name)
+        return int.from_bytes(self._engine.mem_read(found["st_value"], 4), "little")
+
     def take_calls(self) -> Floats:
         """`Meter.finished_calls`, since this was last asked."""
         calls, self._calls = self._calls, []

@@ -39,6 +39,23 @@ class PythonTwin:
         return self._bound[function.name]
 
 
+class Gaps:
+    """For another generator's code: differences, over the largest size that each output has had."""
+
+    def __init__(self) -> None:
+        self.largest, self.other_flags = 0.0, 0
+        self._sizes: dict[tuple[Signature, ...], Buffer] = {}
+
+    def measure(self, functions: Sequence[Signature], found: Buffer, wanted: Buffer) -> Buffer:
+        key, tiny = tuple(functions), np.finfo(wanted.dtype).tiny
+        sizes = np.fmax(self._sizes.get(key, tiny), np.fmax.reduce(abs(wanted), axis=0))
+        self._sizes[key] = sizes
+        with np.errstate(all="ignore"):
+            gaps = np.where(different_bits(found, wanted), abs(found - wanted) / sizes, 0)
+        self.largest = max(self.largest, float(np.nan_to_num(gaps, nan=1.0).max(initial=0)))
+        return gaps
+
+
 def split(values: Buffer, sizes: Sequence[int]) -> list[Buffer]:
     """Views of consecutive columns."""
     end = 0

@@ -11,6 +11,7 @@ from rtobs.hil.calls import FreeRun, Mismatch, Trace
 from rtobs.hil.emulator import Emulator
 from rtobs.hil.link import Traffic
 from rtobs.hil.messages import Greeting, LinkError
+from rtobs.hil.reference import Gaps
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class BoardRun:
     greeting: Greeting | None = None
     traffic: Traffic = field(default_factory=Traffic)
     emulator: Emulator | None = None
+    gaps: Gaps = field(default_factory=Gaps)
 
     @property
     def mismatches(self) -> int:
@@ -57,7 +59,7 @@ class BoardRun:
 
     @property
     def state_bytes(self) -> int:
-        return self.build.program.layout().itemsize
+        return self.build.state_bytes
 
     @property
     def ram_bytes(self) -> int:

@@ -57,7 +57,7 @@ def run_build(build: Build, script: Script, port: str | None = None) -> BoardRun
     except LinkError as error:
         run.error = error
     if target:
-        run.traces, run.free_runs = target.traces, target.free_runs
+        run.traces, run.free_runs, run.gaps = target.traces, target.free_runs, target.gaps
         run.greeting, run.traffic = target.greeting, target.link.traffic
         if isinstance(target.link.port, Emulator):
             _take_counts(run, target.link.port)

@@ -1,7 +1,7 @@
 """`Target`: a program running on a board, with every answer checked against Python's."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls, FreeRun, Mismatch, Trace
 from rtobs.hil.link import Link
 from rtobs.hil.messages import FREE_RUN_REQUEST, FREE_RUN_SUMMARY, Kind, LinkError, RequestShape
-from rtobs.hil.reference import PythonTwin, different_bits, split
+from rtobs.hil.reference import Gaps, PythonTwin, different_bits, split
 from rtobs.hil.signature import Signature, signatures
 
 # Batches grow while the target answers sooner than this, so that silence soon means a hang.
@@ -32,6 +32,7 @@ class Target:
                 " hand.",
             )
         self.traces: list[Trace] = []
+        self.gaps = Gaps()
         self.free_runs: list[FreeRun] = []
         self._stack_before_interrupts: int | None = None
         self._rows: Counter[object] = Counter()
@@ -69,7 +70,7 @@ class Target:
         expected, flags = self._reference.run(
             batch.functions, inputs[np.arange(steps) % len(inputs)]
         )
-        same = not different_bits(outputs, expected[-1:]).any() and (status == flags[-1:]).all()
+        same = not self._wrong(batch, (outputs, status), (expected[-1:], flags[-1:])).any()
         period, missed, earliest, latest, end = FREE_RUN_SUMMARY.unpack_from(reply)
         self.free_runs.append(FreeRun(steps, period, missed, earliest, latest, end, bool(same)))
         return self.free_runs[-1]
@@ -124,7 +125,7 @@ class Target:
         ticks: Buffer,
     ) -> Trace:
         expected, flags = self._reference.run(batch.functions, inputs)
-        wrong = np.hstack([different_bits(outputs, expected), status != flags])
+        wrong = self._wrong(batch, (outputs, status), (expected, flags))
         first, series = None, (label, *batch.functions)
         if wrong.any():
             row, column = map(int, np.argwhere(wrong)[0])
@@ -142,6 +143,17 @@ class Target:
             for function, values in zip(batch.functions, by_function, strict=True)
         }
         return Trace(label, list(named), inputs, named, status, ticks, wrong.max(axis=1), first)
+
+    def _wrong(
+        self, batch: RequestShape, found: Sequence[Buffer], wanted: Sequence[Buffer]
+    ) -> Buffer:
+        """For each row, which outputs and then which statuses fail the comparison."""
+        other_flags = found[1] != wanted[1]
+        if not self.build.tolerance:
+            return np.hstack([different_bits(found[0], wanted[0]), other_flags])
+        self.gaps.other_flags += int(other_flags.any(axis=1).sum())
+        gaps = self.gaps.measure(batch.functions, found[0], wanted[0])
+        return np.hstack([~(gaps <= self.build.tolerance), np.zeros_like(other_flags)])
 
     def _places(self, function: Signature) -> Iterator[tuple[str, str]]:
         for memory in self.program.functions[function.name].arguments:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rtobs.base.errors import CheckFailed, InputError
-from rtobs.base.storage import cached_file, temporary_cache
+from rtobs.base.storage import cached_file, temporary_cache, write_atomically
 from rtobs.hil.board import Board
 
 COMMON_FLAGS = ["-std=c99", "-O2", "-g", "-ffunction-sections", "-fdata-sections"]
@@ -68,7 +68,7 @@ class Toolchain:
         def make() -> bytes:
             with tempfile.TemporaryDirectory() as scratch:
                 for path, text in files.items():
-                    Path(scratch, path).write_text(text, encoding="utf-8")
+                    write_atomically(Path(scratch, path), text)
                 self._build([*self.command, *arguments, "-o", output], Path(scratch))
                 return Path(scratch, output).read_bytes()
 

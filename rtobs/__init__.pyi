@@ -25,6 +25,7 @@ from .model.model import Model as Model
 from .networks.importing import load_network as load_network
 from .networks.importing import network_from_arrays as network_from_arrays
 from .simulation.simulator import simulate as simulate
+from .targets.backend_comparison import compare_backends as compare_backends
 from .targets.comparison import compare as compare
 from .targets.demonstration import demo as demo
 from .targets.generating import generate as generate

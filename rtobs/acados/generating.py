@@ -2,13 +2,15 @@
 
 import copy
 from dataclasses import replace
+from functools import cached_property
 
 from rtobs.acados.steps import AcadosSteps
 from rtobs.base.errors import InputError
 from rtobs.codegen.acados.installation import Installation
 from rtobs.codegen.acados.solver_files import solver_files
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.c_printer import print_c, templates
+from rtobs.codegen.c_printer import CLibrary, print_c, templates
+from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.estimators.kalman.kinds import Mhe
 from rtobs.frame.frame import Frame
@@ -37,16 +39,33 @@ class AcadosLibrary:
         )
         self.problem = steps.stage.problem(mhe.horizon, mhe.iterations)
         frame.add_prepare(steps)
+        self._mhe = mhe
 
-    def files(self) -> dict[str, str]:
-        """By path: the library, acados's sources, and a Makefile."""
-        name, functions = self.program.name, self.program.functions
-        # Only the halves of correct are printed; a template puts acados between them.
-        halves = copy.copy(self.program)
+    @cached_property
+    def twin(self) -> Program:
+        """The default backend's program for the same problem."""
+        return self._mhe.program(self.model)
+
+    @cached_property
+    def front(self) -> CLibrary:
+        """The two files that callers see."""
+        name, files = self.program.name, self.files
+        return CLibrary(name, files[f"{name}.h"], files[f"{name}.c"], self._core.fingerprint)
+
+    @cached_property
+    def _core(self) -> CLibrary:
+        """Only the halves of correct are printed; a template puts acados between them."""
+        halves, functions = copy.copy(self.program), self.program.functions
         halves.functions = {key: entry for key, entry in functions.items() if key != "step"}
         doc = "The part of correct after acados."
         halves.functions["correct"] = replace(functions["correct"], name="finish", doc=doc)
-        core, environment = print_c(halves), templates("rtobs.acados")
+        return print_c(halves)
+
+    @cached_property
+    def files(self) -> dict[str, str]:
+        """By path: the library, acados's sources, and a Makefile."""
+        name, functions = self.program.name, self.program.functions
+        core, environment = self._core, templates("rtobs.acados")
         context = {"name": name, "NAME": name.upper(), "functions": functions}
         callers = {
             f"{name}.{suffix}": environment.get_template(f"library.{suffix}.j2").render(context)

@@ -21,7 +21,7 @@ class AcadosRuntime(Runtime):
     def _build(self, design: Design) -> tuple[Program, Any]:
         library = AcadosLibrary(design)
         self.model, program = library.model, library.program
-        return program, _Loaded(program, library.acados.load_library(program.name, library.files()))
+        return program, _Loaded(program, library.acados.load_library(program.name, library.files))
 
 
 class _Loaded:

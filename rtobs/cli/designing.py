@@ -12,6 +12,7 @@ from rtobs.cli.common import AsJson, DesignPath, Logs, OutputDir, OutputFile, Sp
 
 if TYPE_CHECKING:
     from rtobs.certificates.claim import Claim
+    from rtobs.report.page import ReportTable
 
 app = typer.Typer()
 
@@ -67,30 +68,40 @@ def compare(
     log: Logs = None,
     board: Annotated[str | None, typer.Option(help="A name from `rtobs boards`.")] = None,
     kind: Annotated[list[str] | None, typer.Option(help="Only these; may be repeated.")] = None,
+    backend: Annotated[
+        list[str] | None,
+        typer.Option(help="Compare generators in place of kinds: casadi, acados or all."),
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The HTML report to write.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Design every kind that suits the model, and set them side by side."""
+    """Design every kind that suits the model, and set them side by side.
+
+    With --backend, set the generators of C side by side for one spec or design.
+    """
     from rtobs.hil.board import DEFAULT_BOARD
     from rtobs.model.model import Model
     from rtobs.targets import comparison_report as report
     from rtobs.targets.comparison import compare
 
-    model = Model.load(spec)
     path = output or Path(f"{spec.stem}.compare.html")
     write = _report_writer(path, output is not None, [spec, *(log or [])])
-    result = compare(model, log or [], board or DEFAULT_BOARD, kind or [])
+    if backend:
+        if kind:
+            raise InputError("--backend compares the generators for one design, so drop --kind.")
+        from rtobs.targets.backend_comparison import compare_backends
+
+        found = compare_backends(spec, backend, board or DEFAULT_BOARD, log or None)
+        write(found.page().html())
+        lines = [*_aligned(found.table()), "", found.method()]
+        lines += [f"{name} is left out: {reason}" for name, reason in found.left_out.items()]
+        show(as_json, found.summary() | {"report": str(path)}, [*lines, f"Wrote {path}."])
+        return
+    result = compare(Model.load(spec), log or [], board or DEFAULT_BOARD, kind or [])
     write(report.comparison_page(result).html())
-    table = report.comparison_table(result)
-    columns = list(zip(table.header, *table.rows, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-        for row in (table.header, *table.rows)
-    ]
-    lines += ["", report.method(result)]
+    lines = [*_aligned(report.comparison_table(result)), "", report.method(result)]
     lines += [f"{name} is left out: {reason}" for name, reason in result.left_out.items()]
     lines += [report.recommendation(result), f"Wrote {path}."]
     show(as_json, result.summary() | {"report": str(path)}, lines)
@@ -125,6 +136,14 @@ def keep_close(spec: SpecPath, output: OutputDir, as_json: AsJson = False) -> No
         print_verdict(outcome.page, [f"Wrote {', '.join(FILES)} in {output}."])
     if not outcome.summary["passed"]:
         raise typer.Exit(1)
+
+
+def _aligned(table: "ReportTable") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in (table.header, *table.rows)
+    ]
 
 
 def _facts(claim: "Claim | None") -> dict[str, Any]:

@@ -17,6 +17,7 @@ app = typer.Typer()
 _BOARD = typer.Option("--board", help="A name from `rtobs boards`, or a board's TOML file.")
 Baud = Annotated[int | None, typer.Option(min=1, help="The serial rate, if not the board's.")]
 ClockMhz = Annotated[float | None, typer.Option(help="The core's clock, if not the board's.")]
+Backend = Annotated[str, typer.Option(help="The generator: c, casadi, or acados for an MHE.")]
 Compiler = Annotated[str | None, typer.Option("--cc", help="A GCC to use in place of Zig.")]
 
 
@@ -47,7 +48,7 @@ def generate(
     design: DesignPath,
     output: OutputDir,
     board: Annotated[str | None, _BOARD] = None,
-    backend: Annotated[str, typer.Option(help="c, or acados for an MHE.")] = "c",
+    backend: Backend = "c",
     baud: Baud = None,
     clock_mhz: ClockMhz = None,
     compiler: Compiler = None,
@@ -85,6 +86,7 @@ def hil(
     baud: Baud = None,
     clock_mhz: ClockMhz = None,
     flash: Annotated[bool, typer.Option("--flash", help="Flash the board first.")] = False,
+    backend: Backend = "c",
     compiler: Compiler = None,
     as_json: AsJson = False,
 ) -> None:
@@ -103,6 +105,7 @@ def hil(
         baud=baud,
         clock_mhz=clock_mhz,
         flash=flash,
+        backend=backend,
         compiler=compiler,
     )
     _conclude(result, output, as_json)

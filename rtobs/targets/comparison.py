@@ -13,12 +13,12 @@ from rtobs.designs.precision import check_precision
 from rtobs.designs.tuning.tuner import Tuner, score
 from rtobs.estimators.estimator import checked_kind, kind_named, kinds_with, own_keys
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
-from rtobs.hil.build import Build
 from rtobs.hil.latency import Latency
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice
 from rtobs.report.page import failed
+from rtobs.targets.backends import DEFAULT_BACKEND, build_of
 from rtobs.targets.driving import Driver
 from rtobs.targets.sources import subject_of
 from rtobs.targets.timing import StepTiming
@@ -42,13 +42,19 @@ class BoardCost:
     ram_bytes: int
     failures: list[str]
     """The budgets of latency, flash and RAM that it misses."""
+    gap: float
+    """From Python's estimates, as a share of their size. It is 0 where all bits are equal."""
 
 
 def board_cost(
-    design: Any, board: str | Path | Board = DEFAULT_BOARD, log: Any = None, steps: int = 200
+    design: Any,
+    board: str | Path | Board = DEFAULT_BOARD,
+    log: Any = None,
+    steps: int = 200,
+    backend: str = DEFAULT_BACKEND,
 ) -> BoardCost:
     subject = subject_of(design)
-    run = Driver(subject, Build(subject.design.program(), load_board(board)), steps=steps).run(log)
+    run = Driver(subject, build_of(subject, backend, load_board(board)), steps=steps).run(log)
     if not run.matches:
         raise CheckFailed(str(run.error or run.first_mismatch))
     timing = StepTiming(subject, Latency(run), None)
@@ -61,6 +67,7 @@ def board_cost(
         run.flash_bytes,
         run.ram_bytes,
         [check.name for check in failed(checks)],
+        run.gaps.largest,
     )
 
 

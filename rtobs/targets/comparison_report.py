@@ -6,7 +6,7 @@ import numpy as np
 
 from rtobs.report.page import Bullets, Check, Outcome, Page, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, picture
-from rtobs.targets.comparison import EQUALLY_ACCURATE, Comparison, Entry
+from rtobs.targets.comparison import EQUALLY_ACCURATE, BoardCost, Comparison, Entry
 
 _NO_TRUTH = " With no truth, innovations stand in for the error, and understate the differences."
 
@@ -24,6 +24,15 @@ def comparison_table(comparison: Comparison) -> ReportTable:
         rows.append([title, *(f"{e.score.measures.get(name, np.nan):.3g}" for e in entries)])
     rows.append(["Error over the best", *(f"{ratio:.2f}" for ratio in _ratios(entries))])
     rows.append(["Certified", *("yes" if entry.certificate else "no" for entry in entries)])
+    rows += cost_rows(costs)
+    misses = (f"no: {', '.join(cost.failures)}" if cost.failures else "yes" for cost in costs)
+    return ReportTable(
+        ["", *(entry.kind for entry in entries)], [*rows, ["Within budget", *misses]]
+    )
+
+
+def cost_rows(costs: list[BoardCost]) -> list[list[str]]:
+    rows = []
     for title, key, layout in (
         ("Cycles per step", "cycles", ",.0f"),
         ("Step (us)", "us", ",.1f"),
@@ -33,10 +42,7 @@ def comparison_table(comparison: Comparison) -> ReportTable:
         values = [getattr(cost, key) for cost in costs]
         if any(value is not None for value in values):
             rows.append([title, *("" if v is None else format(v, layout) for v in values)])
-    misses = (f"no: {', '.join(cost.failures)}" if cost.failures else "yes" for cost in costs)
-    return ReportTable(
-        ["", *(entry.kind for entry in entries)], [*rows, ["Within budget", *misses]]
-    )
+    return rows
 
 
 def method(comparison: Comparison) -> str:

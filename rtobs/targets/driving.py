@@ -73,13 +73,16 @@ class Driver:
         stress = stress_signals(first, self.build.program.precision)
         plan = [self._calls(0, signals, REPLAY) for signals in self.episodes]
         plan += [self._calls(way, first_rows(first, _ROWS_AGAIN), AGAIN) for way in ways[1:]]
-        plan += [self._calls(way, stress, STRESS) for way in ways]
+        # Absurd inputs magnify any difference in rounding, so only equal bits can survive them.
+        is_exact = not self.build.tolerance
+        plan += [self._calls(way, stress, STRESS) for way in ways if is_exact]
         total = sum(calls.rows or 0 for calls in plan)
         with progress(f"Running on {self.build.board.name}", total) as advance:
             for calls in plan:
                 self.subject.begin(target)
                 target.run(calls, advance)
-                self._read_out(target)
+                if is_exact:
+                    self._read_out(target)
         if self.mode is Mode.FREE_RUN:
             self._free_run(target, first)
 

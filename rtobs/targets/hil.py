@@ -11,9 +11,9 @@ from rtobs.base.outputs import OutputFolder
 from rtobs.base.progress import progress
 from rtobs.hil import flashing
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
-from rtobs.hil.build import Build
 from rtobs.hil.run import BoardRun
 from rtobs.report.page import Check, Outcome, Page, failed
+from rtobs.targets.backends import DEFAULT_BACKEND, build_of, require_known
 from rtobs.targets.driving import Driver
 from rtobs.targets.junit import junit_xml
 from rtobs.targets.modes import Mode
@@ -61,6 +61,7 @@ def run_hil(
     clock_mhz: float | None = None,
     flash: bool = False,
     compiler: str | None = None,
+    backend: str = DEFAULT_BACKEND,
 ) -> HilResult:
     """Test a design, or its file, on a board. With `output`, write the reports in that folder.
 
@@ -70,12 +71,13 @@ def run_hil(
     if folder:
         folder.withdraw(REPORTS)
     _require_sensible(mode, budget_us, steps, flash and not port)
+    require_known(backend)
     subject = subject_of(design)
     chosen = load_board(board).overridden(baud=baud, clock_mhz=clock_mhz)
     certified = False
     try:
         claim = subject.design.verify()
-        certified, build = claim is not None, Build(subject.design.program(), chosen, compiler)
+        certified, build = claim is not None, build_of(subject, backend, chosen, compiler)
         with progress(f"{'Flashing' if flash else 'Building for'} {chosen.name}"):
             if flash and port:
                 flashing.flash(build, port)

@@ -41,7 +41,7 @@ def judge(
     checks = [
         certificate_check(claim),
         *([Check("Link", Outcome.FAILED, str(run.error))] if run.error else []),
-        _bits_check(run, steps),
+        _gap_check(run, steps) if build.tolerance else _bits_check(run, steps),
         *timing.checks(),
         *memory_checks(run, subject.budget),
         *findings.checks,
@@ -71,6 +71,8 @@ def judge(
         "fingerprint": f"{build.library.fingerprint:016x}",
         "steps": steps,
         "mismatches": run.mismatches,
+        "tolerance": build.tolerance,
+        "largest_gap": run.gaps.largest if build.tolerance else None,
         "first_mismatch": run.first_mismatch and asdict(run.first_mismatch),
         "error": run.error and str(run.error),
         "cause": run.error and run.error.cause,
@@ -108,6 +110,18 @@ def _size_check(name: str, size: int | None, parts: str, limit: int | None) -> l
     return [
         Check(name, Outcome.of(size <= limit), f"{size:,} of {limit:,} bytes ({parts}){advice}")
     ]
+
+
+def _gap_check(run: BoardRun, steps: int) -> Check:
+    detail = (
+        f"within {run.gaps.largest:.1e} of Python's in {steps:,} steps, as a share of each output's"
+        f" largest size, where {run.build.tolerance:.0e} is allowed"
+    )
+    if run.gaps.other_flags:
+        detail += f"; the status flags differ on {run.gaps.other_flags:,} rows"
+    if run.first_mismatch:
+        detail += f". First beyond it: {run.first_mismatch}"
+    return Check("Estimates", Outcome.of(steps > 0 and not run.mismatches), detail)
 
 
 def _bits_check(run: BoardRun, steps: int) -> Check:

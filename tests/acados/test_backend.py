@@ -23,6 +23,7 @@ from rtobs.model.model import Model
 from rtobs.networks.network import Network
 from rtobs.simulation.simulator import simulate
 from rtobs.targets.generating import generate
+from rtobs.targets.hil import run_hil
 from support.kalman import LinearPlant
 from support.supervised import SPECS, bicycle
 
@@ -169,7 +170,7 @@ def test_the_generated_folder_builds_a_users_program(tmp_path, monkeypatch):
 def test_without_acados_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "acados_template", None)
     with pytest.raises(InputError, match=r"acados is not installed.*docs\.acados\.org"):
-        AcadosLibrary(mhe(bicycle())).files()
+        AcadosLibrary(mhe(bicycle())).files
 
 
 @needs_acados
@@ -179,9 +180,21 @@ def test_without_acados_the_message_says_how_to_install_it(monkeypatch):
 def test_half_an_installation_is_named(monkeypatch, tmp_path, variable, problem):
     monkeypatch.setenv(variable, str(tmp_path / "missing"))
     with pytest.raises(InputError, match=problem):
-        AcadosLibrary(mhe(bicycle())).files()
+        AcadosLibrary(mhe(bicycle())).files
 
 
 def test_another_kind_is_refused():
     with pytest.raises(InputError, match='only for kind = "mhe"'):
-        AcadosLibrary(build(Model.from_dict({**bicycle(), "estimator": {"kind": "ekf"}}))).files()
+        AcadosLibrary(build(Model.from_dict({**bicycle(), "estimator": {"kind": "ekf"}})))
+
+
+@needs_acados
+def test_hil_compares_it_with_the_default_backend_on_the_host():
+    result = run_hil(mhe(bicycle()), board="host", backend="acados", steps=100)
+    assert result.passed and 0 < result.summary["largest_gap"] < 1e-6
+
+
+@needs_acados
+def test_a_board_without_double_precision_is_refused():
+    with pytest.raises(InputError, match="host or cortex-m7"):
+        run_hil(mhe(bicycle()), backend="acados")
