@@ -14,6 +14,10 @@ _OPTIONS = {
     "CMAKE_SYSTEM_NAME": "Generic",
     "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
     "CMAKE_BUILD_TYPE": "None",
+    # acados asks for position-independent code, which is slower and needs a loader.
+    "CMAKE_C_COMPILE_OBJECT": (
+        "<CMAKE_C_COMPILER> <DEFINES> <INCLUDES> <FLAGS> -fno-pic -o <OBJECT> -c <SOURCE>"
+    ),
     "BUILD_SHARED_LIBS": "OFF",
     "BLASFEO_TARGET": "GENERIC",
     "HPIPM_TARGET": "GENERIC",

@@ -43,7 +43,8 @@ class BackendComparison:
 
     def method(self) -> str:
         return (
-            f"Costs are of the worst step on {self.board}; timing: {self.costs[DEFAULT_BACKEND].method}."
+            f"Costs are of the worst step on {self.board}; timing:"
+            f" {self.costs[DEFAULT_BACKEND].method}. Only `c` is given stress inputs too."
             " The gap is the largest difference of an estimate from Python's, over the largest size"
             " of that estimate."
         )

@@ -170,7 +170,7 @@ def test_the_generated_folder_builds_a_users_program(tmp_path, monkeypatch):
 def test_without_acados_the_message_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "acados_template", None)
     with pytest.raises(InputError, match=r"acados is not installed.*docs\.acados\.org"):
-        AcadosLibrary(mhe(bicycle())).files
+        AcadosLibrary(mhe(bicycle()))
 
 
 @needs_acados
@@ -180,7 +180,7 @@ def test_without_acados_the_message_says_how_to_install_it(monkeypatch):
 def test_half_an_installation_is_named(monkeypatch, tmp_path, variable, problem):
     monkeypatch.setenv(variable, str(tmp_path / "missing"))
     with pytest.raises(InputError, match=problem):
-        AcadosLibrary(mhe(bicycle())).files
+        AcadosLibrary(mhe(bicycle()))
 
 
 def test_another_kind_is_refused():
