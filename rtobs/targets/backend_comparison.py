@@ -52,13 +52,13 @@ class BackendComparison:
     def page(self) -> Page:
         fastest = min(self.costs, key=lambda name: self.costs[name].us or 0)
         reasons = [f"{name}: {reason}" for name, reason in self.left_out.items()]
-        blocks = [self.method(), self.table(), *[Bullets("Left out", reasons)] * bool(reasons)]
+        left_out = [Bullets("Left out", reasons)] if reasons else []
         checks = [Check("Fastest", Outcome.INFORMATION, f"--backend {fastest}")]
         return Page(
             self.name,
             f"generators compared on {self.board}",
             checks,
-            [Section("Side by side", blocks)],
+            [Section("Side by side", [self.method(), self.table(), *left_out])],
         )
 
 
