@@ -1,7 +1,7 @@
 """How the state moves over one step: exactly where it is linear, and by RK4 otherwise."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,8 +14,10 @@ from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.codegen.graph import evaluate, substitute, symbols_in
 from rtobs.codegen.program import Program
+from rtobs.model import rotations as quaternions
 from rtobs.model.domains import everywhere_defined
 from rtobs.model.linear import LinearForm, accumulated_noise, hold, summands
+from rtobs.model.space import Space
 from rtobs.model.spec import MOST_SUBSTEPS
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
@@ -30,6 +32,9 @@ class Dynamics:
 
     Every other symbol is held over the step. `samples` gives each symbol's value at some typical
     points, the nominal one first, at which stiffness is judged. `ranges` has those that are stated.
+
+    A quaternion begins at each index in `rotations`. Its last three equations are the body's
+    angular velocity. It turns by the exponential, and is held half way while the others move.
     """
 
     def __init__(
@@ -41,13 +46,17 @@ class Dynamics:
         samples: Mapping[Expr, Floats],
         substeps: int | None = None,
         ranges: Mapping[Expr, tuple[float, float] | None] | None = None,
+        rotations: Sequence[int] = (),
     ) -> None:
         self.x, self.equations, self.discrete, self.dt = x, equations, discrete, dt
         self.samples, self._substeps = samples, substeps
         self._ranges = ranges = ranges or {}
         signals = symbols_in(equations).union(samples)
         self.box = {node: Interval(*ranges.get(node) or EVERYTHING) for node in signals}
+        self.rotations, self.space = rotations, Space(np.zeros(len(x)), np.empty(0), 0, rotations)
         self.rates = as_exprs(np.where(discrete, 0.0, equations))
+        for stored, _ in self.space.rotations:
+            self.rates[stored] = as_exprs(np.zeros(4))
         rows = zip(equations, x, discrete, strict=True)
         self.jumps = as_exprs([_change(f, state) if jumps else 0.0 for f, state, jumps in rows])
         self.flow = LinearForm.of(self.rates, x)
@@ -65,7 +74,7 @@ class Dynamics:
         if (equations == self.equations).all():
             return self
         given = self.discrete, self.dt, self.samples, substeps or self._substeps, self._ranges
-        return Dynamics(self.x, equations, *given)
+        return Dynamics(self.x, equations, *given, self.rotations)
 
     @cached_property
     def defined(self) -> "Dynamics":
@@ -89,8 +98,37 @@ class Dynamics:
         return max(1, math.ceil(needed))
 
     @cached_property
+    def turns(self) -> list[Exprs]:
+        """Each rotation's turn over one sub-step, in the body's axes, by the midpoint rule."""
+        h = self.dt / self.substeps
+        spins = [self.equations[stored][1:] for stored, _ in self.space.rotations]
+        middle = self.turned(self.x + h / 2 * self.rates, [h / 2 * spin for spin in spins])
+        return [h * substitute(spin, dict(zip(self.x, middle, strict=True))) for spin in spins]
+
+    def turned(self, x: Exprs, turns: Sequence[Exprs]) -> Exprs:
+        x = x.copy()
+        for (stored, _), turn in zip(self.space.rotations, turns, strict=True):
+            x[stored] = quaternions.multiply(x[stored], quaternions.exp(turn))
+        return x
+
+    def half_way(self, turns: Sequence[Exprs]) -> dict[Expr, Value]:
+        """What stands for each state in `glide`."""
+        middle = self.turned(self.x, [0.5 * turn for turn in turns])
+        return dict(zip(self.x, middle, strict=True))
+
+    @cached_property
     def substep(self) -> Exprs:
         """The continuous states' change over one sub-step; `jumps` has the discrete ones'."""
+        if not self.rotations:
+            return self.glide
+        change = substitute(self.glide, self.half_way(self.turns))
+        for stored, _ in self.space.rotations:
+            change[stored] = (self.turned(self.x, self.turns) - self.x)[stored]
+        return change
+
+    @cached_property
+    def glide(self) -> Exprs:
+        """As `substep`, with the rotations held."""
         if self.flow.is_linear:
             return hold(self.flow, self.dt, self.discrete)[0].expressions()
         h, slopes = self.dt / self.substeps, [self.rates]
@@ -122,9 +160,11 @@ class Dynamics:
         In any other, only that of the stiff states does.
         """
         rates = self.flow.of_state if linear_part or self.flow.is_linear else self._stiff_columns
-        density = np.diag(np.where(self.discrete, 0.0, noise_std**2))
+        errors = self.space.errors
+        rates, discrete = rates[np.ix_(errors, errors)], self.discrete[errors]
+        density = np.diag(np.where(discrete, 0.0, noise_std**2))
         continuous = accumulated_noise(rates, density, self.dt)
-        return np.asarray(continuous + np.diag(np.where(self.discrete, noise_std**2, 0.0)))
+        return np.asarray(continuous + np.diag(np.where(discrete, noise_std**2, 0.0)))
 
     def sampled_jacobians(
         self, expressions: Exprs, points: Mapping[Expr, Floats] | None = None

@@ -13,16 +13,19 @@ from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
-from rtobs.codegen.graph import ordered, symbols_in
+from rtobs.codegen.graph import ordered
 from rtobs.codegen.precision import PRECISIONS
 from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
+from rtobs.model.entries import whole_name
+from rtobs.model.formulas import Formulas
 from rtobs.model.linear import LinearForm
+from rtobs.model.memories import Memories
 from rtobs.model.noise import Noise
 from rtobs.model.periods import Periods
 from rtobs.model.scope import Scope
 from rtobs.model.space import Space
-from rtobs.model.spec import Input, Spec, State, read_toml
+from rtobs.model.spec import Input, Spec, State, error_states, read_toml, rotations_in
 from rtobs.model.unfolding import unfolded_spec
 
 MOST_OPERATIONS = 20_000
@@ -39,33 +42,45 @@ class Model:
     `free` stay symbols too, `p`, so that they can be fitted. `delayed` explains the
     symbols that stand for delayed states in f. `written_measures` is h with its `%` and `wrap`,
     which `sensor_space` otherwise stands for.
+
+    `sensors` names the entries of y. Those with a `value` follow them in `measures`, and in all
+    else that has an entry for each sensor. `memories` explains the symbols of `lowpass` and its
+    kin, whose values may follow the inputs in `bind`.
     """
 
     def __init__(self, spec: Spec, source: Path | None = None, free: Sequence[str] = ()) -> None:
         self.spec, self.source, self.name, self.dt = spec, source, spec.name, spec.dt
         self.precision = PRECISIONS[spec.estimator.precision]
-        self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], [*spec.sensors]
+        self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], spec.logged_sensors
         self.x, self.u, self.p = (symbols(names) for names in (self.states, self.inputs, free))
         self.initial = np.array([state.nominal for state in spec.states.values()])
         with located(source):
-            self.scope = Scope(spec, {str(node): node for node in (*self.x, *self.u, *self.p)})
-            self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
+            values = {str(node): node for node in (*self.x, *self.u, *self.p)}
+            self.scope = Scope(spec, values, memories=Memories(spec.dt))
+            self.formulas = Formulas(spec, self.scope)
             self.written_measures = as_exprs(
                 [
                     self.scope.expression(f"sensors.{n}.measures", s.measures)
                     for n, s in spec.sensors.items()
                 ]
             )
+            self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
             self.periods = periods = Periods(spec, self.dynamics, self.written_measures, self.p)
             self.dynamics = self.dynamics.rewritten(periods.equations)
             self.measures = periods.measures
             self.delayed = self.scope.delays.among(self.dynamics.equations)
+            self.outputs = [*self.formulas.outputs]
+            self.memories = self.scope.memories.among(self._every_formula())
+            self._check_memories()
             self._check_size()
             self._check_delays()
-        self.noise = Noise(spec, self.dynamics, free)
+        self.noise = Noise(spec, self.dynamics, free, self.formulas)
         # A state that starts exactly known has a scale of 1.
         scale = np.where(self.noise.initial_std > 0, self.noise.initial_std, 1.0)
-        self.state_space = Space(periods.states, scale, periods.state_centres)
+        self.state_space = Space(
+            periods.states, scale, periods.state_centres, self.dynamics.rotations
+        )
+        self.initial = self.state_space.normalised(self.initial)
         self.sensor_space = Space(periods.sensors, self.noise.sensor_std)
 
     @classmethod
@@ -90,13 +105,33 @@ class Model:
         p: Iterable[Item] | None = None,
     ) -> dict[Expr, Item]:
         """What stands for each state, input and free parameter. Those left out stay symbols."""
-        pairs = (self.x, x), (self.u, u), (self.p, p)
+        u = None if u is None else list(u)
+        inputs = [*self.u, *self.memories] if u and len(u) > len(self.u) else self.u
+        pairs = (self.x, x), (inputs, u), (self.p, p)
         return {
             node: value
             for nodes, values in pairs
             if values is not None
             for node, value in zip(nodes, values, strict=True)
         }
+
+    @property
+    def inputs_act_before(self) -> bool:
+        return self.spec.inputs_act == "before"
+
+    @cached_property
+    def errors(self) -> list[str]:
+        """The entries of an error or a `std`. A rotation's are about the world's x, y and z."""
+        return [
+            f"{whole_name(name)}[{'wxyz'[int(name[-2])]}]" if state.rotation else name
+            for name, state in error_states(self.spec.states).items()
+        ]
+
+    @cached_property
+    def scored(self) -> list[str]:
+        """The columns of `state_space.distances`: the states, with one for a whole rotation."""
+        states = self.spec.states.items()
+        return [*dict.fromkeys(whole_name(n) if state.rotation else n for n, state in states)]
 
     @cached_property
     def sensing(self) -> LinearForm:
@@ -105,14 +140,18 @@ class Model:
     @cached_property
     def sensed_inputs(self) -> list[int]:
         """The inputs that sensor equations name, which are all that `correct` reads."""
-        named = symbols_in(self.measures)
+        early = [*self.measures, *self.formulas.of_samples]
+        early += self.scope.memories.among(self.formulas.outputs.values())
+        early += self.memories if self.inputs_act_before else []
+        named = self.scope.memories.sources(early)
         return [index for index, node in enumerate(self.u) if node in named]
 
     @cached_property
     def driving_inputs(self) -> list[int]:
         """The inputs that state equations name, if only in the length of a delay."""
         lengths = (delayed.steps for delayed in self.delayed.values())
-        named = symbols_in([*self.dynamics.equations, *lengths])
+        needed = [*self.dynamics.equations, *lengths, *self.formulas.of_steps, *self.memories]
+        named = self.scope.memories.sources(needed)
         return [index for index, node in enumerate(self.u) if node in named]
 
     @cached_property
@@ -130,8 +169,10 @@ class Model:
     def unit(self, name: str) -> str:
         """Of an input, a sensor or a state. An angle is in radians unless the spec says."""
         spec = self.spec
+        if name not in spec.states and name in (*self.errors, *self.scored):
+            return "rad"
         periods = [*self.state_space.periods, *self.sensor_space.periods]
-        period = dict(zip([*self.states, *self.sensors], periods, strict=True)).get(name)
+        period = dict(zip([*self.states, *spec.sensors], periods, strict=True)).get(name)
         stated = (spec.inputs.get(name) or spec.sensors.get(name) or spec.states[name]).unit
         return stated or "rad" * bool(period == math.tau)
 
@@ -159,9 +200,27 @@ class Model:
             symbol(n): np.full(_SAMPLE_POINTS, self.spec.parameters[n].value) for n in free
         }
 
+    def _every_formula(self) -> list[Expr]:
+        formulas = self.formulas
+        others = *formulas.of_samples, *formulas.of_steps, *formulas.outputs.values()
+        return [*self.dynamics.equations, *self.measures, *others]
+
+    def _check_memories(self) -> None:
+        if named := self.scope.memories.sources(self.memories) - {*self.u, *self.p, *self.memories}:
+            raise InputError(
+                f"lowpass, lasting and first take only inputs, not {min(map(str, named))}."
+                " Make what is to be remembered a state."
+            )
+
     def _check_size(self) -> None:
+        for stored, _ in self.dynamics.space.rotations:
+            if not 0.9 < np.linalg.norm(self.initial[stored]) < 1.1:
+                name = whole_name(self.states[stored.start])
+                raise InputError(f"states.{name}.initial: [w, x, y, z] must have a length of 1.")
         _require_manageable("sensors", self.measures, self.x)
-        nodes = ordered([*self.dynamics.equations, *self.measures])
+        others = [*self.formulas.outputs.values(), *self.formulas.of_samples]
+        _require_manageable("outputs and sensors", np.array(others), self.x)
+        nodes = ordered(self._every_formula())
         given = [*self.initial, *(node.data for node in nodes if node.is_constant)]
         if not np.isfinite(self.precision.round(given)).all():
             raise InputError(
@@ -181,7 +240,7 @@ class Model:
                 raise InputError(f"sensors.{name}.delay: the limit is {LONGEST_DELAY_STEPS} steps.")
 
     def _check_delays(self) -> None:
-        for name, measure in zip(self.sensors, self.measures, strict=True):
+        for name, measure in zip(self.spec.sensors, self.measures, strict=True):
             if self.scope.delays.among([measure]):
                 raise InputError(
                     f"sensors.{name}.measures: it names a delayed state. Use the key `delay`."
@@ -207,6 +266,11 @@ def typical_values(signals: Mapping[str, State | Input]) -> dict[Expr, Floats]:
             low, high = signal.range or (-1.0, 1.0)
             first = (low + high) / 2
         samples[symbol(name)] = np.r_[first, rng.uniform(low, high, _SAMPLE_POINTS - 1)]
+    states = {name: signal for name, signal in signals.items() if isinstance(signal, State)}
+    for i in rotations_in(states):
+        nodes, drawn = symbols(states)[i : i + 4], rng.normal(size=(4, _SAMPLE_POINTS))
+        drawn[:, 0] = [samples[node][0] or 1e-30 for node in nodes]
+        samples |= dict(zip(nodes, drawn / np.linalg.norm(drawn, axis=0), strict=True))
     return samples
 
 
@@ -218,7 +282,7 @@ def dynamics_of(
     table: str = "states",
 ) -> Dynamics:
     equations = [
-        scope.expression(f"{table}.{name}.{key}", text)
+        scope.expression(f"{table}.{name}.{key}", text, state.rotation)
         for name, state in states.items()
         for key, text in (("rate", state.rate), ("next", state.next))
         if text is not None
@@ -228,8 +292,17 @@ def dynamics_of(
     past = {node: samples[delayed.state] for node, delayed in scope.delays.found.items()}
     signals: dict[str, State | Input] = {**spec.inputs, **states}
     ranges = {symbol(name): signal.range for name, signal in signals.items()}
-    x, samples = symbols(states), {**samples, **past}
-    dynamics = Dynamics(x, as_exprs(equations), discrete, spec.dt, samples, spec.substeps, ranges)
+    x, samples = symbols(states), scope.memories.sampled({**samples, **past})
+    dynamics = Dynamics(
+        x,
+        as_exprs(equations),
+        discrete,
+        spec.dt,
+        samples,
+        spec.substeps,
+        ranges,
+        rotations_in(states),
+    )
     if not dynamics.flow.is_linear:
         _require_manageable(table, dynamics.rates, dynamics.x, stages=4)
     return dynamics

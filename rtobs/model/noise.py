@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Exprs, as_exprs
-from rtobs.model.dynamics import Dynamics
-from rtobs.model.spec import Spec
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.model.dynamics import Dynamics, sampled
+from rtobs.model.formulas import Formulas
+from rtobs.model.spec import Spec, error_states
 
 NOISE_BOUND_STDS = 4.0
 
@@ -17,32 +18,53 @@ NOISE_BOUND_STDS = 4.0
 class Levels:
     """Constants in a shipped filter, and expressions in one being tuned.
 
-    `parameters` gives the model's free ones, `model.p`.
+    `parameters` gives the model's free ones, `model.p`. Each standard deviation is still to be
+    multiplied by its factor in `model.formulas`.
     """
 
     process_std: Exprs
     sensor_std: Exprs
     huber_threshold: Exprs
     parameters: Exprs
+    input_std: Exprs
 
 
 class Noise:
-    """In the spec's units and order. `process_std` and `initial_std` are of the state's error."""
+    """In the spec's units and order. `process_std` and `initial_std` are of the state's error.
 
-    def __init__(self, spec: Spec, dynamics: Dynamics, free: Sequence[str]) -> None:
-        states, sensors, self._dynamics = spec.states.values(), spec.sensors.values(), dynamics
+    Where a noise is a formula, these arrays have its typical size, and `levels` its scale.
+    """
+
+    def __init__(
+        self, spec: Spec, dynamics: Dynamics, free: Sequence[str], formulas: Formulas
+    ) -> None:
+        states, sensors = error_states(spec.states).values(), spec.sensors.values()
+        self._dynamics = dynamics
         self.initial_std = np.array([state.nominal_std for state in states])
-        self.process_std = np.array([state.noise_std for state in states])
-        self.sensor_std = np.array([sensor.noise_std for sensor in sensors])
+        tables = states, sensors, spec.inputs.values()
+        self._scales = [np.array([line.noise_std for line in table]) for table in tables]
+        factors = formulas.process_factors, formulas.sensor_factors, formulas.input_factors
+        self.process_std, self.sensor_std, self.input_std = (
+            scale * [*map(self._typical, factor)]
+            for scale, factor in zip(self._scales, factors, strict=True)
+        )
+        self.varies = any(not factor.is_constant for table in factors for factor in table)
         self.huber_threshold = np.array([sensor.huber_threshold for sensor in sensors])
         self._parameters = [spec.parameters[name].value for name in free]
-        self.sensor_bound = np.array(
-            [s.noise_bound or NOISE_BOUND_STDS * s.noise_std for s in sensors]
-        )
+        pairs = zip(sensors, self.sensor_std, strict=True)
+        self.sensor_bound = np.array([s.noise_bound or NOISE_BOUND_STDS * std for s, std in pairs])
 
     def levels(self) -> Levels:
-        given = self.process_std, self.sensor_std, self.huber_threshold, self._parameters
+        process, sensors, inputs = self._scales
+        given = process, sensors, self.huber_threshold, self._parameters, inputs
         return Levels(*map(as_exprs, given))
+
+    def _typical(self, factor: Expr) -> float:
+        if factor.is_constant:
+            return abs(float(factor.data))
+        sizes = abs(sampled(as_exprs([factor]), self._dynamics.samples))
+        usable = sizes[np.isfinite(sizes) & (sizes > 0)]
+        return float(np.median(usable)) if usable.size else 1.0
 
     def unit_covariances(self) -> list[Floats]:
         """What a noise of 1 on each state alone adds over one step."""

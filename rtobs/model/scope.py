@@ -17,6 +17,7 @@ from rtobs.model.algebra import Term, shape
 from rtobs.model.delays import Delays
 from rtobs.model.entries import described, shapes_of, split, whole_name
 from rtobs.model.language import FUNCTIONS, Function, parse
+from rtobs.model.memories import Memories
 from rtobs.model.spec import Parameter, Table
 
 
@@ -40,6 +41,7 @@ class Scope:
 
     `definitions` adds or replaces some, each as (its key in the file, its text). Those and the
     `values` hide the spec's own entries of the same name. `delays` gathers delayed states.
+    The functions with a memory exist only where `memories` is there to gather them.
     """
 
     def __init__(
@@ -48,6 +50,7 @@ class Scope:
         values: Mapping[str, "Value | Term"],
         definitions: Mapping[str, tuple[str, str]] | None = None,
         delays: Delays | None = None,
+        memories: Memories | None = None,
     ) -> None:
         known = {name: parameter.value for name, parameter in spec.parameters.items()}
         given = {"dt": spec.dt, "pi": math.pi, **known, **values}
@@ -62,9 +65,11 @@ class Scope:
         for name, value in (given | dict.fromkeys(definitions, math.nan)).items():
             self._set(name, value if isinstance(value, np.ndarray) else as_expr(value))
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
+        self.memories = memories or Memories(spec.dt)
         curves = {name: Curve(tuple(t.x), tuple(t.y)) for name, t in spec.tables.items()}
         self.functions: Mapping[str, Function] = {
             **FUNCTIONS,
+            **(memories.functions if memories else {}),
             "delayed": ((2, 3), self.delays.call),
             **{name: (1, partial(ops.interp, curve)) for name, curve in curves.items()},
         }
@@ -80,19 +85,22 @@ class Scope:
                 self._terms[text] = parse(text).build(self.values, self.functions)
         return self._terms[text]
 
-    def expression(self, key: str, text: str) -> Expr:
-        """A number. Under the key of an entry, such as states.v[1].rate, that entry of a vector."""
+    def expression(self, key: str, text: str, per_axis: bool = False) -> Expr:
+        """A number. Under the key of an entry, such as states.v[1].rate, that entry of a vector.
+
+        `per_axis` is for a rotation, whose entries 1 to 3 take the three of a vector.
+        """
         term = self.term(key, text)
         if isinstance(term, Expr):
             return term
         name, index = next((split(part) for part in key.split(".") if "[" in part), ("", ()))
-        needed = self._shapes.get(name, ())
+        needed = (3,) if per_axis else self._shapes.get(name, ())
         if shape(term) != needed:
             raise InputError(
                 f"{_as_written(key)}: {text!r:.120} is {described(shape(term))}, but"
                 f" {described(needed)} is needed."
             )
-        entry: Expr = term[index]
+        entry: Expr = term[index[0] - 1 if per_axis else index]
         return entry
 
     def _set(self, name: str, value: Term) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from rtobs.base.records import Count, NonNegative, Number, Positive, Range, Record
 from rtobs.model.language import Entry, Formula
@@ -40,6 +40,7 @@ class Jumps(Record):
 class TrueState(Record):
     """Changes to a state of the model, or a state that only the true plant has."""
 
+    rotation: StrictBool | None = None
     rate: Formula | None = None
     next: Formula | None = None
     value: Formula | None = None

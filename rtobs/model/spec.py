@@ -1,12 +1,21 @@
 """The spec: a plant, its sensors and what to build, as written in TOML."""
 
 import tomllib
+from collections.abc import Mapping
 from itertools import pairwise
 from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, StrictBool, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    field_validator,
+    model_validator,
+)
 
 from rtobs.base.errors import InputError
 from rtobs.base.records import (
@@ -30,6 +39,7 @@ from rtobs.networks.network import Network, Widths
 
 LARGEST_FILE = 2 * 2**20
 MOST_SIGNALS = 64
+MOST_OUTPUTS = 256
 MOST_DEFINITIONS = 20_000
 MOST_TABLE_POINTS = 4096
 MOST_SUBSTEPS = 1000
@@ -76,13 +86,20 @@ class Table(Record):
 class Input(Record):
     unit: Unit = ""
     range: Range | None = None
+    noise_std: NonNegative = 0.0
+    noise_factor: Formula | None = None
+    """Here and below, a `noise_std` that was written as a formula. The number then scales it."""
 
 
 class State(Record):
+    rotation: StrictBool = False
+    """On each of a quaternion's entries. The last three hold the noise about x, y and z."""
     rate: Formula | None = None
     next: Formula | None = None
     noise_std: NonNegative = 0.0
+    noise_factor: Formula | None = None
     initial: Number | None = None
+    initial_formula: Formula | None = None
     initial_std: NonNegative | None = None
     unit: Unit = ""
     angle: StrictBool = False
@@ -94,6 +111,9 @@ class State(Record):
     def _one_equation(self) -> Self:
         if (self.rate is None) == (self.next is None):
             raise ValueError("give one of rate (continuous time) and next (discrete time)")
+        for key in ("next", "angle", "range", "bounds", "noise_bound") * self.rotation:
+            if getattr(self, key) is not None and getattr(self, key) is not False:
+                raise ValueError(f"a rotation has a rate, and takes no {key}")
         return self
 
     @property
@@ -109,6 +129,10 @@ class State(Record):
 class Sensor(Record):
     measures: Formula
     noise_std: Positive
+    noise_factor: Formula | None = None
+    value: Formula | None = None
+    """The sample, in place of a column."""
+    when: Formula | None = None
     unit: Unit = ""
     period: Positive | None = None
     delay: NonNegative = 0.0
@@ -162,6 +186,7 @@ class Spec(Record):
     version: Literal[1] = 1
     name: Annotated[str, Field(min_length=1, max_length=64)]
     dt: Positive
+    inputs_act: Literal["after", "before"] = "after"
     substeps: Annotated[int, Field(strict=True, ge=1, le=MOST_SUBSTEPS)] | None = None
     parameters: Annotated[dict[Entry, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
     tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
@@ -169,6 +194,7 @@ class Spec(Record):
     define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
     states: Annotated[dict[Entry, State], Field(min_length=1, max_length=MOST_SIGNALS)]
     sensors: Annotated[dict[Entry, Sensor], Field(min_length=1, max_length=MOST_SIGNALS)]
+    outputs: Annotated[dict[Name, Formula], Field(max_length=MOST_OUTPUTS)] = {}
     estimator: EstimatorChoice = EstimatorChoice()
     simulation: SimulationSettings | None = None
     controller: ControllerSettings | None = None
@@ -180,8 +206,12 @@ class Spec(Record):
         require_distinct(self, "parameters", "tables", "inputs", "define", "states")
         # Expressions never name a sensor, so it only has to differ from log columns.
         require_distinct(self, "inputs", "states", "sensors")
-        if "status" in self.states:
-            raise ValueError("states.status: estimates have a column of this name; rename it")
+        require_distinct(self, "states", "outputs")
+        for table in ("states", "outputs"):
+            if "status" in getattr(self, table):
+                raise ValueError(f"{table}.status: estimates have a column of this name; rename it")
+        if self.controller and self.inputs_act == "before":
+            raise ValueError("inputs_act: a controller's inputs act after the estimate; remove it")
         return self
 
     @model_validator(mode="after")
@@ -193,7 +223,31 @@ class Spec(Record):
                     next(names, None) != entry for entry in entry_names(name, shape)
                 ):
                     raise ValueError(f"{table}.{name}: write a vector on one line, with its size")
+        for name, shape in shapes_of(n for n, s in self.states.items() if s.rotation).items():
+            whole = all(self.states[entry].rotation for entry in entry_names(name, shape))
+            if shape != (4,) or not whole or f"{name}[4]" in self.states:
+                raise ValueError(f"states.{name}: a rotation has four entries; give it no size")
         return self
+
+    @field_validator("sensors")
+    @classmethod
+    def _logged_first(cls, sensors: dict[str, Sensor]) -> dict[str, Sensor]:
+        """So a sensor has one index, whether among them all or in y."""
+        return dict(sorted(sensors.items(), key=lambda line: line[1].value is not None))
+
+    @property
+    def logged_sensors(self) -> list[str]:
+        return [name for name, sensor in self.sensors.items() if sensor.value is None]
+
+
+def rotations_in(states: Mapping[str, State]) -> list[int]:
+    """Where each quaternion begins."""
+    return [i for i, (n, s) in enumerate(states.items()) if s.rotation and n.endswith("[0]")]
+
+
+def error_states(states: Mapping[str, State]) -> dict[str, State]:
+    """The line of each entry of an error or a noise: all but the first of each quaternion."""
+    return {n: s for n, s in states.items() if not (s.rotation and n.endswith("[0]"))}
 
 
 def require_distinct(spec: Record, *tables: str) -> None:

@@ -51,7 +51,7 @@ def logged_substeps(model: Model, u: Floats, y: Floats, truth: Floats) -> int:
     """The sub-steps that these rows need. A state that they do not show is taken as typical."""
     known = dict(zip(model.u, u.T, strict=True))
     for node, column in [
-        *zip(model.measures, y.T, strict=True),
+        *zip(model.measures, y.T, strict=False),
         *zip(model.x, truth.T, strict=True),
     ]:
         if node in model.dynamics.samples and (seen := column[np.isfinite(column)]).size:

@@ -4,17 +4,19 @@ An entry keeps its vector's formulas, and `Scope.expression` picks its part of t
 itself a valid spec, and is what a design stores.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from rtobs.base.errors import InputError
-from rtobs.codegen.expr import symbol
+from rtobs.codegen.expr import constant, symbol
 from rtobs.model.algebra import shape as shape_of
 from rtobs.model.entries import Shape, described, entry_names, shapes_of
+from rtobs.model.formulas import Formulas
+from rtobs.model.memories import Memories
 from rtobs.model.scope import Scope
-from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Spec
+from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Parameter, Spec, error_states
 
 Tables = dict[str, Any]
 _PAIRS = ("range", "bounds")
@@ -27,18 +29,19 @@ _ADDITIONS = {
 
 def unfolded_spec(written: Mapping[str, Any]) -> Spec:
     tables = dict(written)
+    rotations = _rotations(tables.get("states"))
     for key in ("parameters", "inputs", "states"):
-        _unfold(tables, key, key, {})
-    _unfold(tables, "sensors", "sensors", _sensor_shapes(tables))
+        _unfold(tables, key, key, {}, rotations)
+    _unfold(tables, "sensors", "sensors", _sensor_shapes(tables), ())
     names = (tables.get(key) for key in ("parameters", "inputs", "states", "sensors"))
     shapes = shapes_of(str(n) for table in names if isinstance(table, dict) for n in table)
     for outer, keys in _ADDITIONS.items():
         if isinstance(tables.get(outer), dict):
             tables[outer] = dict(tables[outer])
             for key in keys:
-                _unfold(tables[outer], key, f"{outer}.{key}", shapes)
-    spec = Spec.parse(tables)
-    return spec.changed(log=spec.log.unfolded([*spec.inputs, *spec.sensors, *spec.states]))
+                _unfold(tables[outer], key, f"{outer}.{key}", shapes, rotations)
+    spec = _with_constants(Spec.parse(tables))
+    return spec.changed(log=spec.log.unfolded([*spec.inputs, *spec.logged_sensors, *spec.states]))
 
 
 def _sensor_shapes(tables: Tables) -> dict[str, Shape]:
@@ -46,10 +49,11 @@ def _sensor_shapes(tables: Tables) -> dict[str, Shape]:
     sensors = tables.get("sensors")
     draft = {key: table for key, table in tables.items() if key not in _ADDITIONS}
     if isinstance(sensors, dict):
-        draft["sensors"] = {name: _first_entry(line) for name, line in sensors.items()}
+        draft["sensors"] = {
+            name: _formulas_apart(_first_entry(line)) for name, line in sensors.items()
+        }
     spec = Spec.parse(draft)
-    scope = Scope(spec, {name: symbol(name) for name in (*spec.states, *spec.inputs)})
-    shapes = {}
+    scope, shapes = _scope(spec), {}
     for name, sensor in spec.sensors.items():
         key, given = f"sensors.{name}.measures", tables["sensors"][name]
         if isinstance(given, dict) and isinstance(given["measures"], list):
@@ -61,29 +65,104 @@ def _sensor_shapes(tables: Tables) -> dict[str, Shape]:
     return shapes
 
 
+def _scope(spec: Spec) -> Scope:
+    """In which a parameter is a symbol if anything can change it."""
+    true = spec.simulation.parameters if spec.simulation else {}
+    free = [n for n, p in spec.parameters.items() if n in true or p != Parameter(value=p.value)]
+    values = {name: symbol(name) for name in (*spec.states, *spec.inputs, *free)}
+    return Scope(spec, values, memories=Memories(spec.dt))
+
+
+def _formulas_apart(line: Any) -> Any:
+    """A formula moves to a key of its own, so that `noise_std` and `initial` are always numbers."""
+    if not isinstance(line, dict):
+        return line
+    if isinstance(line.get("noise_std"), str):
+        line = line | {"noise_factor": line["noise_std"], "noise_std": 1.0}
+    if isinstance(line.get("initial"), str):
+        line = line | {"initial_formula": line["initial"], "initial": 0.0}
+    return line
+
+
+def _with_constants(spec: Spec) -> Spec:
+    """A formula that never changes becomes its number, which every kind can take."""
+    tables = {key: dict(getattr(spec, key)) for key in ("inputs", "states", "sensors")}
+    lines = [(key, *item) for key, table in tables.items() for item in table.items()]
+    if not any(line.noise_factor or getattr(line, "initial_formula", None) for *_, line in lines):
+        return spec
+    formulas = Formulas(spec, _scope(spec))
+    factors = [*formulas.input_factors, *formulas.process_factors, *formulas.sensor_factors]
+    noises = dict(
+        zip([*spec.inputs, *error_states(spec.states), *spec.sensors], factors, strict=True)
+    )
+    starts = {[*spec.states][i]: start for i, start in formulas.starts.items()}
+    for key, name, line in lines:
+        keys, factor = line.model_dump(exclude_unset=True), noises.get(name, constant(1))
+        if line.noise_factor and factor.is_constant:
+            keys |= {"noise_std": line.noise_std * factor.data, "noise_factor": None}
+        if name in starts and starts[name].is_constant:
+            keys |= {"initial": starts[name].data, "initial_formula": None}
+        tables[key][name] = line.parse(keys, key, name)
+    return spec.changed(**tables)
+
+
+def _rotations(states: Any) -> list[str]:
+    lines = states.items() if isinstance(states, dict) else ()
+    return [
+        n for n, s in lines if isinstance(s, dict) and s.get("rotation") is True and "[" not in n
+    ]
+
+
+def _quaternion(where: str, line: Any, is_new: bool) -> list[Any]:
+    """Its four lines. Only `initial` and `value` are quaternions; the rest is about three axes."""
+    if not isinstance(line, dict):
+        raise InputError(f"{where}: must be a table, such as {{ key = value }}.")
+    if "size" in line or type(line.get("initial")) in (int, float):
+        raise InputError(f"{where}: a rotation takes no size, and its initial is [w, x, y, z].")
+    whole = {key: line[key] for key in ("initial", "value") if key in line}
+    axes = {key: value for key, value in line.items() if key not in whole}
+    lines = []
+    for i in range(4):
+        entry = _entry(where, "", axes, (3,), (max(i - 1, 0),)) | _entry(
+            where, "", whole, (4,), (i,)
+        )
+        if is_new and isinstance(entry.get("initial"), str):
+            entry["initial_formula"] = entry.pop("initial")
+        lines.append({"initial": float(i == 0)} | entry if is_new else entry)
+    return lines
+
+
 def _first_entry(line: Any) -> Any:
     if not isinstance(line, dict):
         return line
     return {k: v[0] if _is_listed(k, v) and v else v for k, v in line.items() if k != "size"}
 
 
-def _unfold(tables: Tables, key: str, place: str, shapes: Mapping[str, Shape]) -> None:
+def _unfold(
+    tables: Tables, key: str, place: str, shapes: Mapping[str, Shape], rotations: Collection[str]
+) -> None:
     if not isinstance(table := tables.get(key), dict):
         return
     lines: Tables = {}
+    own = _rotations(table) if key == "states" else []
     for name, line in table.items():
         where = f"{place}.{name}"
         shape = _shape(where, line, shapes.get(name), key == "parameters")
-        if not shape:
+        if key == "states" and (name in own or name in rotations):
+            shape, entries = (4,), _quaternion(where, line, name in own)
+        elif not shape or (key == "error" and name in rotations):
             lines[name] = line
             continue
-        for index, entry in zip(np.ndindex(shape), entry_names(name, shape), strict=True):
+        else:
+            entries = [_entry(where, "", line, shape, index) for index in np.ndindex(shape)]
+        for entry, own_line in zip(entry_names(name, shape), entries, strict=True):
             if entry in table and place == key:
                 raise InputError(f"{place}.{entry}: is an entry of {name} already; remove it.")
-            lines.setdefault(entry, _entry(where, "", line, shape, index))
+            lines.setdefault(entry, own_line)
         if len(lines) > MOST_DEFINITIONS:
             raise InputError(f"{place}: the limit is {MOST_DEFINITIONS:,} entries.")
-    tables[key] = lines
+    takes_formulas = place in ("inputs", "states", "sensors")
+    tables[key] = {n: _formulas_apart(v) for n, v in lines.items()} if takes_formulas else lines
 
 
 def _shape(where: str, line: Any, known: Shape | None, is_parameter: bool) -> Shape:

@@ -20,7 +20,8 @@ def default_simulation(model: Model) -> SimulationSettings:
     """The model with its own noise, jumps of as much power in its disturbances, and outliers."""
     dynamics, states = model.dynamics, {}
     for index, (name, state) in enumerate(model.spec.states.items()):
-        if state.noise_std and (dynamics.rates[index] + dynamics.jumps[index]).equals(0):
+        is_plain = state.noise_std and not (state.rotation or state.noise_factor)
+        if is_plain and (dynamics.rates[index] + dynamics.jumps[index]).equals(0):
             interval = STEPS_BETWEEN_JUMPS * (1 if dynamics.discrete[index] else model.dt)
             rate = 1 / (STEPS_BETWEEN_JUMPS * model.dt)
             states[name] = TrueState(

@@ -1,5 +1,6 @@
 """The true plant's equations, as a float64 program."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from rtobs.base.errors import InputError, suggest
@@ -12,17 +13,21 @@ from rtobs.codegen.program import Program
 from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
 from rtobs.model.entries import whole_name
+from rtobs.model.formulas import noise_factors
 from rtobs.model.language import parse
+from rtobs.model.memories import Memories, remembered
 from rtobs.model.model import Model, dynamics_of, symbols, typical_values
 from rtobs.model.scope import Scope
 from rtobs.model.simulation_settings import Signal, TrueSensor, TrueState
-from rtobs.model.spec import Input, State
+from rtobs.model.spec import Input, State, error_states
 from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
 
 
 class TruePlant:
     """`start(x)` sets the state. The other functions first take one step's chance: `sources` (the
     time, then each random signal), then the noise of the process and that of the sensors.
+    `process` has a row for the steady noise, one for each state in `varying`, which its factor
+    multiplies, and then a unit noise for each input in `noisy`.
 
     sense(..., estimate) -> u, y        advance(..., estimate) -> u, truth
 
@@ -43,6 +48,7 @@ class TruePlant:
         self.states = self._true_states()
         self.x = symbols(self.states)
         self.delays = Delays(self.x, model.dt)
+        self.memories = Memories(model.dt)
         self.scope = self._scope({}, dict(zip(model.inputs, model.u, strict=True)))
         sampled: dict[str, State | Input] = {**self.states, **spec.inputs}
         sampled |= {str(node): Input() for node in self.sources}
@@ -50,12 +56,23 @@ class TruePlant:
         self.dynamics = dynamics_of(spec, self.states, self.scope, samples, "simulation.states")
         self.sensors = [settings.sensors.get(name, TrueSensor()) for name in model.sensors]
         self.readings = self._readings()
+        table = error_states(self.states)
+        factors = noise_factors(self.scope, "states", table)
+        self.varying = {i: factor for i, factor in enumerate(factors) if not factor.equals(1)}
+        factors = noise_factors(self.scope, "inputs", spec.inputs)
+        inputs = enumerate(zip(spec.inputs.values(), factors, strict=True))
+        self.noisy = {i: line.noise_std * factor for i, (line, factor) in inputs if line.noise_std}
         self._check_laws()
-        self._commands(None)  # Inputs may name delayed states too.
+        commands = self._commands(None)  # Inputs may name delayed states too.
+        noises = *self.varying.values(), *self.noisy.values()
+        self._memories = self.memories.among(
+            [*self.dynamics.equations, *self.readings, *commands, *noises]
+        )
         self._check_used()
         self.program = Program("plant", FLOAT64)
         self._state = self.program.state("x", len(self.x))
         self._history = self._declare_history()
+        self._before = self.program.state("memories", len(self._memories))
         self._record_functions()
 
     def _check_names(self) -> None:
@@ -104,6 +121,8 @@ class TruePlant:
                 raise InputError(f"controller.law.{name}: it may use states, but no input.")
             if onboard.delays.among([law]):
                 raise InputError(f"controller.law.{name}: it cannot use a delayed state.")
+            if onboard.memories.among([law]):
+                raise InputError(f"controller.law.{name}: it cannot use a function with a memory.")
 
     def _declare_history(self) -> History | None:
         found = self.delays.found.values()
@@ -117,7 +136,8 @@ class TruePlant:
         model = self.model
         known = {name: self.scope.values[name] for name in ("t", *self.settings.signals)}
         names, values = (*model.states, *model.inputs), (*estimate, *model.u)
-        return Scope(model.spec, known | dict(zip(names, values, strict=True)))
+        known |= dict(zip(names, values, strict=True))
+        return Scope(model.spec, known, memories=Memories(model.dt))
 
     def _true_states(self) -> dict[str, State]:
         states = dict(self.model.spec.states)
@@ -128,7 +148,8 @@ class TruePlant:
                 states.pop(name, None)
             elif name in states:
                 equations = {"rate": true.rate, "next": true.next} if has_equation else {}
-                states[name] = states[name].changed(**changes | equations)
+                steady = {} if true.noise_std is None else {"noise_factor": None}
+                states[name] = states[name].changed(**changes | equations | steady)
             elif has_equation:
                 states[name] = State.parse({"initial_std": 0.0} | changes)
             else:
@@ -142,17 +163,22 @@ class TruePlant:
         values |= dict(zip((*self.states, *self.random), (*self.x, *self.sources[1:]), strict=True))
         definitions = _expressions("simulation.signals", settings.signals)
         definitions |= _expressions("simulation.states", settings.states)
-        return Scope(self.model.spec, {**values, **inputs}, {**definitions, **laws}, self.delays)
+        return Scope(
+            self.model.spec,
+            {**values, **inputs},
+            {**definitions, **laws},
+            self.delays,
+            self.memories,
+        )
 
     def _readings(self) -> Exprs:
         """Each sensor's clean value, then each one's noise, then each state of the model."""
         clean, noise = [], []
-        for (name, sensor), true in zip(self.model.spec.sensors.items(), self.sensors, strict=True):
-            key = f"simulation.sensors.{name}"
+        for name, true in zip(self.model.sensors, self.sensors, strict=True):
+            key, sensor = f"simulation.sensors.{name}", self.model.spec.sensors[name]
+            own = f"{sensor.noise_std!r} * ({sensor.noise_factor or 1})"
             clean.append(self.scope.expression(f"{key}.measures", true.measures or sensor.measures))
-            noise.append(
-                self.scope.expression(f"{key}.noise_std", true.noise_std or repr(sensor.noise_std))
-            )
+            noise.append(self.scope.expression(f"{key}.noise_std", true.noise_std or own))
         return as_exprs([*clean, *noise, *(self.scope.values[name] for name in self.model.states)])
 
     def _commands(self, estimate: Exprs | None) -> Exprs:
@@ -189,7 +215,7 @@ class TruePlant:
         values = dict(zip(*pairs, strict=True)) | dict(zip(self.model.u, u, strict=False))
         if self._history:
             values |= self._history.values_of(self.delays.found, values)
-        return values
+        return values | remembered(self._memories, self._before.read(), values)
 
     def _remembered(self, history: History) -> Exprs:
         return self._state.read()[[list(self.x).index(state) for state in history.signals]]
@@ -198,10 +224,17 @@ class TruePlant:
         program, model = self.program, self.model
         sampler = _Sampler(program, model, self.sensors)
         inputs, sensors, states = map(len, (model.inputs, model.sensors, model.states))
-        chance = {"sources": len(self.sources), "process": len(self.x), "noise": sensors}
+        space, rows = self.dynamics.space, 1 + len(self.varying)
+        errors = space.error_size
+        chance = {
+            "sources": len(self.sources),
+            "process": rows * errors + len(self.noisy),
+            "noise": sensors,
+        }
 
         def start(x: Array) -> None:
             self._state.write(x.read())
+            self._before.write(math.nan)
             if self._history:
                 self._history.fill(self._remembered(self._history))
 
@@ -211,35 +244,66 @@ class TruePlant:
             return self._values(sources, u.read())
 
         def read_out(values: dict[Expr, Value], noise: Array, y: Array) -> None:
-            clean, noise_std = substitute(self.readings[: 2 * sensors], values).reshape(2, -1)
+            clean, noise_std = substitute(self.readings[: 2 * sensors], values).reshape(2, sensors)
             y.write(sampler.samples(clean, noise_std, noise.read()))
 
-        def move_on(values: dict[Expr, Value], process: Array, truth: Array) -> None:
-            truth.write(substitute(self.readings[2 * sensors :], values))
+        def report(values: dict[Expr, Value], process: Array, u: Array) -> None:
+            """The plant feels the true inputs, and a log has them with their noise."""
+            stds = substitute(as_exprs([*self.noisy.values()]), values)
+            for i, noise in zip(self.noisy, stds * process.read()[rows * errors :], strict=True):
+                u[i] = u[i] + noise
+
+        def move(values: dict[Expr, Value], process: Array) -> None:
             change = self.dynamics.defined.change(program, values)
-            following = zip(
-                self._state.read() + change + process.read(), self.states.values(), strict=True
-            )
+            factors = substitute(as_exprs([1.0, *self.varying.values()]), values)
+            noise = factors @ process.read()[: rows * errors].reshape(rows, errors)
+            moved = space.normalised(space.retract(self._state.read() + change, noise))
+            following = zip(moved, self.states.values(), strict=True)
             self._state.write([ops.clip(x, *s.bounds) if s.bounds else x for x, s in following])
             if self._history:
                 self._history.push(self._remembered(self._history))
+
+        def record(values: dict[Expr, Value], truth: Array) -> None:
+            truth.write(substitute(self.readings[2 * sensors :], values))
+            self._before.write([values[node] for node in self._memories])
+
+        def move_on(values: dict[Expr, Value], process: Array, truth: Array) -> None:
+            record(values, truth)
+            move(values, process)
 
         def step(
             sources: Array, process: Array, noise: Array, u: Array, y: Array, truth: Array
         ) -> None:
             values = commanded(sources, None, u)
+            if model.inputs_act_before:
+                acted = u.read()
+                with program.when(sources[0] > 0):
+                    move(values, process)
+                # An input that moves no state is a reading, so it is of the step's end.
+                commanded(sources, None, u)
+                moving = self.memories.sources(self.dynamics.equations)
+                for i, node in enumerate(model.u):
+                    u[i] = acted[i] if node in moving else u[i]
+                values = self._values(sources, u.read())
             read_out(values, noise, y)
-            move_on(values, process, truth)
+            report(values, process, u)
+            record(values, truth)
+            if not model.inputs_act_before:
+                move(values, process)
 
         def sense(
-            sources: Array, _: Array, noise: Array, estimate: Array, u: Array, y: Array
+            sources: Array, process: Array, noise: Array, estimate: Array, u: Array, y: Array
         ) -> None:
-            read_out(commanded(sources, estimate, u), noise, y)
+            values = commanded(sources, estimate, u)
+            read_out(values, noise, y)
+            report(values, process, u)
 
         def advance(
             sources: Array, process: Array, _: Array, estimate: Array, u: Array, truth: Array
         ) -> None:
-            move_on(commanded(sources, estimate, u), process, truth)
+            values = commanded(sources, estimate, u)
+            report(values, process, u)
+            move_on(values, process, truth)
 
         def driven(sources: Array, process: Array, _: Array, u: Array, truth: Array) -> None:
             move_on(self._values(sources, u.read()), process, truth)
@@ -256,7 +320,11 @@ class _Sampler:
     """From clean readings to samples: delay, noise, wrapping and resolution."""
 
     def __init__(self, program: Program, model: Model, sensors: Sequence[TrueSensor]) -> None:
-        self.model, self.sensors, longest = model, sensors, max(model.sensor_delay)
+        self.model, self.sensors, longest = (
+            model,
+            sensors,
+            max(model.sensor_delay[: len(sensors)], default=0),
+        )
         signals = [*symbols(model.sensors)] * 2
         self._past = History(program, signals, longest, "readings") if longest else None
 
@@ -269,6 +337,8 @@ class _Sampler:
             value, std = clean[j], noise_std[j]
             if self._past:
                 value, std = self._past.whole_steps_ago(model.sensor_delay[j])[j::count]
+            if true.noise_std is None:  # The model's formula reads what arrives with the sample.
+                std = noise_std[j]
             # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.
             sample = ops.select(ops.is_nan(noise[j]), noise[j], value + std * noise[j])
             sample = model.sensor_space.nearest(j, sample, float(model.periods.sensor_centres[j]))

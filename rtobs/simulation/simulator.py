@@ -11,6 +11,7 @@ from rtobs.base.records import located
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.spec import error_states
 from rtobs.simulation.defaults import DEFAULT_ROWS
 from rtobs.simulation.plant import TruePlant
 from rtobs.simulation.randomness import draw_correlated, draw_jumps, draw_outliers, draw_signal
@@ -105,22 +106,30 @@ class Simulator:
         # Separate streams, so that adding outliers leaves the rest of a run as it was.
         start, signals, process, sensors = np.random.default_rng([self.seed, number]).spawn(4)
         state, states = self.compiled.new_state(), plant.states.values()
-        for index, true in enumerate(states):
-            value = true.nominal + strength * true.nominal_std * start.standard_normal()
+        space, noisy = plant.dynamics.space, error_states(plant.states)
+        offsets = [strength * true.nominal_std * start.standard_normal() for true in noisy.values()]
+        nominal = space.normalised(np.array([true.nominal for true in states]))
+        initial = space.retract(nominal, np.array(offsets))
+        for index, (true, value) in enumerate(zip(states, initial, strict=True)):
             state["x"][index] = np.clip(value, *(true.bounds or true.range or (value, value)))
         sources = [np.round(np.arange(rows) * dt, 12)]
         for signal in plant.random.values():
             middle = np.mean(signal.range) * (1 - strength)
             sources.append(middle + strength * draw_signal(signals, signal, rows, dt))
-        if plant.delays.found:
+        if plant.delays.found or plant.memories.found:
             self.compiled.call("start", state, state["x"].copy())
-        covariance = plant.dynamics.noise_covariance(np.array([true.noise_std for true in states]))
-        noise = draw_correlated(process, covariance, rows)
-        for index, (name, true) in enumerate(plant.states.items()):
+        stds = np.array([true.noise_std for true in noisy.values()])
+        alone = np.eye(len(stds))[[*plant.varying]]
+        noise, *varying = (
+            draw_correlated(process, plant.dynamics.noise_covariance(stds * part), rows)
+            for part in (1 - alone.sum(axis=0), *alone)
+        )
+        for index, (name, true) in enumerate(noisy.items()):
             if name in plant.settings.states and (jumps := plant.settings.states[name].jumps):
                 noise[:, index] += draw_jumps(process, jumps, rows, dt)
             if true.noise_bound is not None:
                 noise[:, index] = np.clip(noise[:, index], -true.noise_bound, true.noise_bound)
+        noise = np.hstack([noise, *varying, process.standard_normal((rows, len(plant.noisy)))])
         return _Draws(state, np.column_stack(sources), noise, self._sensor_noise(sensors, rows))
 
     def _sensor_noise(self, rng: np.random.Generator, rows: int) -> Floats:
@@ -140,7 +149,11 @@ class Simulator:
         return bool(((low <= truth) & (truth <= high)).all())
 
     def _until_escape(self, log: Log) -> Log:
-        limit = ESCAPE * (1 + abs(self.model.initial) + self.model.noise.initial_std)
+        limit = ESCAPE * (
+            1
+            + abs(self.model.initial)
+            + self.model.state_space.spread(self.model.noise.initial_std)
+        )
         fine = (abs(log.truth) < limit).all(axis=1) & np.isfinite(log.u).all(axis=1)
         if fine.all():
             return log
