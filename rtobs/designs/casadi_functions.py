@@ -28,7 +28,7 @@ def casadi_functions(model: Model, program: Program) -> dict[str, casadi.Functio
     functions["status"] = sx_function(
         "status", inputs, {"status": as_exprs([flatten(step).status])}
     )
-    if not model.delayed:
+    if not (model.delayed or model.scope.memories.among(model.dynamics.equations)):
         functions["model"] = _translated(_plant_step(model), [])
     return functions
 
@@ -50,7 +50,7 @@ def _plant_step(model: Model) -> Function:
 
     def step(x: Array, u: Array, following: Array) -> None:
         change = model.dynamics.change(program, model.bind(x.read(), u.read()))
-        following.write(space.retract(x.read(), change))
+        following.write(space.normalised(x.read() + change))
 
     return program.function(
         "model", step, {"x": space.size, "u": len(model.u)}, {"next_x": space.size}

@@ -19,9 +19,9 @@ PIECE_CELLS = 2**20
 def estimate_to_csv(
     design: Design, log: Log, path: str | Path, initial: Initial = None
 ) -> tuple[dict[str, float], dict[Status, int]]:
-    """Write t, the states and the status. Return each state's RMSE, and each flag's count."""
+    """Write t, states, outputs and status. Return each state's RMSE, and each flag's count."""
     model, runtime = design.model, Runtime(design, initial)
-    squares, scored = np.zeros((2, len(model.states)))
+    squares, scored = np.zeros((2, len(model.scored)))
     flags, settled = Counter[Status](), int(SETTLING_SHARE * len(log))
     rows = PIECE_CELLS // len(model.states)
 
@@ -31,15 +31,17 @@ def estimate_to_csv(
             result = runtime.run(piece)
             x = result.x.astype(float)
             error = errors(model, x, piece.truth)[max(settled - first, 0) :]
-            known = np.isfinite(piece.truth[max(settled - first, 0) :])
+            known = np.isfinite(errors(model, piece.truth, piece.truth))[max(settled - first, 0) :]
             squares[:] += np.sum(error**2, axis=0, where=known)
             scored[:] += known.sum(axis=0)
             flags.update(
                 {flag: int(np.count_nonzero(result.status & int(flag))) for flag in Status}
             )
             states = dict(zip(model.states, x.T, strict=True))
+            if result.outputs is not None:
+                states |= dict(zip(model.outputs, result.outputs.astype(float).T, strict=True))
             yield {"t": piece.t, **states, "status": result.status}
 
     write_columns(Path(path), pieces())
-    totals = zip(model.states, squares, scored, strict=True)
+    totals = zip(model.scored, squares, scored, strict=True)
     return {name: float(np.sqrt(total / n)) for name, total, n in totals if n}, dict(+flags)

@@ -59,11 +59,14 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
 
 def before_runaway(model: Model, run: Log) -> Log:
     """The rows of an invented run on which the states have sizes that the spec speaks of."""
-    stated = 2 * abs(model.initial) + _FARTHEST_STDS * model.state_space.scale
+    space = model.state_space
+    stated = 2 * abs(model.initial) + _FARTHEST_STDS * space.spread(space.scale)
     for i, state in enumerate(model.spec.states.values()):
         if state.range:
             stated[i] = 2 * np.abs(state.range).max()
-    away = ((abs(run.truth) > stated) & ~model.state_space.wraps).any(axis=1)
+    for stored, _ in space.rotations:
+        stated[stored] = np.inf
+    away = ((abs(run.truth) > stated) & ~space.wraps).any(axis=1)
     return run[: max(1, int(away.argmax()))] if away.any() else run
 
 
@@ -75,15 +78,17 @@ def _replay(
     nudge: float = 0.0,
 ) -> "_Sums":
     """Set one against the other, with `nudge` standard deviations more noise for the first."""
-    sums, rng = _Sums(exact.model), np.random.default_rng(0)
+    sums, noise = _Sums(exact.model), exact.model.noise
+    normal = np.random.default_rng(0).standard_normal
     for log, initial in zip_longest(logs, initials):
         settled = int(SETTLING_SHARE * len(log))
         tried.reset(initial)
         exact.reset(initial)
         for start, end in _pieces(settled, len(log)):
             piece = log[start:end]
-            noise = nudge * exact.model.noise.sensor_std * rng.standard_normal(piece.y.shape)
-            first = tried.run(replace(piece, y=piece.y + noise), details=True)
+            y = piece.y + nudge * noise.sensor_std[: piece.y.shape[1]] * normal(piece.y.shape)
+            u = piece.u + nudge * noise.input_std * normal(piece.u.shape)
+            first = tried.run(replace(piece, u=u, y=y), details=True)
             second = exact.run(piece, details=True)
             if start >= settled:
                 sums.add(piece, first, second)
@@ -125,13 +130,13 @@ class _Sums:
         # Sizes rather than squares, or outliers would hide the difference.
         self.innovation_gap += abs(narrow.innovation - exact.innovation).sum(axis=0)
         self.innovation += abs(exact.innovation).sum(axis=0)
-        self.size = np.maximum(self.size, abs(exact.x).max(axis=0))
+        self.size = np.maximum(self.size, abs(exact.x).max(axis=0)[self.model.state_space.errors])
         samples = np.where(exact.innovation != 0, abs(log.y), 0.0)
         self.sample_size = np.maximum(self.sample_size, samples.max(axis=0))
 
     def costs(self) -> Iterator[tuple[float, str, float]]:
         model = self.model
-        for i, name in enumerate(model.states):
+        for i, name in enumerate(model.errors):
             if self._is_known_exactly(i):
                 continue
             if self.scored[i] >= _FEWEST_SAMPLES and self.exact[i]:
@@ -147,7 +152,7 @@ class _Sums:
 
     def gaps(self) -> dict[str, float]:
         """How far apart the two replays are, in each state and each innovation."""
-        names = [*self.model.states, *self.model.sensors]
+        names = [*self.model.errors, *self.model.sensors]
         return dict(zip(names, [*np.sqrt(self.gap), *self.innovation_gap], strict=True))
 
     @property

@@ -1,7 +1,7 @@
 """Run a design in Python, with the bits of its C. No C compiler is involved."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,10 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
+from rtobs.frame.frame import record_step
 from rtobs.logs.log import Log
 from rtobs.model.entries import by_entry
+from rtobs.model.model import Model
 
 Initial = Mapping[str, ArrayLike] | ArrayLike | None
 
@@ -28,6 +30,9 @@ class Estimates:
     status: Buffer
     innovation: Buffer | None = None
     std: Buffer | None = None
+    """Its columns are `model.errors`."""
+    outputs: Buffer | None = None
+    """The spec's, if it has any. Its columns are `model.outputs`."""
 
 
 class Runtime:
@@ -62,6 +67,9 @@ class Runtime:
             raise InputError(
                 f"initial: give a finite number for each of {', '.join(model.states)}."
             )
+        for stored, _ in model.state_space.rotations:
+            if not 0.9 < np.linalg.norm(x0[stored]) < 1.1:
+                raise InputError("initial: a rotation's [w, x, y, z] must have a length of 1.")
         self.compiled.call("init", self.state, x0)
 
     def correct(self, u: ArrayLike, y: ArrayLike) -> Buffer:
@@ -83,9 +91,14 @@ class Runtime:
 
     def run(self, log: Log, details: bool = False) -> Estimates:
         """`step` through a whole log, from the present state."""
-        name = "detailed_step" if details else "step"
+        name = "detailed_step" if details else "step_with_outputs" if self.model.outputs else "step"
         status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.u, log.y)
-        return Estimates(log.t, x, status, *rest)
+        outputs = rest.pop() if self.model.outputs else None
+        return replace(Estimates(log.t, x, status, *rest), outputs=outputs)
+
+    def outputs(self, u: ArrayLike, x: ArrayLike) -> Buffer:
+        """The spec's [outputs], for this step's inputs and estimate."""
+        return self.call("outputs", u, x)[0]
 
     def call(self, function: str, *inputs: ArrayLike) -> list[Buffer]:
         """Any other function of the generated library, by its name after the prefix."""
@@ -98,7 +111,7 @@ class Runtime:
     @property
     def innovation(self) -> Buffer:
         """The latest samples less their predictions; 0 where one was missing."""
-        return np.array(self.state["innovation"])
+        return np.array(self.state["innovation"][: len(self._y)])
 
     @property
     def std(self) -> Buffer:
@@ -130,24 +143,35 @@ class Runtime:
     def _build(self, design: Design) -> tuple[Program, Any]:
         """The program, and what runs it: a `Compiled`, or another backend's stand-in for one."""
         program = design.program()
-        _add_detailed_step(program)
+        _add_detailed_steps(program, self.model)
         return program, Compiled(program)
 
 
-def _add_detailed_step(program: Program) -> None:
+def _add_detailed_steps(program: Program, model: Model) -> None:
+    """Steps that also give the outputs, and the innovations and standard deviations."""
     functions = program.functions
     u, y, x = (memory.size for memory in functions["step"].arguments)
     field = next(memory for memory in program.fields() if memory.name == "innovation")
 
-    def detailed_step(u: Array, y: Array, x: Array, innovation: Array, *std: Array) -> None:
-        program.call(functions["correct"], u, y, x)
-        innovation.write(program.view(field).read())
-        if std:
-            program.call(functions["std"], *std)
-        program.call(functions["predict"], u)
+    def add(name: str, extras: dict[str, int]) -> None:
+        def step(u: Array, y: Array, x: Array, *arrays: Array) -> None:
+            def look() -> None:
+                for key, array in zip(extras, arrays, strict=True):
+                    if key == "innovation":
+                        array.write(program.view(field).read()[: len(array)])
+                    else:
+                        program.call(functions[key], *(u, x) * (key == "outputs"), array)
 
-    outputs = {"x": x, "innovation": y} | ({"std": x} if "std" in functions else {})
-    program.function("detailed_step", detailed_step, {"u": u, "y": y}, outputs)
+            record_step(program, model, u, y, x, look)
+
+        program.function(name, step, {"u": u, "y": y}, {"x": x} | extras)
+
+    sizes = {
+        key: functions[key].arguments[-1].size for key in ("std", "outputs") if key in functions
+    }
+    add("detailed_step", {"innovation": y} | sizes)
+    if model.outputs:
+        add("step_with_outputs", {"outputs": sizes["outputs"]})
 
 
 def estimate(design: Design, log: Any, initial: Initial = None, details: bool = False) -> Estimates:

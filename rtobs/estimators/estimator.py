@@ -36,6 +36,15 @@ class Supports:
 
     delayed_states: bool = False
     generated_controller: bool = False
+    rotations: bool = False
+    inputs_before: bool = False
+    formula_sensors: bool = False
+    """Sensors with `value` or `when`."""
+    formula_noise: bool = False
+    """Noise on inputs, and a `noise_std` that is a formula."""
+    formula_start: bool = False
+    memories: bool = False
+    """`lowpass` and its kin in its equations. Every kind takes them in outputs."""
     covariance: bool = False
     """It weighs samples by the spec's noise levels and losses, and predicts its errors' size."""
     training_without_truth: bool = True
@@ -95,6 +104,25 @@ def kinds_with(feature: str) -> list[str]:
     return [name for name in KINDS if getattr(kind_named(name).supports, feature)]
 
 
+def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
+    """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
+    formulas = model.formulas
+    remembered = model.scope.memories.among([*model.dynamics.equations, *model.measures])
+    return [
+        ("rotations", model.state_space.rotations, "estimate a rotation"),
+        ("inputs_before", model.inputs_act_before, 'take inputs_act = "before"'),
+        (
+            "formula_sensors",
+            formulas.values or formulas.conditions,
+            "take a sensor's value or when",
+        ),
+        ("formula_noise", model.noise.input_std.any(), "take noise on an input"),
+        ("formula_noise", model.noise.varies, "take a noise_std that is a formula"),
+        ("formula_start", formulas.starts, "start from a formula"),
+        ("memories", remembered, "take lowpass, lasting or first in its equations"),
+    ]
+
+
 def supporting_kind(model: Model) -> type[Estimator]:
     """The spec's kind, unless the spec asks for something that it cannot do."""
     name, controller = model.spec.estimator.kind, model.spec.controller
@@ -102,6 +130,7 @@ def supporting_kind(model: Model) -> type[Estimator]:
     for feature, is_asked, task in (
         ("delayed_states", model.delayed, "estimate a model with delayed states"),
         ("generated_controller", controller and controller.kind, "generate a controller.kind"),
+        *beyond_plain_equations(model),
     ):
         if is_asked and not getattr(kind.supports, feature):
             able = " or ".join(f'"{other}"' for other in kinds_with(feature))

@@ -12,7 +12,8 @@ class EstimateStore:
         self.space, self._precision = space, program.precision
         self.rounded = program.state(name, space.size, doc="The predicted state.", labels="x")
         doc = f"Changes that {name} does not hold yet."
-        self.carry = program.state(f"{name}_carry", space.error_size, doc=doc, labels="x")
+        labels = "std" if space.rotations else "x"
+        self.carry = program.state(f"{name}_carry", space.error_size, doc=doc, labels=labels)
 
     def reset(self, x: Exprs) -> None:
         self.rounded.write(x)
@@ -28,6 +29,8 @@ class EstimateStore:
         """Add the change and renormalise; call it once a step. Whole turns are dropped."""
         before, carry = self.rounded.read(), self.carry.read() + change
         after = self.space.retract(before, carry)
+        for stored, _ in self.space.rotations:  # Turns do not add.
+            after[stored] = self.space.retract(self.read(), change)[stored]
         unwound, remainder = self.space.unwound(after, after, self._precision)
         self.rounded.write(unwound)
-        self.carry.write(carry - (after - before) + remainder)
+        self.carry.write(carry - self.space.taken(before, after, carry) + remainder)

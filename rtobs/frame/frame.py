@@ -1,13 +1,16 @@
 """What all estimators share: the four C functions, their names, and the guards around them."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.graph import substitute
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
+from rtobs.frame.memory_store import MemoryStore
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.model.model import Model
 
@@ -36,18 +39,35 @@ class Frame:
         precision = FLOAT64 if trainable else model.precision
         self.program = program = Program(model.name, precision, flat=trainable)
         program.doc = _usage(program.name, title, model)
-        for key, table in (("x", spec.states), ("u", spec.inputs), ("y", spec.sensors)):
+        logged = {name: spec.sensors[name] for name in model.sensors}
+        for key, table in (("x", spec.states), ("u", spec.inputs), ("y", logged)):
             program.labels[key] = [Label(name, entry.unit) for name, entry in table.items()]
+        if model.outputs:
+            program.labels["out"] = [*map(Label, model.outputs)]
+        if model.state_space.rotations:
+            program.labels["std"] = [Label(name, model.error_unit(name)) for name in model.errors]
         program.flags = {int(flag): Label(str(flag.name), text) for flag, text in MEANINGS.items()}
         # Its square, and its product with any sensible gain, still fit the format.
         self.absurd = 1e18 if model.precision.bits == 32 else 1e150
         doc = "The last sample less its prediction; 0 if it was missing."
-        self.innovation = program.state("innovation", len(model.sensors), doc=doc, labels="y")
+        labels = None if model.formulas.values else "y"
+        self.innovation = program.state("innovation", len(spec.sensors), doc=doc, labels=labels)
         doc = "The last usable inputs."
         self._held = program.state("held_u", len(model.inputs), doc=doc, labels="u")
         self._clocks: list[Array] = []
         # `predict` sees any other input as 0, so an estimator that reads more must add them.
         self.driving_inputs = set(model.driving_inputs)
+        self.usable_inputs: dict[Expr, Expr] = {}
+        """Whether each input that the present function reads is its own, and not the held one."""
+        self.parameters: Callable[[], Exprs] = lambda: model.noise.levels().parameters
+        """The values of `model.p`."""
+        self._memories = MemoryStore(program, model)
+        periods = sorted({model.sensor_every[j] for j in model.formulas.values} - {1})
+        self._phases = {n: self.clock(f"phase_{n}", f"The step, modulo {n}.") for n in periods}
+
+    def is_due(self, period: int) -> Expr:
+        """Whether this step is one of a sensor that has a `value` and this period."""
+        return ops.equal(self._phases[period].get(), 0) if period > 1 else constant(True, BOOL)
 
     def clock(self, name: str, doc: str) -> Array:
         """An integer that `init` zeroes and a restart leaves alone, since time goes on."""
@@ -67,26 +87,48 @@ class Frame:
         program, model = self.program, self.model
         u, y, x = {"u": len(model.inputs)}, {"y": len(model.sensors)}, {"x": len(model.states)}
 
+        before = model.inputs_act_before
+        begun = self.clock("begun", "1 once the first row is past.") if before else None
+
         def init(x0: Array) -> None:
             given = zip(x0.read(), model.initial, strict=True)
-            steps.init(as_exprs([ops.select(self.is_usable(a), a, float(b)) for a, b in given]))
+            start = as_exprs([ops.select(self.is_usable(a), a, float(b)) for a, b in given])
+            steps.init(model.state_space.normalised(start))
+            self._memories.reset()
             for field in (self.innovation, *self._clocks):
                 field.write(0)
             self._held.write([_resting(entry.range) for entry in model.spec.inputs.values()])
 
         def correct(u: Array, y: Array, x: Array) -> None:
-            estimate = steps.correct(self._inputs(u, model.sensed_inputs), y)
+            inputs = self._inputs(u, model.sensed_inputs)
+            if begun is None:
+                self._memories.refresh(inputs, self.parameters())
+            else:
+                with program.when(ops.equal(begun.get(), 0)):
+                    self._remember(inputs)
+                    begun.set(1)
+            estimate = steps.correct(self._with_memories(inputs), y)
             x.write(model.state_space.canonical(estimate))
 
         def predict(u: Array) -> None:
-            watched = list(steps.predict(self._inputs(u, sorted(self.driving_inputs))))
+            inputs = self._inputs(u, sorted(self.driving_inputs))
+            self._remember(inputs)
+            for period, phase in self._phases.items():
+                tick(phase, period)
+            if begun is not None:
+                begun.set(1)
+            watched = list(steps.predict(self._with_memories(inputs)))
             with program.when(~self.is_usable(ops.total(watched))):
                 program.flag(int(Status.RESET))
                 steps.restart(lambda: program.call(restart))
 
         def step(u: Array, y: Array, x: Array) -> None:
+            if begun is not None:
+                with program.when(begun.get() > 0):
+                    program.call(predicting, u)
             program.call(correcting, u, y, x)
-            program.call(predicting, u)
+            if begun is None:
+                program.call(predicting, u)
 
         restart = program.function(
             "restart",
@@ -105,11 +147,38 @@ class Frame:
         correcting = program.function("correct", correct, u | y, x, doc=doc)
         doc = "Move on one step, during which the inputs u act."
         predicting = program.function("predict", predict, u, doc=doc)
-        program.function("step", step, u | y, x, doc="Correct, then predict.")
+        doc = (
+            "Predict, except on the first row; then correct."
+            if before
+            else "Correct, then predict."
+        )
+        program.function("step", step, u | y, x, doc=doc)
+        if model.outputs:
+            doc = "The spec's outputs, for this step's inputs u and its estimate x."
+            out = {"out": len(model.outputs)}
+            program.function("outputs", self._outputs, u | x, out, doc=doc, returns_status=False)
         return program
+
+    def _outputs(self, u: Array, x: Array, out: Array) -> None:
+        """An unusable input gives NaN, unless the estimator holds a value for it."""
+        model, held = self.model, {*self.model.sensed_inputs, *self.driving_inputs}
+        inputs = [
+            ops.select(self.is_usable(u[i]), u[i], self._held[i] if i in held else math.nan)
+            for i in range(len(u))
+        ]
+        present = model.bind(x.read(), self._with_memories(as_exprs(inputs)), self.parameters())
+        out.write(substitute(as_exprs([*model.formulas.outputs.values()]), present))
+
+    def _remember(self, inputs: Exprs) -> None:
+        self._memories.refresh(inputs, self.parameters())
+        self._memories.keep(self.usable_inputs)
+
+    def _with_memories(self, inputs: Exprs) -> Exprs:
+        return as_exprs([*inputs, *self._memories.latest.read()])
 
     def _inputs(self, u: Array, used: list[int]) -> Exprs:
         values = as_exprs([0.0] * len(u))
+        self.usable_inputs = {self.model.u[i]: self.is_usable(u[i]) for i in used}
         for i in used:
             value = self.program.local("input", initial=u[i])
             with self.program.when(~self.is_usable(u[i])):
@@ -119,6 +188,20 @@ class Frame:
         return values
 
 
+def record_step(
+    program: Program, model: Model, u: Array, y: Array, x: Array, look: Callable[[], None]
+) -> None:
+    """Do as `step` does, and record `look` straight after the correction."""
+    program.call(program.functions["step" if model.inputs_act_before else "correct"], u, y, x)
+    look()
+    if not model.inputs_act_before:
+        program.call(program.functions["predict"], u)
+
+
+def tick(counter: Array, period: int) -> None:
+    counter.set(ops.select(counter.get() < period - 1, counter.get() + 1, 0))
+
+
 def _resting(limits: tuple[float, float] | None) -> float:
     return min(max(0.0, limits[0]), limits[1]) if limits else 0.0
 
@@ -126,12 +209,16 @@ def _resting(limits: tuple[float, float] | None) -> float:
 def _usage(name: str, title: str, model: Model) -> str:
     early = ", ".join(model.inputs[index] for index in model.sensed_inputs)
     reads = f"only {early}" if early else "nothing"
+    loop = f"""status = {name}_correct(&s, u, y, x);  // reads {reads} of u
+        // compute u from x, and apply it
+        status |= {name}_predict(&s, u);"""
+    if model.inputs_act_before:
+        y = "y" if model.sensors else "NULL"
+        loop = f"status = {name}_step(&s, u, {y}, x);  // u is of the step that has just ended"
     return f"""{title} for "{" ".join(model.name.split())}", in {model.precision.name}.
 
     {name}_state s;
     {name}_init(&s, NULL);
     for (;;) {{  // once every {model.dt:g} s
-        status = {name}_correct(&s, u, y, x);  // reads {reads} of u
-        // compute u from x, and apply it
-        status |= {name}_predict(&s, u);
+        {loop}
     }}"""

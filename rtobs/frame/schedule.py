@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, constant
 from rtobs.codegen.program import Program
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import Frame, tick
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
 
@@ -29,10 +28,6 @@ def cycle(model: Model) -> NDArray[np.bool_]:
             " each other."
         )
     return np.asarray(np.arange(length)[:, None] % model.sensor_every == 0)
-
-
-def tick(counter: Array, period: int) -> None:
-    counter.set(ops.select(counter.get() < period - 1, counter.get() + 1, 0))
 
 
 class Debt:

@@ -9,8 +9,11 @@ SETTLING_SHARE = 0.1
 
 
 def errors(model: Model, x: Floats, truth: Floats) -> Floats:
-    """Estimate less truth; NaN where there is no truth."""
-    return model.state_space.difference(x, truth)
+    """Estimate less truth; NaN where there is no truth. A rotation's is the angle between them.
+
+    The columns are `model.scored`.
+    """
+    return model.state_space.distances(model.state_space.difference(x, truth))
 
 
 def rmse(model: Model, x: Floats, truth: Floats) -> dict[str, float]:
@@ -19,6 +22,6 @@ def rmse(model: Model, x: Floats, truth: Floats) -> dict[str, float]:
     squares = errors(model, x[start:], truth[start:]) ** 2
     return {
         name: float(np.sqrt(np.nanmean(column)))
-        for name, column in zip(model.states, squares.T, strict=True)
+        for name, column in zip(model.scored, squares.T, strict=True)
         if not np.isnan(column).all()
     }

@@ -82,10 +82,14 @@ def _resample(
     model: Model, name: str, row: Floats, t: Floats, stamps: Floats, cells: Floats
 ) -> None:
     if name in model.states:
+        if model.spec.states[name].rotation:
+            return  # Its sign may flip from row to row, so each row stays as it is.
         nearest = partial(model.state_space.nearest, model.states.index(name))
         drift.interpolate_at_steps(row, t, model.dt, stamps, cells, nearest)
     # An input that a sensor's equation names must stay with that sensor's sample.
     elif name in model.inputs and model.inputs.index(name) not in model.sensed_inputs:
+        if model.inputs_act_before:
+            stamps, t = np.r_[stamps[0] - model.dt, stamps[:-1]], t - model.dt
         drift.average_over_steps(row, t, model.dt, stamps, cells)
 
 

@@ -169,12 +169,14 @@ class Model:
     def unit(self, name: str) -> str:
         """Of an input, a sensor or a state. An angle is in radians unless the spec says."""
         spec = self.spec
-        if name not in spec.states and name in (*self.errors, *self.scored):
-            return "rad"
         periods = [*self.state_space.periods, *self.sensor_space.periods]
         period = dict(zip([*self.states, *spec.sensors], periods, strict=True)).get(name)
         stated = (spec.inputs.get(name) or spec.sensors.get(name) or spec.states[name]).unit
         return stated or "rad" * bool(period == math.tau)
+
+    def error_unit(self, name: str) -> str:
+        """Of an entry of `errors` or `scored`."""
+        return self.spec.states[name].unit if name in self.spec.states else "rad"
 
     def timing_notes(self) -> list[str]:
         """Where a period or a delay is no multiple of the step."""

@@ -9,6 +9,7 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.logs.accuracy import SETTLING_SHARE, errors, rmse
 from rtobs.logs.log import Log
+from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
 from rtobs.report.page import Bullets, Picture, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, trace
@@ -35,11 +36,11 @@ def accuracy_section(
             best = min((score[name] for _, score in others), default=None)
             ratio = [] if best is None else [f"{error / best:.2f}" if best else ""]
             cells = (f"{score[name]:.3g}" for score in scores.values())
-            rows.append([name, model.spec.states[name].unit, *cells, *ratio])
+            rows.append([name, model.error_unit(name), *cells, *ratio])
         blocks.append(ReportTable(header, rows))
-    shown = min(len(model.states), MOST_PLOTTED)
+    shown = min(len(model.scored), MOST_PLOTTED)
     caption = "Each state's estimate" + (", and its error once settled." if ours else ".")
-    if shown < len(model.states):
+    if shown < len(model.scored):
         caption += f" The first {shown} states are drawn."
     blocks.append(
         picture(caption, lambda axes: _draw(axes, model, log, estimates), shown, 1 + bool(ours))
@@ -78,17 +79,25 @@ def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]
 def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) -> None:
     start, own = int(SETTLING_SHARE * len(log)), next(iter(estimates.values()))
     for i, row in enumerate(axes):
-        unit = model.spec.states[model.states[i]].unit
-        row[0].set_ylabel(f"{model.states[i]}\n{unit}"[:48].strip())
-        trace(row[0], log.t, own[:, i], color=OURS)
-        if np.isnan(log.truth[:, i]).all():
+        name, missed = model.scored[i], errors(model, own, log.truth)[:, i]
+        entries = [k for k, state in enumerate(model.states) if name in (state, whole_name(state))]
+        ours = own[:, entries]
+        unit = model.error_unit(name) if name in model.states else "w, x, y, z"
+        row[0].set_ylabel(f"{name}\n{unit}"[:48].strip())
+        for column in ours.T:
+            trace(row[0], log.t, column, color=OURS)
+        if np.isnan(log.truth[:, entries]).all():
             for unused in row[1:]:
                 unused.set_visible(False)
             continue
-        truth = own[:, i] - errors(model, own, log.truth)[:, i]  # Angles on the estimate's turn.
-        trace(row[0], log.t, truth, color=TRUTH, linestyle="--")
+        truth = ours - missed[:, None]  # Angles on the estimate's turn.
+        if name not in model.states:  # And a rotation with the estimate's sign.
+            truth = log.truth[:, entries]
+            truth = truth * np.sign((truth * ours).sum(axis=1, keepdims=True))
+        for column in truth.T:
+            trace(row[0], log.t, column, color=TRUTH, linestyle="--")
         # The first steps can swing far enough to flatten all the rest.
-        settled = np.r_[truth, own[start:, i]]
+        settled = np.r_[truth, ours[start:]]
         low, high = np.nanmin(settled), np.nanmax(settled)
         if low < high:
             row[0].set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
@@ -96,7 +105,7 @@ def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) ->
             error = errors(model, x, log.truth)[start:, i]
             colour = OTHERS[(k - 1) % len(OTHERS)] if k else OURS
             trace(row[1], log.t[start:], error, color=colour, zorder=3 - 0.1 * k, linewidth=0.8)
-        row[1].set_ylabel("error")
+        row[1].set_ylabel("error" if name in model.states else "error, rad")
     label_time(axes, legend=False)
     styles = [{"color": colour} for colour in (OURS, *OTHERS * len(estimates))]
     keys = dict(zip(estimates, styles, strict=False)) | {

@@ -1,6 +1,6 @@
 """An estimator's design as a `Subject`: what to feed it, and how accurate it was."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,18 +24,20 @@ CLOSED_LOOP = "closed loop"
 
 class EstimatorSubject(Subject):
     design: Design
-    sequences: Sequence[Sequence[str]] = (("correct", "predict"), ("step",))
 
     def __init__(self, design: Design) -> None:
         self.design, self.model = design, design.model
         self.name, self.title = self.model.name, design.estimator.title
         self.dt, self.budget = self.model.dt, design.spec.budget
         self.logs: list[Log] = []
+        halves = ("predict", "correct") if self.model.inputs_act_before else ("correct", "predict")
+        outputs = ("outputs",) * bool(self.model.outputs)
+        self.sequences = halves, ("step", *outputs)
         self.origin = ""
         for name in self.budget.error:
-            if name not in self.model.states:
+            if name not in self.model.scored:
                 with located(self.model.source):
-                    hint = suggest(name, self.model.states)
+                    hint = suggest(name, self.model.scored)
                     raise InputError(f"budget.error.{name}: is no state. {hint}")
 
     def setup(self) -> list[Calls]:
@@ -55,6 +57,8 @@ class EstimatorSubject(Subject):
         return self.keep(logs, "a simulated run that training did not use")
 
     def close_loop(self, target: Target, rows: int) -> list[Signals]:
+        if self.model.inputs_act_before:
+            raise InputError('--mode closed-loop needs inputs_act = "after". Use --mode replay.')
         simulator = Simulator(self.model)
 
         def on_target(name: str) -> Callable[..., Floats]:
@@ -135,7 +139,7 @@ class EstimatorSubject(Subject):
         return checks
 
     def _with_unit(self, state: str, value: float) -> str:
-        return f"{value:.3g} {self.model.spec.states[state].unit}".rstrip()
+        return f"{value:.3g} {self.model.error_unit(state)}".rstrip()
 
 
 class ControlledSubject(EstimatorSubject):

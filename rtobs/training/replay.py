@@ -6,7 +6,7 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Value, as_exprs
 from rtobs.codegen.gradient import Differentiable
-from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.frame import Frame, Steps, record_step
 from rtobs.model.model import Model
 from rtobs.training.loss import Batch
 
@@ -31,9 +31,11 @@ class Replay:
             states = model.state_space.size
             with program.when(restart[0] > 0):
                 program.call(program.functions["init"], restart.part(1, states))
-            program.call(program.functions["correct"], u, y, x.part(0, states))
-            x.part(states, observed).write(as_exprs(list(observe())))
-            program.call(program.functions["predict"], u)
+
+            def look() -> None:
+                x.part(states, observed).write(as_exprs(list(observe())))
+
+            record_step(program, model, u, y, x.part(0, states), look)
 
         u, y, x = (memory.size for memory in program.functions["step"].arguments)
         program.function("replay", replay, {"restart": 1 + x, "u": u, "y": y}, {"x": x + observed})

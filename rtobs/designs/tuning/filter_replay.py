@@ -81,7 +81,12 @@ class FilterReplay:
             thresholds[self.is_huber] = values[variables.is_threshold]
             is_sensor = ~(variables.is_process | variables.is_threshold | variables.is_parameter)
             noise = values[variables.is_process], values[is_sensor]
-            return Levels(*noise, thresholds, values[variables.is_parameter])
+            return Levels(
+                *noise,
+                thresholds,
+                values[variables.is_parameter],
+                self.model.noise.levels().input_std,
+            )
 
         def listen(sensor: int, innovation: Expr, variance: Expr) -> None:
             heard[0, sensor], heard[1, sensor] = innovation, variance
