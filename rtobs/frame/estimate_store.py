@@ -1,6 +1,6 @@
 """A state vector in which changes far below its resolution still add up."""
 
-from rtobs.codegen.expr import Exprs
+from rtobs.codegen.expr import Exprs, constant
 from rtobs.codegen.program import Program
 from rtobs.model.space import Space
 
@@ -29,8 +29,12 @@ class EstimateStore:
         """Add the change and renormalise; call it once a step. Whole turns are dropped."""
         before, carry = self.rounded.read(), self.carry.read() + change
         after = self.space.retract(before, carry)
-        for stored, _ in self.space.rotations:  # Turns do not add.
-            after[stored] = self.space.retract(self.read(), change)[stored]
+        rest = carry - self.space.taken(before, after, carry)
+        for stored, error in self.space.rotations:  # Turns do not add, so none is carried.
+            after[stored], rest[error] = (
+                self.space.retract(self.read(), change)[stored],
+                constant(0),
+            )
         unwound, remainder = self.space.unwound(after, after, self._precision)
         self.rounded.write(unwound)
-        self.carry.write(carry - self.space.taken(before, after, carry) + remainder)
+        self.carry.write(rest + remainder)

@@ -103,7 +103,11 @@ class EstimatorSubject(Subject):
 
     def keep(self, logs: list[Log], origin: str) -> list[Signals]:
         self.logs, self.origin = logs, origin
-        return [{"u": log.u, "y": log.y} for log in logs]
+        signals = [{"u": log.u, "y": log.y} for log in logs]
+        for log, each in zip(logs, signals, strict=True):
+            if self.model.outputs:
+                each["x"] = estimate(self.design, log).x
+        return signals
 
     def _longest(self, run: BoardRun) -> tuple[Log, Floats]:
         """The longest episode that the target finished or began, with its estimates."""

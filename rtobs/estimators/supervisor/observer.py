@@ -13,8 +13,8 @@ from rtobs.codegen.program import Program
 from rtobs.codegen.ring import Ring
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
-from rtobs.frame.frame import Frame
-from rtobs.frame.schedule import Debt, tick
+from rtobs.frame.frame import Frame, tick
+from rtobs.frame.schedule import Debt
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
 
