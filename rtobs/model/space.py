@@ -121,7 +121,7 @@ class Space:
         opens = np.ones(self.error_size, int)
         for _, axes in self.rotations:
             opens[axes] = 1, 0, 0
-        return np.cumsum(opens) - 1
+        return np.asarray(np.cumsum(opens) - 1)
 
     def _between(self, plain: Values, a: Values, b: Values) -> Values:
         if not self.rotations:

@@ -107,7 +107,7 @@ class EstimatorSubject(Subject):
         for log, each in zip(logs, signals, strict=True):
             if self.model.outputs:
                 each["x"] = estimate(self.design, log).x
-        return signals
+        return [*signals]
 
     def _longest(self, run: BoardRun) -> tuple[Log, Floats]:
         """The longest episode that the target finished or began, with its estimates."""
