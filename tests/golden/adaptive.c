@@ -149,16 +149,16 @@ static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor
 #define memristor_3_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
-static const memristor_3_real memristor_3_prior_19[28] = {
+static const memristor_3_real memristor_3_prior_21[28] = {
     0.25f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f,
     0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f
 };
 
-static const memristor_3_real memristor_3_pushes_25[9] = {
+static const memristor_3_real memristor_3_pushes_27[9] = {
     0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014975277f
 };
 
-static const memristor_3_real memristor_3_drift_26[6] = {
+static const memristor_3_real memristor_3_drift_28[6] = {
     4.4552504e-08f, 4.4552506e-10f, 3.408375e-08f, 3.4083752e-10f, 7.762828e-08f, 7.7628287e-10f
 };
 
@@ -237,7 +237,7 @@ void memristor_3_reset(memristor_3_state *s)
         const int32_t t3 = 28 * k2;
         MEMRISTOR_3_ROLLED
         for (int32_t k4 = 0; k4 < 28; ++k4) {
-            s->covariance[t3 + k4] = memristor_3_prior_19[k4];
+            s->covariance[t3 + k4] = memristor_3_prior_21[k4];
         }
     }
     MEMRISTOR_3_ROLLED
@@ -389,7 +389,7 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
         const int32_t t11 = 28 * k10;
         MEMRISTOR_3_ROLLED
         for (int32_t k12 = 0; k12 < 28; ++k12) {
-            s->covariance[t11 + k12] = memristor_3_prior_19[k12];
+            s->covariance[t11 + k12] = memristor_3_prior_21[k12];
         }
     }
     MEMRISTOR_3_ROLLED
@@ -1035,16 +1035,16 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 } else {
                     MEMRISTOR_3_ROLLED
                     for (int32_t k398 = 0; k398 < 28; ++k398) {
-                        s->covariance[t109 + k398] = memristor_3_prior_19[k398];
+                        s->covariance[t109 + k398] = memristor_3_prior_21[k398];
                     }
                     s->lost = 1;
                 }
                 const int32_t t399 = 2 * k108;
-                const memristor_3_real t400 = memristor_3_abs(s->covariance[t109]) + memristor_3_drift_26[t399];
+                const memristor_3_real t400 = memristor_3_abs(s->covariance[t109]) + memristor_3_drift_28[t399];
                 s->covariance[t109] = (t400 < 0.25f) ? t400 : 0.25f;
                 const memristor_3_real t401 = t112 - (t102 * t118 + t264 * t103);
                 const memristor_3_real t402 = t401 + -0.0024968777f * t401;
-                const memristor_3_real *p403 = &memristor_3_pushes_25[3 * k108];
+                const memristor_3_real *p403 = &memristor_3_pushes_27[3 * k108];
                 MEMRISTOR_3_PEEK3(p403, c404, c405, c406);
                 const memristor_3_real t407 = t402 + c404;
                 s->sensitivity[t110] = t407;
@@ -1054,7 +1054,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t410 = t117 - (t106 * t118 + t264 * t107);
                 const memristor_3_real t411 = t410 + -0.003294561f * t410 + c406;
                 s->sensitivity[t114] = t411;
-                const memristor_3_real t412 = memristor_3_drift_26[t399 + 1];
+                const memristor_3_real t412 = memristor_3_drift_28[t399 + 1];
                 const memristor_3_real t413 = memristor_3_abs(s->covariance[t116]) + t412;
                 s->covariance[t116] = (t413 < 0.03f) ? t413 : 0.03f;
                 const memristor_3_real t414 = s->sensitivity[t122];

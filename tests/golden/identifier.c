@@ -154,7 +154,7 @@ static inline force_control_real force_control_product(force_control_real a, for
 #define force_control_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
-static const force_control_real force_control_first_layer_16[48] = {
+static const force_control_real force_control_first_layer_18[48] = {
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
     0.83984375f, 0.6875f, 1.2148438f, 0.8828125f, 0.8046875f, -0.73046875f, -1.3125f, 0.36328125f,
     -1.4960938f, 0.09765625f, -0.3125f, -1.4921875f, -0.140625f, 0.21484375f, -1.2929688f,
@@ -231,7 +231,7 @@ void force_control_reset(force_control_state *s)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t t2 = 3 * k1;
-        const force_control_real *p3 = &force_control_first_layer_16[t2];
+        const force_control_real *p3 = &force_control_first_layer_18[t2];
         FORCE_CONTROL_PEEK3(p3, c4, c5, c6);
         s->hidden[t2] = c4;
         s->hidden[t2 + 1] = c5;
@@ -405,7 +405,7 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     FORCE_CONTROL_ROLLED
     for (int32_t k6 = 0; k6 < 16; ++k6) {
         const int32_t t7 = 3 * k6;
-        const force_control_real *p8 = &force_control_first_layer_16[t7];
+        const force_control_real *p8 = &force_control_first_layer_18[t7];
         FORCE_CONTROL_PEEK3(p8, c9, c10, c11);
         s->hidden[t7] = c9;
         s->hidden[t7 + 1] = c10;

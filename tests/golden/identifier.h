@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0xd243cbd5e4e360c7)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x492f756250a5e0b3)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5

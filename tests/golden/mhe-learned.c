@@ -234,7 +234,7 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
 #define bicycle_learned_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
 
-static const int32_t bicycle_learned_successors_7[11] = {
+static const int32_t bicycle_learned_successors_9[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
@@ -630,7 +630,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             s->window[t93] = t113;
             s->window[t93 + 1] = (t107 * (1.0f - t103) + t108 * (t87 - t103 * t91) + t103 * t109) * t112;
             s->window[t93 + 2] = t112 * (t108 * (1.0f - t104 * t91) - t107 * t104 + t109 * t104);
-            const int32_t t114 = bicycle_learned_successors_7[t8];
+            const int32_t t114 = bicycle_learned_successors_9[t8];
             const int32_t t115 = 35 * t114;
             const bicycle_learned_real t116 = t77 + (t78 - (s->window[t115] - t14));
             shift_2[0] = t116;
@@ -1270,10 +1270,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real t7 = 1.2f * bicycle_learned_sin(t6);
     s->window[t5] = t7;
     s->window[t5 + 1] = t6;
-    const int32_t t8 = bicycle_learned_successors_7[t3];
+    const int32_t t8 = bicycle_learned_successors_9[t3];
     const int32_t t9 = s->oldest;
     if (t8 == t9) {
-        s->oldest = bicycle_learned_successors_7[t9];
+        s->oldest = bicycle_learned_successors_9[t9];
     }
     const int32_t t10 = s->oldest;
     s->first = t10;

@@ -166,7 +166,7 @@ static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 #define bicycle_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
 
-static const int32_t bicycle_successors_7[11] = {
+static const int32_t bicycle_successors_9[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
@@ -438,7 +438,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
             s->window[t80] = (t70 + (t72 - t88) * t92 + (t73 - t78 * t88) * t94 + t88 * t95) * t97;
             s->window[t80 + 1] = ((1.0f - t89) * t92 + (t74 - t89 * t78) * t94 + t89 * t95) * t97;
             s->window[t80 + 2] = ((1.0f - t78 * t90) * t94 - t90 * t92 + t90 * t95) * t97;
-            const int32_t t98 = bicycle_successors_7[t8];
+            const int32_t t98 = bicycle_successors_9[t8];
             const int32_t t99 = 29 * t98;
             const bicycle_real t100 = t65 + (t66 - (s->window[t99] - t11));
             shift_2[0] = t100;
@@ -759,10 +759,10 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real t6 = bicycle_atan2(0.5f * bicycle_tan(t2), 1.0f);
     s->window[t5] = 1.2f * bicycle_sin(t6);
     s->window[t5 + 1] = t6;
-    const int32_t t7 = bicycle_successors_7[t3];
+    const int32_t t7 = bicycle_successors_9[t3];
     const int32_t t8 = s->oldest;
     if (t7 == t8) {
-        s->oldest = bicycle_successors_7[t8];
+        s->oldest = bicycle_successors_9[t8];
     }
     const int32_t t9 = s->oldest;
     s->first = t9;
@@ -1050,10 +1050,10 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real t68 = bicycle_atan2(0.5f * bicycle_tan(t66), 1.0f);
     s->window[t67] = 1.2f * bicycle_sin(t68);
     s->window[t67 + 1] = t68;
-    const int32_t t69 = bicycle_successors_7[t11];
+    const int32_t t69 = bicycle_successors_9[t11];
     const int32_t t70 = s->oldest;
     if (t69 == t70) {
-        s->oldest = bicycle_successors_7[t70];
+        s->oldest = bicycle_successors_9[t70];
     }
     const int32_t t71 = s->oldest;
     s->first = t71;
