@@ -18,6 +18,7 @@ from rtobs.codegen.statements import (
     Loop,
     Memory,
     Statement,
+    Store,
     children,
     operands,
     walk,
@@ -111,9 +112,9 @@ class _Scheduler:
             if any(memory.is_argument for memory in changed):
                 # Callers may pass one array as both an input and an output.
                 changed |= {memory for memory in waiting if memory.is_argument}
-            roots += [
-                n for memory in list(waiting) if memory in changed for n in waiting.pop(memory)
-            ]
+            for memory in [memory for memory in waiting if memory in changed]:
+                roots += [n for n in waiting[memory] if not _spares(statement, self.loads[n])]
+                waiting[memory] = [n for n in waiting[memory] if _spares(statement, self.loads[n])]
             self._compute(roots, scope, result)
             if isinstance(statement, Loop | If):
                 for child in children(statement):
@@ -129,3 +130,11 @@ class _Scheduler:
                 self._compute([self.loads[node].index], scope, result)
             self.done.add(node)
             result.append(self.loads.get(node) or Let(node))
+
+
+def _spares(statement: Statement, load: Load) -> bool:
+    """Whether it stores to another entry of the same array, so that the load can wait."""
+    if not isinstance(statement, Store) or statement.memory is not load.memory:
+        return False
+    indices = statement.index, load.index
+    return all(index.is_constant for index in indices) and statement.index is not load.index

@@ -16,6 +16,7 @@ def to_version_2(design: Json) -> Json:
     _keep_the_start(spec)
     _keep_every_sample(spec)
     _keep_ignoring_bounds(spec)
+    _keep_the_exact_filter(spec)
     return design
 
 
@@ -34,6 +35,12 @@ def _keep_every_sample(spec: Json) -> None:
 def _keep_ignoring_bounds(spec: Json) -> None:
     if (estimator := _table(spec, "estimator")).get("kind") == "ekf":
         estimator.setdefault("truncate", False)
+
+
+def _keep_the_exact_filter(spec: Json) -> None:
+    if (estimator := _table(spec, "estimator")).get("kind") == "ekf":
+        estimator.setdefault("covariance", "factored")
+        estimator.setdefault("jacobian", "exact")
 
 
 def _table(parent: Json, key: str) -> Json:

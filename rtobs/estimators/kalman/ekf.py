@@ -22,7 +22,8 @@ class Track:
     def __init__(self, stages: Stages, name: str, doc: str) -> None:
         self.stages = stages
         self.store = EstimateStore(stages.program, stages.model.state_space, name)
-        self.belief = Gaussian.state(stages.structure, self.store.carry, f"{name}_covariance", doc)
+        shift = self.store.carry
+        self.belief = stages.gaussian.state(stages.structure, shift, f"{name}_covariance", doc)
         self.point = self.store.rounded
 
     def reset(self, x0: Exprs) -> None:

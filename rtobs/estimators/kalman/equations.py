@@ -57,12 +57,14 @@ class Sensing(Split):
 
 
 class Motion(Split):
-    def __init__(self, model: Model, swept: bool) -> None:
-        dynamics = model.dynamics.defined
-        changes = without_mirrored_sines(np.array([dynamics.substep, dynamics.jumps]))
+    def __init__(self, model: Model, swept: bool, pruned: Exprs | None = None) -> None:
+        """A `pruned` Jacobian stands in for that of a step with no sub-steps."""
+        dynamics, given = model.dynamics.defined, () if pruned is None else pruned
+        changes = without_mirrored_sines(np.array([dynamics.substep, dynamics.jumps, *given]))
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
         super().__init__(changes if swept else without_arctangents(changes), model, "driven")
-        self.substep, self.jumps = self.expressions
+        self.substep, self.jumps = self.expressions[:2]
+        self.pruned = None if pruned is None else self.expressions[2:]
 
     def links(self) -> Pattern:
         return _dependence(self.substep + self.jumps, self.model.x)
@@ -107,7 +109,10 @@ class Motion(Split):
         count: int,
     ) -> Exprs:
         x, values = self.model.x, self.bind(point, terms)
-        if structure.unrolled:
+        is_explicit = structure.unrolled or self.pruned is not None
+        if self.pruned is not None:
+            matrix = substitute(self.pruned, values)
+        elif is_explicit:
             matrix = substitute(slopes(change, x) + np.eye(len(x)), values)
         else:
             # A large Jacobian would fill the flash, so a loop takes one direction at a time.
@@ -115,7 +120,7 @@ class Motion(Split):
             pushed = direction + tangents(change, dict(zip(x, direction, strict=True)))
         for c in structure.across(count):
             column = as_exprs([vectors[i, c] for i in range(len(x))])
-            if structure.unrolled:
+            if is_explicit:
                 column = matrix @ column
             else:
                 column = substitute(pushed, values | dict(zip(direction, column, strict=True)))

@@ -31,6 +31,8 @@ class Factors:
 class Gaussian:
     """A view of memory: the mean's `shift` from a point that the caller keeps, then D and U."""
 
+    LAYOUT = ", as U D U': D, then U."
+
     def __init__(self, structure: Structure, shift: Array, factored: Array) -> None:
         self.structure, self.shift, n = structure, shift, structure.size
         self.factored, self.diagonal = factored, factored.part(0, n)
@@ -50,16 +52,19 @@ class Gaussian:
             gaussian.assign(source)
         return gaussian
 
+    def fits_in_registers(self) -> bool:
+        return self.structure.unrolled
+
     def draft(self) -> "Gaussian":
         """One to change and then `assign` back. Unless it fits in registers, it shares D and U."""
-        if self.structure.unrolled:
+        if self.fits_in_registers():
             return self.local(self.structure, self)
         shift = self.structure.program.local("shift", len(self.shift), initial=self.shift.read())
-        return Gaussian(self.structure, shift, self.factored)
+        return type(self)(self.structure, shift, self.factored)
 
     @classmethod
     def state(cls, structure: Structure, shift: Array, name: str, doc: str) -> "Gaussian":
-        doc = f"{doc}, as U D U': D, then U."
+        doc += cls.LAYOUT
         factored = structure.program.state(name, cls.factored_size(structure), doc=doc)
         return cls(structure, shift, factored)
 
@@ -97,6 +102,10 @@ class Gaussian:
             column = self.upper.column(j)
             total.write(total.read() + column * column * self.diagonal[j])
         return total.read()
+
+    def size(self) -> Expr:
+        """A sum of variances, to watch for an overflow."""
+        return ops.total(self.diagonal.read())
 
     def factors(self) -> Factors:
         columns = [self.upper.column(j) for j in range(self.structure.size)]

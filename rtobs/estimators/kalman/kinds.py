@@ -18,7 +18,9 @@ from rtobs.estimators.kalman.settings import (
     Iterations,
     MheSettings,
 )
+from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.trial import safe_short_cuts
 from rtobs.estimators.kalman.weights import LearnedWeights
 from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.frame import Frame, Steps
@@ -44,7 +46,8 @@ class Filter(Estimator):
 
     def stages(self, frame: Frame) -> Stages:
         weighting = self.weights.weighting(frame.model, frame.program) if self.weights else None
-        return Stages(frame, None, weighting, self.robust, isinstance(self, Mhe))
+        short_cuts = self.short_cuts if isinstance(self, Ekf) else NO_SHORT_CUTS
+        return Stages(frame, None, weighting, self.robust, isinstance(self, Mhe), short_cuts)
 
     def steps(self, frame: Frame) -> Steps:
         steps = self.steps_of(self.stages(frame))
@@ -82,12 +85,18 @@ class Ekf(Filter):
 
     kind: str = "ekf"
     truncate: bool = False
+    short_cuts: ShortCuts = NO_SHORT_CUTS
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
         ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
+        if ekf.weights is None:  # The trial knows only the spec's noise levels.
+            # Whoever asks for double precision wants its digits.
+            may_prune = settings.jacobian == "auto" and model.precision.bits == 32
+            found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
+            ekf = ekf.changed(short_cuts=found)
         if _uses(model, "bounds") and not settings.truncate:
             notes.append('This EKF ignores `bounds`. Set truncate = true, or use kind = "mhe".')
         if _uses(model, "noise_bound") and not settings.certify:

@@ -33,6 +33,8 @@ class FilterSettings(Record):
 
 
 class EkfSettings(FilterSettings):
+    covariance: Literal["auto", "factored"] = "auto"
+    jacobian: Literal["auto", "exact"] = "auto"
     truncate: StrictBool = False
 
 

@@ -11,10 +11,12 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.matrices import Matrix, Structure
-from rtobs.estimators.kalman.equations import Motion, Sensing
+from rtobs.estimators.kalman.equations import Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.huber import PullLimits
 from rtobs.estimators.kalman.noise import ProcessNoise
+from rtobs.estimators.kalman.plain import PlainGaussian
+from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.frame import Frame
@@ -57,20 +59,23 @@ class Stages:
         weighting: Weighting | None = None,
         robust: bool = True,
         swept: bool = False,
+        short_cuts: ShortCuts = NO_SHORT_CUTS,
     ) -> None:
         self.frame, self.program, self.model = frame, frame.program, frame.model
         model = frame.model
         self.levels, self.weighting = levels or model.noise.levels, weighting
         self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
         self.motion, self.sensing, self.process = (
-            Motion(model, swept),
+            short_cuts.motion(model, swept),
             Sensing(model),
             ProcessNoise(model),
         )
         # Constraints, delays and differentiation each make further copies of a stage's code.
         bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
         once = not ((swept and bounded) or any(model.sensor_delay) or self.program.flat)
-        self.structure = Structure(self.program, self.motion.links() | self.sensing.links(), once)
+        links, self.is_plain = self.motion.links() | self.sensing.links(), short_cuts.is_plain
+        self.structure = Structure(self.program, links, once, self.is_plain or None)
+        self.gaussian = PlainGaussian if self.is_plain else Gaussian
         self.scale_count = len(model.sensors) + self.structure.size if weighting else 0
         limits = len(model.sensors) * any(self.is_huber)
         self.pulls = PullLimits(self.program, limits)
@@ -228,13 +233,15 @@ class Stages:
 
     def watched(self, point: Exprs, belief: Gaussian) -> list[Expr]:
         """The values whose overflow calls for a restart."""
-        return [*point, ops.total(belief.diagonal.read()) / _VARIANCE_HEADROOM]
+        return [*point, belief.size() / _VARIANCE_HEADROOM]
 
     def publish_std(self, shift: Array) -> Gaussian:
         """Declare `std`, and return the Gaussian that it reports on."""
-        latest = Gaussian.state(
-            self.structure, shift, "corrected", "The last estimate's covariance"
-        )
+        structure = self.structure
+        if self.is_plain:  # Its variances are at hand, so nothing else need be copied.
+            structure = Structure(self.program, np.zeros_like(structure.coupled), unroll=True)
+        doc = "The last estimate's covariance"
+        latest = self.gaussian.state(structure, shift, "corrected", doc)
 
         def std(std: Array) -> None:
             std.write([ops.sqrt(variance) for variance in latest.variances()])

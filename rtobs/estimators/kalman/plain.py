@@ -1,0 +1,135 @@
+"""A Gaussian whose covariance is kept as it is, which takes a third of the work of U D U'.
+
+It subtracts variances from each other, so it suits only a model whose states are never almost
+perfectly correlated. `trial.py` decides that. It can filter, but not smooth.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.matrices import Matrix, Pattern
+from rtobs.codegen.statements import Function
+from rtobs.estimators.kalman.gaussian import Factors, Gaussian
+
+MOST_IN_REGISTERS = 15  # Entries of a covariance.
+PANEL = 16  # Rows whose gains stay in registers while a sample sweeps over the columns.
+TILE = 2  # Rows that a time step makes in one sweep, and that share its loads.
+
+
+class PlainGaussian(Gaussian):
+    """`diagonal` holds the variances, and `upper` the covariances. The structure is unrolled."""
+
+    LAYOUT = ": the variances, then the upper triangle."
+
+    def fits_in_registers(self) -> bool:
+        return len(self.factored) <= MOST_IN_REGISTERS
+
+    def covariance(self) -> Exprs:
+        indices = range(self.structure.size)
+        return as_exprs([[self._entry(i, j) for j in indices] for i in indices])
+
+    def variances(self) -> Exprs:
+        return self.diagonal.read()
+
+    def variance(self, row: Exprs) -> Expr:
+        return ops.dot(row, self._times(row))
+
+    def size(self) -> Expr:
+        """A negative variance, which only rounding can cause, counts as an overflow."""
+        signs = ops.bits(self.diagonal[0])
+        for variance in self.variances()[1:]:
+            signs = signs | ops.bits(variance)
+        is_negative = ~ops.equal(signs >> (self.structure.program.precision.bits - 1), 0)
+        return ops.select(is_negative, np.inf, super().size())
+
+    def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
+        program, shared = self.structure.program, self._times(row)
+        seen = [i for i, entry in enumerate(row) if not entry.equals(0)]
+        group = np.flatnonzero(self.structure.coupled[seen].any(axis=0)).tolist()
+        if not group:
+            return
+        inverse = 1 / (ops.dot(row, shared) + variance)
+        self.shift.write(self.shift.read() + shared * (innovation * inverse))
+        kept = program.local("shared", len(group) + 1, initial=[*shared[group], inverse])
+        program.call(self._subtraction(group), kept, self.factored)
+        if len(seen) == 1:
+            # The same values without the subtraction, for the one state that is sampled.
+            for k, i in enumerate(group):
+                self._set(i, seen[0], kept[k] * (variance * inverse))
+
+    def propagate(
+        self,
+        push: Callable[[Matrix, int], None],
+        reach: Pattern,
+        noise: Factors,
+        smoother: Matrix | None = None,
+    ) -> None:
+        n = self.structure.size
+        pushed = self.structure.matrix("jacobian", n)
+        for j, unit in enumerate(np.eye(n)):
+            pushed.set_column(j, unit)
+        push(pushed, n)
+        jacobian = as_exprs(np.where(reach, np.array([pushed.column(j) for j in range(n)]).T, 0.0))
+        half = _product(jacobian, self.covariance())
+        added = _product(noise.columns * noise.variances, noise.columns.T)
+        # Neighbours follow each other, so few old entries are still needed once overwritten.
+        linked = _pattern(jacobian)
+        order = reverse_cuthill_mckee(csr_array(linked | linked.T), True).tolist()[::-1]
+        for first in range(0, n, TILE):
+            for place, j in enumerate(order[first:], first):
+                for i in order[first : min(first + TILE, place + 1)]:
+                    self._set(i, j, _dot(jacobian[j], half[i]) + added[i, j])
+
+    def _entry(self, i: int, j: int) -> Value:
+        return self.diagonal[i] if i == j else self.upper[min(i, j), max(i, j)]
+
+    def _set(self, i: int, j: int, value: Value) -> None:
+        if i == j:
+            self.diagonal[i] = value
+        else:
+            self.upper[min(i, j), max(i, j)] = value
+
+    def _times(self, row: Exprs) -> Exprs:
+        """Each state's covariance with row @ x."""
+        seen = [j for j, entry in enumerate(row) if not entry.equals(0)]
+        columns = ([self._entry(i, j) for j in seen] for i in range(len(row)))
+        return as_exprs([ops.dot(row[seen], column) for column in columns])
+
+    def _subtraction(self, group: list[int]) -> Function:
+        """One function serves all the sensors of a group of states."""
+        program, name = self.structure.program, f"learn_{group[0]}"
+        if name not in program.functions:
+            sizes = {"shared": len(group) + 1}, {"covariance": len(self.factored)}
+            trace = partial(self._subtract, group)
+            program.function(name, trace, *sizes, public=False, returns_status=False)
+        return program.functions[name]
+
+    def _subtract(self, group: list[int], shared: Array, covariance: Array) -> None:
+        """`shared` has the states' covariances with a sample, and then 1 over its variance."""
+        own = PlainGaussian(self.structure, self.shift, covariance)
+        for panel in np.array_split(range(len(group)), -(-len(group) // PANEL)):
+            gains = {a: shared[a] * shared[len(group)] for a in panel.tolist()}
+            for b, j in enumerate(group):
+                for a in (a for a in gains if a <= b):
+                    own._set(group[a], j, own._entry(group[a], j) - gains[a] * shared[b])
+
+
+def _pattern(matrix: Exprs) -> Pattern:
+    return np.array([[not entry.equals(0) for entry in row] for row in matrix], bool)
+
+
+def _dot(sparse: Exprs, other: Exprs) -> Expr:
+    """Small terms come first, so that adding an entry of weight 1 rounds only once."""
+    terms = [(a.equals(1), a * b) for a, b in zip(sparse, other, strict=True) if not a.equals(0)]
+    return ops.total(term for _, term in sorted(terms, key=lambda pair: pair[0]))
+
+
+def _product(sparse: Exprs, other: Exprs) -> Exprs:
+    return as_exprs([[_dot(row, column) for column in other.T] for row in sparse])
