@@ -18,9 +18,12 @@ def link(assembly: str, name: str) -> Any:
             module.triple = binding.get_process_triple()
             module.data_layout = builder.module.data_layout
             for function in module.functions:
-                if not function.is_declaration:
-                    # The entry merges with its copies; the rest is dropped when unused.
-                    function.linkage = "weak_odr" if function.name == name else "internal"
+                if function.name == name:
+                    function.linkage = "weak_odr"  # It merges with its copies.
+                elif not function.is_declaration:
+                    # LLVM may change an internal function's arguments, and yet its loader would
+                    # take that function for a later entry of the same name.
+                    function.linkage, function.name = "internal", f"{function.name}.in.{name}"
             library = context.codegen().create_library(name)
             library.add_llvm_module(module)
             context.add_linking_libs([library])

@@ -38,7 +38,7 @@ class Terms:
     @classmethod
     def of(cls, model: Model, series: bool) -> "Terms":
         """The integrator's own slopes, or a `series` in the rates' slopes halfway through."""
-        dynamics = model.dynamics
+        dynamics = model.dynamics.defined
         exact = dynamics.jumps if series else dynamics.substep + dynamics.jumps
         stated = jacobian(dynamics.rates + dynamics.jumps, model.x)
         parts = [
@@ -85,7 +85,7 @@ def trial_points(model: Model, stretch: float = STRETCH) -> dict[Expr, Floats]:
 
 def exact_numbers(model: Model, points: dict[Expr, Floats]) -> Floats:
     """The whole step's Jacobian at each point, with every sub-step taken there."""
-    dynamics, x = model.dynamics, model.x
+    dynamics, x = model.dynamics.defined, model.x
     substep = np.eye(len(x)) + sampled(jacobian(dynamics.substep, x), points)
     whole = np.linalg.matrix_power(substep, dynamics.substeps)
     return np.asarray(whole + sampled(jacobian(dynamics.jumps, x), points))
@@ -94,15 +94,15 @@ def exact_numbers(model: Model, points: dict[Expr, Floats]) -> Floats:
 def operations(model: Model, matrix: Exprs) -> int:
     """Roughly what a time step costs with this Jacobian."""
     entries = [entry for entry in matrix.flat if not entry.equals(0)]
-    nodes = ordered([*entries, *model.dynamics.substep])
+    nodes = ordered([*entries, *model.dynamics.defined.substep])
     return len(nodes) + 2 * len(matrix) * len(entries)
 
 
 def _series(model: Model) -> Iterator[tuple[int, int, float, Expr, bool]]:
     """exp(h A) less the identity: exact in A's constant part, and of second order in the rest."""
     x, h, n = model.x, model.dt, len(model.x)
-    rates = without_mirrored_sines(model.dynamics.rates)
-    halfway = dict(zip(x, x + 0.5 * h * model.dynamics.rates, strict=True))
+    rates = without_mirrored_sines(model.dynamics.defined.rates)
+    halfway = dict(zip(x, x + 0.5 * h * model.dynamics.defined.rates, strict=True))
     form = LinearForm.of(substitute(slopes(rates, x), halfway).flat, as_exprs([constant(1)]))
     fixed = form.of_state.reshape(n, n)
     half, whole = expm(h / 2 * fixed), expm(h * fixed)
