@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import expm
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import ordered, substitute
+from rtobs.codegen.matrices import Pattern
 from rtobs.estimators.kalman.equations import slopes
 from rtobs.estimators.kalman.identities import without_mirrored_sines
 from rtobs.model.dynamics import sampled
@@ -29,11 +31,11 @@ class Terms:
     """
 
     size: int
-    rows: Floats
-    columns: Floats
+    rows: NDArray[np.intp]
+    columns: NDArray[np.intp]
     weights: Floats
     factors: Exprs
-    direct: Floats
+    direct: Pattern
 
     @classmethod
     def of(cls, model: Model, series: bool) -> "Terms":
@@ -60,12 +62,12 @@ class Terms:
         largest = np.where(np.isfinite(values), abs(values), 0.0).max(axis=0)
         return np.where(self.direct, np.inf, largest * scales[self.columns] / scales[self.rows])
 
-    def numbers(self, values: Floats, kept: Floats) -> Floats:
+    def numbers(self, values: Floats, kept: Pattern) -> Floats:
         matrices = np.tile(np.eye(self.size), (len(values), 1, 1))
         np.add.at(matrices, (..., self.rows[kept], self.columns[kept]), values[:, kept])
         return matrices
 
-    def matrix(self, kept: Floats) -> Exprs:
+    def matrix(self, kept: Pattern) -> Exprs:
         matrix = as_exprs(np.eye(self.size))
         for k in sorted(np.flatnonzero(kept), key=lambda k: not self.factors[k].is_constant):
             matrix[self.rows[k], self.columns[k]] += float(self.weights[k]) * self.factors[k]
