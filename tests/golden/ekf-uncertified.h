@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xee9149ffeb3dfbd4)
+#define BICYCLE_FINGERPRINT UINT64_C(0x77396fc28f1aaafb)
 
 #define BICYCLE_NX 3
 #define BICYCLE_X_X 0

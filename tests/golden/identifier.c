@@ -631,27 +631,26 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         const force_control_real t95 = activations_8[k94];
         const int32_t t96 = 3 * k94;
         const force_control_real t97 = s->output[k94] * (1.0f - t95 * t95);
-        const force_control_real t98 = slopes_11[1];
         slopes_11[0] = slopes_11[0] + s->hidden[t96] * t97;
-        slopes_11[1] = t98 + s->hidden[t96 + 1] * t97;
+        slopes_11[1] = slopes_11[1] + s->hidden[t96 + 1] * t97;
     }
     s->x[FORCE_CONTROL_X_PLACE] = t8;
     s->x[FORCE_CONTROL_X_DEPTH] = t11;
-    const force_control_real t99 = 20.0f * after_5[0] + 20.0f;
-    s->x[FORCE_CONTROL_X_FORCE] = t99;
-    const force_control_real t100 = 8.0f * slopes_11[1];
-    const force_control_real t101 = (4.0f < t100) ? t100 : 4.0f;
-    const force_control_real t102 = (t101 < 30.0f) ? t101 : 30.0f;
-    s->x[FORCE_CONTROL_X_STIFFNESS] = t102;
-    const force_control_real t103 = 0.4f * slopes_11[0];
-    const force_control_real t104 = (-1.0f < t103) ? t103 : -1.0f;
-    const force_control_real t105 = (t104 < 1.0f) ? t104 : 1.0f;
-    s->x[FORCE_CONTROL_X_GRADIENT] = t105;
+    const force_control_real t98 = 20.0f * after_5[0] + 20.0f;
+    s->x[FORCE_CONTROL_X_FORCE] = t98;
+    const force_control_real t99 = 8.0f * slopes_11[1];
+    const force_control_real t100 = (4.0f < t99) ? t99 : 4.0f;
+    const force_control_real t101 = (t100 < 30.0f) ? t100 : 30.0f;
+    s->x[FORCE_CONTROL_X_STIFFNESS] = t101;
+    const force_control_real t102 = 0.4f * slopes_11[0];
+    const force_control_real t103 = (-1.0f < t102) ? t102 : -1.0f;
+    const force_control_real t104 = (t103 < 1.0f) ? t103 : 1.0f;
+    s->x[FORCE_CONTROL_X_GRADIENT] = t104;
     x[FORCE_CONTROL_X_PLACE] = t8;
     x[FORCE_CONTROL_X_DEPTH] = t11;
-    x[FORCE_CONTROL_X_FORCE] = t99;
-    x[FORCE_CONTROL_X_STIFFNESS] = t102;
-    x[FORCE_CONTROL_X_GRADIENT] = t105;
+    x[FORCE_CONTROL_X_FORCE] = t98;
+    x[FORCE_CONTROL_X_STIFFNESS] = t101;
+    x[FORCE_CONTROL_X_GRADIENT] = t104;
     return (uint32_t)status;
 }
 

@@ -142,16 +142,15 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
     }
     /* Correct the estimate. */
     const plant_real t12 = t2 + 0.083099f * t7;
-    const plant_real t13 = s->x_carry[PLANT_X_V];
     s->x_carry[PLANT_X_P] = t12;
-    const plant_real t14 = t13 + 0.36011288f * t7;
-    s->x_carry[PLANT_X_V] = t14;
-    const plant_real t15 = t1 + t12;
-    const plant_real t16 = s->x[PLANT_X_V] + t14;
-    const int32_t t17 = (status | ((190 < s->debt) ? 4 : 0)) | (((t15 < -2.0f) || (2.0f < t15)) ? 8 : 0);
-    status = t17 | (((t16 < -3.0f) || (3.0f < t16)) ? 8 : 0);
-    x[PLANT_X_P] = t15;
-    x[PLANT_X_V] = t16;
+    const plant_real t13 = s->x_carry[PLANT_X_V] + 0.36011288f * t7;
+    s->x_carry[PLANT_X_V] = t13;
+    const plant_real t14 = t1 + t12;
+    const plant_real t15 = s->x[PLANT_X_V] + t13;
+    const int32_t t16 = (status | ((190 < s->debt) ? 4 : 0)) | (((t14 < -2.0f) || (2.0f < t14)) ? 8 : 0);
+    status = t16 | (((t15 < -3.0f) || (3.0f < t15)) ? 8 : 0);
+    x[PLANT_X_P] = t14;
+    x[PLANT_X_V] = t15;
     return (uint32_t)status;
 }
 

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PLANT_FINGERPRINT UINT64_C(0x92981a6de74cdaec)
+#define PLANT_FINGERPRINT UINT64_C(0x8c272486c69ba2d2)
 
 #define PLANT_NX 2
 #define PLANT_X_P 0

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xb37f3977d1b349f2)
+#define BICYCLE_FINGERPRINT UINT64_C(0x1afc054752564800)
 
 #define BICYCLE_NX 3
 #define BICYCLE_X_X 0

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x35fe76ca65a38ea8)
+#define PENDULUM_FINGERPRINT UINT64_C(0x25210f8c27849212)
 
 #define PENDULUM_NX 3
 #define PENDULUM_X_ANGLE 0 /* rad */
