@@ -44,7 +44,7 @@ class Terms:
         exact = dynamics.jumps if series else dynamics.substep + dynamics.jumps
         stated = jacobian(dynamics.rates + dynamics.jumps, model.x)
         parts = [
-            (i, j, 1.0, entry, not stated[i, j].equals(0))
+            (i, j, 1.0, entry, stated[i, j] is not constant(0))
             for (i, j), entry in np.ndenumerate(slopes(exact, model.x))
             if not entry.equals(0)
         ]
@@ -64,12 +64,14 @@ class Terms:
 
     def numbers(self, values: Floats, kept: Pattern) -> Floats:
         matrices = np.tile(np.eye(self.size), (len(values), 1, 1))
-        np.add.at(matrices, (..., self.rows[kept], self.columns[kept]), values[:, kept])
+        for i, j, value in zip(self.rows[kept], self.columns[kept], values.T[kept], strict=True):
+            matrices[:, i, j] += value
         return matrices
 
     def matrix(self, kept: Pattern) -> Exprs:
         matrix = as_exprs(np.eye(self.size))
-        for k in sorted(np.flatnonzero(kept), key=lambda k: not self.factors[k].is_constant):
+        varies = [not factor.is_constant for factor in self.factors]
+        for k in sorted(np.flatnonzero(kept).tolist(), key=varies.__getitem__):
             matrix[self.rows[k], self.columns[k]] += float(self.weights[k]) * self.factors[k]
         return matrix
 
@@ -77,10 +79,11 @@ class Terms:
 def trial_points(model: Model, stretch: float = STRETCH) -> dict[Expr, Floats]:
     """The model's typical points, of which every other one is stretched where no range forbids."""
     points = dict(model.dynamics.samples)
-    signals = [*model.spec.states.values(), *model.spec.inputs.values()]
-    for node, signal in zip([*model.x, *model.u], signals, strict=True):
+    ranges = [s.range for s in model.spec.states.values()]
+    ranges += [u.range for u in model.spec.inputs.values()]
+    for node, limits in zip([*model.x, *model.u], ranges, strict=True):
         values = points[node]
-        factor = np.where(np.arange(len(values)) % 2 & (signal.range is None), stretch, 1.0)
+        factor = np.where(np.arange(len(values)) % 2 & (limits is None), stretch, 1.0)
         points[node] = values[0] + factor * (values - values[0])
     return points
 

@@ -145,7 +145,7 @@ def _pruning(model: Model) -> Pruning | None:
 
 def _suits_plain_form(model: Model, pruning: Pruning | None) -> bool:
     trial, n = _Trial.at(model, trial_points(model, stretch=1.0)), len(model.x)
-    entries = np.count_nonzero(trial.jacobians.any(axis=0))
+    entries = int(trial.jacobians.any(axis=0).sum())
     if pruning:
         entries = sum(not entry.equals(0) for entry in pruning.jacobian(model).flat)
     if n * entries > MOST_PRODUCTS:
