@@ -29,6 +29,10 @@ def rounded_up(count: float) -> int:
     return ROUND * math.ceil(count / ROUND)
 
 
+def nonzero(matrix: Exprs) -> Pattern:
+    return np.array([not entry.equals(0) for entry in matrix.flat], bool).reshape(matrix.shape)
+
+
 class Structure:
     """The sparsity pattern of a family of square matrices, and loops over their indices.
 

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
-from rtobs.codegen.matrices import Matrix, Pattern
+from rtobs.codegen.matrices import Matrix, Pattern, nonzero
 from rtobs.codegen.statements import Function
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
 
@@ -80,7 +80,7 @@ class PlainGaussian(Gaussian):
         half = _product(jacobian, self.covariance())
         added = _product(noise.columns * noise.variances, noise.columns.T)
         # Neighbours follow each other, so few old entries are still needed once overwritten.
-        linked = _pattern(jacobian)
+        linked = nonzero(jacobian)
         order = reverse_cuthill_mckee(csr_array(linked | linked.T), True).tolist()[::-1]
         for first in range(0, n, TILE):
             for place, j in enumerate(order[first:], first):
@@ -119,10 +119,6 @@ class PlainGaussian(Gaussian):
             for b, j in enumerate(group):
                 for a in (a for a in gains if a <= b):
                     own._set(group[a], j, own._entry(group[a], j) - gains[a] * shared[b])
-
-
-def _pattern(matrix: Exprs) -> Pattern:
-    return np.array([[not entry.equals(0) for entry in row] for row in matrix], bool)
 
 
 def _dot(sparse: Exprs, other: Exprs) -> Expr:

@@ -11,7 +11,7 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import ordered, substitute
-from rtobs.codegen.matrices import Pattern
+from rtobs.codegen.matrices import Pattern, nonzero
 from rtobs.estimators.kalman.equations import slopes
 from rtobs.estimators.kalman.identities import without_mirrored_sines
 from rtobs.model.dynamics import sampled
@@ -42,9 +42,9 @@ class Terms:
         """The integrator's own slopes, or a `series` in the rates' slopes halfway through."""
         dynamics = model.dynamics.defined
         exact = dynamics.jumps if series else dynamics.substep + dynamics.jumps
-        stated = jacobian(dynamics.rates + dynamics.jumps, model.x)
+        stated = nonzero(jacobian(dynamics.rates + dynamics.jumps, model.x))
         parts = [
-            (i, j, 1.0, entry, stated[i, j] is not constant(0))
+            (i, j, 1.0, entry, bool(stated[i, j]))
             for (i, j), entry in np.ndenumerate(slopes(exact, model.x))
             if not entry.equals(0)
         ]
