@@ -6,7 +6,7 @@ turn. So its price is fixed, and the meter and the bound add up the same numbers
 
 import re
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ _KINDS = {
 _REGISTER = re.compile(r"\b(?:[rsdat]\d+|sb|sl|fp|ip|sp|lr|ra)\b")
 _SHIFTED = re.compile(r", (lsl|lsr|asr|ror) ")
 _WRITES_NOTHING = re.compile(r"v?(cmp|push|stm)|cmn|tst|teq|strd|tb[bh]")
+_UPDATES = re.compile(r"ad[dc]|sub|sbc|and|eor|orr|bic|ls[lr]|asr|ror|movt")
 # With two pipelines, instructions that need the same unit cannot start together.
 _UNITS = {
     "store": {"store"},
@@ -76,6 +77,11 @@ class PricedCode:
     core: Core
     instructions: list[Instruction]
     prices: list[Price]
+
+    @cached_property
+    def places(self) -> dict[int, int]:
+        """The index of the instruction at each address."""
+        return {each.address: i for i, each in enumerate(self.instructions)}
 
 
 @lru_cache(4)
@@ -119,7 +125,7 @@ def _use(each: Instruction, core: Core) -> _Use:
         words = sum(2 if name[0] == "d" else 1 for name in each.parts[-1][1:].split(", "))
     if kind == "store" and len(_REGISTER.findall(each.operands.partition("[")[2])) > 1:
         kind = "indexed_store"
-    elif kind == "other" and _SHIFTED.search(each.operands):
+    elif kind == "other" and _SHIFTED.search(each.operands) and "xt" not in each.operation:
         kind = "shifted"
     reads, writes = [(name, 0) for name in names], names[:1]
     if not names or each.jumps or _WRITES_NOTHING.match(each.operation):
@@ -130,7 +136,7 @@ def _use(each: Instruction, core: Core) -> _Use:
         reads[0], writes = (names[0], rules.store_slack), []
     elif kind.endswith("accumulate"):
         reads[0] = names[0], rules.addend_slack
-    elif not (each.size == 2 and len(each.parts) == 2 and each.operation[:3] not in ("mov", "ldr")):
+    elif not (len(each.parts) == 2 and _UPDATES.match(each.operation)):
         del reads[0]
     return _Use(each, kind, words, reads, writes)
 

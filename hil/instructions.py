@@ -67,7 +67,7 @@ class Instruction:
             or self.operands.startswith(("pc, [sp]", "pc, lr"))
         )
 
-    @property
+    @cached_property
     def jumps(self) -> bool:
         """Whether anything but the next instruction may follow it."""
         indirect = self.operation in ("bx", "blx", "tbb", "tbh", "jr", "jalr")

@@ -1,6 +1,6 @@
 """Count what each call of the library executes in Unicorn, and how long it waits for flash.
 
-The hooks are compiled, since Python ones would take most of the emulator's time. `bound.py` holds
+The hooks are compiled, since Python ones would take most of the emulator's time. `waits.py` holds
 the same rules for flash over all paths at once, and must change with them.
 """
 
@@ -19,14 +19,11 @@ MOST_CALLS = 65536
 """Between two readings. One request makes at most 255 rows of 255 calls."""
 
 # The hooks share one block of memory: their own variables, then the tables that `_tables` names.
-(_ORIGIN, _HALFWORDS, _LINES, _LINE_SHIFT, _WAIT, _CONSTANTS, _COLD, _INSIDE, _LAST, _CALLS) = (
-    range(10)
-)
-_ALL_CALLS, _COUNT, _FAST, _NOW, _LINE, _PREFETCHED, _VARIABLES = range(10, 17)
+_ORIGIN, _HALFWORDS, _LINES, _LINE_SHIFT, _WAIT, _CONSTANTS, _COLD, _INSIDE, _LAST = range(9)
+_CALLS, _ALL_CALLS, _COUNT, _FAST, _NOW, _LINE, _PREFETCHED, _VARIABLES = range(9, 17)
 # A row of `code` for each halfword.
-_SIZE, _CYCLES, _TAKEN, _LANDING, _LITERAL, _WORDS, _ROLE, _CALLED, _RUNS, _SPENT, _WIDTH = range(
-    11
-)
+_SIZE, _CYCLES, _TAKEN, _LANDING, _LITERAL, _WORDS, _JUMPS = range(7)
+_ROLE, _CALLED, _RUNS, _SPENT, _WIDTH = range(7, 12)
 _ENTRY, _CALLER = 1, 2
 # A cache is a ring of lines in their order of use, with a row for each line of flash. The last row
 # closes the ring, and the one before holds the cache's size and its count of unused places.
@@ -102,6 +99,19 @@ def _read(own: Any, caches: Any, offset: int, size: int) -> None:
             own[_PREFETCHED] += own[_WAIT]
 
 
+@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+def _read_literals(own: Any, code: Any, caches: Any, at: int) -> None:
+    """All up to the next jump: so their order among other reads is not Unicorn's to choose."""
+    while code[at, _SIZE]:
+        if code[at, _LITERAL]:
+            before = own[_NOW]
+            _read(own, caches, code[at, _LITERAL], 4 * code[at, _WORDS])
+            code[at, _SPENT] += own[_NOW] - before
+        if code[at, _JUMPS]:
+            break
+        at += code[at, _SIZE]
+
+
 @cfunc(types.void(types.voidptr, types.uint64, types.uint32, types.voidptr), cache=True)  # type: ignore[untyped-decorator]
 def _on_block(_engine: Any, address: int, size: int, memory: Any) -> None:
     own, code, caches, calls, _ = _tables(memory)
@@ -109,6 +119,7 @@ def _on_block(_engine: Any, address: int, size: int, memory: Any) -> None:
     end = at + (np.int64(size) >> 1)
     if at < 0 or end >= own[_HALFWORDS]:
         return
+    is_new_run = not own[_INSIDE] or code[own[_LAST], _JUMPS] != 0
     if own[_INSIDE]:
         last, returned = own[_LAST], code[at, _ROLE] == _CALLER
         if returned or at != last + code[last, _SIZE]:
@@ -132,14 +143,14 @@ def _on_block(_engine: Any, address: int, size: int, memory: Any) -> None:
         own[_INSIDE], own[_LINE] = 1, -2
     else:
         return
+    if is_new_run and own[_WAIT]:
+        _read_literals(own, code, caches, at)
     while at < end:
         before, following = own[_NOW], at + max(code[at, _SIZE], 1)
         if own[_WAIT]:
             for byte in (2 * at, 2 * following - 1):
                 if byte >> own[_LINE_SHIFT] != own[_LINE]:
                     _fetch(own, caches, byte >> own[_LINE_SHIFT])
-            if code[at, _LITERAL]:
-                _read(own, caches, code[at, _LITERAL], 4 * code[at, _WORDS])
         own[_COUNT] += 1
         own[_FAST] += code[at, _CYCLES]
         own[_NOW] += code[at, _CYCLES]
@@ -181,10 +192,11 @@ class Meter:
         self._own[:_COLD] = origin, halfwords, lines, shift, wait_states, constants
         caches.reshape(2, -1, 3)[:, lines, _CAPACITY] = flash.code_lines, flash.data_lines
         self._starts = np.array([(each.address - origin) // 2 for each in self.instructions])
-        self._code[self._starts, :_ROLE] = [
+        self._code[self._starts, :_JUMPS] = [
             (i.size // 2, p.cycles, p.taken, p.landing, (i.literal or origin) - origin, p.words)
             for i, p in zip(self.instructions, priced.prices, strict=True)
         ]
+        self._code[self._starts, _JUMPS] = [each.jumps for each in self.instructions]
         for function in image.functions:
             start, end = ((at - origin) // 2 for at in (function.start, function.end))
             if function.name in entries:
