@@ -175,8 +175,11 @@ class _Analysis:
     def _meaning(self, index: int) -> tuple[Effect, Test | None]:
         if index not in self._meanings:
             each, machine = self._code.instructions[index], self._machine
-            test = machine.test(each) if each.is_conditional else None
-            self._meanings[index] = machine.effect(each), test
+            try:
+                test = machine.test(each) if each.is_conditional else None
+                self._meanings[index] = machine.effect(each), test
+            except (KeyError, ValueError):  # An operand of a kind that compilers do not emit.
+                raise Unbounded(f"`{each.mnemonic} {each.operands}` is not understood") from None
         return self._meanings[index]
 
     def _jump(self, path: _Path, index: int, to: int | None) -> _Path:

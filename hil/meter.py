@@ -8,11 +8,12 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from numba import carray, cfunc, njit, types
+from numba import carray, njit, types
 from unicorn import UC_HOOK_BLOCK, UcError
 from unicorn.unicorn_py3.unicorn import uclib
 
 from rtobs.base.floats import Floats
+from rtobs.codegen.numba_cache import cached_cfunc
 from rtobs.hil.cycles import PricedCode
 
 MOST_CALLS = 65536
@@ -33,7 +34,7 @@ _CAPACITY, _UNUSED = 0, 1
 _LONGEST_SEQUENCE = 4
 
 
-@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+@njit(inline="always")  # type: ignore[untyped-decorator]
 def _tables(memory: Any) -> Any:
     """The variables, the code, the caches, the finished calls, and the bytes of the constants."""
     own = carray(memory, _VARIABLES, np.int64)
@@ -50,7 +51,7 @@ def _tables(memory: Any) -> Any:
     )
 
 
-@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+@njit(inline="always")  # type: ignore[untyped-decorator]
 def _hits(own: Any, caches: Any, which: int, line: int) -> Any:
     """Use a line. A warm cache is taken to hold whatever is first asked of it, until it is full."""
     sizes, ring = own[_LINES], own[_LINES] + 1
@@ -72,7 +73,7 @@ def _hits(own: Any, caches: Any, which: int, line: int) -> Any:
     return hit
 
 
-@njit(cache=True)  # type: ignore[untyped-decorator]
+@njit  # type: ignore[untyped-decorator]
 def _empty(own: Any, caches: Any) -> None:
     sizes, ring = own[_LINES], own[_LINES] + 1
     for cache in caches:
@@ -81,7 +82,7 @@ def _empty(own: Any, caches: Any) -> None:
         cache[sizes, _UNUSED] = cache[sizes, _CAPACITY]
 
 
-@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+@njit(inline="always")  # type: ignore[untyped-decorator]
 def _fetch(own: Any, caches: Any, line: int) -> None:
     """Entering a line of code starts the prefetch of the next."""
     if not _hits(own, caches, _CODE_CACHE, line):
@@ -90,7 +91,7 @@ def _fetch(own: Any, caches: Any, line: int) -> None:
     own[_LINE], own[_PREFETCHED] = line, own[_NOW] + own[_WAIT] + 1
 
 
-@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+@njit(inline="always")  # type: ignore[untyped-decorator]
 def _read(own: Any, caches: Any, offset: int, size: int) -> None:
     """Word by word. A miss holds up the core and the prefetch alike."""
     for word in range(offset, offset + size, 4):
@@ -99,7 +100,7 @@ def _read(own: Any, caches: Any, offset: int, size: int) -> None:
             own[_PREFETCHED] += own[_WAIT]
 
 
-@njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+@njit(inline="always")  # type: ignore[untyped-decorator]
 def _read_literals(own: Any, code: Any, caches: Any, at: int) -> None:
     """All up to the next jump: so their order among other reads is not Unicorn's to choose."""
     while code[at, _SIZE]:
@@ -112,7 +113,7 @@ def _read_literals(own: Any, code: Any, caches: Any, at: int) -> None:
         at += code[at, _SIZE]
 
 
-@cfunc(types.void(types.voidptr, types.uint64, types.uint32, types.voidptr), cache=True)  # type: ignore[untyped-decorator]
+@cached_cfunc(types.void(types.voidptr, types.uint64, types.uint32, types.voidptr))
 def _on_block(_engine: Any, address: int, size: int, memory: Any) -> None:
     own, code, caches, calls, _ = _tables(memory)
     at = (np.int64(address) - own[_ORIGIN]) >> 1
@@ -159,7 +160,7 @@ def _on_block(_engine: Any, address: int, size: int, memory: Any) -> None:
         own[_LAST], at = at, following
 
 
-@cfunc(types.uint64(types.voidptr, types.uint64, types.uint32, types.voidptr), cache=True)  # type: ignore[untyped-decorator]
+@cached_cfunc(types.uint64(types.voidptr, types.uint64, types.uint32, types.voidptr))
 def _on_constant(_engine: Any, offset: int, size: int, memory: Any) -> Any:
     own, code, caches, _, start = _tables(memory)
     at, count = np.int64(offset), np.int64(size)

@@ -86,8 +86,6 @@ class Waits:
     def join(self, first: Elapsed, second: Elapsed) -> Elapsed:
         code, code_owed = self._code.join(first.code, second.code)
         data, data_owed = self._data.join(first.data, second.data)
-        a, b = (
-            c * (self._wait + 1) + d * self._wait for c, d in zip(code_owed, data_owed, strict=True)
-        )
+        a, b = ((code_owed[i] + data_owed[i]) * self._wait + code_owed[i] for i in range(2))
         prefetched = max(first.prefetched + a, second.prefetched + b)
         return Elapsed(max(first.now + a, second.now + b), prefetched, first.line, code, data)

@@ -1,4 +1,6 @@
-"""Whether a candidate estimator keeps to its spec's budget, while the design can still change."""
+"""What a step costs on a board, and whether that keeps to the spec's budget."""
+
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -7,12 +9,46 @@ from rtobs.designs.design import Design
 from rtobs.estimators.estimator import Estimator
 from rtobs.hil.calls import Calls
 from rtobs.hil.latency import Latency
+from rtobs.hil.run import BoardRun
 from rtobs.hil.session import run_on_board
 from rtobs.hil.stress import stress_signals
+from rtobs.hil.worst_step import Sequences, WorstStep
+from rtobs.model.budget import Budget
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
 
 _ROWS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoardCost(WorstStep):
+    """Of the worst step, stress inputs included."""
+
+    flash_bytes: int | None
+    ram_bytes: int
+    failures: list[str]
+    """The budgets of latency, flash and RAM that it misses."""
+    gap: float
+    """From Python's estimates, as a share of their size. It is 0 where all bits are equal."""
+
+
+def cost_of(run: BoardRun, sequences: Sequences, budget: Budget, dt: float) -> BoardCost:
+    if not run.matches:
+        raise CheckFailed(str(run.error or run.first_mismatch))
+    step, flash = WorstStep.of(Latency(run), sequences), run.flash_bytes
+    us = np.inf if step.judged_us is None else step.judged_us
+    uses = {
+        "Latency": (us, budget.latency_us or dt * 1e6),
+        "Flash": (flash or 0, budget.flash_bytes),
+        "RAM": (run.ram_bytes, budget.ram_bytes),
+    }
+    return BoardCost(
+        **asdict(step),
+        flash_bytes=flash,
+        ram_bytes=run.ram_bytes,
+        failures=[name for name, (use, most) in uses.items() if most is not None and use > most],
+        gap=run.gaps.largest,
+    )
 
 
 def fits_budget(model: Model, estimator: Estimator) -> bool:
@@ -29,10 +65,4 @@ def fits_budget(model: Model, estimator: Estimator) -> bool:
     script = [Calls.once("init", model.initial)]
     for signals in (ordinary, stress_signals(ordinary, program.precision)):
         script += [Calls.of(program, names, signals) for names in (step, ["step"])]
-    run = run_on_board(program, script)
-    if not run.matches:
-        raise CheckFailed(str(run.error or run.first_mismatch))
-    worst_us = max(Latency(run).timing(names).us.max() for names in (step, ["step"]))
-    used = worst_us, run.flash_bytes or 0, run.ram_bytes
-    limits = budget.latency_us or model.dt * 1e6, budget.flash_bytes, budget.ram_bytes
-    return all(limit is None or use <= limit for use, limit in zip(used, limits, strict=True))
+    return not cost_of(run_on_board(program, script), (step, ["step"]), budget, model.dt).failures

@@ -7,11 +7,12 @@ from typing import Any
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs import designer
+from rtobs.designs.budget import BoardCost
 from rtobs.hil.board import DEFAULT_BOARD, load_board
 from rtobs.model.model import Model
 from rtobs.report.page import Bullets, Check, Outcome, Page, ReportTable, Section
 from rtobs.targets.backends import BACKENDS, DEFAULT_BACKEND, require_known
-from rtobs.targets.comparison import BoardCost, board_cost
+from rtobs.targets.comparison import board_cost
 from rtobs.targets.comparison_report import cost_rows
 from rtobs.targets.sources import subject_of
 

@@ -7,43 +7,24 @@ from typing import Any
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.records import located
+from rtobs.designs.budget import BoardCost, cost_of
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build, designing
 from rtobs.designs.precision import check_precision
 from rtobs.designs.tuning.tuner import Tuner, score
 from rtobs.estimators.estimator import checked_kind, kind_named, kinds_with, own_keys
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
-from rtobs.hil.latency import Latency
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice
-from rtobs.report.page import failed
 from rtobs.targets.backends import DEFAULT_BACKEND, build_of
 from rtobs.targets.driving import Driver
 from rtobs.targets.sources import subject_of
-from rtobs.targets.timing import StepTiming
-from rtobs.targets.verdict import memory_checks
 from rtobs.training.data import Dataset, simulated_logs
 from rtobs.training.loss import Score
 
 EQUALLY_ACCURATE = 0.03
 SIMULATED_ROWS, MOST_RUNS = 40_000, 10
-
-
-@dataclass(frozen=True)
-class BoardCost:
-    """Of the worst step, stress inputs included."""
-
-    method: str
-    instructions: float | None
-    cycles: float | None
-    us: float | None
-    flash_bytes: int | None
-    ram_bytes: int
-    failures: list[str]
-    """The budgets of latency, flash and RAM that it misses."""
-    gap: float
-    """From Python's estimates, as a share of their size. It is 0 where all bits are equal."""
 
 
 def board_cost(
@@ -55,20 +36,7 @@ def board_cost(
 ) -> BoardCost:
     subject = subject_of(design)
     run = Driver(subject, build_of(subject, backend, load_board(board)), steps=steps).run(log)
-    if not run.matches:
-        raise CheckFailed(str(run.error or run.first_mismatch))
-    timing = StepTiming(subject, Latency(run), None)
-    checks = [*timing.checks(), *memory_checks(run, subject.budget)]
-    return BoardCost(
-        timing.clock.method,
-        timing.worst("instructions"),
-        timing.worst("cycles"),
-        timing.worst_us,
-        run.flash_bytes,
-        run.ram_bytes,
-        [check.name for check in failed(checks)],
-        run.gaps.largest,
-    )
+    return cost_of(run, subject.sequences, subject.budget, subject.dt)
 
 
 @dataclass(frozen=True)

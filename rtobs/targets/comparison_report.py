@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from rtobs.designs.budget import BoardCost
 from rtobs.report.page import Bullets, Check, Outcome, Page, ReportTable, Section
 from rtobs.report.plots import OTHERS, OURS, picture
-from rtobs.targets.comparison import EQUALLY_ACCURATE, BoardCost, Comparison, Entry
+from rtobs.targets.comparison import EQUALLY_ACCURATE, Comparison, Entry
 
 _NO_TRUTH = " With no truth, innovations stand in for the error, and understate the differences."
 
@@ -35,6 +36,7 @@ def cost_rows(costs: list[BoardCost]) -> list[list[str]]:
     rows = []
     for title, key, layout in (
         ("Cycles per step", "cycles", ",.0f"),
+        ("Bound on all paths, cycles", "bound_cycles", ","),
         ("Step (us)", "us", ",.1f"),
         ("Flash (bytes)", "flash_bytes", ","),
         ("RAM (bytes)", "ram_bytes", ","),
@@ -48,7 +50,8 @@ def cost_rows(costs: list[BoardCost]) -> list[list[str]]:
 def method(comparison: Comparison) -> str:
     return (
         f"Accuracy is on {comparison.origin}. Costs are of the worst step on {comparison.board};"
-        f" timing: {comparison.entries[0].cost.method}."
+        f" timing: {comparison.entries[0].cost.method}. Latency is judged on the bound"
+        " within the cycle model, where there is one."
     ) + ("" if comparison.entries[0].score.rmse else _NO_TRUTH)
 
 

@@ -8,11 +8,12 @@ import pytest
 
 from rtobs.cli.app import main
 from rtobs.designs import estimating
+from rtobs.designs.budget import BoardCost
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import estimate
 from rtobs.logs.accuracy import rmse
 from rtobs.logs.writing import write_log
-from rtobs.targets.comparison import BoardCost, Comparison, Entry
+from rtobs.targets.comparison import Comparison, Entry
 from rtobs.targets.comparison_report import recommendation
 from rtobs.training.loss import Score
 from support.tuning import lag, lag_log
@@ -80,7 +81,8 @@ def test_compare_fails_when_nothing_meets_the_budget(rtobs):
 
 def test_the_recommendation_weighs_budget_accuracy_certificate_and_cost():
     def entry(kind, error, cycles, certificate=None, failures=()):
-        cost = BoardCost("modelled", cycles, cycles, 1.0, 1, 1, list(failures))
+        rest = {"flash_bytes": 1, "ram_bytes": 1, "failures": list(failures), "gap": 0.0}
+        cost = BoardCost("modelled", cycles, cycles, 1.0, **rest)
         return Entry(kind, None, Score({"x": error}, {}, {}), certificate, cost)
 
     entries = [entry("mhe", 0.5, 9000, failures=["Latency"]), entry("ekf", 1.0, 500)]

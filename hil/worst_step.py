@@ -1,0 +1,60 @@
+"""The worst step of a run: the worst that was seen, and the bound over all paths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rtobs.hil.bound import call_bound
+from rtobs.hil.cycles import priced_code
+from rtobs.hil.knowledge import Unbounded
+from rtobs.hil.latency import Latency
+
+Sequences = Sequence[Sequence[str]]
+"""Ways to make one step, each a list of functions."""
+
+
+@dataclass(frozen=True)
+class WorstStep:
+    method: str
+    instructions: float | None
+    cycles: float | None
+    us: float | None
+    bound_cycles: int | None = None
+    bound_us: float | None = None
+    no_bound: str | None = None
+    """Why there is none."""
+
+    @classmethod
+    def of(cls, latency: Latency, sequences: Sequences) -> "WorstStep":
+        timings = [latency.timing(names).by_unit() for names in sequences]
+        instructions, cycles, us = (
+            max((float(t[unit].max()) for t in timings if len(t.get(unit, ()))), default=None)
+            for unit in ("instructions", "cycles", "us")
+        )
+        if us is not None:
+            us += latency.resolution_us * max(map(len, sequences))
+        seen = latency.clock.method, instructions, cycles, us
+        try:
+            bound = _bound(latency, sequences)
+        except Unbounded as reason:
+            return cls(*seen, no_bound=str(reason))
+        assert latency.clock.core_mhz
+        return cls(*seen, bound, bound / latency.clock.core_mhz)
+
+    @property
+    def judged_us(self) -> float | None:
+        """What a budget must allow. A real board can outlast the model, as an interrupt does."""
+        return None if self.us is None else max(self.us, self.bound_us or 0.0)
+
+
+def _bound(latency: Latency, sequences: Sequences) -> int:
+    build = latency.run.build
+    if not build.board.core or not latency.clock.core_mhz:
+        raise Unbounded("there is no cycle model of this board")
+    if latency.run.port and not build.is_flashed:
+        raise Unbounded("this run did not flash the firmware, so its binary is not known")
+    code = priced_code(build.emulated_firmware, build.board.core)
+    waits = build.board.flash_wait_states
+    return max(
+        sum(call_bound(code, waits, f"{build.library.name}_{name}") for name in names)
+        for names in sequences
+    )

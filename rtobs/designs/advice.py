@@ -1,0 +1,39 @@
+"""What makes a design dear, for the advice that follows a missed budget."""
+
+from typing import Any
+
+from rtobs.designs.design import Design
+from rtobs.estimators.estimator import own_keys
+
+# Keys of [estimator] that size a kind's work and memory, each with its least value.
+_SIZES = {"horizon": 1, "iterations": 1, "hidden": 0, "resonators": 0, "cells": 0, "replay": 0}
+
+
+def savings(design: Design, of_time: bool) -> list[str]:
+    """Changes that would save time, or else memory. Those that multiply the cost come first."""
+    model, options = design.model, []
+    steps, name = max(zip(model.sensor_delay, model.spec.sensors, strict=True), default=(0, ""))
+    if steps:
+        options.append(f"shorten `sensors.{name}.delay` from {steps:,} step(s)")
+    if of_time and not model.dynamics.discrete and (count := model.dynamics.substeps) > 1:
+        options.append(f"lower `substeps` from {count:,} if the plant allows")
+    if keys := [key for key in _sizing_keys(design) if of_time or key != "iterations"]:
+        options.append(f"shrink {' or '.join(f'`{key}`' for key in keys)} under [estimator]")
+    counts = {"states": len(model.states), "sensors": len(model.spec.sensors)}
+    if many := [f"{count} {name}" for name, count in counts.items() if count > 1]:
+        options.append(f"model fewer than its {' or '.join(many)}")
+    return options
+
+
+def _sizing_keys(design: Design) -> list[str]:
+    """Those that its kind has, and that act on this design."""
+    estimator = design.estimator
+    asked: dict[str, Any] = dict(estimator.Settings.parse(own_keys(design.model), "estimator"))
+    if asked.get("weights", "mlp") != "mlp" or asked.get("network"):
+        del asked["hidden"]  # It has no network, or one that was imported.
+    chosen = {key: getattr(estimator, key, asked[key]) for key in _SIZES if key in asked}
+    return [
+        key
+        for key, value in chosen.items()
+        if value != _SIZES[key] and (value is not None or key != "resonators")
+    ]
