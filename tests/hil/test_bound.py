@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -88,9 +90,7 @@ def written_in_c(board, statements):
     head, tail = library.source.rsplit("return ", 1)
     bits = "union { float f; uint32_t u; } in; volatile uint32_t sink = 1; in.f = v[0];"
     source = f"{head}{{ {bits} {{ uint32_t n = in.u; {statements} }} }} return {tail}"
-    return Build(
-        program, load_board(board), library=type(library)(**vars(library) | {"source": source})
-    )
+    return Build(program, load_board(board), library=replace(library, source=source))
 
 
 INTEGER_LOOPS = """
@@ -139,10 +139,9 @@ def test_code_runs_from_the_cache_while_it_fits_and_then_at_the_speed_of_flash()
 
 def test_a_table_beyond_the_data_cache_waits_once_for_each_line():
     def cost(words):
-        table = f'static const volatile uint32_t __attribute__((section(".rodata.t"))) t[{words}] = {{1}};'
-        build = written_in_c(
-            "cortex-m4f", f"{table} for (int i = 0; i < {words}; i++) sink = t[i];"
-        )
+        table = f'static const volatile int __attribute__((section(".rodata.t"))) t[{words}];'
+        loop = f"for (int i = 0; i < {words}; i++) sink = (uint32_t)t[i];"
+        build = written_in_c("cortex-m4f", table + loop)
         emulator, _ = emulate(build, [Calls({"run": [np.zeros((3, 1))]})])
         _, without_waits, with_them = emulator.take_calls()[-1]
         return with_them - without_waits
