@@ -146,7 +146,9 @@ class AcadosSteps(Steps):
         """Rows before the start all say the same as the one just before the oldest stage."""
         program, stages, point = self.program, self.stages, self._newest()["point"].read()
         # The floor is for a state that is known exactly.
-        scale = [ops.sqrt(v) + 1e-8 * abs(x) + 1e-12 for v, x in zip(variances, point, strict=True)]
+        floors = (1e-12 * self.model.state_space.scale).tolist()
+        rows = zip(variances, point, floors, strict=True)
+        scale = [ops.sqrt(v) + 1e-8 * abs(x) + floor for v, x, floor in rows]
         first = program.local("first", kind=INT, initial=self.last)
         fade = program.local("fade", initial=1.0)
         for row, stage in self._newest_first():

@@ -147,3 +147,21 @@ def test_only_the_adaptive_kind_takes_delayed_states(kind):
     assert model_of(states).spec.estimator.kind == "adaptive"
     with pytest.raises(InputError, match=f"'{kind}' cannot estimate a model with delayed states"):
         design(model_of(states, estimator={"kind": kind}))
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        (
+            {"states": {f"x{i}": "0" for i in range(96)}},
+            "states: has 96 entries, and the limit is 64",
+        ),
+        ({"states": {"x": "x + " * 3000 + "1"}}, "has 12,001 characters, and the limit is 10,000"),
+        ({"substeps": 2000}, "substeps: must be at most 1000, not 2000"),
+        ({"tables": {"f": {"x": [0], "y": [0]}}}, "tables.f.x: needs at least 2 entries, not 1"),
+        ({"inputs": {"u": {"range": [0, 1, 2]}}}, "range: has 3 entries, and the limit is 2"),
+    ],
+)
+def test_a_limit_is_named_with_what_passed_it(tables, message):
+    with pytest.raises(InputError, match=message):
+        model_of(**{"states": {"x": "0"}} | tables)

@@ -7,6 +7,7 @@ from rtobs.designs.precision import check_precision
 from rtobs.designs.runtime import estimate
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
+from support.specs import model_of
 
 KINDS = ["luenberger", "neural", "adaptive", "ekf", "mhe"]
 
@@ -67,3 +68,18 @@ def test_a_state_that_is_known_exactly_does_not_fail_it():
     spec["states"]["echo"] = {"rate": "100 * (rate - echo)", "initial_std": 0.1}
     result = design(Model.from_dict(spec))
     assert result.model.precision.name == "float32"
+
+
+@pytest.mark.parametrize("rate", ["0.6 * x", "30"])
+def test_an_invented_run_that_runs_away_does_not_fail_it(rate):
+    states = {"x": {"rate": rate, "noise_std": 1e-3}}
+    model = model_of(states, {"y": {"measures": "x", "noise_std": 1e-4}}, estimator={"kind": "ekf"})
+    assert design(model).model.precision.name == "float32"
+
+
+def test_an_estimator_that_has_lost_its_way_is_not_blamed_on_rounding():
+    # A chaotic map that the sensor hardly sees: any two replays part company.
+    states = {"x": {"next": "3.9 * x * (1 - x)", "initial": 0.3, "initial_std": 0.0}, "z": "-z"}
+    model = model_of(states, {"y": "z"}, estimator={"kind": "ekf"})
+    y = 0.01 * np.random.default_rng(0).normal(size=60)
+    assert check_precision(build(model), [log_from_arrays(model, y)]) < 0.01

@@ -80,7 +80,7 @@ class Sweeps:
         change = stages.move(belief, point, here["driven"].read(), noise, smoother)
         target = following["point"].read()
         target, remainder = self.space.unwound(
-            target, target - point - change, self.program.precision
+            target, target - point - change + self.space.centres, self.program.precision
         )
         defect = change - (target - point) - remainder
         belief.shift.write(belief.shift.read() + (defect + mean))

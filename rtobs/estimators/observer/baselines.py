@@ -61,7 +61,8 @@ def _unknown_input(model: Model) -> Scheduled:
     move, push = (np.eye(len(held)) + held)[own][:, own], held[own][:, ~own]
     sense, noise = model.sensing.of_state[:, own], np.diag(model.noise.sensor_std**2)
     seen = sense @ push
-    if model.sensing.of_state[:, ~own].any() or np.linalg.matrix_rank(seen) < push.shape[1]:
+    plain = seen * model.state_space.scale[~own] / model.noise.sensor_std[:, None]
+    if model.sensing.of_state[:, ~own].any() or np.linalg.matrix_rank(plain) < push.shape[1]:
         raise InputError("an unknown-input observer needs rank(C Bw) = rank(Bw). Add a sensor.")
     process = model.noise.process_covariance()[own][:, own]
     spread = np.diag(model.noise.initial_std[own] ** 2)

@@ -104,7 +104,8 @@ class SupervisedPlant:
         # A state without noise still gets some room, or rounding would be its whole error.
         sizes = np.nan_to_num([self.box[x].magnitude for x in model.x], posinf=0)
         room = np.maximum(1e-6 * model.noise.initial_std, 16 * model.precision.roundoff * sizes)
-        return disturbance_bound(model, np.where(room > 0, room, 1e-9), linear_part=True)
+        least = 1e-9 * model.state_space.scale
+        return disturbance_bound(model, np.where(room > 0, room, least), linear_part=True)
 
     @property
     def without_range(self) -> list[str]:

@@ -1,0 +1,70 @@
+"""Random specs against a textbook filter, and against themselves in other units."""
+
+import numpy as np
+import pytest
+
+import rtobs
+from rtobs.designs.designer import build
+from support.random_specs import RandomPlant, rescaled
+from support.specs import model_of
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_spec_agrees_with_a_textbook_filter_in_any_units(seed):
+    plant = RandomPlant(seed)
+    log, units = plant.log(100), plant.units(decades=9)
+    x, std = plant.filtered(log)
+    got = rtobs.estimate(build(plant.model(units, kind="ekf")), rescaled(log, units), details=True)
+    assert abs((got.x / units[0] - x) / std).max() < 1e-3
+    np.testing.assert_allclose(got.std / units[0], std, rtol=1e-3)
+    assert not got.status.any()
+
+
+def bounded(scale):
+    return {"bounds": [-0.5 * scale, 9 * scale]}
+
+
+def ranged(scale):
+    return {"range": [-20 * scale, 20 * scale]}
+
+
+@pytest.mark.parametrize(
+    ("seed", "state_keys", "estimator"),
+    [
+        (1, bounded, {"kind": "mhe", "horizon": 3}),
+        (1, None, {"kind": "ekf", "certify": True}),
+        (3, ranged, {"kind": "luenberger"}),
+        (8, None, {"kind": "luenberger"}),
+        (8, None, {"kind": "adaptive", "cells": 2}),
+        (1, None, {"kind": "neural", "hidden": [2], "resonators": 0}),
+    ],
+)
+def test_no_kind_depends_on_units(seed, state_keys, estimator):
+    plant = RandomPlant(seed, most_states=4)
+    plant.spread[0] *= seed != 8  # One that starts exactly known, and has no noise of its own.
+    log, results = plant.log(200), []
+    for units in (plant.units(), plant.units(decades=9)):
+        design = build(plant.model(units, state_keys, **estimator))
+        claim = design.verify()
+        bounds = [*claim.error_bounds.values()] / units[0] if claim else 0
+        results.append((rtobs.estimate(design, rescaled(log, units)).x / units[0], bounds))
+    (x, bounds), (other_x, other_bounds) = results
+    assert (abs(other_x - x).max(axis=0) < 0.02 * (x - log.truth).std(axis=0)).all()
+    np.testing.assert_allclose(other_bounds, bounds, rtol=0.02)
+
+
+@pytest.mark.parametrize("gain", [1e-18, 1.0, 1e18])
+def test_noise_spreads_through_an_integrator_of_any_gain(gain):
+    model = model_of({"p": f"{gain} * v", "v": {"rate": "0", "noise_std": 1.0}}, dt=0.5)
+    expected = [[gain**2 / 24, gain / 8], [gain / 8, 0.5]]
+    np.testing.assert_allclose(model.noise.process_covariance(), expected, rtol=1e-14)
+
+
+def test_noise_that_fades_below_float32_along_a_chain_does_no_harm():
+    states = {f"x{i}": {"rate": f"x{i - 1} - x{i}", "initial_std": 0.1} for i in range(1, 14)}
+    states = {"x0": {"rate": "-x0", "noise_std": 1.0}} | states
+    stds = []
+    for precision in ("float32", "float64"):
+        model = model_of(states, {"y": "x2"}, estimator={"kind": "ekf", "precision": precision})
+        stds.append(rtobs.estimate(build(model), rtobs.simulate(model, rows=50), details=True).std)
+    np.testing.assert_allclose(*stds, rtol=1e-3)
