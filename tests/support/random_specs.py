@@ -1,4 +1,4 @@
-"""Seeded random specs, in any units, and a textbook float64 filter that shares no code with ours."""
+"""Seeded random specs in any units, and a textbook float64 filter to check ours against."""
 
 import numpy as np
 from scipy.linalg import expm

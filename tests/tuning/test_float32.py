@@ -78,8 +78,11 @@ def test_an_invented_run_that_runs_away_does_not_fail_it(rate):
 
 
 def test_an_estimator_that_has_lost_its_way_is_not_blamed_on_rounding():
-    # A chaotic map that the sensor hardly sees: any two replays part company.
-    states = {"x": {"next": "3.9 * x * (1 - x)", "initial": 0.3, "initial_std": 0.0}, "z": "-z"}
-    model = model_of(states, {"y": "z"}, estimator={"kind": "ekf"})
-    y = 0.01 * np.random.default_rng(0).normal(size=60)
-    assert check_precision(build(model), [log_from_arrays(model, y)]) < 0.01
+    # The samples fit no path of this model, so the filter leaps from one fringe to another.
+    states = {"x": {"rate": "-x", "noise_std": 1.0}}
+    estimator = {"kind": "ekf"}
+    model = model_of(states, {"y": {"measures": "sin(40 * x)", "gate": False}}, estimator=estimator)
+    log = log_from_arrays(model, np.random.default_rng(0).uniform(-1, 1, 400))
+    wide = Model(model.spec.changed(estimator=model.spec.estimator.changed(precision="float64")))
+    assert abs(estimate(build(model), log).x - estimate(build(wide), log).x).max() > 0.1
+    assert check_precision(build(model), [log]) < 0.01
