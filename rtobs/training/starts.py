@@ -66,10 +66,12 @@ def resisting(weights: Weights, watched: int, share: float = 0.5) -> Floats:
     inputs, path = weights.template.input_size, np.eye(weights.template.input_size)
     for layer in weights.template.layers:
         path = ACTIVATIONS[layer.activation].slope_at_zero * layer.weights @ path
+    lengths = np.linalg.norm(path, axis=0)  # Each input has its own unit.
+    lengths[lengths == 0] = 1
     for row, unit in zip(output, weights.units[-1], strict=True):
         own = unit[inputs:] != 0
         taken = share * row[:inputs] * (np.arange(inputs) < watched)
-        row[inputs:][own] = taken @ np.linalg.pinv(path[own])
+        row[inputs:][own] = (taken / lengths) @ np.linalg.pinv(path[own] / lengths)
     return weights.vector([*layers, output])
 
 
