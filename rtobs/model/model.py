@@ -23,6 +23,7 @@ from rtobs.model.linear import LinearForm
 from rtobs.model.memories import Memories
 from rtobs.model.noise import Noise
 from rtobs.model.periods import Periods
+from rtobs.model.scales import error_scales
 from rtobs.model.scope import Scope
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, error_states, read_toml, rotations_in
@@ -75,8 +76,7 @@ class Model:
             self._check_size()
             self._check_delays()
         self.noise = Noise(spec, self.dynamics, free, self.formulas)
-        # A state that starts exactly known has a scale of 1.
-        scale = np.where(self.noise.initial_std > 0, self.noise.initial_std, 1.0)
+        scale = error_scales(self.dynamics, self.noise, self.initial)
         self.state_space = Space(
             periods.states, scale, periods.state_centres, self.dynamics.rotations
         )

@@ -3,17 +3,26 @@
 import numpy as np
 
 from rtobs.base.floats import Floats
+from rtobs.model.dynamics import Dynamics
+from rtobs.model.noise import Noise
 
 _STEPS = 30  # Over which an error is taken to gather.
 
 
-def error_scales(initial_std: Floats, step_std: Floats, changes: Floats, sizes: Floats) -> Floats:
+def error_scales(dynamics: Dynamics, noise: Noise, initial: Floats) -> Floats:
     """`initial_std`, or where that is 0, what noise and the other states' errors soon make of it.
 
-    `changes` are Jacobians of one step's change. A state that nothing disturbs has its size, or 1.
+    A state that nothing disturbs has its own size, or else 1.
     """
-    coupling, scale = abs(changes).max(axis=0, initial=0), initial_std
-    for _ in scale:
-        gathered = np.maximum(np.sqrt(_STEPS) * step_std, _STEPS * coupling @ scale)
-        scale = np.where(scale > 0, scale, gathered)
-    return np.where(scale > 0, scale, np.where(sizes != 0, abs(sizes), 1.0))
+    scale, errors = noise.initial_std, dynamics.space.errors
+    if scale.all():
+        return scale
+    changes = dynamics.sampled_jacobians(dynamics.dt * dynamics.rates + dynamics.jumps)
+    coupling = abs(changes).max(axis=0, initial=0)[np.ix_(errors, errors)]
+    own = noise.process_std * np.sqrt(_STEPS * np.where(dynamics.discrete[errors], 1, dynamics.dt))
+    # An error gathers only for as long as the state remembers it.
+    memory = 1 / np.maximum(np.diag(coupling), 1 / _STEPS)
+    for _ in errors:
+        scale = np.where(scale > 0, scale, np.maximum(own, memory * (coupling @ scale)))
+    sizes = abs(initial[errors])
+    return np.where(scale > 0, scale, np.where(sizes > 0, sizes, 1.0))

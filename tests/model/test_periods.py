@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rtobs
-from rtobs.base.errors import InputError
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.designer import build
 from rtobs.logs.log import Log
 from support.specs import model_of
@@ -17,7 +17,8 @@ def shaft(sensor, kind="ekf", turn=TAU, **state):
         "a": {"rate": "w", "angle": True, "initial_std": 0.002 * turn} | state,
         "w": {"rate": "0", "noise_std": 0.02 * turn, "initial": turn, "initial_std": 0.01 * turn},
     }
-    return model_of(states, {"y": sensor}, dt=0.005, estimator={"kind": kind})
+    estimator = {"kind": "ekf", "certify": True} if kind == "certified" else {"kind": kind}
+    return model_of(states, {"y": sensor}, dt=0.005, estimator=estimator)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,8 @@ KINDS = ["ekf", "mhe", "luenberger"]
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [*((n, k) for n in SHAFTS for k in KINDS), ("counts", "adaptive")]
+    ("name", "kind"),
+    [*((n, k) for n in SHAFTS for k in KINDS), ("counts", "adaptive"), ("gear", "certified")],
 )
 def test_a_shaft_is_followed_through_its_turns(name, kind):
     sensor, state, turn, factor, modulus = SHAFTS[name]
@@ -110,6 +112,12 @@ def test_a_shaft_is_followed_through_its_turns(name, kind):
     assert np.mean(got.status != 0) < 0.01
     if name == "counting":
         assert 0 <= got.x[:, 0].min() < 2 and 254 < got.x[:, 0].max() <= 256
+
+
+def test_a_ratio_that_float32_rounds_too_far_has_no_certificate():
+    sensor = {"measures": "a * 2**23 / (2 * pi)", "noise_std": 0.5}
+    with pytest.raises(CheckFailed, match="float32 rounds the ratio"):
+        build(shaft(sensor, "luenberger"))
 
 
 def test_a_simulated_counter_wraps_where_the_real_one_does():

@@ -15,6 +15,8 @@ from rtobs.frame.schedule import cycle
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
 
+_JOLT_SHARE = 0.01  # Of a sensor's noise bound.
+
 
 @dataclass(frozen=True)
 class Part:
@@ -61,6 +63,7 @@ class ObservedPlant:
         self.change = self._part(model.dynamics.held[0], model.dynamics.equations, "states")
         self.sensing = self._part(model.sensing, model.measures, "sensors")
         self.assumed.require_periodic(step)
+        self._check_stored_ratios()
 
     @property
     def channels(self) -> list[Term]:
@@ -116,6 +119,17 @@ class ObservedPlant:
             f"no certificate: {table}.{(users or names)[0]} has a nonlinear term with no bound on"
             f' its slope or its size. {remedy}, or use kind = "ekf".'
         )
+
+    def _check_stored_ratios(self) -> None:
+        """A ratio that is whole on paper must be nearly so as stored, or each turn is a jolt."""
+        model, exact, stored = self.model, self.sensing.exact, self.sensing.stored
+        jolts = abs(stored.of_state - exact.of_state) @ self.assumed.space.periods
+        for name, jolt, bound in zip(model.sensors, jolts, model.noise.sensor_bound, strict=False):
+            if jolt > _JOLT_SHARE * bound:
+                raise CheckFailed(
+                    f"No certificate: {model.precision.name} rounds the ratio in sensors.{name}, so"
+                    f' each turn is off by {jolt:.2g}. Set precision = "float64" under [estimator].'
+                )
 
     def _check_sizes(self) -> None:
         spec = self.model.spec
