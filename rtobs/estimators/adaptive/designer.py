@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from rtobs.base.errors import CheckFailed
+from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.floats import Floats
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.kind import Adaptive
@@ -51,14 +51,19 @@ class AdaptiveDesigner:
         inputs = [log.u for log in self.logs] or [np.zeros((0, len(model.inputs)))]
         columns = (*self._estimates.T, *np.concatenate(inputs).T)
         seen = dict(zip((*model.states, *model.inputs), columns, strict=True))
+        typical = dict(zip(model.states, model.state_space.scale.tolist(), strict=True))
         for name in self.signals:
             state, values = model.spec.states.get(name), seen[name][np.isfinite(seen[name])]
             limits = (state or model.spec.inputs[name]).range
-            centre, scale = (state.nominal, state.nominal_std) if state else (0.0, 0.0)
+            centre, scale = (state.nominal, typical[name]) if state else (0.0, 0.0)
             if limits:
                 centre, scale = float(np.mean(limits)), float(np.ptp(limits)) / 2
             elif len(values):
                 centre, scale = values.mean(), max(scale, 2 * values.std())
+            elif not state:
+                raise InputError(
+                    f"inputs.{name}: as a feature it needs a size. Give it a range, or use --log."
+                )
             centres.append(centre)
             scales.append(scale or 1.0)
         return Features.drawn(model, self.settings, np.array(centres), np.array(scales))
