@@ -63,8 +63,7 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
         held_out = training.runs(simulated_logs(model, rows // 4, most=1, training=False))
         decay = _DECAY_SHARE * min(slowest_decay([loop.closed(Network(output=gain)).step]), 1.0)
         fit = NetworkFit(
-            weights,
-            Margin(lambda net: [loop.closed(net)], loop.push, weights.template, decay, scale),
+            weights, Margin(lambda net: [loop.closed(net)], loop.push, weights.template, decay)
         )
         rates = loop.change * scale / scale[:, None]
         start = constructive(weights, rates, loop.push / scale[:, None], np.diag(scale))
