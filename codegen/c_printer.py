@@ -87,8 +87,10 @@ def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
         "signatures": [(_signature(names, f), f.doc) for f in lowered.functions if f.public],
     }
     environment = templates("rtobs.codegen")
-    source = environment.get_template("library.c.j2").render(context, definitions=definitions)
-    fingerprint = int.from_bytes(hashlib.sha256(source.encode()).digest()[:8])
+    library = environment.get_template("library.c.j2")
+    code, source = (library.render(context, definitions=definitions, guarded=g) for g in (0, 1))
+    # A guard against one compiler's flags changes no result, so it makes no firmware stale.
+    fingerprint = int.from_bytes(hashlib.sha256(code.encode()).digest()[:8])
     header = environment.get_template("library.h.j2").render(context, fingerprint=fingerprint)
     return CLibrary(program.name, header, source, fingerprint)
 

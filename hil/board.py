@@ -92,7 +92,11 @@ class Board(Record):
     qemu: Qemu | None = None
     flash_command: list[str] = []
     fqbn: str = ""
-    boot_seconds: Positive = 4.0
+    pico_board: Annotated[str, Field(pattern=r"^[a-z0-9_]*$")] = ""
+    """With it, the firmware is a project for the Pico SDK, which rtobs does not build."""
+    boot_seconds: Positive = 12.0
+    real_time: bool = True
+    """False for a simulator behind a port, whose clock does not keep the host's pace."""
 
     @property
     def processor(self) -> Core | None:
@@ -167,7 +171,8 @@ def _source(folder: Path, name: str) -> Path:
 def _require_complete(board: Board) -> None:
     needed: dict[str, object] = {"sources": board.sources}
     if board.runner not in ("process", "arduino"):
-        needed |= {"core": board.core, "memory": board.memory, "clock_mhz": board.clock_mhz}
+        needed |= {"core": board.core, "clock_mhz": board.clock_mhz}
+        needed |= {} if board.pico_board else {"memory": board.memory}
         needed |= {"qemu": board.qemu} if board.runner == "qemu" else {}
     for key, value in needed.items():
         if not value:

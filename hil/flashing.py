@@ -13,6 +13,11 @@ from rtobs.hil.toolchain import run_tool
 
 def flash(build: Build, port: str) -> None:
     board, name = build.board, build.library.name
+    if board.pico_board:
+        raise InputError(
+            f"--flash: the Pico SDK builds this firmware. Run `rtobs generate --board {board.name}`,"
+            " build its firmware folder with CMake, and copy firmware.uf2 to the board."
+        )
     if not board.flash_command:
         raise InputError(
             f"--flash: {board.name} has no flash_command. Give --board the real board, such as"

@@ -18,6 +18,7 @@ _SHORTEST_WAIT = 0.1
 _LONGEST_THOUGHT, _LONGEST_BATCH = 0.5, 120.0
 _MOST_ATTEMPTS = 40
 _LONGER_THAN_A_NOTICE = 48
+_WITH_PROBES = b"\1"
 _RISC_V = 0x8000_0000
 # Bits of the Cortex-M's configurable fault status register.
 _FAULTS = {
@@ -61,13 +62,14 @@ class Link:
     def greet(self, boot_seconds: float) -> Greeting:
         """Start a session, outlasting a reset and whatever the board prints as it boots."""
         token = (secrets.randbits(32) | 1).to_bytes(4, "little")
-        hello, heard = self._request(Kind.HELLO, token), bytearray()
-        deadline, again = monotonic() + boot_seconds, 0.0
+        hello, heard = self._request(Kind.HELLO, token + _WITH_PROBES), bytearray()
+        deadline, again, last_heard = monotonic() + boot_seconds, 0.0, 0.0
         while (now := monotonic()) < deadline or self._waiting():
             if now >= again:
                 self._write(hello.frame)
                 again = now + _GREETING_EVERY
             data = self._read()
+            last_heard = now if data else last_heard
             heard += data[: 4096 - len(heard)]
             for kind, _, body in filter(None, self._messages(data)):
                 if kind == Kind.HELLO and body[4:8] == token:
@@ -76,7 +78,9 @@ class Link:
                     return greeting
             if now > deadline + self.patience:
                 break
-        raise self._unanswered(bytes(heard), hello.frame)
+        # A wrong baud rate garbles the answer to every hello; a boot's noise dies away.
+        has_ceased = deadline - last_heard > min(boot_seconds / 2, 8 * _GREETING_EVERY)
+        raise self._unanswered(bytes(heard), hello.frame, boot_seconds, has_ceased)
 
     def ask(self, kind: Kind, body: bytes = b"", seconds: float = 0.0) -> bytes:
         """`seconds` is how long the target is expected to work on it."""
@@ -222,13 +226,14 @@ class Link:
             f" (status {status:#x}{causes}). Reset it before the next run.",
         )
 
-    def _unanswered(self, heard: bytes, hello: bytes) -> LinkError:
+    def _unanswered(self, heard: bytes, hello: bytes, waited: float, has_ceased: bool) -> LinkError:
         baud = self.port.baudrate
+        slow = f"If it takes over {waited:g} s to boot, raise boot_seconds in the board's file."
         if not heard:
             return LinkError(
                 "silent",
                 f"Nothing answers at {baud} baud. Check that this is the board's port, that the"
-                " HIL firmware is flashed and running, and that --baud matches it.",
+                f" HIL firmware is flashed and running, and that --baud matches it. {slow}",
             )
         if hello in heard:
             return LinkError("echo", "The port only echoes what is sent: TX is wired to RX.")
@@ -236,7 +241,13 @@ class Link:
             return LinkError(
                 "stale",
                 f"The board prints {heard[:60].decode(errors='replace')!r} but does not answer: it"
-                " runs other firmware. Flash the HIL firmware, with --flash or by hand.",
+                f" runs other firmware. Flash the HIL firmware, with --flash or by hand. {slow}",
+            )
+        if has_ceased:
+            return LinkError(
+                "silent",
+                f"The board sent some bytes, as a boot loader does, and then nothing. {slow}"
+                " Otherwise check that the HIL firmware is flashed, and that --baud matches it.",
             )
         return LinkError(
             "baud",

@@ -18,6 +18,7 @@ REPLY = 0x80
 MOST_ROWS = 255
 FREE_RUN_REQUEST, FREE_RUN_SUMMARY = struct.Struct("<2I"), struct.Struct("<5I")
 CLOCKS = ("none", "DWT", "SysTick", "mcycle", "the port's cycle counter", "the port's clock")
+_THREAD_CLOCK = 6
 _MOST_PER_CALL = 10
 
 
@@ -34,6 +35,7 @@ class Kind(IntEnum):
     RUN = 2
     STACK = 3
     FREE_RUN = 4
+    CLOCK = 5
     REFUSED = 0x7E
     FAULT = 0x7F
 
@@ -53,18 +55,23 @@ class Greeting:
     clock_hertz: int
     overhead_ticks: int
     """What the clock shows across a call of an empty function."""
+    times_a_thread: bool = False
+    arithmetic: int | None = None
+    """The bits of its faults; None from firmware without the probes, which are optional."""
 
     @classmethod
     def parse(cls, body: bytes) -> "Greeting":
         version = int.from_bytes(body[:4], "little")
-        if version != VERSION or len(body) != 32:
+        if version != VERSION or len(body) < 32:
             raise LinkError(
                 "stale",
                 f"Stale firmware: it speaks protocol version {version}, and this rtobs speaks"
                 f" {VERSION}. Generate the firmware again, and flash it.",
             )
-        fingerprint, frame_bytes, clock, hertz, overhead = struct.unpack("<8xQ4I", body)
-        return cls(fingerprint, frame_bytes, CLOCKS[min(clock, len(CLOCKS) - 1)], hertz, overhead)
+        fingerprint, frame_bytes, clock, hertz, overhead = struct.unpack_from("<8xQ4I", body)
+        name = CLOCKS[min(clock, len(CLOCKS) - 1)]
+        probed = int.from_bytes(body[32:36], "little") if body[32:] else None
+        return cls(fingerprint, frame_bytes, name, hertz, overhead, clock == _THREAD_CLOCK, probed)
 
     @property
     def counts_cycles(self) -> bool:

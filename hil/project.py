@@ -27,14 +27,15 @@ def board_files(build: Build) -> dict[str, str | bytes]:
     core, sources = build.board.processor, _server_sources(build)
     files: dict[str, str | bytes] = dict(sources)
     files["CMakeLists.txt"] = render(
-        "project/CMakeLists.txt",
+        f"{'pico' if build.board.pico_board else 'project'}/CMakeLists.txt",
         name=build.library.name,
+        board=build.board.pico_board,
         core=core,
         gcc=core and _GCC[core.family],
         sources=[name for name in sources if name.endswith(".c")],
         flags=[*COMMON_FLAGS, *([*core.gcc, *BARE_FLAGS] if core else [])],
     )
-    if core:
+    if core and not build.board.pico_board:
         files |= images(build)
     return {f"firmware/{name}": content for name, content in files.items()}
 

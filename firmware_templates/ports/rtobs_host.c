@@ -49,10 +49,11 @@ rtobs_clock_kind rtobs_clock_open(uint32_t *hertz)
     LARGE_INTEGER frequency;
     QueryPerformanceFrequency(&frequency);
     *hertz = (uint32_t)frequency.QuadPart;
+    return RTOBS_CLOCK_PORT;
 #else
     *hertz = 1000000000u;
+    return RTOBS_CLOCK_THREAD;
 #endif
-    return RTOBS_CLOCK_PORT;
 }
 
 uint32_t rtobs_clock_now(void)

@@ -8,7 +8,11 @@ __asm__(".section .vectors, \"ax\"\n"
         ".global rtobs_reset\n"
         "rtobs_reset:\n"
         "la sp, rtobs_stack_top\n"
-        "la t0, 1f\n" WITH_CSRS("csrw mtvec, t0") "j rtobs_boot\n"
+        /* Start mcycle if it stands still. A core with no mcountinhibit traps to the label. */
+        "la t0, 2f\n" WITH_CSRS("csrw mtvec, t0\ncsrr t1, mcycle\ncsrr t2, mcycle")
+        "bne t1, t2, 2f\n" WITH_CSRS("csrci mcountinhibit, 1")
+        ".balign 4\n"
+        "2: la t0, 1f\n" WITH_CSRS("csrw mtvec, t0") "j rtobs_boot\n"
         ".balign 4\n"
         "1: la sp, rtobs_stack_top\n" WITH_CSRS("csrr a0, mepc\ncsrr a1, mcause")
         "lui t0, 0x80000\n" /* Tells the host that this is mcause. */

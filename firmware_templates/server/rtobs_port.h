@@ -23,7 +23,8 @@ typedef enum {
     RTOBS_CLOCK_SYSTICK,
     RTOBS_CLOCK_MCYCLE,
     RTOBS_CLOCK_CYCLES, /* Any other counter of the core's cycles. */
-    RTOBS_CLOCK_PORT
+    RTOBS_CLOCK_PORT,
+    RTOBS_CLOCK_THREAD /* It stops while other programs run. */
 } rtobs_clock_kind;
 
 rtobs_clock_kind rtobs_clock_open(uint32_t *hertz);

@@ -1,6 +1,7 @@
 /* The serial server: it runs the library's functions as the host asks, each request once. */
 #include "rtobs_frame.h"
 #include "rtobs_port.h"
+#include "rtobs_probe.h"
 #include "rtobs_program.h"
 
 #define VERSION 1u
@@ -10,7 +11,7 @@
 #define PAINT UINT32_C(0xc5a37e19)
 #define NOTICE_BYTES 40u
 
-enum { HELLO = 1, RUN, STACK, FREE_RUN, REFUSED = 0x7e, FAULT = 0x7f };
+enum { HELLO = 1, RUN, STACK, FREE_RUN, CLOCK, REFUSED = 0x7e, FAULT = 0x7f };
 enum { DAMAGED = 1, NO_SESSION, MALFORMED, NO_TIMER };
 
 /* Each row calls the same functions in turn. */
@@ -111,9 +112,10 @@ static uint32_t stack_used(void)
 }
 #endif
 
-static void greet(uint16_t number, uint32_t token)
+static void greet(uint16_t number, uint32_t token, int with_probes)
 {
-    uint32_t words[8], overhead = UINT32_MAX;
+    uint32_t words[9], overhead = UINT32_MAX;
+    words[8] = rtobs_probe_arithmetic();
     /* A repeated greeting must not rewind the session that it began. */
     if (token != session) {
         session = token;
@@ -136,7 +138,7 @@ static void greet(uint16_t number, uint32_t token)
     words[5] = (uint32_t)clock_kind;
     words[6] = clock_hertz;
     words[7] = overhead;
-    notify(HELLO, number, words, 8);
+    notify(HELLO, number, words, with_probes ? 9u : 8u);
 }
 
 /* Volatile keeps compilers from calling memcpy, which a bare target may lack. */
@@ -297,6 +299,10 @@ static void execute(uint8_t kind, uint16_t number, const uint8_t *body, size_t l
         end = run(body, length, reply);
     } else if (kind == STACK) {
         end = rtobs_put32(reply, stack_used());
+    } else if (kind == CLOCK && length == 4u) {
+        uint32_t found[3];
+        rtobs_probe_clock(rtobs_get32(body), found);
+        end = rtobs_put32(rtobs_put32(rtobs_put32(reply, found[0]), found[1]), found[2]);
     } else if (kind == FREE_RUN) {
 #ifdef RTOBS_HAS_TIMER
         end = free_run(body, length, reply);
@@ -338,7 +344,7 @@ void rtobs_server_poll(void)
         return; /* An echo of our own. */
     }
     if (request[0] == HELLO && decoder.length >= HEADER + 4u) {
-        greet(number, rtobs_get32(request + HEADER));
+        greet(number, rtobs_get32(request + HEADER), decoder.length > HEADER + 4u);
     } else if (!session) {
         refuse(number, NO_SESSION);
     } else if (age == 0u) {

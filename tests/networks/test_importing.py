@@ -25,6 +25,12 @@ ARRAYS |= {
     "high": np.float32(1),
     "six": np.float32(6),
     "flat": np.array([-1, 2]),
+    "huge": np.float32(1e7),
+    "-huge": np.float32(-1e7),
+    "zero": np.array(0),
+    "first": np.array([0]),
+    "rest": np.array([-1]),
+    "row": np.array([1, -1]),
     "var": np.full(4, 2, "f4"),
 }
 FIRST, LAST = ("Gemm", "x w1 b1", "a", {"transB": 1}), ("Gemm", "h w2 b2", "y", {"transB": 1})
@@ -57,29 +63,49 @@ GRAPHS = {
         ("Sigmoid", "o", "p"),
         ("Mul", "six p", "y"),
     ],
+    "x.view(x.size(0), -1)": [
+        ("Shape", "x", "sides"),
+        ("Gather", "sides zero", "n"),
+        ("Unsqueeze", "n first", "batch"),
+        ("Concat", "batch rest", "shape", {"axis": 0}),
+        ("Reshape", "x shape", "v"),
+        ("Flatten", "v", "f"),
+        ("Gemm", "f k1", "y"),
+    ],
 }
+CLIPS = ["low six", "high six", "low", " high", "low huge", "-huge huge", "-huge high", "-huge", ""]
+GRAPHS |= {f"clip {ends}": [FIRST, ("Clip", f"a {ends}".strip(), "h"), LAST] for ends in CLIPS}
 
 
 def save(path, nodes, arrays=ARRAYS, inputs=2, **options):
     helper = onnx.helper
     graph = helper.make_graph(
-        [helper.make_node(op, a.split(), [b], **dict(*keys)) for op, a, b, *keys in nodes],
+        [helper.make_node(op, a.split(" "), [b], **dict(*keys)) for op, a, b, *keys in nodes],
         "network",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", inputs])],
+        [
+            helper.make_tensor_value_info(
+                "x", onnx.TensorProto.FLOAT, ["batch", *np.ravel(inputs).tolist()]
+            )
+        ],
         [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
         [onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in arrays.items()],
     )
-    onnx.save(helper.make_model(graph), path, **options)
+    onnx.save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]),
+        path,
+        **options,
+    )
     return path
 
 
 @pytest.mark.parametrize("name", GRAPHS)
-def test_a_graph_gives_what_onnx_s_own_evaluator_does(name, tmp_path):
-    from onnx.reference import ReferenceEvaluator
-
-    path, x = save(tmp_path / "n.onnx", GRAPHS[name]), RNG.normal(size=(20, 2)).astype("f4")
-    (expected,) = ReferenceEvaluator(str(path)).run(None, {"x": x})
-    assert forward(load_network(path), x) == pytest.approx(expected, abs=2e-5)
+def test_a_graph_gives_what_onnx_runtime_does(name, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    sides = (2, 1) if "view" in name else (2,)
+    path = save(tmp_path / "n.onnx", GRAPHS[name], inputs=sides)
+    x = RNG.normal(0, 3, (50, *sides)).astype("f4")
+    (expected,) = runtime.InferenceSession(path).run(None, {"x": x})
+    assert forward(load_network(path), x.reshape(50, 2)) == pytest.approx(expected, abs=2e-5)
 
 
 def test_weights_in_a_file_beside_the_graph_are_read(tmp_path):
@@ -95,7 +121,14 @@ def test_weights_in_a_file_beside_the_graph_are_read(tmp_path):
     ("middle", "message"),
     [
         ([("Elu", "a", "e"), ("Softmax", "e", "h")], "unsupported operator Elu, Softmax"),
-        ([("Clip", "a low six", "h")], "operator Clip"),
+        ([("Clip", "a six low", "h")], "operator Clip"),
+        ([("Sigmoid", "a", "g"), ("Mul", "g a", "h")], "SiLU"),
+        ([("Reshape", "a row", "h")], "operator Reshape"),
+        ([("Reshape", "a rest", "h")], "operator Reshape"),
+        ([("Flatten", "a", "h", {"axis": 0})], "operator Flatten"),
+        ([("Flatten", "a", "h", {"axis": 2})], "operator Flatten"),
+        ([("Gather", "a first", "h")], "operator Gather"),
+        ([("Shape", "a", "n"), ("Cast", "n", "h", {"to": 1})], "operator Cast"),
         ([("Mul", "a a", "h")], "operator Mul"),
         ([("Div", "six a", "h")], "operator Div"),
         ([("Tanh", "a", "t"), ("Add", "t a", "u"), ("Tanh", "u", "h")], "operator Tanh"),
