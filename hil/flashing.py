@@ -15,7 +15,7 @@ def flash(build: Build, port: str) -> None:
     board, name = build.board, build.library.name
     if board.pico_board:
         raise InputError(
-            f"--flash: the Pico SDK builds this firmware. Run `rtobs generate --board {board.name}`,"
+            f"--flash: only the SDK can build this. Run `rtobs generate --board {board.name}`,"
             " build its firmware folder with CMake, and copy firmware.uf2 to the board."
         )
     if not board.flash_command:

@@ -77,7 +77,7 @@ class Latency:
             for trace in self.run.traces
             if label in (None, trace.label) and set(functions) <= set(trace.functions)
         ]
-        if not traces or not self.run.greeting or self.is_stuck:
+        if not traces or not self.run.greeting or self.clock_fault:
             return Timing(np.zeros(0))
         ticks = np.concatenate([trace.ticks[:, columns] for trace, columns in traces])
         if self.clock.method == "measured":
@@ -90,6 +90,14 @@ class Latency:
             instructions = self._counted(ticks, functions).sum(axis=1)
         assert self.clock.core_mhz
         return Timing(cycles / self.clock.core_mhz, cycles, fast, instructions)
+
+    @cached_property
+    def clock_fault(self) -> str | None:
+        """Why the target's clock cannot be believed, and what to do."""
+        if self.is_stuck:
+            return "stands still. Fix rtobs_clock_now"
+        check, board = self.run.clock_check, self.run.build.board
+        return check.fault(self.clock.tick_hertz, board.real_time) if check else None
 
     @cached_property
     def is_stuck(self) -> bool:
@@ -106,7 +114,7 @@ class Latency:
     @property
     def resolution_us(self) -> float:
         """A measured time may be short by this much."""
-        if self.clock.method != "measured" or not self.run.traces or self.is_stuck:
+        if self.clock.method != "measured" or not self.run.traces or self.clock_fault:
             return 0.0
         return float(np.gcd.reduce(self._all_ticks())) * 1e6 / self.clock.tick_hertz
 

@@ -1,9 +1,13 @@
 """Check the target's clock against the host's, and say what its arithmetic lacks."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
+import numpy as np
+
+from rtobs.hil.calls import Trace
 from rtobs.hil.link import Link
 from rtobs.hil.messages import Greeting, Kind
 
@@ -14,17 +18,18 @@ _SHORTEST_WATCH, _LONGEST_WATCH = 0.12, 0.5  # A clock of 24 bits at 168 MHz wra
 # A thread's clock stops while other programs run, so it keeps up only over one short turn.
 _THREAD_WATCH, _THREAD_TURN, _THREAD_TOLERANCE = 0.02, 0.001, 0.3
 _COARSEST_TICK = 0.02
-_PICO = "With the Pico SDK, set pico_set_{0}_implementation(TARGET compiler)"
+FLUSHES, LOSES_NAN, MISROUNDS, FUSES = 1, 2, 4, 8
 _ARITHMETIC = {
-    1: "flushes subnormal numbers to zero",
-    2: "does not keep NaN, so it cannot tell a missing sample",
-    4: "does not round to nearest",
-    8: "fuses multiplications with additions",
+    FLUSHES: "flushes subnormal numbers to zero",
+    LOSES_NAN: "does not keep NaN, so it cannot tell a missing sample",
+    MISROUNDS: "does not round to nearest",
+    FUSES: "fuses multiplications with additions",
 }
 _REMEDIES = {
-    3: f"{_PICO}; with Keil, -ffp-mode=full; and use no fast-math",
-    5: "Clear the FPU's flush-to-zero and rounding-mode bits",
-    8: "Compile without -ffp-contract=fast",
+    FLUSHES | LOSES_NAN: "Use IEEE routines: pico_set_{}_implementation(TARGET compiler) with the"
+    " Pico SDK, or -ffp-mode=full with Keil",
+    FLUSHES | MISROUNDS: "On an FPU, clear the flush-to-zero and rounding-mode bits",
+    FUSES: "Compile without -ffp-contract=fast",
 }
 
 
@@ -59,7 +64,7 @@ class ClockCheck:
         surely = max((w.ticks / (w.seconds + 0.001) for w in self.watches), default=0.0)
         likely = max(map(self.rate, self.watches), default=hertz)
         if too_long or surely > hertz * (1 + RATE_TOLERANCE):
-            found = f"at least {max(surely, self.run.ticks / self.run.seconds) / 1e6:.3g}"
+            found = f"no less than {max(surely, self.run.ticks / self.run.seconds) / 1e6:.3g}"
         elif likely < hertz * (1 - self.tolerance):
             found = f"about {likely / 1e6:.3g}"
         else:
@@ -74,10 +79,17 @@ class ClockCheck:
         return watch.ticks / max(watch.seconds - self.round_trip, watch.seconds / 2)
 
 
-def check_clock(link: Link, greeting: Greeting, run: Watch, can_ask: bool) -> ClockCheck:
-    """The host is only ever late, so it watches again until the rates agree or time is up."""
+def check_clock(
+    link: Link, greeting: Greeting, traces: Sequence[Trace], seconds: float
+) -> ClockCheck:
+    """After a run of `seconds`. The host may be late, so it watches until the rates agree."""
+    ticks = np.concatenate([trace.ticks.ravel() for trace in traces])
+    falls = int(np.count_nonzero(ticks >> 31))
+    run = Watch(
+        int(ticks.sum(dtype=np.int64)), int(np.count_nonzero(ticks)) - falls, falls, seconds
+    )
     tolerance = _THREAD_TOLERANCE if greeting.times_a_thread else RATE_TOLERANCE
-    if not can_ask or greeting.arithmetic is None:
+    if greeting.arithmetic is None:
         return ClockCheck(run, [], 0.0, tolerance)
     check = ClockCheck(run, [], min(_watch(link, 0).seconds for _ in range(_PINGS)), tolerance)
     wanted = min(max(30 * check.round_trip, _SHORTEST_WATCH), _LONGEST_WATCH)
@@ -97,13 +109,12 @@ def check_clock(link: Link, greeting: Greeting, run: Watch, can_ask: bool) -> Cl
     return check
 
 
-def arithmetic_fault(greeting: Greeting | None, bits: int) -> str | None:
-    """The cause and its remedy, where the target's probe found one."""
-    if not greeting or not (found := greeting.arithmetic):
-        return None
+def arithmetic_fault(found: int, bits: int) -> str:
+    """The causes that the target's probe found, and their remedies."""
     causes = " and ".join(text for mask, text in _ARITHMETIC.items() if found & mask)
     remedies = ". ".join(text for mask, text in _REMEDIES.items() if found & mask)
-    return f"The target's arithmetic {causes}. {remedies.format('float' if bits == 32 else 'double')}."
+    remedies = remedies.format("float" if bits == 32 else "double")
+    return f"The target's arithmetic {causes}. {remedies}."
 
 
 def _watch(link: Link, readings: int) -> Watch:

@@ -11,6 +11,7 @@ from rtobs.hil.calls import FreeRun, Mismatch, Trace
 from rtobs.hil.emulator import Emulator
 from rtobs.hil.link import Traffic
 from rtobs.hil.messages import Greeting, LinkError
+from rtobs.hil.probes import ClockCheck
 from rtobs.hil.reference import Gaps
 
 
@@ -33,6 +34,7 @@ class BoardRun:
     error: LinkError | None = None
     stack_bytes: int | None = None
     greeting: Greeting | None = None
+    clock_check: ClockCheck | None = None
     traffic: Traffic = field(default_factory=Traffic)
     emulator: Emulator | None = None
     gaps: Gaps = field(default_factory=Gaps)

@@ -8,6 +8,7 @@ print(run.cost("step").instructions.max(), run.flash_bytes)
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from rtobs.hil.image import Image
 from rtobs.hil.link import Link
 from rtobs.hil.messages import LinkError
 from rtobs.hil.ports import ProcessPort, open_port
+from rtobs.hil.probes import check_clock
 from rtobs.hil.qemu import running_qemu
 from rtobs.hil.reference import split
 from rtobs.hil.run import BoardRun
@@ -46,14 +48,19 @@ def run_on_board(
 
 def run_build(build: Build, script: Script, port: str | None = None) -> BoardRun:
     run, target = BoardRun(build, port), None
+    is_measured = port is not None or build.board.runner == "process"
     try:
         with connect(build, port) as target:
+            start = perf_counter()
             if callable(script):
                 script(target)
             else:
                 for calls in script:
                     target.run(calls)
             run.stack_bytes = target.stack_bytes()
+            if is_measured and target.traces:
+                seconds = perf_counter() - start
+                run.clock_check = check_clock(target.link, target.greeting, target.traces, seconds)
     except LinkError as error:
         run.error = error
     if target:

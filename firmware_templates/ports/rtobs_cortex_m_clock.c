@@ -59,8 +59,9 @@ rtobs_clock_kind rtobs_clock_open(uint32_t *hertz)
     DWT_LAR = DWT_UNLOCK;
     DWT_CTRL |= DWT_CYCCNTENA;
     const uint32_t before = DWT_CYCCNT;
-    __asm__ volatile("dsb\n isb");
-    has_dwt = DWT_CYCCNT != before;
+    for (unsigned polls = 0; polls < 10000u && !has_dwt; ++polls) {
+        has_dwt = DWT_CYCCNT != before;
+    }
 #endif
     SHPR3 = 0xffu << 16; /* Steps run in PendSV, which SysTick may interrupt to keep the time. */
     count_freely();

@@ -7,11 +7,12 @@
 
 enum { FLUSHES = 1, LOSES_NAN = 2, MISROUNDS = 4, FUSES = 8 };
 
-#define LIMIT(name) (sizeof(rtobs_number) == sizeof(float) ? (rtobs_number)FLT_##name : (rtobs_number)DBL_##name)
+#define LIMIT(name) \
+    (sizeof(rtobs_number) == sizeof(float) ? (rtobs_number)FLT_##name : (rtobs_number)DBL_##name)
 
 /* Volatile, so that the target does the work and not the compiler. */
-static const volatile rtobs_number one = 1, half = 0.5f, quarter = 0.25f;
-static const volatile rtobs_number tiny = LIMIT(MIN), huge = LIMIT(MAX), step = LIMIT(EPSILON);
+static const volatile rtobs_number zero = 0, one = 1, half = 0.5f, quarter = 0.25f;
+static const volatile rtobs_number tiny = LIMIT(MIN), step = LIMIT(EPSILON);
 
 static int flushes(void)
 {
@@ -22,7 +23,7 @@ static int flushes(void)
 
 static int loses_nan(void)
 {
-    const volatile rtobs_number infinity = huge * huge;
+    const volatile rtobs_number infinity = one / zero;
     const volatile rtobs_number nan = infinity - infinity;
     const volatile rtobs_number sum = nan + one;
     return sum >= one || sum <= one;
@@ -49,7 +50,8 @@ static int fuses(void)
 
 uint32_t rtobs_probe_arithmetic(void)
 {
-    return (uint32_t)(flushes() * FLUSHES | loses_nan() * LOSES_NAN | misrounds() * MISROUNDS | fuses() * FUSES);
+    const int rounding = misrounds() ? MISROUNDS : fuses() * FUSES;
+    return (uint32_t)(flushes() * FLUSHES | loses_nan() * LOSES_NAN | rounding);
 }
 
 void rtobs_probe_clock(uint32_t count, uint32_t found[3])

@@ -81,7 +81,7 @@ def run_hil(
         with progress(f"{'Flashing' if flash else 'Building for'} {chosen.name}"):
             if flash and port:
                 flashing.flash(build, port)
-            elif not port and chosen.runner != "arduino":
+            elif not port and chosen.runner not in ("arduino", "hardware"):
                 build.firmware  # noqa: B018
         driver = Driver(subject, build, port, Mode(mode), steps, clock_mhz)
         run = driver.run(log)

@@ -55,7 +55,8 @@ class StepTiming:
         greeting, board = self.latency.run.greeting, self.latency.run.build.board
         rate = f" at {self.clock.core_mhz:g} MHz" if self.clock.core_mhz else ""
         if self.clock.method == "measured":
-            return f"measured by {greeting.clock if greeting else 'the target'}{rate}"
+            place = "" if board.real_time else " in a simulator"
+            return f"measured by {greeting.clock if greeting else 'the target'}{rate}{place}"
         return f"modelled{rate} with {board.flash_wait_states} flash wait states"
 
     def checks(self) -> list[Check]:
@@ -88,8 +89,8 @@ class StepTiming:
 
     def _budget_check(self) -> Check:
         worst = self.worst_us
-        if self.latency.is_stuck:
-            detail = "the target's clock stands still, so nothing was timed. Fix rtobs_clock_now."
+        if fault := self.latency.clock_fault:
+            detail = f"nothing was timed, since the target's clock {fault}."
             return Check("Latency", Outcome.FAILED, detail)
         if worst is None:
             return Check("Latency", Outcome.FAILED, "no step ran, so nothing was timed")

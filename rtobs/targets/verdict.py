@@ -7,6 +7,7 @@ import numpy as np
 
 from rtobs.certificates.claim import Claim
 from rtobs.hil.latency import Latency
+from rtobs.hil.probes import LOSES_NAN, arithmetic_fault
 from rtobs.hil.profile import BasicBlock, Share, basic_blocks, breakdown
 from rtobs.hil.run import BoardRun
 from rtobs.hil.session import emulate
@@ -42,6 +43,7 @@ def judge(
         certificate_check(claim),
         *([Check("Link", Outcome.FAILED, str(run.error))] if run.error else []),
         _gap_check(run, steps) if build.tolerance else _bits_check(run, steps),
+        *_arithmetic_checks(run),
         *timing.checks(),
         *memory_checks(run, subject.budget),
         *findings.checks,
@@ -129,13 +131,23 @@ def _bits_check(run: BoardRun, steps: int) -> Check:
     if not run.mismatches:
         detail = f"all equal Python's, in {steps:,} steps and {others:,} stress and other rows"
         return Check("Bits", Outcome.of(steps > 0), detail if steps else "no step ran")
+    advice = "Check that the firmware is built without fast-math, and with IEEE float routines."
+    if run.greeting and run.greeting.arithmetic:
+        advice = "The check of its arithmetic gives the cause."
     return Check(
         "Bits",
         Outcome.FAILED,
         f"{run.mismatches:,} of {steps + others:,} rows differ. First:"
-        f" {run.first_mismatch or 'the last step of the free run'}. Check that the firmware is"
-        " built without fast-math, and that its FPU rounds to nearest and keeps subnormals.",
+        f" {run.first_mismatch or 'the last step of the free run'}. {advice}",
     )
+
+
+def _arithmetic_checks(run: BoardRun) -> list[Check]:
+    """Without NaN the estimator's guards fail, whether or not this run shows it."""
+    if not run.greeting or not (found := run.greeting.arithmetic):
+        return []
+    outcome = Outcome.FAILED if run.mismatches or found & LOSES_NAN else Outcome.INFORMATION
+    return [Check("Arithmetic", outcome, arithmetic_fault(found, run.build.program.precision.bits))]
 
 
 def _flags(run: BoardRun) -> dict[str, int]:

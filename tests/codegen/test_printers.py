@@ -20,6 +20,7 @@ from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
+from support.boards import needs
 from support.host_c import COMPILER, STRICT, ZIG, HostC, assert_same_bits, write_c
 
 CURVE = Curve((-2.0, -1.0, 0.5, 1.0, 3.0, 4.0), (1.0, 0.0, 2.0, 2.5, -1.0, 0.0))
@@ -183,6 +184,29 @@ def test_fast_math_is_refused(flag, tmp_path):
     command = [*COMPILER, *STRICT, flag, "-c", source, "-o", tmp_path / "o.o"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode and "without fast-math" in done.stderr
+
+
+def test_keils_default_mode_is_refused(tmp_path):
+    source = write_c(operations_program(FLOAT32), tmp_path)
+    command = [*COMPILER, "-D__ARMCC_VERSION=6220000", "-c", source, "-o", tmp_path / "o.o"]
+    assert "-ffp-mode=full" in subprocess.run(command, capture_output=True, text=True).stderr
+    subprocess.run([*command, "-DEVERY_FP_MODE_FULL"], check=True)
+
+
+@needs("gcc")
+def test_gcc_neither_fuses_vectors_nor_shortens_constants(tmp_path):
+    program = Program("alternating", FLOAT64)
+
+    def run(v, r):
+        a = v.read()
+        r.write([a[0] * a[2] - a[4], a[1] * a[3] + a[5], 0.1 * a[6]])
+
+    program.function("run", run, {"v": 7}, {"r": 3})
+    flags = ["-O3", "-ftree-slp-vectorize", "-march=native", "-fsingle-precision-constant"]
+    host, v = HostC(program, tmp_path, flags), np.random.default_rng(0).normal(size=(200, 7))
+    a = v.T
+    expected = np.c_[a[0] * a[2] - a[4], a[1] * a[3] + a[5], 0.1 * a[6]]
+    assert_same_bits(host.run("run", host.new_state(), len(v), v)[1][0], expected)
 
 
 def test_printed_c_is_the_same_in_another_process():

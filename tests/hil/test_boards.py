@@ -18,6 +18,7 @@ BUILT_IN = ["cortex-m0plus", "cortex-m4f", "cortex-m7", "cortex-m33", "rv32imc",
 
 def assert_ieee(run, pairs):
     assert run.matches, run.error or run.first_mismatch
+    assert run.greeting.arithmetic == 0
     a, b = pairs.T
     with np.errstate(all="ignore"):
         expected = np.column_stack([a + b, a - b, a * b, a / b, np.sqrt(a)])

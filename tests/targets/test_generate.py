@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -69,6 +70,21 @@ def test_a_boards_file_names_stay_text(observer, tmp_path):
     generate(observer, tmp_path / "out", board=tmp_path / "own.toml")
     cmake(tmp_path / "out/firmware")
     assert b"extra" in (tmp_path / "out/firmware/build/firmware").read_bytes()
+
+
+@needs("cmake", "make", "arm-none-eabi-gcc")
+@pytest.mark.parametrize("board", ["pico", "pico2"])
+def test_a_pico_project_links_none_of_the_sdks_float_routines(board, observer, tmp_path):
+    generate(observer, tmp_path, board=board)
+    folder = tmp_path / "firmware"
+    assert "float_implementation(firmware compiler)" in (folder / "CMakeLists.txt").read_text()
+    if "PICO_SDK_PATH" not in os.environ:
+        pytest.skip("PICO_SDK_PATH does not name the Pico SDK")
+    shell("cmake", "-B", "build", "-DPICO_NO_PICOTOOL=1", folder=folder)
+    shell("cmake", "--build", "build", folder=folder)
+    symbols = shell("arm-none-eabi-nm", "build/firmware.elf", folder=folder)
+    assert "T isr_systick" in symbols and "cart_step" in symbols
+    assert "__wrap___aeabi_f" not in symbols and "__wrap___aeabi_d" not in symbols
 
 
 @needs("cmake")

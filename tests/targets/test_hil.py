@@ -173,12 +173,15 @@ def test_free_running_under_qemu(observer):
 def test_the_nucleo_image_is_flashed_by_the_boards_tool_and_answers_on_its_port(observer, tmp_path):
     tool = [sys.executable, "-c", "import shutil, sys; shutil.copy(*sys.argv[1:3])", "{bin}"]
     command = json.dumps([*tool, str(tmp_path / "flashed.bin")])
-    (tmp_path / "mine.toml").write_text(f'base = "nucleo-f446re"\nflash_command = {command}')
+    (tmp_path / "mine.toml").write_text(
+        f'base = "nucleo-f446re"\nreal_time = false\nflash_command = {command}'
+    )
     image = Build(observer.program(), load_board("nucleo-f446re")).firmware
     with running_qemu(image, load_board("stm32f405")) as port:
         options = {"board": tmp_path / "mine.toml", "port": port, "steps": 20}
         found = run_hil(observer, flash=True, clock_mhz=168, **options).summary
-    assert found["passed"] and found["latency"]["origin"] == "measured by SysTick at 168 MHz"
+    assert found["passed"]
+    assert found["latency"]["origin"] == "measured by SysTick at 168 MHz in a simulator"
     stack_top, reset = np.frombuffer((tmp_path / "flashed.bin").read_bytes()[:8], "<u4")
     assert stack_top == 0x2000_8000 and reset >> 16 == 0x0800 and reset & 1
 
