@@ -12,10 +12,6 @@
 #define STATE_RX_FULL 2u
 #define CTRL_TX_AND_RX 3u
 
-#if RTOBS_CLOCK_HZ / RTOBS_BAUD < 16
-#error "The UART's divisor would be below 16. Lower --baud to a sixteenth of the clock."
-#endif
-
 void rtobs_port_open(void)
 {
     UART_BAUDDIV = RTOBS_CLOCK_HZ / RTOBS_BAUD;

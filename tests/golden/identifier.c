@@ -21,6 +21,17 @@
 #else
 #pragma STDC FP_CONTRACT OFF
 #endif
+#if defined(__ARMCC_VERSION) && !defined(__FP_IEEE) && !defined(FORCE_CONTROL_FP_MODE_FULL)
+#error "Keil's default -ffp-mode=std has no NaN. Compile with -ffp-mode=full -DFORCE_CONTROL_FP_MODE_FULL."
+#endif
+#if defined(__GNUC__) && !defined(__clang__) && (defined(__FP_FAST_FMA) || defined(__FP_FAST_FMAF))
+/* GCC's vectoriser fuses even without contraction. */
+#pragma GCC optimize("no-tree-slp-vectorize", "no-tree-loop-vectorize")
+#endif
+#if defined(__GNUC__) && !defined(__clang__)
+/* Or it would turn loops into calls of memset and memcpy, which a bare target lacks. */
+#pragma GCC optimize("no-tree-loop-distribute-patterns")
+#endif
 
 /* These loops exist to save flash and registers. */
 #if defined(__clang__)
