@@ -75,6 +75,8 @@ class _GraphReader:
         inputs = [entry for entry in graph.input if entry.name not in self.tensors]
         if len(inputs) != 1 or len(graph.output) != 1:
             raise InputError("needs one input and one output. Join several into one vector.")
+        self.batch: int
+        self.size: int
         sides = [side.dim_value for side in inputs[0].type.tensor_type.shape.dim] or [0]
         if len(sides) > 1:
             sides = [sides[0] or _SOME_BATCH, *(side or 1 for side in sides[1:-1]), sides[-1]]

@@ -17,7 +17,7 @@ def reshaped(op: str, array: NDArray[Any], args: list[Any], keys: dict[str, Any]
         return array.reshape(math.prod(array.shape[: keys.get("axis", 1)]), -1)
     if op == "Reshape":
         return array.reshape([side or array.shape[k] for k, side in enumerate(args[1].tolist())])
-    axes = keys.get("axes", args[1] if len(args) > 1 else None)
+    axes: Any = keys.get("axes", args[1] if len(args) > 1 else None)
     if op == "Squeeze":
         return array.squeeze(None if axes is None else tuple(axes))
     return np.expand_dims(array, tuple(np.ravel(axes)))

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+from rtobs.codegen.precision import FLOAT64
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build
+from rtobs.hil.calls import Calls
 from rtobs.hil.latency import Latency
 from rtobs.hil.session import run_build
-from support.boards import counter, counting, needs
+from support.boards import arithmetic, needs
 
 # Renode's own STM32F4 downloads a description of the registers, and has no DWT.
 PLATFORM = """
@@ -56,11 +58,11 @@ def running_renode(firmware, folder, chip):
 @pytest.mark.parametrize(("chip", "mhz"), [(0x421, 168), (0x433, 84)], ids=["F446", "F401"])
 def test_the_nucleo_image_locks_its_pll_and_is_timed_by_dwt(chip, mhz, tmp_path):
     board = load_board("nucleo-f446re").overridden(real_time=False, boot_seconds=60.0)
-    build = Build(counter(), board)
+    build = Build(arithmetic(FLOAT64), board)
     with running_renode(build.firmware, tmp_path, chip) as port:
-        run = run_build(build, counting(40), port)
+        run = run_build(build, [Calls({"run": [np.linspace(1, 2, 40).reshape(20, 2)]})], port)
     assert run.matches, run.error
     assert (run.greeting.clock, run.greeting.clock_hertz) == ("DWT", mhz * 10**6)
-    # Renode takes one cycle for each instruction.
-    cycles = Latency(run).timing(["step"]).cycles
-    assert np.median(cycles) == pytest.approx(np.median(run.cost("step").instructions), rel=0.2)
+    # Renode takes one cycle for each instruction, and the built-in emulator counts those.
+    cycles = Latency(run).timing(["run"]).cycles
+    assert cycles == pytest.approx(run.cost("run").instructions, rel=0.05)
