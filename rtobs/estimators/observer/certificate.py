@@ -2,14 +2,17 @@
 
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field, StrictBool
 
-from rtobs.base.records import Count, NonNegative, Numbers, Record
+from rtobs.base.records import Count, NonNegative, Numbers, Record, require_shape
 from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.frame.schedule import LARGEST_DEBT
+from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import StepProof
 
 MOST_MISSED = 1000
+LONGEST_START = 100_000
 
 
 class Phase(Record):
@@ -32,6 +35,23 @@ class Alarm(Record):
     gains: Numbers
 
 
+class StartUp(Record):
+    """Matrices that stand in for the network in the first `steps` corrections of a run."""
+
+    first: Numbers
+    """From the first innovations to the states. The filter states stay at 0."""
+    gain: Numbers
+    """For the other steps, with the network's inputs and results."""
+    steps: Annotated[Count, Field(ge=1, le=LONGEST_START)]
+
+    def networks(self, network: Network, states: int) -> tuple[Network, Network]:
+        """`first` and `gain`, each in the shape of this network."""
+        filters = len(network.output) - states
+        require_shape("certificate.start.first", self.first, states, network.input_size - filters)
+        require_shape("certificate.start.gain", self.gain, len(network.output), network.input_size)
+        return Network(output=np.pad(self.first, (0, filters))), Network(output=self.gain)
+
+
 class Certificate(Record):
     by_size: StrictBool
     kinks: StrictBool = False
@@ -46,3 +66,4 @@ class Certificate(Record):
     penalty: Annotated[Count, Field(ge=1, le=LARGEST_DEBT)] = 1
     missed_in_a_row: Annotated[Count, Field(le=MOST_MISSED)] = 0
     alarm: Alarm | None = None
+    start: StartUp | None = None

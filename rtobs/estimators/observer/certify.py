@@ -7,11 +7,10 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
-from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phase
+from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phase, StartUp
 from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.observer.rounding_budget import rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.networks.network import Network
@@ -45,10 +44,14 @@ def regular_steps(
 
 
 def certify(
-    plant: ObservedPlant, network: Network, proven: type[Guarantee] = Guarantee
+    plant: ObservedPlant,
+    network: Network,
+    proven: type[Guarantee] = Guarantee,
+    start: StartUp | None = None,
 ) -> Certificate | None:
     """A certificate with global sectors that has passed the exact check, if one is found."""
-    found = _CertificateSearch(plant, network.rounded(plant.model.precision), proven).fastest()
+    network = network.rounded(plant.model.precision)
+    found = _CertificateSearch(plant, network, proven, start=start).fastest()
     return _with_rounding(found).certificate if found else None
 
 
@@ -89,6 +92,7 @@ class _CertificateSearch:
     network: Network
     proven: type[Guarantee]
     reach: Floats | None = None
+    start: StartUp | None = None
 
     def growths(self) -> list[float]:
         return growths_to_try(regular_steps(self.plant, self.network, reach=self.reach))
@@ -133,16 +137,17 @@ class _CertificateSearch:
             rounding=rounding,
             reach=self.reach,
             phases=phases,
+            start=self.start,
         )
         return self.proven(plant, network, certificate)
 
 
 def _with_rounding(ideal: Guarantee) -> Guarantee:
     """The allowance and the errors bound each other, so try a few that are ever more generous."""
-    plant, latest = ideal.plant, ideal
-    search = _CertificateSearch(plant, ideal.network, type(ideal), ideal.certificate.reach)
+    plant, latest, stored = ideal.plant, ideal, ideal.certificate
+    search = _CertificateSearch(plant, ideal.network, type(ideal), stored.reach, stored.start)
     for _ in range(3 if plant.is_bounded else 0):
-        allowance = rounding_budget(plant, ideal.network, latest.peaks.scaled(_ROUNDING_HEADROOM))
+        allowance = ideal.rounding_within(latest.peaks.scaled(_ROUNDING_HEADROOM))
         if not all(np.isfinite(bound).all() for _, bound in allowance):
             break
         found = search.attempt(max(phase.regular.growth for phase in ideal.phases), allowance)

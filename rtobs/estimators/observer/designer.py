@@ -147,7 +147,8 @@ class ObserverDesigner:
         if hidden:
             outcome = self._asked_for(networks[0])
         else:
-            pool = [*periodic, *networks, *[plain] * (not settings.resonators)]
+            robust = [n for n in networks if n.loss_with_outliers <= base.loss_with_outliers]
+            pool = [*periodic, *robust, *[plain] * (not settings.resonators)]
             outcome = self._chosen(pool, fits)
         network = outcome.estimator.network
         if base is not plain and len(network.output) > len(linear.network.output):
@@ -168,7 +169,8 @@ class ObserverDesigner:
         if trained is self.linear:
             note = (
                 "No network that has a certificate and fits the budget beats the linear"
-                " observer by 2% on held-out data, so the linear observer is kept."
+                " observer by 2% on held-out data and matches it under outliers, so the linear"
+                " observer is kept."
             )
             return Designed(trained.observer, notes=[note])
         outcome = self._beside_linear(trained)

@@ -40,14 +40,14 @@ class Filtered:
     activation: str
     separate: bool
     """Whether each neuron and filter sees only its own sensor."""
-    guarded: bool = True
-    """Otherwise roles start at 1, and the fast filters are slow too, to shape the loop."""
+    alert: bool = False
+    """Whether role 1 also watches the innovation and its fast filter, which costs operations."""
 
     def weights(self, seed: int = 0) -> Weights:
         """Its template is the linear observer. Other seeds vary the thresholds and the filters."""
         m, rng = len(self.sigma), np.random.default_rng(seed)
-        paces = self.bandwidth * 2 ** (rng.uniform(-1.5, 1, 2) * bool(seed)) * [0.75, 1]
-        paces = np.repeat([_FAST if self.guarded else paces[0], paces[1]], m)
+        slow = self.bandwidth * 2 ** (rng.uniform(-1.5, 1, 2)[1] * bool(seed))
+        paces = np.repeat([_FAST, slow], m)
         linear = block_diag(self.linear, -np.diag(paces))
         linear[-2 * m :, :m] = paces[:, None] * np.tile(np.eye(m), (2, 1))
         neuron, role = np.arange(self.widths[0]), self._roles(self.widths[0])
@@ -60,7 +60,7 @@ class Filtered:
             self._spread(varied[:, None] * _WATCHED[role], own),
             *deeper_layers(self.widths, rng),
         ]
-        watched = _WATCH_UNITS[role if self.separate and self.guarded else 0 * role - 1]
+        watched = _WATCH_UNITS[np.where((role == 1) & self.alert | (not self.separate), -1, role)]
         first_unit = self._spread(watched, own | (not self.separate))
         inner = (np.full(weights.shape, weights.shape[1] ** -0.5) for weights in layers[1:])
         template = Network(
@@ -84,19 +84,19 @@ class Filtered:
         return [*layers, output]
 
     def _roles(self, neurons: int) -> NDArray[np.intp]:
-        return (np.arange(neurons) // len(self.sigma) + (not self.guarded)) % len(_WATCHED)
+        return np.arange(neurons) // len(self.sigma) % len(_WATCHED)
 
     def _output_units(self) -> Floats:
         """Resonators are too sharply tuned to be moved weight by weight, so they stay put."""
         m, size, last = len(self.sigma), self.linear.shape[1], self.widths[-1]
-        paces = np.repeat([_FAST_UNIT if self.guarded else self.bandwidth, self.bandwidth], m)
+        paces = np.repeat([_FAST_UNIT, self.bandwidth], m)
         rows = np.r_[typical_result(self.linear[:, :m], self.sigma), paces * np.tile(self.sigma, 2)]
         strengths = np.sqrt(min(1.0, len(_WATCHED) * m / last)) * _STRENGTHS[self._roles(last)]
         units = np.outer(rows, np.r_[self._spread(np.ones((1, 3)), np.ones((1, m)))[0], strengths])
         if self.separate:
             sensor = np.r_[np.arange(m), np.full(size - m, -1), np.arange(2 * m + last) % m]
             units[-2 * m :] *= np.arange(2 * m)[:, None] % m == sensor
-        if self.separate and self.guarded:  # Only r and role 0 feed the fast filters.
+            # Only r and role 0 feed the fast filters.
             units[-2 * m : -m, size + m : size + 2 * m] = units[-2 * m : -m, size + 3 * m :] = 0
         return np.asarray(units)
 

@@ -9,6 +9,9 @@ that is irregular or free of debt. So V <= max(V at the start, B) / b^debt throu
 
 Local sectors and unwrapped angles hold by induction: while V is within that peak they hold for the
 next step, whose proof then keeps V within it. The first step is bounded without either.
+
+A start-up's gain must pass the network's own proofs, less the neurons' multipliers, so all this
+holds whichever of the two runs in a step. Its first correction is bounded like the network's.
 """
 
 import math
@@ -30,7 +33,7 @@ from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.networks.network import Network
-from rtobs.proofs.dissipation import largest_values
+from rtobs.proofs.dissipation import StepProof, largest_values
 from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
 from rtobs.proofs.rounding import SLACK
 
@@ -55,7 +58,11 @@ class Guarantee:
         self.plant, self.certificate, self.phases = plant, certificate, certificate.phases
         self.network, self.size = network.rounded(plant.model.precision), len(network.output)
         self._require_shapes()
-        finite = all(np.isfinite(matrix).all() for matrix in self.network.matrices)
+        start, n = certificate.start, plant.model.state_space.error_size
+        stand_ins = start.networks(network, n) if start else ()
+        self.stand_ins = [each.rounded(plant.model.precision) for each in stand_ins]
+        networks = self.network, *self.stand_ins
+        finite = all(np.isfinite(matrix).all() for each in networks for matrix in each.matrices)
         require(finite, "a weight overflows the design's precision")
         process, rounding = certificate.process_bound, certificate.rounding
         self.bounds = total_bounds(plant, self.network, process, rounding)
@@ -73,15 +80,26 @@ class Guarantee:
         return other
 
     def check_steps(self) -> None:
-        regulars = {due.tobytes(): self._system(due) for due in np.unique(self.plant.cycle, axis=0)}
-        for k, (phase, due) in enumerate(zip(self.phases, self.plant.cycle, strict=True)):
-            before, after = self.phases[k - 1].matrix, phase.matrix
+        for phase in self.phases:
+            after = phase.matrix
             definite = np.array_equal(after, after.T) and is_positive_definite(Exact(after))
             require(definite, "its matrix is not symmetric and positive definite")
-            regular = regulars[due.tobytes()].step
-            require(phase.regular.holds(regular, before, after), "the error need not shrink")
-            holds = phase.irregular.holds(self._any_samples.step, before, after)
-            require(holds, "a missed sample may cost more than it states")
+        for network in (self.network, *self.stand_ins[1:]):
+            self._check_cycle(network)
+
+    def _check_cycle(self, network: Network) -> None:
+        cycle, absent = self.plant.cycle, sum(self.network.widths) - sum(network.widths)
+        regulars = {due.tobytes(): self._system(due, network) for due in np.unique(cycle, axis=0)}
+        any_samples = self._any_samples if network is self.network else self._system(None, network)
+
+        def holds(proof: StepProof, system: ErrorSystem, k: int) -> bool:
+            own = proof.changed(sectors=proof.sectors[:-absent]) if absent else proof
+            return own.holds(system.step, self.phases[k - 1].matrix, self.phases[k].matrix)
+
+        for k, (phase, due) in enumerate(zip(self.phases, cycle, strict=True)):
+            require(holds(phase.regular, regulars[due.tobytes()], k), "the error need not shrink")
+            covered = holds(phase.irregular, any_samples, k)
+            require(covered, "a missed sample may cost more than it states")
 
     def check(self) -> None:
         self.check_steps()
@@ -151,8 +169,9 @@ class Guarantee:
     @cached_property
     def initial(self) -> float:
         """V after the first correction."""
-        error = self._in_first_step(self._first.step.following)
-        return SLACK * float(error @ abs(self.phases[0].matrix) @ error)
+        firsts = [self._first, *(self._system(None, each, False) for each in self.stand_ins[:1])]
+        errors = (self._in_first_step(first.step.following, first) for first in firsts)
+        return SLACK * max(float(e @ abs(self.phases[0].matrix) @ e) for e in errors)
 
     @property
     def peak(self) -> float:
@@ -194,8 +213,15 @@ class Guarantee:
         allowed = self.certificate.rounding
         if allowed is None or not self.plant.is_bounded:
             return allowed is None
-        needed = rounding_budget(self.plant, self.network, self.peaks)
+        needed = self.rounding_within(self.peaks)
         return all((getattr(needed, key) <= limit).all() for key, limit in allowed)
+
+    def rounding_within(self, peaks: Peaks) -> NoiseBudget:
+        """For the network, and for whatever stands in for it."""
+        own, *others = (
+            rounding_budget(self.plant, each, peaks) for each in (self.network, *self.stand_ins)
+        )
+        return own.model_copy(update={"output": np.max([b.output for b in (own, *others)], axis=0)})
 
     @cached_property
     def alarm(self) -> Alarm:
@@ -211,24 +237,28 @@ class Guarantee:
 
     @cached_property
     def _any_samples(self) -> ErrorSystem:
-        return self._system(None)
+        return self._system(None, self.network)
 
     @cached_property
     def _first(self) -> ErrorSystem:
-        return self._system(None, predict=False)
+        return self._system(None, self.network, predict=False)
 
-    def _system(self, present: NDArray[np.bool_] | None, predict: bool = True) -> ErrorSystem:
+    def _system(
+        self, present: NDArray[np.bool_] | None, network: Network, predict: bool = True
+    ) -> ErrorSystem:
         reach = self.certificate.reach
-        return error_system(self.plant, self.network, self.bounds, present, Exact, predict, reach)
+        return error_system(self.plant, network, self.bounds, present, Exact, predict, reach)
 
     @cached_property
     def _inverses(self) -> list[Exact]:
         return [Exact(phase.matrix).inverse() for phase in self.phases]
 
-    def _in_first_step(self, rows: Exact) -> Floats:
+    def _in_first_step(self, rows: Exact, first: ErrorSystem | None = None) -> Floats:
         box = np.zeros(self.size)
         box[: len(self.certificate.initial_error)] = self.certificate.initial_error
-        return largest_values(self._first.step, rows, lambda part: abs(part.floats()) @ box)
+        return largest_values(
+            (first or self._first).step, rows, lambda part: abs(part.floats()) @ box
+        )
 
     def _on_ellipsoid(self, level: float) -> Callable[[Exact], Floats]:
         def largest(rows: Exact) -> Floats:

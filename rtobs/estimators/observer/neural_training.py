@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -22,7 +22,7 @@ ROLES = 3
 _SEARCH_ROWS, _SEARCH_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
 _SEARCH_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
 _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
-_PROMISING, _GUARD_MAY_COST = 0.01, 0.05
+_PROMISING, _SMALL_GAIN = 0.01, 0.1
 _HIDDEN, _ACTIVATION = [3], "tanh"
 
 
@@ -88,18 +88,18 @@ class FilteredTraining:
         trainer, is_free = self.trainer, self.form.separate
         weights, fit, point = self._search(effort)
         held_out = partial(trainer.runner.loss, data=trainer.data.held_out)
-        guarded, loss = self.form, held_out(weights.network(point.vector))
-        if loss > held_out(weights.template) - 2 * _GUARD_MAY_COST:
-            # Where resisting outliers leaves no room for any other gain, it may be too dear.
-            self.form = replace(guarded, guarded=False)
-            other = self._search(effort)
-            if held_out(other[0].network(other[2].vector)) < loss - _GUARD_MAY_COST:
+        plain, loss = self.form, held_out(weights.network(point.vector))
+        if loss > held_out(weights.template) - _SMALL_GAIN:
+            # Resisting outliers has left little room for any other gain, so allow more.
+            self.form = replace(plain, alert=True)
+            other = self._search(effort, weights.matrices(point.vector))
+            if held_out(other[0].network(other[2].vector)) < loss - _PROMISING:
                 weights, fit, point = other
             else:
-                self.form = guarded
+                self.form = plain
         whole = self.form.weights()
         tick(1)
-        yield Candidate(trainer, fit.retreats(point, weights.origin), is_free)
+        yield Candidate(trainer, fit.retreats(point, weights.origin), is_free, self.plain)
         if not is_free:
             return
         rows = trainer.rows_for(whole.template)
@@ -112,7 +112,10 @@ class FilteredTraining:
                 own.start(family.origin), mixture, max(evaluations, _FEWEST_EVALUATIONS)
             )
             return found, Candidate(
-                trainer, own.retreats(found, family.vector(whole.template.matrices)), True
+                trainer,
+                own.retreats(found, family.vector(whole.template.matrices)),
+                True,
+                self.plain,
             )
 
         def untrained_loss(family: Weights) -> float:
@@ -128,16 +131,19 @@ class FilteredTraining:
             point, candidate = resized(weights)
             yield candidate
 
-    def _search(self, effort: float) -> tuple[Weights, NetworkFit, Point]:
+    def _search(
+        self, effort: float, known: Sequence[Floats] = ()
+    ) -> tuple[Weights, NetworkFit, Point]:
         form, weights = self.form, self.form.weights()
         if form.separate:
-            weights = with_roles(weights, 1 + form.guarded, self.sensors)
-        fit = self.trainer.fit(weights, weights.origin, self.decay * (1 if form.guarded else 0.5))
-        starts = (
-            weights.vector(form.active(form.weights(seed), clipping))
+            weights = with_roles(weights, 2, self.sensors)
+        fit = self.trainer.fit(weights, weights.origin, self.decay * (0.5 if form.alert else 1))
+        fresh = (
+            form.active(form.weights(seed), clipping)
             for seed in count()
-            for clipping in (True, False)[: 1 + form.guarded]
+            for clipping in (True, False)[: 2 - form.alert]
         )
+        starts = map(weights.vector, chain([known] if known else [], fresh))
         point = from_many_starts(self.trainer, fit, starts, weights.origin, self._mixture, effort)
         return weights, fit, point
 
@@ -150,7 +156,7 @@ class FilteredTraining:
         return Candidate(trainer, fit.retreats(point, weights.origin))
 
     def _mixture(self, rows: int, outliers: bool = True) -> Mixture:
-        to_beat = self.linear if outliers and self.form.guarded else None
+        to_beat = self.linear if outliers else None
         resonates = self.linear.input_size > self.sensors
         return self.trainer.mixture(rows, to_beat, self.plain if resonates else None)
 
@@ -185,7 +191,7 @@ class PaperForm:
         mixture = partial(trainer.mixture, linear=linear)
         point = from_many_starts(trainer, fit, starts(), weights.origin, mixture)
         tick(1)
-        return Candidate(trainer, fit.retreats(point, weights.origin))
+        return Candidate(trainer, fit.retreats(point, weights.origin), linear=linear)
 
     def _start_gain(self, otherwise: Floats) -> Floats:
         eps = self.settings.epsilon

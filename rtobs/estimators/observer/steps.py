@@ -33,10 +33,16 @@ class ObserverSteps(Steps):
         filters = len(network.output) - self.model.state_space.error_size
         self.filters = self.program.state("filter", filters, doc="Filtered innovations.")
         self.watch = _Watch(frame, plant, certificate) if certificate else None
+        self.start = certificate.start if certificate else None
+        if self.start:
+            doc = "Corrections that the start-up still has to make."
+            self.starting = self.program.state("starting", kind=INT, doc=doc)
 
     def init(self, x0: Exprs) -> None:
         self.store.reset(x0)
         self.filters.write(0.0)
+        if self.start:
+            self.starting.set(self.start.steps)
         if self.watch:
             self.watch.reset()
 
@@ -53,7 +59,7 @@ class ObserverSteps(Steps):
             self.watch.account(irregular.get() > 0)
         program.note("Correct the estimate.")
         filters = self.filters.read()
-        update = self.network.record(program, np.r_[innovations, filters], self.weights)
+        update = self._correction(np.r_[innovations, filters])
         self.filters.write(filters + update[n:])
         self.store.add(update[:n])
         if self.watch:
@@ -70,6 +76,22 @@ class ObserverSteps(Steps):
 
     def change(self, x: Exprs, u: Exprs) -> Exprs:
         return self.plant.change.at(self.model, x, u)
+
+    def _correction(self, inputs: Exprs) -> Exprs:
+        program, network = self.program, self.network
+        if not self.start:
+            return network.record(program, inputs, self.weights)
+        first, gain = self.start.networks(network, self.model.state_space.error_size)
+        update, left = program.local("update", len(network.output)), self.starting.get()
+        with program.when(left > 0):
+            self.starting.set(left - 1)
+            with program.when(left < self.start.steps):
+                update.write(gain.record(program, inputs))
+            with program.otherwise():
+                update.write(first.record(program, inputs))
+        with program.otherwise():
+            update.write(network.record(program, inputs))
+        return update.read()
 
     def _innovation(self, sensor: int, sample: Expr, expected: Expr, irregular: Array) -> Expr:
         program, frame, raw = self.program, self.frame, sample - expected

@@ -17,6 +17,7 @@ from rtobs.estimators.observer.filtered import pruned
 from rtobs.estimators.observer.kinds import Observer, observer_of
 from rtobs.estimators.observer.linear_gain import kalman_gain
 from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.start_up import start_up
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame
 from rtobs.logs.log import Log
@@ -165,7 +166,15 @@ class Trainer:
 class Candidate:
     """The result of some training. Its certificate costs time, so it is sought only on request."""
 
-    def __init__(self, trainer: Trainer, retreats: Iterable[Network], prune: bool = False) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        retreats: Iterable[Network],
+        prune: bool = False,
+        linear: Network | None = None,
+    ) -> None:
+        """Given the `linear` observer to match, a network gets a start-up."""
+        self._linear = linear
         self.trainer, self._retreats, self._prune = trainer, [*retreats], prune
         self.network = self._retreats[0]
         self.shipped = self._shipped(self.network)
@@ -179,7 +188,10 @@ class Candidate:
     def certified(self) -> Trained | None:
         plant = self.trainer.plant
         for network in (each.rounded(plant.model.precision) for each in self._retreats):
-            if certificate := certify(plant, shipped := self._shipped(network)):
+            shipped, start = self._shipped(network), None
+            if self._linear and shipped.layers:
+                start = start_up(plant, shipped, self._linear)
+            if certificate := certify(plant, shipped, start=start):
                 return replace(self.trainer.validated(network, certificate), network=shipped)
         return None
 
