@@ -139,15 +139,14 @@ class ObserverDesigner:
         elif base.loss > plain.loss - _RESONATORS_WIN_BY or not base.within(fits):
             base = plain
         start = base.certified.network if base.certified else linear.network
-        training = FilteredTraining(
-            trainer, start, linear.network, hidden, settings.activation or "hardtanh"
-        )
+        training = FilteredTraining(trainer, start, linear.network, settings)
         trained = training.candidates(1.0 if base is plain else 0.4, tick)
-        networks = _worth_keeping(trained, base, fits)
+        networks = _worth_keeping(trained, base, fits, settings.resist_outliers)
         if hidden:
             outcome = self._asked_for(networks[0])
         else:
-            robust = [n for n in networks if n.loss_with_outliers <= base.loss_with_outliers]
+            limit = base.loss_with_outliers if settings.resist_outliers else np.inf
+            robust = [network for network in networks if network.loss_with_outliers <= limit]
             pool = [*periodic, *robust, *[plain] * (not settings.resonators)]
             outcome = self._chosen(pool, fits)
         network = outcome.estimator.network
@@ -202,10 +201,12 @@ class ObserverDesigner:
         return ", ".join(f"{name} {ratio:.2f}" for name, ratio in pairs if np.isfinite(ratio))
 
 
-def _worth_keeping(trained: Iterator[Candidate], linear: Candidate, fits: Fits) -> list[Candidate]:
+def _worth_keeping(
+    trained: Iterator[Candidate], linear: Candidate, fits: Fits, must_resist: bool
+) -> list[Candidate]:
     """Networks of other sizes must resist outliers as the first does, unless it is too large."""
     first = next(trained)
-    resists = first.loss_with_outliers < linear.loss_with_outliers
+    resists = must_resist and first.loss_with_outliers < linear.loss_with_outliers
     limit = first.loss_with_outliers + _TOLERANCE_WITH_OUTLIERS if resists else np.inf
     kept = [first]
     for candidate in trained if first.loss < linear.loss - TOLERANCE else ():

@@ -1,9 +1,9 @@
 """Train networks from many starts: the default form, then smaller ones, and the paper's forms."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, count, islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -71,9 +71,10 @@ class FilteredTraining:
         trainer: Trainer,
         linear: Network,
         plain: Network,
-        hidden: Sequence[int] | None,
-        activation: str,
+        settings: NeuralSettings,
     ) -> None:
+        hidden, activation = settings.hidden, settings.activation or "hardtanh"
+        self.resists, self.matched = settings.resist_outliers, plain if settings.start_up else None
         self.trainer, self.sensors = trainer, len(trainer.model.sensors)
         sigma, bandwidth = trainer.innovation_std(plain), min(5 * trainer.decay(plain), 0.2)
         widths = hidden or [ROLES * self.sensors]
@@ -92,14 +93,14 @@ class FilteredTraining:
         if loss > held_out(weights.template) - _SMALL_GAIN:
             # Resisting outliers has left little room for any other gain, so allow more.
             self.form = replace(plain, alert=True)
-            other = self._search(effort, weights.matrices(point.vector))
+            other = self._search(effort)
             if held_out(other[0].network(other[2].vector)) < loss - _PROMISING:
                 weights, fit, point = other
             else:
                 self.form = plain
         whole = self.form.weights()
         tick(1)
-        yield Candidate(trainer, fit.retreats(point, weights.origin), is_free, self.plain)
+        yield Candidate(trainer, fit.retreats(point, weights.origin), is_free, self.matched)
         if not is_free:
             return
         rows = trainer.rows_for(whole.template)
@@ -115,7 +116,7 @@ class FilteredTraining:
                 trainer,
                 own.retreats(found, family.vector(whole.template.matrices)),
                 True,
-                self.plain,
+                self.matched,
             )
 
         def untrained_loss(family: Weights) -> float:
@@ -131,19 +132,16 @@ class FilteredTraining:
             point, candidate = resized(weights)
             yield candidate
 
-    def _search(
-        self, effort: float, known: Sequence[Floats] = ()
-    ) -> tuple[Weights, NetworkFit, Point]:
+    def _search(self, effort: float) -> tuple[Weights, NetworkFit, Point]:
         form, weights = self.form, self.form.weights()
         if form.separate:
             weights = with_roles(weights, 2, self.sensors)
         fit = self.trainer.fit(weights, weights.origin, self.decay * (0.5 if form.alert else 1))
-        fresh = (
-            form.active(form.weights(seed), clipping)
+        starts = (
+            weights.vector(form.active(form.weights(seed), clipping))
             for seed in count()
             for clipping in (True, False)[: 2 - form.alert]
         )
-        starts = map(weights.vector, chain([known] if known else [], fresh))
         point = from_many_starts(self.trainer, fit, starts, weights.origin, self._mixture, effort)
         return weights, fit, point
 
@@ -156,7 +154,7 @@ class FilteredTraining:
         return Candidate(trainer, fit.retreats(point, weights.origin))
 
     def _mixture(self, rows: int, outliers: bool = True) -> Mixture:
-        to_beat = self.linear if outliers else None
+        to_beat = self.linear if outliers and self.resists else None
         resonates = self.linear.input_size > self.sensors
         return self.trainer.mixture(rows, to_beat, self.plain if resonates else None)
 
@@ -188,10 +186,11 @@ class PaperForm:
             yield resisting(weights, len(sigma))
             yield weights.origin
 
-        mixture = partial(trainer.mixture, linear=linear)
+        mixture = partial(trainer.mixture, linear=linear if self.settings.resist_outliers else None)
         point = from_many_starts(trainer, fit, starts(), weights.origin, mixture)
         tick(1)
-        return Candidate(trainer, fit.retreats(point, weights.origin), linear=linear)
+        matched = linear if self.settings.start_up else None
+        return Candidate(trainer, fit.retreats(point, weights.origin), linear=matched)
 
     def _start_gain(self, otherwise: Floats) -> Floats:
         eps = self.settings.epsilon

@@ -30,6 +30,8 @@ class NeuralSettings(Record):
     resonators: Annotated[Count, Field(le=8)] | None = None
     epsilon: Annotated[Positive, Field(ge=1e-6, le=1e6)] | None = None
     train: StrictBool = True
+    resist_outliers: StrictBool = True
+    start_up: StrictBool = True
 
     network: str | Network | Annotated[list[str | Network], Field(min_length=1)] | None = None
     output: Literal["rate", "step"] = "rate"
@@ -41,7 +43,10 @@ class NeuralSettings(Record):
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         given, own = self.model_fields_set, self.network is not None
+        untrained = (own or not self.train) and "is for networks that rtobs trains"
         conflicts = {
+            "resist_outliers": untrained,
+            "start_up": untrained,
             "hidden": own and "is set by your network",
             "train": (own or self.form == "filtered")
             and "is for the paper's forms, with no network",
