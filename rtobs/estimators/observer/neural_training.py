@@ -90,7 +90,8 @@ class FilteredTraining:
         weights, fit, point = self._search(effort)
         held_out = partial(trainer.runner.loss, data=trainer.data.held_out)
         plain, loss = self.form, held_out(weights.network(point.vector))
-        if loss > held_out(weights.template) - _SMALL_GAIN:
+        gain = held_out(weights.template) - loss
+        if gain < _SMALL_GAIN or self._needs_one_role(weights, point, loss):
             # Resisting outliers has left little room for any other gain, so allow more.
             self.form = replace(plain, alert=True)
             other = self._search(effort)
@@ -131,6 +132,12 @@ class FilteredTraining:
             weights = min(options, key=untrained_loss)
             point, candidate = resized(weights)
             yield candidate
+
+    def _needs_one_role(self, weights: Weights, point: Point, loss: float) -> bool:
+        """Whether the search has left one of the two idle."""
+        families = smaller(weights, point.vector, self.sensors) if self.form.separate else ()
+        rows, runner = self.trainer.data.held_out, self.trainer.runner
+        return any(runner.loss(f.network(f.origin), rows) < loss + _PROMISING for f in families)
 
     def _search(self, effort: float) -> tuple[Weights, NetworkFit, Point]:
         form, weights = self.form, self.form.weights()

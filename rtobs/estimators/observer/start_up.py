@@ -82,7 +82,7 @@ def _transient(plant: ObservedPlant, gain: Network, start: Floats) -> Floats:
     added[-1] = covariance
     with np.errstate(all="ignore"):
         squares = np.diag(periodic_sums(moves, added).sum(axis=0))
-    return np.nan_to_num(squares[: len(start)], nan=np.inf)
+    return np.asarray(np.nan_to_num(squares[: len(start)], nan=np.inf))
 
 
 def _duration(plant: ObservedPlant, gain: Network, start: Floats) -> int:
