@@ -12,6 +12,7 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.c_printer import CLibrary, print_c, templates
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
+from rtobs.estimators.estimator import require_plain_equations
 from rtobs.estimators.kalman.kinds import Mhe
 from rtobs.frame.frame import Frame
 from rtobs.model.model import Model
@@ -30,6 +31,7 @@ class AcadosLibrary:
     def __init__(self, design: object) -> None:
         if not isinstance(design, Design) or not isinstance(mhe := design.estimator, Mhe):
             raise InputError('The acados backend is only for kind = "mhe". Use the default one.')
+        require_plain_equations(design.model, "The acados backend cannot {}. Use rtobs's own.")
         self.acados, spec = Installation(), design.spec
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
         frame = _SplitFrame(self.model, f"{mhe.title}, solved by acados,")

@@ -123,6 +123,13 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     ]
 
 
+def require_plain_equations(model: Model, message: str) -> None:
+    """`message` has a place for the task that is refused."""
+    for _, is_asked, task in beyond_plain_equations(model):
+        if is_asked:
+            raise InputError(message.format(task))
+
+
 def supporting_kind(model: Model) -> type[Estimator]:
     """The spec's kind, unless the spec asks for something that it cannot do."""
     name, controller = model.spec.estimator.kind, model.spec.controller

@@ -1,7 +1,6 @@
 """A step's samples as an estimator meets them: those of y, and then those that are formulas."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,19 +13,14 @@ from rtobs.frame.frame import Frame
 _LEAST_FACTOR = 1e-15
 
 
-@dataclass(frozen=True)
-class Arrived:
-    samples: Array
-    """NaN where there is none, or where the sensor's `when` does not hold."""
-    factors: Exprs
-    """On each sensor's `noise_std`."""
+def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array | Exprs, Exprs]:
+    """Each sensor's sample, which is NaN unless it counts, and the factor on its `noise_std`.
 
-
-def arrived(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> Arrived:
-    """Call it within `correct`."""
+    Call it within `correct`.
+    """
     model, formulas = frame.model, frame.model.formulas
     if not (formulas.values or formulas.conditions or model.noise.varies):
-        return Arrived(y, formulas.sensor_factors)
+        return y, formulas.sensor_factors
     samples, present = [], model.bind(prediction, u, frame.parameters())
 
     factors = substitute(formulas.sensor_factors, present)
@@ -48,4 +42,4 @@ def arrived(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> Arrived:
             is_sound = (factor * factor > _LEAST_FACTOR**2) & frame.is_usable(factor)
             value = ops.select(is_sound | ops.is_nan(value), value, math.inf)
         samples.append(ops.select(counts, value, math.nan))
-    return Arrived(frame.program.local("samples", len(samples), initial=samples), factors)
+    return as_exprs(samples), factors

@@ -10,6 +10,7 @@ from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
+from rtobs.frame.formula_start import FormulaStart, default_start
 from rtobs.frame.memory_store import MemoryStore
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.model.model import Model
@@ -89,11 +90,14 @@ class Frame:
 
         before = model.inputs_act_before
         begun = self.clock("begun", "1 once the first row is past.") if before else None
+        starter = FormulaStart(program, model, self.is_usable) if model.formulas.starts else None
 
         def init(x0: Array) -> None:
             given = zip(x0.read(), model.initial, strict=True)
             start = as_exprs([ops.select(self.is_usable(a), a, float(b)) for a, b in given])
             steps.init(model.state_space.normalised(start))
+            if starter:
+                starter.arm(x0.read(), start)
             self._memories.reset()
             for field in (self.innovation, *self._clocks):
                 field.write(0)
@@ -107,7 +111,14 @@ class Frame:
                 with program.when(ops.equal(begun.get(), 0)):
                     self._remember(inputs)
                     begun.set(1)
-            estimate = steps.correct(self._with_memories(inputs), y)
+            inputs = self._with_memories(inputs)
+            if starter:
+                present = model.bind(u=inputs, p=self.parameters())
+                present |= dict(zip(model.formulas.samples, y.read(), strict=True))
+                starter.attempt(present, self.usable_inputs, steps.init)
+            estimate = steps.correct(inputs, y)
+            if starter:
+                starter.follow(estimate)
             x.write(model.state_space.canonical(estimate))
 
         def predict(u: Array) -> None:
@@ -121,6 +132,8 @@ class Frame:
             with program.when(~self.is_usable(ops.total(watched))):
                 program.flag(int(Status.RESET))
                 steps.restart(lambda: program.call(restart))
+                if starter:
+                    starter.arm(as_exprs(default_start(model)), as_exprs(model.initial))
 
         def step(u: Array, y: Array, x: Array) -> None:
             if begun is not None:
@@ -137,7 +150,7 @@ class Frame:
             returns_status=False,
         )
         doc = "Start from x0, or from the spec's initial state if x0 is NULL."
-        defaults = {"x0": model.initial}
+        defaults = {"x0": default_start(model)}
         program.function(
             "init", init, {"x0": x["x"]}, None, defaults, doc=doc, returns_status=False
         )

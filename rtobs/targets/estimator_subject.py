@@ -10,6 +10,7 @@ from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime, estimate
+from rtobs.frame.formula_start import default_start
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import BoardRun
 from rtobs.hil.target import Target
@@ -41,7 +42,7 @@ class EstimatorSubject(Subject):
                     raise InputError(f"budget.error.{name}: is no state. {hint}")
 
     def setup(self) -> list[Calls]:
-        return [Calls.once("init", self.model.initial)]
+        return [Calls.once("init", default_start(self.model))]
 
     def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
         from rtobs.logs.reading import read_logs

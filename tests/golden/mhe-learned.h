@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xda0d51d657f6411f)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x316da3cc5a19670f)
 
 #define BICYCLE_LEARNED_NX 3
 #define BICYCLE_LEARNED_X_X 0 /* m */

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x1afc054752564800)
+#define BICYCLE_FINGERPRINT UINT64_C(0x2015c3f609443f4a)
 
 #define BICYCLE_NX 3
 #define BICYCLE_X_X 0

@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support.inertial import attitude, navigate, navigation, orient
 
 import rtobs
 from rtobs.base.errors import InputError
+from rtobs.codegen.matrices import nonzero
 from rtobs.designs.design import Design
 from rtobs.estimators.kalman.kinds import Ekf, Mhe
 from rtobs.estimators.kalman.slopes import substep_jacobian
 from rtobs.logs.accuracy import rmse
 from rtobs.model.model import Model
+from support.inertial import attitude, navigate, navigation, orient
 
 
 def estimates(model, log, estimator=None):
@@ -83,14 +84,16 @@ def test_a_steady_turn_is_exact_at_any_step():
     }
     log = rtobs.simulate(Model.from_dict(spec), rows=20)
     exact = Rotation.from_rotvec(np.outer(log.t, [1, -2, 0.5]))
-    assert (Rotation.from_quat(log.truth, scalar_first=True) * exact.inv()).magnitude().max() < 1e-13
+    assert (
+        Rotation.from_quat(log.truth, scalar_first=True) * exact.inv()
+    ).magnitude().max() < 1e-13
 
 
 def test_the_jacobian_is_as_sparse_as_one_derived_by_hand():
     jacobian = substep_jacobian(navigation().dynamics)
     assert all(entry.equals(1) for entry in np.diag(jacobian))
     # The diagonal, position by velocity, two cross products, and a rotation matrix.
-    assert sum(not entry.equals(0) for entry in jacobian.flat) == 12 + 3 + 2 * 6 + 9
+    assert nonzero(jacobian).sum() == 12 + 3 + 2 * 6 + 9
 
 
 def test_the_slope_by_a_quaternion_follows_from_that_by_a_correction():

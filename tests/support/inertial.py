@@ -111,7 +111,10 @@ def navigate(u, y, accuracy, dt=0.01):
         step, driven = np.eye(12), np.zeros((12, 6))
         step[:3, 3:6], step[6:9, 9:] = dt * EYE, -dt * middle
         step[:6, 6:9] = np.kron(lever, -skew(force))
-        driven[6:9, :3], driven[:6, 3:] = 0.005 * dt * middle, np.kron(lever, middle * [0.1, 0.1, 0.2])
+        driven[6:9, :3], driven[:6, 3:] = (
+            0.005 * dt * middle,
+            np.kron(lever, middle * [0.1, 0.1, 0.2]),
+        )
         covariance = step @ covariance @ step.T + driven @ driven.T
         covariance[9:, 9:] += 2e-5**2 * dt * EYE
         p, v = p + dt * v + dt * dt / 2 * (force + GRAVITY), v + dt * (force + GRAVITY)

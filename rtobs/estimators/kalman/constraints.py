@@ -10,15 +10,19 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Structure
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
+from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.window import Stage
+from rtobs.model.dynamics import sampled
 from rtobs.model.model import Model
+from rtobs.model.spec import error_states
 
 # An active bound's variance over the state's own. The overshoot that this allows tells whether the
 # bound is still needed, so it has to stand well clear of rounding.
@@ -33,6 +37,7 @@ class StateBounds:
         self.program, self.model = stages.program, stages.model
         states = enumerate(self.model.spec.states.values())
         self.limits = {i: state.bounds for i, state in states if state.bounds}
+        self.errors = {i: self.model.state_space.errors.index(i) for i in self.limits}
         self.softness = SOFTNESS[self.program.precision.bits]
         doc = "The variance of each state bound while it is active."
         self.variances = self.program.state("bound_variances", len(self.limits), doc=doc)
@@ -44,7 +49,10 @@ class StateBounds:
         least = LEAST_VARIANCE[self.program.precision.bits]
         variances = arrival.variances() if self.limits else self.nominal
         for k, i in enumerate(self.limits):
-            self.variances[k] = self.softness * ops.minimum(variances[i], self.nominal[i]) + least
+            self.variances[k] = (
+                self.softness * ops.minimum(variances[self.errors[i]], self.nominal[self.errors[i]])
+                + least
+            )
 
     def impose(self, belief: Gaussian, point: Exprs, active: Array) -> None:
         for k, i in enumerate(self.limits):
@@ -54,7 +62,7 @@ class StateBounds:
     def impose_broken(self, belief: Gaussian, point: Exprs, active: Array) -> None:
         """Nothing later can pull the newest state back, so it need not wait for a sweep."""
         for k, i in enumerate(self.limits):
-            broken = self._broken(i, point[i], belief.shift[i])
+            broken = self._broken(i, point[i], belief.shift[self.errors[i]])
             with self.program.when(ops.is_nan(active[k]) & ~ops.is_nan(broken)):
                 active[k] = broken
                 self._observe(belief, point, k, i, broken)
@@ -70,8 +78,10 @@ class StateBounds:
 
         def renew(point: Exprs, shift: Exprs, active: Array, later_active: Array) -> None:
             for k, i in enumerate(self.limits):
-                broken = self._broken(i, point[i], shift[i])
-                excess = ops.maximum(abs(shift[i] - self._gap(i, point[i], broken)), 0.0)
+                broken = self._broken(i, point[i], shift[self.errors[i]])
+                excess = ops.maximum(
+                    abs(shift[self.errors[i]] - self._gap(i, point[i], broken)), 0.0
+                )
                 stays = ops.equal(active[k], broken)
                 is_new = ~stays & (excess > later_excess[k])
                 with self.program.when((excess > later_excess[k]) & (later_is_new[k] > 0)):
@@ -84,7 +94,7 @@ class StateBounds:
     def overshot(self, point: Exprs, shift: Exprs, active: Array) -> Expr:
         result = NEVER
         for k, i in enumerate(self.limits):
-            excess = shift[i] - self._gap(i, point[i], active[k])
+            excess = shift[self.errors[i]] - self._gap(i, point[i], active[k])
             result |= excess * excess > self.variances[k] * (LARGEST_OVERSHOOT**2 / self.softness)
         return result
 
@@ -97,8 +107,8 @@ class StateBounds:
         return x
 
     def _observe(self, belief: Gaussian, point: Exprs, k: int, i: int, bound: Expr) -> None:
-        innovation = self._gap(i, point[i], bound) - belief.shift[i]
-        belief.observe(self.rows[i], innovation, self.variances[k])
+        innovation = self._gap(i, point[i], bound) - belief.shift[self.errors[i]]
+        belief.observe(self.rows[self.errors[i]], innovation, self.variances[k])
 
     def _broken(self, i: int, point: Expr, shift: Expr) -> Expr:
         low, high = self.limits[i]
@@ -129,9 +139,11 @@ class NoiseBounds:
         covariance = model.noise.process_covariance()
         self.limits = {
             i: state.noise_bound
-            for i, state in enumerate(model.spec.states.values())
+            for i, state in enumerate(error_states(model.spec.states).values())
             if state.noise_bound is not None and covariance[i, i] > 0
         }
+        if self.limits and not all(f.equals(1) for f in model.formulas.process_factors):
+            raise InputError("states: noise_bound needs every state's noise_std to be a number.")
         self.places = {i: k for k, i in enumerate(self.limits)}
         self.groups = [
             (group, Structure(self.program, np.ones((len(group), len(group)), bool)))
@@ -150,7 +162,7 @@ class NoiseBounds:
     def given(self, noise: Factors, stage: Stage) -> tuple[Factors, Exprs]:
         """The whole noise's covariance and mean."""
         columns, variances = noise.columns.copy(), noise.variances.copy()
-        mean = as_exprs(np.zeros(len(variances)))
+        mean = as_exprs(np.zeros(len(columns)))
         for group, kept in self._kept(stage):
             factors, mean[group] = kept.factors(), kept.shift.read()
             columns[np.ix_(group, group)], variances[group] = factors.columns, factors.variances
@@ -214,16 +226,21 @@ def _nominal_variances(model: Model) -> Floats:
     """A scale for each state: its variance after a few steps of a filter at a typical point."""
     dynamics, identity = model.dynamics, np.eye(model.state_space.error_size)
 
-    def typical(expressions: Exprs) -> Floats:
-        found = dynamics.sampled_jacobians(expressions)
-        return np.asarray(found[-1] if len(found) else np.zeros((len(expressions), len(identity))))
+    def typical(matrix: Exprs) -> Floats:
+        found = sampled(matrix, dynamics.samples)
+        found = found[np.isfinite(found).all(axis=(1, 2))]
+        return np.asarray(found[-1] if len(found) else np.zeros(matrix.shape))
 
-    step = np.linalg.matrix_power(identity + typical(dynamics.substep), dynamics.substeps)
-    step, rows = step + typical(dynamics.jumps), typical(model.measures)
-    noise, spread = (
-        dynamics.noise_covariance(model.noise.process_std),
+    step = np.linalg.matrix_power(typical(substep_jacobian(dynamics)), dynamics.substeps)
+    step = step + typical(error_slopes(dynamics.jumps[dynamics.space.errors], dynamics))
+    rows, spread = (
+        typical(error_slopes(model.measures, dynamics)),
         np.diag(model.noise.initial_std**2),
     )
+    noise = model.noise.process_covariance()
+    if model.noise.input_std.any():
+        driven = typical(input_slopes(dynamics, model.u)) * model.noise.input_std
+        noise = noise + driven @ driven.T
     with np.errstate(all="ignore"):
         for _ in range(NOMINAL_STEPS):
             spread = step @ spread @ step.T + noise
@@ -231,5 +248,8 @@ def _nominal_variances(model: Model) -> Floats:
                 gain = spread @ row / (row @ spread @ row + variance)
                 kept = identity - np.outer(gain, row)
                 spread = kept @ spread @ kept.T + variance * np.outer(gain, gain)
-    widths = [np.ptp(state.bounds or (-np.inf, np.inf)) for state in model.spec.states.values()]
+    widths = [
+        np.ptp(state.bounds or (-np.inf, np.inf))
+        for state in error_states(model.spec.states).values()
+    ]
     return np.asarray(np.fmin(abs(np.diag(spread)), np.square(widths)))

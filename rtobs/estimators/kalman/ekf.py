@@ -33,7 +33,8 @@ class Track:
 
     def predict(self, driven: Exprs, scales: Exprs) -> None:
         belief = self.belief.draft()
-        change = self.stages.move(belief, self.store.read(), driven, self.stages.noise(scales))
+        point = self.store.read()
+        change = self.stages.move(belief, point, driven, self.stages.noise(scales, (point, driven)))
         self.belief.assign(belief, shift=False)
         self.store.settle(change)
 
@@ -79,7 +80,8 @@ class EkfSteps(Steps):
     def _confine(self, belief: Gaussian, point: Exprs) -> None:
         for i, state in enumerate(self.stages.model.spec.states.values()):
             if self.truncated and state.bounds:
-                truncate(belief, i, *(limit - point[i] for limit in state.bounds))
+                error = self.stages.model.state_space.errors.index(i)
+                truncate(belief, error, *(limit - point[i] for limit in state.bounds))
 
 
 class DelayedEkfSteps(EkfSteps):
@@ -104,7 +106,7 @@ class DelayedEkfSteps(EkfSteps):
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, program, window = self.stages, self.stages.program, self.window
         self._newest()["sensed"].write(stages.sensed(u))
-        with program.when(stages.store_late(window, y)):
+        with program.when(stages.store_late(window, u, y)):
             self.track.point.write(self.lagged.point.read())
             self.track.belief.assign(self.lagged.belief)
             with window.forwards(window.oldest.get()) as (here, following):

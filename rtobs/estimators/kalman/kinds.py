@@ -6,7 +6,14 @@ from typing import Self
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.certificates.claim import Claim
-from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
+from rtobs.estimators.estimator import (
+    Designed,
+    Estimator,
+    Fits,
+    Supports,
+    own_keys,
+    require_plain_equations,
+)
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.mhe import MheSteps
 from rtobs.estimators.kalman.settings import (
@@ -28,12 +35,21 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
 ITERATIONS_WITH_CONSTRAINTS = 5
+_CERTIFIED = "estimator.certify: a certified filter cannot {}. Remove the key."
 
 
 class Filter(Estimator):
     """Noise levels are the spec's, so a design stores only what it adds to them."""
 
-    supports = Supports(covariance=True)
+    supports = Supports(
+        rotations=True,
+        inputs_before=True,
+        formula_sensors=True,
+        formula_noise=True,
+        formula_start=True,
+        memories=True,
+        covariance=True,
+    )
 
     weights: LearnedWeights | None = None
     supervisor: Supervisor | None = None
@@ -55,6 +71,7 @@ class Filter(Estimator):
 
     def verify(self, model: Model) -> Claim | None:
         if self.supervisor:
+            require_plain_equations(model, _CERTIFIED)
             return self.supervisor.verify(model)
         if own_keys(model).get("certify"):
             raise CheckFailed("The spec says certify = true, but the design holds no certificate.")
@@ -64,12 +81,14 @@ class Filter(Estimator):
         self, model: Model, logs: Sequence[Log], settings: FilterSettings, notes: list[str]
     ) -> Self:
         """With the certificate and the learned weights that the settings ask for."""
-        for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
+        for name, delay in zip(model.spec.sensors, model.sensor_delay, strict=True):
             if delay > LONGEST_HORIZON:
                 raise InputError(
                     f"sensors.{name}.delay: it is {delay} steps, and the limit for {self.kind} is"
                     f" {LONGEST_HORIZON}. Lengthen dt."
                 )
+        if settings.certify:
+            require_plain_equations(model, _CERTIFIED)
         supervisor, weights = Supervisor.design(model) if settings.certify else None, None
         if settings.weights != "fixed":
             from rtobs.estimators.kalman.training import learn_weights  # SciPy imports slowly.
@@ -92,7 +111,11 @@ class Ekf(Filter):
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
         ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
-        if ekf.weights is None:  # The trial knows only the spec's noise levels.
+        # The trial knows only the spec's noise levels, and only states that are plain numbers.
+        is_plain = not (
+            model.dynamics.rotations or model.noise.varies or model.noise.input_std.any()
+        )
+        if ekf.weights is None and is_plain and not model.formulas.conditions:
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)

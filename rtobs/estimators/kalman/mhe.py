@@ -58,7 +58,7 @@ class MheSteps(Steps):
         stages, stage = self.stages, self._newest()
         stage["sensed"].write(stages.sensed(u))
         if longest := max(stages.model.sensor_delay):
-            with self.program.when(stages.store_late(self.window, y)):
+            with self.program.when(stages.store_late(self.window, u, y)):
                 self.sweeps.forward(self.window.back(longest))
                 # Samples of this very step, if this is not its first correct.
                 self.sweeps.measure(self.belief, stage)
@@ -90,7 +90,7 @@ class MheSteps(Steps):
         wrapped, remainder = self.space.unwound(moved, moved, self.program.precision)
         stage["point"].write(wrapped)
         for rest in (self.belief.shift, stage["predicted"], stage["output"]):
-            rest.write((shift - (moved - point) + remainder)[: len(rest)])
+            rest.write((shift - self.space.taken(point, moved, shift) + remainder)[: len(rest)])
         stage["scales"].write(stages.scales(wrapped))
         return stages.watched(wrapped, self.belief)
 

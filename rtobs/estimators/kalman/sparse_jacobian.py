@@ -12,8 +12,8 @@ from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import ordered, substitute
 from rtobs.codegen.matrices import Pattern, nonzero
-from rtobs.estimators.kalman.equations import slopes
 from rtobs.estimators.kalman.identities import without_mirrored_sines
+from rtobs.estimators.kalman.slopes import slopes
 from rtobs.model.dynamics import sampled
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model

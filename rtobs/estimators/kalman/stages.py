@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
@@ -19,6 +19,7 @@ from rtobs.estimators.kalman.plain import PlainGaussian
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
+from rtobs.frame.arrivals import arrivals
 from rtobs.frame.frame import Frame
 from rtobs.model.noise import Levels
 from rtobs.model.space import Space
@@ -39,6 +40,8 @@ class Sample:
     residual: Expr
     row: Exprs
     space: Space
+    factor: Value = 1.0
+    """On the sensor's `noise_std`."""
 
     def innovation(self, belief: Gaussian, smoothed: bool = False) -> Expr:
         """On the turn that is nearest to the belief, or to a `smoothed` point."""
@@ -64,28 +67,35 @@ class Stages:
         self.frame, self.program, self.model = frame, frame.program, frame.model
         model = frame.model
         self.levels, self.weighting = levels or model.noise.levels, weighting
+        frame.parameters = lambda: self.levels().parameters
+        varying = [j for j, f in enumerate(model.formulas.sensor_factors) if not f.is_constant]
+        self._factor_slots = {j: k for k, j in enumerate(varying)}
         self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
         self.motion, self.sensing, self.process = (
             short_cuts.motion(model, swept),
             Sensing(model),
-            ProcessNoise(model),
+            ProcessNoise(model, fixed=levels is None),
         )
         # Constraints, delays and differentiation each make further copies of a stage's code.
         bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
         once = not ((swept and bounded) or any(model.sensor_delay) or self.program.flat)
-        links, self.is_plain = self.motion.links() | self.sensing.links(), short_cuts.is_plain
+        links, self.is_plain = (
+            self.motion.links() | self.sensing.links() | self.process.links(),
+            short_cuts.is_plain,
+        )
         self.structure = Structure(self.program, links, once, self.is_plain or None)
         self.gaussian = PlainGaussian if self.is_plain else Gaussian
-        self.scale_count = len(model.sensors) + self.structure.size if weighting else 0
-        limits = len(model.sensors) * any(self.is_huber)
+        self.scale_count = len(model.measures) + self.structure.size if weighting else 0
+        limits = len(model.measures) * any(self.is_huber)
         self.pulls = PullLimits(self.program, limits)
         # What a window must keep of each step in order to run it again.
         self.fields = {
             "point": model.state_space.size,
-            "samples": len(model.sensors),
+            "samples": len(model.measures),
+            "factors": len(varying),
             "limits": limits,
             "sensed": len(self.sensing.terms),
-            "driven": len(self.motion.terms),
+            "driven": len(self.motion.terms) + len(self.process.terms),
             "scales": self.scale_count,
         }
 
@@ -93,7 +103,10 @@ class Stages:
         return self.sensing.evaluate(u, self.levels().parameters)
 
     def driven(self, u: Exprs) -> Exprs:
-        return self.motion.evaluate(u, self.levels().parameters)
+        parameters = self.levels().parameters
+        return np.concatenate(
+            [part.evaluate(u, parameters) for part in (self.motion, self.process)]
+        )
 
     def scales(self, predicted: Exprs) -> Exprs:
         """The learned factors on the variances of the sensors, then of the states; or none."""
@@ -123,8 +136,11 @@ class Stages:
         stage["samples"].write(math.nan)
         stage["sensed"].write(0.0)
 
-    def store_late(self, window: Window, y: Array) -> Expr:
+    def store_late(self, window: Window, u: Exprs, y: Array) -> Expr:
         """Put each delayed sample in the stage at which it was taken. Return whether any came."""
+        samples, factors = arrivals(
+            self.frame, u, y, window.at(window.newest.get())["point"].read()
+        )
         arrived = self.program.local("arrived", kind=INT, initial=0)
         for j, delay in enumerate(self.model.sensor_delay):
             if not delay:
@@ -132,8 +148,10 @@ class Stages:
             self.frame.innovation[j] = 0.0
             with self.program.when(window.reaches(delay)):
                 stage = window.at(window.before(window.newest.get(), delay))
-                for _ in self.arriving(j, y[j], stage["point"].read(), stage["sensed"].read()):
-                    stage["samples"][j] = y[j]
+                for _ in self.arriving(
+                    j, samples[j], stage["point"].read(), stage["sensed"].read()
+                ):
+                    self._keep(stage, j, samples[j], factors[j])
                     if self.is_huber[j]:
                         stage["limits"][j] = math.nan
                     arrived.set(1)
@@ -150,11 +168,13 @@ class Stages:
         listener: Listener | None = None,
     ) -> None:
         """Use the samples that have no delay, and keep them in `stage` if there is one."""
+        samples, factors = arrivals(self.frame, u, y, point)
         for j, delay in enumerate(self.model.sensor_delay):
-            for sample in () if delay else self.arriving(j, y[j], point, self.sensed(u)):
-                self.update(belief, sample, scales, listener, stage["limits"] if stage else None)
+            for sample in () if delay else self.arriving(j, samples[j], point, self.sensed(u)):
+                weighed = replace(sample, factor=factors[j])
+                self.update(belief, weighed, scales, listener, stage["limits"] if stage else None)
                 if stage:
-                    stage["samples"][j] = y[j]
+                    self._keep(stage, j, samples[j], factors[j])
 
     @contextmanager
     def stored(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
@@ -173,7 +193,7 @@ class Stages:
     ) -> None:
         """Use a sample for the first time. `limits` keeps what `reuse` needs of Huber's loss."""
         j, innovation = sample.sensor, sample.innovation(belief)
-        variance = self._variance(j, scales)
+        variance = self._variance(sample, scales)
         if listener or self.is_huber[j]:
             own = belief.variance(sample.row)
         if listener:
@@ -197,7 +217,8 @@ class Stages:
         """Use a stage's samples. Huber's loss weighs them by their errors at a `smoothed` point."""
         scales, limits = stage["scales"].read(), stage["limits"]
         for j, delay in enumerate(self.model.sensor_delay):
-            with self.stored(j, stage["samples"][j], point, stage["sensed"].read()) as sample:
+            with self.stored(j, stage["samples"][j], point, stage["sensed"].read()) as kept:
+                sample = replace(kept, factor=self._factor(stage, j))
                 is_new = ops.is_nan(limits[j]) if delay and self.is_huber[j] else NEVER
                 if is_new is NEVER:
                     self._use_again(belief, sample, scales, limits, smoothed, listener)
@@ -207,12 +228,20 @@ class Stages:
                 with self.program.otherwise():
                     self._use_again(belief, sample, scales, limits, smoothed, listener)
 
-    def noise(self, scales: Exprs) -> Factors:
-        std, sensors = self.levels().process_std, len(self.model.sensors)
+    def noise(self, scales: Exprs, at: tuple[Exprs, Exprs] | None = None) -> Factors:
+        """Of the step from a point with its `driven` terms; or only the states' steady noise."""
+        levels, sensors = self.levels(), len(self.model.measures)
+        std, columns, of_inputs = levels.process_std, np.empty((self.structure.size, 0)), []
+        if at:
+            own, inputs, columns = self.process.at(at[0], at[1][len(self.motion.terms) :])
+            std, of_inputs = (
+                std * own,
+                [s * s for s in levels.input_std[self.process.noisy] * inputs],
+            )
         noise = self.process.factors(std * std * (scales[sensors:] if len(scales) else 1.0))
         least = LEAST_VARIANCE[self.program.precision.bits]
-        positive = [v if v.equals(0) else abs(v) + least for v in noise.variances]
-        return Factors(noise.columns, as_exprs(positive))
+        positive = [v if v.equals(0) else abs(v) + least for v in (*noise.variances, *of_inputs)]
+        return Factors(np.hstack([noise.columns, columns]), as_exprs(positive))
 
     def move(
         self,
@@ -223,7 +252,7 @@ class Stages:
         smoother: Matrix | None = None,
     ) -> Exprs:
         """Predict, and return the point's change. The shift is then from the point so changed."""
-        change = np.empty(len(point), object)
+        change = np.empty(self.structure.size, object)
 
         def push(vectors: Matrix, count: int) -> None:
             change[:] = self.motion.push(self.structure, point, driven, vectors, count)
@@ -251,8 +280,18 @@ class Stages:
         self.program.function("std", std, None, outputs, doc=doc, returns_status=False)
         return latest
 
-    def _variance(self, sensor: int, scales: Exprs) -> Expr:
-        std: Expr = self.levels().sensor_std[sensor]
+    def _keep(self, stage: Stage, sensor: int, value: Expr, factor: Expr) -> None:
+        stage["samples"][sensor] = value
+        if sensor in self._factor_slots:
+            stage["factors"][self._factor_slots[sensor]] = factor
+
+    def _factor(self, stage: Stage, sensor: int) -> Expr:
+        factor: Expr = self.model.formulas.sensor_factors[sensor]
+        return factor if factor.is_constant else stage["factors"][self._factor_slots[sensor]]
+
+    def _variance(self, sample: Sample, scales: Exprs) -> Expr:
+        sensor = sample.sensor
+        std: Expr = self.levels().sensor_std[sensor] * sample.factor
         return std * std * (scales[sensor] if len(scales) else 1.0)
 
     def _use_again(
@@ -265,7 +304,7 @@ class Stages:
         listener: Listener | None,
     ) -> None:
         j, innovation = sample.sensor, sample.innovation(belief, smoothed)
-        variance = self._variance(j, scales)
+        variance = self._variance(sample, scales)
         if listener:
             listener(j, innovation, belief.variance(sample.row) + variance)
         if self.is_huber[j] and smoothed:

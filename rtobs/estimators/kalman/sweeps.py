@@ -37,7 +37,8 @@ class Sweeps:
             "output": n if discount else 0,
         }
         self.window = Window(program, steps, fields)
-        shift = program.state("shift", n, doc="The estimate less the newest point.", labels="x")
+        labels = "std" if self.space.rotations else "x"
+        shift = program.state("shift", n, doc="The estimate less the newest point.", labels=labels)
         self.newest = Gaussian.state(structure, shift, "covariance", "The newest covariance")
         self._first = program.state("first", kind=INT, doc="The oldest stage of a sweep.")
         self._forward, self._backward = (
@@ -68,7 +69,8 @@ class Sweeps:
     def advance(self, belief: Gaussian, here: Stage, following: Stage, in_sweep: bool) -> None:
         """Predict the following stage. Outside a sweep there are no bounds and no smoother."""
         stages, point = self.stages, here["point"].read()
-        noise, mean = stages.noise(here["scales"].read()), as_exprs([0.0] * self.space.error_size)
+        noise = stages.noise(here["scales"].read(), (point, here["driven"].read()))
+        mean = as_exprs([0.0] * self.space.error_size)
         smoother = None
         if in_sweep:
             self.bounds.impose(belief, point, here["bounds"])
@@ -80,9 +82,11 @@ class Sweeps:
         change = stages.move(belief, point, here["driven"].read(), noise, smoother)
         target = following["point"].read()
         target, remainder = self.space.unwound(
-            target, target - point - change + self.space.centres, self.program.precision
+            target,
+            target - point - self.space.spread(change) + self.space.centres,
+            self.program.precision,
         )
-        defect = change - (target - point) - remainder
+        defect = self.space.overshoot(point, change, target) - remainder
         belief.shift.write(belief.shift.read() + (defect + mean))
         self.predicted(following).assign(belief)
 
@@ -120,7 +124,7 @@ class Sweeps:
             renew_bounds(point, shift, stage["bounds"], later["bounds"])
             smoothed = self.space.retract(point, shift)
             stage["point"].write(smoothed)
-            moved = as_exprs(smoothed - point)
+            moved = self.space.taken(point, smoothed, shift)
             if self.discount:
                 stage["output"].write(stage["output"].read() - moved)
             return moved

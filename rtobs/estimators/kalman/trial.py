@@ -11,8 +11,8 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr
-from rtobs.estimators.kalman.equations import slopes
 from rtobs.estimators.kalman.short_cuts import Pruning, ShortCuts
+from rtobs.estimators.kalman.slopes import slopes
 from rtobs.estimators.kalman.sparse_jacobian import Terms, exact_numbers, operations, trial_points
 from rtobs.model.dynamics import sampled
 from rtobs.model.model import Model

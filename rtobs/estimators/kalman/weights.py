@@ -49,7 +49,7 @@ class LearnedWeights(Record):
         def scales(predicted: Exprs) -> Exprs:
             scaled_features = (features(model, self.features, predicted) - centre) / spread
             inputs = as_exprs([ops.clip(value, -1.0, 1.0) for value in scaled_features])
-            factors = as_exprs(np.ones(len(model.sensors) + model.state_space.error_size))
+            factors = as_exprs(np.ones(len(model.measures) + model.state_space.error_size))
             for i, output in zip(
                 scaled, self.network.record(program, inputs, matrices), strict=True
             ):

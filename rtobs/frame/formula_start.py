@@ -1,0 +1,70 @@
+"""States whose `initial` is a formula start from the first row on which it has a value."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.codegen import ops
+from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_expr, as_exprs
+from rtobs.codegen.graph import substitute
+from rtobs.codegen.program import Program
+from rtobs.model.model import Model
+
+_STARTED, _PROVISIONAL, _WAITING = range(3)
+
+
+def default_start(model: Model) -> Floats:
+    """The x0 that leaves the start to the spec: NaN where that has a formula."""
+    start = model.initial.copy()
+    start[[*model.formulas.starts]] = math.nan
+    return start
+
+
+class FormulaStart:
+    """A start from the stand-in for an unusable input is provisional, and is made once more."""
+
+    def __init__(self, program: Program, model: Model, is_usable: Callable[[Expr], Expr]) -> None:
+        self.program, self.model, self._is_usable = program, model, is_usable
+        self._formulas = model.formulas.starts
+        doc = "What to start from; NaN where a formula is to say."
+        self._x0 = program.state("start", len(model.states), doc=doc, labels="x")
+        doc = "2 before the start, 1 after a provisional one, and then 0."
+        self._stage = program.state("starting", kind=INT, doc=doc)
+
+    def arm(self, given: Exprs, taken: Exprs) -> None:
+        """`taken` is the x0 that was `given`, with the spec's numbers for what is unusable."""
+        x0, stage = taken.copy(), as_expr(_STARTED, INT)
+        for i in self._formulas:
+            x0[i] = ops.select(self._is_usable(given[i]), taken[i], math.nan)
+            stage = ops.select(self._is_usable(given[i]), stage, _WAITING)
+        self._x0.write(x0)
+        self._stage.set(stage)
+
+    def attempt(
+        self,
+        present: Mapping[Expr, Value],
+        usable_inputs: Mapping[Expr, Expr],
+        init: Callable[[Exprs], None],
+    ) -> None:
+        program, formulas = self.program, as_exprs([*self._formulas.values()])
+        with program.when(self._stage.get() > _STARTED):
+            x0 = self._x0.read()
+            for i, value in zip(self._formulas, substitute(formulas, present), strict=True):
+                x0[i] = ops.select(ops.is_nan(x0[i]), value, x0[i])
+            x0 = self.model.state_space.normalised(x0)
+            named, stage = self.model.scope.memories.sources(formulas), as_expr(_STARTED, INT)
+            for node in filter(named.__contains__, usable_inputs):
+                stage = ops.select(usable_inputs[node], stage, _PROVISIONAL)
+            with program.when(self._is_usable(ops.total(np.abs(x0))) & (stage < self._stage.get())):
+                self._stage.set(stage)
+                init(x0)
+
+    def follow(self, estimate: Exprs) -> None:
+        """A start on a later row keeps the other states' estimates."""
+        with self.program.when(self._stage.get() > _STARTED):
+            pairs = zip(self._x0.read(), estimate, strict=True)
+            self._x0.write(
+                [ops.select(self._is_usable(a) & self._is_usable(b), b, a) for a, b in pairs]
+            )
