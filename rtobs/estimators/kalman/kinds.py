@@ -46,7 +46,6 @@ class Filter(Estimator):
         inputs_before=True,
         formula_sensors=True,
         formula_noise=True,
-        formula_start=True,
         memories=True,
         covariance=True,
     )
