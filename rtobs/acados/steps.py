@@ -58,7 +58,7 @@ class AcadosSteps(Steps):
         stages, window, newest = self.stages, self.window, self._newest()
         newest["sensed"].write(stages.sensed(u))
         newest["sensed_u"].write(u)
-        stages.store_late(window, y)
+        stages.store_late(window, u, y)
         belief = Gaussian.local(stages.structure, self.prior)
         with window.forwards(window.oldest.get()) as (here, following):
             self._advance(belief, window.at(here), window.at(following))
