@@ -37,7 +37,7 @@ class NetworkFit:
 
     def start(self, vector: Floats) -> Point:
         """With the scales that suit these weights best."""
-        network, scales = self.family.network(vector), np.zeros(len(self.margin.radius))
+        network, scales = self.family.network(vector), self.margin.first_scales
         if len(scales):
             scales = minimize(
                 lambda s: self.margin(network, s)[::2],

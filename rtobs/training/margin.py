@@ -28,8 +28,12 @@ class Margin:
         push: Floats,
         network: Network,
         decay: float,
+        errors: Floats,
     ) -> None:
-        """`close` gives a cycle's steps, in which `push` times the result adds to the state."""
+        """`close` gives a cycle's steps, in which `push` times the result adds to the state.
+
+        `errors` are the typical sizes of the plant's states, which come first.
+        """
         self.decay, self.places, n = decay, wiring_places(network), len(push)
         systems = close(network.with_matrices([0 * matrix for matrix in network.matrices]))
         step, steps = systems[0].step, len(systems)
@@ -45,6 +49,9 @@ class Margin:
         self.is_state = np.tile(np.arange(size) < n, len(systems))
         self.middle = np.tile(np.r_[np.ones(n), (step.high + step.low) / 2], len(systems))
         self.radius = np.tile((step.high - step.low) / 2, len(systems))
+        sizes = np.ravel([abs(base[n:, : len(errors)]) @ errors for base in self.bases])
+        self.first_scales = -np.log(np.where(sizes > 0, sizes, 1.0))
+        """They free the plant's channels of their units. Neurons have none."""
         blocks = np.arange(len(systems) * size).reshape(-1, size)
         self.blocks = [
             np.ix_(own, np.r_[blocks[k - 1, :n], own[n:]]) for k, own in enumerate(blocks)

@@ -5,6 +5,9 @@ import pytest
 
 import rtobs
 from rtobs.designs.designer import build
+from rtobs.estimators.observer.linear_gain import certified_gain
+from rtobs.estimators.observer.neural_training import FilteredTraining
+from rtobs.estimators.observer.training import Trainer
 from support.random_specs import RandomPlant, rescaled
 from support.specs import model_of
 
@@ -50,6 +53,22 @@ def test_no_kind_depends_on_units(seed, state_keys, estimator):
     (x, bounds), (other_x, other_bounds) = results
     assert (abs(other_x - x).max(axis=0) < 0.02 * (x - log.truth).std(axis=0)).all()
     np.testing.assert_allclose(other_bounds, bounds, rtol=0.02)
+
+
+def test_a_neural_observers_training_takes_the_same_steps_in_any_units():
+    """Later steps part company by rounding alone, as two runs with different seeds would."""
+    plant, results = RandomPlant(1, most_states=3), []
+    log = plant.log(600)
+    for units in (plant.units(), plant.units(decades=9)):
+        observed, gain, certificate, _ = certified_gain(plant.model(units, kind="neural"))
+        trainer = Trainer(observed, gain, certificate, [rescaled(log, units)])
+        training = FilteredTraining(trainer, gain, gain, [2], "tanh")
+        weights = training.form.weights()
+        fit = trainer.fit(weights, weights.origin, training.decay)
+        start = fit.start(weights.vector(training.form.active(weights, clipping=False)))
+        point = fit.descend(start, trainer.mixture(600), 12)
+        results.append(point.value - np.log(units[0]).mean())
+    assert results[1] == pytest.approx(results[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("gain", [1e-18, 1.0, 1e18])

@@ -96,7 +96,7 @@ class Trainer:
     def fit(self, family: Family, vector: Floats, decay: float) -> NetworkFit:
         network = family.network(vector)
         close, push = partial(regular_loops, self.plant), -np.eye(len(network.output))
-        return NetworkFit(family, Margin(close, push, network, decay))
+        return NetworkFit(family, Margin(close, push, network, decay, self.model.state_space.scale))
 
     def rows_for(self, network: Network) -> int:
         affordable = max(_ROWS_TIMES_WEIGHTS // _weights(network), 10_000)

@@ -63,7 +63,8 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
         held_out = training.runs(simulated_logs(model, rows // 4, most=1, training=False))
         decay = _DECAY_SHARE * min(slowest_decay([loop.closed(Network(output=gain)).step]), 1.0)
         fit = NetworkFit(
-            weights, Margin(lambda net: [loop.closed(net)], loop.push, weights.template, decay)
+            weights,
+            Margin(lambda net: [loop.closed(net)], loop.push, weights.template, decay, scale),
         )
         rates = loop.change * scale / scale[:, None]
         start = constructive(weights, rates, loop.push / scale[:, None], np.diag(scale))
