@@ -7,6 +7,7 @@ import rtobs
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.linear_gain import certified_gain
 from rtobs.estimators.observer.neural_training import FilteredTraining
+from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.training import Trainer
 from support.random_specs import RandomPlant, rescaled
 from support.specs import model_of
@@ -62,7 +63,7 @@ def test_a_neural_observers_training_takes_the_same_steps_in_any_units():
     for units in (plant.units(), plant.units(decades=9)):
         observed, gain, certificate, _ = certified_gain(plant.model(units, kind="neural"))
         trainer = Trainer(observed, gain, certificate, [rescaled(log, units)])
-        training = FilteredTraining(trainer, gain, gain, [2], "tanh")
+        training = FilteredTraining(trainer, gain, gain, NeuralSettings(hidden=[2]))
         weights = training.form.weights()
         fit = trainer.fit(weights, weights.origin, training.decay)
         start = fit.start(weights.vector(training.form.active(weights, clipping=False)))
