@@ -6,6 +6,7 @@ paths meet they keep the longer time and what they agree on.
 """
 
 import heapq
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -26,6 +27,7 @@ from rtobs.hil.waits import Elapsed, Waits
 
 MOST_INSTRUCTIONS = 3_000_000
 _MOST_BLIND_TURNS, _MOST_ARGUMENTS, _DEEPEST_CALL = 64, 16, 50
+_SOFT_FLOAT = re.compile(r"__aeabi_[fd](add|sub|mul|div)|__(add|sub|mul|div)[sd]f3")
 
 
 def call_bound(code: PricedCode, wait_states: int, function: str) -> int:
@@ -71,6 +73,9 @@ class _Analysis:
         if depth > _DEEPEST_CALL:
             raise Unbounded("it calls itself")
         if entry not in self._graphs:
+            if _SOFT_FLOAT.match(self._code.image.function_at(entry) or ""):
+                # Its rare cases would be charged to every operation, and double the figure.
+                raise Unbounded("floating point is done in software")
             self._graphs[entry] = Graph(self._code, entry)
         graph, blind_turns = self._graphs[entry], Counter[int]()
         waiting, queue, end = {0: start}, [0], len(graph.order)

@@ -58,7 +58,10 @@ class Toolchain:
         if not self.board.core:
             return self._cached(files, arguments, "firmware.exe")
         arguments += [f"-Wl,-T,{name}" for name in files if name.endswith(".ld")]
-        arguments += ["-Wl,--gc-sections", *([] if self.is_zig else ["-nostdlib", "-lgcc"])]
+        arguments.append("-Wl,--gc-sections")
+        if not self.is_zig:  # GCC turns loops into memset and memcpy; Arm's comes with newlib.
+            is_arm = self.board.core.startswith("cortex")
+            arguments += ["-nostdlib", *["-lc"] * is_arm, "-lgcc"]
         return self._cached(files, arguments, "firmware.elf")
 
     def _cached(self, files: Mapping[str, str], arguments: Sequence[str], output: str) -> Path:

@@ -14,7 +14,7 @@ from rtobs.hil.calls import Calls
 from rtobs.hil.cycles import priced_code
 from rtobs.hil.knowledge import Unbounded
 from rtobs.hil.session import emulate
-from support.boards import needs
+from support.boards import counter, needs
 
 SWITCHES = 6
 EVERY_PATH = (np.arange(2**SWITCHES)[:, None] >> np.arange(SWITCHES) & 1).astype(float)
@@ -122,6 +122,11 @@ def test_integer_code_with_a_triangular_loop_and_an_early_exit_is_bounded(board)
 def test_a_loop_that_the_data_count_has_no_bound_and_is_named(statements):
     with pytest.raises(Unbounded, match="a loop in own_run depends on the data"):
         bound(written_in_c("cortex-m4f", statements), "run")
+
+
+def test_software_floating_point_has_no_bound():
+    with pytest.raises(Unbounded, match="in software"):
+        bound(Build(counter(), load_board("rv32imc")), "step")
 
 
 def straight(lines):
