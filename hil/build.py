@@ -65,9 +65,13 @@ class Build:
     def _link(self, board: Board) -> Path:
         flags = ["-Wl,--entry=rtobs_reset"] if board.core else []
         files = self._sources(board)
-        if board.runner == "builtin":  # The meter watches reads of constants by the page.
-            apart = f". = ALIGN({PAGE}); {CONSTANTS} = .; *(.rodata"
-            files[LINKER_SCRIPT] = files[LINKER_SCRIPT].replace("*(.rodata", apart, 1)
+        if board.runner == "builtin":
+            # The library comes first, so that the server cannot shift it among the lines of flash.
+            # The meter watches reads of constants by the page, so they lie apart.
+            code = ". = ALIGN(32); *object.o(.text .text.*) *(.text "
+            constants = f". = ALIGN({PAGE}); {CONSTANTS} = .; *object.o(.rodata*) *(.rodata "
+            script = files[LINKER_SCRIPT].replace("*(.text ", code, 1)
+            files[LINKER_SCRIPT] = script.replace("*(.rodata ", constants, 1)
         return self._with_library(files, flags)
 
     def _with_library(self, files: dict[str, str], flags: list[str]) -> Path:
