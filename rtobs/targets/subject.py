@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rtobs.base.errors import InputError
 from rtobs.codegen.numba_printer import Buffer
+from rtobs.designs.advice import savings
 from rtobs.designs.design import Design
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import BoardRun
@@ -55,6 +56,12 @@ class Subject(ABC):
     def close_loop(self, target: Target, rows: int) -> list[Signals]:
         """Run a simulated plant around the target, and return what the target was given."""
         raise InputError(f"--mode closed-loop: {self.title} has no plant to close the loop with.")
+
+    def savings(self, of_time: bool) -> list[str]:
+        """Changes to the design that would save time, or else memory."""
+        if isinstance(self.design, Design):
+            return savings(self.design, of_time)
+        return ["use a smaller network"]
 
     def findings(self, run: BoardRun) -> Findings:
         """`run.outputs(function, REPLAY)` has the episodes end to end, as far as the run got."""

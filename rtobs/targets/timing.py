@@ -6,6 +6,7 @@ from typing import Any
 
 from rtobs.hil.calls import FreeRun
 from rtobs.hil.latency import Latency, Timing, Unit, spread
+from rtobs.hil.worst_step import WorstStep
 from rtobs.report.page import Check, Outcome
 from rtobs.targets.driving import AGAIN, STRESS
 from rtobs.targets.subject import REPLAY, Subject
@@ -38,17 +39,7 @@ class StepTiming:
                     " + ".join(names), names is sequence, ordinary, latency.timing(names, STRESS)
                 )
                 self.lines += [line] if len(ordinary.us) else []
-        self._slack_us = latency.resolution_us * max(map(len, subject.sequences))
-
-    def worst(self, unit: Unit) -> float | None:
-        """Of any way to make a step, on ordinary and stress inputs alike."""
-        values = (line.worst(unit) for line in self.lines if line.is_step)
-        return max((value for value in values if value is not None), default=None)
-
-    @property
-    def worst_us(self) -> float | None:
-        worst = self.worst("us")
-        return None if worst is None else worst + self._slack_us
+        self.step, self._subject = WorstStep.of(latency, subject.sequences), subject
 
     @property
     def origin(self) -> str:
@@ -69,7 +60,7 @@ class StepTiming:
         return checks
 
     def facts(self) -> dict[str, Any]:
-        worst, run = self.worst_us, self.latency.run
+        worst, run = self.step.us, self.latency.run
         steps = [line for line in self.lines if line.is_step]
         return {
             "method": self.clock.method,
@@ -77,8 +68,11 @@ class StepTiming:
             "clock_mhz": self.clock.core_mhz,
             "budget_us": self.budget_us,
             "worst_us": worst,
-            "worst_cycles": self.worst("cycles"),
-            "worst_instructions": self.worst("instructions"),
+            "worst_cycles": self.step.cycles,
+            "worst_instructions": self.step.instructions,
+            "bound_cycles": self.step.bound_cycles,
+            "bound_us": self.step.bound_us,
+            "no_bound": self.step.no_bound,
             "cpu_load": {
                 "mean": float(steps[0].ordinary.us.mean()) / self.dt_us if steps else None,
                 "worst": worst and worst / self.dt_us,
@@ -88,21 +82,27 @@ class StepTiming:
         }
 
     def _budget_check(self) -> Check:
-        worst = self.worst_us
+        step, worst = self.step, self.step.judged_us
         if fault := self.latency.clock_fault:
             detail = f"nothing was timed, since the target's clock {fault}."
             return Check("Latency", Outcome.FAILED, detail)
-        if worst is None:
+        if worst is None or step.us is None:
             return Check("Latency", Outcome.FAILED, "no step ran, so nothing was timed")
-        counted = self.worst("instructions")
-        detail = f"worst step {figure(worst)} us of {figure(self.budget_us)} us, {self.origin}"
-        detail += f"; {counted:,.0f} instructions" if counted else ""
+        limit = f"of {figure(self.budget_us)} us"
+        if step.bound_us is None:
+            detail = f"worst step seen {figure(step.us)} us {limit}, {self.origin}"
+        else:
+            detail = (
+                f"at most {figure(step.bound_us)} us {limit} on any path, a bound within the model;"
+                f" worst step seen {figure(step.us)} us, {self.origin}"
+            )
+        detail += f"; {step.instructions:,.0f} instructions" if step.instructions else ""
         passed = worst <= self.budget_us
         detail += "" if passed else f". {self._advice(worst)}"
         return Check("Latency", Outcome.of(passed), detail)
 
     def _advice(self, worst: float) -> str:
-        build, options = self.latency.run.build, []
+        build, options = self.latency.run.build, self._subject.savings(of_time=True)
         core, wide = build.board.processor, build.program.precision.bits == 64
         if wide and not (core and "double" in core.cycles):
             options.append('design with precision = "float32"')
@@ -110,8 +110,9 @@ class StepTiming:
             options.append("choose a core with an FPU")
         if self.clock.core_mhz:
             needed = math.ceil(self.clock.core_mhz * worst / self.budget_us)
-            options.append(f"run the core at {needed:,} MHz")
-        options.append("shrink `hidden`, `horizon` or `iterations` under [estimator]")
+            faster = build.board.model_copy(update={"clock_mhz": needed})
+            waits = faster.flash_wait_states > build.board.flash_wait_states
+            options.append(f"run the core at {needed:,} MHz{' or more, as flash lags' * waits}")
         return f"To meet it, {', '.join(options)}, or raise the budget."
 
     def _free_run_facts(self, run: FreeRun) -> dict[str, float]:

@@ -32,6 +32,7 @@ def latency_section(timing: StepTiming, shares: list[Share]) -> Section:
         f"Times are {timing.origin}, and leave out the link. {_METHODS[timing.clock.method]}",
         f"At one step every {figure(timing.dt_us)} µs, the CPU load is"
         f" {figure(100 * load['mean'])}% on average and {figure(100 * load['worst'])}% at worst.",
+        _bound_text(timing),
         ReportTable(header, [row for line in timing.lines for row in _rows(line)]),
         picture("How long each step took.", lambda axes: _histogram(axes[0, 0], timing)),
     ]
@@ -48,6 +49,17 @@ def latency_section(timing: StepTiming, shares: list[Share]) -> Section:
     return Section("Latency", blocks)
 
 
+def _bound_text(timing: StepTiming) -> str:
+    step = timing.step
+    if step.bound_us is None:
+        return f"The budget is judged on the worst step seen. There is no bound: {step.no_bound}."
+    return (
+        f"No path through the binary takes more than {step.bound_cycles:,} cycles, or"
+        f" {figure(step.bound_us)} µs, even from cold caches. This is a bound within the model, and"
+        " the budget must allow for it."
+    )
+
+
 def coverage_section(blocks: list[BasicBlock], source: str) -> Section:
     missed = sorted((block for block in blocks if not block.visited), key=lambda b: -b.instructions)
     text = (
@@ -61,7 +73,7 @@ def coverage_section(blocks: list[BasicBlock], source: str) -> Section:
         [block.function, f"{source}:{block.line or '?'}", str(block.instructions), block.text[:70]]
         for block in missed[:_MOST_LISTED]
     ]
-    text += " An input that reaches one of the others could take longer than the worst seen."
+    text += " An input that reaches one of the others could take longer than the worst step seen."
     if len(missed) > len(rows):
         text += f" These are the largest {len(rows)}; report.json lists them all."
     return Section(
@@ -82,11 +94,14 @@ def _rows(line: Line) -> list[list[str]]:
 
 def _histogram(axes: Any, timing: StepTiming) -> None:
     line = next(line for line in timing.lines if line.is_step)
-    edges = np.linspace(0, 1.05 * max(line.worst("us") or 0.0, 1e-3), 85)
+    bound = timing.step.bound_us
+    edges = np.linspace(0, 1.05 * max(line.worst("us") or 0.0, bound or 0.0, 1e-3), 85)
     axes.hist(line.ordinary.us, edges, color=OURS, label="Replay", log=True)
     if len(line.stressed.us):
         style = {"color": OTHERS[0], "histtype": "step", "linewidth": 1.3}
         axes.hist(line.stressed.us, edges, label="Stress inputs", log=True, **style)
+    if bound:
+        axes.axvline(bound, color="black", linestyle="--", label="Bound")
     if timing.budget_us <= edges[-1]:
         axes.axvline(timing.budget_us, color=OTHERS[-1], label="Budget")
     end = "" if timing.clock.method == "measured" else ", modelled"
@@ -94,4 +109,4 @@ def _histogram(axes: Any, timing: StepTiming) -> None:
     axes.set_ylim(bottom=0.7)
     axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.minorticks_off()
-    axes.figure.legend(loc="outside upper center", ncols=3)
+    axes.figure.legend(loc="outside upper center", ncols=4)

@@ -11,7 +11,6 @@ from rtobs.hil.probes import LOSES_NAN, arithmetic_fault
 from rtobs.hil.profile import BasicBlock, Share, basic_blocks, breakdown
 from rtobs.hil.run import BoardRun
 from rtobs.hil.session import emulate
-from rtobs.model.budget import Budget
 from rtobs.report.page import (
     Check,
     Outcome,
@@ -22,12 +21,11 @@ from rtobs.report.page import (
     certificate_section,
 )
 from rtobs.targets.driving import Driver
-from rtobs.targets.subject import REPLAY, Findings
+from rtobs.targets.subject import REPLAY, Findings, Subject
 from rtobs.targets.timing import StepTiming
 from rtobs.targets.timing_section import coverage_section, latency_section
 
 _PROFILED_ROWS = 200
-_SHRINK = "Shrink `hidden` or `horizon` under [estimator], use float32, or raise budget"
 
 
 def judge(
@@ -45,7 +43,7 @@ def judge(
         _gap_check(run, steps) if build.tolerance else _bits_check(run, steps),
         *_arithmetic_checks(run),
         *timing.checks(),
-        *memory_checks(run, subject.budget),
+        *_memory_checks(run, subject),
         *findings.checks,
     ]
     if missed := sum(not block.visited for block in blocks):
@@ -91,24 +89,29 @@ def judge(
     }
 
 
-def memory_checks(run: BoardRun, budget: Budget) -> list[Check]:
+def _memory_checks(run: BoardRun, subject: Subject) -> list[Check]:
+    budget, options = subject.budget, subject.savings(of_time=False)
+    options += ['design with precision = "float32"'] * (run.build.program.precision.bits == 64)
     flash, has_stack = run.flash_bytes, run.stack_bytes is not None
     parts = f"state {run.state_bytes:,}, stack {run.stack_bytes:,}" if has_stack else ""
     if not has_stack and budget.ram_bytes is not None and run.state_bytes > budget.ram_bytes:
         has_stack, parts = True, "the state alone"
     return [
-        *_size_check("Flash", flash, "all functions", budget.flash_bytes),
-        *_size_check("RAM", run.ram_bytes if has_stack else None, parts, budget.ram_bytes),
+        *_size_check("Flash", flash, "all functions", budget.flash_bytes, options),
+        *_size_check("RAM", run.ram_bytes if has_stack else None, parts, budget.ram_bytes, options),
     ]
 
 
-def _size_check(name: str, size: int | None, parts: str, limit: int | None) -> list[Check]:
+def _size_check(
+    name: str, size: int | None, parts: str, limit: int | None, options: list[str]
+) -> list[Check]:
     if size is None:
         unsized = Check(name, Outcome.NOT_JUDGED, "not judged: this run cannot size it")
         return [] if limit is None else [unsized]
     if limit is None:
         return [Check(name, Outcome.INFORMATION, f"{size:,} bytes ({parts})")]
-    advice = f". {_SHRINK}.{name.lower()}_bytes." * (size > limit)
+    ways = ", ".join([*options, f"{'or ' * bool(options)}raise budget.{name.lower()}_bytes"])
+    advice = f". To meet it, {ways}." * (size > limit)
     return [
         Check(name, Outcome.of(size <= limit), f"{size:,} of {limit:,} bytes ({parts}){advice}")
     ]

@@ -14,8 +14,10 @@ STEPS = 40
 
 
 def measured_costs(path):
-    """On the emulated Cortex-M4F, where the run must also match Python bit for bit."""
+    """On the emulated Cortex-M4F, where the run must also match Python bit for bit, and the
+    bound over all paths must be close above its worst step."""
     cost = board_cost(path, steps=STEPS)
+    assert cost.cycles <= cost.bound_cycles <= 1.5 * cost.cycles, cost
     return [int(cost.cycles), cost.flash_bytes, cost.ram_bytes]
 
 

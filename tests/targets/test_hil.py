@@ -67,8 +67,8 @@ def test_a_log_is_replayed_whole_and_scored_as_python_scores_it(observer, design
     assert report(folder)["accuracy"]["rmse"] == pytest.approx(expected)
 
 
-def test_latency_is_judged_on_the_slow_end_of_the_worst_step(observer, design_file, rtobs):
-    worst, folder = board_cost(observer, steps=50).us, design_file.parent
+def test_latency_is_judged_on_the_bound(observer, design_file, rtobs):
+    worst, folder = board_cost(observer, steps=50).bound_us, design_file.parent
     command = ("hil", design_file, "--steps", 50, "-o", folder, "--budget-us")
     assert rtobs(*command, 1.001 * worst)[0] == 0
     status, printed = rtobs(*command, 0.999 * worst)
@@ -81,7 +81,7 @@ def test_each_budget_of_the_spec_fails_alone_just_below_its_figure(observer):
     found = run_hil(observer, steps=50).summary
     error = found["accuracy"]["rmse"]["speed"]
     exact = {key: found[key] for key in ("flash_bytes", "ram_bytes")}
-    exact |= {"latency_us": found["latency"]["worst_us"], "error": {"speed": error}}
+    exact |= {"latency_us": found["latency"]["bound_us"], "error": {"speed": error}}
     assert run_hil(with_budget(observer, **exact), steps=50).passed
     tighter = {
         "Flash": {"flash_bytes": exact["flash_bytes"] - 1},
@@ -94,6 +94,13 @@ def test_each_budget_of_the_spec_fails_alone_just_below_its_figure(observer):
         assert failure.startswith(name) and "raise" in failure
     with pytest.raises(InputError, match=r"budget\.error\.sped.*'speed'"):
         run_hil(with_budget(observer, error={"sped": 1.0}))
+
+
+def test_without_a_bound_the_worst_step_seen_is_judged_and_the_reason_is_given(observer):
+    latency = run_hil(observer, board="rv32imc", steps=20).summary["latency"]
+    assert latency["bound_cycles"] is None and "software" in latency["no_bound"]
+    tight = with_budget(observer, latency_us=0.999 * latency["worst_us"])
+    assert board_cost(tight, "rv32imc", steps=20).failures == ["Latency"]
 
 
 def test_a_budget_that_a_run_cannot_judge_says_so(observer, tmp_path):
