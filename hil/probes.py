@@ -64,9 +64,9 @@ class ClockCheck:
         surely = max((w.ticks / (w.seconds + 0.001) for w in self.watches), default=0.0)
         likely = max(map(self.rate, self.watches), default=hertz)
         if too_long or surely > hertz * (1 + RATE_TOLERANCE):
-            found = f"no less than {max(surely, self.run.ticks / self.run.seconds) / 1e6:.3g}"
+            found = f"no less than {max(surely, self.run.ticks / self.run.seconds) / 1e6:.4g}"
         elif likely < hertz * (1 - self.tolerance):
-            found = f"about {likely / 1e6:.3g}"
+            found = f"about {likely / 1e6:.4g}"
         else:
             return None
         return (

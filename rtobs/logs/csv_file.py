@@ -1,9 +1,8 @@
 """Read a CSV file as people save it, a block at a time so that its text never fills memory."""
 
-import io
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,13 +15,13 @@ from numpy.typing import NDArray
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.logs.cells import UNCLEAR, date_times, decimal_mark, numbers, tidy
+from rtobs.logs.csv_layout import any_signal, find_header, split, with_units
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.table import RawTable
 
 BLOCK_CHARACTERS = 2**23
 MOST_TITLE_LINES = 1000
 LONGEST_LINE = 2**20
-_SEPARATORS = ",;\t| "
 _COMPARED_LINES = 200
 _DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
 _COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
@@ -33,7 +32,7 @@ def read_csv(path: Path, wanted: Wanted) -> RawTable:
     try:
         with path.open(encoding=encoding, errors="replace") as file:
             head = list(islice(iter(lambda: _line(file), ""), MOST_TITLE_LINES))
-            at, separator, headers = _find_header(head, wanted)
+            at, separator, headers = find_header(head, wanted)
             reader = _CsvReader(wanted, separator, headers, at + 1)
             for block in _blocks("".join(head[at + 1 :]), file):
                 reader.read(block)
@@ -63,66 +62,6 @@ def _blocks(start: str, file: TextIO) -> Iterator[str]:
         yield block
 
 
-def _find_header(lines: Sequence[str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """The line that names the most signals: its index, its separator and its cells."""
-    if not "".join(lines).strip():
-        raise InputError("is empty.")
-    if "\0" in lines[0]:
-        raise InputError(
-            'is not UTF-8 text. Save it as "CSV UTF-8", or for UTF-16 set encoding = "utf-16"'
-            " under [log]."
-        )
-    names = [wanted.rule(name).column or name for name in wanted.signals] + wanted.signals
-    mentions = re.compile("|".join(re.escape(n).replace("_", r"[_\s]+") for n in names), re.I)
-    worded = [at for at, line in enumerate(lines) if re.search(r"[^\W\d_eE]", line)]
-    # Rows of data may have text in them too, but a header comes before them.
-    candidates = [at for at, line in enumerate(lines) if mentions.search(line)][:50]
-    best, choice = (-1, False, 0), (0, ",", [""])
-    for at in candidates or worded[:1] or [0]:
-        line = lines[at].strip("\n").lstrip("#%")
-        for separator in [s for s in _SEPARATORS if s in line.strip()] or [","]:
-            headers = _row(line, separator)
-            found = wanted.find(headers)
-            rank = len(found), separator != " ", len(headers)
-            if rank > best:
-                best, choice = rank, (at, separator, headers)
-    return choice
-
-
-def _row(line: str, separator: str) -> list[str]:
-    width = line.count(separator) + 1
-    try:
-        cells = _split(line, separator, width, range(width)).transpose().to_series()
-    except (pl.exceptions.PolarsError, InputError):
-        return []
-    return _with_units(tidy(cells)[: max(cells.is_not_null().arg_true(), default=0) + 1], separator)
-
-
-def _with_units(cells: Iterable[str], separator: str) -> list[str]:
-    """Spaces that separate columns also part a name from its unit in brackets."""
-    if separator != " ":
-        return list(cells)
-    return re.sub(r"\n+(?=[(\[])", " ", "\n".join(filter(None, cells))).split("\n")
-
-
-def _split(text: str, separator: str, width: int, kept: Sequence[int]) -> pl.DataFrame:
-    """A row per line, blank ones included, with columns named by their index."""
-    if separator == " ":
-        text = re.sub(r"(?m)^ +| +(?= )", "", text)
-    quoted = '"' in text and re.search(rf'(?m)(^|[{separator}]) *"', text)
-    if quoted:
-        text = re.sub(rf'(?<=[{separator}]) +(?=")|(?<=") +(?=[{separator}\n])', "", text)
-    header = separator.join(map(str, range(width)))
-    return pl.read_csv(
-        io.BytesIO(f"{header}\n{text}".encode()),
-        columns=list(kept),
-        separator=separator,
-        quote_char='"' if quoted else None,
-        infer_schema=False,
-        truncate_ragged_lines=True,
-    )
-
-
 class _CsvReader:
     def __init__(self, wanted: Wanted, separator: str, headers: list[str], line: int) -> None:
         self.wanted, self.separator, self.headers = wanted, separator, headers
@@ -134,6 +73,7 @@ class _CsvReader:
         self.lines = array("i")
         self.skipped: list[int] = []
         self.unit_row: list[str] = []
+        self.mentions = any_signal(wanted)
         self.notes: list[str] = []
 
     def read(self, text: str) -> None:
@@ -175,7 +115,7 @@ class _CsvReader:
         width = len(self.headers)
         kept = sorted({width - 1, width, *(source.index for source in self.sources.values())})
         try:
-            return _split(text, self.separator, width + 1, kept)
+            return split(text, self.separator, width + 1, kept)
         except pl.exceptions.PolarsError as error:
             odd = (k for k, line in enumerate(text.split("\n")) if line.count('"') % 2)
             if (at := next(odd, None)) is None:
@@ -250,13 +190,13 @@ class _CsvReader:
     def _repeats_header(self, line: str, number: int, is_among_data: bool) -> bool:
         """Refuses a header that would put the rows below it under other names or units."""
         cells = [cell.strip(' "') for cell in line.lstrip("#%").split(self.separator)]
-        headers = _with_units(cells, self.separator)
+        headers = with_units(cells, self.separator)
         indices = [source.index for source in self.sources.values()]
         if all(headers[k : k + 1] == [self.headers[k]] for k in indices):
             return True
         # A row of units, or a remark, may well hold the names of a few signals.
         fewest = 2 if is_among_data and self.separator != " " else max(len(indices), 2)
-        if len(headers) < fewest or len(self.wanted.find(headers)) < fewest:
+        if len(self.mentions.findall(line)) < fewest - 1 or len(self.wanted.find(headers)) < fewest:
             return False
         raise InputError(
             f"line {number}: is a second header, with other columns or units than the first."
