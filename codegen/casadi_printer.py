@@ -1,7 +1,7 @@
 """Expressions as CasADi's."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.graph import evaluate
-from rtobs.codegen.numeric import Curve, Rules, without_data
+from rtobs.codegen.numeric import Curve, Rules, Surface, without_data
 
 
 def as_casadi(roots: Exprs, symbols: Mapping[Expr, Any]) -> Any:
@@ -45,6 +45,16 @@ def _interp(curve: Curve, x: Any) -> Any:
     return _by_segment(curve, x, lambda k: curve.y[k] + curve.slopes[k] * (x - curve.x[k]))
 
 
+def _interp2(surface: Surface, x: Any, y: Any) -> Any:
+    def segment(axis: Curve, at: Any) -> Any:
+        return _by_segment(axis, at, lambda k: casadi.SX(float(k)))
+
+    def take(values: Sequence[float], index: Any) -> Any:
+        return casadi.conditional(index, [*map(casadi.SX, values[:-1])], values[-1])
+
+    return surface.value(x, y, take=take, segment=segment)
+
+
 _SAME_NAME = "sqrt sin cos tan exp log tanh atan2 sign floor"
 _RULES: Rules = without_data(
     {name: getattr(casadi, name) for name in _SAME_NAME.split()}
@@ -64,5 +74,6 @@ _RULES: Rules = without_data(
 ) | {
     "const": lambda number: casadi.SX(float(number)),
     "interp": _interp,
+    "interp2": _interp2,
     "interp_slope": lambda curve, x: _by_segment(curve, x, lambda k: curve.slopes[k]),
 }

@@ -1,6 +1,7 @@
 """Derivatives of expressions. Jumps, such as that of `sign`, count as flat."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,6 +57,10 @@ def chain(node: Expr, position: int, change: Expr) -> Expr:
             slope = (b if first else -a) / (a * a + b * b)
         case "interp":
             slope = apply("interp_slope", a, data=node.data)
+        case "interp2":
+            order = node.data.order
+            raised = replace(node.data, order=(1, order[1]) if first else (order[0], 1))
+            slope = 0 if order[position] else ops.interp2(raised, a, b)
         case _:
             raise NotImplementedError(f"No derivative of {node.op}.")
     return slope * change

@@ -1,6 +1,6 @@
 """What each operation means on numbers and NumPy arrays. Each takes the node's data first."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,51 @@ class Curve:
     def value(self, at: Any) -> Any:
         segment = self.segment(at)
         return np.take(self.y, segment) + self.slope(at) * (at - np.take(self.x, segment))
+
+
+@dataclass(frozen=True)
+class Surface:
+    """Bilinear interpolation on a grid, extended along the edge cells; or a derivative of that.
+
+    `z` has a row for each x. `order` says whether it is differentiated by x, and by y.
+    """
+
+    x: tuple[float, ...]
+    y: tuple[float, ...]
+    z: tuple[float, ...]
+    order: tuple[int, int] = (0, 0)
+
+    @cached_property
+    def axes(self) -> list[Curve]:
+        """From a value to its place on the grid."""
+        return [Curve(knots, tuple(map(float, range(len(knots))))) for knots in (self.x, self.y)]
+
+    def corners(self, i: Any, j: Any) -> list[Any]:
+        """The indices in `z` of a cell's four values."""
+        first = i * len(self.y) + j
+        return [first, first + len(self.y), first + 1, first + (len(self.y) + 1)]
+
+    def within(self, corners: Sequence[Any], offsets: Sequence[Any], scales: Sequence[Any]) -> Any:
+        """In one cell, given the distances from its first corner and its sides' reciprocals."""
+
+        def along(axis: int, low: Any, high: Any) -> Any:
+            slope = (high - low) * scales[axis]
+            return slope if self.order[axis] else low + slope * offsets[axis]
+
+        return along(1, along(0, *corners[:2]), along(0, *corners[2:]))
+
+    def value(
+        self,
+        *at: Any,
+        take: Callable[..., Any] = np.take,
+        segment: Callable[..., Any] = Curve.segment,
+    ) -> Any:
+        cell = [segment(axis, value) for axis, value in zip(self.axes, at, strict=True)]
+        return self.within(
+            [take(self.z, index) for index in self.corners(*cell)],
+            [value - take(axis.x, k) for value, axis, k in zip(at, self.axes, cell, strict=True)],
+            [take(axis.slopes, k) for axis, k in zip(self.axes, cell, strict=True)],
+        )
 
 
 def without_data(functions: Rules) -> dict[str, Callable[..., Any]]:
@@ -75,5 +120,6 @@ NUMERIC: Rules = without_data(
     "const": lambda number: number,
     "lookup": np.take,
     "interp": Curve.value,
+    "interp2": Surface.value,
     "interp_slope": Curve.slope,
 }

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from rtobs.codegen.expr import REAL, Expr, Type, Value, apply, as_expr, constant
-from rtobs.codegen.numeric import Curve
+from rtobs.codegen.numeric import Curve, Surface
 
 LARGEST_UNROLLED_POWER = 64
 
@@ -44,6 +44,10 @@ def lookup(values: Iterable[float], index: Expr) -> Expr:
 
 def interp(curve: Curve, x: Value) -> Expr:
     return apply("interp", x, data=curve)
+
+
+def interp2(surface: Surface, x: Value, y: Value) -> Expr:
+    return apply("interp2", x, y, data=surface)
 
 
 def minimum(a: Value, b: Value) -> Expr:

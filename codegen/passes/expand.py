@@ -1,7 +1,7 @@
 """Reduce each operation to what the printers know: basic operations, lookups and kernel calls."""
 
 from rtobs.codegen import ops
-from rtobs.codegen.expr import INT, Expr, constant
+from rtobs.codegen.expr import INT, Expr, as_expr, constant
 from rtobs.codegen.graph import rebuild
 from rtobs.codegen.kernels.polynomials import rounding_shift
 from rtobs.codegen.numeric import Curve
@@ -25,6 +25,8 @@ def expand(precision: Precision, node: Expr, *args: Expr) -> Expr:
             return _floor(a, 2.0**precision.fraction_bits)
         case "pow":
             return ops.select(ops.equal(b, 0), 1.0, ops.exp(b * ops.log(a)))
+        case "interp2":
+            return as_expr(node.data.value(a, b, take=ops.lookup, segment=_segment))
         case "interp_slope":
             return ops.lookup(node.data.slopes, _segment(node.data, a))
         case "interp":

@@ -10,6 +10,7 @@ from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
 from rtobs.designs.migrations import to_version_2
 from rtobs.estimators.estimator import AnyEstimator, supporting_kind
+from rtobs.frame.saving import save_whole_state
 from rtobs.model.model import Model
 from rtobs.model.spec import Spec
 
@@ -47,7 +48,10 @@ class Design(StoredFile):
 
     def program(self) -> Program:
         with located(self._source):
-            return self.estimator.program(self.model)
+            program = self.estimator.program(self.model)
+        spec = self.spec.model_dump_json(exclude_defaults=True)
+        save_whole_state(program, spec, self.estimator.model_dump_json(exclude_none=True))
+        return program
 
     def to_casadi(self) -> dict[str, Any]:
         """`casadi.Function`s: init(x0), step(state, u, y), model(x, u) and others."""

@@ -100,6 +100,18 @@ class Runtime:
         """The spec's [outputs], for this step's inputs and estimate."""
         return self.call("outputs", u, x)[0]
 
+    def save(self) -> Buffer:
+        """The whole state, or a learner's weights, as the reals that `NAME_save` writes."""
+        return self.call("save")[0]
+
+    def restore(self, saved: ArrayLike) -> None:
+        """Take back what `save` gave, here or on a target."""
+        fits = np.shape(saved) == (self.program.sizes["saved"],)
+        if fits:
+            self.call("restore", saved)
+        if not fits or self.status:
+            raise InputError("The saved numbers are damaged or another design's; nothing changed.")
+
     def call(self, function: str, *inputs: ArrayLike) -> list[Buffer]:
         """Any other function of the generated library, by its name after the prefix."""
         public = [name for name, entry in self.program.functions.items() if entry.public]

@@ -17,8 +17,8 @@ from rtobs.codegen.c_printer import print_c
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.precision import PRECISIONS, PrecisionName
 from rtobs.codegen.program import Label, Program
+from rtobs.frame.saving import identity_of
 from rtobs.frame.status import MEANINGS, Status
-from rtobs.identification.control import identity_of
 from rtobs.identification.law import Law, LawSettings
 from rtobs.identification.learner import Learner
 

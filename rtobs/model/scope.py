@@ -12,7 +12,7 @@ from rtobs.base.errors import InputError
 from rtobs.base.records import located
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Value, as_expr, symbol
-from rtobs.codegen.numeric import Curve
+from rtobs.codegen.numeric import Curve, Surface
 from rtobs.model.algebra import Term, shape
 from rtobs.model.delays import Delays
 from rtobs.model.entries import described, shapes_of, split, whole_name
@@ -66,12 +66,11 @@ class Scope:
             self._set(name, value if isinstance(value, np.ndarray) else as_expr(value))
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
         self.memories = memories or Memories(spec.dt)
-        curves = {name: Curve(tuple(t.x), tuple(t.y)) for name, t in spec.tables.items()}
         self.functions: Mapping[str, Function] = {
             **FUNCTIONS,
             **(memories.functions if memories else {}),
             "delayed": ((2, 3), self.delays.call),
-            **{name: (1, partial(ops.interp, curve)) for name, curve in curves.items()},
+            **{name: _interpolation(table) for name, table in spec.tables.items()},
         }
         for name, whole in self.values.items():
             if isinstance(whole, np.ndarray) and None in whole.flat:
@@ -130,6 +129,13 @@ class Scope:
         for name in order:
             build = self.expression if "[" in name else self.term
             self._set(name, build(*definitions[name]))
+
+
+def _interpolation(table: Table) -> Function:
+    x, y = tuple(table.x), tuple(table.y)
+    if table.z is None:
+        return 1, partial(ops.interp, Curve(x, y))
+    return 2, partial(ops.interp2, Surface(x, y, tuple(np.ravel(table.z).tolist())))
 
 
 def _as_written(key: str) -> str:

@@ -72,14 +72,31 @@ class Parameter(Record):
 
 class Table(Record):
     x: Annotated[list[Number], Field(min_length=2, max_length=MOST_TABLE_POINTS)]
-    y: list[Number]
+    y: Annotated[list[Number], Field(max_length=MOST_TABLE_POINTS)]
+    z: list[list[Number]] | None = None
+    """With it, the table is a map over x and y, and this has a row for each x."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_number_fills_a_map(cls, data: Any) -> Any:
+        match data:
+            case {"x": list(x), "y": list(y), "z": z} if z is not None:
+                if len(x) * len(y) > MOST_TABLE_POINTS:
+                    raise ValueError(f"a map has at most {MOST_TABLE_POINTS:,} values; use fewer")
+                return data if isinstance(z, list) else {**data, "z": [[z] * len(y)] * len(x)}
+        return data
 
     @model_validator(mode="after")
     def _is_function(self) -> Self:
-        if len(self.x) != len(self.y):
+        if self.z is None and len(self.x) != len(self.y):
             raise ValueError(f"x has {len(self.x)} entries and y has {len(self.y)}; match them")
-        if any(after <= before for before, after in pairwise(self.x)):
-            raise ValueError("x must rise from each entry to the next; sort the points")
+        if self.z is not None and [*map(len, self.z)] != [len(self.y)] * len(self.x):
+            raise ValueError(
+                f"z needs {len(self.x)} rows, one for each x, of {len(self.y)} numbers, one for each y"
+            )
+        for key, knots in [("x", self.x), ("y", self.y)][: 1 if self.z is None else 2]:
+            if len(knots) < 2 or any(after <= before for before, after in pairwise(knots)):
+                raise ValueError(f"{key} must rise from each entry to the next; sort the points")
         return self
 
 

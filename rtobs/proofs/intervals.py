@@ -5,13 +5,14 @@ NaN ends mean that the value may be undefined, and they spread to everything com
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtobs.codegen.expr import Expr
+from rtobs.codegen.expr import Expr, symbol
 from rtobs.codegen.graph import fold
-from rtobs.codegen.numeric import Curve, Rules, without_data
+from rtobs.codegen.numeric import Curve, Rules, Surface, without_data
 
 # NumPy's elementary functions are good to a few units in the last place; this allows 64.
 _LIBRARY_ERROR = 2.0**-46
@@ -176,6 +177,31 @@ def _interp_slope(curve: Curve, x: Interval) -> Interval:
     return _over_segments(curve, x, lambda k, _: _loosely(curve.slopes[k], curve.slopes[k]))
 
 
+def _interp2(surface: Surface, x: Interval, y: Interval) -> Interval:
+    """Within a cell it is linear in x, so the ends of a finite x bound it."""
+    names = [symbol(f"%cell{k}") for k in range(8)]
+    formula = surface.within(names[:4], names[4:6], names[6:])
+
+    def cell(i: int, across: Interval, j: int, along: Interval) -> Interval:
+        corners = [Interval(surface.z[k], surface.z[k]) for k in surface.corners(i, j)]
+        sides = (surface.axes[0], i), (surface.axes[1], j)
+        starts = [Interval(-axis.x[k], -axis.x[k]) for axis, k in sides]
+        scales = [_loosely(axis.slopes[k], axis.slopes[k]) for axis, k in sides]
+        finite, ends = np.isfinite(across.low) & np.isfinite(across.high), []
+        for end in across:
+            side = Interval(*(np.where(finite, end, whole) for whole in across))
+            given = *corners, _add(side, starts[0]), _add(along, starts[1]), *scales
+            ends += enclose([formula], dict(zip(names, given, strict=True)))
+        return Interval(
+            np.minimum(ends[0].low, ends[1].low), np.maximum(ends[0].high, ends[1].high)
+        )
+
+    def row(i: int, across: Interval) -> Interval:
+        return _over_segments(surface.axes[1], y, partial(cell, i, across))
+
+    return _over_segments(surface.axes[0], x, row)
+
+
 _RULES: Rules = without_data(
     {
         "add": _add,
@@ -211,5 +237,6 @@ _RULES: Rules = without_data(
 ) | {
     "const": lambda number: Interval(np.float64(number), np.float64(number)),
     "interp": _interp,
+    "interp2": _interp2,
     "interp_slope": _interp_slope,
 }

@@ -77,7 +77,7 @@ def _round_node(precision: Precision, node: Expr, *args: _Rounded) -> _Rounded:
         carried = np.where(width > np.pi, width, carried)  # It may cross its cut.
     own = _own_error(node, ranges, values.magnitude, precision)
     low, high = outward(values.low - own, values.high + own)
-    if node.op not in KERNELS and node.op != "interp":
+    if node.op not in KERNELS and node.op not in ("interp", "interp2"):
         low = np.where(values.low >= 0, np.maximum(low, 0), low)  # Rounding never changes a sign.
     return Interval(low, high), carried + own
 
@@ -94,5 +94,10 @@ def _own_error(node: Expr, ranges: tuple[Interval, ...], size: Any, precision: P
     elif node.op == "interp":
         x, y, slope = (np.abs(part).max() for part in (node.data.x, node.data.y, node.data.slopes))
         units = 16 * (y + slope * (x + ranges[0].magnitude))
+    elif node.op == "interp2":
+        # Each factor is how many cells' widths the rounding of that coordinate is relative to.
+        units = 32 * np.abs(node.data.z).max()
+        for axis, side in zip(node.data.axes, ranges, strict=True):
+            units = units * (1 + max(axis.slopes) * (np.abs(axis.x).max() + side.magnitude))
     within = (np.maximum(ranges[0].magnitude, ranges[-1].magnitude) <= reach) & (size < 1e37)
     return np.where(within, units * precision.roundoff + precision.smallest_normal, np.inf)

@@ -19,7 +19,8 @@ from rtobs.estimators.adaptive.steps import AdaptiveSteps
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.frame.frame import Frame, Steps
-from rtobs.identification.control import INTEGRATOR, identity_of
+from rtobs.frame.saving import identity_of
+from rtobs.identification.control import INTEGRATOR
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
@@ -73,7 +74,7 @@ class Adaptive(Estimator):
         # The weights stand for what these equations leave out, in terms of these features.
         equations = [(name, state.rate, state.next) for name, state in spec.states.items()]
         constants = {name: parameter.value for name, parameter in spec.parameters.items()}
-        tables = {name: (table.x, table.y) for name, table in spec.tables.items()}
+        tables = {name: (t.x, t.y, *(t.z or ())) for name, t in spec.tables.items()}
         shape = [features.signals, features.lags]
         arrays = (self.unknown, features.centre, features.scale, features.cells)
         facts = spec.name, spec.dt, equations, spec.define, constants, tables, shape

@@ -18,7 +18,8 @@ from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.program import Label
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.frame.frame import Frame, Steps
-from rtobs.identification.control import INTEGRATOR, identity_of
+from rtobs.frame.saving import identity_of
+from rtobs.identification.control import INTEGRATOR
 from rtobs.identification.law import Law, LawSettings
 from rtobs.identification.learner import Learner
 from rtobs.logs.log import Log
