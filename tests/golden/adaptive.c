@@ -276,23 +276,19 @@ void memristor_3_save(memristor_3_state *s, memristor_3_real *saved)
     }
     MEMRISTOR_3_ROLLED
     for (int32_t k2 = 0; k2 < 84; ++k2) {
-        saved[24 + k2] = s->covariance[k2];
+        saved[3 + (21 + k2)] = s->covariance[k2];
     }
     digest_1 = UINT32_C(0x1138d511);
     MEMRISTOR_3_ROLLED
-    for (int32_t k3 = 0; k3 < 21; ++k3) {
-        const uint32_t t4 = UINT32_C(0x1000193) * (digest_1 ^ memristor_3_bits(saved[3 + k3]));
-        digest_1 = t4 ^ (t4 >> UINT32_C(0xf));
-    }
-    MEMRISTOR_3_ROLLED
-    for (int32_t k5 = 0; k5 < 84; ++k5) {
-        const uint32_t t6 = UINT32_C(0x1000193) * (digest_1 ^ memristor_3_bits(saved[24 + k5]));
-        digest_1 = t6 ^ (t6 >> UINT32_C(0xf));
+    for (int32_t k3 = 0; k3 < 105; ++k3) {
+        const memristor_3_real t4 = saved[3 + k3];
+        const uint32_t t5 = UINT32_C(0x1000193) * (digest_1 ^ (!(t4 == t4) ? UINT32_C(0x7fffffff) : memristor_3_bits(t4)));
+        digest_1 = t5 ^ (t5 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t7 = digest_1;
-    saved[1] = (memristor_3_real)((int32_t)(t7 & UINT32_C(0xffff)));
-    saved[2] = (memristor_3_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t6 = digest_1;
+    saved[1] = (memristor_3_real)((int32_t)(t6 & UINT32_C(0xffff)));
+    saved[2] = (memristor_3_real)((int32_t)((t6 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     (void)status;
 }
 
@@ -304,41 +300,37 @@ uint32_t memristor_3_restore(memristor_3_state *s, const memristor_3_real *saved
     status = 0;
     digest_2 = UINT32_C(0x1138d511);
     MEMRISTOR_3_ROLLED
-    for (int32_t k1 = 0; k1 < 21; ++k1) {
-        const uint32_t t2 = UINT32_C(0x1000193) * (digest_2 ^ memristor_3_bits(saved[3 + k1]));
-        digest_2 = t2 ^ (t2 >> UINT32_C(0xf));
+    for (int32_t k1 = 0; k1 < 105; ++k1) {
+        const memristor_3_real t2 = saved[3 + k1];
+        const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : memristor_3_bits(t2)));
+        digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
+    }
+    const uint32_t t4 = digest_2;
+    const int t5 = saved[2] == (memristor_3_real)((int32_t)((t4 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t6 = (saved[1] == (memristor_3_real)((int32_t)(t4 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    faults_1 = t5 ? t6 : 1;
+    MEMRISTOR_3_ROLLED
+    for (int32_t k7 = 0; k7 < 21; ++k7) {
+        faults_1 = (memristor_3_abs(saved[3 + k7]) <= 4.0f) ? faults_1 : 1;
     }
     MEMRISTOR_3_ROLLED
-    for (int32_t k3 = 0; k3 < 84; ++k3) {
-        const uint32_t t4 = UINT32_C(0x1000193) * (digest_2 ^ memristor_3_bits(saved[24 + k3]));
-        digest_2 = t4 ^ (t4 >> UINT32_C(0xf));
-    }
-    const uint32_t t5 = digest_2;
-    const int t6 = saved[2] == (memristor_3_real)((int32_t)((t5 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const int32_t t7 = (saved[1] == (memristor_3_real)((int32_t)(t5 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
-    faults_1 = t6 ? t7 : 1;
-    MEMRISTOR_3_ROLLED
-    for (int32_t k8 = 0; k8 < 21; ++k8) {
-        faults_1 = (memristor_3_abs(saved[3 + k8]) <= 4.0f) ? faults_1 : 1;
-    }
-    MEMRISTOR_3_ROLLED
-    for (int32_t k9 = 0; k9 < 84; ++k9) {
-        faults_1 = (memristor_3_abs(saved[24 + k9]) <= 1e+18f) ? faults_1 : 1;
+    for (int32_t k8 = 0; k8 < 84; ++k8) {
+        faults_1 = (memristor_3_abs(saved[3 + (21 + k8)]) <= 1e+18f) ? faults_1 : 1;
     }
     if (0 < faults_1) {
         status = 256;
     } else {
         MEMRISTOR_3_ROLLED
-        for (int32_t k10 = 0; k10 < 21; ++k10) {
-            s->weights[k10] = saved[3 + k10];
+        for (int32_t k9 = 0; k9 < 21; ++k9) {
+            s->weights[k9] = saved[3 + k9];
         }
         MEMRISTOR_3_ROLLED
-        for (int32_t k11 = 0; k11 < 84; ++k11) {
-            s->covariance[k11] = saved[24 + k11];
+        for (int32_t k10 = 0; k10 < 84; ++k10) {
+            s->covariance[k10] = saved[3 + (21 + k10)];
         }
         MEMRISTOR_3_ROLLED
-        for (int32_t k12 = 0; k12 < 63; ++k12) {
-            s->sensitivity[k12] = 0.0f;
+        for (int32_t k11 = 0; k11 < 63; ++k11) {
+            s->sensitivity[k11] = 0.0f;
         }
         s->offset[0] = 0.0f;
         s->offset[1] = 0.0f;
@@ -727,43 +719,43 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t185 = t180 + t183 + t184;
                 if (t98) {
                     const memristor_3_real t186 = s->covariance[t109];
-                    const memristor_3_real t187 = t186 * t118;
+                    const memristor_3_real t187 = t118 * t186;
                     const memristor_3_real t188 = t60 + t187 * t118;
                     const memristor_3_real t189 = 1.0f / t188;
-                    s->covariance[t109] = t186 * (t60 * t189);
+                    s->covariance[t109] = t189 * t60 * t186;
                     const memristor_3_real t190 = s->covariance[t111];
-                    const memristor_3_real t191 = t190 * t118 + t127;
+                    const memristor_3_real t191 = t118 * t190 + t127;
                     const memristor_3_real t192 = s->covariance[t116];
-                    s->covariance[t111] = t190 - t189 * t191 * t187;
+                    s->covariance[t111] = t190 - t187 * (t189 * t191);
                     const memristor_3_real t193 = t192 * t191;
                     const memristor_3_real t194 = t188 + t193 * t191;
                     const memristor_3_real t195 = 1.0f / t194;
-                    s->covariance[t116] = t195 * t188 * s->covariance[t116];
+                    s->covariance[t116] = s->covariance[t116] * (t188 * t195);
                     const memristor_3_real t196 = s->covariance[t120];
-                    const memristor_3_real t197 = t187 + t193 * t190;
-                    const memristor_3_real t198 = t196 * t118 + s->covariance[t125] * t127 + t137;
+                    const memristor_3_real t197 = t187 + t190 * t193;
+                    const memristor_3_real t198 = t196 * t118 + t127 * s->covariance[t125] + t137;
                     const memristor_3_real t199 = s->covariance[t128];
-                    const memristor_3_real t200 = t195 * t198;
-                    s->covariance[t120] = t196 - t197 * t200;
+                    const memristor_3_real t200 = t198 * t195;
+                    s->covariance[t120] = t196 - t200 * t197;
                     const memristor_3_real t201 = s->covariance[t125];
-                    s->covariance[t125] = t201 - t193 * t200;
+                    s->covariance[t125] = t201 - t200 * t193;
                     const memristor_3_real t202 = t199 * t198;
                     const memristor_3_real t203 = t194 + t202 * t198;
                     const memristor_3_real t204 = 1.0f / t203;
-                    s->covariance[t128] = t194 * t204 * s->covariance[t128];
+                    s->covariance[t128] = s->covariance[t128] * (t204 * t194);
                     const memristor_3_real t205 = s->covariance[t130];
                     const memristor_3_real t206 = t197 + t202 * t196;
                     const memristor_3_real t207 = s->covariance[t139];
-                    const memristor_3_real t208 = t205 * t118 + s->covariance[t135] * t127 + t137 * s->covariance[t138] + t148;
-                    const memristor_3_real t209 = t204 * t208;
-                    s->covariance[t130] = t205 - t209 * t206;
+                    const memristor_3_real t208 = t118 * t205 + t127 * s->covariance[t135] + s->covariance[t138] * t137 + t148;
+                    const memristor_3_real t209 = t208 * t204;
+                    s->covariance[t130] = t205 - t206 * t209;
                     const memristor_3_real t210 = t193 + t202 * t201;
                     const memristor_3_real t211 = s->covariance[t135];
                     s->covariance[t135] = t211 - t209 * t210;
                     const memristor_3_real t212 = s->covariance[t138];
                     s->covariance[t138] = t212 - t202 * t209;
                     const memristor_3_real t213 = t208 * t207;
-                    const memristor_3_real t214 = t203 + t213 * t208;
+                    const memristor_3_real t214 = t203 + t208 * t213;
                     const memristor_3_real t215 = 1.0f / t214;
                     s->covariance[t139] = t215 * t203 * s->covariance[t139];
                     const memristor_3_real t216 = s->covariance[t141];
@@ -771,66 +763,66 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real t218 = s->covariance[t151];
                     const memristor_3_real t219 = t216 * t118 + t127 * s->covariance[t146] + t137 * s->covariance[t149] + s->covariance[t150] * t148;
                     const memristor_3_real t220 = t219 + t160;
-                    const memristor_3_real t221 = t215 * t220;
+                    const memristor_3_real t221 = t220 * t215;
                     s->covariance[t141] = t216 - t217 * t221;
-                    const memristor_3_real t222 = t210 + t211 * t213;
+                    const memristor_3_real t222 = t210 + t213 * t211;
                     const memristor_3_real t223 = s->covariance[t146];
-                    s->covariance[t146] = t223 - t222 * t221;
-                    const memristor_3_real t224 = t202 + t212 * t213;
+                    s->covariance[t146] = t223 - t221 * t222;
+                    const memristor_3_real t224 = t202 + t213 * t212;
                     const memristor_3_real t225 = s->covariance[t149];
                     s->covariance[t149] = t225 - t221 * t224;
                     const memristor_3_real t226 = s->covariance[t150];
                     s->covariance[t150] = t226 - t213 * t221;
-                    const memristor_3_real t227 = t220 * t218;
-                    const memristor_3_real t228 = t214 + t220 * t227;
+                    const memristor_3_real t227 = t218 * t220;
+                    const memristor_3_real t228 = t214 + t227 * t220;
                     const memristor_3_real t229 = 1.0f / t228;
                     s->covariance[t151] = t229 * t214 * s->covariance[t151];
                     const memristor_3_real t230 = s->covariance[t153];
-                    const memristor_3_real t231 = t217 + t216 * t227;
+                    const memristor_3_real t231 = t217 + t227 * t216;
                     const memristor_3_real t232 = s->covariance[t164];
-                    const memristor_3_real t233 = t230 * t118 + s->covariance[t158] * t127 + s->covariance[t161] * t137 + t148 * s->covariance[t162];
+                    const memristor_3_real t233 = t230 * t118 + t127 * s->covariance[t158] + s->covariance[t161] * t137 + t148 * s->covariance[t162];
                     const memristor_3_real t234 = t233 + s->covariance[t163] * t160 + t173;
                     const memristor_3_real t235 = t229 * t234;
-                    s->covariance[t153] = t230 - t235 * t231;
-                    const memristor_3_real t236 = t222 + t223 * t227;
+                    s->covariance[t153] = t230 - t231 * t235;
+                    const memristor_3_real t236 = t222 + t227 * t223;
                     const memristor_3_real t237 = s->covariance[t158];
-                    s->covariance[t158] = t237 - t235 * t236;
-                    const memristor_3_real t238 = t224 + t225 * t227;
+                    s->covariance[t158] = t237 - t236 * t235;
+                    const memristor_3_real t238 = t224 + t227 * t225;
                     const memristor_3_real t239 = s->covariance[t161];
                     s->covariance[t161] = t239 - t235 * t238;
-                    const memristor_3_real t240 = t213 + t226 * t227;
+                    const memristor_3_real t240 = t213 + t227 * t226;
                     const memristor_3_real t241 = s->covariance[t162];
-                    s->covariance[t162] = t241 - t235 * t240;
+                    s->covariance[t162] = t241 - t240 * t235;
                     const memristor_3_real t242 = s->covariance[t163];
-                    s->covariance[t163] = t242 - t235 * t227;
+                    s->covariance[t163] = t242 - t227 * t235;
                     const memristor_3_real t243 = t232 * t234;
                     const memristor_3_real t244 = t228 + t243 * t234;
                     const memristor_3_real t245 = 1.0f / t244;
-                    s->covariance[t164] = t245 * t228 * s->covariance[t164];
+                    s->covariance[t164] = s->covariance[t164] * (t228 * t245);
                     const memristor_3_real t246 = s->covariance[t166];
-                    const memristor_3_real t247 = t231 + t243 * t230;
+                    const memristor_3_real t247 = t231 + t230 * t243;
                     const memristor_3_real t248 = s->covariance[t178];
-                    const memristor_3_real t249 = t246 * t118 + s->covariance[t171] * t127 + t137 * s->covariance[t174] + s->covariance[t175] * t148;
-                    const memristor_3_real t250 = t249 + s->covariance[t176] * t160 + s->covariance[t177] * t173 + t185;
-                    const memristor_3_real t251 = t245 * t250;
-                    s->covariance[t166] = t246 - t251 * t247;
-                    const memristor_3_real t252 = t236 + t243 * t237;
+                    const memristor_3_real t249 = t246 * t118 + t127 * s->covariance[t171] + s->covariance[t174] * t137 + s->covariance[t175] * t148;
+                    const memristor_3_real t250 = t249 + t160 * s->covariance[t176] + t173 * s->covariance[t177] + t185;
+                    const memristor_3_real t251 = t250 * t245;
+                    s->covariance[t166] = t246 - t247 * t251;
+                    const memristor_3_real t252 = t236 + t237 * t243;
                     const memristor_3_real t253 = s->covariance[t171];
                     s->covariance[t171] = t253 - t252 * t251;
-                    const memristor_3_real t254 = t238 + t243 * t239;
+                    const memristor_3_real t254 = t238 + t239 * t243;
                     const memristor_3_real t255 = s->covariance[t174];
                     s->covariance[t174] = t255 - t254 * t251;
                     const memristor_3_real t256 = t240 + t241 * t243;
                     const memristor_3_real t257 = s->covariance[t175];
-                    s->covariance[t175] = t257 - t256 * t251;
-                    const memristor_3_real t258 = t227 + t243 * t242;
+                    s->covariance[t175] = t257 - t251 * t256;
+                    const memristor_3_real t258 = t227 + t242 * t243;
                     const memristor_3_real t259 = s->covariance[t176];
                     s->covariance[t176] = t259 - t258 * t251;
                     const memristor_3_real t260 = s->covariance[t177];
-                    s->covariance[t177] = t260 - t243 * t251;
-                    const memristor_3_real t261 = t248 * t250;
+                    s->covariance[t177] = t260 - t251 * t243;
+                    const memristor_3_real t261 = t250 * t248;
                     const memristor_3_real t262 = 1.0f / (t244 + t250 * t261);
-                    s->covariance[t178] = s->covariance[t178] * (t262 * t244);
+                    s->covariance[t178] = t262 * t244 * s->covariance[t178];
                     const memristor_3_real t263 = t262 * (t24 - (s->offset[0] + s->offset[1] + s->offset[2]));
                     shift_4[0] = (t247 + t246 * t261) * t263;
                     shift_4[1] = (t252 + t253 * t261) * t263;
@@ -838,7 +830,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     shift_4[3] = (t256 + t257 * t261) * t263;
                     shift_4[4] = (t258 + t259 * t261) * t263;
                     shift_4[5] = (t243 + t260 * t261) * t263;
-                    shift_4[6] = t263 * t261;
+                    shift_4[6] = t261 * t263;
                 }
                 const memristor_3_real t264 = t112 + t117;
                 const memristor_3_real t265 = t121 + t126;
@@ -849,91 +841,91 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t270 = t180 + t184;
                 if (t99) {
                     const memristor_3_real t271 = s->covariance[t109];
-                    const memristor_3_real t272 = t264 * t271;
-                    const memristor_3_real t273 = t75 + t264 * t272;
+                    const memristor_3_real t272 = t271 * t264;
+                    const memristor_3_real t273 = t75 + t272 * t264;
                     const memristor_3_real t274 = 1.0f / t273;
-                    s->covariance[t109] = t75 * t274 * t271;
+                    s->covariance[t109] = t274 * t75 * t271;
                     const memristor_3_real t275 = s->covariance[t111];
                     const memristor_3_real t276 = t275 * t264 + t265;
                     const memristor_3_real t277 = s->covariance[t116];
-                    s->covariance[t111] = t275 - t272 * (t276 * t274);
-                    const memristor_3_real t278 = t276 * t277;
-                    const memristor_3_real t279 = t273 + t276 * t278;
+                    s->covariance[t111] = t275 - t274 * t276 * t272;
+                    const memristor_3_real t278 = t277 * t276;
+                    const memristor_3_real t279 = t273 + t278 * t276;
                     const memristor_3_real t280 = 1.0f / t279;
-                    s->covariance[t116] = t273 * t280 * s->covariance[t116];
+                    s->covariance[t116] = s->covariance[t116] * (t280 * t273);
                     const memristor_3_real t281 = s->covariance[t120];
                     const memristor_3_real t282 = t272 + t275 * t278;
-                    const memristor_3_real t283 = t264 * t281 + t265 * s->covariance[t125] + t266;
+                    const memristor_3_real t283 = t264 * t281 + s->covariance[t125] * t265 + t266;
                     const memristor_3_real t284 = s->covariance[t128];
-                    const memristor_3_real t285 = t283 * t280;
+                    const memristor_3_real t285 = t280 * t283;
                     s->covariance[t120] = t281 - t285 * t282;
                     const memristor_3_real t286 = s->covariance[t125];
                     s->covariance[t125] = t286 - t285 * t278;
-                    const memristor_3_real t287 = t284 * t283;
+                    const memristor_3_real t287 = t283 * t284;
                     const memristor_3_real t288 = t279 + t283 * t287;
                     const memristor_3_real t289 = 1.0f / t288;
                     s->covariance[t128] = t289 * t279 * s->covariance[t128];
                     const memristor_3_real t290 = s->covariance[t130];
-                    const memristor_3_real t291 = t282 + t281 * t287;
+                    const memristor_3_real t291 = t282 + t287 * t281;
                     const memristor_3_real t292 = s->covariance[t139];
-                    const memristor_3_real t293 = t264 * t290 + s->covariance[t135] * t265 + t266 * s->covariance[t138] + t267;
+                    const memristor_3_real t293 = t290 * t264 + s->covariance[t135] * t265 + t266 * s->covariance[t138] + t267;
                     const memristor_3_real t294 = t289 * t293;
-                    s->covariance[t130] = t290 - t291 * t294;
+                    s->covariance[t130] = t290 - t294 * t291;
                     const memristor_3_real t295 = t278 + t286 * t287;
                     const memristor_3_real t296 = s->covariance[t135];
-                    s->covariance[t135] = t296 - t295 * t294;
+                    s->covariance[t135] = t296 - t294 * t295;
                     const memristor_3_real t297 = s->covariance[t138];
                     s->covariance[t138] = t297 - t294 * t287;
                     const memristor_3_real t298 = t292 * t293;
-                    const memristor_3_real t299 = t288 + t293 * t298;
+                    const memristor_3_real t299 = t288 + t298 * t293;
                     const memristor_3_real t300 = 1.0f / t299;
-                    s->covariance[t139] = s->covariance[t139] * (t300 * t288);
+                    s->covariance[t139] = t288 * t300 * s->covariance[t139];
                     const memristor_3_real t301 = s->covariance[t141];
-                    const memristor_3_real t302 = t291 + t290 * t298;
+                    const memristor_3_real t302 = t291 + t298 * t290;
                     const memristor_3_real t303 = s->covariance[t151];
-                    const memristor_3_real t304 = t301 * t264 + t265 * s->covariance[t146] + t266 * s->covariance[t149] + t267 * s->covariance[t150];
+                    const memristor_3_real t304 = t301 * t264 + s->covariance[t146] * t265 + s->covariance[t149] * t266 + s->covariance[t150] * t267;
                     const memristor_3_real t305 = t304 + t268;
-                    const memristor_3_real t306 = t300 * t305;
-                    s->covariance[t141] = t301 - t306 * t302;
-                    const memristor_3_real t307 = t295 + t296 * t298;
+                    const memristor_3_real t306 = t305 * t300;
+                    s->covariance[t141] = t301 - t302 * t306;
+                    const memristor_3_real t307 = t295 + t298 * t296;
                     const memristor_3_real t308 = s->covariance[t146];
                     s->covariance[t146] = t308 - t306 * t307;
-                    const memristor_3_real t309 = t287 + t297 * t298;
+                    const memristor_3_real t309 = t287 + t298 * t297;
                     const memristor_3_real t310 = s->covariance[t149];
-                    s->covariance[t149] = t310 - t309 * t306;
+                    s->covariance[t149] = t310 - t306 * t309;
                     const memristor_3_real t311 = s->covariance[t150];
-                    s->covariance[t150] = t311 - t306 * t298;
+                    s->covariance[t150] = t311 - t298 * t306;
                     const memristor_3_real t312 = t305 * t303;
-                    const memristor_3_real t313 = t299 + t312 * t305;
+                    const memristor_3_real t313 = t299 + t305 * t312;
                     const memristor_3_real t314 = 1.0f / t313;
                     s->covariance[t151] = t314 * t299 * s->covariance[t151];
                     const memristor_3_real t315 = s->covariance[t153];
                     const memristor_3_real t316 = t302 + t301 * t312;
                     const memristor_3_real t317 = s->covariance[t164];
-                    const memristor_3_real t318 = t264 * t315 + s->covariance[t158] * t265 + t266 * s->covariance[t161] + s->covariance[t162] * t267;
-                    const memristor_3_real t319 = t318 + s->covariance[t163] * t268 + t269;
+                    const memristor_3_real t318 = t315 * t264 + s->covariance[t158] * t265 + t266 * s->covariance[t161] + s->covariance[t162] * t267;
+                    const memristor_3_real t319 = t318 + t268 * s->covariance[t163] + t269;
                     const memristor_3_real t320 = t314 * t319;
                     s->covariance[t153] = t315 - t320 * t316;
-                    const memristor_3_real t321 = t307 + t312 * t308;
+                    const memristor_3_real t321 = t307 + t308 * t312;
                     const memristor_3_real t322 = s->covariance[t158];
                     s->covariance[t158] = t322 - t320 * t321;
-                    const memristor_3_real t323 = t309 + t312 * t310;
+                    const memristor_3_real t323 = t309 + t310 * t312;
                     const memristor_3_real t324 = s->covariance[t161];
-                    s->covariance[t161] = t324 - t320 * t323;
+                    s->covariance[t161] = t324 - t323 * t320;
                     const memristor_3_real t325 = t298 + t312 * t311;
                     const memristor_3_real t326 = s->covariance[t162];
                     s->covariance[t162] = t326 - t320 * t325;
                     const memristor_3_real t327 = s->covariance[t163];
-                    s->covariance[t163] = t327 - t312 * t320;
-                    const memristor_3_real t328 = t319 * t317;
-                    const memristor_3_real t329 = t313 + t319 * t328;
+                    s->covariance[t163] = t327 - t320 * t312;
+                    const memristor_3_real t328 = t317 * t319;
+                    const memristor_3_real t329 = t313 + t328 * t319;
                     const memristor_3_real t330 = 1.0f / t329;
-                    s->covariance[t164] = s->covariance[t164] * (t330 * t313);
+                    s->covariance[t164] = s->covariance[t164] * (t313 * t330);
                     const memristor_3_real t331 = s->covariance[t166];
                     const memristor_3_real t332 = t316 + t315 * t328;
                     const memristor_3_real t333 = s->covariance[t178];
                     const memristor_3_real t334 = t331 * t264 + s->covariance[t171] * t265 + t266 * s->covariance[t174] + s->covariance[t175] * t267;
-                    const memristor_3_real t335 = t334 + s->covariance[t176] * t268 + s->covariance[t177] * t269 + t270;
+                    const memristor_3_real t335 = t334 + t268 * s->covariance[t176] + t269 * s->covariance[t177] + t270;
                     const memristor_3_real t336 = t330 * t335;
                     s->covariance[t166] = t331 - t336 * t332;
                     const memristor_3_real t337 = t321 + t322 * t328;
@@ -947,27 +939,27 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     s->covariance[t175] = t342 - t336 * t341;
                     const memristor_3_real t343 = t312 + t327 * t328;
                     const memristor_3_real t344 = s->covariance[t176];
-                    s->covariance[t176] = t344 - t343 * t336;
+                    s->covariance[t176] = t344 - t336 * t343;
                     const memristor_3_real t345 = s->covariance[t177];
                     s->covariance[t177] = t345 - t336 * t328;
                     const memristor_3_real t346 = t333 * t335;
                     const memristor_3_real t347 = 1.0f / (t329 + t346 * t335);
-                    s->covariance[t178] = t347 * t329 * s->covariance[t178];
+                    s->covariance[t178] = s->covariance[t178] * (t347 * t329);
                     const memristor_3_real t348 = shift_4[0];
                     const memristor_3_real t349 = shift_4[1];
                     const memristor_3_real t350 = shift_4[2];
                     const memristor_3_real t351 = shift_4[3];
                     const memristor_3_real t352 = shift_4[4];
                     const memristor_3_real t353 = shift_4[5];
-                    const memristor_3_real t354 = t264 * t348 + t349 * t265 + t350 * t266 + t351 * t267 + t352 * t268 + t269 * t353;
+                    const memristor_3_real t354 = t348 * t264 + t265 * t349 + t266 * t350 + t351 * t267 + t268 * t352 + t269 * t353;
                     const memristor_3_real t355 = shift_4[6];
-                    const memristor_3_real t356 = (t25 - (s->offset[0] + s->offset[2] + (t354 + t355 * t270))) * t347;
-                    shift_4[0] = t348 + t356 * (t332 + t331 * t346);
-                    shift_4[1] = t349 + t356 * (t337 + t346 * t338);
-                    shift_4[2] = t350 + t356 * (t339 + t340 * t346);
-                    shift_4[3] = t351 + t356 * (t341 + t342 * t346);
-                    shift_4[4] = t352 + t356 * (t343 + t346 * t344);
-                    shift_4[5] = t353 + t356 * (t328 + t346 * t345);
+                    const memristor_3_real t356 = t347 * (t25 - (s->offset[0] + s->offset[2] + (t354 + t270 * t355)));
+                    shift_4[0] = t348 + (t332 + t346 * t331) * t356;
+                    shift_4[1] = t349 + t356 * (t337 + t338 * t346);
+                    shift_4[2] = t350 + (t339 + t340 * t346) * t356;
+                    shift_4[3] = t351 + (t341 + t342 * t346) * t356;
+                    shift_4[4] = t352 + t356 * (t343 + t344 * t346);
+                    shift_4[5] = t353 + t356 * (t328 + t345 * t346);
                     shift_4[6] = t355 + t356 * t346;
                 }
                 const memristor_3_real t357 = shift_4[0];
@@ -1035,11 +1027,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real t390 = s->weights[t373] - t375;
                     const memristor_3_real t391 = s->weights[t376] - t378;
                     const memristor_3_real t392 = s->weights[t377] - t379;
-                    const memristor_3_real t393 = t386 * t112 + t121 * t387 + t131 * t388 + t142 * t389 + t390 * t154 + t391 * t167;
+                    const memristor_3_real t393 = t112 * t386 + t121 * t387 + t131 * t388 + t142 * t389 + t154 * t390 + t391 * t167;
                     s->offset[0] = s->offset[0] + (t393 + t392 * t180);
-                    const memristor_3_real t394 = t386 * t115 + t124 * t387 + t388 * t134 + t145 * t389 + t390 * t157 + t391 * t170;
+                    const memristor_3_real t394 = t386 * t115 + t124 * t387 + t134 * t388 + t389 * t145 + t157 * t390 + t391 * t170;
                     s->offset[1] = s->offset[1] + (t394 + t392 * t183);
-                    const memristor_3_real t395 = t386 * t117 + t126 * t387 + t388 * t136 + t147 * t389 + t390 * t159 + t391 * t172;
+                    const memristor_3_real t395 = t386 * t117 + t126 * t387 + t136 * t388 + t389 * t147 + t390 * t159 + t391 * t172;
                     s->offset[2] = s->offset[2] + (t395 + t392 * t184);
                 } else {
                     MEMRISTOR_3_ROLLED
@@ -1051,31 +1043,31 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const int32_t t397 = 2 * k108;
                 const memristor_3_real t398 = memristor_3_abs(s->covariance[t109]) + memristor_3_drift_28[t397];
                 s->covariance[t109] = (t398 < 0.25f) ? t398 : 0.25f;
-                const memristor_3_real t399 = t112 - (t102 * t118 + t264 * t103);
+                const memristor_3_real t399 = t112 - (t102 * t118 + t103 * t264);
                 const memristor_3_real t400 = t399 + -0.0024968777f * t399;
                 const memristor_3_real *p401 = &memristor_3_pushes_27[3 * k108];
                 MEMRISTOR_3_PEEK3(p401, c402, c403, c404);
                 const memristor_3_real t405 = t400 + c402;
                 s->sensitivity[t110] = t405;
-                const memristor_3_real t406 = t115 - (t104 * t118 + t264 * t105);
+                const memristor_3_real t406 = t115 - (t104 * t118 + t105 * t264);
                 const memristor_3_real t407 = t406 + -0.0024968777f * t406 + c403;
                 s->sensitivity[t113] = t407;
-                const memristor_3_real t408 = t117 - (t106 * t118 + t264 * t107);
+                const memristor_3_real t408 = t117 - (t106 * t118 + t107 * t264);
                 const memristor_3_real t409 = t408 + -0.003294561f * t408 + c404;
                 s->sensitivity[t114] = t409;
                 const memristor_3_real t410 = memristor_3_drift_28[t397 + 1];
                 const memristor_3_real t411 = memristor_3_abs(s->covariance[t116]) + t410;
                 s->covariance[t116] = (t411 < 0.03f) ? t411 : 0.03f;
                 const memristor_3_real t412 = s->sensitivity[t122];
-                const memristor_3_real t413 = s->sensitivity[t119] - (t102 * t127 + t265 * t103);
+                const memristor_3_real t413 = s->sensitivity[t119] - (t102 * t127 + t103 * t265);
                 const memristor_3_real t414 = s->sensitivity[t123];
-                const memristor_3_real t415 = memristor_3_add_product(t413 + -0.0024968777f * t413, t30, c402);
+                const memristor_3_real t415 = memristor_3_add_product(t413 + -0.0024968777f * t413, c402, t30);
                 s->sensitivity[t119] = t415;
-                const memristor_3_real t416 = t412 - (t127 * t104 + t105 * t265);
-                const memristor_3_real t417 = memristor_3_add_product(t416 + -0.0024968777f * t416, t30, c403);
+                const memristor_3_real t416 = t412 - (t104 * t127 + t265 * t105);
+                const memristor_3_real t417 = memristor_3_add_product(t416 + -0.0024968777f * t416, c403, t30);
                 s->sensitivity[t122] = t417;
-                const memristor_3_real t418 = t414 - (t106 * t127 + t107 * t265);
-                const memristor_3_real t419 = memristor_3_add_product(t418 + -0.003294561f * t418, t30, c404);
+                const memristor_3_real t418 = t414 - (t106 * t127 + t265 * t107);
+                const memristor_3_real t419 = memristor_3_add_product(t418 + -0.003294561f * t418, c404, t30);
                 s->sensitivity[t123] = t419;
                 const memristor_3_real t420 = memristor_3_abs(s->covariance[t128]) + t410;
                 s->covariance[t128] = (t420 < 0.03f) ? t420 : 0.03f;
@@ -1084,23 +1076,23 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t423 = s->sensitivity[t133];
                 const memristor_3_real t424 = memristor_3_add_product(t422 + -0.0024968777f * t422, t31, c402);
                 s->sensitivity[t129] = t424;
-                const memristor_3_real t425 = t421 - (t137 * t104 + t266 * t105);
+                const memristor_3_real t425 = t421 - (t104 * t137 + t266 * t105);
                 const memristor_3_real t426 = memristor_3_add_product(t425 + -0.0024968777f * t425, t31, c403);
                 s->sensitivity[t132] = t426;
-                const memristor_3_real t427 = t423 - (t137 * t106 + t266 * t107);
+                const memristor_3_real t427 = t423 - (t106 * t137 + t266 * t107);
                 const memristor_3_real t428 = memristor_3_add_product(t427 + -0.003294561f * t427, t31, c404);
                 s->sensitivity[t133] = t428;
                 const memristor_3_real t429 = memristor_3_abs(s->covariance[t139]) + t410;
                 s->covariance[t139] = (t429 < 0.03f) ? t429 : 0.03f;
                 const memristor_3_real t430 = s->sensitivity[t143];
-                const memristor_3_real t431 = s->sensitivity[t140] - (t102 * t148 + t267 * t103);
+                const memristor_3_real t431 = s->sensitivity[t140] - (t102 * t148 + t103 * t267);
                 const memristor_3_real t432 = s->sensitivity[t144];
                 const memristor_3_real t433 = memristor_3_add_product(t431 + -0.0024968777f * t431, t36, c402);
                 s->sensitivity[t140] = t433;
-                const memristor_3_real t434 = t430 - (t148 * t104 + t267 * t105);
+                const memristor_3_real t434 = t430 - (t104 * t148 + t267 * t105);
                 const memristor_3_real t435 = memristor_3_add_product(t434 + -0.0024968777f * t434, t36, c403);
                 s->sensitivity[t143] = t435;
-                const memristor_3_real t436 = t432 - (t148 * t106 + t107 * t267);
+                const memristor_3_real t436 = t432 - (t106 * t148 + t267 * t107);
                 const memristor_3_real t437 = memristor_3_add_product(t436 + -0.003294561f * t436, t36, c404);
                 s->sensitivity[t144] = t437;
                 const memristor_3_real t438 = memristor_3_abs(s->covariance[t151]) + t410;
@@ -1108,25 +1100,25 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t439 = s->sensitivity[t155];
                 const memristor_3_real t440 = s->sensitivity[t152] - (t102 * t160 + t268 * t103);
                 const memristor_3_real t441 = s->sensitivity[t156];
-                const memristor_3_real t442 = memristor_3_add_product(t440 + -0.0024968777f * t440, t41, c402);
+                const memristor_3_real t442 = memristor_3_add_product(t440 + -0.0024968777f * t440, c402, t41);
                 s->sensitivity[t152] = t442;
-                const memristor_3_real t443 = t439 - (t160 * t104 + t105 * t268);
-                const memristor_3_real t444 = memristor_3_add_product(t443 + -0.0024968777f * t443, t41, c403);
+                const memristor_3_real t443 = t439 - (t104 * t160 + t268 * t105);
+                const memristor_3_real t444 = memristor_3_add_product(t443 + -0.0024968777f * t443, c403, t41);
                 s->sensitivity[t155] = t444;
-                const memristor_3_real t445 = t441 - (t160 * t106 + t107 * t268);
-                const memristor_3_real t446 = memristor_3_add_product(t445 + -0.003294561f * t445, t41, c404);
+                const memristor_3_real t445 = t441 - (t106 * t160 + t268 * t107);
+                const memristor_3_real t446 = memristor_3_add_product(t445 + -0.003294561f * t445, c404, t41);
                 s->sensitivity[t156] = t446;
                 const memristor_3_real t447 = memristor_3_abs(s->covariance[t164]) + t410;
                 s->covariance[t164] = (t447 < 0.03f) ? t447 : 0.03f;
                 const memristor_3_real t448 = s->sensitivity[t168];
-                const memristor_3_real t449 = s->sensitivity[t165] - (t102 * t173 + t269 * t103);
+                const memristor_3_real t449 = s->sensitivity[t165] - (t102 * t173 + t103 * t269);
                 const memristor_3_real t450 = s->sensitivity[t169];
                 const memristor_3_real t451 = memristor_3_add_product(t449 + -0.0024968777f * t449, t43, c402);
                 s->sensitivity[t165] = t451;
-                const memristor_3_real t452 = t448 - (t173 * t104 + t269 * t105);
+                const memristor_3_real t452 = t448 - (t104 * t173 + t269 * t105);
                 const memristor_3_real t453 = memristor_3_add_product(t452 + -0.0024968777f * t452, t43, c403);
                 s->sensitivity[t168] = t453;
-                const memristor_3_real t454 = t450 - (t173 * t106 + t269 * t107);
+                const memristor_3_real t454 = t450 - (t106 * t173 + t269 * t107);
                 const memristor_3_real t455 = memristor_3_add_product(t454 + -0.003294561f * t454, t43, c404);
                 s->sensitivity[t169] = t455;
                 const memristor_3_real t456 = memristor_3_abs(s->covariance[t178]) + t410;
@@ -1134,12 +1126,12 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t457 = s->sensitivity[t181];
                 const memristor_3_real t458 = s->sensitivity[t179] - (t102 * t185 + t103 * t270);
                 const memristor_3_real t459 = s->sensitivity[t182];
-                const memristor_3_real t460 = memristor_3_add_product(t458 + -0.0024968777f * t458, t44, c402);
+                const memristor_3_real t460 = memristor_3_add_product(t458 + -0.0024968777f * t458, c402, t44);
                 s->sensitivity[t179] = t460;
-                const memristor_3_real t461 = t457 - (t104 * t185 + t105 * t270);
-                const memristor_3_real t462 = memristor_3_add_product(t461 + -0.0024968777f * t461, t44, c403);
+                const memristor_3_real t461 = t457 - (t104 * t185 + t270 * t105);
+                const memristor_3_real t462 = memristor_3_add_product(t461 + -0.0024968777f * t461, c403, t44);
                 s->sensitivity[t181] = t462;
-                const memristor_3_real t463 = t459 - (t106 * t185 + t107 * t270);
+                const memristor_3_real t463 = t459 - (t106 * t185 + t270 * t107);
                 const memristor_3_real t464 = memristor_3_add_product(t463 + -0.003294561f * t463, c404, t44);
                 s->sensitivity[t182] = t464;
             }
@@ -1152,12 +1144,12 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real t479 = t467 + t478;
             const memristor_3_real t480 = t465 + t478;
             const memristor_3_real t481 = c469 - t103;
-            const memristor_3_real t482 = t465 - (t102 * t479 + t480 * t103) - (t24 * t477 + t481 * t25);
+            const memristor_3_real t482 = t465 - (t102 * t479 + t103 * t480) - (t477 * t24 + t481 * t25);
             const memristor_3_real t483 = memristor_3_product(c470, t482);
             s->offset[0] = t482 + t483;
             const memristor_3_real t484 = c471 - t104;
             const memristor_3_real t485 = c472 - t105;
-            const memristor_3_real t486 = t466 - (t104 * t479 + t480 * t105) - (t24 * t484 + t485 * t25);
+            const memristor_3_real t486 = t466 - (t104 * t479 + t480 * t105) - (t484 * t24 + t25 * t485);
             const memristor_3_real t487 = memristor_3_product(c473, t486);
             s->offset[1] = t486 + t487;
             const memristor_3_real t488 = c474 - t106;
@@ -1175,8 +1167,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     MEMRISTOR_3_ROLLED
     for (int32_t k494 = 0; k494 < 3; ++k494) {
         const int32_t t495 = 7 * k494;
-        const memristor_3_real t496 = s->weights[t495] + t30 * s->weights[t495 + 1] + t31 * s->weights[t495 + 2];
-        const memristor_3_real t497 = t496 + t36 * s->weights[t495 + 3] + t41 * s->weights[t495 + 4] + t43 * s->weights[t495 + 5];
+        const memristor_3_real t496 = s->weights[t495] + s->weights[t495 + 1] * t30 + s->weights[t495 + 2] * t31;
+        const memristor_3_real t497 = t496 + t36 * s->weights[t495 + 3] + s->weights[t495 + 4] * t41 + t43 * s->weights[t495 + 5];
         terms_11[k494] = t497 + s->weights[t495 + 6] * t44;
     }
     const memristor_3_real t498 = terms_11[0];

@@ -33,6 +33,13 @@
 #pragma GCC optimize("no-tree-loop-distribute-patterns")
 #endif
 
+/* These loops exist to save flash and registers. */
+#if defined(__clang__)
+#define BICYCLE_ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define BICYCLE_ROLLED
+#endif
+
 typedef union {
     bicycle_real real;
     uint32_t word;
@@ -665,6 +672,95 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
         s->corrected[3] = 0.0f;
         s->corrected[4] = 0.0f;
         s->corrected[5] = 0.0f;
+    }
+    return (uint32_t)status;
+}
+
+void bicycle_save(bicycle_state *s, bicycle_real *saved)
+{
+    int32_t status;
+    uint32_t digest_1;
+    status = 0;
+    BICYCLE_ROLLED
+    for (int32_t k1 = 0; k1 < 3; ++k1) {
+        saved[3 + k1] = s->innovation[k1];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k2 = 0; k2 < 1; ++k2) {
+        saved[3 + (3 + k2)] = s->held_u[k2];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k3 = 0; k3 < 3; ++k3) {
+        saved[3 + (4 + k3)] = s->x[k3];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k4 = 0; k4 < 3; ++k4) {
+        saved[3 + (7 + k4)] = s->x_carry[k4];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k5 = 0; k5 < 6; ++k5) {
+        saved[3 + (10 + k5)] = s->x_covariance[k5];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k6 = 0; k6 < 6; ++k6) {
+        saved[3 + (16 + k6)] = s->corrected[k6];
+    }
+    digest_1 = UINT32_C(0xfe86ea12);
+    BICYCLE_ROLLED
+    for (int32_t k7 = 0; k7 < 22; ++k7) {
+        const bicycle_real t8 = saved[3 + k7];
+        const uint32_t t9 = UINT32_C(0x1000193) * (digest_1 ^ (!(t8 == t8) ? UINT32_C(0x7fffffff) : bicycle_bits(t8)));
+        digest_1 = t9 ^ (t9 >> UINT32_C(0xf));
+    }
+    saved[0] = 1.0f;
+    const uint32_t t10 = digest_1;
+    saved[1] = (bicycle_real)((int32_t)(t10 & UINT32_C(0xffff)));
+    saved[2] = (bicycle_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    (void)status;
+}
+
+uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
+{
+    int32_t status;
+    uint32_t digest_2;
+    status = 0;
+    digest_2 = UINT32_C(0xfe86ea12);
+    BICYCLE_ROLLED
+    for (int32_t k1 = 0; k1 < 22; ++k1) {
+        const bicycle_real t2 = saved[3 + k1];
+        const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : bicycle_bits(t2)));
+        digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
+    }
+    const uint32_t t4 = digest_2;
+    const int t5 = saved[2] == (bicycle_real)((int32_t)((t4 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t6 = (saved[1] == (bicycle_real)((int32_t)(t4 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    if (0 < (t5 ? t6 : 1)) {
+        status = 256;
+    } else {
+        BICYCLE_ROLLED
+        for (int32_t k7 = 0; k7 < 3; ++k7) {
+            s->innovation[k7] = saved[3 + k7];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k8 = 0; k8 < 1; ++k8) {
+            s->held_u[k8] = saved[3 + (3 + k8)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k9 = 0; k9 < 3; ++k9) {
+            s->x[k9] = saved[3 + (4 + k9)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k10 = 0; k10 < 3; ++k10) {
+            s->x_carry[k10] = saved[3 + (7 + k10)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k11 = 0; k11 < 6; ++k11) {
+            s->x_covariance[k11] = saved[3 + (10 + k11)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k12 = 0; k12 < 6; ++k12) {
+            s->corrected[k12] = saved[3 + (16 + k12)];
+        }
     }
     return (uint32_t)status;
 }

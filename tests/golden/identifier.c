@@ -290,33 +290,24 @@ void force_control_save(force_control_state *s, force_control_real *saved)
     }
     FORCE_CONTROL_ROLLED
     for (int32_t k2 = 0; k2 < 17; ++k2) {
-        saved[51 + k2] = s->output[k2];
+        saved[3 + (48 + k2)] = s->output[k2];
     }
     FORCE_CONTROL_ROLLED
     for (int32_t k3 = 0; k3 < 192; ++k3) {
-        saved[68 + k3] = s->samples[k3];
+        saved[3 + (65 + k3)] = s->samples[k3];
     }
     digest_1 = UINT32_C(0xb90c7247);
     FORCE_CONTROL_ROLLED
-    for (int32_t k4 = 0; k4 < 48; ++k4) {
-        const uint32_t t5 = UINT32_C(0x1000193) * (digest_1 ^ force_control_bits(saved[3 + k4]));
-        digest_1 = t5 ^ (t5 >> UINT32_C(0xf));
-    }
-    FORCE_CONTROL_ROLLED
-    for (int32_t k6 = 0; k6 < 17; ++k6) {
-        const uint32_t t7 = UINT32_C(0x1000193) * (digest_1 ^ force_control_bits(saved[51 + k6]));
-        digest_1 = t7 ^ (t7 >> UINT32_C(0xf));
-    }
-    FORCE_CONTROL_ROLLED
-    for (int32_t k8 = 0; k8 < 192; ++k8) {
-        const uint32_t t9 = UINT32_C(0x1000193) * (digest_1 ^ force_control_bits(saved[68 + k8]));
-        digest_1 = t9 ^ (t9 >> UINT32_C(0xf));
+    for (int32_t k4 = 0; k4 < 257; ++k4) {
+        const force_control_real t5 = saved[3 + k4];
+        const uint32_t t6 = UINT32_C(0x1000193) * (digest_1 ^ (!(t5 == t5) ? UINT32_C(0x7fffffff) : force_control_bits(t5)));
+        digest_1 = t6 ^ (t6 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t10 = digest_1;
-    saved[1] = (force_control_real)((int32_t)(t10 & UINT32_C(0xffff)));
-    const force_control_real t11 = (force_control_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[2] = t11;
+    const uint32_t t7 = digest_1;
+    saved[1] = (force_control_real)((int32_t)(t7 & UINT32_C(0xffff)));
+    const force_control_real t8 = (force_control_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[2] = t8;
     (void)status;
 }
 
@@ -328,59 +319,50 @@ uint32_t force_control_restore(force_control_state *s, const force_control_real 
     status = 0;
     digest_2 = UINT32_C(0xb90c7247);
     FORCE_CONTROL_ROLLED
-    for (int32_t k1 = 0; k1 < 48; ++k1) {
-        const uint32_t t2 = UINT32_C(0x1000193) * (digest_2 ^ force_control_bits(saved[3 + k1]));
-        digest_2 = t2 ^ (t2 >> UINT32_C(0xf));
+    for (int32_t k1 = 0; k1 < 257; ++k1) {
+        const force_control_real t2 = saved[3 + k1];
+        const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : force_control_bits(t2)));
+        digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
+    }
+    const uint32_t t4 = digest_2;
+    const force_control_real t5 = (force_control_real)((int32_t)((t4 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t6 = (saved[1] == (force_control_real)((int32_t)(t4 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    faults_1 = (saved[2] == t5) ? t6 : 1;
+    FORCE_CONTROL_ROLLED
+    for (int32_t k7 = 0; k7 < 48; ++k7) {
+        faults_1 = (force_control_abs(saved[3 + k7]) <= 16.0f) ? faults_1 : 1;
     }
     FORCE_CONTROL_ROLLED
-    for (int32_t k3 = 0; k3 < 17; ++k3) {
-        const uint32_t t4 = UINT32_C(0x1000193) * (digest_2 ^ force_control_bits(saved[51 + k3]));
-        digest_2 = t4 ^ (t4 >> UINT32_C(0xf));
+    for (int32_t k8 = 0; k8 < 17; ++k8) {
+        faults_1 = (force_control_abs(saved[3 + (48 + k8)]) <= 8.2466f) ? faults_1 : 1;
     }
     FORCE_CONTROL_ROLLED
-    for (int32_t k5 = 0; k5 < 192; ++k5) {
-        const uint32_t t6 = UINT32_C(0x1000193) * (digest_2 ^ force_control_bits(saved[68 + k5]));
-        digest_2 = t6 ^ (t6 >> UINT32_C(0xf));
-    }
-    const uint32_t t7 = digest_2;
-    const force_control_real t8 = (force_control_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const int32_t t9 = (saved[1] == (force_control_real)((int32_t)(t7 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
-    faults_1 = (saved[2] == t8) ? t9 : 1;
-    FORCE_CONTROL_ROLLED
-    for (int32_t k10 = 0; k10 < 48; ++k10) {
-        faults_1 = (force_control_abs(saved[3 + k10]) <= 16.0f) ? faults_1 : 1;
-    }
-    FORCE_CONTROL_ROLLED
-    for (int32_t k11 = 0; k11 < 17; ++k11) {
-        faults_1 = (force_control_abs(saved[51 + k11]) <= 8.2466f) ? faults_1 : 1;
-    }
-    FORCE_CONTROL_ROLLED
-    for (int32_t k12 = 0; k12 < 192; ++k12) {
-        faults_1 = (force_control_abs(saved[68 + k12]) <= 4.0f) ? faults_1 : 1;
+    for (int32_t k9 = 0; k9 < 192; ++k9) {
+        faults_1 = (force_control_abs(saved[3 + (65 + k9)]) <= 4.0f) ? faults_1 : 1;
     }
     if (0 < faults_1) {
         status = 256;
     } else {
         FORCE_CONTROL_ROLLED
-        for (int32_t k13 = 0; k13 < 48; ++k13) {
-            s->hidden[k13] = saved[3 + k13];
+        for (int32_t k10 = 0; k10 < 48; ++k10) {
+            s->hidden[k10] = saved[3 + k10];
         }
         FORCE_CONTROL_ROLLED
-        for (int32_t k14 = 0; k14 < 17; ++k14) {
-            s->output[k14] = saved[51 + k14];
+        for (int32_t k11 = 0; k11 < 17; ++k11) {
+            s->output[k11] = saved[3 + (48 + k11)];
         }
         FORCE_CONTROL_ROLLED
-        for (int32_t k15 = 0; k15 < 192; ++k15) {
-            s->samples[k15] = saved[68 + k15];
+        for (int32_t k12 = 0; k12 < 192; ++k12) {
+            s->samples[k12] = saved[3 + (65 + k12)];
         }
         s->lever[0] = 0.0f;
         s->lever[1] = 0.0f;
         s->lever[2] = 0.0f;
         s->output_size = 0.0f;
         FORCE_CONTROL_ROLLED
-        for (int32_t k16 = 0; k16 < 17; ++k16) {
-            const force_control_real t17 = s->output[k16];
-            s->output_size = s->output_size + t17 * t17;
+        for (int32_t k13 = 0; k13 < 17; ++k13) {
+            const force_control_real t14 = s->output[k13];
+            s->output_size = s->output_size + t14 * t14;
         }
         s->anchor_x[0] = 0.0f;
         s->anchor_x[1] = 0.0f;
@@ -521,7 +503,7 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     for (int32_t k27 = 0; k27 < 16; ++k27) {
         const force_control_real t28 = s->pull[k27];
         const int32_t t29 = 3 * k27;
-        const force_control_real t30 = s->hidden[t29] + t22 * t28;
+        const force_control_real t30 = s->hidden[t29] + t28 * t22;
         const int32_t t31 = t29 + 1;
         const force_control_real t32 = s->hidden[t31] + t28 * t23;
         const int32_t t33 = t29 + 2;
@@ -531,9 +513,9 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
             s->hidden[t31] = t32;
             s->hidden[t33] = t34;
         }
-        const force_control_real t35 = force_control_tanh(s->hidden[t29] * t25 + t26 * s->hidden[t31] + s->hidden[t33]);
+        const force_control_real t35 = force_control_tanh(s->hidden[t29] * t25 + s->hidden[t31] * t26 + s->hidden[t33]);
         activations_2[k27] = t35;
-        values_3[0] = values_3[0] + t35 * s->output[k27];
+        values_3[0] = values_3[0] + s->output[k27] * t35;
         power_4 = power_4 + t35 * t35;
     }
     s->lever[0] = 0.0f;
@@ -565,23 +547,23 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     if (t59) {
         const force_control_real t62 = s->output_size;
         const force_control_real t63 = 8.0f / force_control_sqrt((64.0f < t62) ? t62 : 64.0f);
-        const force_control_real t64 = t37 * t63;
+        const force_control_real t64 = t63 * t37;
         const force_control_real t65 = t59 ? t48 - t64 : 0.0f;
         const force_control_real t66 = 1000.0f / (1.0f + 1000.0f * t61) * t65;
-        const force_control_real t67 = t21 * t63 + t66;
+        const force_control_real t67 = t63 * t21 + t66;
         s->output[16] = t67;
         total_6 = t67 * t67;
         FORCE_CONTROL_ROLLED
         for (int32_t k68 = 0; k68 < 16; ++k68) {
             const force_control_real t69 = activations_2[k68];
-            const force_control_real t70 = s->output[k68] * t63 + t66 * t69;
+            const force_control_real t70 = t63 * s->output[k68] + t66 * t69;
             s->output[k68] = t70;
             total_6 = total_6 + t70 * t70;
             s->pull[k68] = t70 * t65 * (1.0f - t69 * t69);
         }
         const force_control_real t71 = total_6;
         s->output_size = t71;
-        const force_control_real t72 = 1.0f / (1.0f + t71 * (t25 * t25 + t26 * t26 + 1.0f));
+        const force_control_real t72 = 1.0f / (1.0f + (t25 * t25 + t26 * t26 + 1.0f) * t71);
         s->lever[0] = t25 * t72;
         s->lever[1] = t26 * t72;
         s->lever[2] = t72;
@@ -642,8 +624,8 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         const force_control_real t95 = activations_8[k94];
         const int32_t t96 = 3 * k94;
         const force_control_real t97 = s->output[k94] * (1.0f - t95 * t95);
-        slopes_11[0] = slopes_11[0] + s->hidden[t96] * t97;
-        slopes_11[1] = slopes_11[1] + s->hidden[t96 + 1] * t97;
+        slopes_11[0] = slopes_11[0] + t97 * s->hidden[t96];
+        slopes_11[1] = slopes_11[1] + t97 * s->hidden[t96 + 1];
     }
     s->x[FORCE_CONTROL_X_PLACE] = t8;
     s->x[FORCE_CONTROL_X_DEPTH] = t11;
@@ -702,17 +684,17 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             for (int32_t k12 = 0; k12 < 16; ++k12) {
                 const force_control_real t13 = s->pull[k12];
                 const int32_t t14 = 3 * k12;
-                const force_control_real t15 = s->hidden[t14] + t13 * t9;
+                const force_control_real t15 = s->hidden[t14] + t9 * t13;
                 const int32_t t16 = t14 + 1;
-                const force_control_real t17 = s->hidden[t16] + t13 * t10;
+                const force_control_real t17 = s->hidden[t16] + t10 * t13;
                 const int32_t t18 = t14 + 2;
-                const force_control_real t19 = s->hidden[t18] + t11 * t13;
+                const force_control_real t19 = s->hidden[t18] + t13 * t11;
                 if (t15 * t15 + t17 * t17 + t19 * t19 < 256.0f) {
                     s->hidden[t14] = t15;
                     s->hidden[t16] = t17;
                     s->hidden[t18] = t19;
                 }
-                const force_control_real t20 = force_control_tanh(t5 * s->hidden[t14] + t7 * s->hidden[t16] + s->hidden[t18]);
+                const force_control_real t20 = force_control_tanh(t5 * s->hidden[t14] + s->hidden[t16] * t7 + s->hidden[t18]);
                 activations_2[k12] = t20;
                 values_3[0] = values_3[0] + t20 * s->output[k12];
                 power_4 = power_4 + t20 * t20;
@@ -721,22 +703,22 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             const force_control_real t22 = 8.0f / force_control_sqrt((64.0f < t21) ? t21 : 64.0f);
             const force_control_real t23 = t6 ? t4 - values_3[0] * t22 : 0.0f;
             const force_control_real t24 = 1.0f / (1.0f + power_4) * t23;
-            const force_control_real t25 = t8 * t22 + t24;
+            const force_control_real t25 = t22 * t8 + t24;
             s->output[16] = t25;
             total_5 = t25 * t25;
             FORCE_CONTROL_ROLLED
             for (int32_t k26 = 0; k26 < 16; ++k26) {
                 const force_control_real t27 = activations_2[k26];
-                const force_control_real t28 = t22 * s->output[k26] + t27 * t24;
+                const force_control_real t28 = s->output[k26] * t22 + t24 * t27;
                 s->output[k26] = t28;
                 total_5 = total_5 + t28 * t28;
-                s->pull[k26] = t23 * t28 * (1.0f - t27 * t27);
+                s->pull[k26] = (1.0f - t27 * t27) * (t23 * t28);
             }
             const force_control_real t29 = total_5;
             s->output_size = t29;
             const force_control_real t30 = 1.0f / (1.0f + (t5 * t5 + t7 * t7 + 1.0f) * t29);
             s->lever[0] = t30 * t5;
-            s->lever[1] = t7 * t30;
+            s->lever[1] = t30 * t7;
             s->lever[2] = t30;
         }
         const force_control_real t31 = s->anchor_strength;
@@ -748,11 +730,11 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
         FORCE_CONTROL_ROLLED
         for (int32_t k34 = 0; k34 < 16; ++k34) {
             const int32_t t35 = 3 * k34;
-            const force_control_real t36 = force_control_tanh(t32 * s->hidden[t35] + s->hidden[t35 + 1] * t33 + s->hidden[t35 + 2]);
-            values_7[0] = values_7[0] + t36 * s->output[k34];
+            const force_control_real t36 = force_control_tanh(t32 * s->hidden[t35] + t33 * s->hidden[t35 + 1] + s->hidden[t35 + 2]);
+            values_7[0] = values_7[0] + s->output[k34] * t36;
             power_8 = power_8 + t36 * t36;
         }
-        s->anchor_offset[0] = (s->anchor_y[0] - values_7[0]) * t31;
+        s->anchor_offset[0] = t31 * (s->anchor_y[0] - values_7[0]);
     }
     return (uint32_t)status;
 }
@@ -795,24 +777,24 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             for (int32_t k12 = 0; k12 < 16; ++k12) {
                 const force_control_real t13 = s->pull[k12];
                 const int32_t t14 = 3 * k12;
-                const force_control_real t15 = s->hidden[t14] + t13 * t9;
+                const force_control_real t15 = s->hidden[t14] + t9 * t13;
                 const int32_t t16 = t14 + 1;
-                const force_control_real t17 = s->hidden[t16] + t13 * t10;
+                const force_control_real t17 = s->hidden[t16] + t10 * t13;
                 const int32_t t18 = t14 + 2;
-                const force_control_real t19 = s->hidden[t18] + t13 * t11;
+                const force_control_real t19 = s->hidden[t18] + t11 * t13;
                 if (t15 * t15 + t17 * t17 + t19 * t19 < 256.0f) {
                     s->hidden[t14] = t15;
                     s->hidden[t16] = t17;
                     s->hidden[t18] = t19;
                 }
-                const force_control_real t20 = force_control_tanh(s->hidden[t14] * t5 + t7 * s->hidden[t16] + s->hidden[t18]);
+                const force_control_real t20 = force_control_tanh(t5 * s->hidden[t14] + s->hidden[t16] * t7 + s->hidden[t18]);
                 activations_2[k12] = t20;
                 values_3[0] = values_3[0] + s->output[k12] * t20;
                 power_4 = power_4 + t20 * t20;
             }
             const force_control_real t21 = s->output_size;
             const force_control_real t22 = 8.0f / force_control_sqrt((64.0f < t21) ? t21 : 64.0f);
-            const force_control_real t23 = t6 ? t4 - t22 * values_3[0] : 0.0f;
+            const force_control_real t23 = t6 ? t4 - values_3[0] * t22 : 0.0f;
             const force_control_real t24 = 1.0f / (1.0f + power_4) * t23;
             const force_control_real t25 = t8 * t22 + t24;
             s->output[16] = t25;
@@ -841,8 +823,8 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
         FORCE_CONTROL_ROLLED
         for (int32_t k34 = 0; k34 < 16; ++k34) {
             const int32_t t35 = 3 * k34;
-            const force_control_real t36 = force_control_tanh(t32 * s->hidden[t35] + t33 * s->hidden[t35 + 1] + s->hidden[t35 + 2]);
-            values_7[0] = values_7[0] + s->output[k34] * t36;
+            const force_control_real t36 = force_control_tanh(s->hidden[t35] * t32 + t33 * s->hidden[t35 + 1] + s->hidden[t35 + 2]);
+            values_7[0] = values_7[0] + t36 * s->output[k34];
             power_8 = power_8 + t36 * t36;
         }
         s->anchor_offset[0] = t31 * (s->anchor_y[0] - values_7[0]);

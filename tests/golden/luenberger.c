@@ -33,10 +33,24 @@
 #pragma GCC optimize("no-tree-loop-distribute-patterns")
 #endif
 
+/* These loops exist to save flash and registers. */
+#if defined(__clang__)
+#define PLANT_ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define PLANT_ROLLED
+#endif
+
 typedef union {
     plant_real real;
     uint32_t word;
 } plant_pun;
+
+static inline uint32_t plant_bits(plant_real x)
+{
+    plant_pun pun;
+    pun.real = x;
+    return pun.word;
+}
 
 static inline plant_real plant_abs(plant_real x)
 {
@@ -309,6 +323,87 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
         s->x_carry[PLANT_X_V] = 0.0f;
         s->debt = 0;
         s->limit = 1.5673947f;
+    }
+    return (uint32_t)status;
+}
+
+void plant_save(plant_state *s, plant_real *saved)
+{
+    int32_t status;
+    uint32_t digest_1;
+    status = 0;
+    PLANT_ROLLED
+    for (int32_t k1 = 0; k1 < 1; ++k1) {
+        saved[3 + k1] = s->innovation[k1];
+    }
+    PLANT_ROLLED
+    for (int32_t k2 = 0; k2 < 1; ++k2) {
+        saved[3 + (1 + k2)] = s->held_u[k2];
+    }
+    PLANT_ROLLED
+    for (int32_t k3 = 0; k3 < 2; ++k3) {
+        saved[3 + (2 + k3)] = s->x[k3];
+    }
+    PLANT_ROLLED
+    for (int32_t k4 = 0; k4 < 2; ++k4) {
+        saved[3 + (4 + k4)] = s->x_carry[k4];
+    }
+    saved[9] = s->limit;
+    const uint32_t t5 = (uint32_t)s->debt;
+    saved[10] = (plant_real)((int32_t)(t5 & UINT32_C(0xffff)));
+    saved[11] = (plant_real)((int32_t)((t5 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    digest_1 = UINT32_C(0xacfa1e18);
+    PLANT_ROLLED
+    for (int32_t k6 = 0; k6 < 9; ++k6) {
+        const plant_real t7 = saved[3 + k6];
+        const uint32_t t8 = UINT32_C(0x1000193) * (digest_1 ^ (!(t7 == t7) ? UINT32_C(0x7fffffff) : plant_bits(t7)));
+        digest_1 = t8 ^ (t8 >> UINT32_C(0xf));
+    }
+    saved[0] = 1.0f;
+    const uint32_t t9 = digest_1;
+    saved[1] = (plant_real)((int32_t)(t9 & UINT32_C(0xffff)));
+    saved[2] = (plant_real)((int32_t)((t9 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    (void)status;
+}
+
+uint32_t plant_restore(plant_state *s, const plant_real *saved)
+{
+    int32_t status;
+    uint32_t digest_2;
+    status = 0;
+    digest_2 = UINT32_C(0xacfa1e18);
+    PLANT_ROLLED
+    for (int32_t k1 = 0; k1 < 9; ++k1) {
+        const plant_real t2 = saved[3 + k1];
+        const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : plant_bits(t2)));
+        digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
+    }
+    const uint32_t t4 = digest_2;
+    const int t5 = saved[2] == (plant_real)((int32_t)((t4 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t6 = (saved[1] == (plant_real)((int32_t)(t4 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    if (0 < (t5 ? t6 : 1)) {
+        status = 256;
+    } else {
+        PLANT_ROLLED
+        for (int32_t k7 = 0; k7 < 1; ++k7) {
+            s->innovation[k7] = saved[3 + k7];
+        }
+        PLANT_ROLLED
+        for (int32_t k8 = 0; k8 < 1; ++k8) {
+            s->held_u[k8] = saved[3 + (1 + k8)];
+        }
+        PLANT_ROLLED
+        for (int32_t k9 = 0; k9 < 2; ++k9) {
+            s->x[k9] = saved[3 + (2 + k9)];
+        }
+        PLANT_ROLLED
+        for (int32_t k10 = 0; k10 < 2; ++k10) {
+            s->x_carry[k10] = saved[3 + (4 + k10)];
+        }
+        s->limit = saved[9];
+        const uint32_t t11 = (uint32_t)((int32_t)(plant_bits(saved[11] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t12 = (uint32_t)((int32_t)(plant_bits(saved[10] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->debt = (int32_t)(t12 | (t11 << UINT32_C(0x10)));
     }
     return (uint32_t)status;
 }

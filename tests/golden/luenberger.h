@@ -22,8 +22,9 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PLANT_FINGERPRINT UINT64_C(0x8c272486c69ba2d2)
+#define PLANT_FINGERPRINT UINT64_C(0x3958e273faf2920b)
 
+#define PLANT_NSAVED 12
 #define PLANT_NX 2
 #define PLANT_X_P 0
 #define PLANT_X_V 1
@@ -67,6 +68,13 @@ uint32_t plant_predict(plant_state *s, const plant_real *u);
 
 /* Correct, then predict. */
 uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, plant_real *x);
+
+/* Write the whole state as 12 reals, to keep across a power cycle. */
+void plant_save(plant_state *s, plant_real *saved);
+
+/* After init, take back what save wrote. If it is damaged or from another design, change nothing
+ * and return WEIGHTS_REFUSED. */
+uint32_t plant_restore(plant_state *s, const plant_real *saved);
 
 #ifdef __cplusplus
 }

@@ -1797,3 +1797,147 @@ uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_re
     status |= (int32_t)bicycle_learned_predict(s, &u[BICYCLE_LEARNED_U_STEER]);
     return (uint32_t)status;
 }
+
+void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
+{
+    int32_t status;
+    uint32_t digest_1;
+    status = 0;
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k1 = 0; k1 < 3; ++k1) {
+        saved[3 + k1] = s->innovation[k1];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k2 = 0; k2 < 1; ++k2) {
+        saved[3 + (3 + k2)] = s->held_u[k2];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k3 = 0; k3 < 385; ++k3) {
+        saved[3 + (4 + k3)] = s->window[k3];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k4 = 0; k4 < 3; ++k4) {
+        saved[3 + (389 + k4)] = s->shift[k4];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k5 = 0; k5 < 6; ++k5) {
+        saved[3 + (392 + k5)] = s->covariance[k5];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k6 = 0; k6 < 6; ++k6) {
+        saved[3 + (398 + k6)] = s->corrected[k6];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k7 = 0; k7 < 3; ++k7) {
+        saved[3 + (404 + k7)] = s->watch_x[k7];
+    }
+    saved[410] = s->watch_level;
+    const uint32_t t8 = (uint32_t)s->oldest;
+    saved[411] = (bicycle_learned_real)((int32_t)(t8 & UINT32_C(0xffff)));
+    const bicycle_learned_real t9 = (bicycle_learned_real)((int32_t)((t8 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[412] = t9;
+    const uint32_t t10 = (uint32_t)s->newest;
+    saved[413] = (bicycle_learned_real)((int32_t)(t10 & UINT32_C(0xffff)));
+    const bicycle_learned_real t11 = (bicycle_learned_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[414] = t11;
+    const uint32_t t12 = (uint32_t)s->first;
+    saved[415] = (bicycle_learned_real)((int32_t)(t12 & UINT32_C(0xffff)));
+    const bicycle_learned_real t13 = (bicycle_learned_real)((int32_t)((t12 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[416] = t13;
+    const uint32_t t14 = (uint32_t)s->watch_debt;
+    saved[417] = (bicycle_learned_real)((int32_t)(t14 & UINT32_C(0xffff)));
+    const bicycle_learned_real t15 = (bicycle_learned_real)((int32_t)((t14 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[418] = t15;
+    const uint32_t t16 = (uint32_t)s->watch_settling;
+    saved[419] = (bicycle_learned_real)((int32_t)(t16 & UINT32_C(0xffff)));
+    const bicycle_learned_real t17 = (bicycle_learned_real)((int32_t)((t16 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[420] = t17;
+    const uint32_t t18 = (uint32_t)s->watch_calls;
+    saved[421] = (bicycle_learned_real)((int32_t)(t18 & UINT32_C(0xffff)));
+    const bicycle_learned_real t19 = (bicycle_learned_real)((int32_t)((t18 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[422] = t19;
+    digest_1 = UINT32_C(0x7dd9edbd);
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k20 = 0; k20 < 420; ++k20) {
+        const bicycle_learned_real t21 = saved[3 + k20];
+        const uint32_t t22 = digest_1 ^ (!(t21 == t21) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t21));
+        const uint32_t t23 = UINT32_C(0x1000193) * t22;
+        digest_1 = t23 ^ (t23 >> UINT32_C(0xf));
+    }
+    saved[0] = 1.0f;
+    const uint32_t t24 = digest_1;
+    saved[1] = (bicycle_learned_real)((int32_t)(t24 & UINT32_C(0xffff)));
+    const bicycle_learned_real t25 = (bicycle_learned_real)((int32_t)((t24 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[2] = t25;
+    (void)status;
+}
+
+uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned_real *saved)
+{
+    int32_t status;
+    uint32_t digest_2;
+    status = 0;
+    digest_2 = UINT32_C(0x7dd9edbd);
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k1 = 0; k1 < 420; ++k1) {
+        const bicycle_learned_real t2 = saved[3 + k1];
+        const uint32_t t3 = digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t2));
+        const uint32_t t4 = UINT32_C(0x1000193) * t3;
+        digest_2 = t4 ^ (t4 >> UINT32_C(0xf));
+    }
+    const uint32_t t5 = digest_2;
+    const bicycle_learned_real t6 = (bicycle_learned_real)((int32_t)((t5 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t7 = (saved[1] == (bicycle_learned_real)((int32_t)(t5 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    if (0 < ((saved[2] == t6) ? t7 : 1)) {
+        status = 256;
+    } else {
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k8 = 0; k8 < 3; ++k8) {
+            s->innovation[k8] = saved[3 + k8];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k9 = 0; k9 < 1; ++k9) {
+            s->held_u[k9] = saved[3 + (3 + k9)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k10 = 0; k10 < 385; ++k10) {
+            s->window[k10] = saved[3 + (4 + k10)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k11 = 0; k11 < 3; ++k11) {
+            s->shift[k11] = saved[3 + (389 + k11)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k12 = 0; k12 < 6; ++k12) {
+            s->covariance[k12] = saved[3 + (392 + k12)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k13 = 0; k13 < 6; ++k13) {
+            s->corrected[k13] = saved[3 + (398 + k13)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k14 = 0; k14 < 3; ++k14) {
+            s->watch_x[k14] = saved[3 + (404 + k14)];
+        }
+        s->watch_level = saved[410];
+        const int32_t t15 = (int32_t)(bicycle_learned_bits(saved[412] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t16 = (int32_t)(bicycle_learned_bits(saved[411] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->oldest = (int32_t)((uint32_t)t16 | ((uint32_t)t15 << UINT32_C(0x10)));
+        const int32_t t17 = (int32_t)(bicycle_learned_bits(saved[414] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t18 = (int32_t)(bicycle_learned_bits(saved[413] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->newest = (int32_t)((uint32_t)t18 | ((uint32_t)t17 << UINT32_C(0x10)));
+        const int32_t t19 = (int32_t)(bicycle_learned_bits(saved[416] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t20 = (int32_t)(bicycle_learned_bits(saved[415] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->first = (int32_t)((uint32_t)t20 | ((uint32_t)t19 << UINT32_C(0x10)));
+        const int32_t t21 = (int32_t)(bicycle_learned_bits(saved[418] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t22 = (int32_t)(bicycle_learned_bits(saved[417] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->watch_debt = (int32_t)((uint32_t)t22 | ((uint32_t)t21 << UINT32_C(0x10)));
+        const int32_t t23 = (int32_t)(bicycle_learned_bits(saved[420] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t24 = (int32_t)(bicycle_learned_bits(saved[419] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->watch_settling = (int32_t)((uint32_t)t24 | ((uint32_t)t23 << UINT32_C(0x10)));
+        const int32_t t25 = (int32_t)(bicycle_learned_bits(saved[422] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t26 = (int32_t)(bicycle_learned_bits(saved[421] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->watch_calls = (int32_t)((uint32_t)t26 | ((uint32_t)t25 << UINT32_C(0x10)));
+    }
+    return (uint32_t)status;
+}

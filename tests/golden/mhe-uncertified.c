@@ -1181,3 +1181,110 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     }
     return (uint32_t)status;
 }
+
+void bicycle_save(bicycle_state *s, bicycle_real *saved)
+{
+    int32_t status;
+    uint32_t digest_1;
+    status = 0;
+    BICYCLE_ROLLED
+    for (int32_t k1 = 0; k1 < 3; ++k1) {
+        saved[3 + k1] = s->innovation[k1];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k2 = 0; k2 < 1; ++k2) {
+        saved[3 + (3 + k2)] = s->held_u[k2];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k3 = 0; k3 < 319; ++k3) {
+        saved[3 + (4 + k3)] = s->window[k3];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k4 = 0; k4 < 3; ++k4) {
+        saved[3 + (323 + k4)] = s->shift[k4];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k5 = 0; k5 < 6; ++k5) {
+        saved[3 + (326 + k5)] = s->covariance[k5];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k6 = 0; k6 < 6; ++k6) {
+        saved[3 + (332 + k6)] = s->corrected[k6];
+    }
+    const uint32_t t7 = (uint32_t)s->oldest;
+    saved[341] = (bicycle_real)((int32_t)(t7 & UINT32_C(0xffff)));
+    saved[342] = (bicycle_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t8 = (uint32_t)s->newest;
+    saved[343] = (bicycle_real)((int32_t)(t8 & UINT32_C(0xffff)));
+    saved[344] = (bicycle_real)((int32_t)((t8 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t9 = (uint32_t)s->first;
+    saved[345] = (bicycle_real)((int32_t)(t9 & UINT32_C(0xffff)));
+    saved[346] = (bicycle_real)((int32_t)((t9 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    digest_1 = UINT32_C(0x9c6d6219);
+    BICYCLE_ROLLED
+    for (int32_t k10 = 0; k10 < 344; ++k10) {
+        const bicycle_real t11 = saved[3 + k10];
+        const uint32_t t12 = UINT32_C(0x1000193) * (digest_1 ^ (!(t11 == t11) ? UINT32_C(0x7fffffff) : bicycle_bits(t11)));
+        digest_1 = t12 ^ (t12 >> UINT32_C(0xf));
+    }
+    saved[0] = 1.0f;
+    const uint32_t t13 = digest_1;
+    saved[1] = (bicycle_real)((int32_t)(t13 & UINT32_C(0xffff)));
+    saved[2] = (bicycle_real)((int32_t)((t13 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    (void)status;
+}
+
+uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
+{
+    int32_t status;
+    uint32_t digest_2;
+    status = 0;
+    digest_2 = UINT32_C(0x9c6d6219);
+    BICYCLE_ROLLED
+    for (int32_t k1 = 0; k1 < 344; ++k1) {
+        const bicycle_real t2 = saved[3 + k1];
+        const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : bicycle_bits(t2)));
+        digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
+    }
+    const uint32_t t4 = digest_2;
+    const int t5 = saved[2] == (bicycle_real)((int32_t)((t4 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t6 = (saved[1] == (bicycle_real)((int32_t)(t4 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    if (0 < (t5 ? t6 : 1)) {
+        status = 256;
+    } else {
+        BICYCLE_ROLLED
+        for (int32_t k7 = 0; k7 < 3; ++k7) {
+            s->innovation[k7] = saved[3 + k7];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k8 = 0; k8 < 1; ++k8) {
+            s->held_u[k8] = saved[3 + (3 + k8)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k9 = 0; k9 < 319; ++k9) {
+            s->window[k9] = saved[3 + (4 + k9)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k10 = 0; k10 < 3; ++k10) {
+            s->shift[k10] = saved[3 + (323 + k10)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k11 = 0; k11 < 6; ++k11) {
+            s->covariance[k11] = saved[3 + (326 + k11)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k12 = 0; k12 < 6; ++k12) {
+            s->corrected[k12] = saved[3 + (332 + k12)];
+        }
+        const uint32_t t13 = (uint32_t)((int32_t)(bicycle_bits(saved[342] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t14 = (uint32_t)((int32_t)(bicycle_bits(saved[341] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->oldest = (int32_t)(t14 | (t13 << UINT32_C(0x10)));
+        const uint32_t t15 = (uint32_t)((int32_t)(bicycle_bits(saved[344] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t16 = (uint32_t)((int32_t)(bicycle_bits(saved[343] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->newest = (int32_t)(t16 | (t15 << UINT32_C(0x10)));
+        const uint32_t t17 = (uint32_t)((int32_t)(bicycle_bits(saved[346] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t18 = (uint32_t)((int32_t)(bicycle_bits(saved[345] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->first = (int32_t)(t18 | (t17 << UINT32_C(0x10)));
+    }
+    return (uint32_t)status;
+}

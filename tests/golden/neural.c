@@ -33,10 +33,24 @@
 #pragma GCC optimize("no-tree-loop-distribute-patterns")
 #endif
 
+/* These loops exist to save flash and registers. */
+#if defined(__clang__)
+#define PENDULUM_ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define PENDULUM_ROLLED
+#endif
+
 typedef union {
     pendulum_real real;
     uint32_t word;
 } pendulum_pun;
+
+static inline uint32_t pendulum_bits(pendulum_real x)
+{
+    pendulum_pun pun;
+    pun.real = x;
+    return pun.word;
+}
 
 static inline pendulum_real pendulum_abs(pendulum_real x)
 {
@@ -355,6 +369,95 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
         s->filter[0] = 0.0f;
         s->debt = 0;
         s->limit = 2.8911262f;
+    }
+    return (uint32_t)status;
+}
+
+void pendulum_save(pendulum_state *s, pendulum_real *saved)
+{
+    int32_t status;
+    uint32_t digest_1;
+    status = 0;
+    PENDULUM_ROLLED
+    for (int32_t k1 = 0; k1 < 1; ++k1) {
+        saved[3 + k1] = s->innovation[k1];
+    }
+    PENDULUM_ROLLED
+    for (int32_t k2 = 0; k2 < 1; ++k2) {
+        saved[3 + (1 + k2)] = s->held_u[k2];
+    }
+    PENDULUM_ROLLED
+    for (int32_t k3 = 0; k3 < 3; ++k3) {
+        saved[3 + (2 + k3)] = s->x[k3];
+    }
+    PENDULUM_ROLLED
+    for (int32_t k4 = 0; k4 < 3; ++k4) {
+        saved[3 + (5 + k4)] = s->x_carry[k4];
+    }
+    PENDULUM_ROLLED
+    for (int32_t k5 = 0; k5 < 1; ++k5) {
+        saved[3 + (8 + k5)] = s->filter[k5];
+    }
+    saved[12] = s->limit;
+    const uint32_t t6 = (uint32_t)s->debt;
+    saved[13] = (pendulum_real)((int32_t)(t6 & UINT32_C(0xffff)));
+    saved[14] = (pendulum_real)((int32_t)((t6 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    digest_1 = UINT32_C(0x18f7184d);
+    PENDULUM_ROLLED
+    for (int32_t k7 = 0; k7 < 12; ++k7) {
+        const pendulum_real t8 = saved[3 + k7];
+        const uint32_t t9 = UINT32_C(0x1000193) * (digest_1 ^ (!(t8 == t8) ? UINT32_C(0x7fffffff) : pendulum_bits(t8)));
+        digest_1 = t9 ^ (t9 >> UINT32_C(0xf));
+    }
+    saved[0] = 1.0f;
+    const uint32_t t10 = digest_1;
+    saved[1] = (pendulum_real)((int32_t)(t10 & UINT32_C(0xffff)));
+    saved[2] = (pendulum_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    (void)status;
+}
+
+uint32_t pendulum_restore(pendulum_state *s, const pendulum_real *saved)
+{
+    int32_t status;
+    uint32_t digest_2;
+    status = 0;
+    digest_2 = UINT32_C(0x18f7184d);
+    PENDULUM_ROLLED
+    for (int32_t k1 = 0; k1 < 12; ++k1) {
+        const pendulum_real t2 = saved[3 + k1];
+        const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : pendulum_bits(t2)));
+        digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
+    }
+    const uint32_t t4 = digest_2;
+    const int t5 = saved[2] == (pendulum_real)((int32_t)((t4 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const int32_t t6 = (saved[1] == (pendulum_real)((int32_t)(t4 & UINT32_C(0xffff)))) ? ((saved[0] == 1.0f) ? 0 : 1) : 1;
+    if (0 < (t5 ? t6 : 1)) {
+        status = 256;
+    } else {
+        PENDULUM_ROLLED
+        for (int32_t k7 = 0; k7 < 1; ++k7) {
+            s->innovation[k7] = saved[3 + k7];
+        }
+        PENDULUM_ROLLED
+        for (int32_t k8 = 0; k8 < 1; ++k8) {
+            s->held_u[k8] = saved[3 + (1 + k8)];
+        }
+        PENDULUM_ROLLED
+        for (int32_t k9 = 0; k9 < 3; ++k9) {
+            s->x[k9] = saved[3 + (2 + k9)];
+        }
+        PENDULUM_ROLLED
+        for (int32_t k10 = 0; k10 < 3; ++k10) {
+            s->x_carry[k10] = saved[3 + (5 + k10)];
+        }
+        PENDULUM_ROLLED
+        for (int32_t k11 = 0; k11 < 1; ++k11) {
+            s->filter[k11] = saved[3 + (8 + k11)];
+        }
+        s->limit = saved[12];
+        const uint32_t t12 = (uint32_t)((int32_t)(pendulum_bits(saved[14] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t13 = (uint32_t)((int32_t)(pendulum_bits(saved[13] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->debt = (int32_t)(t13 | (t12 << UINT32_C(0x10)));
     }
     return (uint32_t)status;
 }

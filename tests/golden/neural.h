@@ -22,8 +22,9 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x25210f8c27849212)
+#define PENDULUM_FINGERPRINT UINT64_C(0x65d564600544b0e2)
 
+#define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
 #define PENDULUM_X_ANGLE 0 /* rad */
 #define PENDULUM_X_SPEED 1 /* rad/s */
@@ -69,6 +70,13 @@ uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u);
 
 /* Correct, then predict. */
 uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum_real *y, pendulum_real *x);
+
+/* Write the whole state as 15 reals, to keep across a power cycle. */
+void pendulum_save(pendulum_state *s, pendulum_real *saved);
+
+/* After init, take back what save wrote. If it is damaged or from another design, change nothing
+ * and return WEIGHTS_REFUSED. */
+uint32_t pendulum_restore(pendulum_state *s, const pendulum_real *saved);
 
 #ifdef __cplusplus
 }
