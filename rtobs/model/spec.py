@@ -92,7 +92,7 @@ class Table(Record):
             raise ValueError(f"x has {len(self.x)} entries and y has {len(self.y)}; match them")
         if self.z is not None and [*map(len, self.z)] != [len(self.y)] * len(self.x):
             raise ValueError(
-                f"z needs {len(self.x)} rows, one for each x, of {len(self.y)} numbers, one for each y"
+                f"z needs {len(self.x)} rows, one for each x, of {len(self.y)} numbers each"
             )
         for key, knots in [("x", self.x), ("y", self.y)][: 1 if self.z is None else 2]:
             if len(knots) < 2 or any(after <= before for before, after in pairwise(knots)):

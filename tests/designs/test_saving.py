@@ -48,3 +48,11 @@ def test_damage_and_another_design_are_refused_and_change_nothing():
     for numbers in (saved, saved[1:]):
         with pytest.raises(rtobs.InputError, match="another design"):
             other.restore(numbers)
+
+
+@pytest.mark.parametrize("name", ["adaptive", "identifier"])
+def test_weights_that_the_first_release_saved_are_taken_back(name):
+    runtime = rtobs.Runtime(rtobs.Design.load(STORED / f"{name}.json"))
+    saved = np.loadtxt(STORED / f"{name}.saved.txt", np.float32)
+    runtime.restore(saved)
+    assert_same_bits(runtime.save(), saved)
