@@ -22,8 +22,9 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x316da3cc5a19670f)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xf0a58bc0cc87cf89)
 
+#define BICYCLE_LEARNED_NSAVED 423
 #define BICYCLE_LEARNED_NX 3
 #define BICYCLE_LEARNED_X_X 0 /* m */
 #define BICYCLE_LEARNED_X_Y 1 /* m */
@@ -85,6 +86,13 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
 
 /* Correct, then predict. */
 uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_real *u, const bicycle_learned_real *y, bicycle_learned_real *x);
+
+/* Write the whole state as 423 reals, to keep across a power cycle. */
+void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved);
+
+/* After init, take back what save wrote. If it is damaged or from another design, change nothing
+ * and return WEIGHTS_REFUSED. */
+uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned_real *saved);
 
 #ifdef __cplusplus
 }

@@ -22,8 +22,9 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x2015c3f609443f4a)
+#define BICYCLE_FINGERPRINT UINT64_C(0x60dc09f838e3c716)
 
+#define BICYCLE_NSAVED 347
 #define BICYCLE_NX 3
 #define BICYCLE_X_X 0
 #define BICYCLE_X_Y 1
@@ -80,6 +81,13 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u);
 
 /* Correct, then predict. */
 uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x);
+
+/* Write the whole state as 347 reals, to keep across a power cycle. */
+void bicycle_save(bicycle_state *s, bicycle_real *saved);
+
+/* After init, take back what save wrote. If it is damaged or from another design, change nothing
+ * and return WEIGHTS_REFUSED. */
+uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved);
 
 #ifdef __cplusplus
 }
