@@ -12,6 +12,7 @@ from rtobs.designs.designer import build
 from rtobs.estimators.observer.certify import certify
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.start_up import start_up
 from rtobs.logs.accuracy import errors
 from rtobs.networks.network import Layer, Network
 from support.observed_plants import PLANTS, luenberger, sensor, state
@@ -270,3 +271,40 @@ def test_a_missing_sensor_is_not_blamed_on_the_ranges(keys):
     with pytest.raises(rtobs.CheckFailed, match=r"error in p, q.* Add a sensor") as refusal:
         build(rtobs.Model.from_dict(spec | {"estimator": keys}))
     assert "narrow" not in str(refusal.value).lower()
+
+
+def started(name):
+    linear = luenberger(name, "float32" if "range" in name else "float64")
+    design = with_neurons(linear, "hardtanh", [3], seed=1)
+    plant, network = ObservedPlant(design.model), design.estimator.network
+    certificate = certify(plant, network, start=start_up(plant, network, linear.estimator.network))
+    return design.changed(estimator=design.estimator.changed(certificate=certificate))
+
+
+@pytest.fixture(scope="module")
+def ranged():
+    return started("cubic in a range")
+
+
+def test_the_claim_holds_through_the_start(ranged):
+    assert ranged.verify().covers_rounding and ranged.estimator.certificate.start.steps > 5
+    assert_claim_holds(ranged)
+    assert_claim_holds(started("two rates"))
+
+
+def test_the_first_sample_gets_the_kalman_gain_of_the_initial_error(ranged):
+    estimate = rtobs.Runtime(ranged).run(
+        rtobs.Log(*np.array([[0.0]]), *[np.ones((1, 1))] * 2, np.zeros((1, 2)))
+    )
+    np.testing.assert_allclose(estimate.x[0], [0.2**2 / (0.2**2 + 0.01**2), 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("key", "change"),
+    [("gain", lambda g: 0 * g), ("gain", lambda g: 3 * g), ("first", lambda g: 100 * g)],
+)
+def test_an_edited_start_fails_the_check(ranged, key, change):
+    data = json.loads(ranged.to_json())
+    edit(data, ("estimator", "certificate", "start", key), change)
+    with pytest.raises(rtobs.CheckFailed):
+        rtobs.Design.parse(data).verify()

@@ -36,6 +36,12 @@ def test_the_network_nearly_undoes_outliers_at_any_scale(unit):
     ideal = unit * np.sqrt(prior * 0.25 / (prior + 0.25))
     assert design.estimator.kind == "neural"
     assert ours < 0.6 * theirs and ours < 1.2 * ideal
+    starts = [{"level": log.truth[0, 0] + unit * error} for error in (-2, -1, 1, 2)]
+    ours, theirs = (
+        np.std([rtobs.estimate(d, log[:30], start).x - log.truth[:30] for start in starts])
+        for d in (design, linear)
+    )
+    assert ours < theirs
 
 
 def test_under_gaussian_noise_the_linear_observer_is_kept_unless_hidden_is_given():

@@ -24,7 +24,7 @@ _NEIGHBOURS = 5
 _TINY = 1e-30
 MOST_RESONATORS = 4
 WORTHWHILE_GAIN = 0.02
-_PER_RESONATOR = 25
+_PER_RESONATOR = 50
 _RESONANT_DECAY_SHARE = 0.2  # Slower ones fit exact sinusoids better, and everything else worse.
 
 
