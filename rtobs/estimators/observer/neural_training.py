@@ -47,11 +47,13 @@ def from_many_starts(
         return [fit.descend(point, sample, _SEARCH_EVALUATIONS) for point in points]
 
     def clean_loss(vector: Floats) -> float:
+        """What many weights gain on a sample by chance, they lose again on held-out rows."""
+        own = fit.family.network(vector)
         with np.errstate(all="ignore"):
-            return sample[0][1](fit.family.network(vector))[0]
+            return sample[0][1](own)[0] + trainer.runner.loss(own, trainer.data.held_out)
 
-    points = tried(2)
-    if not any(clean_loss(point.vector) < clean_loss(linear) - _PROMISING for point in points):
+    points, to_beat = tried(2), clean_loss(linear) - _PROMISING
+    if not any(clean_loss(point.vector) < to_beat for point in points):
         return min(points, key=lambda point: point.value)
     affordable = trainer.evaluations(network, min(rows, _SEARCH_ROWS), effort * _SEARCH_EFFORT)
     points += tried(max(0, min(affordable // _SEARCH_EVALUATIONS, _MOST_STARTS) - 2))
