@@ -75,6 +75,10 @@ class Frame:
         self._clocks.append(self.program.state(name, kind=INT, doc=doc))
         return self._clocks[-1]
 
+    def held(self) -> Exprs:
+        """The inputs and memories that the last call worked with."""
+        return self._with_memories(self._held.read())
+
     def is_usable(self, value: Expr) -> Expr:
         """False for NaN, infinity and absurd sizes."""
         return abs(value) < self.absurd

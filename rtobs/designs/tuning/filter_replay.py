@@ -5,13 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr, as_exprs
+from rtobs.codegen.expr import Expr
 from rtobs.designs.tuning.variables import Variables
 from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
-from rtobs.model.noise import Levels
 from rtobs.model.spec import Spec
 from rtobs.training.loss import Batch
 from rtobs.training.replay import Replay
@@ -26,10 +25,15 @@ class FilterReplay:
         self.variables = variables
         free = [variable.name for variable in variables.entries if variable.table == "parameters"]
         self.model = model = Model(sized_for or variables.spec, free=free)
-        self.is_huber = np.array([s.loss == "huber" for s in model.spec.sensors.values()])
+        self.is_huber = np.array(
+            [s.loss == "huber" for s in map(model.spec.sensors.__getitem__, model.sensors)], bool
+        )
         # With delays, a sample is heard only when the lagging filter reaches it.
         longest = max(model.sensor_delay)
-        self._lags = [longest - delay + 1 if longest else 0 for delay in model.sensor_delay]
+        self._lags = [
+            longest - delay + 1 if longest else 0
+            for delay in model.sensor_delay[: len(model.sensors)]
+        ]
         self._replay = Replay(model, self._steps, self._observe, 2 * len(model.sensors))
 
     def thresholds(self, values: Floats) -> Floats:
@@ -76,22 +80,11 @@ class FilterReplay:
         parameters = program.parameter("variables", len(variables))
         self._heard = heard = program.state("heard", 2, len(self.is_huber))
 
-        def levels() -> Levels:
-            values, thresholds = parameters.read(), as_exprs([1.0] * len(self.is_huber))
-            thresholds[self.is_huber] = values[variables.is_threshold]
-            is_sensor = ~(variables.is_process | variables.is_threshold | variables.is_parameter)
-            noise = values[variables.is_process], values[is_sensor]
-            return Levels(
-                *noise,
-                thresholds,
-                values[variables.is_parameter],
-                self.model.noise.levels().input_std,
-            )
-
         def listen(sensor: int, innovation: Expr, variance: Expr) -> None:
-            heard[0, sensor], heard[1, sensor] = innovation, variance
+            if sensor < len(self.is_huber):  # One with a `value` is an assumption, not data.
+                heard[0, sensor], heard[1, sensor] = innovation, variance
 
-        return ekf_steps(Stages(frame, levels), listen)
+        return ekf_steps(Stages(frame, lambda: variables.levels(parameters.read())), listen)
 
     def _observe(self) -> Iterator[Expr]:
         yield from self._heard.read().flat

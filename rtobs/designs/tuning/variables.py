@@ -1,12 +1,16 @@
 """The numbers of a spec that tuning moves, as a vector that is zero at the spec's own values."""
 
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.model.spec import Spec
+from rtobs.codegen.expr import Exprs, as_exprs
+from rtobs.model.entries import whole_name
+from rtobs.model.noise import Levels
+from rtobs.model.spec import Spec, State, error_states
 
 # A parameter moves by factors until it is this share of its guess, and can then pass through zero.
 LINEAR_SHARE = 0.02
@@ -14,15 +18,18 @@ LINEAR_SHARE = 0.02
 SEED_NOISE = 1e-7
 WIDEST_FACTOR = 1e6
 THRESHOLDS = 0.05, 10.0
+Table = Literal["parameters", "states", "inputs", "sensors"]
 
 
 @dataclass(frozen=True)
 class Variable:
-    table: Literal["parameters", "states", "sensors"]
+    table: Table
     name: str
     key: str
     given: float
     start: float
+    shares: Mapping[str, float]
+    """The lines of the spec that it sets, each to this multiple of itself."""
 
     @property
     def title(self) -> str:
@@ -30,25 +37,28 @@ class Variable:
 
 
 class Variables:
-    """In order: process noise, sensor noise, Huber thresholds, and parameters marked `fit`."""
+    """In order: the noise of states, inputs and sensors, Huber thresholds, and `fit` parameters.
 
-    def __init__(self, spec: Spec, fixed_thresholds: bool = False) -> None:
+    One variable scales all the noise of a vector, unless its name is in `apart`.
+    """
+
+    def __init__(
+        self, spec: Spec, fixed_thresholds: bool = False, apart: Collection[str] = ()
+    ) -> None:
         self.spec, self.fixed_thresholds = spec, fixed_thresholds
         self.entries: list[Variable] = []
-        for name, state in spec.states.items():
-            per_step = SEED_NOISE * (state.initial_std or 1.0)
-            seed = per_step if state.rate is None else per_step / spec.dt**0.5
-            start = state.noise_std or seed
-            self.entries.append(Variable("states", name, "noise_std", state.noise_std, start))
-        for key in ("noise_std", "huber_threshold"):
-            for name, sensor in spec.sensors.items():
-                if key == "noise_std" or sensor.loss == "huber":
-                    value = getattr(sensor, key)
-                    self.entries.append(Variable("sensors", name, key, value, value))
+        for table, lines in self._noisy_tables().items():
+            self.entries += _noises(table, lines, spec.dt, apart)
+        for name in spec.logged_sensors:
+            if spec.sensors[name].loss == "huber":
+                value = spec.sensors[name].huber_threshold
+                self.entries.append(
+                    Variable("sensors", name, "huber_threshold", value, value, {name: 1})
+                )
         for name, parameter in spec.parameters.items():
             if parameter.fit:
                 value = parameter.value
-                self.entries.append(Variable("parameters", name, "value", value, value))
+                self.entries.append(Variable("parameters", name, "value", value, value, {name: 1}))
         self.start = np.array([entry.start for entry in self.entries])
         self.is_parameter = np.array([entry.table == "parameters" for entry in self.entries])
         self.is_process = np.array([entry.table == "states" for entry in self.entries])
@@ -58,6 +68,27 @@ class Variables:
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def levels(self, values: Exprs) -> Levels:
+        """With these values in place of the spec's."""
+        moved = {
+            (entry.table, name, entry.key): share * value
+            for entry, value in zip(self.entries, values, strict=True)
+            for name, share in entry.shares.items()
+        }
+
+        def column(table: Table, key: str) -> Exprs:
+            lines = self._noisy_tables()[table].items()
+            return as_exprs([moved.get((table, n, key), getattr(line, key)) for n, line in lines])
+
+        noise = column("states", "noise_std"), column("sensors", "noise_std")
+        thresholds, inputs = column("sensors", "huber_threshold"), column("inputs", "noise_std")
+        return Levels(*noise, thresholds, values[self.is_parameter], inputs)
+
+    def of_states(self, marked: Floats) -> list[bool]:
+        """For each process noise, whether any of its states is marked."""
+        names = {n for n, on in zip(error_states(self.spec.states), marked, strict=True) if on}
+        return [not names.isdisjoint(e.shares) for e in self.entries if e.table == "states"]
 
     def values(self, position: Floats) -> Floats:
         swung = self._unit * np.sinh(position + np.arcsinh(self.start / self._unit))
@@ -88,5 +119,35 @@ class Variables:
         for entry, moved, value in zip(self.entries, position, self.stored(position), strict=True):
             if moved:
                 table = tables[entry.table]
-                table[entry.name] = table[entry.name].changed(**{entry.key: value})
+                for name, share in entry.shares.items():
+                    table[name] = table[name].changed(**{entry.key: share * value})
         return spec.changed(**tables)
+
+    def _noisy_tables(self) -> dict[Table, Mapping[str, Any]]:
+        spec = self.spec
+        return {"states": error_states(spec.states), "inputs": spec.inputs, "sensors": spec.sensors}
+
+
+def _noises(
+    table: Table, lines: Mapping[str, Any], dt: float, apart: Collection[str]
+) -> Iterator[Variable]:
+    vectors: dict[str, dict[str, float]] = {}
+    for name, line in lines.items():
+        if line.noise_std or isinstance(line, State):
+            vectors.setdefault(whole_name(name), {})[name] = line.noise_std or _seed(line, dt)
+    for whole, starts in vectors.items():
+        is_mixed = len({lines[name].noise_std > 0 for name in starts}) > 1
+        groups = (
+            {n: {n: s} for n, s in starts.items()}
+            if whole in apart or is_mixed
+            else {whole: starts}
+        )
+        for name, group in groups.items():
+            start, given = max(group.values()), max(lines[n].noise_std for n in group)
+            shares = {entry: own / start for entry, own in group.items()}
+            yield Variable(table, name, "noise_std", given, start, shares)
+
+
+def _seed(state: State, dt: float) -> float:
+    per_step = SEED_NOISE * (state.initial_std or 1.0)
+    return per_step if state.rate is None else per_step / dt**0.5

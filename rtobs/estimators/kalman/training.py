@@ -17,6 +17,7 @@ from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.settings import FilterSettings
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
+from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -200,7 +201,7 @@ def _plain_estimates(model: Model, logs: Sequence[Log]) -> Iterator[Floats]:
     compiled = Compiled(frame.assemble(ekf_steps(Stages(frame))))
     for log in logs:
         state = compiled.new_state()
-        compiled.call("init", state, model.initial)
+        compiled.call("init", state, default_start(model))
         x = compiled.run("step", state, len(log), log.u, log.y)[1][0].astype(float)
-        x[0] = model.initial
+        x[0] = default_start(model)
         yield x
