@@ -13,6 +13,7 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
+from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import record_step
 from rtobs.logs.log import Log
 from rtobs.model.entries import by_entry
@@ -56,19 +57,20 @@ class Runtime:
         """Start again, from a whole vector or from the spec's initial state with some changes."""
         model = self.model
         if initial is None or isinstance(initial, Mapping):
-            values = dict(zip(model.states, model.initial, strict=True))
+            values = dict(zip(model.states, default_start(model), strict=True))
             initial = by_entry(initial or {}, model.states, "initial")
             for name in initial:
                 if name not in values:
                     raise InputError(f"initial: no state {name!r}. {suggest(name, values)}")
             initial = list({**values, **initial}.values())
         x0 = model.precision.round(initial)
-        if x0.shape != model.initial.shape or not np.isfinite(x0).all():
+        is_open = np.isnan(default_start(model))
+        if x0.shape != is_open.shape or not (np.isfinite(x0) | np.isnan(x0) & is_open).all():
             raise InputError(
                 f"initial: give a finite number for each of {', '.join(model.states)}."
             )
         for stored, _ in model.state_space.rotations:
-            if not 0.9 < np.linalg.norm(x0[stored]) < 1.1:
+            if not (0.9 < np.linalg.norm(x0[stored]) < 1.1 or np.isnan(x0[stored]).all()):
                 raise InputError("initial: a rotation's [w, x, y, z] must have a length of 1.")
         self.compiled.call("init", self.state, x0)
 

@@ -107,7 +107,6 @@ def kinds_with(feature: str) -> list[str]:
 def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
     formulas = model.formulas
-    remembered = model.scope.memories.among([*model.dynamics.equations, *model.measures])
     return [
         ("rotations", model.state_space.rotations, "estimate a rotation"),
         ("inputs_before", model.inputs_act_before, 'take inputs_act = "before"'),
@@ -119,7 +118,7 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
         ("formula_noise", model.noise.input_std.any(), "take noise on an input"),
         ("formula_noise", model.noise.varies, "take a noise_std that is a formula"),
         ("formula_start", formulas.starts, "start from a formula"),
-        ("memories", remembered, "take lowpass, lasting or first in its equations"),
+        ("memories", model.estimate_remembers, "take lowpass, lasting or first in its equations"),
     ]
 
 

@@ -77,7 +77,7 @@ class Frame:
 
     def held(self) -> Exprs:
         """The inputs and memories that the last call worked with."""
-        return self._with_memories(self._held.read())
+        return self._for_steps(self._held.read())
 
     def is_usable(self, value: Expr) -> Expr:
         """False for NaN, infinity and absurd sizes."""
@@ -115,12 +115,11 @@ class Frame:
                 with program.when(ops.equal(begun.get(), 0)):
                     self._remember(inputs)
                     begun.set(1)
-            inputs = self._with_memories(inputs)
             if starter:
-                present = model.bind(u=inputs, p=self.parameters())
+                present = model.bind(u=self._with_memories(inputs), p=self.parameters())
                 present |= dict(zip(model.formulas.samples, y.read(), strict=True))
                 starter.attempt(present, self.usable_inputs, steps.init)
-            estimate = steps.correct(inputs, y)
+            estimate = steps.correct(self._for_steps(inputs), y)
             if starter:
                 starter.follow(estimate)
             x.write(model.state_space.canonical(estimate))
@@ -132,7 +131,7 @@ class Frame:
                 tick(phase, period)
             if begun is not None:
                 begun.set(1)
-            watched = list(steps.predict(self._with_memories(inputs)))
+            watched = list(steps.predict(self._for_steps(inputs)))
             with program.when(~self.is_usable(ops.total(watched))):
                 program.flag(int(Status.RESET))
                 steps.restart(lambda: program.call(restart))
@@ -189,6 +188,10 @@ class Frame:
     def _remember(self, inputs: Exprs) -> None:
         self._memories.refresh(inputs, self.parameters())
         self._memories.keep(self.usable_inputs)
+
+    def _for_steps(self, inputs: Exprs) -> Exprs:
+        """Only a kind that takes memories can have a model that needs them after its inputs."""
+        return self._with_memories(inputs) if self.model.estimate_remembers else inputs
 
     def _with_memories(self, inputs: Exprs) -> Exprs:
         return as_exprs([*inputs, *self._memories.latest.read()])

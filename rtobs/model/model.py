@@ -120,6 +120,14 @@ class Model:
         return self.spec.inputs_act == "before"
 
     @cached_property
+    def estimate_remembers(self) -> bool:
+        """Whether anything but an output uses a function with a memory."""
+        formulas = *self.formulas.of_samples, *self.formulas.of_steps
+        return bool(
+            self.scope.memories.among([*self.dynamics.equations, *self.measures, *formulas])
+        )
+
+    @cached_property
     def errors(self) -> list[str]:
         """The entries of an error or a `std`. A rotation's are about the world's x, y and z."""
         return [

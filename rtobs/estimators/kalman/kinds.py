@@ -46,6 +46,7 @@ class Filter(Estimator):
         inputs_before=True,
         formula_sensors=True,
         formula_noise=True,
+        formula_start=True,
         memories=True,
         covariance=True,
     )
