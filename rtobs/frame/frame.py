@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
+import numpy as np
+
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
@@ -153,7 +155,8 @@ class Frame:
             returns_status=False,
         )
         doc = "Start from x0, or from the spec's initial state if x0 is NULL."
-        defaults = {"x0": default_start(model)}
+        # C has no constant for NaN, and an absurd value means the same.
+        defaults = {"x0": np.nan_to_num(default_start(model), nan=2 * self.absurd)}
         program.function(
             "init", init, {"x0": x["x"]}, None, defaults, doc=doc, returns_status=False
         )
