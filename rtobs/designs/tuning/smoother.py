@@ -69,6 +69,6 @@ class Smoother:
 
     def _undelayed(self, log: Log) -> Log:
         y = np.full(log.y.shape, np.nan)
-        for j, delay in enumerate(self.delays[: y.shape[1]]):
+        for j, delay in enumerate(self.delays[: len(self.model.sensors)]):
             y[: max(len(y) - delay, 0), j] = log.y[delay:, j]
         return replace(log, y=y)
