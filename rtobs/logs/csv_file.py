@@ -73,7 +73,7 @@ class _CsvReader:
         self.lines = array("i")
         self.skipped: list[int] = []
         self.unit_row: list[str] = []
-        self.mentions = any_signal(wanted)
+        self.mentions = re.compile(rf"(?i)\b(?:{any_signal(wanted).pattern})(?!\w)")
         self.notes: list[str] = []
 
     def read(self, text: str) -> None:
@@ -172,13 +172,16 @@ class _CsvReader:
         is_data &= ~texts.str.contains(_COMMENT).to_numpy()
         first = 0 if self.lines else int(np.argmax(np.r_[is_data, True]))
         follows_header = -1
-        for row in map(int, np.flatnonzero(has_text & ~is_data)):
+        rows = np.flatnonzero(has_text & ~is_data)
+        for row, line in zip(rows.tolist(), texts.gather(rows), strict=True):
+            if row >= first and row != follows_header and not self.mentions.search(line):
+                continue
             stated = [(column[row] or "").strip() for column in cells.values()]
             if self.unit_row == stated:
                 continue
-            if self._repeats_header(texts[row], lines[row], row >= first):
+            if self._repeats_header(line, lines[row], row >= first):
                 follows_header = row + 1
-            elif row < first and not self.unit_row and not re.match(_COMMENT, texts[row]):
+            elif row < first and not self.unit_row and not re.match(_COMMENT, line):
                 self.unit_row = stated
                 for (name, source), unit in zip(self.sources.items(), stated, strict=True):
                     self.sources[name] = replace(source, unit=source.unit or unit)
@@ -196,7 +199,7 @@ class _CsvReader:
             return True
         # A row of units, or a remark, may well hold the names of a few signals.
         fewest = 2 if is_among_data and self.separator != " " else max(len(indices), 2)
-        if len(self.mentions.findall(line)) < fewest - 1 or len(self.wanted.find(headers)) < fewest:
+        if len(headers) < fewest or len(self.wanted.find(headers)) < fewest:
             return False
         raise InputError(
             f"line {number}: is a second header, with other columns or units than the first."

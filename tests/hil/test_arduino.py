@@ -37,7 +37,7 @@ def compile_sketch(build, folder):
 
 
 def test_the_sketch_gives_the_bits_of_python_on_an_avr_and_times_itself(tmp_path):
-    build = Build(arithmetic(FLOAT32), load_board("arduino"))
+    build = Build(arithmetic(FLOAT32), load_board("arduino").overridden(real_time=False))
     done = compile_sketch(build, tmp_path)
     assert done.returncode == 0, done.stderr
     assert not [
@@ -56,5 +56,7 @@ def test_the_sketch_gives_the_bits_of_python_on_an_avr_and_times_itself(tmp_path
 
 
 def test_a_float64_library_refuses_a_double_of_32_bits(tmp_path):
-    done = compile_sketch(Build(arithmetic(FLOAT64), load_board("arduino")), tmp_path)
+    done = compile_sketch(
+        Build(arithmetic(FLOAT64), load_board("arduino").overridden(real_time=False)), tmp_path
+    )
     assert done.returncode and "not 64 bits wide" in done.stderr
