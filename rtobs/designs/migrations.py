@@ -7,7 +7,11 @@ validation that follows.
 
 from typing import Any
 
+from rtobs.base.errors import InputError
 from rtobs.base.stored_file import Json
+from rtobs.model.linear import summands
+from rtobs.model.model import Model
+from rtobs.model.spec import Spec
 
 
 def to_version_2(design: Json) -> Json:
@@ -17,6 +21,7 @@ def to_version_2(design: Json) -> Json:
     _keep_every_sample(spec)
     _keep_ignoring_bounds(spec)
     _keep_the_exact_filter(spec)
+    _keep_certified_sensors_unwrapped(design)
     return design
 
 
@@ -41,6 +46,27 @@ def _keep_the_exact_filter(spec: Json) -> None:
     if (estimator := _table(spec, "estimator")).get("kind") == "ekf":
         estimator.setdefault("covariance", "factored")
         estimator.setdefault("jacobian", "exact")
+
+
+def _keep_certified_sensors_unwrapped(design: Json) -> None:
+    """A certificate took a sensor to wrap only if it was marked, or read an angle unscaled."""
+    estimator, spec = _table(design, "estimator"), _table(design, "spec")
+    if not (estimator.get("certificate") or estimator.get("supervisor")):
+        return
+    try:
+        model = Model(Spec.parse(spec))
+    except InputError:
+        return
+    angles = [
+        x for x, state in zip(model.x, model.spec.states.values(), strict=True) if state.angle
+    ]
+    rows = zip(
+        _entries(spec, "sensors"), model.written_measures, model.periods.sensors, strict=True
+    )
+    for sensor, measure, period in rows:
+        unscaled = any(abs(summands(measure).get(x, 0)) == 1 for x in angles)
+        if period and not (sensor.get("angle") or unscaled):
+            sensor["wraps"] = False
 
 
 def _table(parent: Json, key: str) -> Json:

@@ -74,6 +74,10 @@ class Periods:
 
     def _sensor(self, j: int, key: str, sensor: Sensor) -> float:
         """The largest period that every jump of the reading, or of its prediction, is made of."""
+        if not sensor.wraps:
+            if sensor.angle:
+                raise InputError(f"{key}: angle = true says that it wraps. Remove that, or wraps.")
+            return 0.0
         written = _replaced(self.measures[j], self._nominal)
         inner, stated, self.sensor_centres[j] = _unwrapped(written)
         if not stated:

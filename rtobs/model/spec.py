@@ -154,6 +154,8 @@ class Sensor(Record):
     period: Positive | None = None
     delay: NonNegative = 0.0
     angle: StrictBool = False
+    wraps: StrictBool = True
+    """False where the reading never wraps, whatever its equation suggests."""
     loss: Literal["quadratic", "huber"] = "quadratic"
     huber_threshold: Positive = 1.345
     noise_bound: Positive | None = None

@@ -72,7 +72,7 @@ def substep_note(model: Model) -> str:
     telling = symbols_in([too_stiff(model)])
     if free := [str(n) for n in (*model.u, *model.x) if n in telling and not box[n].is_finite]:
         note += (
-            f" Large values of {', '.join(free)} would need more, and such a step is flagged."
+            f" Extreme values of {', '.join(free)} would need more, and such a step is flagged."
             " To allow for them, give a range, set substeps, or design with --log."
         )
     return note

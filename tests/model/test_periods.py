@@ -6,6 +6,7 @@ import pytest
 import rtobs
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.designer import build
+from rtobs.designs.migrations import to_version_2
 from rtobs.logs.log import Log
 from support.specs import model_of
 
@@ -45,6 +46,7 @@ def shaft(sensor, kind="ekf", turn=TAU, **state):
         ("atan2(w, a) * 180 / pi", {"angle": False}, (0, 360)),
         ("atan(a) + asin(w) + acos(w) + atan2(a, hypot(a, w))", {"angle": False}, (0, 0)),
         ("sin(a)", {}, (TAU, 0)),
+        ({"measures": "7 * a", "wraps": False}, {}, (TAU, 0)),
         ("2 * a", {"range": [-1, 1]}, (TAU, 0)),
     ],
 )
@@ -118,6 +120,15 @@ def test_a_ratio_that_float32_rounds_too_far_has_no_certificate():
     sensor = {"measures": "a * 2**23 / (2 * pi)", "noise_std": 0.5}
     with pytest.raises(CheckFailed, match="float32 rounds the ratio"):
         build(shaft(sensor, "luenberger"))
+
+
+def test_a_certificate_of_the_first_format_keeps_its_sensors_unwrapped():
+    states = {"a": {"rate": "-a", "angle": True}, "b": {"rate": "-b"}}
+    measures = {"plain": "a + b", "scaled": "a * 180 / pi", "bearing": "atan2(a, b)"}
+    sensors = {name: {"measures": text, "noise_std": 0.1} for name, text in measures.items()}
+    spec = {"name": "old", "dt": 0.01, "states": states, "sensors": sensors}
+    migrated = to_version_2({"spec": spec, "estimator": {"supervisor": {"any": 1}}})
+    assert rtobs.Model.from_dict(migrated["spec"]).sensor_space.periods.tolist() == [TAU, 0, 0]
 
 
 def test_a_simulated_counter_wraps_where_the_real_one_does():
