@@ -86,6 +86,9 @@ class CBody:
     def _block(self, block: Block, indent: str) -> Iterator[str]:
         inlined, nearby = set[Expr](), set[Expr]()
         for statement in reversed(block):
+            if isinstance(statement, Store) and statement in self.plan.stored:
+                nearby = set()  # A register variable's value must not call anything.
+                continue
             if not isinstance(statement, Let | Load):
                 nearby = set()
             elif not self.plan.loaded.isdisjoint(self.plan.reads(statement)):
@@ -100,7 +103,9 @@ class CBody:
         for statement in block:
             for load in self.plan.loads.get(statement, []):
                 yield from self._block_load(load, pointers, indent)
-            if not isinstance(statement, Let | Load):
+            if isinstance(statement, Store) and statement in self.plan.stored:
+                yield from self._block_store(self.plan.stores.get(statement, []), indent)
+            elif not isinstance(statement, Let | Load):
                 yield from self._effect(statement, indent)
             elif statement.node not in self.plan.absorbed:
                 yield from self._value(statement, statement.node in inlined, indent)
@@ -110,20 +115,35 @@ class CBody:
     ) -> Iterator[str]:
         """`pointers` has the start of each load still to come, and any pointer already there."""
         names, size = self.names, len(load.nodes)
+        if load.memory and load.memory.role != "constant":
+            place = self._address(load.memory, load.base, load.offset)
+            yield self._macro("READ", place, [self._name(node, "c") for node in load.nodes], indent)
+            return
         pointer = pointers.pop((load.memory, load.base, load.offset), None)
         if pointer is None:
-            table = names.memory(load.memory) if load.memory else f"{names.prefix}_{POOL}"
-            start = [] if load.base.equals(0) else [self.text(load.base, _SUM)]
-            index = " + ".join(start + [str(load.offset)] * bool(load.offset or not start))
+            place = self._address(load.memory, load.base, load.offset)
             self.variables += 1
             pointer = f"p{self.variables}"
-            yield f"{indent}const {names.type(REAL)} *{pointer} = &{table}[{index}];"
+            yield f"{indent}const {names.type(REAL)} *{pointer} = {place};"
         end, macro = (load.memory, load.base, load.offset + size), "PEEK"
         if end in pointers:
             pointers[end], macro = pointer, "LOAD"
-        names.block_macros.add((macro, size))
-        listed = ", ".join([pointer, *(self._name(node, "c") for node in load.nodes)])
-        yield f"{indent}{names.prefix.upper()}_{macro}{size}({listed});"
+        yield self._macro(macro, pointer, [self._name(node, "c") for node in load.nodes], indent)
+
+    def _block_store(self, stores: list[Store], indent: str) -> Iterator[str]:
+        if stores:
+            place = f"&{self._entry(stores[0].memory, stores[0].index)}"
+            yield self._macro("WRITE", place, [self.text(s.value) for s in stores], indent)
+
+    def _macro(self, macro: str, place: str, values: list[str], indent: str) -> str:
+        self.names.block_macros.add((macro, len(values)))
+        listed = ", ".join([place, *values])
+        return f"{indent}{self.names.prefix.upper()}_{macro}{len(values)}({listed});"
+
+    def _address(self, memory: Memory | None, base: Expr, offset: int) -> str:
+        table = self.names.memory(memory) if memory else f"{self.names.prefix}_{POOL}"
+        start = [] if base.equals(0) else [self.text(base, _SUM)]
+        return f"&{table}[{' + '.join(start + [str(offset)] * bool(offset or not start))}]"
 
     def _value(self, statement: Let | Load, inline: bool, indent: str) -> Iterator[str]:
         node = statement.node

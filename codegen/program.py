@@ -215,6 +215,10 @@ class Program:
         self._known[memory] = known
         self._blocks[-1].append(Store(memory, index, value))
 
+    def forget(self, array: Array) -> None:
+        """Load its entries afresh from here on, so that they need not stay in registers."""
+        self._forget({array.memory})
+
     def layout(self) -> np.dtype[Any]:
         """The state as C lays it out: reals, then integers, then parameters."""
         formats = {REAL: self.precision.name, INT: "int32", Type.WORD: f"uint{self.precision.bits}"}

@@ -8,7 +8,7 @@ the code to fetch, so other products are left alone.
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
@@ -22,6 +22,7 @@ from rtobs.codegen.statements import (
     Loop,
     Memory,
     Statement,
+    Store,
     children,
     operands,
     walk,
@@ -59,6 +60,9 @@ class LoadPlan:
     """Nodes that need no statement of their own any more."""
     arguments: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
     """In place of a node's own. Three mean accumulator + or - product."""
+    stores: dict[Store, list[Store]] = field(default_factory=dict)
+    """Stores that are made as one block, under the first of them."""
+    stored: set[Store] = field(default_factory=set)
 
     def reads(self, statement: Statement) -> list[Expr]:
         if isinstance(statement, Let | Load) and statement.node in self.absorbed:
@@ -73,8 +77,9 @@ class LoadPlan:
         return Counter([*read, *starts])
 
 
-def plan_loads(body: Block, pool: list[float], pooled: bool = True) -> LoadPlan:
-    result, uses = LoadPlan(pool), LoadPlan().uses(body)
+def plan_loads(body: Block, moves: LoadPlan, pool: list[float], pooled: bool = True) -> LoadPlan:
+    """Extend the plan for the `moves` to and from RAM."""
+    result, uses = replace(moves, pool=pool), LoadPlan().uses(body)
     _plan_block(result, body, uses, pooled)
     uses = result.uses(body)
     for statement in reversed(list(walk(body))):  # Indices of loads that joined a block.
@@ -85,7 +90,7 @@ def plan_loads(body: Block, pool: list[float], pooled: bool = True) -> LoadPlan:
 
 
 def _plan_block(result: LoadPlan, block: Block, uses: Counter[Expr], pooled: bool) -> None:
-    for is_control, group in groupby(block, _ends_run):
+    for is_control, group in groupby(block, ends_run):
         run = list(group)
         if not is_control:
             loaded = _table_blocks(result, run) | (
@@ -104,7 +109,7 @@ def _plan_block(result: LoadPlan, block: Block, uses: Counter[Expr], pooled: boo
                 _plan_block(result, child, uses, pooled_inside)
 
 
-def _ends_run(statement: Statement) -> bool:
+def ends_run(statement: Statement) -> bool:
     """Kernels load blocks of their own, into the same registers."""
     is_kernel = isinstance(statement, Let) and statement.node.op in KERNELS
     return is_kernel or isinstance(statement, If | Loop | Call)
@@ -158,7 +163,7 @@ def _table_blocks(result: LoadPlan, run: Block) -> set[Expr]:
     rows: dict[tuple[Memory, Expr], dict[int, Load]] = {}
     for load in run:
         if isinstance(load, Load) and load.memory.role == "constant" and load.memory.type is REAL:
-            base, offset = _split_index(load.index)
+            base, offset = split_index(load.index)
             rows.setdefault((load.memory, base), {})[offset] = load
     places, loaded = {statement: k for k, statement in enumerate(run)}, set[Expr]()
     for (memory, base), row in rows.items():
@@ -175,11 +180,11 @@ def _table_blocks(result: LoadPlan, run: Block) -> set[Expr]:
     return loaded
 
 
-def _split_index(index: Expr) -> tuple[Expr, int]:
+def split_index(index: Expr) -> tuple[Expr, int]:
     offset = 0
     while index.op == "add" and index.args[1].is_constant:
         index, offset = index.args[0], offset + index.args[1].data
-    return index, offset
+    return (constant(0, INT), offset + index.data) if index.is_constant else (index, offset)
 
 
 def _fuse(result: LoadPlan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> None:

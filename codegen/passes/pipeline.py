@@ -7,6 +7,7 @@ from functools import partial
 from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.passes.block_loads import LoadPlan, plan_loads
+from rtobs.codegen.passes.block_moves import BlockMoves
 from rtobs.codegen.passes.expand import expand
 from rtobs.codegen.passes.interleave import interleave
 from rtobs.codegen.passes.liveness import prune
@@ -64,11 +65,12 @@ def for_microcontroller(lowered: Lowered) -> Lowered:
     """Further passes that suit an in-order core with slow flash, and change no bit."""
     pool: list[float] = []
 
-    def run_passes(routine: Routine, pooled: bool = True) -> Routine:
-        body = interleave(routine.body)
-        return replace(routine, body=body, plan=plan_loads(body, pool, pooled))
+    def run_passes(routine: Routine, pooled: bool = True, public: bool = False) -> Routine:
+        moves = BlockMoves(routine.body, public)
+        body = interleave(moves.gathered(routine.body))
+        return replace(routine, body=body, plan=plan_loads(body, moves.plan(body), pool, pooled))
 
-    functions = {function: run_passes(routine) for function, routine in lowered.functions.items()}
+    functions = {f: run_passes(each, public=f.public) for f, each in lowered.functions.items()}
     # The C compiler can only share the work of sin and cos while it sees their constants.
     kernels = {k: run_passes(v, k not in ("sin", "cos")) for k, v in lowered.kernels.items()}
     return Lowered(functions, kernels, lowered.lookups, tuple(pool))

@@ -5,7 +5,7 @@ perfectly correlated. `trial.py` decides that. It can filter, but not smooth.
 """
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import nullcontext
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,6 +20,8 @@ from rtobs.estimators.kalman.gaussian import Factors, Gaussian
 
 MOST_IN_REGISTERS = 15  # Entries of a covariance.
 PANEL = 16  # Rows whose gains stay in registers while a sample sweeps over the columns.
+# Where a sample leaves less of its state's variance, subtraction would spoil the covariances too.
+LEAST_LEFT = 1e-5
 TILE = 2  # Rows that a time step makes in one sweep, and that share its loads.
 
 
@@ -51,18 +53,25 @@ class PlainGaussian(Gaussian):
 
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
         program, shared = self.structure.program, self._times(row)
-        seen = [i for i, entry in enumerate(row) if not entry.equals(0)]
+        seen = np.flatnonzero(nonzero(row)).tolist()
         group = np.flatnonzero(self.structure.coupled[seen].any(axis=0)).tolist()
         if not group:
             return
         inverse = 1 / (ops.dot(row, shared) + variance)
-        self.shift.write(self.shift.read() + shared * (innovation * inverse))
-        kept = program.local("shared", len(group) + 1, initial=[*shared[group], inverse])
-        program.call(self._subtraction(group), kept, self.factored)
-        if len(seen) == 1:
-            # The same values without the subtraction, for the one state that is sampled.
+        given = [*shared[group], inverse, innovation]
+        kept = program.local("shared", len(given), initial=given)
+        if self.fits_in_registers():
+            self._subtract(group, kept)
+        else:
+            program.call(self._subtraction(group), kept, self.shift, self.factored)
+        if len(seen) > 1:
+            return
+        # For the one state that is sampled, a product gives the same values and loses no digits.
+        left = variance * inverse
+        self._set(seen[0], seen[0], shared[seen[0]] * left)
+        with nullcontext() if self.fits_in_registers() else program.when(left < LEAST_LEFT):
             for k, i in enumerate(group):
-                self._set(i, seen[0], kept[k] * (variance * inverse))
+                self._set(i, seen[0], kept[k] * left)
 
     def propagate(
         self,
@@ -104,21 +113,30 @@ class PlainGaussian(Gaussian):
 
     def _subtraction(self, group: list[int]) -> Function:
         """One function serves all the sensors of a group of states."""
-        program, name = self.structure.program, f"learn_{group[0]}"
+        program, name = self.structure.program, f"use_sample_{group[0]}"
+
+        def trace(shared: Array, shift: Array, covariance: Array) -> None:
+            PlainGaussian(self.structure, shift, covariance)._subtract(group, shared)
+
         if name not in program.functions:
-            sizes = {"shared": len(group) + 1}, {"covariance": len(self.factored)}
-            trace = partial(self._subtract, group)
-            program.function(name, trace, *sizes, public=False, returns_status=False)
+            inputs = {"shared": len(group) + 2}
+            outputs = {"shift": len(self.shift), "covariance": len(self.factored)}
+            program.function(name, trace, inputs, outputs, public=False, returns_status=False)
         return program.functions[name]
 
-    def _subtract(self, group: list[int], shared: Array, covariance: Array) -> None:
-        """`shared` has the states' covariances with a sample, and then 1 over its variance."""
-        own = PlainGaussian(self.structure, self.shift, covariance)
+    def _subtract(self, group: list[int], shared: Array) -> None:
+        """`shared` has the states' covariances with a sample, 1 / its variance, and its innovation."""
         for panel in np.array_split(range(len(group)), -(-len(group) // PANEL)):
-            gains = {a: shared[a] * shared[len(group)] for a in panel.tolist()}
+            gains = {group[a]: shared[a] * shared[len(group)] for a in panel.tolist()}
+            for a, (i, gain) in zip(panel.tolist(), gains.items(), strict=True):
+                self.diagonal[i] = self.diagonal[i] - gain * shared[a]
+            for i, gain in gains.items():
+                self.shift[i] = self.shift[i] + gain * shared[len(group) + 1]
+            if not self.fits_in_registers():
+                self.structure.program.forget(shared)
             for b, j in enumerate(group):
-                for a in (a for a in gains if a <= b):
-                    own._set(group[a], j, own._entry(group[a], j) - gains[a] * shared[b])
+                for i in (i for i in gains if i < j):
+                    self.upper[i, j] = self.upper[i, j] - gains[i] * shared[b]
 
 
 def _dot(sparse: Exprs, other: Exprs) -> Expr:
