@@ -33,6 +33,19 @@ def nonzero(matrix: Exprs) -> Pattern:
     return np.array([not entry.equals(0) for entry in matrix.flat], bool).reshape(matrix.shape)
 
 
+def product(left: Exprs, right: Exprs) -> Exprs:
+    """`left @ right`, quick to record where `left` is sparse.
+
+    A term whose weight is 1 is added last, so that many small ones round only once against it.
+    """
+    rows = []
+    for weights in left:
+        used = np.flatnonzero(nonzero(weights)).tolist()
+        used.sort(key=[weight.equals(1) for weight in weights].__getitem__)
+        rows.append(sum((weights[k] * right[k] for k in used), as_exprs(np.zeros(right.shape[1:]))))
+    return as_exprs(rows)
+
+
 class Structure:
     """The sparsity pattern of a family of square matrices, and loops over their indices.
 

@@ -1,6 +1,7 @@
 """The model as a filter uses it: values and slopes at a point, with input-only work done once."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -55,26 +56,27 @@ class Sensing(Split):
 
 
 class Motion(Split):
-    def __init__(self, model: Model, swept: bool, pruned: Exprs | None = None) -> None:
-        """A `pruned` Jacobian stands in for that of a step with no sub-steps.
+    def __init__(self, model: Model, swept: bool, factors: Sequence[Exprs] = ()) -> None:
+        """The product of any `factors` stands in for the Jacobian of a step with no sub-steps.
 
-        With rotations, the hand-derived one always does, or that of a sub-step if there are some.
+        With rotations, the hand-derived one does, or that of a sub-step if there are some.
         """
         dynamics = model.dynamics.defined
         jumps = dynamics.jumps[dynamics.space.errors]
-        if pruned is None and dynamics.rotations:
-            pruned = substep_jacobian(dynamics)
-            pruned += error_slopes(jumps, dynamics) * (dynamics.substeps == 1)
-        given = () if pruned is None else pruned
+        if not factors and dynamics.rotations:
+            jumped = error_slopes(jumps, dynamics) * (dynamics.substeps == 1)
+            factors = [substep_jacobian(dynamics) + jumped]
+        given = [row for factor in factors for row in factor]
         changes = without_mirrored_sines(np.array([error_change(dynamics), jumps, *given]))
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
         super().__init__(changes if swept else without_arctangents(changes), model, "driven")
         self.substep, self.jumps = self.expressions[:2]
-        self.pruned = None if pruned is None else self.expressions[2:]
+        self.factors = self.expressions[2:].reshape(-1, len(jumps), len(jumps))
 
     def links(self) -> Pattern:
-        if self.model.dynamics.rotations and self.pruned is not None:
-            return nonzero(self.pruned) | nonzero(error_slopes(self.jumps, self.model.dynamics))
+        if len(self.factors):
+            jumps = nonzero(error_slopes(self.jumps, self.model.dynamics))
+            return np.asarray(reduce(np.matmul, nonzero(self.factors)) | jumps)
         return _dependence(self.substep + self.jumps, self.model.x)
 
     @cached_property
@@ -82,6 +84,11 @@ class Motion(Split):
         """Where the whole step's Jacobian may be other than zero."""
         substep = self.links() | np.eye(len(self.substep), dtype=bool)
         return np.linalg.matrix_power(substep, self.model.dynamics.substeps)
+
+    def linearised(self, point: Exprs, terms: Exprs) -> tuple[Exprs, Exprs]:
+        """Of a step with no sub-steps: the point's change, and the Jacobian's `factors`."""
+        values = self.bind(point, terms)
+        return substitute(self.substep + self.jumps, values), substitute(self.factors, values)
 
     def push(
         self, structure: Structure, point: Exprs, terms: Exprs, vectors: Array | Matrix, count: int
@@ -117,11 +124,11 @@ class Motion(Split):
         count: int,
     ) -> Exprs:
         x, values = self.model.x, self.bind(point, terms)
-        is_explicit, n = structure.unrolled or self.pruned is not None, structure.size
-        if self.pruned is not None and change is not self.jumps:
-            matrix = substitute(self.pruned, values)
+        is_explicit, n = structure.unrolled or len(self.factors) > 0, structure.size
+        if len(self.factors) and change is not self.jumps:
+            matrices = [*substitute(self.factors, values)]
         elif is_explicit:
-            matrix = substitute(error_slopes(change, self.model.dynamics) + np.eye(n), values)
+            matrices = [substitute(error_slopes(change, self.model.dynamics) + np.eye(n), values)]
         else:
             # A large Jacobian would fill the flash, so a loop takes one direction at a time.
             direction = as_exprs([symbol(f"%direction{i}") for i in range(len(x))])
@@ -129,7 +136,8 @@ class Motion(Split):
         for c in structure.across(count):
             column = as_exprs([vectors[i, c] for i in range(n)])
             if is_explicit:
-                column = matrix @ column
+                for matrix in matrices:
+                    column = matrix @ column
             else:
                 column = substitute(pushed, values | dict(zip(direction, column, strict=True)))
             for i, entry in enumerate(column):

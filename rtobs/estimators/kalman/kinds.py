@@ -111,11 +111,7 @@ class Ekf(Filter):
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
         ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
-        # The trial knows only the spec's noise levels, and only states that are plain numbers.
-        is_plain = not (
-            model.dynamics.rotations or model.noise.varies or model.noise.input_std.any()
-        )
-        if ekf.weights is None and is_plain and not model.formulas.conditions:
+        if ekf.weights is None:  # The trial knows only the spec's noise levels.
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)

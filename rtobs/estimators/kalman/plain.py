@@ -4,7 +4,7 @@ It subtracts variances from each other, so it suits only a model whose states ar
 perfectly correlated. `trial.py` decides that. It can filter, but not smooth.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
-from rtobs.codegen.matrices import Matrix, Pattern, nonzero
+from rtobs.codegen.matrices import Matrix, Pattern, nonzero, product
 from rtobs.codegen.statements import Function
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
 
@@ -85,16 +85,23 @@ class PlainGaussian(Gaussian):
         for j, unit in enumerate(np.eye(n)):
             pushed.set_column(j, unit)
         push(pushed, n)
-        jacobian = as_exprs(np.where(reach, np.array([pushed.column(j) for j in range(n)]).T, 0.0))
-        half = _product(jacobian, self.covariance())
-        added = _product(noise.columns * noise.variances, noise.columns.T)
+        jacobian = np.array([pushed.column(j) for j in range(n)]).T
+        self.transform([as_exprs(np.where(reach, jacobian, 0.0))], noise)
+
+    def transform(self, matrices: Sequence[Exprs], noise: Factors) -> None:
+        """Multiply by each matrix in turn, and add the noise. The shift is left alone."""
         # Neighbours follow each other, so few old entries are still needed once overwritten.
-        linked = nonzero(jacobian)
+        linked = np.any([nonzero(matrix) for matrix in matrices], axis=0)
         order = reverse_cuthill_mckee(csr_array(linked | linked.T), True).tolist()[::-1]
-        for first in range(0, n, TILE):
+        covariance, places = self.covariance(), np.argsort(order)
+        for matrix in matrices:
+            both = product(matrix, product(matrix, covariance).T)
+            covariance = np.where(places[:, None] >= places, both, both.T)
+        covariance = covariance + product(noise.columns * noise.variances, noise.columns.T)
+        for first in range(0, len(order), TILE):
             for place, j in enumerate(order[first:], first):
                 for i in order[first : min(first + TILE, place + 1)]:
-                    self._set(i, j, _dot(jacobian[j], half[i]) + added[i, j])
+                    self._set(i, j, covariance[i, j])
 
     def _entry(self, i: int, j: int) -> Value:
         return self.diagonal[i] if i == j else self.upper[min(i, j), max(i, j)]
@@ -125,7 +132,7 @@ class PlainGaussian(Gaussian):
         return program.functions[name]
 
     def _subtract(self, group: list[int], shared: Array) -> None:
-        """`shared` has the states' covariances with a sample, 1 / its variance, and its innovation."""
+        """`shared` has a sample's covariances with the states, 1 / its variance, and its error."""
         for panel in np.array_split(range(len(group)), -(-len(group) // PANEL)):
             gains = {group[a]: shared[a] * shared[len(group)] for a in panel.tolist()}
             for a, (i, gain) in zip(panel.tolist(), gains.items(), strict=True):
@@ -137,13 +144,3 @@ class PlainGaussian(Gaussian):
             for b, j in enumerate(group):
                 for i in (i for i in gains if i < j):
                     self.upper[i, j] = self.upper[i, j] - gains[i] * shared[b]
-
-
-def _dot(sparse: Exprs, other: Exprs) -> Expr:
-    """Small terms come first, so that adding an entry of weight 1 rounds only once."""
-    terms = [(a.equals(1), a * b) for a, b in zip(sparse, other, strict=True) if not a.equals(0)]
-    return ops.total(term for _, term in sorted(terms, key=lambda pair: pair[0]))
-
-
-def _product(sparse: Exprs, other: Exprs) -> Exprs:
-    return as_exprs([[_dot(row, column) for column in other.T] for row in sparse])

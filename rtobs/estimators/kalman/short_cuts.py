@@ -19,15 +19,16 @@ class Pruning(Record):
     """Which terms of the Jacobian to keep: those whose importance exceeds the threshold."""
 
     series: bool
+    sheared: bool
     threshold: _Positive
     scales: list[_Positive]
 
-    def jacobian(self, model: Model) -> Exprs:
-        if len(self.scales) != len(model.x) or model.dynamics.substeps > 1:
+    def matrices(self, model: Model) -> list[Exprs]:
+        if len(self.scales) != len(model.errors) or model.dynamics.substeps > 1:
             raise InputError("estimator.short_cuts: they do not fit the spec. Design again.")
-        terms = Terms.of(model, self.series)
-        importance = terms.importance(terms.values(trial_points(model)), np.array(self.scales))
-        return terms.matrix(importance > self.threshold)
+        terms = Terms.of(model, self.series, self.sheared)
+        importance = terms.importance(trial_points(model), np.array(self.scales))
+        return terms.matrices(importance > self.threshold)
 
 
 class ShortCuts(Record):
@@ -39,7 +40,7 @@ class ShortCuts(Record):
         return self.covariance == "plain"
 
     def motion(self, model: Model, swept: bool) -> Motion:
-        return Motion(model, swept, self.pruning.jacobian(model) if self.pruning else None)
+        return Motion(model, swept, self.pruning.matrices(model) if self.pruning else ())
 
 
 NO_SHORT_CUTS = ShortCuts()

@@ -252,6 +252,11 @@ class Stages:
         smoother: Matrix | None = None,
     ) -> Exprs:
         """Predict, and return the point's change. The shift is then from the point so changed."""
+        is_explicit = len(self.motion.factors) and self.model.dynamics.substeps == 1
+        if isinstance(belief, PlainGaussian) and is_explicit:
+            moved, matrices = self.motion.linearised(point, driven)
+            belief.transform([*matrices], noise)
+            return moved
         change = np.empty(self.structure.size, object)
 
         def push(vectors: Matrix, count: int) -> None:

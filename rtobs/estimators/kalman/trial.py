@@ -5,79 +5,165 @@ through a long outage of all or some sensors, and through the recovery.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr
-from rtobs.estimators.kalman.short_cuts import Pruning, ShortCuts
-from rtobs.estimators.kalman.slopes import slopes
-from rtobs.estimators.kalman.sparse_jacobian import Terms, exact_numbers, operations, trial_points
+from rtobs.codegen.expr import Exprs, as_exprs
+from rtobs.codegen.graph import ordered
+from rtobs.codegen.matrices import nonzero
+from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE
+from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Pruning, ShortCuts
+from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
+from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
 from rtobs.model.dynamics import sampled
 from rtobs.model.model import Model
 
 POINTS = 8
 DOUBLINGS = 17  # Each phase lasts 131,072 steps.
 SETTLED = 10  # After so many doublings, the standard deviations serve as the states' scales.
+LARGEST_CHANGE = 0.02  # Of a covariance, against the product of its two standard deviations.
+LARGEST_GROWTH = 1e8  # Of a variance in an outage. Beyond it, the filter has lost that state.
 # The least eigenvalue of a correlation matrix. Rounding errors grow by its inverse.
 LEAST_INDEPENDENCE = {32: 3e-5, 64: 1e-7}
-LARGEST_CHANGE = 0.01  # Of a covariance, against the product of its two standard deviations.
-LARGEST_GROWTH = 1e8  # Of a variance in an outage. Beyond it, the filter has lost that state.
 THRESHOLDS = 10 ** -np.arange(2.5, 8.1, 0.5)
-MOST_PRODUCTS = 6000  # Of a time step in the plain form, which is straight code.
+MOST_OPERATIONS = 12_000  # On the covariance in a time step of the plain form, as straight code.
 
 
 def safe_short_cuts(model: Model, may_be_plain: bool, may_prune: bool) -> ShortCuts:
     with np.errstate(all="ignore"):
-        try:
-            pruning = _pruning(model) if may_prune and model.dynamics.substeps == 1 else None
-            is_plain = may_be_plain and _suits_plain_form(model, pruning)
-        except np.linalg.LinAlgError:
-            return ShortCuts()
+        trial = _Trial(model)
+        if not len(trial.jacobians):
+            return NO_SHORT_CUTS
+        pruning = trial.pruning() if may_prune and model.dynamics.substeps == 1 else None
+        whole = as_exprs(2.0 * trial.jacobians.any(axis=0))  # Sub-steps fill it in.
+        matrices = pruning.matrices(model) if pruning else [whole]
+        is_small = _operations(matrices) <= MOST_OPERATIONS
+        is_plain = may_be_plain and is_small and trial.suits_plain_form()
     return ShortCuts(covariance="plain" if is_plain else "factored", pruning=pruning)
 
 
-@dataclass(frozen=True)
 class _Trial:
-    """The model, linearised at each of `points` for good. Arrays have a row for each point."""
+    """The model, linearised for good at each of some `points`. Arrays have a row for each."""
 
-    model: Model
-    points: dict[Expr, Floats]
-    jacobians: Floats
-    rows: Floats
-    """Of the sensors, in units of their noise."""
+    def __init__(self, model: Model) -> None:
+        self.model, self.everywhere = model, trial_points(model)
+        dynamics, noise, formulas = model.dynamics.defined, model.noise, model.formulas
+        levels, noisy = noise.levels(), np.flatnonzero(noise.input_std)
 
-    @classmethod
-    def at(cls, model: Model, points: dict[Expr, Floats]) -> "_Trial":
-        jacobians = exact_numbers(model, points)
-        rows = sampled(slopes(model.measures, model.x), points) / model.noise.sensor_std[:, None]
-        defined = np.isfinite(jacobians).all(axis=(1, 2)) & np.isfinite(rows).all(axis=(1, 2))
-        used = np.flatnonzero(defined)[:POINTS]
-        if not len(used):
-            raise np.linalg.LinAlgError("The model has no slopes at any typical point.")
-        return cls(model, {k: v[used] for k, v in points.items()}, jacobians[used], rows[used])
+        def at(expressions: Exprs) -> Floats:
+            return sampled(expressions, self.everywhere)
 
-    def covariances(self, jacobians: Floats) -> Floats:
-        """By phase, doubling and point: the predicted covariance after 0, 1, 2, 4, ... steps."""
-        model, count = self.model, len(jacobians)
-        rates = 1 / np.array(model.sensor_every, float)
-        # Half the points lose every sensor, and the others a random half of them.
-        remains = np.random.default_rng(0).random((count, len(rates))) < 0.5
-        remains[np.arange(count) % 4 < 2] = False
-        seeing, blind = (
-            list(_doubled(jacobians, model.noise.process_covariance(), self.information(weights)))
-            for weights in (rates, rates * remains)
+        substep = substep_jacobian(dynamics)
+        jumps = error_slopes(dynamics.jumps[dynamics.space.errors], dynamics)
+        self.exact = substep + jumps
+        jacobians = np.linalg.matrix_power(at(substep), dynamics.substeps) + at(jumps)
+        sensor_std = at(levels.sensor_std * formulas.sensor_factors)
+        rows = at(error_slopes(model.measures, dynamics)) / sensor_std[..., None]
+        driven = at(input_slopes(dynamics, model.u[noisy]) if noisy.size else substep[:, :0])
+        driven *= at(levels.input_std * formulas.input_factors)[:, None, noisy]
+        own = at(levels.process_std * formulas.process_factors) ** 2
+        added = np.tensordot(own, noise.unit_covariances(), 1) + driven @ driven.mT
+        is_defined = [np.isfinite(each).all(axis=(1, 2)) for each in (jacobians, rows, added)]
+        used = np.flatnonzero(np.all(is_defined, axis=0))[:POINTS]
+        self.points = {node: values[used] for node, values in self.everywhere.items()}
+        # A sensor's row is in units of its noise.
+        self.jacobians, self.rows, self.noise = jacobians[used], rows[used], added[used]
+        self.start = np.broadcast_to(np.diag(noise.initial_std**2), self.noise.shape)
+        self.rates = 1 / np.array(model.sensor_every, float)
+
+    def pruning(self) -> Pruning | None:
+        """The cheapest Jacobian that passes, if it is cheaper than the exact one."""
+        std = _deviations(self.covariances)
+        settled = std[0, SETTLED + 1]
+        if not (np.isfinite(std[0]).all() and (settled > 0).all()):
+            return None
+        scales = [float(f"{scale:.3g}") for scale in np.median(settled, axis=0)]
+        judged = (std**2 <= LARGEST_GROWTH * np.maximum(settled, std[0, 0]) ** 2).all(axis=-1)
+        judged[2] &= judged[1, -1]
+        best, least = None, self._cost([self.exact])
+        for series, sheared in product((True, False), repeat=2):
+            # The series holds no rotation, and where it passes it is the cheaper by far.
+            if (series and self.model.dynamics.rotations) or (best and best.series > series):
+                continue
+            terms = Terms.of(self.model, series, sheared)
+            values = terms.values(self.points)
+            importance = terms.importance(self.everywhere, np.array(scales))
+            # One threshold stands for all that keep the same terms.
+            for threshold in {(importance > t).sum(): t for t in THRESHOLDS.tolist()}.values():
+                if (cost := self._cost(terms.matrices(importance > threshold))) >= least:
+                    break
+                found = self._followed(terms.numbers(values, importance > threshold))
+                if (abs(_relative(found - self.covariances, std)[judged]) <= LARGEST_CHANGE).all():
+                    least = cost
+                    best = Pruning(
+                        series=series, sheared=sheared, threshold=threshold, scales=scales
+                    )
+        return best
+
+    def suits_plain_form(self) -> bool:
+        least, before = LEAST_INDEPENDENCE[self.model.precision.bits], self.covariances
+        sensed = before[[0, 2]]
+        both = np.concatenate([before, _informed(sensed, self._information(self.rates > 0))])
+        std = _deviations(both)
+        # Only at the start may a state be known exactly, and then it counts as independent.
+        correlations = _relative(both, std) + (std == 0)[..., None] * np.eye(std.shape[-1])
+        is_known = std[:, 1:] ** 2 < LEAST_VARIANCE[self.model.precision.bits]
+        # A sample of several states leaves them as correlated as it is more precise than they were.
+        mixed = self.rows * ((self.rows != 0).sum(axis=-1, keepdims=True) > 1)
+        precision = (abs(mixed) @ _deviations(sensed)[..., None]) ** 2
+        return bool(
+            np.isfinite(correlations).all()
+            and not is_known.any()
+            and np.linalg.eigvalsh(correlations).min() >= least
+            and precision.max(initial=0) * least <= 1
+            and all(map(self._outlasts_rounding, range(DOUBLINGS, 4, -4)))
         )
-        last = np.broadcast_to(np.diag(model.noise.initial_std**2), jacobians.shape)
-        phases = []
+
+    @cached_property
+    def covariances(self) -> Floats:
+        return self._followed(self.jacobians)
+
+    def _followed(self, jacobians: Floats) -> Floats:
+        """By phase, doubling and point: the predicted covariance after 0, 1, 2, 4, ... steps."""
+        # Half the points lose every sensor, and the others a random half of them.
+        remains = np.random.default_rng(0).random((len(jacobians), len(self.rates))) < 0.5
+        remains[np.arange(len(jacobians)) % 4 < 2] = False
+        seeing, blind = (
+            list(_doubled(jacobians, self.noise, self._information(weights)))
+            for weights in (self.rates, self.rates * remains)
+        )
+        phases, last = [], self.start
         for spans in (seeing, blind, seeing):
             phases.append([last, *(q + f @ _informed(last, g) @ f.mT for f, q, g in spans)])
             last = phases[-1][-1]
         return np.array(phases)
 
-    def information(self, weights: Floats) -> Floats:
+    def _outlasts_rounding(self, doublings: int) -> bool:
+        """Whether so many steps come out right even if every one rounds each variance up."""
+        exact = self.covariances[0, doublings + 1]
+        rounding = self.model.precision.roundoff * exact * np.eye(exact.shape[-1])
+        spans = _doubled(self.jacobians, self.noise + rounding, self._information(self.rates))
+        f, q, g = next(span for k, span in enumerate(spans) if k == doublings)
+        change = _relative(q + f @ _informed(self.start, g) @ f.mT - exact, _deviations(exact))
+        return bool((abs(change) <= LARGEST_CHANGE).all())
+
+    def _information(self, weights: Floats) -> Floats:
         return np.asarray((self.rows * weights[..., None]).mT @ self.rows)
+
+    def _cost(self, matrices: list[Exprs]) -> int:
+        entries = [entry for matrix in matrices for entry in matrix.flat]
+        nodes = ordered([*entries, *self.model.dynamics.defined.substep])
+        return sum(bool(node.args) for node in nodes) + _operations(matrices)
+
+
+def _operations(matrices: list[Exprs]) -> int:
+    """The products and sums that take a covariance through a Jacobian with these factors."""
+    products = sum(not (e.equals(0) or e.equals(1)) for matrix in matrices for e in matrix.flat)
+    sums = sum(int(nonzero(matrix).sum()) - len(matrix) for matrix in matrices)
+    return len(matrices[0]) * (products + sums)
 
 
 def _doubled(f: Floats, q: Floats, g: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
@@ -106,63 +192,3 @@ def _deviations(covariances: Floats) -> Floats:
 def _relative(matrices: Floats, std: Floats) -> Floats:
     std = np.where(std == 0, 1.0, std)
     return np.asarray(matrices / std[..., :, None] / std[..., None, :])
-
-
-def _pruning(model: Model) -> Pruning | None:
-    """The cheapest Jacobian that passes, if it is cheaper than the exact one."""
-    everywhere = trial_points(model)
-    trial = _Trial.at(model, everywhere)
-    exact = trial.covariances(trial.jacobians)
-    std = _deviations(exact)
-    settled = std[0, SETTLED + 1]
-    if not (np.isfinite(std[0]).all() and (settled > 0).all()):
-        return None
-    scales = np.array([float(f"{scale:.3g}") for scale in np.median(settled, axis=0)])
-    judged = (std**2 <= LARGEST_GROWTH * np.maximum(settled, std[0, 0]) ** 2).all(axis=-1)
-    judged[2] &= judged[1, -1]
-
-    def passes(jacobians: Floats) -> bool:
-        change = _relative(trial.covariances(jacobians) - exact, std)
-        return bool((abs(change[judged]) <= LARGEST_CHANGE).all())
-
-    best, least = None, np.inf
-    for series in (False,) if model.dynamics.flow.is_linear else (False, True):
-        terms = Terms.of(model, series)
-        values = terms.values(trial.points)
-        importance = terms.importance(terms.values(everywhere), scales)
-        if not series:
-            least = operations(model, terms.matrix(importance >= 0))
-        # One threshold stands for all that keep the same terms.
-        for threshold in {(importance > t).sum(): float(t) for t in THRESHOLDS}.values():
-            kept = importance > threshold
-            if (cost := operations(model, terms.matrix(kept))) >= least:
-                break
-            if passes(terms.numbers(values, kept)):
-                least = cost
-                best = Pruning(series=series, threshold=threshold, scales=scales.tolist())
-    return best
-
-
-def _suits_plain_form(model: Model, pruning: Pruning | None) -> bool:
-    trial, n = _Trial.at(model, trial_points(model, stretch=1.0)), len(model.x)
-    entries = int(trial.jacobians.any(axis=0).sum())
-    if pruning:
-        entries = sum(not entry.equals(0) for entry in pruning.jacobian(model).flat)
-    if n * entries > MOST_PRODUCTS:
-        return False
-    least = LEAST_INDEPENDENCE[model.precision.bits]
-    before = trial.covariances(trial.jacobians)
-    # No sample comes during the outage, and the first one after it is the recovery's.
-    sampled_ = before[[0, 2]]
-    after = _informed(sampled_, trial.information(np.ones(len(model.sensors))))
-    both = np.concatenate([before, after])
-    correlations = _relative(both, _deviations(both))
-    correlations[..., range(n), range(n)] = np.where(_deviations(both) >= 0, 1.0, np.nan)
-    # A sample of several states leaves them as correlated as it is more precise than they were.
-    mixed = trial.rows * ((trial.rows != 0).sum(axis=-1, keepdims=True) > 1)
-    precision = (abs(mixed) @ _deviations(sampled_)[..., None]) ** 2
-    return bool(
-        np.isfinite(correlations).all()
-        and np.linalg.eigvalsh(correlations).min() >= least
-        and precision.max(initial=0) * least <= 1
-    )
