@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x6ca409ae0d15d098)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x7fbd36bb34c8686e)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3

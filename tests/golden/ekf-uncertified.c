@@ -112,6 +112,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
 }
 
 /* PEEKn(p, a, b, ...) declares a, b, ... as the n numbers at p; LOADn also moves p past them.
+ * READn and WRITEn load and store n numbers in RAM.
  * add_product(s, a, b) is s + a * b with both roundings. The assembly only saves instructions;
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)

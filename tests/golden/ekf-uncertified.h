@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x80c3febc62ae409b)
+#define BICYCLE_FINGERPRINT UINT64_C(0xbf29d80f344c6f12)
 
 #define BICYCLE_NSAVED 25
 #define BICYCLE_NX 3

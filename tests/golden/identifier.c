@@ -112,6 +112,7 @@ static inline force_control_real force_control_sqrt(force_control_real x)
 }
 
 /* PEEKn(p, a, b, ...) declares a, b, ... as the n numbers at p; LOADn also moves p past them.
+ * READn and WRITEn load and store n numbers in RAM.
  * add_product(s, a, b) is s + a * b with both roundings. The assembly only saves instructions;
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(FORCE_CONTROL_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
@@ -139,6 +140,23 @@ static inline force_control_real force_control_sqrt(force_control_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
     const force_control_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in
+#define FORCE_CONTROL_READ5(p, a, b, c, d, e) \
+ FORCE_CONTROL_IN(a, "s11"); FORCE_CONTROL_IN(b, "s12"); FORCE_CONTROL_IN(c, "s13"); \
+ FORCE_CONTROL_IN(d, "s14"); FORCE_CONTROL_IN(e, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in) : [from] "r"(p) : "memory"); \
+    const force_control_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in
+#define FORCE_CONTROL_WRITE5(p, a, b, c, d, e) \
+    do { \
+        force_control_real *const to = (p); \
+        FORCE_CONTROL_IN(out1, "s11") = (a); \
+        FORCE_CONTROL_IN(out2, "s12") = (b); \
+        FORCE_CONTROL_IN(out3, "s13") = (c); \
+        FORCE_CONTROL_IN(out4, "s14") = (d); \
+        FORCE_CONTROL_IN(out5, "s15") = (e); \
+        __asm__ __volatile__("vstmia %0, {s11-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in) : "memory"); \
+    } while (0)
 static inline force_control_real force_control_add_product(force_control_real s, force_control_real a, force_control_real b)
 {
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(s) : "t"(a), "t"(b));
@@ -162,6 +180,11 @@ static inline force_control_real force_control_product(force_control_real a, for
     const force_control_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
     (void)(p)
+#define FORCE_CONTROL_READ5(p, a, b, c, d, e) \
+    const force_control_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4]; \
+    (void)(p)
+#define FORCE_CONTROL_WRITE5(p, a, b, c, d, e) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e)
 #define force_control_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
@@ -384,39 +407,36 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
         x0 = force_control_init_x0;
     }
     status = 0;
-    const force_control_real t1 = x0[0];
-    s->x[FORCE_CONTROL_X_PLACE] = (force_control_abs(t1) < 1e+18f) ? t1 : 0.0f;
-    const force_control_real t2 = x0[1];
-    s->x[FORCE_CONTROL_X_DEPTH] = (force_control_abs(t2) < 1e+18f) ? t2 : 1.5f;
-    const force_control_real t3 = x0[2];
-    s->x[FORCE_CONTROL_X_FORCE] = (force_control_abs(t3) < 1e+18f) ? t3 : 20.0f;
-    const force_control_real t4 = x0[3];
-    s->x[FORCE_CONTROL_X_STIFFNESS] = (force_control_abs(t4) < 1e+18f) ? t4 : 12.0f;
-    const force_control_real t5 = x0[4];
-    s->x[FORCE_CONTROL_X_GRADIENT] = (force_control_abs(t5) < 1e+18f) ? t5 : 0.0f;
+    FORCE_CONTROL_READ5(&x0[0], c1, c2, c3, c4, c5);
+    const force_control_real t6 = (force_control_abs(c1) < 1e+18f) ? c1 : 0.0f;
+    const force_control_real t7 = (force_control_abs(c2) < 1e+18f) ? c2 : 1.5f;
+    const force_control_real t8 = (force_control_abs(c3) < 1e+18f) ? c3 : 20.0f;
+    const force_control_real t9 = (force_control_abs(c4) < 1e+18f) ? c4 : 12.0f;
+    const force_control_real t10 = (force_control_abs(c5) < 1e+18f) ? c5 : 0.0f;
+    FORCE_CONTROL_WRITE5(&s->x[FORCE_CONTROL_X_PLACE], t6, t7, t8, t9, t10);
     s->frozen = 0;
     FORCE_CONTROL_ROLLED
-    for (int32_t k6 = 0; k6 < 16; ++k6) {
-        const int32_t t7 = 3 * k6;
-        const force_control_real *p8 = &force_control_first_layer_18[t7];
-        FORCE_CONTROL_PEEK3(p8, c9, c10, c11);
-        s->hidden[t7] = c9;
-        s->hidden[t7 + 1] = c10;
-        s->hidden[t7 + 2] = c11;
-        s->pull[k6] = 0.0f;
+    for (int32_t k11 = 0; k11 < 16; ++k11) {
+        const int32_t t12 = 3 * k11;
+        const force_control_real *p13 = &force_control_first_layer_18[t12];
+        FORCE_CONTROL_PEEK3(p13, c14, c15, c16);
+        s->hidden[t12] = c14;
+        s->hidden[t12 + 1] = c15;
+        s->hidden[t12 + 2] = c16;
+        s->pull[k11] = 0.0f;
     }
     FORCE_CONTROL_ROLLED
-    for (int32_t k12 = 0; k12 < 17; ++k12) {
-        s->output[k12] = 0.0f;
+    for (int32_t k17 = 0; k17 < 17; ++k17) {
+        s->output[k17] = 0.0f;
     }
     s->lever[0] = 0.0f;
     s->lever[1] = 0.0f;
     s->lever[2] = 0.0f;
     s->output_size = 0.0f;
     FORCE_CONTROL_ROLLED
-    for (int32_t k13 = 0; k13 < 17; ++k13) {
-        const force_control_real t14 = s->output[k13];
-        s->output_size = s->output_size + t14 * t14;
+    for (int32_t k18 = 0; k18 < 17; ++k18) {
+        const force_control_real t19 = s->output[k18];
+        s->output_size = s->output_size + t19 * t19;
     }
     s->anchor_x[0] = 0.0f;
     s->anchor_x[1] = 0.0f;
@@ -426,11 +446,11 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     s->gate[0] = 2.0f;
     s->turn = 0;
     FORCE_CONTROL_ROLLED
-    for (int32_t k15 = 0; k15 < 64; ++k15) {
-        const int32_t t16 = 3 * k15;
-        s->samples[t16] = 4.0f;
-        s->samples[t16 + 1] = 4.0f;
-        s->samples[t16 + 2] = 4.0f;
+    for (int32_t k20 = 0; k20 < 64; ++k20) {
+        const int32_t t21 = 3 * k20;
+        s->samples[t21] = 4.0f;
+        s->samples[t21 + 1] = 4.0f;
+        s->samples[t21 + 2] = 4.0f;
     }
     s->innovation[FORCE_CONTROL_Y_SLIDE] = 0.0f;
     s->innovation[FORCE_CONTROL_Y_ENCODER] = 0.0f;

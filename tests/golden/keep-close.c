@@ -51,6 +51,7 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
 }
 
 /* PEEKn(p, a, b, ...) declares a, b, ... as the n numbers at p; LOADn also moves p past them.
+ * READn and WRITEn load and store n numbers in RAM.
  * add_product(s, a, b) is s + a * b with both roundings. The assembly only saves instructions;
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(ROBOT_ARM_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)

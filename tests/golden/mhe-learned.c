@@ -112,6 +112,7 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
 }
 
 /* PEEKn(p, a, b, ...) declares a, b, ... as the n numbers at p; LOADn also moves p past them.
+ * READn and WRITEn load and store n numbers in RAM.
  * add_product(s, a, b) is s + a * b with both roundings. The assembly only saves instructions;
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(BICYCLE_LEARNED_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
@@ -186,6 +187,45 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in
+#define BICYCLE_LEARNED_WRITE5(p, a, b, c, d, e) \
+    do { \
+        bicycle_learned_real *const to = (p); \
+        BICYCLE_LEARNED_IN(out1, "s11") = (a); \
+        BICYCLE_LEARNED_IN(out2, "s12") = (b); \
+        BICYCLE_LEARNED_IN(out3, "s13") = (c); \
+        BICYCLE_LEARNED_IN(out4, "s14") = (d); \
+        BICYCLE_LEARNED_IN(out5, "s15") = (e); \
+        __asm__ __volatile__("vstmia %0, {s11-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in) : "memory"); \
+    } while (0)
+#define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
+    do { \
+        bicycle_learned_real *const to = (p); \
+        BICYCLE_LEARNED_IN(out1, "s10") = (a); \
+        BICYCLE_LEARNED_IN(out2, "s11") = (b); \
+        BICYCLE_LEARNED_IN(out3, "s12") = (c); \
+        BICYCLE_LEARNED_IN(out4, "s13") = (d); \
+        BICYCLE_LEARNED_IN(out5, "s14") = (e); \
+        BICYCLE_LEARNED_IN(out6, "s15") = (f); \
+        __asm__ __volatile__("vstmia %0, {s10-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in), \
+            "t"(out6_in) : "memory"); \
+    } while (0)
+#define BICYCLE_LEARNED_WRITE8(p, a, b, c, d, e, f, g, h) \
+    do { \
+        bicycle_learned_real *const to = (p); \
+        BICYCLE_LEARNED_IN(out1, "s8") = (a); \
+        BICYCLE_LEARNED_IN(out2, "s9") = (b); \
+        BICYCLE_LEARNED_IN(out3, "s10") = (c); \
+        BICYCLE_LEARNED_IN(out4, "s11") = (d); \
+        BICYCLE_LEARNED_IN(out5, "s12") = (e); \
+        BICYCLE_LEARNED_IN(out6, "s13") = (f); \
+        BICYCLE_LEARNED_IN(out7, "s14") = (g); \
+        BICYCLE_LEARNED_IN(out8, "s15") = (h); \
+        __asm__ __volatile__("vstmia %0, {s8-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in), \
+            "t"(out6_in), "t"(out7_in), "t"(out8_in) : "memory"); \
+    } while (0)
 static inline bicycle_learned_real bicycle_learned_add_product(bicycle_learned_real s, bicycle_learned_real a, bicycle_learned_real b)
 {
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(s) : "t"(a), "t"(b));
@@ -241,6 +281,14 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
     (void)(p)
+#define BICYCLE_LEARNED_WRITE5(p, a, b, c, d, e) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e)
+#define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
+    (p)[5] = (f)
+#define BICYCLE_LEARNED_WRITE8(p, a, b, c, d, e, f, g, h) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
+    (p)[5] = (f), (p)[6] = (g), (p)[7] = (h)
 #define bicycle_learned_add_product(s, a, b) ((s) + (a) * (b))
 #define bicycle_learned_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
@@ -662,12 +710,13 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
     s->shift[BICYCLE_LEARNED_X_X] = shift_2[0];
     s->shift[BICYCLE_LEARNED_X_Y] = shift_2[1];
     s->shift[BICYCLE_LEARNED_X_HEADING] = shift_2[2];
-    s->covariance[0] = covariance_1[0];
-    s->covariance[1] = covariance_1[1];
-    s->covariance[2] = covariance_1[2];
-    s->covariance[3] = covariance_1[3];
-    s->covariance[4] = covariance_1[4];
-    s->covariance[5] = covariance_1[5];
+    const bicycle_learned_real t117 = covariance_1[0];
+    const bicycle_learned_real t118 = covariance_1[1];
+    const bicycle_learned_real t119 = covariance_1[2];
+    const bicycle_learned_real t120 = covariance_1[3];
+    const bicycle_learned_real t121 = covariance_1[4];
+    const bicycle_learned_real t122 = covariance_1[5];
+    BICYCLE_LEARNED_WRITE6(&s->covariance[0], t117, t118, t119, t120, t121, t122);
     (void)status;
 }
 
@@ -1831,44 +1880,40 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
     for (int32_t k7 = 0; k7 < 3; ++k7) {
         saved[3 + (404 + k7)] = s->watch_x[k7];
     }
-    saved[410] = s->watch_level;
-    const uint32_t t8 = (uint32_t)s->oldest;
-    saved[411] = (bicycle_learned_real)((int32_t)(t8 & UINT32_C(0xffff)));
-    const bicycle_learned_real t9 = (bicycle_learned_real)((int32_t)((t8 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[412] = t9;
+    const bicycle_learned_real t8 = s->watch_level;
+    const uint32_t t9 = (uint32_t)s->oldest;
     const uint32_t t10 = (uint32_t)s->newest;
-    saved[413] = (bicycle_learned_real)((int32_t)(t10 & UINT32_C(0xffff)));
-    const bicycle_learned_real t11 = (bicycle_learned_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[414] = t11;
-    const uint32_t t12 = (uint32_t)s->first;
-    saved[415] = (bicycle_learned_real)((int32_t)(t12 & UINT32_C(0xffff)));
-    const bicycle_learned_real t13 = (bicycle_learned_real)((int32_t)((t12 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[416] = t13;
-    const uint32_t t14 = (uint32_t)s->watch_debt;
-    saved[417] = (bicycle_learned_real)((int32_t)(t14 & UINT32_C(0xffff)));
-    const bicycle_learned_real t15 = (bicycle_learned_real)((int32_t)((t14 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[418] = t15;
-    const uint32_t t16 = (uint32_t)s->watch_settling;
-    saved[419] = (bicycle_learned_real)((int32_t)(t16 & UINT32_C(0xffff)));
-    const bicycle_learned_real t17 = (bicycle_learned_real)((int32_t)((t16 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[420] = t17;
-    const uint32_t t18 = (uint32_t)s->watch_calls;
-    saved[421] = (bicycle_learned_real)((int32_t)(t18 & UINT32_C(0xffff)));
-    const bicycle_learned_real t19 = (bicycle_learned_real)((int32_t)((t18 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[422] = t19;
+    const bicycle_learned_real t11 = (bicycle_learned_real)((int32_t)(t9 & UINT32_C(0xffff)));
+    const bicycle_learned_real t12 = (bicycle_learned_real)((int32_t)((t9 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_learned_real t13 = (bicycle_learned_real)((int32_t)(t10 & UINT32_C(0xffff)));
+    const bicycle_learned_real t14 = (bicycle_learned_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t15 = (uint32_t)s->first;
+    const uint32_t t16 = (uint32_t)s->watch_debt;
+    const bicycle_learned_real t17 = (bicycle_learned_real)((int32_t)(t15 & UINT32_C(0xffff)));
+    const bicycle_learned_real t18 = (bicycle_learned_real)((int32_t)((t15 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_learned_real t19 = (bicycle_learned_real)((int32_t)(t16 & UINT32_C(0xffff)));
+    BICYCLE_LEARNED_WRITE8(&saved[410], t8, t11, t12, t13, t14, t17, t18, t19);
+    const bicycle_learned_real t20 = (bicycle_learned_real)((int32_t)((t16 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t21 = (uint32_t)s->watch_settling;
+    const uint32_t t22 = (uint32_t)s->watch_calls;
+    const bicycle_learned_real t23 = (bicycle_learned_real)((int32_t)(t21 & UINT32_C(0xffff)));
+    const bicycle_learned_real t24 = (bicycle_learned_real)((int32_t)((t21 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_learned_real t25 = (bicycle_learned_real)((int32_t)(t22 & UINT32_C(0xffff)));
+    const bicycle_learned_real t26 = (bicycle_learned_real)((int32_t)((t22 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    BICYCLE_LEARNED_WRITE5(&saved[418], t20, t23, t24, t25, t26);
     digest_1 = UINT32_C(0x7dd9edbd);
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k20 = 0; k20 < 420; ++k20) {
-        const bicycle_learned_real t21 = saved[3 + k20];
-        const uint32_t t22 = digest_1 ^ (!(t21 == t21) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t21));
-        const uint32_t t23 = UINT32_C(0x1000193) * t22;
-        digest_1 = t23 ^ (t23 >> UINT32_C(0xf));
+    for (int32_t k27 = 0; k27 < 420; ++k27) {
+        const bicycle_learned_real t28 = saved[3 + k27];
+        const uint32_t t29 = digest_1 ^ (!(t28 == t28) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t28));
+        const uint32_t t30 = UINT32_C(0x1000193) * t29;
+        digest_1 = t30 ^ (t30 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t24 = digest_1;
-    saved[1] = (bicycle_learned_real)((int32_t)(t24 & UINT32_C(0xffff)));
-    const bicycle_learned_real t25 = (bicycle_learned_real)((int32_t)((t24 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[2] = t25;
+    const uint32_t t31 = digest_1;
+    saved[1] = (bicycle_learned_real)((int32_t)(t31 & UINT32_C(0xffff)));
+    const bicycle_learned_real t32 = (bicycle_learned_real)((int32_t)((t31 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[2] = t32;
     (void)status;
 }
 

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xf0a58bc0cc87cf89)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x58b8a7ffe4c68ad7)
 
 #define BICYCLE_LEARNED_NSAVED 423
 #define BICYCLE_LEARNED_NX 3

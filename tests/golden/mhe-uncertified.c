@@ -112,6 +112,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
 }
 
 /* PEEKn(p, a, b, ...) declares a, b, ... as the n numbers at p; LOADn also moves p past them.
+ * READn and WRITEn load and store n numbers in RAM.
  * add_product(s, a, b) is s + a * b with both roundings. The assembly only saves instructions;
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
@@ -143,6 +144,19 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in) : [from] "r"(p)); \
     const bicycle_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in
+#define BICYCLE_WRITE6(p, a, b, c, d, e, f) \
+    do { \
+        bicycle_real *const to = (p); \
+        BICYCLE_IN(out1, "s10") = (a); \
+        BICYCLE_IN(out2, "s11") = (b); \
+        BICYCLE_IN(out3, "s12") = (c); \
+        BICYCLE_IN(out4, "s13") = (d); \
+        BICYCLE_IN(out5, "s14") = (e); \
+        BICYCLE_IN(out6, "s15") = (f); \
+        __asm__ __volatile__("vstmia %0, {s10-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in), \
+            "t"(out6_in) : "memory"); \
+    } while (0)
 static inline bicycle_real bicycle_add_product(bicycle_real s, bicycle_real a, bicycle_real b)
 {
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(s) : "t"(a), "t"(b));
@@ -173,6 +187,9 @@ static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
     const bicycle_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7]; \
     (void)(p)
+#define BICYCLE_WRITE6(p, a, b, c, d, e, f) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
+    (p)[5] = (f)
 #define bicycle_add_product(s, a, b) ((s) + (a) * (b))
 #define bicycle_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
@@ -468,12 +485,13 @@ static void bicycle_sweep_forward(bicycle_state *s)
     s->shift[BICYCLE_X_X] = shift_2[0];
     s->shift[BICYCLE_X_Y] = shift_2[1];
     s->shift[BICYCLE_X_HEADING] = shift_2[2];
-    s->covariance[0] = covariance_1[0];
-    s->covariance[1] = covariance_1[1];
-    s->covariance[2] = covariance_1[2];
-    s->covariance[3] = covariance_1[3];
-    s->covariance[4] = covariance_1[4];
-    s->covariance[5] = covariance_1[5];
+    const bicycle_real t99 = covariance_1[0];
+    const bicycle_real t100 = covariance_1[1];
+    const bicycle_real t101 = covariance_1[2];
+    const bicycle_real t102 = covariance_1[3];
+    const bicycle_real t103 = covariance_1[4];
+    const bicycle_real t104 = covariance_1[5];
+    BICYCLE_WRITE6(&s->covariance[0], t99, t100, t101, t102, t103, t104);
     (void)status;
 }
 
@@ -1212,25 +1230,26 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
         saved[3 + (332 + k6)] = s->corrected[k6];
     }
     const uint32_t t7 = (uint32_t)s->oldest;
-    saved[341] = (bicycle_real)((int32_t)(t7 & UINT32_C(0xffff)));
-    saved[342] = (bicycle_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     const uint32_t t8 = (uint32_t)s->newest;
-    saved[343] = (bicycle_real)((int32_t)(t8 & UINT32_C(0xffff)));
-    saved[344] = (bicycle_real)((int32_t)((t8 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const uint32_t t9 = (uint32_t)s->first;
-    saved[345] = (bicycle_real)((int32_t)(t9 & UINT32_C(0xffff)));
-    saved[346] = (bicycle_real)((int32_t)((t9 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_real t9 = (bicycle_real)((int32_t)(t7 & UINT32_C(0xffff)));
+    const bicycle_real t10 = (bicycle_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_real t11 = (bicycle_real)((int32_t)(t8 & UINT32_C(0xffff)));
+    const bicycle_real t12 = (bicycle_real)((int32_t)((t8 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t13 = (uint32_t)s->first;
+    const bicycle_real t14 = (bicycle_real)((int32_t)(t13 & UINT32_C(0xffff)));
+    const bicycle_real t15 = (bicycle_real)((int32_t)((t13 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    BICYCLE_WRITE6(&saved[341], t9, t10, t11, t12, t14, t15);
     digest_1 = UINT32_C(0x9c6d6219);
     BICYCLE_ROLLED
-    for (int32_t k10 = 0; k10 < 344; ++k10) {
-        const bicycle_real t11 = saved[3 + k10];
-        const uint32_t t12 = UINT32_C(0x1000193) * (digest_1 ^ (!(t11 == t11) ? UINT32_C(0x7fffffff) : bicycle_bits(t11)));
-        digest_1 = t12 ^ (t12 >> UINT32_C(0xf));
+    for (int32_t k16 = 0; k16 < 344; ++k16) {
+        const bicycle_real t17 = saved[3 + k16];
+        const uint32_t t18 = UINT32_C(0x1000193) * (digest_1 ^ (!(t17 == t17) ? UINT32_C(0x7fffffff) : bicycle_bits(t17)));
+        digest_1 = t18 ^ (t18 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t13 = digest_1;
-    saved[1] = (bicycle_real)((int32_t)(t13 & UINT32_C(0xffff)));
-    saved[2] = (bicycle_real)((int32_t)((t13 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t19 = digest_1;
+    saved[1] = (bicycle_real)((int32_t)(t19 & UINT32_C(0xffff)));
+    saved[2] = (bicycle_real)((int32_t)((t19 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     (void)status;
 }
 

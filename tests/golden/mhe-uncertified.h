@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x60dc09f838e3c716)
+#define BICYCLE_FINGERPRINT UINT64_C(0xcf3af1458d15f4a8)
 
 #define BICYCLE_NSAVED 347
 #define BICYCLE_NX 3

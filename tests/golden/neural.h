@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x65d564600544b0e2)
+#define PENDULUM_FINGERPRINT UINT64_C(0x02135d57b15e250d)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
