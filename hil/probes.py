@@ -94,13 +94,18 @@ def check_clock(
     check = ClockCheck(run, [], min(_watch(link, 0).seconds for _ in range(_PINGS)), tolerance)
     wanted = min(max(30 * check.round_trip, _SHORTEST_WATCH), _LONGEST_WATCH)
     wanted, readings = _THREAD_WATCH if greeting.times_a_thread else wanted, 1
-    while (watch := _watch(link, readings)).seconds < check.round_trip + wanted:
+    while True:
+        watch = _watch(link, readings)
         busy = max(watch.seconds - check.round_trip, 1e-6)
+        if greeting.times_a_thread and watch.rises and not watch.falls and busy < _LONGEST_WATCH:
+            busy = min(busy, watch.ticks / max(greeting.clock_hertz, 1))
+        if busy >= wanted:
+            break
         if (readings := int(readings * min(1.3 * wanted / busy, 8)) + 1) >= 2**32:
             return check
     check.watches.append(watch)
     if greeting.times_a_thread:
-        readings = int(readings * _THREAD_TURN / wanted) + 1
+        readings = int(readings * _THREAD_TURN / busy) + 1
     deadline = perf_counter() + _LONGEST_CHECK
     while watch.rises > watch.falls and perf_counter() < deadline:
         if check.rate(watch) > greeting.clock_hertz * (1 - tolerance / 2):
