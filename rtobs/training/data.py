@@ -19,6 +19,8 @@ BLOCKS, HELD_EVERY = 12, 4
 WINDOW_SHARE, SHORTEST_RUN = 0.25, 200
 # The likelihood allows for the initial error, and a log's one transient is often early.
 _SENSOR_SETTLING_ROWS = 20
+_QUIET_SHARE = 0.2
+_SCORED_PER_RESTART = 1000  # Neighbouring errors are alike, so more would only cost time.
 
 
 def held_out(logs: Sequence[Floats]) -> list[Mask]:
@@ -39,6 +41,14 @@ def simulated_logs(
     while sum(map(len, logs)) + length <= rows and len(logs) < most:
         logs.append(simulator.run(FIRST_TRAINING_RUN * training + len(logs), length))
     return logs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excerpt(Log):
+    """Rows of the user's log number `source`, with the best known state on the first of them."""
+
+    source: int
+    initial: Floats
 
 
 @dataclass(frozen=True)
@@ -64,18 +74,31 @@ class Dataset:
     model: Model
     logs: Sequence[Log]
     initials: Sequence[Floats] = ()
-    """For each log. The default is the spec's."""
+    """For each log. The default is an excerpt's own, or else the spec's."""
+
+    def __post_init__(self) -> None:
+        own = [a.initial if isinstance(a, Excerpt) else self.model.initial for a in self.logs]
+        object.__setattr__(self, "initials", self.initials or own)
 
     def whole(self, settling_share: float = SETTLING_SHARE) -> list[Run]:
-        initials = self.initials or [self.model.initial] * len(self.logs)
         return [
             Run(k, slice(0, len(log)), initial, int(settling_share * len(log)))
-            for k, (log, initial) in enumerate(zip(self.logs, initials, strict=True))
+            for k, (log, initial) in enumerate(zip(self.logs, self.initials, strict=True))
         ]
 
     def choose(self, pieces: Sequence[Run], count: int) -> list[Run]:
-        """Those that stand for all of them: evenly spread, from the first to the last."""
-        return [pieces[int(k)] for k in np.linspace(0, len(pieces) - 1, count)]
+        """Those that stand for all of them: spread over the logs, but most where signals move."""
+        chances = np.ones(len(pieces))
+        if count < len(pieces):
+            weights = _activity([self.logs[piece.log][piece.rows] for piece in pieces])
+            # What would be drawn twice is drawn once, and the others share the rest.
+            is_sure = np.zeros(len(pieces), bool)
+            for _ in range(count):
+                share = (count - is_sure.sum()) / weights[~is_sure].sum()
+                chances = np.where(is_sure, 1.0, np.minimum(share * weights, 1.0))
+                is_sure = chances == 1
+        ends = np.cumsum(chances)
+        return [pieces[k] for k in ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])]
 
     def restarts(
         self, references: Sequence[Floats], count: int, seed: int, settling_share: float
@@ -127,9 +150,13 @@ class Dataset:
         for mask, run in zip(sensors, runs, strict=True):
             mask[: min(run.settling, _SENSOR_SETTLING_ROWS)] = False
         firsts = np.cumsum([0, *map(len, pieces[:-1])])
+        known &= settled[:, None]
+        rng = np.random.default_rng(0)
+        for part in np.split(known, firsts[1:])[len(runs) :]:
+            part &= rng.random((len(part), 1)) * part.sum(axis=0) < _SCORED_PER_RESTART
         restart = np.zeros((len(u), 1 + self.model.state_space.size))
         restart[firsts] = [np.r_[1, run.initial] for run in every]
-        truth = np.where(known & settled[:, None], truth, np.nan)
+        truth = np.where(known, truth, np.nan)
         return Batch(
             self.model, restart, u, y, truth, firsts, settled, np.concatenate(sensors), by_run
         )
@@ -143,6 +170,17 @@ class Dataset:
             held = masks[part, True] = held_out(values)
             masks[part, False] = [a & ~b for a, b in zip(present, held, strict=True)]
         return masks
+
+
+def _activity(pieces: Sequence[Log]) -> Floats:
+    """Each piece's share of the signals' variance, with a floor so that rest is seen too."""
+    variances = np.array(
+        [np.ma.masked_invalid(np.c_[a.u, a.y, a.truth]).var(axis=0).filled(0.0) for a in pieces]
+    )
+    shares = (variances / (variances.sum(axis=0) + 1e-300)).sum(axis=1)
+    return np.asarray(
+        (1 - _QUIET_SHARE) * shares / (shares.sum() or 1) + _QUIET_SHARE / len(pieces)
+    )
 
 
 def initial_errors(model: Model, count: int, rng: np.random.Generator) -> Floats:

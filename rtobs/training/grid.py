@@ -62,7 +62,8 @@ class GridSearch:
         self._compiled = Compiled(program)
         # What is learned depends on the start, so one start alone would reward luck.
         errors = np.random.default_rng(0).standard_normal((len(logs), space.error_size))
-        initials = [space.retract(model.initial, e * model.noise.initial_std) for e in errors]
+        pairs = zip(Dataset(model, logs).initials, errors * model.noise.initial_std, strict=True)
+        initials = [space.retract(initial, error) for initial, error in pairs]
         self._batch = Dataset(model, logs, initials).batch(held=False)
 
     def run(self, numbers: Mapping[str, ArrayLike]) -> list[Floats]:

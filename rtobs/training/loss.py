@@ -110,19 +110,17 @@ class Batch:
 
     def errors(self, x: Floats) -> Floats:
         """0 where they are not scored."""
-        error = self.model.state_space.difference(x, self.truth)
-        np.copyto(error, 0.0, where=~self.scores_truth)
-        return error
+        return self._spread(self._scored_errors(x))
 
     def loss(self, x: Floats) -> tuple[float, Floats]:
         """The mean logarithm of the RMSEs, and its derivative by a correction of `x`."""
-        error = self.errors(x)
-        return log_rms(self._parts(error), self._counts)[0], error
+        error = self._scored_errors(x)
+        return log_rms(self._parts(error), self._counts)[0], self._spread(error)
 
     def rmse(self, x: Floats) -> Floats:
         """NaN for a state with no truth."""
         with np.errstate(all="ignore"):
-            return log_rms(self._parts(self.errors(x)), self._counts)[1]
+            return log_rms(self._parts(self._scored_errors(x)), self._counts)[1]
 
     def score(self, x: Floats, innovation: Floats, std: Floats | None = None) -> Score:
         states, ratios = self.model.states, {}
@@ -139,11 +137,29 @@ class Batch:
         )
 
     @cached_property
-    def _counts(self) -> Floats:
-        return np.array([part.sum(axis=0) for part in self._parts(self.scores_truth.astype(float))])
+    def _scored(self) -> tuple[NDArray[np.intp], Floats, Mask]:
+        """The rows that have any truth, that truth, and the errors that it leaves unknown."""
+        rows = np.flatnonzero(self.scores_truth.any(axis=1))
+        return rows, self.truth[rows], ~self.scores_truth[rows]
 
-    def _parts(self, rows: Floats) -> list[Floats]:
-        return np.split(rows, self.firsts[1:]) if self.by_run else [rows]
+    def _scored_errors(self, x: Floats) -> Floats:
+        rows, truth, unknown = self._scored
+        error = self.model.state_space.difference(x[rows], truth)
+        np.copyto(error, 0.0, where=unknown)
+        return error
+
+    def _spread(self, scored: Floats) -> Floats:
+        every = np.zeros(self.scores_truth.shape)
+        every[self._scored[0]] = scored
+        return every
+
+    @cached_property
+    def _counts(self) -> Floats:
+        return np.array([part.sum(axis=0) for part in self._parts(1.0 - self._scored[2])])
+
+    def _parts(self, scored: Floats) -> list[Floats]:
+        edges = self._scored[0].searchsorted(self.firsts[1:])
+        return np.split(scored, edges) if self.by_run else [scored]
 
 
 def _means(names: list[str], values: Floats, scored: Mask) -> dict[str, float]:

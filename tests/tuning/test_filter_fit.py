@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
-from rtobs.designs.tuning.excerpts import as_filter, excerpts, with_restarts
+from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
 from rtobs.designs.tuning.filter_fit import fit_filter
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.residuals import Residuals
@@ -65,7 +67,7 @@ def test_the_gradient_matches_differences():
 )
 def test_the_likelihood_recovers_the_plant_from_wild_guesses(process, sensor, gain):
     model = lag(process, sensor, gain=gain, fit=True)
-    data = excerpts(model, [lag_log(model, truth=False)], True)
+    data = recordings(model, [lag_log(model, truth=False)])
     fitted = fit_filter(data, True)
     for tuned, true in zip(fitted.tuned, (0.3, 0.5, 1.0), strict=True):
         assert abs(tuned.value - true) < 3.5 * tuned.standard_error < 0.2 * true
@@ -78,9 +80,10 @@ def test_parameters_that_act_only_together_or_not_at_all_are_named():
     spec["parameters"] = {n: {"value": v, "fit": True} for n, v in guesses.items()}
     spec["states"]["x"]["next"] = "pole * x + a * b * u + idle * (u > 99)"
     model = Model.from_dict(spec)
-    fitted = fit_filter(excerpts(model, [lag_log(model, truth=False)], True), True)
+    fitted = fit_filter(recordings(model, [lag_log(model, truth=False)]), True)
     values = {tuned.variable.title: tuned.value for tuned in fitted.tuned}
-    assert [t.variable.title for t in fitted.tuned if not t.is_determined] == ["a", "b", "idle"]
+    kept = [tuned.variable.title for tuned in fitted.tuned if not tuned.is_determined]
+    assert kept in (["a", "idle"], ["b", "idle"]) and values[kept[0]] == 2
     assert values["a"] * values["b"] == pytest.approx(1, abs=0.05)
     assert (values["idle"], values["pole"]) == (5, pytest.approx(0.9, abs=0.02))
 
@@ -108,14 +111,21 @@ def test_restarts_cover_the_logs_with_errors_of_initial_std():
     assert all(r.rows.stop <= len(references[r.log]) for r in restarts)
 
 
-def test_a_long_log_is_sampled_from_end_to_end():
+@pytest.mark.parametrize(
+    "moving", [slice(0, 9000), slice(205_000, 215_000), slice(90_000, 400_000)]
+)
+def test_the_pieces_of_a_long_log_are_those_where_it_moves(moving):
     model = lag(0.3, 0.5)
     log = lag_log(model, 500_000)
-    data = excerpts(model, [log], True)
-    assert sum(map(len, data.logs)) == 120_000
-    assert (data.logs[0].t[0], data.logs[-1].t[-1]) == (0, log.t[-1])
-    for piece, initial in zip(data.logs[1:], data.initials[1:], strict=True):
-        assert initial == pytest.approx(piece.truth[0], abs=1.2)
+    scale = np.full((500_000, 1), 0.02)
+    scale[moving] = 1
+    log = replace(log, u=scale * log.u, y=scale * log.y, truth=scale * log.truth)
+    data = excerpts(recordings(model, [log]), True)
+    rows = np.concatenate([piece.t for piece in data.logs]).astype(int)
+    assert 100_000 < len(set(rows)) == len(rows) <= 120_000
+    assert (scale[rows] == 1).sum() >= min(moving.stop - moving.start, 80_000)
+    for piece, run in zip(data.logs, Dataset(model, data.logs).whole(), strict=True):
+        assert run.initial == pytest.approx(piece.truth[0], abs=1.2) or not piece.t[0]
 
 
 def test_whiteness_tells_noise_from_correlation():

@@ -1,6 +1,7 @@
-"""The logs that tuning works on: whole if they are short, and otherwise evenly spread pieces."""
+"""The logs that tuning works on: whole if they are short, and otherwise their telling pieces."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice, Spec
-from rtobs.training.data import WINDOW_SHARE, Dataset, Run
+from rtobs.training.data import WINDOW_SHARE, Dataset, Excerpt
 from rtobs.training.loss import Batch
 
 MOST_ROWS = 120_000
@@ -22,40 +23,49 @@ FEWEST_SAMPLES = 24
 FITTING_RESTARTS, VALIDATION_RESTARTS = (12, 128), 16
 RECOVERY_SHARE = 0.5
 """Unscored in a validating restart: a narrow-band observer recovers slowly, and may be best."""
-_PIECES, _CANDIDATES_PER_PIECE = 3, 12
+_PIECES = 4
 _SMALL_MODEL_ROWS = 3_600_000
 
 
-def excerpts(model: Model, logs: Sequence[Log], can_filter: bool) -> Dataset:
+def recordings(model: Model, logs: Sequence[Log]) -> Dataset:
+    """The whole logs, without what must not be tuned on."""
     samples = sum(int(np.isfinite(log.y).sum()) for log in logs)
     if samples < FEWEST_SAMPLES:
         raise InputError(
             f"The log has {samples} sensor sample(s), and tuning needs at least"
             f" {FEWEST_SAMPLES}. Record for longer, or design without --log."
         )
-    budget, total = min(MOST_ROWS, affordable_rows(model) // 4), sum(map(len, logs))
+    return Dataset(model, [_usable(model, log, k) for k, log in enumerate(logs)])
+
+
+def excerpts(whole: Dataset, can_filter: bool) -> Dataset:
+    """Some of every log, as far as the budget goes."""
+    model, total = whole.model, sum(map(len, whole.logs))
+    budget = min(MOST_ROWS, affordable_rows(model) // 4)
     if total <= budget:
-        return Dataset(model, [_usable(model, log) for log in logs])
-    data, pieces, initials = Dataset(model, logs), list[Log](), list[Floats]()
-    for k, log in enumerate(logs):
+        return whole
+    pieces = []
+    for log, run in zip(whole.logs, whole.whole(), strict=True):
         count = max(1, round(_PIECES * len(log) / total))
-        length = min(max(budget * len(log) // total // count, FEWEST_SAMPLES), len(log))
-        places = np.linspace(0, len(log) - length, 1 + _CANDIDATES_PER_PIECE * count).astype(int)
-        runs = data.choose([Run(k, slice(a, a + length), model.initial) for a in places], count)
-        pieces += [_usable(model, log[run.rows]) for run in runs]
-        firsts = [int(run.rows.start) for run in runs]
-        initials += _states_at(model, log, firsts) if can_filter else [model.initial] * count
-    return Dataset(model, pieces, initials)
+        length = max(budget * len(log) // total // count, FEWEST_SAMPLES)
+        parts = max(count, -(-len(log) // length))
+        chosen = [piece.rows for piece in whole.choose(run.cut(max(len(log) // parts, 1)), count)]
+        firsts = [int(rows.start) for rows in chosen]
+        initials = _states_at(model, log, firsts) if can_filter else [run.initial] * count
+        for rows, initial in zip(chosen, initials, strict=True):
+            pieces.append(Excerpt(**vars(log[rows]) | {"initial": initial}))
+    return Dataset(model, pieces)
 
 
-def with_restarts(data: Dataset, estimates: Sequence[Floats], held: bool) -> Batch:
+def with_restarts(data: Dataset, estimates: Sequence[Floats], held: bool | None) -> Batch:
     """Each log whole, and restarts from the truth that is not held out, or else the estimates."""
     pairs = zip(data.training_logs, estimates, strict=True)
     references = [np.where(np.isfinite(log.truth), log.truth, x) for log, x in pairs]
     affordable = affordable_rows(data.model) / WINDOW_SHARE / max(map(len, data.logs))
-    count = VALIDATION_RESTARTS if held else int(np.clip(affordable, *FITTING_RESTARTS))
-    share = RECOVERY_SHARE if held else SETTLING_SHARE
-    return data.batch(held, (), data.restarts(references, count, int(held), share), by_run=True)
+    is_check = held is not False
+    count = VALIDATION_RESTARTS if is_check else int(np.clip(affordable, *FITTING_RESTARTS))
+    share = RECOVERY_SHARE if is_check else SETTLING_SHARE
+    return data.batch(held, (), data.restarts(references, count, int(is_check), share), by_run=True)
 
 
 def affordable_rows(model: Model) -> int:
@@ -69,11 +79,22 @@ def as_filter(spec: Spec) -> Spec:
     return spec.changed(estimator=EstimatorChoice(kind="ekf", precision="float64"), controller=None)
 
 
-def _usable(model: Model, log: Log) -> Log:
-    """Without the values that the design will ignore, which a float64 replay might not."""
+def _usable(model: Model, log: Log, source: int) -> Excerpt:
+    """Without the values that the design will ignore, which a float64 replay might not.
+
+    Truth that only copies a sensor goes too: it would teach the estimator to copy that sensor.
+    """
     absurd = Frame(model, "").absurd
     u, y, truth = (np.where(abs(a) < absurd, a, np.nan) for a in (log.u, log.y, log.truth))
-    return Log(log.t, u, y, truth, log.notes)
+    notes = list(log.notes)
+    for (name, state), (sensor, samples) in product(
+        zip(model.states, truth.T, strict=True), zip(model.sensors, y.T, strict=True)
+    ):
+        both = np.isfinite(state) & np.isfinite(samples)
+        if both.any() and np.ptp(state[both]) > 0 and (state[both] == samples[both]).all():
+            state[:] = np.nan
+            notes.append(f"The truth of {name} is a copy of {sensor}, so it is not used.")
+    return Excerpt(log.t, u, y, truth, tuple(notes), source=source, initial=model.initial)
 
 
 def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:
@@ -83,8 +104,7 @@ def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:
     for row in rows:
         state = model.initial
         for first in range(done, row + bool(row), MOST_ROWS):
-            piece = _usable(model, log[first : min(first + MOST_ROWS, row + 1)])
-            state = runtime.run(piece).x[-1].copy()
+            state = runtime.run(log[first : min(first + MOST_ROWS, row + 1)]).x[-1].copy()
         states.append(state)
         done = row + bool(row)
     return states

@@ -1,5 +1,6 @@
 """Fit noise levels, Huber thresholds and parameters with an EKF. Every kind starts from this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,14 +9,18 @@ from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
 from rtobs.designs.tuning.excerpts import as_filter, with_restarts
 from rtobs.designs.tuning.filter_replay import FilterReplay
-from rtobs.designs.tuning.information import UNDETERMINED, spreads
-from rtobs.designs.tuning.search import Objective, search
+from rtobs.designs.tuning.forecasts import forecast_objection
+from rtobs.designs.tuning.information import is_open, spreads
+from rtobs.designs.tuning.restraint import moving_states, restrained, unexcited
+from rtobs.designs.tuning.search import Objective, descend, search
 from rtobs.designs.tuning.smoother import Smoother
 from rtobs.designs.tuning.variables import Variable, Variables
 from rtobs.model.model import Model
-from rtobs.training.data import Dataset
-from rtobs.training.loss import Batch
+from rtobs.training.data import Dataset, Excerpt
+from rtobs.training.loss import Batch, Mask
 
+FOLDS = 3
+_CLEARLY = 0.01
 LIKELIHOOD_WEIGHT = 0.05
 """Beside the truth. It settles what the error leaves open, such as the scale of all the noise."""
 OUTLIER_THRESHOLD = 3.0
@@ -26,7 +31,9 @@ class Tuned:
     variable: Variable
     value: float
     standard_error: float | None
+    """None if the logs leave the value open, at least on one side."""
     is_determined: bool
+    """If not, the value is the spec's."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class FilterFit:
     """The negative log-likelihood per held-out sample, before and after."""
     size_ratios: tuple[Floats, Floats]
     """Each sensor's innovations over their predicted size, before and after."""
+    notes: list[str]
 
 
 def fit_filter(data: Dataset, is_shipped: bool) -> FilterFit:
@@ -52,34 +60,112 @@ def fit_filter(data: Dataset, is_shipped: bool) -> FilterFit:
         robust = {"loss": "huber", "huber_threshold": OUTLIER_THRESHOLD}
         spec = spec.changed(sensors={n: s.changed(**robust) for n, s in spec.sensors.items()})
     variables = Variables(spec, fixed_thresholds=not is_shipped)
-    plain, own = data.batch(held=False, by_run=True), np.zeros(len(variables))
     with progress("Fitting noise levels and parameters"):
-        replay, likeliest = _likeliest(variables, plain)
-        held_out = data.batch(held=True, by_run=True)
-        candidates, validation = [likeliest], held_out
-        if plain.has_truth:
-            closest = min(own, likeliest, key=Objective(replay, plain, True, 0.0).loss)
-            starts = _smoothed(variables, closest, data)
-            weight = LIKELIHOOD_WEIGHT if is_shipped else 1.0
-            objective = Objective(replay, with_restarts(data, starts, False), True, weight)
-            start = min(own, likeliest, key=objective.loss)
-            centre = np.where(variables.is_parameter, likeliest, start)
-            candidates.insert(0, search(replace(objective, centre=centre), start))
-            validation = with_restarts(data, starts, True)
-        by_truth = validation.has_truth and is_shipped
-        check = Objective(replay, validation, by_truth, 0.0 if by_truth else 1.0)
-        bar, candidates = check.loss(own), [*candidates, candidates[0] / 2]
-        position = next((found for found in candidates if check.loss(found) <= bar), own)
-        likelihood = Objective(replay, held_out)
-        everything = data.batch()
+        return _Fitting(variables, data, is_shipped).result()
+
+
+class _Fitting:
+    def __init__(self, variables: Variables, data: Dataset, is_shipped: bool) -> None:
+        self.variables, self.data, self.is_shipped = variables, data, is_shipped
+        self.own, self.notes = np.zeros(len(variables)), list[str]()
+        self.plain = plain = data.batch(held=False, by_run=True)
+        self.replay, self.likeliest = replay, likeliest = _likeliest(variables, plain)
+        self.starts = _smoothed(variables, likeliest, data)
+        self.moving = moving_states(replay, likeliest, plain, self.starts)
+        self.pinned = unexcited(replay, likeliest, plain, self.moving.any(axis=0))
+        # At rest, the truth rewards whatever switches the filter off.
+        is_at_rest = self.pinned.any() and not self.moving.any()
+        self.by_truth = plain.has_truth and not is_at_rest
+        if self.by_truth:
+            error = Objective(replay, plain, True, 0.0).loss
+            if error(self.own) < error(likeliest):
+                self.starts = _smoothed(variables, self.own, data)
+
+    def result(self) -> FilterFit:
+        variables, replay, data, own = self.variables, self.replay, self.data, self.own
+        every = range(len(data.logs))
+        objective, found = self._training(every), np.where(self.pinned, 0.0, self.likeliest)
+        candidates = [found]
+        if self.by_truth:
+            start = min(own, found, key=objective.loss)
+            objective = replace(objective, centre=np.where(variables.is_parameter, found, start))
+            found = search(objective, start)
+        found, kept = restrained(objective, found, self.plain)
+        found = self._share_that_carries_over(objective, found) * found
+        if self.by_truth:
+            candidates = [found, np.where(kept, 0.0, candidates[0]), found / 2]
+        else:
+            candidates = [found, found * variables.is_parameter]
+        position = self._first_that_holds(candidates)
+        likelihood, everything = Objective(replay, data.batch(True, by_run=True)), data.batch()
         return FilterFit(
             variables,
             position,
-            _tuned(variables, position, spreads(replay, position, plain)),
+            _tuned(variables, position, spreads(replay, position, self.plain, kept), kept),
             _smoothed(variables, position, data),
             (likelihood.loss(own), likelihood.loss(position)),
             (_size_ratios(replay, own, everything), _size_ratios(replay, position, everything)),
+            self.notes,
         )
+
+    def _batch(self, logs: Sequence[int], held: bool | None) -> Batch:
+        data = Dataset(self.data.model, [self.data.logs[k] for k in logs])
+        if not self.by_truth:
+            return data.batch(held, by_run=True)
+        return with_restarts(data, [self.starts[k] for k in logs], held)
+
+    def _training(self, logs: Sequence[int]) -> Objective:
+        weight = LIKELIHOOD_WEIGHT if self.by_truth and self.is_shipped else 1.0
+        batch = self._batch(logs, False)
+        by_truth = self.by_truth and batch.has_truth
+        return Objective(self.replay, batch, by_truth, weight, pinned=self.pinned)
+
+    def _check(self, logs: Sequence[int], held: bool | None) -> Objective:
+        batch = self._batch(logs, held)
+        by_truth = self.by_truth and self.is_shipped and batch.has_truth
+        return Objective(self.replay, batch, by_truth, 0.0 if by_truth else 1.0)
+
+    def _share_that_carries_over(self, objective: Objective, position: Floats) -> float:
+        """Of the way from the spec to the fit: the best on logs that a refit has not seen."""
+        sources = [a.source if isinstance(a, Excerpt) else k for k, a in enumerate(self.data.logs)]
+        folds, shares, changes = np.array(sources) % FOLDS, (1.0, 0.5, 0.0), []
+        for fold in np.unique(folds):
+            seen, unseen = (np.flatnonzero(a).tolist() for a in (folds != fold, folds == fold))
+            # Logs at rest neither teach nor test anything.
+            if position.any() and self.moving[seen].any() and self.moving[unseen].any():
+                refit = replace(self._training(seen), centre=objective.centre, pinned=position == 0)
+                found, check = descend(refit, position), self._check(unseen, None)
+                losses = np.array([check.loss(share * found) for share in shares])
+                changes.append(losses - losses[-1])
+        if not changes:
+            return 1.0
+        change = np.mean(changes, axis=0)
+        best = int(np.argmax(change <= change.min() + _CLEARLY))
+        measure = "the error" if self.by_truth and self.is_shipped else "the innovations' spread"
+        outcome = ("", " Half the change does better there.", " The spec's values are kept.")
+        self.notes.append(
+            f"On whole logs left out of the fit, tuning takes {measure} to"
+            f" {np.exp(min(change[0], 99)):.3g} of the spec's.{outcome[best]}"
+        )
+        return shares[best]
+
+    def _first_that_holds(self, candidates: list[Floats]) -> Floats:
+        """On the held-out samples. Failing all of them, the spec's own values."""
+        check, objections = self._check(range(len(self.data.logs)), True), []
+        bar = check.loss(self.own)
+        for position in filter(np.any, candidates):
+            if check.loss(position) > bar - check.least_gain() * (not self.by_truth):
+                objections.append("the fitted ones do no better on held-out samples")
+            elif self.by_truth:
+                return position
+            elif objection := forecast_objection(self.replay, position, self.data):
+                objections.append(objection)
+            else:
+                if objections:
+                    self.notes.append(f"The spec's noise levels are kept, since {objections[0]}.")
+                return position
+        self.notes += [f"The spec's values are kept, since {why}." for why in objections[:1]]
+        return self.own
 
 
 def _likeliest(variables: Variables, batch: Batch) -> tuple[FilterReplay, Floats]:
@@ -99,24 +185,19 @@ def _smoothed(variables: Variables, position: Floats, data: Dataset) -> list[Flo
     return [smoother.states(data.logs[run.log], run.initial) for run in data.whole()]
 
 
-def _tuned(variables: Variables, position: Floats, spread: Floats) -> list[Tuned]:
-    rows = zip(
-        variables.entries,
-        variables.stored(position),
-        spread,
-        variables.slopes(position),
-        strict=True,
-    )
-    tuned = []
-    for variable, value, width, slope in rows:
-        is_fixed = variables.fixed_thresholds and variable.key == "huber_threshold"
-        if np.isfinite(width) and not is_fixed:
-            # A parameter may be well known to be about zero.
-            scale = max(slope, abs(variable.given)) if variable.table == "parameters" else slope
-            is_determined = bool(width * slope < UNDETERMINED * scale)
-            error = float(width * slope) if is_determined else None
-            tuned.append(Tuned(variable, value, error, is_determined))
-    return tuned
+def _tuned(variables: Variables, position: Floats, spread: Floats, kept: Mask) -> list[Tuned]:
+    is_loose = kept | is_open(variables, position, spread)
+    is_fixed = variables.is_threshold & variables.fixed_thresholds
+    values, errors = variables.stored(position), spread * variables.slopes(position)
+    return [
+        Tuned(
+            variables.entries[i],
+            values[i],
+            None if is_loose[i] else float(errors[i]),
+            bool(position[i] or not is_loose[i]),
+        )
+        for i in np.flatnonzero((kept | np.isfinite(spread)) & ~is_fixed)
+    ]
 
 
 def _size_ratios(replay: FilterReplay, position: Floats, batch: Batch) -> Floats:

@@ -101,24 +101,23 @@ class FitSummary:
     def lines(self) -> list[str]:
         lines = [f"Held-out {self.accuracy()}."]
         for tuned in self.tuned:
-            if tuned.variable.table == "parameters" and tuned.is_determined and self.fit.is_tuned:
+            if tuned.variable.table == "parameters" and self.value(tuned) != tuned.variable.given:
+                error = f" +/- {tuned.standard_error:.2g}" if tuned.standard_error else ""
                 lines.append(
-                    f"Fitted {tuned.variable.name} = {tuned.value:.5g}"
-                    f" +/- {tuned.standard_error:.2g} (was {tuned.variable.given:g})."
+                    f"Fitted {tuned.variable.name} = {tuned.value:.5g}{error}"
+                    f" (was {tuned.variable.given:g})."
                 )
         lines.append(f"Innovations are {self.innovations()}.")
-        if not self.fit.score.rmse and any(map(_is_misfit, self.residuals[AFTER].values())):
+        if not self.fit.score.rmse and any(r.is_misfit for r in self.residuals[AFTER].values()):
             lines.append(
                 "The model misses something, so better innovations need not mean better estimates."
                 " Improve it, or add truth for at least one state."
             )
         if self.undetermined:
-            lines.append(f"The logs cannot determine {', '.join(self.undetermined)}.")
+            lines.append(
+                f"The logs cannot determine {', '.join(self.undetermined)}, so the spec's are kept."
+            )
         return lines
-
-
-def _is_misfit(residuals: Residuals) -> bool:
-    return not residuals.is_white and max(map(abs, residuals.autocorrelation)) > 0.1
 
 
 def _residuals(

@@ -4,7 +4,8 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.filter_replay import FilterReplay
-from rtobs.training.loss import Batch
+from rtobs.designs.tuning.variables import Variables
+from rtobs.training.loss import Batch, Mask
 
 UNDETERMINED = 0.5
 """A standard error, in natural logarithms, that leaves a value open by a factor of e either way."""
@@ -12,8 +13,10 @@ _NUDGE = 1e-4
 _WIDEST = 1e3
 
 
-def spreads(replay: FilterReplay, position: Floats, batch: Batch) -> Floats:
-    """Each variable's standard error, in the coordinates of `position`.
+def spreads(
+    replay: FilterReplay, position: Floats, batch: Batch, pinned: Mask | bool = False
+) -> Floats:
+    """Each variable's standard error, in the coordinates of `position`, given the `pinned`.
 
     Variables that act only together, such as two factors of one product, each get a huge one.
     """
@@ -28,7 +31,9 @@ def spreads(replay: FilterReplay, position: Floats, batch: Batch) -> Floats:
     error = batch.errors(x)
     power = (error**2).sum(axis=0) / np.maximum(batch.scores_truth.sum(axis=0), 1)
     truth_weight = np.sqrt(_independent_share(error, batch.scores_truth) / (power + 1e-300))
-    active = np.flatnonzero(~variables.is_seed | (position != 0))
+    active = np.flatnonzero((~variables.is_seed | (position != 0)) & np.logical_not(pinned))
+    if not len(active):
+        return np.full(len(variables), np.nan)
     effects = []
     for index in active:
         nudge = _NUDGE * (np.arange(len(variables)) == index)
@@ -49,6 +54,14 @@ def spreads(replay: FilterReplay, position: Floats, batch: Batch) -> Floats:
     beyond = (scored & ~inside).sum(axis=0)[replay.is_huber]
     result[variables.is_threshold] = 1 / np.sqrt(np.maximum(beyond, 1))
     return result
+
+
+def is_open(variables: Variables, position: Floats, spread: Floats) -> Mask:
+    """Which of them these `spreads` leave undetermined."""
+    slopes = variables.slopes(position)
+    # A parameter may be well known to be about zero.
+    scales = np.where(variables.is_parameter, np.maximum(slopes, abs(variables.start)), slopes)
+    return np.asarray(spread * slopes >= UNDETERMINED * scales)
 
 
 def _independent_share(residuals: Floats, scored: np.ndarray) -> Floats:

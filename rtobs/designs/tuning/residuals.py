@@ -49,6 +49,11 @@ class Residuals:
         return self.whiteness > SIGNIFICANCE
 
     @property
+    def is_misfit(self) -> bool:
+        """Correlated by enough to matter, and not merely detectably."""
+        return not self.is_white and max(map(abs, self.autocorrelation)) > 0.1
+
+    @property
     def is_consistent(self) -> bool | None:
         if self.size_ratio is None:
             return None

@@ -32,6 +32,11 @@ class Objective:
     likelihood_weight: float = 1.0
     centre: Floats | float = 0.0
     """Where the variables stay if the data has no preference."""
+    pinned: Mask | bool = False
+    """The variables that keep the spec's values."""
+
+    def bounds(self) -> Floats:
+        return np.where(np.reshape(self.pinned, (-1, 1)), 0.0, self.replay.variables.bounds())
 
     def loss(self, position: Floats) -> float:
         """Without the prior."""
@@ -86,12 +91,12 @@ def search(objective: Objective, start: Floats) -> Floats:
     is_noise = ~variables.is_parameter & ~variables.is_threshold
     together = [variables.is_process & ~variables.is_seed, is_noise & ~variables.is_seed]
     alone = list(np.eye(len(variables), dtype=bool)[~variables.is_threshold])
-    position = _descend(objective, _scan(objective, start, together))
+    position = descend(objective, _scan(objective, start, together))
     for _ in range(ROUNDS):
         moved = _scan(objective, position, [*together, *alone])
         if (moved == position).all():
             break
-        position = _descend(objective, moved)
+        position = descend(objective, moved)
     best = objective.value(position)
     for index in np.flatnonzero(variables.is_seed & (position != 0)):
         without = np.where(np.arange(len(variables)) == index, 0.0, position)
@@ -102,7 +107,7 @@ def search(objective: Objective, start: Floats) -> Floats:
 
 def _scan(objective: Objective, position: Floats, groups: list[Mask]) -> Floats:
     """Move each group of variables by strides, for as long as the loss does not clearly rise."""
-    bounds, best = objective.replay.variables.bounds(), objective.value(position)
+    bounds, best = objective.bounds(), objective.value(position)
     margin = objective.least_gain() / 4
     for group, direction in product(groups, (1, -1)):
         moved, stride = position, _STRIDE
@@ -119,7 +124,10 @@ def _scan(objective: Objective, position: Floats, groups: list[Mask]) -> Floats:
     return position
 
 
-def _descend(objective: Objective, start: Floats) -> Floats:
+def descend(objective: Objective, start: Floats) -> Floats:
+    """To the nearest minimum."""
+    if np.all(objective.pinned):
+        return start
     first = objective.value(start)
 
     def tamed(position: Floats) -> tuple[float, Floats]:
@@ -136,7 +144,7 @@ def _descend(objective: Objective, start: Floats) -> Floats:
             position,
             jac=True,
             method="L-BFGS-B",
-            bounds=objective.replay.variables.bounds(),
+            bounds=objective.bounds(),
             options={"maxiter": ITERATIONS, "maxfun": 2 * ITERATIONS, "maxcor": 20}
             | {"ftol": _SMALLEST_GAIN / 10, "gtol": _SMALLEST_GAIN},
         )

@@ -1,4 +1,4 @@
-"""Tune any kind on logs, and keep the result only if it does better on held-out samples."""
+"""Tune any kind on logs, and keep the result only if it does better, and harms no log."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +9,18 @@ import numpy as np
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
-from rtobs.designs.tuning.excerpts import as_filter, excerpts, with_restarts
+from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
 from rtobs.designs.tuning.filter_fit import FilterFit, fit_filter
 from rtobs.estimators.estimator import supporting_kind
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.training.data import Dataset
 from rtobs.training.loss import Batch, Score
+
+HARM = 0.1
+"""How much worse one log may get, as a share of the mean error, for the sake of the others."""
+# A whole log is one run from one start, and a filter's best estimates have wider innovations.
+_LUCKY_START, _WIDER_INNOVATIONS = 0.01, 0.05
 
 Build = Callable[[Model, Sequence[Log]], Design]
 
@@ -45,7 +50,8 @@ class Tuner:
 
     def __init__(self, model: Model, logs: Sequence[Log], build: Build) -> None:
         self.model, self.build = model, build
-        self.notes = [note for log in logs for note in log.notes]
+        self.whole = recordings(model, logs)
+        self.notes = [note for log in self.whole.logs for note in log.notes]
         try:
             supporting_kind(Model(as_filter(model.spec)))
             self.can_filter = True
@@ -54,10 +60,12 @@ class Tuner:
             self.notes.append(
                 "No EKF suits this model, so noise levels and parameters stay as given."
             )
-        self.data = excerpts(model, logs, self.can_filter)
+        self.data = excerpts(self.whole, self.can_filter)
         if (rows := sum(map(len, self.data.logs))) < (total := sum(map(len, logs))):
             pieces = len(self.data.logs)
-            self.notes.append(f"Tuned on {rows:,} of {total:,} rows, in {pieces} pieces.")
+            self.notes.append(
+                f"Tuned on {rows:,} of {total:,} rows, in {pieces} pieces, and checked on all."
+            )
         self._filter = cache(lambda is_shipped: fit_filter(self.data, is_shipped))
 
     def tune(self, model: Model) -> Fit:
@@ -66,6 +74,7 @@ class Tuner:
         fitted = self._filter(supports.covariance) if self.can_filter else None
         data, spec = self.data, model.spec
         if fitted:
+            notes += fitted.notes
             spec = fitted.variables.spec_at(fitted.position, spec)
             has_truth = any(np.isfinite(log.truth).any() for log in data.logs)
             if not (has_truth or supports.training_without_truth):
@@ -79,20 +88,30 @@ class Tuner:
                 raise after
             notes.append(f"The spec's own values give no design to compare with: {before}")
             return Fit(_noted(after, notes), None, self.score(after), None, fitted, self.data)
-        chosen, own = before, self.score(before)
-        best = own
+        own = self.score(before)
         if isinstance(after, CheckFailed):
             notes.append(f"The spec's own values are kept, since the tuned ones fail: {after}")
-        elif (tried := self.score(after)).loss <= own.loss or (
-            supports.covariance and not own.rmse
-        ):
+        elif spec != model.spec or after.to_json() != before.to_json():
+            tried = self.score(after)
             # Without truth a filter was validated by its likelihood, which also sees its spread.
-            chosen, best = after, tried
-        if chosen is after and spec == model.spec and after.to_json() == before.to_json():
-            chosen = before
-        if chosen is before and not isinstance(after, CheckFailed):
-            notes.append("Tuning did no better on held-out samples, so the spec's values are kept.")
-        return Fit(_noted(chosen, notes), before, best, own, fitted, self.data)
+            if tried.loss > own.loss and (own.rmse or not supports.covariance):
+                objection = "no better on held-out samples"
+            elif not (objection := self._harm(before, after)):
+                return Fit(_noted(after, notes), before, tried, own, fitted, self.data)
+            notes.append(f"Tuning did {objection}, so the spec's values are kept.")
+        return Fit(_noted(before, notes), before, own, own, fitted, self.data)
+
+    def _harm(self, before: Design, after: Design) -> str:
+        """What speaks against `after` on the whole of every log, run as a user would run it."""
+        batches = [self.whole.batch(None, [run]) for run in self.whole.whole()]
+        old, new = ([score(design, a) for a in batches] for design in (before, after))
+        changes = np.array([_changes(a, b, old) for a, b in zip(old, new, strict=True)])
+        slack = _LUCKY_START if any(a.rmse for a in old) else _WIDER_INNOVATIONS
+        if changes.mean() > slack:
+            return "worse on the logs as a whole"
+        if len(changes) > 1 and changes.max() > HARM + slack:
+            return f"clearly worse on log {changes.argmax() + 1}"
+        return ""
 
     def score(self, design: Design) -> Score:
         return score(design, self._validation)
@@ -128,6 +147,15 @@ def score(design: Design, batch: Batch) -> Score:
     run = run_batch(design, batch)
     assert run.innovation is not None
     return batch.score(run.x.astype(float), run.innovation, run.std)
+
+
+def _changes(old: Score, new: Score, every: Sequence[Score]) -> float:
+    """One log's mean rise in error, as a share of the usual error over `every` log."""
+    rises = []
+    for name, size in old.measures.items():
+        usual = np.mean([a.measures[name] for a in every if name in a.measures])
+        rises.append((new.measures.get(name, np.inf) - size) / (usual or 1.0))
+    return float(np.nan_to_num(np.mean(rises or [0.0]), nan=np.inf, posinf=np.inf))
 
 
 def _noted(design: Design, notes: list[str]) -> Design:
