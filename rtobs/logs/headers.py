@@ -64,7 +64,7 @@ class Wanted:
             if sources := self._sources(TIME, _TIME_HEADERS, free) or _suffixed(free, self):
                 found[TIME] = sources
                 exact.add(sources[0].index)
-        return {
+        found = {
             name: sources
             for name, sources in found.items()
             if name == TIME
@@ -72,6 +72,10 @@ class Wanted:
             or sources[0].header == name
             or sources[0].index not in exact
         }
+        # A sensor's column is never also truth: tuning would learn to copy the sensor.
+        sampled = {found[name][0].index for name in self.model.sensors if name in found}
+        copies = {n for n in self.model.states if n in found and found[n][0].index in sampled}
+        return {name: sources for name, sources in found.items() if name not in copies}
 
     def choose(self, headers: Sequence[str]) -> dict[str, Source]:
         found = self.find(headers)

@@ -28,6 +28,9 @@ def write_log(model: Model, log: Log, path: str | Path) -> None:
     wanted, names = Wanted(model, model.spec.log), [*model.inputs, *model.sensors, *model.states]
     columns = dict(zip(["t", *names], [log.t, *log.u.T, *log.y.T, *log.truth.T], strict=True))
     for name, source in wanted.choose(list(columns)).items():
+        if name in model.sensors and source.header in model.states:
+            columns.pop(source.header, None)  # It would be read back as the sensor's samples.
+    for name, source in wanted.choose(list(columns)).items():
         if source.header == ("t" if name == TIME else name):
             scale, offset = wanted.conversion(name, source)
             columns[source.header] = (columns[source.header] - offset) / scale

@@ -63,9 +63,7 @@ class Tuner:
         self.data = excerpts(self.whole, self.can_filter)
         if (rows := sum(map(len, self.data.logs))) < (total := sum(map(len, logs))):
             pieces = len(self.data.logs)
-            self.notes.append(
-                f"Tuned on {rows:,} of {total:,} rows, in {pieces} pieces, and checked on all."
-            )
+            self.notes.append(f"Tuned on {rows:,} of {total:,} rows, in {pieces} pieces.")
         self._filter = cache(lambda is_shipped: fit_filter(self.data, is_shipped))
 
     def tune(self, model: Model) -> Fit:
