@@ -155,7 +155,8 @@ class Batch:
 
     @cached_property
     def _counts(self) -> Floats:
-        return np.array([part.sum(axis=0) for part in self._parts(1.0 - self._scored[2])])
+        known = (~self._scored[2]).astype(float)
+        return np.array([part.sum(axis=0) for part in self._parts(known)])
 
     def _parts(self, scored: Floats) -> list[Floats]:
         edges = self._scored[0].searchsorted(self.firsts[1:])

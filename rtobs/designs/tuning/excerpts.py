@@ -1,7 +1,9 @@
 """The logs that tuning works on: whole if they are short, and otherwise their telling pieces."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
+from typing import cast
 
 import numpy as np
 
@@ -53,7 +55,7 @@ def excerpts(whole: Dataset, can_filter: bool) -> Dataset:
         firsts = [int(rows.start) for rows in chosen]
         initials = _states_at(model, log, firsts) if can_filter else [run.initial] * count
         for rows, initial in zip(chosen, initials, strict=True):
-            pieces.append(Excerpt(**vars(log[rows]) | {"initial": initial}))
+            pieces.append(replace(cast(Excerpt, log[rows]), initial=initial))
     return Dataset(model, pieces)
 
 

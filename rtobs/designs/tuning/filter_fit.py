@@ -72,7 +72,7 @@ class _Fitting:
         self.replay, self.likeliest = replay, likeliest = _likeliest(variables, plain)
         self.starts = _smoothed(variables, likeliest, data)
         self.moving = moving_states(replay, likeliest, plain, self.starts)
-        self.pinned = unexcited(replay, likeliest, plain, self.moving.any(axis=0))
+        self.pinned = unexcited(replay, likeliest, plain, self.moving.max(axis=0))
         # At rest, the truth rewards whatever switches the filter off.
         is_at_rest = self.pinned.any() and not self.moving.any()
         self.by_truth = plain.has_truth and not is_at_rest
