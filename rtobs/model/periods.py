@@ -8,8 +8,8 @@ from fractions import Fraction
 import numpy as np
 
 from rtobs.base.errors import InputError
-from rtobs.codegen.expr import Expr, Exprs, Value
-from rtobs.codegen.graph import fold, ordered, substitute
+from rtobs.codegen.expr import Expr, Exprs, Value, constant
+from rtobs.codegen.graph import fold, ordered, substitute, symbols_in
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import summands
 from rtobs.model.spec import Sensor, Spec
@@ -45,10 +45,12 @@ class Periods:
         self.states, self.state_centres = np.zeros((2, len(dynamics.x)))
         self.sensors, self.sensor_centres = np.zeros((2, len(measures)))
         self.equations, self.measures = dynamics.equations.copy(), measures.copy()
+        states = zip(dynamics.x, spec.states.values(), strict=True)
+        self._spreads = {x: 2 * state.nominal_std for x, state in states if not state.angle}
         self._confined = set[Expr]()
         for i, (name, state) in enumerate(spec.states.items()):
-            inner, period, centre = _unwrapped(self.equations[i])
-            if dynamics.discrete[i] and period and summands(inner).get(dynamics.x[i]) == 1:
+            inner, period, centre = _counting(self.equations[i], dynamics.x[i])
+            if dynamics.discrete[i] and period:
                 self.equations[i], self.states[i], self.state_centres[i] = inner, period, centre
             elif state.angle:
                 self.states[i] = turn_in(state.unit) or math.tau
@@ -80,6 +82,9 @@ class Periods:
             return 0.0
         written = _replaced(self.measures[j], self._nominal)
         inner, stated, self.sensor_centres[j] = _unwrapped(written)
+        if stated and self._is_ripple(written, stated, sensor):
+            self.sensor_centres[j] = 0.0
+            return (turn_in(sensor.unit) or math.tau) * sensor.angle
         if not stated:
             self.sensor_centres[j] = self._centres.get(inner, 0.0)
         self.measures[j] = _unwrapped(self.measures[j])[0]
@@ -129,6 +134,13 @@ class Periods:
             return own
         return period
 
+    def _is_ripple(self, written: Expr, period: float, sensor: Sensor) -> bool:
+        """Whether what wraps is only a small term, beside noise or other states that do not."""
+        terms = summands(written)
+        inside = symbols_in(term for term in terms if term.op in ("floor", "nearest"))
+        beside = [abs(terms[x]) * s for x, s in self._spreads.items() if x in terms.keys() - inside]
+        return period < max([2 * sensor.noise_std, *beside])
+
     def _check_turns(self, key: str, equation: Expr) -> None:
         """Doubt an equation that a dropped turn would upset, unless it is only a spring."""
         nodes, pulling = ordered([equation]), []
@@ -166,6 +178,18 @@ def turn_in(unit: str) -> float:
 
 def _words(unit: str) -> list[str]:
     return re.findall(r"°|[^\W\d_]+", unit.lower())
+
+
+def _counting(following: Expr, state: Expr) -> tuple[Expr, float, float]:
+    """As `_unwrapped`, for a next value that wraps as a whole and carries the state's turns on."""
+    shifted = following.op in ("add", "sub") and following.args[1].is_constant
+    whole = following.args[0] if shifted else following
+    period = _modulus(whole)
+    if period <= 0 or shifts([whole.args[0]], state, period) != [period]:
+        return following, 0.0, 0.0
+    offset = summands(following - whole).get(constant(1), 0.0)
+    centre = offset + period / 2 * any(node.op == "floor" for node in summands(whole.args[1]))
+    return whole.args[0] + offset, period, centre
 
 
 def _unwrapped(expression: Expr) -> tuple[Expr, float, float]:
@@ -258,6 +282,8 @@ def _shift(node: Expr, *gains: Fraction | None) -> Fraction | None:
             return -known[0]
         case "mul" if node.args[0].is_constant:
             return Fraction(node.args[0].data) * known[1]
+        case "floor" | "nearest" if is_whole(known[0], 1.0):
+            return Fraction(round(known[0]))
         case "sin" | "cos" | "tan" if is_whole(known[0], math.tau):
             return Fraction(0)
     return None

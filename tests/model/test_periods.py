@@ -5,6 +5,7 @@ import pytest
 
 import rtobs
 from rtobs.base.errors import CheckFailed, InputError
+from rtobs.codegen.graph import numbers
 from rtobs.designs.designer import build
 from rtobs.designs.migrations import to_version_2
 from rtobs.logs.log import Log
@@ -75,6 +76,21 @@ def test_what_is_ambiguous_opens_but_is_not_designed(sensor, state, reason):
     model = shaft(sensor, **state)
     with pytest.raises(InputError, match=reason):
         build(model)
+
+
+def test_a_wrapped_term_does_not_make_its_sum_wrap():
+    error = "wrap(u - phase)"
+    states = {
+        "phase": {"next": f"wrap(phase + dt * speed + 0.1 * {error})"},
+        "speed": {"next": f"speed + 0.5 * {error}"},
+        "place": {"next": "(place + dt * speed + 5) % 10 - 5"},
+    }
+    model = model_of(states, {"y": "speed + 0.05 * wrap(phase)"}, inputs={"u": {}})
+    model.periods.require_clear()
+    assert model.state_space.periods.tolist() == [TAU, 0, 10]
+    assert not any(model.state_space.centres) and not model.sensor_space.wraps.any()
+    following = numbers(model.dynamics.equations, model.bind([-3.0, 0.0, 1.0], [3.0]))
+    assert following == pytest.approx([-3 + 0.1 * (6 - TAU), 0.5 * (6 - TAU), 1])
 
 
 def test_two_angles_on_one_spring_need_their_difference_wrapped():
