@@ -183,8 +183,9 @@ class Model:
         return stated or "rad" * bool(period == math.tau)
 
     def error_unit(self, name: str) -> str:
-        """Of an entry of `errors` or `scored`."""
-        return self.spec.states[name].unit if name in self.spec.states else "rad"
+        """Of an entry of `errors`, `scored` or `sensors`."""
+        line = self.spec.states.get(name) or self.spec.sensors.get(name)
+        return line.unit if line else "rad"
 
     def timing_notes(self) -> list[str]:
         """Where a period or a delay is no multiple of the step."""

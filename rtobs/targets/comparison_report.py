@@ -14,11 +14,11 @@ _NO_TRUTH = " With no truth, innovations stand in for the error, and understate 
 
 def comparison_table(comparison: Comparison) -> ReportTable:
     """A column per kind."""
-    entries, spec = comparison.entries, comparison.model.spec
+    entries = comparison.entries
     first, costs = entries[0].score, [entry.cost for entry in entries]
     rows = []
     for name in first.measures:
-        unit = (spec.states.get(name) or spec.sensors[name]).unit
+        unit = comparison.model.error_unit(name)
         title = (
             f"{'RMSE' if first.rmse else 'Mean innovation'} of {name}{f' ({unit})' * bool(unit)}"
         )

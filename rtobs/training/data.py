@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from rtobs.base.floats import Floats
+from rtobs.frame.formula_start import default_start
 from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -77,7 +78,9 @@ class Dataset:
     """For each log. The default is an excerpt's own, or else the spec's."""
 
     def __post_init__(self) -> None:
-        own = [a.initial if isinstance(a, Excerpt) else self.model.initial for a in self.logs]
+        own = [
+            a.initial if isinstance(a, Excerpt) else default_start(self.model) for a in self.logs
+        ]
         object.__setattr__(self, "initials", self.initials or own)
 
     def whole(self, settling_share: float = SETTLING_SHARE) -> list[Run]:

@@ -113,20 +113,27 @@ class Batch:
         return self._spread(self._scored_errors(x))
 
     def loss(self, x: Floats) -> tuple[float, Floats]:
-        """The mean logarithm of the RMSEs, and its derivative by a correction of `x`."""
-        error = self._scored_errors(x)
-        return log_rms(self._parts(error), self._counts)[0], self._spread(error)
+        """The mean logarithm of the RMSEs, and its derivative by `x`."""
+        space, error = self.model.state_space, self._scored_errors(x)
+        sizes = space.distances(error)
+        slopes = sizes.copy() if space.rotations else sizes
+        loss = log_rms(self._parts(slopes), self._counts)[0]
+        if space.rotations:
+            ratios = np.divide(slopes, sizes, out=np.zeros_like(sizes), where=sizes != 0)
+            slopes = error * ratios[:, space.distance_of]
+        return loss, space.by_value(x, self._spread(slopes))
 
     def rmse(self, x: Floats) -> Floats:
-        """NaN for a state with no truth."""
+        """Of each of `model.scored`; NaN for one with no truth."""
         with np.errstate(all="ignore"):
-            return log_rms(self._parts(self._scored_errors(x)), self._counts)[1]
+            sizes = self.model.state_space.distances(self._scored_errors(x))
+            return log_rms(self._parts(sizes), self._counts)[1]
 
     def score(self, x: Floats, innovation: Floats, std: Floats | None = None) -> Score:
-        states, ratios = self.model.states, {}
+        states, ratios = self.model.scored, {}
         if std is not None:
             with np.errstate(all="ignore"):
-                squares = _means(states, (self.errors(x) / std) ** 2, self.scores_truth)
+                squares = _means(self.model.errors, (self.errors(x) / std) ** 2, self.scores_truth)
             ratios = {name: square**0.5 for name, square in squares.items()}
         sizes = abs(innovation[: len(self.scores_sensor)])
         rmse = zip(states, self.rmse(x).tolist(), self._counts.sum(axis=0), strict=True)

@@ -12,6 +12,7 @@ from rtobs.base.floats import Floats
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime
 from rtobs.estimators.kalman.kinds import Ekf
+from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import Frame
 from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
@@ -32,6 +33,8 @@ _SMALL_MODEL_ROWS = 3_600_000
 def recordings(model: Model, logs: Sequence[Log]) -> Dataset:
     """The whole logs, without what must not be tuned on."""
     samples = sum(int(np.isfinite(log.y).sum()) for log in logs)
+    if model.formulas.values:  # Its samples are formulas, which only truth can judge.
+        samples += sum(int(np.isfinite(log.truth).sum()) for log in logs)
     if samples < FEWEST_SAMPLES:
         raise InputError(
             f"The log has {samples} sensor sample(s), and tuning needs at least"
@@ -96,7 +99,7 @@ def _usable(model: Model, log: Log, source: int) -> Excerpt:
         if both.any() and np.ptp(state[both]) > 0 and (state[both] == samples[both]).all():
             state[:] = np.nan
             notes.append(f"The truth of {name} is a copy of {sensor}, so it is not used.")
-    return Excerpt(log.t, u, y, truth, tuple(notes), source=source, initial=model.initial)
+    return Excerpt(log.t, u, y, truth, tuple(notes), source=source, initial=default_start(model))
 
 
 def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:
@@ -104,7 +107,7 @@ def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:
     runtime = Runtime(Design(spec=as_filter(model.spec), estimator=Ekf()))
     states, done = [], 0
     for row in rows:
-        state = model.initial
+        state = default_start(model)
         for first in range(done, row + bool(row), MOST_ROWS):
             state = runtime.run(log[first : min(first + MOST_ROWS, row + 1)]).x[-1].copy()
         states.append(state)

@@ -15,6 +15,7 @@ from rtobs.designs.tuning.restraint import moving_states, restrained, unexcited
 from rtobs.designs.tuning.search import Objective, descend, search
 from rtobs.designs.tuning.smoother import Smoother
 from rtobs.designs.tuning.variables import Variable, Variables
+from rtobs.designs.tuning.vectors import uneven_vectors
 from rtobs.model.model import Model
 from rtobs.training.data import Dataset, Excerpt
 from rtobs.training.loss import Batch, Mask
@@ -59,8 +60,8 @@ def fit_filter(data: Dataset, is_shipped: bool) -> FilterFit:
     if not is_shipped:
         robust = {"loss": "huber", "huber_threshold": OUTLIER_THRESHOLD}
         spec = spec.changed(sensors={n: s.changed(**robust) for n, s in spec.sensors.items()})
-    variables = Variables(spec, fixed_thresholds=not is_shipped)
     with progress("Fitting noise levels and parameters"):
+        variables = Variables(spec, not is_shipped, uneven_vectors(spec, data))
         return _Fitting(variables, data, is_shipped).result()
 
 

@@ -75,11 +75,11 @@ class FitSummary:
         }
 
     def accuracy(self) -> str:
-        fit, spec = self.fit, self.fit.design.spec
+        fit = self.fit
         earlier = fit.score_before.measures if fit.score_before else {}
         parts = []
         for name, size in fit.score.measures.items():
-            unit = (spec.states.get(name) or spec.sensors[name]).unit
+            unit = fit.design.model.error_unit(name)
             was = f" (was {earlier[name]:.3g})" if name in earlier else ""
             parts.append(f"{name} {size:.3g} {unit}".rstrip() + was)
         return f"{'RMSE' if fit.score.rmse else 'mean innovation'} of {', '.join(parts)}"

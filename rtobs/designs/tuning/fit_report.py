@@ -47,7 +47,7 @@ def fit_page(findings: FitSummary) -> Page:
 
 
 def _held_out(findings: FitSummary) -> Section:
-    fit, spec = findings.fit, findings.fit.design.spec
+    fit = findings.fit
     before, after, rows = fit.score_before, fit.score, []
     for key, title in (
         ("rmse", "RMSE of {}"),
@@ -56,7 +56,7 @@ def _held_out(findings: FitSummary) -> Section:
     ):
         earlier = getattr(before, key, {})
         for name, size in getattr(after, key).items():
-            unit = (spec.states.get(name) or spec.sensors[name]).unit * (key != "error_over_std")
+            unit = fit.design.model.error_unit(name) * (key != "error_over_std")
             was = f"{earlier[name]:.3g}" if name in earlier else ""
             rows.append([title.format(name), unit, was, f"{size:.3g}"])
     if fit.filter and fit.is_tuned:

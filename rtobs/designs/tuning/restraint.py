@@ -35,7 +35,7 @@ def unexcited(replay: FilterReplay, likeliest: Floats, batch: Batch, moving: Mas
     That nothing disturbed a state in these logs says nothing of what will.
     """
     is_still = np.zeros(len(likeliest), bool)
-    is_still[replay.variables.is_process] = ~moving
+    is_still[replay.variables.is_process] = np.logical_not(replay.variables.of_states(moving))
     if (is_still := is_still & (likeliest < 0)).any():
         without_truth = replace(batch, truth=np.full_like(batch.truth, np.nan))
         is_still &= spreads(replay, likeliest, without_truth) > UNDETERMINED / 2
