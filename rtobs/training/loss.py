@@ -162,7 +162,7 @@ class Batch:
 
     @cached_property
     def _counts(self) -> Floats:
-        known = (~self._scored[2]).astype(float)
+        known = np.sign(self.model.state_space.distances((~self._scored[2]).astype(float)))
         return np.array([part.sum(axis=0) for part in self._parts(known)])
 
     def _parts(self, scored: Floats) -> list[Floats]:

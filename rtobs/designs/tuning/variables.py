@@ -1,6 +1,6 @@
 """The numbers of a spec that tuning moves, as a vector that is zero at the spec's own values."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -85,7 +85,7 @@ class Variables:
         thresholds, inputs = column("sensors", "huber_threshold"), column("inputs", "noise_std")
         return Levels(*noise, thresholds, values[self.is_parameter], inputs)
 
-    def of_states(self, marked: Floats) -> list[bool]:
+    def of_states(self, marked: Iterable[bool]) -> list[bool]:
         """For each process noise, whether any of its states is marked."""
         names = {n for n, on in zip(error_states(self.spec.states), marked, strict=True) if on}
         return [not names.isdisjoint(e.shares) for e in self.entries if e.table == "states"]
