@@ -171,8 +171,8 @@ def _source(folder: Path, name: str) -> Path:
 def _require_complete(board: Board) -> None:
     needed: dict[str, object] = {"sources": board.sources}
     if board.runner not in ("process", "arduino"):
-        needed |= {"core": board.core, "clock_mhz": board.clock_mhz}
-        needed |= {} if board.pico_board else {"memory": board.memory}
+        needed |= {"core": board.core} | ({} if board.pico_board else {"memory": board.memory})
+        needed |= {"clock_mhz": board.clock_mhz}
         needed |= {"qemu": board.qemu} if board.runner == "qemu" else {}
     for key, value in needed.items():
         if not value:

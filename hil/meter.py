@@ -21,10 +21,12 @@ MOST_CALLS = 65536
 
 # The hooks share one block of memory: their own variables, then the tables that `_tables` names.
 _ORIGIN, _HALFWORDS, _LINES, _LINE_SHIFT, _WAIT, _CONSTANTS, _COLD, _INSIDE, _LAST = range(9)
-_CALLS, _ALL_CALLS, _COUNT, _FAST, _NOW, _LINE, _PREFETCHED, _VARIABLES = range(9, 17)
+_CALLS, _ALL_CALLS, _COUNT, _FAST, _NOW, _LINE, _PREFETCHED = range(9, 16)
+# Each table starts at a whole number of its own rows, since reshaping would be slow.
+_VARIABLES, _WIDTH = 24, 12
 # A row of `code` for each halfword.
 _SIZE, _CYCLES, _TAKEN, _LANDING, _LITERAL, _WORDS, _JUMPS = range(7)
-_ROLE, _CALLED, _RUNS, _SPENT, _WIDTH = range(7, 12)
+_ROLE, _CALLED, _RUNS, _SPENT = range(7, 11)
 _ENTRY, _CALLER = 1, 2
 # A cache is a ring of lines in their order of use, with a row for each line of flash. The last row
 # closes the ring, and the one before holds the cache's size and its count of unused places.
@@ -41,12 +43,11 @@ def _tables(memory: Any) -> Any:
     caches = _VARIABLES + own[_HALFWORDS] * _WIDTH
     calls = caches + 6 * (own[_LINES] + 2)
     constants = calls + 3 * MOST_CALLS
-    every = carray(memory, constants, np.int64)
     return (
         own,
-        every[_VARIABLES:caches].reshape(own[_HALFWORDS], _WIDTH),
-        every[caches:calls].reshape(2, own[_LINES] + 2, 3),
-        every[calls:],
+        carray(memory, (caches // _WIDTH, _WIDTH), np.int64)[_VARIABLES // _WIDTH :],
+        carray(memory, (calls // 6, 2, 3), np.int64)[caches // 6 :],
+        carray(memory, constants, np.int64)[calls:],
         8 * constants,
     )
 
@@ -55,31 +56,31 @@ def _tables(memory: Any) -> Any:
 def _hits(own: Any, caches: Any, which: int, line: int) -> Any:
     """Use a line. A warm cache is taken to hold whatever is first asked of it, until it is full."""
     sizes, ring = own[_LINES], own[_LINES] + 1
-    if not caches[which, sizes, _CAPACITY]:
+    if not caches[sizes, which, _CAPACITY]:
         return False
-    hit = caches[which, line, _HELD] != 0
-    if hit or not caches[which, sizes, _UNUSED]:
-        leaving = line if hit else caches[which, ring, _NEWER]
-        newer, older = caches[which, leaving, _NEWER], caches[which, leaving, _OLDER]
-        caches[which, newer, _OLDER], caches[which, older, _NEWER] = older, newer
-        caches[which, leaving, _HELD] = 0
+    hit = caches[line, which, _HELD] != 0
+    if hit or not caches[sizes, which, _UNUSED]:
+        leaving = line if hit else caches[ring, which, _NEWER]
+        newer, older = caches[leaving, which, _NEWER], caches[leaving, which, _OLDER]
+        caches[newer, which, _OLDER], caches[older, which, _NEWER] = older, newer
+        caches[leaving, which, _HELD] = 0
     else:
-        caches[which, sizes, _UNUSED] -= 1
+        caches[sizes, which, _UNUSED] -= 1
         hit = not own[_COLD]
-    newest = caches[which, ring, _OLDER]
-    caches[which, line, _NEWER], caches[which, line, _OLDER] = ring, newest
-    caches[which, newest, _NEWER] = caches[which, ring, _OLDER] = line
-    caches[which, line, _HELD] = 1
+    newest = caches[ring, which, _OLDER]
+    caches[line, which, _NEWER], caches[line, which, _OLDER] = ring, newest
+    caches[newest, which, _NEWER] = caches[ring, which, _OLDER] = line
+    caches[line, which, _HELD] = 1
     return hit
 
 
 @njit  # type: ignore[untyped-decorator]
 def _empty(own: Any, caches: Any) -> None:
     sizes, ring = own[_LINES], own[_LINES] + 1
-    for cache in caches:
-        cache[:, _HELD] = 0
-        cache[ring, _NEWER] = cache[ring, _OLDER] = ring
-        cache[sizes, _UNUSED] = cache[sizes, _CAPACITY]
+    caches[:, :, _HELD] = 0
+    for which in (_CODE_CACHE, _DATA_CACHE):
+        caches[ring, which, _NEWER] = caches[ring, which, _OLDER] = ring
+        caches[sizes, which, _UNUSED] = caches[sizes, which, _CAPACITY]
 
 
 @njit(inline="always")  # type: ignore[untyped-decorator]
@@ -191,7 +192,7 @@ class Meter:
         self._code, self._calls = code.reshape(-1, _WIDTH), calls.reshape(-1, 3)
         shift, constants = flash.line_bytes.bit_length() - 1, self.constants.start - origin
         self._own[:_COLD] = origin, halfwords, lines, shift, wait_states, constants
-        caches.reshape(2, -1, 3)[:, lines, _CAPACITY] = flash.code_lines, flash.data_lines
+        caches.reshape(-1, 2, 3)[lines, :, _CAPACITY] = flash.code_lines, flash.data_lines
         self._starts = np.array([(each.address - origin) // 2 for each in self.instructions])
         self._code[self._starts, :_JUMPS] = [
             (i.size // 2, p.cycles, p.taken, p.landing, (i.literal or origin) - origin, p.words)

@@ -15,7 +15,8 @@ def savings(design: Design, of_time: bool) -> list[str]:
     steps, name = max(zip(model.sensor_delay, model.spec.sensors, strict=True), default=(0, ""))
     if steps:
         options.append(f"shorten `sensors.{name}.delay` from {steps:,} step(s)")
-    if of_time and not model.dynamics.discrete.all() and (count := model.dynamics.substeps) > 1:
+    takes_substeps = design.estimator.supports.covariance  # The others solve their linear part.
+    if of_time and takes_substeps and (count := model.dynamics.substeps) > 1:
         options.append(f"lower `substeps` from {count:,} if the plant allows")
     if keys := [key for key in _sizing_keys(design) if of_time or key != "iterations"]:
         options.append(f"shrink {' or '.join(f'`{key}`' for key in keys)} under [estimator]")

@@ -112,7 +112,8 @@ class StepTiming:
             needed = math.ceil(self.clock.core_mhz * worst / self.budget_us)
             faster = build.board.model_copy(update={"clock_mhz": needed})
             waits = faster.flash_wait_states > build.board.flash_wait_states
-            options.append(f"run the core at {needed:,} MHz{' or more, as flash lags' * waits}")
+            more = " (and more for the added wait states)" * waits
+            options.append(f"run the core at {needed:,} MHz{more}")
         return f"To meet it, {', '.join(options)}, or raise the budget."
 
     def _free_run_facts(self, run: FreeRun) -> dict[str, float]:
