@@ -154,9 +154,9 @@ class Dataset:
             mask[: min(run.settling, _SENSOR_SETTLING_ROWS)] = False
         firsts = np.cumsum([0, *map(len, pieces[:-1])])
         known &= settled[:, None]
-        rng = np.random.default_rng(0)
-        for part in np.split(known, firsts[1:])[len(runs) :]:
-            part &= rng.random((len(part), 1)) * part.sum(axis=0) < _SCORED_PER_RESTART
+        if restarts:  # Every run is thinned alike, since each weighs as its samples do.
+            draws = np.random.default_rng(0).random((len(known), 1))
+            known &= draws * known.sum(axis=0) < _SCORED_PER_RESTART * len(every)
         restart = np.zeros((len(u), 1 + self.model.state_space.size))
         restart[firsts] = [np.r_[1, run.initial] for run in every]
         truth = np.where(known, truth, np.nan)

@@ -17,7 +17,6 @@ from rtobs.estimators.kalman.ekf import ekf_steps
 from rtobs.estimators.kalman.settings import FilterSettings
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
-from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -199,9 +198,9 @@ def _plain_estimates(model: Model, logs: Sequence[Log]) -> Iterator[Floats]:
     """An EKF's with fixed weights, for pieces of each log to start from."""
     frame = Frame(model, "Training")
     compiled = Compiled(frame.assemble(ekf_steps(Stages(frame))))
-    for log in logs:
+    for log, initial in zip(logs, Dataset(model, logs).initials, strict=True):
         state = compiled.new_state()
-        compiled.call("init", state, default_start(model))
+        compiled.call("init", state, initial)
         x = compiled.run("step", state, len(log), log.u, log.y)[1][0].astype(float)
-        x[0] = default_start(model)
+        x[0] = initial
         yield x
