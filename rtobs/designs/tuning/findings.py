@@ -86,6 +86,8 @@ class FitSummary:
 
     def innovations(self) -> str:
         after = self.residuals[AFTER]
+        if not after:
+            return "not judged, since the logs have no samples of a sensor"
         faults = {
             "correlated": [name for name, r in after.items() if not r.is_white],
             "not of the predicted size": [n for n, r in after.items() if r.is_consistent is False],
