@@ -13,7 +13,7 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.graph import ordered
-from rtobs.codegen.matrices import nonzero
+from rtobs.codegen.matrices import Pattern, nonzero
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Pruning, ShortCuts
 from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
@@ -25,9 +25,12 @@ POINTS = 8
 DOUBLINGS = 17  # Each phase lasts 131,072 steps.
 SETTLED = 10  # After so many doublings, the standard deviations serve as the states' scales.
 LARGEST_CHANGE = 0.02  # Of a covariance, against the product of its two standard deviations.
+LARGEST_DRIFT = 0.04  # The same, from rounding at its worst: 2% of a standard deviation.
 LARGEST_GROWTH = 1e8  # Of a variance in an outage. Beyond it, the filter has lost that state.
+LARGEST_TURN = 0.1  # The same for a rotation's standard deviation, in radians.
 # The least eigenvalue of a correlation matrix. Rounding errors grow by its inverse.
 LEAST_INDEPENDENCE = {32: 3e-5, 64: 1e-7}
+OUTAGE_ALLOWANCE = 30  # On that limit while no sample comes, and so nothing is subtracted.
 THRESHOLDS = 10 ** -np.arange(2.5, 8.1, 0.5)
 MOST_OPERATIONS = 12_000  # On the covariance in a time step of the plain form, as straight code.
 
@@ -83,6 +86,7 @@ class _Trial:
         scales = [float(f"{scale:.3g}") for scale in np.median(settled, axis=0)]
         judged = (std**2 <= LARGEST_GROWTH * np.maximum(settled, std[0, 0]) ** 2).all(axis=-1)
         judged[2] &= judged[1, -1]
+        judged &= self._is_oriented(self.covariances)
         best, least = None, self._cost([self.exact])
         for series, sheared in product((True, False), repeat=2):
             # The series holds no rotation, and where it passes it is the cheaper by far.
@@ -104,23 +108,21 @@ class _Trial:
         return best
 
     def suits_plain_form(self) -> bool:
-        least, before = LEAST_INDEPENDENCE[self.model.precision.bits], self.covariances
-        sensed = before[[0, 2]]
-        both = np.concatenate([before, _informed(sensed, self._information(self.rates > 0))])
-        std = _deviations(both)
-        # Only at the start may a state be known exactly, and then it counts as independent.
-        correlations = _relative(both, std) + (std == 0)[..., None] * np.eye(std.shape[-1])
-        is_known = std[:, 1:] ** 2 < LEAST_VARIANCE[self.model.precision.bits]
+        bits, before = self.model.precision.bits, self.covariances
+        std, judged = _deviations(before), self._is_oriented(before)
+        # Only at the start may a state be known exactly.
+        if not (np.isfinite(before).all() and (std[:, 1:] ** 2 > LEAST_VARIANCE[bits]).all()):
+            return False
+        after = _informed(before, self._information(self.rates > 0))
         # A sample of several states leaves them as correlated as it is more precise than they were.
         mixed = self.rows * ((self.rows != 0).sum(axis=-1, keepdims=True) > 1)
-        precision = (abs(mixed) @ _deviations(sensed)[..., None]) ** 2
-        return bool(
-            np.isfinite(correlations).all()
-            and not is_known.any()
-            and np.linalg.eigvalsh(correlations).min() >= least
-            and precision.max(initial=0) * least <= 1
-            and all(map(self._outlasts_rounding, range(DOUBLINGS, 4, -4)))
-        )
+        precision = ((abs(mixed) @ std[..., None]) ** 2).max(axis=(-2, -1), initial=1)
+        least = _independence(before)
+        least[1] *= OUTAGE_ALLOWANCE
+        least[2, 0] *= OUTAGE_ALLOWANCE
+        least[::2] = np.min([least, _independence(after), 1 / precision], axis=0)[::2]
+        is_apart = (least[judged] >= LEAST_INDEPENDENCE[bits]).all()
+        return bool(is_apart) and all(map(self._outlasts_rounding, range(DOUBLINGS, 4, -4)))
 
     @cached_property
     def covariances(self) -> Floats:
@@ -138,17 +140,26 @@ class _Trial:
         phases, last = [], self.start
         for spans in (seeing, blind, seeing):
             phases.append([last, *(q + f @ _informed(last, g) @ f.mT for f, q, g in spans)])
-            last = phases[-1][-1]
+            reached = np.array(phases[-1])
+            ends = np.minimum.accumulate(self._is_oriented(reached)).sum(axis=0) - 1
+            last = reached[ends, range(len(last))]
         return np.array(phases)
 
+    def _is_oriented(self, covariances: Floats) -> Pattern:
+        """A filter that has lost its bearings is no longer described by any covariance."""
+        largest = np.full(covariances.shape[-1], np.inf)
+        for _, axes in self.model.state_space.rotations:
+            largest[axes] = np.maximum(LARGEST_TURN, 1.5 * self.model.noise.initial_std[axes])
+        return np.asarray(~(_deviations(covariances) > largest).any(axis=-1))
+
     def _outlasts_rounding(self, doublings: int) -> bool:
-        """Whether so many steps come out right even if every one rounds each variance up."""
+        """Whether so many steps come out right if their typical rounding errors all add up."""
         exact = self.covariances[0, doublings + 1]
-        rounding = self.model.precision.roundoff * exact * np.eye(exact.shape[-1])
+        rounding = self.model.precision.roundoff / 2 * exact * np.eye(exact.shape[-1])
         spans = _doubled(self.jacobians, self.noise + rounding, self._information(self.rates))
         f, q, g = next(span for k, span in enumerate(spans) if k == doublings)
         change = _relative(q + f @ _informed(self.start, g) @ f.mT - exact, _deviations(exact))
-        return bool((abs(change) <= LARGEST_CHANGE).all())
+        return bool((abs(change[self._is_oriented(exact)]) <= LARGEST_DRIFT).all())
 
     def _information(self, weights: Floats) -> Floats:
         return np.asarray((self.rows * weights[..., None]).mT @ self.rows)
@@ -192,3 +203,11 @@ def _deviations(covariances: Floats) -> Floats:
 def _relative(matrices: Floats, std: Floats) -> Floats:
     std = np.where(std == 0, 1.0, std)
     return np.asarray(matrices / std[..., :, None] / std[..., None, :])
+
+
+def _independence(covariances: Floats) -> Floats:
+    """The least eigenvalue of the correlations. A state that is known exactly is independent."""
+    std = _deviations(covariances)
+    correlations = _relative(covariances, std) + (std == 0)[..., None] * np.eye(std.shape[-1])
+    is_finite = np.isfinite(correlations).all(axis=(-2, -1), keepdims=True)
+    return np.linalg.eigvalsh(np.where(is_finite, correlations, 0.0))[..., 0]
