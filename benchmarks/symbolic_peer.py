@@ -17,6 +17,7 @@ from rtobs.codegen.casadi_printer import as_casadi
 from rtobs.codegen.expr import symbol
 from rtobs.codegen.precision import FLOAT32
 from rtobs.codegen.program import Program
+from rtobs.estimators.kalman.identities import without_mirrored_sines
 from rtobs.estimators.kalman.slopes import (
     error_change,
     error_slopes,
@@ -80,7 +81,7 @@ def _functions(model):
 
     def at(expressions, point=x):
         symbols = model.bind(point.elements(), u.elements())
-        flat = as_casadi(expressions.T.ravel(), symbols)
+        flat = as_casadi(without_mirrored_sines(expressions).T.ravel(), symbols)
         return casadi.sparsify(casadi.reshape(flat, len(expressions), -1))
 
     def retracted(point, change):
@@ -142,7 +143,6 @@ def _source(model, fused):
 {maths}{generator.dump()}
 uint32_t peer_init(peer_state *s) {{ {" ".join(start)} return 0; }}
 
-__attribute__((flatten))
 uint32_t peer_step(peer_state *s, const float *u, const float *y, float *x)
 {{
     float w[{n + 2}], *w_at = w, shift[{n}] = {{0}}, p[{len(upper)}];
