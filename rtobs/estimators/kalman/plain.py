@@ -5,7 +5,6 @@ perfectly correlated. `trial.py` decides that. It can filter, but not smooth.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -57,6 +56,7 @@ class PlainGaussian(Gaussian):
         group = np.flatnonzero(self.structure.coupled[seen].any(axis=0)).tolist()
         if not group:
             return
+        before = [self._entry(i, seen[0]) for i in range(len(row))]
         inverse = 1 / (ops.dot(row, shared) + variance)
         given = [*shared[group], inverse, innovation]
         kept = program.local("shared", len(given), initial=given)
@@ -67,11 +67,15 @@ class PlainGaussian(Gaussian):
         if len(seen) > 1:
             return
         # For the one state that is sampled, a product gives the same values and loses no digits.
-        left = variance * inverse
-        self._set(seen[0], seen[0], shared[seen[0]] * left)
-        with nullcontext() if self.fits_in_registers() else program.when(left < LEAST_LEFT):
+        state, left = seen[0], variance * inverse
+        self.diagonal[state] = before[state] * left
+        if self.fits_in_registers():
+            for i in group:
+                self._set(i, state, before[i] * left)
+            return
+        with program.when(left < LEAST_LEFT):
             for k, i in enumerate(group):
-                self._set(i, seen[0], kept[k] * left)
+                self._set(i, state, kept[k] * (left / row[state]))
 
     def propagate(
         self,
