@@ -10,18 +10,30 @@ from rtobs.codegen.acados.installation import Installation
 from rtobs.codegen.acados.solver_files import solver_files
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.c_printer import CLibrary, print_c, templates
+from rtobs.codegen.expr import Exprs
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import require_plain_equations
 from rtobs.estimators.kalman.kinds import Mhe
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
 
 
 class _SplitFrame(Frame):
-    def add_prepare(self, steps: AcadosSteps) -> None:
+    """`prepare` receives the samples, and keeps them for the rest of `correct`."""
+
+    def __init__(self, model: Model, title: str) -> None:
+        super().__init__(model, title)
+        self._samples = self.program.state("received", len(model.sensors), doc="By prepare.")
+
+    def _received(self, steps: Steps, inputs: Exprs, y: Array) -> Array:
+        return self._samples
+
+    def add_prepare(self, steps: AcadosSteps, outer: Steps) -> None:
         def prepare(u: Array, y: Array) -> None:
-            steps.prepare(self._inputs(u, self.model.sensed_inputs), y)
+            inputs = self._inputs(u, self.model.sensed_inputs)
+            self._samples.write(Frame._received(self, outer, inputs, y).read())
+            steps.prepare(inputs, self._samples)
 
         sizes = {"u": len(self.model.inputs), "y": len(self.model.sensors)}
         self.program.function("prepare", prepare, sizes, doc="The part of correct before acados.")
@@ -36,11 +48,10 @@ class AcadosLibrary:
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
         frame = _SplitFrame(self.model, f"{mhe.title}, solved by acados,")
         steps = AcadosSteps(mhe.stages(frame), mhe.horizon, mhe.discount)
-        self.program = frame.assemble(
-            mhe.supervisor.wrap(frame, steps) if mhe.supervisor else steps
-        )
+        outer = mhe.supervisor.wrap(frame, steps) if mhe.supervisor else steps
+        self.program = frame.assemble(outer)
         self.problem = steps.stage.problem(mhe.horizon, mhe.iterations)
-        frame.add_prepare(steps)
+        frame.add_prepare(steps, outer)
         self._mhe = mhe
 
     @cached_property

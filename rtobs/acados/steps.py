@@ -45,7 +45,7 @@ class AcadosSteps(Steps):
 
     def init(self, x0: Exprs) -> None:
         self._open(self.window.reset(), x0)
-        self.stages.pulls.reset()
+        self.stages.reset()
         self.prior.shift.write(0.0)
         for belief in (self.prior, self.latest):
             self.stages.start(belief)
@@ -65,6 +65,9 @@ class AcadosSteps(Steps):
         stages.use_prompt(belief, newest["point"].read(), u, y, newest["scales"].read(), newest)
         self.latest.assign(belief, shift=False)
         self._pose(belief.variances())
+
+    def place(self, state: int, value: Expr) -> None:
+        self.window.shift(state, value - self._newest()["point"][state])
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         program, window, n = self.program, self.window, len(self.model.states)
@@ -92,6 +95,7 @@ class AcadosSteps(Steps):
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         stages, window, newest = self.stages, self.window, self._newest()
+        stages.check_step(newest["point"].read(), u)
         newest["driven"].write(stages.driven(u))
         newest["u"].write(u)
         point = newest["point"].read()

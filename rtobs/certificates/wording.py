@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from rtobs.base.floats import Floats
 from rtobs.certificates.claim import Claim, at_least, at_most
 from rtobs.certificates.figures import Figures, ObserverFigures, SupervisorFigures
+from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
 
@@ -60,6 +61,12 @@ def _every_kind_assumes(figures: Figures, model: Model, step: str) -> Iterator[s
     ]
     if ranged:
         yield f"The true states and the inputs stay in range: {', '.join(ranged)}."
+    if sampled := ", ".join(model.states[i] for i in direct_sensors(model)):
+        yield (
+            f"Unless init is given a start for it, each of {sampled} starts from its first sample,"
+            " and the initial error is that of this start. If such a sample comes after the first"
+            " step, nothing is claimed before it, and the claim starts afresh there."
+        )
     if figures.start is not None:
         yield f"The initial error is within: {_listed(model, figures.start, at_least)}."
         if assumed.periodic:

@@ -133,8 +133,10 @@ def supporting_kind(model: Model) -> type[Estimator]:
     """The spec's kind, unless the spec asks for something that it cannot do."""
     name, controller = model.spec.estimator.kind, model.spec.controller
     kind = kind_named(name)
+    is_gated = any(sensor.gate or sensor.gate_timeout for sensor in model.spec.sensors.values())
     for feature, is_asked, task in (
         ("delayed_states", model.delayed, "estimate a model with delayed states"),
+        ("covariance", is_gated, "gate a sensor's samples"),
         ("generated_controller", controller and controller.kind, "generate a controller.kind"),
         *beyond_plain_equations(model),
     ):

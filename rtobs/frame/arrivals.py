@@ -30,6 +30,7 @@ def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array
             counts &= substitute(np.array([formulas.conditions[j]]), present)[0]
         if j in formulas.values:
             value = substitute(as_exprs([formulas.values[j]]), present)[0]
+            value = frame.screen.unsaturated(j, value)
             counts &= frame.is_due(model.sensor_every[j])
             # The last good value of an input is no new reading.
             named = symbols_in([formulas.values[j], model.measures[j]])

@@ -1,6 +1,6 @@
 """A state vector in which changes far below its resolution still add up."""
 
-from rtobs.codegen.expr import Exprs, constant
+from rtobs.codegen.expr import Expr, Exprs, constant
 from rtobs.codegen.program import Program
 from rtobs.model.space import Space
 
@@ -18,6 +18,9 @@ class EstimateStore:
     def reset(self, x: Exprs) -> None:
         self.rounded.write(x)
         self.carry.write(0.0)
+
+    def place(self, state: int, value: Expr) -> None:
+        self.rounded[state], self.carry[self.space.errors.index(state)] = value, 0.0
 
     def read(self) -> Exprs:
         return self.space.retract(self.rounded.read(), self.carry.read())

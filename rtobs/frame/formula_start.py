@@ -10,15 +10,16 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_expr, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Program
+from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
 _STARTED, _PROVISIONAL, _WAITING = range(3)
 
 
 def default_start(model: Model) -> Floats:
-    """The x0 that leaves the start to the spec: NaN where that has a formula."""
+    """The x0 that leaves the start to the spec: NaN where a formula or a first sample gives it."""
     start = model.initial.copy()
-    start[[*model.formulas.starts]] = math.nan
+    start[[*model.formulas.starts, *direct_sensors(model)]] = math.nan
     return start
 
 

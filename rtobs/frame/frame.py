@@ -12,8 +12,11 @@ from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
+from rtobs.frame import ranges
+from rtobs.frame.first_samples import FirstSamples
 from rtobs.frame.formula_start import FormulaStart, default_start
 from rtobs.frame.memory_store import MemoryStore
+from rtobs.frame.screen import Screen
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.model.model import Model
 
@@ -23,6 +26,9 @@ class Steps(Protocol):
 
     def init(self, x0: Exprs) -> None:
         """Write every field of the estimator's state."""
+
+    def place(self, state: int, value: Expr) -> None:
+        """Move one state to where its first sample puts it. `correct` follows, with that sample."""
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         """Use this step's samples, write `frame.innovation`, and return the estimate."""
@@ -64,6 +70,10 @@ class Frame:
         """Whether each input that the present function reads is its own, and not the held one."""
         self.parameters: Callable[[], Exprs] = lambda: model.noise.levels().parameters
         """The values of `model.p`."""
+        self.screen = Screen(program, model)
+        self.first_samples = FirstSamples(program, model, self.is_usable)
+        self.flags_ranges = False
+        """For an estimator with no certificate, which would watch the ranges itself."""
         self._memories = MemoryStore(program, model)
         periods = sorted({model.sensor_every[j] for j in model.formulas.values} - {1})
         self._phases = {n: self.clock(f"phase_{n}", f"The step, modulo {n}.") for n in periods}
@@ -101,6 +111,8 @@ class Frame:
         def init(x0: Array) -> None:
             given = zip(x0.read(), model.initial, strict=True)
             start = as_exprs([ops.select(self.is_usable(a), a, float(b)) for a, b in given])
+            self.first_samples.arm(x0.read())
+            self.screen.reset()
             steps.init(model.state_space.normalised(start))
             if starter:
                 starter.arm(x0.read(), start)
@@ -121,7 +133,13 @@ class Frame:
                 present = model.bind(u=self._with_memories(inputs), p=self.parameters())
                 present |= dict(zip(model.formulas.samples, y.read(), strict=True))
                 starter.attempt(present, self.usable_inputs, steps.init)
-            estimate = steps.correct(self._for_steps(inputs), y)
+            samples = self._received(steps, inputs, y)
+            estimate = steps.correct(self._for_steps(inputs), samples)
+            if self.flags_ranges:
+                ranges.flag_states(program, model, estimate)
+            for j, delay in enumerate(model.sensor_delay):
+                if delay and self.screen.flags:  # A sweep, which judges these, returns no status.
+                    program.flag(self.screen.flags[j])
             if starter:
                 starter.follow(estimate)
             x.write(model.state_space.canonical(estimate))
@@ -148,13 +166,12 @@ class Frame:
             if begun is None:
                 program.call(predicting, u)
 
-        restart = program.function(
-            "restart",
-            lambda: steps.init(as_exprs(model.initial)),
-            public=False,
-            returns_status=False,
-        )
-        doc = "Start from x0, or from the spec's initial state if x0 is NULL."
+        def afresh() -> None:
+            self.first_samples.arm(as_exprs(default_start(model)))
+            steps.init(as_exprs(model.initial))
+
+        restart = program.function("restart", afresh, public=False, returns_status=False)
+        doc = "Start from x0, or from the spec's start where x0 is NULL or an entry is NaN."
         # C has no constant for NaN, and an absurd value means the same.
         defaults = {"x0": np.nan_to_num(default_start(model), nan=2 * self.absurd)}
         program.function(
@@ -177,6 +194,12 @@ class Frame:
             out = {"out": len(model.outputs)}
             program.function("outputs", self._outputs, u | x, out, doc=doc, returns_status=False)
         return program
+
+    def _received(self, steps: Steps, inputs: Exprs, y: Array) -> Array:
+        """The samples to use. States that were waiting for them have taken them."""
+        samples = self.screen.passed(y)
+        self.first_samples.take(self._for_steps(inputs), samples, self.parameters(), steps.place)
+        return samples
 
     def _outputs(self, u: Array, x: Array, out: Array) -> None:
         """An unusable input gives NaN, unless the estimator holds a value for it."""
@@ -208,6 +231,8 @@ class Frame:
                 self.program.flag(int(Status.BAD_INPUT))
                 value.set(self._held[i])
             self._held[i] = values[i] = value.get()
+        if self.flags_ranges:
+            ranges.flag_inputs(self.program, self.model, values, used)
         return values
 
 

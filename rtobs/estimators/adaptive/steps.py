@@ -57,6 +57,11 @@ class AdaptiveSteps(ObserverSteps):
         self._start_from(x0)
         self.learner.init(self._frozen_weights)
 
+    def place(self, state: int, value: Expr) -> None:
+        x = self.store.read()
+        x[state] = value
+        self._start_from(x)
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         estimate = super().correct(u, y)
         self._pending.write(self.frame.innovation.read())

@@ -160,6 +160,9 @@ class IdentifierSteps(Steps):
         self.estimate.write(x0)
         self.learner.init()
 
+    def place(self, state: int, value: Expr) -> None:
+        self.estimate[state] = value
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         frame, roles, expected = self.frame, self.roles, self.estimate.read()
         x, samples, present = expected.copy(), {}, {}

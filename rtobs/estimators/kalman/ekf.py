@@ -29,7 +29,7 @@ class Track:
     def reset(self, x0: Exprs) -> None:
         self.stages.start(self.belief)
         self.store.reset(x0)
-        self.stages.pulls.reset()
+        self.stages.reset()
 
     def predict(self, driven: Exprs, scales: Exprs) -> None:
         belief = self.belief.draft()
@@ -56,6 +56,9 @@ class EkfSteps(Steps):
         self.stages.start(self.latest)
         self.scales.write(self.stages.scales(x0))
 
+    def place(self, state: int, value: Expr) -> None:
+        self.track.store.place(state, value)
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, point = self.stages, self.track.point.read()
         belief = self.track.belief.draft()
@@ -66,6 +69,7 @@ class EkfSteps(Steps):
         return stages.model.state_space.retract(point, belief.shift.read())
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
+        self.stages.check_step(self.track.store.read(), u)
         return self._move(self.stages.driven(u))
 
     def _newest(self) -> Stage | None:
@@ -103,6 +107,12 @@ class DelayedEkfSteps(EkfSteps):
         self.lagged.reset(x0)
         self._open(self.window.reset())
 
+    def place(self, state: int, value: Expr) -> None:
+        change = value - self.track.point[state]
+        self.window.shift(state, change)
+        self.lagged.point[state] = self.lagged.point[state] + change
+        super().place(state, value)
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, program, window = self.stages, self.stages.program, self.window
         self._newest()["sensed"].write(stages.sensed(u))
@@ -117,6 +127,7 @@ class DelayedEkfSteps(EkfSteps):
         return super().correct(u, y)
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
+        self.stages.check_step(self.track.store.read(), u)
         window, driven = self.window, self.stages.driven(u)
         self._newest()["driven"].write(driven)
         with self.stages.program.when(window.is_full()):

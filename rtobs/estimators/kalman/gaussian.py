@@ -96,6 +96,14 @@ class Gaussian:
             total.set(total.get() + self.diagonal[j] * loading * loading)
         return total.get()
 
+    def spread(self, row: Exprs, variance: Expr) -> Expr:
+        """Of a sample with this noise. It is the very sum that `observe` needs, so it is shared."""
+        total = self.structure.program.local("spread", initial=variance)
+        for j in self._loaded_by(row):
+            loading = ops.dot(self.upper.column(j), row)
+            total.set(total.get() + self.diagonal[j] * loading * loading)
+        return total.get()
+
     def variances(self) -> Exprs:
         total = self.structure.program.local("variances", self.structure.size, initial=0.0)
         for j in self.structure.each(self.structure.size):

@@ -117,7 +117,7 @@ class Ekf(Filter):
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
             ekf = ekf.changed(short_cuts=found)
         if _uses(model, "bounds") and not settings.truncate:
-            notes.append('This EKF ignores `bounds`. Set truncate = true, or use kind = "mhe".')
+            notes.append("This EKF ignores `bounds`. Remove truncate = false to keep to them.")
         if _uses(model, "noise_bound") and not settings.certify:
             notes.append('An EKF ignores the states\' `noise_bound`. Use kind = "mhe".')
         plain = {} if ekf.description(model) == "EKF" else {"EKF": cls(robust=False)}

@@ -49,10 +49,13 @@ class MheSteps(Steps):
         self._open(stage, x0, stage["scales"].read())
         for shift in (self.belief.shift, stage["predicted"], stage["output"]):
             shift.write(0.0)
-        self.stages.pulls.reset()
+        self.stages.reset()
         for belief in (self.belief, self.latest, self.sweeps.predicted(stage)):
             self.stages.start(belief)
         self.bounds.rescale(self.belief)
+
+    def place(self, state: int, value: Expr) -> None:
+        self.window.shift(state, value - self._newest()["point"][state])
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, stage = self.stages, self._newest()
@@ -74,6 +77,7 @@ class MheSteps(Steps):
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         stages, sweeps, window = self.stages, self.sweeps, self.window
+        stages.check_step(self._newest()["point"].read(), u)
         self._newest()["driven"].write(stages.driven(u))
         with self.program.when(window.is_full()):
             self._drop_oldest()

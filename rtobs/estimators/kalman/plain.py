@@ -42,6 +42,9 @@ class PlainGaussian(Gaussian):
     def variance(self, row: Exprs) -> Expr:
         return ops.dot(row, self._times(row))
 
+    def spread(self, row: Exprs, variance: Expr) -> Expr:
+        return self.variance(row) + variance
+
     def size(self) -> Expr:
         """A negative variance, which only rounding can cause, counts as an overflow."""
         signs = ops.bits(self.diagonal[0])

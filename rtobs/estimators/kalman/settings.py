@@ -35,7 +35,7 @@ class FilterSettings(Record):
 class EkfSettings(FilterSettings):
     covariance: Literal["auto", "factored"] = "auto"
     jacobian: Literal["auto", "exact"] = "auto"
-    truncate: StrictBool = False
+    truncate: StrictBool = True
 
 
 class MheSettings(FilterSettings):

@@ -1,8 +1,8 @@
 """One stage of a filter: use samples, then move on. The EKF and the MHE are both made of these."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
+from rtobs.estimators.kalman.health import Health
 from rtobs.estimators.kalman.huber import PullLimits
 from rtobs.estimators.kalman.noise import ProcessNoise
 from rtobs.estimators.kalman.plain import PlainGaussian
@@ -88,6 +89,17 @@ class Stages:
         self.scale_count = len(model.measures) + self.structure.size if weighting else 0
         limits = len(model.measures) * any(self.is_huber)
         self.pulls = PullLimits(self.program, limits)
+        # A likelihood needs every sample: with a gate, it would gain by leaving them out.
+        self.health = None if self.program.flat else Health(frame)
+        is_certified = (model.spec.estimator.model_extra or {}).get("certify")
+        frame.screen.allows_jitter = not is_certified
+        frame.flags_ranges = bool(self.health) and not is_certified
+        # A late sample is judged when it is first used; until then its limit is NaN.
+        self._is_judged_late = [
+            bool(delay and (huber or self.health))
+            for delay, huber in zip(model.sensor_delay, self.is_huber, strict=True)
+        ]
+        limits = limits or len(model.measures) * any(self._is_judged_late)
         # What a window must keep of each step in order to run it again.
         self.fields = {
             "point": model.state_space.size,
@@ -113,7 +125,17 @@ class Stages:
         return self.weighting(predicted) if self.weighting else as_exprs([])
 
     def start(self, belief: Gaussian) -> None:
-        belief.reset(as_exprs(self.model.noise.initial_std**2))
+        belief.reset(self.frame.first_samples.variances())
+
+    def reset(self) -> None:
+        """Forget how the sensors have behaved."""
+        self.pulls.reset()
+        if self.health:
+            self.health.reset()
+
+    def check_step(self, point: Exprs, u: Exprs) -> None:
+        if self.health:
+            self.health.check_step(point, u)
 
     def sample(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Sample:
         expected, row = self.sensing.linearised(sensor, point, sensed)
@@ -125,10 +147,13 @@ class Stages:
         sample = self.sample(sensor, value, point, sensed)
         with self.program.when(self._is_defined(sample, value, self.frame.is_usable(value))):
             self.frame.innovation[sensor] = sample.residual
-            yield sample
+            is_frozen = self.health.hear(sensor, value) if self.health else NEVER
+            with nullcontext() if is_frozen is NEVER else self.program.when(~is_frozen):
+                yield sample
         with self.program.otherwise():
             self.frame.innovation[sensor] = 0.0
-            self.frame.flag_unless_missing(value)
+            if self.health:
+                self.health.miss(sensor, value)
 
     def open(self, stage: Stage, point: Exprs) -> None:
         """Begin a stage that has no samples yet."""
@@ -152,7 +177,7 @@ class Stages:
                     j, samples[j], stage["point"].read(), stage["sensed"].read()
                 ):
                     self._keep(stage, j, samples[j], factors[j])
-                    if self.is_huber[j]:
+                    if self._is_judged_late[j]:
                         stage["limits"][j] = math.nan
                     arrived.set(1)
         return arrived.get() > 0
@@ -172,9 +197,11 @@ class Stages:
         for j, delay in enumerate(self.model.sensor_delay):
             for sample in () if delay else self.arriving(j, samples[j], point, self.sensed(u)):
                 weighed = replace(sample, factor=factors[j])
-                self.update(belief, weighed, scales, listener, stage["limits"] if stage else None)
-                if stage:
-                    self._keep(stage, j, samples[j], factors[j])
+                limits = stage["limits"] if stage else None
+                for _ in self._admitted(belief, weighed, scales):
+                    self.update(belief, weighed, scales, listener, limits)
+                    if stage:
+                        self._keep(stage, j, samples[j], factors[j])
 
     @contextmanager
     def stored(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
@@ -216,15 +243,18 @@ class Stages:
     ) -> None:
         """Use a stage's samples. Huber's loss weighs them by their errors at a `smoothed` point."""
         scales, limits = stage["scales"].read(), stage["limits"]
-        for j, delay in enumerate(self.model.sensor_delay):
+        for j in range(len(self.model.measures)):
             with self.stored(j, stage["samples"][j], point, stage["sensed"].read()) as kept:
                 sample = replace(kept, factor=self._factor(stage, j))
-                is_new = ops.is_nan(limits[j]) if delay and self.is_huber[j] else NEVER
+                is_new = ops.is_nan(limits[j]) if self._is_judged_late[j] else NEVER
                 if is_new is NEVER:
                     self._use_again(belief, sample, scales, limits, smoothed, listener)
                     continue
                 with self.program.when(is_new):
-                    self.update(belief, sample, scales, listener, limits)
+                    value, stage["samples"][j], limits[j] = stage["samples"][j], math.nan, 0.0
+                    for _ in self._admitted(belief, sample, scales):
+                        self.update(belief, sample, scales, listener, limits)
+                        stage["samples"][j] = value
                 with self.program.otherwise():
                     self._use_again(belief, sample, scales, limits, smoothed, listener)
 
@@ -284,6 +314,12 @@ class Stages:
         outputs = {"std": self.structure.size}
         self.program.function("std", std, None, outputs, doc=doc, returns_status=False)
         return latest
+
+    def _admitted(self, belief: Gaussian, sample: Sample, scales: Exprs) -> Iterable[None]:
+        if not self.health:
+            return [None]
+        spread = belief.spread(sample.row, self._variance(sample, scales))
+        return self.health.admitted(sample.sensor, sample.innovation(belief), spread)
 
     def _keep(self, stage: Stage, sensor: int, value: Expr, factor: Expr) -> None:
         stage["samples"][sensor] = value

@@ -37,6 +37,12 @@ class Window(Ring):
         stage = self.ring.at(slot)
         return {name: stage.part(self.starts[name], size) for name, size in self.fields.items()}
 
+    def shift(self, state: int, change: Expr) -> None:
+        """Move one state in every stage."""
+        with self.program.loop(self.steps + 1) as slot:
+            point = self.at(slot)["point"]
+            point[state] = point[state] + change
+
     def after(self, slot: Expr) -> Expr:
         return self._successors[slot]
 

@@ -46,6 +46,13 @@ class ObserverSteps(Steps):
         if self.watch:
             self.watch.reset()
 
+    def place(self, state: int, value: Expr) -> None:
+        self.store.place(state, value)
+        if self.start:
+            self.starting.set(self.start.steps)
+        if self.watch:
+            self.watch.restart_alarm()
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         program, n = self.program, self.model.state_space.error_size
         program.note("Innovations; a missing sample's is 0.")
@@ -127,6 +134,9 @@ class _Watch:
 
     def reset(self) -> None:
         self.schedule.reset()
+        self.restart_alarm()
+
+    def restart_alarm(self) -> None:
         self.limit.set(min(self.alarm.start, self.ceiling))
 
     def is_ordinary(self, sensor: int, innovation: Expr) -> Expr:

@@ -79,6 +79,11 @@ class PeriodicObserver:
         if self.history:
             self.history.reset()
 
+    def place(self, state: int, value: Expr) -> None:
+        z = self.z.read()
+        z[state] = value
+        self._restart(z)
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         """Return the estimate of the present state."""
         self._count_call(1)

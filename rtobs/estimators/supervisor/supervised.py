@@ -79,6 +79,10 @@ class Supervised(Steps):
         self.inner.init(x0)
         self.observer.init(x0)
 
+    def place(self, state: int, value: Expr) -> None:
+        self.inner.place(state, value)
+        self.observer.place(state, value)
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         program, model = self.program, self.model
         proposed = self.model.state_space.canonical(self.inner.correct(u, y))

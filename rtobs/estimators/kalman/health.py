@@ -1,0 +1,172 @@
+"""A filter's watch over its sensors: the gate, and the flags that each sensor can raise.
+
+A sample passes if innovation^2 < variance * (gate^2 + doubt). `doubt` follows the recent squared
+innovations, so a gate widens by itself where the spec's noise is too small. Each sample that is
+left out uses up some `PATIENCE`; when that is gone, the doubt is raised until the next one passes.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_expr, constant
+from rtobs.codegen.graph import substitute
+from rtobs.estimators.kalman.witnesses import witnesses
+from rtobs.frame.frame import Frame
+from rtobs.frame.status import Status
+from rtobs.model.stiffness import too_stiff
+
+DEFAULT_GATE = 5.0
+MEMORY = 0.9
+# The doubt is this share of gate^2 times the mean squared innovation, in its variances.
+WIDENING = 1 / 8
+INCONSISTENT_MEAN = 4.0
+PATIENCE = 3000
+# How long a sensor is left out: samples, unless those take more seconds than this.
+CREEPING, ABRUPT, CONTRADICTED = (3, math.inf), (30, 5.0), (100, 10.0)
+FROZEN_REPEATS = 10
+# A sensor that has moved by less than this share of its noise has no reason to repeat itself.
+FINE_STEP = 1 / 8
+_LARGEST_DOUBT, _LONGEST_RUN = 1e24, 2**30
+
+
+class Health:
+    """Call `hear` on each sample as it arrives, and then `admitted`; or else call `miss`."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.program, self.model = frame, frame.program, frame.model
+        self.sensors, self.report = [*frame.model.spec.sensors.values()], frame.screen.report
+        self.witnesses = witnesses(frame.model)
+        frame.screen.watch()
+        state, count = frame.program.state, len(self.sensors)
+        self.doubt = state("doubt", count, doc="Recent squared innovations; they widen the gate.")
+        doc = "Above 0, the patience that left-out samples have used. Below, the steps of silence."
+        self.run = state("refusals", count, kind=INT, doc=doc)
+        self.first = state("first_refused", count, doc="The innovation that began the refusals.")
+        self.last = state("last_sample", count, doc="Each sensor's last sample.")
+        self.stuck = state("repeated_sample", count, doc="The last one that came twice in a row.")
+        doc = "How often it was repeated; -1 until the sensor has shown a fine resolution."
+        self.repeats = state("repeats", count, kind=INT, doc=doc)
+
+    def reset(self) -> None:
+        """The start may be wrong, so at first there is no patience."""
+        for j, sensor in enumerate(self.sensors):
+            self.run[j] = 0 if sensor.gate is False or sensor.gate_timeout else PATIENCE
+        for field in (self.doubt, self.first, self.stuck):
+            field.write(0.0)
+        self.last.write(self.frame.absurd)
+        self.repeats.write(-1)
+
+    def hear(self, j: int, value: Expr) -> Expr:
+        """Flag what a usable sample shows by itself. Return whether to leave it out as frozen."""
+        program, std = self.program, float(self.model.noise.sensor_std[j])
+        if j >= len(self.model.sensors):  # A formula may well be constant.
+            return constant(False, BOOL)
+        if self._may_lose_digits(j, std):
+            with program.when(abs(value) >= self._coarse(std)):
+                self.report(j, int(Status.IMPRECISE))
+        change, dropped = abs(value - self.last[j]), program.local("frozen", kind=INT, initial=0)
+        self.last[j] = value
+        with program.when(change < FINE_STEP * std):
+            with program.when(change > 0):
+                self.repeats[j] = 0
+            with program.otherwise(), program.when(self.repeats[j] >= 0):
+                before = ops.select(ops.equal(value, self.stuck[j]), self.repeats[j], 0)
+                self.stuck[j], self.repeats[j] = value, ops.minimum(before + 1, FROZEN_REPEATS)
+                with program.when(before >= FROZEN_REPEATS - 1):
+                    self.report(j, int(Status.FROZEN))
+                    # With no other sensor to go by, coasting would be no better.
+                    for k in self.witnesses[j].sensors if self._is_gated(j) else ():
+                        dropped.set(ops.select(self._is_live(k), 1, dropped.get()))
+                    self.run[j] = ops.select(dropped.get() > 0, -_LONGEST_RUN, self.run[j])
+                    self.report(j, dropped.get() * int(Status.LEFT_OUT))
+        can_drop = self._is_gated(j) and self.witnesses[j].sensors
+        return dropped.get() > 0 if can_drop else constant(False, BOOL)
+
+    def miss(self, j: int, value: Expr) -> None:
+        """For a step with no usable sample. An inconsistency stands between slow samples."""
+        run = self.run[j]
+        going = ops.minimum(run + 1, _LONGEST_RUN) if self.sensors[j].gate_timeout else run
+        self.run[j] = ops.select(run > 0, going, ops.maximum(run - 1, -_LONGEST_RUN))
+        stands = self._is_inconsistent(j) & self._is_live(j)
+        bad = ops.select(ops.is_nan(value), 0, int(Status.BAD_SAMPLE))
+        self.report(j, bad | ops.select(stands, int(Status.INCONSISTENT), 0))
+
+    def admitted(self, j: int, innovation: Expr, variance: Expr) -> Iterator[None]:
+        """Record the caller's loop body for a sample that passes the gate."""
+        square, doubt = innovation * innovation, self.doubt[j]
+        limit = variance * (self._gate(j) ** 2 + doubt)
+        if not self._is_gated(j):
+            yield
+            self._count(j, doubt, square * (1 / variance))
+            return
+        with self.program.when(square < limit):
+            yield
+            self._count(j, doubt, square * (1 / variance))
+        with self.program.otherwise():
+            self._refuse(j, innovation, variance, limit)
+
+    def check_step(self, x: Exprs, u: Exprs) -> None:
+        stiff = substitute(np.array([too_stiff(self.model)]), self.model.bind(x, u))[0]
+        self.program.flag(ops.select(stiff, int(Status.TOO_STIFF), 0))
+
+    def _count(self, j: int, doubt: Expr, size: Expr) -> None:
+        weight = WIDENING * self._gate(j) ** 2
+        self.doubt[j], self.run[j] = MEMORY * doubt + (1 - MEMORY) * weight * size, 0
+        with self.program.when(self._is_inconsistent(j)):
+            self.report(j, int(Status.INCONSISTENT))
+            # A jump is forgotten as soon as the filter has followed it.
+            self.doubt[j] = ops.minimum(self.doubt[j], 100 * weight * (size + 1))
+
+    def _refuse(self, j: int, innovation: Expr, variance: Expr, limit: Expr) -> None:
+        self.report(j, int(Status.LEFT_OUT))
+        run, square = ops.maximum(self.run[j], 0), innovation * innovation
+        if timeout := self.sensors[j].gate_timeout:
+            # It is the sample after this one that will be believed.
+            steps = min(timeout / self.model.dt, 1e9) - self.model.sensor_every[j]
+            self.run[j], patience = ops.minimum(run + 1, _LONGEST_RUN), round(steps) + 1
+        else:
+            self.first[j] = ops.select(run > 0, self.first[j], square)
+            # A change in the plant creeps over the gate, or goes on growing. A fault leaps.
+            creeps = (square < 4 * limit) | (square > 4 * self.first[j])
+            spent = self._spent(j, creeps)
+            self.run[j], patience = ops.clip(run + spent, 1, PATIENCE), PATIENCE
+        with self.program.when(self.run[j] >= patience):
+            self.doubt[j] = ops.minimum(16 * square * (1 / variance), _LARGEST_DOUBT)
+
+    def _spent(self, j: int, creeps: Expr) -> Expr:
+        """While a sensor of the very same quantity agrees with the estimate, patience returns."""
+        period = self.model.sensor_every[j] * self.model.dt
+        quick, slow, slowest = (
+            math.ceil(PATIENCE / max(min(samples, seconds / period), CREEPING[0]))
+            for samples, seconds in (CREEPING, ABRUPT, CONTRADICTED)
+        )
+        votes = as_expr(0, INT)
+        for k in self.witnesses[j].sensors:
+            troubled = (self.run[k] > 0) | self._is_inconsistent(k)
+            votes = votes + ops.select(self._is_live(k), ops.select(troubled, -1, 1), 0)
+        alone = ops.select(creeps | (votes < 0), quick, slow)
+        alone = ops.select(self._is_inconsistent(j), PATIENCE, alone)
+        return ops.select(votes > 0, -quick if self.witnesses[j].are_twins else slowest, alone)
+
+    def _gate(self, j: int) -> float:
+        return self.sensors[j].gate or DEFAULT_GATE
+
+    def _is_gated(self, j: int) -> bool:
+        return self.sensors[j].gate is not False
+
+    def _is_inconsistent(self, j: int) -> Expr:
+        return self.doubt[j] > INCONSISTENT_MEAN * WIDENING * self._gate(j) ** 2
+
+    def _is_live(self, j: int) -> Expr:
+        silence = max(3 * self.model.sensor_every[j], round(1 / self.model.dt))
+        return self.run[j] > -min(silence, _LONGEST_RUN)
+
+    def _coarse(self, std: float) -> float:
+        """The size from which the format moves in steps larger than the noise."""
+        return float(2.0 ** (math.floor(math.log2(std)) + 1 + self.program.precision.fraction_bits))
+
+    def _may_lose_digits(self, j: int, std: float) -> bool:
+        return max(map(abs, self.sensors[j].range or [math.inf])) > self._coarse(std)
