@@ -55,7 +55,7 @@ class _Loaded:
         correct, predict = self.bind("correct", state, u, y, x), self.bind("predict", state, u)
         std, status = np.zeros_like(x), np.zeros(rows, np.uint32)
         measure = self.bind("std", state, std)
-        results = [x] if name == "step" else [x, state["innovation"], std]
+        results = [x] if name == "step" else [x, state["innovation"], std, state["sensor_status"]]
         outputs = [np.zeros((rows, len(result))) for result in results]
         for k in range(rows):
             u[:], y[:] = inputs[k], samples[k]

@@ -53,17 +53,22 @@ def estimate(
     from rtobs.base.outputs import require_distinct
     from rtobs.designs.design import Design
     from rtobs.designs.estimating import estimate_to_csv
-    from rtobs.frame.status import MEANINGS
+    from rtobs.designs.health import HealthSummary
     from rtobs.logs.reading import read_layout, read_log
 
     require_distinct(output, [design, *csv, *([layout] if layout else [])])
     loaded, start = Design.load(design), dict(map(_assignment, initial or []))
     log = read_log(loaded.model, csv, read_layout(layout) if layout else None)
-    scores, flags = estimate_to_csv(loaded, log, output, start)
+    health = HealthSummary(loaded.model, len(log))
+    scores, flags = estimate_to_csv(loaded, log, output, start, health)
     lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]
-    lines += [f"{flag.name} on {count:,} row(s): {MEANINGS[flag]}" for flag, count in flags.items()]
+    lines += [*health.lines(), *(f"Warning: {warning}" for warning in health.warnings())]
     summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}
     summary["flags"] = {flag.name: count for flag, count in flags.items()}
+    by_sensor = summary["sensor_flags"] = dict[str, dict[str | None, int]]()
+    for (name, flag), count in health.by_sensor.items():
+        by_sensor.setdefault(name, {})[flag.name] = count
+    summary["warnings"] = health.warnings()
     show(as_json, summary, [*lines, f"Wrote {len(log):,} rows to {output}."])
 
 

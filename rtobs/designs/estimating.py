@@ -1,12 +1,12 @@
 """Run a design over a log of any length, writing the estimates as they come."""
 
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from rtobs.designs.design import Design
+from rtobs.designs.health import HealthSummary
 from rtobs.designs.runtime import Initial, Runtime
 from rtobs.frame.status import Status
 from rtobs.logs.accuracy import SETTLING_SHARE, errors
@@ -17,31 +17,40 @@ PIECE_CELLS = 2**20
 
 
 def estimate_to_csv(
-    design: Design, log: Log, path: str | Path, initial: Initial = None
+    design: Design,
+    log: Log,
+    path: str | Path,
+    initial: Initial = None,
+    health: HealthSummary | None = None,
 ) -> tuple[dict[str, float], dict[Status, int]]:
-    """Write t, states, outputs and status. Return each state's RMSE, and each flag's count."""
+    """Write t, states, outputs and status. Return each state's RMSE, and each flag's count.
+
+    Sensors' own flags follow, where the kind has them. The run is added to `health`.
+    """
     model, runtime = design.model, Runtime(design, initial)
     squares, scored = np.zeros((2, len(model.scored)))
-    flags, settled = Counter[Status](), int(SETTLING_SHARE * len(log))
+    health, settled = health or HealthSummary(model, len(log)), int(SETTLING_SHARE * len(log))
     rows = PIECE_CELLS // len(model.states)
 
     def pieces() -> Iterator[Columns]:
         for first in range(0, len(log), rows):
             piece = log[first : first + rows]
-            result = runtime.run(piece)
+            result = runtime.run(piece, details=True)
             x = result.x.astype(float)
             error = errors(model, x, piece.truth)[max(settled - first, 0) :]
             known = np.isfinite(errors(model, piece.truth, piece.truth))[max(settled - first, 0) :]
             squares[:] += np.sum(error**2, axis=0, where=known)
             scored[:] += known.sum(axis=0)
-            flags.update(
-                {flag: int(np.count_nonzero(result.status & int(flag))) for flag in Status}
-            )
+            health.add(piece, result)
             states = dict(zip(model.states, x.T, strict=True))
             if result.outputs is not None:
                 states |= dict(zip(model.outputs, result.outputs.astype(float).T, strict=True))
-            yield {"t": piece.t, **states, "status": result.status}
+            columns = {"t": piece.t, **states, "status": result.status}
+            if result.sensor_status is not None:
+                for name, flags in zip(model.spec.sensors, result.sensor_status.T, strict=True):
+                    columns[name + (".status" if f"{name}_status" in states else "_status")] = flags
+            yield columns
 
     write_columns(Path(path), pieces())
     totals = zip(model.scored, squares, scored, strict=True)
-    return {name: float(np.sqrt(total / n)) for name, total, n in totals if n}, dict(+flags)
+    return {name: float(np.sqrt(total / n)) for name, total, n in totals if n}, dict(health.flags)

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.base.errors import InputError, suggest
+from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import REAL
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
@@ -34,6 +36,8 @@ class Estimates:
     """Its columns are `model.errors`."""
     outputs: Buffer | None = None
     """The spec's, if it has any. Its columns are `model.outputs`."""
+    sensor_status: Buffer | None = None
+    """Each sensor's own flags, with the other details."""
 
 
 class Runtime:
@@ -95,8 +99,9 @@ class Runtime:
         """`step` through a whole log, from the present state."""
         name = "detailed_step" if details else "step_with_outputs" if self.model.outputs else "step"
         status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.u, log.y)
+        flags = rest.pop().astype(np.uint32) if details and _watches(self.program) else None
         outputs = rest.pop() if self.model.outputs else None
-        return replace(Estimates(log.t, x, status, *rest), outputs=outputs)
+        return replace(Estimates(log.t, x, status, *rest), outputs=outputs, sensor_status=flags)
 
     def outputs(self, u: ArrayLike, x: ArrayLike) -> Buffer:
         """The spec's [outputs], for this step's inputs and estimate."""
@@ -126,6 +131,13 @@ class Runtime:
     def innovation(self) -> Buffer:
         """The latest samples less their predictions; 0 where one was missing."""
         return np.array(self.state["innovation"][: len(self._y)])
+
+    @property
+    def sensor_status(self) -> Buffer:
+        """Each sensor's own flags, from the latest `correct`."""
+        if not _watches(self.program):
+            raise InputError('Only kind = "ekf" and "mhe" keep flags for each sensor.')
+        return np.array(self.state["sensor_status"])
 
     @property
     def std(self) -> Buffer:
@@ -161,18 +173,23 @@ class Runtime:
         return program, Compiled(program)
 
 
+def _watches(program: Program) -> bool:
+    return any(field.name == "sensor_status" for field in program.fields())
+
+
 def _add_detailed_steps(program: Program, model: Model) -> None:
     """Steps that also give the outputs, and the innovations and standard deviations."""
     functions = program.functions
     u, y, x = (memory.size for memory in functions["step"].arguments)
-    field = next(memory for memory in program.fields() if memory.name == "innovation")
+    fields = {memory.name: program.view(memory) for memory in program.fields()}
 
     def add(name: str, extras: dict[str, int]) -> None:
         def step(u: Array, y: Array, x: Array, *arrays: Array) -> None:
             def look() -> None:
                 for key, array in zip(extras, arrays, strict=True):
-                    if key == "innovation":
-                        array.write(program.view(field).read()[: len(array)])
+                    if key in ("innovation", "sensor_status"):
+                        values = fields[key].read()[: len(array)]
+                        array.write([v if v.type is REAL else ops.cast(v, REAL) for v in values])
                     else:
                         program.call(functions[key], *(u, x) * (key == "outputs"), array)
 
@@ -183,7 +200,8 @@ def _add_detailed_steps(program: Program, model: Model) -> None:
     sizes = {
         key: functions[key].arguments[-1].size for key in ("std", "outputs") if key in functions
     }
-    add("detailed_step", {"innovation": y} | sizes)
+    flags = {"sensor_status": len(model.measures)} if _watches(program) else {}
+    add("detailed_step", {"innovation": y} | sizes | flags)
     if model.outputs:
         add("step_with_outputs", {"outputs": sizes["outputs"]})
 

@@ -13,6 +13,8 @@ from rtobs.certificates.claim import Claim
 class Outcome(Enum):
     PASSED = auto()
     FAILED = auto()
+    WARNING = auto()
+    """It fails nothing, but the page is no plain pass."""
     NOT_JUDGED = auto()
     INFORMATION = auto()
 
@@ -73,6 +75,14 @@ class Page:
     @property
     def passed(self) -> bool:
         return not failed(self.checks)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [check.detail for check in self.checks if check.outcome is Outcome.WARNING]
+
+    @property
+    def verdict(self) -> str:
+        return "FAILED" if not self.passed else "PASSED" + " WITH WARNINGS" * bool(self.warnings)
 
     def html(self) -> str:
         environment = Environment(

@@ -8,7 +8,11 @@ from rich.text import Text
 
 from rtobs.report.page import Outcome, Page
 
-_MARKS = {Outcome.PASSED: Text("pass", "green"), Outcome.FAILED: Text("FAIL", "bold red")}
+_MARKS = {
+    Outcome.PASSED: Text("pass", "green"),
+    Outcome.FAILED: Text("FAIL", "bold red"),
+    Outcome.WARNING: Text("warn", "bold yellow"),
+}
 
 
 def print_verdict(page: Page, footer: Iterable[str] = ()) -> None:
@@ -17,6 +21,7 @@ def print_verdict(page: Page, footer: Iterable[str] = ()) -> None:
         grid.add_row(_MARKS.get(check.outcome), Text(check.name, "bold"), Text(check.detail))
     console.print(Text.assemble((page.title, "bold"), f": {page.subtitle}"))
     console.print(grid)
-    console.print(Text("PASSED", "bold green") if page.passed else Text("FAILED", "bold red"))
+    colour = "red" if not page.passed else "yellow" if page.warnings else "green"
+    console.print(Text(page.verdict, f"bold {colour}"))
     for line in footer:
         console.print(Text(line), soft_wrap=True)

@@ -9,6 +9,7 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.designs.design import Design
+from rtobs.designs.health import HealthSummary
 from rtobs.designs.runtime import Runtime, estimate
 from rtobs.frame.formula_start import default_start
 from rtobs.hil.calls import Calls
@@ -91,8 +92,10 @@ class EstimatorSubject(Subject):
             "rmse": ours,
             "baseline_rmse": dict(zip(self.design.baselines, others, strict=True)),
         }
+        health = HealthSummary(self.model, len(log))
+        health.add(log, estimate(self.design, log, details=True))
         return Findings(
-            [self._accuracy(ours, others), *self._error_budgets(ours)],
+            [self._accuracy(ours, others), *health.checks(), *self._error_budgets(ours)],
             [*self.plots(log, estimates), *sections],
             {"kind": self.design.estimator.kind, "accuracy": facts, "notes": notes},
         )

@@ -64,6 +64,7 @@ def judge(
     unvisited = [asdict(block) for block in blocks if not block.visited]
     return page, {
         "passed": page.passed,
+        "warnings": page.warnings,
         "certified": claim is not None,
         "name": subject.name,
         "board": build.board.name,

@@ -6,7 +6,7 @@ import pytest
 
 from rtobs.logs.accuracy import errors
 from rtobs.simulation.simulator import Simulator
-from support.kalman import corrected, example, log_of, runtime
+from support.kalman import corrected, example, log_of, runtime, textbook
 
 KINDS = pytest.mark.parametrize("kind", ["ekf", "mhe"])
 DT, SUBSTEPS = 0.1, 2
@@ -78,8 +78,8 @@ def test_a_length_of_zero_has_no_slope_and_does_no_harm(kind):
     }
     spec = {"name": "drag", "dt": 0.1, "states": drag, "sensors": sensors}
     log = log_of(np.zeros((60, 0)), np.tile([2**0.25, np.log(2**-0.25)], (60, 1)), 2)
-    result = runtime(spec, kind=kind).run(log)
-    assert result.status.tolist() == [2] + [0] * 59  # log(0) has no value.
+    result = textbook(spec, kind=kind).run(log)
+    assert (result.status & 255).tolist() == [2] + [0] * 59  # log(0) has no value.
     np.testing.assert_allclose(result.x[-1], 2**-0.25, atol=0.01)
 
 
@@ -141,7 +141,7 @@ def test_huber_ignores_a_spike_but_follows_a_jump(kind, delay):
     states = {"x": {"next": "x", "noise_std": 0.01}}
     spec = {"name": "level", "dt": 1.0, "states": states, "sensors": {"y": sensor}}
     y = np.r_[np.zeros(50), 100.0, np.zeros(49), np.full(100, 100.0)][:, None]
-    x = runtime(spec, kind=kind).run(log_of(np.zeros((200, 0)), y, 1)).x[:, 0]
+    x = textbook(spec, kind=kind).run(log_of(np.zeros((200, 0)), y, 1)).x[:, 0]
     # One threshold of the innovation, through the steady gain of 0.095.
     assert abs(x[:100]).max() == pytest.approx(0.095 * 1.345 * 0.105, rel=0.05)
     assert abs(x[-1] - 100) < 0.2

@@ -18,6 +18,13 @@ def runtime(spec, **estimator):
     return Runtime(build(Model.from_dict(spec)))
 
 
+def textbook(spec, **estimator):
+    """For samples that defy the model on purpose: no gate, and no start from the first of them."""
+    states = {name: {"initial": 0.0} | state for name, state in spec["states"].items()}
+    sensors = {name: sensor | {"gate": False} for name, sensor in spec["sensors"].items()}
+    return runtime(spec | {"states": states, "sensors": sensors}, **estimator)
+
+
 def log_of(u, y, states):
     return Log(np.arange(len(y), dtype=float), u, y, np.full((len(y), states), np.nan))
 
@@ -59,6 +66,7 @@ class LinearPlant:
             f"y{j}": {"measures": _sum(row, [*names, "u"]), "noise_std": r, "delay": delay}
             for j, (row, r, delay) in enumerate(rows)
         }
+        states = {name: {"initial": 0.0} | state for name, state in states.items()}
         spec = {"name": "linear", "dt": 1.0, "inputs": {"u": {}}, "states": states}
         return spec | {"sensors": sensors, "estimator": {"precision": precision}}
 
@@ -141,7 +149,7 @@ def cart(density=0.25, dt=0.1, sensor_std=0.2, **keys):
     """A continuous double integrator with a position sensor: its spec, and its exact steps."""
     plant = LinearPlant([[1, dt], [0, 1]], [dt**2 / 2, dt], [[1, 0]], [0], [0, 0], [sensor_std])
     plant.noise = density * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]])
-    states = {"p": {"rate": "v"}, "v": {"rate": "u", "noise_std": density**0.5}}
+    states = {"p": {"rate": "v", "initial": 0.0}, "v": {"rate": "u", "noise_std": density**0.5}}
     return plant, {
         "name": "cart",
         "dt": dt,

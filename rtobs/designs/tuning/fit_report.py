@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from rtobs.designs.health import HealthSummary
+from rtobs.designs.runtime import estimate
 from rtobs.designs.tuning.excerpts import VALIDATION_RESTARTS
 from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
 from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
@@ -31,6 +33,9 @@ def fit_page(findings: FitSummary) -> Page:
         Check("Innovations", Outcome.INFORMATION, findings.innovations()),
         Check("Not determined", Outcome.INFORMATION, ", ".join(findings.undetermined) or "nothing"),
     ]
+    for whole in fit.data.logs:
+        health = HealthSummary(design.model, len(whole))
+        checks += health.add(whole, estimate(design, whole, details=True)).checks()
     estimates = {title: run.x[: len(log)].astype(float) for title, run in findings.runs.items()}
     origin = "the first log, fitted and held-out rows alike"
     sections = [
