@@ -199,16 +199,16 @@ static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor
 #define memristor_3_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
-static const memristor_3_real memristor_3_prior_21[28] = {
+static const memristor_3_real memristor_3_prior_24[28] = {
     0.25f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f,
     0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f
 };
 
-static const memristor_3_real memristor_3_pushes_27[9] = {
+static const memristor_3_real memristor_3_pushes_30[9] = {
     0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014975277f
 };
 
-static const memristor_3_real memristor_3_drift_28[6] = {
+static const memristor_3_real memristor_3_drift_31[6] = {
     4.4552504e-08f, 4.4552506e-10f, 3.408375e-08f, 3.4083752e-10f, 7.762828e-08f, 7.7628287e-10f
 };
 
@@ -287,7 +287,7 @@ void memristor_3_reset(memristor_3_state *s)
         const int32_t t3 = 28 * k2;
         MEMRISTOR_3_ROLLED
         for (int32_t k4 = 0; k4 < 28; ++k4) {
-            s->covariance[t3 + k4] = memristor_3_prior_21[k4];
+            s->covariance[t3 + k4] = memristor_3_prior_24[k4];
         }
     }
     MEMRISTOR_3_ROLLED
@@ -431,7 +431,7 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
         const int32_t t11 = 28 * k10;
         MEMRISTOR_3_ROLLED
         for (int32_t k12 = 0; k12 < 28; ++k12) {
-            s->covariance[t11 + k12] = memristor_3_prior_21[k12];
+            s->covariance[t11 + k12] = memristor_3_prior_24[k12];
         }
     }
     MEMRISTOR_3_ROLLED
@@ -1083,16 +1083,16 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 } else {
                     MEMRISTOR_3_ROLLED
                     for (int32_t k430 = 0; k430 < 28; ++k430) {
-                        s->covariance[t109 + k430] = memristor_3_prior_21[k430];
+                        s->covariance[t109 + k430] = memristor_3_prior_24[k430];
                     }
                     s->lost = 1;
                 }
                 const int32_t t431 = 2 * k108;
-                const memristor_3_real t432 = memristor_3_abs(s->covariance[t109]) + memristor_3_drift_28[t431];
+                const memristor_3_real t432 = memristor_3_abs(s->covariance[t109]) + memristor_3_drift_31[t431];
                 s->covariance[t109] = (t432 < 0.25f) ? t432 : 0.25f;
                 const memristor_3_real t433 = t112 - (t102 * t118 + t103 * t281);
                 const memristor_3_real t434 = t433 + -0.0024968777f * t433;
-                const memristor_3_real *p435 = &memristor_3_pushes_27[3 * k108];
+                const memristor_3_real *p435 = &memristor_3_pushes_30[3 * k108];
                 MEMRISTOR_3_PEEK3(p435, c436, c437, c438);
                 const memristor_3_real t439 = t434 + c436;
                 s->sensitivity[t110] = t439;
@@ -1102,7 +1102,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real t442 = t117 - (t106 * t118 + t107 * t281);
                 const memristor_3_real t443 = t442 + -0.003294561f * t442 + c438;
                 s->sensitivity[t114] = t443;
-                const memristor_3_real t444 = memristor_3_drift_28[t431 + 1];
+                const memristor_3_real t444 = memristor_3_drift_31[t431 + 1];
                 const memristor_3_real t445 = memristor_3_abs(s->covariance[t116]) + t444;
                 s->covariance[t116] = (t445 < 0.03f) ? t445 : 0.03f;
                 const memristor_3_real t446 = s->sensitivity[t122];

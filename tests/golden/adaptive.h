@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x7fbd36bb34c8686e)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x1798a46be3fd7b3b)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3
@@ -43,12 +43,18 @@ extern "C" {
 #define MEMRISTOR_3_BAD_INPUT 0x01u /* An input was NaN, infinite or absurd; its last good value was used. */
 #define MEMRISTOR_3_BAD_SAMPLE 0x02u /* A sample was infinite or absurd; it was treated as missing. */
 #define MEMRISTOR_3_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
-#define MEMRISTOR_3_OUT_OF_RANGE 0x08u /* The estimate or an input is outside the certified range. */
+#define MEMRISTOR_3_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define MEMRISTOR_3_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
 #define MEMRISTOR_3_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
 #define MEMRISTOR_3_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define MEMRISTOR_3_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define MEMRISTOR_3_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
+#define MEMRISTOR_3_LEFT_OUT 0x200u /* A sample was beyond its gate, or frozen, and was not used. */
+#define MEMRISTOR_3_INCONSISTENT 0x400u /* A sensor's innovations stay over twice their predicted size. */
+#define MEMRISTOR_3_FROZEN 0x800u /* A noisy sensor keeps repeating one value. */
+#define MEMRISTOR_3_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
+#define MEMRISTOR_3_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
+#define MEMRISTOR_3_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 
 typedef float memristor_3_real;
 
@@ -89,7 +95,7 @@ void memristor_3_save(memristor_3_state *s, memristor_3_real *saved);
  * and return WEIGHTS_REFUSED. */
 uint32_t memristor_3_restore(memristor_3_state *s, const memristor_3_real *saved);
 
-/* Start from x0, or from the spec's initial state if x0 is NULL. */
+/* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
 void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */

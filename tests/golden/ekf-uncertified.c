@@ -251,6 +251,9 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
         x0 = bicycle_init_x0;
     }
     status = 0;
+    s->sensor_status[BICYCLE_Y_EAST] = 0;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
     s->x_covariance[0] = 0.25f;
     s->x_covariance[1] = 0.25f;
     s->x_covariance[2] = 0.25f;
@@ -266,6 +269,24 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->x_carry[BICYCLE_X_X] = 0.0f;
     s->x_carry[BICYCLE_X_Y] = 0.0f;
     s->x_carry[BICYCLE_X_HEADING] = 0.0f;
+    s->refusals[0] = 0;
+    s->refusals[1] = 0;
+    s->refusals[2] = 0;
+    s->doubt[0] = 0.0f;
+    s->doubt[1] = 0.0f;
+    s->doubt[2] = 0.0f;
+    s->first_refused[0] = 0.0f;
+    s->first_refused[1] = 0.0f;
+    s->first_refused[2] = 0.0f;
+    s->repeated_sample[0] = 0.0f;
+    s->repeated_sample[1] = 0.0f;
+    s->repeated_sample[2] = 0.0f;
+    s->last_sample[0] = 1e+18f;
+    s->last_sample[1] = 1e+18f;
+    s->last_sample[2] = 1e+18f;
+    s->repeats[0] = -1;
+    s->repeats[1] = -1;
+    s->repeats[2] = -1;
     s->corrected[0] = 0.25f;
     s->corrected[1] = 0.25f;
     s->corrected[2] = 0.25f;
@@ -286,6 +307,9 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     bicycle_real shift_2[3];
     (void)u;
     status = 0;
+    s->sensor_status[BICYCLE_Y_EAST] = 0;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
     const bicycle_real t1 = s->x_carry[BICYCLE_X_X];
     shift_2[0] = t1;
     const bicycle_real t2 = s->x_carry[BICYCLE_X_Y];
@@ -305,106 +329,235 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real t9 = s->x_covariance[5];
     covariance_1[5] = t9;
     const bicycle_real t10 = y[BICYCLE_Y_EAST];
-    const bicycle_real t11 = s->x[BICYCLE_X_X];
-    if (bicycle_abs(t10) < 1e+18f) {
-        const bicycle_real t12 = t10 - t11;
-        s->innovation[BICYCLE_Y_EAST] = t12;
-        const bicycle_real t13 = 0.00099856f + t4;
-        const bicycle_real t14 = 0.00099856f * (1.0f / t13);
-        covariance_1[0] = t14 * t4;
-        covariance_1[3] = t7 * t14;
-        const bicycle_real t15 = t5 * t7;
-        const bicycle_real t16 = t15 * t7;
-        const bicycle_real t17 = t13 + t16;
-        const bicycle_real t18 = 1.0f / t17;
-        covariance_1[1] = t13 * t18 * t5;
-        covariance_1[4] = t8 * (0.00099856f * t18);
-        covariance_1[5] = t9 - t15 * (t8 * t18);
-        const bicycle_real t19 = t8 * t6;
-        const bicycle_real t20 = t8 * t19;
-        const bicycle_real t21 = 1.0f / (t17 + t20);
-        covariance_1[2] = t6 * (t17 * t21);
-        const bicycle_real t22 = (t12 - t1) * t21;
-        shift_2[0] = t1 + t22 * (t4 + t16 + t20);
-        shift_2[1] = t2 + t22 * (t15 + t19 * t9);
-        shift_2[2] = t3 + t19 * t22;
+    const bicycle_real t11 = bicycle_abs(t10);
+    const bicycle_real t12 = s->x[BICYCLE_X_X];
+    if (t11 < 1e+18f) {
+        const bicycle_real t13 = t10 - t12;
+        s->innovation[BICYCLE_Y_EAST] = t13;
+        if (524288.0f <= t11) {
+            s->sensor_status[BICYCLE_Y_EAST] = 8192;
+            status = 8192;
+        }
+        const bicycle_real t14 = s->last_sample[0];
+        s->last_sample[0] = t10;
+        const bicycle_real t15 = bicycle_abs(t10 - t14);
+        if (t15 < 0.00395f) {
+            if (0.0f < t15) {
+                s->repeats[0] = 0;
+            } else {
+                const int32_t t16 = s->repeats[0];
+                if (0 <= t16) {
+                    const bicycle_real t17 = s->repeated_sample[0];
+                    s->repeated_sample[0] = t10;
+                    const int32_t t18 = (t10 == t17) ? t16 : 0;
+                    const int32_t t19 = t18 + 1;
+                    s->repeats[0] = (t19 < 10) ? t19 : 10;
+                    if (9 <= t18) {
+                        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_real t20 = 0.00099856f + t4;
+        const bicycle_real t21 = 0.00099856f * (1.0f / t20);
+        covariance_1[0] = t21 * t4;
+        covariance_1[3] = t7 * t21;
+        const bicycle_real t22 = t5 * t7;
+        const bicycle_real t23 = t22 * t7;
+        const bicycle_real t24 = t20 + t23;
+        const bicycle_real t25 = 1.0f / t24;
+        covariance_1[1] = t20 * t25 * t5;
+        covariance_1[4] = t8 * (0.00099856f * t25);
+        covariance_1[5] = t9 - t22 * (t8 * t25);
+        const bicycle_real t26 = t8 * t6;
+        const bicycle_real t27 = t8 * t26;
+        const bicycle_real t28 = 1.0f / (t24 + t27);
+        covariance_1[2] = t6 * (t24 * t28);
+        const bicycle_real t29 = t13 - t1;
+        const bicycle_real t30 = t29 * t28;
+        shift_2[0] = t1 + t30 * (t4 + t23 + t27);
+        shift_2[1] = t2 + t30 * (t22 + t26 * t9);
+        shift_2[2] = t3 + t26 * t30;
+        const bicycle_real t31 = t29 * t29 * t28;
+        const bicycle_real t32 = 0.9f * s->doubt[0] + 0.3125f * t31;
+        s->doubt[0] = t32;
+        s->refusals[0] = 0;
+        if (12.5f < t32) {
+            s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 1024;
+            status = status | 1024;
+            const bicycle_real t33 = 312.5f * (t31 + 1.0f);
+            s->doubt[0] = (t32 < t33) ? t32 : t33;
+        }
     } else {
         s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        status = !(t10 == t10) ? 0 : 2;
+        const int32_t t34 = s->refusals[0];
+        const int32_t t35 = t34 - 1;
+        const int32_t t36 = (0 < t34) ? t34 : ((-1073741824 < t35) ? t35 : -1073741824);
+        s->refusals[0] = t36;
+        const int32_t t37 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t36)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | t37;
+        status = status | t37;
     }
-    const bicycle_real t23 = y[BICYCLE_Y_NORTH];
-    const bicycle_real t24 = s->x[BICYCLE_X_Y];
-    if (bicycle_abs(t23) < 1e+18f) {
-        const bicycle_real t25 = t23 - t24;
-        s->innovation[BICYCLE_Y_NORTH] = t25;
-        const bicycle_real t26 = covariance_1[1];
-        const bicycle_real t27 = 0.00099856f + t26;
-        const bicycle_real t28 = 1.0f / t27;
-        const bicycle_real t29 = 0.00099856f * t28;
-        covariance_1[1] = t29 * t26;
-        const bicycle_real t30 = covariance_1[5];
-        const bicycle_real t31 = covariance_1[3] * t26;
-        const bicycle_real t32 = covariance_1[4];
-        covariance_1[4] = t32 - t31 * (t28 * t30);
-        covariance_1[5] = t29 * t30;
-        const bicycle_real t33 = covariance_1[2];
-        const bicycle_real t34 = t33 * t30;
-        const bicycle_real t35 = t30 * t34;
-        const bicycle_real t36 = 1.0f / (t27 + t35);
-        covariance_1[2] = t36 * t27 * t33;
-        const bicycle_real t37 = shift_2[1];
-        const bicycle_real t38 = t36 * (t25 - t37);
-        shift_2[0] = shift_2[0] + t38 * (t31 + t32 * t34);
-        shift_2[1] = t37 + (t26 + t35) * t38;
-        shift_2[2] = shift_2[2] + t38 * t34;
+    const bicycle_real t38 = y[BICYCLE_Y_NORTH];
+    const bicycle_real t39 = bicycle_abs(t38);
+    const bicycle_real t40 = s->x[BICYCLE_X_Y];
+    if (t39 < 1e+18f) {
+        const bicycle_real t41 = t38 - t40;
+        s->innovation[BICYCLE_Y_NORTH] = t41;
+        if (524288.0f <= t39) {
+            s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 8192;
+            status = status | 8192;
+        }
+        const bicycle_real t42 = s->last_sample[1];
+        s->last_sample[1] = t38;
+        const bicycle_real t43 = bicycle_abs(t38 - t42);
+        if (t43 < 0.00395f) {
+            if (0.0f < t43) {
+                s->repeats[1] = 0;
+            } else {
+                const int32_t t44 = s->repeats[1];
+                if (0 <= t44) {
+                    const bicycle_real t45 = s->repeated_sample[1];
+                    s->repeated_sample[1] = t38;
+                    const int32_t t46 = (t38 == t45) ? t44 : 0;
+                    const int32_t t47 = t46 + 1;
+                    s->repeats[1] = (t47 < 10) ? t47 : 10;
+                    if (9 <= t46) {
+                        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_real t48 = covariance_1[1];
+        const bicycle_real t49 = 0.00099856f + t48;
+        const bicycle_real t50 = 1.0f / t49;
+        const bicycle_real t51 = 0.00099856f * t50;
+        covariance_1[1] = t51 * t48;
+        const bicycle_real t52 = covariance_1[5];
+        const bicycle_real t53 = covariance_1[3] * t48;
+        const bicycle_real t54 = covariance_1[4];
+        covariance_1[4] = t54 - t52 * t50 * t53;
+        covariance_1[5] = t51 * t52;
+        const bicycle_real t55 = covariance_1[2];
+        const bicycle_real t56 = t52 * t55;
+        const bicycle_real t57 = t52 * t56;
+        const bicycle_real t58 = 1.0f / (t49 + t57);
+        covariance_1[2] = t49 * t58 * t55;
+        const bicycle_real t59 = shift_2[1];
+        const bicycle_real t60 = t41 - t59;
+        const bicycle_real t61 = t60 * t58;
+        shift_2[0] = shift_2[0] + (t53 + t56 * t54) * t61;
+        shift_2[1] = t59 + (t48 + t57) * t61;
+        shift_2[2] = shift_2[2] + t61 * t56;
+        const bicycle_real t62 = t60 * t60 * t58;
+        const bicycle_real t63 = 0.9f * s->doubt[1] + 0.3125f * t62;
+        s->doubt[1] = t63;
+        s->refusals[1] = 0;
+        if (12.5f < t63) {
+            s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 1024;
+            status = status | 1024;
+            const bicycle_real t64 = 312.5f * (t62 + 1.0f);
+            s->doubt[1] = (t63 < t64) ? t63 : t64;
+        }
     } else {
         s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        status = status | (!(t23 == t23) ? 0 : 2);
+        const int32_t t65 = s->refusals[1];
+        const int32_t t66 = t65 - 1;
+        const int32_t t67 = (0 < t65) ? t65 : ((-1073741824 < t66) ? t66 : -1073741824);
+        s->refusals[1] = t67;
+        const int32_t t68 = (!(t38 == t38) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t67)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | t68;
+        status = status | t68;
     }
-    const bicycle_real t39 = y[BICYCLE_Y_COMPASS];
-    const bicycle_real t40 = s->x[BICYCLE_X_HEADING];
-    if (bicycle_abs(t39) < 1e+18f) {
-        const bicycle_real t41 = t39 - t40;
-        s->innovation[BICYCLE_Y_COMPASS] = t41;
-        const bicycle_real t42 = covariance_1[2];
-        const bicycle_real t43 = 1.0f / (0.00099856f + t42);
-        covariance_1[2] = 0.00099856f * t43 * t42;
-        const bicycle_real t44 = shift_2[2];
-        const bicycle_real t45 = (t41 - t44) * t43;
-        shift_2[0] = shift_2[0] + covariance_1[4] * t42 * t45;
-        shift_2[1] = shift_2[1] + t45 * (covariance_1[5] * t42);
-        shift_2[2] = t44 + t45 * t42;
+    const bicycle_real t69 = y[BICYCLE_Y_COMPASS];
+    const bicycle_real t70 = bicycle_abs(t69);
+    const bicycle_real t71 = s->x[BICYCLE_X_HEADING];
+    if (t70 < 1e+18f) {
+        const bicycle_real t72 = t69 - t71;
+        s->innovation[BICYCLE_Y_COMPASS] = t72;
+        if (524288.0f <= t70) {
+            s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 8192;
+            status = status | 8192;
+        }
+        const bicycle_real t73 = s->last_sample[2];
+        s->last_sample[2] = t69;
+        const bicycle_real t74 = bicycle_abs(t69 - t73);
+        if (t74 < 0.00395f) {
+            if (0.0f < t74) {
+                s->repeats[2] = 0;
+            } else {
+                const int32_t t75 = s->repeats[2];
+                if (0 <= t75) {
+                    const bicycle_real t76 = s->repeated_sample[2];
+                    s->repeated_sample[2] = t69;
+                    const int32_t t77 = (t69 == t76) ? t75 : 0;
+                    const int32_t t78 = t77 + 1;
+                    s->repeats[2] = (t78 < 10) ? t78 : 10;
+                    if (9 <= t77) {
+                        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_real t79 = covariance_1[2];
+        const bicycle_real t80 = 1.0f / (0.00099856f + t79);
+        covariance_1[2] = t79 * (0.00099856f * t80);
+        const bicycle_real t81 = shift_2[2];
+        const bicycle_real t82 = t72 - t81;
+        const bicycle_real t83 = t82 * t80;
+        shift_2[0] = shift_2[0] + t83 * (t79 * covariance_1[4]);
+        shift_2[1] = shift_2[1] + t79 * covariance_1[5] * t83;
+        shift_2[2] = t81 + t79 * t83;
+        const bicycle_real t84 = t80 * (t82 * t82);
+        const bicycle_real t85 = 0.9f * s->doubt[2] + 0.3125f * t84;
+        s->doubt[2] = t85;
+        s->refusals[2] = 0;
+        if (12.5f < t85) {
+            s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 1024;
+            status = status | 1024;
+            const bicycle_real t86 = 312.5f * (t84 + 1.0f);
+            s->doubt[2] = (t85 < t86) ? t85 : t86;
+        }
     } else {
         s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        status = status | (!(t39 == t39) ? 0 : 2);
+        const int32_t t87 = s->refusals[2];
+        const int32_t t88 = t87 - 1;
+        const int32_t t89 = (0 < t87) ? t87 : ((-1073741824 < t88) ? t88 : -1073741824);
+        s->refusals[2] = t89;
+        const int32_t t90 = (!(t69 == t69) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t89)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | t90;
+        status = status | t90;
     }
-    const bicycle_real t46 = shift_2[0];
-    s->x_carry[BICYCLE_X_X] = t46;
-    const bicycle_real t47 = shift_2[1];
-    s->x_carry[BICYCLE_X_Y] = t47;
-    const bicycle_real t48 = shift_2[2];
-    s->x_carry[BICYCLE_X_HEADING] = t48;
-    const bicycle_real t49 = covariance_1[0];
-    s->x_covariance[0] = t49;
-    const bicycle_real t50 = covariance_1[1];
-    s->x_covariance[1] = t50;
-    const bicycle_real t51 = covariance_1[2];
-    s->x_covariance[2] = t51;
-    const bicycle_real t52 = covariance_1[3];
-    s->x_covariance[3] = t52;
-    const bicycle_real t53 = covariance_1[4];
-    s->x_covariance[4] = t53;
-    const bicycle_real t54 = covariance_1[5];
-    s->x_covariance[5] = t54;
-    s->corrected[0] = t49;
-    s->corrected[1] = t50;
-    s->corrected[2] = t51;
-    s->corrected[3] = t52;
-    s->corrected[4] = t53;
-    s->corrected[5] = t54;
-    x[BICYCLE_X_X] = t11 + t46;
-    x[BICYCLE_X_Y] = t24 + t47;
-    x[BICYCLE_X_HEADING] = t40 + t48;
+    const bicycle_real t91 = shift_2[0];
+    s->x_carry[BICYCLE_X_X] = t91;
+    const bicycle_real t92 = shift_2[1];
+    s->x_carry[BICYCLE_X_Y] = t92;
+    const bicycle_real t93 = shift_2[2];
+    s->x_carry[BICYCLE_X_HEADING] = t93;
+    const bicycle_real t94 = covariance_1[0];
+    s->x_covariance[0] = t94;
+    const bicycle_real t95 = covariance_1[1];
+    s->x_covariance[1] = t95;
+    const bicycle_real t96 = covariance_1[2];
+    s->x_covariance[2] = t96;
+    const bicycle_real t97 = covariance_1[3];
+    s->x_covariance[3] = t97;
+    const bicycle_real t98 = covariance_1[4];
+    s->x_covariance[4] = t98;
+    const bicycle_real t99 = covariance_1[5];
+    s->x_covariance[5] = t99;
+    s->corrected[0] = t94;
+    s->corrected[1] = t95;
+    s->corrected[2] = t96;
+    s->corrected[3] = t97;
+    s->corrected[4] = t98;
+    s->corrected[5] = t99;
+    x[BICYCLE_X_X] = t12 + t91;
+    x[BICYCLE_X_Y] = t40 + t92;
+    x[BICYCLE_X_HEADING] = t71 + t93;
     return (uint32_t)status;
 }
 
@@ -421,53 +574,55 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     }
     const bicycle_real t2 = input_1;
     s->held_u[BICYCLE_U_STEER] = t2;
-    const bicycle_real t3 = s->x[BICYCLE_X_HEADING];
-    const bicycle_real t4 = s->x_carry[BICYCLE_X_HEADING];
-    const bicycle_real t5 = t3 + t4;
-    const bicycle_real t6 = s->x_covariance[2];
-    const bicycle_real t7 = 0.01f + t6;
-    const bicycle_real t8 = s->x_covariance[1];
-    const bicycle_real t9 = t6 * (1.0f / t7);
-    const bicycle_real t10 = 0.01f * t9;
-    const bicycle_real t11 = 0.5f * bicycle_tan(t2);
-    const bicycle_real t12 = 1.0f / bicycle_sqrt(1.0f + t11 * t11);
-    const bicycle_real t13 = t12 * t11;
-    const bicycle_real t14 = bicycle_sin(t5);
-    const bicycle_real t15 = t12 * t14;
-    const bicycle_real t16 = bicycle_cos(t5);
-    const bicycle_real t17 = t16 * t13;
-    const bicycle_real t18 = 0.6f * (t12 * t16 - t14 * t13);
-    const bicycle_real t19 = s->x_covariance[5] + t18;
-    const bicycle_real t20 = s->x_covariance[4] + 0.6f * (-t15 - t17);
-    const bicycle_real t21 = t10 * t19;
-    const bicycle_real t22 = s->x_covariance[3];
-    const bicycle_real t23 = 0.01f + t8 + t21 * t19;
-    const bicycle_real t24 = (t22 * t8 + t21 * t20) * (1.0f / t23);
-    const bicycle_real t25 = t22 - t24;
-    const bicycle_real t26 = t20 - t19 * t24;
-    const bicycle_real t27 = 0.01f + s->x_covariance[0] + t8 * t25 * t25 + t10 * t26 * t26 + t24 * (0.01f * t24);
-    s->x_covariance[0] = t27;
-    s->x_covariance[1] = t23;
-    s->x_covariance[2] = t7;
-    s->x_covariance[3] = t24;
-    s->x_covariance[4] = t9 * t20;
-    s->x_covariance[5] = t9 * t19;
-    const bicycle_real t28 = s->x_carry[BICYCLE_X_X] + t18;
-    const bicycle_real t29 = s->x[BICYCLE_X_X];
-    const bicycle_real t30 = t29 + t28;
-    s->x[BICYCLE_X_X] = t30;
-    const bicycle_real t31 = s->x_carry[BICYCLE_X_Y] + 0.6f * (t15 + t17);
-    const bicycle_real t32 = s->x[BICYCLE_X_Y];
-    const bicycle_real t33 = t32 + t31;
-    s->x[BICYCLE_X_Y] = t33;
-    const bicycle_real t34 = t4 + 1.2f * t13;
-    const bicycle_real t35 = t3 + t34;
-    s->x[BICYCLE_X_HEADING] = t35;
-    s->x_carry[BICYCLE_X_X] = t28 - (t30 - t29);
-    s->x_carry[BICYCLE_X_Y] = t31 - (t33 - t32);
-    s->x_carry[BICYCLE_X_HEADING] = t34 - (t35 - t3);
-    if (!(bicycle_abs(t30 + t33 + t35 + 1e-12f * (t27 + t23 + t7)) < 1e+18f)) {
-        status = status | 32;
+    const int32_t t3 = status | ((0.5f < bicycle_abs(t2)) ? 8 : 0);
+    status = t3;
+    const bicycle_real t4 = s->x[BICYCLE_X_HEADING];
+    const bicycle_real t5 = s->x_carry[BICYCLE_X_HEADING];
+    const bicycle_real t6 = t4 + t5;
+    const bicycle_real t7 = s->x_covariance[2];
+    const bicycle_real t8 = 0.01f + t7;
+    const bicycle_real t9 = s->x_covariance[1];
+    const bicycle_real t10 = t7 * (1.0f / t8);
+    const bicycle_real t11 = 0.01f * t10;
+    const bicycle_real t12 = 0.5f * bicycle_tan(t2);
+    const bicycle_real t13 = 1.0f / bicycle_sqrt(1.0f + t12 * t12);
+    const bicycle_real t14 = t12 * t13;
+    const bicycle_real t15 = bicycle_sin(t6);
+    const bicycle_real t16 = t15 * t13;
+    const bicycle_real t17 = bicycle_cos(t6);
+    const bicycle_real t18 = t17 * t14;
+    const bicycle_real t19 = 0.6f * (t17 * t13 - t15 * t14);
+    const bicycle_real t20 = s->x_covariance[5] + t19;
+    const bicycle_real t21 = s->x_covariance[4] + 0.6f * (-t16 - t18);
+    const bicycle_real t22 = t11 * t20;
+    const bicycle_real t23 = s->x_covariance[3];
+    const bicycle_real t24 = 0.01f + t9 + t22 * t20;
+    const bicycle_real t25 = (t9 * t23 + t21 * t22) * (1.0f / t24);
+    const bicycle_real t26 = t23 - t25;
+    const bicycle_real t27 = t21 - t25 * t20;
+    const bicycle_real t28 = 0.01f + s->x_covariance[0] + t26 * (t26 * t9) + t27 * (t27 * t11) + 0.01f * t25 * t25;
+    s->x_covariance[0] = t28;
+    s->x_covariance[1] = t24;
+    s->x_covariance[2] = t8;
+    s->x_covariance[3] = t25;
+    s->x_covariance[4] = t10 * t21;
+    s->x_covariance[5] = t10 * t20;
+    const bicycle_real t29 = s->x_carry[BICYCLE_X_X] + t19;
+    const bicycle_real t30 = s->x[BICYCLE_X_X];
+    const bicycle_real t31 = t30 + t29;
+    s->x[BICYCLE_X_X] = t31;
+    const bicycle_real t32 = s->x_carry[BICYCLE_X_Y] + 0.6f * (t16 + t18);
+    const bicycle_real t33 = s->x[BICYCLE_X_Y];
+    const bicycle_real t34 = t33 + t32;
+    s->x[BICYCLE_X_Y] = t34;
+    const bicycle_real t35 = t5 + 1.2f * t14;
+    const bicycle_real t36 = t4 + t35;
+    s->x[BICYCLE_X_HEADING] = t36;
+    s->x_carry[BICYCLE_X_X] = t29 - (t31 - t30);
+    s->x_carry[BICYCLE_X_Y] = t32 - (t34 - t33);
+    s->x_carry[BICYCLE_X_HEADING] = t35 - (t36 - t4);
+    if (!(bicycle_abs(t31 + t34 + t36 + 1e-12f * (t28 + t24 + t8)) < 1e+18f)) {
+        status = t3 | 32;
         s->x_covariance[0] = 0.25f;
         s->x_covariance[1] = 0.25f;
         s->x_covariance[2] = 0.25f;
@@ -480,6 +635,24 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
         s->x_carry[BICYCLE_X_X] = 0.0f;
         s->x_carry[BICYCLE_X_Y] = 0.0f;
         s->x_carry[BICYCLE_X_HEADING] = 0.0f;
+        s->refusals[0] = 0;
+        s->refusals[1] = 0;
+        s->refusals[2] = 0;
+        s->doubt[0] = 0.0f;
+        s->doubt[1] = 0.0f;
+        s->doubt[2] = 0.0f;
+        s->first_refused[0] = 0.0f;
+        s->first_refused[1] = 0.0f;
+        s->first_refused[2] = 0.0f;
+        s->repeated_sample[0] = 0.0f;
+        s->repeated_sample[1] = 0.0f;
+        s->repeated_sample[2] = 0.0f;
+        s->last_sample[0] = 1e+18f;
+        s->last_sample[1] = 1e+18f;
+        s->last_sample[2] = 1e+18f;
+        s->repeats[0] = -1;
+        s->repeats[1] = -1;
+        s->repeats[2] = -1;
         s->corrected[0] = 0.25f;
         s->corrected[1] = 0.25f;
         s->corrected[2] = 0.25f;
@@ -493,168 +666,66 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x)
 {
     int32_t status;
-    bicycle_real covariance_1[6];
-    bicycle_real shift_2[3];
-    bicycle_real input_12;
+    bicycle_real input_1;
     status = 0;
-    const bicycle_real t1 = s->x_carry[BICYCLE_X_X];
-    shift_2[0] = t1;
-    const bicycle_real t2 = s->x_carry[BICYCLE_X_Y];
-    shift_2[1] = t2;
-    const bicycle_real t3 = s->x_carry[BICYCLE_X_HEADING];
-    shift_2[2] = t3;
-    const bicycle_real t4 = s->x_covariance[0];
-    covariance_1[0] = t4;
-    const bicycle_real t5 = s->x_covariance[1];
-    covariance_1[1] = t5;
-    const bicycle_real t6 = s->x_covariance[2];
-    covariance_1[2] = t6;
-    const bicycle_real t7 = s->x_covariance[3];
-    covariance_1[3] = t7;
-    const bicycle_real t8 = s->x_covariance[4];
-    covariance_1[4] = t8;
-    const bicycle_real t9 = s->x_covariance[5];
-    covariance_1[5] = t9;
-    const bicycle_real t10 = y[BICYCLE_Y_EAST];
-    const bicycle_real t11 = s->x[BICYCLE_X_X];
-    if (bicycle_abs(t10) < 1e+18f) {
-        const bicycle_real t12 = t10 - t11;
-        s->innovation[BICYCLE_Y_EAST] = t12;
-        const bicycle_real t13 = 0.00099856f + t4;
-        const bicycle_real t14 = 0.00099856f * (1.0f / t13);
-        covariance_1[0] = t14 * t4;
-        covariance_1[3] = t14 * t7;
-        const bicycle_real t15 = t5 * t7;
-        const bicycle_real t16 = t15 * t7;
-        const bicycle_real t17 = t13 + t16;
-        const bicycle_real t18 = 1.0f / t17;
-        covariance_1[1] = t13 * t18 * t5;
-        covariance_1[4] = t8 * (0.00099856f * t18);
-        covariance_1[5] = t9 - t15 * (t8 * t18);
-        const bicycle_real t19 = t6 * t8;
-        const bicycle_real t20 = t19 * t8;
-        const bicycle_real t21 = 1.0f / (t17 + t20);
-        covariance_1[2] = t6 * (t17 * t21);
-        const bicycle_real t22 = (t12 - t1) * t21;
-        shift_2[0] = t1 + (t4 + t16 + t20) * t22;
-        shift_2[1] = t2 + (t15 + t19 * t9) * t22;
-        shift_2[2] = t3 + t19 * t22;
-    } else {
-        s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        status = !(t10 == t10) ? 0 : 2;
-    }
-    const bicycle_real t23 = y[BICYCLE_Y_NORTH];
-    const bicycle_real t24 = s->x[BICYCLE_X_Y];
-    if (bicycle_abs(t23) < 1e+18f) {
-        const bicycle_real t25 = t23 - t24;
-        s->innovation[BICYCLE_Y_NORTH] = t25;
-        const bicycle_real t26 = covariance_1[1];
-        const bicycle_real t27 = 0.00099856f + t26;
-        const bicycle_real t28 = 1.0f / t27;
-        const bicycle_real t29 = 0.00099856f * t28;
-        covariance_1[1] = t26 * t29;
-        const bicycle_real t30 = covariance_1[5];
-        const bicycle_real t31 = t26 * covariance_1[3];
-        const bicycle_real t32 = covariance_1[4];
-        covariance_1[4] = t32 - t31 * (t30 * t28);
-        covariance_1[5] = t30 * t29;
-        const bicycle_real t33 = covariance_1[2];
-        const bicycle_real t34 = t30 * t33;
-        const bicycle_real t35 = t30 * t34;
-        const bicycle_real t36 = 1.0f / (t27 + t35);
-        covariance_1[2] = t36 * t27 * t33;
-        const bicycle_real t37 = shift_2[1];
-        const bicycle_real t38 = (t25 - t37) * t36;
-        shift_2[0] = shift_2[0] + t38 * (t31 + t34 * t32);
-        shift_2[1] = t37 + (t26 + t35) * t38;
-        shift_2[2] = shift_2[2] + t38 * t34;
-    } else {
-        s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        status = status | (!(t23 == t23) ? 0 : 2);
-    }
-    const bicycle_real t39 = y[BICYCLE_Y_COMPASS];
-    const bicycle_real t40 = s->x[BICYCLE_X_HEADING];
-    if (bicycle_abs(t39) < 1e+18f) {
-        const bicycle_real t41 = t39 - t40;
-        s->innovation[BICYCLE_Y_COMPASS] = t41;
-        const bicycle_real t42 = covariance_1[2];
-        const bicycle_real t43 = 1.0f / (0.00099856f + t42);
-        covariance_1[2] = 0.00099856f * t43 * t42;
-        const bicycle_real t44 = shift_2[2];
-        const bicycle_real t45 = (t41 - t44) * t43;
-        shift_2[0] = shift_2[0] + covariance_1[4] * t42 * t45;
-        shift_2[1] = shift_2[1] + t42 * covariance_1[5] * t45;
-        shift_2[2] = t44 + t42 * t45;
-    } else {
-        s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        status = status | (!(t39 == t39) ? 0 : 2);
-    }
-    const bicycle_real t46 = covariance_1[0];
-    s->corrected[0] = t46;
-    const bicycle_real t47 = covariance_1[1];
-    s->corrected[1] = t47;
-    const bicycle_real t48 = covariance_1[2];
-    s->corrected[2] = t48;
-    const bicycle_real t49 = covariance_1[3];
-    s->corrected[3] = t49;
-    const bicycle_real t50 = covariance_1[4];
-    s->corrected[4] = t50;
-    const bicycle_real t51 = covariance_1[5];
-    s->corrected[5] = t51;
-    const bicycle_real t52 = shift_2[0];
-    x[BICYCLE_X_X] = t11 + t52;
-    const bicycle_real t53 = shift_2[1];
-    x[BICYCLE_X_Y] = t24 + t53;
-    const bicycle_real t54 = shift_2[2];
-    const bicycle_real t55 = t40 + t54;
-    x[BICYCLE_X_HEADING] = t55;
-    const bicycle_real t56 = u[BICYCLE_U_STEER];
-    input_12 = t56;
-    if (!(bicycle_abs(t56) < 1e+18f)) {
+    status |= (int32_t)bicycle_correct(s, &u[BICYCLE_U_STEER], &y[BICYCLE_Y_EAST], &x[BICYCLE_X_X]);
+    const bicycle_real t1 = u[BICYCLE_U_STEER];
+    input_1 = t1;
+    if (!(bicycle_abs(t1) < 1e+18f)) {
         status = status | 1;
-        input_12 = s->held_u[BICYCLE_U_STEER];
+        input_1 = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real t57 = input_12;
-    s->held_u[BICYCLE_U_STEER] = t57;
-    const bicycle_real t58 = 0.01f + t48;
-    const bicycle_real t59 = 1.0f / t58 * t48;
-    const bicycle_real t60 = 0.01f * t59;
-    const bicycle_real t61 = 0.5f * bicycle_tan(t57);
-    const bicycle_real t62 = 1.0f / bicycle_sqrt(1.0f + t61 * t61);
-    const bicycle_real t63 = t62 * t61;
-    const bicycle_real t64 = bicycle_sin(t55);
-    const bicycle_real t65 = t64 * t62;
-    const bicycle_real t66 = bicycle_cos(t55);
-    const bicycle_real t67 = t66 * t63;
-    const bicycle_real t68 = 0.6f * (t66 * t62 - t64 * t63);
-    const bicycle_real t69 = t51 + t68;
-    const bicycle_real t70 = t50 + 0.6f * (-t65 - t67);
-    const bicycle_real t71 = t69 * t60;
-    const bicycle_real t72 = 0.01f + t47 + t71 * t69;
-    const bicycle_real t73 = (t49 * t47 + t71 * t70) * (1.0f / t72);
-    const bicycle_real t74 = t49 - t73;
-    const bicycle_real t75 = t70 - t73 * t69;
-    const bicycle_real t76 = 0.01f + t46 + t74 * (t47 * t74) + t75 * t60 * t75 + 0.01f * t73 * t73;
-    s->x_covariance[0] = t76;
-    s->x_covariance[1] = t72;
-    s->x_covariance[2] = t58;
-    s->x_covariance[3] = t73;
-    s->x_covariance[4] = t70 * t59;
-    s->x_covariance[5] = t59 * t69;
-    const bicycle_real t77 = t52 + t68;
-    const bicycle_real t78 = t11 + t77;
-    s->x[BICYCLE_X_X] = t78;
-    const bicycle_real t79 = t53 + 0.6f * (t65 + t67);
-    const bicycle_real t80 = t24 + t79;
-    s->x[BICYCLE_X_Y] = t80;
-    const bicycle_real t81 = t54 + 1.2f * t63;
-    const bicycle_real t82 = t40 + t81;
-    s->x[BICYCLE_X_HEADING] = t82;
-    s->x_carry[BICYCLE_X_X] = t77 - (t78 - t11);
-    s->x_carry[BICYCLE_X_Y] = t79 - (t80 - t24);
-    s->x_carry[BICYCLE_X_HEADING] = t81 - (t82 - t40);
-    if (!(bicycle_abs(t78 + t80 + t82 + 1e-12f * (t76 + t72 + t58)) < 1e+18f)) {
-        status = status | 32;
+    const bicycle_real t2 = input_1;
+    s->held_u[BICYCLE_U_STEER] = t2;
+    const int32_t t3 = status | ((0.5f < bicycle_abs(t2)) ? 8 : 0);
+    status = t3;
+    const bicycle_real t4 = s->x[BICYCLE_X_HEADING];
+    const bicycle_real t5 = s->x_carry[BICYCLE_X_HEADING];
+    const bicycle_real t6 = t4 + t5;
+    const bicycle_real t7 = s->x_covariance[2];
+    const bicycle_real t8 = 0.01f + t7;
+    const bicycle_real t9 = s->x_covariance[1];
+    const bicycle_real t10 = 1.0f / t8 * t7;
+    const bicycle_real t11 = 0.01f * t10;
+    const bicycle_real t12 = 0.5f * bicycle_tan(t2);
+    const bicycle_real t13 = 1.0f / bicycle_sqrt(1.0f + t12 * t12);
+    const bicycle_real t14 = t13 * t12;
+    const bicycle_real t15 = bicycle_sin(t6);
+    const bicycle_real t16 = t13 * t15;
+    const bicycle_real t17 = bicycle_cos(t6);
+    const bicycle_real t18 = t14 * t17;
+    const bicycle_real t19 = 0.6f * (t13 * t17 - t14 * t15);
+    const bicycle_real t20 = s->x_covariance[5] + t19;
+    const bicycle_real t21 = s->x_covariance[4] + 0.6f * (-t16 - t18);
+    const bicycle_real t22 = t11 * t20;
+    const bicycle_real t23 = s->x_covariance[3];
+    const bicycle_real t24 = 0.01f + t9 + t22 * t20;
+    const bicycle_real t25 = (t9 * t23 + t22 * t21) * (1.0f / t24);
+    const bicycle_real t26 = t23 - t25;
+    const bicycle_real t27 = t21 - t25 * t20;
+    const bicycle_real t28 = 0.01f + s->x_covariance[0] + t26 * (t26 * t9) + t27 * (t11 * t27) + 0.01f * t25 * t25;
+    s->x_covariance[0] = t28;
+    s->x_covariance[1] = t24;
+    s->x_covariance[2] = t8;
+    s->x_covariance[3] = t25;
+    s->x_covariance[4] = t21 * t10;
+    s->x_covariance[5] = t10 * t20;
+    const bicycle_real t29 = s->x_carry[BICYCLE_X_X] + t19;
+    const bicycle_real t30 = s->x[BICYCLE_X_X];
+    const bicycle_real t31 = t30 + t29;
+    s->x[BICYCLE_X_X] = t31;
+    const bicycle_real t32 = s->x_carry[BICYCLE_X_Y] + 0.6f * (t16 + t18);
+    const bicycle_real t33 = s->x[BICYCLE_X_Y];
+    const bicycle_real t34 = t33 + t32;
+    s->x[BICYCLE_X_Y] = t34;
+    const bicycle_real t35 = t5 + 1.2f * t14;
+    const bicycle_real t36 = t4 + t35;
+    s->x[BICYCLE_X_HEADING] = t36;
+    s->x_carry[BICYCLE_X_X] = t29 - (t31 - t30);
+    s->x_carry[BICYCLE_X_Y] = t32 - (t34 - t33);
+    s->x_carry[BICYCLE_X_HEADING] = t35 - (t36 - t4);
+    if (!(bicycle_abs(t31 + t34 + t36 + 1e-12f * (t28 + t24 + t8)) < 1e+18f)) {
+        status = t3 | 32;
         s->x_covariance[0] = 0.25f;
         s->x_covariance[1] = 0.25f;
         s->x_covariance[2] = 0.25f;
@@ -667,6 +738,24 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
         s->x_carry[BICYCLE_X_X] = 0.0f;
         s->x_carry[BICYCLE_X_Y] = 0.0f;
         s->x_carry[BICYCLE_X_HEADING] = 0.0f;
+        s->refusals[0] = 0;
+        s->refusals[1] = 0;
+        s->refusals[2] = 0;
+        s->doubt[0] = 0.0f;
+        s->doubt[1] = 0.0f;
+        s->doubt[2] = 0.0f;
+        s->first_refused[0] = 0.0f;
+        s->first_refused[1] = 0.0f;
+        s->first_refused[2] = 0.0f;
+        s->repeated_sample[0] = 0.0f;
+        s->repeated_sample[1] = 0.0f;
+        s->repeated_sample[2] = 0.0f;
+        s->last_sample[0] = 1e+18f;
+        s->last_sample[1] = 1e+18f;
+        s->last_sample[2] = 1e+18f;
+        s->repeats[0] = -1;
+        s->repeats[1] = -1;
+        s->repeats[2] = -1;
         s->corrected[0] = 0.25f;
         s->corrected[1] = 0.25f;
         s->corrected[2] = 0.25f;
@@ -692,31 +781,68 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
     }
     BICYCLE_ROLLED
     for (int32_t k3 = 0; k3 < 3; ++k3) {
-        saved[3 + (4 + k3)] = s->x[k3];
+        saved[3 + (4 + k3)] = s->doubt[k3];
     }
     BICYCLE_ROLLED
     for (int32_t k4 = 0; k4 < 3; ++k4) {
-        saved[3 + (7 + k4)] = s->x_carry[k4];
+        saved[3 + (7 + k4)] = s->first_refused[k4];
     }
     BICYCLE_ROLLED
-    for (int32_t k5 = 0; k5 < 6; ++k5) {
-        saved[3 + (10 + k5)] = s->x_covariance[k5];
+    for (int32_t k5 = 0; k5 < 3; ++k5) {
+        saved[3 + (10 + k5)] = s->last_sample[k5];
     }
     BICYCLE_ROLLED
-    for (int32_t k6 = 0; k6 < 6; ++k6) {
-        saved[3 + (16 + k6)] = s->corrected[k6];
+    for (int32_t k6 = 0; k6 < 3; ++k6) {
+        saved[3 + (13 + k6)] = s->repeated_sample[k6];
     }
-    digest_1 = UINT32_C(0xfe86ea12);
     BICYCLE_ROLLED
-    for (int32_t k7 = 0; k7 < 22; ++k7) {
-        const bicycle_real t8 = saved[3 + k7];
-        const uint32_t t9 = UINT32_C(0x1000193) * (digest_1 ^ (!(t8 == t8) ? UINT32_C(0x7fffffff) : bicycle_bits(t8)));
-        digest_1 = t9 ^ (t9 >> UINT32_C(0xf));
+    for (int32_t k7 = 0; k7 < 3; ++k7) {
+        saved[3 + (16 + k7)] = s->x[k7];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k8 = 0; k8 < 3; ++k8) {
+        saved[3 + (19 + k8)] = s->x_carry[k8];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k9 = 0; k9 < 6; ++k9) {
+        saved[3 + (22 + k9)] = s->x_covariance[k9];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k10 = 0; k10 < 6; ++k10) {
+        saved[3 + (28 + k10)] = s->corrected[k10];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k11 = 0; k11 < 3; ++k11) {
+        const int32_t t12 = 3 + (34 + 2 * k11);
+        const uint32_t t13 = (uint32_t)s->sensor_status[k11];
+        saved[t12] = (bicycle_real)((int32_t)(t13 & UINT32_C(0xffff)));
+        saved[t12 + 1] = (bicycle_real)((int32_t)((t13 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    }
+    BICYCLE_ROLLED
+    for (int32_t k14 = 0; k14 < 3; ++k14) {
+        const int32_t t15 = 3 + (40 + 2 * k14);
+        const uint32_t t16 = (uint32_t)s->refusals[k14];
+        saved[t15] = (bicycle_real)((int32_t)(t16 & UINT32_C(0xffff)));
+        saved[t15 + 1] = (bicycle_real)((int32_t)((t16 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    }
+    BICYCLE_ROLLED
+    for (int32_t k17 = 0; k17 < 3; ++k17) {
+        const int32_t t18 = 3 + (46 + 2 * k17);
+        const uint32_t t19 = (uint32_t)s->repeats[k17];
+        saved[t18] = (bicycle_real)((int32_t)(t19 & UINT32_C(0xffff)));
+        saved[t18 + 1] = (bicycle_real)((int32_t)((t19 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    }
+    digest_1 = UINT32_C(0xa614a744);
+    BICYCLE_ROLLED
+    for (int32_t k20 = 0; k20 < 52; ++k20) {
+        const bicycle_real t21 = saved[3 + k20];
+        const uint32_t t22 = UINT32_C(0x1000193) * (digest_1 ^ (!(t21 == t21) ? UINT32_C(0x7fffffff) : bicycle_bits(t21)));
+        digest_1 = t22 ^ (t22 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t10 = digest_1;
-    saved[1] = (bicycle_real)((int32_t)(t10 & UINT32_C(0xffff)));
-    saved[2] = (bicycle_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t23 = digest_1;
+    saved[1] = (bicycle_real)((int32_t)(t23 & UINT32_C(0xffff)));
+    saved[2] = (bicycle_real)((int32_t)((t23 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     (void)status;
 }
 
@@ -725,9 +851,9 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0xfe86ea12);
+    digest_2 = UINT32_C(0xa614a744);
     BICYCLE_ROLLED
-    for (int32_t k1 = 0; k1 < 22; ++k1) {
+    for (int32_t k1 = 0; k1 < 52; ++k1) {
         const bicycle_real t2 = saved[3 + k1];
         const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : bicycle_bits(t2)));
         digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
@@ -748,19 +874,56 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
         }
         BICYCLE_ROLLED
         for (int32_t k9 = 0; k9 < 3; ++k9) {
-            s->x[k9] = saved[3 + (4 + k9)];
+            s->doubt[k9] = saved[3 + (4 + k9)];
         }
         BICYCLE_ROLLED
         for (int32_t k10 = 0; k10 < 3; ++k10) {
-            s->x_carry[k10] = saved[3 + (7 + k10)];
+            s->first_refused[k10] = saved[3 + (7 + k10)];
         }
         BICYCLE_ROLLED
-        for (int32_t k11 = 0; k11 < 6; ++k11) {
-            s->x_covariance[k11] = saved[3 + (10 + k11)];
+        for (int32_t k11 = 0; k11 < 3; ++k11) {
+            s->last_sample[k11] = saved[3 + (10 + k11)];
         }
         BICYCLE_ROLLED
-        for (int32_t k12 = 0; k12 < 6; ++k12) {
-            s->corrected[k12] = saved[3 + (16 + k12)];
+        for (int32_t k12 = 0; k12 < 3; ++k12) {
+            s->repeated_sample[k12] = saved[3 + (13 + k12)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k13 = 0; k13 < 3; ++k13) {
+            s->x[k13] = saved[3 + (16 + k13)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k14 = 0; k14 < 3; ++k14) {
+            s->x_carry[k14] = saved[3 + (19 + k14)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k15 = 0; k15 < 6; ++k15) {
+            s->x_covariance[k15] = saved[3 + (22 + k15)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k16 = 0; k16 < 6; ++k16) {
+            s->corrected[k16] = saved[3 + (28 + k16)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k17 = 0; k17 < 3; ++k17) {
+            const int32_t t18 = 3 + (34 + 2 * k17);
+            const int32_t t19 = (int32_t)(bicycle_bits(saved[t18 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const uint32_t t20 = (uint32_t)((int32_t)(bicycle_bits(saved[t18] + 8.388608e+06f) & UINT32_C(0xfffff)));
+            s->sensor_status[k17] = (int32_t)(t20 | ((uint32_t)t19 << UINT32_C(0x10)));
+        }
+        BICYCLE_ROLLED
+        for (int32_t k21 = 0; k21 < 3; ++k21) {
+            const int32_t t22 = 3 + (40 + 2 * k21);
+            const int32_t t23 = (int32_t)(bicycle_bits(saved[t22 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const uint32_t t24 = (uint32_t)((int32_t)(bicycle_bits(saved[t22] + 8.388608e+06f) & UINT32_C(0xfffff)));
+            s->refusals[k21] = (int32_t)(t24 | ((uint32_t)t23 << UINT32_C(0x10)));
+        }
+        BICYCLE_ROLLED
+        for (int32_t k25 = 0; k25 < 3; ++k25) {
+            const int32_t t26 = 3 + (46 + 2 * k25);
+            const int32_t t27 = (int32_t)(bicycle_bits(saved[t26 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const uint32_t t28 = (uint32_t)((int32_t)(bicycle_bits(saved[t26] + 8.388608e+06f) & UINT32_C(0xfffff)));
+            s->repeats[k25] = (int32_t)(t28 | ((uint32_t)t27 << UINT32_C(0x10)));
         }
     }
     return (uint32_t)status;

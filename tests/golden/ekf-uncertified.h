@@ -22,9 +22,9 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xbf29d80f344c6f12)
+#define BICYCLE_FINGERPRINT UINT64_C(0xd65c673d248dcb0c)
 
-#define BICYCLE_NSAVED 25
+#define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3
 #define BICYCLE_X_X 0
 #define BICYCLE_X_Y 1
@@ -42,28 +42,41 @@ extern "C" {
 #define BICYCLE_BAD_INPUT 0x01u /* An input was NaN, infinite or absurd; its last good value was used. */
 #define BICYCLE_BAD_SAMPLE 0x02u /* A sample was infinite or absurd; it was treated as missing. */
 #define BICYCLE_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
-#define BICYCLE_OUT_OF_RANGE 0x08u /* The estimate or an input is outside the certified range. */
+#define BICYCLE_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define BICYCLE_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
 #define BICYCLE_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
 #define BICYCLE_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define BICYCLE_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define BICYCLE_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
+#define BICYCLE_LEFT_OUT 0x200u /* A sample was beyond its gate, or frozen, and was not used. */
+#define BICYCLE_INCONSISTENT 0x400u /* A sensor's innovations stay over twice their predicted size. */
+#define BICYCLE_FROZEN 0x800u /* A noisy sensor keeps repeating one value. */
+#define BICYCLE_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
+#define BICYCLE_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
+#define BICYCLE_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 
 typedef float bicycle_real;
 
 typedef struct {
     bicycle_real innovation[3]; /* The last sample less its prediction; 0 if it was missing. */
     bicycle_real held_u[1]; /* The last usable inputs. */
+    bicycle_real doubt[3]; /* Recent squared innovations; they widen the gate. */
+    bicycle_real first_refused[3]; /* The innovation that began the refusals. */
+    bicycle_real last_sample[3]; /* Each sensor's last sample. */
+    bicycle_real repeated_sample[3]; /* The last one that came twice in a row. */
     bicycle_real x[3]; /* The predicted state. */
     bicycle_real x_carry[3]; /* Changes that x does not hold yet. */
     bicycle_real x_covariance[6]; /* The covariance, as U D U': D, then U. */
     bicycle_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
+    int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
+    int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
+    int32_t repeats[3]; /* How often it was repeated; -1 until the sensor has shown a fine resolution. */
 } bicycle_state;
 
 /* The standard deviations of the estimate that the last correct wrote, in x's order. */
 void bicycle_std(bicycle_state *s, bicycle_real *std);
 
-/* Start from x0, or from the spec's initial state if x0 is NULL. */
+/* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
 void bicycle_init(bicycle_state *s, const bicycle_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -75,7 +88,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u);
 /* Correct, then predict. */
 uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x);
 
-/* Write the whole state as 25 reals, to keep across a power cycle. */
+/* Write the whole state as 55 reals, to keep across a power cycle. */
 void bicycle_save(bicycle_state *s, bicycle_real *saved);
 
 /* After init, take back what save wrote. If it is damaged or from another design, change nothing

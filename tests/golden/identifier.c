@@ -188,7 +188,7 @@ static inline force_control_real force_control_product(force_control_real a, for
 #define force_control_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
-static const force_control_real force_control_first_layer_18[48] = {
+static const force_control_real force_control_first_layer_21[48] = {
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
     0.83984375f, 0.6875f, 1.2148438f, 0.8828125f, 0.8046875f, -0.73046875f, -1.3125f, 0.36328125f,
     -1.4960938f, 0.09765625f, -0.3125f, -1.4921875f, -0.140625f, 0.21484375f, -1.2929688f,
@@ -265,7 +265,7 @@ void force_control_reset(force_control_state *s)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t t2 = 3 * k1;
-        const force_control_real *p3 = &force_control_first_layer_18[t2];
+        const force_control_real *p3 = &force_control_first_layer_21[t2];
         FORCE_CONTROL_PEEK3(p3, c4, c5, c6);
         s->hidden[t2] = c4;
         s->hidden[t2 + 1] = c5;
@@ -407,6 +407,8 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
         x0 = force_control_init_x0;
     }
     status = 0;
+    s->slow_value[0] = force_control_from_bits(UINT32_C(0x7fc00000));
+    s->slow_wait[0] = 0;
     FORCE_CONTROL_READ5(&x0[0], c1, c2, c3, c4, c5);
     const force_control_real t6 = (force_control_abs(c1) < 1e+18f) ? c1 : 0.0f;
     const force_control_real t7 = (force_control_abs(c2) < 1e+18f) ? c2 : 1.5f;
@@ -418,7 +420,7 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     FORCE_CONTROL_ROLLED
     for (int32_t k11 = 0; k11 < 16; ++k11) {
         const int32_t t12 = 3 * k11;
-        const force_control_real *p13 = &force_control_first_layer_18[t12];
+        const force_control_real *p13 = &force_control_first_layer_21[t12];
         FORCE_CONTROL_PEEK3(p13, c14, c15, c16);
         s->hidden[t12] = c14;
         s->hidden[t12 + 1] = c15;
@@ -462,208 +464,223 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
 uint32_t force_control_correct(force_control_state *s, const force_control_real *u, const force_control_real *y, force_control_real *x)
 {
     int32_t status;
-    force_control_real point_1[2];
-    force_control_real activations_2[16];
-    force_control_real values_3[1];
-    force_control_real power_4;
-    force_control_real after_5[1];
-    force_control_real total_6;
-    force_control_real point_7[2];
-    force_control_real activations_8[16];
-    force_control_real values_9[1];
-    force_control_real power_10;
-    force_control_real slopes_11[2];
+    force_control_real sample_1;
+    force_control_real point_3[2];
+    force_control_real activations_4[16];
+    force_control_real values_5[1];
+    force_control_real power_6;
+    force_control_real after_7[1];
+    force_control_real total_8;
+    force_control_real point_9[2];
+    force_control_real activations_10[16];
+    force_control_real values_11[1];
+    force_control_real power_12;
+    force_control_real slopes_13[2];
     (void)u;
     status = 0;
-    const force_control_real t1 = y[FORCE_CONTROL_Y_SLIDE];
-    const int t2 = force_control_abs(t1) < 1e+18f;
-    if (!t2) {
-        status = !(t1 == t1) ? 0 : 2;
-    }
-    const force_control_real t3 = y[FORCE_CONTROL_Y_ENCODER];
-    const int t4 = force_control_abs(t3) < 1e+18f;
-    if (!t4) {
-        status = status | (!(t3 == t3) ? 0 : 2);
-    }
-    const force_control_real t5 = y[FORCE_CONTROL_Y_LOAD_CELL];
-    const int t6 = force_control_abs(t5) < 1e+18f;
-    if (!t6) {
-        status = status | (!(t5 == t5) ? 0 : 2);
-    }
-    const force_control_real t7 = s->x[FORCE_CONTROL_X_PLACE];
-    const force_control_real t8 = t2 ? t1 : t7;
-    const force_control_real t9 = 0.02f * t8;
-    point_1[0] = t9;
-    const force_control_real t10 = s->x[FORCE_CONTROL_X_DEPTH];
-    const force_control_real t11 = t4 ? t3 : t10;
-    const force_control_real t12 = 0.4f * (t11 - 2.5f);
-    point_1[1] = t12;
-    const force_control_real t13 = !(t9 == t9) ? 0.0f : t9;
-    const int t14 = (force_control_abs(t9) <= 2.0f) && (force_control_abs(t12) <= 2.0f);
-    const force_control_real t15 = (-2.0f < t13) ? t13 : -2.0f;
-    const int t16 = !t14;
-    const force_control_real t17 = (t15 < 2.0f) ? t15 : 2.0f;
-    const force_control_real t18 = !(t12 == t12) ? 0.0f : t12;
-    const force_control_real t19 = (-2.0f < t18) ? t18 : -2.0f;
-    const force_control_real t20 = (t19 < 2.0f) ? t19 : 2.0f;
-    if (t16) {
-        status = status | 8;
-        point_1[0] = t17;
-        point_1[1] = t20;
-    }
-    const force_control_real t21 = s->output[16];
-    values_3[0] = t21;
-    power_4 = 1.0f;
-    const force_control_real t22 = s->lever[0];
-    const force_control_real t23 = s->lever[1];
-    const force_control_real t24 = s->lever[2];
-    const force_control_real t25 = point_1[0];
-    const force_control_real t26 = point_1[1];
-    FORCE_CONTROL_ROLLED
-    for (int32_t k27 = 0; k27 < 16; ++k27) {
-        const force_control_real t28 = s->pull[k27];
-        const int32_t t29 = 3 * k27;
-        const force_control_real t30 = s->hidden[t29] + t28 * t22;
-        const int32_t t31 = t29 + 1;
-        const force_control_real t32 = s->hidden[t31] + t28 * t23;
-        const int32_t t33 = t29 + 2;
-        const force_control_real t34 = s->hidden[t33] + t28 * t24;
-        if (t30 * t30 + t32 * t32 + t34 * t34 < 256.0f) {
-            s->hidden[t29] = t30;
-            s->hidden[t31] = t32;
-            s->hidden[t33] = t34;
+    sample_1 = force_control_from_bits(UINT32_C(0x7fc00000));
+    const force_control_real t1 = y[FORCE_CONTROL_Y_LOAD_CELL];
+    const int32_t t2 = s->slow_wait[0];
+    const int32_t t3 = t2 - 1;
+    if (!(t1 == t1)) {
+        s->slow_wait[0] = (0 < t3) ? t3 : 0;
+    } else {
+        s->slow_wait[0] = t3;
+        if (!(t1 == s->slow_value[0]) || (t2 <= 0)) {
+            sample_1 = t1;
+            s->slow_value[0] = t1;
+            s->slow_wait[0] = 49;
         }
-        const force_control_real t35 = force_control_tanh(s->hidden[t29] * t25 + s->hidden[t31] * t26 + s->hidden[t33]);
-        activations_2[k27] = t35;
-        values_3[0] = values_3[0] + s->output[k27] * t35;
-        power_4 = power_4 + t35 * t35;
+    }
+    const force_control_real t4 = y[FORCE_CONTROL_Y_SLIDE];
+    const int t5 = force_control_abs(t4) < 1e+18f;
+    if (!t5) {
+        status = !(t4 == t4) ? 0 : 2;
+    }
+    const force_control_real t6 = y[FORCE_CONTROL_Y_ENCODER];
+    const int t7 = force_control_abs(t6) < 1e+18f;
+    if (!t7) {
+        status = status | (!(t6 == t6) ? 0 : 2);
+    }
+    const force_control_real t8 = sample_1;
+    const int t9 = force_control_abs(t8) < 1e+18f;
+    if (!t9) {
+        status = status | (!(t8 == t8) ? 0 : 2);
+    }
+    const force_control_real t10 = s->x[FORCE_CONTROL_X_PLACE];
+    const force_control_real t11 = t5 ? t4 : t10;
+    const force_control_real t12 = 0.02f * t11;
+    point_3[0] = t12;
+    const force_control_real t13 = s->x[FORCE_CONTROL_X_DEPTH];
+    const force_control_real t14 = t7 ? t6 : t13;
+    const force_control_real t15 = 0.4f * (t14 - 2.5f);
+    point_3[1] = t15;
+    const force_control_real t16 = !(t12 == t12) ? 0.0f : t12;
+    const int t17 = (force_control_abs(t12) <= 2.0f) && (force_control_abs(t15) <= 2.0f);
+    const force_control_real t18 = (-2.0f < t16) ? t16 : -2.0f;
+    const int t19 = !t17;
+    const force_control_real t20 = (t18 < 2.0f) ? t18 : 2.0f;
+    const force_control_real t21 = !(t15 == t15) ? 0.0f : t15;
+    const force_control_real t22 = (-2.0f < t21) ? t21 : -2.0f;
+    const force_control_real t23 = (t22 < 2.0f) ? t22 : 2.0f;
+    if (t19) {
+        status = status | 8;
+        point_3[0] = t20;
+        point_3[1] = t23;
+    }
+    const force_control_real t24 = s->output[16];
+    values_5[0] = t24;
+    power_6 = 1.0f;
+    const force_control_real t25 = s->lever[0];
+    const force_control_real t26 = s->lever[1];
+    const force_control_real t27 = s->lever[2];
+    const force_control_real t28 = point_3[0];
+    const force_control_real t29 = point_3[1];
+    FORCE_CONTROL_ROLLED
+    for (int32_t k30 = 0; k30 < 16; ++k30) {
+        const force_control_real t31 = s->pull[k30];
+        const int32_t t32 = 3 * k30;
+        const force_control_real t33 = s->hidden[t32] + t31 * t25;
+        const int32_t t34 = t32 + 1;
+        const force_control_real t35 = s->hidden[t34] + t31 * t26;
+        const int32_t t36 = t32 + 2;
+        const force_control_real t37 = s->hidden[t36] + t31 * t27;
+        if (t33 * t33 + t35 * t35 + t37 * t37 < 256.0f) {
+            s->hidden[t32] = t33;
+            s->hidden[t34] = t35;
+            s->hidden[t36] = t37;
+        }
+        const force_control_real t38 = force_control_tanh(t28 * s->hidden[t32] + s->hidden[t34] * t29 + s->hidden[t36]);
+        activations_4[k30] = t38;
+        values_5[0] = values_5[0] + t38 * s->output[k30];
+        power_6 = power_6 + t38 * t38;
     }
     s->lever[0] = 0.0f;
     s->lever[1] = 0.0f;
     s->lever[2] = 0.0f;
-    const force_control_real t36 = ((t2 && t4) && t6) ? t5 : force_control_from_bits(UINT32_C(0x7fc00000));
-    const force_control_real t37 = values_3[0];
-    const force_control_real t38 = t37 + s->anchor_offset[0];
-    const force_control_real *p39 = &force_control_coefficients[0];
-    FORCE_CONTROL_PEEK7(p39, c40, c41, c42, c43, c44, c45, c46);
-    const force_control_real t47 = t36 - c40;
-    const force_control_real t48 = force_control_product(c41, t47);
-    const force_control_real t49 = force_control_abs(t48);
-    const force_control_real t50 = force_control_abs(t48 - t38);
-    const int t51 = (t14 && (s->frozen == 0)) && (t49 <= 2.0f);
-    const force_control_real t52 = force_control_product(c42, t50);
-    const force_control_real t53 = s->gate[0];
-    const force_control_real t54 = t53 + c43;
-    const force_control_real t55 = force_control_product(c44, t52 - t53);
-    const int t56 = t50 < t54;
-    const force_control_real t57 = force_control_product(c45, t54);
-    const force_control_real t58 = t57 - c46;
-    s->gate[0] = t51 ? (t56 ? t53 + t55 : ((t58 < 1e+12f) ? t58 : 1e+12f)) : t53;
-    const int t59 = t51 && t56;
-    const int32_t t60 = (status | ((2.0f < t49) ? 8 : 0)) | ((t51 && !t59) ? 16 : 0);
-    status = t60;
-    after_5[0] = t38;
-    const force_control_real t61 = power_4;
-    if (t59) {
-        const force_control_real t62 = s->output_size;
-        const force_control_real t63 = 8.0f / force_control_sqrt((64.0f < t62) ? t62 : 64.0f);
-        const force_control_real t64 = t63 * t37;
-        const force_control_real t65 = t59 ? t48 - t64 : 0.0f;
-        const force_control_real t66 = 1000.0f / (1.0f + 1000.0f * t61) * t65;
-        const force_control_real t67 = t63 * t21 + t66;
-        s->output[16] = t67;
-        total_6 = t67 * t67;
+    const force_control_real t39 = ((t5 && t7) && t9) ? t8 : force_control_from_bits(UINT32_C(0x7fc00000));
+    const force_control_real t40 = values_5[0];
+    const force_control_real t41 = t40 + s->anchor_offset[0];
+    const force_control_real *p42 = &force_control_coefficients[0];
+    FORCE_CONTROL_PEEK7(p42, c43, c44, c45, c46, c47, c48, c49);
+    const force_control_real t50 = t39 - c43;
+    const force_control_real t51 = force_control_product(c44, t50);
+    const force_control_real t52 = force_control_abs(t51);
+    const force_control_real t53 = force_control_abs(t51 - t41);
+    const int t54 = (t17 && (s->frozen == 0)) && (t52 <= 2.0f);
+    const force_control_real t55 = force_control_product(c45, t53);
+    const force_control_real t56 = s->gate[0];
+    const force_control_real t57 = t56 + c46;
+    const force_control_real t58 = force_control_product(c47, t55 - t56);
+    const int t59 = t53 < t57;
+    const force_control_real t60 = force_control_product(c48, t57);
+    const force_control_real t61 = t60 - c49;
+    s->gate[0] = t54 ? (t59 ? t56 + t58 : ((t61 < 1e+12f) ? t61 : 1e+12f)) : t56;
+    const int t62 = t54 && t59;
+    const int32_t t63 = (status | ((2.0f < t52) ? 8 : 0)) | ((t54 && !t62) ? 16 : 0);
+    status = t63;
+    after_7[0] = t41;
+    const force_control_real t64 = power_6;
+    if (t62) {
+        const force_control_real t65 = s->output_size;
+        const force_control_real t66 = 8.0f / force_control_sqrt((64.0f < t65) ? t65 : 64.0f);
+        const force_control_real t67 = t40 * t66;
+        const force_control_real t68 = t62 ? t51 - t67 : 0.0f;
+        const force_control_real t69 = 1000.0f / (1.0f + 1000.0f * t64) * t68;
+        const force_control_real t70 = t24 * t66 + t69;
+        s->output[16] = t70;
+        total_8 = t70 * t70;
         FORCE_CONTROL_ROLLED
-        for (int32_t k68 = 0; k68 < 16; ++k68) {
-            const force_control_real t69 = activations_2[k68];
-            const force_control_real t70 = t63 * s->output[k68] + t66 * t69;
-            s->output[k68] = t70;
-            total_6 = total_6 + t70 * t70;
-            s->pull[k68] = t70 * t65 * (1.0f - t69 * t69);
+        for (int32_t k71 = 0; k71 < 16; ++k71) {
+            const force_control_real t72 = activations_4[k71];
+            const force_control_real t73 = s->output[k71] * t66 + t69 * t72;
+            s->output[k71] = t73;
+            total_8 = total_8 + t73 * t73;
+            s->pull[k71] = (1.0f - t72 * t72) * (t73 * t68);
         }
-        const force_control_real t71 = total_6;
-        s->output_size = t71;
-        const force_control_real t72 = 1.0f / (1.0f + (t25 * t25 + t26 * t26 + 1.0f) * t71);
-        s->lever[0] = t25 * t72;
-        s->lever[1] = t26 * t72;
-        s->lever[2] = t72;
-        const force_control_real t73 = t64 + t66 * t61;
-        after_5[0] = t73;
-        const force_control_real t74 = 4.0f * (t26 + 1.0f);
-        const force_control_real t75 = 4.0f * (t25 + 1.0f);
-        const force_control_real t76 = (0.0f < t74) ? t74 : 0.0f;
-        const force_control_real t77 = (0.0f < t75) ? t75 : 0.0f;
-        const force_control_real t78 = (t76 < 7.0f) ? t76 : 7.0f;
-        const force_control_real t79 = (t77 < 7.0f) ? t77 : 7.0f;
-        const force_control_real t80 = (t78 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
-        const force_control_real t81 = (t79 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
-        const force_control_real t82 = (force_control_abs(t78) < 8.388608e+06f) ? t78 + t80 - t80 : t78;
-        const force_control_real t83 = (force_control_abs(t79) < 8.388608e+06f) ? t79 + t81 - t81 : t79;
-        const force_control_real t84 = ((t79 < t83) ? t83 - 1.0f : t83) + 8.0f * ((t78 < t82) ? t82 - 1.0f : t82);
-        const int32_t t85 = (int32_t)(force_control_bits(t84 + 8.388608e+06f) & UINT32_C(0xfffff)) & 63;
-        const int32_t t86 = 3 * t85;
-        const int32_t t87 = t86 + 2;
-        const int t88 = ((force_control_abs(s->samples[t87]) <= 2.0f) ? 1.0f : 0.0f) <= (t59 ? 1.0f : 0.0f);
-        if (t88) {
-            s->samples[t86] = t25;
-            s->samples[t86 + 1] = t26;
-            s->samples[t87] = t59 ? t48 : 4.0f;
+        const force_control_real t74 = total_8;
+        s->output_size = t74;
+        const force_control_real t75 = 1.0f / (1.0f + t74 * (t28 * t28 + t29 * t29 + 1.0f));
+        s->lever[0] = t28 * t75;
+        s->lever[1] = t75 * t29;
+        s->lever[2] = t75;
+        const force_control_real t76 = t67 + t69 * t64;
+        after_7[0] = t76;
+        const force_control_real t77 = 4.0f * (t29 + 1.0f);
+        const force_control_real t78 = 4.0f * (t28 + 1.0f);
+        const force_control_real t79 = (0.0f < t77) ? t77 : 0.0f;
+        const force_control_real t80 = (0.0f < t78) ? t78 : 0.0f;
+        const force_control_real t81 = (t79 < 7.0f) ? t79 : 7.0f;
+        const force_control_real t82 = (t80 < 7.0f) ? t80 : 7.0f;
+        const force_control_real t83 = (t81 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
+        const force_control_real t84 = (t82 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
+        const force_control_real t85 = (force_control_abs(t81) < 8.388608e+06f) ? t81 + t83 - t83 : t81;
+        const force_control_real t86 = (force_control_abs(t82) < 8.388608e+06f) ? t82 + t84 - t84 : t82;
+        const force_control_real t87 = ((t82 < t86) ? t86 - 1.0f : t86) + 8.0f * ((t81 < t85) ? t85 - 1.0f : t85);
+        const int32_t t88 = (int32_t)(force_control_bits(t87 + 8.388608e+06f) & UINT32_C(0xfffff)) & 63;
+        const int32_t t89 = 3 * t88;
+        const int32_t t90 = t89 + 2;
+        const int t91 = ((force_control_abs(s->samples[t90]) <= 2.0f) ? 1.0f : 0.0f) <= (t62 ? 1.0f : 0.0f);
+        if (t91) {
+            s->samples[t89] = t28;
+            s->samples[t89 + 1] = t29;
+            s->samples[t90] = t62 ? t51 : 4.0f;
         }
-        s->anchor_x[0] = t25;
-        s->anchor_x[1] = t26;
-        s->anchor_y[0] = t73;
+        s->anchor_x[0] = t28;
+        s->anchor_x[1] = t29;
+        s->anchor_y[0] = t76;
         s->anchor_strength = 1.0f;
         s->anchor_offset[0] = 0.0f;
     }
-    s->innovation[FORCE_CONTROL_Y_SLIDE] = t2 ? t1 - t7 : 0.0f;
-    s->innovation[FORCE_CONTROL_Y_ENCODER] = t4 ? t3 - t10 : 0.0f;
-    s->innovation[FORCE_CONTROL_Y_LOAD_CELL] = t6 ? t5 - (20.0f * t38 + 20.0f) : 0.0f;
-    point_7[0] = t9;
-    point_7[1] = t12;
-    if (t16) {
-        status = t60 | 8;
-        point_7[0] = t17;
-        point_7[1] = t20;
+    s->innovation[FORCE_CONTROL_Y_SLIDE] = t5 ? t4 - t10 : 0.0f;
+    s->innovation[FORCE_CONTROL_Y_ENCODER] = t7 ? t6 - t13 : 0.0f;
+    s->innovation[FORCE_CONTROL_Y_LOAD_CELL] = t9 ? t8 - (20.0f * t41 + 20.0f) : 0.0f;
+    point_9[0] = t12;
+    point_9[1] = t15;
+    if (t19) {
+        status = t63 | 8;
+        point_9[0] = t20;
+        point_9[1] = t23;
     }
-    values_9[0] = s->output[16];
-    power_10 = 1.0f;
-    const force_control_real t89 = point_7[0];
-    const force_control_real t90 = point_7[1];
-    FORCE_CONTROL_ROLLED
-    for (int32_t k91 = 0; k91 < 16; ++k91) {
-        const int32_t t92 = 3 * k91;
-        const force_control_real t93 = force_control_tanh(s->hidden[t92] * t89 + s->hidden[t92 + 1] * t90 + s->hidden[t92 + 2]);
-        activations_8[k91] = t93;
-        values_9[0] = values_9[0] + t93 * s->output[k91];
-        power_10 = power_10 + t93 * t93;
-    }
-    slopes_11[0] = 0.0f;
-    slopes_11[1] = 0.0f;
+    values_11[0] = s->output[16];
+    power_12 = 1.0f;
+    const force_control_real t92 = point_9[0];
+    const force_control_real t93 = point_9[1];
     FORCE_CONTROL_ROLLED
     for (int32_t k94 = 0; k94 < 16; ++k94) {
-        const force_control_real t95 = activations_8[k94];
-        const int32_t t96 = 3 * k94;
-        const force_control_real t97 = s->output[k94] * (1.0f - t95 * t95);
-        slopes_11[0] = slopes_11[0] + t97 * s->hidden[t96];
-        slopes_11[1] = slopes_11[1] + t97 * s->hidden[t96 + 1];
+        const int32_t t95 = 3 * k94;
+        const force_control_real t96 = force_control_tanh(t92 * s->hidden[t95] + t93 * s->hidden[t95 + 1] + s->hidden[t95 + 2]);
+        activations_10[k94] = t96;
+        values_11[0] = values_11[0] + t96 * s->output[k94];
+        power_12 = power_12 + t96 * t96;
     }
-    s->x[FORCE_CONTROL_X_PLACE] = t8;
-    s->x[FORCE_CONTROL_X_DEPTH] = t11;
-    const force_control_real t98 = 20.0f * after_5[0] + 20.0f;
-    s->x[FORCE_CONTROL_X_FORCE] = t98;
-    const force_control_real t99 = 8.0f * slopes_11[1];
-    const force_control_real t100 = (4.0f < t99) ? t99 : 4.0f;
-    const force_control_real t101 = (t100 < 30.0f) ? t100 : 30.0f;
-    s->x[FORCE_CONTROL_X_STIFFNESS] = t101;
-    const force_control_real t102 = 0.4f * slopes_11[0];
-    const force_control_real t103 = (-1.0f < t102) ? t102 : -1.0f;
-    const force_control_real t104 = (t103 < 1.0f) ? t103 : 1.0f;
-    s->x[FORCE_CONTROL_X_GRADIENT] = t104;
-    x[FORCE_CONTROL_X_PLACE] = t8;
-    x[FORCE_CONTROL_X_DEPTH] = t11;
-    x[FORCE_CONTROL_X_FORCE] = t98;
-    x[FORCE_CONTROL_X_STIFFNESS] = t101;
-    x[FORCE_CONTROL_X_GRADIENT] = t104;
+    slopes_13[0] = 0.0f;
+    slopes_13[1] = 0.0f;
+    FORCE_CONTROL_ROLLED
+    for (int32_t k97 = 0; k97 < 16; ++k97) {
+        const force_control_real t98 = activations_10[k97];
+        const int32_t t99 = 3 * k97;
+        const force_control_real t100 = s->output[k97] * (1.0f - t98 * t98);
+        slopes_13[0] = slopes_13[0] + s->hidden[t99] * t100;
+        slopes_13[1] = slopes_13[1] + s->hidden[t99 + 1] * t100;
+    }
+    s->x[FORCE_CONTROL_X_PLACE] = t11;
+    s->x[FORCE_CONTROL_X_DEPTH] = t14;
+    const force_control_real t101 = 20.0f * after_7[0] + 20.0f;
+    s->x[FORCE_CONTROL_X_FORCE] = t101;
+    const force_control_real t102 = 8.0f * slopes_13[1];
+    const force_control_real t103 = (4.0f < t102) ? t102 : 4.0f;
+    const force_control_real t104 = (t103 < 30.0f) ? t103 : 30.0f;
+    s->x[FORCE_CONTROL_X_STIFFNESS] = t104;
+    const force_control_real t105 = 0.4f * slopes_13[0];
+    const force_control_real t106 = (-1.0f < t105) ? t105 : -1.0f;
+    const force_control_real t107 = (t106 < 1.0f) ? t106 : 1.0f;
+    s->x[FORCE_CONTROL_X_GRADIENT] = t107;
+    x[FORCE_CONTROL_X_PLACE] = t11;
+    x[FORCE_CONTROL_X_DEPTH] = t14;
+    x[FORCE_CONTROL_X_FORCE] = t101;
+    x[FORCE_CONTROL_X_STIFFNESS] = t104;
+    x[FORCE_CONTROL_X_GRADIENT] = t107;
     return (uint32_t)status;
 }
 
@@ -704,9 +721,9 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             for (int32_t k12 = 0; k12 < 16; ++k12) {
                 const force_control_real t13 = s->pull[k12];
                 const int32_t t14 = 3 * k12;
-                const force_control_real t15 = s->hidden[t14] + t9 * t13;
+                const force_control_real t15 = s->hidden[t14] + t13 * t9;
                 const int32_t t16 = t14 + 1;
-                const force_control_real t17 = s->hidden[t16] + t10 * t13;
+                const force_control_real t17 = s->hidden[t16] + t13 * t10;
                 const int32_t t18 = t14 + 2;
                 const force_control_real t19 = s->hidden[t18] + t13 * t11;
                 if (t15 * t15 + t17 * t17 + t19 * t19 < 256.0f) {
@@ -714,31 +731,31 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
                     s->hidden[t16] = t17;
                     s->hidden[t18] = t19;
                 }
-                const force_control_real t20 = force_control_tanh(t5 * s->hidden[t14] + s->hidden[t16] * t7 + s->hidden[t18]);
+                const force_control_real t20 = force_control_tanh(t5 * s->hidden[t14] + t7 * s->hidden[t16] + s->hidden[t18]);
                 activations_2[k12] = t20;
-                values_3[0] = values_3[0] + t20 * s->output[k12];
+                values_3[0] = values_3[0] + s->output[k12] * t20;
                 power_4 = power_4 + t20 * t20;
             }
             const force_control_real t21 = s->output_size;
             const force_control_real t22 = 8.0f / force_control_sqrt((64.0f < t21) ? t21 : 64.0f);
-            const force_control_real t23 = t6 ? t4 - values_3[0] * t22 : 0.0f;
-            const force_control_real t24 = 1.0f / (1.0f + power_4) * t23;
-            const force_control_real t25 = t22 * t8 + t24;
+            const force_control_real t23 = t6 ? t4 - t22 * values_3[0] : 0.0f;
+            const force_control_real t24 = t23 * (1.0f / (1.0f + power_4));
+            const force_control_real t25 = t8 * t22 + t24;
             s->output[16] = t25;
             total_5 = t25 * t25;
             FORCE_CONTROL_ROLLED
             for (int32_t k26 = 0; k26 < 16; ++k26) {
                 const force_control_real t27 = activations_2[k26];
-                const force_control_real t28 = s->output[k26] * t22 + t24 * t27;
+                const force_control_real t28 = t22 * s->output[k26] + t24 * t27;
                 s->output[k26] = t28;
                 total_5 = total_5 + t28 * t28;
-                s->pull[k26] = (1.0f - t27 * t27) * (t23 * t28);
+                s->pull[k26] = (1.0f - t27 * t27) * (t28 * t23);
             }
             const force_control_real t29 = total_5;
             s->output_size = t29;
             const force_control_real t30 = 1.0f / (1.0f + (t5 * t5 + t7 * t7 + 1.0f) * t29);
             s->lever[0] = t30 * t5;
-            s->lever[1] = t30 * t7;
+            s->lever[1] = t7 * t30;
             s->lever[2] = t30;
         }
         const force_control_real t31 = s->anchor_strength;
@@ -750,7 +767,7 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
         FORCE_CONTROL_ROLLED
         for (int32_t k34 = 0; k34 < 16; ++k34) {
             const int32_t t35 = 3 * k34;
-            const force_control_real t36 = force_control_tanh(t32 * s->hidden[t35] + t33 * s->hidden[t35 + 1] + s->hidden[t35 + 2]);
+            const force_control_real t36 = force_control_tanh(t32 * s->hidden[t35] + s->hidden[t35 + 1] * t33 + s->hidden[t35 + 2]);
             values_7[0] = values_7[0] + s->output[k34] * t36;
             power_8 = power_8 + t36 * t36;
         }
@@ -799,9 +816,9 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
                 const int32_t t14 = 3 * k12;
                 const force_control_real t15 = s->hidden[t14] + t9 * t13;
                 const int32_t t16 = t14 + 1;
-                const force_control_real t17 = s->hidden[t16] + t10 * t13;
+                const force_control_real t17 = s->hidden[t16] + t13 * t10;
                 const int32_t t18 = t14 + 2;
-                const force_control_real t19 = s->hidden[t18] + t11 * t13;
+                const force_control_real t19 = s->hidden[t18] + t13 * t11;
                 if (t15 * t15 + t17 * t17 + t19 * t19 < 256.0f) {
                     s->hidden[t14] = t15;
                     s->hidden[t16] = t17;
@@ -814,15 +831,15 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             }
             const force_control_real t21 = s->output_size;
             const force_control_real t22 = 8.0f / force_control_sqrt((64.0f < t21) ? t21 : 64.0f);
-            const force_control_real t23 = t6 ? t4 - values_3[0] * t22 : 0.0f;
-            const force_control_real t24 = 1.0f / (1.0f + power_4) * t23;
-            const force_control_real t25 = t8 * t22 + t24;
+            const force_control_real t23 = t6 ? t4 - t22 * values_3[0] : 0.0f;
+            const force_control_real t24 = t23 * (1.0f / (1.0f + power_4));
+            const force_control_real t25 = t22 * t8 + t24;
             s->output[16] = t25;
             total_5 = t25 * t25;
             FORCE_CONTROL_ROLLED
             for (int32_t k26 = 0; k26 < 16; ++k26) {
                 const force_control_real t27 = activations_2[k26];
-                const force_control_real t28 = s->output[k26] * t22 + t27 * t24;
+                const force_control_real t28 = s->output[k26] * t22 + t24 * t27;
                 s->output[k26] = t28;
                 total_5 = total_5 + t28 * t28;
                 s->pull[k26] = (1.0f - t27 * t27) * (t23 * t28);
@@ -830,7 +847,7 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             const force_control_real t29 = total_5;
             s->output_size = t29;
             const force_control_real t30 = 1.0f / (1.0f + t29 * (t5 * t5 + t7 * t7 + 1.0f));
-            s->lever[0] = t30 * t5;
+            s->lever[0] = t5 * t30;
             s->lever[1] = t30 * t7;
             s->lever[2] = t30;
         }
@@ -843,8 +860,8 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
         FORCE_CONTROL_ROLLED
         for (int32_t k34 = 0; k34 < 16; ++k34) {
             const int32_t t35 = 3 * k34;
-            const force_control_real t36 = force_control_tanh(s->hidden[t35] * t32 + t33 * s->hidden[t35 + 1] + s->hidden[t35 + 2]);
-            values_7[0] = values_7[0] + t36 * s->output[k34];
+            const force_control_real t36 = force_control_tanh(t32 * s->hidden[t35] + t33 * s->hidden[t35 + 1] + s->hidden[t35 + 2]);
+            values_7[0] = values_7[0] + s->output[k34] * t36;
             power_8 = power_8 + t36 * t36;
         }
         s->anchor_offset[0] = t31 * (s->anchor_y[0] - values_7[0]);

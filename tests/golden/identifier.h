@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x8246591868e3b8bd)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x69f0db111bea0be8)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5
@@ -44,18 +44,25 @@ extern "C" {
 #define FORCE_CONTROL_BAD_INPUT 0x01u /* An input was NaN, infinite or absurd; its last good value was used. */
 #define FORCE_CONTROL_BAD_SAMPLE 0x02u /* A sample was infinite or absurd; it was treated as missing. */
 #define FORCE_CONTROL_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
-#define FORCE_CONTROL_OUT_OF_RANGE 0x08u /* The estimate or an input is outside the certified range. */
+#define FORCE_CONTROL_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define FORCE_CONTROL_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
 #define FORCE_CONTROL_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
 #define FORCE_CONTROL_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define FORCE_CONTROL_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define FORCE_CONTROL_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
+#define FORCE_CONTROL_LEFT_OUT 0x200u /* A sample was beyond its gate, or frozen, and was not used. */
+#define FORCE_CONTROL_INCONSISTENT 0x400u /* A sensor's innovations stay over twice their predicted size. */
+#define FORCE_CONTROL_FROZEN 0x800u /* A noisy sensor keeps repeating one value. */
+#define FORCE_CONTROL_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
+#define FORCE_CONTROL_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
+#define FORCE_CONTROL_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 
 typedef float force_control_real;
 
 typedef struct {
     force_control_real innovation[3]; /* The last sample less its prediction; 0 if it was missing. */
     force_control_real held_u[1]; /* The last usable inputs. */
+    force_control_real slow_value[1]; /* Each slow sensor's last value. */
     force_control_real hidden[48]; /* A row per neuron; bias last. */
     force_control_real output[17]; /* A row per neuron, then the biases. */
     force_control_real output_size; /* The sum of the squares of output. */
@@ -68,6 +75,7 @@ typedef struct {
     force_control_real anchor_strength;
     force_control_real anchor_offset[1];
     force_control_real x[5]; /* The latest estimate. */
+    int32_t slow_wait[1]; /* Steps until that value counts again. */
     int32_t frozen; /* 1 while learning is frozen. */
     int32_t turn; /* The sample to replay next. */
 } force_control_state;
@@ -88,7 +96,7 @@ void force_control_save(force_control_state *s, force_control_real *saved);
  * and return WEIGHTS_REFUSED. */
 uint32_t force_control_restore(force_control_state *s, const force_control_real *saved);
 
-/* Start from x0, or from the spec's initial state if x0 is NULL. */
+/* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
 void force_control_init(force_control_state *s, const force_control_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */

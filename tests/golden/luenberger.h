@@ -39,12 +39,18 @@ extern "C" {
 #define PLANT_BAD_INPUT 0x01u /* An input was NaN, infinite or absurd; its last good value was used. */
 #define PLANT_BAD_SAMPLE 0x02u /* A sample was infinite or absurd; it was treated as missing. */
 #define PLANT_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
-#define PLANT_OUT_OF_RANGE 0x08u /* The estimate or an input is outside the certified range. */
+#define PLANT_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define PLANT_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
 #define PLANT_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
 #define PLANT_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define PLANT_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define PLANT_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
+#define PLANT_LEFT_OUT 0x200u /* A sample was beyond its gate, or frozen, and was not used. */
+#define PLANT_INCONSISTENT 0x400u /* A sensor's innovations stay over twice their predicted size. */
+#define PLANT_FROZEN 0x800u /* A noisy sensor keeps repeating one value. */
+#define PLANT_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
+#define PLANT_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
+#define PLANT_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 
 typedef float plant_real;
 
@@ -57,7 +63,7 @@ typedef struct {
     int32_t debt; /* Regular steps owed for irregular ones. */
 } plant_state;
 
-/* Start from x0, or from the spec's initial state if x0 is NULL. */
+/* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
 void plant_init(plant_state *s, const plant_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */

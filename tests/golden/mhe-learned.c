@@ -187,17 +187,6 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in
-#define BICYCLE_LEARNED_WRITE5(p, a, b, c, d, e) \
-    do { \
-        bicycle_learned_real *const to = (p); \
-        BICYCLE_LEARNED_IN(out1, "s11") = (a); \
-        BICYCLE_LEARNED_IN(out2, "s12") = (b); \
-        BICYCLE_LEARNED_IN(out3, "s13") = (c); \
-        BICYCLE_LEARNED_IN(out4, "s14") = (d); \
-        BICYCLE_LEARNED_IN(out5, "s15") = (e); \
-        __asm__ __volatile__("vstmia %0, {s11-s15}" : : "r"(to), \
-            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in) : "memory"); \
-    } while (0)
 #define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
     do { \
         bicycle_learned_real *const to = (p); \
@@ -281,8 +270,6 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
     (void)(p)
-#define BICYCLE_LEARNED_WRITE5(p, a, b, c, d, e) \
-(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e)
 #define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
     (p)[5] = (f)
@@ -293,11 +280,11 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
 #define bicycle_learned_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
 
-static const int32_t bicycle_learned_successors_9[11] = {
+static const int32_t bicycle_learned_successors_19[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_coefficients[394] = {
+static const bicycle_learned_real bicycle_learned_coefficients[402] = {
     -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f, -0.05242083f, -0.29052684f,
     -0.017617004f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f, 0.13637413f, 0.568542f,
     -0.30078304f, -0.22677973f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
@@ -315,7 +302,8 @@ static const bicycle_learned_real bicycle_learned_coefficients[394] = {
     0.0961813f, -0.008536856f, 0.08033581f, 0.04631418f, -0.054842547f, -0.008275457f,
     -0.050384577f, -0.014886605f, 0.008131852f, 0.03576766f, 0.073475264f, -0.00960221f,
     0.009261681f, 0.09106889f, 0.01107793f, 0.060081985f, -0.04035703f, -0.015241497f, 0.019020658f,
-    -0.042469498f, -0.030692225f, 0.010328776f, 0.15915494f, 1.2582912e+07f, 1.2582912e+07f,
+    -0.042469498f, -0.030692225f, 0.010328776f, 0.00099856f, 1.0f, 0.15915494f, 1.2582912e+07f,
+    1.2582912e+07f, 6.2831855f, 0.3125f, 0.9f, 0.15915494f, 1.2582912e+07f, 1.2582912e+07f,
     6.2831855f, 1.7484555e-07f, -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f,
     -0.29052684f, -0.017617004f, -0.05242083f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f,
     0.13637413f, 0.568542f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
@@ -391,7 +379,7 @@ static inline bicycle_learned_real bicycle_learned_cos(bicycle_learned_real x)
 static inline bicycle_learned_real bicycle_learned_tan(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[353];
+    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[361];
     BICYCLE_LEARNED_LOAD10(p1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
     const bicycle_learned_real t12 = bicycle_learned_add_product(c3, c2, x);
     const bicycle_learned_real t13 = t12 - c4;
@@ -424,7 +412,7 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
     const int t5 = t2 < t3;
     const bicycle_learned_real t6 = t5 ? t3 : t2;
     const bicycle_learned_real t7 = t5 ? t2 : t3;
-    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[369];
+    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[377];
     BICYCLE_LEARNED_PEEK8(p8, c9, c10, c11, c12, c13, c14, c15, c16);
     const bicycle_learned_real t17 = bicycle_learned_product(c9, t6);
     const int t18 = t17 < t7;
@@ -470,7 +458,7 @@ static inline bicycle_learned_real bicycle_learned_exp(bicycle_learned_real x)
         if (127.0f < t2) {
             result = bicycle_learned_from_bits(UINT32_C(0x7f800000));
         } else {
-            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[377];
+            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[385];
             BICYCLE_LEARNED_PEEK8(p3, c4, c5, c6, c7, c8, c9, c10, c11);
             const bicycle_learned_real t12 = bicycle_learned_product(c4, t2);
             const bicycle_learned_real t13 = bicycle_learned_from_bits((bicycle_learned_bits(t1) + UINT32_C(0x7f)) << UINT32_C(0x17));
@@ -497,7 +485,7 @@ static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
             result = 1.0f;
         }
     } else {
-        const bicycle_learned_real *p2 = &bicycle_learned_coefficients[385];
+        const bicycle_learned_real *p2 = &bicycle_learned_coefficients[393];
         BICYCLE_LEARNED_PEEK9(p2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
         const bicycle_learned_real t12 = bicycle_learned_add_product(c4, c3, t1);
         const bicycle_learned_real t13 = bicycle_learned_add_product(c6, c5, t1);
@@ -682,7 +670,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             s->window[t83] = t106;
             s->window[t83 + 1] = t105 * (t99 * (1.0f - t95) + t100 * (t80 - t95 * t81) + t95 * t102);
             s->window[t83 + 2] = t105 * (t100 * (1.0f - t96 * t81) - t96 * t99 + t96 * t102);
-            const int32_t t107 = bicycle_learned_successors_9[t8];
+            const int32_t t107 = bicycle_learned_successors_19[t8];
             const int32_t t108 = 35 * t107;
             const bicycle_learned_real t109 = t70 + (t71 - (s->window[t108] - t14));
             shift_2[0] = t109;
@@ -805,6 +793,9 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
         x0 = bicycle_learned_init_x0;
     }
     status = 0;
+    s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0;
+    s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0;
+    s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0;
     s->first = 0;
     s->oldest = 0;
     s->newest = 0;
@@ -996,6 +987,24 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->window[14] = 0.0f;
     s->window[15] = 0.0f;
     s->window[16] = 0.0f;
+    s->refusals[0] = 0;
+    s->refusals[1] = 0;
+    s->refusals[2] = 0;
+    s->doubt[0] = 0.0f;
+    s->doubt[1] = 0.0f;
+    s->doubt[2] = 0.0f;
+    s->first_refused[0] = 0.0f;
+    s->first_refused[1] = 0.0f;
+    s->first_refused[2] = 0.0f;
+    s->repeated_sample[0] = 0.0f;
+    s->repeated_sample[1] = 0.0f;
+    s->repeated_sample[2] = 0.0f;
+    s->last_sample[0] = 1e+18f;
+    s->last_sample[1] = 1e+18f;
+    s->last_sample[2] = 1e+18f;
+    s->repeats[0] = -1;
+    s->repeats[1] = -1;
+    s->repeats[2] = -1;
     s->covariance[0] = 0.25f;
     s->covariance[1] = 0.25f;
     s->covariance[2] = 0.25f;
@@ -1033,9 +1042,12 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     int32_t status;
     bicycle_learned_real covariance_1[6];
     bicycle_learned_real shift_2[3];
-    bicycle_learned_real estimate_12[3];
+    bicycle_learned_real estimate_18[3];
     (void)u;
     status = 0;
+    s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0;
+    s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0;
+    s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0;
     const bicycle_learned_real t1 = s->shift[BICYCLE_LEARNED_X_X];
     shift_2[0] = t1;
     const bicycle_learned_real t2 = s->shift[BICYCLE_LEARNED_X_Y];
@@ -1055,242 +1067,378 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real t9 = s->covariance[5];
     covariance_1[5] = t9;
     const bicycle_learned_real t10 = y[BICYCLE_LEARNED_Y_EAST];
-    const int32_t t11 = 35 * s->newest;
-    const int t12 = bicycle_learned_abs(t10) < 1e+18f;
-    const bicycle_learned_real t13 = s->window[t11];
-    const int32_t t14 = t11 + 8;
-    const int32_t t15 = t11 + 3;
-    const bicycle_learned_real t16 = s->window[t14];
-    const bicycle_learned_real t17 = s->window[t11 + 1];
-    const bicycle_learned_real t18 = s->window[t11 + 2];
-    const bicycle_learned_real t19 = s->window[t14 + 1];
-    const bicycle_learned_real t20 = s->window[t14 + 2];
-    if (t12) {
-        const bicycle_learned_real t21 = t10 - t13;
-        s->innovation[BICYCLE_LEARNED_Y_EAST] = t21;
-        const bicycle_learned_real t22 = 0.09f * t16;
-        const bicycle_learned_real t23 = t22 + t4;
-        const bicycle_learned_real t24 = t22 * (1.0f / t23);
-        covariance_1[0] = t4 * t24;
-        covariance_1[3] = t7 * t24;
-        const bicycle_learned_real t25 = t7 * t5;
-        const bicycle_learned_real t26 = t7 * t25;
-        const bicycle_learned_real t27 = t23 + t26;
-        const bicycle_learned_real t28 = 1.0f / t27;
-        covariance_1[1] = t23 * t28 * t5;
-        covariance_1[4] = t22 * t28 * t8;
-        covariance_1[5] = t9 - t8 * t28 * t25;
-        const bicycle_learned_real t29 = t6 * t8;
-        const bicycle_learned_real t30 = t8 * t29;
-        const bicycle_learned_real t31 = 1.0f / (t27 + t30);
-        covariance_1[2] = t6 * (t31 * t27);
-        const bicycle_learned_real t32 = (t21 - t1) * t31;
-        shift_2[0] = t1 + (t4 + t26 + t30) * t32;
-        shift_2[1] = t2 + t32 * (t25 + t9 * t29);
-        shift_2[2] = t3 + t29 * t32;
-        s->window[t15] = t10;
+    const bicycle_learned_real t11 = bicycle_learned_abs(t10);
+    const int32_t t12 = 35 * s->newest;
+    const int t13 = t11 < 1e+18f;
+    const bicycle_learned_real t14 = s->window[t12];
+    const int32_t t15 = t12 + 8;
+    const int32_t t16 = t12 + 3;
+    const bicycle_learned_real t17 = s->window[t15];
+    const bicycle_learned_real t18 = s->window[t12 + 1];
+    const bicycle_learned_real t19 = s->window[t12 + 2];
+    const bicycle_learned_real t20 = s->window[t15 + 1];
+    const bicycle_learned_real t21 = s->window[t15 + 2];
+    if (t13) {
+        const bicycle_learned_real t22 = t10 - t14;
+        s->innovation[BICYCLE_LEARNED_Y_EAST] = t22;
+        if (4.194304e+06f <= t11) {
+            s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 8192;
+            status = 8192;
+        }
+        const bicycle_learned_real t23 = s->last_sample[0];
+        s->last_sample[0] = t10;
+        const bicycle_learned_real t24 = bicycle_learned_abs(t10 - t23);
+        if (t24 < 0.0375f) {
+            if (0.0f < t24) {
+                s->repeats[0] = 0;
+            } else {
+                const int32_t t25 = s->repeats[0];
+                if (0 <= t25) {
+                    const bicycle_learned_real t26 = s->repeated_sample[0];
+                    s->repeated_sample[0] = t10;
+                    const int32_t t27 = (t10 == t26) ? t25 : 0;
+                    const int32_t t28 = t27 + 1;
+                    s->repeats[0] = (t28 < 10) ? t28 : 10;
+                    if (9 <= t27) {
+                        s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_learned_real t29 = 0.09f * t17;
+        const bicycle_learned_real t30 = t29 + t4;
+        const bicycle_learned_real t31 = t29 * (1.0f / t30);
+        covariance_1[0] = t4 * t31;
+        covariance_1[3] = t7 * t31;
+        const bicycle_learned_real t32 = t7 * t5;
+        const bicycle_learned_real t33 = t7 * t32;
+        const bicycle_learned_real t34 = t30 + t33;
+        const bicycle_learned_real t35 = 1.0f / t34;
+        covariance_1[1] = t30 * t35 * t5;
+        covariance_1[4] = t29 * t35 * t8;
+        covariance_1[5] = t9 - t8 * t35 * t32;
+        const bicycle_learned_real t36 = t6 * t8;
+        const bicycle_learned_real t37 = t8 * t36;
+        const bicycle_learned_real t38 = 1.0f / (t34 + t37);
+        covariance_1[2] = t6 * (t38 * t34);
+        const bicycle_learned_real t39 = t22 - t1;
+        const bicycle_learned_real t40 = t39 * t38;
+        shift_2[0] = t1 + (t4 + t33 + t37) * t40;
+        shift_2[1] = t2 + t40 * (t32 + t9 * t36);
+        shift_2[2] = t3 + t36 * t40;
+        s->window[t16] = t10;
+        const bicycle_learned_real t41 = t39 * t39 * t38;
+        const bicycle_learned_real t42 = 0.9f * s->doubt[0] + 0.3125f * t41;
+        s->doubt[0] = t42;
+        s->refusals[0] = 0;
+        if (12.5f < t42) {
+            s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | 1024;
+            status = status | 1024;
+            const bicycle_learned_real t43 = 312.5f * (t41 + 1.0f);
+            s->doubt[0] = (t42 < t43) ? t42 : t43;
+        }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_EAST] = 0.0f;
-        status = !(t10 == t10) ? 0 : 2;
+        const int32_t t44 = s->refusals[0];
+        const int32_t t45 = t44 - 1;
+        const int32_t t46 = (0 < t44) ? t44 : ((-1073741824 < t45) ? t45 : -1073741824);
+        s->refusals[0] = t46;
+        const int32_t t47 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t46)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | t47;
+        status = status | t47;
     }
-    const bicycle_learned_real t33 = y[BICYCLE_LEARNED_Y_NORTH];
-    const int t34 = bicycle_learned_abs(t33) < 1e+18f;
-    if (t34) {
-        const bicycle_learned_real t35 = t33 - t17;
-        s->innovation[BICYCLE_LEARNED_Y_NORTH] = t35;
-        const bicycle_learned_real t36 = 0.09f * t19;
-        const bicycle_learned_real t37 = covariance_1[1];
-        const bicycle_learned_real t38 = t36 + t37;
-        const bicycle_learned_real t39 = 1.0f / t38;
-        const bicycle_learned_real t40 = t36 * t39;
-        covariance_1[1] = t37 * t40;
-        const bicycle_learned_real t41 = covariance_1[5];
-        const bicycle_learned_real t42 = t37 * covariance_1[3];
-        const bicycle_learned_real t43 = covariance_1[4];
-        covariance_1[4] = t43 - t42 * (t39 * t41);
-        covariance_1[5] = t40 * t41;
-        const bicycle_learned_real t44 = covariance_1[2];
-        const bicycle_learned_real t45 = t44 * t41;
-        const bicycle_learned_real t46 = t45 * t41;
-        const bicycle_learned_real t47 = 1.0f / (t38 + t46);
-        covariance_1[2] = t44 * (t47 * t38);
-        const bicycle_learned_real t48 = shift_2[1];
-        const bicycle_learned_real t49 = (t35 - t48) * t47;
-        shift_2[0] = shift_2[0] + (t42 + t43 * t45) * t49;
-        shift_2[1] = t48 + (t37 + t46) * t49;
-        shift_2[2] = shift_2[2] + t45 * t49;
-        s->window[t15 + 1] = t33;
+    const bicycle_learned_real t48 = y[BICYCLE_LEARNED_Y_NORTH];
+    const bicycle_learned_real t49 = bicycle_learned_abs(t48);
+    const int t50 = t49 < 1e+18f;
+    if (t50) {
+        const bicycle_learned_real t51 = t48 - t18;
+        s->innovation[BICYCLE_LEARNED_Y_NORTH] = t51;
+        if (4.194304e+06f <= t49) {
+            s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | 8192;
+            status = status | 8192;
+        }
+        const bicycle_learned_real t52 = s->last_sample[1];
+        s->last_sample[1] = t48;
+        const bicycle_learned_real t53 = bicycle_learned_abs(t48 - t52);
+        if (t53 < 0.0375f) {
+            if (0.0f < t53) {
+                s->repeats[1] = 0;
+            } else {
+                const int32_t t54 = s->repeats[1];
+                if (0 <= t54) {
+                    const bicycle_learned_real t55 = s->repeated_sample[1];
+                    s->repeated_sample[1] = t48;
+                    const int32_t t56 = (t48 == t55) ? t54 : 0;
+                    const int32_t t57 = t56 + 1;
+                    s->repeats[1] = (t57 < 10) ? t57 : 10;
+                    if (9 <= t56) {
+                        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_learned_real t58 = 0.09f * t20;
+        const bicycle_learned_real t59 = covariance_1[1];
+        const bicycle_learned_real t60 = t58 + t59;
+        const bicycle_learned_real t61 = 1.0f / t60;
+        const bicycle_learned_real t62 = t58 * t61;
+        covariance_1[1] = t62 * t59;
+        const bicycle_learned_real t63 = covariance_1[5];
+        const bicycle_learned_real t64 = covariance_1[3] * t59;
+        const bicycle_learned_real t65 = covariance_1[4];
+        covariance_1[4] = t65 - t64 * (t63 * t61);
+        covariance_1[5] = t63 * t62;
+        const bicycle_learned_real t66 = covariance_1[2];
+        const bicycle_learned_real t67 = t63 * t66;
+        const bicycle_learned_real t68 = t63 * t67;
+        const bicycle_learned_real t69 = 1.0f / (t60 + t68);
+        covariance_1[2] = t69 * t60 * t66;
+        const bicycle_learned_real t70 = shift_2[1];
+        const bicycle_learned_real t71 = t51 - t70;
+        const bicycle_learned_real t72 = t69 * t71;
+        shift_2[0] = shift_2[0] + (t64 + t67 * t65) * t72;
+        shift_2[1] = t70 + (t59 + t68) * t72;
+        shift_2[2] = shift_2[2] + t67 * t72;
+        s->window[t16 + 1] = t48;
+        const bicycle_learned_real t73 = t69 * (t71 * t71);
+        const bicycle_learned_real t74 = 0.9f * s->doubt[1] + 0.3125f * t73;
+        s->doubt[1] = t74;
+        s->refusals[1] = 0;
+        if (12.5f < t74) {
+            s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | 1024;
+            status = status | 1024;
+            const bicycle_learned_real t75 = 312.5f * (t73 + 1.0f);
+            s->doubt[1] = (t74 < t75) ? t74 : t75;
+        }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
-        status = status | (!(t33 == t33) ? 0 : 2);
+        const int32_t t76 = s->refusals[1];
+        const int32_t t77 = t76 - 1;
+        const int32_t t78 = (0 < t76) ? t76 : ((-1073741824 < t77) ? t77 : -1073741824);
+        s->refusals[1] = t78;
+        const int32_t t79 = (!(t48 == t48) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t78)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | t79;
+        status = status | t79;
     }
-    const bicycle_learned_real t50 = y[BICYCLE_LEARNED_Y_COMPASS];
-    const int t51 = bicycle_learned_abs(t50) < 1e+18f;
-    if (t51) {
-        const bicycle_learned_real t52 = t50 - t18;
-        const bicycle_learned_real t53 = t52 - 6.2831855f * (0.15915494f * t52 + 1.2582912e+07f - 1.2582912e+07f);
-        s->innovation[BICYCLE_LEARNED_Y_COMPASS] = t53;
-        const bicycle_learned_real t54 = 0.00099856f * t20;
-        const bicycle_learned_real t55 = covariance_1[2];
-        const bicycle_learned_real t56 = 1.0f / (t54 + t55);
-        covariance_1[2] = t55 * (t54 * t56);
-        const bicycle_learned_real t57 = shift_2[2];
-        const bicycle_learned_real t58 = t53 - t57;
-        const bicycle_learned_real t59 = (t58 - 6.2831855f * (0.15915494f * t58 + 1.2582912e+07f - 1.2582912e+07f)) * t56;
-        shift_2[0] = shift_2[0] + t55 * covariance_1[4] * t59;
-        shift_2[1] = shift_2[1] + covariance_1[5] * t55 * t59;
-        shift_2[2] = t57 + t55 * t59;
-        s->window[t15 + 2] = t50;
+    const bicycle_learned_real t80 = y[BICYCLE_LEARNED_Y_COMPASS];
+    const bicycle_learned_real t81 = bicycle_learned_abs(t80);
+    const int t82 = t81 < 1e+18f;
+    if (t82) {
+        const bicycle_learned_real t83 = t80 - t19;
+        const bicycle_learned_real t84 = t83 - 6.2831855f * (0.15915494f * t83 + 1.2582912e+07f - 1.2582912e+07f);
+        s->innovation[BICYCLE_LEARNED_Y_COMPASS] = t84;
+        if (524288.0f <= t81) {
+            s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 8192;
+            status = status | 8192;
+        }
+        const bicycle_learned_real t85 = s->last_sample[2];
+        s->last_sample[2] = t80;
+        const bicycle_learned_real t86 = bicycle_learned_abs(t80 - t85);
+        if (t86 < 0.00395f) {
+            if (0.0f < t86) {
+                s->repeats[2] = 0;
+            } else {
+                const int32_t t87 = s->repeats[2];
+                if (0 <= t87) {
+                    const bicycle_learned_real t88 = s->repeated_sample[2];
+                    s->repeated_sample[2] = t80;
+                    const int32_t t89 = (t80 == t88) ? t87 : 0;
+                    const int32_t t90 = t89 + 1;
+                    s->repeats[2] = (t90 < 10) ? t90 : 10;
+                    if (9 <= t89) {
+                        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_learned_real *p91 = &bicycle_learned_coefficients[116];
+        BICYCLE_LEARNED_PEEK8(p91, c92, c93, c94, c95, c96, c97, c98, c99);
+        const bicycle_learned_real t100 = bicycle_learned_product(c92, t21);
+        const bicycle_learned_real t101 = covariance_1[2];
+        const bicycle_learned_real t102 = c93 / (t100 + t101);
+        covariance_1[2] = t101 * (t100 * t102);
+        const bicycle_learned_real t103 = shift_2[2];
+        const bicycle_learned_real t104 = t84 - t103;
+        const bicycle_learned_real t105 = bicycle_learned_add_product(c95, c94, t104);
+        const bicycle_learned_real t106 = t105 - c96;
+        const bicycle_learned_real t107 = bicycle_learned_product(c97, t106);
+        const bicycle_learned_real t108 = t104 - t107;
+        const bicycle_learned_real t109 = t102 * t108;
+        shift_2[0] = shift_2[0] + t101 * covariance_1[4] * t109;
+        shift_2[1] = shift_2[1] + t101 * covariance_1[5] * t109;
+        shift_2[2] = t103 + t101 * t109;
+        s->window[t16 + 2] = t80;
+        const bicycle_learned_real t110 = t102 * (t108 * t108);
+        const bicycle_learned_real t111 = bicycle_learned_product(c99, s->doubt[2]);
+        const bicycle_learned_real t112 = bicycle_learned_add_product(t111, c98, t110);
+        s->doubt[2] = t112;
+        s->refusals[2] = 0;
+        if (12.5f < t112) {
+            s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 1024;
+            status = status | 1024;
+            const bicycle_learned_real t113 = 312.5f * (t110 + 1.0f);
+            s->doubt[2] = (t112 < t113) ? t112 : t113;
+        }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
-        status = status | (!(t50 == t50) ? 0 : 2);
+        const int32_t t114 = s->refusals[2];
+        const int32_t t115 = t114 - 1;
+        const int32_t t116 = (0 < t114) ? t114 : ((-1073741824 < t115) ? t115 : -1073741824);
+        s->refusals[2] = t116;
+        const int32_t t117 = (!(t80 == t80) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t116)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | t117;
+        status = status | t117;
     }
-    const bicycle_learned_real t60 = covariance_1[0];
-    s->corrected[0] = t60;
-    const bicycle_learned_real t61 = covariance_1[1];
-    s->corrected[1] = t61;
-    const bicycle_learned_real t62 = covariance_1[2];
-    s->corrected[2] = t62;
-    const bicycle_learned_real t63 = covariance_1[3];
-    s->corrected[3] = t63;
-    const bicycle_learned_real t64 = covariance_1[4];
-    s->corrected[4] = t64;
-    const bicycle_learned_real t65 = covariance_1[5];
-    s->corrected[5] = t65;
-    const bicycle_learned_real t66 = shift_2[0];
-    s->shift[BICYCLE_LEARNED_X_X] = t66;
-    const bicycle_learned_real t67 = shift_2[1];
-    s->shift[BICYCLE_LEARNED_X_Y] = t67;
-    const bicycle_learned_real t68 = shift_2[2];
-    s->shift[BICYCLE_LEARNED_X_HEADING] = t68;
-    s->covariance[0] = t60;
-    s->covariance[1] = t61;
-    s->covariance[2] = t62;
-    s->covariance[3] = t63;
-    s->covariance[4] = t64;
-    s->covariance[5] = t65;
-    const bicycle_learned_real t69 = t13 + t66;
-    estimate_12[0] = t69;
-    estimate_12[1] = t17 + t67;
-    const bicycle_learned_real t70 = t18 + t68;
-    estimate_12[2] = t70 - 6.2831855f * (0.15915494f * t70 + 1.2582912e+07f - 1.2582912e+07f);
+    const bicycle_learned_real t118 = covariance_1[0];
+    s->corrected[0] = t118;
+    const bicycle_learned_real t119 = covariance_1[1];
+    s->corrected[1] = t119;
+    const bicycle_learned_real t120 = covariance_1[2];
+    s->corrected[2] = t120;
+    const bicycle_learned_real t121 = covariance_1[3];
+    s->corrected[3] = t121;
+    const bicycle_learned_real t122 = covariance_1[4];
+    s->corrected[4] = t122;
+    const bicycle_learned_real t123 = covariance_1[5];
+    s->corrected[5] = t123;
+    const bicycle_learned_real t124 = shift_2[0];
+    s->shift[BICYCLE_LEARNED_X_X] = t124;
+    const bicycle_learned_real t125 = shift_2[1];
+    s->shift[BICYCLE_LEARNED_X_Y] = t125;
+    const bicycle_learned_real t126 = shift_2[2];
+    s->shift[BICYCLE_LEARNED_X_HEADING] = t126;
+    s->covariance[0] = t118;
+    s->covariance[1] = t119;
+    s->covariance[2] = t120;
+    s->covariance[3] = t121;
+    s->covariance[4] = t122;
+    s->covariance[5] = t123;
+    const bicycle_learned_real t127 = t14 + t124;
+    estimate_18[0] = t127;
+    estimate_18[1] = t18 + t125;
+    const bicycle_learned_real t128 = t19 + t126;
+    const bicycle_learned_real t129 = t128 - 6.2831855f * (0.15915494f * t128 + 1.2582912e+07f - 1.2582912e+07f);
+    estimate_18[2] = t129;
     if (s->watch_calls == 1) {
         s->watch_debt = 7;
     }
     s->watch_calls = 1;
-    if (t12) {
-        const bicycle_learned_real t71 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real t72 = t10 - t71;
-        s->watch_x[BICYCLE_LEARNED_X_X] = t71 + 0.5575576f * t72;
-        s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y] + -7.3900187e-19f * t72;
-        const bicycle_learned_real t73 = bicycle_learned_abs(t72);
-        const bicycle_learned_real t74 = 2.2172115f * t73;
-        if (s->watch_level < t74) {
-            s->watch_level = (t74 < 1e+18f) ? t74 : 1e+18f;
+    if (t13) {
+        const bicycle_learned_real t130 = s->watch_x[BICYCLE_LEARNED_X_X];
+        const bicycle_learned_real t131 = t10 - t130;
+        s->watch_x[BICYCLE_LEARNED_X_X] = t130 + 0.5575576f * t131;
+        s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y] + -7.3900187e-19f * t131;
+        const bicycle_learned_real t132 = bicycle_learned_abs(t131);
+        const bicycle_learned_real t133 = 2.2172115f * t132;
+        if (s->watch_level < t133) {
+            s->watch_level = (t133 < 1e+18f) ? t133 : 1e+18f;
         }
-        if (9.775656f < t73) {
+        if (9.775656f < t132) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t75 = s->watch_debt + 2;
-        s->watch_debt = (t75 < 7) ? t75 : 7;
+        const int32_t t134 = s->watch_debt + 2;
+        s->watch_debt = (t134 < 7) ? t134 : 7;
         s->watch_settling = 23;
     }
-    if (t34) {
-        const bicycle_learned_real t76 = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real t77 = t33 - t76;
-        s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X] + -3.2770295e-19f * t77;
-        s->watch_x[BICYCLE_LEARNED_X_Y] = t76 + 0.5576659f * t77;
-        const bicycle_learned_real t78 = bicycle_learned_abs(t77);
-        const bicycle_learned_real t79 = 2.2169402f * t78;
-        if (s->watch_level < t79) {
-            s->watch_level = (t79 < 1e+18f) ? t79 : 1e+18f;
+    if (t50) {
+        const bicycle_learned_real t135 = s->watch_x[BICYCLE_LEARNED_X_Y];
+        const bicycle_learned_real t136 = t48 - t135;
+        s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X] + -3.2770295e-19f * t136;
+        s->watch_x[BICYCLE_LEARNED_X_Y] = t135 + 0.5576659f * t136;
+        const bicycle_learned_real t137 = bicycle_learned_abs(t136);
+        const bicycle_learned_real t138 = 2.2169402f * t137;
+        if (s->watch_level < t138) {
+            s->watch_level = (t138 < 1e+18f) ? t138 : 1e+18f;
         }
-        if (9.775935f < t78) {
+        if (9.775935f < t137) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t80 = s->watch_debt + 2;
-        s->watch_debt = (t80 < 7) ? t80 : 7;
+        const int32_t t139 = s->watch_debt + 2;
+        s->watch_debt = (t139 < 7) ? t139 : 7;
         s->watch_settling = 23;
     }
-    if (t51) {
-        const bicycle_learned_real t81 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-        const bicycle_learned_real t82 = t50 - t81;
-        const bicycle_learned_real t83 = t82 - 6.2831855f * (0.15915494f * t82 + 1.2582912e+07f - 1.2582912e+07f);
-        s->watch_x[BICYCLE_LEARNED_X_HEADING] = t81 + 0.92842925f * t83;
-        const bicycle_learned_real t84 = bicycle_learned_abs(t83);
-        const bicycle_learned_real t85 = 8.466048f * t84;
-        if (s->watch_level < t85) {
-            s->watch_level = (t85 < 1e+18f) ? t85 : 1e+18f;
+    if (t82) {
+        const bicycle_learned_real t140 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+        const bicycle_learned_real t141 = t80 - t140;
+        const bicycle_learned_real t142 = t141 - 6.2831855f * (0.15915494f * t141 + 1.2582912e+07f - 1.2582912e+07f);
+        s->watch_x[BICYCLE_LEARNED_X_HEADING] = t140 + 0.92842925f * t142;
+        const bicycle_learned_real t143 = bicycle_learned_abs(t142);
+        const bicycle_learned_real t144 = 8.466048f * t143;
+        if (s->watch_level < t144) {
+            s->watch_level = (t144 < 1e+18f) ? t144 : 1e+18f;
         }
-        if (0.7519987f < t84) {
+        if (0.7519987f < t143) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t86 = s->watch_debt + 6;
-        s->watch_debt = (t86 < 7) ? t86 : 7;
+        const int32_t t145 = s->watch_debt + 6;
+        s->watch_debt = (t145 < 7) ? t145 : 7;
         s->watch_settling = 23;
     }
-    const int32_t t87 = s->watch_debt;
-    const int t88 = 0 < t87;
-    const int32_t t89 = status | (t88 ? 4 : 0);
-    status = t89;
-    const bicycle_learned_real t90 = s->watch_x[BICYCLE_LEARNED_X_X];
-    const bicycle_learned_real t91 = t69 - t90;
-    const bicycle_learned_real t92 = s->watch_level * (1.0f + 0.16666667f * (bicycle_learned_real)t87);
-    const int t93 = !t88;
-    const bicycle_learned_real t94 = 0.6745497f * t92;
-    if (!(bicycle_learned_abs(t91) < t94)) {
-        const int t95 = bicycle_learned_abs(t69) < 1e+18f;
-        const int t96 = bicycle_learned_abs(t90) < 1e+18f;
-        if (!t95 || (t96 && t93)) {
-            const bicycle_learned_real t97 = -t94;
-            const bicycle_learned_real t98 = (t97 < t91) ? t91 : t97;
-            const bicycle_learned_real t99 = t95 ? ((t98 < t94) ? t98 : t94) : 0.0f;
-            estimate_12[0] = (t96 ? t90 : -0.5f) + t99;
-            const int32_t t100 = t89 | ((t95 && (bicycle_learned_abs(t91 - t99) < 0.16863742f)) ? 0 : 128);
-            status = t100;
+    const int32_t t146 = s->watch_debt;
+    const int t147 = 0 < t146;
+    const int32_t t148 = status | (t147 ? 4 : 0);
+    status = t148;
+    const bicycle_learned_real t149 = s->watch_x[BICYCLE_LEARNED_X_X];
+    const bicycle_learned_real t150 = t127 - t149;
+    const bicycle_learned_real t151 = s->watch_level * (1.0f + 0.16666667f * (bicycle_learned_real)t146);
+    const int t152 = !t147;
+    const bicycle_learned_real t153 = 0.6745497f * t151;
+    if (!(bicycle_learned_abs(t150) < t153)) {
+        const int t154 = bicycle_learned_abs(t127) < 1e+18f;
+        const int t155 = bicycle_learned_abs(t149) < 1e+18f;
+        if (!t154 || (t155 && t152)) {
+            const bicycle_learned_real t156 = -t153;
+            const bicycle_learned_real t157 = (t156 < t150) ? t150 : t156;
+            const bicycle_learned_real t158 = t154 ? ((t157 < t153) ? t157 : t153) : 0.0f;
+            estimate_18[0] = (t155 ? t149 : -0.5f) + t158;
+            const int32_t t159 = t148 | ((t154 && (bicycle_learned_abs(t150 - t158) < 0.16863742f)) ? 0 : 128);
+            status = t159;
         }
     }
-    const bicycle_learned_real t101 = 0.6737735f * t92;
-    const bicycle_learned_real t102 = estimate_12[1];
-    const bicycle_learned_real t103 = s->watch_x[BICYCLE_LEARNED_X_Y];
-    const bicycle_learned_real t104 = t102 - t103;
-    if (!(bicycle_learned_abs(t104) < t101)) {
-        const int t105 = bicycle_learned_abs(t102) < 1e+18f;
-        const int t106 = bicycle_learned_abs(t103) < 1e+18f;
-        if (!t105 || (t106 && t93)) {
-            const bicycle_learned_real t107 = -t101;
-            const bicycle_learned_real t108 = (t107 < t104) ? t104 : t107;
-            const bicycle_learned_real t109 = t105 ? ((t108 < t101) ? t108 : t101) : 0.0f;
-            estimate_12[1] = (t106 ? t103 : -0.5f) + t109;
-            const int32_t t110 = status | ((t105 && (bicycle_learned_abs(t104 - t109) < 0.16844338f)) ? 0 : 128);
-            status = t110;
+    const bicycle_learned_real t160 = 0.6737735f * t151;
+    const bicycle_learned_real t161 = estimate_18[1];
+    const bicycle_learned_real t162 = s->watch_x[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real t163 = t161 - t162;
+    if (!(bicycle_learned_abs(t163) < t160)) {
+        const int t164 = bicycle_learned_abs(t161) < 1e+18f;
+        const int t165 = bicycle_learned_abs(t162) < 1e+18f;
+        if (!t164 || (t165 && t152)) {
+            const bicycle_learned_real t166 = -t160;
+            const bicycle_learned_real t167 = (t166 < t163) ? t163 : t166;
+            const bicycle_learned_real t168 = t164 ? ((t167 < t160) ? t167 : t160) : 0.0f;
+            estimate_18[1] = (t165 ? t162 : -0.5f) + t168;
+            const int32_t t169 = status | ((t164 && (bicycle_learned_abs(t163 - t168) < 0.16844338f)) ? 0 : 128);
+            status = t169;
         }
     }
-    const bicycle_learned_real t111 = estimate_12[2];
-    const bicycle_learned_real t112 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real t113 = t111 - t112;
-    const bicycle_learned_real t114 = 0.14226684f * t92;
-    const int t115 = bicycle_learned_abs(t111) < 4.0f;
-    const bicycle_learned_real t116 = t113 - 6.2831855f * (0.15915494f * t113 + 1.2582912e+07f - 1.2582912e+07f);
-    if (!((bicycle_learned_abs(t116) <= t114) && t115)) {
-        const int t117 = bicycle_learned_abs(t112) < 1e+18f;
-        if (!t115 || (t117 && t93)) {
-            const bicycle_learned_real t118 = -t114;
-            const bicycle_learned_real t119 = (t118 < t116) ? t116 : t118;
-            const bicycle_learned_real t120 = t115 ? ((t119 < t114) ? t119 : t114) : 0.0f;
-            estimate_12[2] = (t117 ? t112 : 0.785f) + t120;
-            const int32_t t121 = status | ((t115 && (bicycle_learned_abs(t116 - t120) < 0.03556671f)) ? 0 : 128);
-            status = t121;
+    const bicycle_learned_real t170 = estimate_18[2];
+    const bicycle_learned_real t171 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real t172 = t170 - t171;
+    const bicycle_learned_real t173 = 0.14226684f * t151;
+    const int t174 = bicycle_learned_abs(t170) < 4.0f;
+    const bicycle_learned_real t175 = t172 - 6.2831855f * (0.15915494f * t172 + 1.2582912e+07f - 1.2582912e+07f);
+    if (!((bicycle_learned_abs(t175) <= t173) && t174)) {
+        const int t176 = bicycle_learned_abs(t171) < 1e+18f;
+        if (!t174 || (t176 && t152)) {
+            const bicycle_learned_real t177 = -t173;
+            const bicycle_learned_real t178 = (t177 < t175) ? t175 : t177;
+            const bicycle_learned_real t179 = t174 ? ((t178 < t173) ? t178 : t173) : 0.0f;
+            estimate_18[2] = (t176 ? t171 : 0.785f) + t179;
+            const int32_t t180 = status | ((t174 && (bicycle_learned_abs(t175 - t179) < 0.03556671f)) ? 0 : 128);
+            status = t180;
         }
     }
-    x[BICYCLE_LEARNED_X_X] = estimate_12[0];
-    x[BICYCLE_LEARNED_X_Y] = estimate_12[1];
-    const bicycle_learned_real t122 = estimate_12[2];
-    const bicycle_learned_real t123 = t122 - 6.2831855f * (0.15915494f * t122 + 1.2582912e+07f - 1.2582912e+07f);
-    x[BICYCLE_LEARNED_X_HEADING] = t123;
+    x[BICYCLE_LEARNED_X_X] = estimate_18[0];
+    x[BICYCLE_LEARNED_X_Y] = estimate_18[1];
+    const bicycle_learned_real t181 = estimate_18[2];
+    const bicycle_learned_real t182 = t181 - 6.2831855f * (0.15915494f * t181 + 1.2582912e+07f - 1.2582912e+07f);
+    x[BICYCLE_LEARNED_X_HEADING] = t182;
     return (uint32_t)status;
 }
 
@@ -1317,10 +1465,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real t7 = 1.2f * bicycle_learned_sin(t6);
     s->window[t5] = t7;
     s->window[t5 + 1] = t6;
-    const int32_t t8 = bicycle_learned_successors_9[t3];
+    const int32_t t8 = bicycle_learned_successors_19[t3];
     const int32_t t9 = s->oldest;
     if (t8 == t9) {
-        s->oldest = bicycle_learned_successors_9[t9];
+        s->oldest = bicycle_learned_successors_19[t9];
     }
     const int32_t t10 = s->oldest;
     s->first = t10;
@@ -1339,17 +1487,17 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const int32_t t17 = t14 + 17 + 3;
             const bicycle_learned_real t18 = t13 - s->window[t16 + 2];
             const bicycle_learned_real t19 = shift_4[1];
-            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - t18 * s->window[t17 + 2];
+            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - s->window[t17 + 2] * t18;
             const bicycle_learned_real t21 = shift_4[0];
             const int32_t t22 = 35 * t15;
-            const bicycle_learned_real t23 = t21 - s->window[t16] - t18 * s->window[t17 + 1] - t20 * s->window[t17];
+            const bicycle_learned_real t23 = t21 - s->window[t16] - s->window[t17 + 1] * t18 - s->window[t17] * t20;
             const int32_t t24 = t22 + 26;
             const int32_t t25 = t22 + 23;
-            const bicycle_learned_real t26 = s->window[t24] * t23 + t20 * s->window[t24 + 3] + t18 * s->window[t24 + 6];
+            const bicycle_learned_real t26 = s->window[t24] * t23 + s->window[t24 + 3] * t20 + t18 * s->window[t24 + 6];
             shift_4[0] = s->window[t25] + t26;
-            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + t20 * s->window[t24 + 4] + t18 * s->window[t24 + 7];
+            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + s->window[t24 + 4] * t20 + s->window[t24 + 7] * t18;
             shift_4[1] = s->window[t25 + 1] + t27;
-            const bicycle_learned_real t28 = t23 * s->window[t24 + 2] + t20 * s->window[t24 + 5] + s->window[t24 + 8] * t18;
+            const bicycle_learned_real t28 = t23 * s->window[t24 + 2] + s->window[t24 + 5] * t20 + s->window[t24 + 8] * t18;
             shift_4[2] = s->window[t25 + 2] + t28;
             const int32_t t29 = t14 + 1;
             const int32_t t30 = t14 + 2;
@@ -1404,7 +1552,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     s->window[t51] = t57;
     const bicycle_learned_real t58 = s->shift[BICYCLE_LEARNED_X_HEADING];
     const bicycle_learned_real t59 = t50 + t58;
-    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[116];
+    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[124];
     BICYCLE_LEARNED_LOAD10(p60, c61, c62, c63, c64, c65, c66, c67, c68, c69, c70);
     const bicycle_learned_real t71 = bicycle_learned_add_product(c62, c61, t59);
     const bicycle_learned_real t72 = t71 - c63;
@@ -1631,7 +1779,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->oldest = 0;
         s->newest = 0;
         const bicycle_learned_real t354 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real *p355 = &bicycle_learned_coefficients[237];
+        const bicycle_learned_real *p355 = &bicycle_learned_coefficients[245];
         BICYCLE_LEARNED_LOAD10(p355, c356, c357, c358, c359, c360, c361, c362, c363, c364, c365);
         const bicycle_learned_real t366 = t354 - c356;
         const bicycle_learned_real t367 = s->watch_x[BICYCLE_LEARNED_X_Y];
@@ -1815,6 +1963,24 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->window[14] = 0.0f;
         s->window[15] = 0.0f;
         s->window[16] = 0.0f;
+        s->refusals[0] = 0;
+        s->refusals[1] = 0;
+        s->refusals[2] = 0;
+        s->doubt[0] = 0.0f;
+        s->doubt[1] = 0.0f;
+        s->doubt[2] = 0.0f;
+        s->first_refused[0] = 0.0f;
+        s->first_refused[1] = 0.0f;
+        s->first_refused[2] = 0.0f;
+        s->repeated_sample[0] = 0.0f;
+        s->repeated_sample[1] = 0.0f;
+        s->repeated_sample[2] = 0.0f;
+        s->last_sample[0] = 1e+18f;
+        s->last_sample[1] = 1e+18f;
+        s->last_sample[2] = 1e+18f;
+        s->repeats[0] = -1;
+        s->repeats[1] = -1;
+        s->repeats[2] = -1;
         s->covariance[0] = 0.25f;
         s->covariance[1] = 0.25f;
         s->covariance[2] = 0.25f;
@@ -1861,59 +2027,100 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
         saved[3 + (3 + k2)] = s->held_u[k2];
     }
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k3 = 0; k3 < 385; ++k3) {
-        saved[3 + (4 + k3)] = s->window[k3];
+    for (int32_t k3 = 0; k3 < 3; ++k3) {
+        saved[3 + (4 + k3)] = s->doubt[k3];
     }
     BICYCLE_LEARNED_ROLLED
     for (int32_t k4 = 0; k4 < 3; ++k4) {
-        saved[3 + (389 + k4)] = s->shift[k4];
+        saved[3 + (7 + k4)] = s->first_refused[k4];
     }
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k5 = 0; k5 < 6; ++k5) {
-        saved[3 + (392 + k5)] = s->covariance[k5];
+    for (int32_t k5 = 0; k5 < 3; ++k5) {
+        saved[3 + (10 + k5)] = s->last_sample[k5];
     }
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k6 = 0; k6 < 6; ++k6) {
-        saved[3 + (398 + k6)] = s->corrected[k6];
+    for (int32_t k6 = 0; k6 < 3; ++k6) {
+        saved[3 + (13 + k6)] = s->repeated_sample[k6];
     }
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k7 = 0; k7 < 3; ++k7) {
-        saved[3 + (404 + k7)] = s->watch_x[k7];
+    for (int32_t k7 = 0; k7 < 385; ++k7) {
+        saved[3 + (16 + k7)] = s->window[k7];
     }
-    const bicycle_learned_real t8 = s->watch_level;
-    const uint32_t t9 = (uint32_t)s->oldest;
-    const uint32_t t10 = (uint32_t)s->newest;
-    const bicycle_learned_real t11 = (bicycle_learned_real)((int32_t)(t9 & UINT32_C(0xffff)));
-    const bicycle_learned_real t12 = (bicycle_learned_real)((int32_t)((t9 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const bicycle_learned_real t13 = (bicycle_learned_real)((int32_t)(t10 & UINT32_C(0xffff)));
-    const bicycle_learned_real t14 = (bicycle_learned_real)((int32_t)((t10 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const uint32_t t15 = (uint32_t)s->first;
-    const uint32_t t16 = (uint32_t)s->watch_debt;
-    const bicycle_learned_real t17 = (bicycle_learned_real)((int32_t)(t15 & UINT32_C(0xffff)));
-    const bicycle_learned_real t18 = (bicycle_learned_real)((int32_t)((t15 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const bicycle_learned_real t19 = (bicycle_learned_real)((int32_t)(t16 & UINT32_C(0xffff)));
-    BICYCLE_LEARNED_WRITE8(&saved[410], t8, t11, t12, t13, t14, t17, t18, t19);
-    const bicycle_learned_real t20 = (bicycle_learned_real)((int32_t)((t16 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const uint32_t t21 = (uint32_t)s->watch_settling;
-    const uint32_t t22 = (uint32_t)s->watch_calls;
-    const bicycle_learned_real t23 = (bicycle_learned_real)((int32_t)(t21 & UINT32_C(0xffff)));
-    const bicycle_learned_real t24 = (bicycle_learned_real)((int32_t)((t21 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const bicycle_learned_real t25 = (bicycle_learned_real)((int32_t)(t22 & UINT32_C(0xffff)));
-    const bicycle_learned_real t26 = (bicycle_learned_real)((int32_t)((t22 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    BICYCLE_LEARNED_WRITE5(&saved[418], t20, t23, t24, t25, t26);
-    digest_1 = UINT32_C(0x7dd9edbd);
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k27 = 0; k27 < 420; ++k27) {
-        const bicycle_learned_real t28 = saved[3 + k27];
-        const uint32_t t29 = digest_1 ^ (!(t28 == t28) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t28));
-        const uint32_t t30 = UINT32_C(0x1000193) * t29;
-        digest_1 = t30 ^ (t30 >> UINT32_C(0xf));
+    for (int32_t k8 = 0; k8 < 3; ++k8) {
+        saved[3 + (401 + k8)] = s->shift[k8];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k9 = 0; k9 < 6; ++k9) {
+        saved[3 + (404 + k9)] = s->covariance[k9];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k10 = 0; k10 < 6; ++k10) {
+        saved[3 + (410 + k10)] = s->corrected[k10];
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k11 = 0; k11 < 3; ++k11) {
+        saved[3 + (416 + k11)] = s->watch_x[k11];
+    }
+    saved[422] = s->watch_level;
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k12 = 0; k12 < 3; ++k12) {
+        const int32_t t13 = 3 + (420 + 2 * k12);
+        const uint32_t t14 = (uint32_t)s->sensor_status[k12];
+        saved[t13] = (bicycle_learned_real)((int32_t)(t14 & UINT32_C(0xffff)));
+        const bicycle_learned_real t15 = (bicycle_learned_real)((int32_t)((t14 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+        saved[t13 + 1] = t15;
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k16 = 0; k16 < 3; ++k16) {
+        const int32_t t17 = 3 + (426 + 2 * k16);
+        const uint32_t t18 = (uint32_t)s->refusals[k16];
+        saved[t17] = (bicycle_learned_real)((int32_t)(t18 & UINT32_C(0xffff)));
+        const bicycle_learned_real t19 = (bicycle_learned_real)((int32_t)((t18 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+        saved[t17 + 1] = t19;
+    }
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k20 = 0; k20 < 3; ++k20) {
+        const int32_t t21 = 3 + (432 + 2 * k20);
+        const uint32_t t22 = (uint32_t)s->repeats[k20];
+        saved[t21] = (bicycle_learned_real)((int32_t)(t22 & UINT32_C(0xffff)));
+        const bicycle_learned_real t23 = (bicycle_learned_real)((int32_t)((t22 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+        saved[t21 + 1] = t23;
+    }
+    const uint32_t t24 = (uint32_t)s->oldest;
+    const uint32_t t25 = (uint32_t)s->newest;
+    const bicycle_learned_real t26 = (bicycle_learned_real)((int32_t)(t24 & UINT32_C(0xffff)));
+    const bicycle_learned_real t27 = (bicycle_learned_real)((int32_t)((t24 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_learned_real t28 = (bicycle_learned_real)((int32_t)(t25 & UINT32_C(0xffff)));
+    const bicycle_learned_real t29 = (bicycle_learned_real)((int32_t)((t25 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t30 = (uint32_t)s->first;
+    const uint32_t t31 = (uint32_t)s->watch_debt;
+    const bicycle_learned_real t32 = (bicycle_learned_real)((int32_t)(t30 & UINT32_C(0xffff)));
+    const bicycle_learned_real t33 = (bicycle_learned_real)((int32_t)((t30 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_learned_real t34 = (bicycle_learned_real)((int32_t)(t31 & UINT32_C(0xffff)));
+    const bicycle_learned_real t35 = (bicycle_learned_real)((int32_t)((t31 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    BICYCLE_LEARNED_WRITE8(&saved[441], t26, t27, t28, t29, t32, t33, t34, t35);
+    const uint32_t t36 = (uint32_t)s->watch_settling;
+    saved[449] = (bicycle_learned_real)((int32_t)(t36 & UINT32_C(0xffff)));
+    const bicycle_learned_real t37 = (bicycle_learned_real)((int32_t)((t36 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[450] = t37;
+    const uint32_t t38 = (uint32_t)s->watch_calls;
+    saved[451] = (bicycle_learned_real)((int32_t)(t38 & UINT32_C(0xffff)));
+    const bicycle_learned_real t39 = (bicycle_learned_real)((int32_t)((t38 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[452] = t39;
+    digest_1 = UINT32_C(0xf8be88c1);
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k40 = 0; k40 < 450; ++k40) {
+        const bicycle_learned_real t41 = saved[3 + k40];
+        const uint32_t t42 = digest_1 ^ (!(t41 == t41) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t41));
+        const uint32_t t43 = UINT32_C(0x1000193) * t42;
+        digest_1 = t43 ^ (t43 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t31 = digest_1;
-    saved[1] = (bicycle_learned_real)((int32_t)(t31 & UINT32_C(0xffff)));
-    const bicycle_learned_real t32 = (bicycle_learned_real)((int32_t)((t31 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    saved[2] = t32;
+    const uint32_t t44 = digest_1;
+    saved[1] = (bicycle_learned_real)((int32_t)(t44 & UINT32_C(0xffff)));
+    const bicycle_learned_real t45 = (bicycle_learned_real)((int32_t)((t44 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    saved[2] = t45;
     (void)status;
 }
 
@@ -1922,9 +2129,9 @@ uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0x7dd9edbd);
+    digest_2 = UINT32_C(0xf8be88c1);
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k1 = 0; k1 < 420; ++k1) {
+    for (int32_t k1 = 0; k1 < 450; ++k1) {
         const bicycle_learned_real t2 = saved[3 + k1];
         const uint32_t t3 = digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : bicycle_learned_bits(t2));
         const uint32_t t4 = UINT32_C(0x1000193) * t3;
@@ -1945,44 +2152,81 @@ uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned
             s->held_u[k9] = saved[3 + (3 + k9)];
         }
         BICYCLE_LEARNED_ROLLED
-        for (int32_t k10 = 0; k10 < 385; ++k10) {
-            s->window[k10] = saved[3 + (4 + k10)];
+        for (int32_t k10 = 0; k10 < 3; ++k10) {
+            s->doubt[k10] = saved[3 + (4 + k10)];
         }
         BICYCLE_LEARNED_ROLLED
         for (int32_t k11 = 0; k11 < 3; ++k11) {
-            s->shift[k11] = saved[3 + (389 + k11)];
+            s->first_refused[k11] = saved[3 + (7 + k11)];
         }
         BICYCLE_LEARNED_ROLLED
-        for (int32_t k12 = 0; k12 < 6; ++k12) {
-            s->covariance[k12] = saved[3 + (392 + k12)];
+        for (int32_t k12 = 0; k12 < 3; ++k12) {
+            s->last_sample[k12] = saved[3 + (10 + k12)];
         }
         BICYCLE_LEARNED_ROLLED
-        for (int32_t k13 = 0; k13 < 6; ++k13) {
-            s->corrected[k13] = saved[3 + (398 + k13)];
+        for (int32_t k13 = 0; k13 < 3; ++k13) {
+            s->repeated_sample[k13] = saved[3 + (13 + k13)];
         }
         BICYCLE_LEARNED_ROLLED
-        for (int32_t k14 = 0; k14 < 3; ++k14) {
-            s->watch_x[k14] = saved[3 + (404 + k14)];
+        for (int32_t k14 = 0; k14 < 385; ++k14) {
+            s->window[k14] = saved[3 + (16 + k14)];
         }
-        s->watch_level = saved[410];
-        const int32_t t15 = (int32_t)(bicycle_learned_bits(saved[412] + 8.388608e+06f) & UINT32_C(0xfffff));
-        const int32_t t16 = (int32_t)(bicycle_learned_bits(saved[411] + 8.388608e+06f) & UINT32_C(0xfffff));
-        s->oldest = (int32_t)((uint32_t)t16 | ((uint32_t)t15 << UINT32_C(0x10)));
-        const int32_t t17 = (int32_t)(bicycle_learned_bits(saved[414] + 8.388608e+06f) & UINT32_C(0xfffff));
-        const int32_t t18 = (int32_t)(bicycle_learned_bits(saved[413] + 8.388608e+06f) & UINT32_C(0xfffff));
-        s->newest = (int32_t)((uint32_t)t18 | ((uint32_t)t17 << UINT32_C(0x10)));
-        const int32_t t19 = (int32_t)(bicycle_learned_bits(saved[416] + 8.388608e+06f) & UINT32_C(0xfffff));
-        const int32_t t20 = (int32_t)(bicycle_learned_bits(saved[415] + 8.388608e+06f) & UINT32_C(0xfffff));
-        s->first = (int32_t)((uint32_t)t20 | ((uint32_t)t19 << UINT32_C(0x10)));
-        const int32_t t21 = (int32_t)(bicycle_learned_bits(saved[418] + 8.388608e+06f) & UINT32_C(0xfffff));
-        const int32_t t22 = (int32_t)(bicycle_learned_bits(saved[417] + 8.388608e+06f) & UINT32_C(0xfffff));
-        s->watch_debt = (int32_t)((uint32_t)t22 | ((uint32_t)t21 << UINT32_C(0x10)));
-        const int32_t t23 = (int32_t)(bicycle_learned_bits(saved[420] + 8.388608e+06f) & UINT32_C(0xfffff));
-        const int32_t t24 = (int32_t)(bicycle_learned_bits(saved[419] + 8.388608e+06f) & UINT32_C(0xfffff));
-        s->watch_settling = (int32_t)((uint32_t)t24 | ((uint32_t)t23 << UINT32_C(0x10)));
-        const int32_t t25 = (int32_t)(bicycle_learned_bits(saved[422] + 8.388608e+06f) & UINT32_C(0xfffff));
-        const int32_t t26 = (int32_t)(bicycle_learned_bits(saved[421] + 8.388608e+06f) & UINT32_C(0xfffff));
-        s->watch_calls = (int32_t)((uint32_t)t26 | ((uint32_t)t25 << UINT32_C(0x10)));
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k15 = 0; k15 < 3; ++k15) {
+            s->shift[k15] = saved[3 + (401 + k15)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k16 = 0; k16 < 6; ++k16) {
+            s->covariance[k16] = saved[3 + (404 + k16)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k17 = 0; k17 < 6; ++k17) {
+            s->corrected[k17] = saved[3 + (410 + k17)];
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k18 = 0; k18 < 3; ++k18) {
+            s->watch_x[k18] = saved[3 + (416 + k18)];
+        }
+        s->watch_level = saved[422];
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k19 = 0; k19 < 3; ++k19) {
+            const int32_t t20 = 3 + (420 + 2 * k19);
+            const int32_t t21 = (int32_t)(bicycle_learned_bits(saved[t20 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const int32_t t22 = (int32_t)(bicycle_learned_bits(saved[t20] + 8.388608e+06f) & UINT32_C(0xfffff));
+            s->sensor_status[k19] = (int32_t)((uint32_t)t22 | ((uint32_t)t21 << UINT32_C(0x10)));
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k23 = 0; k23 < 3; ++k23) {
+            const int32_t t24 = 3 + (426 + 2 * k23);
+            const int32_t t25 = (int32_t)(bicycle_learned_bits(saved[t24 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const int32_t t26 = (int32_t)(bicycle_learned_bits(saved[t24] + 8.388608e+06f) & UINT32_C(0xfffff));
+            s->refusals[k23] = (int32_t)((uint32_t)t26 | ((uint32_t)t25 << UINT32_C(0x10)));
+        }
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k27 = 0; k27 < 3; ++k27) {
+            const int32_t t28 = 3 + (432 + 2 * k27);
+            const int32_t t29 = (int32_t)(bicycle_learned_bits(saved[t28 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const int32_t t30 = (int32_t)(bicycle_learned_bits(saved[t28] + 8.388608e+06f) & UINT32_C(0xfffff));
+            s->repeats[k27] = (int32_t)((uint32_t)t30 | ((uint32_t)t29 << UINT32_C(0x10)));
+        }
+        const int32_t t31 = (int32_t)(bicycle_learned_bits(saved[442] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t32 = (int32_t)(bicycle_learned_bits(saved[441] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->oldest = (int32_t)((uint32_t)t32 | ((uint32_t)t31 << UINT32_C(0x10)));
+        const int32_t t33 = (int32_t)(bicycle_learned_bits(saved[444] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t34 = (int32_t)(bicycle_learned_bits(saved[443] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->newest = (int32_t)((uint32_t)t34 | ((uint32_t)t33 << UINT32_C(0x10)));
+        const int32_t t35 = (int32_t)(bicycle_learned_bits(saved[446] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t36 = (int32_t)(bicycle_learned_bits(saved[445] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->first = (int32_t)((uint32_t)t36 | ((uint32_t)t35 << UINT32_C(0x10)));
+        const int32_t t37 = (int32_t)(bicycle_learned_bits(saved[448] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t38 = (int32_t)(bicycle_learned_bits(saved[447] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->watch_debt = (int32_t)((uint32_t)t38 | ((uint32_t)t37 << UINT32_C(0x10)));
+        const int32_t t39 = (int32_t)(bicycle_learned_bits(saved[450] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t40 = (int32_t)(bicycle_learned_bits(saved[449] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->watch_settling = (int32_t)((uint32_t)t40 | ((uint32_t)t39 << UINT32_C(0x10)));
+        const int32_t t41 = (int32_t)(bicycle_learned_bits(saved[452] + 8.388608e+06f) & UINT32_C(0xfffff));
+        const int32_t t42 = (int32_t)(bicycle_learned_bits(saved[451] + 8.388608e+06f) & UINT32_C(0xfffff));
+        s->watch_calls = (int32_t)((uint32_t)t42 | ((uint32_t)t41 << UINT32_C(0x10)));
     }
     return (uint32_t)status;
 }

@@ -22,9 +22,9 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x58b8a7ffe4c68ad7)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x9f75224017bc5ef7)
 
-#define BICYCLE_LEARNED_NSAVED 423
+#define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3
 #define BICYCLE_LEARNED_X_X 0 /* m */
 #define BICYCLE_LEARNED_X_Y 1 /* m */
@@ -42,24 +42,37 @@ extern "C" {
 #define BICYCLE_LEARNED_BAD_INPUT 0x01u /* An input was NaN, infinite or absurd; its last good value was used. */
 #define BICYCLE_LEARNED_BAD_SAMPLE 0x02u /* A sample was infinite or absurd; it was treated as missing. */
 #define BICYCLE_LEARNED_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
-#define BICYCLE_LEARNED_OUT_OF_RANGE 0x08u /* The estimate or an input is outside the certified range. */
+#define BICYCLE_LEARNED_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define BICYCLE_LEARNED_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
 #define BICYCLE_LEARNED_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
 #define BICYCLE_LEARNED_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define BICYCLE_LEARNED_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define BICYCLE_LEARNED_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
+#define BICYCLE_LEARNED_LEFT_OUT 0x200u /* A sample was beyond its gate, or frozen, and was not used. */
+#define BICYCLE_LEARNED_INCONSISTENT 0x400u /* A sensor's innovations stay over twice their predicted size. */
+#define BICYCLE_LEARNED_FROZEN 0x800u /* A noisy sensor keeps repeating one value. */
+#define BICYCLE_LEARNED_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
+#define BICYCLE_LEARNED_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
+#define BICYCLE_LEARNED_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 
 typedef float bicycle_learned_real;
 
 typedef struct {
     bicycle_learned_real innovation[3]; /* The last sample less its prediction; 0 if it was missing. */
     bicycle_learned_real held_u[1]; /* The last usable inputs. */
+    bicycle_learned_real doubt[3]; /* Recent squared innovations; they widen the gate. */
+    bicycle_learned_real first_refused[3]; /* The innovation that began the refusals. */
+    bicycle_learned_real last_sample[3]; /* Each sensor's last sample. */
+    bicycle_learned_real repeated_sample[3]; /* The last one that came twice in a row. */
     bicycle_learned_real window[385]; /* A ring of 11 stages, each of: point (3), samples (3), driven (2), scales (6), predicted (3), covariance (6), filtered (3), smoother (9). */
     bicycle_learned_real shift[3]; /* The estimate less the newest point. */
     bicycle_learned_real covariance[6]; /* The newest covariance, as U D U': D, then U. */
     bicycle_learned_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
     bicycle_learned_real watch_x[3]; /* The certified observer. */
     bicycle_learned_real watch_level; /* Its recent innovations, in usual sizes. */
+    int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
+    int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
+    int32_t repeats[3]; /* How often it was repeated; -1 until the sensor has shown a fine resolution. */
     int32_t oldest; /* The slot of the oldest stage. */
     int32_t newest; /* The slot of the newest stage. */
     int32_t first; /* The oldest stage of a sweep. */
@@ -75,7 +88,7 @@ void bicycle_learned_std(bicycle_learned_state *s, bicycle_learned_real *std);
  * are NaN. After predict, the last is the prediction. */
 void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *states);
 
-/* Start from x0, or from the spec's initial state if x0 is NULL. */
+/* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
 void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -87,7 +100,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
 /* Correct, then predict. */
 uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_real *u, const bicycle_learned_real *y, bicycle_learned_real *x);
 
-/* Write the whole state as 423 reals, to keep across a power cycle. */
+/* Write the whole state as 453 reals, to keep across a power cycle. */
 void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved);
 
 /* After init, take back what save wrote. If it is damaged or from another design, change nothing

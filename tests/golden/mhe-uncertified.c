@@ -194,7 +194,7 @@ static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 #define bicycle_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
 
-static const int32_t bicycle_successors_9[11] = {
+static const int32_t bicycle_successors_19[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
@@ -459,7 +459,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
             s->window[t70] = (t84 + t85 * (t77 - t80) + (t63 - t68 * t80) * t87 + t88 * t80) * t90;
             s->window[t70 + 1] = (t85 * (1.0f - t81) + (t67 - t68 * t81) * t87 + t88 * t81) * t90;
             s->window[t70 + 2] = ((1.0f - t68 * t82) * t87 - t85 * t82 + t82 * t88) * t90;
-            const int32_t t91 = bicycle_successors_9[t8];
+            const int32_t t91 = bicycle_successors_19[t8];
             const int32_t t92 = 29 * t91;
             const bicycle_real t93 = t58 + (t59 - (s->window[t92] - t11));
             shift_2[0] = t93;
@@ -578,6 +578,9 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
         x0 = bicycle_init_x0;
     }
     status = 0;
+    s->sensor_status[BICYCLE_Y_EAST] = 0;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
     s->first = 0;
     s->oldest = 0;
     s->newest = 0;
@@ -596,6 +599,24 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->window[8] = 0.0f;
     s->window[9] = 0.0f;
     s->window[10] = 0.0f;
+    s->refusals[0] = 0;
+    s->refusals[1] = 0;
+    s->refusals[2] = 0;
+    s->doubt[0] = 0.0f;
+    s->doubt[1] = 0.0f;
+    s->doubt[2] = 0.0f;
+    s->first_refused[0] = 0.0f;
+    s->first_refused[1] = 0.0f;
+    s->first_refused[2] = 0.0f;
+    s->repeated_sample[0] = 0.0f;
+    s->repeated_sample[1] = 0.0f;
+    s->repeated_sample[2] = 0.0f;
+    s->last_sample[0] = 1e+18f;
+    s->last_sample[1] = 1e+18f;
+    s->last_sample[2] = 1e+18f;
+    s->repeats[0] = -1;
+    s->repeats[1] = -1;
+    s->repeats[2] = -1;
     s->covariance[0] = 0.25f;
     s->covariance[1] = 0.25f;
     s->covariance[2] = 0.25f;
@@ -628,6 +649,9 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     bicycle_real shift_2[3];
     (void)u;
     status = 0;
+    s->sensor_status[BICYCLE_Y_EAST] = 0;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
     const bicycle_real t1 = s->shift[BICYCLE_X_X];
     shift_2[0] = t1;
     const bicycle_real t2 = s->shift[BICYCLE_X_Y];
@@ -647,111 +671,240 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real t9 = s->covariance[5];
     covariance_1[5] = t9;
     const bicycle_real t10 = y[BICYCLE_Y_EAST];
-    const int32_t t11 = 29 * s->newest;
-    const bicycle_real t12 = s->window[t11];
-    const int32_t t13 = t11 + 3;
-    const bicycle_real t14 = s->window[t11 + 1];
-    const bicycle_real t15 = s->window[t11 + 2];
-    if (bicycle_abs(t10) < 1e+18f) {
-        const bicycle_real t16 = t10 - t12;
-        s->innovation[BICYCLE_Y_EAST] = t16;
-        const bicycle_real t17 = 0.00099856f + t4;
-        const bicycle_real t18 = 0.00099856f * (1.0f / t17);
-        covariance_1[0] = t4 * t18;
-        covariance_1[3] = t7 * t18;
-        const bicycle_real t19 = t5 * t7;
-        const bicycle_real t20 = t19 * t7;
-        const bicycle_real t21 = t17 + t20;
-        const bicycle_real t22 = 1.0f / t21;
-        covariance_1[1] = t5 * (t17 * t22);
-        covariance_1[4] = 0.00099856f * t22 * t8;
-        covariance_1[5] = t9 - t19 * (t22 * t8);
-        const bicycle_real t23 = t6 * t8;
-        const bicycle_real t24 = t23 * t8;
-        const bicycle_real t25 = 1.0f / (t21 + t24);
-        covariance_1[2] = t6 * (t21 * t25);
-        const bicycle_real t26 = t25 * (t16 - t1);
-        shift_2[0] = t1 + t26 * (t4 + t20 + t24);
-        shift_2[1] = t2 + t26 * (t19 + t9 * t23);
-        shift_2[2] = t3 + t26 * t23;
-        s->window[t13] = t10;
+    const bicycle_real t11 = bicycle_abs(t10);
+    const int32_t t12 = 29 * s->newest;
+    const bicycle_real t13 = s->window[t12];
+    const int32_t t14 = t12 + 3;
+    const bicycle_real t15 = s->window[t12 + 1];
+    const bicycle_real t16 = s->window[t12 + 2];
+    if (t11 < 1e+18f) {
+        const bicycle_real t17 = t10 - t13;
+        s->innovation[BICYCLE_Y_EAST] = t17;
+        if (524288.0f <= t11) {
+            s->sensor_status[BICYCLE_Y_EAST] = 8192;
+            status = 8192;
+        }
+        const bicycle_real t18 = s->last_sample[0];
+        s->last_sample[0] = t10;
+        const bicycle_real t19 = bicycle_abs(t10 - t18);
+        if (t19 < 0.00395f) {
+            if (0.0f < t19) {
+                s->repeats[0] = 0;
+            } else {
+                const int32_t t20 = s->repeats[0];
+                if (0 <= t20) {
+                    const bicycle_real t21 = s->repeated_sample[0];
+                    s->repeated_sample[0] = t10;
+                    const int32_t t22 = (t10 == t21) ? t20 : 0;
+                    const int32_t t23 = t22 + 1;
+                    s->repeats[0] = (t23 < 10) ? t23 : 10;
+                    if (9 <= t22) {
+                        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_real t24 = 0.00099856f + t4;
+        const bicycle_real t25 = 0.00099856f * (1.0f / t24);
+        covariance_1[0] = t4 * t25;
+        covariance_1[3] = t7 * t25;
+        const bicycle_real t26 = t5 * t7;
+        const bicycle_real t27 = t26 * t7;
+        const bicycle_real t28 = t24 + t27;
+        const bicycle_real t29 = 1.0f / t28;
+        covariance_1[1] = t5 * (t24 * t29);
+        covariance_1[4] = 0.00099856f * t29 * t8;
+        covariance_1[5] = t9 - t26 * (t29 * t8);
+        const bicycle_real t30 = t6 * t8;
+        const bicycle_real t31 = t30 * t8;
+        const bicycle_real t32 = 1.0f / (t28 + t31);
+        covariance_1[2] = t6 * (t28 * t32);
+        const bicycle_real t33 = t17 - t1;
+        const bicycle_real t34 = t32 * t33;
+        shift_2[0] = t1 + t34 * (t4 + t27 + t31);
+        shift_2[1] = t2 + t34 * (t26 + t9 * t30);
+        shift_2[2] = t3 + t34 * t30;
+        s->window[t14] = t10;
+        const bicycle_real t35 = t32 * (t33 * t33);
+        const bicycle_real t36 = 0.9f * s->doubt[0] + 0.3125f * t35;
+        s->doubt[0] = t36;
+        s->refusals[0] = 0;
+        if (12.5f < t36) {
+            s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 1024;
+            status = status | 1024;
+            const bicycle_real t37 = 312.5f * (t35 + 1.0f);
+            s->doubt[0] = (t36 < t37) ? t36 : t37;
+        }
     } else {
         s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        status = !(t10 == t10) ? 0 : 2;
+        const int32_t t38 = s->refusals[0];
+        const int32_t t39 = t38 - 1;
+        const int32_t t40 = (0 < t38) ? t38 : ((-1073741824 < t39) ? t39 : -1073741824);
+        s->refusals[0] = t40;
+        const int32_t t41 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t40)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | t41;
+        status = status | t41;
     }
-    const bicycle_real t27 = y[BICYCLE_Y_NORTH];
-    if (bicycle_abs(t27) < 1e+18f) {
-        const bicycle_real t28 = t27 - t14;
-        s->innovation[BICYCLE_Y_NORTH] = t28;
-        const bicycle_real t29 = covariance_1[1];
-        const bicycle_real t30 = 0.00099856f + t29;
-        const bicycle_real t31 = 1.0f / t30;
-        const bicycle_real t32 = 0.00099856f * t31;
-        covariance_1[1] = t32 * t29;
-        const bicycle_real t33 = covariance_1[5];
-        const bicycle_real t34 = covariance_1[3] * t29;
-        const bicycle_real t35 = covariance_1[4];
-        covariance_1[4] = t35 - t31 * t33 * t34;
-        covariance_1[5] = t32 * t33;
-        const bicycle_real t36 = covariance_1[2];
-        const bicycle_real t37 = t36 * t33;
-        const bicycle_real t38 = t33 * t37;
-        const bicycle_real t39 = 1.0f / (t30 + t38);
-        covariance_1[2] = t39 * t30 * t36;
-        const bicycle_real t40 = shift_2[1];
-        const bicycle_real t41 = t39 * (t28 - t40);
-        shift_2[0] = shift_2[0] + (t34 + t35 * t37) * t41;
-        shift_2[1] = t40 + t41 * (t29 + t38);
-        shift_2[2] = shift_2[2] + t37 * t41;
-        s->window[t13 + 1] = t27;
+    const bicycle_real t42 = y[BICYCLE_Y_NORTH];
+    const bicycle_real t43 = bicycle_abs(t42);
+    if (t43 < 1e+18f) {
+        const bicycle_real t44 = t42 - t15;
+        s->innovation[BICYCLE_Y_NORTH] = t44;
+        if (524288.0f <= t43) {
+            s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 8192;
+            status = status | 8192;
+        }
+        const bicycle_real t45 = s->last_sample[1];
+        s->last_sample[1] = t42;
+        const bicycle_real t46 = bicycle_abs(t42 - t45);
+        if (t46 < 0.00395f) {
+            if (0.0f < t46) {
+                s->repeats[1] = 0;
+            } else {
+                const int32_t t47 = s->repeats[1];
+                if (0 <= t47) {
+                    const bicycle_real t48 = s->repeated_sample[1];
+                    s->repeated_sample[1] = t42;
+                    const int32_t t49 = (t42 == t48) ? t47 : 0;
+                    const int32_t t50 = t49 + 1;
+                    s->repeats[1] = (t50 < 10) ? t50 : 10;
+                    if (9 <= t49) {
+                        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_real t51 = covariance_1[1];
+        const bicycle_real t52 = 0.00099856f + t51;
+        const bicycle_real t53 = 1.0f / t52;
+        const bicycle_real t54 = 0.00099856f * t53;
+        covariance_1[1] = t54 * t51;
+        const bicycle_real t55 = covariance_1[5];
+        const bicycle_real t56 = covariance_1[3] * t51;
+        const bicycle_real t57 = covariance_1[4];
+        covariance_1[4] = t57 - t56 * (t55 * t53);
+        covariance_1[5] = t55 * t54;
+        const bicycle_real t58 = covariance_1[2];
+        const bicycle_real t59 = t55 * t58;
+        const bicycle_real t60 = t59 * t55;
+        const bicycle_real t61 = 1.0f / (t52 + t60);
+        covariance_1[2] = t61 * t52 * t58;
+        const bicycle_real t62 = shift_2[1];
+        const bicycle_real t63 = t44 - t62;
+        const bicycle_real t64 = t63 * t61;
+        shift_2[0] = shift_2[0] + t64 * (t56 + t59 * t57);
+        shift_2[1] = t62 + t64 * (t51 + t60);
+        shift_2[2] = shift_2[2] + t59 * t64;
+        s->window[t14 + 1] = t42;
+        const bicycle_real t65 = t61 * (t63 * t63);
+        const bicycle_real t66 = 0.9f * s->doubt[1] + 0.3125f * t65;
+        s->doubt[1] = t66;
+        s->refusals[1] = 0;
+        if (12.5f < t66) {
+            s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 1024;
+            status = status | 1024;
+            const bicycle_real t67 = 312.5f * (t65 + 1.0f);
+            s->doubt[1] = (t66 < t67) ? t66 : t67;
+        }
     } else {
         s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        status = status | (!(t27 == t27) ? 0 : 2);
+        const int32_t t68 = s->refusals[1];
+        const int32_t t69 = t68 - 1;
+        const int32_t t70 = (0 < t68) ? t68 : ((-1073741824 < t69) ? t69 : -1073741824);
+        s->refusals[1] = t70;
+        const int32_t t71 = (!(t42 == t42) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t70)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | t71;
+        status = status | t71;
     }
-    const bicycle_real t42 = y[BICYCLE_Y_COMPASS];
-    if (bicycle_abs(t42) < 1e+18f) {
-        const bicycle_real t43 = t42 - t15;
-        s->innovation[BICYCLE_Y_COMPASS] = t43;
-        const bicycle_real t44 = covariance_1[2];
-        const bicycle_real t45 = 1.0f / (0.00099856f + t44);
-        covariance_1[2] = t44 * (0.00099856f * t45);
-        const bicycle_real t46 = shift_2[2];
-        const bicycle_real t47 = (t43 - t46) * t45;
-        shift_2[0] = shift_2[0] + t44 * covariance_1[4] * t47;
-        shift_2[1] = shift_2[1] + t44 * covariance_1[5] * t47;
-        shift_2[2] = t46 + t44 * t47;
-        s->window[t13 + 2] = t42;
+    const bicycle_real t72 = y[BICYCLE_Y_COMPASS];
+    const bicycle_real t73 = bicycle_abs(t72);
+    if (t73 < 1e+18f) {
+        const bicycle_real t74 = t72 - t16;
+        s->innovation[BICYCLE_Y_COMPASS] = t74;
+        if (524288.0f <= t73) {
+            s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 8192;
+            status = status | 8192;
+        }
+        const bicycle_real t75 = s->last_sample[2];
+        s->last_sample[2] = t72;
+        const bicycle_real t76 = bicycle_abs(t72 - t75);
+        if (t76 < 0.00395f) {
+            if (0.0f < t76) {
+                s->repeats[2] = 0;
+            } else {
+                const int32_t t77 = s->repeats[2];
+                if (0 <= t77) {
+                    const bicycle_real t78 = s->repeated_sample[2];
+                    s->repeated_sample[2] = t72;
+                    const int32_t t79 = (t72 == t78) ? t77 : 0;
+                    const int32_t t80 = t79 + 1;
+                    s->repeats[2] = (t80 < 10) ? t80 : 10;
+                    if (9 <= t79) {
+                        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 2048;
+                        status = status | 2048;
+                    }
+                }
+            }
+        }
+        const bicycle_real t81 = covariance_1[2];
+        const bicycle_real t82 = 1.0f / (0.00099856f + t81);
+        covariance_1[2] = t81 * (0.00099856f * t82);
+        const bicycle_real t83 = shift_2[2];
+        const bicycle_real t84 = t74 - t83;
+        const bicycle_real t85 = t82 * t84;
+        shift_2[0] = shift_2[0] + t81 * covariance_1[4] * t85;
+        shift_2[1] = shift_2[1] + covariance_1[5] * t81 * t85;
+        shift_2[2] = t83 + t81 * t85;
+        s->window[t14 + 2] = t72;
+        const bicycle_real t86 = t84 * t84 * t82;
+        const bicycle_real t87 = 0.9f * s->doubt[2] + 0.3125f * t86;
+        s->doubt[2] = t87;
+        s->refusals[2] = 0;
+        if (12.5f < t87) {
+            s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 1024;
+            status = status | 1024;
+            const bicycle_real t88 = 312.5f * (t86 + 1.0f);
+            s->doubt[2] = (t87 < t88) ? t87 : t88;
+        }
     } else {
         s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        status = status | (!(t42 == t42) ? 0 : 2);
+        const int32_t t89 = s->refusals[2];
+        const int32_t t90 = t89 - 1;
+        const int32_t t91 = (0 < t89) ? t89 : ((-1073741824 < t90) ? t90 : -1073741824);
+        s->refusals[2] = t91;
+        const int32_t t92 = (!(t72 == t72) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t91)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | t92;
+        status = status | t92;
     }
-    const bicycle_real t48 = covariance_1[0];
-    s->corrected[0] = t48;
-    const bicycle_real t49 = covariance_1[1];
-    s->corrected[1] = t49;
-    const bicycle_real t50 = covariance_1[2];
-    s->corrected[2] = t50;
-    const bicycle_real t51 = covariance_1[3];
-    s->corrected[3] = t51;
-    const bicycle_real t52 = covariance_1[4];
-    s->corrected[4] = t52;
-    const bicycle_real t53 = covariance_1[5];
-    s->corrected[5] = t53;
-    const bicycle_real t54 = shift_2[0];
-    s->shift[BICYCLE_X_X] = t54;
-    const bicycle_real t55 = shift_2[1];
-    s->shift[BICYCLE_X_Y] = t55;
-    const bicycle_real t56 = shift_2[2];
-    s->shift[BICYCLE_X_HEADING] = t56;
-    s->covariance[0] = t48;
-    s->covariance[1] = t49;
-    s->covariance[2] = t50;
-    s->covariance[3] = t51;
-    s->covariance[4] = t52;
-    s->covariance[5] = t53;
-    x[BICYCLE_X_X] = t12 + t54;
-    x[BICYCLE_X_Y] = t14 + t55;
-    x[BICYCLE_X_HEADING] = t15 + t56;
+    const bicycle_real t93 = covariance_1[0];
+    s->corrected[0] = t93;
+    const bicycle_real t94 = covariance_1[1];
+    s->corrected[1] = t94;
+    const bicycle_real t95 = covariance_1[2];
+    s->corrected[2] = t95;
+    const bicycle_real t96 = covariance_1[3];
+    s->corrected[3] = t96;
+    const bicycle_real t97 = covariance_1[4];
+    s->corrected[4] = t97;
+    const bicycle_real t98 = covariance_1[5];
+    s->corrected[5] = t98;
+    const bicycle_real t99 = shift_2[0];
+    s->shift[BICYCLE_X_X] = t99;
+    const bicycle_real t100 = shift_2[1];
+    s->shift[BICYCLE_X_Y] = t100;
+    const bicycle_real t101 = shift_2[2];
+    s->shift[BICYCLE_X_HEADING] = t101;
+    s->covariance[0] = t93;
+    s->covariance[1] = t94;
+    s->covariance[2] = t95;
+    s->covariance[3] = t96;
+    s->covariance[4] = t97;
+    s->covariance[5] = t98;
+    x[BICYCLE_X_X] = t13 + t99;
+    x[BICYCLE_X_Y] = t15 + t100;
+    x[BICYCLE_X_HEADING] = t16 + t101;
     return (uint32_t)status;
 }
 
@@ -770,16 +923,17 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     }
     const bicycle_real t2 = input_1;
     s->held_u[BICYCLE_U_STEER] = t2;
+    status = status | ((0.5f < bicycle_abs(t2)) ? 8 : 0);
     const int32_t t3 = s->newest;
     const int32_t t4 = 29 * t3;
     const int32_t t5 = t4 + 6;
     const bicycle_real t6 = bicycle_atan2(0.5f * bicycle_tan(t2), 1.0f);
     s->window[t5] = 1.2f * bicycle_sin(t6);
     s->window[t5 + 1] = t6;
-    const int32_t t7 = bicycle_successors_9[t3];
+    const int32_t t7 = bicycle_successors_19[t3];
     const int32_t t8 = s->oldest;
     if (t7 == t8) {
-        s->oldest = bicycle_successors_9[t8];
+        s->oldest = bicycle_successors_19[t8];
     }
     const int32_t t9 = s->oldest;
     s->first = t9;
@@ -798,17 +952,17 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             const int32_t t16 = t13 + 11 + 3;
             const bicycle_real t17 = t12 - s->window[t15 + 2];
             const bicycle_real t18 = shift_4[1];
-            const bicycle_real t19 = t18 - s->window[t15 + 1] - s->window[t16 + 2] * t17;
+            const bicycle_real t19 = t18 - s->window[t15 + 1] - t17 * s->window[t16 + 2];
             const bicycle_real t20 = shift_4[0];
             const int32_t t21 = 29 * t14;
-            const bicycle_real t22 = t20 - s->window[t15] - s->window[t16 + 1] * t17 - t19 * s->window[t16];
+            const bicycle_real t22 = t20 - s->window[t15] - t17 * s->window[t16 + 1] - t19 * s->window[t16];
             const int32_t t23 = t21 + 20;
             const int32_t t24 = t21 + 17;
-            const bicycle_real t25 = s->window[t23] * t22 + t19 * s->window[t23 + 3] + s->window[t23 + 6] * t17;
+            const bicycle_real t25 = s->window[t23] * t22 + s->window[t23 + 3] * t19 + t17 * s->window[t23 + 6];
             shift_4[0] = s->window[t24] + t25;
-            const bicycle_real t26 = s->window[t23 + 1] * t22 + t19 * s->window[t23 + 4] + s->window[t23 + 7] * t17;
+            const bicycle_real t26 = t22 * s->window[t23 + 1] + s->window[t23 + 4] * t19 + t17 * s->window[t23 + 7];
             shift_4[1] = s->window[t24 + 1] + t26;
-            const bicycle_real t27 = s->window[t23 + 2] * t22 + s->window[t23 + 5] * t19 + s->window[t23 + 8] * t17;
+            const bicycle_real t27 = t22 * s->window[t23 + 2] + s->window[t23 + 5] * t19 + t17 * s->window[t23 + 8];
             shift_4[2] = s->window[t24 + 2] + t27;
             const int32_t t28 = t13 + 1;
             const int32_t t29 = t13 + 2;
@@ -892,6 +1046,24 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
         s->window[8] = 0.0f;
         s->window[9] = 0.0f;
         s->window[10] = 0.0f;
+        s->refusals[0] = 0;
+        s->refusals[1] = 0;
+        s->refusals[2] = 0;
+        s->doubt[0] = 0.0f;
+        s->doubt[1] = 0.0f;
+        s->doubt[2] = 0.0f;
+        s->first_refused[0] = 0.0f;
+        s->first_refused[1] = 0.0f;
+        s->first_refused[2] = 0.0f;
+        s->repeated_sample[0] = 0.0f;
+        s->repeated_sample[1] = 0.0f;
+        s->repeated_sample[2] = 0.0f;
+        s->last_sample[0] = 1e+18f;
+        s->last_sample[1] = 1e+18f;
+        s->last_sample[2] = 1e+18f;
+        s->repeats[0] = -1;
+        s->repeats[1] = -1;
+        s->repeats[2] = -1;
         s->covariance[0] = 0.25f;
         s->covariance[1] = 0.25f;
         s->covariance[2] = 0.25f;
@@ -917,251 +1089,126 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x)
 {
     int32_t status;
-    bicycle_real covariance_1[6];
-    bicycle_real shift_2[3];
-    bicycle_real input_12;
-    bicycle_real shift_15[3];
-    int32_t stage_16;
+    bicycle_real input_1;
+    bicycle_real shift_4[3];
+    int32_t stage_5;
     status = 0;
-    const bicycle_real t1 = s->shift[BICYCLE_X_X];
-    shift_2[0] = t1;
-    const bicycle_real t2 = s->shift[BICYCLE_X_Y];
-    shift_2[1] = t2;
-    const bicycle_real t3 = s->shift[BICYCLE_X_HEADING];
-    shift_2[2] = t3;
-    const bicycle_real t4 = s->covariance[0];
-    covariance_1[0] = t4;
-    const bicycle_real t5 = s->covariance[1];
-    covariance_1[1] = t5;
-    const bicycle_real t6 = s->covariance[2];
-    covariance_1[2] = t6;
-    const bicycle_real t7 = s->covariance[3];
-    covariance_1[3] = t7;
-    const bicycle_real t8 = s->covariance[4];
-    covariance_1[4] = t8;
-    const bicycle_real t9 = s->covariance[5];
-    covariance_1[5] = t9;
-    const bicycle_real t10 = y[BICYCLE_Y_EAST];
-    const int32_t t11 = s->newest;
-    const int32_t t12 = 29 * t11;
-    const bicycle_real t13 = s->window[t12];
-    const int32_t t14 = t12 + 3;
-    const int32_t t15 = t12 + 1;
-    const int32_t t16 = t12 + 2;
-    const bicycle_real t17 = s->window[t15];
-    const bicycle_real t18 = s->window[t16];
-    if (bicycle_abs(t10) < 1e+18f) {
-        const bicycle_real t19 = t10 - t13;
-        s->innovation[BICYCLE_Y_EAST] = t19;
-        const bicycle_real t20 = 0.00099856f + t4;
-        const bicycle_real t21 = 0.00099856f * (1.0f / t20);
-        covariance_1[0] = t21 * t4;
-        covariance_1[3] = t21 * t7;
-        const bicycle_real t22 = t7 * t5;
-        const bicycle_real t23 = t22 * t7;
-        const bicycle_real t24 = t20 + t23;
-        const bicycle_real t25 = 1.0f / t24;
-        covariance_1[1] = t25 * t20 * t5;
-        covariance_1[4] = 0.00099856f * t25 * t8;
-        covariance_1[5] = t9 - t22 * (t25 * t8);
-        const bicycle_real t26 = t6 * t8;
-        const bicycle_real t27 = t26 * t8;
-        const bicycle_real t28 = 1.0f / (t24 + t27);
-        covariance_1[2] = t24 * t28 * t6;
-        const bicycle_real t29 = (t19 - t1) * t28;
-        shift_2[0] = t1 + (t4 + t23 + t27) * t29;
-        shift_2[1] = t2 + t29 * (t22 + t9 * t26);
-        shift_2[2] = t3 + t26 * t29;
-        s->window[t14] = t10;
-    } else {
-        s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        status = !(t10 == t10) ? 0 : 2;
-    }
-    const bicycle_real t30 = y[BICYCLE_Y_NORTH];
-    if (bicycle_abs(t30) < 1e+18f) {
-        const bicycle_real t31 = t30 - t17;
-        s->innovation[BICYCLE_Y_NORTH] = t31;
-        const bicycle_real t32 = covariance_1[1];
-        const bicycle_real t33 = 0.00099856f + t32;
-        const bicycle_real t34 = 1.0f / t33;
-        const bicycle_real t35 = 0.00099856f * t34;
-        covariance_1[1] = t35 * t32;
-        const bicycle_real t36 = covariance_1[5];
-        const bicycle_real t37 = t32 * covariance_1[3];
-        const bicycle_real t38 = covariance_1[4];
-        covariance_1[4] = t38 - t36 * t34 * t37;
-        covariance_1[5] = t36 * t35;
-        const bicycle_real t39 = covariance_1[2];
-        const bicycle_real t40 = t39 * t36;
-        const bicycle_real t41 = t36 * t40;
-        const bicycle_real t42 = 1.0f / (t33 + t41);
-        covariance_1[2] = t39 * (t42 * t33);
-        const bicycle_real t43 = shift_2[1];
-        const bicycle_real t44 = t42 * (t31 - t43);
-        shift_2[0] = shift_2[0] + t44 * (t37 + t40 * t38);
-        shift_2[1] = t43 + t44 * (t32 + t41);
-        shift_2[2] = shift_2[2] + t44 * t40;
-        s->window[t14 + 1] = t30;
-    } else {
-        s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        status = status | (!(t30 == t30) ? 0 : 2);
-    }
-    const bicycle_real t45 = y[BICYCLE_Y_COMPASS];
-    if (bicycle_abs(t45) < 1e+18f) {
-        const bicycle_real t46 = t45 - t18;
-        s->innovation[BICYCLE_Y_COMPASS] = t46;
-        const bicycle_real t47 = covariance_1[2];
-        const bicycle_real t48 = 1.0f / (0.00099856f + t47);
-        covariance_1[2] = t47 * (0.00099856f * t48);
-        const bicycle_real t49 = shift_2[2];
-        const bicycle_real t50 = (t46 - t49) * t48;
-        shift_2[0] = shift_2[0] + t50 * (covariance_1[4] * t47);
-        shift_2[1] = shift_2[1] + t50 * (covariance_1[5] * t47);
-        shift_2[2] = t49 + t50 * t47;
-        s->window[t14 + 2] = t45;
-    } else {
-        s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        status = status | (!(t45 == t45) ? 0 : 2);
-    }
-    const bicycle_real t51 = covariance_1[0];
-    s->corrected[0] = t51;
-    const bicycle_real t52 = covariance_1[1];
-    s->corrected[1] = t52;
-    const bicycle_real t53 = covariance_1[2];
-    s->corrected[2] = t53;
-    const bicycle_real t54 = covariance_1[3];
-    s->corrected[3] = t54;
-    const bicycle_real t55 = covariance_1[4];
-    s->corrected[4] = t55;
-    const bicycle_real t56 = covariance_1[5];
-    s->corrected[5] = t56;
-    const bicycle_real t57 = shift_2[0];
-    s->shift[BICYCLE_X_X] = t57;
-    const bicycle_real t58 = shift_2[1];
-    s->shift[BICYCLE_X_Y] = t58;
-    const bicycle_real t59 = shift_2[2];
-    s->shift[BICYCLE_X_HEADING] = t59;
-    s->covariance[0] = t51;
-    s->covariance[1] = t52;
-    s->covariance[2] = t53;
-    s->covariance[3] = t54;
-    s->covariance[4] = t55;
-    s->covariance[5] = t56;
-    x[BICYCLE_X_X] = t13 + t57;
-    x[BICYCLE_X_Y] = t17 + t58;
-    x[BICYCLE_X_HEADING] = t18 + t59;
-    const bicycle_real t60 = u[BICYCLE_U_STEER];
-    input_12 = t60;
-    if (!(bicycle_abs(t60) < 1e+18f)) {
+    status |= (int32_t)bicycle_correct(s, &u[BICYCLE_U_STEER], &y[BICYCLE_Y_EAST], &x[BICYCLE_X_X]);
+    const bicycle_real t1 = u[BICYCLE_U_STEER];
+    input_1 = t1;
+    if (!(bicycle_abs(t1) < 1e+18f)) {
         status = status | 1;
-        input_12 = s->held_u[BICYCLE_U_STEER];
+        input_1 = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real t61 = input_12;
-    s->held_u[BICYCLE_U_STEER] = t61;
-    const int32_t t62 = t12 + 6;
-    const bicycle_real t63 = bicycle_atan2(0.5f * bicycle_tan(t61), 1.0f);
-    s->window[t62] = 1.2f * bicycle_sin(t63);
-    s->window[t62 + 1] = t63;
-    const int32_t t64 = bicycle_successors_9[t11];
-    const int32_t t65 = s->oldest;
-    if (t64 == t65) {
-        s->oldest = bicycle_successors_9[t65];
+    const bicycle_real t2 = input_1;
+    s->held_u[BICYCLE_U_STEER] = t2;
+    status = status | ((0.5f < bicycle_abs(t2)) ? 8 : 0);
+    const int32_t t3 = s->newest;
+    const int32_t t4 = 29 * t3;
+    const int32_t t5 = t4 + 6;
+    const bicycle_real t6 = bicycle_atan2(0.5f * bicycle_tan(t2), 1.0f);
+    s->window[t5] = 1.2f * bicycle_sin(t6);
+    s->window[t5 + 1] = t6;
+    const int32_t t7 = bicycle_successors_19[t3];
+    const int32_t t8 = s->oldest;
+    if (t7 == t8) {
+        s->oldest = bicycle_successors_19[t8];
     }
-    const int32_t t66 = s->oldest;
-    s->first = t66;
-    shift_15[0] = t57;
-    shift_15[1] = t58;
-    shift_15[2] = t59;
-    stage_16 = t11;
+    const int32_t t9 = s->oldest;
+    s->first = t9;
+    shift_4[0] = s->shift[BICYCLE_X_X];
+    shift_4[1] = s->shift[BICYCLE_X_Y];
+    shift_4[2] = s->shift[BICYCLE_X_HEADING];
+    stage_5 = t3;
     BICYCLE_ROLLED
-    for (int32_t k67 = 0; k67 < 10; ++k67) {
-        const int32_t t68 = stage_16;
-        if (!(t68 == t66)) {
-            const bicycle_real t69 = shift_15[2];
-            const int32_t t70 = 29 * t68;
-            const int32_t t71 = (t68 < 1) ? t68 + 10 : t68 - 1;
-            const int32_t t72 = t70 + 8;
-            const int32_t t73 = t70 + 11 + 3;
-            const bicycle_real t74 = t69 - s->window[t72 + 2];
-            const bicycle_real t75 = shift_15[1];
-            const bicycle_real t76 = t75 - s->window[t72 + 1] - t74 * s->window[t73 + 2];
-            const bicycle_real t77 = shift_15[0];
-            const int32_t t78 = 29 * t71;
-            const bicycle_real t79 = t77 - s->window[t72] - t74 * s->window[t73 + 1] - s->window[t73] * t76;
-            const int32_t t80 = t78 + 20;
-            const int32_t t81 = t78 + 17;
-            const bicycle_real t82 = t79 * s->window[t80] + s->window[t80 + 3] * t76 + t74 * s->window[t80 + 6];
-            shift_15[0] = s->window[t81] + t82;
-            const bicycle_real t83 = t79 * s->window[t80 + 1] + t76 * s->window[t80 + 4] + s->window[t80 + 7] * t74;
-            shift_15[1] = s->window[t81 + 1] + t83;
-            const bicycle_real t84 = s->window[t80 + 2] * t79 + t76 * s->window[t80 + 5] + t74 * s->window[t80 + 8];
-            shift_15[2] = s->window[t81 + 2] + t84;
-            const int32_t t85 = t70 + 1;
-            const int32_t t86 = t70 + 2;
-            const bicycle_real t87 = s->window[t85];
-            const bicycle_real t88 = s->window[t86];
-            s->window[t70] = s->window[t70] + t77;
-            s->window[t85] = t87 + t75;
-            s->window[t86] = t88 + t69;
-            stage_16 = t71;
+    for (int32_t k10 = 0; k10 < 10; ++k10) {
+        const int32_t t11 = stage_5;
+        if (!(t11 == t9)) {
+            const bicycle_real t12 = shift_4[2];
+            const int32_t t13 = 29 * t11;
+            const int32_t t14 = (t11 < 1) ? t11 + 10 : t11 - 1;
+            const int32_t t15 = t13 + 8;
+            const int32_t t16 = t13 + 11 + 3;
+            const bicycle_real t17 = t12 - s->window[t15 + 2];
+            const bicycle_real t18 = shift_4[1];
+            const bicycle_real t19 = t18 - s->window[t15 + 1] - s->window[t16 + 2] * t17;
+            const bicycle_real t20 = shift_4[0];
+            const int32_t t21 = 29 * t14;
+            const bicycle_real t22 = t20 - s->window[t15] - s->window[t16 + 1] * t17 - s->window[t16] * t19;
+            const int32_t t23 = t21 + 20;
+            const int32_t t24 = t21 + 17;
+            const bicycle_real t25 = t22 * s->window[t23] + s->window[t23 + 3] * t19 + s->window[t23 + 6] * t17;
+            shift_4[0] = s->window[t24] + t25;
+            const bicycle_real t26 = s->window[t23 + 1] * t22 + s->window[t23 + 4] * t19 + t17 * s->window[t23 + 7];
+            shift_4[1] = s->window[t24 + 1] + t26;
+            const bicycle_real t27 = t22 * s->window[t23 + 2] + s->window[t23 + 5] * t19 + s->window[t23 + 8] * t17;
+            shift_4[2] = s->window[t24 + 2] + t27;
+            const int32_t t28 = t13 + 1;
+            const int32_t t29 = t13 + 2;
+            const bicycle_real t30 = s->window[t28];
+            const bicycle_real t31 = s->window[t29];
+            s->window[t13] = s->window[t13] + t20;
+            s->window[t28] = t30 + t18;
+            s->window[t29] = t31 + t12;
+            stage_5 = t14;
         }
     }
-    const int32_t t89 = 29 * t66;
-    const bicycle_real t90 = s->window[t89];
-    const bicycle_real t91 = t90 + shift_15[0];
-    const int32_t t92 = t89 + 1;
-    const int32_t t93 = t89 + 2;
-    const bicycle_real t94 = s->window[t92];
-    const bicycle_real t95 = s->window[t93];
-    s->window[t89] = t91;
-    const bicycle_real t96 = t94 + shift_15[1];
-    s->window[t92] = t96;
-    const bicycle_real t97 = t95 + shift_15[2];
-    s->window[t93] = t97;
-    const int32_t t98 = t89 + 8;
-    const int32_t t99 = t98 + 1;
-    const bicycle_real t100 = s->window[t99];
-    const int32_t t101 = t98 + 2;
-    const bicycle_real t102 = s->window[t101];
-    s->window[t98] = s->window[t98] - (t91 - t90);
-    s->window[t99] = t100 - (t96 - t94);
-    s->window[t101] = t102 - (t97 - t95);
-    s->newest = t64;
-    const int32_t t103 = 29 * t64;
-    const bicycle_real t104 = s->window[t12];
-    const bicycle_real t105 = s->window[t15];
-    const bicycle_real t106 = s->window[t16];
-    s->window[t103] = t104;
-    const int32_t t107 = t103 + 1;
-    s->window[t107] = t105;
-    const int32_t t108 = t103 + 2;
-    s->window[t108] = t106;
-    const int32_t t109 = t103 + 3;
-    s->window[t109] = bicycle_from_bits(UINT32_C(0x7fc00000));
-    s->window[t109 + 1] = bicycle_from_bits(UINT32_C(0x7fc00000));
-    s->window[t109 + 2] = bicycle_from_bits(UINT32_C(0x7fc00000));
+    const int32_t t32 = 29 * t9;
+    const bicycle_real t33 = s->window[t32];
+    const bicycle_real t34 = t33 + shift_4[0];
+    const int32_t t35 = t32 + 1;
+    const int32_t t36 = t32 + 2;
+    const bicycle_real t37 = s->window[t35];
+    const bicycle_real t38 = s->window[t36];
+    s->window[t32] = t34;
+    const bicycle_real t39 = t37 + shift_4[1];
+    s->window[t35] = t39;
+    const bicycle_real t40 = t38 + shift_4[2];
+    s->window[t36] = t40;
+    const int32_t t41 = t32 + 8;
+    const int32_t t42 = t41 + 1;
+    const bicycle_real t43 = s->window[t42];
+    const int32_t t44 = t41 + 2;
+    const bicycle_real t45 = s->window[t44];
+    s->window[t41] = s->window[t41] - (t34 - t33);
+    s->window[t42] = t43 - (t39 - t37);
+    s->window[t44] = t45 - (t40 - t38);
+    s->newest = t7;
+    const int32_t t46 = 29 * t7;
+    const bicycle_real t47 = s->window[t4];
+    const bicycle_real t48 = s->window[t4 + 1];
+    const bicycle_real t49 = s->window[t4 + 2];
+    s->window[t46] = t47;
+    const int32_t t50 = t46 + 1;
+    s->window[t50] = t48;
+    const int32_t t51 = t46 + 2;
+    s->window[t51] = t49;
+    const int32_t t52 = t46 + 3;
+    s->window[t52] = bicycle_from_bits(UINT32_C(0x7fc00000));
+    s->window[t52 + 1] = bicycle_from_bits(UINT32_C(0x7fc00000));
+    s->window[t52 + 2] = bicycle_from_bits(UINT32_C(0x7fc00000));
     bicycle_sweep_forward(s);
-    const bicycle_real t110 = s->shift[BICYCLE_X_X];
-    const bicycle_real t111 = t104 + t110;
-    s->window[t103] = t111;
-    const bicycle_real t112 = s->shift[BICYCLE_X_Y];
-    const bicycle_real t113 = t105 + t112;
-    s->window[t107] = t113;
-    const bicycle_real t114 = s->shift[BICYCLE_X_HEADING];
-    const bicycle_real t115 = t106 + t114;
-    s->window[t108] = t115;
-    const bicycle_real t116 = t110 - (t111 - t104);
-    s->shift[BICYCLE_X_X] = t116;
-    const bicycle_real t117 = t112 - (t113 - t105);
-    s->shift[BICYCLE_X_Y] = t117;
-    const bicycle_real t118 = t114 - (t115 - t106);
-    s->shift[BICYCLE_X_HEADING] = t118;
-    const int32_t t119 = t103 + 8;
-    s->window[t119] = t116;
-    s->window[t119 + 1] = t117;
-    s->window[t119 + 2] = t118;
-    const bicycle_real t120 = t111 + t113 + t115 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
-    if (!(bicycle_abs(t120) < 1e+18f)) {
+    const bicycle_real t53 = s->shift[BICYCLE_X_X];
+    const bicycle_real t54 = t47 + t53;
+    s->window[t46] = t54;
+    const bicycle_real t55 = s->shift[BICYCLE_X_Y];
+    const bicycle_real t56 = t48 + t55;
+    s->window[t50] = t56;
+    const bicycle_real t57 = s->shift[BICYCLE_X_HEADING];
+    const bicycle_real t58 = t49 + t57;
+    s->window[t51] = t58;
+    const bicycle_real t59 = t53 - (t54 - t47);
+    s->shift[BICYCLE_X_X] = t59;
+    const bicycle_real t60 = t55 - (t56 - t48);
+    s->shift[BICYCLE_X_Y] = t60;
+    const bicycle_real t61 = t57 - (t58 - t49);
+    s->shift[BICYCLE_X_HEADING] = t61;
+    const int32_t t62 = t46 + 8;
+    s->window[t62] = t59;
+    s->window[t62 + 1] = t60;
+    s->window[t62 + 2] = t61;
+    const bicycle_real t63 = t54 + t56 + t58 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
+    if (!(bicycle_abs(t63) < 1e+18f)) {
         status = status | 32;
         s->first = 0;
         s->oldest = 0;
@@ -1178,6 +1225,24 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
         s->window[8] = 0.0f;
         s->window[9] = 0.0f;
         s->window[10] = 0.0f;
+        s->refusals[0] = 0;
+        s->refusals[1] = 0;
+        s->refusals[2] = 0;
+        s->doubt[0] = 0.0f;
+        s->doubt[1] = 0.0f;
+        s->doubt[2] = 0.0f;
+        s->first_refused[0] = 0.0f;
+        s->first_refused[1] = 0.0f;
+        s->first_refused[2] = 0.0f;
+        s->repeated_sample[0] = 0.0f;
+        s->repeated_sample[1] = 0.0f;
+        s->repeated_sample[2] = 0.0f;
+        s->last_sample[0] = 1e+18f;
+        s->last_sample[1] = 1e+18f;
+        s->last_sample[2] = 1e+18f;
+        s->repeats[0] = -1;
+        s->repeats[1] = -1;
+        s->repeats[2] = -1;
         s->covariance[0] = 0.25f;
         s->covariance[1] = 0.25f;
         s->covariance[2] = 0.25f;
@@ -1214,42 +1279,79 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
         saved[3 + (3 + k2)] = s->held_u[k2];
     }
     BICYCLE_ROLLED
-    for (int32_t k3 = 0; k3 < 319; ++k3) {
-        saved[3 + (4 + k3)] = s->window[k3];
+    for (int32_t k3 = 0; k3 < 3; ++k3) {
+        saved[3 + (4 + k3)] = s->doubt[k3];
     }
     BICYCLE_ROLLED
     for (int32_t k4 = 0; k4 < 3; ++k4) {
-        saved[3 + (323 + k4)] = s->shift[k4];
+        saved[3 + (7 + k4)] = s->first_refused[k4];
     }
     BICYCLE_ROLLED
-    for (int32_t k5 = 0; k5 < 6; ++k5) {
-        saved[3 + (326 + k5)] = s->covariance[k5];
+    for (int32_t k5 = 0; k5 < 3; ++k5) {
+        saved[3 + (10 + k5)] = s->last_sample[k5];
     }
     BICYCLE_ROLLED
-    for (int32_t k6 = 0; k6 < 6; ++k6) {
-        saved[3 + (332 + k6)] = s->corrected[k6];
+    for (int32_t k6 = 0; k6 < 3; ++k6) {
+        saved[3 + (13 + k6)] = s->repeated_sample[k6];
     }
-    const uint32_t t7 = (uint32_t)s->oldest;
-    const uint32_t t8 = (uint32_t)s->newest;
-    const bicycle_real t9 = (bicycle_real)((int32_t)(t7 & UINT32_C(0xffff)));
-    const bicycle_real t10 = (bicycle_real)((int32_t)((t7 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const bicycle_real t11 = (bicycle_real)((int32_t)(t8 & UINT32_C(0xffff)));
-    const bicycle_real t12 = (bicycle_real)((int32_t)((t8 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    const uint32_t t13 = (uint32_t)s->first;
-    const bicycle_real t14 = (bicycle_real)((int32_t)(t13 & UINT32_C(0xffff)));
-    const bicycle_real t15 = (bicycle_real)((int32_t)((t13 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    BICYCLE_WRITE6(&saved[341], t9, t10, t11, t12, t14, t15);
-    digest_1 = UINT32_C(0x9c6d6219);
     BICYCLE_ROLLED
-    for (int32_t k16 = 0; k16 < 344; ++k16) {
-        const bicycle_real t17 = saved[3 + k16];
-        const uint32_t t18 = UINT32_C(0x1000193) * (digest_1 ^ (!(t17 == t17) ? UINT32_C(0x7fffffff) : bicycle_bits(t17)));
-        digest_1 = t18 ^ (t18 >> UINT32_C(0xf));
+    for (int32_t k7 = 0; k7 < 319; ++k7) {
+        saved[3 + (16 + k7)] = s->window[k7];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k8 = 0; k8 < 3; ++k8) {
+        saved[3 + (335 + k8)] = s->shift[k8];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k9 = 0; k9 < 6; ++k9) {
+        saved[3 + (338 + k9)] = s->covariance[k9];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k10 = 0; k10 < 6; ++k10) {
+        saved[3 + (344 + k10)] = s->corrected[k10];
+    }
+    BICYCLE_ROLLED
+    for (int32_t k11 = 0; k11 < 3; ++k11) {
+        const int32_t t12 = 3 + (350 + 2 * k11);
+        const uint32_t t13 = (uint32_t)s->sensor_status[k11];
+        saved[t12] = (bicycle_real)((int32_t)(t13 & UINT32_C(0xffff)));
+        saved[t12 + 1] = (bicycle_real)((int32_t)((t13 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    }
+    BICYCLE_ROLLED
+    for (int32_t k14 = 0; k14 < 3; ++k14) {
+        const int32_t t15 = 3 + (356 + 2 * k14);
+        const uint32_t t16 = (uint32_t)s->refusals[k14];
+        saved[t15] = (bicycle_real)((int32_t)(t16 & UINT32_C(0xffff)));
+        saved[t15 + 1] = (bicycle_real)((int32_t)((t16 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    }
+    BICYCLE_ROLLED
+    for (int32_t k17 = 0; k17 < 3; ++k17) {
+        const int32_t t18 = 3 + (362 + 2 * k17);
+        const uint32_t t19 = (uint32_t)s->repeats[k17];
+        saved[t18] = (bicycle_real)((int32_t)(t19 & UINT32_C(0xffff)));
+        saved[t18 + 1] = (bicycle_real)((int32_t)((t19 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    }
+    const uint32_t t20 = (uint32_t)s->oldest;
+    const uint32_t t21 = (uint32_t)s->newest;
+    const bicycle_real t22 = (bicycle_real)((int32_t)(t20 & UINT32_C(0xffff)));
+    const bicycle_real t23 = (bicycle_real)((int32_t)((t20 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const bicycle_real t24 = (bicycle_real)((int32_t)(t21 & UINT32_C(0xffff)));
+    const bicycle_real t25 = (bicycle_real)((int32_t)((t21 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t26 = (uint32_t)s->first;
+    const bicycle_real t27 = (bicycle_real)((int32_t)(t26 & UINT32_C(0xffff)));
+    const bicycle_real t28 = (bicycle_real)((int32_t)((t26 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    BICYCLE_WRITE6(&saved[371], t22, t23, t24, t25, t27, t28);
+    digest_1 = UINT32_C(0x218d68c4);
+    BICYCLE_ROLLED
+    for (int32_t k29 = 0; k29 < 374; ++k29) {
+        const bicycle_real t30 = saved[3 + k29];
+        const uint32_t t31 = UINT32_C(0x1000193) * (digest_1 ^ (!(t30 == t30) ? UINT32_C(0x7fffffff) : bicycle_bits(t30)));
+        digest_1 = t31 ^ (t31 >> UINT32_C(0xf));
     }
     saved[0] = 1.0f;
-    const uint32_t t19 = digest_1;
-    saved[1] = (bicycle_real)((int32_t)(t19 & UINT32_C(0xffff)));
-    saved[2] = (bicycle_real)((int32_t)((t19 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
+    const uint32_t t32 = digest_1;
+    saved[1] = (bicycle_real)((int32_t)(t32 & UINT32_C(0xffff)));
+    saved[2] = (bicycle_real)((int32_t)((t32 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     (void)status;
 }
 
@@ -1258,9 +1360,9 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0x9c6d6219);
+    digest_2 = UINT32_C(0x218d68c4);
     BICYCLE_ROLLED
-    for (int32_t k1 = 0; k1 < 344; ++k1) {
+    for (int32_t k1 = 0; k1 < 374; ++k1) {
         const bicycle_real t2 = saved[3 + k1];
         const uint32_t t3 = UINT32_C(0x1000193) * (digest_2 ^ (!(t2 == t2) ? UINT32_C(0x7fffffff) : bicycle_bits(t2)));
         digest_2 = t3 ^ (t3 >> UINT32_C(0xf));
@@ -1280,30 +1382,67 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
             s->held_u[k8] = saved[3 + (3 + k8)];
         }
         BICYCLE_ROLLED
-        for (int32_t k9 = 0; k9 < 319; ++k9) {
-            s->window[k9] = saved[3 + (4 + k9)];
+        for (int32_t k9 = 0; k9 < 3; ++k9) {
+            s->doubt[k9] = saved[3 + (4 + k9)];
         }
         BICYCLE_ROLLED
         for (int32_t k10 = 0; k10 < 3; ++k10) {
-            s->shift[k10] = saved[3 + (323 + k10)];
+            s->first_refused[k10] = saved[3 + (7 + k10)];
         }
         BICYCLE_ROLLED
-        for (int32_t k11 = 0; k11 < 6; ++k11) {
-            s->covariance[k11] = saved[3 + (326 + k11)];
+        for (int32_t k11 = 0; k11 < 3; ++k11) {
+            s->last_sample[k11] = saved[3 + (10 + k11)];
         }
         BICYCLE_ROLLED
-        for (int32_t k12 = 0; k12 < 6; ++k12) {
-            s->corrected[k12] = saved[3 + (332 + k12)];
+        for (int32_t k12 = 0; k12 < 3; ++k12) {
+            s->repeated_sample[k12] = saved[3 + (13 + k12)];
         }
-        const uint32_t t13 = (uint32_t)((int32_t)(bicycle_bits(saved[342] + 8.388608e+06f) & UINT32_C(0xfffff)));
-        const uint32_t t14 = (uint32_t)((int32_t)(bicycle_bits(saved[341] + 8.388608e+06f) & UINT32_C(0xfffff)));
-        s->oldest = (int32_t)(t14 | (t13 << UINT32_C(0x10)));
-        const uint32_t t15 = (uint32_t)((int32_t)(bicycle_bits(saved[344] + 8.388608e+06f) & UINT32_C(0xfffff)));
-        const uint32_t t16 = (uint32_t)((int32_t)(bicycle_bits(saved[343] + 8.388608e+06f) & UINT32_C(0xfffff)));
-        s->newest = (int32_t)(t16 | (t15 << UINT32_C(0x10)));
-        const uint32_t t17 = (uint32_t)((int32_t)(bicycle_bits(saved[346] + 8.388608e+06f) & UINT32_C(0xfffff)));
-        const uint32_t t18 = (uint32_t)((int32_t)(bicycle_bits(saved[345] + 8.388608e+06f) & UINT32_C(0xfffff)));
-        s->first = (int32_t)(t18 | (t17 << UINT32_C(0x10)));
+        BICYCLE_ROLLED
+        for (int32_t k13 = 0; k13 < 319; ++k13) {
+            s->window[k13] = saved[3 + (16 + k13)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k14 = 0; k14 < 3; ++k14) {
+            s->shift[k14] = saved[3 + (335 + k14)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k15 = 0; k15 < 6; ++k15) {
+            s->covariance[k15] = saved[3 + (338 + k15)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k16 = 0; k16 < 6; ++k16) {
+            s->corrected[k16] = saved[3 + (344 + k16)];
+        }
+        BICYCLE_ROLLED
+        for (int32_t k17 = 0; k17 < 3; ++k17) {
+            const int32_t t18 = 3 + (350 + 2 * k17);
+            const int32_t t19 = (int32_t)(bicycle_bits(saved[t18 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const uint32_t t20 = (uint32_t)((int32_t)(bicycle_bits(saved[t18] + 8.388608e+06f) & UINT32_C(0xfffff)));
+            s->sensor_status[k17] = (int32_t)(t20 | ((uint32_t)t19 << UINT32_C(0x10)));
+        }
+        BICYCLE_ROLLED
+        for (int32_t k21 = 0; k21 < 3; ++k21) {
+            const int32_t t22 = 3 + (356 + 2 * k21);
+            const int32_t t23 = (int32_t)(bicycle_bits(saved[t22 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const uint32_t t24 = (uint32_t)((int32_t)(bicycle_bits(saved[t22] + 8.388608e+06f) & UINT32_C(0xfffff)));
+            s->refusals[k21] = (int32_t)(t24 | ((uint32_t)t23 << UINT32_C(0x10)));
+        }
+        BICYCLE_ROLLED
+        for (int32_t k25 = 0; k25 < 3; ++k25) {
+            const int32_t t26 = 3 + (362 + 2 * k25);
+            const int32_t t27 = (int32_t)(bicycle_bits(saved[t26 + 1] + 8.388608e+06f) & UINT32_C(0xfffff));
+            const uint32_t t28 = (uint32_t)((int32_t)(bicycle_bits(saved[t26] + 8.388608e+06f) & UINT32_C(0xfffff)));
+            s->repeats[k25] = (int32_t)(t28 | ((uint32_t)t27 << UINT32_C(0x10)));
+        }
+        const uint32_t t29 = (uint32_t)((int32_t)(bicycle_bits(saved[372] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t30 = (uint32_t)((int32_t)(bicycle_bits(saved[371] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->oldest = (int32_t)(t30 | (t29 << UINT32_C(0x10)));
+        const uint32_t t31 = (uint32_t)((int32_t)(bicycle_bits(saved[374] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t32 = (uint32_t)((int32_t)(bicycle_bits(saved[373] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->newest = (int32_t)(t32 | (t31 << UINT32_C(0x10)));
+        const uint32_t t33 = (uint32_t)((int32_t)(bicycle_bits(saved[376] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        const uint32_t t34 = (uint32_t)((int32_t)(bicycle_bits(saved[375] + 8.388608e+06f) & UINT32_C(0xfffff)));
+        s->first = (int32_t)(t34 | (t33 << UINT32_C(0x10)));
     }
     return (uint32_t)status;
 }

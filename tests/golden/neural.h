@@ -40,12 +40,18 @@ extern "C" {
 #define PENDULUM_BAD_INPUT 0x01u /* An input was NaN, infinite or absurd; its last good value was used. */
 #define PENDULUM_BAD_SAMPLE 0x02u /* A sample was infinite or absurd; it was treated as missing. */
 #define PENDULUM_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
-#define PENDULUM_OUT_OF_RANGE 0x08u /* The estimate or an input is outside the certified range. */
+#define PENDULUM_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define PENDULUM_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
 #define PENDULUM_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
 #define PENDULUM_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define PENDULUM_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define PENDULUM_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
+#define PENDULUM_LEFT_OUT 0x200u /* A sample was beyond its gate, or frozen, and was not used. */
+#define PENDULUM_INCONSISTENT 0x400u /* A sensor's innovations stay over twice their predicted size. */
+#define PENDULUM_FROZEN 0x800u /* A noisy sensor keeps repeating one value. */
+#define PENDULUM_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
+#define PENDULUM_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
+#define PENDULUM_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 
 typedef float pendulum_real;
 
@@ -59,7 +65,7 @@ typedef struct {
     int32_t debt; /* Regular steps owed for irregular ones. */
 } pendulum_state;
 
-/* Start from x0, or from the spec's initial state if x0 is NULL. */
+/* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
 void pendulum_init(pendulum_state *s, const pendulum_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
