@@ -53,8 +53,8 @@ class Screen:
         samples = y.read()
         for k, j in enumerate(self._slow):
             samples[j] = self._once(k, samples[j], self.model.sensor_every[j])
-        samples = [self.unsaturated(j, value) for j, value in enumerate(samples)]
-        return self.program.local("samples", len(y), initial=samples)
+        usable = [self.unsaturated(j, value) for j, value in enumerate(samples)]
+        return self.program.local("samples", len(y), initial=usable)
 
     def unsaturated(self, sensor: int, value: Expr) -> Expr:
         if not (ends := self._ranges[sensor]):

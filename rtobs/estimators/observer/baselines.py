@@ -98,6 +98,9 @@ class _ScheduledSteps(Steps):
     def init(self, x0: Exprs) -> None:
         self.x.write(x0)
 
+    def place(self, state: int, value: Expr) -> None:
+        self.x[state] = value
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         model, x = self.model, self.x.read()
         raw = y.read() - substitute(model.measures, model.bind(x, u))
