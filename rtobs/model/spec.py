@@ -63,11 +63,23 @@ def _gate(value: Any) -> Any:
 class Parameter(Record):
     value: Number
     fit: StrictBool = False
+    settable: StrictBool = False
+    range: Range | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _bare_number(cls, data: Any) -> Any:
         return data if isinstance(data, dict | Parameter) else {"value": data}
+
+    @model_validator(mode="after")
+    def _within_its_range(self) -> Self:
+        if self.settable and not self.range:
+            raise ValueError("a settable parameter needs range = [low, high]")
+        if self.range and not self.settable:
+            raise ValueError("range is for a parameter with settable = true")
+        if self.range and not self.range[0] <= self.value <= self.range[1]:
+            raise ValueError(f"the value {self.value:g} is outside its range")
+        return self
 
 
 class Table(Record):
