@@ -137,9 +137,7 @@ class Frame:
             estimate = steps.correct(self._for_steps(inputs), samples)
             if self.flags_ranges:
                 ranges.flag_states(program, model, estimate)
-            for j, delay in enumerate(model.sensor_delay):
-                if delay and self.screen.flags:  # A sweep, which judges these, returns no status.
-                    program.flag(self.screen.flags[j])
+            self.screen.flag_all()
             if starter:
                 starter.follow(estimate)
             x.write(model.state_space.canonical(estimate))

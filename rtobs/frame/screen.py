@@ -43,7 +43,11 @@ class Screen:
     def report(self, sensor: int, flags: Value) -> None:
         assert self.flags is not None
         self.flags[sensor] = self.flags[sensor] | flags
-        self.program.flag(flags)
+
+    def flag_all(self) -> None:
+        """End a `correct`: the step's status takes the flags of every sensor."""
+        for flags in self.flags.read() if self.flags else ():
+            self.program.flag(flags)
 
     def passed(self, y: Array) -> Array:
         """Begin a `correct`. The result has NaN in place of each such sample."""

@@ -27,7 +27,7 @@ MEANINGS = {
     Status.TOO_MANY_MISSED: "Samples strayed further from their schedule than is certified.",
     Status.OUT_OF_RANGE: "The estimate or an input is outside its range.",
     Status.LARGE_INNOVATION: "A sample is further from its prediction than the certificate allows.",
-    Status.RESET: "The estimate overflowed, and restarted from the initial state.",
+    Status.RESET: "The estimate overflowed or was stuck on a bound, and started again.",
     Status.INFEASIBLE: "The samples contradict the constraints; this is the best compromise.",
     Status.SUPERVISED: "The certified observer overruled part of the estimate.",
     Status.WEIGHTS_REFUSED: "The saved weights are damaged or another design's; nothing changed.",

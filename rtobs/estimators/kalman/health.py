@@ -29,7 +29,7 @@ CREEPING, ABRUPT, CONTRADICTED = (3, math.inf), (30, 5.0), (100, 10.0)
 FROZEN_REPEATS = 10
 # A sensor that has moved by less than this share of its noise has no reason to repeat itself.
 FINE_STEP = 1 / 8
-_LARGEST_DOUBT, _LONGEST_RUN = 1e24, 2**30
+_LONGEST_RUN = 2**30
 
 
 class Health:
@@ -51,9 +51,7 @@ class Health:
         self.repeats = state("repeats", count, kind=INT, doc=doc)
 
     def reset(self) -> None:
-        """The start may be wrong, so at first there is no patience."""
-        for j, sensor in enumerate(self.sensors):
-            self.run[j] = 0 if sensor.gate is False or sensor.gate_timeout else PATIENCE
+        self.run.write(-_LONGEST_RUN)
         for field in (self.doubt, self.first, self.stuck):
             field.write(0.0)
         self.last.write(self.frame.absurd)
@@ -74,8 +72,10 @@ class Health:
                 self.repeats[j] = 0
             with program.otherwise(), program.when(self.repeats[j] >= 0):
                 before = ops.select(ops.equal(value, self.stuck[j]), self.repeats[j], 0)
-                self.stuck[j], self.repeats[j] = value, ops.minimum(before + 1, FROZEN_REPEATS)
-                with program.when(before >= FROZEN_REPEATS - 1):
+                self.stuck[j] = value
+                with program.when(before < FROZEN_REPEATS - 1):
+                    self.repeats[j] = before + 1
+                with program.otherwise():
                     self.report(j, int(Status.FROZEN))
                     # With no other sensor to go by, coasting would be no better.
                     for k in self.witnesses[j].sensors if self._is_gated(j) else ():
@@ -130,11 +130,11 @@ class Health:
         else:
             self.first[j] = ops.select(run > 0, self.first[j], square)
             # A change in the plant creeps over the gate, or goes on growing. A fault leaps.
-            creeps = (square < 4 * limit) | (square > 4 * self.first[j])
-            spent = self._spent(j, creeps)
-            self.run[j], patience = ops.clip(run + spent, 1, PATIENCE), PATIENCE
+            creeps = (square < 4 * limit) | (square > 2 * self.first[j])
+            run, patience = ops.minimum(run + self._spent(j, creeps), PATIENCE), PATIENCE
+            self.run[j] = ops.maximum(run, 1) if self.witnesses[j].are_twins else run
         with self.program.when(self.run[j] >= patience):
-            self.doubt[j] = ops.minimum(16 * square * (1 / variance), _LARGEST_DOUBT)
+            self.doubt[j] = 16 * (square * (1 / variance))
 
     def _spent(self, j: int, creeps: Expr) -> Expr:
         """While a sensor of the very same quantity agrees with the estimate, patience returns."""
@@ -148,8 +148,11 @@ class Health:
             troubled = (self.run[k] > 0) | self._is_inconsistent(k)
             votes = votes + ops.select(self._is_live(k), ops.select(troubled, -1, 1), 0)
         alone = ops.select(creeps | (votes < 0), quick, slow)
-        alone = ops.select(self._is_inconsistent(j), PATIENCE, alone)
-        return ops.select(votes > 0, -quick if self.witnesses[j].are_twins else slowest, alone)
+        # Until a sensor has once agreed, the start is as likely to be wrong as the sample.
+        is_new = self.run[j] <= -_LONGEST_RUN
+        alone = ops.select(is_new | self._is_inconsistent(j), PATIENCE, alone)
+        held = -quick if self.witnesses[j].are_twins else ops.select(is_new, PATIENCE, slowest)
+        return ops.select(votes > 0, held, alone)
 
     def _gate(self, j: int) -> float:
         return self.sensors[j].gate or DEFAULT_GATE

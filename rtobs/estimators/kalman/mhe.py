@@ -8,11 +8,14 @@ the first iteration as far as the newest samples, so one iteration leaves `corre
 
 import math
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.second_starts import SecondStarts, hidable
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
@@ -33,6 +36,7 @@ class MheSteps(Steps):
         self.space = stages.model.state_space
         self.is_constrained = bool(sweeps.bounds.limits or sweeps.noise_bounds.limits)
         self.latest = stages.publish_std(self.belief.shift)
+        self.second_starts = SecondStarts(stages.frame) if hidable(stages.model) else None
         n = self.space.size
         doc = (
             f"The smoothed states of the last {horizon + 1} steps, {n} values each, oldest first."
@@ -70,13 +74,20 @@ class MheSteps(Steps):
         self._finish(belief)
         estimate = self._iterate(self.space.retract(point, self.belief.shift.read()))
         if self.is_constrained:
-            self.program.flag(ops.select(self._is_contradicted(), int(Status.INFEASIBLE), 0))
+            contradicted = self._is_contradicted()
+            self.program.flag(ops.select(contradicted, int(Status.INFEASIBLE), 0))
+            if self.second_starts:
+                active = (~ops.is_nan(bound) for bound in stage["bounds"].read())
+                self.second_starts.hear(contradicted, reduce(or_, active))
         if self.sweeps.discount:
             stage["output"].write(self.belief.shift.read())
         return self.bounds.clip(estimate)
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         stages, sweeps, window = self.stages, self.sweeps, self.window
+        if self.second_starts:
+            estimate = self.space.retract(self._newest()["point"].read(), self.belief.shift.read())
+            self.second_starts.attempt(self.bounds.clip(estimate), self.latest, self.init)
         stages.check_step(self._newest()["point"].read(), u)
         self._newest()["driven"].write(stages.driven(u))
         with self.program.when(window.is_full()):
