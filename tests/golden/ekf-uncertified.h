@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xd65c673d248dcb0c)
+#define BICYCLE_FINGERPRINT UINT64_C(0xb273020b1be39b42)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3
@@ -44,7 +44,7 @@ extern "C" {
 #define BICYCLE_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
 #define BICYCLE_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define BICYCLE_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
-#define BICYCLE_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
+#define BICYCLE_RESET 0x20u /* The estimate overflowed or was stuck on a bound, and started again. */
 #define BICYCLE_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define BICYCLE_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define BICYCLE_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */

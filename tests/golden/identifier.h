@@ -46,7 +46,7 @@ extern "C" {
 #define FORCE_CONTROL_TOO_MANY_MISSED 0x04u /* Samples strayed further from their schedule than is certified. */
 #define FORCE_CONTROL_OUT_OF_RANGE 0x08u /* The estimate or an input is outside its range. */
 #define FORCE_CONTROL_LARGE_INNOVATION 0x10u /* A sample is further from its prediction than the certificate allows. */
-#define FORCE_CONTROL_RESET 0x20u /* The estimate overflowed, and restarted from the initial state. */
+#define FORCE_CONTROL_RESET 0x20u /* The estimate overflowed or was stuck on a bound, and started again. */
 #define FORCE_CONTROL_INFEASIBLE 0x40u /* The samples contradict the constraints; this is the best compromise. */
 #define FORCE_CONTROL_SUPERVISED 0x80u /* The certified observer overruled part of the estimate. */
 #define FORCE_CONTROL_WEIGHTS_REFUSED 0x100u /* The saved weights are damaged or another design's; nothing changed. */
