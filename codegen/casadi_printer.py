@@ -8,9 +8,10 @@ from typing import Any
 import casadi
 import numpy as np
 
-from rtobs.codegen.expr import Expr, Exprs
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numeric import Curve, Rules, Surface, without_data
+from rtobs.codegen.subroutine import Result
 
 
 def as_casadi(roots: Exprs, symbols: Mapping[Expr, Any]) -> Any:
@@ -55,6 +56,12 @@ def _interp2(surface: Surface, x: Any, y: Any) -> Any:
     return surface.value(x, y, take=take, segment=segment)
 
 
+def _call(result: Result, *arguments: Any) -> Any:
+    return as_casadi(
+        as_exprs([result.formula]), dict(zip(result.routine.formals, arguments, strict=True))
+    )
+
+
 _SAME_NAME = "sqrt sin cos tan exp log tanh atan2 sign floor"
 _RULES: Rules = without_data(
     {name: getattr(casadi, name) for name in _SAME_NAME.split()}
@@ -73,6 +80,7 @@ _RULES: Rules = without_data(
     }
 ) | {
     "const": lambda number: casadi.SX(float(number)),
+    "call": _call,
     "interp": _interp,
     "interp2": _interp2,
     "interp_slope": lambda curve, x: _by_segment(curve, x, lambda k: curve.slopes[k]),

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.expr import REAL, Expr, Exprs, Value, apply, constant
-from rtobs.codegen.graph import ordered
+from rtobs.codegen.graph import ordered, substitute
 
 FLAT = frozenset({"sign", "floor", "nearest", "cast", "from_bits", "lookup", "interp_slope"})
 
@@ -57,6 +57,12 @@ def chain(node: Expr, position: int, change: Expr) -> Expr:
             slope = (b if first else -a) / (a * a + b * b)
         case "interp":
             slope = apply("interp_slope", a, data=node.data)
+        case "call" if not node.data.is_slope:
+            slope = apply("call", *node.args, data=node.data.slope(position))
+        case "call":
+            formals = node.data.routine.formals
+            curvature = jacobian([node.data.formula], formals[position : position + 1])[0]
+            slope = substitute(curvature, dict(zip(formals, node.args, strict=True)))[0]
         case "interp2":
             order = node.data.order
             raised = replace(node.data, order=(1, order[1]) if first else (order[0], 1))

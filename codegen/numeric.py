@@ -119,6 +119,7 @@ NUMERIC: Rules = without_data(
 ) | {
     "const": lambda number: number,
     "lookup": np.take,
+    "call": lambda result, *arguments: result.value(*arguments),
     "interp": Curve.value,
     "interp2": Surface.value,
     "interp_slope": Curve.slope,

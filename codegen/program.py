@@ -21,9 +21,22 @@ from numpy.typing import ArrayLike
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array, Index
-from rtobs.codegen.expr import BOOL, INT, REAL, Expr, Type, Value, apply, as_expr, constant, symbol
-from rtobs.codegen.graph import ordered
-from rtobs.codegen.names import c_prefix
+from rtobs.codegen.expr import (
+    BOOL,
+    INT,
+    REAL,
+    Expr,
+    Exprs,
+    Type,
+    Value,
+    apply,
+    as_expr,
+    constant,
+    symbol,
+)
+from rtobs.codegen.graph import ordered, substitute
+from rtobs.codegen.names import c_prefix, identifier
+from rtobs.codegen.passes.calls import calls_in, without_calls
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.statements import (
     STATUS,
@@ -41,6 +54,7 @@ from rtobs.codegen.statements import (
     walk,
     written,
 )
+from rtobs.codegen.subroutine import Subroutine
 
 # Below this many nodes a copy of the callee costs little flash and saves the call.
 INLINE_NODES = 400
@@ -64,6 +78,8 @@ class Program:
         self.labels: dict[str, Sequence[Label]] = {}
         self.sizes: dict[str, int] = {}  # Further lengths that C callers need, as NAME_N<KEY>.
         self.flags: dict[int, Label] = {}
+        self.held_flag = 0  # Set by a function that calls a subroutine at the edge of its limits.
+        self._subroutines: dict[tuple[Subroutine, bool], Function] = {}
         self._open: list[Function] = []
         self._blocks: list[Block] = []
         self._known: dict[Memory, dict[Expr, Expr]] = {}
@@ -128,6 +144,8 @@ class Program:
         with self._inside(function.body, {}):
             self.view(status).set(0)
             trace(*map(self.view, arguments))
+        if calls_in(function.body):
+            self._record_calls(function)
         self._open.pop()
         self.functions[name] = function
         return function
@@ -233,6 +251,45 @@ class Program:
     def fields(self) -> list[Memory]:
         fields = [memory for memory in self.memories if memory.in_state and memory.size]
         return sorted(fields, key=lambda field: (field.role == "parameter", field.type is INT))
+
+    def _record_calls(self, function: Function) -> None:
+        body: Block = []
+        with self._inside(body, {}):
+            held = self.local("held", kind=INT, initial=0)
+
+        def record(block: Block, routine: Subroutine, arguments: Exprs, slopes: bool) -> Exprs:
+            with self._inside(block, {}):
+                held.set(ops.select(routine.is_held(arguments), self.held_flag, held.get()))
+                if not routine.is_looped:
+                    return substitute(
+                        routine.formulas(slopes), dict(zip(routine.formals, arguments, strict=True))
+                    )
+                callee = self._subroutine(routine, slopes)
+                results = self.local("results", callee.arguments[1].size)
+                self.call(
+                    callee, self.local("arguments", len(arguments), initial=arguments), results
+                )
+                return results.read()
+
+        body += without_calls(function.body, record)
+        with self._inside(body, {}):
+            self.flag(held.get())
+        function.body = body
+
+    def _subroutine(self, routine: Subroutine, slopes: bool) -> Function:
+        def trace(arguments: Array, results: Array) -> None:
+            results.write(routine.record(self, arguments.read(), slopes))
+
+        if (routine, slopes) not in self._subroutines:
+            name = f"term{len(self._subroutines)}_{identifier(routine.name)}"
+            sizes = (
+                {"arguments": routine.inputs},
+                {"results": routine.outputs * (1 + slopes * routine.inputs)},
+            )
+            self._subroutines[routine, slopes] = self.function(
+                name, trace, *sizes, public=False, returns_status=False
+            )
+        return self._subroutines[routine, slopes]
 
     def _declare(self, memory: Memory) -> Array:
         if any(memory.name == other.name for other in self.memories):

@@ -54,7 +54,7 @@ def _at_rest(network: Network) -> list[Interval]:
     """Each layer's arguments, and then the result."""
     if rests_at_zero(network):
         return [Interval(*np.zeros((2, len(matrix)))) for matrix in network.matrices]
-    from rtobs.certificates.network_bounds import enclose_network
+    from rtobs.networks.bounds import enclose_network
     from rtobs.proofs.affine import Affine
 
     origin = np.zeros((1, network.input_size))

@@ -7,7 +7,6 @@ import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
-from rtobs.certificates.network_bounds import enclose_network, network_rounding
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
@@ -17,6 +16,7 @@ from rtobs.codegen.program import Label, Program
 from rtobs.frame.status import Status
 from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.system import Obstacle
+from rtobs.networks.bounds import enclose_network, network_rounding
 from rtobs.networks.network import Network
 from rtobs.proofs.affine import Affine, enclose_affine
 from rtobs.proofs.enclosure import value_range

@@ -8,13 +8,13 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.base.records import require_shape
-from rtobs.certificates.network_bounds import enclose_network
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, symbol
 from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.keep_close.controller import Controller
 from rtobs.keep_close.sector import PADDING, Enclosure, find_sector, sample_points, sector_ratios
 from rtobs.keep_close.system import Obstacle
+from rtobs.networks.bounds import enclose_network
 from rtobs.proofs.affine import Affine, ball, distance
 from rtobs.proofs.branching import Bounding, Partition, refine
 from rtobs.proofs.enclosure import may_jump, value_range

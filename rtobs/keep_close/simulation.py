@@ -7,7 +7,6 @@ import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
-from rtobs.certificates.network_bounds import enclose_network
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import INT, Expr, Value, as_exprs
@@ -22,6 +21,7 @@ from rtobs.keep_close.sector import sample_points
 from rtobs.keep_close.uncertainty import DELTAS_PER_BLOCK, Delay, Realisation, UnmodelledDynamics
 from rtobs.model.dynamics import sampled
 from rtobs.model.model import symbols
+from rtobs.networks.bounds import enclose_network
 from rtobs.proofs.affine import Affine
 from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import Interval

@@ -48,7 +48,7 @@ Name = Annotated[str, AfterValidator(_usable_name)]
 Entry = Annotated[str, AfterValidator(_usable_entry)]
 """A name, or an entry of a vector or a matrix."""
 Formula = Annotated[str, Field(max_length=LONGEST_EXPRESSION), BeforeValidator(_number_as_text)]
-Function = tuple[int | tuple[int, int] | None, Callable[..., Term]]
+Function = tuple[int | tuple[int, ...] | None, Callable[..., Term]]
 """Its count of arguments (either of a pair; None for two or more), and how it is built."""
 
 

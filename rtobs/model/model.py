@@ -27,6 +27,7 @@ from rtobs.model.scales import error_scales
 from rtobs.model.scope import Scope
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, error_states, read_toml, rotations_in
+from rtobs.model.terms import loaded_terms
 from rtobs.model.unfolding import unfolded_spec
 
 MOST_OPERATIONS = 20_000
@@ -50,6 +51,8 @@ class Model:
     """
 
     def __init__(self, spec: Spec, source: Path | None = None, free: Sequence[str] = ()) -> None:
+        if any(term.file and not term.weights for term in spec.networks.values()):
+            spec = spec.changed(networks=loaded_terms(spec.networks, source))
         self.spec, self.source, self.name, self.dt = spec, source, spec.name, spec.dt
         self.precision = PRECISIONS[spec.estimator.precision]
         self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], spec.logged_sensors

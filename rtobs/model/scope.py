@@ -13,12 +13,15 @@ from rtobs.base.records import located
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Value, as_expr, symbol
 from rtobs.codegen.numeric import Curve, Surface
-from rtobs.model.algebra import Term, shape
+from rtobs.model.algebra import OnArrays, Term, shape
 from rtobs.model.delays import Delays
 from rtobs.model.entries import described, shapes_of, split, whole_name
 from rtobs.model.language import FUNCTIONS, Function, parse
 from rtobs.model.memories import Memories
 from rtobs.model.spec import Parameter, Table
+from rtobs.model.terms import MOST_ARGUMENTS, TermCalls
+
+_ANY_COUNT = tuple(range(1, MOST_ARGUMENTS + 1))
 
 
 class Declarations(Protocol):
@@ -66,11 +69,14 @@ class Scope:
             self._set(name, value if isinstance(value, np.ndarray) else as_expr(value))
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
         self.memories = memories or Memories(spec.dt)
+        # A keep-close spec has no networks, as it has no sensors.
+        self.terms = {n: TermCalls(n, term) for n, term in getattr(spec, "networks", {}).items()}
         self.functions: Mapping[str, Function] = {
             **FUNCTIONS,
             **(memories.functions if memories else {}),
             "delayed": ((2, 3), self.delays.call),
             **{name: _interpolation(table) for name, table in spec.tables.items()},
+            **{name: (_ANY_COUNT, OnArrays(calls)) for name, calls in self.terms.items()},
         }
         for name, whole in self.values.items():
             if isinstance(whole, np.ndarray) and None in whole.flat:

@@ -34,6 +34,7 @@ from rtobs.model.entries import entry_names, shapes_of, whole_name
 from rtobs.model.language import Entry, Formula, Name
 from rtobs.model.log_settings import LogSettings
 from rtobs.model.simulation_settings import SimulationSettings
+from rtobs.model.terms import NetworkTerm
 from rtobs.networks.activations import ActivationName
 from rtobs.networks.network import Network, Widths
 
@@ -221,6 +222,7 @@ class Spec(Record):
     substeps: Annotated[int, Field(strict=True, ge=1, le=MOST_SUBSTEPS)] | None = None
     parameters: Annotated[dict[Entry, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
     tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
+    networks: Annotated[dict[Name, NetworkTerm], Field(max_length=MOST_SIGNALS)] = {}
     inputs: Annotated[dict[Entry, Input], Field(max_length=MOST_SIGNALS)] = {}
     define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
     states: Annotated[dict[Entry, State], Field(min_length=1, max_length=MOST_SIGNALS)]
@@ -234,7 +236,7 @@ class Spec(Record):
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
-        require_distinct(self, "parameters", "tables", "inputs", "define", "states")
+        require_distinct(self, "parameters", "tables", "networks", "inputs", "define", "states")
         # Expressions never name a sensor, so it only has to differ from log columns.
         require_distinct(self, "inputs", "states", "sensors")
         require_distinct(self, "states", "outputs")

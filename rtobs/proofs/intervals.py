@@ -236,6 +236,7 @@ _RULES: Rules = without_data(
     }
 ) | {
     "const": lambda number: Interval(np.float64(number), np.float64(number)),
+    "call": lambda result, *arguments: result.routine.enclose(result.index, *arguments),
     "interp": _interp,
     "interp2": _interp2,
     "interp_slope": _interp_slope,

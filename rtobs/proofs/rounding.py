@@ -67,6 +67,12 @@ def _round_node(precision: Precision, node: Expr, *args: _Rounded) -> _Rounded:
         return values, np.where(sum(errors) > 0, width, 0.0)
     if node.op == "select":
         return values, np.where(errors[0] > 0, width, np.maximum(errors[1], errors[2]))
+    if node.op == "call":
+        sizes, worst = (
+            np.array([*map(np.max, part)]) for part in ([r.magnitude for r in ranges], errors)
+        )
+        error = node.data.routine.rounding(node.data.index, sizes, worst, precision)
+        return Interval(*outward(values.low - error, values.high + error)), error
     stand_ins = [symbol(f"operand {index}") for index in range(len(args))]
     general = apply(node.op, *stand_ins, data=node.data)
     slopes = [chain(general, general.args.index(name), constant(1)) for name in stand_ins]

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from rtobs.base.errors import InputError
-from rtobs.certificates.network_bounds import enclose_network, preactivation_ranges
 from rtobs.codegen import ops
 from rtobs.codegen.expr import symbol
 from rtobs.codegen.graph import evaluate
@@ -15,6 +14,7 @@ from rtobs.keep_close.enclosures import Enclosures
 from rtobs.keep_close.loop import ClosedLoop
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.training import make_controller
+from rtobs.networks.bounds import enclose_network, preactivation_ranges
 from rtobs.proofs.affine import Affine, enclose_affine
 from rtobs.proofs.branching import Partition
 from rtobs.proofs.intervals import Interval

@@ -8,12 +8,12 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.certificates.channels import Term
 from rtobs.certificates.loop import wiring
-from rtobs.certificates.network_bounds import network_rounding
 from rtobs.certificates.sectors import offset
 from rtobs.codegen.precision import Precision
 from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.model.linear import LinearForm, hold
+from rtobs.networks.bounds import network_rounding
 from rtobs.networks.network import Network
 from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import Interval
