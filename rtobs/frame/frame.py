@@ -56,6 +56,7 @@ class Frame:
         if model.state_space.rotations:
             program.labels["std"] = [Label(name, model.error_unit(name)) for name in model.errors]
         program.flags = {int(flag): Label(str(flag.name), text) for flag, text in MEANINGS.items()}
+        program.held_flag = int(Status.BEYOND_TRAINING)
         # Its square, and its product with any sensible gain, still fit the format.
         self.absurd = 1e18 if model.precision.bits == 32 else 1e150
         doc = "The last sample less its prediction; 0 if it was missing."

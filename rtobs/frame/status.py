@@ -19,6 +19,7 @@ class Status(IntFlag):
     SATURATED = 4096
     IMPRECISE = 8192
     TOO_STIFF = 16384
+    BEYOND_TRAINING = 32768
 
 
 MEANINGS = {
@@ -37,4 +38,5 @@ MEANINGS = {
     Status.SATURATED: "A sample was at or beyond an end of its range, and was not used.",
     Status.IMPRECISE: "A sample is so large that rounding it exceeds its noise.",
     Status.TOO_STIFF: "The model moves too fast here for its sub-steps.",
+    Status.BEYOND_TRAINING: "A learned term was held at the edge of what its training saw.",
 }
