@@ -55,6 +55,7 @@ extern "C" {
 #define MEMRISTOR_3_SATURATED 0x1000u /* A sample was at or beyond an end of its range, and was not used. */
 #define MEMRISTOR_3_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
 #define MEMRISTOR_3_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
+#define MEMRISTOR_3_BEYOND_TRAINING 0x8000u /* A learned term was held at the edge of what its training saw. */
 
 typedef float memristor_3_real;
 
