@@ -62,7 +62,7 @@ class TermCalls:
     def __call__(self, *given: Expr | Exprs) -> Expr | Exprs:
         """A vector counts as its entries."""
         arguments, weights = (
-            as_exprs(np.concatenate([*map(np.ravel, given)])),
+            as_exprs(np.concatenate([as_exprs(part).ravel() for part in given])),
             self.settings.weights,
         )
         needed = weights.input_size if weights else len((self.arguments or [arguments])[0])
