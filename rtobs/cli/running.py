@@ -47,6 +47,12 @@ def estimate(
         Path | None,
         typer.Option(metavar="TOML", help="A file whose [log] table replaces the design's."),
     ] = None,
+    smooth: Annotated[
+        bool, typer.Option("--smooth", help="Use the whole log for every row.")
+    ] = False,
+    std: Annotated[
+        bool, typer.Option("--std", help="Add each state's standard deviation.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the estimator over a log."""
@@ -60,7 +66,7 @@ def estimate(
     loaded, start = Design.load(design), dict(map(_assignment, initial or []))
     log = read_log(loaded.model, csv, read_layout(layout) if layout else None)
     health = HealthSummary(loaded.model, len(log))
-    scores, flags = estimate_to_csv(loaded, log, output, start, health)
+    scores, flags = estimate_to_csv(loaded, log, output, start, health, smooth, std)
     lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]
     lines += [*health.lines(), *(f"Warning: {warning}" for warning in health.warnings())]
     summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}

@@ -15,6 +15,7 @@ from rtobs.codegen.expr import REAL
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
+from rtobs.estimators.estimator import kinds_with
 from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import record_step
 from rtobs.logs.log import Log
@@ -38,6 +39,9 @@ class Estimates:
     """The spec's, if it has any. Its columns are `model.outputs`."""
     sensor_status: Buffer | None = None
     """Each sensor's own flags, with the other details."""
+
+    def __getitem__(self, rows: slice) -> "Estimates":
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
 
 
 class Runtime:
@@ -169,7 +173,7 @@ class Runtime:
     def _build(self, design: Design) -> tuple[Program, Any]:
         """The program, and what runs it: a `Compiled`, or another backend's stand-in for one."""
         program = design.program()
-        _add_detailed_steps(program, self.model)
+        add_detailed_steps(program, self.model)
         return program, Compiled(program)
 
 
@@ -177,7 +181,7 @@ def _watches(program: Program) -> bool:
     return any(field.name == "sensor_status" for field in program.fields())
 
 
-def _add_detailed_steps(program: Program, model: Model) -> None:
+def add_detailed_steps(program: Program, model: Model) -> None:
     """Steps that also give the outputs, and the innovations and standard deviations."""
     functions = program.functions
     u, y, x = (memory.size for memory in functions["step"].arguments)
@@ -206,8 +210,24 @@ def _add_detailed_steps(program: Program, model: Model) -> None:
         add("step_with_outputs", {"outputs": sizes["outputs"]})
 
 
-def estimate(design: Design, log: Any, initial: Initial = None, details: bool = False) -> Estimates:
+def runtime_for(design: Design, initial: Initial = None, smooth: bool = False) -> Runtime:
+    if not smooth:
+        return Runtime(design, initial)
+    from rtobs.designs.smoother import Smoother  # Only the filters need the Kalman code.
+
+    return Smoother(design, initial)
+
+
+def require_covariance(design: Design, task: str) -> None:
+    if not design.estimator.supports.covariance:
+        able = " or ".join(f'"{kind}"' for kind in kinds_with("covariance"))
+        raise InputError(f"A {design.estimator.kind!r} design cannot {task}. Use kind = {able}.")
+
+
+def estimate(
+    design: Design, log: Any, initial: Initial = None, details: bool = False, smooth: bool = False
+) -> Estimates:
     """Run the design over a whole log: a `Log`, or anything else that `read_log` takes."""
     from rtobs.logs.reading import read_log  # Stepping alone should not wait for polars to load.
 
-    return Runtime(design, initial).run(read_log(design.model, log), details)
+    return runtime_for(design, initial, smooth).run(read_log(design.model, log), details)

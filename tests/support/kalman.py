@@ -106,10 +106,16 @@ class LinearPlant:
         return np.array([x for x, _ in rows]), np.array([np.diag(p) ** 0.5 for _, p in rows])
 
     def smoothed(self, log):
+        return self.hindsight(log)[0]
+
+    def hindsight(self, log):
+        """Rauch, Tung and Striebel's means and standard deviations."""
         predicted, spread, x, p = self.kalman(log)
         for k in reversed(range(len(log) - 1)):
-            x[k] += p[k] @ self.a.T @ np.linalg.solve(spread[k + 1], x[k + 1] - predicted[k + 1])
-        return x
+            gain = np.linalg.solve(spread[k + 1], self.a @ p[k]).T
+            x[k] += gain @ (x[k + 1] - predicted[k + 1])
+            p[k] += gain @ (p[k + 1] - spread[k + 1]) @ gain.T
+        return x, np.einsum("kii->ki", p) ** 0.5
 
     def optimum(self, log, horizon, bounds=None, noise_bounds=None, discount=1, prior=None):
         """IPOPT's states for the last window of the log, under the Kalman filter's prior."""

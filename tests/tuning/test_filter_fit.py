@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
 
+from rtobs.designs.design import Design
+from rtobs.designs.smoother import Smoother
 from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
 from rtobs.designs.tuning.filter_fit import fit_filter
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.residuals import Residuals
 from rtobs.designs.tuning.search import Objective
-from rtobs.designs.tuning.smoother import Smoother
 from rtobs.designs.tuning.variables import Variables
+from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
 from rtobs.training.data import Dataset, held_out
@@ -38,7 +40,8 @@ def test_innovations_give_the_exact_likelihood_and_the_smoother_the_exact_mean(d
     ours = stats.norm.logpdf(innovation[variance > 0], scale=variance[variance > 0] ** 0.5).sum()
     assert ours == pytest.approx(stats.multivariate_normal(cov=covariance).logpdf(samples[seen]))
     expected = states[:, seen] @ np.linalg.solve(covariance, samples[seen])
-    np.testing.assert_allclose(Smoother(model).states(log)[:40, 0], expected, atol=1e-9)
+    smoothed = Smoother(Design(spec=as_filter(model.spec), estimator=Ekf())).run(log)
+    np.testing.assert_allclose(smoothed.x[:40, 0], expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("threshold", [0.3, 1.345, 1e150])

@@ -7,15 +7,17 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
+from rtobs.designs.design import Design
+from rtobs.designs.smoother import Smoother
 from rtobs.designs.tuning.excerpts import as_filter, with_restarts
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.forecasts import forecast_objection
 from rtobs.designs.tuning.information import is_open, spreads
 from rtobs.designs.tuning.restraint import moving_states, restrained, unexcited
 from rtobs.designs.tuning.search import Objective, descend, search
-from rtobs.designs.tuning.smoother import Smoother
 from rtobs.designs.tuning.variables import Variable, Variables
 from rtobs.designs.tuning.vectors import uneven_vectors
+from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.model.model import Model
 from rtobs.training.data import Dataset, Excerpt
 from rtobs.training.loss import Batch, Mask
@@ -182,8 +184,11 @@ def _likeliest(variables: Variables, batch: Batch) -> tuple[FilterReplay, Floats
 
 
 def _smoothed(variables: Variables, position: Floats, data: Dataset) -> list[Floats]:
-    smoother = Smoother(Model(variables.spec_at(position)))
-    return [smoother.states(data.logs[run.log], run.initial) for run in data.whole()]
+    smoother, states = Smoother(Design(spec=variables.spec_at(position), estimator=Ekf())), []
+    for run in data.whole():
+        smoother.reset(run.initial)
+        states.append(smoother.run(data.logs[run.log]).x)
+    return states
 
 
 def _tuned(variables: Variables, position: Floats, spread: Floats, kept: Mask) -> list[Tuned]:

@@ -40,13 +40,16 @@ class Track:
 
 
 class EkfSteps(Steps):
-    """`listener` hears of each sample once. `truncated` applies the states' `bounds`."""
+    """`listener` hears of each sample once. `truncated` applies the states' `bounds`.
+
+    `complete`, which is a `track`, is the filter that uses every sample once and in its order.
+    """
 
     def __init__(
-        self, stages: Stages, listener: Listener | None = None, truncated: bool = False
+        self, stages: Stages, listener: Listener | None, truncated: bool, track: type[Track]
     ) -> None:
         self.stages, self.listener, self.truncated = stages, listener, truncated
-        self.track = Track(stages, "x", "The covariance")
+        self.complete = self.track = track(stages, "x", "The covariance")
         self.latest = stages.publish_std(self.track.belief.shift)
         doc = "The learned factors on the variances of this step."
         self.scales = stages.program.state("scales", stages.scale_count, doc=doc)
@@ -95,11 +98,12 @@ class DelayedEkfSteps(EkfSteps):
     """
 
     def __init__(
-        self, stages: Stages, listener: Listener | None = None, truncated: bool = False
+        self, stages: Stages, listener: Listener | None, truncated: bool, track: type[Track]
     ) -> None:
-        super().__init__(stages, None, truncated)
+        super().__init__(stages, None, truncated, Track)
         self.lagged_listener, model = listener, stages.model
-        self.lagged = Track(stages, "lagged", "The covariance before the oldest stage's samples")
+        doc = "The covariance before the oldest stage's samples"
+        self.complete = self.lagged = track(stages, "lagged", doc)
         self.window = Window(stages.program, max(model.sensor_delay), stages.fields)
 
     def init(self, x0: Exprs) -> None:
@@ -152,7 +156,10 @@ class DelayedEkfSteps(EkfSteps):
 
 
 def ekf_steps(
-    stages: Stages, listener: Listener | None = None, truncated: bool = False
+    stages: Stages,
+    listener: Listener | None = None,
+    truncated: bool = False,
+    track: type[Track] = Track,
 ) -> EkfSteps:
     kind = DelayedEkfSteps if any(stages.model.sensor_delay) else EkfSteps
-    return kind(stages, listener, truncated)
+    return kind(stages, listener, truncated, track)
