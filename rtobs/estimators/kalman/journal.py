@@ -24,6 +24,7 @@ class Layout:
 
     Each of the `count` `samples` has its row, its gain, its innovation over that innovation's
     variance, and 1 over the variance. `jump` is what moved the estimate other than those.
+    `transposed` is A', for the Jacobian A of the step that follows.
     """
 
     def __init__(self, model: Model) -> None:
@@ -36,7 +37,7 @@ class Layout:
             "jump": (n,),
             "diagonal": (n,),
             "columns": (n, n),
-            "jacobian": (n, n),
+            "transposed": (n, n),
             "samples": (most, 2 * n + 2),
         }
         self.size = sum(map(math.prod, self.shapes.values()))
@@ -109,8 +110,7 @@ class Journal(Track):
             pushed.set_column(j, unit)
         push(pushed, n)
         for j in structure.each(n):
-            for i, slope in enumerate(pushed.column(j)):
-                self._parts["jacobian"][i, j] = slope
+            self._parts["transposed"].at(j).write(pushed.column(j))
 
     def _open(self, kind: int) -> None:
         self._kind.set(kind)
