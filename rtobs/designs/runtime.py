@@ -185,7 +185,7 @@ def add_detailed_steps(program: Program, model: Model) -> None:
     """Steps that also give the outputs, and the innovations and standard deviations."""
     functions = program.functions
     u, y, x = (memory.size for memory in functions["step"].arguments)
-    fields = {memory.name: program.view(memory) for memory in program.fields()}
+    fields = {memory.name: program.view(memory) for memory in program.memories}
 
     def add(name: str, extras: dict[str, int]) -> None:
         def step(u: Array, y: Array, x: Array, *arrays: Array) -> None:

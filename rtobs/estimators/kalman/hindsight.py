@@ -51,8 +51,8 @@ class Hindsight:
             with program.loop(len(samples), reverse=True) as k, program.when(k < count):
                 self._add_sample(samples, k, std is not None)
             # A state that waited for its first sample was as far off on every earlier step.
-            for i in map(space.errors.index, direct_sensors(self.model)):
-                self._offset[i] = self._offset[i] + parts["jump"][i]
+            for e in map(space.errors.index, direct_sensors(self.model)):
+                self._offset[e] = self._offset[e] + parts["jump"][e]
         # Nothing reaches back across a start, or a step that the filter lost.
         with program.when(~ops.equal(parts["kind"].get(), FOLLOWING)):
             self._pull.write(0.0)
