@@ -7,6 +7,7 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import Estimator
+from rtobs.frame.formula_start import default_start
 from rtobs.hil.calls import Calls
 from rtobs.hil.latency import Latency
 from rtobs.hil.run import BoardRun
@@ -62,7 +63,7 @@ def fits_budget(model: Model, estimator: Estimator) -> bool:
     log = Simulator(model).run(rows=_ROWS)
     ordinary = {"u": log.u, "y": log.y, "x": np.nan_to_num(log.truth)}
     step = [name for name in ("correct", "control", "predict") if name in program.functions]
-    script = [Calls.once("init", model.initial)]
+    script = [Calls.once("init", default_start(model))]
     for signals in (ordinary, stress_signals(ordinary, program.precision)):
         script += [Calls.of(program, names, signals) for names in (step, ["step"])]
     return not cost_of(run_on_board(program, script), (step, ["step"]), budget, model.dt).failures

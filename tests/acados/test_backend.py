@@ -67,6 +67,8 @@ def test_it_is_the_kalman_filter_and_smoother_on_a_linear_plant():
 def bounded():
     plant = LinearPlant.random(3, 3, 2)
     spec = plant.spec(x0={"bounds": [-0.5, np.inf]}, x1={"noise_bound": 0.1, "bounds": [-3, 3]})
+    for sensor in spec["sensors"].values():  # The simulated plant ignores the bounds.
+        sensor["gate"] = False
     return plant, mhe(spec, iterations=20)
 
 

@@ -7,6 +7,7 @@ import rtobs
 from rtobs import Status
 from rtobs.codegen.c_printer import print_c
 from rtobs.designs.designer import build
+from rtobs.frame.formula_start import default_start
 from support.host_c import COMPILER, STRICT, HostC, assert_same_bits, write_c
 from support.observed_plants import luenberger, sensor, state
 
@@ -32,7 +33,7 @@ def test_every_way_of_running_gives_the_same_bits(name, tmp_path):
         halved.predict(u)
     host = HostC(design.program(), tmp_path)
     memory = host.new_state()
-    host.call("init", memory, design.model.initial)
+    host.call("init", memory, default_start(design.model))
     status, (x,) = host.run("step", memory, len(log), log.u, log.y)
     assert_same_bits(x, whole.x)
     np.testing.assert_array_equal(status, whole.status)

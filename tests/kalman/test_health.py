@@ -130,6 +130,12 @@ def test_a_coarse_encoder_at_rest_is_no_fault():
     assert not (run("ekf", y).status & Status.FROZEN).any()
 
 
+def test_a_quiet_sensor_that_settles_digit_by_digit_is_no_fault():
+    y = samples(np.full(ROWS, 5.0))
+    y[:, 1] = np.round(5 + 0.2 * np.exp(-np.arange(ROWS) / 100), 3)
+    assert not run("ekf", y).status.any()
+
+
 def test_a_stated_timeout_is_obeyed_and_a_saturated_sample_is_missing():
     y = samples(np.full(ROWS, 5.0))
     y[200:, 1] += 4

@@ -10,7 +10,7 @@ from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.supervised import Supervisor
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
 
 SCRIPT_ROWS = 97
@@ -89,7 +89,7 @@ def certified(name):
     return model, supervisor, supervisor.verify(model)
 
 
-class Scripted:
+class Scripted(Steps):
     """An inner estimator that says whatever the test has put in `script`."""
 
     def __init__(self, frame):

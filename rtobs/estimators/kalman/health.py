@@ -29,6 +29,9 @@ CREEPING, ABRUPT, CONTRADICTED = (3, math.inf), (30, 5.0), (100, 10.0)
 FROZEN_REPEATS = 10
 # A sensor that has moved by less than this share of its noise has no reason to repeat itself.
 FINE_STEP = 1 / 8
+# Unless it makes such a step after this many repeats: then its true noise is below its resolution.
+QUIET_REPEATS = 3
+_COARSE, _QUIET = -1, -2
 _LONGEST_RUN = 2**30
 
 
@@ -47,7 +50,7 @@ class Health:
         self.first = state("first_refused", count, doc="The innovation that began the refusals.")
         self.last = state("last_sample", count, doc="Each sensor's last sample.")
         self.stuck = state("repeated_sample", count, doc="The last one that came twice in a row.")
-        doc = "How often it was repeated; -1 until the sensor has shown a fine resolution."
+        doc = "How often it was repeated; negative for a sensor that may well repeat itself."
         self.repeats = state("repeats", count, kind=INT, doc=doc)
 
     def reset(self) -> None:
@@ -55,7 +58,7 @@ class Health:
         for field in (self.doubt, self.first, self.stuck):
             field.write(0.0)
         self.last.write(self.frame.absurd)
-        self.repeats.write(-1)
+        self.repeats.write(_COARSE)
 
     def hear(self, j: int, value: Expr) -> Expr:
         """Flag what a usable sample shows by itself. Return whether to leave it out as frozen."""
@@ -69,7 +72,8 @@ class Health:
         self.last[j] = value
         with program.when(change < FINE_STEP * std):
             with program.when(change > 0):
-                self.repeats[j] = 0
+                is_quiet = (self.repeats[j] >= QUIET_REPEATS) | (self.repeats[j] < _COARSE)
+                self.repeats[j] = ops.select(is_quiet, _QUIET, 0)
             with program.otherwise(), program.when(self.repeats[j] >= 0):
                 before = ops.select(ops.equal(value, self.stuck[j]), self.repeats[j], 0)
                 self.stuck[j] = value
