@@ -341,212 +341,215 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const bicycle_real t15 = bicycle_abs(t10 - t14);
         if (t15 < 0.00395f) {
             if (0.0f < t15) {
-                s->repeats[0] = 0;
-            } else {
                 const int32_t t16 = s->repeats[0];
-                if (0 <= t16) {
-                    const bicycle_real t17 = s->repeated_sample[0];
+                s->repeats[0] = ((3 <= t16) || (t16 < -1)) ? -2 : 0;
+            } else {
+                const int32_t t17 = s->repeats[0];
+                if (0 <= t17) {
+                    const bicycle_real t18 = s->repeated_sample[0];
                     s->repeated_sample[0] = t10;
-                    const int32_t t18 = (t10 == t17) ? t16 : 0;
-                    if (t18 < 9) {
-                        s->repeats[0] = t18 + 1;
+                    const int32_t t19 = (t10 == t18) ? t17 : 0;
+                    if (t19 < 9) {
+                        s->repeats[0] = t19 + 1;
                     } else {
                         s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 2048;
                     }
                 }
             }
         }
-        const bicycle_real t19 = 0.00099856f + t4;
-        const bicycle_real t20 = 0.00099856f * (1.0f / t19);
-        covariance_1[0] = t20 * t4;
-        covariance_1[3] = t7 * t20;
-        const bicycle_real t21 = t5 * t7;
-        const bicycle_real t22 = t21 * t7;
-        const bicycle_real t23 = t19 + t22;
-        const bicycle_real t24 = 1.0f / t23;
-        covariance_1[1] = t19 * t24 * t5;
-        covariance_1[4] = t8 * (0.00099856f * t24);
-        covariance_1[5] = t9 - t21 * (t8 * t24);
-        const bicycle_real t25 = t8 * t6;
-        const bicycle_real t26 = t8 * t25;
-        const bicycle_real t27 = 1.0f / (t23 + t26);
-        covariance_1[2] = t6 * (t23 * t27);
-        const bicycle_real t28 = t13 - t1;
-        const bicycle_real t29 = t28 * t27;
-        shift_2[0] = t1 + t29 * (t4 + t22 + t26);
-        shift_2[1] = t2 + t29 * (t21 + t25 * t9);
-        shift_2[2] = t3 + t25 * t29;
-        const bicycle_real t30 = t28 * t28 * t27;
-        const bicycle_real t31 = 0.9f * s->doubt[0] + 0.3125f * t30;
-        s->doubt[0] = t31;
+        const bicycle_real t20 = 0.00099856f + t4;
+        const bicycle_real t21 = 0.00099856f * (1.0f / t20);
+        covariance_1[0] = t21 * t4;
+        covariance_1[3] = t7 * t21;
+        const bicycle_real t22 = t5 * t7;
+        const bicycle_real t23 = t22 * t7;
+        const bicycle_real t24 = t20 + t23;
+        const bicycle_real t25 = 1.0f / t24;
+        covariance_1[1] = t20 * t25 * t5;
+        covariance_1[4] = t8 * (0.00099856f * t25);
+        covariance_1[5] = t9 - t22 * (t8 * t25);
+        const bicycle_real t26 = t8 * t6;
+        const bicycle_real t27 = t8 * t26;
+        const bicycle_real t28 = 1.0f / (t24 + t27);
+        covariance_1[2] = t6 * (t24 * t28);
+        const bicycle_real t29 = t13 - t1;
+        const bicycle_real t30 = t29 * t28;
+        shift_2[0] = t1 + t30 * (t4 + t23 + t27);
+        shift_2[1] = t2 + t30 * (t22 + t26 * t9);
+        shift_2[2] = t3 + t26 * t30;
+        const bicycle_real t31 = t29 * t29 * t28;
+        const bicycle_real t32 = 0.9f * s->doubt[0] + 0.3125f * t31;
+        s->doubt[0] = t32;
         s->refusals[0] = 0;
-        if (12.5f < t31) {
+        if (12.5f < t32) {
             s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 1024;
-            const bicycle_real t32 = 312.5f * (t30 + 1.0f);
-            s->doubt[0] = (t31 < t32) ? t31 : t32;
+            const bicycle_real t33 = 312.5f * (t31 + 1.0f);
+            s->doubt[0] = (t32 < t33) ? t32 : t33;
         }
     } else {
         s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        const int32_t t33 = s->refusals[0];
-        const int32_t t34 = t33 - 1;
-        const int32_t t35 = (0 < t33) ? t33 : ((-1073741824 < t34) ? t34 : -1073741824);
-        s->refusals[0] = t35;
-        const int32_t t36 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t35)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | t36;
+        const int32_t t34 = s->refusals[0];
+        const int32_t t35 = t34 - 1;
+        const int32_t t36 = (0 < t34) ? t34 : ((-1073741824 < t35) ? t35 : -1073741824);
+        s->refusals[0] = t36;
+        const int32_t t37 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t36)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | t37;
     }
-    const bicycle_real t37 = y[BICYCLE_Y_NORTH];
-    const bicycle_real t38 = bicycle_abs(t37);
-    const bicycle_real t39 = s->x[BICYCLE_X_Y];
-    if (t38 < 1e+18f) {
-        const bicycle_real t40 = t37 - t39;
-        s->innovation[BICYCLE_Y_NORTH] = t40;
-        if (524288.0f <= t38) {
+    const bicycle_real t38 = y[BICYCLE_Y_NORTH];
+    const bicycle_real t39 = bicycle_abs(t38);
+    const bicycle_real t40 = s->x[BICYCLE_X_Y];
+    if (t39 < 1e+18f) {
+        const bicycle_real t41 = t38 - t40;
+        s->innovation[BICYCLE_Y_NORTH] = t41;
+        if (524288.0f <= t39) {
             s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 8192;
         }
-        const bicycle_real t41 = s->last_sample[1];
-        s->last_sample[1] = t37;
-        const bicycle_real t42 = bicycle_abs(t37 - t41);
-        if (t42 < 0.00395f) {
-            if (0.0f < t42) {
-                s->repeats[1] = 0;
+        const bicycle_real t42 = s->last_sample[1];
+        s->last_sample[1] = t38;
+        const bicycle_real t43 = bicycle_abs(t38 - t42);
+        if (t43 < 0.00395f) {
+            if (0.0f < t43) {
+                const int32_t t44 = s->repeats[1];
+                s->repeats[1] = ((3 <= t44) || (t44 < -1)) ? -2 : 0;
             } else {
-                const int32_t t43 = s->repeats[1];
-                if (0 <= t43) {
-                    const bicycle_real t44 = s->repeated_sample[1];
-                    s->repeated_sample[1] = t37;
-                    const int32_t t45 = (t37 == t44) ? t43 : 0;
-                    if (t45 < 9) {
-                        s->repeats[1] = t45 + 1;
+                const int32_t t45 = s->repeats[1];
+                if (0 <= t45) {
+                    const bicycle_real t46 = s->repeated_sample[1];
+                    s->repeated_sample[1] = t38;
+                    const int32_t t47 = (t38 == t46) ? t45 : 0;
+                    if (t47 < 9) {
+                        s->repeats[1] = t47 + 1;
                     } else {
                         s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 2048;
                     }
                 }
             }
         }
-        const bicycle_real t46 = covariance_1[1];
-        const bicycle_real t47 = 0.00099856f + t46;
-        const bicycle_real t48 = 1.0f / t47;
-        const bicycle_real t49 = 0.00099856f * t48;
-        covariance_1[1] = t49 * t46;
-        const bicycle_real t50 = covariance_1[5];
-        const bicycle_real t51 = t46 * covariance_1[3];
-        const bicycle_real t52 = covariance_1[4];
-        covariance_1[4] = t52 - t48 * t50 * t51;
-        covariance_1[5] = t49 * t50;
-        const bicycle_real t53 = covariance_1[2];
-        const bicycle_real t54 = t53 * t50;
-        const bicycle_real t55 = t54 * t50;
-        const bicycle_real t56 = 1.0f / (t47 + t55);
-        covariance_1[2] = t47 * t56 * t53;
-        const bicycle_real t57 = shift_2[1];
-        const bicycle_real t58 = t40 - t57;
-        const bicycle_real t59 = t58 * t56;
-        shift_2[0] = shift_2[0] + t59 * (t51 + t54 * t52);
-        shift_2[1] = t57 + t59 * (t46 + t55);
-        shift_2[2] = shift_2[2] + t59 * t54;
-        const bicycle_real t60 = t58 * t58 * t56;
-        const bicycle_real t61 = 0.9f * s->doubt[1] + 0.3125f * t60;
-        s->doubt[1] = t61;
+        const bicycle_real t48 = covariance_1[1];
+        const bicycle_real t49 = 0.00099856f + t48;
+        const bicycle_real t50 = 1.0f / t49;
+        const bicycle_real t51 = 0.00099856f * t50;
+        covariance_1[1] = t51 * t48;
+        const bicycle_real t52 = covariance_1[5];
+        const bicycle_real t53 = covariance_1[3] * t48;
+        const bicycle_real t54 = covariance_1[4];
+        covariance_1[4] = t54 - t53 * (t50 * t52);
+        covariance_1[5] = t51 * t52;
+        const bicycle_real t55 = covariance_1[2];
+        const bicycle_real t56 = t52 * t55;
+        const bicycle_real t57 = t52 * t56;
+        const bicycle_real t58 = 1.0f / (t49 + t57);
+        covariance_1[2] = t55 * (t49 * t58);
+        const bicycle_real t59 = shift_2[1];
+        const bicycle_real t60 = t41 - t59;
+        const bicycle_real t61 = t60 * t58;
+        shift_2[0] = shift_2[0] + t61 * (t53 + t54 * t56);
+        shift_2[1] = t59 + t61 * (t48 + t57);
+        shift_2[2] = shift_2[2] + t61 * t56;
+        const bicycle_real t62 = t58 * (t60 * t60);
+        const bicycle_real t63 = 0.9f * s->doubt[1] + 0.3125f * t62;
+        s->doubt[1] = t63;
         s->refusals[1] = 0;
-        if (12.5f < t61) {
+        if (12.5f < t63) {
             s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 1024;
-            const bicycle_real t62 = 312.5f * (t60 + 1.0f);
-            s->doubt[1] = (t61 < t62) ? t61 : t62;
+            const bicycle_real t64 = 312.5f * (t62 + 1.0f);
+            s->doubt[1] = (t63 < t64) ? t63 : t64;
         }
     } else {
         s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        const int32_t t63 = s->refusals[1];
-        const int32_t t64 = t63 - 1;
-        const int32_t t65 = (0 < t63) ? t63 : ((-1073741824 < t64) ? t64 : -1073741824);
-        s->refusals[1] = t65;
-        const int32_t t66 = (!(t37 == t37) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t65)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | t66;
+        const int32_t t65 = s->refusals[1];
+        const int32_t t66 = t65 - 1;
+        const int32_t t67 = (0 < t65) ? t65 : ((-1073741824 < t66) ? t66 : -1073741824);
+        s->refusals[1] = t67;
+        const int32_t t68 = (!(t38 == t38) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t67)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | t68;
     }
-    const bicycle_real t67 = y[BICYCLE_Y_COMPASS];
-    const bicycle_real t68 = bicycle_abs(t67);
-    const bicycle_real t69 = s->x[BICYCLE_X_HEADING];
-    if (t68 < 1e+18f) {
-        const bicycle_real t70 = t67 - t69;
-        s->innovation[BICYCLE_Y_COMPASS] = t70;
-        if (524288.0f <= t68) {
+    const bicycle_real t69 = y[BICYCLE_Y_COMPASS];
+    const bicycle_real t70 = bicycle_abs(t69);
+    const bicycle_real t71 = s->x[BICYCLE_X_HEADING];
+    if (t70 < 1e+18f) {
+        const bicycle_real t72 = t69 - t71;
+        s->innovation[BICYCLE_Y_COMPASS] = t72;
+        if (524288.0f <= t70) {
             s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 8192;
         }
-        const bicycle_real t71 = s->last_sample[2];
-        s->last_sample[2] = t67;
-        const bicycle_real t72 = bicycle_abs(t67 - t71);
-        if (t72 < 0.00395f) {
-            if (0.0f < t72) {
-                s->repeats[2] = 0;
+        const bicycle_real t73 = s->last_sample[2];
+        s->last_sample[2] = t69;
+        const bicycle_real t74 = bicycle_abs(t69 - t73);
+        if (t74 < 0.00395f) {
+            if (0.0f < t74) {
+                const int32_t t75 = s->repeats[2];
+                s->repeats[2] = ((3 <= t75) || (t75 < -1)) ? -2 : 0;
             } else {
-                const int32_t t73 = s->repeats[2];
-                if (0 <= t73) {
-                    const bicycle_real t74 = s->repeated_sample[2];
-                    s->repeated_sample[2] = t67;
-                    const int32_t t75 = (t67 == t74) ? t73 : 0;
-                    if (t75 < 9) {
-                        s->repeats[2] = t75 + 1;
+                const int32_t t76 = s->repeats[2];
+                if (0 <= t76) {
+                    const bicycle_real t77 = s->repeated_sample[2];
+                    s->repeated_sample[2] = t69;
+                    const int32_t t78 = (t69 == t77) ? t76 : 0;
+                    if (t78 < 9) {
+                        s->repeats[2] = t78 + 1;
                     } else {
                         s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 2048;
                     }
                 }
             }
         }
-        const bicycle_real t76 = covariance_1[2];
-        const bicycle_real t77 = 1.0f / (0.00099856f + t76);
-        covariance_1[2] = t76 * (0.00099856f * t77);
-        const bicycle_real t78 = shift_2[2];
-        const bicycle_real t79 = t70 - t78;
-        const bicycle_real t80 = t79 * t77;
-        shift_2[0] = shift_2[0] + t76 * covariance_1[4] * t80;
-        shift_2[1] = shift_2[1] + t76 * covariance_1[5] * t80;
-        shift_2[2] = t78 + t76 * t80;
-        const bicycle_real t81 = t79 * t79 * t77;
-        const bicycle_real t82 = 0.9f * s->doubt[2] + 0.3125f * t81;
-        s->doubt[2] = t82;
+        const bicycle_real t79 = covariance_1[2];
+        const bicycle_real t80 = 1.0f / (0.00099856f + t79);
+        covariance_1[2] = 0.00099856f * t80 * t79;
+        const bicycle_real t81 = shift_2[2];
+        const bicycle_real t82 = t72 - t81;
+        const bicycle_real t83 = t80 * t82;
+        shift_2[0] = shift_2[0] + covariance_1[4] * t79 * t83;
+        shift_2[1] = shift_2[1] + t83 * (covariance_1[5] * t79);
+        shift_2[2] = t81 + t83 * t79;
+        const bicycle_real t84 = t80 * (t82 * t82);
+        const bicycle_real t85 = 0.9f * s->doubt[2] + 0.3125f * t84;
+        s->doubt[2] = t85;
         s->refusals[2] = 0;
-        if (12.5f < t82) {
+        if (12.5f < t85) {
             s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 1024;
-            const bicycle_real t83 = 312.5f * (t81 + 1.0f);
-            s->doubt[2] = (t82 < t83) ? t82 : t83;
+            const bicycle_real t86 = 312.5f * (t84 + 1.0f);
+            s->doubt[2] = (t85 < t86) ? t85 : t86;
         }
     } else {
         s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        const int32_t t84 = s->refusals[2];
-        const int32_t t85 = t84 - 1;
-        const int32_t t86 = (0 < t84) ? t84 : ((-1073741824 < t85) ? t85 : -1073741824);
-        s->refusals[2] = t86;
-        const int32_t t87 = (!(t67 == t67) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t86)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | t87;
+        const int32_t t87 = s->refusals[2];
+        const int32_t t88 = t87 - 1;
+        const int32_t t89 = (0 < t87) ? t87 : ((-1073741824 < t88) ? t88 : -1073741824);
+        s->refusals[2] = t89;
+        const int32_t t90 = (!(t69 == t69) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t89)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | t90;
     }
-    const bicycle_real t88 = shift_2[0];
-    s->x_carry[BICYCLE_X_X] = t88;
-    const bicycle_real t89 = shift_2[1];
-    s->x_carry[BICYCLE_X_Y] = t89;
-    const bicycle_real t90 = shift_2[2];
-    s->x_carry[BICYCLE_X_HEADING] = t90;
-    const bicycle_real t91 = covariance_1[0];
-    s->x_covariance[0] = t91;
-    const bicycle_real t92 = covariance_1[1];
-    s->x_covariance[1] = t92;
-    const bicycle_real t93 = covariance_1[2];
-    s->x_covariance[2] = t93;
-    const bicycle_real t94 = covariance_1[3];
-    s->x_covariance[3] = t94;
-    const bicycle_real t95 = covariance_1[4];
-    s->x_covariance[4] = t95;
-    const bicycle_real t96 = covariance_1[5];
-    s->x_covariance[5] = t96;
-    s->corrected[0] = t91;
-    s->corrected[1] = t92;
-    s->corrected[2] = t93;
-    s->corrected[3] = t94;
-    s->corrected[4] = t95;
-    s->corrected[5] = t96;
-    const int32_t t97 = (s->sensor_status[BICYCLE_Y_EAST] | s->sensor_status[BICYCLE_Y_NORTH]) | s->sensor_status[BICYCLE_Y_COMPASS];
-    status = t97;
-    x[BICYCLE_X_X] = t12 + t88;
-    x[BICYCLE_X_Y] = t39 + t89;
-    x[BICYCLE_X_HEADING] = t69 + t90;
+    const bicycle_real t91 = shift_2[0];
+    s->x_carry[BICYCLE_X_X] = t91;
+    const bicycle_real t92 = shift_2[1];
+    s->x_carry[BICYCLE_X_Y] = t92;
+    const bicycle_real t93 = shift_2[2];
+    s->x_carry[BICYCLE_X_HEADING] = t93;
+    const bicycle_real t94 = covariance_1[0];
+    s->x_covariance[0] = t94;
+    const bicycle_real t95 = covariance_1[1];
+    s->x_covariance[1] = t95;
+    const bicycle_real t96 = covariance_1[2];
+    s->x_covariance[2] = t96;
+    const bicycle_real t97 = covariance_1[3];
+    s->x_covariance[3] = t97;
+    const bicycle_real t98 = covariance_1[4];
+    s->x_covariance[4] = t98;
+    const bicycle_real t99 = covariance_1[5];
+    s->x_covariance[5] = t99;
+    s->corrected[0] = t94;
+    s->corrected[1] = t95;
+    s->corrected[2] = t96;
+    s->corrected[3] = t97;
+    s->corrected[4] = t98;
+    s->corrected[5] = t99;
+    const int32_t t100 = (s->sensor_status[BICYCLE_Y_EAST] | s->sensor_status[BICYCLE_Y_NORTH]) | s->sensor_status[BICYCLE_Y_COMPASS];
+    status = t100;
+    x[BICYCLE_X_X] = t12 + t91;
+    x[BICYCLE_X_Y] = t40 + t92;
+    x[BICYCLE_X_HEADING] = t71 + t93;
     return (uint32_t)status;
 }
 
@@ -571,31 +574,31 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real t7 = s->x_covariance[2];
     const bicycle_real t8 = 0.01f + t7;
     const bicycle_real t9 = s->x_covariance[1];
-    const bicycle_real t10 = 1.0f / t8 * t7;
+    const bicycle_real t10 = t7 * (1.0f / t8);
     const bicycle_real t11 = 0.01f * t10;
     const bicycle_real t12 = 0.5f * bicycle_tan(t2);
     const bicycle_real t13 = 1.0f / bicycle_sqrt(1.0f + t12 * t12);
-    const bicycle_real t14 = t13 * t12;
+    const bicycle_real t14 = t12 * t13;
     const bicycle_real t15 = bicycle_sin(t6);
-    const bicycle_real t16 = t13 * t15;
+    const bicycle_real t16 = t15 * t13;
     const bicycle_real t17 = bicycle_cos(t6);
-    const bicycle_real t18 = t14 * t17;
-    const bicycle_real t19 = 0.6f * (t13 * t17 - t15 * t14);
+    const bicycle_real t18 = t17 * t14;
+    const bicycle_real t19 = 0.6f * (t17 * t13 - t14 * t15);
     const bicycle_real t20 = s->x_covariance[5] + t19;
     const bicycle_real t21 = s->x_covariance[4] + 0.6f * (-t16 - t18);
-    const bicycle_real t22 = t11 * t20;
+    const bicycle_real t22 = t20 * t11;
     const bicycle_real t23 = s->x_covariance[3];
-    const bicycle_real t24 = 0.01f + t9 + t22 * t20;
-    const bicycle_real t25 = (t23 * t9 + t22 * t21) * (1.0f / t24);
+    const bicycle_real t24 = 0.01f + t9 + t20 * t22;
+    const bicycle_real t25 = (t9 * t23 + t22 * t21) * (1.0f / t24);
     const bicycle_real t26 = t23 - t25;
-    const bicycle_real t27 = t21 - t25 * t20;
-    const bicycle_real t28 = 0.01f + s->x_covariance[0] + t26 * (t26 * t9) + t27 * (t27 * t11) + t25 * (0.01f * t25);
+    const bicycle_real t27 = t21 - t20 * t25;
+    const bicycle_real t28 = 0.01f + s->x_covariance[0] + t26 * (t9 * t26) + t27 * (t27 * t11) + 0.01f * t25 * t25;
     s->x_covariance[0] = t28;
     s->x_covariance[1] = t24;
     s->x_covariance[2] = t8;
     s->x_covariance[3] = t25;
     s->x_covariance[4] = t10 * t21;
-    s->x_covariance[5] = t10 * t20;
+    s->x_covariance[5] = t20 * t10;
     const bicycle_real t29 = s->x_carry[BICYCLE_X_X] + t19;
     const bicycle_real t30 = s->x[BICYCLE_X_X];
     const bicycle_real t31 = t30 + t29;
@@ -682,17 +685,17 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real t15 = bicycle_sin(t6);
     const bicycle_real t16 = t13 * t15;
     const bicycle_real t17 = bicycle_cos(t6);
-    const bicycle_real t18 = t17 * t14;
-    const bicycle_real t19 = 0.6f * (t17 * t13 - t15 * t14);
+    const bicycle_real t18 = t14 * t17;
+    const bicycle_real t19 = 0.6f * (t13 * t17 - t14 * t15);
     const bicycle_real t20 = s->x_covariance[5] + t19;
     const bicycle_real t21 = s->x_covariance[4] + 0.6f * (-t16 - t18);
-    const bicycle_real t22 = t11 * t20;
+    const bicycle_real t22 = t20 * t11;
     const bicycle_real t23 = s->x_covariance[3];
     const bicycle_real t24 = 0.01f + t9 + t22 * t20;
-    const bicycle_real t25 = (t9 * t23 + t22 * t21) * (1.0f / t24);
+    const bicycle_real t25 = 1.0f / t24 * (t9 * t23 + t22 * t21);
     const bicycle_real t26 = t23 - t25;
     const bicycle_real t27 = t21 - t20 * t25;
-    const bicycle_real t28 = 0.01f + s->x_covariance[0] + t9 * t26 * t26 + t27 * (t11 * t27) + 0.01f * t25 * t25;
+    const bicycle_real t28 = 0.01f + s->x_covariance[0] + t9 * t26 * t26 + t27 * (t27 * t11) + 0.01f * t25 * t25;
     s->x_covariance[0] = t28;
     s->x_covariance[1] = t24;
     s->x_covariance[2] = t8;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xb273020b1be39b42)
+#define BICYCLE_FINGERPRINT UINT64_C(0xbd225ded201b7fd2)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3
@@ -71,7 +71,7 @@ typedef struct {
     bicycle_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
     int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
     int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
-    int32_t repeats[3]; /* How often it was repeated; -1 until the sensor has shown a fine resolution. */
+    int32_t repeats[3]; /* How often it was repeated; negative for a sensor that may well repeat itself. */
 } bicycle_state;
 
 /* The standard deviations of the estimate that the last correct wrote, in x's order. */

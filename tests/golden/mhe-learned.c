@@ -1089,346 +1089,349 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t24 = bicycle_learned_abs(t10 - t23);
         if (t24 < 0.0375f) {
             if (0.0f < t24) {
-                s->repeats[0] = 0;
-            } else {
                 const int32_t t25 = s->repeats[0];
-                if (0 <= t25) {
-                    const bicycle_learned_real t26 = s->repeated_sample[0];
+                s->repeats[0] = ((3 <= t25) || (t25 < -1)) ? -2 : 0;
+            } else {
+                const int32_t t26 = s->repeats[0];
+                if (0 <= t26) {
+                    const bicycle_learned_real t27 = s->repeated_sample[0];
                     s->repeated_sample[0] = t10;
-                    const int32_t t27 = (t10 == t26) ? t25 : 0;
-                    if (t27 < 9) {
-                        s->repeats[0] = t27 + 1;
+                    const int32_t t28 = (t10 == t27) ? t26 : 0;
+                    if (t28 < 9) {
+                        s->repeats[0] = t28 + 1;
                     } else {
                         s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | 2048;
                     }
                 }
             }
         }
-        const bicycle_learned_real t28 = 0.09f * t17;
-        const bicycle_learned_real t29 = t28 + t4;
-        const bicycle_learned_real t30 = t28 * (1.0f / t29);
-        covariance_1[0] = t4 * t30;
-        covariance_1[3] = t7 * t30;
-        const bicycle_learned_real t31 = t7 * t5;
-        const bicycle_learned_real t32 = t7 * t31;
-        const bicycle_learned_real t33 = t29 + t32;
-        const bicycle_learned_real t34 = 1.0f / t33;
-        covariance_1[1] = t29 * t34 * t5;
-        covariance_1[4] = t28 * t34 * t8;
-        covariance_1[5] = t9 - t8 * t34 * t31;
-        const bicycle_learned_real t35 = t6 * t8;
-        const bicycle_learned_real t36 = t8 * t35;
-        const bicycle_learned_real t37 = 1.0f / (t33 + t36);
-        covariance_1[2] = t6 * (t37 * t33);
-        const bicycle_learned_real t38 = t22 - t1;
-        const bicycle_learned_real t39 = t38 * t37;
-        shift_2[0] = t1 + (t4 + t32 + t36) * t39;
-        shift_2[1] = t2 + t39 * (t31 + t9 * t35);
-        shift_2[2] = t3 + t35 * t39;
+        const bicycle_learned_real t29 = 0.09f * t17;
+        const bicycle_learned_real t30 = t29 + t4;
+        const bicycle_learned_real t31 = t29 * (1.0f / t30);
+        covariance_1[0] = t4 * t31;
+        covariance_1[3] = t7 * t31;
+        const bicycle_learned_real t32 = t7 * t5;
+        const bicycle_learned_real t33 = t7 * t32;
+        const bicycle_learned_real t34 = t30 + t33;
+        const bicycle_learned_real t35 = 1.0f / t34;
+        covariance_1[1] = t30 * t35 * t5;
+        covariance_1[4] = t29 * t35 * t8;
+        covariance_1[5] = t9 - t8 * t35 * t32;
+        const bicycle_learned_real t36 = t6 * t8;
+        const bicycle_learned_real t37 = t8 * t36;
+        const bicycle_learned_real t38 = 1.0f / (t34 + t37);
+        covariance_1[2] = t6 * (t38 * t34);
+        const bicycle_learned_real t39 = t22 - t1;
+        const bicycle_learned_real t40 = t39 * t38;
+        shift_2[0] = t1 + (t4 + t33 + t37) * t40;
+        shift_2[1] = t2 + t40 * (t32 + t9 * t36);
+        shift_2[2] = t3 + t36 * t40;
         s->window[t16] = t10;
-        const bicycle_learned_real t40 = t38 * t38 * t37;
-        const bicycle_learned_real t41 = 0.9f * s->doubt[0] + 0.3125f * t40;
-        s->doubt[0] = t41;
+        const bicycle_learned_real t41 = t39 * t39 * t38;
+        const bicycle_learned_real t42 = 0.9f * s->doubt[0] + 0.3125f * t41;
+        s->doubt[0] = t42;
         s->refusals[0] = 0;
-        if (12.5f < t41) {
+        if (12.5f < t42) {
             s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | 1024;
-            const bicycle_learned_real t42 = 312.5f * (t40 + 1.0f);
-            s->doubt[0] = (t41 < t42) ? t41 : t42;
+            const bicycle_learned_real t43 = 312.5f * (t41 + 1.0f);
+            s->doubt[0] = (t42 < t43) ? t42 : t43;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_EAST] = 0.0f;
-        const int32_t t43 = s->refusals[0];
-        const int32_t t44 = t43 - 1;
-        const int32_t t45 = (0 < t43) ? t43 : ((-1073741824 < t44) ? t44 : -1073741824);
-        s->refusals[0] = t45;
-        const int32_t t46 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t45)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | t46;
+        const int32_t t44 = s->refusals[0];
+        const int32_t t45 = t44 - 1;
+        const int32_t t46 = (0 < t44) ? t44 : ((-1073741824 < t45) ? t45 : -1073741824);
+        s->refusals[0] = t46;
+        const int32_t t47 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t46)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_EAST] = s->sensor_status[BICYCLE_LEARNED_Y_EAST] | t47;
     }
-    const bicycle_learned_real t47 = y[BICYCLE_LEARNED_Y_NORTH];
-    const bicycle_learned_real t48 = bicycle_learned_abs(t47);
-    const int t49 = t48 < 1e+18f;
-    if (t49) {
-        const bicycle_learned_real t50 = t47 - t18;
-        s->innovation[BICYCLE_LEARNED_Y_NORTH] = t50;
-        if (4.194304e+06f <= t48) {
+    const bicycle_learned_real t48 = y[BICYCLE_LEARNED_Y_NORTH];
+    const bicycle_learned_real t49 = bicycle_learned_abs(t48);
+    const int t50 = t49 < 1e+18f;
+    if (t50) {
+        const bicycle_learned_real t51 = t48 - t18;
+        s->innovation[BICYCLE_LEARNED_Y_NORTH] = t51;
+        if (4.194304e+06f <= t49) {
             s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | 8192;
         }
-        const bicycle_learned_real t51 = s->last_sample[1];
-        s->last_sample[1] = t47;
-        const bicycle_learned_real t52 = bicycle_learned_abs(t47 - t51);
-        if (t52 < 0.0375f) {
-            if (0.0f < t52) {
-                s->repeats[1] = 0;
+        const bicycle_learned_real t52 = s->last_sample[1];
+        s->last_sample[1] = t48;
+        const bicycle_learned_real t53 = bicycle_learned_abs(t48 - t52);
+        if (t53 < 0.0375f) {
+            if (0.0f < t53) {
+                const int32_t t54 = s->repeats[1];
+                s->repeats[1] = ((3 <= t54) || (t54 < -1)) ? -2 : 0;
             } else {
-                const int32_t t53 = s->repeats[1];
-                if (0 <= t53) {
-                    const bicycle_learned_real t54 = s->repeated_sample[1];
-                    s->repeated_sample[1] = t47;
-                    const int32_t t55 = (t47 == t54) ? t53 : 0;
-                    if (t55 < 9) {
-                        s->repeats[1] = t55 + 1;
+                const int32_t t55 = s->repeats[1];
+                if (0 <= t55) {
+                    const bicycle_learned_real t56 = s->repeated_sample[1];
+                    s->repeated_sample[1] = t48;
+                    const int32_t t57 = (t48 == t56) ? t55 : 0;
+                    if (t57 < 9) {
+                        s->repeats[1] = t57 + 1;
                     } else {
                         s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | 2048;
                     }
                 }
             }
         }
-        const bicycle_learned_real t56 = 0.09f * t20;
-        const bicycle_learned_real t57 = covariance_1[1];
-        const bicycle_learned_real t58 = t56 + t57;
-        const bicycle_learned_real t59 = 1.0f / t58;
-        const bicycle_learned_real t60 = t56 * t59;
-        covariance_1[1] = t60 * t57;
-        const bicycle_learned_real t61 = covariance_1[5];
-        const bicycle_learned_real t62 = t57 * covariance_1[3];
-        const bicycle_learned_real t63 = covariance_1[4];
-        covariance_1[4] = t63 - t61 * t59 * t62;
-        covariance_1[5] = t60 * t61;
-        const bicycle_learned_real t64 = covariance_1[2];
-        const bicycle_learned_real t65 = t64 * t61;
-        const bicycle_learned_real t66 = t65 * t61;
-        const bicycle_learned_real t67 = 1.0f / (t58 + t66);
-        covariance_1[2] = t64 * (t67 * t58);
-        const bicycle_learned_real t68 = shift_2[1];
-        const bicycle_learned_real t69 = t50 - t68;
-        const bicycle_learned_real t70 = t69 * t67;
-        shift_2[0] = shift_2[0] + (t62 + t63 * t65) * t70;
-        shift_2[1] = t68 + t70 * (t57 + t66);
-        shift_2[2] = shift_2[2] + t65 * t70;
-        s->window[t16 + 1] = t47;
-        const bicycle_learned_real t71 = t67 * (t69 * t69);
-        const bicycle_learned_real t72 = 0.9f * s->doubt[1] + 0.3125f * t71;
-        s->doubt[1] = t72;
+        const bicycle_learned_real t58 = 0.09f * t20;
+        const bicycle_learned_real t59 = covariance_1[1];
+        const bicycle_learned_real t60 = t58 + t59;
+        const bicycle_learned_real t61 = 1.0f / t60;
+        const bicycle_learned_real t62 = t58 * t61;
+        covariance_1[1] = t59 * t62;
+        const bicycle_learned_real t63 = covariance_1[5];
+        const bicycle_learned_real t64 = covariance_1[3] * t59;
+        const bicycle_learned_real t65 = covariance_1[4];
+        covariance_1[4] = t65 - t64 * (t63 * t61);
+        covariance_1[5] = t63 * t62;
+        const bicycle_learned_real t66 = covariance_1[2];
+        const bicycle_learned_real t67 = t63 * t66;
+        const bicycle_learned_real t68 = t63 * t67;
+        const bicycle_learned_real t69 = 1.0f / (t60 + t68);
+        covariance_1[2] = t66 * (t69 * t60);
+        const bicycle_learned_real t70 = shift_2[1];
+        const bicycle_learned_real t71 = t51 - t70;
+        const bicycle_learned_real t72 = t69 * t71;
+        shift_2[0] = shift_2[0] + (t64 + t65 * t67) * t72;
+        shift_2[1] = t70 + t72 * (t59 + t68);
+        shift_2[2] = shift_2[2] + t67 * t72;
+        s->window[t16 + 1] = t48;
+        const bicycle_learned_real t73 = t69 * (t71 * t71);
+        const bicycle_learned_real t74 = 0.9f * s->doubt[1] + 0.3125f * t73;
+        s->doubt[1] = t74;
         s->refusals[1] = 0;
-        if (12.5f < t72) {
+        if (12.5f < t74) {
             s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | 1024;
-            const bicycle_learned_real t73 = 312.5f * (t71 + 1.0f);
-            s->doubt[1] = (t72 < t73) ? t72 : t73;
+            const bicycle_learned_real t75 = 312.5f * (t73 + 1.0f);
+            s->doubt[1] = (t74 < t75) ? t74 : t75;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
-        const int32_t t74 = s->refusals[1];
-        const int32_t t75 = t74 - 1;
-        const int32_t t76 = (0 < t74) ? t74 : ((-1073741824 < t75) ? t75 : -1073741824);
-        s->refusals[1] = t76;
-        const int32_t t77 = (!(t47 == t47) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t76)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | t77;
+        const int32_t t76 = s->refusals[1];
+        const int32_t t77 = t76 - 1;
+        const int32_t t78 = (0 < t76) ? t76 : ((-1073741824 < t77) ? t77 : -1073741824);
+        s->refusals[1] = t78;
+        const int32_t t79 = (!(t48 == t48) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t78)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | t79;
     }
-    const bicycle_learned_real t78 = y[BICYCLE_LEARNED_Y_COMPASS];
-    const bicycle_learned_real t79 = bicycle_learned_abs(t78);
-    const int t80 = t79 < 1e+18f;
-    if (t80) {
-        const bicycle_learned_real t81 = t78 - t19;
-        const bicycle_learned_real t82 = t81 - 6.2831855f * (0.15915494f * t81 + 1.2582912e+07f - 1.2582912e+07f);
-        s->innovation[BICYCLE_LEARNED_Y_COMPASS] = t82;
-        if (524288.0f <= t79) {
+    const bicycle_learned_real t80 = y[BICYCLE_LEARNED_Y_COMPASS];
+    const bicycle_learned_real t81 = bicycle_learned_abs(t80);
+    const int t82 = t81 < 1e+18f;
+    if (t82) {
+        const bicycle_learned_real t83 = t80 - t19;
+        const bicycle_learned_real t84 = t83 - 6.2831855f * (0.15915494f * t83 + 1.2582912e+07f - 1.2582912e+07f);
+        s->innovation[BICYCLE_LEARNED_Y_COMPASS] = t84;
+        if (524288.0f <= t81) {
             s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 8192;
         }
-        const bicycle_learned_real t83 = s->last_sample[2];
-        s->last_sample[2] = t78;
-        const bicycle_learned_real t84 = bicycle_learned_abs(t78 - t83);
-        if (t84 < 0.00395f) {
-            if (0.0f < t84) {
-                s->repeats[2] = 0;
+        const bicycle_learned_real t85 = s->last_sample[2];
+        s->last_sample[2] = t80;
+        const bicycle_learned_real t86 = bicycle_learned_abs(t80 - t85);
+        if (t86 < 0.00395f) {
+            if (0.0f < t86) {
+                const int32_t t87 = s->repeats[2];
+                s->repeats[2] = ((3 <= t87) || (t87 < -1)) ? -2 : 0;
             } else {
-                const int32_t t85 = s->repeats[2];
-                if (0 <= t85) {
-                    const bicycle_learned_real t86 = s->repeated_sample[2];
-                    s->repeated_sample[2] = t78;
-                    const int32_t t87 = (t78 == t86) ? t85 : 0;
-                    if (t87 < 9) {
-                        s->repeats[2] = t87 + 1;
+                const int32_t t88 = s->repeats[2];
+                if (0 <= t88) {
+                    const bicycle_learned_real t89 = s->repeated_sample[2];
+                    s->repeated_sample[2] = t80;
+                    const int32_t t90 = (t80 == t89) ? t88 : 0;
+                    if (t90 < 9) {
+                        s->repeats[2] = t90 + 1;
                     } else {
                         s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 2048;
                     }
                 }
             }
         }
-        const bicycle_learned_real *p88 = &bicycle_learned_coefficients[116];
-        BICYCLE_LEARNED_PEEK8(p88, c89, c90, c91, c92, c93, c94, c95, c96);
-        const bicycle_learned_real t97 = bicycle_learned_product(c89, t21);
-        const bicycle_learned_real t98 = covariance_1[2];
-        const bicycle_learned_real t99 = c90 / (t97 + t98);
-        covariance_1[2] = t97 * t99 * t98;
-        const bicycle_learned_real t100 = shift_2[2];
-        const bicycle_learned_real t101 = t82 - t100;
-        const bicycle_learned_real t102 = bicycle_learned_add_product(c92, c91, t101);
-        const bicycle_learned_real t103 = t102 - c93;
-        const bicycle_learned_real t104 = bicycle_learned_product(c94, t103);
-        const bicycle_learned_real t105 = t101 - t104;
-        const bicycle_learned_real t106 = t105 * t99;
-        shift_2[0] = shift_2[0] + covariance_1[4] * t98 * t106;
-        shift_2[1] = shift_2[1] + t106 * (covariance_1[5] * t98);
-        shift_2[2] = t100 + t106 * t98;
-        s->window[t16 + 2] = t78;
-        const bicycle_learned_real t107 = t105 * t105 * t99;
-        const bicycle_learned_real t108 = bicycle_learned_product(c96, s->doubt[2]);
-        const bicycle_learned_real t109 = bicycle_learned_add_product(t108, c95, t107);
-        s->doubt[2] = t109;
+        const bicycle_learned_real *p91 = &bicycle_learned_coefficients[116];
+        BICYCLE_LEARNED_PEEK8(p91, c92, c93, c94, c95, c96, c97, c98, c99);
+        const bicycle_learned_real t100 = bicycle_learned_product(c92, t21);
+        const bicycle_learned_real t101 = covariance_1[2];
+        const bicycle_learned_real t102 = c93 / (t100 + t101);
+        covariance_1[2] = t101 * (t102 * t100);
+        const bicycle_learned_real t103 = shift_2[2];
+        const bicycle_learned_real t104 = t84 - t103;
+        const bicycle_learned_real t105 = bicycle_learned_add_product(c95, c94, t104);
+        const bicycle_learned_real t106 = t105 - c96;
+        const bicycle_learned_real t107 = bicycle_learned_product(c97, t106);
+        const bicycle_learned_real t108 = t104 - t107;
+        const bicycle_learned_real t109 = t102 * t108;
+        shift_2[0] = shift_2[0] + t109 * (t101 * covariance_1[4]);
+        shift_2[1] = shift_2[1] + t109 * (t101 * covariance_1[5]);
+        shift_2[2] = t103 + t101 * t109;
+        s->window[t16 + 2] = t80;
+        const bicycle_learned_real t110 = t102 * (t108 * t108);
+        const bicycle_learned_real t111 = bicycle_learned_product(c99, s->doubt[2]);
+        const bicycle_learned_real t112 = bicycle_learned_add_product(t111, c98, t110);
+        s->doubt[2] = t112;
         s->refusals[2] = 0;
-        if (12.5f < t109) {
+        if (12.5f < t112) {
             s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 1024;
-            const bicycle_learned_real t110 = 312.5f * (t107 + 1.0f);
-            s->doubt[2] = (t109 < t110) ? t109 : t110;
+            const bicycle_learned_real t113 = 312.5f * (t110 + 1.0f);
+            s->doubt[2] = (t112 < t113) ? t112 : t113;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
-        const int32_t t111 = s->refusals[2];
-        const int32_t t112 = t111 - 1;
-        const int32_t t113 = (0 < t111) ? t111 : ((-1073741824 < t112) ? t112 : -1073741824);
-        s->refusals[2] = t113;
-        const int32_t t114 = (!(t78 == t78) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t113)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | t114;
+        const int32_t t114 = s->refusals[2];
+        const int32_t t115 = t114 - 1;
+        const int32_t t116 = (0 < t114) ? t114 : ((-1073741824 < t115) ? t115 : -1073741824);
+        s->refusals[2] = t116;
+        const int32_t t117 = (!(t80 == t80) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t116)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | t117;
     }
-    const bicycle_learned_real t115 = covariance_1[0];
-    s->corrected[0] = t115;
-    const bicycle_learned_real t116 = covariance_1[1];
-    s->corrected[1] = t116;
-    const bicycle_learned_real t117 = covariance_1[2];
-    s->corrected[2] = t117;
-    const bicycle_learned_real t118 = covariance_1[3];
-    s->corrected[3] = t118;
-    const bicycle_learned_real t119 = covariance_1[4];
-    s->corrected[4] = t119;
-    const bicycle_learned_real t120 = covariance_1[5];
-    s->corrected[5] = t120;
-    const bicycle_learned_real t121 = shift_2[0];
-    s->shift[BICYCLE_LEARNED_X_X] = t121;
-    const bicycle_learned_real t122 = shift_2[1];
-    s->shift[BICYCLE_LEARNED_X_Y] = t122;
-    const bicycle_learned_real t123 = shift_2[2];
-    s->shift[BICYCLE_LEARNED_X_HEADING] = t123;
-    s->covariance[0] = t115;
-    s->covariance[1] = t116;
-    s->covariance[2] = t117;
-    s->covariance[3] = t118;
-    s->covariance[4] = t119;
-    s->covariance[5] = t120;
-    const bicycle_learned_real t124 = t14 + t121;
-    estimate_18[0] = t124;
-    estimate_18[1] = t18 + t122;
-    const bicycle_learned_real t125 = t19 + t123;
-    const bicycle_learned_real t126 = t125 - 6.2831855f * (0.15915494f * t125 + 1.2582912e+07f - 1.2582912e+07f);
-    estimate_18[2] = t126;
+    const bicycle_learned_real t118 = covariance_1[0];
+    s->corrected[0] = t118;
+    const bicycle_learned_real t119 = covariance_1[1];
+    s->corrected[1] = t119;
+    const bicycle_learned_real t120 = covariance_1[2];
+    s->corrected[2] = t120;
+    const bicycle_learned_real t121 = covariance_1[3];
+    s->corrected[3] = t121;
+    const bicycle_learned_real t122 = covariance_1[4];
+    s->corrected[4] = t122;
+    const bicycle_learned_real t123 = covariance_1[5];
+    s->corrected[5] = t123;
+    const bicycle_learned_real t124 = shift_2[0];
+    s->shift[BICYCLE_LEARNED_X_X] = t124;
+    const bicycle_learned_real t125 = shift_2[1];
+    s->shift[BICYCLE_LEARNED_X_Y] = t125;
+    const bicycle_learned_real t126 = shift_2[2];
+    s->shift[BICYCLE_LEARNED_X_HEADING] = t126;
+    s->covariance[0] = t118;
+    s->covariance[1] = t119;
+    s->covariance[2] = t120;
+    s->covariance[3] = t121;
+    s->covariance[4] = t122;
+    s->covariance[5] = t123;
+    const bicycle_learned_real t127 = t14 + t124;
+    estimate_18[0] = t127;
+    estimate_18[1] = t18 + t125;
+    const bicycle_learned_real t128 = t19 + t126;
+    const bicycle_learned_real t129 = t128 - 6.2831855f * (0.15915494f * t128 + 1.2582912e+07f - 1.2582912e+07f);
+    estimate_18[2] = t129;
     if (s->watch_calls == 1) {
         s->watch_debt = 7;
     }
     s->watch_calls = 1;
     if (t13) {
-        const bicycle_learned_real t127 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real t128 = t10 - t127;
-        s->watch_x[BICYCLE_LEARNED_X_X] = t127 + 0.5575576f * t128;
-        s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y] + -7.3900187e-19f * t128;
-        const bicycle_learned_real t129 = bicycle_learned_abs(t128);
-        const bicycle_learned_real t130 = 2.2172115f * t129;
-        if (s->watch_level < t130) {
-            s->watch_level = (t130 < 1e+18f) ? t130 : 1e+18f;
+        const bicycle_learned_real t130 = s->watch_x[BICYCLE_LEARNED_X_X];
+        const bicycle_learned_real t131 = t10 - t130;
+        s->watch_x[BICYCLE_LEARNED_X_X] = t130 + 0.5575576f * t131;
+        s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y] + -7.3900187e-19f * t131;
+        const bicycle_learned_real t132 = bicycle_learned_abs(t131);
+        const bicycle_learned_real t133 = 2.2172115f * t132;
+        if (s->watch_level < t133) {
+            s->watch_level = (t133 < 1e+18f) ? t133 : 1e+18f;
         }
-        if (9.775656f < t129) {
+        if (9.775656f < t132) {
             status = (s->watch_settling == 0) ? 16 : 0;
         }
     } else {
-        const int32_t t131 = s->watch_debt + 2;
-        s->watch_debt = (t131 < 7) ? t131 : 7;
+        const int32_t t134 = s->watch_debt + 2;
+        s->watch_debt = (t134 < 7) ? t134 : 7;
         s->watch_settling = 23;
     }
-    if (t49) {
-        const bicycle_learned_real t132 = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real t133 = t47 - t132;
-        s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X] + -3.2770295e-19f * t133;
-        s->watch_x[BICYCLE_LEARNED_X_Y] = t132 + 0.5576659f * t133;
-        const bicycle_learned_real t134 = bicycle_learned_abs(t133);
-        const bicycle_learned_real t135 = 2.2169402f * t134;
-        if (s->watch_level < t135) {
-            s->watch_level = (t135 < 1e+18f) ? t135 : 1e+18f;
+    if (t50) {
+        const bicycle_learned_real t135 = s->watch_x[BICYCLE_LEARNED_X_Y];
+        const bicycle_learned_real t136 = t48 - t135;
+        s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X] + -3.2770295e-19f * t136;
+        s->watch_x[BICYCLE_LEARNED_X_Y] = t135 + 0.5576659f * t136;
+        const bicycle_learned_real t137 = bicycle_learned_abs(t136);
+        const bicycle_learned_real t138 = 2.2169402f * t137;
+        if (s->watch_level < t138) {
+            s->watch_level = (t138 < 1e+18f) ? t138 : 1e+18f;
         }
-        if (9.775935f < t134) {
+        if (9.775935f < t137) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t136 = s->watch_debt + 2;
-        s->watch_debt = (t136 < 7) ? t136 : 7;
+        const int32_t t139 = s->watch_debt + 2;
+        s->watch_debt = (t139 < 7) ? t139 : 7;
         s->watch_settling = 23;
     }
-    if (t80) {
-        const bicycle_learned_real t137 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-        const bicycle_learned_real t138 = t78 - t137;
-        const bicycle_learned_real t139 = t138 - 6.2831855f * (0.15915494f * t138 + 1.2582912e+07f - 1.2582912e+07f);
-        s->watch_x[BICYCLE_LEARNED_X_HEADING] = t137 + 0.92842925f * t139;
-        const bicycle_learned_real t140 = bicycle_learned_abs(t139);
-        const bicycle_learned_real t141 = 8.466048f * t140;
-        if (s->watch_level < t141) {
-            s->watch_level = (t141 < 1e+18f) ? t141 : 1e+18f;
+    if (t82) {
+        const bicycle_learned_real t140 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+        const bicycle_learned_real t141 = t80 - t140;
+        const bicycle_learned_real t142 = t141 - 6.2831855f * (0.15915494f * t141 + 1.2582912e+07f - 1.2582912e+07f);
+        s->watch_x[BICYCLE_LEARNED_X_HEADING] = t140 + 0.92842925f * t142;
+        const bicycle_learned_real t143 = bicycle_learned_abs(t142);
+        const bicycle_learned_real t144 = 8.466048f * t143;
+        if (s->watch_level < t144) {
+            s->watch_level = (t144 < 1e+18f) ? t144 : 1e+18f;
         }
-        if (0.7519987f < t140) {
+        if (0.7519987f < t143) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t142 = s->watch_debt + 6;
-        s->watch_debt = (t142 < 7) ? t142 : 7;
+        const int32_t t145 = s->watch_debt + 6;
+        s->watch_debt = (t145 < 7) ? t145 : 7;
         s->watch_settling = 23;
     }
-    const int32_t t143 = s->watch_debt;
-    const int t144 = 0 < t143;
-    const int32_t t145 = status | (t144 ? 4 : 0);
-    status = t145;
-    const bicycle_learned_real t146 = s->watch_x[BICYCLE_LEARNED_X_X];
-    const bicycle_learned_real t147 = t124 - t146;
-    const bicycle_learned_real t148 = s->watch_level * (1.0f + 0.16666667f * (bicycle_learned_real)t143);
-    const int t149 = !t144;
-    const bicycle_learned_real t150 = 0.6745497f * t148;
-    if (!(bicycle_learned_abs(t147) < t150)) {
-        const int t151 = bicycle_learned_abs(t124) < 1e+18f;
-        const int t152 = bicycle_learned_abs(t146) < 1e+18f;
-        if (!t151 || (t152 && t149)) {
-            const bicycle_learned_real t153 = -t150;
-            const bicycle_learned_real t154 = (t153 < t147) ? t147 : t153;
-            const bicycle_learned_real t155 = t151 ? ((t154 < t150) ? t154 : t150) : 0.0f;
-            estimate_18[0] = (t152 ? t146 : -0.5f) + t155;
-            const int32_t t156 = t145 | ((t151 && (bicycle_learned_abs(t147 - t155) < 0.16863742f)) ? 0 : 128);
-            status = t156;
+    const int32_t t146 = s->watch_debt;
+    const int t147 = 0 < t146;
+    const int32_t t148 = status | (t147 ? 4 : 0);
+    status = t148;
+    const bicycle_learned_real t149 = s->watch_x[BICYCLE_LEARNED_X_X];
+    const bicycle_learned_real t150 = t127 - t149;
+    const bicycle_learned_real t151 = s->watch_level * (1.0f + 0.16666667f * (bicycle_learned_real)t146);
+    const int t152 = !t147;
+    const bicycle_learned_real t153 = 0.6745497f * t151;
+    if (!(bicycle_learned_abs(t150) < t153)) {
+        const int t154 = bicycle_learned_abs(t127) < 1e+18f;
+        const int t155 = bicycle_learned_abs(t149) < 1e+18f;
+        if (!t154 || (t155 && t152)) {
+            const bicycle_learned_real t156 = -t153;
+            const bicycle_learned_real t157 = (t156 < t150) ? t150 : t156;
+            const bicycle_learned_real t158 = t154 ? ((t157 < t153) ? t157 : t153) : 0.0f;
+            estimate_18[0] = (t155 ? t149 : -0.5f) + t158;
+            const int32_t t159 = t148 | ((t154 && (bicycle_learned_abs(t150 - t158) < 0.16863742f)) ? 0 : 128);
+            status = t159;
         }
     }
-    const bicycle_learned_real t157 = 0.6737735f * t148;
-    const bicycle_learned_real t158 = estimate_18[1];
-    const bicycle_learned_real t159 = s->watch_x[BICYCLE_LEARNED_X_Y];
-    const bicycle_learned_real t160 = t158 - t159;
-    if (!(bicycle_learned_abs(t160) < t157)) {
-        const int t161 = bicycle_learned_abs(t158) < 1e+18f;
-        const int t162 = bicycle_learned_abs(t159) < 1e+18f;
-        if (!t161 || (t162 && t149)) {
-            const bicycle_learned_real t163 = -t157;
-            const bicycle_learned_real t164 = (t163 < t160) ? t160 : t163;
-            const bicycle_learned_real t165 = t161 ? ((t164 < t157) ? t164 : t157) : 0.0f;
-            estimate_18[1] = (t162 ? t159 : -0.5f) + t165;
-            const int32_t t166 = status | ((t161 && (bicycle_learned_abs(t160 - t165) < 0.16844338f)) ? 0 : 128);
-            status = t166;
+    const bicycle_learned_real t160 = 0.6737735f * t151;
+    const bicycle_learned_real t161 = estimate_18[1];
+    const bicycle_learned_real t162 = s->watch_x[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real t163 = t161 - t162;
+    if (!(bicycle_learned_abs(t163) < t160)) {
+        const int t164 = bicycle_learned_abs(t161) < 1e+18f;
+        const int t165 = bicycle_learned_abs(t162) < 1e+18f;
+        if (!t164 || (t165 && t152)) {
+            const bicycle_learned_real t166 = -t160;
+            const bicycle_learned_real t167 = (t166 < t163) ? t163 : t166;
+            const bicycle_learned_real t168 = t164 ? ((t167 < t160) ? t167 : t160) : 0.0f;
+            estimate_18[1] = (t165 ? t162 : -0.5f) + t168;
+            const int32_t t169 = status | ((t164 && (bicycle_learned_abs(t163 - t168) < 0.16844338f)) ? 0 : 128);
+            status = t169;
         }
     }
-    const bicycle_learned_real t167 = estimate_18[2];
-    const bicycle_learned_real t168 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real t169 = t167 - t168;
-    const bicycle_learned_real t170 = 0.14226684f * t148;
-    const int t171 = bicycle_learned_abs(t167) < 4.0f;
-    const bicycle_learned_real t172 = t169 - 6.2831855f * (0.15915494f * t169 + 1.2582912e+07f - 1.2582912e+07f);
-    if (!((bicycle_learned_abs(t172) <= t170) && t171)) {
-        const int t173 = bicycle_learned_abs(t168) < 1e+18f;
-        if (!t171 || (t173 && t149)) {
-            const bicycle_learned_real t174 = -t170;
-            const bicycle_learned_real t175 = (t174 < t172) ? t172 : t174;
-            const bicycle_learned_real t176 = t171 ? ((t175 < t170) ? t175 : t170) : 0.0f;
-            estimate_18[2] = (t173 ? t168 : 0.785f) + t176;
-            const int32_t t177 = status | ((t171 && (bicycle_learned_abs(t172 - t176) < 0.03556671f)) ? 0 : 128);
-            status = t177;
+    const bicycle_learned_real t170 = estimate_18[2];
+    const bicycle_learned_real t171 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real t172 = t170 - t171;
+    const bicycle_learned_real t173 = 0.14226684f * t151;
+    const int t174 = bicycle_learned_abs(t170) < 4.0f;
+    const bicycle_learned_real t175 = t172 - 6.2831855f * (0.15915494f * t172 + 1.2582912e+07f - 1.2582912e+07f);
+    if (!((bicycle_learned_abs(t175) <= t173) && t174)) {
+        const int t176 = bicycle_learned_abs(t171) < 1e+18f;
+        if (!t174 || (t176 && t152)) {
+            const bicycle_learned_real t177 = -t173;
+            const bicycle_learned_real t178 = (t177 < t175) ? t175 : t177;
+            const bicycle_learned_real t179 = t174 ? ((t178 < t173) ? t178 : t173) : 0.0f;
+            estimate_18[2] = (t176 ? t171 : 0.785f) + t179;
+            const int32_t t180 = status | ((t174 && (bicycle_learned_abs(t175 - t179) < 0.03556671f)) ? 0 : 128);
+            status = t180;
         }
     }
-    const int32_t t178 = (status | s->sensor_status[BICYCLE_LEARNED_Y_EAST]) | s->sensor_status[BICYCLE_LEARNED_Y_NORTH];
-    status = t178 | s->sensor_status[BICYCLE_LEARNED_Y_COMPASS];
+    const int32_t t181 = (status | s->sensor_status[BICYCLE_LEARNED_Y_EAST]) | s->sensor_status[BICYCLE_LEARNED_Y_NORTH];
+    status = t181 | s->sensor_status[BICYCLE_LEARNED_Y_COMPASS];
     x[BICYCLE_LEARNED_X_X] = estimate_18[0];
     x[BICYCLE_LEARNED_X_Y] = estimate_18[1];
-    const bicycle_learned_real t179 = estimate_18[2];
-    const bicycle_learned_real t180 = t179 - 6.2831855f * (0.15915494f * t179 + 1.2582912e+07f - 1.2582912e+07f);
-    x[BICYCLE_LEARNED_X_HEADING] = t180;
+    const bicycle_learned_real t182 = estimate_18[2];
+    const bicycle_learned_real t183 = t182 - 6.2831855f * (0.15915494f * t182 + 1.2582912e+07f - 1.2582912e+07f);
+    x[BICYCLE_LEARNED_X_HEADING] = t183;
     return (uint32_t)status;
 }
 
@@ -1477,15 +1480,15 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const int32_t t17 = t14 + 17 + 3;
             const bicycle_learned_real t18 = t13 - s->window[t16 + 2];
             const bicycle_learned_real t19 = shift_4[1];
-            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - t18 * s->window[t17 + 2];
+            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - s->window[t17 + 2] * t18;
             const bicycle_learned_real t21 = shift_4[0];
             const int32_t t22 = 35 * t15;
-            const bicycle_learned_real t23 = t21 - s->window[t16] - t18 * s->window[t17 + 1] - s->window[t17] * t20;
+            const bicycle_learned_real t23 = t21 - s->window[t16] - s->window[t17 + 1] * t18 - s->window[t17] * t20;
             const int32_t t24 = t22 + 26;
             const int32_t t25 = t22 + 23;
-            const bicycle_learned_real t26 = s->window[t24] * t23 + s->window[t24 + 3] * t20 + s->window[t24 + 6] * t18;
+            const bicycle_learned_real t26 = t23 * s->window[t24] + s->window[t24 + 3] * t20 + s->window[t24 + 6] * t18;
             shift_4[0] = s->window[t25] + t26;
-            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + s->window[t24 + 4] * t20 + t18 * s->window[t24 + 7];
+            const bicycle_learned_real t27 = t23 * s->window[t24 + 1] + s->window[t24 + 4] * t20 + s->window[t24 + 7] * t18;
             shift_4[1] = s->window[t25 + 1] + t27;
             const bicycle_learned_real t28 = t23 * s->window[t24 + 2] + s->window[t24 + 5] * t20 + t18 * s->window[t24 + 8];
             shift_4[2] = s->window[t25 + 2] + t28;

@@ -687,213 +687,216 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const bicycle_real t19 = bicycle_abs(t10 - t18);
         if (t19 < 0.00395f) {
             if (0.0f < t19) {
-                s->repeats[0] = 0;
-            } else {
                 const int32_t t20 = s->repeats[0];
-                if (0 <= t20) {
-                    const bicycle_real t21 = s->repeated_sample[0];
+                s->repeats[0] = ((3 <= t20) || (t20 < -1)) ? -2 : 0;
+            } else {
+                const int32_t t21 = s->repeats[0];
+                if (0 <= t21) {
+                    const bicycle_real t22 = s->repeated_sample[0];
                     s->repeated_sample[0] = t10;
-                    const int32_t t22 = (t10 == t21) ? t20 : 0;
-                    if (t22 < 9) {
-                        s->repeats[0] = t22 + 1;
+                    const int32_t t23 = (t10 == t22) ? t21 : 0;
+                    if (t23 < 9) {
+                        s->repeats[0] = t23 + 1;
                     } else {
                         s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 2048;
                     }
                 }
             }
         }
-        const bicycle_real t23 = 0.00099856f + t4;
-        const bicycle_real t24 = 0.00099856f * (1.0f / t23);
-        covariance_1[0] = t4 * t24;
-        covariance_1[3] = t7 * t24;
-        const bicycle_real t25 = t5 * t7;
-        const bicycle_real t26 = t25 * t7;
-        const bicycle_real t27 = t23 + t26;
-        const bicycle_real t28 = 1.0f / t27;
-        covariance_1[1] = t5 * (t23 * t28);
-        covariance_1[4] = 0.00099856f * t28 * t8;
-        covariance_1[5] = t9 - t25 * (t28 * t8);
-        const bicycle_real t29 = t6 * t8;
-        const bicycle_real t30 = t29 * t8;
-        const bicycle_real t31 = 1.0f / (t27 + t30);
-        covariance_1[2] = t6 * (t27 * t31);
-        const bicycle_real t32 = t17 - t1;
-        const bicycle_real t33 = t31 * t32;
-        shift_2[0] = t1 + t33 * (t4 + t26 + t30);
-        shift_2[1] = t2 + t33 * (t25 + t9 * t29);
-        shift_2[2] = t3 + t33 * t29;
+        const bicycle_real t24 = 0.00099856f + t4;
+        const bicycle_real t25 = 0.00099856f * (1.0f / t24);
+        covariance_1[0] = t4 * t25;
+        covariance_1[3] = t7 * t25;
+        const bicycle_real t26 = t5 * t7;
+        const bicycle_real t27 = t26 * t7;
+        const bicycle_real t28 = t24 + t27;
+        const bicycle_real t29 = 1.0f / t28;
+        covariance_1[1] = t5 * (t24 * t29);
+        covariance_1[4] = 0.00099856f * t29 * t8;
+        covariance_1[5] = t9 - t26 * (t29 * t8);
+        const bicycle_real t30 = t6 * t8;
+        const bicycle_real t31 = t30 * t8;
+        const bicycle_real t32 = 1.0f / (t28 + t31);
+        covariance_1[2] = t6 * (t28 * t32);
+        const bicycle_real t33 = t17 - t1;
+        const bicycle_real t34 = t32 * t33;
+        shift_2[0] = t1 + t34 * (t4 + t27 + t31);
+        shift_2[1] = t2 + t34 * (t26 + t9 * t30);
+        shift_2[2] = t3 + t34 * t30;
         s->window[t14] = t10;
-        const bicycle_real t34 = t31 * (t32 * t32);
-        const bicycle_real t35 = 0.9f * s->doubt[0] + 0.3125f * t34;
-        s->doubt[0] = t35;
+        const bicycle_real t35 = t32 * (t33 * t33);
+        const bicycle_real t36 = 0.9f * s->doubt[0] + 0.3125f * t35;
+        s->doubt[0] = t36;
         s->refusals[0] = 0;
-        if (12.5f < t35) {
+        if (12.5f < t36) {
             s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | 1024;
-            const bicycle_real t36 = 312.5f * (t34 + 1.0f);
-            s->doubt[0] = (t35 < t36) ? t35 : t36;
+            const bicycle_real t37 = 312.5f * (t35 + 1.0f);
+            s->doubt[0] = (t36 < t37) ? t36 : t37;
         }
     } else {
         s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        const int32_t t37 = s->refusals[0];
-        const int32_t t38 = t37 - 1;
-        const int32_t t39 = (0 < t37) ? t37 : ((-1073741824 < t38) ? t38 : -1073741824);
-        s->refusals[0] = t39;
-        const int32_t t40 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t39)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | t40;
+        const int32_t t38 = s->refusals[0];
+        const int32_t t39 = t38 - 1;
+        const int32_t t40 = (0 < t38) ? t38 : ((-1073741824 < t39) ? t39 : -1073741824);
+        s->refusals[0] = t40;
+        const int32_t t41 = (!(t10 == t10) ? 0 : 2) | (((12.5f < s->doubt[0]) && (-5 < t40)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_EAST] = s->sensor_status[BICYCLE_Y_EAST] | t41;
     }
-    const bicycle_real t41 = y[BICYCLE_Y_NORTH];
-    const bicycle_real t42 = bicycle_abs(t41);
-    if (t42 < 1e+18f) {
-        const bicycle_real t43 = t41 - t15;
-        s->innovation[BICYCLE_Y_NORTH] = t43;
-        if (524288.0f <= t42) {
+    const bicycle_real t42 = y[BICYCLE_Y_NORTH];
+    const bicycle_real t43 = bicycle_abs(t42);
+    if (t43 < 1e+18f) {
+        const bicycle_real t44 = t42 - t15;
+        s->innovation[BICYCLE_Y_NORTH] = t44;
+        if (524288.0f <= t43) {
             s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 8192;
         }
-        const bicycle_real t44 = s->last_sample[1];
-        s->last_sample[1] = t41;
-        const bicycle_real t45 = bicycle_abs(t41 - t44);
-        if (t45 < 0.00395f) {
-            if (0.0f < t45) {
-                s->repeats[1] = 0;
+        const bicycle_real t45 = s->last_sample[1];
+        s->last_sample[1] = t42;
+        const bicycle_real t46 = bicycle_abs(t42 - t45);
+        if (t46 < 0.00395f) {
+            if (0.0f < t46) {
+                const int32_t t47 = s->repeats[1];
+                s->repeats[1] = ((3 <= t47) || (t47 < -1)) ? -2 : 0;
             } else {
-                const int32_t t46 = s->repeats[1];
-                if (0 <= t46) {
-                    const bicycle_real t47 = s->repeated_sample[1];
-                    s->repeated_sample[1] = t41;
-                    const int32_t t48 = (t41 == t47) ? t46 : 0;
-                    if (t48 < 9) {
-                        s->repeats[1] = t48 + 1;
+                const int32_t t48 = s->repeats[1];
+                if (0 <= t48) {
+                    const bicycle_real t49 = s->repeated_sample[1];
+                    s->repeated_sample[1] = t42;
+                    const int32_t t50 = (t42 == t49) ? t48 : 0;
+                    if (t50 < 9) {
+                        s->repeats[1] = t50 + 1;
                     } else {
                         s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 2048;
                     }
                 }
             }
         }
-        const bicycle_real t49 = covariance_1[1];
-        const bicycle_real t50 = 0.00099856f + t49;
-        const bicycle_real t51 = 1.0f / t50;
-        const bicycle_real t52 = 0.00099856f * t51;
-        covariance_1[1] = t49 * t52;
-        const bicycle_real t53 = covariance_1[5];
-        const bicycle_real t54 = t49 * covariance_1[3];
-        const bicycle_real t55 = covariance_1[4];
-        covariance_1[4] = t55 - t51 * t53 * t54;
-        covariance_1[5] = t53 * t52;
-        const bicycle_real t56 = covariance_1[2];
-        const bicycle_real t57 = t56 * t53;
-        const bicycle_real t58 = t53 * t57;
-        const bicycle_real t59 = 1.0f / (t50 + t58);
-        covariance_1[2] = t56 * (t59 * t50);
-        const bicycle_real t60 = shift_2[1];
-        const bicycle_real t61 = t43 - t60;
-        const bicycle_real t62 = t59 * t61;
-        shift_2[0] = shift_2[0] + t62 * (t54 + t57 * t55);
-        shift_2[1] = t60 + t62 * (t49 + t58);
-        shift_2[2] = shift_2[2] + t62 * t57;
-        s->window[t14 + 1] = t41;
-        const bicycle_real t63 = t59 * (t61 * t61);
-        const bicycle_real t64 = 0.9f * s->doubt[1] + 0.3125f * t63;
-        s->doubt[1] = t64;
+        const bicycle_real t51 = covariance_1[1];
+        const bicycle_real t52 = 0.00099856f + t51;
+        const bicycle_real t53 = 1.0f / t52;
+        const bicycle_real t54 = 0.00099856f * t53;
+        covariance_1[1] = t51 * t54;
+        const bicycle_real t55 = covariance_1[5];
+        const bicycle_real t56 = t51 * covariance_1[3];
+        const bicycle_real t57 = covariance_1[4];
+        covariance_1[4] = t57 - t56 * (t55 * t53);
+        covariance_1[5] = t55 * t54;
+        const bicycle_real t58 = covariance_1[2];
+        const bicycle_real t59 = t55 * t58;
+        const bicycle_real t60 = t55 * t59;
+        const bicycle_real t61 = 1.0f / (t52 + t60);
+        covariance_1[2] = t61 * t52 * t58;
+        const bicycle_real t62 = shift_2[1];
+        const bicycle_real t63 = t44 - t62;
+        const bicycle_real t64 = t61 * t63;
+        shift_2[0] = shift_2[0] + t64 * (t56 + t57 * t59);
+        shift_2[1] = t62 + (t51 + t60) * t64;
+        shift_2[2] = shift_2[2] + t64 * t59;
+        s->window[t14 + 1] = t42;
+        const bicycle_real t65 = t63 * t63 * t61;
+        const bicycle_real t66 = 0.9f * s->doubt[1] + 0.3125f * t65;
+        s->doubt[1] = t66;
         s->refusals[1] = 0;
-        if (12.5f < t64) {
+        if (12.5f < t66) {
             s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | 1024;
-            const bicycle_real t65 = 312.5f * (t63 + 1.0f);
-            s->doubt[1] = (t64 < t65) ? t64 : t65;
+            const bicycle_real t67 = 312.5f * (t65 + 1.0f);
+            s->doubt[1] = (t66 < t67) ? t66 : t67;
         }
     } else {
         s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        const int32_t t66 = s->refusals[1];
-        const int32_t t67 = t66 - 1;
-        const int32_t t68 = (0 < t66) ? t66 : ((-1073741824 < t67) ? t67 : -1073741824);
-        s->refusals[1] = t68;
-        const int32_t t69 = (!(t41 == t41) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t68)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | t69;
+        const int32_t t68 = s->refusals[1];
+        const int32_t t69 = t68 - 1;
+        const int32_t t70 = (0 < t68) ? t68 : ((-1073741824 < t69) ? t69 : -1073741824);
+        s->refusals[1] = t70;
+        const int32_t t71 = (!(t42 == t42) ? 0 : 2) | (((12.5f < s->doubt[1]) && (-5 < t70)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_NORTH] = s->sensor_status[BICYCLE_Y_NORTH] | t71;
     }
-    const bicycle_real t70 = y[BICYCLE_Y_COMPASS];
-    const bicycle_real t71 = bicycle_abs(t70);
-    if (t71 < 1e+18f) {
-        const bicycle_real t72 = t70 - t16;
-        s->innovation[BICYCLE_Y_COMPASS] = t72;
-        if (524288.0f <= t71) {
+    const bicycle_real t72 = y[BICYCLE_Y_COMPASS];
+    const bicycle_real t73 = bicycle_abs(t72);
+    if (t73 < 1e+18f) {
+        const bicycle_real t74 = t72 - t16;
+        s->innovation[BICYCLE_Y_COMPASS] = t74;
+        if (524288.0f <= t73) {
             s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 8192;
         }
-        const bicycle_real t73 = s->last_sample[2];
-        s->last_sample[2] = t70;
-        const bicycle_real t74 = bicycle_abs(t70 - t73);
-        if (t74 < 0.00395f) {
-            if (0.0f < t74) {
-                s->repeats[2] = 0;
+        const bicycle_real t75 = s->last_sample[2];
+        s->last_sample[2] = t72;
+        const bicycle_real t76 = bicycle_abs(t72 - t75);
+        if (t76 < 0.00395f) {
+            if (0.0f < t76) {
+                const int32_t t77 = s->repeats[2];
+                s->repeats[2] = ((3 <= t77) || (t77 < -1)) ? -2 : 0;
             } else {
-                const int32_t t75 = s->repeats[2];
-                if (0 <= t75) {
-                    const bicycle_real t76 = s->repeated_sample[2];
-                    s->repeated_sample[2] = t70;
-                    const int32_t t77 = (t70 == t76) ? t75 : 0;
-                    if (t77 < 9) {
-                        s->repeats[2] = t77 + 1;
+                const int32_t t78 = s->repeats[2];
+                if (0 <= t78) {
+                    const bicycle_real t79 = s->repeated_sample[2];
+                    s->repeated_sample[2] = t72;
+                    const int32_t t80 = (t72 == t79) ? t78 : 0;
+                    if (t80 < 9) {
+                        s->repeats[2] = t80 + 1;
                     } else {
                         s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 2048;
                     }
                 }
             }
         }
-        const bicycle_real t78 = covariance_1[2];
-        const bicycle_real t79 = 1.0f / (0.00099856f + t78);
-        covariance_1[2] = 0.00099856f * t79 * t78;
-        const bicycle_real t80 = shift_2[2];
-        const bicycle_real t81 = t72 - t80;
-        const bicycle_real t82 = t79 * t81;
-        shift_2[0] = shift_2[0] + t82 * (covariance_1[4] * t78);
-        shift_2[1] = shift_2[1] + t82 * (covariance_1[5] * t78);
-        shift_2[2] = t80 + t82 * t78;
-        s->window[t14 + 2] = t70;
-        const bicycle_real t83 = t79 * (t81 * t81);
-        const bicycle_real t84 = 0.9f * s->doubt[2] + 0.3125f * t83;
-        s->doubt[2] = t84;
+        const bicycle_real t81 = covariance_1[2];
+        const bicycle_real t82 = 1.0f / (0.00099856f + t81);
+        covariance_1[2] = t81 * (0.00099856f * t82);
+        const bicycle_real t83 = shift_2[2];
+        const bicycle_real t84 = t74 - t83;
+        const bicycle_real t85 = t82 * t84;
+        shift_2[0] = shift_2[0] + t81 * covariance_1[4] * t85;
+        shift_2[1] = shift_2[1] + t85 * (t81 * covariance_1[5]);
+        shift_2[2] = t83 + t85 * t81;
+        s->window[t14 + 2] = t72;
+        const bicycle_real t86 = t84 * t84 * t82;
+        const bicycle_real t87 = 0.9f * s->doubt[2] + 0.3125f * t86;
+        s->doubt[2] = t87;
         s->refusals[2] = 0;
-        if (12.5f < t84) {
+        if (12.5f < t87) {
             s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | 1024;
-            const bicycle_real t85 = 312.5f * (t83 + 1.0f);
-            s->doubt[2] = (t84 < t85) ? t84 : t85;
+            const bicycle_real t88 = 312.5f * (t86 + 1.0f);
+            s->doubt[2] = (t87 < t88) ? t87 : t88;
         }
     } else {
         s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        const int32_t t86 = s->refusals[2];
-        const int32_t t87 = t86 - 1;
-        const int32_t t88 = (0 < t86) ? t86 : ((-1073741824 < t87) ? t87 : -1073741824);
-        s->refusals[2] = t88;
-        const int32_t t89 = (!(t70 == t70) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t88)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | t89;
+        const int32_t t89 = s->refusals[2];
+        const int32_t t90 = t89 - 1;
+        const int32_t t91 = (0 < t89) ? t89 : ((-1073741824 < t90) ? t90 : -1073741824);
+        s->refusals[2] = t91;
+        const int32_t t92 = (!(t72 == t72) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t91)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_Y_COMPASS] = s->sensor_status[BICYCLE_Y_COMPASS] | t92;
     }
-    const bicycle_real t90 = covariance_1[0];
-    s->corrected[0] = t90;
-    const bicycle_real t91 = covariance_1[1];
-    s->corrected[1] = t91;
-    const bicycle_real t92 = covariance_1[2];
-    s->corrected[2] = t92;
-    const bicycle_real t93 = covariance_1[3];
-    s->corrected[3] = t93;
-    const bicycle_real t94 = covariance_1[4];
-    s->corrected[4] = t94;
-    const bicycle_real t95 = covariance_1[5];
-    s->corrected[5] = t95;
-    const bicycle_real t96 = shift_2[0];
-    s->shift[BICYCLE_X_X] = t96;
-    const bicycle_real t97 = shift_2[1];
-    s->shift[BICYCLE_X_Y] = t97;
-    const bicycle_real t98 = shift_2[2];
-    s->shift[BICYCLE_X_HEADING] = t98;
-    s->covariance[0] = t90;
-    s->covariance[1] = t91;
-    s->covariance[2] = t92;
-    s->covariance[3] = t93;
-    s->covariance[4] = t94;
-    s->covariance[5] = t95;
-    const int32_t t99 = (s->sensor_status[BICYCLE_Y_EAST] | s->sensor_status[BICYCLE_Y_NORTH]) | s->sensor_status[BICYCLE_Y_COMPASS];
-    status = t99;
-    x[BICYCLE_X_X] = t13 + t96;
-    x[BICYCLE_X_Y] = t15 + t97;
-    x[BICYCLE_X_HEADING] = t16 + t98;
+    const bicycle_real t93 = covariance_1[0];
+    s->corrected[0] = t93;
+    const bicycle_real t94 = covariance_1[1];
+    s->corrected[1] = t94;
+    const bicycle_real t95 = covariance_1[2];
+    s->corrected[2] = t95;
+    const bicycle_real t96 = covariance_1[3];
+    s->corrected[3] = t96;
+    const bicycle_real t97 = covariance_1[4];
+    s->corrected[4] = t97;
+    const bicycle_real t98 = covariance_1[5];
+    s->corrected[5] = t98;
+    const bicycle_real t99 = shift_2[0];
+    s->shift[BICYCLE_X_X] = t99;
+    const bicycle_real t100 = shift_2[1];
+    s->shift[BICYCLE_X_Y] = t100;
+    const bicycle_real t101 = shift_2[2];
+    s->shift[BICYCLE_X_HEADING] = t101;
+    s->covariance[0] = t93;
+    s->covariance[1] = t94;
+    s->covariance[2] = t95;
+    s->covariance[3] = t96;
+    s->covariance[4] = t97;
+    s->covariance[5] = t98;
+    const int32_t t102 = (s->sensor_status[BICYCLE_Y_EAST] | s->sensor_status[BICYCLE_Y_NORTH]) | s->sensor_status[BICYCLE_Y_COMPASS];
+    status = t102;
+    x[BICYCLE_X_X] = t13 + t99;
+    x[BICYCLE_X_Y] = t15 + t100;
+    x[BICYCLE_X_HEADING] = t16 + t101;
     return (uint32_t)status;
 }
 
@@ -944,14 +947,14 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             const bicycle_real t19 = t18 - s->window[t15 + 1] - t17 * s->window[t16 + 2];
             const bicycle_real t20 = shift_4[0];
             const int32_t t21 = 29 * t14;
-            const bicycle_real t22 = t20 - s->window[t15] - s->window[t16 + 1] * t17 - s->window[t16] * t19;
+            const bicycle_real t22 = t20 - s->window[t15] - s->window[t16 + 1] * t17 - t19 * s->window[t16];
             const int32_t t23 = t21 + 20;
             const int32_t t24 = t21 + 17;
-            const bicycle_real t25 = s->window[t23] * t22 + s->window[t23 + 3] * t19 + s->window[t23 + 6] * t17;
+            const bicycle_real t25 = s->window[t23] * t22 + t19 * s->window[t23 + 3] + t17 * s->window[t23 + 6];
             shift_4[0] = s->window[t24] + t25;
-            const bicycle_real t26 = s->window[t23 + 1] * t22 + s->window[t23 + 4] * t19 + t17 * s->window[t23 + 7];
+            const bicycle_real t26 = s->window[t23 + 1] * t22 + t19 * s->window[t23 + 4] + t17 * s->window[t23 + 7];
             shift_4[1] = s->window[t24 + 1] + t26;
-            const bicycle_real t27 = s->window[t23 + 2] * t22 + s->window[t23 + 5] * t19 + s->window[t23 + 8] * t17;
+            const bicycle_real t27 = s->window[t23 + 2] * t22 + s->window[t23 + 5] * t19 + t17 * s->window[t23 + 8];
             shift_4[2] = s->window[t24 + 2] + t27;
             const int32_t t28 = t13 + 1;
             const int32_t t29 = t13 + 2;
@@ -1123,14 +1126,14 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
             const bicycle_real t19 = t18 - s->window[t15 + 1] - s->window[t16 + 2] * t17;
             const bicycle_real t20 = shift_4[0];
             const int32_t t21 = 29 * t14;
-            const bicycle_real t22 = t20 - s->window[t15] - s->window[t16 + 1] * t17 - t19 * s->window[t16];
+            const bicycle_real t22 = t20 - s->window[t15] - t17 * s->window[t16 + 1] - s->window[t16] * t19;
             const int32_t t23 = t21 + 20;
             const int32_t t24 = t21 + 17;
-            const bicycle_real t25 = s->window[t23] * t22 + t19 * s->window[t23 + 3] + s->window[t23 + 6] * t17;
+            const bicycle_real t25 = t22 * s->window[t23] + s->window[t23 + 3] * t19 + s->window[t23 + 6] * t17;
             shift_4[0] = s->window[t24] + t25;
-            const bicycle_real t26 = s->window[t23 + 1] * t22 + t19 * s->window[t23 + 4] + s->window[t23 + 7] * t17;
+            const bicycle_real t26 = t22 * s->window[t23 + 1] + s->window[t23 + 4] * t19 + t17 * s->window[t23 + 7];
             shift_4[1] = s->window[t24 + 1] + t26;
-            const bicycle_real t27 = s->window[t23 + 2] * t22 + t19 * s->window[t23 + 5] + s->window[t23 + 8] * t17;
+            const bicycle_real t27 = t22 * s->window[t23 + 2] + s->window[t23 + 5] * t19 + s->window[t23 + 8] * t17;
             shift_4[2] = s->window[t24 + 2] + t27;
             const int32_t t28 = t13 + 1;
             const int32_t t29 = t13 + 2;

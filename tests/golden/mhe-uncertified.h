@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x482f70c2d72e3fe7)
+#define BICYCLE_FINGERPRINT UINT64_C(0x32cd7110fa2e473f)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3
@@ -71,7 +71,7 @@ typedef struct {
     bicycle_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
     int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
     int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
-    int32_t repeats[3]; /* How often it was repeated; -1 until the sensor has shown a fine resolution. */
+    int32_t repeats[3]; /* How often it was repeated; negative for a sensor that may well repeat itself. */
     int32_t oldest; /* The slot of the oldest stage. */
     int32_t newest; /* The slot of the newest stage. */
     int32_t first; /* The oldest stage of a sweep. */
