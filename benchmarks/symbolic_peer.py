@@ -1,4 +1,4 @@
-"""A prototype of the EKF that tools such as PX4's generate, for any model without delays.
+"""A prototype of the EKF that tools such as PX4's generate, for any model that it `takes`.
 
 CasADi prints the upper triangle of F P F' + Q in float, with the integrator's exact Jacobian and
 common subexpressions shared. Scalar updates follow, unrolled. It has no guards but to skip a NaN
@@ -45,6 +45,14 @@ class PeerBuild(Build):
         return self.toolchain.link(files, [*self._objects, *found], flags)
 
 
+def takes(model):
+    """It has no delays, memories, wrapping, or formulas for samples, noise and the start."""
+    formulas = model.formulas
+    lacking = model.memories, formulas.values, formulas.conditions, formulas.starts
+    wraps = model.sensor_space.wraps.any()
+    return not (any(lacking) or any(model.sensor_delay) or model.noise.varies or wraps)
+
+
 def run_peer(model, log):
     """The cycles and instructions of the worst step, and the estimates, of the quicker build."""
     results = []
@@ -73,8 +81,6 @@ def _interface(model):
 def _functions(model):
     """`move`, `corrected`, and for each sensor its residual and its covariance with the states."""
     dynamics, n = model.dynamics, len(model.errors)
-    if any(model.sensor_delay) or model.memories or model.formulas.values or model.noise.varies:
-        raise ValueError("The peer takes no delays, memories or formulas for samples and noise.")
     x, u, shift = (casadi.SX.sym("v", size) for size in (len(model.x), len(model.u), n))
     p = casadi.SX.sym("p", casadi.Sparsity.upper(n))
     symmetric, space = casadi.triu2symm(p), model.state_space

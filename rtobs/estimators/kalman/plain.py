@@ -77,6 +77,7 @@ class PlainGaussian(Gaussian):
                 self._set(i, state, before[i] * left)
             return
         with program.when(left < LEAST_LEFT):
+            program.forget(kept)
             for k, i in enumerate(group):
                 self._set(i, state, kept[k] * (left / row[state]))
 
