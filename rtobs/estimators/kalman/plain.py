@@ -21,7 +21,6 @@ MOST_IN_REGISTERS = 15  # Entries of a covariance.
 PANEL = 16  # Rows whose gains stay in registers while a sample sweeps over the columns.
 # Where a sample leaves less of its state's variance, subtraction would spoil the covariances too.
 LEAST_LEFT = 1e-5
-TILE = 2  # Rows that a time step makes in one sweep, and that share its loads.
 
 
 class PlainGaussian(Gaussian):
@@ -106,10 +105,9 @@ class PlainGaussian(Gaussian):
             both = product(matrix, product(matrix, covariance).T)
             covariance = np.where(places[:, None] >= places, both, both.T)
         covariance = covariance + product(noise.columns * noise.variances, noise.columns.T)
-        for first in range(0, len(order), TILE):
-            for place, j in enumerate(order[first:], first):
-                for i in order[first : min(first + TILE, place + 1)]:
-                    self._set(i, j, covariance[i, j])
+        for place, i in enumerate(order):
+            for j in order[place:]:
+                self._set(i, j, covariance[i, j])
 
     def _entry(self, i: int, j: int) -> Value:
         return self.diagonal[i] if i == j else self.upper[min(i, j), max(i, j)]
