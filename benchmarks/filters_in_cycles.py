@@ -19,13 +19,21 @@ from rtobs.targets.comparison import board_cost
 EXAMPLES = Path(rtobs.__file__).parent / "examples"
 
 
+def ungated(model):
+    """The same filter as the peer's, which starts where the spec says and uses every sample."""
+    spec = model.spec
+    sensors = {name: sensor.changed(gate=False) for name, sensor in spec.sensors.items()}
+    states = {name: state.changed(initial=state.nominal) for name, state in spec.states.items()}
+    return rtobs.Model(spec.changed(sensors=sensors, states=states))
+
+
 def row(model):
     design = build(model)
     cost, peer = board_cost(design, steps=600 if model.memories else 60), ["", ""]
     if shutil.which(COMPILER) and takes(model):
         log = rtobs.simulate(model, rows=20)
         cycles, _, x = run_peer(model, log)
-        ours = rtobs.Runtime(design).run(log, details=True)
+        ours = rtobs.Runtime(build(ungated(model))).run(log, details=True)
         gap = model.state_space.difference(x, ours.x) / ours.std
         peer = [f"{cycles:,}", f"{abs(gap).max():.1%}"]
     figures = cost.cycles, cost.bound_cycles or 0, cost.flash_bytes, cost.ram_bytes

@@ -13,6 +13,7 @@ from rtobs.codegen.passes.block_loads import BlockLoad
 from rtobs.codegen.passes.pipeline import Routine
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.statements import (
+    STATUS,
     Block,
     Call,
     If,
@@ -23,10 +24,13 @@ from rtobs.codegen.statements import (
     Note,
     Statement,
     Store,
+    children,
     limited,
+    walk,
 )
 
 LONGEST_INLINED = 72
+LONGEST_IN_LINE = 12  # Statements of a rare branch. Skipping so few costs less than a jump.
 POOL = "coefficients"
 _ATOM, _UNARY, _PRODUCT, _SUM, _LOOSE = range(5)
 _INFIX = {"mul": ("*", _PRODUCT), "div": ("/", _PRODUCT), "add": ("+", _SUM), "sub": ("-", _SUM)}
@@ -187,7 +191,10 @@ class CBody:
                 yield from self._block(body, deeper)
                 yield f"{indent}}}"
             case If():
-                yield f"{indent}if ({self.text(statement.condition)}) {{"
+                condition = self.text(statement.condition)
+                if odds := _odds(statement):
+                    condition = f"{self.names.prefix.upper()}_{odds}({condition})"
+                yield f"{indent}if ({condition}) {{"
                 yield from self._block(statement.body, deeper)
                 if statement.otherwise:
                     yield f"{indent}}} else {{"
@@ -231,3 +238,15 @@ class CBody:
         if op in KERNELS or (op in ("abs", "sqrt", "bits", "from_bits") and a.type is not INT):
             return f"{self.names.prefix}_{op}({', '.join(map(self.text, node.args))})", _ATOM
         raise NotImplementedError(f"C has no {op} of {a.type.value}.")
+
+
+def _odds(branch: If) -> str | None:
+    """Of its condition. A side that alone raises a flag is the rare one."""
+    flagged = [
+        side
+        for side in children(branch)
+        if any(isinstance(s, Store) and s.memory.name == STATUS for s in side)
+    ]
+    if len(flagged) != 1 or len([*walk(flagged[0])]) <= LONGEST_IN_LINE:
+        return None
+    return "RARELY" if flagged[0] is branch.body else "USUALLY"

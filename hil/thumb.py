@@ -97,6 +97,8 @@ def effect(each: Instruction) -> Effect:
         return _multiple(each)
     if name == "bl":
         return _forgetting([_NAMES["lr"]])
+    if name in ("mrs", "msr") and each.parts[name == "mrs"].startswith("apsr"):
+        return _forgetting([_NAMES[parts[0]]] if name == "mrs" else [_N, _Z, _C, _V])
     if each.jumps or re.fullmatch(r"it[te]*|nop|pld|vcmpe?|vmsr", name):
         return nothing
     if name[0] == "v":
@@ -108,7 +110,9 @@ def effect(each: Instruction) -> Effect:
 
 def sets_flags(each: Instruction) -> bool:
     name = each.operation
-    return name in ("cmp", "cmn", "tst", "teq") or (name[-1] == "s" and name != "mls")
+    return name in ("cmp", "cmn", "tst", "teq", "msr") or (
+        name[-1] == "s" and name not in ("mls", "mrs")
+    )
 
 
 def _half(word: int) -> int:

@@ -69,6 +69,8 @@ class LoadPlan:
             return []
         if isinstance(statement, Let):
             return list(self.arguments.get(statement.node, statement.node.args))
+        if statement in self.stored and statement not in self.stores:
+            return operands(statement)[1:]  # The block's first store gives the address.
         return operands(statement)
 
     def uses(self, body: Block) -> Counter[Expr]:

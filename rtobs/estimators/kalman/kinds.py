@@ -115,7 +115,9 @@ class Ekf(Filter):
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
-            ekf = ekf.changed(short_cuts=found)
+            # They can take more flash than a budget allows.
+            if fits(ekf.changed(short_cuts=found)) or not fits(ekf):
+                ekf = ekf.changed(short_cuts=found)
         if _uses(model, "bounds") and not settings.truncate:
             notes.append("This EKF ignores `bounds`. Remove truncate = false to keep to them.")
         if _uses(model, "noise_bound") and not settings.certify:
