@@ -40,6 +40,15 @@
 #define MEMRISTOR_3_ROLLED
 #endif
 
+/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+#if defined(__GNUC__)
+#define MEMRISTOR_3_RARELY(condition) __builtin_expect(condition, 0)
+#define MEMRISTOR_3_USUALLY(condition) __builtin_expect(condition, 1)
+#else
+#define MEMRISTOR_3_RARELY(condition) (condition)
+#define MEMRISTOR_3_USUALLY(condition) (condition)
+#endif
+
 typedef union {
     memristor_3_real real;
     uint32_t word;
@@ -1257,7 +1266,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     s->x_carry[MEMRISTOR_3_X_X1] = t554 - (t555 - t10);
     s->x_carry[MEMRISTOR_3_X_X2] = t559 - (t560 - t14);
     s->x_carry[MEMRISTOR_3_X_X3] = t564 - (t565 - t18);
-    if (!(memristor_3_abs(t555 + t560 + t565) < 1e+18f)) {
+    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(t555 + t560 + t565) < 1e+18f))) {
         status = status | 32;
         s->x[MEMRISTOR_3_X_X1] = 0.4f;
         s->x[MEMRISTOR_3_X_X2] = 0.5f;
