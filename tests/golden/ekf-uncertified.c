@@ -40,6 +40,15 @@
 #define BICYCLE_ROLLED
 #endif
 
+/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+#if defined(__GNUC__)
+#define BICYCLE_RARELY(condition) __builtin_expect(condition, 0)
+#define BICYCLE_USUALLY(condition) __builtin_expect(condition, 1)
+#else
+#define BICYCLE_RARELY(condition) (condition)
+#define BICYCLE_USUALLY(condition) (condition)
+#endif
+
 typedef union {
     bicycle_real real;
     uint32_t word;
@@ -613,7 +622,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     s->x_carry[BICYCLE_X_X] = t29 - (t31 - t30);
     s->x_carry[BICYCLE_X_Y] = t32 - (t34 - t33);
     s->x_carry[BICYCLE_X_HEADING] = t35 - (t36 - t4);
-    if (!(bicycle_abs(t31 + t34 + t36 + 1e-12f * (t28 + t24 + t8)) < 1e+18f)) {
+    if (BICYCLE_RARELY(!(bicycle_abs(t31 + t34 + t36 + 1e-12f * (t28 + t24 + t8)) < 1e+18f))) {
         status = t3 | 32;
         s->x_covariance[0] = 0.25f;
         s->x_covariance[1] = 0.25f;
@@ -716,7 +725,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     s->x_carry[BICYCLE_X_X] = t29 - (t31 - t30);
     s->x_carry[BICYCLE_X_Y] = t32 - (t34 - t33);
     s->x_carry[BICYCLE_X_HEADING] = t35 - (t36 - t4);
-    if (!(bicycle_abs(t31 + t34 + t36 + 1e-12f * (t28 + t24 + t8)) < 1e+18f)) {
+    if (BICYCLE_RARELY(!(bicycle_abs(t31 + t34 + t36 + 1e-12f * (t28 + t24 + t8)) < 1e+18f))) {
         status = t3 | 32;
         s->x_covariance[0] = 0.25f;
         s->x_covariance[1] = 0.25f;

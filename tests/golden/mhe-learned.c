@@ -40,6 +40,15 @@
 #define BICYCLE_LEARNED_ROLLED
 #endif
 
+/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+#if defined(__GNUC__)
+#define BICYCLE_LEARNED_RARELY(condition) __builtin_expect(condition, 0)
+#define BICYCLE_LEARNED_USUALLY(condition) __builtin_expect(condition, 1)
+#else
+#define BICYCLE_LEARNED_RARELY(condition) (condition)
+#define BICYCLE_LEARNED_USUALLY(condition) (condition)
+#endif
+
 typedef union {
     bicycle_learned_real real;
     uint32_t word;
@@ -1383,7 +1392,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     if (!(bicycle_learned_abs(t150) < t153)) {
         const int t154 = bicycle_learned_abs(t127) < 1e+18f;
         const int t155 = bicycle_learned_abs(t149) < 1e+18f;
-        if (!t154 || (t155 && t152)) {
+        if (BICYCLE_LEARNED_RARELY(!t154 || (t155 && t152))) {
             const bicycle_learned_real t156 = -t153;
             const bicycle_learned_real t157 = (t156 < t150) ? t150 : t156;
             const bicycle_learned_real t158 = t154 ? ((t157 < t153) ? t157 : t153) : 0.0f;
@@ -1399,7 +1408,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     if (!(bicycle_learned_abs(t163) < t160)) {
         const int t164 = bicycle_learned_abs(t161) < 1e+18f;
         const int t165 = bicycle_learned_abs(t162) < 1e+18f;
-        if (!t164 || (t165 && t152)) {
+        if (BICYCLE_LEARNED_RARELY(!t164 || (t165 && t152))) {
             const bicycle_learned_real t166 = -t160;
             const bicycle_learned_real t167 = (t166 < t163) ? t163 : t166;
             const bicycle_learned_real t168 = t164 ? ((t167 < t160) ? t167 : t160) : 0.0f;
@@ -1416,7 +1425,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real t175 = t172 - 6.2831855f * (0.15915494f * t172 + 1.2582912e+07f - 1.2582912e+07f);
     if (!((bicycle_learned_abs(t175) <= t173) && t174)) {
         const int t176 = bicycle_learned_abs(t171) < 1e+18f;
-        if (!t174 || (t176 && t152)) {
+        if (BICYCLE_LEARNED_RARELY(!t174 || (t176 && t152))) {
             const bicycle_learned_real t177 = -t173;
             const bicycle_learned_real t178 = (t177 < t175) ? t175 : t177;
             const bicycle_learned_real t179 = t174 ? ((t178 < t173) ? t178 : t173) : 0.0f;
@@ -1766,7 +1775,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->watch_debt = 7;
     }
     const bicycle_learned_real t353 = t55 + t57 + t74 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
-    if (!(bicycle_learned_abs(t353) < 1e+18f)) {
+    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(t353) < 1e+18f))) {
         status = status | 32;
         s->first = 0;
         s->oldest = 0;

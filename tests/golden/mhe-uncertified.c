@@ -40,6 +40,15 @@
 #define BICYCLE_ROLLED
 #endif
 
+/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+#if defined(__GNUC__)
+#define BICYCLE_RARELY(condition) __builtin_expect(condition, 0)
+#define BICYCLE_USUALLY(condition) __builtin_expect(condition, 1)
+#else
+#define BICYCLE_RARELY(condition) (condition)
+#define BICYCLE_USUALLY(condition) (condition)
+#endif
+
 typedef union {
     bicycle_real real;
     uint32_t word;
@@ -1021,7 +1030,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     s->window[t62 + 1] = t60;
     s->window[t62 + 2] = t61;
     const bicycle_real t63 = t54 + t56 + t58 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
-    if (!(bicycle_abs(t63) < 1e+18f)) {
+    if (BICYCLE_RARELY(!(bicycle_abs(t63) < 1e+18f))) {
         status = status | 32;
         s->first = 0;
         s->oldest = 0;
@@ -1200,7 +1209,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     s->window[t62 + 1] = t60;
     s->window[t62 + 2] = t61;
     const bicycle_real t63 = t54 + t56 + t58 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
-    if (!(bicycle_abs(t63) < 1e+18f)) {
+    if (BICYCLE_RARELY(!(bicycle_abs(t63) < 1e+18f))) {
         status = status | 32;
         s->first = 0;
         s->oldest = 0;
