@@ -116,6 +116,13 @@ def test_noise_ten_times_the_guess_is_flagged_and_costs_little():
     assert page.passed and "PASSED WITH WARNINGS" in page.html()
 
 
+def test_a_plant_ten_times_livelier_than_the_guess_keeps_its_precise_sensor():
+    pushes = 10 * 0.02**0.5 * np.random.default_rng(1).standard_normal(ROWS)
+    truth = 0.02 * pushes.cumsum().cumsum()
+    gated, plain = (rms(run(name, samples(truth)).x[:, 0] - truth) for name in ("ekf", "ungated"))
+    assert gated < 1.15 * plain
+
+
 def test_a_frozen_sensor_is_named_and_left_out():
     y = samples()
     y[500:, 1] = y[500, 1]

@@ -134,8 +134,12 @@ class Health:
         else:
             self.first[j] = ops.select(run > 0, self.first[j], square)
             # A change in the plant creeps over the gate, or goes on growing. A fault leaps.
-            creeps = (square < 4 * limit) | (square > 2 * self.first[j])
-            run, patience = ops.minimum(run + self._spent(j, creeps), PATIENCE), PATIENCE
+            is_near = square < 4 * limit
+            spent = self._spent(j, is_near | (square > 2 * self.first[j]))
+            if self.witnesses[j].sensors:
+                # With the noise set too low, a coarser witness may be too slow to notice.
+                spent = ops.select(is_near & self._is_inconsistent(j), PATIENCE, spent)
+            run, patience = ops.minimum(run + spent, PATIENCE), PATIENCE
             self.run[j] = ops.maximum(run, 1) if self.witnesses[j].are_twins else run
         with self.program.when(self.run[j] >= patience):
             self.doubt[j] = 16 * (square * (1 / variance))
