@@ -66,7 +66,7 @@ def test_estimate_in_pieces_and_in_another_layout_equals_one_run(rtobs, monkeypa
     Path("layout.toml").write_text('log.columns.y = { column = "doubled", scale = 0.5 }')
     summary = rtobs("estimate lag.json inputs.csv sensor.csv --layout layout.toml -o out.csv")
     expected, written = estimate(design, log).x, pl.read_csv("out.csv")
-    assert written.columns == ["t", "x", "status"]
+    assert written.columns == ["t", "x", "status", "y_status"]
     np.testing.assert_array_equal(written["x"], expected[:, 0])
     assert summary["rmse"] == pytest.approx(rmse(design.model, expected, log.truth))
 

@@ -29,6 +29,7 @@ def joint_covariance(rows, pole=0.9, process=0.3):
 @pytest.mark.parametrize("delay", [0, 2])
 def test_innovations_give_the_exact_likelihood_and_the_smoother_the_exact_mean(delay):
     model, samples = lag(0.3, 0.5, delay=delay), np.random.default_rng(0).normal(size=40)
+    model = Model(model.spec.changed(states={"x": model.spec.states["x"].changed(initial=0.0)}))
     samples[[5, 6, 20, -2, -1]] = np.nan
     log = log_from_arrays(model, np.r_[[np.nan] * delay, samples], np.zeros(40 + delay))
     seen, states = np.isfinite(samples), joint_covariance(40)
