@@ -109,6 +109,16 @@ def test_a_very_long_outage_ends_as_it_does_for_the_factored_form_in_float64():
     assert (abs(found.x - expected.x) < 0.05 * expected.std).all()
 
 
+def test_casadi_can_express_the_plain_form():
+    design = chain(1)
+    functions, runtime = design.to_casadi(), Runtime(design)
+    runtime.reset(design.model.initial)
+    state = functions["init"](design.model.initial)
+    for y in (0.01, 0.03, 0.02):
+        state, x = functions["step"](state, 0.5, y)
+        np.testing.assert_allclose(x.full()[:, 0], runtime.step([0.5], [y]), atol=1e-5)
+
+
 def test_a_negative_variance_restarts_the_filter():
     runtime = Runtime(chain(1))
     runtime.state["x_covariance"][0] = -1.0

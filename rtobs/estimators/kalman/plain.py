@@ -46,11 +46,8 @@ class PlainGaussian(Gaussian):
 
     def size(self) -> Expr:
         """A negative variance, which only rounding can cause, counts as an overflow."""
-        signs = ops.bits(self.diagonal[0])
-        for variance in self.variances()[1:]:
-            signs = signs | ops.bits(variance)
-        is_negative = ~ops.equal(signs >> (self.structure.program.precision.bits - 1), 0)
-        return ops.select(is_negative, np.inf, super().size())
+        deficit = ops.total(abs(variance) - variance for variance in self.variances())
+        return ops.select(deficit > 0, np.inf, super().size())
 
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
         program, shared = self.structure.program, self._times(row)
