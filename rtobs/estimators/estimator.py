@@ -24,6 +24,7 @@ KINDS = {
     "identifier": "rtobs.estimators.identifier.kind.Identifying",
     "ekf": "rtobs.estimators.kalman.kinds.Ekf",
     "mhe": "rtobs.estimators.kalman.kinds.Mhe",
+    "custom": "rtobs.estimators.custom.Custom",
 }
 
 Fits = Callable[["Estimator"], bool]
@@ -34,6 +35,8 @@ Fits = Callable[["Estimator"], bool]
 class Supports:
     """What a kind can do. What a spec can ask for also has a line in `supporting_kind`."""
 
+    sensors: bool = True
+    """A kind either needs sensors or takes none."""
     delayed_states: bool = False
     generated_controller: bool = False
     rotations: bool = False
@@ -134,6 +137,12 @@ def supporting_kind(model: Model) -> type[Estimator]:
     name, controller = model.spec.estimator.kind, model.spec.controller
     kind = kind_named(name)
     is_gated = any(sensor.gate or sensor.gate_timeout for sensor in model.spec.sensors.values())
+    if kind.supports.sensors != bool(model.spec.sensors):
+        raise InputError(
+            f"sensors: {name!r} takes none. Its measurements are [inputs] of its own equations."
+            if model.spec.sensors
+            else 'sensors: is missing; add it. Only kind = "custom" needs none.'
+        )
     for feature, is_asked, task in (
         ("delayed_states", model.delayed, "estimate a model with delayed states"),
         ("covariance", is_gated, "gate a sensor's samples"),

@@ -226,7 +226,7 @@ class Spec(Record):
     inputs: Annotated[dict[Entry, Input], Field(max_length=MOST_SIGNALS)] = {}
     define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
     states: Annotated[dict[Entry, State], Field(min_length=1, max_length=MOST_SIGNALS)]
-    sensors: Annotated[dict[Entry, Sensor], Field(min_length=1, max_length=MOST_SIGNALS)]
+    sensors: Annotated[dict[Entry, Sensor], Field(max_length=MOST_SIGNALS)] = {}
     outputs: Annotated[dict[Name, Formula], Field(max_length=MOST_OUTPUTS)] = {}
     estimator: EstimatorChoice = EstimatorChoice()
     simulation: SimulationSettings | None = None

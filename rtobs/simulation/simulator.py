@@ -155,6 +155,9 @@ class Simulator:
             + self.model.state_space.spread(self.model.noise.initial_std)
         )
         fine = (abs(log.truth) < limit).all(axis=1) & np.isfinite(log.u).all(axis=1)
+        if not self.model.spec.sensors:  # The equations are an estimator's, so they are no truth.
+            given = [name in self.plant.settings.states for name in self.model.states]
+            log = replace(log, truth=np.where(given, log.truth, np.nan))
         if fine.all():
             return log
         end = int(np.argmin(fine))

@@ -1,0 +1,64 @@
+"""kind = "custom": the state equations are the estimator, and its measurements are inputs."""
+
+from collections.abc import Iterable, Sequence
+
+from rtobs.base.errors import InputError
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs, constant
+from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports
+from rtobs.frame.estimate_store import EstimateStore
+from rtobs.frame.frame import Frame, Steps
+from rtobs.logs.log import Log
+from rtobs.model.model import Model
+
+
+class Custom(Estimator):
+    title = "Custom estimator"
+    supports = Supports(
+        sensors=False,
+        rotations=True,
+        inputs_before=True,
+        formula_start=True,
+        memories=True,
+        comparison=False,
+    )
+    kind: str = "custom"
+
+    @classmethod
+    def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
+        for name, state in model.spec.states.items():
+            if state.bounds or state.noise_std or state.noise_bound:
+                raise InputError(
+                    f"states.{name}: a custom estimator does only what its equations say, so it"
+                    " takes no noise or bounds. Remove the key, and use clip(...) for a limit."
+                )
+        return Designed(cls())
+
+    def verify(self, model: Model) -> None:
+        return None
+
+    def steps(self, frame: Frame) -> Steps:
+        return CustomSteps(frame)
+
+
+class CustomSteps(Steps):
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.store = frame, EstimateStore(frame.program, frame.model.state_space)
+
+    def init(self, x0: Exprs) -> None:
+        self.store.reset(x0)
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        return self.store.read()
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        frame, model = self.frame, self.frame.model
+        x, space = self.store.read(), model.state_space
+        change = model.dynamics.change(frame.program, model.bind(x, u, frame.parameters()))
+        turned, correction = space.normalised(x + change), change[space.errors]
+        for _, error in space.rotations:  # The quaternion is at hand, so its turn is not needed.
+            correction[error] = constant(0)
+        self.store.settle(correction)
+        for stored, _ in space.rotations:
+            self.store.rounded.part(stored.start, 4).write(turned[stored])
+        return self.store.rounded.read()
