@@ -48,6 +48,9 @@ class CustomSteps(Steps):
     def init(self, x0: Exprs) -> None:
         self.store.reset(x0)
 
+    def place(self, state: int, value: Expr) -> None:
+        raise AssertionError("With no sensors, no state starts from a sample.")
+
     def correct(self, u: Exprs, y: Array) -> Exprs:
         return self.store.read()
 
