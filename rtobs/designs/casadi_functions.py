@@ -30,6 +30,8 @@ def casadi_functions(model: Model, program: Program) -> dict[str, casadi.Functio
     )
     if not (model.delayed or model.scope.memories.among(model.dynamics.equations)):
         functions["model"] = _translated(_plant_step(model), [])
+        if model.settable.names:
+            functions["model_with_parameters"] = _translated(_plant_step(model.adjustable), [])
     return functions
 
 
@@ -48,13 +50,13 @@ def _translated(function: Function, state: list[Place]) -> casadi.Function:
 def _plant_step(model: Model) -> Function:
     program, space = Program("plant", FLOAT64), model.state_space
 
-    def step(x: Array, u: Array, following: Array) -> None:
-        change = model.dynamics.change(program, model.bind(x.read(), u.read()))
-        following.write(space.normalised(x.read() + change))
+    def step(*arrays: Array) -> None:
+        x, *others = (array.read() for array in arrays[:-1])
+        change = model.dynamics.change(program, model.bind(x, *others))
+        arrays[-1].write(space.normalised(x + change))
 
-    return program.function(
-        "model", step, {"x": space.size, "u": len(model.u)}, {"next_x": space.size}
-    )
+    inputs = {"x": space.size, "u": len(model.u)} | ({"p": len(model.p)} if len(model.p) else {})
+    return program.function("model", step, inputs, {"next_x": space.size})
 
 
 def _places(*memories: Memory) -> list[Place]:

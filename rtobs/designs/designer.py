@@ -59,8 +59,9 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
     """The kind's own design step and its check, with the spec's noise levels as they stand."""
     with designing(model):
         model.periods.require_clear()
-        designed = checked_kind(model).design(model, logs, partial(fits_budget, model))
-        substeps = [substep_note(model)] if _takes_substeps(model) else []
+        kind = checked_kind(model)
+        designed = kind.design(model, logs, partial(fits_budget, model))
+        substeps = [substep_note(model.adjustable)] if _takes_substeps(model) else []
         result = Design(
             spec=model.spec,
             estimator=designed.estimator,
@@ -72,14 +73,14 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
 
 
 def _takes_substeps(model: Model) -> bool:
-    return checked_kind(model).supports.covariance and not model.dynamics.flow.is_linear
+    return checked_kind(model).supports.covariance and not model.adjustable.dynamics.is_exact
 
 
 def _with_logged_substeps(model: Model, logs: Sequence[Log]) -> Model:
     if model.spec.substeps or not _takes_substeps(model):
         return model
-    count = max(logged_substeps(model, log.u, log.y, log.truth) for log in logs)
-    if count <= model.dynamics.substeps:
+    count = max(logged_substeps(model.adjustable, log.u, log.y, log.truth) for log in logs)
+    if count <= model.adjustable.dynamics.substeps:
         return model
     return Model(model.spec.changed(substeps=count), model.source)
 

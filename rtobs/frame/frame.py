@@ -16,6 +16,7 @@ from rtobs.frame import ranges
 from rtobs.frame.first_samples import FirstSamples
 from rtobs.frame.formula_start import FormulaStart, default_start
 from rtobs.frame.memory_store import MemoryStore
+from rtobs.frame.parameters import SettableProgram
 from rtobs.frame.screen import Screen
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.model.model import Model
@@ -46,7 +47,11 @@ class Frame:
         """A `trainable` frame is float64, and can be differentiated."""
         self.model, spec = model, model.spec
         precision = FLOAT64 if trainable else model.precision
-        self.program = program = Program(model.name, precision, flat=trainable)
+        self.program = program = (
+            SettableProgram(model, precision)
+            if model.is_adjustable
+            else Program(model.name, precision, flat=trainable)
+        )
         program.doc = _usage(program.name, title, model)
         logged = {name: spec.sensors[name] for name in model.sensors}
         for key, table in (("x", spec.states), ("u", spec.inputs), ("y", logged)):
@@ -192,6 +197,8 @@ class Frame:
             doc = "The spec's outputs, for this step's inputs u and its estimate x."
             out = {"out": len(model.outputs)}
             program.function("outputs", self._outputs, u | x, out, doc=doc, returns_status=False)
+        if isinstance(program, SettableProgram):
+            program.close()
         return program
 
     def _received(self, steps: Steps, inputs: Exprs, y: Array) -> Array:

@@ -1,8 +1,9 @@
-"""How the state moves over one step: exactly where it is linear, and by RK4 otherwise."""
+"""How the state moves over one step: exactly, by an exponential integrator, or by RK4."""
 
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,9 @@ from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.codegen.graph import evaluate, substitute, symbols_in
 from rtobs.codegen.program import Program
 from rtobs.model import rotations as quaternions
+from rtobs.model.coefficients import gathered
 from rtobs.model.domains import everywhere_defined
+from rtobs.model.exponential import SplitRates
 from rtobs.model.linear import LinearForm, accumulated_noise, hold, summands
 from rtobs.model.space import Space
 from rtobs.model.spec import MOST_SUBSTEPS
@@ -25,6 +28,8 @@ from rtobs.proofs.intervals import EVERYTHING, Interval
 LARGEST_TURN, LARGEST_DECAY = 0.5, 1.0
 # Decay times step. Below this, a step's noise is overstated by at most 13% if it does not decay.
 STIFF_DECAY = 0.25
+_SERIES_ERROR = 1e-12  # Of each coefficient of an exponential that names parameters.
+FINE_SUBSTEPS = 64  # Of an exponential integrator, where nothing has chosen fewer.
 
 
 class Dynamics:
@@ -35,6 +40,8 @@ class Dynamics:
 
     A quaternion begins at each index in `rotations`. Its last three equations are the body's
     angular velocity. It turns by the exponential, and is held half way while the others move.
+
+    The `parameters` are symbols that stay put from step to step, so the linear part may name them.
     """
 
     def __init__(
@@ -47,7 +54,10 @@ class Dynamics:
         substeps: int | None = None,
         ranges: Mapping[Expr, tuple[float, float] | None] | None = None,
         rotations: Sequence[int] = (),
+        integrator: str | None = None,
+        parameters: Sequence[Expr] = (),
     ) -> None:
+        self._integrator, self.parameters = integrator, parameters
         self.x, self.equations, self.discrete, self.dt = x, equations, discrete, dt
         self.samples, self._substeps = samples, substeps
         self._ranges = ranges = ranges or {}
@@ -64,17 +74,75 @@ class Dynamics:
     @cached_property
     def held(self) -> tuple[LinearForm, Floats]:
         """The change over a step with the nonlinear terms held, and its coefficients' errors."""
+        if self.is_exact and not self.flow.is_linear:
+            form = LinearForm.of(self.glide + self.jumps, self.x)
+            return form, _SERIES_ERROR * abs(np.hstack([form.of_state, form.of_terms]))
         return hold(LinearForm.of(self.rates + self.jumps, self.x), self.dt, self.discrete)
 
     @cached_property
+    def split(self) -> SplitRates:
+        rates = gathered(self.rates, self.parameters)
+        return SplitRates.of(rates, self.x, self.parameters, self.box, self.samples)
+
+    @cached_property
+    def can_split(self) -> bool:
+        return not self.rotations and self.split.is_affordable
+
+    @cached_property
+    def is_settable(self) -> bool:
+        """Whether the rates name parameters that have ranges, unlike those being fitted."""
+        named = symbols_in(self.rates).intersection(self.parameters)
+        return bool(named) and all(self._ranges.get(node) for node in named)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        if self.flow.is_linear:
+            return True
+        may_split = self.is_settable or self.method != "rk4"
+        return may_split and self.can_split and not self.split.nonlinear
+
+    @cached_property
+    def method(self) -> Any:
+        """Unless one is named, RK4, wherever its sub-steps are within the limit."""
+        if self.flow.is_linear or self._integrator == "rk4":
+            return "rk4"
+        if self._integrator and not self.can_split:
+            raise InputError(
+                "integrator: it takes no rotation, nor parameters that are set or fitted in the"
+                " linear part of more than five coupled states. Remove the key."
+            )
+        if self._integrator or self._substeps:
+            return self._integrator or "rk4"
+        is_too_stiff = self._needed(self.rates, self.samples) > MOST_SUBSTEPS
+        return "exponential4" if is_too_stiff and self.can_split else "rk4"
+
+    @cached_property
     def substeps(self) -> int:
-        return 1 if self.flow.is_linear else self._substeps or self.substeps_at(self.samples)
+        if self.is_exact:
+            return 1
+        if self._substeps or self.method == "rk4":
+            return self._substeps or self.substeps_at(self.samples)
+        return max(FINE_SUBSTEPS, self.substeps_at(self.samples))
+
+    @cached_property
+    def sampled_rates(self) -> Exprs:
+        """The part of the rates that the integrator samples, and whose stiffness matters."""
+        if self.method == "rk4":
+            return self.rates
+        return self.split.rest(self.dt / (self._substeps or FINE_SUBSTEPS))
+
+    def stepped_by(self, integrator: str, substeps: int) -> "Dynamics":
+        return self._like(self.equations, substeps, integrator)
 
     def rewritten(self, equations: Exprs, substeps: int | None = None) -> "Dynamics":
         if (equations == self.equations).all():
             return self
-        given = self.discrete, self.dt, self.samples, substeps or self._substeps, self._ranges
-        return Dynamics(self.x, equations, *given, self.rotations)
+        integrator = self.method if substeps else self._integrator
+        return self._like(equations, substeps or self._substeps, integrator)
+
+    def _like(self, equations: Exprs, substeps: int | None, integrator: str | None) -> "Dynamics":
+        given = self.discrete, self.dt, self.samples, substeps, self._ranges, self.rotations
+        return Dynamics(self.x, equations, *given, integrator, self.parameters)
 
     @cached_property
     def defined(self) -> "Dynamics":
@@ -82,7 +150,10 @@ class Dynamics:
         return self.rewritten(everywhere_defined(self.equations, self.box), self.substeps)
 
     def needed_substeps(self, points: Mapping[Expr, Floats]) -> float:
-        poles = np.linalg.eigvals(self.sampled_jacobians(self.rates, points)).ravel()
+        return self._needed(self.sampled_rates, points)
+
+    def _needed(self, rates: Exprs, points: Mapping[Expr, Floats]) -> float:
+        poles = np.linalg.eigvals(self.sampled_jacobians(rates, points)).ravel()
         turn, decay = np.maximum(abs(poles.imag), poles.real), -poles.real
         fastest = max(turn.max(initial=0) / LARGEST_TURN, decay.max(initial=0) / LARGEST_DECAY)
         return float(self.dt * fastest)
@@ -132,6 +203,8 @@ class Dynamics:
         if self.flow.is_linear:
             return hold(self.flow, self.dt, self.discrete)[0].expressions()
         h, slopes = self.dt / self.substeps, [self.rates]
+        if self.is_exact or self.method != "rk4":
+            return self.split.change("exponential1" if self.is_exact else self.method, h)
         for fraction in (0.5, 0.5, 1.0):
             ahead = self.x + fraction * h * slopes[-1]
             slopes.append(substitute(self.rates, dict(zip(self.x, ahead, strict=True))))
@@ -157,14 +230,32 @@ class Dynamics:
     def noise_covariance(self, noise_std: Floats, linear_part: bool = False) -> Floats:
         """Of one step. Within it, noise spreads through a linear model, or its `linear_part`.
 
-        In any other, only that of the stiff states does.
+        In any other, only that of the stiff states does. Settable parameters give the most.
         """
+        if self.spreads_noise and not linear_part:
+            each = sampled(self.spread(as_exprs(noise_std**2)), self.samples)
+            variances = np.diagonal(each, axis1=1, axis2=2)
+            widening = np.sqrt(variances.max(0) / np.maximum(variances.mean(0), 1e-300))
+            return np.asarray(each.mean(0) * np.outer(widening, widening))
         rates = self.flow.of_state if linear_part or self.flow.is_linear else self._stiff_columns
         errors = self.space.errors
         rates, discrete = rates[np.ix_(errors, errors)], self.discrete[errors]
         density = np.diag(np.where(discrete, 0.0, noise_std**2))
         continuous = accumulated_noise(rates, density, self.dt)
         return np.asarray(continuous + np.diag(np.where(discrete, noise_std**2, 0.0)))
+
+    @cached_property
+    def spreads_noise(self) -> bool:
+        """Whether the noise of a step is that of `spread`."""
+        if self.flow.is_linear:
+            return False
+        return (self.is_settable or self.method != "rk4") and self.can_split
+
+    def spread(self, variances: Exprs) -> Exprs:
+        """The covariance of one step, through the linear part as its parameters make it."""
+        density, jumps = (np.where(self.discrete == side, variances, 0.0) for side in (False, True))
+        spread = self.split.noise(as_exprs(density), self.dt, self._stiff_columns)
+        return as_exprs(spread + np.diag(jumps))
 
     def sampled_jacobians(
         self, expressions: Exprs, points: Mapping[Expr, Floats] | None = None
@@ -176,7 +267,8 @@ class Dynamics:
     @cached_property
     def _stiff_columns(self) -> Floats:
         """The Jacobian by the states that decay quickly at every sample, where they are slowest."""
-        jacobians = self.sampled_jacobians(self.rates)
+        rates = self.split.nonlinear_rates if self.spreads_noise else self.rates
+        jacobians = self.sampled_jacobians(rates)
         if not len(jacobians):
             return np.zeros_like(self.flow.of_state)
         decays = -self.dt * np.diagonal(jacobians, axis1=1, axis2=2)

@@ -1,8 +1,9 @@
 """Split equations into a linear part and other terms, and discretise the linear part exactly."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat, ctx
@@ -14,24 +15,37 @@ from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import ordered, symbols_in
 
 
-def summands(expression: Expr) -> dict[Expr, float]:
-    """The expression as a weighted sum of terms that are no sums. The constant term is 1."""
-    weights, terms = {expression: 1.0}, dict[Expr, float]()
+def summands(expression: Expr, *, steady: Container[Expr] = ()) -> dict[Expr, Any]:
+    """The expression as a weighted sum of terms that are no sums. The constant term is 1.
+
+    A weight is a number, or an expression of the `steady` nodes.
+    """
+    weights: dict[Expr, Any] = {expression: 1.0}
+    terms = dict[Expr, Any]()
+
+    def is_weight(node: Expr) -> bool:
+        return node.is_constant or node in steady
+
+    def add(to: dict[Expr, Any], node: Expr, factor: Any, weight: Any) -> None:
+        factor = factor.data if isinstance(factor, Expr) and factor.is_constant else factor
+        to[node] = to.get(node, 0.0) + factor * weight
+
     for node in reversed(ordered([expression])):
         weight = weights.pop(node, 0.0)
-        if not weight:
+        if weight == 0:
             continue
-        if node.op in ("add", "sub", "neg"):
+        if is_weight(node):
+            add(terms, constant(1), node, weight)
+        elif node.op in ("add", "sub", "neg"):
             signs = {"add": (1, 1), "sub": (1, -1), "neg": (-1,)}[node.op]
             for sign, arg in zip(signs, node.args, strict=True):
-                weights[arg] = weights.get(arg, 0.0) + sign * weight
-        elif node.op == "mul" and node.args[0].is_constant:
-            weights[node.args[1]] = weights.get(node.args[1], 0.0) + node.args[0].data * weight
-        elif node.is_constant:
-            terms[constant(1)] = terms.get(constant(1), 0.0) + node.data * weight
+                add(weights, arg, sign, weight)
+        elif node.op == "mul" and any(map(is_weight, node.args)):
+            other, factor = sorted(node.args, key=is_weight)
+            add(weights, other, factor, weight)
         else:
             terms[node] = weight
-    return {term: weight for term, weight in reversed(terms.items()) if weight}
+    return {term: weight for term, weight in reversed(terms.items()) if weight != 0}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from rtobs.base.records import located
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.graph import ordered
 from rtobs.codegen.precision import PRECISIONS
+from rtobs.model.coefficients import gathered
 from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.entries import whole_name
@@ -25,6 +27,7 @@ from rtobs.model.noise import Noise
 from rtobs.model.periods import Periods
 from rtobs.model.scales import error_scales
 from rtobs.model.scope import Scope
+from rtobs.model.settable import Settable
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, error_states, read_toml, rotations_in
 from rtobs.model.terms import loaded_terms
@@ -41,7 +44,7 @@ class Model:
     """x[k+1] = f(x[k], u[k]) + noise and y[k] = h(x[k], u[k]) + noise, one step every `dt`.
 
     `dynamics` is f and `measures` is h, over the symbols `x` and `u`. The parameters named in
-    `free` stay symbols too, `p`, so that they can be fitted. `delayed` explains the
+    `free` stay symbols too, `p`, so that they can be fitted or set. `delayed` explains the
     symbols that stand for delayed states in f. `written_measures` is h with its `%` and `wrap`,
     which `sensor_space` otherwise stands for.
 
@@ -50,7 +53,15 @@ class Model:
     kin, whose values may follow the inputs in `bind`.
     """
 
-    def __init__(self, spec: Spec, source: Path | None = None, free: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        source: Path | None = None,
+        free: Sequence[str] = (),
+        is_adjustable: bool = False,
+    ) -> None:
+        self.settable, self.is_adjustable = Settable(spec), is_adjustable
+        free = self.settable.names if is_adjustable else free
         if any(term.file and not term.weights for term in spec.networks.values()):
             spec = spec.changed(networks=loaded_terms(spec.networks, source))
         self.spec, self.source, self.name, self.dt = spec, source, spec.name, spec.dt
@@ -58,6 +69,8 @@ class Model:
         self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], spec.logged_sensors
         self.x, self.u, self.p = (symbols(names) for names in (self.states, self.inputs, free))
         self.initial = np.array([state.nominal for state in spec.states.values()])
+        nominal = as_exprs([spec.parameters[name].value for name in free])
+        self.parameter_values = self.p if is_adjustable else nominal
         with located(source):
             values = {str(node): node for node in (*self.x, *self.u, *self.p)}
             self.scope = Scope(spec, values, memories=Memories(spec.dt))
@@ -68,17 +81,21 @@ class Model:
                     for n, s in spec.sensors.items()
                 ]
             )
-            self.dynamics = dynamics_of(spec, spec.states, self.scope, self._samples(free))
+            self.dynamics = dynamics_of(
+                spec, spec.states, self.scope, self._samples(free), model=self
+            )
             self.periods = periods = Periods(spec, self.dynamics, self.written_measures, self.p)
             self.dynamics = self.dynamics.rewritten(periods.equations)
             self.measures = periods.measures
+            if is_adjustable:
+                self._gather_parameters()
             self.delayed = self.scope.delays.among(self.dynamics.equations)
             self.outputs = [*self.formulas.outputs]
             self.memories = self.scope.memories.among(self._every_formula())
             self._check_memories()
             self._check_size()
             self._check_delays()
-        self.noise = Noise(spec, self.dynamics, free, self.formulas)
+        self.noise = Noise(spec, self.dynamics, [*self.parameter_values], self.formulas)
         scale = error_scales(self.dynamics, self.noise, self.initial)
         self.state_space = Space(
             periods.states, scale, periods.state_centres, self.dynamics.rotations
@@ -117,6 +134,13 @@ class Model:
             if values is not None
             for node, value in zip(nodes, values, strict=True)
         }
+
+    @cached_property
+    def adjustable(self) -> "Model":
+        """As it is generated: with the settable parameters as `p`, and not as their values."""
+        if self.is_adjustable or not self.settable.names:
+            return self
+        return Model(self.spec, self.source, is_adjustable=True)
 
     @property
     def inputs_act_before(self) -> bool:
@@ -210,9 +234,27 @@ class Model:
 
     def _samples(self, free: Sequence[str]) -> dict[Expr, Floats]:
         samples = typical_values({**self.spec.states, **self.spec.inputs})
+        if self.is_adjustable:
+            return samples | dict(zip(self.p, self.settable.samples(_SAMPLE_POINTS).T, strict=True))
         return samples | {
             symbol(n): np.full(_SAMPLE_POINTS, self.spec.parameters[n].value) for n in free
         }
+
+    def _gather_parameters(self) -> None:
+        elsewhere = copy(self.dynamics)
+        elsewhere.samples = {node: values[2:] for node, values in elsewhere.samples.items()}
+        own, other = self.periods, Periods(self.spec, elsewhere, self.written_measures, self.p)
+        for name, period, moved in zip(self.spec.sensors, own.sensors, other.sensors, strict=True):
+            if period != moved:
+                raise InputError(
+                    f"sensors.{name}: where it wraps depends on a settable parameter. Fix that"
+                    " parameter, or scale the reading before the estimator sees it."
+                )
+        self.dynamics = self.dynamics.rewritten(gathered(self.dynamics.equations, self.p))
+        self.measures = gathered(self.measures, self.p)
+        self.written_measures = gathered(self.written_measures, self.p)
+        outputs = self.formulas.outputs
+        outputs |= zip(outputs, gathered(as_exprs([*outputs.values()]), self.p), strict=True)
 
     def _every_formula(self) -> list[Expr]:
         formulas = self.formulas
@@ -294,7 +336,9 @@ def dynamics_of(
     scope: Scope,
     samples: Mapping[Expr, Floats],
     table: str = "states",
+    model: Model | None = None,
 ) -> Dynamics:
+    """Without an estimator's `model` they are a true plant's, and take none of its short cuts."""
     equations = [
         scope.expression(f"{table}.{name}.{key}", text, state.rotation)
         for name, state in states.items()
@@ -306,6 +350,8 @@ def dynamics_of(
     past = {node: samples[delayed.state] for node, delayed in scope.delays.found.items()}
     signals: dict[str, State | Input] = {**spec.inputs, **states}
     ranges = {symbol(name): signal.range for name, signal in signals.items()}
+    if model and model.is_adjustable:
+        ranges |= {node: spec.parameters[str(node)].range for node in model.p}
     x, samples = symbols(states), scope.memories.sampled({**samples, **past})
     dynamics = Dynamics(
         x,
@@ -316,6 +362,8 @@ def dynamics_of(
         spec.substeps,
         ranges,
         rotations_in(states),
+        None,
+        [*model.p] if model else (),
     )
     if not dynamics.flow.is_linear:
         _require_manageable(table, dynamics.rates, dynamics.x, stages=4)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.model.coefficients import steady_nodes
 from rtobs.model.dynamics import Dynamics, sampled
 from rtobs.model.formulas import Formulas
 from rtobs.model.spec import Spec, error_states
@@ -36,7 +37,7 @@ class Noise:
     """
 
     def __init__(
-        self, spec: Spec, dynamics: Dynamics, free: Sequence[str], formulas: Formulas
+        self, spec: Spec, dynamics: Dynamics, parameters: Sequence[Value], formulas: Formulas
     ) -> None:
         states, sensors = error_states(spec.states).values(), spec.sensors.values()
         self._dynamics = dynamics
@@ -50,7 +51,7 @@ class Noise:
         )
         self.varies = any(not factor.is_constant for table in factors for factor in table)
         self.huber_threshold = np.array([sensor.huber_threshold for sensor in sensors])
-        self._parameters = [spec.parameters[name].value for name in free]
+        self._parameters = parameters
         pairs = zip(sensors, self.sensor_std, strict=True)
         self.sensor_bound = np.array([s.noise_bound or NOISE_BOUND_STDS * std for s, std in pairs])
 
@@ -69,6 +70,20 @@ class Noise:
     def unit_covariances(self) -> list[Floats]:
         """What a noise of 1 on each state alone adds over one step."""
         return [self._dynamics.noise_covariance(unit) for unit in np.eye(len(self.process_std))]
+
+    @property
+    def follows_parameters(self) -> bool:
+        return bool(self._dynamics.parameters) and self._dynamics.spreads_noise
+
+    def step_covariance(self, variances: Exprs) -> Exprs:
+        """Where it `follows_parameters`: what noises of these variances add over one step."""
+        dynamics = self._dynamics
+        steady = steady_nodes(variances, dynamics.parameters)
+        total = dynamics.spread(as_exprs([v if v in steady else 0 for v in variances]))
+        for unit, variance in zip(np.eye(len(variances)), variances, strict=True):
+            if variance not in steady:
+                total = total + dynamics.spread(as_exprs(unit)) * variance
+        return total
 
     def process_covariance(self, linear_part: bool = False) -> Floats:
         """Of one step."""

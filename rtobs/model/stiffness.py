@@ -14,6 +14,7 @@ from rtobs.proofs.intervals import enclose
 # Eigenvalue times sub-step: a little past what the sub-steps are chosen for, and short of 2.78,
 # where a decay turns into growth.
 _FLAGGED_TURN, _FLAGGED_DECAY = 0.6, 2.0
+_CAUTION = {"exponential1": 10.0, "exponential2": 2.0}  # Lower orders need shorter steps.
 _MARGIN = 1.5
 _LOGGED_POINTS = 256
 _WILD_SHARE = 0.001
@@ -26,11 +27,13 @@ def too_stiff(model: Model) -> Expr:
     diagonals of the Jacobian and of its square, which no change of units alters.
     """
     dynamics, verdict = model.dynamics, constant(False, BOOL)
-    if dynamics.flow.is_linear:
+    if dynamics.is_exact:
         return verdict
-    nominal = model.bind(p=[dynamics.samples[p][0] for p in model.p])
-    slopes = substitute(jacobian(dynamics.defined.rates, model.x), nominal)
-    h, tests = model.dt / dynamics.substeps, dict[Expr, float]()
+    slopes = substitute(
+        jacobian(dynamics.defined.sampled_rates, model.x), model.bind(p=model.parameter_values)
+    )
+    h = model.dt / dynamics.substeps * _CAUTION.get(dynamics.method, 1.0)
+    tests = dict[Expr, float]()
     for i, own in enumerate(np.diag(slopes)):
         loops = ops.dot(np.delete(slopes[i], i), np.delete(slopes[:, i], i))
         tests |= {own: _FLAGGED_TURN / h, -own: _FLAGGED_DECAY / h}
@@ -69,6 +72,11 @@ def substep_note(model: Model) -> str:
     """How many there are, and which signals could make them too few."""
     count, box = model.dynamics.substeps, model.dynamics.box
     note = f"Each step takes {count} Runge-Kutta sub-step{'s' * (count > 1)}."
+    if (method := model.dynamics.method) != "rk4":
+        note = (
+            f"The linear part is stepped exactly, and the rest to order {method[-1]} in {count}"
+            f" sub-step{'s' * (count > 1)}."
+        )
     telling = symbols_in([too_stiff(model)])
     if free := [str(n) for n in (*model.u, *model.x) if n in telling and not box[n].is_finite]:
         note += (

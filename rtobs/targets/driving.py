@@ -22,6 +22,7 @@ FEWEST_ROWS = 1000
 # A simulated run is cut short of its whole length where that would take long.
 _MOST_ROWS, _MOST_ROWS_ON_A_WIRE, _MOST_INSTRUCTIONS = 20_000, 2_000, 2e8
 _MOST_ROWS_IN_LOOP, _ROWS_AGAIN = 5_000, 250
+_ROWS_AFTER_A_CHANGE = 25
 _FREE_RUN_SECONDS = 5.0
 
 
@@ -83,8 +84,18 @@ class Driver:
                 target.run(calls, advance)
                 if is_exact:
                     self._read_out(target)
+        if is_exact:
+            self._change(target, first_rows(first, _ROWS_AFTER_A_CHANGE))
         if self.mode is Mode.FREE_RUN:
             self._free_run(target, first)
+
+    def _change(self, target: Target, signals: Signals) -> None:
+        for number, change in enumerate(self.subject.changes()):
+            if number == 0:
+                self.subject.begin(target)
+            target.run(change)
+            target.run(self._calls(0, signals, STRESS))
+            self._read_out(target)
 
     def _read_out(self, target: Target) -> None:
         """Compare what the functions that only report, such as `std`, have to say."""

@@ -45,6 +45,15 @@ class EstimatorSubject(Subject):
     def setup(self) -> list[Calls]:
         return [Calls.once("init", default_start(self.model))]
 
+    def changes(self) -> list[Calls]:
+        """Corners of the parameters' ranges, a point within, then values that must be refused."""
+        settable = self.model.settable
+        if not settable.names:
+            return []
+        beyond, unknown = 2 * settable.high - settable.low, np.nan * settable.low
+        values = [*settable.corners(8), settable.samples(4)[2], beyond, unknown]
+        return [Calls.once("set_parameters", p, label="parameters") for p in values]
+
     def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
         from rtobs.logs.reading import read_logs
 

@@ -49,6 +49,10 @@ class Subject(ABC):
         """The calls that begin each episode."""
         return [Calls.once("init")]
 
+    def changes(self) -> list[Calls]:
+        """Calls that alter a running program, and after each of which it is replayed further."""
+        return []
+
     def begin(self, target: Target) -> None:
         for calls in self.setup():
             target.run(calls)

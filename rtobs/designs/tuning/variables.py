@@ -30,6 +30,7 @@ class Variable:
     start: float
     shares: Mapping[str, float]
     """The lines of the spec that it sets, each to this multiple of itself."""
+    limits: tuple[float, float] | None = None
 
     @property
     def title(self) -> str:
@@ -58,7 +59,9 @@ class Variables:
         for name, parameter in spec.parameters.items():
             if parameter.fit:
                 value = parameter.value
-                self.entries.append(Variable("parameters", name, "value", value, value, {name: 1}))
+                self.entries.append(
+                    Variable("parameters", name, "value", value, value, {name: 1}, parameter.range)
+                )
         self.start = np.array([entry.start for entry in self.entries])
         self.is_parameter = np.array([entry.table == "parameters" for entry in self.entries])
         self.is_process = np.array([entry.table == "states" for entry in self.entries])
@@ -105,12 +108,21 @@ class Variables:
         allowed = np.log(np.divide(THRESHOLDS, self.start[self.is_threshold, None]))
         bounds[self.is_threshold] = np.clip(allowed, [-np.inf, 0], [0, np.inf])
         bounds[self.is_threshold & self.fixed_thresholds] = 0.0
+        for k, entry in enumerate(self.entries):
+            if entry.limits:
+                ends = np.arcsinh(np.array([entry.start, *entry.limits]) / self._unit[k])
+                bounds[k] = np.clip(ends[1:] - ends[0], *bounds[k])
         return bounds
 
     def stored(self, position: Floats) -> list[float]:
         """Six digits are plenty, and one that has not moved keeps exactly the spec's value."""
         rows = zip(self.entries, position, self.values(position), strict=True)
-        return [float(f"{value:.6g}") if moved else entry.given for entry, moved, value in rows]
+        return [
+            float(np.clip(float(f"{value:.6g}"), *entry.limits or (-np.inf, np.inf)))
+            if moved
+            else entry.given
+            for entry, moved, value in rows
+        ]
 
     def spec_at(self, position: Floats, onto: Spec | None = None) -> Spec:
         """Their own spec, or another for the same plant, with the values that have moved."""

@@ -32,7 +32,7 @@ class ProcessNoise(Split):
         parts = formulas.process_factors, formulas.input_factors[self.noisy], columns.ravel()
         super().__init__(np.concatenate(parts), model, "noise")
         self._driven = nonzero(columns)
-        self.sources = model.noise.unit_covariances()
+        self.sources = [] if model.noise.follows_parameters else model.noise.unit_covariances()
         for source in self.sources:
             spread = np.diag(source)
             if np.count_nonzero(spread) > 1:
@@ -53,7 +53,11 @@ class ProcessNoise(Split):
         """U D U', with U unit upper triangular."""
         n = len(variances)
         rest, upper = as_exprs(np.zeros((n, n))), as_exprs(np.eye(n))
-        for variance, source in zip(variances, self.sources, strict=True):
+        if self.model.noise.follows_parameters:
+            rest = self.model.noise.step_covariance(variances)
+            # It is worked out on the target, in the filter's own precision.
+            rest[np.diag_indices(n)] *= 1 + 16 * self.model.precision.roundoff
+        for variance, source in zip(variances, self.sources, strict=False):
             rest[source != 0] += source[source != 0] * variance
         for j in reversed(range(n)):
             rows = [i for i in range(j) if not rest[i, j].equals(0)]

@@ -36,8 +36,9 @@ MOST_OPERATIONS = 12_000  # On the covariance in a time step of the plain form, 
 
 
 def safe_short_cuts(model: Model, may_be_plain: bool, may_prune: bool) -> ShortCuts:
+    model = model.adjustable
     with np.errstate(all="ignore"):
-        trial = _Trial(model)
+        trial = Trial(model)
         if not len(trial.jacobians):
             return NO_SHORT_CUTS
         pruning = trial.pruning() if may_prune and model.dynamics.substeps == 1 else None
@@ -48,7 +49,7 @@ def safe_short_cuts(model: Model, may_be_plain: bool, may_prune: bool) -> ShortC
     return ShortCuts(covariance="plain" if is_plain else "factored", pruning=pruning)
 
 
-class _Trial:
+class Trial:
     """The model, linearised for good at each of some `points`. Arrays have a row for each."""
 
     def __init__(self, model: Model) -> None:
@@ -67,8 +68,12 @@ class _Trial:
         rows = at(error_slopes(model.measures, dynamics)) / sensor_std[..., None]
         driven = at(input_slopes(dynamics, model.u[noisy]) if noisy.size else substep[:, :0])
         driven *= at(levels.input_std * formulas.input_factors)[:, None, noisy]
-        own = at(levels.process_std * formulas.process_factors) ** 2
-        added = np.tensordot(own, noise.unit_covariances(), 1) + driven @ driven.mT
+        own = levels.process_std * formulas.process_factors
+        if noise.follows_parameters:
+            added = at(noise.step_covariance(own * own))
+        else:
+            added = np.tensordot(at(own) ** 2, noise.unit_covariances(), 1)
+        added += driven @ driven.mT
         is_defined = [np.isfinite(each).all(axis=(1, 2)) for each in (jacobians, rows, added)]
         used = np.flatnonzero(np.all(is_defined, axis=0))[:POINTS]
         self.points = {node: values[used] for node, values in self.everywhere.items()}
@@ -113,7 +118,7 @@ class _Trial:
         # Only at the start may a state be known exactly.
         if not (np.isfinite(before).all() and (std[:, 1:] ** 2 > LEAST_VARIANCE[bits]).all()):
             return False
-        after = _informed(before, self._information(self.rates > 0))
+        after = informed(before, self.information(self.rates > 0))
         # A sample of several states leaves them as correlated as it is more precise than they were.
         mixed = self.rows * ((self.rows != 0).sum(axis=-1, keepdims=True) > 1)
         precision = ((abs(mixed) @ std[..., None]) ** 2).max(axis=(-2, -1), initial=1)
@@ -134,12 +139,12 @@ class _Trial:
         remains = np.random.default_rng(0).random((len(jacobians), len(self.rates))) < 0.5
         remains[np.arange(len(jacobians)) % 4 < 2] = False
         seeing, blind = (
-            list(_doubled(jacobians, self.noise, self._information(weights)))
+            list(_doubled(jacobians, self.noise, self.information(weights)))
             for weights in (self.rates, self.rates * remains)
         )
         phases, last = [], self.start
         for spans in (seeing, blind, seeing):
-            phases.append([last, *(q + f @ _informed(last, g) @ f.mT for f, q, g in spans)])
+            phases.append([last, *(q + f @ informed(last, g) @ f.mT for f, q, g in spans)])
             reached = np.array(phases[-1])
             ends = np.minimum.accumulate(self._is_oriented(reached)).sum(axis=0) - 1
             last = reached[ends, range(len(last))]
@@ -156,12 +161,12 @@ class _Trial:
         """Whether so many steps come out right if their typical rounding errors all add up."""
         exact = self.covariances[0, doublings + 1]
         rounding = self.model.precision.roundoff / 2 * exact * np.eye(exact.shape[-1])
-        spans = _doubled(self.jacobians, self.noise + rounding, self._information(self.rates))
+        spans = _doubled(self.jacobians, self.noise + rounding, self.information(self.rates))
         f, q, g = next(span for k, span in enumerate(spans) if k == doublings)
-        change = _relative(q + f @ _informed(self.start, g) @ f.mT - exact, _deviations(exact))
+        change = _relative(q + f @ informed(self.start, g) @ f.mT - exact, _deviations(exact))
         return bool((abs(change[self._is_oriented(exact)]) <= LARGEST_DRIFT).all())
 
-    def _information(self, weights: Floats) -> Floats:
+    def information(self, weights: Floats) -> Floats:
         return np.asarray((self.rows * weights[..., None]).mT @ self.rows)
 
     def _cost(self, matrices: list[Exprs]) -> int:
@@ -192,7 +197,7 @@ def _inverse(matrices: Floats) -> Floats:
     return np.where(is_regular, inverse, np.nan)
 
 
-def _informed(covariance: Floats, information: Floats) -> Floats:
+def informed(covariance: Floats, information: Floats) -> Floats:
     return _inverse(np.eye(covariance.shape[-1]) + covariance @ information) @ covariance
 
 

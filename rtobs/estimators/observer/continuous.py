@@ -44,6 +44,7 @@ class PaperProofs(Record):
 
 def applies(model: Model, network: Network) -> bool:
     """To linear models in continuous time, with no slow sensor, angle sensor or filter state."""
+    model = model.adjustable
     is_linear = model.dynamics.flow.is_linear and model.sensing.is_linear
     plain = len(network.output) == model.state_space.error_size and max(model.sensor_every) == 1
     return is_linear and plain and not any([*model.dynamics.discrete, *model.sensor_space.periods])

@@ -110,7 +110,8 @@ def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, l
                 " so the nearest one that has is used."
             ]
             return plant, network, certificate, altered if (boost, distrust) != (1, 0) else []
-    raise CheckFailed(_obstacle(ObservedPlant(model)))
+    hint = f" One gain must serve the whole range of {', '.join(model.settable.names)}: narrow it."
+    raise CheckFailed(_obstacle(ObservedPlant(model)) + hint * bool(model.settable.names))
 
 
 def observed_plants(model: Model) -> list[ObservedPlant]:

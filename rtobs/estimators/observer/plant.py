@@ -6,7 +6,7 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.floats import Floats
-from rtobs.certificates.assumptions import Assumptions, disturbance_bound
+from rtobs.certificates.assumptions import Assumptions, disturbance_bound, widened
 from rtobs.certificates.channels import Term, analyse_term, moves_with
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.graph import substitute, symbols_in
@@ -29,6 +29,8 @@ class Part:
 
     def at(self, model: Model, x: Exprs, u: Exprs) -> Exprs:
         inputs = model.bind(u=u)
+        if not model.is_adjustable:  # As in training, which is at the spec's own values.
+            inputs |= model.adjustable.bind(p=model.settable.nominal.tolist())
         terms = substitute(self.stored.terms, inputs)
         for column, term in self.channels.items():
             terms[column] = term.at(x, inputs)
@@ -47,10 +49,13 @@ class Part:
 class ObservedPlant:
     def __init__(self, model: Model, by_size: bool = False, kinks: bool = True) -> None:
         """`by_size` bounds each bounded term by its size, which suits very steep ones."""
-        self.model, self.by_size, self.kinks = model, by_size, kinks
+        self.model = model = model.adjustable
+        self.by_size, self.kinks = by_size, kinks
         step = model.dynamics.held[0].expressions()
         self.assumed = Assumptions(model, step)
-        self.box = dict(self.assumed.box)
+        # A settable parameter is to the proof as an input is: anywhere in its range.
+        ranges = {p: widened(model.dynamics.box[p], model.precision) for p in model.p}
+        self.box = self.assumed.box | ranges
         for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
             if delay:
                 raise InputError(f'sensors.{name}.delay: only kind = "ekf" or "mhe" takes a delay.')

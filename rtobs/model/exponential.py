@@ -1,0 +1,200 @@
+"""Exponential integrators: x' = A x + G t(x), with A stepped exactly and only the terms t sampled.
+
+A and G may name parameters. Their exponential is then an expression too: a series over a short
+time, doubled often enough for the parameters' whole range.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.codegen.expr import Expr, Exprs, Value, as_expr, as_exprs
+from rtobs.codegen.graph import evaluate, substitute, symbols_in
+from rtobs.codegen.matrices import nonzero, product
+from rtobs.model.coefficients import steady_nodes
+from rtobs.model.linear import summands
+from rtobs.proofs.intervals import Interval, enclose
+
+Exponential = Literal["exponential1", "exponential2", "exponential4"]
+# With an eigenvalue times the short time below the first, the series is exact to 5e-16.
+_SHORT, _POWERS = 0.25, 10
+_HEADROOM = 64.0  # On a coefficient whose parameters have no range, as while they are fitted.
+MOST_PRODUCTS = 150  # In one product of matrices that name parameters: five coupled states.
+
+
+@dataclass(frozen=True)
+class SplitRates:
+    """of_state @ x + of_terms @ terms. `largest` bounds the size of each entry of `of_state`."""
+
+    x: Exprs
+    of_state: Exprs
+    of_terms: Exprs
+    terms: Exprs
+    largest: Floats
+
+    @classmethod
+    def of(
+        cls,
+        rates: Exprs,
+        x: Exprs,
+        parameters: Collection[Expr],
+        box: Mapping[Expr, Interval],
+        samples: Mapping[Expr, Floats],
+    ) -> "SplitRates":
+        steady, states = steady_nodes(rates, parameters), set(x)
+        rows = [summands(rate, steady=steady) for rate in rates]
+        terms = list(dict.fromkeys(term for row in rows for term in row if term not in states))
+        weights = as_exprs([[row.get(term, 0.0) for term in (*x, *terms)] for row in rows])
+        own = weights[:, : len(x)]
+        spans = zip(enclose(own.flat, box), evaluate(own.flat, samples), strict=True)
+        sizes = [
+            max(-span.low, span.high) if span.is_finite else _HEADROOM * np.max(np.abs(seen))
+            for span, seen in spans
+        ]
+        largest = np.where(nonzero(own), np.reshape(sizes, own.shape), 0.0)
+        return cls(x, own, weights[:, len(x) :], as_exprs(terms), largest)
+
+    @cached_property
+    def nonlinear(self) -> list[int]:
+        return [k for k, t in enumerate(self.terms) if not symbols_in([t]).isdisjoint(self.x)]
+
+    @cached_property
+    def pace(self) -> float:
+        """No eigenvalue is larger. Unlike a norm, this is the same in any units."""
+        is_finite = np.isfinite(self.largest).all()
+        return float(abs(np.linalg.eigvals(self.largest)).max()) if is_finite else math.inf
+
+    @cached_property
+    def is_affordable(self) -> bool:
+        """Whether the exponential is small enough for straight code."""
+        reach = np.linalg.matrix_power(nonzero(self.of_state) | self._same, len(self.x))
+        varying = (reach @ _varying(self.of_state) @ reach).astype(int)
+        return (
+            self.pace < math.inf and (varying * (reach.astype(int) @ reach)).sum() <= MOST_PRODUCTS
+        )
+
+    @property
+    def nonlinear_rates(self) -> Exprs:
+        return self._driven(as_exprs(np.eye(len(self.x))), self.terms)
+
+    def rest(self, h: float) -> Exprs:
+        """The nonlinear terms' mean rate over a step, after the linear part has damped them."""
+        return self._driven(self._integrals(h)[0], self.terms) / h
+
+    def change(self, method: Exponential, h: float) -> Exprs:
+        """Over a time `h`. With no nonlinear terms, every method is exact."""
+        whole = self._integrals(h, 3 if method == "exponential4" else 1)
+        if method == "exponential1" or not self.nonlinear:
+            return self._held(whole[0], self.terms)
+        if method == "exponential2":
+            middle = self._held(self._integrals(h, share=self._centroid(h))[0], self.terms)
+            return self._held(whole[0], self._terms_after(middle))
+        # Krogstad's scheme, which keeps its order better than others where A is stiff.
+        half, (first, second, third) = self._integrals(h / 2, 2), whole
+        to_half, to_end = self._held(half[0], self.terms), self._held(first, self.terms)
+        a = self._terms_after(to_half) - self.terms
+        b = self._terms_after(to_half + self._driven(4 / h * half[1], a)) - self.terms
+        c = self._terms_after(to_end + self._driven(2 / h * second, b)) - self.terms
+        curve = 4 / h**2 * third
+        inner = self._driven(2 / h * second - curve, a + b)
+        return as_exprs(to_end + inner + self._driven(curve - second / h, c))
+
+    def noise(self, density: Exprs, dt: float, extra: Floats) -> Exprs:
+        """The covariance after `dt` of white noise that spreads through A + `extra`."""
+        pace = float(abs(np.linalg.eigvals(self.largest + abs(extra))).max())
+        doublings = _doublings(2 * pace * dt)
+        h = dt / 2**doublings
+        step, given, times = _arithmetic(h * (self.of_state + extra), h * np.diag(density) + 0.0)
+        spread = given
+        for k in range(_POWERS, 0, -1):
+            moved = times(step, spread)
+            spread = given + _mirrored(moved + moved.T) / (k + 1)
+        growth = times(step, _series(step, 1, times))
+        for _ in range(doublings):
+            moved = spread + times(growth, spread)
+            spread = _mirrored(spread + moved + times(growth, moved.T).T)
+            growth = 2 * growth + times(growth, growth)
+        return as_exprs(spread)
+
+    @property
+    def _same(self) -> Any:
+        return np.eye(len(self.x), dtype=bool)
+
+    def _integrals(self, h: float, count: int = 1, share: Value = 1.0) -> list[Exprs]:
+        return _integrals(self.of_state, share * h, _doublings(self.pace * h), count)
+
+    def _centroid(self, h: float) -> Expr:
+        """When in the step a term acts on average. A state that decays forgets the early part."""
+        driven = np.flatnonzero(nonzero(self.of_terms[:, self.nonlinear]).any(axis=1))
+        i = max(driven, key=lambda i: self.largest[i, i])
+        own = self.of_state[i : i + 1, i : i + 1]
+        first, second = _integrals(own, h, _doublings(self.largest[i, i] * h), 2)
+        return as_expr(second[0, 0] / (h * first[0, 0]))
+
+    def _held(self, integral: Exprs, terms: Exprs) -> Exprs:
+        weights = product(integral, np.hstack([self.of_state, self.of_terms]))
+        return as_exprs(weights @ np.concatenate([self.x, terms]))
+
+    def _driven(self, integral: Exprs, terms: Exprs) -> Exprs:
+        own = self.nonlinear
+        return as_exprs(product(integral, self.of_terms[:, own]) @ terms[own])
+
+    def _terms_after(self, change: Exprs) -> Exprs:
+        return substitute(self.terms, dict(zip(self.x, self.x + change, strict=True)))
+
+
+def _integrals(rates: Exprs, time: Value, doublings: int, count: int) -> list[Exprs]:
+    """Of exp(A (time - s)) s^k / k! over the time, for each k below `count`."""
+    step, short, times = _arithmetic(
+        rates * (time * 0.5**doublings), as_exprs([time * 0.5**doublings])
+    )
+    h = short[0]
+    series = [_series(step, k + 1, times) for k in range(count)]
+    # exp(A h) less the identity, which keeps the digits of a slow state beside a fast one.
+    growth = times(step, series[0])
+    sums = [each * math.prod([h] * (k + 1)) for k, each in enumerate(series)]
+    for _ in range(doublings):
+        sums = [
+            2 * each
+            + times(growth, each)
+            + sum(sums[k - j] * (math.prod([h] * j) / math.factorial(j)) for j in range(1, k + 1))
+            for k, each in enumerate(sums)
+        ]
+        growth, h = 2 * growth + times(growth, growth), 2 * h
+    return [*map(as_exprs, sums)]
+
+
+def _series(step: Any, first: int, times: Callable[[Any, Any], Any]) -> Any:
+    """The sum of step^k / (k + first)!."""
+    identity = np.eye(len(step))
+    total: Any = identity / math.factorial(_POWERS + first)
+    for k in reversed(range(_POWERS)):
+        total = times(step, total) + identity / math.factorial(k + first)
+    return total
+
+
+def _arithmetic(a: Any, b: Any) -> tuple[Any, Any, Callable[[Any, Any], Any]]:
+    """Both arrays and their product's rule: on plain numbers where they can be, which is quick."""
+    a, b = as_exprs(a), as_exprs(b)
+    if _varying(a).any() or _varying(b).any():
+        return a, b, lambda left, right: product(left, as_exprs(right))
+    values = np.vectorize(lambda entry: entry.data, otypes=[float])
+    # Unlike BLAS, this gives the same bits on every machine.
+    return values(a), values(b), lambda left, right: (left[:, :, None] * right).sum(axis=1)
+
+
+def _varying(matrix: Exprs) -> Any:
+    return np.reshape([not entry.is_constant for entry in matrix.flat], matrix.shape)
+
+
+def _mirrored(matrix: Any) -> Any:
+    return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
+
+
+def _doublings(size: float) -> int:
+    return math.ceil(math.log2(max(1.0, size / _SHORT)))
