@@ -352,6 +352,7 @@ def dynamics_of(
     ranges = {symbol(name): signal.range for name, signal in signals.items()}
     if model and model.is_adjustable:
         ranges |= {node: spec.parameters[str(node)].range for node in model.p}
+    is_coarse = model is None and spec.integrator not in (None, "rk4")
     x, samples = symbols(states), scope.memories.sampled({**samples, **past})
     dynamics = Dynamics(
         x,
@@ -359,10 +360,10 @@ def dynamics_of(
         discrete,
         spec.dt,
         samples,
-        spec.substeps,
+        None if is_coarse else spec.substeps,
         ranges,
         rotations_in(states),
-        None,
+        spec.integrator if model else None,
         [*model.p] if model else (),
     )
     if not dynamics.flow.is_linear:

@@ -1,0 +1,100 @@
+"""Choose how a design steps its model: the cheapest way that is accurate enough."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any, get_args
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.codegen.expr import Expr
+from rtobs.codegen.graph import evaluate, ordered
+from rtobs.model.coefficients import steady_nodes
+from rtobs.model.dynamics import Dynamics, sampled
+from rtobs.model.exponential import Exponential
+from rtobs.model.model import Model
+
+NOISE_SHARE = 0.05  # Of a step's noise, so the error adds 0.25% to its variance.
+SMALL_ERROR, LARGE_ERROR = 1e-3, 1e-2  # Of what the nonlinear terms do in a step.
+SLOWEST_POLE = 0.02  # Times dt. A slower linear part is no burden to RK4.
+# Of RK4's operations: the most where RK4 is accurate enough, and where it is not.
+WORTHWHILE, DEAREST = 0.8, 2.0
+_SUBSTEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
+_KERNEL_OPERATIONS = {"div": 8, "sqrt": 8} | dict.fromkeys(
+    ("sin", "cos", "tan", "atan2", "exp", "log", "tanh", "pow", "interp", "interp2"), 20
+)
+_MOST_SETTINGS = 16
+
+
+def with_integrator(model: Model, is_noisy: bool) -> Model:
+    """With the choice written into its spec. Unless `is_noisy`, no noise hides an error."""
+    spec, dynamics = model.spec, model.adjustable.dynamics
+    if spec.substeps or spec.integrator == "rk4" or dynamics.is_exact or not dynamics.can_split:
+        return model
+    if not spec.integrator and dynamics.split.pace * model.dt < SLOWEST_POLE:
+        return model
+    with np.errstate(all="ignore"):
+        found = next(_accurate(model, is_noisy), None)
+    if found is None:
+        return model
+    return Model(spec.changed(integrator=found.method, substeps=found.substeps), model.source)
+
+
+def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
+    """Cheapest first. The errors are root mean squares, for each state and set of parameters."""
+    given, asked = model.adjustable.dynamics.defined, model.spec.integrator
+    methods = [asked] if asked else get_args(Exponential)
+    costs = {method: _operations(given.stepped_by(method, 1)) for method in methods}
+    ceiling = np.inf if asked else DEAREST * _operations(given) * given.substeps
+    ways = sorted((costs[m] * n, m, n) for m, n in product(methods, _SUBSTEPS))
+    if ways[0][0] > ceiling:
+        return
+    points, count = _points(model)
+    truth = _change(given.stepped_by("exponential4", 2 * _SUBSTEPS[-1]), points)
+    usable = np.isfinite(truth).all(axis=1, keepdims=True)
+
+    def size(values: Floats) -> Floats:
+        squares = np.where(usable, values**2, 0.0).reshape(count, -1, len(given.x))
+        return np.asarray(np.sqrt(squares.mean(axis=1)))
+
+    effect = size(model.dt * sampled(given.split.rest(model.dt), points))
+    allowed = small = SMALL_ERROR * effect
+    is_tried = given.method == "rk4" and given.substeps <= _SUBSTEPS[-1]
+    usual = size(_change(given, points) - truth) if is_tried else small
+    if is_noisy:
+        noise = np.sqrt(np.diag(model.noise.process_covariance(linear_part=True)))
+        allowed = np.minimum(NOISE_SHARE * noise, LARGE_ERROR * effect)
+        # The noise was stated for the spec's own parameters, which are the first set.
+        allowed[1:] = np.maximum(allowed, small)[1:]
+    allowed = np.fmax(allowed, np.minimum(usual, small)) + 1e-9 * size(truth)
+    if (usual <= allowed).all():
+        ceiling *= WORTHWHILE / DEAREST
+    for cost, method, substeps in ways if usable.any() else ():
+        tried = given.stepped_by(method, substeps)
+        if cost <= ceiling and (size(_change(tried, points) - truth) <= allowed).all():
+            yield tried
+
+
+def _points(model: Model) -> tuple[dict[Expr, Floats], int]:
+    """The typical points, once for the spec's parameters and once for each of some corners."""
+    samples, p = model.adjustable.dynamics.samples, model.adjustable.p
+    sets = np.array([model.settable.nominal, *model.settable.corners(_MOST_SETTINGS)])
+    rows = len(samples[model.x[0]])
+    points = {node: np.tile(values, len(sets)) for node, values in samples.items()}
+    return points | dict(zip(p, np.repeat(sets, rows, axis=0).T, strict=True)), len(sets)
+
+
+def _change(dynamics: Dynamics, points: Mapping[Expr, Floats]) -> Floats:
+    steady = [*steady_nodes(dynamics.glide, dynamics.parameters)]
+    known: dict[Expr, Any] = {**points, **dict(zip(steady, evaluate(steady, points), strict=True))}
+    start = np.column_stack([points[state] for state in dynamics.x])
+    moved = np.zeros_like(start)
+    for _ in range(dynamics.substeps):
+        known |= dict(zip(dynamics.x, (start + moved).T, strict=True))
+        moved += sampled(dynamics.glide, known)
+    return moved
+
+
+def _operations(dynamics: Dynamics) -> int:
+    nodes = ordered(dynamics.glide, steady_nodes(dynamics.glide, dynamics.parameters))
+    return sum(_KERNEL_OPERATIONS.get(node.op, 1) for node in nodes if node.args)
