@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rtobs.codegen.c_body import POOL, CBody, CNames
 from rtobs.codegen.expr import REAL, Type
+from rtobs.codegen.fixed.scales import Scale
 from rtobs.codegen.names import comment, distinct_constants
 from rtobs.codegen.passes.pipeline import Routine, for_microcontroller, lower
 from rtobs.codegen.program import Label, Program
@@ -80,6 +81,7 @@ def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
         "names": names,
         "vectors": {key: vectors for key, (_, vectors) in constants.items()},
         "single": program.precision.bits == 32,
+        "scales": _scales(program, indices),
         "word": names.type(Type.WORD),
         "block_macros": sorted(names.block_macros),
         "calls": set(re.findall(rf"\b{program.name}_(\w+)\(", definitions)),
@@ -87,9 +89,11 @@ def print_c(program: Program, foreign: ForeignCode | None = None) -> CLibrary:
         "signatures": [(_signature(names, f), f.doc) for f in lowered.functions if f.public],
     }
     environment = templates("rtobs.codegen")
-    library = environment.get_template("library.c.j2")
+    kind = "integers" if program.precision.is_fixed else "library"
+    library = environment.get_template(f"{kind}.c.j2")
     code, source = (library.render(context, definitions=definitions, guarded=g) for g in (0, 1))
     # A guard against one compiler's flags changes no result, so it makes no firmware stale.
+    code += "".join(f"{scale.unit} {scale.offset}" for _, scale in _scales(program, indices))
     fingerprint = int.from_bytes(hashlib.sha256(code.encode()).digest()[:8])
     header = environment.get_template("library.h.j2").render(context, fingerprint=fingerprint)
     return CLibrary(program.name, header, source, fingerprint)
@@ -100,6 +104,12 @@ def _indices(prefix: str, labels: Sequence[Label]) -> tuple[list[str], dict[str,
     starts = {x.name[:-3]: i for i, x in enumerate(labels) if x.name.endswith("[0]")}
     names = [f"{prefix}_{n}" for n in distinct_constants([*(x.name for x in labels), *starts])]
     return names[: len(labels)], dict(zip(names[len(labels) :], starts.values(), strict=True))
+
+
+def _scales(program: Program, indices: Mapping[str, Sequence[str]]) -> list[tuple[str, Scale]]:
+    """Of each signal that has a name, by the constant of its index."""
+    named = [key for key in indices if key in program.scales]
+    return [pair for key in named for pair in zip(indices[key], program.scales[key], strict=True)]
 
 
 def _signature(names: CNames, function: Function) -> str:
@@ -151,7 +161,7 @@ def _function(names: CNames, function: Function, routine: Routine) -> str:
             lines.append(f"(void){memory.name};")
         elif memory.values:
             default = f"{function.name}_{memory.name}"
-            tables += [_table(names, default, memory.values, REAL), ""]
+            tables += [_table(names, default, memory.values, memory.type), ""]
             lines += [
                 f"if ({memory.name} == NULL) {{",
                 f"    {memory.name} = {names.prefix}_{default};",
@@ -162,6 +172,7 @@ def _function(names: CNames, function: Function, routine: Routine) -> str:
     head = f"{'' if function.public else 'static '}{_signature(names, function)}"
     last = "return (uint32_t)status;" if function.returns_status else "(void)status;"
     indented = [f"    {line}" for line in lines]
-    return "\n".join(
-        [*tables, head, "{", *indented, *CBody(names, routine).lines, f"    {last}", "}"]
-    )
+    body = CBody(names, routine).lines
+    if names.precision.is_fixed:
+        body = [re.sub(r"^ *if .*{$", rf"\g<0> {names.prefix.upper()}_BRANCH", x) for x in body]
+    return "\n".join([*tables, head, "{", *indented, *body, f"    {last}", "}"])

@@ -34,10 +34,11 @@ from rtobs.codegen.expr import (
     constant,
     symbol,
 )
+from rtobs.codegen.fixed.scales import Scale
 from rtobs.codegen.graph import ordered, substitute
 from rtobs.codegen.names import c_prefix, identifier
 from rtobs.codegen.passes.calls import calls_in, without_calls
-from rtobs.codegen.precision import Precision
+from rtobs.codegen.precision import FIXED32, INTEGERS, Precision
 from rtobs.codegen.statements import (
     STATUS,
     Block,
@@ -78,6 +79,8 @@ class Program:
         self.labels: dict[str, Sequence[Label]] = {}
         self.sizes: dict[str, int] = {}  # Further lengths that C callers need, as NAME_N<KEY>.
         self.flags: dict[int, Label] = {}
+        self.scales: dict[str, Sequence[Scale]] = {}  # In fixed point, by `Memory.key`.
+        self.number = INT if precision is INTEGERS else REAL  # The type of every argument.
         self.held_flag = 0  # Set by a function that calls a subroutine at the edge of its limits.
         self._subroutines: dict[tuple[Subroutine, bool], Function] = {}
         self._open: list[Function] = []
@@ -131,7 +134,7 @@ class Program:
         """
         sides: dict[Role, Mapping[str, int]] = {"input": inputs or {}, "output": outputs or {}}
         arguments = [
-            Memory(key, (size,), REAL, role, labels=key if key in self.labels else None)
+            Memory(key, (size,), self.number, role, labels=key if key in self.labels else None)
             for role, sizes in sides.items()
             for key, size in sizes.items()
         ]
@@ -157,7 +160,8 @@ class Program:
                 raise ValueError(f"{function.name} takes {formal.size} values as {formal.name}.")
         statements = list(walk(function.body))
         nodes = ordered(node for statement in statements for node in operands(statement))
-        if self.flat or len(nodes) + len(statements) <= INLINE_NODES:
+        is_small = len(nodes) + len(statements) <= INLINE_NODES
+        if self.flat or (is_small and self.precision is not FIXED32):  # Its pass inlines all.
             self._seal()
             function.trace(*(array.part(0, array.size) for array in arrays))
             self._seal()
@@ -169,6 +173,8 @@ class Program:
 
     def as_index(self, whole: Expr) -> Expr:
         """A real that is a whole number from 0 to a million, as an integer."""
+        if whole.type is INT:
+            return whole
         shifted = whole + 2.0**self.precision.fraction_bits
         return ops.cast(ops.bits(shifted) & (2**20 - 1), INT)
 
@@ -197,11 +203,11 @@ class Program:
             yield turn
 
     @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
+    def when(self, condition: Expr) -> Iterator[If]:
         branch = If(as_expr(condition, BOOL))
         self._blocks[-1].append(branch)
         with self._branch(branch.body):
-            yield
+            yield branch
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
@@ -230,6 +236,8 @@ class Program:
         if not index.is_constant or not all(other.is_constant for other in known):
             known = {i: old for i, old in known.items() if i.is_constant and index.is_constant}
         known[index] = value
+        if self.precision is FIXED32 and memory.type is REAL and memory.role != "local":
+            del known[index]  # The store will round it, and may saturate it.
         self._known[memory] = known
         self._blocks[-1].append(Store(memory, index, value))
 
@@ -239,7 +247,11 @@ class Program:
 
     def layout(self) -> np.dtype[Any]:
         """The state as C lays it out: reals, then integers, then parameters."""
-        formats = {REAL: self.precision.name, INT: "int32", Type.WORD: f"uint{self.precision.bits}"}
+        formats = {
+            REAL: self.precision.dtype,
+            INT: "int32",
+            Type.WORD: f"uint{self.precision.bits}",
+        }
         fields = [(field.name, formats[field.type], field.shape) for field in self.fields()]
         return np.dtype(fields or [("unused", "int32", ())], align=True)
 

@@ -36,6 +36,11 @@ class Memory:
         return self.role in ("input", "output")
 
     @property
+    def key(self) -> str:
+        """Its name in `Program.scales`. Arguments of one name have the same scales everywhere."""
+        return f"s->{self.name}" if self.in_state else self.name
+
+    @property
     def in_state(self) -> bool:
         return self.role in ("state", "parameter")
 

@@ -28,6 +28,8 @@ def firmware_sources(program: Program, library: CLibrary, board: Board) -> dict[
     functions = list(signatures(program).values())
     frame_bytes = max(board.frame_bytes, smallest_frame(functions, program.precision.dtype))
     settings = {"FRAME_BYTES": f"{frame_bytes}u", "BAUD": f"UINT32_C({board.baud})"}
+    if program.precision.is_fixed:
+        settings["INTEGERS"] = "1"
     if board.clock_mhz:
         settings["CLOCK_HZ"] = f"UINT32_C({round(board.clock_mhz * 1e6)})"
     if board.memory:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.numba_printer import Buffer
-from rtobs.codegen.precision import Precision
+from rtobs.codegen.precision import FLOAT32, Precision
 
 ROWS = 24
 _SCALES = (10.0, 1e3, 1e6, 1e15)
@@ -15,6 +15,7 @@ _SCALES = (10.0, 1e3, 1e6, 1e15)
 def stress_signals(signals: Mapping[str, Buffer], precision: Precision) -> dict[str, Floats]:
     """One sequence of cases. Each spoils one argument, and leaves the others ordinary."""
     rng = np.random.default_rng(0)
+    precision = FLOAT32 if precision.is_fixed else precision  # The signals are in real units.
     ordinary = {name: _every_sample(values) for name, values in signals.items()}
     cases = [ordinary]
     for name, values in ordinary.items():

@@ -2,11 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.base.errors import InputError, suggest
+from rtobs.codegen.fixed.real_units import decoded, encoded
 from rtobs.codegen.numba_printer import Buffer
 from rtobs.hil.build import Build
 from rtobs.hil.calls import Calls, FreeRun, Mismatch, Trace
@@ -103,8 +105,8 @@ class Target:
                 raise InputError(
                     f"There is no function {name!r}. {suggest(name, self._signatures)}"
                 )
-            with np.errstate(over="ignore"):
-                arrays = [np.asarray(given, real) for given in arguments]
+            keys = chain(self._keys(name, "input"), repeat(""))
+            arrays = [encoded(self.program, *pair) for pair in zip(keys, arguments, strict=False)]
             rows = len(arrays[0]) if rows is None and arrays else rows
             shapes = [(rows, size) for size in self._signatures[name].inputs]
             if (given := [array.shape for array in arrays]) != shapes:
@@ -139,7 +141,14 @@ class Target:
         self._rows[series] += len(inputs)
         by_function = split(outputs, [function.output_count for function in batch.functions])
         named = {
-            function.name: split(values, function.outputs)
+            function.name: [
+                decoded(self.program, *pair)
+                for pair in zip(
+                    self._keys(function.name, "output"),
+                    split(values, function.outputs),
+                    strict=True,
+                )
+            ]
             for function, values in zip(batch.functions, by_function, strict=True)
         }
         return Trace(label, list(named), inputs, named, status, ticks, wrong.max(axis=1), first)
@@ -154,6 +163,9 @@ class Target:
         self.gaps.other_flags += int(other_flags.any(axis=1).sum())
         gaps = self.gaps.measure(batch.functions, found[0], wanted[0])
         return np.hstack([~(gaps <= self.build.tolerance), np.zeros_like(other_flags)])
+
+    def _keys(self, function: str, role: str) -> list[str]:
+        return [m.key for m in self.program.functions[function].arguments if m.role == role]
 
     def _places(self, function: Signature) -> Iterator[tuple[str, str]]:
         for memory in self.program.functions[function.name].arguments:

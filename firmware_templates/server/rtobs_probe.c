@@ -5,6 +5,12 @@
 #include "rtobs_port.h"
 #include "rtobs_program.h"
 
+#ifdef RTOBS_INTEGERS
+uint32_t rtobs_probe_arithmetic(void)
+{
+    return 0;
+}
+#else
 enum { FLUSHES = 1, LOSES_NAN = 2, MISROUNDS = 4, FUSES = 8 };
 
 #define LIMIT(name) \
@@ -53,6 +59,7 @@ uint32_t rtobs_probe_arithmetic(void)
     const int rounding = misrounds() ? MISROUNDS : fuses() * FUSES;
     return (uint32_t)(flushes() * FLUSHES | loses_nan() * LOSES_NAN | rounding);
 }
+#endif
 
 void rtobs_probe_clock(uint32_t count, uint32_t found[3])
 {

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
+from rtobs.base.errors import InputError
 from rtobs.base.records import located
 from rtobs.base.stored_file import StoredFile
 from rtobs.certificates.claim import Claim
@@ -49,6 +50,8 @@ class Design(StoredFile):
     def program(self) -> Program:
         with located(self._source):
             program = self.estimator.program(self.model)
+            if program.precision.is_fixed:
+                program = self.estimator.in_integers(program, self.model)
         spec = self.spec.model_dump_json(exclude_defaults=True)
         save_whole_state(program, spec, self.estimator.model_dump_json(exclude_none=True))
         return program
@@ -57,4 +60,6 @@ class Design(StoredFile):
         """`casadi.Function`s: init(x0), step(state, u, y), model(x, u) and others."""
         from rtobs.designs.casadi_functions import casadi_functions  # CasADi imports slowly.
 
+        if self.model.precision.is_fixed:
+            raise InputError('CasADi has no integers. Design with precision = "float32" for it.')
         return casadi_functions(self.model, self.program())

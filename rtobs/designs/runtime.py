@@ -12,6 +12,7 @@ from rtobs.base.errors import InputError, suggest
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import REAL
+from rtobs.codegen.fixed.real_units import InRealUnits, decoded
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
@@ -134,7 +135,9 @@ class Runtime:
     @property
     def innovation(self) -> Buffer:
         """The latest samples less their predictions; 0 where one was missing."""
-        return np.array(self.state["innovation"][: len(self._y)])
+        return decoded(
+            self.program, "innovation", np.array(self.state["innovation"][: len(self._y)])
+        )
 
     @property
     def sensor_status(self) -> Buffer:
@@ -174,7 +177,7 @@ class Runtime:
         """The program, and what runs it: a `Compiled`, or another backend's stand-in for one."""
         program = design.program()
         add_detailed_steps(program, self.model)
-        return program, Compiled(program)
+        return program, (InRealUnits if program.precision.is_fixed else Compiled)(program)
 
 
 def _watches(program: Program) -> bool:
@@ -187,13 +190,19 @@ def add_detailed_steps(program: Program, model: Model) -> None:
     u, y, x = (memory.size for memory in functions["step"].arguments)
     fields = {memory.name: program.view(memory) for memory in program.memories}
 
+    if program.precision.is_fixed:
+        program.scales["innovation"] = program.scales.get("s->innovation", [])[:y]
+        program.scales["outputs"] = program.scales.get("out", [])
+
     def add(name: str, extras: dict[str, int]) -> None:
         def step(u: Array, y: Array, x: Array, *arrays: Array) -> None:
             def look() -> None:
                 for key, array in zip(extras, arrays, strict=True):
                     if key in ("innovation", "sensor_status"):
                         values = fields[key].read()[: len(array)]
-                        array.write([v if v.type is REAL else ops.cast(v, REAL) for v in values])
+                        array.write(
+                            [v if v.type is program.number else ops.cast(v, REAL) for v in values]
+                        )
                     else:
                         program.call(functions[key], *(u, x) * (key == "outputs"), array)
 

@@ -13,6 +13,7 @@ from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
 from rtobs.codegen.program import Program
 from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.scales import in_fixed_point, scales_of_ranges
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
@@ -39,6 +40,7 @@ class Supports:
     """A kind either needs sensors or takes none."""
     delayed_states: bool = False
     generated_controller: bool = False
+    fixed_point: bool = False
     rotations: bool = False
     inputs_before: bool = False
     formula_sensors: bool = False
@@ -81,6 +83,10 @@ class Estimator(Record):
     def program(self, model: Model) -> Program:
         frame = Frame(model, self.title)
         return frame.assemble(self.steps(frame))
+
+    def in_integers(self, program: Program, model: Model) -> Program:
+        """For fixed32: its `program`, with the estimate in the field x saturating at its range."""
+        return in_fixed_point(program, model, scales_of_ranges(model)).program
 
 
 Kind = TypeVar("Kind", bound=Estimator, covariant=True)
@@ -147,11 +153,15 @@ def supporting_kind(model: Model) -> type[Estimator]:
         ("delayed_states", model.delayed, "estimate a model with delayed states"),
         ("covariance", is_gated, "gate a sensor's samples"),
         ("generated_controller", controller and controller.kind, "generate a controller.kind"),
+        ("fixed_point", model.precision.is_fixed, 'take precision = "fixed32"'),
         *beyond_plain_equations(model),
     ):
         if is_asked and not getattr(kind.supports, feature):
             able = " or ".join(f'"{other}"' for other in kinds_with(feature))
             raise InputError(f"estimator.kind: {name!r} cannot {task}. Use kind = {able}.")
+    if model.precision.is_fixed and (model.delayed or model.state_space.rotations):
+        what = "delayed states" if model.delayed else "rotations"
+        raise InputError(f'estimator.precision: fixed32 takes no {what}. Use "float32".')
     return kind
 
 

@@ -6,30 +6,41 @@ from rtobs.model.space import Space
 
 
 class EstimateStore:
-    """The estimate is `x + carry`. Changes gather in `carry`; `settle` moves what fits to `x`."""
+    """The estimate is `x + carry`. Changes gather in `carry`; `settle` moves what fits to `x`.
+
+    Integers add exactly, so in fixed point there is no carry, and the store drops whole turns.
+    """
 
     def __init__(self, program: Program, space: Space, name: str = "x") -> None:
         self.space, self._precision = space, program.precision
         self.rounded = program.state(name, space.size, doc="The predicted state.", labels="x")
         doc = f"Changes that {name} does not hold yet."
         labels = "std" if space.rotations else "x"
-        self.carry = program.state(f"{name}_carry", space.error_size, doc=doc, labels=labels)
+        carried = 0 if program.precision.is_fixed else space.error_size
+        self.carry = program.state(f"{name}_carry", carried, doc=doc, labels=labels)
 
     def reset(self, x: Exprs) -> None:
         self.rounded.write(x)
         self.carry.write(0.0)
 
     def place(self, state: int, value: Expr) -> None:
-        self.rounded[state], self.carry[self.space.errors.index(state)] = value, 0.0
+        self.rounded[state] = value
+        if self.carry.size:
+            self.carry[self.space.errors.index(state)] = 0.0
 
     def read(self) -> Exprs:
-        return self.space.retract(self.rounded.read(), self.carry.read())
+        x = self.rounded.read()
+        return self.space.retract(x, self.carry.read()) if self.carry.size else x
 
     def add(self, change: Exprs) -> None:
-        self.carry.write(self.carry.read() + change)
+        gathering = self.carry if self.carry.size else self.rounded
+        gathering.write(gathering.read() + change)
 
     def settle(self, change: Exprs) -> None:
         """Add the change and renormalise; call it once a step. Whole turns are dropped."""
+        if not self.carry.size:
+            self.add(change)
+            return
         before, carry = self.rounded.read(), self.carry.read() + change
         after = self.space.retract(before, carry)
         rest = carry - self.space.taken(before, after, carry)

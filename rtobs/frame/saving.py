@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, REAL, WORD, Expr, constant
+from rtobs.codegen.expr import INT, WORD, Expr, Type, constant
 from rtobs.codegen.program import Program
 from rtobs.frame.status import Status
 
@@ -35,14 +35,13 @@ def record_saving(
     def header(numbers: Array) -> list[Expr]:
         digest = program.local("digest", kind=WORD, initial=identity)
         with program.loop(size) as k:
-            # The bits of a NaN differ from core to core.
-            word = ops.select(ops.is_nan(numbers[k]), 2**31 - 1, ops.bits(numbers[k]))
+            word = _word(numbers[k])
             # Each step is one-to-one, so no damage to a single entry leaves the word alone.
             mixed = (digest.get() ^ word) * _MULTIPLIER
             digest.set(mixed ^ (mixed >> 15))
         word = digest.get()
         word = word ^ (word >> 32) if program.precision.bits == 64 else word
-        return [constant(FORMAT_VERSION), *_halves(word)]
+        return [constant(FORMAT_VERSION, program.number), *_halves(word, program.number)]
 
     def save(saved: Array) -> None:
         write(saved.part(_HEADER, size))
@@ -77,7 +76,7 @@ def save_whole_state(program: Program, *facts: object) -> None:
         return
     fields = [program.view(field) for field in program.fields()]
     # An integer takes two reals, since float32 holds only 24 bits.
-    widths = [1 if field.memory.type is REAL else 2 for field in fields]
+    widths = [1 if field.memory.type is program.number else 2 for field in fields]
 
     def entries(numbers: Array) -> Iterator[tuple[Array, Array]]:
         start = 0
@@ -91,7 +90,8 @@ def save_whole_state(program: Program, *facts: object) -> None:
 
     def write(numbers: Array) -> None:
         for own, kept in entries(numbers):
-            kept.write(own.get() if len(kept) == 1 else _halves(ops.cast(own.get(), WORD)))
+            value = own.get()
+            kept.write(value if len(kept) == 1 else _halves(ops.cast(value, WORD), program.number))
 
     def read(numbers: Array) -> None:
         for own, kept in entries(numbers):
@@ -106,5 +106,12 @@ def save_whole_state(program: Program, *facts: object) -> None:
     record_saving(program, "the whole state", size, identity, write, read)
 
 
-def _halves(word: Expr) -> list[Expr]:
-    return [ops.cast(ops.cast(half & 0xFFFF, INT), REAL) for half in (word, word >> 16)]
+def _word(number: Expr) -> Expr:
+    if number.type is INT:
+        return ops.cast(number, WORD)
+    # The bits of a NaN differ from core to core.
+    return ops.select(ops.is_nan(number), 2**31 - 1, ops.bits(number))
+
+
+def _halves(word: Expr, kind: Type) -> list[Expr]:
+    return [ops.cast(ops.cast(half & 0xFFFF, INT), kind) for half in (word, word >> 16)]

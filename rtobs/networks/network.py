@@ -77,7 +77,7 @@ class Network(Record):
         return self.changed(layers=[a.changed(weights=b) for a, b in pairs], output=matrices[-1])
 
     def rounded(self, precision: Precision) -> Self:
-        return self.with_matrices([precision.round(matrix) for matrix in self.matrices])
+        return self.with_matrices([precision.round_gains(matrix) for matrix in self.matrices])
 
     def as_parameters(self, program: Program, name: str = "weights") -> list[Array]:
         """Trainable stand-ins for `matrices`, called NAME_0, NAME_1 and so on."""

@@ -22,6 +22,8 @@ def library_of(program: Program, backend: str) -> CLibrary:
     """By either generator that needs nothing but the program."""
     if backend == DEFAULT_BACKEND:
         return print_c(program)
+    if program.precision.is_fixed:
+        raise InputError(f"--backend {backend} has no fixed point. Use the default backend.")
     from rtobs.codegen.casadi_library import print_casadi_c  # CasADi imports slowly.
 
     return print_casadi_c(program)

@@ -137,5 +137,7 @@ def _as_kind(model: Model, kind: str) -> Model:
     """The spec's keys of [estimator] carry over to each kind that has them."""
     known = kind_named(kind).Settings.model_fields
     keys = {key: value for key, value in own_keys(model).items() if key in known}
-    choice = EstimatorChoice(kind=kind, precision=model.precision.name, **keys)
+    is_unable = model.precision.is_fixed and not kind_named(kind).supports.fixed_point
+    precision = "float32" if is_unable else model.precision.name
+    choice = EstimatorChoice(kind=kind, precision=precision, **keys)
     return Model(model.spec.changed(estimator=choice), model.source)

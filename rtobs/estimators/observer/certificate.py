@@ -60,6 +60,8 @@ class Certificate(Record):
     initial_error: Numbers
     rounding: NoiseBudget | None = None
     """What rounding and discretisation may add to d, v and q, where ranges allow a bound."""
+    extents: Numbers | None = None
+    """In fixed point: the size at which each entry of the estimate saturates."""
     reach: Numbers | None = None
     """Where the sectors are local: how far each neuron's argument may move from rest."""
     phases: list[Phase]

@@ -11,6 +11,7 @@ from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phas
 from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.quantisation import FixedGuarantee, extents_within
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.networks.network import Network
@@ -19,7 +20,7 @@ from rtobs.proofs.lyapunov import find_cycle, find_growths, growths_to_try
 
 _LEAST_REACH, _MOST_REACHES = 1e-3, 16
 _MISSES_MAY_WIDEN_BOUNDS = 10.0
-_ROUNDING_HEADROOM = 3.0
+_ROUNDING_HEADROOM, _FIXED_HEADROOM = 3.0, 1.25
 
 
 def regular_loops(
@@ -52,7 +53,7 @@ def certify(
     """A certificate with global sectors that has passed the exact check, if one is found."""
     network = network.rounded(plant.model.precision)
     found = _CertificateSearch(plant, network, proven, start=start).fastest()
-    return _with_rounding(found).certificate if found else None
+    return _with_rounding(found) if found else None
 
 
 def certify_locally(plant: ObservedPlant, network: Network) -> Certificate | None:
@@ -79,7 +80,7 @@ def certify_locally(plant: ObservedPlant, network: Network) -> Certificate | Non
         best = found
         if found and _region(found) == sum(probe.certificate.initial_error):
             break
-    return _with_rounding(best).certificate if best else None
+    return _with_rounding(best) if best else None
 
 
 def _region(guarantee: Guarantee) -> float:
@@ -142,21 +143,29 @@ class _CertificateSearch:
         return self.proven(plant, network, certificate)
 
 
-def _with_rounding(ideal: Guarantee) -> Guarantee:
-    """The allowance and the errors bound each other, so try a few that are ever more generous."""
-    plant, latest, stored = ideal.plant, ideal, ideal.certificate
+def _with_rounding(ideal: Guarantee) -> Certificate | None:
+    """The allowance and the errors bound each other, so try a few that are ever more generous.
+
+    Fixed point has no certificate without one, since its scales must hold the largest errors.
+    """
+    plant, stored, is_fixed = ideal.plant, ideal.certificate, ideal.plant.model.precision.is_fixed
+    latest = ideal = FixedGuarantee(plant, ideal.network, stored) if is_fixed else ideal
     search = _CertificateSearch(plant, ideal.network, type(ideal), stored.reach, stored.start)
-    for _ in range(3 if plant.is_bounded else 0):
-        allowance = ideal.rounding_within(latest.peaks.scaled(_ROUNDING_HEADROOM))
+    for _ in range(3 + is_fixed if plant.is_bounded else 0):
+        peaks = latest.peaks.scaled(_FIXED_HEADROOM if is_fixed else _ROUNDING_HEADROOM)
+        extents = extents_within(plant, peaks) if is_fixed else None
+        if extents is not None and not extents.max() < plant.largest:
+            break
+        allowance = ideal.with_region(extents=extents).rounding_within(peaks)
         if not all(np.isfinite(bound).all() for _, bound in allowance):
             break
         found = search.attempt(max(phase.regular.growth for phase in ideal.phases), allowance)
         if found is None:
             break
-        if found.rounding_is_covered:
-            return found
-        latest = found
-    return ideal
+        latest = found.with_region(extents=extents)
+        if latest.rounding_is_covered:
+            return latest.certificate
+    return None if is_fixed else stored
 
 
 def _largest_region(draft: Guarantee) -> Guarantee | None:

@@ -19,9 +19,11 @@ from rtobs.estimators.observer.continuous import PaperProofs
 from rtobs.estimators.observer.controller.certificate import NetworkController, require_fitting
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.quantisation import guarantee_type, quantised
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.scales import require_ranges
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log
 from rtobs.model.control_laws import laws_of
@@ -30,7 +32,7 @@ from rtobs.networks.network import Network
 
 
 class Observer(Estimator):
-    supports = Supports(generated_controller=True, training_without_truth=False)
+    supports = Supports(fixed_point=True, generated_controller=True, training_without_truth=False)
 
     network: Network
     certificate: Certificate
@@ -41,12 +43,14 @@ class Observer(Estimator):
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         from rtobs.estimators.observer.designer import design_observer
 
+        if model.precision.is_fixed:
+            require_ranges(model, ObservedPlant(model).assumed.space.wraps.tolist())
         settings = NeuralSettings.parse(own_keys(model), "estimator") if cls is Neural else None
         return design_observer(model, logs, fits, settings)
 
     def guarantee(self, model: Model) -> Guarantee:
         """Not yet checked."""
-        return Guarantee(self._plant(model), self.network, self.certificate)
+        return guarantee_type(model)(self._plant(model), self.network, self.certificate)
 
     def verify(self, model: Model) -> Claim:
         guarantee = self.guarantee(model)
@@ -69,6 +73,13 @@ class Observer(Estimator):
         program = frame.assemble(self.steps(frame))
         add_control(frame, self.controller)
         return program
+
+    def in_integers(self, program: Program, model: Model) -> Program:
+        extents = self.certificate.extents
+        if extents is None or extents.shape != (len(self.network.output),) or not extents.all():
+            raise InputError("estimator.certificate.extents: does not fit the model.")
+        network = self.network.rounded(model.precision)
+        return quantised(program, self._plant(model), network, self.certificate).program
 
     def _plant(self, model: Model) -> ObservedPlant:
         network, alarm, sensors = self.network, self.certificate.alarm, len(model.sensors)

@@ -28,7 +28,7 @@ class ObserverSteps(Steps):
         weights: Sequence[Array] = (),
     ) -> None:
         self.frame, self.program, self.model = frame, frame.program, frame.model
-        self.plant, self.network, self.weights = plant, network, weights
+        self.plant, self.network, self.weights = plant, self._held(network), weights
         self.store = EstimateStore(self.program, plant.assumed.space)
         filters = len(network.output) - self.model.state_space.error_size
         self.filters = self.program.state("filter", filters, doc="Filtered innovations.")
@@ -84,11 +84,15 @@ class ObserverSteps(Steps):
     def change(self, x: Exprs, u: Exprs) -> Exprs:
         return self.plant.change.at(self.model, x, u)
 
+    def _held(self, network: Network) -> Network:
+        precision = self.program.precision
+        return network.rounded(precision) if precision.is_fixed else network
+
     def _correction(self, inputs: Exprs) -> Exprs:
         program, network = self.program, self.network
         if not self.start:
             return network.record(program, inputs, self.weights)
-        first, gain = self.start.networks(network, self.model.state_space.error_size)
+        first, gain = map(self._held, self.start.networks(network, len(self.model.errors)))
         update, left = program.local("update", len(network.output)), self.starting.get()
         with program.when(left > 0):
             self.starting.set(left - 1)
@@ -122,6 +126,13 @@ class ObserverSteps(Steps):
         return used.get()
 
 
+def alarm_ceiling(certificate: Certificate) -> float:
+    """For fixed point. While the debt is within its limit, the alarm's level stays below this."""
+    alarm, debt = certificate.alarm, certificate.penalty * certificate.missed_in_a_row
+    assert alarm
+    return float(2 * max(alarm.start, alarm.floor) / alarm.decay**debt)
+
+
 class _Watch:
     """Raises a flag when a run is seen to leave the certificate's assumptions."""
 
@@ -131,6 +142,8 @@ class _Watch:
         self.schedule = Schedule(frame, certificate.penalty, certificate.missed_in_a_row)
         self.limit = self.program.state("limit", doc="The largest innovation that is in order.")
         self.ceiling = frame.absurd / max(1.0, self.alarm.gains.max())
+        if self.program.precision.is_fixed:
+            self.ceiling = alarm_ceiling(certificate)
 
     def reset(self) -> None:
         self.schedule.reset()

@@ -1,0 +1,1 @@
+"""Fixed point: a pass that turns a program over reals into one over 32-bit integers."""

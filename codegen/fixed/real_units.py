@@ -1,0 +1,66 @@
+"""Call a program over integers with numbers in real units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rtobs.codegen.fixed.scales import Converter
+from rtobs.codegen.numba_printer import Buffer, Compiled
+from rtobs.codegen.program import Program
+
+
+def encoded(program: Program, key: str, values: ArrayLike) -> Buffer:
+    """As the program takes that argument. Without a scale, it is only converted."""
+    scales = program.scales.get(key) if program.precision.is_fixed else None
+    if scales is None or np.shape(values)[-1:] != (len(scales),):
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray(values).astype(program.precision.dtype, copy=False)
+    return Converter(scales).integers(values)
+
+
+def decoded(program: Program, key: str, values: Buffer) -> Buffer:
+    scales = program.scales.get(key) if program.precision.is_fixed else None
+    return values if scales is None else Converter(scales).reals(values)
+
+
+class InRealUnits:
+    """It stands in for the program's `Compiled`."""
+
+    real = np.dtype(np.float64)
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.integers = program, Compiled(program)
+        self.new_state = self.integers.new_state
+
+    def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
+        own = [np.zeros(len(buffer), np.int32) for buffer in buffers]
+        call = self.integers.bind(name, state, *own)
+        sides: dict[str, list[Any]] = {"input": [], "output": []}
+        for memory, *pair in zip(self.program.functions[name].arguments, buffers, own, strict=True):
+            if memory.size:
+                sides[memory.role].append((Converter(self.program.scales[memory.name]), *pair))
+
+        def converting() -> int:
+            for converter, reals, integers in sides["input"]:
+                integers[:] = converter.integers(reals)
+            status = call()
+            for converter, reals, integers in sides["output"]:
+                reals[:] = converter.reals(integers)
+            return status
+
+        return converting
+
+    def call(self, name: str, state: Buffer, *inputs: ArrayLike) -> tuple[int, list[Buffer]]:
+        status, outputs = self.run(name, state, 1, *(np.asarray(given)[None] for given in inputs))
+        return int(status[0]), [output[0] for output in outputs]
+
+    def run(
+        self, name: str, state: Buffer, rows: int, *inputs: ArrayLike
+    ) -> tuple[Buffer, list[Buffer]]:
+        keys = [memory.name for memory in self.program.functions[name].arguments]
+        given = [encoded(self.program, *pair) for pair in zip(keys, inputs, strict=False)]
+        status, outputs = self.integers.run(name, state, rows, *given)
+        pairs = zip(keys[len(inputs) :], outputs, strict=True)
+        return status, [decoded(self.program, *pair) for pair in pairs]
