@@ -56,7 +56,7 @@ class CNames:
         if kind is WORD:
             return f"UINT{self.precision.bits}_C({int(number):#x})"
         if kind is not REAL:
-            return str(int(number))
+            return "INT32_MIN" if number == -(2**31) else str(int(number))
         rounded = self.precision.round(number).astype(self.precision.dtype)[()]
         if math.isfinite(rounded):
             return str(rounded) + ("f" if self.precision.bits == 32 else "")
@@ -195,6 +195,8 @@ class CBody:
                 if odds := _odds(statement):
                     condition = f"{self.names.prefix.upper()}_{odds}({condition})"
                 yield f"{indent}if ({condition}) {{"
+                if self.names.precision.is_fixed:
+                    yield f"{deeper}{self.names.prefix.upper()}_BRANCH"
                 yield from self._block(statement.body, deeper)
                 if statement.otherwise:
                     yield f"{indent}}} else {{"

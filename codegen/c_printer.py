@@ -172,7 +172,6 @@ def _function(names: CNames, function: Function, routine: Routine) -> str:
     head = f"{'' if function.public else 'static '}{_signature(names, function)}"
     last = "return (uint32_t)status;" if function.returns_status else "(void)status;"
     indented = [f"    {line}" for line in lines]
-    body = CBody(names, routine).lines
-    if names.precision.is_fixed:
-        body = [re.sub(r"^ *if .*{$", rf"\g<0> {names.prefix.upper()}_BRANCH", x) for x in body]
-    return "\n".join([*tables, head, "{", *indented, *body, f"    {last}", "}"])
+    return "\n".join(
+        [*tables, head, "{", *indented, *CBody(names, routine).lines, f"    {last}", "}"]
+    )

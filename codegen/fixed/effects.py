@@ -2,7 +2,7 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
 
@@ -48,6 +48,8 @@ class Effects:
     def store(self, place: Array, value: Sum, scale: Scale, missing: Expr) -> float:
         """Return the error of what is stored, unless it saturates."""
         self.before_load(place)
+        if missing is not FALSE:
+            self._saturate()  # Its marker must not be taken for a value that is too low.
         value = value - Sum({}, scale.offset) if scale.offset else value
         missing = missing if scale.may_be_missing else FALSE
         if scale.wraps:
@@ -68,6 +70,8 @@ class Effects:
         stored = wrapped(total.whole.word << min(shift, 31)) if shift else total.whole
         place.set(ops.select(missing, MISSING, stored.code))
         self._unchecked += [entry] * (entry.outside is not FALSE)
+        if missing is not FALSE:
+            self._saturate()
         return total.error
 
     def flag(self, mask: Expr, done: set[Expr]) -> None:
@@ -98,12 +102,19 @@ class Effects:
                     chain.enter_context(self.program.otherwise())
         self._conditions = {}
 
+    def _reloaded(self, entry: _Unchecked) -> _Unchecked:
+        """So that no register holds it for the rare path's sake."""
+        self.program.forget(entry.place)
+        return entry if entry.shift else replace(entry, value=Whole(entry.place.get()))
+
     def _saturate(self) -> None:
         entries, self._unchecked = self._unchecked, []
         excesses = [entry.excess for entry in entries if entry.excess is not None]
         with ExitStack() as rare:
             if len(excesses) == len(entries) > 1:
                 rare.enter_context(self.program.when(~ops.equal(reduce(or_, excesses), 0)))
+                self.program.flag(self.saturation_flag)
+                entries = [self._reloaded(entry) for entry in entries]
             for entry in entries:
                 with self.program.when(entry.outside):
                     self.program.flag(self.saturation_flag)

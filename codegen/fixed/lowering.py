@@ -188,6 +188,11 @@ class _Pass:
         if condition.is_constant:
             self._block(branch.body if condition.data else branch.otherwise, scope)
             return
+        # Test for a missing value first. Each side is then far simpler than the whole.
+        facts = implied(condition, True) | implied(condition, False)
+        markers = [c for c in facts if c.op == "eq" and c.args[1].equals(MISSING)]
+        if markers and condition not in (markers[0], ~markers[0]):
+            condition, branch = markers[0], If(branch.condition, [branch], [branch])
         yes, no = (scope.nested(implied(condition, truth)) for truth in (True, False))
         with out.when(condition) as made:
             self._block(branch.body, yes)
@@ -253,7 +258,7 @@ class _Pass:
     def _store(self, memory: Memory, index: Expr, value: Lowered, scope: _Scope) -> None:
         if isinstance(value, Plain):
             if memory.name == STATUS and memory.role == "local":
-                self.effects.flag(value.code, scope.flagged)
+                self.effects.flag(given(value.code, scope.facts), scope.flagged)
             else:
                 self._place(memory, index).set(value.code)
             return

@@ -181,8 +181,10 @@ def compared(op: str, a: Sum, b: Sum) -> Plain:
         code = x.whole.below(y.whole) if op == "lt" else ~y.whole.below(x.whole)
         return Plain(code, x.error + y.error > 0)
     x, limit = a.fixed, min(max(b.offset, -ABSURD), ABSURD)
-    least_above = math.ceil(limit / x.unit) if op == "lt" else math.floor(limit / x.unit) + 1
-    is_near = x.error > 0 and x.low - x.error <= limit <= x.high + x.error
+    # The limit is rounded as a value would be, so that a signal at its limit is within it.
+    place, doubt = round(limit / x.unit) if x.error else limit / x.unit, x.error + x.unit
+    least_above = math.ceil(place) if op == "lt" else math.floor(place) + 1
+    is_near = x.error > 0 and x.low - doubt <= limit <= x.high + doubt
     return Plain(x.whole.below(least_above), is_near)
 
 
