@@ -112,7 +112,7 @@ class Sum:
             own = abs(weight) * value.unit
             own *= power_above(finest / own) if own < finest else 1
             # A coarse term's unit would cost the others, and the offset, their last bits.
-            units += [own] * (own <= max(2 * finest, self.grain / 16))
+            units += [own] if own <= max(2 * finest, self.grain / 16) else []
         return min((_added(self, unit) for unit in units), key=lambda pair: pair[1])[0]
 
     def in_unit(self, unit: float) -> Fixed:
