@@ -8,6 +8,7 @@ from rtobs.codegen.expr import Expr, Exprs, constant
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.scales import require_ranges
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
@@ -16,6 +17,7 @@ class Custom(Estimator):
     title = "Custom estimator"
     supports = Supports(
         sensors=False,
+        fixed_point=True,
         rotations=True,
         inputs_before=True,
         formula_start=True,
@@ -32,12 +34,15 @@ class Custom(Estimator):
                     f"states.{name}: a custom estimator does only what its equations say, so it"
                     " takes no noise or bounds. Remove the key, and use clip(...) for a limit."
                 )
+        if model.precision.is_fixed:
+            require_ranges(model, model.state_space.wraps.tolist())
         return Designed(cls())
 
     def verify(self, model: Model) -> None:
         return None
 
     def steps(self, frame: Frame) -> Steps:
+        frame.flags_ranges |= frame.program.precision.is_fixed  # Beyond them, signals saturate.
         return CustomSteps(frame)
 
 
