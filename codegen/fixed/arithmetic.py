@@ -104,8 +104,8 @@ class Sum:
         if len(self.terms) == 1 and not self.offset:
             ((value, weight),) = self.terms.items()
             if weight > 0:
-                scaled = (weight * each for each in (value.unit, value.error, value.grain))
-                return Fixed(value.whole, *scaled, wraps=value.wraps)
+                unit, error, grain = (weight * x for x in (value.unit, value.error, value.grain))
+                return Fixed(value.whole, unit, error, grain, value.wraps)
         finest = self.finest
         units = [power_above(finest)]
         for value, weight in list(self.terms.items())[:8]:
@@ -166,7 +166,7 @@ def _partial_products(
     """Products and their shifts to the left, and the most by which they miss a * b."""
 
     def dropped(from_a: int, from_b: int) -> int:
-        return (2**from_a - 1) * b.size + (2**from_b - 1) * (a.size + 2**from_a)
+        return ((1 << from_a) - 1) * b.size + ((1 << from_b) - 1) * (a.size + (1 << from_a))
 
     for excess in range(max(a.bits + b.bits - 32, 0), spare_a + spare_b + 2):
         from_a = min(max((excess + spare_a - spare_b) // 2, 0), excess)

@@ -236,8 +236,8 @@ class _Pass:
         if memory.name == STATUS and memory.role == "local":
             return Plain(constant(0, INT))  # Flags are only ever added.
         if memory.role == "constant" and memory.values:
-            value = memory.values[self._entry(memory, index)[1]]
-            return self.operations.lower(constant(value, memory.type))
+            number = memory.values[self._entry(memory, index)[1]]
+            return self.operations.lower(constant(number, memory.type))
         if memory.type is not REAL:
             return Plain(self._place(memory, index).get())
         memory, i = self._entry(memory, index)

@@ -73,8 +73,10 @@ def in_fixed_point(
 
 def _box(model: Model) -> dict[Expr, Interval]:
     spec, space = model.spec, model.state_space
-    entries = zip((*model.x, *model.u), (*spec.states.values(), *spec.inputs.values()), strict=True)
-    box = {node: Interval(*entry.range) if entry.range else EVERYTHING for node, entry in entries}
+    ranges = [state.range for state in spec.states.values()]
+    ranges += [entry.range for entry in spec.inputs.values()]
+    pairs = zip((*model.x, *model.u), ranges, strict=True)
+    box = {node: Interval(*ends) if ends else EVERYTHING for node, ends in pairs}
     for node, period, centre in zip(model.x, space.periods, space.centres, strict=True):
         if period and not box[node].is_finite:
             box[node] = Interval(centre - period / 2, centre + period / 2)
