@@ -13,17 +13,19 @@ from typing import Any, Literal
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr, Exprs, Value, as_expr, as_exprs
-from rtobs.codegen.graph import evaluate, substitute, symbols_in
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.expr import Expr, Exprs, Value, as_expr, as_exprs, symbol
+from rtobs.codegen.graph import evaluate, ordered, substitute, symbols_in
 from rtobs.codegen.matrices import nonzero, product
 from rtobs.model.coefficients import steady_nodes
 from rtobs.model.linear import summands
 from rtobs.proofs.intervals import Interval, enclose
 
-Exponential = Literal["exponential1", "exponential2", "exponential4"]
+Exponential = Literal["exponential1", "exponential2", "exponential2c", "exponential4"]
 # With an eigenvalue times the short time below the first, the series is exact to 5e-16.
 _SHORT, _POWERS = 0.25, 10
 _HEADROOM = 64.0  # On a coefficient whose parameters have no range, as while they are fitted.
+_SMOOTH = ("const", "symbol", "add", "sub", "neg", "mul", "sin", "cos")
 MOST_PRODUCTS = 150  # In one product of matrices that name parameters: five coupled states.
 
 
@@ -91,9 +93,13 @@ class SplitRates:
         whole = self._integrals(h, 3 if method == "exponential4" else 1)
         if method == "exponential1" or not self.nonlinear:
             return self._held(whole[0], self.terms)
-        if method == "exponential2":
-            middle = self._held(self._integrals(h, share=self._centroid(h))[0], self.terms)
-            return self._held(whole[0], self._terms_after(middle))
+        if method != "exponential4":
+            share, variance = self._moments(h)
+            middle = self._held(self._integrals(h, share=share)[0], self.terms)
+            terms = self._terms_after(middle)
+            if method == "exponential2c":
+                terms = terms + self._curvatures(middle) * (0.5 * variance / (share * share))
+            return self._held(whole[0], terms)
         # Krogstad's scheme, which keeps its order better than others where A is stiff.
         half, (first, second, third) = self._integrals(h / 2, 2), whole
         to_half, to_end = self._held(half[0], self.terms), self._held(first, self.terms)
@@ -128,13 +134,30 @@ class SplitRates:
     def _integrals(self, h: float, count: int = 1, share: Value = 1.0) -> list[Exprs]:
         return _integrals(self.of_state, share * h, _doublings(self.pace * h), count)
 
-    def _centroid(self, h: float) -> Expr:
-        """When in the step a term acts on average. A state that decays forgets the early part."""
+    def _moments(self, h: float) -> tuple[Expr, Expr]:
+        """The mean and the variance of the share of a step at which a term acts.
+
+        A state that decays forgets the early part of the step.
+        """
         driven = np.flatnonzero(nonzero(self.of_terms[:, self.nonlinear]).any(axis=1))
         i = max(driven, key=lambda i: self.largest[i, i])
         own = self.of_state[i : i + 1, i : i + 1]
-        first, second = _integrals(own, h, _doublings(self.largest[i, i] * h), 2)
-        return as_expr(second[0, 0] / (h * first[0, 0]))
+        integrals = _integrals(own, h, _doublings(self.largest[i, i] * h), 3)
+        first, second, third = (as_expr(each[0, 0]) for each in integrals)
+        mean = second / (h * first)
+        return mean, 2 * third / (h * h * first) - mean * mean
+
+    def _curvatures(self, change: Exprs) -> Exprs:
+        """Each term's second derivative along the change, at its end.
+
+        It is 0 unless the term is of sums, products and waves, whose derivatives are never steep.
+        """
+        along = as_exprs([symbol(f"%along{i}") for i in range(len(self.x))])
+        result = as_exprs([t if _is_smooth(t) else 0.0 for t in self.terms])
+        for _ in range(2):
+            result = as_exprs(jacobian(result, self.x) @ along)
+        ends = zip((*self.x, *along), (*(self.x + change), *change), strict=True)
+        return substitute(result, dict(ends))
 
     def _held(self, integral: Exprs, terms: Exprs) -> Exprs:
         weights = product(integral, np.hstack([self.of_state, self.of_terms]))
@@ -190,6 +213,10 @@ def _arithmetic(a: Any, b: Any) -> tuple[Any, Any, Callable[[Any, Any], Any]]:
 
 def _varying(matrix: Exprs) -> Any:
     return np.reshape([not entry.is_constant for entry in matrix.flat], matrix.shape)
+
+
+def _is_smooth(term: Expr) -> bool:
+    return all(node.op in _SMOOTH for node in ordered([term]))
 
 
 def _mirrored(matrix: Any) -> Any:

@@ -7,10 +7,10 @@ from typing import Any, get_args
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.codegen.expr import Expr
+from rtobs.codegen.expr import Expr, as_exprs
 from rtobs.codegen.graph import evaluate, ordered
 from rtobs.model.coefficients import steady_nodes
-from rtobs.model.dynamics import Dynamics, sampled
+from rtobs.model.dynamics import FINE_SUBSTEPS, Dynamics, sampled
 from rtobs.model.exponential import Exponential
 from rtobs.model.model import Model
 
@@ -50,7 +50,8 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
     if ways[0][0] > ceiling:
         return
     points, count = _points(model)
-    truth = _change(given.stepped_by("exponential4", 2 * _SUBSTEPS[-1]), points)
+    fine = given.stepped_by("exponential4", FINE_SUBSTEPS)
+    truth = _change(fine, points)
     usable = np.isfinite(truth).all(axis=1, keepdims=True)
 
     def size(values: Floats) -> Floats:
@@ -62,10 +63,9 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
     is_tried = given.method == "rk4" and given.substeps <= _SUBSTEPS[-1]
     usual = size(_change(given, points) - truth) if is_tried else small
     if is_noisy:
-        noise = np.sqrt(np.diag(model.noise.process_covariance(linear_part=True)))
+        spread = fine.spread(as_exprs(model.noise.process_std**2))
+        noise = size(np.sqrt(sampled(np.diag(spread), points)))
         allowed = np.minimum(NOISE_SHARE * noise, LARGE_ERROR * effect)
-        # The noise was stated for the spec's own parameters, which are the first set.
-        allowed[1:] = np.maximum(allowed, small)[1:]
     allowed = np.fmax(allowed, np.minimum(usual, small)) + 1e-9 * size(truth)
     if (usual <= allowed).all():
         ceiling *= WORTHWHILE / DEAREST

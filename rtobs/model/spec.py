@@ -219,7 +219,9 @@ class Spec(Record):
     name: Annotated[str, Field(min_length=1, max_length=64)]
     dt: Positive
     inputs_act: Literal["after", "before"] = "after"
-    integrator: Literal["rk4", "exponential1", "exponential2", "exponential4"] | None = None
+    integrator: (
+        Literal["rk4", "exponential1", "exponential2", "exponential2c", "exponential4"] | None
+    ) = None
     """`design` writes in the exponential one that it chooses."""
     substeps: Annotated[int, Field(strict=True, ge=1, le=MOST_SUBSTEPS)] | None = None
     parameters: Annotated[dict[Entry, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}

@@ -14,7 +14,8 @@ from rtobs.proofs.intervals import enclose
 # Eigenvalue times sub-step: a little past what the sub-steps are chosen for, and short of 2.78,
 # where a decay turns into growth.
 _FLAGGED_TURN, _FLAGGED_DECAY = 0.6, 2.0
-_CAUTION = {"exponential1": 10.0, "exponential2": 2.0}  # Lower orders need shorter steps.
+# Lower orders need shorter steps.
+_CAUTION = {"exponential1": 10.0, "exponential2": 2.0, "exponential2c": 2.0}
 _MARGIN = 1.5
 _LOGGED_POINTS = 256
 _WILD_SHARE = 0.001
@@ -74,7 +75,7 @@ def substep_note(model: Model) -> str:
     note = f"Each step takes {count} Runge-Kutta sub-step{'s' * (count > 1)}."
     if (method := model.dynamics.method) != "rk4":
         note = (
-            f"The linear part is stepped exactly, and the rest to order {method[-1]} in {count}"
+            f"The linear part is stepped exactly, and the rest by {method} in {count}"
             f" sub-step{'s' * (count > 1)}."
         )
     telling = symbols_in([too_stiff(model)])
