@@ -22,6 +22,7 @@ from rtobs.frame.frame import record_step
 from rtobs.logs.log import Log
 from rtobs.model.entries import by_entry
 from rtobs.model.model import Model
+from rtobs.model.settable import Values
 
 Initial = Mapping[str, ArrayLike] | ArrayLike | None
 
@@ -60,6 +61,7 @@ class Runtime:
         sizes = map(len, (self.model.inputs, self.model.sensors, self.model.states))
         self._u, self._y, self._x = (np.zeros(size, self.compiled.real) for size in sizes)
         self._sizes = len(self._u), len(self._y)
+        self._has_started = False
         self.reset(initial)
 
     def reset(self, initial: Initial = None) -> None:
@@ -81,7 +83,30 @@ class Runtime:
         for stored, _ in model.state_space.rotations:
             if not (0.9 < np.linalg.norm(x0[stored]) < 1.1 or np.isnan(x0[stored]).all()):
                 raise InputError("initial: a rotation's [w, x, y, z] must have a length of 1.")
+        kept = self._parameter_values() if self._has_started else []
         self.compiled.call("init", self.state, x0)
+        self._has_started = True
+        if len(kept):
+            self.call("set_parameters", kept)
+
+    def set_parameters(self, values: Values) -> None:
+        """Change settable parameters, by name or as a whole vector. `reset` keeps them."""
+        settable = self.model.settable
+        asked = settable.changed(self._parameter_values(), values)
+        self.call("set_parameters", asked)
+        if self.status:
+            raise InputError(settable.refusal(asked))
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The settable ones, as they are now."""
+        return dict(zip(self.model.settable.names, self._parameter_values().tolist(), strict=True))
+
+    def _parameter_values(self) -> Buffer:
+        settable = self.model.settable
+        if not settable.names:
+            return settable.nominal
+        return self.compiled.call("get_parameters", self.state)[1][0]
 
     def correct(self, u: ArrayLike, y: ArrayLike) -> Buffer:
         """Use this step's samples, and return its estimate."""
@@ -219,12 +244,18 @@ def add_detailed_steps(program: Program, model: Model) -> None:
         add("step_with_outputs", {"outputs": sizes["outputs"]})
 
 
-def runtime_for(design: Design, initial: Initial = None, smooth: bool = False) -> Runtime:
-    if not smooth:
-        return Runtime(design, initial)
-    from rtobs.designs.smoother import Smoother  # Only the filters need the Kalman code.
+def runtime_for(
+    design: Design, initial: Initial = None, smooth: bool = False, parameters: Values | None = None
+) -> Runtime:
+    kind = Runtime
+    if smooth:
+        from rtobs.designs.smoother import Smoother  # Only the filters need the Kalman code.
 
-    return Smoother(design, initial)
+        kind = Smoother
+    runtime = kind(design, initial)
+    if parameters is not None:
+        runtime.set_parameters(parameters)
+    return runtime
 
 
 def require_covariance(design: Design, task: str) -> None:
@@ -234,9 +265,9 @@ def require_covariance(design: Design, task: str) -> None:
 
 
 def estimate(
-    design: Design, log: Any, initial: Initial = None, details: bool = False, smooth: bool = False
+    design: Design, log: Any, initial: Initial = None, details: bool = False, smooth: bool = False, parameters: Values | None = None
 ) -> Estimates:
     """Run the design over a whole log: a `Log`, or anything else that `read_log` takes."""
     from rtobs.logs.reading import read_log  # Stepping alone should not wait for polars to load.
 
-    return runtime_for(design, initial, smooth).run(read_log(design.model, log), details)
+    return runtime_for(design, initial, smooth, parameters).run(read_log(design.model, log), details)

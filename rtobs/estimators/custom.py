@@ -22,6 +22,8 @@ class Custom(Estimator):
         inputs_before=True,
         formula_start=True,
         memories=True,
+        settable=True,
+        exponential=True,
         comparison=False,
     )
     kind: str = "custom"

@@ -50,6 +50,9 @@ class Supports:
     formula_start: bool = False
     memories: bool = False
     """`lowpass` and its kin in its equations. Every kind takes them in outputs."""
+    settable: bool = False
+    exponential: bool = False
+    """It can step the model with an exponential integrator."""
     covariance: bool = False
     """It weighs samples by the spec's noise levels and losses, and predicts its errors' size."""
     training_without_truth: bool = True
@@ -81,7 +84,7 @@ class Estimator(Record):
         """Declare the state in the frame's program, and say how to step it."""
 
     def program(self, model: Model) -> Program:
-        frame = Frame(model, self.title)
+        frame = Frame(model.adjustable, self.title)
         return frame.assemble(self.steps(frame))
 
     def in_integers(self, program: Program, model: Model) -> Program:
@@ -117,6 +120,8 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
     formulas = model.formulas
     return [
+        ("settable", model.settable.names, "take a settable parameter"),
+        ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
         ("inputs_before", model.inputs_act_before, 'take inputs_act = "before"'),
         (
@@ -125,7 +130,7 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
             "take a sensor's value or when",
         ),
         ("formula_noise", model.noise.input_std.any(), "take noise on an input"),
-        ("formula_noise", model.noise.varies, "take a noise_std that is a formula"),
+        ("formula_noise", model.adjustable.noise.varies, "take a noise_std that is a formula"),
         ("formula_start", formulas.starts, "start from a formula"),
         ("memories", model.estimate_remembers, "take lowpass, lasting or first in its equations"),
     ]
@@ -159,6 +164,11 @@ def supporting_kind(model: Model) -> type[Estimator]:
         if is_asked and not getattr(kind.supports, feature):
             able = " or ".join(f'"{other}"' for other in kinds_with(feature))
             raise InputError(f"estimator.kind: {name!r} cannot {task}. Use kind = {able}.")
+    if controller and controller.kind and model.settable.names:
+        raise InputError(
+            "controller.kind: a controller is designed for one plant, so no parameter can be"
+            " settable. Remove one or the other."
+        )
     if model.precision.is_fixed and (model.delayed or model.state_space.rotations):
         what = "delayed states" if model.delayed else "rotations"
         raise InputError(f'estimator.precision: fixed32 takes no {what}. Use "float32".')
