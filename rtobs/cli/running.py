@@ -43,6 +43,10 @@ def estimate(
     initial: Annotated[
         list[str] | None, typer.Option(metavar="STATE=VALUE", help="May be repeated.")
     ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A settable parameter. May be repeated."),
+    ] = None,
     layout: Annotated[
         Path | None,
         typer.Option(metavar="TOML", help="A file whose [log] table replaces the design's."),
@@ -63,10 +67,11 @@ def estimate(
     from rtobs.logs.reading import read_layout, read_log
 
     require_distinct(output, [design, *csv, *([layout] if layout else [])])
-    loaded, start = Design.load(design), dict(map(_assignment, initial or []))
+    loaded, start = Design.load(design), _assignments("--initial", "STATE", initial)
+    parameters = _assignments("--set", "NAME", settings) or None
     log = read_log(loaded.model, csv, read_layout(layout) if layout else None)
     health = HealthSummary(loaded.model, len(log))
-    scores, flags = estimate_to_csv(loaded, log, output, start, health, smooth, std)
+    scores, flags = estimate_to_csv(loaded, log, output, start, health, smooth, std, parameters)
     lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]
     lines += [*health.lines(), *(f"Warning: {warning}" for warning in health.warnings())]
     summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}
@@ -78,9 +83,14 @@ def estimate(
     show(as_json, summary, [*lines, f"Wrote {len(log):,} rows to {output}."])
 
 
-def _assignment(text: str) -> tuple[str, float]:
-    name, _, value = text.partition("=")
-    try:
-        return name.strip(), float(value)
-    except ValueError:
-        raise InputError(f"--initial {text}: write it as STATE=VALUE, such as soc=0.5.") from None
+def _assignments(option: str, what: str, texts: list[str] | None) -> dict[str, float]:
+    values = {}
+    for text in texts or ():
+        name, _, value = text.partition("=")
+        try:
+            values[name.strip()] = float(value)
+        except ValueError:
+            raise InputError(
+                f"{option} {text}: write it as {what}=VALUE, such as soc=0.5."
+            ) from None
+    return values

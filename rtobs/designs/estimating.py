@@ -12,6 +12,7 @@ from rtobs.frame.status import Status
 from rtobs.logs.accuracy import SETTLING_SHARE, errors
 from rtobs.logs.log import Log
 from rtobs.logs.writing import Columns, write_columns
+from rtobs.model.settable import Values
 
 PIECE_CELLS = 2**20
 
@@ -24,6 +25,7 @@ def estimate_to_csv(
     health: HealthSummary | None = None,
     smooth: bool = False,
     std: bool = False,
+    parameters: Values | None = None,
 ) -> tuple[dict[str, float], dict[Status, int]]:
     """Write t, states, outputs, any `std` and status. Return the RMSEs, and each flag's count.
 
@@ -31,7 +33,7 @@ def estimate_to_csv(
     """
     if std:
         require_covariance(design, "give standard deviations")
-    model, runtime = design.model, runtime_for(design, initial, smooth)
+    model, runtime = design.model, runtime_for(design, initial, smooth, parameters)
     whole = runtime.run(log, details=True) if smooth else None
     squares, scored = np.zeros((2, len(model.scored)))
     health, settled = health or HealthSummary(model, len(log)), int(SETTLING_SHARE * len(log))

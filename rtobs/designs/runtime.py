@@ -83,7 +83,7 @@ class Runtime:
         for stored, _ in model.state_space.rotations:
             if not (0.9 < np.linalg.norm(x0[stored]) < 1.1 or np.isnan(x0[stored]).all()):
                 raise InputError("initial: a rotation's [w, x, y, z] must have a length of 1.")
-        kept = self._parameter_values() if self._has_started else []
+        kept = self._parameter_values() if self._has_started else np.empty(0)
         self.compiled.call("init", self.state, x0)
         self._has_started = True
         if len(kept):
@@ -265,9 +265,16 @@ def require_covariance(design: Design, task: str) -> None:
 
 
 def estimate(
-    design: Design, log: Any, initial: Initial = None, details: bool = False, smooth: bool = False, parameters: Values | None = None
+    design: Design,
+    log: Any,
+    initial: Initial = None,
+    details: bool = False,
+    smooth: bool = False,
+    parameters: Values | None = None,
 ) -> Estimates:
     """Run the design over a whole log: a `Log`, or anything else that `read_log` takes."""
     from rtobs.logs.reading import read_log  # Stepping alone should not wait for polars to load.
 
-    return runtime_for(design, initial, smooth, parameters).run(read_log(design.model, log), details)
+    return runtime_for(design, initial, smooth, parameters).run(
+        read_log(design.model, log), details
+    )

@@ -109,7 +109,7 @@ class Smoother(Runtime):
         model, given = self.model, design.estimator
         assert isinstance(given, Filter)
         self._is_truncated = given.truncate if isinstance(given, Ekf) else True
-        frame = Frame(model, "Smoother")
+        frame = Frame(model.adjustable, "Smoother")
         stages = Ekf(weights=given.weights, robust=given.robust).stages(frame)
         steps = ekf_steps(stages, truncated=self._is_truncated, track=Journal)
         assert isinstance(steps.complete, Journal)
