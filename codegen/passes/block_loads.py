@@ -30,6 +30,7 @@ from rtobs.codegen.statements import (
 
 SMALLEST_BLOCK, LARGEST_BLOCK = 3, 10
 FEWEST_POOLED = 7  # The pool's address costs instructions too.
+MOST_POOLED_USES = 6  # In a function. One that is used more is best kept in a register.
 # A block ties up its registers until its last value is used.
 LONGEST_SPAN = 40
 # Up to this many of a loop's constants can stay in registers throughout.
@@ -96,7 +97,7 @@ def _plan_block(result: LoadPlan, block: Block, uses: Counter[Expr], pooled: boo
         run = list(group)
         if not is_control:
             loaded = _table_blocks(result, run) | (
-                _constant_blocks(result, run) if pooled else set()
+                _constant_blocks(result, run, uses) if pooled else set()
             )
             result.loaded |= loaded
             _fuse(result, run, uses, loaded)
@@ -143,10 +144,11 @@ def _blocks(positions: list[int]) -> list[slice]:
     return blocks
 
 
-def _constant_blocks(result: LoadPlan, run: Block) -> set[Expr]:
+def _constant_blocks(result: LoadPlan, run: Block, uses: Counter[Expr]) -> set[Expr]:
     found = [(k, s.node, i) for k, s in enumerate(run) if isinstance(s, Let) for i in _constants(s)]
     counts = Counter(node.args[i] for _, node, i in found)
-    found = [(k, node, i) for k, node, i in found if counts[node.args[i]] <= 2]
+    seldom = {c for c, count in counts.items() if count <= 2 and uses[c] <= MOST_POOLED_USES}
+    found = [(k, node, i) for k, node, i in found if node.args[i] in seldom]
     blocks, loaded = [found[part] for part in _blocks([k for k, _, _ in found])], set[Expr]()
     for block in blocks if sum(map(len, blocks)) >= FEWEST_POOLED else []:
         start = len(result.pool)
