@@ -143,6 +143,16 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
     const memristor_3_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in
+#define MEMRISTOR_3_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
+ MEMRISTOR_3_IN(a, "s6"); MEMRISTOR_3_IN(b, "s7"); MEMRISTOR_3_IN(c, "s8"); \
+ MEMRISTOR_3_IN(d, "s9"); MEMRISTOR_3_IN(e, "s10"); MEMRISTOR_3_IN(f, "s11"); \
+ MEMRISTOR_3_IN(g, "s12"); MEMRISTOR_3_IN(h, "s13"); MEMRISTOR_3_IN(i, "s14"); \
+ MEMRISTOR_3_IN(j, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s6-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
+        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in) : [from] "r"(p)); \
+    const memristor_3_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
+        f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
 #define MEMRISTOR_3_READ5(p, a, b, c, d, e) \
  MEMRISTOR_3_IN(a, "s11"); MEMRISTOR_3_IN(b, "s12"); MEMRISTOR_3_IN(c, "s13"); \
  MEMRISTOR_3_IN(d, "s14"); MEMRISTOR_3_IN(e, "s15"); \
@@ -197,6 +207,10 @@ static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor
     const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
     (void)(p)
+#define MEMRISTOR_3_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
+    const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
+        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
+    (void)(p)
 #define MEMRISTOR_3_READ5(p, a, b, c, d, e) \
     const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4]; \
     (void)(p)
@@ -221,13 +235,10 @@ static const memristor_3_real memristor_3_drift_31[6] = {
     4.4552504e-08f, 4.4552506e-10f, 3.408375e-08f, 3.4083752e-10f, 7.762828e-08f, 7.7628287e-10f
 };
 
-static const memristor_3_real memristor_3_coefficients[47] = {
+static const memristor_3_real memristor_3_coefficients[29] = {
     0.83806854f, 6.9252615f, 1.2556898e-06f, 5.0f, 1.5f, 6.0f, 0.03125f, 5.1706467f, 1.190497e-06f,
     5.0f, 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.046375245f, 0.085674636f, 0.116822146f, -0.07321182f,
-    0.04042759f, 0.07434001f, 0.046375245f, 0.085674636f, -0.0024968777f, 0.116822146f,
-    -0.07321182f, -0.0024968777f, 0.04042759f, 0.07434001f, -0.003294561f, 0.0014981265f,
-    -0.0024968777f, 0.000998751f, 0.0014981265f, -0.0024968777f, 0.000998751f, 0.0014975277f,
-    -0.003294561f, 0.0009983518f, 2.6083362e-07f, 0.0002446358f, 1.1889076e-05f, 0.002992964f,
+    0.04042759f, 0.07434001f, 2.6083362e-07f, 0.0002446358f, 1.1889076e-05f, 0.002992964f,
     0.023986543f, 0.12964529f, 0.4629781f, 1.0f, 1.0f
 };
 
@@ -242,7 +253,7 @@ static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
             result = 1.0f;
         }
     } else {
-        const memristor_3_real *p2 = &memristor_3_coefficients[38];
+        const memristor_3_real *p2 = &memristor_3_coefficients[20];
         MEMRISTOR_3_PEEK9(p2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
         const memristor_3_real t12 = memristor_3_add_product(c4, c3, t1);
         const memristor_3_real t13 = memristor_3_add_product(c6, c5, t1);
@@ -659,7 +670,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real t77 = memristor_3_abs(t25 - (t61 + t62));
             const memristor_3_real t78 = s->gate[1];
             const memristor_3_real t79 = t78 + t76;
-            MEMRISTOR_3_LOAD10(p48, c80, c81, c82, c83, c84, c85, c86, c87, c88, c89);
+            MEMRISTOR_3_PEEK10(p48, c80, c81, c82, c83, c84, c85, c86, c87, c88, c89);
             const memristor_3_real t90 = memristor_3_product(c80, t77);
             const memristor_3_real t91 = memristor_3_product(c81, t79);
             const memristor_3_real t92 = t91 - t76;
@@ -1193,80 +1204,58 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             }
             const memristor_3_real t499 = s->offset[0];
             const memristor_3_real t500 = s->offset[1];
-            const memristor_3_real t501 = t499 + t500;
-            MEMRISTOR_3_PEEK9(p48, c502, c503, c504, c505, c506, c507, c508, c509, c510);
-            const memristor_3_real t511 = c502 - t102;
-            const memristor_3_real t512 = s->offset[2];
-            const memristor_3_real t513 = t501 + t512;
-            const memristor_3_real t514 = t499 + t512;
-            const memristor_3_real t515 = c503 - t103;
-            const memristor_3_real t516 = t499 - (t102 * t513 + t103 * t514) - (t511 * t24 + t515 * t25);
-            const memristor_3_real t517 = memristor_3_product(c504, t516);
-            s->offset[0] = t516 + t517;
-            const memristor_3_real t518 = c505 - t104;
-            const memristor_3_real t519 = c506 - t105;
-            const memristor_3_real t520 = t500 - (t104 * t513 + t514 * t105) - (t518 * t24 + t25 * t519);
-            const memristor_3_real t521 = memristor_3_product(c507, t520);
-            s->offset[1] = t520 + t521;
-            const memristor_3_real t522 = c508 - t106;
-            const memristor_3_real t523 = c509 - t107;
-            const memristor_3_real t524 = t512 - (t106 * t513 + t514 * t107) - (t24 * t522 + t523 * t25);
-            const memristor_3_real t525 = memristor_3_product(c510, t524);
-            s->offset[2] = t524 + t525;
-            const memristor_3_real t526 = memristor_3_abs(t516 + t520 + t524);
-            const int t527 = ((t526 < 1e+18f) && (t526 < t72)) && (memristor_3_abs(t516 + t524) < t95);
-            if (!t527) {
+            const memristor_3_real t501 = s->offset[2];
+            const memristor_3_real t502 = t499 + t500 + t501;
+            const memristor_3_real t503 = t499 + t501;
+            const memristor_3_real t504 = t499 - (t102 * t502 + t103 * t503) - ((0.046375245f - t102) * t24 + (0.085674636f - t103) * t25);
+            s->offset[0] = t504 + -0.0024968777f * t504;
+            const memristor_3_real t505 = t500 - (t104 * t502 + t503 * t105) - ((0.116822146f - t104) * t24 + t25 * (-0.07321182f - t105));
+            s->offset[1] = t505 + -0.0024968777f * t505;
+            const memristor_3_real t506 = t501 - (t106 * t502 + t503 * t107) - (t24 * (0.04042759f - t106) + (0.07434001f - t107) * t25);
+            s->offset[2] = t506 + -0.003294561f * t506;
+            const memristor_3_real t507 = memristor_3_abs(t504 + t505 + t506);
+            const int t508 = ((t507 < 1e+18f) && (t507 < t72)) && (memristor_3_abs(t504 + t506) < t95);
+            if (!t508) {
                 s->lost = 1;
             }
         }
     }
     MEMRISTOR_3_ROLLED
-    for (int32_t k528 = 0; k528 < 3; ++k528) {
-        const int32_t t529 = 7 * k528;
-        const memristor_3_real t530 = s->weights[t529] + s->weights[t529 + 1] * t30 + s->weights[t529 + 2] * t31;
-        const memristor_3_real t531 = t530 + t36 * s->weights[t529 + 3] + s->weights[t529 + 4] * t41 + t43 * s->weights[t529 + 5];
-        terms_11[k528] = t531 + s->weights[t529 + 6] * t44;
+    for (int32_t k509 = 0; k509 < 3; ++k509) {
+        const int32_t t510 = 7 * k509;
+        const memristor_3_real t511 = s->weights[t510] + s->weights[t510 + 1] * t30 + s->weights[t510 + 2] * t31;
+        const memristor_3_real t512 = t511 + t36 * s->weights[t510 + 3] + s->weights[t510 + 4] * t41 + t43 * s->weights[t510 + 5];
+        terms_11[k509] = t512 + s->weights[t510 + 6] * t44;
     }
-    const memristor_3_real t532 = terms_11[0];
-    const memristor_3_real t533 = (-1.0f < t532) ? t532 : -1.0f;
-    const memristor_3_real t534 = terms_11[1];
-    const memristor_3_real t535 = (-1.0f < t534) ? t534 : -1.0f;
-    const memristor_3_real t536 = (t533 < 1.0f) ? t533 : 1.0f;
-    const memristor_3_real t537 = (t535 < 1.0f) ? t535 : 1.0f;
-    const memristor_3_real t538 = terms_11[2];
-    const memristor_3_real t539 = (-1.0f < t538) ? t538 : -1.0f;
-    const memristor_3_real t540 = (t539 < 1.0f) ? t539 : 1.0f;
+    const memristor_3_real t513 = terms_11[0];
+    const memristor_3_real t514 = (-1.0f < t513) ? t513 : -1.0f;
+    const memristor_3_real t515 = terms_11[1];
+    const memristor_3_real t516 = (-1.0f < t515) ? t515 : -1.0f;
+    const memristor_3_real t517 = (t514 < 1.0f) ? t514 : 1.0f;
+    const memristor_3_real t518 = (t516 < 1.0f) ? t516 : 1.0f;
+    const memristor_3_real t519 = terms_11[2];
+    const memristor_3_real t520 = (-1.0f < t519) ? t519 : -1.0f;
+    const memristor_3_real t521 = (t520 < 1.0f) ? t520 : 1.0f;
     if (t23) {
-        s->offset[0] = s->offset[0] + 0.0014981265f * (t532 - t536);
-        s->offset[1] = s->offset[1] + 0.0014981265f * (t534 - t537);
-        s->offset[2] = s->offset[2] + 0.0014975277f * (t538 - t540);
+        s->offset[0] = s->offset[0] + 0.0014981265f * (t513 - t517);
+        s->offset[1] = s->offset[1] + 0.0014981265f * (t515 - t518);
+        s->offset[2] = s->offset[2] + 0.0014975277f * (t519 - t521);
     }
     s->pending[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->pending[MEMRISTOR_3_Y_Y2] = 0.0f;
-    const memristor_3_real *p541 = &memristor_3_coefficients[29];
-    MEMRISTOR_3_PEEK9(p541, c542, c543, c544, c545, c546, c547, c548, c549, c550);
-    const memristor_3_real t551 = memristor_3_product(c543, t12);
-    const memristor_3_real t552 = memristor_3_add_product(t551, c544, t2);
-    const memristor_3_real t553 = memristor_3_add_product(t552, c542, t536);
-    const memristor_3_real t554 = t11 + t553;
-    const memristor_3_real t555 = t10 + t554;
-    s->x[MEMRISTOR_3_X_X1] = t555;
-    const memristor_3_real t556 = memristor_3_product(c546, t16);
-    const memristor_3_real t557 = memristor_3_add_product(t556, c547, t4);
-    const memristor_3_real t558 = memristor_3_add_product(t557, c545, t537);
-    const memristor_3_real t559 = t15 + t558;
-    const memristor_3_real t560 = t14 + t559;
-    s->x[MEMRISTOR_3_X_X2] = t560;
-    const memristor_3_real t561 = memristor_3_product(c549, t20);
-    const memristor_3_real t562 = memristor_3_add_product(t561, c550, t6);
-    const memristor_3_real t563 = memristor_3_add_product(t562, c548, t540);
-    const memristor_3_real t564 = t19 + t563;
-    const memristor_3_real t565 = t18 + t564;
-    s->x[MEMRISTOR_3_X_X3] = t565;
-    s->x_carry[MEMRISTOR_3_X_X1] = t554 - (t555 - t10);
-    s->x_carry[MEMRISTOR_3_X_X2] = t559 - (t560 - t14);
-    s->x_carry[MEMRISTOR_3_X_X3] = t564 - (t565 - t18);
-    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(t555 + t560 + t565) < 1e+18f))) {
+    const memristor_3_real t522 = t11 + (-0.0024968777f * t12 + 0.000998751f * t2 + 0.0014981265f * t517);
+    const memristor_3_real t523 = t10 + t522;
+    s->x[MEMRISTOR_3_X_X1] = t523;
+    const memristor_3_real t524 = t15 + (-0.0024968777f * t16 + 0.000998751f * t4 + 0.0014981265f * t518);
+    const memristor_3_real t525 = t14 + t524;
+    s->x[MEMRISTOR_3_X_X2] = t525;
+    const memristor_3_real t526 = t19 + (-0.003294561f * t20 + 0.0009983518f * t6 + 0.0014975277f * t521);
+    const memristor_3_real t527 = t18 + t526;
+    s->x[MEMRISTOR_3_X_X3] = t527;
+    s->x_carry[MEMRISTOR_3_X_X1] = t522 - (t523 - t10);
+    s->x_carry[MEMRISTOR_3_X_X2] = t524 - (t525 - t14);
+    s->x_carry[MEMRISTOR_3_X_X3] = t526 - (t527 - t18);
+    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(t523 + t525 + t527) < 1e+18f))) {
         status = status | 32;
         s->x[MEMRISTOR_3_X_X1] = 0.4f;
         s->x[MEMRISTOR_3_X_X2] = 0.5f;

@@ -293,7 +293,7 @@ static const int32_t bicycle_learned_successors_19[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_coefficients[402] = {
+static const bicycle_learned_real bicycle_learned_coefficients[394] = {
     -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f, -0.05242083f, -0.29052684f,
     -0.017617004f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f, 0.13637413f, 0.568542f,
     -0.30078304f, -0.22677973f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
@@ -311,8 +311,7 @@ static const bicycle_learned_real bicycle_learned_coefficients[402] = {
     0.0961813f, -0.008536856f, 0.08033581f, 0.04631418f, -0.054842547f, -0.008275457f,
     -0.050384577f, -0.014886605f, 0.008131852f, 0.03576766f, 0.073475264f, -0.00960221f,
     0.009261681f, 0.09106889f, 0.01107793f, 0.060081985f, -0.04035703f, -0.015241497f, 0.019020658f,
-    -0.042469498f, -0.030692225f, 0.010328776f, 0.00099856f, 1.0f, 0.15915494f, 1.2582912e+07f,
-    1.2582912e+07f, 6.2831855f, 0.3125f, 0.9f, 0.15915494f, 1.2582912e+07f, 1.2582912e+07f,
+    -0.042469498f, -0.030692225f, 0.010328776f, 0.15915494f, 1.2582912e+07f, 1.2582912e+07f,
     6.2831855f, 1.7484555e-07f, -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f,
     -0.29052684f, -0.017617004f, -0.05242083f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f,
     0.13637413f, 0.568542f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
@@ -388,7 +387,7 @@ static inline bicycle_learned_real bicycle_learned_cos(bicycle_learned_real x)
 static inline bicycle_learned_real bicycle_learned_tan(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[361];
+    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[353];
     BICYCLE_LEARNED_LOAD10(p1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
     const bicycle_learned_real t12 = bicycle_learned_add_product(c3, c2, x);
     const bicycle_learned_real t13 = t12 - c4;
@@ -421,7 +420,7 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
     const int t5 = t2 < t3;
     const bicycle_learned_real t6 = t5 ? t3 : t2;
     const bicycle_learned_real t7 = t5 ? t2 : t3;
-    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[377];
+    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[369];
     BICYCLE_LEARNED_PEEK8(p8, c9, c10, c11, c12, c13, c14, c15, c16);
     const bicycle_learned_real t17 = bicycle_learned_product(c9, t6);
     const int t18 = t17 < t7;
@@ -467,7 +466,7 @@ static inline bicycle_learned_real bicycle_learned_exp(bicycle_learned_real x)
         if (127.0f < t2) {
             result = bicycle_learned_from_bits(UINT32_C(0x7f800000));
         } else {
-            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[385];
+            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[377];
             BICYCLE_LEARNED_PEEK8(p3, c4, c5, c6, c7, c8, c9, c10, c11);
             const bicycle_learned_real t12 = bicycle_learned_product(c4, t2);
             const bicycle_learned_real t13 = bicycle_learned_from_bits((bicycle_learned_bits(t1) + UINT32_C(0x7f)) << UINT32_C(0x17));
@@ -494,7 +493,7 @@ static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
             result = 1.0f;
         }
     } else {
-        const bicycle_learned_real *p2 = &bicycle_learned_coefficients[393];
+        const bicycle_learned_real *p2 = &bicycle_learned_coefficients[385];
         BICYCLE_LEARNED_PEEK9(p2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
         const bicycle_learned_real t12 = bicycle_learned_add_product(c4, c3, t1);
         const bicycle_learned_real t13 = bicycle_learned_add_product(c6, c5, t1);
@@ -1256,191 +1255,185 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
                 }
             }
         }
-        const bicycle_learned_real *p91 = &bicycle_learned_coefficients[116];
-        BICYCLE_LEARNED_PEEK8(p91, c92, c93, c94, c95, c96, c97, c98, c99);
-        const bicycle_learned_real t100 = bicycle_learned_product(c92, t21);
-        const bicycle_learned_real t101 = covariance_1[2];
-        const bicycle_learned_real t102 = c93 / (t100 + t101);
-        covariance_1[2] = t101 * (t102 * t100);
-        const bicycle_learned_real t103 = shift_2[2];
-        const bicycle_learned_real t104 = t84 - t103;
-        const bicycle_learned_real t105 = bicycle_learned_add_product(c95, c94, t104);
-        const bicycle_learned_real t106 = t105 - c96;
-        const bicycle_learned_real t107 = bicycle_learned_product(c97, t106);
-        const bicycle_learned_real t108 = t104 - t107;
-        const bicycle_learned_real t109 = t102 * t108;
-        shift_2[0] = shift_2[0] + t109 * (t101 * covariance_1[4]);
-        shift_2[1] = shift_2[1] + t109 * (t101 * covariance_1[5]);
-        shift_2[2] = t103 + t101 * t109;
+        const bicycle_learned_real t91 = 0.00099856f * t21;
+        const bicycle_learned_real t92 = covariance_1[2];
+        const bicycle_learned_real t93 = 1.0f / (t91 + t92);
+        covariance_1[2] = t92 * (t93 * t91);
+        const bicycle_learned_real t94 = shift_2[2];
+        const bicycle_learned_real t95 = t84 - t94;
+        const bicycle_learned_real t96 = t95 - 6.2831855f * (0.15915494f * t95 + 1.2582912e+07f - 1.2582912e+07f);
+        const bicycle_learned_real t97 = t93 * t96;
+        shift_2[0] = shift_2[0] + t97 * (t92 * covariance_1[4]);
+        shift_2[1] = shift_2[1] + t97 * (t92 * covariance_1[5]);
+        shift_2[2] = t94 + t92 * t97;
         s->window[t16 + 2] = t80;
-        const bicycle_learned_real t110 = t102 * (t108 * t108);
-        const bicycle_learned_real t111 = bicycle_learned_product(c99, s->doubt[2]);
-        const bicycle_learned_real t112 = bicycle_learned_add_product(t111, c98, t110);
-        s->doubt[2] = t112;
+        const bicycle_learned_real t98 = t93 * (t96 * t96);
+        const bicycle_learned_real t99 = 0.9f * s->doubt[2] + 0.3125f * t98;
+        s->doubt[2] = t99;
         s->refusals[2] = 0;
-        if (12.5f < t112) {
+        if (12.5f < t99) {
             s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | 1024;
-            const bicycle_learned_real t113 = 312.5f * (t110 + 1.0f);
-            s->doubt[2] = (t112 < t113) ? t112 : t113;
+            const bicycle_learned_real t100 = 312.5f * (t98 + 1.0f);
+            s->doubt[2] = (t99 < t100) ? t99 : t100;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
-        const int32_t t114 = s->refusals[2];
-        const int32_t t115 = t114 - 1;
-        const int32_t t116 = (0 < t114) ? t114 : ((-1073741824 < t115) ? t115 : -1073741824);
-        s->refusals[2] = t116;
-        const int32_t t117 = (!(t80 == t80) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t116)) ? 1024 : 0);
-        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | t117;
+        const int32_t t101 = s->refusals[2];
+        const int32_t t102 = t101 - 1;
+        const int32_t t103 = (0 < t101) ? t101 : ((-1073741824 < t102) ? t102 : -1073741824);
+        s->refusals[2] = t103;
+        const int32_t t104 = (!(t80 == t80) ? 0 : 2) | (((12.5f < s->doubt[2]) && (-5 < t103)) ? 1024 : 0);
+        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] | t104;
     }
-    const bicycle_learned_real t118 = covariance_1[0];
-    s->corrected[0] = t118;
-    const bicycle_learned_real t119 = covariance_1[1];
-    s->corrected[1] = t119;
-    const bicycle_learned_real t120 = covariance_1[2];
-    s->corrected[2] = t120;
-    const bicycle_learned_real t121 = covariance_1[3];
-    s->corrected[3] = t121;
-    const bicycle_learned_real t122 = covariance_1[4];
-    s->corrected[4] = t122;
-    const bicycle_learned_real t123 = covariance_1[5];
-    s->corrected[5] = t123;
-    const bicycle_learned_real t124 = shift_2[0];
-    s->shift[BICYCLE_LEARNED_X_X] = t124;
-    const bicycle_learned_real t125 = shift_2[1];
-    s->shift[BICYCLE_LEARNED_X_Y] = t125;
-    const bicycle_learned_real t126 = shift_2[2];
-    s->shift[BICYCLE_LEARNED_X_HEADING] = t126;
-    s->covariance[0] = t118;
-    s->covariance[1] = t119;
-    s->covariance[2] = t120;
-    s->covariance[3] = t121;
-    s->covariance[4] = t122;
-    s->covariance[5] = t123;
-    const bicycle_learned_real t127 = t14 + t124;
-    estimate_18[0] = t127;
-    estimate_18[1] = t18 + t125;
-    const bicycle_learned_real t128 = t19 + t126;
-    const bicycle_learned_real t129 = t128 - 6.2831855f * (0.15915494f * t128 + 1.2582912e+07f - 1.2582912e+07f);
-    estimate_18[2] = t129;
+    const bicycle_learned_real t105 = covariance_1[0];
+    s->corrected[0] = t105;
+    const bicycle_learned_real t106 = covariance_1[1];
+    s->corrected[1] = t106;
+    const bicycle_learned_real t107 = covariance_1[2];
+    s->corrected[2] = t107;
+    const bicycle_learned_real t108 = covariance_1[3];
+    s->corrected[3] = t108;
+    const bicycle_learned_real t109 = covariance_1[4];
+    s->corrected[4] = t109;
+    const bicycle_learned_real t110 = covariance_1[5];
+    s->corrected[5] = t110;
+    const bicycle_learned_real t111 = shift_2[0];
+    s->shift[BICYCLE_LEARNED_X_X] = t111;
+    const bicycle_learned_real t112 = shift_2[1];
+    s->shift[BICYCLE_LEARNED_X_Y] = t112;
+    const bicycle_learned_real t113 = shift_2[2];
+    s->shift[BICYCLE_LEARNED_X_HEADING] = t113;
+    s->covariance[0] = t105;
+    s->covariance[1] = t106;
+    s->covariance[2] = t107;
+    s->covariance[3] = t108;
+    s->covariance[4] = t109;
+    s->covariance[5] = t110;
+    const bicycle_learned_real t114 = t14 + t111;
+    estimate_18[0] = t114;
+    estimate_18[1] = t18 + t112;
+    const bicycle_learned_real t115 = t19 + t113;
+    const bicycle_learned_real t116 = t115 - 6.2831855f * (0.15915494f * t115 + 1.2582912e+07f - 1.2582912e+07f);
+    estimate_18[2] = t116;
     if (s->watch_calls == 1) {
         s->watch_debt = 7;
     }
     s->watch_calls = 1;
     if (t13) {
-        const bicycle_learned_real t130 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real t131 = t10 - t130;
-        s->watch_x[BICYCLE_LEARNED_X_X] = t130 + 0.5575576f * t131;
-        s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y] + -7.3900187e-19f * t131;
-        const bicycle_learned_real t132 = bicycle_learned_abs(t131);
-        const bicycle_learned_real t133 = 2.2172115f * t132;
-        if (s->watch_level < t133) {
-            s->watch_level = (t133 < 1e+18f) ? t133 : 1e+18f;
+        const bicycle_learned_real t117 = s->watch_x[BICYCLE_LEARNED_X_X];
+        const bicycle_learned_real t118 = t10 - t117;
+        s->watch_x[BICYCLE_LEARNED_X_X] = t117 + 0.5575576f * t118;
+        s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y] + -7.3900187e-19f * t118;
+        const bicycle_learned_real t119 = bicycle_learned_abs(t118);
+        const bicycle_learned_real t120 = 2.2172115f * t119;
+        if (s->watch_level < t120) {
+            s->watch_level = (t120 < 1e+18f) ? t120 : 1e+18f;
         }
-        if (9.775656f < t132) {
+        if (9.775656f < t119) {
             status = (s->watch_settling == 0) ? 16 : 0;
         }
     } else {
-        const int32_t t134 = s->watch_debt + 2;
-        s->watch_debt = (t134 < 7) ? t134 : 7;
+        const int32_t t121 = s->watch_debt + 2;
+        s->watch_debt = (t121 < 7) ? t121 : 7;
         s->watch_settling = 23;
     }
     if (t50) {
-        const bicycle_learned_real t135 = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real t136 = t48 - t135;
-        s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X] + -3.2770295e-19f * t136;
-        s->watch_x[BICYCLE_LEARNED_X_Y] = t135 + 0.5576659f * t136;
-        const bicycle_learned_real t137 = bicycle_learned_abs(t136);
-        const bicycle_learned_real t138 = 2.2169402f * t137;
-        if (s->watch_level < t138) {
-            s->watch_level = (t138 < 1e+18f) ? t138 : 1e+18f;
+        const bicycle_learned_real t122 = s->watch_x[BICYCLE_LEARNED_X_Y];
+        const bicycle_learned_real t123 = t48 - t122;
+        s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X] + -3.2770295e-19f * t123;
+        s->watch_x[BICYCLE_LEARNED_X_Y] = t122 + 0.5576659f * t123;
+        const bicycle_learned_real t124 = bicycle_learned_abs(t123);
+        const bicycle_learned_real t125 = 2.2169402f * t124;
+        if (s->watch_level < t125) {
+            s->watch_level = (t125 < 1e+18f) ? t125 : 1e+18f;
         }
-        if (9.775935f < t137) {
+        if (9.775935f < t124) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t139 = s->watch_debt + 2;
-        s->watch_debt = (t139 < 7) ? t139 : 7;
+        const int32_t t126 = s->watch_debt + 2;
+        s->watch_debt = (t126 < 7) ? t126 : 7;
         s->watch_settling = 23;
     }
     if (t82) {
-        const bicycle_learned_real t140 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-        const bicycle_learned_real t141 = t80 - t140;
-        const bicycle_learned_real t142 = t141 - 6.2831855f * (0.15915494f * t141 + 1.2582912e+07f - 1.2582912e+07f);
-        s->watch_x[BICYCLE_LEARNED_X_HEADING] = t140 + 0.92842925f * t142;
-        const bicycle_learned_real t143 = bicycle_learned_abs(t142);
-        const bicycle_learned_real t144 = 8.466048f * t143;
-        if (s->watch_level < t144) {
-            s->watch_level = (t144 < 1e+18f) ? t144 : 1e+18f;
+        const bicycle_learned_real t127 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+        const bicycle_learned_real t128 = t80 - t127;
+        const bicycle_learned_real t129 = t128 - 6.2831855f * (0.15915494f * t128 + 1.2582912e+07f - 1.2582912e+07f);
+        s->watch_x[BICYCLE_LEARNED_X_HEADING] = t127 + 0.92842925f * t129;
+        const bicycle_learned_real t130 = bicycle_learned_abs(t129);
+        const bicycle_learned_real t131 = 8.466048f * t130;
+        if (s->watch_level < t131) {
+            s->watch_level = (t131 < 1e+18f) ? t131 : 1e+18f;
         }
-        if (0.7519987f < t143) {
+        if (0.7519987f < t130) {
             status = status | ((s->watch_settling == 0) ? 16 : 0);
         }
     } else {
-        const int32_t t145 = s->watch_debt + 6;
-        s->watch_debt = (t145 < 7) ? t145 : 7;
+        const int32_t t132 = s->watch_debt + 6;
+        s->watch_debt = (t132 < 7) ? t132 : 7;
         s->watch_settling = 23;
     }
-    const int32_t t146 = s->watch_debt;
-    const int t147 = 0 < t146;
-    const int32_t t148 = status | (t147 ? 4 : 0);
-    status = t148;
-    const bicycle_learned_real t149 = s->watch_x[BICYCLE_LEARNED_X_X];
-    const bicycle_learned_real t150 = t127 - t149;
-    const bicycle_learned_real t151 = s->watch_level * (1.0f + 0.16666667f * (bicycle_learned_real)t146);
-    const int t152 = !t147;
-    const bicycle_learned_real t153 = 0.6745497f * t151;
-    if (!(bicycle_learned_abs(t150) < t153)) {
-        const int t154 = bicycle_learned_abs(t127) < 1e+18f;
-        const int t155 = bicycle_learned_abs(t149) < 1e+18f;
-        if (BICYCLE_LEARNED_RARELY(!t154 || (t155 && t152))) {
-            const bicycle_learned_real t156 = -t153;
-            const bicycle_learned_real t157 = (t156 < t150) ? t150 : t156;
-            const bicycle_learned_real t158 = t154 ? ((t157 < t153) ? t157 : t153) : 0.0f;
-            estimate_18[0] = (t155 ? t149 : -0.5f) + t158;
-            const int32_t t159 = t148 | ((t154 && (bicycle_learned_abs(t150 - t158) < 0.16863742f)) ? 0 : 128);
-            status = t159;
+    const int32_t t133 = s->watch_debt;
+    const int t134 = 0 < t133;
+    const int32_t t135 = status | (t134 ? 4 : 0);
+    status = t135;
+    const bicycle_learned_real t136 = s->watch_x[BICYCLE_LEARNED_X_X];
+    const bicycle_learned_real t137 = t114 - t136;
+    const bicycle_learned_real t138 = s->watch_level * (1.0f + 0.16666667f * (bicycle_learned_real)t133);
+    const int t139 = !t134;
+    const bicycle_learned_real t140 = 0.6745497f * t138;
+    if (!(bicycle_learned_abs(t137) < t140)) {
+        const int t141 = bicycle_learned_abs(t114) < 1e+18f;
+        const int t142 = bicycle_learned_abs(t136) < 1e+18f;
+        if (BICYCLE_LEARNED_RARELY(!t141 || (t142 && t139))) {
+            const bicycle_learned_real t143 = -t140;
+            const bicycle_learned_real t144 = (t143 < t137) ? t137 : t143;
+            const bicycle_learned_real t145 = t141 ? ((t144 < t140) ? t144 : t140) : 0.0f;
+            estimate_18[0] = (t142 ? t136 : -0.5f) + t145;
+            const int32_t t146 = t135 | ((t141 && (bicycle_learned_abs(t137 - t145) < 0.16863742f)) ? 0 : 128);
+            status = t146;
         }
     }
-    const bicycle_learned_real t160 = 0.6737735f * t151;
-    const bicycle_learned_real t161 = estimate_18[1];
-    const bicycle_learned_real t162 = s->watch_x[BICYCLE_LEARNED_X_Y];
-    const bicycle_learned_real t163 = t161 - t162;
-    if (!(bicycle_learned_abs(t163) < t160)) {
-        const int t164 = bicycle_learned_abs(t161) < 1e+18f;
-        const int t165 = bicycle_learned_abs(t162) < 1e+18f;
-        if (BICYCLE_LEARNED_RARELY(!t164 || (t165 && t152))) {
-            const bicycle_learned_real t166 = -t160;
-            const bicycle_learned_real t167 = (t166 < t163) ? t163 : t166;
-            const bicycle_learned_real t168 = t164 ? ((t167 < t160) ? t167 : t160) : 0.0f;
-            estimate_18[1] = (t165 ? t162 : -0.5f) + t168;
-            const int32_t t169 = status | ((t164 && (bicycle_learned_abs(t163 - t168) < 0.16844338f)) ? 0 : 128);
-            status = t169;
+    const bicycle_learned_real t147 = 0.6737735f * t138;
+    const bicycle_learned_real t148 = estimate_18[1];
+    const bicycle_learned_real t149 = s->watch_x[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real t150 = t148 - t149;
+    if (!(bicycle_learned_abs(t150) < t147)) {
+        const int t151 = bicycle_learned_abs(t148) < 1e+18f;
+        const int t152 = bicycle_learned_abs(t149) < 1e+18f;
+        if (BICYCLE_LEARNED_RARELY(!t151 || (t152 && t139))) {
+            const bicycle_learned_real t153 = -t147;
+            const bicycle_learned_real t154 = (t153 < t150) ? t150 : t153;
+            const bicycle_learned_real t155 = t151 ? ((t154 < t147) ? t154 : t147) : 0.0f;
+            estimate_18[1] = (t152 ? t149 : -0.5f) + t155;
+            const int32_t t156 = status | ((t151 && (bicycle_learned_abs(t150 - t155) < 0.16844338f)) ? 0 : 128);
+            status = t156;
         }
     }
-    const bicycle_learned_real t170 = estimate_18[2];
-    const bicycle_learned_real t171 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real t172 = t170 - t171;
-    const bicycle_learned_real t173 = 0.14226684f * t151;
-    const int t174 = bicycle_learned_abs(t170) < 4.0f;
-    const bicycle_learned_real t175 = t172 - 6.2831855f * (0.15915494f * t172 + 1.2582912e+07f - 1.2582912e+07f);
-    if (!((bicycle_learned_abs(t175) <= t173) && t174)) {
-        const int t176 = bicycle_learned_abs(t171) < 1e+18f;
-        if (BICYCLE_LEARNED_RARELY(!t174 || (t176 && t152))) {
-            const bicycle_learned_real t177 = -t173;
-            const bicycle_learned_real t178 = (t177 < t175) ? t175 : t177;
-            const bicycle_learned_real t179 = t174 ? ((t178 < t173) ? t178 : t173) : 0.0f;
-            estimate_18[2] = (t176 ? t171 : 0.785f) + t179;
-            const int32_t t180 = status | ((t174 && (bicycle_learned_abs(t175 - t179) < 0.03556671f)) ? 0 : 128);
-            status = t180;
+    const bicycle_learned_real t157 = estimate_18[2];
+    const bicycle_learned_real t158 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real t159 = t157 - t158;
+    const bicycle_learned_real t160 = 0.14226684f * t138;
+    const int t161 = bicycle_learned_abs(t157) < 4.0f;
+    const bicycle_learned_real t162 = t159 - 6.2831855f * (0.15915494f * t159 + 1.2582912e+07f - 1.2582912e+07f);
+    if (!((bicycle_learned_abs(t162) <= t160) && t161)) {
+        const int t163 = bicycle_learned_abs(t158) < 1e+18f;
+        if (BICYCLE_LEARNED_RARELY(!t161 || (t163 && t139))) {
+            const bicycle_learned_real t164 = -t160;
+            const bicycle_learned_real t165 = (t164 < t162) ? t162 : t164;
+            const bicycle_learned_real t166 = t161 ? ((t165 < t160) ? t165 : t160) : 0.0f;
+            estimate_18[2] = (t163 ? t158 : 0.785f) + t166;
+            const int32_t t167 = status | ((t161 && (bicycle_learned_abs(t162 - t166) < 0.03556671f)) ? 0 : 128);
+            status = t167;
         }
     }
-    const int32_t t181 = (status | s->sensor_status[BICYCLE_LEARNED_Y_EAST]) | s->sensor_status[BICYCLE_LEARNED_Y_NORTH];
-    status = t181 | s->sensor_status[BICYCLE_LEARNED_Y_COMPASS];
+    const int32_t t168 = (status | s->sensor_status[BICYCLE_LEARNED_Y_EAST]) | s->sensor_status[BICYCLE_LEARNED_Y_NORTH];
+    status = t168 | s->sensor_status[BICYCLE_LEARNED_Y_COMPASS];
     x[BICYCLE_LEARNED_X_X] = estimate_18[0];
     x[BICYCLE_LEARNED_X_Y] = estimate_18[1];
-    const bicycle_learned_real t182 = estimate_18[2];
-    const bicycle_learned_real t183 = t182 - 6.2831855f * (0.15915494f * t182 + 1.2582912e+07f - 1.2582912e+07f);
-    x[BICYCLE_LEARNED_X_HEADING] = t183;
+    const bicycle_learned_real t169 = estimate_18[2];
+    const bicycle_learned_real t170 = t169 - 6.2831855f * (0.15915494f * t169 + 1.2582912e+07f - 1.2582912e+07f);
+    x[BICYCLE_LEARNED_X_HEADING] = t170;
     return (uint32_t)status;
 }
 
@@ -1554,7 +1547,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     s->window[t51] = t57;
     const bicycle_learned_real t58 = s->shift[BICYCLE_LEARNED_X_HEADING];
     const bicycle_learned_real t59 = t50 + t58;
-    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[124];
+    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[116];
     BICYCLE_LEARNED_LOAD10(p60, c61, c62, c63, c64, c65, c66, c67, c68, c69, c70);
     const bicycle_learned_real t71 = bicycle_learned_add_product(c62, c61, t59);
     const bicycle_learned_real t72 = t71 - c63;
@@ -1781,7 +1774,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->oldest = 0;
         s->newest = 0;
         const bicycle_learned_real t354 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real *p355 = &bicycle_learned_coefficients[245];
+        const bicycle_learned_real *p355 = &bicycle_learned_coefficients[237];
         BICYCLE_LEARNED_LOAD10(p355, c356, c357, c358, c359, c360, c361, c362, c363, c364, c365);
         const bicycle_learned_real t366 = t354 - c356;
         const bicycle_learned_real t367 = s->watch_x[BICYCLE_LEARNED_X_Y];
