@@ -71,10 +71,12 @@ class Sum:
         return cls({value: 1.0}, 0.0, missing)
 
     def __add__(self, other: Sum) -> Sum:
-        terms = {
-            v: self.terms.get(v, 0.0) + other.terms.get(v, 0.0) for v in self.terms | other.terms
-        }
-        kept = {value: weight for value, weight in terms.items() if weight}
+        kept = dict(self.terms)
+        for value, weight in other.terms.items():
+            kept[value] = kept.get(value, 0.0) + weight
+            # What is left is the rounding of doubles, as of constants that the model folds.
+            if abs(kept[value]) <= 2.0**-50 * abs(weight):
+                del kept[value]
         return Sum(kept, self.offset + other.offset, self.missing | other.missing)
 
     def __sub__(self, other: Sum) -> Sum:

@@ -11,6 +11,9 @@ from rtobs.codegen.graph import ordered, rebuild
 def for_integers(node: Expr, *args: Expr) -> Expr:
     """It brings in one operation: `fraction(x)` is x less the nearest whole number."""
     node = rebuild(node, *args)
+    if node.op == "lt" and node.args[0].is_constant and node.args[1].op == "abs":
+        limit, value = node.args[0], node.args[1].args[0]
+        return (value < -limit) | (value > limit)
     if node.type is not REAL or node.op not in ("add", "sub", "tan", "pow"):
         return node
     a, b = node.args[0], node.args[-1]

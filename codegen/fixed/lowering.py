@@ -100,7 +100,9 @@ class _Pass:
 
     def run(self) -> Quantised:
         out = self.out
-        for memory in self.source.fields():
+        for memory in sorted(self.source.memories, key=lambda memory: memory.type is not REAL):
+            if not memory.in_state:
+                continue
             kind = INT if memory.type is REAL else memory.type
             self.places[memory] = out.state(
                 memory.name, *memory.shape, kind=kind, doc=memory.doc, labels=memory.labels
@@ -248,7 +250,6 @@ class _Pass:
         missing = ops.equal(raw, MISSING) if scale.may_be_missing else FALSE
         if memory.role == "input":  # The caller may pass any integer.
             value = Whole(raw)
-            value = value.at_least(scale.low).at_most(scale.high) if scale.confined else value
         else:
             code = raw if scale.wraps else ops.select(missing, scale.low, raw)
             value = Whole(code, scale.low, scale.high)

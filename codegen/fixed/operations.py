@@ -96,8 +96,10 @@ class Operations:
                 x = a.fixed
                 sign = choose(x.whole.below(0), -1, choose(x.whole.below(1), 0, 1))
                 return Fixed(sign, 1.0, 2.0 * (x.error > 0))
-            case "floor" | "nearest":
-                return _floor(a + Sum({}, 0.5 * (node.op == "nearest")))
+            case "floor":
+                return _floor(a)
+            case "nearest":  # It only serves to wrap, so `a` will cancel.
+                return a - Sum.of(a.in_turns(1.0))
             case "fraction":
                 return a.in_turns(1.0)
             case "sin" | "cos":

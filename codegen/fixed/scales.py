@@ -39,8 +39,6 @@ class Scale:
     may_be_missing: bool = False
     error: float = 0.0
     """How far a stored value may be from the one that it stands for."""
-    confined: bool = False
-    """As an argument, it is saturated as it is read."""
 
     @property
     def description(self) -> str:
@@ -59,6 +57,12 @@ class Scale:
         """The bits above `bits` leave room for sums."""
         unit = power_above(max(-low, high)) / 2**bits
         return cls(unit, grain, math.floor(low / unit), math.ceil(high / unit))
+
+    @classmethod
+    def within(cls, low: float, high: float, grain: float) -> "Scale":
+        """Like `between`, but no integer lies outside."""
+        unit = cls.between(low, high, grain).unit
+        return cls(unit, grain, math.ceil(low / unit), math.floor(high / unit))
 
     @classmethod
     def turning(cls, period: float, grain: float, centre: float = 0.0) -> "Scale":

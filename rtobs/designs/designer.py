@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import threadpool_limits
 
 from rtobs.base.records import located
-from rtobs.codegen.precision import FLOAT32
+from rtobs.codegen.precision import FLOAT64
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
-from rtobs.designs.precision import before_runaway, check_precision
+from rtobs.designs.precision import before_runaway, before_saturation, check_precision
 from rtobs.estimators.estimator import checked_kind
 from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
@@ -28,16 +28,18 @@ MOST_SIMULATED_ROWS = 200_000
 def design(model: Model, logs: Any = ()) -> Design:
     """Tune or train the spec's estimator, on the logs if there are any, and certify it.
 
-    `logs` is anything that `read_logs` takes. A float32 design is replayed in float64 too.
+    `logs` is anything that `read_logs` takes. A narrower design is replayed in float64 too.
     """
     if recordings := read_logs(model, logs):
         return tune(model, recordings).design
     with designing(model):
         result = build(model)
-        if model.precision is FLOAT32:
+        if model.precision is not FLOAT64:
             simulator = Simulator(model)
             run = simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))
-            check_precision(result, [run if model.spec.simulation else before_runaway(model, run)])
+            if not model.spec.simulation:
+                run = before_saturation(result, before_runaway(model, run))
+            check_precision(result, [run])
     return result
 
 

@@ -1,4 +1,4 @@
-"""Replay a float32 design in both precisions, and fail if float32 costs accuracy."""
+"""Replay a design in its own precision and in float64, and fail if its own costs accuracy."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,15 +10,18 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.codegen.graph import ordered
-from rtobs.codegen.precision import FLOAT32
+from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.statements import Block, Call, Loop, children, operands
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
+from rtobs.frame.status import Status
 from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
-MOST_COST = 0.01
+MOST_COST, MOST_FIXED_COST = 0.01, 0.02
+# In fixed point, a value with no truth is taken to be known to this share of its largest size.
+_SHARE_KNOWN = 0.005
 _OPERATIONS, _FEWEST_STEPS = 10**10, 200  # A few seconds, but counted, so that designs repeat.
 _PIECE_ROWS = 100_000
 _FEWEST_SAMPLES = 30
@@ -29,9 +32,9 @@ _ABSURD = 1e18
 
 
 def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floats] = ()) -> float:
-    """The largest share of accuracy that float32 costs on these logs, or `CheckFailed`."""
+    """The largest share of accuracy that rounding costs on these logs, or `CheckFailed`."""
     model, spec = design.model, design.spec
-    if model.precision is not FLOAT32:
+    if model.precision is FLOAT64:
         return 0.0
     wide = spec.changed(estimator=spec.estimator.changed(precision="float64"))
     narrow, exact = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
@@ -40,14 +43,25 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
     logs = [log[: math.ceil(share * len(log))] for log in logs]
     sums = _replay(narrow, exact, logs, initials)
     costs = list(sums.costs())
-    if any(cost > MOST_COST for cost, _, _ in costs):
+    most = MOST_FIXED_COST if model.precision.is_fixed else MOST_COST
+    if any(cost > most for cost, _, _ in costs):
         # An estimator that has lost its way magnifies any change, so rounding is not the cause.
         again = Runtime(Design(spec=wide, estimator=design.estimator))
         nudged = _replay(again, exact, logs, initials, _NUDGE).gaps()
         lost = {name for name, gap in sums.gaps().items() if nudged[name] > _ALIKE * gap}
         costs = [entry for entry in costs if entry[1] not in lost and not sums.has_overflowed]
     cost, name, size = max(costs, default=(0.0, "", 0.0))
-    if cost > MOST_COST:
+    if cost > most and model.precision.is_fixed:
+        remedy = (
+            "The run leaves the spec's ranges, beyond which fixed32 saturates. Widen them"
+            if sums.flags & Status.OUT_OF_RANGE
+            else f"Its values reach {size:.3g}. Narrow any range that is far wider than its signal"
+        )
+        raise CheckFailed(
+            f"estimator.precision: fixed32 costs {cost:.1%} of the accuracy of {name}, and the"
+            f' limit is {most:.0%}. {remedy}, or set precision = "float32" under [estimator].'
+        )
+    if cost > most:
         raise CheckFailed(
             f"estimator.precision: float32 costs {cost:.1%} of the accuracy of {name}, and the"
             f" limit is {MOST_COST:.0%}. Its values reach {size:.3g}, where float32 moves in steps"
@@ -70,6 +84,14 @@ def before_runaway(model: Model, run: Log) -> Log:
     return run[: max(1, int(away.argmax()))] if away.any() else run
 
 
+def before_saturation(design: Design, run: Log) -> Log:
+    """The rows of an invented run that keep within the ranges, for which fixed point is made."""
+    if not design.model.precision.is_fixed:
+        return run
+    outside = Runtime(design).run(run).status & Status.OUT_OF_RANGE > 0
+    return run[: max(1, int(outside.argmax()))] if outside.any() else run
+
+
 def _replay(
     tried: Runtime,
     exact: Runtime,
@@ -78,7 +100,7 @@ def _replay(
     nudge: float = 0.0,
 ) -> "_Sums":
     """Set one against the other, with `nudge` standard deviations more noise for the first."""
-    sums, noise = _Sums(exact.model), exact.model.noise
+    sums, noise = _Sums(exact.model, tried.model.precision.is_fixed), exact.model.noise
     normal = np.random.default_rng(0).standard_normal
     for log, initial in zip_longest(logs, initials):
         settled = int(SETTLING_SHARE * len(log))
@@ -90,6 +112,7 @@ def _replay(
             u = piece.u + nudge * noise.input_std * normal(piece.u.shape)
             first = tried.run(replace(piece, u=u, y=y), details=True)
             second = exact.run(piece, details=True)
+            sums.flags |= int(np.bitwise_or.reduce(first.status))
             if start >= settled:
                 sums.add(piece, first, second)
     return sums
@@ -110,8 +133,9 @@ def _pieces(settled: int, rows: int) -> Iterator[tuple[int, int]]:
 
 
 class _Sums:
-    def __init__(self, model: Model) -> None:
-        self.model, self.rows = model, 0
+    def __init__(self, model: Model, is_fixed: bool) -> None:
+        self.model, self.is_fixed, self.rows, self.flags = model, is_fixed, 0, 0
+        self.output_gap, self.output_size = np.zeros((2, len(model.outputs)))
         n, m = model.state_space.error_size, len(model.sensors)
         self.narrow, self.exact, self.scored, self.gap, self.variance, self.size = np.zeros((6, n))
         self.innovation_gap, self.innovation, self.sample_size = np.zeros((3, m))
@@ -125,6 +149,9 @@ class _Sums:
         self.rows += len(log)
         self.scored += known.sum(axis=0)
         self.gap += (difference(narrow.x, exact.x) ** 2).sum(axis=0)
+        if narrow.outputs is not None and exact.outputs is not None:
+            self.output_gap += np.nansum(abs(narrow.outputs - exact.outputs), axis=0)
+            self.output_size = np.fmax(self.output_size, np.fmax.reduce(abs(exact.outputs)))
         if exact.std is not None:
             self.variance += (exact.std**2).sum(axis=0)
         # Sizes rather than squares, or outliers would hide the difference.
@@ -143,6 +170,12 @@ class _Sums:
                 yield _share(np.sqrt(self.narrow[i] / self.exact[i])), name, self.size[i]
             elif self.variance[i]:
                 yield _share(np.sqrt(1 + self.gap[i] / self.variance[i])), name, self.size[i]
+            elif self.is_fixed and self.size[i]:
+                yield self._blind(np.sqrt(self.gap[i] / self.rows), name, self.size[i])
+        outputs = zip(self.output_gap, model.outputs, self.output_size, strict=True)
+        for gap, name, size in outputs if self.is_fixed else ():
+            if size:
+                yield self._blind(gap / self.rows, name, size)
         for j, name in enumerate(model.sensors):
             # A noise-free log has no innovations to speak of; the real sensor will.
             usual = max(self.innovation[j], 0.5 * model.noise.sensor_std[j] * self._samples(j))
@@ -150,10 +183,14 @@ class _Sums:
                 ratio = np.hypot(1, self.innovation_gap[j] / usual)
                 yield _share(ratio), name, self.sample_size[j]
 
+    def _blind(self, gap: float, name: str, size: float) -> tuple[float, str, float]:
+        return _share(np.hypot(1, gap / (_SHARE_KNOWN * size))), name, size
+
     def gaps(self) -> dict[str, float]:
         """How far apart the two replays are, in each state and each innovation."""
-        names = [*self.model.errors, *self.model.sensors]
-        return dict(zip(names, [*np.sqrt(self.gap), *self.innovation_gap], strict=True))
+        names = [*self.model.errors, *self.model.sensors, *self.model.outputs]
+        gaps = [*np.sqrt(self.gap), *self.innovation_gap, *self.output_gap]
+        return dict(zip(names, gaps, strict=True))
 
     @property
     def has_overflowed(self) -> bool:

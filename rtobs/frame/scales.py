@@ -35,7 +35,7 @@ def scales_of_ranges(model: Model) -> list[Scale]:
     space = model.state_space
     require_ranges(model, space.wraps.tolist())
     return [
-        Scale.between(*state.range, _GRAIN_OF_RANGE * max(map(abs, state.range)))
+        Scale.within(*state.range, _GRAIN_OF_RANGE * max(map(abs, state.range)))
         if state.range and not period
         else Scale.turning(period, _GRAIN_OF_RANGE * period / 2, centre)
         for state, period, centre in zip(
