@@ -9,7 +9,7 @@ import numpy as np
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.codegen import ops
-from rtobs.codegen.expr import INT, Expr
+from rtobs.codegen.expr import INT, WORD, Expr
 from rtobs.codegen.fixed.arithmetic import Fixed, Sum, aligned
 from rtobs.codegen.fixed.scales import LARGEST, TURN, power_above
 from rtobs.codegen.fixed.whole import Whole, choose, whole, wrapped
@@ -70,7 +70,7 @@ class Kernels:
 
     def log(self, x: Fixed) -> Sum:
         least = _positive(x, "the argument of log")
-        (mantissa,), pairs = _normalised(x.whole)
+        (mantissa,), pairs = self._normalised(x.whole)
         part = self._quarter_to_one(np.log, mantissa)
         error = x.error / least + ERRORS["log"]
         terms = {
@@ -82,7 +82,7 @@ class Kernels:
 
     def sqrt(self, x: Fixed) -> Fixed:
         """It is 0 below zero."""
-        (mantissa,), pairs = _normalised(x.whole.at_least(1))
+        (mantissa,), pairs = self._normalised(x.whole.at_least(1))
         root = (self._quarter_to_one(np.sqrt, mantissa) >> -8) >> pairs
         unit, most = math.sqrt(x.unit * 2**31) / 2**30, math.sqrt(max(x.high, 0) + x.error)
         least = math.sqrt(max(x.low - x.error, 0))
@@ -95,7 +95,7 @@ class Kernels:
         if x.high < 0:
             return self.reciprocal((Sum.of(x) * -1.0).fixed) * -1.0
         least = _positive(x, "a divisor")
-        (mantissa,), pairs = _normalised(x.whole)
+        (mantissa,), pairs = self._normalised(x.whole)
         part = self._quarter_to_one(np.reciprocal, mantissa) >> -6
         value = part >> (whole(pairs.high) - pairs) * 2
         unit = 4.0**pairs.high / (x.unit * 2**31) / 2**28
@@ -108,9 +108,9 @@ class Kernels:
         up, across = aligned(*(with_room(each.fixed) for each in (y, x)))
         a, b = abs(up.whole), abs(across.whole)
         is_steep = b.below(a)
-        larger = choose(is_steep, a, b)
-        odd = Whole(larger.code | 1, max(a.low, b.low, 1), larger.high | 1)
-        (large, small), _ = _normalised(odd, choose(is_steep, b, a))
+        larger, smaller = self._where(is_steep, [a.word, b.word], [b.word, a.word])
+        odd = wrapped(larger | 1).known(max(a.low, b.low, 1), max(a.high, b.high) | 1)
+        (large, small), _ = self._normalised(odd, wrapped(smaller).known(0, odd.high))
         inverse = self._quarter_to_one(np.reciprocal, large, places=20) >> 6
         # The smaller over the larger is at most 1, but for the reciprocal's error.
         ratio = ((small >> 16) * inverse).known(0, 2**29 + 2**22)
@@ -128,6 +128,30 @@ class Kernels:
         if across.low >= 0:
             angle = angle.known(-TURN // 4, TURN // 4)  # It is `quadrant`, with a sign.
         return Fixed(angle, math.tau / TURN, error, ERRORS["atan2"], wraps=across.low < 0)
+
+    def _normalised(self, x: Whole, *smaller: Whole) -> tuple[list[Whole], Whole]:
+        """Times 4^n, so that x is at least 2^29; and n. The others must be from 0 to x."""
+        sure, most = ((31 - end.bit_length()) // 2 for end in (x.high, x.low))
+        words = [(each >> -2 * sure).word for each in (x, *smaller)]
+        pairs = whole(sure).word
+        for step in (8, 4, 2, 1):
+            if step <= most - sure:
+                is_small = ops.equal(words[0] >> 31 - 2 * step, 0)
+                shifted = [word << 2 * step for word in words]
+                *words, pairs = self._where(is_small, [*shifted, pairs + step], [*words, pairs])
+        # Each step is taken just if it leaves x below 2^31, and together they can make any n.
+        first, *others = map(wrapped, words)
+        results = [first.known(2**29, LARGEST), *(each.known(0, LARGEST) for each in others)]
+        return results, wrapped(pairs).known(sure, most)
+
+    def _where(self, condition: Expr, changed: list[Expr], others: list[Expr]) -> list[Expr]:
+        """One branch for several choices."""
+        program = self.program
+        places = [program.local("word", kind=WORD, initial=word) for word in others]
+        with program.when(condition):
+            for place, word in zip(places, changed, strict=True):
+                place.set(word)
+        return [place.get() for place in places]
 
     def _quarter_to_one(
         self, function: Callable[[Floats], Floats], mantissa: Whole, places: int = _ONE
@@ -162,22 +186,6 @@ def _clipped(x: Sum, unit: float, low: int, high: int) -> Fixed:
     held = coarse.whole.at_least(-(-low >> places)).at_most(high >> places)
     extra = coarse.unit if places else 0.0
     return replace(coarse, whole=held >> -places, unit=unit, error=coarse.error + extra)
-
-
-def _normalised(x: Whole, *smaller: Whole) -> tuple[list[Whole], Whole]:
-    """Times 4^n, so that x is at least 2^29; and n. The others must be from 0 to x."""
-    sure = (31 - x.high.bit_length()) // 2
-    words, pairs = [(each >> -2 * sure).word for each in (x, *smaller)], whole(sure)
-    most = (31 - x.low.bit_length()) // 2
-    for step in (8, 4, 2, 1):
-        if step <= most - sure:
-            is_small: Expr = ops.equal(words[0] >> 31 - 2 * step, 0)
-            words = [ops.select(is_small, word << 2 * step, word) for word in words]
-            pairs = pairs + choose(is_small, step, 0)
-    # Each step is taken just if it leaves x below 2^31, and together they can make any n.
-    first, *others = map(wrapped, words)
-    shifted = [first.known(2**29, LARGEST), *(each.known(0, LARGEST) for each in others)]
-    return shifted, pairs.known(sure, most)
 
 
 def _positive(x: Fixed, what: str) -> float:

@@ -174,7 +174,8 @@ class _Pass:
     def _value(self, root: Expr, scope: _Scope) -> Lowered:
         def lower(node: Expr, *args: Lowered) -> Lowered:
             value = self.operations.lower(node, *args)
-            if isinstance(value, Sum) and len(value.terms) > 1 and self.uses[node] > 1:
+            is_shared = self.uses[node] > 1 and not _has_turns(node)
+            if isinstance(value, Sum) and len(value.terms) > 1 and is_shared:
                 return Sum.of(value.fixed, value.missing)
             return value
 
@@ -310,3 +311,9 @@ class _Pass:
         fits = value.fits(scale.unit)
         unit = scale.unit * (1 if fits else power_above(value.finest / scale.unit))
         return value.in_unit(unit).error + (0.0 if fits else unit)
+
+
+def _has_turns(node: Expr) -> bool:
+    """A count of turns must stay in its terms, to cancel those of the angle that it wraps."""
+    scaled = node.args[-1] if node.op in ("mul", "neg") else node
+    return scaled.op == "nearest"

@@ -65,6 +65,12 @@ def in_fixed_point(
         "memories_before": memories,
         **fields,
     }
+    if program.labels.get("p"):
+        limits = zip(model.settable.low.tolist(), model.settable.high.tolist(), strict=True)
+        own["parameters"] = held = [_parameter(*ends) for ends in limits]
+        program.scales["p"] = [
+            Scale(s.unit, s.grain, may_be_missing=True, error=s.error) for s in held
+        ]
     y = [_sample(model, j, box) for j in range(len(model.sensors))]
     program.scales |= {"x": x, "x0": x0, "u": u, "y": y}
     program.scales |= {f"s->{name}": scales for name, scales in own.items()}
@@ -83,6 +89,12 @@ def _box(model: Model) -> dict[Expr, Interval]:
     for node, memory in model.memories.items():
         box[node] = value_range(memory.typical, box)
     return box
+
+
+def _parameter(low: float, high: float) -> Scale:
+    typical = min(abs(low), abs(high)) if low * high > 0 else max(-low, high)
+    scale = Scale.between(low, high, 2 * _GRAIN_OF_RANGE * typical)
+    return replace(scale, error=scale.unit / 2)
 
 
 def _memory(node: Expr, model: Model, box: dict[Expr, Interval]) -> Scale:
