@@ -74,7 +74,7 @@ class SplitRates:
     @cached_property
     def is_affordable(self) -> bool:
         """Whether the exponential is small enough for straight code."""
-        reach = np.linalg.matrix_power(nonzero(self.of_state) | self._same, len(self.x))
+        reach = self._reach
         varying = (reach @ _varying(self.of_state) @ reach).astype(int)
         return (
             self.pace < math.inf and (varying * (reach.astype(int) @ reach)).sum() <= MOST_PRODUCTS
@@ -111,11 +111,18 @@ class SplitRates:
         return as_exprs(to_end + inner + self._driven(curve - second / h, c))
 
     def noise(self, density: Exprs, dt: float, extra: Floats) -> Exprs:
-        """The covariance after `dt` of white noise that spreads through A + `extra`."""
+        """The covariance after `dt` of white noise that spreads through A + `extra`.
+
+        That of a state which the terms name, and which A does not feed back, stays with it. To
+        spread it through A but not the terms would tell a filter of correlations that are false.
+        """
+        named = symbols_in(self.terms)
+        returns = np.diag(nonzero(self.of_state) @ self._reach)
+        rates = np.where(returns | [x not in named for x in self.x], self.of_state, 0.0)
         pace = float(abs(np.linalg.eigvals(self.largest + abs(extra))).max())
         doublings = _doublings(2 * pace * dt)
         h = dt / 2**doublings
-        step, given, times = _arithmetic(h * (self.of_state + extra), h * np.diag(density) + 0.0)
+        step, given, times = _arithmetic(h * as_exprs(rates + extra), h * np.diag(density) + 0.0)
         spread = given
         for k in range(_POWERS, 0, -1):
             moved = times(step, spread)
@@ -127,9 +134,11 @@ class SplitRates:
             growth = 2 * growth + times(growth, growth)
         return as_exprs(spread)
 
-    @property
-    def _same(self) -> Any:
-        return np.eye(len(self.x), dtype=bool)
+    @cached_property
+    def _reach(self) -> Any:
+        """Which states each one depends on through A, itself included."""
+        n = len(self.x)
+        return np.linalg.matrix_power(nonzero(self.of_state) | np.eye(n, dtype=bool), n)
 
     def _integrals(self, h: float, count: int = 1, share: Value = 1.0) -> list[Exprs]:
         return _integrals(self.of_state, share * h, _doublings(self.pace * h), count)
