@@ -12,9 +12,10 @@ from rtobs.codegen.precision import FLOAT64
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
 from rtobs.designs.precision import before_runaway, before_saturation, check_precision
-from rtobs.estimators.estimator import checked_kind
+from rtobs.estimators.estimator import checked_kind, own_keys
 from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
+from rtobs.model.integrators import with_integrator
 from rtobs.model.model import Model
 from rtobs.model.stiffness import logged_substeps, substep_note
 from rtobs.simulation.simulator import Simulator
@@ -62,6 +63,8 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
     with designing(model):
         model.periods.require_clear()
         kind = checked_kind(model)
+        if kind.supports.exponential and not own_keys(model).get("certify"):
+            model = with_integrator(model, kind.supports.covariance)
         designed = kind.design(model, logs, partial(fits_budget, model))
         substeps = [substep_note(model.adjustable)] if _takes_substeps(model) else []
         result = Design(
