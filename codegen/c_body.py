@@ -98,7 +98,7 @@ class CBody:
             elif not self.plan.loaded.isdisjoint(self.plan.reads(statement)):
                 pass  # Assembly runs in the order written, which nesting would undo.
             elif statement.node in nearby and self.uses[statement.node] == 1:
-                inlined.add(statement.node)
+                inlined |= {statement.node} - self.plan.pinned
             nearby |= set(self.plan.reads(statement))
             if statement in self.plan.loads:
                 nearby = {load.base for load in self.plan.loads[statement]}
@@ -218,6 +218,8 @@ class CBody:
             return self.text(a, _ATOM), _ATOM
         if op == "mul" and not self.plan.loaded.isdisjoint(args):
             return f"{self.names.prefix}_product({', '.join(map(self.text, args))})", _ATOM
+        if node in self.plan.pinned:
+            return f"{self.names.prefix}_sum({', '.join(map(self.text, args))})", _ATOM
         if op in _INFIX and len(args) == 3:
             return f"{self.names.prefix}_{op}_product({', '.join(map(self.text, args))})", _ATOM
         if op in _INFIX:

@@ -3,7 +3,7 @@
 On Arm with an FPU, a constant costs an instruction and two cycles to load alone, and one cycle
 in a block. Products with such constants also use VMLA, which rounds twice like the two
 instructions that it replaces. It takes a cycle more than they do from fast memory, but halves
-the code to fetch, so other products are left alone.
+the code to fetch. So other products are left alone, as are those of a loop that stays in the cache.
 """
 
 import math
@@ -35,6 +35,7 @@ MOST_POOLED_USES = 6  # In a function. One that is used more is best kept in a r
 LONGEST_SPAN = 40
 # Up to this many of a loop's constants can stay in registers throughout.
 HOISTED_CONSTANTS = 8
+LONGEST_CACHED = 300  # Statements of a loop's body.
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
 
 
@@ -57,6 +58,8 @@ class LoadPlan:
     """What to load just before a statement."""
     loaded: set[Expr] = field(default_factory=set)
     """The values that come from blocks."""
+    pinned: set[Expr] = field(default_factory=set)
+    """Sums that the C compiler must leave where they are."""
     absorbed: set[Expr] = field(default_factory=set)
     """Nodes that need no statement of their own any more."""
     arguments: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
@@ -92,24 +95,31 @@ def plan_loads(body: Block, moves: LoadPlan, pool: list[float], pooled: bool = T
     return result
 
 
-def _plan_block(result: LoadPlan, block: Block, uses: Counter[Expr], pooled: bool) -> None:
-    for is_control, group in groupby(block, ends_run):
-        run = list(group)
+def _plan_block(
+    result: LoadPlan, block: Block, uses: Counter[Expr], pooled: bool, cached: bool = False
+) -> None:
+    runs = [(is_control, list(group)) for is_control, group in groupby(block, ends_run)]
+    for is_control, run in runs:
         if not is_control:
             loaded = _table_blocks(result, run) | (
                 _constant_blocks(result, run, uses) if pooled else set()
             )
             result.loaded |= loaded
-            _fuse(result, run, uses, loaded)
+            if cached:
+                _stagger(result, run, loaded)
+            else:
+                _fuse(result, run, uses, loaded)
         for statement in run:
-            pooled_inside = pooled
+            pooled_inside, cached_inside = pooled, cached
             if isinstance(statement, Loop):
+                cached_inside = len([*walk(statement.body)]) <= LONGEST_CACHED
                 lets = (s for s in walk(statement.body) if isinstance(s, Let))
                 pooled_inside = (
                     len({s.node.args[i] for s in lets for i in _constants(s)}) > HOISTED_CONSTANTS
                 )
             for child in children(statement):
-                _plan_block(result, child, uses, pooled_inside)
+                _plan_block(result, child, uses, pooled_inside, cached_inside)
+    block[:] = [statement for _, run in runs for statement in run]
 
 
 def ends_run(statement: Statement) -> bool:
@@ -189,6 +199,28 @@ def split_index(index: Expr) -> tuple[Expr, int]:
     while index.op == "add" and index.args[1].is_constant:
         index, offset = index.args[0], offset + index.args[1].data
     return (constant(0, INT), offset + index.data) if index.is_constant else (index, offset)
+
+
+def _stagger(result: LoadPlan, run: Block, loaded: set[Expr]) -> None:
+    """Move each product before the sum of the one before, which then need not wait."""
+    ordered: Block = []
+    products, since, place = set[Expr](), set[Expr](), None
+    for statement in run:
+        reads = result.reads(statement)
+        since.update(node for load in result.loads.get(statement, []) for node in load.nodes)
+        if isinstance(statement, Let) and statement.node.op == "mul" and loaded & {*reads}:
+            products.add(statement.node)
+            is_free = since.isdisjoint(reads) and statement not in result.loads
+            ordered.insert(place if place is not None and is_free else len(ordered), statement)
+            place = None
+            continue
+        if isinstance(statement, Let) and statement.node.op == "add" and products & {*reads}:
+            result.pinned.add(statement.node)
+            since, place = set(), len(ordered)
+        if isinstance(statement, Let | Load) and statement.node not in loaded:
+            since.add(statement.node)
+        ordered.append(statement)
+    run[:] = ordered
 
 
 def _fuse(result: LoadPlan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> None:

@@ -71,8 +71,11 @@ def for_microcontroller(lowered: Lowered) -> Lowered:
         return replace(routine, body=body, plan=plan_loads(body, moves.plan(body), pool, pooled))
 
     functions = {f: run_passes(each, public=f.public) for f, each in lowered.functions.items()}
-    # The C compiler can only share the work of sin and cos while it sees their constants.
-    kernels = {k: run_passes(v, k not in ("sin", "cos")) for k, v in lowered.kernels.items()}
+    # Only while it sees their constants can the C compiler share the work of sin and cos, or keep
+    # those of tanh in registers from one neuron to the next.
+    kernels = {
+        k: run_passes(v, k not in ("sin", "cos", "tanh")) for k, v in lowered.kernels.items()
+    }
     return Lowered(functions, kernels, lowered.lookups, tuple(pool))
 
 

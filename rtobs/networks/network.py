@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Annotated, Self
 
-import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from rtobs.base.floats import Floats
 from rtobs.base.records import Numbers, Record
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.dense import dense
+from rtobs.codegen.dense import Signal, entries, layer
 from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Program
@@ -86,9 +85,9 @@ class Network(Record):
     def record(self, program: Program, q: Exprs, matrices: Sequence[Floats | Array] = ()) -> Exprs:
         """The network's result, with its own weights or with the given ones."""
         *hidden, output = matrices or self.matrices
-        w = q
-        for layer, weights in zip(self.layers, hidden, strict=True):
-            activation = ACTIVATIONS[layer.activation].build
-            w = dense(program, weights, as_exprs([*w, *[1.0] * layer.biased]), activation)
-        last = np.concatenate([q, w]) if self.layers else q
-        return dense(program, output, as_exprs([*last, *[1.0] * self.biased]))
+        w: Signal = q
+        for each, weights in zip(self.layers, hidden, strict=True):
+            activation = ACTIVATIONS[each.activation].build
+            w = layer(program, weights, [w, as_exprs([1.0] * each.biased)], activation)
+        last = [q, w] if self.layers else [q]
+        return entries(layer(program, output, [*last, as_exprs([1.0] * self.biased)]))
