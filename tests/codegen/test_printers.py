@@ -132,7 +132,7 @@ def test_a_large_callee_is_called_and_its_flags_and_writes_are_seen(tmp_path):
         np.testing.assert_allclose(r, [0, np.sin(0.5 + np.arange(200)).sum()], atol=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(3, 4), (16, 16), (5, 43)])
+@pytest.mark.parametrize("shape", [(2, 4), (3, 4), (18, 1), (17, 16), (5, 43), (35, 27)])
 def test_dense_layers_match_numpy(shape, tmp_path):
     rng, program = np.random.default_rng(0), Program("layer", FLOAT32)
     weights, v = rng.normal(size=shape), rng.normal(size=(50, shape[1]))
