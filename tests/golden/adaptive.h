@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x90402b767bec5fab)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0xab13a3e5074db639)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3

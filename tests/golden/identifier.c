@@ -131,15 +131,6 @@ static inline force_control_real force_control_sqrt(force_control_real x)
         "=t"(f##_in), "=t"(g##_in) : [from] "r"(p)); \
     const force_control_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in
-#define FORCE_CONTROL_PEEK9(p, a, b, c, d, e, f, g, h, i) \
- FORCE_CONTROL_IN(a, "s7"); FORCE_CONTROL_IN(b, "s8"); FORCE_CONTROL_IN(c, "s9"); \
- FORCE_CONTROL_IN(d, "s10"); FORCE_CONTROL_IN(e, "s11"); FORCE_CONTROL_IN(f, "s12"); \
- FORCE_CONTROL_IN(g, "s13"); FORCE_CONTROL_IN(h, "s14"); FORCE_CONTROL_IN(i, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s7-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
-    const force_control_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in
 #define FORCE_CONTROL_READ5(p, a, b, c, d, e) \
  FORCE_CONTROL_IN(a, "s11"); FORCE_CONTROL_IN(b, "s12"); FORCE_CONTROL_IN(c, "s13"); \
  FORCE_CONTROL_IN(d, "s14"); FORCE_CONTROL_IN(e, "s15"); \
@@ -157,11 +148,6 @@ static inline force_control_real force_control_sqrt(force_control_real x)
         __asm__ __volatile__("vstmia %0, {s11-s15}" : : "r"(to), \
             "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in) : "memory"); \
     } while (0)
-static inline force_control_real force_control_add_product(force_control_real s, force_control_real a, force_control_real b)
-{
-    __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(s) : "t"(a), "t"(b));
-    return s;
-}
 static inline force_control_real force_control_product(force_control_real a, force_control_real b)
 {
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(a) : "t"(a), "t"(b));
@@ -176,16 +162,11 @@ static inline force_control_real force_control_product(force_control_real a, for
     const force_control_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6]; \
     (void)(p)
-#define FORCE_CONTROL_PEEK9(p, a, b, c, d, e, f, g, h, i) \
-    const force_control_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
-    (void)(p)
 #define FORCE_CONTROL_READ5(p, a, b, c, d, e) \
     const force_control_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4]; \
     (void)(p)
 #define FORCE_CONTROL_WRITE5(p, a, b, c, d, e) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e)
-#define force_control_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
 static const force_control_real force_control_first_layer_21[48] = {
@@ -198,9 +179,8 @@ static const force_control_real force_control_first_layer_21[48] = {
     0.6484375f, -0.1328125f, -1.46875f, -0.3046875f, 1.1523438f
 };
 
-static const force_control_real force_control_coefficients[16] = {
-    20.0f, 0.05f, 6.0f, 0.02f, 0.03125f, 1.5f, 0.02f, 2.6083362e-07f, 0.0002446358f, 1.1889076e-05f,
-    0.002992964f, 0.023986543f, 0.12964529f, 0.4629781f, 1.0f, 1.0f
+static const force_control_real force_control_coefficients[7] = {
+    20.0f, 0.05f, 6.0f, 0.02f, 0.03125f, 1.5f, 0.02f
 };
 
 static inline force_control_real force_control_tanh(force_control_real x)
@@ -214,16 +194,9 @@ static inline force_control_real force_control_tanh(force_control_real x)
             result = 1.0f;
         }
     } else {
-        const force_control_real *p2 = &force_control_coefficients[7];
-        FORCE_CONTROL_PEEK9(p2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
-        const force_control_real t12 = force_control_add_product(c4, c3, t1);
-        const force_control_real t13 = force_control_add_product(c6, c5, t1);
-        const force_control_real t14 = force_control_add_product(c7, t12, t1);
-        const force_control_real t15 = force_control_add_product(c8, t1, t13);
-        const force_control_real t16 = force_control_add_product(c9, t14, t1);
-        const force_control_real t17 = force_control_add_product(c10, t15, t1);
-        const force_control_real t18 = force_control_add_product(c11, t1, t16);
-        result = x * (t17 / t18);
+        const force_control_real t2 = ((2.6083362e-07f * t1 + 0.0002446358f) * t1 + 0.023986543f) * t1 + 0.4629781f;
+        const force_control_real t3 = ((t1 * (1.1889076e-05f * t1 + 0.002992964f) + 0.12964529f) * t1 + 1.0f) / (t1 * t2 + 1.0f);
+        result = x * t3;
     }
     return result;
 }

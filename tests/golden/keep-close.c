@@ -33,6 +33,13 @@
 #pragma GCC optimize("no-tree-loop-distribute-patterns")
 #endif
 
+/* These loops exist to save flash and registers. */
+#if defined(__clang__)
+#define ROBOT_ARM_ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define ROBOT_ARM_ROLLED
+#endif
+
 typedef union {
     robot_arm_real real;
     uint32_t word;
@@ -56,6 +63,23 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(ROBOT_ARM_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
 #define ROBOT_ARM_IN(name, place) register robot_arm_real name##_in __asm__(place)
+#define ROBOT_ARM_LOAD6(p, a, b, c, d, e, f) \
+ ROBOT_ARM_IN(a, "s10"); ROBOT_ARM_IN(b, "s11"); ROBOT_ARM_IN(c, "s12"); \
+ ROBOT_ARM_IN(d, "s13"); ROBOT_ARM_IN(e, "s14"); ROBOT_ARM_IN(f, "s15"); \
+    __asm__ __volatile__("vldmia %[from]!, {s10-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
+        "=t"(f##_in), [from] "+r"(p)); \
+    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
+        f = f##_in
+#define ROBOT_ARM_LOAD9(p, a, b, c, d, e, f, g, h, i) \
+ ROBOT_ARM_IN(a, "s7"); ROBOT_ARM_IN(b, "s8"); ROBOT_ARM_IN(c, "s9"); \
+ ROBOT_ARM_IN(d, "s10"); ROBOT_ARM_IN(e, "s11"); ROBOT_ARM_IN(f, "s12"); \
+ ROBOT_ARM_IN(g, "s13"); ROBOT_ARM_IN(h, "s14"); ROBOT_ARM_IN(i, "s15"); \
+    __asm__ __volatile__("vldmia %[from]!, {s7-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
+        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), [from] "+r"(p)); \
+    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
+        f = f##_in, g = g##_in, h = h##_in, i = i##_in
 #define ROBOT_ARM_LOAD10(p, a, b, c, d, e, f, g, h, i, j) \
  ROBOT_ARM_IN(a, "s6"); ROBOT_ARM_IN(b, "s7"); ROBOT_ARM_IN(c, "s8"); \
  ROBOT_ARM_IN(d, "s9"); ROBOT_ARM_IN(e, "s10"); ROBOT_ARM_IN(f, "s11"); \
@@ -66,24 +90,26 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in), [from] "+r"(p)); \
     const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
-#define ROBOT_ARM_PEEK8(p, a, b, c, d, e, f, g, h) \
- ROBOT_ARM_IN(a, "s8"); ROBOT_ARM_IN(b, "s9"); ROBOT_ARM_IN(c, "s10"); \
- ROBOT_ARM_IN(d, "s11"); ROBOT_ARM_IN(e, "s12"); ROBOT_ARM_IN(f, "s13"); \
- ROBOT_ARM_IN(g, "s14"); ROBOT_ARM_IN(h, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s8-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in) : [from] "r"(p)); \
-    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in
-#define ROBOT_ARM_PEEK9(p, a, b, c, d, e, f, g, h, i) \
- ROBOT_ARM_IN(a, "s7"); ROBOT_ARM_IN(b, "s8"); ROBOT_ARM_IN(c, "s9"); \
- ROBOT_ARM_IN(d, "s10"); ROBOT_ARM_IN(e, "s11"); ROBOT_ARM_IN(f, "s12"); \
- ROBOT_ARM_IN(g, "s13"); ROBOT_ARM_IN(h, "s14"); ROBOT_ARM_IN(i, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s7-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
-    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in
+#define ROBOT_ARM_PEEK3(p, a, b, c) \
+ ROBOT_ARM_IN(a, "s13"); ROBOT_ARM_IN(b, "s14"); ROBOT_ARM_IN(c, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s13-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in) : [from] "r"(p)); \
+    const robot_arm_real a = a##_in, b = b##_in, c = c##_in
+#define ROBOT_ARM_WRITE8(p, a, b, c, d, e, f, g, h) \
+    do { \
+        robot_arm_real *const to = (p); \
+        ROBOT_ARM_IN(out1, "s8") = (a); \
+        ROBOT_ARM_IN(out2, "s9") = (b); \
+        ROBOT_ARM_IN(out3, "s10") = (c); \
+        ROBOT_ARM_IN(out4, "s11") = (d); \
+        ROBOT_ARM_IN(out5, "s12") = (e); \
+        ROBOT_ARM_IN(out6, "s13") = (f); \
+        ROBOT_ARM_IN(out7, "s14") = (g); \
+        ROBOT_ARM_IN(out8, "s15") = (h); \
+        __asm__ __volatile__("vstmia %0, {s8-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in), \
+            "t"(out6_in), "t"(out7_in), "t"(out8_in) : "memory"); \
+    } while (0)
 static inline robot_arm_real robot_arm_add_product(robot_arm_real s, robot_arm_real a, robot_arm_real b)
 {
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(s) : "t"(a), "t"(b));
@@ -96,27 +122,35 @@ static inline robot_arm_real robot_arm_product(robot_arm_real a, robot_arm_real 
 }
 #else
 #define robot_arm_product(a, b) ((a) * (b))
+#define ROBOT_ARM_LOAD6(p, a, b, c, d, e, f) \
+    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
+        f = (p)[5]; \
+    (p) += 6; \
+    (void)(p)
+#define ROBOT_ARM_LOAD9(p, a, b, c, d, e, f, g, h, i) \
+    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
+        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
+    (p) += 9; \
+    (void)(p)
 #define ROBOT_ARM_LOAD10(p, a, b, c, d, e, f, g, h, i, j) \
     const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (p) += 10; \
     (void)(p)
-#define ROBOT_ARM_PEEK8(p, a, b, c, d, e, f, g, h) \
-    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7]; \
+#define ROBOT_ARM_PEEK3(p, a, b, c) \
+    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2]; \
     (void)(p)
-#define ROBOT_ARM_PEEK9(p, a, b, c, d, e, f, g, h, i) \
-    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
-    (void)(p)
+#define ROBOT_ARM_WRITE8(p, a, b, c, d, e, f, g, h) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
+    (p)[5] = (f), (p)[6] = (g), (p)[7] = (h)
 #define robot_arm_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
-static const robot_arm_real robot_arm_coefficients[27] = {
-    0.0005400701f, 0.041254707f, -0.19771992f, 0.23308569f, -0.017468994f, 0.07008446f, 0.49991298f,
-    -0.34672683f, -0.14412758f, 0.10027026f, -27.359346f, 8.999992f, -0.47865546f, -0.28299928f,
-    0.08163307f, -0.23056582f, 0.0048693256f, 0.14904119f, 2.6083362e-07f, 0.0002446358f,
-    1.1889076e-05f, 0.002992964f, 0.023986543f, 0.12964529f, 0.4629781f, 1.0f, 1.0f
+static const robot_arm_real robot_arm_coefficients[28] = {
+    0.0005400701f, 0.041254707f, -0.14412758f, 0.10027026f, -0.19771992f, 0.23308569f, -0.47865546f,
+    -0.28299928f, -0.017468994f, 0.07008446f, 0.08163307f, -0.23056582f, 0.49991298f, -0.34672683f,
+    0.0048693256f, 0.14904119f, -27.359346f, 8.999992f, -4.000002f, -1.8828566f, 4.4077973f,
+    -13.549037f, -36.69645f, 33.496284f, -21.094042f, 27.900507f, 8.349529f, -6.4314113f
 };
 
 static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
@@ -130,16 +164,9 @@ static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
             result = 1.0f;
         }
     } else {
-        const robot_arm_real *p2 = &robot_arm_coefficients[18];
-        ROBOT_ARM_PEEK9(p2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
-        const robot_arm_real t12 = robot_arm_add_product(c4, c3, t1);
-        const robot_arm_real t13 = robot_arm_add_product(c6, c5, t1);
-        const robot_arm_real t14 = robot_arm_add_product(c7, t12, t1);
-        const robot_arm_real t15 = robot_arm_add_product(c8, t1, t13);
-        const robot_arm_real t16 = robot_arm_add_product(c9, t14, t1);
-        const robot_arm_real t17 = robot_arm_add_product(c10, t15, t1);
-        const robot_arm_real t18 = robot_arm_add_product(c11, t1, t16);
-        result = x * (t17 / t18);
+        const robot_arm_real t2 = ((2.6083362e-07f * t1 + 0.0002446358f) * t1 + 0.023986543f) * t1 + 0.4629781f;
+        const robot_arm_real t3 = ((t1 * (1.1889076e-05f * t1 + 0.002992964f) + 0.12964529f) * t1 + 1.0f) / (t1 * t2 + 1.0f);
+        result = x * t3;
     }
     return result;
 }
@@ -155,6 +182,7 @@ void robot_arm_init(robot_arm_state *s)
 uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot_arm_real *r, robot_arm_real *u)
 {
     int32_t status;
+    robot_arm_real values_1[8];
     status = 0;
     const robot_arm_real t1 = x[ROBOT_ARM_X_THETA];
     const robot_arm_real t2 = x[ROBOT_ARM_X_OMEGA];
@@ -170,17 +198,31 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         const robot_arm_real t19 = robot_arm_add_product(c12, c11, t1);
         const robot_arm_real t20 = robot_arm_add_product(c14, c13, t1);
         const robot_arm_real t21 = robot_arm_add_product(c16, c15, t1);
-        ROBOT_ARM_PEEK8(p6, c22, c23, c24, c25, c26, c27, c28, c29);
-        const robot_arm_real t30 = robot_arm_product(c22, t1);
-        const robot_arm_real t31 = robot_arm_add_product(t30, c23, t3);
-        const robot_arm_real t32 = robot_arm_add_product(c25, c24, t1);
-        const robot_arm_real t33 = robot_arm_add_product(c27, c26, t1);
-        const robot_arm_real t34 = robot_arm_add_product(c29, c28, t1);
-        const robot_arm_real t35 = -4.000002f * t2 + -1.8828566f * robot_arm_tanh(t17) + -13.549037f * robot_arm_tanh(t18);
-        const robot_arm_real t36 = t35 + 33.496284f * robot_arm_tanh(t19) + 27.900507f * robot_arm_tanh(t20);
-        const robot_arm_real t37 = t31 + 4.4077973f * robot_arm_tanh(t21) + -36.69645f * robot_arm_tanh(t32);
-        const robot_arm_real t38 = t37 + -21.094042f * robot_arm_tanh(t33) + 8.349529f * robot_arm_tanh(t34);
-        s->held_u[ROBOT_ARM_U_TORQUE] = t38 + (t36 + -6.4314113f);
+        ROBOT_ARM_LOAD6(p6, c22, c23, c24, c25, c26, c27);
+        const robot_arm_real t28 = robot_arm_add_product(c23, c22, t1);
+        const robot_arm_real t29 = robot_arm_add_product(c25, c24, t1);
+        const robot_arm_real t30 = robot_arm_add_product(c27, c26, t1);
+        ROBOT_ARM_WRITE8(&values_1[0], t17, t18, t19, t20, t21, t28, t29, t30);
+        ROBOT_ARM_ROLLED
+        for (int32_t k31 = 0; k31 < 8; ++k31) {
+            values_1[k31] = robot_arm_tanh(values_1[k31]);
+        }
+        ROBOT_ARM_LOAD9(p6, c32, c33, c34, c35, c36, c37, c38, c39, c40);
+        const robot_arm_real t41 = robot_arm_product(c32, t1);
+        const robot_arm_real t42 = robot_arm_add_product(t41, c33, t3);
+        const robot_arm_real t43 = robot_arm_product(c34, t2);
+        const robot_arm_real t44 = robot_arm_add_product(t43, c35, values_1[0]);
+        const robot_arm_real t45 = robot_arm_add_product(t42, c36, values_1[1]);
+        const robot_arm_real t46 = robot_arm_add_product(t44, c37, values_1[2]);
+        const robot_arm_real t47 = robot_arm_add_product(t45, c38, values_1[3]);
+        const robot_arm_real t48 = robot_arm_add_product(t46, c39, values_1[4]);
+        const robot_arm_real t49 = robot_arm_add_product(t47, c40, values_1[5]);
+        const robot_arm_real t50 = values_1[6];
+        ROBOT_ARM_PEEK3(p6, c51, c52, c53);
+        const robot_arm_real t54 = robot_arm_add_product(t48, c51, t50);
+        const robot_arm_real t55 = robot_arm_add_product(t49, c52, values_1[7]);
+        const robot_arm_real t56 = t54 + c53;
+        s->held_u[ROBOT_ARM_U_TORQUE] = t55 + t56;
     } else {
         status = status | 1;
     }

@@ -126,26 +126,14 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(BICYCLE_LEARNED_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
 #define BICYCLE_LEARNED_IN(name, place) register bicycle_learned_real name##_in __asm__(place)
-#define BICYCLE_LEARNED_LOAD3(p, a, b, c) \
- BICYCLE_LEARNED_IN(a, "s13"); BICYCLE_LEARNED_IN(b, "s14"); BICYCLE_LEARNED_IN(c, "s15"); \
-    __asm__ __volatile__("vldmia %[from]!, {s13-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), [from] "+r"(p)); \
-    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in
-#define BICYCLE_LEARNED_LOAD4(p, a, b, c, d) \
- BICYCLE_LEARNED_IN(a, "s12"); BICYCLE_LEARNED_IN(b, "s13"); BICYCLE_LEARNED_IN(c, "s14"); \
- BICYCLE_LEARNED_IN(d, "s15"); \
-    __asm__ __volatile__("vldmia %[from]!, {s12-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), [from] "+r"(p)); \
-    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in
-#define BICYCLE_LEARNED_LOAD8(p, a, b, c, d, e, f, g, h) \
- BICYCLE_LEARNED_IN(a, "s8"); BICYCLE_LEARNED_IN(b, "s9"); BICYCLE_LEARNED_IN(c, "s10"); \
- BICYCLE_LEARNED_IN(d, "s11"); BICYCLE_LEARNED_IN(e, "s12"); BICYCLE_LEARNED_IN(f, "s13"); \
- BICYCLE_LEARNED_IN(g, "s14"); BICYCLE_LEARNED_IN(h, "s15"); \
-    __asm__ __volatile__("vldmia %[from]!, {s8-s15}" : \
+#define BICYCLE_LEARNED_LOAD6(p, a, b, c, d, e, f) \
+ BICYCLE_LEARNED_IN(a, "s10"); BICYCLE_LEARNED_IN(b, "s11"); BICYCLE_LEARNED_IN(c, "s12"); \
+ BICYCLE_LEARNED_IN(d, "s13"); BICYCLE_LEARNED_IN(e, "s14"); BICYCLE_LEARNED_IN(f, "s15"); \
+    __asm__ __volatile__("vldmia %[from]!, {s10-s15}" : \
         "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), [from] "+r"(p)); \
+        "=t"(f##_in), [from] "+r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in
+        f = f##_in
 #define BICYCLE_LEARNED_LOAD9(p, a, b, c, d, e, f, g, h, i) \
  BICYCLE_LEARNED_IN(a, "s7"); BICYCLE_LEARNED_IN(b, "s8"); BICYCLE_LEARNED_IN(c, "s9"); \
  BICYCLE_LEARNED_IN(d, "s10"); BICYCLE_LEARNED_IN(e, "s11"); BICYCLE_LEARNED_IN(f, "s12"); \
@@ -165,11 +153,12 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in), [from] "+r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
-#define BICYCLE_LEARNED_PEEK3(p, a, b, c) \
- BICYCLE_LEARNED_IN(a, "s13"); BICYCLE_LEARNED_IN(b, "s14"); BICYCLE_LEARNED_IN(c, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s13-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in) : [from] "r"(p)); \
-    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in
+#define BICYCLE_LEARNED_PEEK5(p, a, b, c, d, e) \
+ BICYCLE_LEARNED_IN(a, "s11"); BICYCLE_LEARNED_IN(b, "s12"); BICYCLE_LEARNED_IN(c, "s13"); \
+ BICYCLE_LEARNED_IN(d, "s14"); BICYCLE_LEARNED_IN(e, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in) : [from] "r"(p)); \
+    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in
 #define BICYCLE_LEARNED_PEEK6(p, a, b, c, d, e, f) \
  BICYCLE_LEARNED_IN(a, "s10"); BICYCLE_LEARNED_IN(b, "s11"); BICYCLE_LEARNED_IN(c, "s12"); \
  BICYCLE_LEARNED_IN(d, "s13"); BICYCLE_LEARNED_IN(e, "s14"); BICYCLE_LEARNED_IN(f, "s15"); \
@@ -187,15 +176,16 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in) : [from] "r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in
-#define BICYCLE_LEARNED_PEEK9(p, a, b, c, d, e, f, g, h, i) \
- BICYCLE_LEARNED_IN(a, "s7"); BICYCLE_LEARNED_IN(b, "s8"); BICYCLE_LEARNED_IN(c, "s9"); \
- BICYCLE_LEARNED_IN(d, "s10"); BICYCLE_LEARNED_IN(e, "s11"); BICYCLE_LEARNED_IN(f, "s12"); \
- BICYCLE_LEARNED_IN(g, "s13"); BICYCLE_LEARNED_IN(h, "s14"); BICYCLE_LEARNED_IN(i, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s7-s15}" : \
+#define BICYCLE_LEARNED_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
+ BICYCLE_LEARNED_IN(a, "s6"); BICYCLE_LEARNED_IN(b, "s7"); BICYCLE_LEARNED_IN(c, "s8"); \
+ BICYCLE_LEARNED_IN(d, "s9"); BICYCLE_LEARNED_IN(e, "s10"); BICYCLE_LEARNED_IN(f, "s11"); \
+ BICYCLE_LEARNED_IN(g, "s12"); BICYCLE_LEARNED_IN(h, "s13"); BICYCLE_LEARNED_IN(i, "s14"); \
+ BICYCLE_LEARNED_IN(j, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s6-s15}" : \
         "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
+        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in) : [from] "r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in
+        f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
 #define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
     do { \
         bicycle_learned_real *const to = (p); \
@@ -239,20 +229,18 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(a) : "t"(a), "t"(b));
     return a;
 }
+static inline bicycle_learned_real bicycle_learned_sum(bicycle_learned_real a, bicycle_learned_real b)
+{
+    __asm__ __volatile__("vadd.f32 %0, %1, %2" : "=t"(a) : "t"(a), "t"(b));
+    return a;
+}
 #else
 #define bicycle_learned_product(a, b) ((a) * (b))
-#define BICYCLE_LEARNED_LOAD3(p, a, b, c) \
-    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2]; \
-    (p) += 3; \
-    (void)(p)
-#define BICYCLE_LEARNED_LOAD4(p, a, b, c, d) \
-    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3]; \
-    (p) += 4; \
-    (void)(p)
-#define BICYCLE_LEARNED_LOAD8(p, a, b, c, d, e, f, g, h) \
+#define bicycle_learned_sum(a, b) ((a) + (b))
+#define BICYCLE_LEARNED_LOAD6(p, a, b, c, d, e, f) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7]; \
-    (p) += 8; \
+        f = (p)[5]; \
+    (p) += 6; \
     (void)(p)
 #define BICYCLE_LEARNED_LOAD9(p, a, b, c, d, e, f, g, h, i) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
@@ -264,8 +252,8 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (p) += 10; \
     (void)(p)
-#define BICYCLE_LEARNED_PEEK3(p, a, b, c) \
-    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2]; \
+#define BICYCLE_LEARNED_PEEK5(p, a, b, c, d, e) \
+    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4]; \
     (void)(p)
 #define BICYCLE_LEARNED_PEEK6(p, a, b, c, d, e, f) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
@@ -275,9 +263,9 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7]; \
     (void)(p)
-#define BICYCLE_LEARNED_PEEK9(p, a, b, c, d, e, f, g, h, i) \
+#define BICYCLE_LEARNED_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
+        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (void)(p)
 #define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
@@ -293,67 +281,53 @@ static const int32_t bicycle_learned_successors_19[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_coefficients[394] = {
-    -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f, -0.05242083f, -0.29052684f,
-    -0.017617004f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f, 0.13637413f, 0.568542f,
-    -0.30078304f, -0.22677973f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
-    -1.0376034f, -0.31669626f, -0.066968724f, 0.37538317f, -0.12698126f, 0.028291425f, -0.31011805f,
-    0.15740085f, -0.3434771f, -0.47191638f, 0.041595988f, -1.2619621e-06f, 1.000006f, 0.045768704f,
-    -0.07469263f, -0.22859007f, -0.56184614f, 0.12379851f, 0.27481702f, 0.42680398f, 0.06331193f,
-    -0.3389085f, -0.29134533f, 0.051179484f, -0.5219546f, 0.18974067f, -0.21237212f, 0.44402713f,
-    0.10698344f, 0.3774612f, 0.0066626957f, 0.02642019f, 0.07200527f, -0.017462874f, -0.34739593f,
-    0.04336881f, 0.0026738166f, -0.10097566f, -0.02287911f, -0.10838513f, 0.077399895f,
-    -0.10199712f, -0.16982688f, 0.01545825f, -0.0027913756f, -0.013766195f, 0.023821957f,
-    0.091909364f, -0.021768626f, -0.06929431f, -0.0031716626f, -0.003155866f, 0.022928368f,
-    -0.031088928f, -0.07286887f, -0.021211794f, -0.0074522696f, -0.009158687f, 0.047122683f,
-    0.06967914f, 0.092227116f, -0.0918737f, -0.0726688f, 0.14821997f, -0.016065912f, 0.022187032f,
-    -0.012008869f, 0.04190555f, 0.10644861f, 0.014991162f, 0.048282456f, 0.04018797f, 0.02241535f,
-    0.0961813f, -0.008536856f, 0.08033581f, 0.04631418f, -0.054842547f, -0.008275457f,
-    -0.050384577f, -0.014886605f, 0.008131852f, 0.03576766f, 0.073475264f, -0.00960221f,
-    0.009261681f, 0.09106889f, 0.01107793f, 0.060081985f, -0.04035703f, -0.015241497f, 0.019020658f,
-    -0.042469498f, -0.030692225f, 0.010328776f, 0.15915494f, 1.2582912e+07f, 1.2582912e+07f,
-    6.2831855f, 1.7484555e-07f, -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f,
-    -0.29052684f, -0.017617004f, -0.05242083f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f,
-    0.13637413f, 0.568542f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
-    -1.0376034f, -0.31669626f, -0.066968724f, 0.37538317f, -0.12698126f, -0.30078304f, -0.22677973f,
-    -0.47191638f, 0.028291425f, -0.31011805f, 0.041595988f, 0.15740085f, -0.3434771f,
-    -1.2619621e-06f, 1.000006f, 0.045768704f, -0.07469263f, -0.22859007f, -0.56184614f, 0.12379851f,
-    0.27481702f, 0.42680398f, 0.06331193f, -0.3389085f, -0.29134533f, 0.051179484f, -0.5219546f,
-    0.18974067f, -0.21237212f, 0.44402713f, 0.10698344f, 0.3774612f, 0.0066626957f, 0.02642019f,
-    0.07200527f, -0.017462874f, -0.34739593f, 0.04336881f, 0.0026738166f, -0.10097566f,
-    -0.02287911f, -0.10838513f, 0.077399895f, -0.10199712f, -0.16982688f, 0.01545825f,
-    -0.0027913756f, -0.013766195f, 0.023821957f, 0.091909364f, -0.021768626f, -0.06929431f,
-    -0.0031716626f, -0.003155866f, 0.022928368f, -0.031088928f, -0.07286887f, -0.021211794f,
-    -0.0074522696f, -0.009158687f, 0.047122683f, 0.06967914f, 0.092227116f, -0.0918737f,
-    -0.0726688f, 0.14821997f, -0.016065912f, 0.022187032f, -0.012008869f, 0.04190555f, 0.10644861f,
-    0.014991162f, 0.048282456f, 0.04018797f, 0.02241535f, 0.0961813f, -0.008536856f, 0.08033581f,
-    0.04631418f, -0.054842547f, -0.008275457f, -0.050384577f, -0.014886605f, 0.008131852f,
-    0.03576766f, 0.073475264f, -0.00960221f, 0.009261681f, 0.09106889f, 0.01107793f, 0.060081985f,
-    -0.04035703f, -0.015241497f, 0.019020658f, -0.042469498f, -0.030692225f, 0.010328776f,
-    -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f, 0.05186985f, -0.29052684f, -0.017617004f,
-    -0.05242083f, -0.12709904f, 0.6251804f, -0.43071756f, -0.09644323f, 0.13637413f, 0.568542f,
-    -0.30078304f, -0.22677973f, -1.457514e-06f, 1.0000039f, 0.28550693f, -0.0887596f, -0.024696704f,
-    -1.0376034f, -0.31669626f, -0.066968724f, 0.37538317f, -0.12698126f, 0.028291425f, -0.31011805f,
-    0.15740085f, -0.3434771f, -0.47191638f, 0.041595988f, -1.2619621e-06f, 1.000006f, 0.045768704f,
-    -0.07469263f, -0.22859007f, -0.56184614f, 0.12379851f, 0.27481702f, 0.42680398f, 0.06331193f,
-    -0.3389085f, -0.29134533f, 0.051179484f, -0.5219546f, 0.18974067f, -0.21237212f, 0.44402713f,
-    0.10698344f, 0.3774612f, 0.0066626957f, 0.02642019f, 0.07200527f, -0.017462874f, -0.34739593f,
-    0.04336881f, 0.0026738166f, -0.10097566f, -0.02287911f, -0.10838513f, 0.077399895f,
-    -0.10199712f, -0.16982688f, 0.01545825f, -0.0027913756f, -0.013766195f, 0.023821957f,
-    0.091909364f, -0.021768626f, -0.06929431f, -0.0031716626f, -0.003155866f, 0.022928368f,
-    -0.031088928f, -0.07286887f, -0.021211794f, -0.0074522696f, -0.009158687f, 0.047122683f,
-    0.06967914f, 0.092227116f, -0.0918737f, -0.0726688f, 0.14821997f, -0.016065912f, 0.022187032f,
-    -0.012008869f, 0.04190555f, 0.10644861f, 0.014991162f, 0.048282456f, 0.04018797f, 0.02241535f,
-    0.0961813f, -0.008536856f, 0.08033581f, 0.04631418f, -0.054842547f, -0.008275457f,
-    -0.050384577f, -0.014886605f, 0.008131852f, 0.03576766f, 0.073475264f, -0.00960221f,
-    0.009261681f, 0.09106889f, 0.01107793f, 0.060081985f, -0.04035703f, -0.015241497f, 0.019020658f,
-    -0.042469498f, -0.030692225f, 0.010328776f, 0.31830987f, 1.2582912e+07f, 1.2582912e+07f,
+static const bicycle_learned_real bicycle_learned_weights_29[40] = {
+    0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
+    0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
+    -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
+    0.6251804f, -0.31669626f, 0.12379851f, 0.42680398f, 0.028291425f, -0.31011805f, -0.47191638f,
+    -0.21237212f, 0.10698344f, -0.43071756f, -0.09644323f, -0.066968724f, 0.27481702f, 0.06331193f,
+    0.15740085f, -0.3434771f, 0.041595988f, 0.3774612f, 0.66282123f
+};
+
+static const bicycle_learned_real bicycle_learned_weights_30[78] = {
+    -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
+    0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
+    0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
+    -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f,
+    -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, -0.053414207f, 0.0066626957f,
+    0.01545825f, -0.0074522696f, 0.014991162f, 0.03576766f, -0.029011175f, -0.017462874f,
+    0.023821957f, 0.06967914f, 0.02241535f, 0.009261681f, -0.21952711f, 0.0026738166f, -0.06929431f,
+    -0.0726688f, 0.08033581f, 0.060081985f, 0.02354622f, -0.02287911f, -0.003155866f, -0.016065912f,
+    -0.054842547f, -0.015241497f, -0.1090173f, -0.10097566f, -0.0031716626f, 0.14821997f,
+    0.04631418f, -0.04035703f, 0.15630363f, 0.077399895f, -0.031088928f, -0.012008869f,
+    -0.050384577f, -0.042469498f, -0.07434983f, -0.10838513f, 0.022928368f, 0.022187032f,
+    -0.008275457f, 0.019020658f, -0.1696268f, -0.16982688f, -0.021211794f, 0.10644861f,
+    0.008131852f, 0.010328776f
+};
+
+static const bicycle_learned_real bicycle_learned_coefficients[131] = {
+    -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
+    0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
+    0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
+    -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f,
+    -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, 0.15915494f, 1.2582912e+07f,
+    1.2582912e+07f, 6.2831855f, 1.7484555e-07f, -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f,
+    -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
+    0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
+    0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
+    -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f,
+    -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, -0.024696704f, 0.07200527f,
+    -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 0.051179484f, 0.04336881f,
+    -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f, 0.02642019f,
+    -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f, -0.34739593f,
+    0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f, -0.07286887f,
+    0.04190555f, -0.014886605f, -0.030692225f, 0.31830987f, 1.2582912e+07f, 1.2582912e+07f,
     3.1416016f, -8.583069e-06f, -3.2584137e-07f, 1.5707964f, 2.6303815e-06f, -0.00019821367f,
     -4.371139e-08f, 0.008333232f, -0.16666666f, 2.6303815e-06f, -0.00019821367f, 0.008333232f,
     -0.16666666f, 0.41421357f, 0.085244976f, -0.14025412f, 0.19991335f, -0.33333287f, 0.7853982f,
     1.5707964f, 3.1415927f, 0.6933594f, -0.00021219444f, 0.0013934535f, 0.008363769f, 0.041666456f,
-    0.16666573f, 0.5f, 1.0f, 2.6083362e-07f, 0.0002446358f, 1.1889076e-05f, 0.002992964f,
-    0.023986543f, 0.12964529f, 0.4629781f, 1.0f, 1.0f
+    0.16666573f, 0.5f, 1.0f
 };
 
 static inline bicycle_learned_real bicycle_learned_sin(bicycle_learned_real x)
@@ -387,7 +361,7 @@ static inline bicycle_learned_real bicycle_learned_cos(bicycle_learned_real x)
 static inline bicycle_learned_real bicycle_learned_tan(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[353];
+    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[99];
     BICYCLE_LEARNED_LOAD10(p1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
     const bicycle_learned_real t12 = bicycle_learned_add_product(c3, c2, x);
     const bicycle_learned_real t13 = t12 - c4;
@@ -420,7 +394,7 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
     const int t5 = t2 < t3;
     const bicycle_learned_real t6 = t5 ? t3 : t2;
     const bicycle_learned_real t7 = t5 ? t2 : t3;
-    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[369];
+    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[115];
     BICYCLE_LEARNED_PEEK8(p8, c9, c10, c11, c12, c13, c14, c15, c16);
     const bicycle_learned_real t17 = bicycle_learned_product(c9, t6);
     const int t18 = t17 < t7;
@@ -466,7 +440,7 @@ static inline bicycle_learned_real bicycle_learned_exp(bicycle_learned_real x)
         if (127.0f < t2) {
             result = bicycle_learned_from_bits(UINT32_C(0x7f800000));
         } else {
-            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[377];
+            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[123];
             BICYCLE_LEARNED_PEEK8(p3, c4, c5, c6, c7, c8, c9, c10, c11);
             const bicycle_learned_real t12 = bicycle_learned_product(c4, t2);
             const bicycle_learned_real t13 = bicycle_learned_from_bits((bicycle_learned_bits(t1) + UINT32_C(0x7f)) << UINT32_C(0x17));
@@ -493,16 +467,9 @@ static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
             result = 1.0f;
         }
     } else {
-        const bicycle_learned_real *p2 = &bicycle_learned_coefficients[385];
-        BICYCLE_LEARNED_PEEK9(p2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
-        const bicycle_learned_real t12 = bicycle_learned_add_product(c4, c3, t1);
-        const bicycle_learned_real t13 = bicycle_learned_add_product(c6, c5, t1);
-        const bicycle_learned_real t14 = bicycle_learned_add_product(c7, t12, t1);
-        const bicycle_learned_real t15 = bicycle_learned_add_product(c8, t1, t13);
-        const bicycle_learned_real t16 = bicycle_learned_add_product(c9, t14, t1);
-        const bicycle_learned_real t17 = bicycle_learned_add_product(c10, t15, t1);
-        const bicycle_learned_real t18 = bicycle_learned_add_product(c11, t1, t16);
-        result = x * (t17 / t18);
+        const bicycle_learned_real t2 = ((2.6083362e-07f * t1 + 0.0002446358f) * t1 + 0.023986543f) * t1 + 0.4629781f;
+        const bicycle_learned_real t3 = ((t1 * (1.1889076e-05f * t1 + 0.002992964f) + 0.12964529f) * t1 + 1.0f) / (t1 * t2 + 1.0f);
+        result = x * t3;
     }
     return result;
 }
@@ -797,6 +764,10 @@ static const bicycle_learned_real bicycle_learned_init_x0[3] = {
 void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *x0)
 {
     int32_t status;
+    bicycle_learned_real layer_1[8];
+    bicycle_learned_real sums_2[1];
+    bicycle_learned_real layer_3[6];
+    bicycle_learned_real sums_4[6];
     if (x0 == NULL) {
         x0 = bicycle_learned_init_x0;
     }
@@ -811,181 +782,195 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     const bicycle_learned_real t2 = x0[1];
     const bicycle_learned_real t3 = (bicycle_learned_abs(t1) < 1e+18f) ? t1 : -0.5f;
     const bicycle_learned_real t4 = (bicycle_learned_abs(t2) < 1e+18f) ? t2 : -0.5f;
-    const bicycle_learned_real *p5 = &bicycle_learned_coefficients[0];
-    BICYCLE_LEARNED_LOAD10(p5, c6, c7, c8, c9, c10, c11, c12, c13, c14, c15);
-    const bicycle_learned_real t16 = t3 - c6;
-    const bicycle_learned_real t17 = t4 - c7;
-    const bicycle_learned_real t18 = bicycle_learned_product(c8, t16);
-    const bicycle_learned_real t19 = bicycle_learned_product(c9, t17);
-    const bicycle_learned_real t20 = (-1.0f < t18) ? t18 : -1.0f;
-    const bicycle_learned_real t21 = (-1.0f < t19) ? t19 : -1.0f;
-    const bicycle_learned_real t22 = (t20 < 1.0f) ? t20 : 1.0f;
-    const bicycle_learned_real t23 = (t21 < 1.0f) ? t21 : 1.0f;
-    const bicycle_learned_real t24 = bicycle_learned_product(c10, t22);
-    const bicycle_learned_real t25 = x0[2];
-    const bicycle_learned_real t26 = bicycle_learned_add_product(t24, c11, t23);
-    const bicycle_learned_real t27 = (bicycle_learned_abs(t25) < 1e+18f) ? t25 : 0.785f;
-    const bicycle_learned_real t28 = bicycle_learned_product(c12, t22);
-    const bicycle_learned_real t29 = bicycle_learned_add_product(t28, c13, t23);
-    const bicycle_learned_real t30 = bicycle_learned_product(c14, t22);
-    const bicycle_learned_real t31 = bicycle_learned_add_product(t30, c15, t23);
-    BICYCLE_LEARNED_LOAD4(p5, c32, c33, c34, c35);
-    const bicycle_learned_real t36 = bicycle_learned_product(c32, t22);
-    const bicycle_learned_real t37 = bicycle_learned_add_product(t36, c33, t23);
-    const bicycle_learned_real t38 = bicycle_learned_product(c34, t22);
-    const bicycle_learned_real t39 = bicycle_learned_add_product(t38, c35, t23);
-    const bicycle_learned_real t40 = bicycle_learned_cos(t27);
-    BICYCLE_LEARNED_LOAD10(p5, c41, c42, c43, c44, c45, c46, c47, c48, c49, c50);
-    const bicycle_learned_real t51 = bicycle_learned_product(c41, t22);
-    const bicycle_learned_real t52 = bicycle_learned_add_product(t51, c42, t23);
-    const bicycle_learned_real t53 = t40 - c43;
-    const bicycle_learned_real t54 = bicycle_learned_product(c44, t53);
-    const bicycle_learned_real t55 = (-1.0f < t54) ? t54 : -1.0f;
-    const bicycle_learned_real t56 = (t55 < 1.0f) ? t55 : 1.0f;
-    const bicycle_learned_real t57 = bicycle_learned_product(c45, t56);
-    const bicycle_learned_real t58 = t26 + t57;
-    const bicycle_learned_real t59 = bicycle_learned_product(c47, t22);
-    const bicycle_learned_real t60 = bicycle_learned_add_product(t59, c46, t56);
-    const bicycle_learned_real t61 = bicycle_learned_product(c48, t56);
-    const bicycle_learned_real t62 = t29 + t61;
-    const bicycle_learned_real t63 = bicycle_learned_product(c49, t56);
-    const bicycle_learned_real t64 = t31 + t63;
-    const bicycle_learned_real t65 = bicycle_learned_product(c50, t56);
-    const bicycle_learned_real t66 = t37 + t65;
-    BICYCLE_LEARNED_LOAD8(p5, c67, c68, c69, c70, c71, c72, c73, c74);
-    const bicycle_learned_real t75 = bicycle_learned_product(c67, t56);
-    const bicycle_learned_real t76 = t39 + t75;
-    const bicycle_learned_real t77 = bicycle_learned_add_product(t52, c68, t56);
-    const bicycle_learned_real t78 = bicycle_learned_product(c69, t22);
-    const bicycle_learned_real t79 = bicycle_learned_add_product(t78, c70, t23);
-    const bicycle_learned_real t80 = bicycle_learned_product(c71, t22);
-    const bicycle_learned_real t81 = bicycle_learned_add_product(t80, c72, t23);
-    const bicycle_learned_real t82 = bicycle_learned_add_product(t79, c73, t56);
-    const bicycle_learned_real t83 = bicycle_learned_add_product(t81, c74, t56);
-    const bicycle_learned_real t84 = bicycle_learned_sin(t27);
-    BICYCLE_LEARNED_LOAD10(p5, c85, c86, c87, c88, c89, c90, c91, c92, c93, c94);
-    const bicycle_learned_real t95 = t84 - c85;
-    const bicycle_learned_real t96 = bicycle_learned_product(c86, t95);
-    const bicycle_learned_real t97 = (-1.0f < t96) ? t96 : -1.0f;
-    const bicycle_learned_real t98 = (t97 < 1.0f) ? t97 : 1.0f;
-    const bicycle_learned_real t99 = bicycle_learned_product(c87, t98);
-    const bicycle_learned_real t100 = bicycle_learned_product(c88, t98);
-    const bicycle_learned_real t101 = t58 + t99 + c89;
-    const bicycle_learned_real t102 = t62 + t100 + c90;
-    const bicycle_learned_real t103 = bicycle_learned_product(c91, t98);
-    const bicycle_learned_real t104 = bicycle_learned_product(c92, t98);
-    const bicycle_learned_real t105 = t64 + t103 + c93;
-    const bicycle_learned_real t106 = t66 + t104 + c94;
-    BICYCLE_LEARNED_LOAD9(p5, c107, c108, c109, c110, c111, c112, c113, c114, c115);
-    const bicycle_learned_real t116 = bicycle_learned_product(c107, t98);
-    const bicycle_learned_real t117 = bicycle_learned_product(c109, t23);
-    const bicycle_learned_real t118 = bicycle_learned_add_product(t117, c108, t98);
-    const bicycle_learned_real t119 = t76 + t116 + c110;
-    const bicycle_learned_real t120 = bicycle_learned_product(c111, t98);
-    const bicycle_learned_real t121 = bicycle_learned_product(c112, t98);
-    const bicycle_learned_real t122 = t77 + t120 + c113;
-    const bicycle_learned_real t123 = t82 + t121 + c114;
-    const bicycle_learned_real t124 = bicycle_learned_product(c115, t98);
-    const bicycle_learned_real t125 = bicycle_learned_tanh(t101);
-    const bicycle_learned_real t126 = bicycle_learned_tanh(t102);
-    const bicycle_learned_real t127 = bicycle_learned_tanh(t105);
-    const bicycle_learned_real t128 = bicycle_learned_tanh(t106);
-    const bicycle_learned_real t129 = t60 + -0.053414207f * t125 + -0.21952711f * t126 + -0.1090173f * t127 + -0.07434983f * t128;
-    const bicycle_learned_real t130 = bicycle_learned_tanh(t119);
-    const bicycle_learned_real t131 = bicycle_learned_tanh(t122);
-    const bicycle_learned_real t132 = bicycle_learned_tanh(t123);
-    const bicycle_learned_real t133 = bicycle_learned_tanh(t83 + t124 + 0.66282123f);
-    const bicycle_learned_real t134 = t118 + -0.029011175f * t130 + 0.02354622f * t131 + 0.15630363f * t132 + -0.1696268f * t133;
-    const bicycle_learned_real t135 = bicycle_learned_tanh(t129 + 0.020443229f + t134);
-    s->window[8] = bicycle_learned_exp(6.802395f * ((t135 < 1.0f) ? t135 : 1.0f));
-    BICYCLE_LEARNED_LOAD10(p5, c136, c137, c138, c139, c140, c141, c142, c143, c144, c145);
-    const bicycle_learned_real t146 = bicycle_learned_product(c138, t22);
-    const bicycle_learned_real t147 = bicycle_learned_add_product(t146, c137, t56);
-    const bicycle_learned_real t148 = bicycle_learned_add_product(t147, c136, t125);
-    const bicycle_learned_real t149 = bicycle_learned_product(c141, t23);
-    const bicycle_learned_real t150 = bicycle_learned_add_product(t149, c140, t98);
-    const bicycle_learned_real t151 = bicycle_learned_add_product(t148, c142, t126);
-    const bicycle_learned_real t152 = bicycle_learned_add_product(t150, c139, t130);
-    const bicycle_learned_real t153 = bicycle_learned_add_product(t151, c143, t127);
-    const bicycle_learned_real t154 = bicycle_learned_add_product(t152, c144, t131);
-    const bicycle_learned_real t155 = bicycle_learned_add_product(t153, c145, t128);
-    BICYCLE_LEARNED_LOAD3(p5, c156, c157, c158);
-    const bicycle_learned_real t159 = bicycle_learned_add_product(t154, c156, t132);
-    const bicycle_learned_real t160 = t155 + c157;
-    const bicycle_learned_real t161 = bicycle_learned_add_product(t159, c158, t133);
-    const bicycle_learned_real t162 = bicycle_learned_tanh(t160 + t161);
-    s->window[9] = bicycle_learned_exp(6.802395f * ((t162 < 1.0f) ? t162 : 1.0f));
-    BICYCLE_LEARNED_LOAD10(p5, c163, c164, c165, c166, c167, c168, c169, c170, c171, c172);
-    const bicycle_learned_real t173 = bicycle_learned_product(c165, t22);
-    const bicycle_learned_real t174 = bicycle_learned_add_product(t173, c164, t56);
-    const bicycle_learned_real t175 = bicycle_learned_add_product(t174, c163, t125);
-    const bicycle_learned_real t176 = bicycle_learned_product(c168, t23);
-    const bicycle_learned_real t177 = bicycle_learned_add_product(t176, c167, t98);
-    const bicycle_learned_real t178 = bicycle_learned_add_product(t175, c169, t126);
-    const bicycle_learned_real t179 = bicycle_learned_add_product(t177, c166, t130);
-    const bicycle_learned_real t180 = bicycle_learned_add_product(t178, c170, t127);
-    const bicycle_learned_real t181 = bicycle_learned_add_product(t179, c171, t131);
-    const bicycle_learned_real t182 = bicycle_learned_add_product(t180, c172, t128);
-    BICYCLE_LEARNED_LOAD3(p5, c183, c184, c185);
-    const bicycle_learned_real t186 = bicycle_learned_add_product(t181, c183, t132);
-    const bicycle_learned_real t187 = t182 + c184;
-    const bicycle_learned_real t188 = bicycle_learned_add_product(t186, c185, t133);
-    const bicycle_learned_real t189 = bicycle_learned_tanh(t187 + t188);
-    s->window[10] = bicycle_learned_exp(6.802395f * ((t189 < 1.0f) ? t189 : 1.0f));
-    BICYCLE_LEARNED_LOAD10(p5, c190, c191, c192, c193, c194, c195, c196, c197, c198, c199);
-    const bicycle_learned_real t200 = bicycle_learned_product(c192, t22);
-    const bicycle_learned_real t201 = bicycle_learned_add_product(t200, c191, t56);
-    const bicycle_learned_real t202 = bicycle_learned_add_product(t201, c190, t125);
-    const bicycle_learned_real t203 = bicycle_learned_product(c195, t23);
-    const bicycle_learned_real t204 = bicycle_learned_add_product(t203, c194, t98);
-    const bicycle_learned_real t205 = bicycle_learned_add_product(t202, c196, t126);
-    const bicycle_learned_real t206 = bicycle_learned_add_product(t204, c193, t130);
-    const bicycle_learned_real t207 = bicycle_learned_add_product(t205, c197, t127);
-    const bicycle_learned_real t208 = bicycle_learned_add_product(t206, c198, t131);
-    const bicycle_learned_real t209 = bicycle_learned_add_product(t207, c199, t128);
-    BICYCLE_LEARNED_LOAD3(p5, c210, c211, c212);
-    const bicycle_learned_real t213 = bicycle_learned_add_product(t208, c210, t132);
-    const bicycle_learned_real t214 = t209 + c211;
-    const bicycle_learned_real t215 = bicycle_learned_add_product(t213, c212, t133);
-    const bicycle_learned_real t216 = bicycle_learned_tanh(t214 + t215);
-    s->window[11] = bicycle_learned_exp(6.802395f * ((t216 < 1.0f) ? t216 : 1.0f));
-    BICYCLE_LEARNED_LOAD10(p5, c217, c218, c219, c220, c221, c222, c223, c224, c225, c226);
-    const bicycle_learned_real t227 = bicycle_learned_product(c219, t22);
-    const bicycle_learned_real t228 = bicycle_learned_add_product(t227, c218, t56);
-    const bicycle_learned_real t229 = bicycle_learned_add_product(t228, c217, t125);
-    const bicycle_learned_real t230 = bicycle_learned_product(c222, t23);
-    const bicycle_learned_real t231 = bicycle_learned_add_product(t230, c221, t98);
-    const bicycle_learned_real t232 = bicycle_learned_add_product(t229, c223, t126);
-    const bicycle_learned_real t233 = bicycle_learned_add_product(t231, c220, t130);
-    const bicycle_learned_real t234 = bicycle_learned_add_product(t232, c224, t127);
-    const bicycle_learned_real t235 = bicycle_learned_add_product(t233, c225, t131);
-    const bicycle_learned_real t236 = bicycle_learned_add_product(t234, c226, t128);
-    BICYCLE_LEARNED_LOAD3(p5, c237, c238, c239);
-    const bicycle_learned_real t240 = bicycle_learned_add_product(t235, c237, t132);
-    const bicycle_learned_real t241 = t236 + c238;
-    const bicycle_learned_real t242 = bicycle_learned_add_product(t240, c239, t133);
-    const bicycle_learned_real t243 = bicycle_learned_tanh(t241 + t242);
-    s->window[12] = bicycle_learned_exp(6.802395f * ((t243 < 1.0f) ? t243 : 1.0f));
-    BICYCLE_LEARNED_LOAD10(p5, c244, c245, c246, c247, c248, c249, c250, c251, c252, c253);
-    const bicycle_learned_real t254 = bicycle_learned_product(c246, t22);
-    const bicycle_learned_real t255 = bicycle_learned_add_product(t254, c245, t56);
-    const bicycle_learned_real t256 = bicycle_learned_add_product(t255, c244, t125);
-    const bicycle_learned_real t257 = bicycle_learned_product(c249, t23);
-    const bicycle_learned_real t258 = bicycle_learned_add_product(t257, c248, t98);
-    const bicycle_learned_real t259 = bicycle_learned_add_product(t256, c250, t126);
-    const bicycle_learned_real t260 = bicycle_learned_add_product(t258, c247, t130);
-    const bicycle_learned_real t261 = bicycle_learned_add_product(t259, c251, t127);
-    const bicycle_learned_real t262 = bicycle_learned_add_product(t260, c252, t131);
-    const bicycle_learned_real t263 = bicycle_learned_add_product(t261, c253, t128);
-    BICYCLE_LEARNED_PEEK3(p5, c264, c265, c266);
-    const bicycle_learned_real t267 = bicycle_learned_add_product(t262, c264, t132);
-    const bicycle_learned_real t268 = t263 + c265;
-    const bicycle_learned_real t269 = bicycle_learned_add_product(t267, c266, t133);
-    const bicycle_learned_real t270 = bicycle_learned_tanh(t268 + t269);
-    s->window[13] = bicycle_learned_exp(6.802395f * ((t270 < 1.0f) ? t270 : 1.0f));
+    const bicycle_learned_real t5 = 0.028009767f * (t3 - -9.516593f);
+    const bicycle_learned_real t6 = 0.027949262f * (t4 - 3.4813418f);
+    const bicycle_learned_real t7 = (-1.0f < t5) ? t5 : -1.0f;
+    const bicycle_learned_real t8 = (-1.0f < t6) ? t6 : -1.0f;
+    const bicycle_learned_real t9 = (t7 < 1.0f) ? t7 : 1.0f;
+    const bicycle_learned_real t10 = (t8 < 1.0f) ? t8 : 1.0f;
+    const bicycle_learned_real t11 = x0[2];
+    const bicycle_learned_real t12 = (bicycle_learned_abs(t11) < 1e+18f) ? t11 : 0.785f;
+    const bicycle_learned_real t13 = 1.0000039f * (bicycle_learned_cos(t12) - -1.457514e-06f);
+    const bicycle_learned_real t14 = (-1.0f < t13) ? t13 : -1.0f;
+    const bicycle_learned_real t15 = (t14 < 1.0f) ? t14 : 1.0f;
+    const bicycle_learned_real t16 = 1.000006f * (bicycle_learned_sin(t12) - -1.2619621e-06f);
+    const bicycle_learned_real t17 = (-1.0f < t16) ? t16 : -1.0f;
+    const bicycle_learned_real t18 = (t17 < 1.0f) ? t17 : 1.0f;
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k19 = 0; k19 < 8; ++k19) {
+        sums_2[0] = 0.0f;
+        const bicycle_learned_real *p20 = &bicycle_learned_weights_29[5 * k19];
+        BICYCLE_LEARNED_PEEK5(p20, c21, c22, c23, c24, c25);
+        const bicycle_learned_real t26 = bicycle_learned_product(t9, c21);
+        sums_2[0] = t26;
+        const bicycle_learned_real t27 = bicycle_learned_product(t10, c22);
+        const bicycle_learned_real t28 = bicycle_learned_product(c23, t15);
+        const bicycle_learned_real t29 = bicycle_learned_sum(t26, t27);
+        sums_2[0] = t29;
+        const bicycle_learned_real t30 = bicycle_learned_product(t18, c24);
+        const bicycle_learned_real t31 = bicycle_learned_sum(t29, t28);
+        sums_2[0] = t31;
+        const bicycle_learned_real t32 = bicycle_learned_sum(t31, t30);
+        sums_2[0] = t32;
+        const bicycle_learned_real t33 = t32 + c25;
+        sums_2[0] = t33;
+        layer_1[k19] = bicycle_learned_tanh(sums_2[0]);
+    }
+    sums_4[0] = 0.0f;
+    sums_4[1] = 0.0f;
+    sums_4[2] = 0.0f;
+    sums_4[3] = 0.0f;
+    sums_4[4] = 0.0f;
+    sums_4[5] = 0.0f;
+    const bicycle_learned_real *p34 = &bicycle_learned_coefficients[0];
+    BICYCLE_LEARNED_LOAD10(p34, c35, c36, c37, c38, c39, c40, c41, c42, c43, c44);
+    const bicycle_learned_real t45 = bicycle_learned_product(c35, t9);
+    sums_4[0] = t45;
+    const bicycle_learned_real t46 = bicycle_learned_product(c36, t9);
+    sums_4[1] = t46;
+    const bicycle_learned_real t47 = bicycle_learned_product(c37, t9);
+    sums_4[2] = t47;
+    const bicycle_learned_real t48 = bicycle_learned_product(c38, t9);
+    sums_4[3] = t48;
+    const bicycle_learned_real t49 = bicycle_learned_product(c39, t9);
+    sums_4[4] = t49;
+    const bicycle_learned_real t50 = bicycle_learned_product(c40, t9);
+    sums_4[5] = t50;
+    const bicycle_learned_real t51 = bicycle_learned_product(c41, t10);
+    const bicycle_learned_real t52 = t45 + t51;
+    sums_4[0] = t52;
+    const bicycle_learned_real t53 = bicycle_learned_product(c42, t10);
+    const bicycle_learned_real t54 = t46 + t53;
+    sums_4[1] = t54;
+    const bicycle_learned_real t55 = bicycle_learned_product(c43, t10);
+    const bicycle_learned_real t56 = t47 + t55;
+    sums_4[2] = t56;
+    const bicycle_learned_real t57 = bicycle_learned_product(c44, t10);
+    const bicycle_learned_real t58 = t48 + t57;
+    sums_4[3] = t58;
+    BICYCLE_LEARNED_LOAD10(p34, c59, c60, c61, c62, c63, c64, c65, c66, c67, c68);
+    const bicycle_learned_real t69 = bicycle_learned_product(c59, t10);
+    const bicycle_learned_real t70 = t49 + t69;
+    sums_4[4] = t70;
+    const bicycle_learned_real t71 = bicycle_learned_product(c60, t10);
+    const bicycle_learned_real t72 = t50 + t71;
+    sums_4[5] = t72;
+    const bicycle_learned_real t73 = bicycle_learned_product(c61, t15);
+    const bicycle_learned_real t74 = t52 + t73;
+    sums_4[0] = t74;
+    const bicycle_learned_real t75 = bicycle_learned_product(c62, t15);
+    const bicycle_learned_real t76 = t54 + t75;
+    sums_4[1] = t76;
+    const bicycle_learned_real t77 = bicycle_learned_product(c63, t15);
+    const bicycle_learned_real t78 = t56 + t77;
+    sums_4[2] = t78;
+    const bicycle_learned_real t79 = bicycle_learned_product(c64, t15);
+    const bicycle_learned_real t80 = t58 + t79;
+    sums_4[3] = t80;
+    const bicycle_learned_real t81 = bicycle_learned_product(c65, t15);
+    const bicycle_learned_real t82 = t70 + t81;
+    sums_4[4] = t82;
+    const bicycle_learned_real t83 = bicycle_learned_product(c66, t15);
+    const bicycle_learned_real t84 = t72 + t83;
+    sums_4[5] = t84;
+    const bicycle_learned_real t85 = bicycle_learned_product(c67, t18);
+    const bicycle_learned_real t86 = t74 + t85;
+    sums_4[0] = t86;
+    const bicycle_learned_real t87 = bicycle_learned_product(c68, t18);
+    const bicycle_learned_real t88 = t76 + t87;
+    sums_4[1] = t88;
+    BICYCLE_LEARNED_PEEK10(p34, c89, c90, c91, c92, c93, c94, c95, c96, c97, c98);
+    const bicycle_learned_real t99 = bicycle_learned_product(c89, t18);
+    const bicycle_learned_real t100 = t78 + t99;
+    sums_4[2] = t100;
+    const bicycle_learned_real t101 = bicycle_learned_product(c90, t18);
+    const bicycle_learned_real t102 = t80 + t101;
+    sums_4[3] = t102;
+    const bicycle_learned_real t103 = bicycle_learned_product(c91, t18);
+    const bicycle_learned_real t104 = t82 + t103;
+    sums_4[4] = t104;
+    const bicycle_learned_real t105 = bicycle_learned_product(c92, t18);
+    const bicycle_learned_real t106 = t84 + t105;
+    sums_4[5] = t106;
+    const bicycle_learned_real t107 = t86 + c93;
+    sums_4[0] = t107;
+    const bicycle_learned_real t108 = t88 + c94;
+    sums_4[1] = t108;
+    const bicycle_learned_real t109 = t100 + c95;
+    sums_4[2] = t109;
+    const bicycle_learned_real t110 = t102 + c96;
+    sums_4[3] = t110;
+    const bicycle_learned_real t111 = t104 + c97;
+    sums_4[4] = t111;
+    const bicycle_learned_real t112 = t106 + c98;
+    sums_4[5] = t112;
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k113 = 0; k113 < 4; ++k113) {
+        const int32_t t114 = 12 * k113;
+        const int32_t t115 = 2 * k113;
+        const bicycle_learned_real *p116 = &bicycle_learned_weights_30[t114 + 30];
+        BICYCLE_LEARNED_LOAD6(p116, c117, c118, c119, c120, c121, c122);
+        const bicycle_learned_real t123 = layer_1[t115];
+        const bicycle_learned_real t124 = bicycle_learned_product(c117, t123);
+        const bicycle_learned_real t125 = bicycle_learned_product(c118, t123);
+        const bicycle_learned_real t126 = bicycle_learned_sum(sums_4[0], t124);
+        sums_4[0] = t126;
+        const bicycle_learned_real t127 = bicycle_learned_product(c119, t123);
+        const bicycle_learned_real t128 = bicycle_learned_sum(sums_4[1], t125);
+        sums_4[1] = t128;
+        const bicycle_learned_real t129 = bicycle_learned_product(c120, t123);
+        const bicycle_learned_real t130 = bicycle_learned_sum(sums_4[2], t127);
+        sums_4[2] = t130;
+        const bicycle_learned_real t131 = bicycle_learned_product(c121, t123);
+        const bicycle_learned_real t132 = bicycle_learned_sum(sums_4[3], t129);
+        sums_4[3] = t132;
+        const bicycle_learned_real t133 = bicycle_learned_product(c122, t123);
+        const bicycle_learned_real t134 = bicycle_learned_sum(sums_4[4], t131);
+        sums_4[4] = t134;
+        const bicycle_learned_real t135 = bicycle_learned_sum(sums_4[5], t133);
+        sums_4[5] = t135;
+        const bicycle_learned_real t136 = layer_1[t115 + 1];
+        BICYCLE_LEARNED_PEEK6(p116, c137, c138, c139, c140, c141, c142);
+        const bicycle_learned_real t143 = bicycle_learned_product(t136, c137);
+        const bicycle_learned_real t144 = bicycle_learned_product(t136, c138);
+        const bicycle_learned_real t145 = bicycle_learned_sum(t126, t143);
+        sums_4[0] = t145;
+        const bicycle_learned_real t146 = bicycle_learned_product(t136, c139);
+        const bicycle_learned_real t147 = bicycle_learned_sum(t128, t144);
+        sums_4[1] = t147;
+        const bicycle_learned_real t148 = bicycle_learned_product(t136, c140);
+        const bicycle_learned_real t149 = bicycle_learned_sum(t130, t146);
+        sums_4[2] = t149;
+        const bicycle_learned_real t150 = bicycle_learned_product(t136, c141);
+        const bicycle_learned_real t151 = bicycle_learned_sum(t132, t148);
+        sums_4[3] = t151;
+        const bicycle_learned_real t152 = bicycle_learned_product(t136, c142);
+        const bicycle_learned_real t153 = bicycle_learned_sum(t134, t150);
+        sums_4[4] = t153;
+        const bicycle_learned_real t154 = bicycle_learned_sum(t135, t152);
+        sums_4[5] = t154;
+    }
+    layer_3[0] = sums_4[0];
+    layer_3[1] = sums_4[1];
+    layer_3[2] = sums_4[2];
+    layer_3[3] = sums_4[3];
+    layer_3[4] = sums_4[4];
+    layer_3[5] = sums_4[5];
+    const bicycle_learned_real t155 = bicycle_learned_tanh(layer_3[0]);
+    s->window[8] = bicycle_learned_exp(6.802395f * ((t155 < 1.0f) ? t155 : 1.0f));
+    const bicycle_learned_real t156 = bicycle_learned_tanh(layer_3[1]);
+    s->window[9] = bicycle_learned_exp(6.802395f * ((t156 < 1.0f) ? t156 : 1.0f));
+    const bicycle_learned_real t157 = bicycle_learned_tanh(layer_3[2]);
+    s->window[10] = bicycle_learned_exp(6.802395f * ((t157 < 1.0f) ? t157 : 1.0f));
+    const bicycle_learned_real t158 = bicycle_learned_tanh(layer_3[3]);
+    s->window[11] = bicycle_learned_exp(6.802395f * ((t158 < 1.0f) ? t158 : 1.0f));
+    const bicycle_learned_real t159 = bicycle_learned_tanh(layer_3[4]);
+    s->window[12] = bicycle_learned_exp(6.802395f * ((t159 < 1.0f) ? t159 : 1.0f));
+    const bicycle_learned_real t160 = bicycle_learned_tanh(layer_3[5]);
+    s->window[13] = bicycle_learned_exp(6.802395f * ((t160 < 1.0f) ? t160 : 1.0f));
     s->window[0] = t3;
     s->window[1] = t4;
-    s->window[2] = t27;
+    s->window[2] = t12;
     s->window[3] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
     s->window[4] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
     s->window[5] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
@@ -1033,7 +1018,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->window[22] = 0.0f;
     s->watch_x[BICYCLE_LEARNED_X_X] = t3;
     s->watch_x[BICYCLE_LEARNED_X_Y] = t4;
-    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t27 - 6.2831855f * (0.15915494f * t27 + 1.2582912e+07f - 1.2582912e+07f);
+    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t12 - 6.2831855f * (0.15915494f * t12 + 1.2582912e+07f - 1.2582912e+07f);
     s->watch_level = 14.058089f;
     s->watch_settling = 23;
     s->watch_debt = 0;
@@ -1115,25 +1100,25 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         }
         const bicycle_learned_real t29 = 0.09f * t17;
         const bicycle_learned_real t30 = t29 + t4;
-        const bicycle_learned_real t31 = t29 * (1.0f / t30);
-        covariance_1[0] = t4 * t31;
-        covariance_1[3] = t7 * t31;
+        const bicycle_learned_real t31 = 1.0f / t30 * t29;
+        covariance_1[0] = t31 * t4;
+        covariance_1[3] = t31 * t7;
         const bicycle_learned_real t32 = t7 * t5;
-        const bicycle_learned_real t33 = t7 * t32;
+        const bicycle_learned_real t33 = t32 * t7;
         const bicycle_learned_real t34 = t30 + t33;
         const bicycle_learned_real t35 = 1.0f / t34;
-        covariance_1[1] = t30 * t35 * t5;
-        covariance_1[4] = t29 * t35 * t8;
-        covariance_1[5] = t9 - t8 * t35 * t32;
+        covariance_1[1] = t35 * t30 * t5;
+        covariance_1[4] = t35 * t29 * t8;
+        covariance_1[5] = t9 - t32 * (t35 * t8);
         const bicycle_learned_real t36 = t6 * t8;
-        const bicycle_learned_real t37 = t8 * t36;
+        const bicycle_learned_real t37 = t36 * t8;
         const bicycle_learned_real t38 = 1.0f / (t34 + t37);
-        covariance_1[2] = t6 * (t38 * t34);
+        covariance_1[2] = t34 * t38 * t6;
         const bicycle_learned_real t39 = t22 - t1;
         const bicycle_learned_real t40 = t39 * t38;
-        shift_2[0] = t1 + (t4 + t33 + t37) * t40;
+        shift_2[0] = t1 + t40 * (t4 + t33 + t37);
         shift_2[1] = t2 + t40 * (t32 + t9 * t36);
-        shift_2[2] = t3 + t36 * t40;
+        shift_2[2] = t3 + t40 * t36;
         s->window[t16] = t10;
         const bicycle_learned_real t41 = t39 * t39 * t38;
         const bicycle_learned_real t42 = 0.9f * s->doubt[0] + 0.3125f * t41;
@@ -1187,10 +1172,10 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t59 = covariance_1[1];
         const bicycle_learned_real t60 = t58 + t59;
         const bicycle_learned_real t61 = 1.0f / t60;
-        const bicycle_learned_real t62 = t58 * t61;
+        const bicycle_learned_real t62 = t61 * t58;
         covariance_1[1] = t59 * t62;
         const bicycle_learned_real t63 = covariance_1[5];
-        const bicycle_learned_real t64 = covariance_1[3] * t59;
+        const bicycle_learned_real t64 = t59 * covariance_1[3];
         const bicycle_learned_real t65 = covariance_1[4];
         covariance_1[4] = t65 - t64 * (t63 * t61);
         covariance_1[5] = t63 * t62;
@@ -1198,12 +1183,12 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t67 = t63 * t66;
         const bicycle_learned_real t68 = t63 * t67;
         const bicycle_learned_real t69 = 1.0f / (t60 + t68);
-        covariance_1[2] = t66 * (t69 * t60);
+        covariance_1[2] = t69 * t60 * t66;
         const bicycle_learned_real t70 = shift_2[1];
         const bicycle_learned_real t71 = t51 - t70;
-        const bicycle_learned_real t72 = t69 * t71;
+        const bicycle_learned_real t72 = t71 * t69;
         shift_2[0] = shift_2[0] + (t64 + t65 * t67) * t72;
-        shift_2[1] = t70 + t72 * (t59 + t68);
+        shift_2[1] = t70 + (t59 + t68) * t72;
         shift_2[2] = shift_2[2] + t67 * t72;
         s->window[t16 + 1] = t48;
         const bicycle_learned_real t73 = t69 * (t71 * t71);
@@ -1262,9 +1247,9 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t94 = shift_2[2];
         const bicycle_learned_real t95 = t84 - t94;
         const bicycle_learned_real t96 = t95 - 6.2831855f * (0.15915494f * t95 + 1.2582912e+07f - 1.2582912e+07f);
-        const bicycle_learned_real t97 = t93 * t96;
-        shift_2[0] = shift_2[0] + t97 * (t92 * covariance_1[4]);
-        shift_2[1] = shift_2[1] + t97 * (t92 * covariance_1[5]);
+        const bicycle_learned_real t97 = t96 * t93;
+        shift_2[0] = shift_2[0] + t92 * covariance_1[4] * t97;
+        shift_2[1] = shift_2[1] + t92 * covariance_1[5] * t97;
         shift_2[2] = t94 + t92 * t97;
         s->window[t16 + 2] = t80;
         const bicycle_learned_real t98 = t93 * (t96 * t96);
@@ -1443,6 +1428,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     bicycle_learned_real input_1;
     bicycle_learned_real shift_4[3];
     int32_t stage_5;
+    bicycle_learned_real layer_8[8];
+    bicycle_learned_real sums_9[1];
+    bicycle_learned_real layer_10[6];
+    bicycle_learned_real sums_11[6];
+    bicycle_learned_real layer_13[8];
+    bicycle_learned_real sums_14[1];
+    bicycle_learned_real layer_15[6];
+    bicycle_learned_real sums_16[6];
     status = 0;
     const bicycle_learned_real t1 = u[BICYCLE_LEARNED_U_STEER];
     input_1 = t1;
@@ -1485,14 +1478,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - s->window[t17 + 2] * t18;
             const bicycle_learned_real t21 = shift_4[0];
             const int32_t t22 = 35 * t15;
-            const bicycle_learned_real t23 = t21 - s->window[t16] - s->window[t17 + 1] * t18 - s->window[t17] * t20;
+            const bicycle_learned_real t23 = t21 - s->window[t16] - t18 * s->window[t17 + 1] - t20 * s->window[t17];
             const int32_t t24 = t22 + 26;
             const int32_t t25 = t22 + 23;
-            const bicycle_learned_real t26 = t23 * s->window[t24] + s->window[t24 + 3] * t20 + s->window[t24 + 6] * t18;
+            const bicycle_learned_real t26 = s->window[t24] * t23 + t20 * s->window[t24 + 3] + s->window[t24 + 6] * t18;
             shift_4[0] = s->window[t25] + t26;
-            const bicycle_learned_real t27 = t23 * s->window[t24 + 1] + s->window[t24 + 4] * t20 + s->window[t24 + 7] * t18;
+            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + t20 * s->window[t24 + 4] + s->window[t24 + 7] * t18;
             shift_4[1] = s->window[t25 + 1] + t27;
-            const bicycle_learned_real t28 = t23 * s->window[t24 + 2] + s->window[t24 + 5] * t20 + t18 * s->window[t24 + 8];
+            const bicycle_learned_real t28 = s->window[t24 + 2] * t23 + t20 * s->window[t24 + 5] + t18 * s->window[t24 + 8];
             shift_4[2] = s->window[t25 + 2] + t28;
             const int32_t t29 = t14 + 1;
             const int32_t t30 = t14 + 2;
@@ -1547,218 +1540,229 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     s->window[t51] = t57;
     const bicycle_learned_real t58 = s->shift[BICYCLE_LEARNED_X_HEADING];
     const bicycle_learned_real t59 = t50 + t58;
-    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[116];
-    BICYCLE_LEARNED_LOAD10(p60, c61, c62, c63, c64, c65, c66, c67, c68, c69, c70);
-    const bicycle_learned_real t71 = bicycle_learned_add_product(c62, c61, t59);
-    const bicycle_learned_real t72 = t71 - c63;
-    const bicycle_learned_real t73 = bicycle_learned_product(c64, t72);
-    const bicycle_learned_real t74 = t59 - t73;
-    s->window[t52] = t74;
-    const bicycle_learned_real t75 = t54 - (t55 - t48);
-    s->shift[BICYCLE_LEARNED_X_X] = t75;
-    const bicycle_learned_real t76 = t56 - (t57 - t49);
-    s->shift[BICYCLE_LEARNED_X_Y] = t76;
-    const bicycle_learned_real t77 = bicycle_learned_add_product(t58 - (t59 - t50), c65, t72);
-    s->shift[BICYCLE_LEARNED_X_HEADING] = t77;
-    const int32_t t78 = t47 + 14;
-    s->window[t78] = t75;
-    s->window[t78 + 1] = t76;
-    s->window[t78 + 2] = t77;
-    const int32_t t79 = t47 + 8;
-    const bicycle_learned_real t80 = t55 - c66;
-    const bicycle_learned_real t81 = t57 - c67;
-    const bicycle_learned_real t82 = bicycle_learned_product(c68, t80);
-    const bicycle_learned_real t83 = bicycle_learned_product(c69, t81);
-    const bicycle_learned_real t84 = (-1.0f < t82) ? t82 : -1.0f;
-    const bicycle_learned_real t85 = (-1.0f < t83) ? t83 : -1.0f;
-    const bicycle_learned_real t86 = (t84 < 1.0f) ? t84 : 1.0f;
-    const bicycle_learned_real t87 = (t85 < 1.0f) ? t85 : 1.0f;
-    const bicycle_learned_real t88 = bicycle_learned_product(c70, t86);
-    BICYCLE_LEARNED_LOAD9(p60, c89, c90, c91, c92, c93, c94, c95, c96, c97);
-    const bicycle_learned_real t98 = bicycle_learned_product(c89, t86);
-    const bicycle_learned_real t99 = bicycle_learned_add_product(t98, c90, t87);
-    const bicycle_learned_real t100 = bicycle_learned_add_product(t88, c91, t87);
-    const bicycle_learned_real t101 = bicycle_learned_product(c92, t86);
-    const bicycle_learned_real t102 = bicycle_learned_add_product(t101, c93, t87);
-    const bicycle_learned_real t103 = bicycle_learned_product(c94, t86);
-    const bicycle_learned_real t104 = bicycle_learned_add_product(t103, c95, t87);
-    const bicycle_learned_real t105 = bicycle_learned_product(c96, t86);
-    const bicycle_learned_real t106 = bicycle_learned_add_product(t105, c97, t87);
-    const bicycle_learned_real t107 = bicycle_learned_cos(t74);
-    BICYCLE_LEARNED_LOAD10(p60, c108, c109, c110, c111, c112, c113, c114, c115, c116, c117);
-    const bicycle_learned_real t118 = t107 - c108;
-    const bicycle_learned_real t119 = bicycle_learned_product(c109, t118);
-    const bicycle_learned_real t120 = (-1.0f < t119) ? t119 : -1.0f;
-    const bicycle_learned_real t121 = (t120 < 1.0f) ? t120 : 1.0f;
-    const bicycle_learned_real t122 = bicycle_learned_product(c110, t121);
-    const bicycle_learned_real t123 = bicycle_learned_product(c112, t86);
-    const bicycle_learned_real t124 = bicycle_learned_add_product(t123, c111, t121);
-    const bicycle_learned_real t125 = t100 + t122;
-    const bicycle_learned_real t126 = bicycle_learned_product(c113, t121);
-    const bicycle_learned_real t127 = bicycle_learned_product(c114, t121);
-    const bicycle_learned_real t128 = t99 + t126;
-    const bicycle_learned_real t129 = t102 + t127;
-    const bicycle_learned_real t130 = bicycle_learned_product(c115, t121);
-    const bicycle_learned_real t131 = bicycle_learned_product(c116, t121);
-    const bicycle_learned_real t132 = t104 + t130;
-    const bicycle_learned_real t133 = t106 + t131;
-    BICYCLE_LEARNED_LOAD8(p60, c134, c135, c136, c137, c138, c139, c140, c141);
-    const bicycle_learned_real t142 = bicycle_learned_product(c134, t86);
-    const bicycle_learned_real t143 = bicycle_learned_add_product(t142, c135, t87);
-    const bicycle_learned_real t144 = bicycle_learned_add_product(t143, c117, t121);
-    const bicycle_learned_real t145 = bicycle_learned_product(c137, t86);
-    const bicycle_learned_real t146 = bicycle_learned_add_product(t145, c138, t87);
-    const bicycle_learned_real t147 = bicycle_learned_product(c139, t121);
-    const bicycle_learned_real t148 = bicycle_learned_add_product(t146, c136, t121);
-    const bicycle_learned_real t149 = bicycle_learned_product(c140, t86);
-    const bicycle_learned_real t150 = bicycle_learned_add_product(t149, c141, t87);
-    const bicycle_learned_real t151 = bicycle_learned_sin(t74);
-    const bicycle_learned_real t152 = t150 + t147;
-    BICYCLE_LEARNED_LOAD10(p60, c153, c154, c155, c156, c157, c158, c159, c160, c161, c162);
-    const bicycle_learned_real t163 = t151 - c153;
-    const bicycle_learned_real t164 = bicycle_learned_product(c154, t163);
-    const bicycle_learned_real t165 = (-1.0f < t164) ? t164 : -1.0f;
-    const bicycle_learned_real t166 = (t165 < 1.0f) ? t165 : 1.0f;
-    const bicycle_learned_real t167 = bicycle_learned_product(c155, t166);
-    const bicycle_learned_real t168 = bicycle_learned_product(c156, t166);
-    const bicycle_learned_real t169 = t125 + t167 + c157;
-    const bicycle_learned_real t170 = t128 + t168 + c158;
-    const bicycle_learned_real t171 = bicycle_learned_product(c159, t166);
-    const bicycle_learned_real t172 = bicycle_learned_product(c160, t166);
-    const bicycle_learned_real t173 = t129 + t171 + c161;
-    const bicycle_learned_real t174 = t132 + t172 + c162;
-    BICYCLE_LEARNED_LOAD9(p60, c175, c176, c177, c178, c179, c180, c181, c182, c183);
-    const bicycle_learned_real t184 = bicycle_learned_product(c175, t166);
-    const bicycle_learned_real t185 = bicycle_learned_product(c177, t87);
-    const bicycle_learned_real t186 = bicycle_learned_add_product(t185, c176, t166);
-    const bicycle_learned_real t187 = t133 + t184 + c178;
-    const bicycle_learned_real t188 = bicycle_learned_product(c179, t166);
-    const bicycle_learned_real t189 = bicycle_learned_product(c180, t166);
-    const bicycle_learned_real t190 = t144 + t188 + c181;
-    const bicycle_learned_real t191 = t148 + t189 + c182;
-    const bicycle_learned_real t192 = bicycle_learned_add_product(t152, c183, t166);
-    const bicycle_learned_real t193 = bicycle_learned_tanh(t169);
-    const bicycle_learned_real t194 = bicycle_learned_tanh(t170);
-    const bicycle_learned_real t195 = bicycle_learned_tanh(t173);
-    const bicycle_learned_real t196 = bicycle_learned_tanh(t174);
-    const bicycle_learned_real t197 = t124 + -0.053414207f * t193 + -0.21952711f * t194 + -0.1090173f * t195 + -0.07434983f * t196;
-    const bicycle_learned_real t198 = bicycle_learned_tanh(t187);
-    const bicycle_learned_real t199 = bicycle_learned_tanh(t190);
-    const bicycle_learned_real t200 = bicycle_learned_tanh(t191);
-    const bicycle_learned_real t201 = bicycle_learned_tanh(t192 + 0.66282123f);
-    const bicycle_learned_real t202 = t186 + -0.029011175f * t198 + 0.02354622f * t199 + 0.15630363f * t200 + -0.1696268f * t201;
-    const bicycle_learned_real t203 = bicycle_learned_tanh(t197 + 0.020443229f + t202);
-    s->window[t79] = bicycle_learned_exp(6.802395f * ((t203 < 1.0f) ? t203 : 1.0f));
-    const int32_t t204 = t79 + 1;
-    BICYCLE_LEARNED_LOAD10(p60, c205, c206, c207, c208, c209, c210, c211, c212, c213, c214);
-    const bicycle_learned_real t215 = bicycle_learned_product(c207, t86);
-    const bicycle_learned_real t216 = bicycle_learned_add_product(t215, c206, t121);
-    const bicycle_learned_real t217 = bicycle_learned_add_product(t216, c205, t193);
-    const bicycle_learned_real t218 = bicycle_learned_product(c210, t87);
-    const bicycle_learned_real t219 = bicycle_learned_add_product(t218, c209, t166);
-    const bicycle_learned_real t220 = bicycle_learned_add_product(t217, c211, t194);
-    const bicycle_learned_real t221 = bicycle_learned_add_product(t219, c208, t198);
-    const bicycle_learned_real t222 = bicycle_learned_add_product(t220, c212, t195);
-    const bicycle_learned_real t223 = bicycle_learned_add_product(t221, c213, t199);
-    const bicycle_learned_real t224 = bicycle_learned_add_product(t222, c214, t196);
-    BICYCLE_LEARNED_LOAD3(p60, c225, c226, c227);
-    const bicycle_learned_real t228 = bicycle_learned_add_product(t223, c225, t200);
-    const bicycle_learned_real t229 = t224 + c226;
-    const bicycle_learned_real t230 = bicycle_learned_add_product(t228, c227, t201);
-    const bicycle_learned_real t231 = bicycle_learned_tanh(t229 + t230);
-    s->window[t204] = bicycle_learned_exp(6.802395f * ((t231 < 1.0f) ? t231 : 1.0f));
-    const int32_t t232 = t79 + 2;
-    BICYCLE_LEARNED_LOAD10(p60, c233, c234, c235, c236, c237, c238, c239, c240, c241, c242);
-    const bicycle_learned_real t243 = bicycle_learned_product(c235, t86);
-    const bicycle_learned_real t244 = bicycle_learned_add_product(t243, c234, t121);
-    const bicycle_learned_real t245 = bicycle_learned_add_product(t244, c233, t193);
-    const bicycle_learned_real t246 = bicycle_learned_product(c238, t87);
-    const bicycle_learned_real t247 = bicycle_learned_add_product(t246, c237, t166);
-    const bicycle_learned_real t248 = bicycle_learned_add_product(t245, c239, t194);
-    const bicycle_learned_real t249 = bicycle_learned_add_product(t247, c236, t198);
-    const bicycle_learned_real t250 = bicycle_learned_add_product(t248, c240, t195);
-    const bicycle_learned_real t251 = bicycle_learned_add_product(t249, c241, t199);
-    const bicycle_learned_real t252 = bicycle_learned_add_product(t250, c242, t196);
-    BICYCLE_LEARNED_LOAD3(p60, c253, c254, c255);
-    const bicycle_learned_real t256 = bicycle_learned_add_product(t251, c253, t200);
-    const bicycle_learned_real t257 = t252 + c254;
-    const bicycle_learned_real t258 = bicycle_learned_add_product(t256, c255, t201);
-    const bicycle_learned_real t259 = bicycle_learned_tanh(t257 + t258);
-    s->window[t232] = bicycle_learned_exp(6.802395f * ((t259 < 1.0f) ? t259 : 1.0f));
-    const int32_t t260 = t79 + 3;
-    BICYCLE_LEARNED_LOAD10(p60, c261, c262, c263, c264, c265, c266, c267, c268, c269, c270);
-    const bicycle_learned_real t271 = bicycle_learned_product(c263, t86);
-    const bicycle_learned_real t272 = bicycle_learned_add_product(t271, c262, t121);
-    const bicycle_learned_real t273 = bicycle_learned_add_product(t272, c261, t193);
-    const bicycle_learned_real t274 = bicycle_learned_product(c266, t87);
-    const bicycle_learned_real t275 = bicycle_learned_add_product(t274, c265, t166);
-    const bicycle_learned_real t276 = bicycle_learned_add_product(t273, c267, t194);
-    const bicycle_learned_real t277 = bicycle_learned_add_product(t275, c264, t198);
-    const bicycle_learned_real t278 = bicycle_learned_add_product(t276, c268, t195);
-    const bicycle_learned_real t279 = bicycle_learned_add_product(t277, c269, t199);
-    const bicycle_learned_real t280 = bicycle_learned_add_product(t278, c270, t196);
-    BICYCLE_LEARNED_LOAD3(p60, c281, c282, c283);
-    const bicycle_learned_real t284 = bicycle_learned_add_product(t279, c281, t200);
-    const bicycle_learned_real t285 = t280 + c282;
-    const bicycle_learned_real t286 = bicycle_learned_add_product(t284, c283, t201);
-    const bicycle_learned_real t287 = bicycle_learned_tanh(t285 + t286);
-    s->window[t260] = bicycle_learned_exp(6.802395f * ((t287 < 1.0f) ? t287 : 1.0f));
-    const int32_t t288 = t79 + 4;
-    BICYCLE_LEARNED_LOAD10(p60, c289, c290, c291, c292, c293, c294, c295, c296, c297, c298);
-    const bicycle_learned_real t299 = bicycle_learned_product(c291, t86);
-    const bicycle_learned_real t300 = bicycle_learned_add_product(t299, c290, t121);
-    const bicycle_learned_real t301 = bicycle_learned_add_product(t300, c289, t193);
-    const bicycle_learned_real t302 = bicycle_learned_product(c294, t87);
-    const bicycle_learned_real t303 = bicycle_learned_add_product(t302, c293, t166);
-    const bicycle_learned_real t304 = bicycle_learned_add_product(t301, c295, t194);
-    const bicycle_learned_real t305 = bicycle_learned_add_product(t303, c292, t198);
-    const bicycle_learned_real t306 = bicycle_learned_add_product(t304, c296, t195);
-    const bicycle_learned_real t307 = bicycle_learned_add_product(t305, c297, t199);
-    const bicycle_learned_real t308 = bicycle_learned_add_product(t306, c298, t196);
-    BICYCLE_LEARNED_LOAD3(p60, c309, c310, c311);
-    const bicycle_learned_real t312 = bicycle_learned_add_product(t307, c309, t200);
-    const bicycle_learned_real t313 = t308 + c310;
-    const bicycle_learned_real t314 = bicycle_learned_add_product(t312, c311, t201);
-    const bicycle_learned_real t315 = bicycle_learned_tanh(t313 + t314);
-    s->window[t288] = bicycle_learned_exp(6.802395f * ((t315 < 1.0f) ? t315 : 1.0f));
-    const int32_t t316 = t79 + 5;
-    BICYCLE_LEARNED_LOAD10(p60, c317, c318, c319, c320, c321, c322, c323, c324, c325, c326);
-    const bicycle_learned_real t327 = bicycle_learned_product(c319, t86);
-    const bicycle_learned_real t328 = bicycle_learned_add_product(t327, c318, t121);
-    const bicycle_learned_real t329 = bicycle_learned_add_product(t328, c317, t193);
-    const bicycle_learned_real t330 = bicycle_learned_product(c322, t87);
-    const bicycle_learned_real t331 = bicycle_learned_add_product(t330, c321, t166);
-    const bicycle_learned_real t332 = bicycle_learned_add_product(t329, c323, t194);
-    const bicycle_learned_real t333 = bicycle_learned_add_product(t331, c320, t198);
-    const bicycle_learned_real t334 = bicycle_learned_add_product(t332, c324, t195);
-    const bicycle_learned_real t335 = bicycle_learned_add_product(t333, c325, t199);
-    const bicycle_learned_real t336 = bicycle_learned_add_product(t334, c326, t196);
-    BICYCLE_LEARNED_PEEK3(p60, c337, c338, c339);
-    const bicycle_learned_real t340 = bicycle_learned_add_product(t335, c337, t200);
-    const bicycle_learned_real t341 = t336 + c338;
-    const bicycle_learned_real t342 = bicycle_learned_add_product(t340, c339, t201);
-    const bicycle_learned_real t343 = bicycle_learned_tanh(t341 + t342);
-    s->window[t316] = bicycle_learned_exp(6.802395f * ((t343 < 1.0f) ? t343 : 1.0f));
+    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[30];
+    BICYCLE_LEARNED_LOAD9(p60, c61, c62, c63, c64, c65, c66, c67, c68, c69);
+    const bicycle_learned_real t70 = bicycle_learned_add_product(c62, c61, t59);
+    const bicycle_learned_real t71 = t70 - c63;
+    const bicycle_learned_real t72 = bicycle_learned_product(c64, t71);
+    const bicycle_learned_real t73 = t59 - t72;
+    s->window[t52] = t73;
+    const bicycle_learned_real t74 = t54 - (t55 - t48);
+    s->shift[BICYCLE_LEARNED_X_X] = t74;
+    const bicycle_learned_real t75 = t56 - (t57 - t49);
+    s->shift[BICYCLE_LEARNED_X_Y] = t75;
+    const bicycle_learned_real t76 = bicycle_learned_add_product(t58 - (t59 - t50), c65, t71);
+    s->shift[BICYCLE_LEARNED_X_HEADING] = t76;
+    const int32_t t77 = t47 + 14;
+    s->window[t77] = t74;
+    s->window[t77 + 1] = t75;
+    s->window[t77 + 2] = t76;
+    const bicycle_learned_real t78 = t55 - c66;
+    const bicycle_learned_real t79 = t57 - c67;
+    const bicycle_learned_real t80 = bicycle_learned_product(c68, t78);
+    const bicycle_learned_real t81 = bicycle_learned_product(c69, t79);
+    const bicycle_learned_real t82 = (-1.0f < t80) ? t80 : -1.0f;
+    const bicycle_learned_real t83 = (-1.0f < t81) ? t81 : -1.0f;
+    const bicycle_learned_real t84 = (t82 < 1.0f) ? t82 : 1.0f;
+    const bicycle_learned_real t85 = (t83 < 1.0f) ? t83 : 1.0f;
+    const bicycle_learned_real t86 = 1.0000039f * (bicycle_learned_cos(t73) - -1.457514e-06f);
+    const bicycle_learned_real t87 = (-1.0f < t86) ? t86 : -1.0f;
+    const bicycle_learned_real t88 = (t87 < 1.0f) ? t87 : 1.0f;
+    const bicycle_learned_real t89 = 1.000006f * (bicycle_learned_sin(t73) - -1.2619621e-06f);
+    const bicycle_learned_real t90 = (-1.0f < t89) ? t89 : -1.0f;
+    const bicycle_learned_real t91 = (t90 < 1.0f) ? t90 : 1.0f;
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k92 = 0; k92 < 8; ++k92) {
+        sums_9[0] = 0.0f;
+        const bicycle_learned_real *p93 = &bicycle_learned_weights_29[5 * k92];
+        BICYCLE_LEARNED_PEEK5(p93, c94, c95, c96, c97, c98);
+        const bicycle_learned_real t99 = bicycle_learned_product(t84, c94);
+        sums_9[0] = t99;
+        const bicycle_learned_real t100 = bicycle_learned_product(t85, c95);
+        const bicycle_learned_real t101 = bicycle_learned_product(t88, c96);
+        const bicycle_learned_real t102 = bicycle_learned_sum(t99, t100);
+        sums_9[0] = t102;
+        const bicycle_learned_real t103 = bicycle_learned_product(c97, t91);
+        const bicycle_learned_real t104 = bicycle_learned_sum(t102, t101);
+        sums_9[0] = t104;
+        const bicycle_learned_real t105 = bicycle_learned_sum(t104, t103);
+        sums_9[0] = t105;
+        const bicycle_learned_real t106 = t105 + c98;
+        sums_9[0] = t106;
+        layer_8[k92] = bicycle_learned_tanh(sums_9[0]);
+    }
+    sums_11[0] = 0.0f;
+    sums_11[1] = 0.0f;
+    sums_11[2] = 0.0f;
+    sums_11[3] = 0.0f;
+    sums_11[4] = 0.0f;
+    sums_11[5] = 0.0f;
+    BICYCLE_LEARNED_LOAD10(p60, c107, c108, c109, c110, c111, c112, c113, c114, c115, c116);
+    const bicycle_learned_real t117 = bicycle_learned_product(c107, t84);
+    sums_11[0] = t117;
+    const bicycle_learned_real t118 = bicycle_learned_product(c108, t84);
+    sums_11[1] = t118;
+    const bicycle_learned_real t119 = bicycle_learned_product(c109, t84);
+    sums_11[2] = t119;
+    const bicycle_learned_real t120 = bicycle_learned_product(c110, t84);
+    sums_11[3] = t120;
+    const bicycle_learned_real t121 = bicycle_learned_product(c111, t84);
+    sums_11[4] = t121;
+    const bicycle_learned_real t122 = bicycle_learned_product(c112, t84);
+    sums_11[5] = t122;
+    const bicycle_learned_real t123 = bicycle_learned_product(c113, t85);
+    const bicycle_learned_real t124 = t117 + t123;
+    sums_11[0] = t124;
+    const bicycle_learned_real t125 = bicycle_learned_product(c114, t85);
+    const bicycle_learned_real t126 = t118 + t125;
+    sums_11[1] = t126;
+    const bicycle_learned_real t127 = bicycle_learned_product(c115, t85);
+    const bicycle_learned_real t128 = t119 + t127;
+    sums_11[2] = t128;
+    const bicycle_learned_real t129 = bicycle_learned_product(c116, t85);
+    const bicycle_learned_real t130 = t120 + t129;
+    sums_11[3] = t130;
+    BICYCLE_LEARNED_LOAD10(p60, c131, c132, c133, c134, c135, c136, c137, c138, c139, c140);
+    const bicycle_learned_real t141 = bicycle_learned_product(c131, t85);
+    const bicycle_learned_real t142 = t121 + t141;
+    sums_11[4] = t142;
+    const bicycle_learned_real t143 = bicycle_learned_product(c132, t85);
+    const bicycle_learned_real t144 = t122 + t143;
+    sums_11[5] = t144;
+    const bicycle_learned_real t145 = bicycle_learned_product(c133, t88);
+    const bicycle_learned_real t146 = t124 + t145;
+    sums_11[0] = t146;
+    const bicycle_learned_real t147 = bicycle_learned_product(c134, t88);
+    const bicycle_learned_real t148 = t126 + t147;
+    sums_11[1] = t148;
+    const bicycle_learned_real t149 = bicycle_learned_product(c135, t88);
+    const bicycle_learned_real t150 = t128 + t149;
+    sums_11[2] = t150;
+    const bicycle_learned_real t151 = bicycle_learned_product(c136, t88);
+    const bicycle_learned_real t152 = t130 + t151;
+    sums_11[3] = t152;
+    const bicycle_learned_real t153 = bicycle_learned_product(c137, t88);
+    const bicycle_learned_real t154 = t142 + t153;
+    sums_11[4] = t154;
+    const bicycle_learned_real t155 = bicycle_learned_product(c138, t88);
+    const bicycle_learned_real t156 = t144 + t155;
+    sums_11[5] = t156;
+    const bicycle_learned_real t157 = bicycle_learned_product(c139, t91);
+    const bicycle_learned_real t158 = t146 + t157;
+    sums_11[0] = t158;
+    const bicycle_learned_real t159 = bicycle_learned_product(c140, t91);
+    const bicycle_learned_real t160 = t148 + t159;
+    sums_11[1] = t160;
+    BICYCLE_LEARNED_PEEK10(p60, c161, c162, c163, c164, c165, c166, c167, c168, c169, c170);
+    const bicycle_learned_real t171 = bicycle_learned_product(c161, t91);
+    const bicycle_learned_real t172 = t150 + t171;
+    sums_11[2] = t172;
+    const bicycle_learned_real t173 = bicycle_learned_product(c162, t91);
+    const bicycle_learned_real t174 = t152 + t173;
+    sums_11[3] = t174;
+    const bicycle_learned_real t175 = bicycle_learned_product(c163, t91);
+    const bicycle_learned_real t176 = t154 + t175;
+    sums_11[4] = t176;
+    const bicycle_learned_real t177 = bicycle_learned_product(c164, t91);
+    const bicycle_learned_real t178 = t156 + t177;
+    sums_11[5] = t178;
+    const bicycle_learned_real t179 = t158 + c165;
+    sums_11[0] = t179;
+    const bicycle_learned_real t180 = t160 + c166;
+    sums_11[1] = t180;
+    const bicycle_learned_real t181 = t172 + c167;
+    sums_11[2] = t181;
+    const bicycle_learned_real t182 = t174 + c168;
+    sums_11[3] = t182;
+    const bicycle_learned_real t183 = t176 + c169;
+    sums_11[4] = t183;
+    const bicycle_learned_real t184 = t178 + c170;
+    sums_11[5] = t184;
+    BICYCLE_LEARNED_ROLLED
+    for (int32_t k185 = 0; k185 < 4; ++k185) {
+        const int32_t t186 = 12 * k185;
+        const int32_t t187 = 2 * k185;
+        const bicycle_learned_real *p188 = &bicycle_learned_weights_30[t186 + 30];
+        BICYCLE_LEARNED_LOAD6(p188, c189, c190, c191, c192, c193, c194);
+        const bicycle_learned_real t195 = layer_8[t187];
+        const bicycle_learned_real t196 = bicycle_learned_product(c189, t195);
+        const bicycle_learned_real t197 = bicycle_learned_product(c190, t195);
+        const bicycle_learned_real t198 = bicycle_learned_sum(sums_11[0], t196);
+        sums_11[0] = t198;
+        const bicycle_learned_real t199 = bicycle_learned_product(c191, t195);
+        const bicycle_learned_real t200 = bicycle_learned_sum(sums_11[1], t197);
+        sums_11[1] = t200;
+        const bicycle_learned_real t201 = bicycle_learned_product(c192, t195);
+        const bicycle_learned_real t202 = bicycle_learned_sum(sums_11[2], t199);
+        sums_11[2] = t202;
+        const bicycle_learned_real t203 = bicycle_learned_product(c193, t195);
+        const bicycle_learned_real t204 = bicycle_learned_sum(sums_11[3], t201);
+        sums_11[3] = t204;
+        const bicycle_learned_real t205 = bicycle_learned_product(t195, c194);
+        const bicycle_learned_real t206 = bicycle_learned_sum(sums_11[4], t203);
+        sums_11[4] = t206;
+        const bicycle_learned_real t207 = bicycle_learned_sum(sums_11[5], t205);
+        sums_11[5] = t207;
+        const bicycle_learned_real t208 = layer_8[t187 + 1];
+        BICYCLE_LEARNED_PEEK6(p188, c209, c210, c211, c212, c213, c214);
+        const bicycle_learned_real t215 = bicycle_learned_product(t208, c209);
+        const bicycle_learned_real t216 = bicycle_learned_product(t208, c210);
+        const bicycle_learned_real t217 = bicycle_learned_sum(t198, t215);
+        sums_11[0] = t217;
+        const bicycle_learned_real t218 = bicycle_learned_product(t208, c211);
+        const bicycle_learned_real t219 = bicycle_learned_sum(t200, t216);
+        sums_11[1] = t219;
+        const bicycle_learned_real t220 = bicycle_learned_product(t208, c212);
+        const bicycle_learned_real t221 = bicycle_learned_sum(t202, t218);
+        sums_11[2] = t221;
+        const bicycle_learned_real t222 = bicycle_learned_product(t208, c213);
+        const bicycle_learned_real t223 = bicycle_learned_sum(t204, t220);
+        sums_11[3] = t223;
+        const bicycle_learned_real t224 = bicycle_learned_product(t208, c214);
+        const bicycle_learned_real t225 = bicycle_learned_sum(t206, t222);
+        sums_11[4] = t225;
+        const bicycle_learned_real t226 = bicycle_learned_sum(t207, t224);
+        sums_11[5] = t226;
+    }
+    layer_10[0] = sums_11[0];
+    layer_10[1] = sums_11[1];
+    layer_10[2] = sums_11[2];
+    layer_10[3] = sums_11[3];
+    layer_10[4] = sums_11[4];
+    layer_10[5] = sums_11[5];
+    const int32_t t227 = t47 + 8;
+    const bicycle_learned_real t228 = bicycle_learned_tanh(layer_10[0]);
+    s->window[t227] = bicycle_learned_exp(6.802395f * ((t228 < 1.0f) ? t228 : 1.0f));
+    const bicycle_learned_real t229 = bicycle_learned_tanh(layer_10[1]);
+    s->window[t227 + 1] = bicycle_learned_exp(6.802395f * ((t229 < 1.0f) ? t229 : 1.0f));
+    const bicycle_learned_real t230 = bicycle_learned_tanh(layer_10[2]);
+    s->window[t227 + 2] = bicycle_learned_exp(6.802395f * ((t230 < 1.0f) ? t230 : 1.0f));
+    const bicycle_learned_real t231 = bicycle_learned_tanh(layer_10[3]);
+    s->window[t227 + 3] = bicycle_learned_exp(6.802395f * ((t231 < 1.0f) ? t231 : 1.0f));
+    const bicycle_learned_real t232 = bicycle_learned_tanh(layer_10[4]);
+    s->window[t227 + 4] = bicycle_learned_exp(6.802395f * ((t232 < 1.0f) ? t232 : 1.0f));
+    const bicycle_learned_real t233 = bicycle_learned_tanh(layer_10[5]);
+    s->window[t227 + 5] = bicycle_learned_exp(6.802395f * ((t233 < 1.0f) ? t233 : 1.0f));
     if (s->watch_calls == 0) {
         s->watch_debt = 7;
     }
     s->watch_calls = 0;
     s->watch_level = 0.85f * s->watch_level;
-    const bicycle_learned_real t344 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real t345 = t344 + t6;
-    const bicycle_learned_real t346 = s->watch_x[BICYCLE_LEARNED_X_X] + 0.6f * bicycle_learned_cos(t345);
-    s->watch_x[BICYCLE_LEARNED_X_X] = t346;
-    const bicycle_learned_real t347 = s->watch_x[BICYCLE_LEARNED_X_Y] + 0.6f * bicycle_learned_sin(t345);
-    s->watch_x[BICYCLE_LEARNED_X_Y] = t347;
-    const bicycle_learned_real t348 = t344 + t7;
-    const bicycle_learned_real t349 = t348 - 6.2831855f * (0.15915494f * t348 + 1.2582912e+07f - 1.2582912e+07f);
-    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t349;
-    const int32_t t350 = s->watch_debt - 1;
-    s->watch_debt = (0 < t350) ? t350 : 0;
-    const int32_t t351 = s->watch_settling - 1;
-    s->watch_settling = (0 < t351) ? t351 : 0;
-    const bicycle_learned_real t352 = bicycle_learned_abs(t346) + bicycle_learned_abs(t347) + bicycle_learned_abs(t349);
-    if (!(bicycle_learned_abs(t352) < 1e+18f)) {
+    const bicycle_learned_real t234 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real t235 = t234 + t6;
+    const bicycle_learned_real t236 = s->watch_x[BICYCLE_LEARNED_X_X] + 0.6f * bicycle_learned_cos(t235);
+    s->watch_x[BICYCLE_LEARNED_X_X] = t236;
+    const bicycle_learned_real t237 = s->watch_x[BICYCLE_LEARNED_X_Y] + 0.6f * bicycle_learned_sin(t235);
+    s->watch_x[BICYCLE_LEARNED_X_Y] = t237;
+    const bicycle_learned_real t238 = t234 + t7;
+    const bicycle_learned_real t239 = t238 - 6.2831855f * (0.15915494f * t238 + 1.2582912e+07f - 1.2582912e+07f);
+    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t239;
+    const int32_t t240 = s->watch_debt - 1;
+    s->watch_debt = (0 < t240) ? t240 : 0;
+    const int32_t t241 = s->watch_settling - 1;
+    s->watch_settling = (0 < t241) ? t241 : 0;
+    const bicycle_learned_real t242 = bicycle_learned_abs(t236) + bicycle_learned_abs(t237) + bicycle_learned_abs(t239);
+    if (!(bicycle_learned_abs(t242) < 1e+18f)) {
         status = status | 32;
         s->watch_x[BICYCLE_LEARNED_X_X] = -0.5f;
         s->watch_x[BICYCLE_LEARNED_X_Y] = -0.5f;
@@ -1767,188 +1771,202 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->watch_settling = 23;
         s->watch_debt = 7;
     }
-    const bicycle_learned_real t353 = t55 + t57 + t74 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
-    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(t353) < 1e+18f))) {
+    const bicycle_learned_real t243 = t55 + t57 + t73 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
+    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(t243) < 1e+18f))) {
         status = status | 32;
         s->first = 0;
         s->oldest = 0;
         s->newest = 0;
-        const bicycle_learned_real t354 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real *p355 = &bicycle_learned_coefficients[237];
-        BICYCLE_LEARNED_LOAD10(p355, c356, c357, c358, c359, c360, c361, c362, c363, c364, c365);
-        const bicycle_learned_real t366 = t354 - c356;
-        const bicycle_learned_real t367 = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real t368 = t367 - c357;
-        const bicycle_learned_real t369 = bicycle_learned_product(c358, t366);
-        const bicycle_learned_real t370 = bicycle_learned_product(c359, t368);
-        const bicycle_learned_real t371 = (-1.0f < t369) ? t369 : -1.0f;
-        const bicycle_learned_real t372 = (-1.0f < t370) ? t370 : -1.0f;
-        const bicycle_learned_real t373 = (t371 < 1.0f) ? t371 : 1.0f;
-        const bicycle_learned_real t374 = (t372 < 1.0f) ? t372 : 1.0f;
-        const bicycle_learned_real t375 = bicycle_learned_product(c360, t373);
-        const bicycle_learned_real t376 = bicycle_learned_product(c361, t373);
-        const bicycle_learned_real t377 = bicycle_learned_add_product(t376, c362, t374);
-        const bicycle_learned_real t378 = bicycle_learned_add_product(t375, c363, t374);
-        const bicycle_learned_real t379 = bicycle_learned_product(c364, t373);
-        const bicycle_learned_real t380 = bicycle_learned_add_product(t379, c365, t374);
-        BICYCLE_LEARNED_LOAD4(p355, c381, c382, c383, c384);
-        const bicycle_learned_real t385 = bicycle_learned_product(c381, t373);
-        const bicycle_learned_real t386 = bicycle_learned_add_product(t385, c382, t374);
-        const bicycle_learned_real t387 = bicycle_learned_product(c383, t373);
-        const bicycle_learned_real t388 = bicycle_learned_add_product(t387, c384, t374);
-        const bicycle_learned_real t389 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-        const bicycle_learned_real t390 = bicycle_learned_cos(t389);
-        BICYCLE_LEARNED_LOAD10(p355, c391, c392, c393, c394, c395, c396, c397, c398, c399, c400);
-        const bicycle_learned_real t401 = bicycle_learned_product(c391, t373);
-        const bicycle_learned_real t402 = bicycle_learned_add_product(t401, c392, t374);
-        const bicycle_learned_real t403 = t390 - c393;
-        const bicycle_learned_real t404 = bicycle_learned_product(c394, t403);
-        const bicycle_learned_real t405 = (-1.0f < t404) ? t404 : -1.0f;
-        const bicycle_learned_real t406 = (t405 < 1.0f) ? t405 : 1.0f;
-        const bicycle_learned_real t407 = bicycle_learned_product(c395, t406);
-        const bicycle_learned_real t408 = t378 + t407;
-        const bicycle_learned_real t409 = bicycle_learned_product(c397, t373);
-        const bicycle_learned_real t410 = bicycle_learned_add_product(t409, c396, t406);
-        const bicycle_learned_real t411 = bicycle_learned_product(c398, t406);
-        const bicycle_learned_real t412 = t377 + t411;
-        const bicycle_learned_real t413 = bicycle_learned_product(c399, t406);
-        const bicycle_learned_real t414 = t380 + t413;
-        const bicycle_learned_real t415 = bicycle_learned_product(c400, t406);
-        const bicycle_learned_real t416 = t386 + t415;
-        BICYCLE_LEARNED_LOAD8(p355, c417, c418, c419, c420, c421, c422, c423, c424);
-        const bicycle_learned_real t425 = bicycle_learned_product(c417, t406);
-        const bicycle_learned_real t426 = t388 + t425;
-        const bicycle_learned_real t427 = bicycle_learned_add_product(t402, c418, t406);
-        const bicycle_learned_real t428 = bicycle_learned_product(c419, t373);
-        const bicycle_learned_real t429 = bicycle_learned_add_product(t428, c420, t374);
-        const bicycle_learned_real t430 = bicycle_learned_product(c421, t373);
-        const bicycle_learned_real t431 = bicycle_learned_add_product(t430, c422, t374);
-        const bicycle_learned_real t432 = bicycle_learned_add_product(t429, c423, t406);
-        const bicycle_learned_real t433 = bicycle_learned_add_product(t431, c424, t406);
-        const bicycle_learned_real t434 = bicycle_learned_sin(t389);
-        BICYCLE_LEARNED_LOAD10(p355, c435, c436, c437, c438, c439, c440, c441, c442, c443, c444);
-        const bicycle_learned_real t445 = t434 - c435;
-        const bicycle_learned_real t446 = bicycle_learned_product(c436, t445);
-        const bicycle_learned_real t447 = (-1.0f < t446) ? t446 : -1.0f;
-        const bicycle_learned_real t448 = (t447 < 1.0f) ? t447 : 1.0f;
-        const bicycle_learned_real t449 = bicycle_learned_product(c437, t448);
-        const bicycle_learned_real t450 = bicycle_learned_product(c438, t448);
-        const bicycle_learned_real t451 = t408 + t449 + c439;
-        const bicycle_learned_real t452 = t412 + t450 + c440;
-        const bicycle_learned_real t453 = bicycle_learned_product(c441, t448);
-        const bicycle_learned_real t454 = bicycle_learned_product(c442, t448);
-        const bicycle_learned_real t455 = t414 + t453 + c443;
-        const bicycle_learned_real t456 = t416 + t454 + c444;
-        BICYCLE_LEARNED_LOAD9(p355, c457, c458, c459, c460, c461, c462, c463, c464, c465);
-        const bicycle_learned_real t466 = bicycle_learned_product(c457, t448);
-        const bicycle_learned_real t467 = bicycle_learned_product(c459, t374);
-        const bicycle_learned_real t468 = bicycle_learned_add_product(t467, c458, t448);
-        const bicycle_learned_real t469 = t426 + t466 + c460;
-        const bicycle_learned_real t470 = bicycle_learned_product(c461, t448);
-        const bicycle_learned_real t471 = bicycle_learned_product(c462, t448);
-        const bicycle_learned_real t472 = t427 + t470 + c463;
-        const bicycle_learned_real t473 = t432 + t471 + c464;
-        const bicycle_learned_real t474 = bicycle_learned_product(c465, t448);
-        const bicycle_learned_real t475 = bicycle_learned_tanh(t451);
-        const bicycle_learned_real t476 = bicycle_learned_tanh(t452);
-        const bicycle_learned_real t477 = bicycle_learned_tanh(t455);
-        const bicycle_learned_real t478 = bicycle_learned_tanh(t456);
-        const bicycle_learned_real t479 = t410 + -0.053414207f * t475 + -0.21952711f * t476 + -0.1090173f * t477 + -0.07434983f * t478;
-        const bicycle_learned_real t480 = bicycle_learned_tanh(t469);
-        const bicycle_learned_real t481 = bicycle_learned_tanh(t472);
-        const bicycle_learned_real t482 = bicycle_learned_tanh(t473);
-        const bicycle_learned_real t483 = bicycle_learned_tanh(t433 + t474 + 0.66282123f);
-        const bicycle_learned_real t484 = t468 + -0.029011175f * t480 + 0.02354622f * t481 + 0.15630363f * t482 + -0.1696268f * t483;
-        const bicycle_learned_real t485 = bicycle_learned_tanh(t479 + 0.020443229f + t484);
-        s->window[8] = bicycle_learned_exp(6.802395f * ((t485 < 1.0f) ? t485 : 1.0f));
-        BICYCLE_LEARNED_LOAD10(p355, c486, c487, c488, c489, c490, c491, c492, c493, c494, c495);
-        const bicycle_learned_real t496 = bicycle_learned_product(c488, t373);
-        const bicycle_learned_real t497 = bicycle_learned_add_product(t496, c487, t406);
-        const bicycle_learned_real t498 = bicycle_learned_add_product(t497, c486, t475);
-        const bicycle_learned_real t499 = bicycle_learned_product(c491, t374);
-        const bicycle_learned_real t500 = bicycle_learned_add_product(t499, c490, t448);
-        const bicycle_learned_real t501 = bicycle_learned_add_product(t498, c492, t476);
-        const bicycle_learned_real t502 = bicycle_learned_add_product(t500, c489, t480);
-        const bicycle_learned_real t503 = bicycle_learned_add_product(t501, c493, t477);
-        const bicycle_learned_real t504 = bicycle_learned_add_product(t502, c494, t481);
-        const bicycle_learned_real t505 = bicycle_learned_add_product(t503, c495, t478);
-        BICYCLE_LEARNED_LOAD3(p355, c506, c507, c508);
-        const bicycle_learned_real t509 = bicycle_learned_add_product(t504, c506, t482);
-        const bicycle_learned_real t510 = t505 + c507;
-        const bicycle_learned_real t511 = bicycle_learned_add_product(t509, c508, t483);
-        const bicycle_learned_real t512 = bicycle_learned_tanh(t510 + t511);
-        s->window[9] = bicycle_learned_exp(6.802395f * ((t512 < 1.0f) ? t512 : 1.0f));
-        BICYCLE_LEARNED_LOAD10(p355, c513, c514, c515, c516, c517, c518, c519, c520, c521, c522);
-        const bicycle_learned_real t523 = bicycle_learned_product(c515, t373);
-        const bicycle_learned_real t524 = bicycle_learned_add_product(t523, c514, t406);
-        const bicycle_learned_real t525 = bicycle_learned_add_product(t524, c513, t475);
-        const bicycle_learned_real t526 = bicycle_learned_product(c518, t374);
-        const bicycle_learned_real t527 = bicycle_learned_add_product(t526, c517, t448);
-        const bicycle_learned_real t528 = bicycle_learned_add_product(t525, c519, t476);
-        const bicycle_learned_real t529 = bicycle_learned_add_product(t527, c516, t480);
-        const bicycle_learned_real t530 = bicycle_learned_add_product(t528, c520, t477);
-        const bicycle_learned_real t531 = bicycle_learned_add_product(t529, c521, t481);
-        const bicycle_learned_real t532 = bicycle_learned_add_product(t530, c522, t478);
-        BICYCLE_LEARNED_LOAD3(p355, c533, c534, c535);
-        const bicycle_learned_real t536 = bicycle_learned_add_product(t531, c533, t482);
-        const bicycle_learned_real t537 = t532 + c534;
-        const bicycle_learned_real t538 = bicycle_learned_add_product(t536, c535, t483);
-        const bicycle_learned_real t539 = bicycle_learned_tanh(t537 + t538);
-        s->window[10] = bicycle_learned_exp(6.802395f * ((t539 < 1.0f) ? t539 : 1.0f));
-        BICYCLE_LEARNED_LOAD10(p355, c540, c541, c542, c543, c544, c545, c546, c547, c548, c549);
-        const bicycle_learned_real t550 = bicycle_learned_product(c542, t373);
-        const bicycle_learned_real t551 = bicycle_learned_add_product(t550, c541, t406);
-        const bicycle_learned_real t552 = bicycle_learned_add_product(t551, c540, t475);
-        const bicycle_learned_real t553 = bicycle_learned_product(c545, t374);
-        const bicycle_learned_real t554 = bicycle_learned_add_product(t553, c544, t448);
-        const bicycle_learned_real t555 = bicycle_learned_add_product(t552, c546, t476);
-        const bicycle_learned_real t556 = bicycle_learned_add_product(t554, c543, t480);
-        const bicycle_learned_real t557 = bicycle_learned_add_product(t555, c547, t477);
-        const bicycle_learned_real t558 = bicycle_learned_add_product(t556, c548, t481);
-        const bicycle_learned_real t559 = bicycle_learned_add_product(t557, c549, t478);
-        BICYCLE_LEARNED_LOAD3(p355, c560, c561, c562);
-        const bicycle_learned_real t563 = bicycle_learned_add_product(t558, c560, t482);
-        const bicycle_learned_real t564 = t559 + c561;
-        const bicycle_learned_real t565 = bicycle_learned_add_product(t563, c562, t483);
-        const bicycle_learned_real t566 = bicycle_learned_tanh(t564 + t565);
-        s->window[11] = bicycle_learned_exp(6.802395f * ((t566 < 1.0f) ? t566 : 1.0f));
-        BICYCLE_LEARNED_LOAD10(p355, c567, c568, c569, c570, c571, c572, c573, c574, c575, c576);
-        const bicycle_learned_real t577 = bicycle_learned_product(c569, t373);
-        const bicycle_learned_real t578 = bicycle_learned_add_product(t577, c568, t406);
-        const bicycle_learned_real t579 = bicycle_learned_add_product(t578, c567, t475);
-        const bicycle_learned_real t580 = bicycle_learned_product(c572, t374);
-        const bicycle_learned_real t581 = bicycle_learned_add_product(t580, c571, t448);
-        const bicycle_learned_real t582 = bicycle_learned_add_product(t579, c573, t476);
-        const bicycle_learned_real t583 = bicycle_learned_add_product(t581, c570, t480);
-        const bicycle_learned_real t584 = bicycle_learned_add_product(t582, c574, t477);
-        const bicycle_learned_real t585 = bicycle_learned_add_product(t583, c575, t481);
-        const bicycle_learned_real t586 = bicycle_learned_add_product(t584, c576, t478);
-        BICYCLE_LEARNED_LOAD3(p355, c587, c588, c589);
-        const bicycle_learned_real t590 = bicycle_learned_add_product(t585, c587, t482);
-        const bicycle_learned_real t591 = t586 + c588;
-        const bicycle_learned_real t592 = bicycle_learned_add_product(t590, c589, t483);
-        const bicycle_learned_real t593 = bicycle_learned_tanh(t591 + t592);
-        s->window[12] = bicycle_learned_exp(6.802395f * ((t593 < 1.0f) ? t593 : 1.0f));
-        BICYCLE_LEARNED_LOAD10(p355, c594, c595, c596, c597, c598, c599, c600, c601, c602, c603);
-        const bicycle_learned_real t604 = bicycle_learned_product(c596, t373);
-        const bicycle_learned_real t605 = bicycle_learned_add_product(t604, c595, t406);
-        const bicycle_learned_real t606 = bicycle_learned_add_product(t605, c594, t475);
-        const bicycle_learned_real t607 = bicycle_learned_product(c599, t374);
-        const bicycle_learned_real t608 = bicycle_learned_add_product(t607, c598, t448);
-        const bicycle_learned_real t609 = bicycle_learned_add_product(t606, c600, t476);
-        const bicycle_learned_real t610 = bicycle_learned_add_product(t608, c597, t480);
-        const bicycle_learned_real t611 = bicycle_learned_add_product(t609, c601, t477);
-        const bicycle_learned_real t612 = bicycle_learned_add_product(t610, c602, t481);
-        const bicycle_learned_real t613 = bicycle_learned_add_product(t611, c603, t478);
-        BICYCLE_LEARNED_PEEK3(p355, c614, c615, c616);
-        const bicycle_learned_real t617 = bicycle_learned_add_product(t612, c614, t482);
-        const bicycle_learned_real t618 = t613 + c615;
-        const bicycle_learned_real t619 = bicycle_learned_add_product(t617, c616, t483);
-        const bicycle_learned_real t620 = bicycle_learned_tanh(t618 + t619);
-        s->window[13] = bicycle_learned_exp(6.802395f * ((t620 < 1.0f) ? t620 : 1.0f));
-        s->window[0] = t354;
-        s->window[1] = t367;
-        s->window[2] = t389;
+        const bicycle_learned_real t244 = s->watch_x[BICYCLE_LEARNED_X_X];
+        const bicycle_learned_real t245 = s->watch_x[BICYCLE_LEARNED_X_Y];
+        const bicycle_learned_real t246 = 0.028009767f * (t244 - -9.516593f);
+        const bicycle_learned_real t247 = 0.027949262f * (t245 - 3.4813418f);
+        const bicycle_learned_real t248 = (-1.0f < t246) ? t246 : -1.0f;
+        const bicycle_learned_real t249 = (-1.0f < t247) ? t247 : -1.0f;
+        const bicycle_learned_real t250 = (t248 < 1.0f) ? t248 : 1.0f;
+        const bicycle_learned_real t251 = (t249 < 1.0f) ? t249 : 1.0f;
+        const bicycle_learned_real t252 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+        const bicycle_learned_real t253 = 1.0000039f * (bicycle_learned_cos(t252) - -1.457514e-06f);
+        const bicycle_learned_real t254 = (-1.0f < t253) ? t253 : -1.0f;
+        const bicycle_learned_real t255 = (t254 < 1.0f) ? t254 : 1.0f;
+        const bicycle_learned_real t256 = 1.000006f * (bicycle_learned_sin(t252) - -1.2619621e-06f);
+        const bicycle_learned_real t257 = (-1.0f < t256) ? t256 : -1.0f;
+        const bicycle_learned_real t258 = (t257 < 1.0f) ? t257 : 1.0f;
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k259 = 0; k259 < 8; ++k259) {
+            sums_14[0] = 0.0f;
+            const bicycle_learned_real *p260 = &bicycle_learned_weights_29[5 * k259];
+            BICYCLE_LEARNED_PEEK5(p260, c261, c262, c263, c264, c265);
+            const bicycle_learned_real t266 = bicycle_learned_product(t250, c261);
+            sums_14[0] = t266;
+            const bicycle_learned_real t267 = bicycle_learned_product(c262, t251);
+            const bicycle_learned_real t268 = bicycle_learned_product(t255, c263);
+            const bicycle_learned_real t269 = bicycle_learned_sum(t266, t267);
+            sums_14[0] = t269;
+            const bicycle_learned_real t270 = bicycle_learned_product(t258, c264);
+            const bicycle_learned_real t271 = bicycle_learned_sum(t269, t268);
+            sums_14[0] = t271;
+            const bicycle_learned_real t272 = bicycle_learned_sum(t271, t270);
+            sums_14[0] = t272;
+            const bicycle_learned_real t273 = t272 + c265;
+            sums_14[0] = t273;
+            layer_13[k259] = bicycle_learned_tanh(sums_14[0]);
+        }
+        sums_16[0] = 0.0f;
+        sums_16[1] = 0.0f;
+        sums_16[2] = 0.0f;
+        sums_16[3] = 0.0f;
+        sums_16[4] = 0.0f;
+        sums_16[5] = 0.0f;
+        const bicycle_learned_real *p274 = &bicycle_learned_coefficients[69];
+        BICYCLE_LEARNED_LOAD10(p274, c275, c276, c277, c278, c279, c280, c281, c282, c283, c284);
+        const bicycle_learned_real t285 = bicycle_learned_product(c275, t250);
+        sums_16[0] = t285;
+        const bicycle_learned_real t286 = bicycle_learned_product(c276, t250);
+        sums_16[1] = t286;
+        const bicycle_learned_real t287 = bicycle_learned_product(c277, t250);
+        sums_16[2] = t287;
+        const bicycle_learned_real t288 = bicycle_learned_product(c278, t250);
+        sums_16[3] = t288;
+        const bicycle_learned_real t289 = bicycle_learned_product(c279, t250);
+        sums_16[4] = t289;
+        const bicycle_learned_real t290 = bicycle_learned_product(c280, t250);
+        sums_16[5] = t290;
+        const bicycle_learned_real t291 = bicycle_learned_product(c281, t251);
+        const bicycle_learned_real t292 = t285 + t291;
+        sums_16[0] = t292;
+        const bicycle_learned_real t293 = bicycle_learned_product(c282, t251);
+        const bicycle_learned_real t294 = t286 + t293;
+        sums_16[1] = t294;
+        const bicycle_learned_real t295 = bicycle_learned_product(c283, t251);
+        const bicycle_learned_real t296 = t287 + t295;
+        sums_16[2] = t296;
+        const bicycle_learned_real t297 = bicycle_learned_product(c284, t251);
+        const bicycle_learned_real t298 = t288 + t297;
+        sums_16[3] = t298;
+        BICYCLE_LEARNED_LOAD10(p274, c299, c300, c301, c302, c303, c304, c305, c306, c307, c308);
+        const bicycle_learned_real t309 = bicycle_learned_product(c299, t251);
+        const bicycle_learned_real t310 = t289 + t309;
+        sums_16[4] = t310;
+        const bicycle_learned_real t311 = bicycle_learned_product(c300, t251);
+        const bicycle_learned_real t312 = t290 + t311;
+        sums_16[5] = t312;
+        const bicycle_learned_real t313 = bicycle_learned_product(c301, t255);
+        const bicycle_learned_real t314 = t292 + t313;
+        sums_16[0] = t314;
+        const bicycle_learned_real t315 = bicycle_learned_product(c302, t255);
+        const bicycle_learned_real t316 = t294 + t315;
+        sums_16[1] = t316;
+        const bicycle_learned_real t317 = bicycle_learned_product(c303, t255);
+        const bicycle_learned_real t318 = t296 + t317;
+        sums_16[2] = t318;
+        const bicycle_learned_real t319 = bicycle_learned_product(c304, t255);
+        const bicycle_learned_real t320 = t298 + t319;
+        sums_16[3] = t320;
+        const bicycle_learned_real t321 = bicycle_learned_product(c305, t255);
+        const bicycle_learned_real t322 = t310 + t321;
+        sums_16[4] = t322;
+        const bicycle_learned_real t323 = bicycle_learned_product(c306, t255);
+        const bicycle_learned_real t324 = t312 + t323;
+        sums_16[5] = t324;
+        const bicycle_learned_real t325 = bicycle_learned_product(c307, t258);
+        const bicycle_learned_real t326 = t314 + t325;
+        sums_16[0] = t326;
+        const bicycle_learned_real t327 = bicycle_learned_product(c308, t258);
+        const bicycle_learned_real t328 = t316 + t327;
+        sums_16[1] = t328;
+        BICYCLE_LEARNED_PEEK10(p274, c329, c330, c331, c332, c333, c334, c335, c336, c337, c338);
+        const bicycle_learned_real t339 = bicycle_learned_product(c329, t258);
+        const bicycle_learned_real t340 = t318 + t339;
+        sums_16[2] = t340;
+        const bicycle_learned_real t341 = bicycle_learned_product(c330, t258);
+        const bicycle_learned_real t342 = t320 + t341;
+        sums_16[3] = t342;
+        const bicycle_learned_real t343 = bicycle_learned_product(c331, t258);
+        const bicycle_learned_real t344 = t322 + t343;
+        sums_16[4] = t344;
+        const bicycle_learned_real t345 = bicycle_learned_product(c332, t258);
+        const bicycle_learned_real t346 = t324 + t345;
+        sums_16[5] = t346;
+        const bicycle_learned_real t347 = t326 + c333;
+        sums_16[0] = t347;
+        const bicycle_learned_real t348 = t328 + c334;
+        sums_16[1] = t348;
+        const bicycle_learned_real t349 = t340 + c335;
+        sums_16[2] = t349;
+        const bicycle_learned_real t350 = t342 + c336;
+        sums_16[3] = t350;
+        const bicycle_learned_real t351 = t344 + c337;
+        sums_16[4] = t351;
+        const bicycle_learned_real t352 = t346 + c338;
+        sums_16[5] = t352;
+        BICYCLE_LEARNED_ROLLED
+        for (int32_t k353 = 0; k353 < 4; ++k353) {
+            const int32_t t354 = 12 * k353;
+            const int32_t t355 = 2 * k353;
+            const bicycle_learned_real *p356 = &bicycle_learned_weights_30[t354 + 30];
+            BICYCLE_LEARNED_LOAD6(p356, c357, c358, c359, c360, c361, c362);
+            const bicycle_learned_real t363 = layer_13[t355];
+            const bicycle_learned_real t364 = bicycle_learned_product(c357, t363);
+            const bicycle_learned_real t365 = bicycle_learned_product(c358, t363);
+            const bicycle_learned_real t366 = bicycle_learned_sum(sums_16[0], t364);
+            sums_16[0] = t366;
+            const bicycle_learned_real t367 = bicycle_learned_product(c359, t363);
+            const bicycle_learned_real t368 = bicycle_learned_sum(sums_16[1], t365);
+            sums_16[1] = t368;
+            const bicycle_learned_real t369 = bicycle_learned_product(c360, t363);
+            const bicycle_learned_real t370 = bicycle_learned_sum(sums_16[2], t367);
+            sums_16[2] = t370;
+            const bicycle_learned_real t371 = bicycle_learned_product(c361, t363);
+            const bicycle_learned_real t372 = bicycle_learned_sum(sums_16[3], t369);
+            sums_16[3] = t372;
+            const bicycle_learned_real t373 = bicycle_learned_product(c362, t363);
+            const bicycle_learned_real t374 = bicycle_learned_sum(sums_16[4], t371);
+            sums_16[4] = t374;
+            const bicycle_learned_real t375 = bicycle_learned_sum(sums_16[5], t373);
+            sums_16[5] = t375;
+            BICYCLE_LEARNED_PEEK6(p356, c376, c377, c378, c379, c380, c381);
+            const bicycle_learned_real t382 = layer_13[t355 + 1];
+            const bicycle_learned_real t383 = bicycle_learned_product(c376, t382);
+            const bicycle_learned_real t384 = bicycle_learned_product(t382, c377);
+            const bicycle_learned_real t385 = bicycle_learned_sum(t366, t383);
+            sums_16[0] = t385;
+            const bicycle_learned_real t386 = bicycle_learned_product(c378, t382);
+            const bicycle_learned_real t387 = bicycle_learned_sum(t368, t384);
+            sums_16[1] = t387;
+            const bicycle_learned_real t388 = bicycle_learned_product(c379, t382);
+            const bicycle_learned_real t389 = bicycle_learned_sum(t370, t386);
+            sums_16[2] = t389;
+            const bicycle_learned_real t390 = bicycle_learned_product(c380, t382);
+            const bicycle_learned_real t391 = bicycle_learned_sum(t372, t388);
+            sums_16[3] = t391;
+            const bicycle_learned_real t392 = bicycle_learned_product(c381, t382);
+            const bicycle_learned_real t393 = bicycle_learned_sum(t374, t390);
+            sums_16[4] = t393;
+            const bicycle_learned_real t394 = bicycle_learned_sum(t375, t392);
+            sums_16[5] = t394;
+        }
+        layer_15[0] = sums_16[0];
+        layer_15[1] = sums_16[1];
+        layer_15[2] = sums_16[2];
+        layer_15[3] = sums_16[3];
+        layer_15[4] = sums_16[4];
+        layer_15[5] = sums_16[5];
+        const bicycle_learned_real t395 = bicycle_learned_tanh(layer_15[0]);
+        s->window[8] = bicycle_learned_exp(6.802395f * ((t395 < 1.0f) ? t395 : 1.0f));
+        const bicycle_learned_real t396 = bicycle_learned_tanh(layer_15[1]);
+        s->window[9] = bicycle_learned_exp(6.802395f * ((t396 < 1.0f) ? t396 : 1.0f));
+        const bicycle_learned_real t397 = bicycle_learned_tanh(layer_15[2]);
+        s->window[10] = bicycle_learned_exp(6.802395f * ((t397 < 1.0f) ? t397 : 1.0f));
+        const bicycle_learned_real t398 = bicycle_learned_tanh(layer_15[3]);
+        s->window[11] = bicycle_learned_exp(6.802395f * ((t398 < 1.0f) ? t398 : 1.0f));
+        const bicycle_learned_real t399 = bicycle_learned_tanh(layer_15[4]);
+        s->window[12] = bicycle_learned_exp(6.802395f * ((t399 < 1.0f) ? t399 : 1.0f));
+        const bicycle_learned_real t400 = bicycle_learned_tanh(layer_15[5]);
+        s->window[13] = bicycle_learned_exp(6.802395f * ((t400 < 1.0f) ? t400 : 1.0f));
+        s->window[0] = t244;
+        s->window[1] = t245;
+        s->window[2] = t252;
         s->window[3] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
         s->window[4] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
         s->window[5] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
