@@ -1,0 +1,85 @@
+"""Whether an EKF loses anything by running behind its late samples, as `lagging.py` does.
+
+It uses prompt samples later than a replay would, carries corrections forward by a constant
+transition, and may let a burst of samples wait. Each is judged on the trial's linearised models.
+"""
+
+import math
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.estimators.kalman.short_cuts import Lagging
+from rtobs.estimators.kalman.trial import DOUBLINGS, SETTLED, Trial, informed
+from rtobs.model.model import Model
+
+LARGEST_LOSS = 0.03  # Of any state's standard deviation, against a replay's.
+LARGEST_STALENESS = 0.1  # How far a sample's error drifts while it waits, in variances of its noise.
+SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
+
+
+def safe_lagging(model: Model) -> Lagging | None:
+    """With the fewest samples in a step that pass, if any number does."""
+    with np.errstate(all="ignore"):
+        trial, count = _LagTrial(model), len(model.measures)
+        if not len(trial.jacobians):
+            return None
+        least = min(math.ceil(SPARE_TURNS * trial.rates.sum()), count)
+        # One number stands for all that wait as long.
+        waits = {(count - 1) // most: most for most in range(count, least - 1, -1)}
+        for wait, most in sorted(waits.items(), reverse=True):
+            if trial.loss(wait) <= LARGEST_LOSS and trial.staleness(wait) <= LARGEST_STALENESS:
+                over_step, over_lag = (matrix.tolist() for matrix in trial.transitions)
+                return Lagging(samples_per_step=most, over_step=over_step, over_lag=over_lag)
+    return None
+
+
+class _LagTrial(Trial):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.lag, mean = max(model.sensor_delay), self.jacobians.mean(axis=0)
+        # An entry whose sign depends on the point, as a rotation's does, is left to the runner.
+        is_steady = (np.sign(self.jacobians) == np.sign(mean)).all(axis=0)
+        step = np.where(is_steady, mean, 0.0)
+        self.transitions = [_rounded(np.linalg.matrix_power(step, k)) for k in (1, self.lag)]
+
+    def loss(self, wait: int) -> float:
+        settled = self.covariances[0, [SETTLED + 1, DOUBLINGS + 1]]
+        delays = (np.array(self.model.sensor_delay) + self.model.least_delay) / 2
+        known = [self.rates * (delays <= age) for age in range(self.lag, -1, -1)]
+        replayed = informed(self._later(settled, known[:-1]), self.information(known[-1]))
+        # On average, a sample waits half as long as the last of a burst.
+        late = self._blind(informed(settled, self.information(known[0])), self.lag + wait // 2)
+        # A correction is the runner's within two lags.
+        seen = self._later(settled, [self.rates] * 2 * self.lag)
+        wrong = np.linalg.matrix_power(self.jacobians, self.lag) - self.transitions[1]
+        late += wrong @ (self._blind(settled, 2 * self.lag) - seen) @ wrong.mT
+        ours, best = _variances(late), _variances(replayed)
+        return float(np.sqrt(np.max(np.where(ours == best, 1.0, ours / best)))) - 1
+
+    def staleness(self, wait: int) -> float:
+        """At the start, and once settled."""
+        errors = self.covariances[0, [0, SETTLED + 1]]
+        moved = np.linalg.matrix_power(self.jacobians, wait) - np.eye(errors.shape[-1])
+        drift = moved @ errors @ moved.mT + self._blind(0 * errors, wait)
+        return float(_variances(self.rows @ drift @ self.rows.mT).max())
+
+    def _later(self, covariance: Floats, rates: list[Floats]) -> Floats:
+        """After a step for each of the `rates`, at which the sensors report before it."""
+        for weights in rates:
+            covariance = informed(covariance, self.information(weights))
+            covariance = self.jacobians @ covariance @ self.jacobians.mT + self.noise
+        return covariance
+
+    def _blind(self, covariance: Floats, steps: int) -> Floats:
+        for _ in range(steps):
+            covariance = self.jacobians @ covariance @ self.jacobians.mT + self.noise
+        return covariance
+
+
+def _variances(covariances: Floats) -> Floats:
+    return np.diagonal(covariances, axis1=-2, axis2=-1)
+
+
+def _rounded(matrix: Floats) -> Floats:
+    return np.reshape([float(f"{entry:.9g}") for entry in matrix.flat], matrix.shape)

@@ -1,0 +1,244 @@
+"""An EKF that takes late samples at a cost which does not grow with their delay.
+
+The filter runs the longest delay behind, where every sample is in its order. Only the state is
+carried on to the present: the estimate takes each step as it comes, and each of the filter's
+corrections by way of a constant transition. What that misses cannot build up, since a runner keeps
+setting out from the filter's state, takes two steps in one, and replaces the estimate on arrival.
+"""
+
+import math
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.graph import symbols_in
+from rtobs.estimators.kalman.backlog import Backlog
+from rtobs.estimators.kalman.equations import Split
+from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.short_cuts import Lagging
+from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.window import Stage, Window
+from rtobs.frame.arrivals import arrivals
+from rtobs.frame.estimate_store import EstimateStore
+from rtobs.frame.frame import Steps
+
+RUNNER_STEPS = 2
+_NO_SCALES = as_exprs([])
+
+
+class LaggingEkfSteps(Steps):
+    def __init__(self, stages: Stages, lagging: Lagging) -> None:
+        self.stages, self.program, self.model = stages, stages.program, stages.model
+        program, model, self.lagging = self.program, self.model, lagging
+        self.lag, self.space, n = max(model.sensor_delay), model.state_space, stages.structure.size
+        self.estimate, self.lagged, self.runner = (
+            EstimateStore(program, self.space, name) for name in ("x", "lagged", "runner")
+        )
+        doc = "The covariance at the oldest stage"
+        self.belief = stages.gaussian.state(stages.structure, self.lagged.carry, "covariance", doc)
+        self.missed = program.state("missed", n, doc="Corrections since the runner set out.")
+        self.cursor = program.state("runner_stage", kind=INT, doc="The runner's slot.")
+        self.behind = program.state("runner_behind", kind=INT, doc="Its steps from the present.")
+        self.idle = program.state("idle", kind=INT, doc="The predicts since the last correct.")
+        sensors = range(len(model.measures))
+        self.backlog = Backlog(stages) if lagging.samples_per_step < len(sensors) else None
+        # A sample with the longest delay arrives just when it is due, so it needs no ring.
+        self.early = [j for j in sensors if model.least_delay[j] < self.lag]
+        self.weighed = [j for j in self.early if not model.formulas.sensor_factors[j].is_constant]
+        self.driving = self._named(stages.motion, stages.process)
+        self.sensed = self._named(stages.sensing)
+        kept = self.early, self.weighed, self.sensed, self.driving
+        fields = dict(zip(("samples", "factors", "sensed", "driving"), map(len, kept), strict=True))
+        self.window = Window(program, self.lag, fields)
+        self._declare_functions()
+
+    def init(self, x0: Exprs) -> None:
+        self.stages.start(self.belief)
+        self.stages.reset()
+        for store in (self.estimate, self.lagged, self.runner):
+            store.reset(x0)
+        self.missed.write(0.0)
+        for counter in (self.cursor, self.behind):
+            counter.set(0)
+        self.idle.set(1)
+        if self.backlog:
+            self.backlog.reset()
+        self._open(self.window.reset())
+
+    def place(self, state: int, value: Expr) -> None:
+        change = value - self.estimate.rounded[state]
+        for store in (self.lagged, self.runner):
+            store.rounded[state] = store.rounded[state] + change
+        self.estimate.place(state, value)
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        stages, program, window = self.stages, self.program, self.window
+        point = self.estimate.rounded.read()
+        self._newest()["sensed"].write(u[self.sensed])
+        samples, factors = arrivals(stages.frame, u, y, point)
+        due = program.local("due", 2, len(factors), initial=math.nan)
+        for j, delay in enumerate(self.model.sensor_delay):
+            if not delay:
+                for _ in stages.arriving(j, samples[j], point, stages.sensed(u)):
+                    self._keep(self._newest(), j, samples[j], factors[j])
+                continue
+            stages.frame.innovation[j] = 0.0
+            for slot in stages.taken_at(window, j, u, samples[j]):
+                for _ in stages.heard(j, samples[j], stages.frame.is_usable(samples[j])):
+                    if j in self.early:
+                        self._keep(window.at(slot), j, samples[j], factors[j])
+                    else:
+                        due[0, j], due[1, j] = samples[j], factors[j]
+        program.call(self._use, due.part(0, due.size))
+        self.idle.set(0)
+        return self.estimate.read()
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        program, window = self.program, self.window
+        self.stages.check_step(self.estimate.rounded.read(), u)
+        with program.when(self.idle.get() > 0):  # Samples fall due even if `correct` is skipped.
+            count = 2 * len(self.model.measures)
+            program.call(self._use, program.local("due", count, initial=math.nan))
+        self.idle.set(ops.minimum(self.idle.get() + 1, window.size))
+        self._newest()["driving"].write(u[self.driving])
+        with program.when(window.is_full()):
+            oldest = window.at(window.oldest.get())["driving"]
+            program.call(self._move, oldest, *_arrays(self.lagged), self.belief.factored)
+            window.oldest.set(window.after(window.oldest.get()))
+        self.missed.write(np.array(self.lagging.over_step) @ self.missed.read())
+        self._carry_on()
+        self._open(self._newest())
+        both = *self.estimate.rounded.read(), *self.lagged.rounded.read()
+        return self.stages.watched(as_exprs(both), self.belief)
+
+    def _carry_on(self) -> None:
+        """Bring the estimate to the next stage, and make that the newest."""
+        program, window, behind, cursor = self.program, self.window, self.behind, self.cursor
+        behind.set(behind.get() + 1)
+        with program.loop(RUNNER_STEPS), program.when(behind.get() > 0):
+            program.call(self._coast, window.at(cursor.get())["driving"], *_arrays(self.runner))
+            cursor.set(window.after(cursor.get()))
+            behind.set(behind.get() - 1)
+        last = self._newest()["driving"]
+        window.newest.set(window.after(window.newest.get()))
+        with program.when(behind.get() > 0):
+            program.call(self._coast, last, *_arrays(self.estimate))
+        with program.otherwise():
+            self.runner.add(self.missed.read())
+            self.missed.write(0.0)
+            for target, source in ((self.estimate, self.runner), (self.runner, self.lagged)):
+                for to, values in zip(_arrays(target), _arrays(source), strict=True):
+                    to.write(values.read())
+            cursor.set(window.oldest.get())
+            behind.set(window.span())
+
+    def _declare_functions(self) -> None:
+        stages, program, n = self.stages, self.program, self.stages.structure.size
+
+        def coast(inputs: Array, point: Array, carry: Array) -> None:
+            store, unused = self._store(point, carry), stages.structure.matrix("unused", 0)
+            driven = stages.driven(self._inputs(self.driving, inputs))
+            store.settle(stages.motion.push(stages.structure, store.read(), driven, unused, 0))
+
+        def move(inputs: Array, point: Array, carry: Array, covariance: Array) -> None:
+            store, kept = self._store(point, carry), self._belief(carry, covariance)
+            at = store.read(), stages.driven(self._inputs(self.driving, inputs))
+            belief = kept.draft()
+            change = stages.move(belief, *at, stages.noise(_NO_SCALES, at))
+            kept.assign(belief, shift=False)
+            store.settle(change)
+
+        inputs, state = {"inputs": len(self.driving)}, {"point": self.space.size, "carry": n}
+        whole = state | {"covariance": len(self.belief.factored)}
+        hidden = {"public": False, "returns_status": False}
+        self._coast = program.function("coast", coast, inputs, state, None, **hidden)
+        self._move = program.function("move", move, inputs, whole, None, **hidden)
+        due = {"due": 2 * len(self.model.measures)}
+        self._use = program.function("use_due", self._use_due, due, public=False)
+        stages.declare_std(self._present_variances)
+
+    def _use_due(self, given: Array) -> None:
+        """`given` has the samples that no ring holds, then the factors on their noise."""
+        stages, program, window = self.stages, self.program, self.window
+        model, stage = self.model, window.at(window.oldest.get())
+        due, before = given.part(0, 2, len(model.measures)), self.lagged.carry.read()
+        point, belief = self.lagged.rounded.read(), self.belief.draft()
+        sensed = stages.sensed(self._inputs(self.sensed, stage["sensed"]))
+        # The constant transition is for the whole lag, or for none of it.
+        is_ripe = window.is_full() | ops.equal(window.span(), 0)
+        for j, factor in enumerate(model.formulas.sensor_factors):
+            value = due[0, j]
+            if j in self.early:
+                cell = stage["samples"].at(self.early.index(j))
+                value = ops.select(is_ripe, cell.get(), math.nan)
+                cell.set(ops.select(is_ripe, math.nan, cell.get()))
+            with stages.stored(j, value, point, sensed) as sample:
+                if model.sensor_delay[j]:
+                    stages.frame.innovation[j] = sample.residual
+                if not factor.is_constant:
+                    is_kept = j in self.weighed
+                    factor = stage["factors"][self.weighed.index(j)] if is_kept else due[1, j]
+                if self.backlog:
+                    self.backlog.add(replace(sample, factor=factor), belief)
+                else:
+                    stages.use_new(belief, replace(sample, factor=factor))
+        if self.backlog:
+            with program.when(self.backlog.length.get() > 0):
+                self.backlog.serve(belief, self.lagging.samples_per_step)
+        self.belief.assign(belief)
+        correction = self.lagged.carry.read() - before
+        pairs = zip(np.array(self.lagging.over_lag) @ correction, correction, strict=True)
+        change = as_exprs([ops.select(window.is_full(), far, near) for far, near in pairs])
+        self.estimate.add(change)
+        self.missed.write(self.missed.read() + change)
+
+    def _present_variances(self) -> Exprs:
+        """The covariance is brought to the estimate's step only when it is asked for."""
+        program, window = self.program, self.window
+        sources = *_arrays(self.lagged), self.belief.factored
+        copies = [program.local("ahead", len(each), initial=each.read()) for each in sources]
+        slot = program.local("stage", kind=INT, initial=window.oldest.get())
+        steps = window.span() - self.idle.get()
+        with program.loop(self.lag) as k, program.when(k < steps):
+            program.call(self._move, window.at(slot.get())["driving"], *copies)
+            slot.set(window.after(slot.get()))
+        return self._belief(*copies[1:]).variances()
+
+    def _keep(self, stage: Stage, j: int, value: Expr, factor: Expr) -> None:
+        stage["samples"][self.early.index(j)] = value
+        if j in self.weighed:
+            stage["factors"][self.weighed.index(j)] = factor
+
+    def _newest(self) -> Stage:
+        return self.window.at(self.window.newest.get())
+
+    def _open(self, stage: Stage) -> None:
+        stage["samples"].write(math.nan)
+        stage["sensed"].write(0.0)
+
+    def _named(self, *parts: Split) -> list[int]:
+        """The inputs and memories that they read. A ring of those is smaller than of `terms`."""
+        named = symbols_in([term for part in parts for term in part.terms])
+        return [i for i, node in enumerate((*self.model.u, *self.model.memories)) if node in named]
+
+    def _inputs(self, places: list[int], kept: Array) -> Exprs:
+        u = as_exprs([0.0] * (len(self.model.u) + len(self.model.memories)))
+        u[places] = kept.read()
+        return u
+
+    def _store(self, point: Array, carry: Array) -> EstimateStore:
+        store = copy(self.lagged)
+        store.rounded, store.carry = point, carry
+        return store
+
+    def _belief(self, shift: Array, covariance: Array) -> Gaussian:
+        return self.stages.gaussian(self.stages.structure, shift, covariance)
+
+
+def _arrays(store: EstimateStore) -> tuple[Array, Array]:
+    return store.rounded, store.carry
