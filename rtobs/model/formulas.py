@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, suggest
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, constant, symbol
 from rtobs.model.entries import entry_names, whole_name
 from rtobs.model.language import condition
@@ -26,6 +26,9 @@ class Formulas:
         self.sensor_factors = noise_factors(scope, "sensors", spec.sensors)
         self.input_factors = noise_factors(scope, "inputs", spec.inputs)
         self.process_factors = noise_factors(scope, "states", error_states(spec.states))
+        inputs = enumerate(sensor.delay_input for sensor in spec.sensors.values())
+        self.delays = {j: symbol(name) for j, name in inputs if name}
+        """The inputs that give samples' ages."""
         self.samples = as_exprs([symbol(f"sample {name}") for name in spec.logged_sensors])
         self.starts = self._starts(spec, scope)
         self.outputs: dict[str, Expr] = {}
@@ -39,7 +42,7 @@ class Formulas:
     @property
     def of_samples(self) -> list[Expr]:
         """Those that are needed when a step's samples arrive."""
-        listed = self.values, self.conditions, self.starts
+        listed = self.values, self.conditions, self.starts, self.delays
         return [*self.sensor_factors, *(f for formulas in listed for f in formulas.values())]
 
     @property
@@ -64,8 +67,22 @@ class Formulas:
                 if named := states & scope.memories.sources([formula]):
                     place, state = key.format(whole_name(names[i])), min(map(str, named))
                     raise InputError(f"{place}: it cannot name the state {state}. {remedy}")
+        for name, sensor in spec.sensors.items():
+            if sensor.delay_input:
+                check_delay_input(spec, name, sensor.delay_input)
         if scope.delays.among([*self.of_samples, *self.of_steps, *self.outputs.values()]):
             raise InputError("delayed: only a state's `rate` or `next` can name a delayed state.")
+
+
+def check_delay_input(spec: Spec, sensor: str, name: str) -> float:
+    """Return the longest delay that the input can state."""
+    key = f"sensors.{whole_name(sensor)}.delay"
+    if name not in spec.inputs:
+        raise InputError(f"{key}: give seconds, or an input's name. {suggest(name, spec.inputs)}")
+    limits = spec.inputs[name].range
+    if not limits or limits[0] < 0 or limits[1] < spec.dt:
+        raise InputError(f"{key}: give {name} a range in seconds, from 0 or more to dt or more.")
+    return limits[1]
 
 
 def noise_factors(scope: Scope, table: str, lines: Mapping[str, Input | State | Sensor]) -> Exprs:

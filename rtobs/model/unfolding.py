@@ -13,7 +13,7 @@ from rtobs.base.errors import InputError
 from rtobs.codegen.expr import constant, symbol
 from rtobs.model.algebra import shape as shape_of
 from rtobs.model.entries import Shape, described, entry_names, shapes_of
-from rtobs.model.formulas import Formulas
+from rtobs.model.formulas import Formulas, check_delay_input
 from rtobs.model.memories import Memories
 from rtobs.model.scope import Scope
 from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Parameter, Spec, error_states
@@ -40,7 +40,7 @@ def unfolded_spec(written: Mapping[str, Any]) -> Spec:
             tables[outer] = dict(tables[outer])
             for key in keys:
                 _unfold(tables[outer], key, f"{outer}.{key}", shapes, rotations)
-    spec = _with_constants(Spec.parse(tables))
+    spec = _with_constants(_with_longest_delays(Spec.parse(tables)))
     return spec.changed(log=spec.log.unfolded([*spec.inputs, *spec.logged_sensors, *spec.states]))
 
 
@@ -81,7 +81,18 @@ def _formulas_apart(line: Any) -> Any:
         line = line | {"noise_factor": line["noise_std"], "noise_std": 1.0}
     if isinstance(line.get("initial"), str):
         line = line | {"initial_formula": line["initial"], "initial": 0.0}
+    if isinstance(line.get("delay"), str):
+        line = line | {"delay_input": line["delay"], "delay": 0.0}
     return line
+
+
+def _with_longest_delays(spec: Spec) -> Spec:
+    sensors = {
+        name: sensor.changed(delay=check_delay_input(spec, name, sensor.delay_input))
+        for name, sensor in spec.sensors.items()
+        if sensor.delay_input
+    }
+    return spec.changed(sensors=spec.sensors | sensors) if sensors else spec
 
 
 def _with_constants(spec: Spec) -> Spec:

@@ -45,7 +45,9 @@ class _LagTrial(Trial):
 
     def loss(self, wait: int) -> float:
         settled = self.covariances[0, [SETTLED + 1, DOUBLINGS + 1]]
-        delays = (np.array(self.model.sensor_delay) + self.model.least_delay) / 2
+        delays = np.array(self.model.sensor_delay, float)
+        for j, age in self.model.formulas.delays.items():
+            delays[j] = np.mean(self.everywhere[age]) / self.model.dt
         known = [self.rates * (delays <= age) for age in range(self.lag, -1, -1)]
         replayed = informed(self._later(settled, known[:-1]), self.information(known[-1]))
         # On average, a sample waits half as long as the last of a burst.

@@ -21,18 +21,18 @@ from rtobs.estimators.kalman.backlog import Backlog
 from rtobs.estimators.kalman.equations import Split
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.short_cuts import Lagging
-from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.stages import NO_SCALES, Stages
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.arrivals import arrivals
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Steps
 
 RUNNER_STEPS = 2
-_NO_SCALES = as_exprs([])
 
 
 class LaggingEkfSteps(Steps):
     def __init__(self, stages: Stages, lagging: Lagging) -> None:
+        lagging.check(stages.model)
         self.stages, self.program, self.model = stages, stages.program, stages.model
         program, model, self.lagging = self.program, self.model, lagging
         self.lag, self.space, n = max(model.sensor_delay), model.state_space, stages.structure.size
@@ -48,7 +48,8 @@ class LaggingEkfSteps(Steps):
         sensors = range(len(model.measures))
         self.backlog = Backlog(stages) if lagging.samples_per_step < len(sensors) else None
         # A sample with the longest delay arrives just when it is due, so it needs no ring.
-        self.early = [j for j in sensors if model.least_delay[j] < self.lag]
+        varying = model.formulas.delays
+        self.early = [j for j in sensors if j in varying or model.sensor_delay[j] < self.lag]
         self.weighed = [j for j in self.early if not model.formulas.sensor_factors[j].is_constant]
         self.driving = self._named(stages.motion, stages.process)
         self.sensed = self._named(stages.sensing)
@@ -88,7 +89,7 @@ class LaggingEkfSteps(Steps):
                     self._keep(self._newest(), j, samples[j], factors[j])
                 continue
             stages.frame.innovation[j] = 0.0
-            for slot in stages.taken_at(window, j, u, samples[j]):
+            for slot in stages.taken_at(window, j, u):
                 for _ in stages.heard(j, samples[j], stages.frame.is_usable(samples[j])):
                     if j in self.early:
                         self._keep(window.at(slot), j, samples[j], factors[j])
@@ -149,7 +150,7 @@ class LaggingEkfSteps(Steps):
             store, kept = self._store(point, carry), self._belief(carry, covariance)
             at = store.read(), stages.driven(self._inputs(self.driving, inputs))
             belief = kept.draft()
-            change = stages.move(belief, *at, stages.noise(_NO_SCALES, at))
+            change = stages.move(belief, *at, stages.noise(NO_SCALES, at))
             kept.assign(belief, shift=False)
             store.settle(change)
 

@@ -35,6 +35,7 @@ class FilterSettings(Record):
 class EkfSettings(FilterSettings):
     covariance: Literal["auto", "factored"] = "auto"
     jacobian: Literal["auto", "exact"] = "auto"
+    late_samples: Literal["auto", "replay"] = "auto"
     truncate: StrictBool = True
 
 

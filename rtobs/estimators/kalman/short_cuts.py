@@ -6,12 +6,13 @@ import numpy as np
 from pydantic import Field
 
 from rtobs.base.errors import InputError
-from rtobs.base.records import Record
+from rtobs.base.records import Number, Record
 from rtobs.codegen.expr import Exprs
 from rtobs.estimators.kalman.equations import Motion
 from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
 from rtobs.model.model import Model
 
+_UNFIT = "estimator.short_cuts: they do not fit the spec. Design again."
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -25,15 +26,29 @@ class Pruning(Record):
 
     def matrices(self, model: Model) -> list[Exprs]:
         if len(self.scales) != len(model.errors) or model.dynamics.substeps > 1:
-            raise InputError("estimator.short_cuts: they do not fit the spec. Design again.")
+            raise InputError(_UNFIT)
         terms = Terms.of(model, self.series, self.sheared)
         importance = terms.importance(trial_points(model), np.array(self.scales))
         return terms.matrices(importance > self.threshold)
 
 
+class Lagging(Record):
+    """For a filter that runs behind. The matrices carry a correction on, by a step and by all."""
+
+    samples_per_step: Annotated[int, Field(strict=True, ge=1)]
+    over_step: list[list[Number]]
+    over_lag: list[list[Number]]
+
+    def check(self, model: Model) -> None:
+        n, matrices = len(model.errors), (self.over_step, self.over_lag)
+        if not any(model.sensor_delay) or any([*map(len, rows)] != [n] * n for rows in matrices):
+            raise InputError(_UNFIT)
+
+
 class ShortCuts(Record):
     covariance: Literal["factored", "plain"] = "factored"
     pruning: Pruning | None = None
+    lagging: Lagging | None = None
 
     @property
     def is_plain(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
+from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Sensing
@@ -26,6 +26,7 @@ from rtobs.model.noise import Levels
 from rtobs.model.space import Space
 
 NEVER = constant(False, BOOL)
+NO_SCALES = as_exprs([])
 # A variance may be this many times an absurd value before it counts as overflowed.
 _VARIANCE_HEADROOM = 1e12
 
@@ -79,7 +80,8 @@ class Stages:
         )
         # Constraints, delays and differentiation each make further copies of a stage's code.
         bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
-        once = not ((swept and bounded) or any(model.sensor_delay) or self.program.flat)
+        replays = any(model.sensor_delay) and not short_cuts.lagging
+        once = not ((swept and bounded) or replays or self.program.flat)
         links, self.is_plain = (
             self.motion.links() | self.sensing.links() | self.process.links(),
             short_cuts.is_plain,
@@ -145,11 +147,19 @@ class Stages:
     def arriving(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
         """Record the caller's loop body for a new sample that is usable, and flag a bad one."""
         sample = self.sample(sensor, value, point, sensed)
-        with self.program.when(self._is_defined(sample, value, self.frame.is_usable(value))):
-            self.frame.innovation[sensor] = sample.residual
+        is_usable = self._is_defined(sample, value, self.frame.is_usable(value))
+        for _ in self.heard(sensor, value, is_usable, sample.residual):
+            yield sample
+
+    def heard(
+        self, sensor: int, value: Expr, is_usable: Expr, innovation: Value = 0.0
+    ) -> Iterator[None]:
+        """As `arriving`, for a caller who judges the sample and knows its innovation."""
+        with self.program.when(is_usable):
+            self.frame.innovation[sensor] = innovation
             is_frozen = self.health.hear(sensor, value) if self.health else NEVER
             with nullcontext() if is_frozen is NEVER else self.program.when(~is_frozen):
-                yield sample
+                yield
         with self.program.otherwise():
             self.frame.innovation[sensor] = 0.0
             if self.health:
@@ -161,6 +171,16 @@ class Stages:
         stage["samples"].write(math.nan)
         stage["sensed"].write(0.0)
 
+    def taken_at(self, window: Window, sensor: int, u: Exprs) -> Iterator[Expr]:
+        """Record the caller's loop body for a late sample's slot, unless it precedes the start."""
+        model, steps = self.model, self.model.sensor_delay[sensor]
+        age: Index = steps
+        if sensor in model.formulas.delays:
+            seconds = model.bind(u=u)[model.formulas.delays[sensor]]
+            age = self.program.as_index(ops.clip(seconds * (1 / model.dt), 0.0, steps))
+        with self.program.when(window.reaches(age)):
+            yield window.before(window.newest.get(), age)
+
     def store_late(self, window: Window, u: Exprs, y: Array) -> Expr:
         """Put each delayed sample in the stage at which it was taken. Return whether any came."""
         samples, factors = arrivals(
@@ -171,8 +191,8 @@ class Stages:
             if not delay:
                 continue
             self.frame.innovation[j] = 0.0
-            with self.program.when(window.reaches(delay)):
-                stage = window.at(window.before(window.newest.get(), delay))
+            for slot in self.taken_at(window, j, u):
+                stage = window.at(slot)
                 for _ in self.arriving(
                     j, samples[j], stage["point"].read(), stage["sensed"].read()
                 ):
@@ -202,6 +222,11 @@ class Stages:
                     self.update(belief, weighed, scales, listener, limits)
                     if stage:
                         self._keep(stage, j, samples[j], factors[j])
+
+    def use_new(self, belief: Gaussian, sample: Sample) -> None:
+        """Use a sample if it passes its gate, in a filter with fixed weights."""
+        for _ in self._admitted(belief, sample, NO_SCALES):
+            self.update(belief, sample, NO_SCALES)
 
     @contextmanager
     def stored(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
@@ -306,14 +331,16 @@ class Stages:
             structure = Structure(self.program, np.zeros_like(structure.coupled), unroll=True)
         doc = "The last estimate's covariance"
         latest = self.gaussian.state(structure, shift, "corrected", doc)
+        self.declare_std(latest.variances)
+        return latest
 
+    def declare_std(self, variances: Callable[[], Exprs]) -> None:
         def std(std: Array) -> None:
-            std.write([ops.sqrt(variance) for variance in latest.variances()])
+            std.write([ops.sqrt(variance) for variance in variances()])
 
         doc = "The standard deviations of the estimate that the last correct wrote, in x's order."
         outputs = {"std": self.structure.size}
         self.program.function("std", std, None, outputs, doc=doc, returns_status=False)
-        return latest
 
     def _admitted(self, belief: Gaussian, sample: Sample, scales: Exprs) -> Iterable[None]:
         if not self.health:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
+from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import INT, Expr
 from rtobs.codegen.program import Program
 from rtobs.codegen.ring import Ring
@@ -49,10 +49,14 @@ class Window(Ring):
     def is_full(self) -> Expr:
         return ops.equal(self.after(self.newest.get()), self.oldest.get())
 
-    def reaches(self, steps: int) -> Expr:
-        """Whether it has a stage that many steps before the newest."""
+    def span(self) -> Expr:
+        """The steps from the oldest stage to the newest."""
         span = self.newest.get() - self.oldest.get()
-        return ops.select(span < 0, span + self.size, span) >= steps
+        return ops.select(span < 0, span + self.size, span)
+
+    def reaches(self, steps: Index) -> Expr:
+        """Whether it has a stage that many steps before the newest."""
+        return self.span() >= steps
 
     def back(self, steps: int) -> Expr:
         """The stage that many steps before the newest, or else the oldest."""
