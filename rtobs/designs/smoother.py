@@ -16,7 +16,7 @@ from rtobs.designs.runtime import (
     add_detailed_steps,
     require_covariance,
 )
-from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.hindsight import Hindsight
 from rtobs.estimators.kalman.journal import BLANK, FIRST, KIND, Journal
 from rtobs.estimators.kalman.kinds import Ekf, Filter

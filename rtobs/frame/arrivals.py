@@ -19,7 +19,7 @@ def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array
     Call it within `correct`.
     """
     model, formulas = frame.model, frame.model.formulas
-    if not (formulas.values or formulas.conditions or model.noise.varies):
+    if not (formulas.values or formulas.conditions or formulas.delays or model.noise.varies):
         return y, formulas.sensor_factors
     samples, present = [], model.bind(prediction, u, frame.parameters())
 
@@ -42,5 +42,10 @@ def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array
             # A sample whose noise is zero or no number is bad, unless it is missing anyway.
             is_sound = (factor * factor > _LEAST_FACTOR**2) & frame.is_usable(factor)
             value = ops.select(is_sound | ops.is_nan(value), value, math.inf)
+        if j in formulas.delays:
+            # One that is older than the window, or from the future, has no step to go to.
+            steps = substitute(as_exprs([formulas.delays[j]]), present)[0] * (1 / model.dt)
+            is_held = (steps > -0.5) & (steps < model.sensor_delay[j] + 0.5)
+            value = ops.select(is_held | ops.is_nan(value), value, math.inf)
         samples.append(ops.select(counts, value, math.nan))
     return as_exprs(samples), factors

@@ -10,6 +10,7 @@ from rtobs.codegen.expr import Expr, Exprs, Value, apply, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
+from rtobs.model.ages import sample_age
 from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
 from rtobs.model.entries import whole_name
@@ -245,7 +246,7 @@ class TruePlant:
 
         def read_out(values: dict[Expr, Value], noise: Array, y: Array) -> None:
             clean, noise_std = substitute(self.readings[: 2 * sensors], values).reshape(2, sensors)
-            y.write(sampler.samples(clean, noise_std, noise.read()))
+            y.write(sampler.samples(clean, noise_std, noise.read(), values))
 
         def report(values: dict[Expr, Value], process: Array, u: Array) -> None:
             """The plant feels the true inputs, and a log has them with their noise."""
@@ -328,7 +329,9 @@ class _Sampler:
         signals = [*symbols(model.sensors)] * 2
         self._past = History(program, signals, longest, "readings") if longest else None
 
-    def samples(self, clean: Exprs, noise_std: Exprs, noise: Exprs) -> Exprs:
+    def samples(
+        self, clean: Exprs, noise_std: Exprs, noise: Exprs, values: Mapping[Expr, Value]
+    ) -> Exprs:
         """Call once a step. `noise` is in standard deviations, and NaN where there is no sample."""
         model, count, samples = self.model, len(clean), []
         if self._past:
@@ -336,7 +339,8 @@ class _Sampler:
         for j, true in enumerate(self.sensors):
             value, std = clean[j], noise_std[j]
             if self._past:
-                value, std = self._past.whole_steps_ago(model.sensor_delay[j])[j::count]
+                age = sample_age(self._past.program, model, j, values)
+                value, std = self._past.whole_steps_ago(age)[j::count]
             if true.noise_std is None:  # The model's formula reads what arrives with the sample.
                 std = noise_std[j]
             # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.

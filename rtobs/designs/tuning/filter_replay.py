@@ -7,9 +7,10 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr
 from rtobs.designs.tuning.variables import Variables
-from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.frame.frame import Frame, Steps
+from rtobs.model.ages import Rows, taken_rows
 from rtobs.model.model import Model
 from rtobs.model.spec import Spec
 from rtobs.training.loss import Batch
@@ -28,12 +29,6 @@ class FilterReplay:
         self.is_huber = np.array(
             [s.loss == "huber" for s in map(model.spec.sensors.__getitem__, model.sensors)], bool
         )
-        # With delays, a sample is heard only when the lagging filter reaches it.
-        longest = max(model.sensor_delay)
-        self._lags = [
-            longest - delay + 1 if longest else 0
-            for delay in model.sensor_delay[: len(model.sensors)]
-        ]
         self._replay = Replay(model, self._steps, self._observe, 2 * len(model.sensors))
 
     def thresholds(self, values: Floats) -> Floats:
@@ -46,7 +41,9 @@ class FilterReplay:
         outputs = self._replay.estimates({"variables": values}, batch)
         self._shape = outputs.shape
         x, innovation, variance = self._split(outputs)
-        self._shift(innovation, variance, -1)
+        self._moves = [*self._where_heard(batch)]
+        for j, arrived, heard in self._moves:
+            _move((innovation[:, j], variance[:, j]), heard, arrived)
         return x, innovation, variance
 
     def gradient(
@@ -61,7 +58,8 @@ class FilterReplay:
         x, innovation, variance = self._split(seeds)
         x[:] = by_x
         innovation[: len(by_innovation)], variance[: len(by_variance)] = by_innovation, by_variance
-        self._shift(innovation, variance, 1)
+        for j, arrived, heard in self._moves:
+            _move((innovation[:, j], variance[:, j]), arrived, heard)
         gradient = self._replay.gradient(seeds)["variables"].copy()
         gradient[self.variables.is_threshold] += by_threshold[self.is_huber]
         return gradient
@@ -70,10 +68,16 @@ class FilterReplay:
         n, m = self.model.state_space.size, len(self.model.sensors)
         return outputs[:, :n], outputs[:, n : n + m], outputs[:, n + m :]
 
-    def _shift(self, innovation: Floats, variance: Floats, direction: int) -> None:
-        for j, lag in enumerate(self._lags):
-            for block in (innovation, variance) if lag else ():
-                block[:, j] = np.roll(block[:, j], direction * lag)
+    def _where_heard(self, batch: Batch) -> Iterator[tuple[int, Rows, Rows]]:
+        """With delays, a sample is heard only when the lagging filter reaches it."""
+        longest = max(self.model.sensor_delay)
+        for j in range(len(self.model.sensors) if longest else 0):
+            arrived = np.flatnonzero(np.isfinite(batch.y[:, j]))
+            heard = taken_rows(self.model, j, batch.u, arrived) + longest + 1
+            # Of two that were taken on one step, the filter keeps the later.
+            heard, last = np.unique(heard[::-1], return_index=True)
+            within = heard < len(batch.y)
+            yield j, arrived[::-1][last][within], heard[within]
 
     def _steps(self, frame: Frame) -> Steps:
         variables, program = self.variables, frame.program
@@ -89,3 +93,9 @@ class FilterReplay:
     def _observe(self) -> Iterator[Expr]:
         yield from self._heard.read().flat
         self._heard.write(0.0)
+
+
+def _move(columns: tuple[Floats, Floats], source: Rows, target: Rows) -> None:
+    for column in columns:
+        values, column[:] = column[source], 0.0
+        column[target] = values

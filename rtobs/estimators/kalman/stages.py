@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array, Index
+from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Sensing
@@ -22,6 +22,7 @@ from rtobs.estimators.kalman.weights import Weighting
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.arrivals import arrivals
 from rtobs.frame.frame import Frame
+from rtobs.model.ages import sample_age
 from rtobs.model.noise import Levels
 from rtobs.model.space import Space
 
@@ -173,11 +174,7 @@ class Stages:
 
     def taken_at(self, window: Window, sensor: int, u: Exprs) -> Iterator[Expr]:
         """Record the caller's loop body for a late sample's slot, unless it precedes the start."""
-        model, steps = self.model, self.model.sensor_delay[sensor]
-        age: Index = steps
-        if sensor in model.formulas.delays:
-            seconds = model.bind(u=u)[model.formulas.delays[sensor]]
-            age = self.program.as_index(ops.clip(seconds * (1 / model.dt), 0.0, steps))
+        age = sample_age(self.program, self.model, sensor, self.model.bind(u=u))
         with self.program.when(window.reaches(age)):
             yield window.before(window.newest.get(), age)
 

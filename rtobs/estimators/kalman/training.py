@@ -13,7 +13,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.settings import FilterSettings
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
