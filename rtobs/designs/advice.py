@@ -4,6 +4,7 @@ from typing import Any
 
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import own_keys
+from rtobs.estimators.kalman.kinds import Ekf
 
 # Keys of [estimator] that size a kind's work and memory, each with its least value.
 _SIZES = {"horizon": 1, "iterations": 1, "hidden": 0, "resonators": 0, "cells": 0, "replay": 0}
@@ -13,7 +14,8 @@ def savings(design: Design, of_time: bool) -> list[str]:
     """Changes that would save time, or else memory. Those that multiply the cost come first."""
     model, options = design.model, []
     steps, name = max(zip(model.sensor_delay, model.spec.sensors, strict=True), default=(0, ""))
-    if steps:
+    lags = isinstance(design.estimator, Ekf) and design.estimator.short_cuts.lagging
+    if steps and not (of_time and lags):
         options.append(f"shorten `sensors.{name}.delay` from {steps:,} step(s)")
     takes_substeps = design.estimator.supports.covariance  # The others solve their linear part.
     if of_time and takes_substeps and (count := model.dynamics.substeps) > 1:

@@ -46,6 +46,7 @@ def _keep_the_exact_filter(spec: Json) -> None:
     if (estimator := _table(spec, "estimator")).get("kind") == "ekf":
         estimator.setdefault("covariance", "factored")
         estimator.setdefault("jacobian", "exact")
+        estimator.setdefault("late_samples", "replay")
 
 
 def _keep_certified_sensors_unwrapped(design: Json) -> None:

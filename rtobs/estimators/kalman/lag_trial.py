@@ -20,6 +20,8 @@ SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
 
 def safe_lagging(model: Model) -> Lagging | None:
     """With the fewest samples in a step that pass, if any number does."""
+    if not any(model.sensor_delay):
+        return None
     with np.errstate(all="ignore"):
         trial, count = _LagTrial(model), len(model.measures)
         if not len(trial.jacobians):
