@@ -14,7 +14,9 @@ from rtobs.estimators.estimator import (
     own_keys,
     require_plain_equations,
 )
-from rtobs.estimators.kalman.ekf import ekf_steps
+from rtobs.estimators.kalman.lag_trial import safe_lagging
+from rtobs.estimators.kalman.lagging import LaggingEkfSteps
+from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.mhe import MheSteps
 from rtobs.estimators.kalman.settings import (
     LONGEST_HORIZON,
@@ -115,6 +117,10 @@ class Ekf(Filter):
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
+            # A bound or a certificate must hold for the very estimate that is output.
+            is_free = not (settings.certify or (settings.truncate and _uses(model, "bounds")))
+            if is_free and settings.late_samples == "auto" and model.precision.bits == 32:
+                found = found.changed(lagging=safe_lagging(model))
             # They can take more flash than a budget allows.
             if fits(ekf.changed(short_cuts=found)) or not fits(ekf):
                 ekf = ekf.changed(short_cuts=found)
@@ -126,6 +132,8 @@ class Ekf(Filter):
         return Designed(ekf, {**plain}, notes)
 
     def steps_of(self, stages: Stages) -> Steps:
+        if self.short_cuts.lagging:
+            return LaggingEkfSteps(stages, self.short_cuts.lagging)
         return ekf_steps(stages, truncated=self.truncate)
 
     def description(self, model: Model) -> str:
