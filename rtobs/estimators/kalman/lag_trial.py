@@ -11,9 +11,11 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.estimators.kalman.short_cuts import Lagging
 from rtobs.estimators.kalman.trial import DOUBLINGS, SETTLED, Trial, informed
+from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
 
-LARGEST_LOSS = 0.03  # Of any state's standard deviation, against a replay's.
+LARGEST_LOSS = 0.03  # Of any state's standard deviation, or a vector's, against a replay's.
+ENTRY_ALLOWANCE = 3  # On that limit, for one entry of a vector.
 LARGEST_STALENESS = 0.1  # How far a sample's error drifts while it waits, in variances of its noise.
 SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
 
@@ -59,7 +61,9 @@ class _LagTrial(Trial):
         wrong = np.linalg.matrix_power(self.jacobians, self.lag) - self.transitions[1]
         late += wrong @ (self._blind(settled, 2 * self.lag) - seen) @ wrong.mT
         ours, best = _variances(late), _variances(replayed)
-        return float(np.sqrt(np.max(np.where(ours == best, 1.0, ours / best)))) - 1
+        names = np.array([*map(whole_name, self.model.errors)])
+        together = names[:, None] == names
+        return max(_excess(ours @ together, best @ together), _excess(ours, best) / ENTRY_ALLOWANCE)
 
     def staleness(self, wait: int) -> float:
         """At the start, and once settled."""
@@ -79,6 +83,11 @@ class _LagTrial(Trial):
         for _ in range(steps):
             covariance = self.jacobians @ covariance @ self.jacobians.mT + self.noise
         return covariance
+
+
+def _excess(ours: Floats, best: Floats) -> float:
+    ratio = np.max(np.where(ours == best, 1.0, ours / best))
+    return float(np.sqrt(ratio)) - 1 if ratio >= 0 else math.inf
 
 
 def _variances(covariances: Floats) -> Floats:
