@@ -16,10 +16,10 @@ from rtobs.designs.runtime import (
     add_detailed_steps,
     require_covariance,
 )
-from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.hindsight import Hindsight
 from rtobs.estimators.kalman.journal import BLANK, FIRST, KIND, Journal
 from rtobs.estimators.kalman.kinds import Ekf, Filter
+from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.frame.frame import Frame, record_step
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log

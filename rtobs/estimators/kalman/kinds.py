@@ -16,8 +16,8 @@ from rtobs.estimators.estimator import (
 )
 from rtobs.estimators.kalman.lag_trial import safe_lagging
 from rtobs.estimators.kalman.lagging import LaggingEkfSteps
-from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.mhe import MheSteps
+from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.settings import (
     LONGEST_HORIZON,
     Discount,

@@ -8,8 +8,8 @@ setting out from the filter's state, takes two steps in one, and replaces the es
 
 import math
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -19,15 +19,39 @@ from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.graph import symbols_in
 from rtobs.estimators.kalman.backlog import Backlog
 from rtobs.estimators.kalman.equations import Split
-from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.short_cuts import Lagging
 from rtobs.estimators.kalman.stages import NO_SCALES, Stages
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.arrivals import arrivals
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Steps
+from rtobs.model.space import Space
 
 RUNNER_STEPS = 2
+_COASTING = "A state that the filter had, then its change since."
+
+
+class _Coasting:
+    """A state without a covariance. It is short-lived, so its changes need never be settled."""
+
+    def __init__(self, space: Space, values: Array) -> None:
+        self.space, self.values = space, values.part(0, 2 * space.size)
+        self.start, self.moved = values.part(0, space.size), values.part(space.size, space.size)
+
+    def reset(self, start: Exprs, correction: Exprs | None = None) -> None:
+        self.start.write(start)
+        self.moved.write(0.0)
+        if correction is not None:
+            self.add(correction)
+
+    def read(self) -> Exprs:
+        return as_exprs(self.start.read() + self.moved.read())
+
+    def add(self, correction: Exprs) -> None:
+        change, x = as_exprs(self.space.spread(correction)), self.read()
+        for stored, _ in self.space.rotations:
+            change[stored] = (self.space.retract(x, correction) - x)[stored]
+        self.moved.write(self.moved.read() + change)
 
 
 class LaggingEkfSteps(Steps):
@@ -36,8 +60,10 @@ class LaggingEkfSteps(Steps):
         self.stages, self.program, self.model = stages, stages.program, stages.model
         program, model, self.lagging = self.program, self.model, lagging
         self.lag, self.space, n = max(model.sensor_delay), model.state_space, stages.structure.size
-        self.estimate, self.lagged, self.runner = (
-            EstimateStore(program, self.space, name) for name in ("x", "lagged", "runner")
+        self.lagged = EstimateStore(program, self.space, "lagged")
+        self.estimate, self.runner = (
+            _Coasting(self.space, program.state(name, 2 * self.space.size, doc=_COASTING))
+            for name in ("estimate", "runner")
         )
         doc = "The covariance at the oldest stage"
         self.belief = stages.gaussian.state(stages.structure, self.lagged.carry, "covariance", doc)
@@ -72,14 +98,14 @@ class LaggingEkfSteps(Steps):
         self._open(self.window.reset())
 
     def place(self, state: int, value: Expr) -> None:
-        change = value - self.estimate.rounded[state]
-        for store in (self.lagged, self.runner):
-            store.rounded[state] = store.rounded[state] + change
-        self.estimate.place(state, value)
+        change = value - self.estimate.read()[state]
+        for point in (self.lagged.rounded, self.runner.start):
+            point[state] = point[state] + change
+        self.estimate.start[state], self.estimate.moved[state] = value, 0.0
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, program, window = self.stages, self.program, self.window
-        point = self.estimate.rounded.read()
+        point = self.estimate.read()
         self._newest()["sensed"].write(u[self.sensed])
         samples, factors = arrivals(stages.frame, u, y, point)
         due = program.local("due", 2, len(factors), initial=math.nan)
@@ -101,20 +127,25 @@ class LaggingEkfSteps(Steps):
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         program, window = self.program, self.window
-        self.stages.check_step(self.estimate.rounded.read(), u)
+        self.stages.check_step(self.estimate.read(), u)
         with program.when(self.idle.get() > 0):  # Samples fall due even if `correct` is skipped.
             count = 2 * len(self.model.measures)
             program.call(self._use, program.local("due", count, initial=math.nan))
         self.idle.set(ops.minimum(self.idle.get() + 1, window.size))
         self._newest()["driving"].write(u[self.driving])
         with program.when(window.is_full()):
-            oldest = window.at(window.oldest.get())["driving"]
-            program.call(self._move, oldest, *_arrays(self.lagged), self.belief.factored)
+            at, belief = (
+                (self.lagged.read(), self._driven(window.oldest.get())),
+                self.belief.draft(),
+            )
+            change = self.stages.move(belief, *at, self.stages.noise(NO_SCALES, at))
+            self.belief.assign(belief, shift=False)
+            self.lagged.settle(change)
             window.oldest.set(window.after(window.oldest.get()))
         self.missed.write(np.array(self.lagging.over_step) @ self.missed.read())
         self._carry_on()
         self._open(self._newest())
-        both = *self.estimate.rounded.read(), *self.lagged.rounded.read()
+        both = *self.estimate.moved.read(), *self.lagged.rounded.read()
         return self.stages.watched(as_exprs(both), self.belief)
 
     def _carry_on(self) -> None:
@@ -122,43 +153,32 @@ class LaggingEkfSteps(Steps):
         program, window, behind, cursor = self.program, self.window, self.behind, self.cursor
         behind.set(behind.get() + 1)
         with program.loop(RUNNER_STEPS), program.when(behind.get() > 0):
-            program.call(self._coast, window.at(cursor.get())["driving"], *_arrays(self.runner))
+            program.call(self._coast, window.at(cursor.get())["driving"], self.runner.values)
             cursor.set(window.after(cursor.get()))
             behind.set(behind.get() - 1)
         last = self._newest()["driving"]
         window.newest.set(window.after(window.newest.get()))
         with program.when(behind.get() > 0):
-            program.call(self._coast, last, *_arrays(self.estimate))
+            program.call(self._coast, last, self.estimate.values)
         with program.otherwise():
             self.runner.add(self.missed.read())
             self.missed.write(0.0)
-            for target, source in ((self.estimate, self.runner), (self.runner, self.lagged)):
-                for to, values in zip(_arrays(target), _arrays(source), strict=True):
-                    to.write(values.read())
+            self.estimate.values.write(self.runner.values.read())
+            self.runner.reset(self.lagged.rounded.read(), self.lagged.carry.read())
             cursor.set(window.oldest.get())
             behind.set(window.span())
 
     def _declare_functions(self) -> None:
-        stages, program, n = self.stages, self.program, self.stages.structure.size
+        stages, program, model = self.stages, self.program, self.model
 
-        def coast(inputs: Array, point: Array, carry: Array) -> None:
-            store, unused = self._store(point, carry), stages.structure.matrix("unused", 0)
-            driven = stages.driven(self._inputs(self.driving, inputs))
-            store.settle(stages.motion.push(stages.structure, store.read(), driven, unused, 0))
+        def coast(inputs: Array, values: Array) -> None:
+            state, u = _Coasting(self.space, values), self._inputs(self.driving, inputs.read())
+            present = model.bind(state.read(), u, stages.levels().parameters)
+            change = model.dynamics.defined.change(program, present)
+            state.moved.write(state.moved.read() + change)
 
-        def move(inputs: Array, point: Array, carry: Array, covariance: Array) -> None:
-            store, kept = self._store(point, carry), self._belief(carry, covariance)
-            at = store.read(), stages.driven(self._inputs(self.driving, inputs))
-            belief = kept.draft()
-            change = stages.move(belief, *at, stages.noise(NO_SCALES, at))
-            kept.assign(belief, shift=False)
-            store.settle(change)
-
-        inputs, state = {"inputs": len(self.driving)}, {"point": self.space.size, "carry": n}
-        whole = state | {"covariance": len(self.belief.factored)}
-        hidden = {"public": False, "returns_status": False}
-        self._coast = program.function("coast", coast, inputs, state, None, **hidden)
-        self._move = program.function("move", move, inputs, whole, None, **hidden)
+        sizes = {"inputs": len(self.driving)}, {"values": len(self.runner.values)}
+        self._coast = program.function("coast", coast, *sizes, public=False, returns_status=False)
         due = {"due": 2 * len(self.model.measures)}
         self._use = program.function("use_due", self._use_due, due, public=False)
         stages.declare_std(self._present_variances)
@@ -169,7 +189,7 @@ class LaggingEkfSteps(Steps):
         model, stage = self.model, window.at(window.oldest.get())
         due, before = given.part(0, 2, len(model.measures)), self.lagged.carry.read()
         point, belief = self.lagged.rounded.read(), self.belief.draft()
-        sensed = stages.sensed(self._inputs(self.sensed, stage["sensed"]))
+        sensed = stages.sensed(self._inputs(self.sensed, stage["sensed"].read()))
         # The constant transition is for the whole lag, or for none of it.
         is_ripe = window.is_full() | ops.equal(window.span(), 0)
         for j, factor in enumerate(model.formulas.sensor_factors):
@@ -199,16 +219,32 @@ class LaggingEkfSteps(Steps):
         self.missed.write(self.missed.read() + change)
 
     def _present_variances(self) -> Exprs:
-        """The covariance is brought to the estimate's step only when it is asked for."""
-        program, window = self.program, self.window
-        sources = *_arrays(self.lagged), self.belief.factored
-        copies = [program.local("ahead", len(each), initial=each.read()) for each in sources]
-        slot = program.local("stage", kind=INT, initial=window.oldest.get())
-        steps = window.span() - self.idle.get()
-        with program.loop(self.lag) as k, program.when(k < steps):
-            program.call(self._move, window.at(slot.get())["driving"], *copies)
-            slot.set(window.after(slot.get()))
-        return self._belief(*copies[1:]).variances()
+        """Worked out only when asked for, on the model as it is at the filter's step.
+
+        Each state is traced back to that step, which takes no copy of the covariance.
+        """
+        stages, program, window, n = self.stages, self.program, self.window, len(self.missed)
+        steps, variances = window.span() - self.idle.get(), program.local("variances", n)
+        with program.when(steps > 0):
+            at = self.lagged.read(), self._driven(window.oldest.get())
+            matrices, noise = stages.jacobian(*at), stages.noise(NO_SCALES, at)
+            with program.loop(n) as i:
+                unit = [ops.select(ops.equal(i, k), 1.0, 0.0) for k in range(n)]
+                row, total = program.local("row", n, initial=unit), variances.at(i)
+                total.set(0.0)
+                with program.loop(self.lag) as k, program.when(k < steps):
+                    loadings = row.read() @ noise.columns
+                    total.set(total.get() + ops.dot(loadings * loadings, noise.variances))
+                    row.write(reduce(np.matmul, matrices[::-1], row.read()))
+                total.set(total.get() + self.belief.variance(row.read()))
+        with program.otherwise():
+            variances.write(self.belief.variances())
+        return variances.read()
+
+    def _driven(self, slot: Expr) -> Exprs:
+        return self.stages.driven(
+            self._inputs(self.driving, self.window.at(slot)["driving"].read())
+        )
 
     def _keep(self, stage: Stage, j: int, value: Expr, factor: Expr) -> None:
         stage["samples"][self.early.index(j)] = value
@@ -227,19 +263,7 @@ class LaggingEkfSteps(Steps):
         named = symbols_in([term for part in parts for term in part.terms])
         return [i for i, node in enumerate((*self.model.u, *self.model.memories)) if node in named]
 
-    def _inputs(self, places: list[int], kept: Array) -> Exprs:
+    def _inputs(self, places: list[int], kept: Exprs) -> Exprs:
         u = as_exprs([0.0] * (len(self.model.u) + len(self.model.memories)))
-        u[places] = kept.read()
+        u[places] = kept
         return u
-
-    def _store(self, point: Array, carry: Array) -> EstimateStore:
-        store = copy(self.lagged)
-        store.rounded, store.carry = point, carry
-        return store
-
-    def _belief(self, shift: Array, covariance: Array) -> Gaussian:
-        return self.stages.gaussian(self.stages.structure, shift, covariance)
-
-
-def _arrays(store: EstimateStore) -> tuple[Array, Array]:
-    return store.rounded, store.carry

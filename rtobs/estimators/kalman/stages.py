@@ -317,6 +317,17 @@ class Stages:
         belief.propagate(push, self.motion.reach, noise, smoother)
         return change
 
+    def jacobian(self, point: Exprs, driven: Exprs) -> list[Exprs]:
+        """Of a step, as matrices to apply in turn."""
+        if len(self.motion.factors) and self.model.dynamics.substeps == 1:
+            return [*self.motion.linearised(point, driven)[1]]
+        n = self.structure.size
+        pushed = self.structure.matrix("jacobian", n)
+        for j, unit in enumerate(np.eye(n)):
+            pushed.set_column(j, unit)
+        self.motion.push(self.structure, point, driven, pushed, n)
+        return [as_exprs(np.where(self.motion.reach.T, [*map(pushed.column, range(n))], 0.0).T)]
+
     def watched(self, point: Exprs, belief: Gaussian) -> list[Expr]:
         """The values whose overflow calls for a restart."""
         return [*point, belief.size() / _VARIANCE_HEADROOM]
