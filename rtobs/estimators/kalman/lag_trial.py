@@ -17,7 +17,7 @@ from rtobs.model.model import Model
 LARGEST_LOSS = 0.03  # Of any state's standard deviation, or a vector's, against a replay's.
 ENTRY_ALLOWANCE = 3  # On that limit, for one entry of a vector.
 LARGEST_STALENESS = (
-    0.1  # How far a sample's error drifts while it waits, in variances of its noise.
+    0.1  # How far a waiting sample's error drifts, in variances of its noise.
 )
 SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
 
