@@ -134,10 +134,7 @@ class LaggingEkfSteps(Steps):
         self.idle.set(ops.minimum(self.idle.get() + 1, window.size))
         self._newest()["driving"].write(u[self.driving])
         with program.when(window.is_full()):
-            at, belief = (
-                (self.lagged.read(), self._driven(window.oldest.get())),
-                self.belief.draft(),
-            )
+            at, belief = self._oldest_step(), self.belief.draft()
             change = self.stages.move(belief, *at, self.stages.noise(NO_SCALES, at))
             self.belief.assign(belief, shift=False)
             self.lagged.settle(change)
@@ -226,7 +223,7 @@ class LaggingEkfSteps(Steps):
         stages, program, window, n = self.stages, self.program, self.window, len(self.missed)
         steps, variances = window.span() - self.idle.get(), program.local("variances", n)
         with program.when(steps > 0):
-            at = self.lagged.read(), self._driven(window.oldest.get())
+            at = self._oldest_step()
             matrices, noise = stages.jacobian(*at), stages.noise(NO_SCALES, at)
             with program.loop(n) as i:
                 unit = [ops.select(ops.equal(i, k), 1.0, 0.0) for k in range(n)]
@@ -241,10 +238,10 @@ class LaggingEkfSteps(Steps):
             variances.write(self.belief.variances())
         return variances.read()
 
-    def _driven(self, slot: Expr) -> Exprs:
-        return self.stages.driven(
-            self._inputs(self.driving, self.window.at(slot)["driving"].read())
-        )
+    def _oldest_step(self) -> tuple[Exprs, Exprs]:
+        """The filter's state, and what drives it."""
+        kept = self.window.at(self.window.oldest.get())["driving"].read()
+        return self.lagged.read(), self.stages.driven(self._inputs(self.driving, kept))
 
     def _keep(self, stage: Stage, j: int, value: Expr, factor: Expr) -> None:
         stage["samples"][self.early.index(j)] = value
