@@ -116,6 +116,13 @@ class Program:
             array.write(initial)
         return array
 
+    def scratch(self, name: str, *shape: int) -> Array:
+        """A `local` that a function's calls for this name and shape all share, to save stack."""
+        for memory in self._open[-1].locals:
+            if memory.name.rpartition("_")[0] == name and memory.shape == shape:
+                return self.view(memory)
+        return self.local(name, *shape)
+
     def view(self, memory: Memory) -> Array:
         return Array(self, memory, constant(0, INT), memory.shape)
 

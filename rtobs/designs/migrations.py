@@ -21,6 +21,7 @@ def to_version_2(design: Json) -> Json:
     _keep_every_sample(spec)
     _keep_ignoring_bounds(spec)
     _keep_the_exact_filter(spec)
+    _keep_runge_kutta(spec)
     _keep_certified_sensors_unwrapped(design)
     return design
 
@@ -47,6 +48,11 @@ def _keep_the_exact_filter(spec: Json) -> None:
         estimator.setdefault("covariance", "factored")
         estimator.setdefault("jacobian", "exact")
         estimator.setdefault("late_samples", "replay")
+
+
+def _keep_runge_kutta(spec: Json) -> None:
+    if _table(spec, "estimator").get("kind") in ("ekf", "mhe"):
+        spec.setdefault("integrator", "rk4")
 
 
 def _keep_certified_sensors_unwrapped(design: Json) -> None:

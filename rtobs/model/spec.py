@@ -166,6 +166,8 @@ class Sensor(Record):
     unit: Unit = ""
     period: Positive | None = None
     delay: NonNegative = 0.0
+    delay_input: Entry | None = None
+    """A `delay` that was written as an input. The number is then the top of its range."""
     angle: StrictBool = False
     wraps: StrictBool = True
     """False where the reading never wraps, whatever its equation suggests."""

@@ -54,8 +54,8 @@ class Backlog:
             self.queue[self._wrapped(self.first.get() + self.length.get())] = j
             self.length.set(self.length.get() + 1)
 
-    def serve(self, belief: Gaussian, most: int) -> None:
-        """Use up to so many samples."""
+    def serve(self, belief: Gaussian, most: int, added: Expr) -> None:
+        """Use up to so many samples, or one fewer on a step that has `added` a crowd of them."""
         program, space = self.program, self.stages.model.sensor_space
         before = belief.shift.read()
         residuals = [self.innovations[j] + ops.dot(self._row(j), before) for j in range(self.count)]
@@ -66,7 +66,8 @@ class Backlog:
             self.stages.use_new(belief, replace(sample, factor=self.factors[j]))
             self.factors[j] = 0.0
 
-        with program.loop(most), program.when(self.length.get() > 0):
+        turns = ops.select(added > max(2 * most, self.count // 2), max(most - 1, 1), most)
+        with program.loop(most) as k, program.when((k < turns) & (self.length.get() > 0)):
             sensor = self.queue[self.first.get()]
             self.first.set(self._wrapped(self.first.get() + 1))
             self.length.set(self.length.get() - 1)

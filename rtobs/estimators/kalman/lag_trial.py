@@ -16,9 +16,7 @@ from rtobs.model.model import Model
 
 LARGEST_LOSS = 0.03  # Of any state's standard deviation, or a vector's, against a replay's.
 ENTRY_ALLOWANCE = 3  # On that limit, for one entry of a vector.
-LARGEST_STALENESS = (
-    0.1  # How far a waiting sample's error drifts, in variances of its noise.
-)
+LARGEST_STALENESS = 0.1  # How far a waiting sample's error drifts, in variances of its noise.
 SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
 
 
@@ -27,12 +25,12 @@ def safe_lagging(model: Model) -> Lagging | None:
     if not any(model.sensor_delay):
         return None
     with np.errstate(all="ignore"):
-        trial, count = _LagTrial(model), len(model.measures)
+        trial, count = _LagTrial(model.adjustable), len(model.measures)
         if not len(trial.jacobians):
             return None
         least = min(math.ceil(SPARE_TURNS * trial.rates.sum()), count)
         # One number stands for all that wait as long.
-        waits = {(count - 1) // most: most for most in range(count, least - 1, -1)}
+        waits = {count // most: most for most in range(count - 1, least - 1, -1)} | {0: count}
         for wait, most in sorted(waits.items(), reverse=True):
             if trial.loss(wait) <= LARGEST_LOSS and trial.staleness(wait) <= LARGEST_STALENESS:
                 over_step, over_lag = (matrix.tolist() for matrix in trial.transitions)

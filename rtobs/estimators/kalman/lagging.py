@@ -189,6 +189,7 @@ class LaggingEkfSteps(Steps):
         sensed = stages.sensed(self._inputs(self.sensed, stage["sensed"].read()))
         # The constant transition is for the whole lag, or for none of it.
         is_ripe = window.is_full() | ops.equal(window.span(), 0)
+        crowd = program.local("crowd", kind=INT, initial=0)
         for j, factor in enumerate(model.formulas.sensor_factors):
             value = due[0, j]
             if j in self.early:
@@ -203,11 +204,12 @@ class LaggingEkfSteps(Steps):
                     factor = stage["factors"][self.weighed.index(j)] if is_kept else due[1, j]
                 if self.backlog:
                     self.backlog.add(replace(sample, factor=factor), belief)
+                    crowd.set(crowd.get() + 1)
                 else:
                     stages.use_new(belief, replace(sample, factor=factor))
         if self.backlog:
             with program.when(self.backlog.length.get() > 0):
-                self.backlog.serve(belief, self.lagging.samples_per_step)
+                self.backlog.serve(belief, self.lagging.samples_per_step, crowd.get())
         self.belief.assign(belief)
         correction = self.lagged.carry.read() - before
         pairs = zip(np.array(self.lagging.over_lag) @ correction, correction, strict=True)

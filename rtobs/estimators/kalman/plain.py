@@ -58,7 +58,9 @@ class PlainGaussian(Gaussian):
         before = [self._entry(i, seen[0]) for i in range(len(row))]
         inverse = 1 / (ops.dot(row, shared) + variance)
         given = [*shared[group], inverse, innovation]
-        kept = program.local("shared", len(given), initial=given)
+        declare = program.local if self.fits_in_registers() else program.scratch
+        kept = declare("shared", len(given))
+        kept.write(given)
         if self.fits_in_registers():
             self._subtract(group, kept)
         else:
