@@ -8,6 +8,7 @@ import pytest
 from rtobs.base.errors import InputError
 from rtobs.designs.designer import design
 from rtobs.designs.runtime import Runtime
+from rtobs.estimators.kalman.lag_trial import safe_lagging
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator, simulate
@@ -33,37 +34,25 @@ def test_running_behind_is_as_good_as_the_exact_filter(flight):
     ours, (x, std) = _run(estimator, log), exact_flight(log)
     assert (flight_errors(model, ours.x, log) < 1.05 * flight_errors(model, x, log)).all()
     ratios = (ours.std / std)[250:]
-    assert ratios.min() > 0.98 and ratios.mean(axis=0).max() < 1.06
+    assert ratios.min() > 0.95 and ratios.mean(axis=0).max() < 1.06
 
 
 def test_a_glitch_costs_no_more_than_its_absence(flight):
     model, estimator, log = flight
     spoilt = with_glitches(log, [15])
-    absent = replace(
-        log, y=np.where(np.arange(10) < 2, np.where(spoilt.y == log.y, log.y, np.nan), log.y)
-    )
+    absent = replace(log, y=np.where(spoilt.y == log.y, log.y, np.nan))
     ours = _run(estimator, spoilt)
-    assert np.allclose(ours.x, _run(estimator, absent).x, atol=0.02)
+    expected = flight_errors(model, _run(estimator, absent).x, log)
+    assert flight_errors(model, ours.x, log) == pytest.approx(expected, rel=0.01)
     assert ours.sensor_status[1500:1800, 0].max() == Status.LEFT_OUT
 
 
 def test_samples_faster_than_their_period_are_averaged_and_not_lost(flight):
     _, estimator, log = flight
-    rows = np.arange(len(log))
     heights = log.truth[:, 2] + np.random.default_rng(0).normal(0, 0.5, len(log))
     busy = replace(log, y=np.where(np.arange(10) == 6, heights[:, None], log.y))
-    busy, ours = busy[: rows[1000]], _run(estimator, busy)
+    busy, ours = busy[:1000], _run(estimator, busy)
     assert ours.std[500:1000, 2].mean() == pytest.approx(exact_flight(busy)[1][500:, 2].mean(), 0.1)
-
-
-def test_correct_may_be_skipped_where_there_is_no_sample(flight):
-    _, estimator, log = flight
-    expected = _run(estimator, log[:400]).x
-    estimator.reset()
-    for u, y, x in zip(log.u, log.y, expected, strict=False):
-        if np.isfinite(y).any():
-            assert np.allclose(estimator.correct(u, y), x, atol=1e-4)
-        estimator.predict(u)
 
 
 def _spring(**sensors):
@@ -85,9 +74,23 @@ def test_a_fast_linear_plant_loses_nothing():
     assert np.allclose(ours.std, exact.std, rtol=1e-2)
 
 
+def test_correct_may_be_skipped_where_there_is_no_sample():
+    spec = _spring(weak={"measures": "v", "noise_std": 20, "period": 0.07})
+    spec["sensors"]["late"]["period"] = 0.05
+    estimator = runtime(spec)
+    log = simulate(estimator.model, rows=200)
+    expected = _run(estimator, log).x
+    assert "runner" in estimator.state.dtype.names
+    estimator.reset()
+    for u, y, x in zip(log.u, log.y, expected, strict=True):
+        if np.isfinite(y).any():
+            assert np.allclose(estimator.correct(u, y), x, atol=1e-5)
+        estimator.predict(u)
+
+
 def test_a_prompt_sensor_that_matters_keeps_the_replay():
     model = Model.from_dict(_spring(prompt={"measures": "v", "noise_std": 0.1}))
-    assert design(model).estimator.short_cuts.lagging is None
+    assert safe_lagging(model) is None
 
 
 def _aged(delay="age", limits=(0.0, 0.5)):

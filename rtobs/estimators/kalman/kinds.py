@@ -46,6 +46,7 @@ class Filter(Estimator):
     supports = Supports(
         rotations=True,
         inputs_before=True,
+        varying_delay=True,
         formula_sensors=True,
         formula_noise=True,
         formula_start=True,
