@@ -43,8 +43,6 @@ class Supports:
     fixed_point: bool = False
     rotations: bool = False
     inputs_before: bool = False
-    varying_dt: bool = False
-    varying_delay: bool = False
     formula_sensors: bool = False
     """Sensors with `value` or `when`."""
     formula_noise: bool = False
@@ -124,7 +122,6 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     return [
         ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
-        ("varying_delay", formulas.delays, "take a delay that is an input"),
         ("inputs_before", model.inputs_act_before, 'take inputs_act = "before"'),
         (
             "formula_sensors",

@@ -46,7 +46,6 @@ class Filter(Estimator):
     supports = Supports(
         rotations=True,
         inputs_before=True,
-        varying_delay=True,
         formula_sensors=True,
         formula_noise=True,
         formula_start=True,
@@ -92,6 +91,8 @@ class Filter(Estimator):
                     f"sensors.{name}.delay: it is {delay} steps, and the limit for {self.kind} is"
                     f" {LONGEST_HORIZON}. Lengthen dt."
                 )
+        if settings.certify and model.formulas.delays:
+            raise InputError(_CERTIFIED.format("take a delay that is an input"))
         if settings.certify:
             require_plain_equations(model, _CERTIFIED)
         supervisor, weights = Supervisor.design(model) if settings.certify else None, None

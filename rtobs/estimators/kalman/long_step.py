@@ -44,7 +44,7 @@ class LongStep:
         short = _SHORT[model.precision.bits] if self.is_linear else 2 * _SHORT[32]
         self.shortest = 1 / max(speed(model.dynamics) / short, 4 if self.is_linear else 1)
         self.noisy = np.flatnonzero(model.noise.input_std).tolist()
-        whole = substep_jacobian(dynamics) - np.eye(self.n)
+        whole = as_exprs(substep_jacobian(dynamics) - np.eye(self.n))
         moved = as_exprs([ops.dot(terms.values(), terms) for terms in map(summands, whole.flat)])
         self.slopes, self.change = moved.reshape(whole.shape), error_change(dynamics)
         self.effects = input_slopes(dynamics, model.u[self.noisy]) if self.noisy else whole[:, :0]
@@ -167,8 +167,8 @@ class LongStep:
         """Q as U D U', which takes its place, and then the inputs' noise."""
         program, n, coupled = belief.structure.program, self.n, belief.structure.coupled
         least = LEAST_VARIANCE[program.precision.bits]
-        for i in range(n):  # Rounding must not leave it indefinite.
-            stretch[i, n + i] = stretch[i, n + i] * (1 + 256 * program.precision.roundoff)
+        for e in range(n):  # Rounding must not leave it indefinite.
+            stretch[e, n + e] = stretch[e, n + e] * (1 + 256 * program.precision.roundoff)
         with program.loop(n, reverse=True) as j:
             pivot = stretch[j, j + n]
             inverse = ops.select(pivot > 1e3 * least, 1 / pivot, 0.0)
