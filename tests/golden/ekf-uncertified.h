@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x830f7a8052723c69)
+#define BICYCLE_FINGERPRINT UINT64_C(0x1aa79dec0816adcc)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3

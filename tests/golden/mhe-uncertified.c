@@ -1342,7 +1342,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
     const bicycle_real t27 = (bicycle_real)((int32_t)(t26 & UINT32_C(0xffff)));
     const bicycle_real t28 = (bicycle_real)((int32_t)((t26 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     BICYCLE_WRITE6(&saved[371], t22, t23, t24, t25, t27, t28);
-    digest_1 = UINT32_C(0x218d68c4);
+    digest_1 = UINT32_C(0x10ef0baf);
     BICYCLE_ROLLED
     for (int32_t k29 = 0; k29 < 374; ++k29) {
         const bicycle_real t30 = saved[3 + k29];
@@ -1361,7 +1361,7 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0x218d68c4);
+    digest_2 = UINT32_C(0x10ef0baf);
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 374; ++k1) {
         const bicycle_real t2 = saved[3 + k1];
