@@ -5,6 +5,9 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from rtobs.base.records import Record
 
 
+RISK = 1e-9
+
+
 class Claim(Record):
     """Made only by a successful check, and never stored."""
 
@@ -16,6 +19,20 @@ class Claim(Record):
     """Per second."""
     error_bounds: dict[str, float] = {}
     """Per state, in its unit, once the initial error has died out."""
+    only_convergence: list[str] = []
+    """The states whose bound exceeds their range, or half a turn."""
+    produced_errors: dict[str, float] = {}
+    """The largest that a search within the assumptions produced. No true bound is smaller."""
+    typical_errors: dict[str, float] = {}
+    """Root mean square, modelled from the spec's noise."""
+    likely_bounds: dict[str, float] = {}
+    """Under Gaussian noise, each is exceeded in a step with a probability of at most `RISK`."""
+    peak_bounds: dict[str, float] = {}
+    """At every step on schedule, from the stated initial error."""
+    transient_bounds: dict[str, float] = {}
+    """The error is at most error_bounds + exp(-decay_rate t) times these."""
+    missed_bounds: dict[str, float] = {}
+    """As `error_bounds`, with samples missed as allowed."""
     missed_in_a_row: int | None = None
     covers_rounding: bool | None = None
 

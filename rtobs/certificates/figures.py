@@ -47,6 +47,10 @@ class Figures:
     """The largest initial error, where the certificate needs one."""
     covers_rounding: bool
     without_range: list[str]
+    first_error: Floats
+    """From which the transient is stated."""
+    peak: Floats
+    typical: Floats | None
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,12 @@ class ObserverFigures(Figures):
     error: Transient
     missed_in_a_row: int
     penalty: int
-    widening: float
-    """Of the bounds, with samples missed."""
+    with_misses: Floats
+    peak_with_misses: Floats
+    produced: Floats | None
+    likely: Floats | None
+    with_rounding: Floats | None
+    """The settled bounds over the whole of the ranges, where `error` leaves rounding out."""
     largest: float
     """Of any value that the code does not take for a fault."""
     rounds_sensors: bool

@@ -1,36 +1,95 @@
 """The figures of an observer's or a supervisor's certificate, in plain words."""
 
+import math
 from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.certificates.claim import Claim, at_least, at_most
+from rtobs.certificates.claim import RISK, Claim, at_least, at_most
 from rtobs.certificates.figures import Figures, ObserverFigures, SupervisorFigures
 from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
 
+_MOST_IN_HEADLINE = 6
+_NEARLY_SETTLED = 0.1
+
+
 def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
     model, missed = figures.assumed.model, None
+    values = {
+        "error_bounds": figures.error.settled,
+        "typical_errors": figures.typical,
+        "peak_bounds": figures.peak,
+    }
     if isinstance(figures, ObserverFigures):
         headline, missed = _observer_headline(figures, model), figures.missed_in_a_row
         assumptions = [*_observer_assumes(figures, model)]
         conclusions = [*_observer_concludes(figures, model)]
+        values |= {
+            "produced_errors": figures.produced,
+            "likely_bounds": figures.likely,
+            "transient_bounds": figures.error.transient,
+            "missed_bounds": figures.with_misses if missed else None,
+        }
     else:
         first = "any" if figures.start is None else "a nearby"
         headline = f"the supervised estimate converges from {first} first estimate"
+        headline = "; ".join([headline, *_bounds_in_brief(figures, model)])
         assumptions = [*_supervisor_assumes(figures, model)]
         conclusions = [*_supervisor_concludes(figures, model)]
+        values["missed_bounds"] = figures.with_misses.settled if figures.with_misses else None
     ranged = any(side.is_finite for side in figures.assumed.box.values())
+    by_state: dict[str, Any] = {
+        key: dict(zip(model.states, row.tolist(), strict=False))
+        for key, row in values.items()
+        if row is not None
+    }
     return Claim(
         headline=headline,
         regional=ranged or figures.start is not None,
         assumptions=assumptions,
         conclusions=conclusions,
         decay_rate=figures.error.rate,
-        error_bounds=dict(zip(model.states, figures.error.settled.tolist(), strict=False)),
+        only_convergence=[*_too_wide(figures, model)],
         missed_in_a_row=missed,
         covers_rounding=figures.covers_rounding,
+        **by_state,
     )
+
+
+def _too_wide(figures: Figures, model: Model) -> dict[str, str]:
+    """The states whose bound says nothing new, with what it exceeds."""
+    found, rows = {}, (model.spec.states.items(), model.state_space.periods, figures.error.settled)
+    for (name, state), period, bound in zip(*rows, strict=False):
+        turn = period or (math.tau if state.unit == "rad" and not state.range else math.inf)
+        if any(ends and bound > ends[1] - ends[0] for ends in (state.range, state.bounds)):
+            found[name] = "its range"
+        elif bound > turn / 2:
+            found[name] = "half a turn"
+    return found
+
+
+def _bounds_in_brief(figures: ObserverFigures | SupervisorFigures, model: Model) -> Iterator[str]:
+    too_wide, useful, useless = _too_wide(figures, model), [], []
+    for i, (name, state) in enumerate(model.spec.states.items()):
+        bound = at_most(figures.error.settled[i], state.unit)
+        usual = "" if figures.typical is None else f" (typically {figures.typical[i]:.2g})"
+        if name in too_wide:
+            useless.append(f"{name}, whose bound of {bound}{usual} exceeds {too_wide[name]}")
+        else:
+            useful.append(f"{name} {bound}{usual}")
+    if useful:
+        yield f"the error ends within {_first_few(useful, ', ')}"
+    if useless:
+        yield f"only convergence is shown for {_first_few(useless, ', and ')}"
+
+
+def _first_few(entries: list[str], between: str) -> str:
+    more = len(entries) - _MOST_IN_HEADLINE
+    return between.join(entries[:_MOST_IN_HEADLINE]) + f" and {more} more" * (more > 0)
 
 
 def unknown_terms(model: Model, bounds: Floats) -> str:
@@ -41,6 +100,10 @@ def unknown_terms(model: Model, bounds: Floats) -> str:
 def _listed(model: Model, bounds: Floats, printed: Callable[[float, str], str] = at_most) -> str:
     pairs = zip(model.spec.states.items(), bounds, strict=False)
     return ", ".join(f"{name} {printed(bound, state.unit)}" for (name, state), bound in pairs)
+
+
+def _about(value: float, unit: str) -> str:
+    return f"{value:.3g} {unit}".rstrip()
 
 
 def _every_kind_assumes(figures: Figures, model: Model, step: str) -> Iterator[str]:
@@ -78,9 +141,22 @@ def _every_kind_assumes(figures: Figures, model: Model, step: str) -> Iterator[s
 def _settles(figures: Figures, model: Model, settled: Floats) -> str:
     turning = ", ".join(figures.assumed.periodic + figures.assumed.confined)
     modulo = f" Errors of {turning} count modulo whole turns." if turning else ""
+    usual = "These are worst cases; typical errors are far smaller."
+    if figures.typical is not None:
+        usual = (
+            "These are worst cases. The typical error, modelled as the root mean square under the"
+            f" spec's noise, is: {_listed(model, figures.typical, _about)}."
+        )
     return (
         f"With every sample on schedule, the error ends within: {_listed(model, settled)}.{modulo}"
-        " These are worst cases; typical errors are far smaller."
+        f" {usual}"
+    )
+
+
+def _peaks(figures: Figures, model: Model) -> str:
+    return (
+        f"From within {_listed(model, figures.first_error, at_least)}, the error on schedule never"
+        f" exceeds: {_listed(model, figures.peak)}."
     )
 
 
@@ -92,7 +168,12 @@ def _arithmetic(figures: Figures, model: Model) -> str:
             " errors of the maths kernels."
         )
     remedy = "No useful bound on it was found for these ranges"
-    if model.delayed:
+    if isinstance(figures, ObserverFigures) and figures.with_rounding is not None:
+        remedy = (
+            "It grows with the states. With it, and with that of the coefficients, the error"
+            f" anywhere in these wide ranges ends within: {_listed(model, figures.with_rounding)}"
+        )
+    elif model.delayed:
         remedy = "It has no bound in a model with delays"
     elif figures.without_range:
         remedy = f"To cover it, give a range to {', '.join(figures.without_range)}"
@@ -104,12 +185,13 @@ def _arithmetic(figures: Figures, model: Model) -> str:
 
 def _observer_headline(figures: ObserverFigures, model: Model) -> str:
     if figures.learning:
-        name = model.states[0]
-        first = at_most(figures.error.settled[0], model.spec.states[name].unit)
-        return f"the error is ultimately bounded ({name} within {first}), and so are the weights"
+        parts = ["the error is ultimately bounded, and so are the weights"]
+        return "; ".join([*parts, *_bounds_in_brief(figures, model), *_held(figures, model)])
     where = "" if figures.region is None else ", within a region"
     parts = [
         f"the error decays at {at_least(figures.error.rate)}/s or faster{where}",
+        *_bounds_in_brief(figures, model),
+        *_held(figures, model),
         f"{figures.missed_in_a_row} missed sample(s) in a row allowed",
     ]
     if loop := figures.controlled:
@@ -117,9 +199,25 @@ def _observer_headline(figures: ObserverFigures, model: Model) -> str:
     return "; ".join(parts)
 
 
+def _held(figures: ObserverFigures, model: Model) -> Iterator[str]:
+    """Where nothing bounds the gap between the differential equation and the observer's step."""
+    if figures.covers_rounding or figures.with_rounding is not None:
+        return
+    if not model.dynamics.flow.is_linear:
+        missing = ", ".join(figures.without_range)
+        remedy = f"give a range to {missing}" if missing else "narrow the ranges, or shorten dt"
+        remedy = "raise the states' noise_bound" if model.delayed else remedy
+        yield (
+            "this is for the model with its nonlinear terms held over each step (to cover the"
+            f" differential equation, {remedy})"
+        )
+
+
 def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
     assumed, step = figures.assumed, "the model's exact step"
-    if not figures.covers_rounding:
+    if figures.with_rounding is not None:
+        step += ", with its coefficients as stored,"
+    elif not figures.covers_rounding:
         held = "" if model.dynamics.flow.is_linear else ", which holds its nonlinear terms,"
         step = f"the stored discrete model's step{held}"
     yield from _every_kind_assumes(figures, model, step)
@@ -159,15 +257,31 @@ def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
 def _observer_concludes(figures: ObserverFigures, model: Model) -> Iterator[str]:
     error = figures.error
     yield _settles(figures, model, error.settled)
+    if figures.produced is not None:
+        yield (
+            "No true bound is below the errors that a search within the assumptions produced:"
+            f" {_listed(model, figures.produced, at_least)}."
+        )
+    if figures.likely is not None:
+        yield (
+            "If the noise is instead Gaussian and white, at the spec's levels, then in the end each"
+            f" of these is exceeded in a step with a probability of at most {RISK:g}:"
+            f" {_listed(model, figures.likely)}. That leaves out rounding, outliers, load steps"
+            " and missed samples."
+        )
+    excess = (error.transient / (_NEARLY_SETTLED * error.settled))[: len(model.states)]
+    settling = math.log(max(1.0, np.max(excess))) / error.rate
     yield (
         f"{'Any' if figures.start is None else 'The'} initial error dies out at least as fast as"
-        f" exp(-{at_least(error.rate)} t). From within {_listed(model, error.start, at_least)}, it"
-        f" adds at most that factor times: {_listed(model, error.transient)}."
+        f" exp(-{at_least(error.rate)} t). {_peaks(figures, model)} It is within"
+        f" {_NEARLY_SETTLED:.0%} of its final bounds after {at_most(settling, 's')} at the latest."
     )
-    yield (
-        "With samples missed as allowed, it still dies out, but at no stated rate. Both sets of"
-        f" bounds, without that factor, are then at most {at_most(figures.widening)} times as wide."
-    )
+    if figures.missed_in_a_row:
+        yield (
+            "With samples missed as allowed, it still dies out, but at no stated rate. The error"
+            f" then never exceeds {_listed(model, figures.peak_with_misses)}, and ends within:"
+            f" {_listed(model, figures.with_misses)}."
+        )
     yield _arithmetic(figures, model)
     if figures.region is not None:
         yield (
@@ -238,6 +352,7 @@ def _supervisor_concludes(figures: SupervisorFigures, model: Model) -> Iterator[
         " sample is missed."
     )
     yield _settles(figures, model, figures.error.settled)
+    yield _peaks(figures, model)
     if lossy := figures.with_misses:
         yield (
             "With missed samples, while TOO_MANY_MISSED stays clear, the rate is"

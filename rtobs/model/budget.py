@@ -9,3 +9,5 @@ class Budget(Record):
     ram_bytes: Count | None = None
     error: dict[str, Positive] = {}
     """The largest root-mean-square error of each named state, in its unit."""
+    error_bounds: dict[str, Positive] = {}
+    """The largest certified bound on each named state's error, in its unit."""

@@ -22,6 +22,7 @@ _SHARES_OF_DECAY = (1.0, 0.6, 0.35, 0.2, 0.07, 0.01)
 # The solver goes first up to the first sizes, and is the second resort up to the others.
 _FEW_STEPS, _FEW_STATES, _MOST_STEPS = 20, 16, 200
 _REUSE_MAY_COST = 1.5
+_SPREAD_MARGIN = 0.002
 _ROOM = 1e6  # A channel or an input with no effect would otherwise let its variable run away.
 
 
@@ -58,15 +59,30 @@ def find_cycle(
         found = cycle_by_recursion(steps, growth, evenly)
         if found or len(steps) > _MOST_STEPS:
             return found
-    n, inputs, variables = steps[0].states, steps[0].inputs, Unknowns()
+    inputs = steps[0].inputs
     # With these sizes, the inputs' multipliers can sum to 1 - growth, so that V settles at 1.
     input_size = np.sqrt((inputs.stop - inputs.start) / (1 - growth))
     roots = _typical_roots(steps, growth, input_size)
+    return _solved_cycle(steps, growth, roots, input_size, tight, shared=True)
+
+
+def _solved_cycle(
+    steps: Sequence[Step],
+    growth: float,
+    roots: Sequence[Floats],
+    input_size: float,
+    tight: bool,
+    shared: bool,
+) -> tuple[list[Floats], list[StepProof]] | None:
+    """The inputs' scaled multipliers are at most 1: on average if `shared`, or else each."""
+    n, inputs, variables = steps[0].states, steps[0].inputs, Unknowns()
     spreads = [variables.symmetric(n) for _ in steps]
     sectors = [variables.vector(len(step.low)) for step in steps]
     guess = np.ones(variables.size)
     shares = variables.vector(inputs.stop - inputs.start)
-    quiet, driven, scales = [], [_harmonic(shares, len(shares))], []
+    each = np.eye(len(shares))
+    least = inequality((1.0, each, shares), constant=-each)
+    quiet, driven, scales = [], [_harmonic(shares, len(shares)) if shared else least], []
     cost = np.zeros(variables.size)
     for k, step in enumerate(steps):
         rows, scale = _scaled(step, roots[k - 1], roots[k], np.full(len(shares), input_size))
@@ -94,6 +110,23 @@ def find_cycle(
         for step, scale, own in zip(steps, scales, sectors, strict=True)
     ]
     return [(matrix + matrix.T) / 2 for matrix in matrices], proofs
+
+
+def find_spreads(steps: Sequence[Step]) -> tuple[list[Floats], list[StepProof]] | None:
+    """As `find_cycle`, but for V+ <= V + |inputs|^2, with the least diagonal of P's inverse."""
+    n, ones = steps[0].states, np.ones(steps[0].inputs.stop - steps[0].inputs.start)
+    decay = slowest_decay(steps)
+    if not decay > 1e-9:
+        return None
+    roots = _typical_roots(steps, math.exp(-_SPREAD_MARGIN * min(decay, 1)), 1 + _SPREAD_MARGIN)
+    if not len(steps[0].low):
+        inverses = [np.linalg.inv(root) for root in roots]
+        matrices = [inverse.T @ inverse for inverse in inverses]
+        proofs = [StepProof(growth=1.0, sectors=ones[:0], inputs=ones)] * len(steps)
+        return [(matrix + matrix.T) / 2 for matrix in matrices], proofs
+    if len(steps) > _FEW_STEPS or n > _FEW_STATES:
+        return None
+    return _solved_cycle(steps, 1.0, roots, 1.0, True, shared=False)
 
 
 def find_growths(step: Step, matrices: Sequence[Floats], level: float) -> list[StepProof] | None:

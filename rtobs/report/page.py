@@ -94,7 +94,8 @@ class Page:
 def certificate_check(claim: Claim | None) -> Check:
     if claim is None:
         return Check("Certificate", Outcome.NOT_JUDGED, "not certified")
-    return Check("Certificate", Outcome.PASSED, claim.headline)
+    outcome = Outcome.WARNING if claim.only_convergence else Outcome.PASSED
+    return Check("Certificate", outcome, claim.headline)
 
 
 def certificate_section(claim: Claim | None) -> Section:

@@ -52,6 +52,13 @@ class StartUp(Record):
         return Network(output=np.pad(self.first, (0, filters))), Network(output=self.gain)
 
 
+class Spread(Record):
+    """One step of the cycle under Gaussian noise of unit variance, with its own P."""
+
+    matrix: Numbers
+    proof: StepProof
+
+
 class Certificate(Record):
     by_size: StrictBool
     kinks: StrictBool = False
@@ -69,3 +76,4 @@ class Certificate(Record):
     missed_in_a_row: Annotated[Count, Field(le=MOST_MISSED)] = 0
     alarm: Alarm | None = None
     start: StartUp | None = None
+    likely: list[Spread] | None = None

@@ -15,6 +15,8 @@ from rtobs.certificates.claim import at_least, at_most
 from rtobs.certificates.sectors import offset
 from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named, supporting_kind
 from rtobs.estimators.observer.baselines import GIVEN_KINDS, given_baselines
+from rtobs.estimators.observer.budgeted import keeping_bounds, within_bounds
+from rtobs.estimators.observer.gaussian import find_likely
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, certify_locally
 from rtobs.estimators.observer.continuous import paper_proofs
@@ -251,9 +253,14 @@ def design_observer(
     controlled = bool(model.spec.controller and model.spec.controller.kind == "network")
     if controlled:
         regulator(model)
-    designer = ObserverDesigner(model, logs)
-    outcome = designer.neural(settings, fits) if settings else designer.luenberger()
+    designer, allowed = ObserverDesigner(model, logs), keeping_bounds(model, fits)
+    outcome = designer.neural(settings, allowed) if settings else designer.luenberger()
+    # A network that the spec prescribes is never traded for a gain.
+    if not settings or (settings.form == "filtered" and not (settings.hidden or settings.network)):
+        outcome = within_bounds(model, outcome)
     observer, baselines, notes = outcome.estimator, outcome.baselines, outcome.notes
+    likely = find_likely(observer.guarantee(model))
+    observer = observer.changed(certificate=observer.certificate.changed(likely=likely))
     if settings and settings.form != "filtered":
         with progress("Finding the largest certified step"):
             observer = observer.changed(paper=paper_proofs(model, observer.network))

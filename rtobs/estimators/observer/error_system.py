@@ -18,6 +18,7 @@ from rtobs.base.records import Numbers, Record
 from rtobs.certificates.loop import Matrix, NetworkLoop, Signals, stack
 from rtobs.estimators.observer.plant import ObservedPlant, Part
 from rtobs.networks.network import Network
+from rtobs.proofs.dissipation import Step
 
 
 class NoiseBudget(Record):
@@ -82,3 +83,12 @@ def _through(z: Signals, part: Part, error: Any) -> Any:
             difference = low @ (arguments - shares) + high @ shares
         total = total + part.stored.of_terms[:, [column]] @ difference
     return total
+
+
+def noise_columns(plant: ObservedPlant, step: Step) -> tuple[slice, slice]:
+    """Where d and v stand in z. Each follows the terms of its part that are bounded by size."""
+    model, parts = plant.model, (plant.change, plant.sensing)
+    before, between = (sum(t.slopes is None for t in part.channels.values()) for part in parts)
+    process = step.inputs.start + before
+    sensors = process + model.state_space.error_size + between
+    return slice(process, sensors - between), slice(sensors, sensors + len(model.sensors))

@@ -25,7 +25,6 @@ from numpy.typing import NDArray
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.base.records import require_shape
-from rtobs.certificates.figures import ObserverFigures, Transient
 from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Alarm, Certificate
 from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
@@ -33,7 +32,7 @@ from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.networks.network import Network
-from rtobs.proofs.dissipation import StepProof, largest_values
+from rtobs.proofs.dissipation import Step, StepProof, largest_values
 from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
 from rtobs.proofs.rounding import SLACK
 
@@ -114,27 +113,6 @@ class Guarantee:
         same = stored and all(np.allclose(due_alarm[key], value, 1e-6, 0) for key, value in stored)
         require(bool(same), "its status flags do not match its bounds")
 
-    def figures(self) -> ObserverFigures:
-        plant, stored, sensing = self.plant, self.certificate, self.plant.sensing
-        is_local, start = stored.reach is not None, stored.initial_error
-        covers_rounding = stored.rounding is not None
-        settled, transient = self.errors(self.settled), self.errors(self.initial)
-        return ObserverFigures(
-            plant.assumed,
-            stored.process_bound,
-            start if plant.assumed.has_periodic_sensor or covers_rounding or is_local else None,
-            covers_rounding,
-            plant.without_range,
-            Transient(self.decay_rate, settled, start, transient),
-            stored.missed_in_a_row,
-            stored.penalty,
-            widening=math.sqrt(LEVEL_OVER_SETTLED * self.debt_factor),
-            largest=plant.largest,
-            rounds_sensors=not np.array_equal(sensing.exact.of_state, sensing.stored.of_state)
-            or not np.array_equal(sensing.exact.of_terms, sensing.stored.of_terms),
-            region=self.errors(self.peak) if is_local else None,
-        )
-
     @cached_property
     def settled(self) -> float:
         proofs = (phase.regular for phase in self.phases)
@@ -169,9 +147,24 @@ class Guarantee:
     @cached_property
     def initial(self) -> float:
         """V after the first correction."""
+        return SLACK * max(float(e @ abs(self.phases[0].matrix) @ e) for e in self._first_boxes)
+
+    @property
+    def first_errors(self) -> Floats:
+        """The largest errors after the first correction."""
+        return np.asarray(np.max(self._first_boxes, axis=0))
+
+    @cached_property
+    def _first_boxes(self) -> list[Floats]:
         firsts = [self._first, *(self._system(None, each, False) for each in self.stand_ins[:1])]
-        errors = (self._in_first_step(first.step.following, first) for first in firsts)
-        return SLACK * max(float(e @ abs(self.phases[0].matrix) @ e) for e in errors)
+        return [self._in_first_step(first.step.following, first) for first in firsts]
+
+    def exact_steps(self, bounds: NoiseBudget | None = None) -> list[Step]:
+        """The regular steps of the cycle. Equal ones are the same object."""
+        patterns, phases = np.unique(self.plant.cycle, axis=0, return_inverse=True)
+        given = self.plant, self.network, bounds or self.bounds
+        steps = [error_system(*given, due, Exact, True, self.certificate.reach) for due in patterns]
+        return [steps[pattern].step for pattern in phases]
 
     @property
     def peak(self) -> float:
@@ -179,11 +172,11 @@ class Guarantee:
 
     def errors(self, level: float) -> Floats:
         """The largest error in each state, filter states included, while V <= level."""
-        return self._on_ellipsoid(level)(Exact(np.eye(self.size)))
+        return self.on_ellipsoid(level)(Exact(np.eye(self.size)))
 
     @cached_property
     def peaks(self) -> Peaks:
-        later, first, limit = self._any_samples, self._first, self._on_ellipsoid(self.peak)
+        later, first, limit = self._any_samples, self._first, self.on_ellipsoid(self.peak)
         pairs = (later.predicted, first.predicted), (later.innovations, first.innovations)
         predicted, innovations = (
             np.maximum(largest_values(later.step, rows, limit), self._in_first_step(at_first))
@@ -201,7 +194,7 @@ class Guarantee:
         """How far each neuron's argument can move from rest, after the first step."""
         step = self._any_samples.step
         own = np.eye(len(step.low))[len(step.low) - sum(self.network.widths) :]
-        return largest_values(step, own @ step.arguments, self._on_ellipsoid(self.peak))
+        return largest_values(step, own @ step.arguments, self.on_ellipsoid(self.peak))
 
     @property
     def neurons_stay_in_reach(self) -> bool:
@@ -227,7 +220,7 @@ class Guarantee:
     def alarm(self) -> Alarm:
         # An innovation's bound is affine in sqrt(V), so its ratio at the floor holds above it too.
         floor, system = math.sqrt(LEVEL_OVER_SETTLED * self.settled), self._any_samples
-        limits = largest_values(system.step, system.innovations, self._on_ellipsoid(floor**2))
+        limits = largest_values(system.step, system.innovations, self.on_ellipsoid(floor**2))
         first = self._in_first_step(self._first.innovations)
         decay = math.exp(-self.repayment / 2)
         start = max(floor, math.sqrt(self.initial) / decay, floor * max(first / limits))
@@ -260,7 +253,7 @@ class Guarantee:
             (first or self._first).step, rows, lambda part: abs(part.floats()) @ box
         )
 
-    def _on_ellipsoid(self, level: float) -> Callable[[Exact], Floats]:
+    def on_ellipsoid(self, level: float) -> Callable[[Exact], Floats]:
         def largest(rows: Exact) -> Floats:
             squares = np.max([(rows @ y).row_products(rows) for y in self._inverses], axis=0)
             return np.array([root_up(SLACK * level * square) for square in squares])

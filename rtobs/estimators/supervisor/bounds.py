@@ -17,6 +17,7 @@ from rtobs.estimators.supervisor.slopes import UP
 from rtobs.estimators.supervisor.stored import Misses
 
 _BOX_STAGES = 3000
+_MOST_DEBTS = 2000
 _UNDERFLOW = 1e-300
 
 
@@ -77,7 +78,7 @@ class Recursion:
     def bounds(self, start: Floats | None = None) -> ErrorBounds:
         """In the limit; or at every step, if the first error is within `start`."""
         stages = self.stages
-        start = np.zeros(self.plant.size) if start is None else start
+        always, start = start is not None, np.zeros(self.plant.size) if start is None else start
         levels = [
             max(self.offset / (1 - self.factor), float(start @ stages[0].weight @ start)) * UP
         ]
@@ -85,21 +86,40 @@ class Recursion:
             levels.append((levels[-1] * factor + offset) * UP)
         radii = np.sqrt(levels) * self._debt_factor() * UP
         boxes = [radius * stage.error_sizes for radius, stage in zip(radii, stages, strict=True)]
-        for _ in range(0 if self.misses else max(2, _BOX_STAGES // len(stages))):
-            first = boxes[0]
-            for index, stage in enumerate(stages[:-1], 1):
-                boxes[index] = np.minimum(boxes[index], self._through(stage, boxes[index - 1]))
-            boxes[0] = np.minimum(first, np.maximum(self._through(stages[-1], boxes[-1]), start))
-            if (boxes[0] > 0.9999 * first).all():
-                break
-        return self._collect(radii, boxes)
+        debts = 1 + (self.misses.limit if self.misses else 0)
+        if debts <= _MOST_DEBTS:
+            boxes = self._cut_down([np.tile(box, (debts, 1)) for box in boxes], start)
+        return self._collect(radii, boxes, always)
 
-    def _collect(self, radii: Floats, boxes: list[Floats]) -> ErrorBounds:
+    def _cut_down(self, tables: list[Floats], start: Floats) -> list[Floats]:
+        """Each table has a box for each debt before its stage. Every sweep leaves them true."""
+        stages = self.stages
+        for _ in range(max(2, _BOX_STAGES // len(stages))):
+            first = tables[0]
+            for index, stage in enumerate(stages[:-1], 1):
+                tables[index] = np.minimum(tables[index], self._after(stage, tables[index - 1]))
+            tables[0] = np.minimum(first, np.maximum(self._after(stages[-1], tables[-1]), start))
+            if (tables[0] >= 0.9999 * first).all():
+                break
+        return [table.max(axis=0) for table in tables]
+
+    def _after(self, stage: ProvedStage, table: Floats) -> Floats:
+        """A prediction repays 1. A miss leaves the error as it is, and adds its sensor's cost."""
+        moved = self._through(stage, table)
+        if self.misses and stage.sensor is None:
+            return np.vstack([moved[:2].max(axis=0), moved[2:], np.zeros_like(moved[0])])
+        if self.misses and stage.sensor is not None:
+            cost = self.misses.costs[stage.sensor]
+            moved[cost:] = np.maximum(moved[cost:], table[:-cost])
+        return moved
+
+    def _collect(self, radii: Floats, boxes: list[Floats], always: bool) -> ErrorBounds:
         plant, step = self.plant, self.stages[-1]
         settled = [box for box, s in zip(boxes, self.stages, strict=True) if s.sensor is None]
         error, anywhere = np.max(settled, axis=0), np.max(boxes, axis=0)
         for _ in range(plant.lag):
-            error = self._through(step, error)
+            # In a run's first steps the observer is not yet that far behind.
+            error = np.maximum(self._through(step, error), error if always else 0)
             anywhere = np.maximum(anywhere, self._through(step, anywhere))
         innovation, heard = np.zeros((2, len(plant.model.sensors)))
         for stage, radius, box in zip(self.stages, radii, boxes, strict=True):
@@ -119,7 +139,7 @@ class Recursion:
         return ErrorBounds(decay, error, anywhere, innovation, np.maximum(heard, innovation))
 
     def _through(self, stage: ProvedStage, box: Floats) -> Floats:
-        moved = stage.passing @ box + stage.entering @ self.rounding.noise(stage)
+        moved = box @ stage.passing.T + stage.entering @ self.rounding.noise(stage)
         return np.asarray((moved + self.rounding.added(stage)) * UP)
 
     def _affine(self, stage: ProvedStage, after: ProvedStage, share: float) -> tuple[float, float]:

@@ -11,6 +11,7 @@ from scipy.linalg import eigh
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.floats import Floats
+from rtobs.certificates.budget import budgeted_bounds
 from rtobs.codegen.graph import symbols_in
 from rtobs.estimators.supervisor.guarantee import SupervisorGuarantee, guarantee
 from rtobs.estimators.supervisor.multipliers import Equation
@@ -18,6 +19,7 @@ from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import Jacobians, ProvedStage, enclose_jacobians, prove
 from rtobs.estimators.supervisor.slopes import Slopes
 from rtobs.estimators.supervisor.stored import (
+    Cap,
     Channel,
     Misses,
     StageNumbers,
@@ -40,6 +42,8 @@ _REACH_STDS_BEFORE_A_SAMPLE = 1.25
 # Outliers in a row add up in the observer, while the level only shows the largest step.
 _OUTLIERS_IN_A_ROW = 2.5
 _ALARM_HEADROOM = 1.1
+# So noise within its bounds can take the estimate 8.4 standard deviations from the observer.
+_USUAL_CAP, _LEAST_CAP = 2.8, 1.0
 _REPAYING_SHARE = 0.75
 _GROWTH_FROM_MISSES = 1e4
 _LEVEL_KEPT_BETWEEN_SAMPLES = 0.85
@@ -91,7 +95,8 @@ def design_numbers(model: Model) -> SupervisorNumbers:
     )
     proved = prove(numbers, plant, jacobians)
     strict = guarantee(numbers, plant, proved)
-    numbers = numbers.changed(alarm=_alarm(plant, proved, strict))
+    tube = numbers.tube.changed(cap=_cap(plant, numbers.tube, strict))
+    numbers = numbers.changed(alarm=_alarm(plant, proved, strict), tube=tube)
     return _allowing_misses(numbers, plant, proved, strict)
 
 
@@ -155,6 +160,17 @@ def _tube(
         memory=min(max(solution.contraction**0.5, between), 1 - 2**-20),
         first_level=max(1.0, float((NOISE_BOUND_STDS * model.noise.initial_std / reach).max())),
     )
+
+
+def _cap(plant: SupervisedPlant, tube: Tube, strict: SupervisorGuarantee) -> Cap | None:
+    """A robust loss needs room to ignore any outlier, so only a budget caps its level."""
+    spec, observer = plant.model.spec, strict.on_schedule.observer
+    robust = any(sensor.loss == "huber" for sensor in spec.sensors.values())
+    room = (0.999 * budgeted_bounds(plant.model) - observer.error) / tube.reach
+    level = min(math.inf if robust else _USUAL_CAP, max(_LEAST_CAP, float(room.min())))
+    limits = (_ALARM_HEADROOM * observer.heard).tolist()
+    worthwhile = level < max(observer.heard / tube.innovation_scale) and max(limits) < plant.absurd
+    return Cap(level=level, innovations=limits) if worthwhile else None
 
 
 def _alarm(

@@ -12,6 +12,7 @@ from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.roundoff import first_rounding, rounding_within, state_sides
 from rtobs.estimators.supervisor.slopes import UP
 from rtobs.estimators.supervisor.stored import Misses, SupervisorNumbers, Tube
+from rtobs.model.noise import NOISE_BOUND_STDS
 
 _STARTS = (16, 12, 8, 6, 5, 4, 3, 2, 1.5, 1, 0.5, 0.2, 0.1, 0.01, 0.001)
 _HEADROOM = 2.0
@@ -34,6 +35,9 @@ class SupervisorGuarantee:
     start: Floats | None
     """The largest first error, where the certificate is regional."""
     covers_rounding: bool
+    first_error: Floats
+    peak: Floats
+    """Of the supervised estimate on schedule, from a first error within `first_error`."""
 
 
 def guarantee(
@@ -50,7 +54,8 @@ def guarantee(
 def _require_ordinary_sizes(tube: Tube, plant: SupervisedPlant) -> None:
     """An infinite level never fades, and an infinite radius holds nothing."""
     inverses = (1 / scale for scale in tube.innovation_scale)
-    if max(tube.first_level, *tube.reach, *tube.innovation_scale, *inverses) > plant.absurd:
+    capping = (tube.cap.level, *tube.cap.innovations) if tube.cap else ()
+    if max(tube.first_level, *capping, *tube.reach, *tube.innovation_scale, *inverses) > plant.absurd:
         raise CheckFailed(
             "The certificate is not valid: a number of the supervisor's tube is too large or too"
             f" small for {plant.model.precision.name}."
@@ -72,9 +77,16 @@ class _Analysis:
             self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes, misses)
             for misses in (None, self.misses)
         )
-        return SupervisorGuarantee(
-            on_schedule, with_misses if self.misses else None, start, sizes is not None
-        )
+        first = self._first_error(start)
+        begun = first + (0 if sizes is None else first_rounding(plant))
+        early = Recursion(plant, self.stages, rounding, None).bounds(begun)
+        peak = self._outcome(early, sizes, None, self.numbers.tube.first_level).error
+        lossy = with_misses if self.misses else None
+        return SupervisorGuarantee(on_schedule, lossy, start, sizes is not None, first, peak)
+
+    def _first_error(self, largest: Floats | None) -> Floats:
+        usual = NOISE_BOUND_STDS * self.plant.model.noise.initial_std
+        return usual if largest is None else np.minimum(usual, largest)
 
     def _always(self, rounding: Rounding, start: Floats) -> ErrorBounds:
         return Recursion(self.plant, self.stages, rounding, self.misses).bounds(start)
@@ -123,12 +135,16 @@ class _Analysis:
         return (rounding, sizes) if holds else None
 
     def _outcome(
-        self, observer: ErrorBounds, sizes: Floats | None, misses: Misses | None
+        self, observer: ErrorBounds, sizes: Floats | None, misses: Misses | None, least: float = 0
     ) -> LimitBounds:
         model, tube = self.plant.model, self.numbers.tube
         unit = model.precision.roundoff
+        levels = observer.heard / tube.innovation_scale
+        if cap := tube.cap:
+            ordinary = observer.heard * (1 + 16 * unit) < cap.innovations
+            levels = np.where(ordinary, np.minimum(levels, cap.level), levels)
         # Among subnormal numbers the level may stop fading.
-        level = (observer.heard / tube.innovation_scale).max() + model.precision.smallest_normal
+        level = max(least, levels.max()) + model.precision.smallest_normal
         if misses:
             level *= 1 + misses.widening * misses.limit
         error = observer.error + np.array(tube.reach) * level * (1 + 16 * unit)

@@ -180,9 +180,14 @@ class PeriodicObserver:
         return as_expr(self.model.sensor_space.nearest(j, sample - expected))
 
     def _hear(self, j: int, innovation: Expr) -> None:
-        size = abs(innovation) / self.numbers.tube.innovation_scale[j]
+        tube = self.numbers.tube
+        size = abs(innovation) / tube.innovation_scale[j]
         with self.program.when(size > self.level.get()):
-            self.level.set(ops.minimum(size, self.frame.absurd))
+            most = as_expr(self.frame.absurd)
+            if cap := tube.cap:
+                ordinary = abs(innovation) < cap.innovations[j]
+                most = ops.select(ordinary, ops.maximum(self.level.get(), cap.level), most)
+            self.level.set(ops.minimum(size, most))
 
     def _next(self, z: Exprs, u: Exprs) -> Exprs:
         def change(x: Exprs) -> Exprs:

@@ -22,6 +22,7 @@ MOST_STATES = 24
 MOST_STAGES = 2500
 MOST_STEP_OPERATIONS = 20_000
 LONGEST_DELAY_STEPS = 256
+_WIDE = 1000
 
 
 class Stage(NamedTuple):
@@ -103,6 +104,8 @@ class SupervisedPlant:
         model = self.model
         # A state without noise still gets some room, or rounding would be its whole error.
         sizes = np.nan_to_num([self.box[x].magnitude for x in model.x], posinf=0)
+        # A very wide range must not pass for a disturbance. Its rounding then goes uncovered.
+        sizes = np.minimum(sizes, _WIDE * (abs(model.initial) + model.state_space.scale))
         room = np.maximum(1e-6 * model.noise.initial_std, 16 * model.precision.roundoff * sizes)
         least = 1e-9 * model.state_space.scale
         return disturbance_bound(model, np.where(room > 0, room, least), linear_part=True)

@@ -45,6 +45,13 @@ class Misses(Record):
         return 1 / max(self.costs)
 
 
+class Cap(Record):
+    """An innovation within its sensor's entry raises the level to no more than `level`."""
+
+    level: Positive
+    innovations: list[Positive]
+
+
 class Tube(Record):
     """The estimate stays within `reach` times a level of the observer's.
 
@@ -55,6 +62,7 @@ class Tube(Record):
     innovation_scale: list[Positive]
     memory: Share
     first_level: Positive
+    cap: Cap | None = None
 
 
 class SupervisorAlarm(Record):
@@ -84,6 +92,8 @@ class SupervisorNumbers(Record):
         _require_count("misses.costs", self.misses.costs, sensors)
         _require_count("leash.reach", self.tube.reach, size)
         _require_count("leash.innovation_scale", self.tube.innovation_scale, sensors)
+        if self.tube.cap:
+            _require_count("leash.cap.innovations", self.tube.cap.innovations, sensors)
         _require_count("alarm.innovations", self.alarm.innovations, sensors)
         for channel, height in [(self.step, size), *((channel, 1) for channel in self.sensors)]:
             channel.slopes.require_fits(height, size)

@@ -19,6 +19,7 @@ from rtobs.estimators.supervisor.observer import PeriodicObserver
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import enclose_jacobians, prove
 from rtobs.estimators.supervisor.stored import SupervisorNumbers
+from rtobs.estimators.supervisor.typical import typical_error
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
@@ -55,6 +56,9 @@ class Supervisor(SupervisorNumbers):
             proved.start,
             proved.covers_rounding,
             plant.without_range,
+            proved.first_error,
+            proved.peak,
+            typical_error(self, plant),
             decay(proved.on_schedule),
             decay(proved.with_misses) if proved.with_misses else None,
             self.misses.costs,

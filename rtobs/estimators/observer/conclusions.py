@@ -1,0 +1,79 @@
+"""The figures that follow from an observer's checked certificate."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rtobs.base.floats import Floats
+from rtobs.certificates.figures import ObserverFigures, Transient
+from rtobs.estimators.observer.error_system import NoiseBudget
+from rtobs.estimators.observer.gaussian import gaussian_steps, likely_bounds, typical_error
+from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
+from rtobs.estimators.observer.produced import produced_errors
+from rtobs.estimators.observer.rounding_budget import holding_error
+from rtobs.estimators.observer.tight import tight_bounds
+from rtobs.proofs.rounding import SLACK
+
+_ROUNDING_MAY_WIDEN = 1.5
+_RESOLVED_ROUNDOFFS = 1000
+
+
+class WorstCase(NamedTuple):
+    settled: Floats
+    transient: Floats
+    reach: Floats | None = None
+    with_rounding: Floats | None = None
+
+
+def worst_case(proved: Guarantee) -> WorstCase:
+    """Rounding is stated apart where only the far ends of wide ranges make it matter."""
+    plant, model, stored = proved.plant, proved.plant.model, proved.certificate
+    if model.delayed:  # Some inputs of a step are then past errors, which no number bounds.
+        return WorstCase(proved.errors(proved.settled), proved.errors(proved.initial))
+    whole = WorstCase(*tight_bounds(proved, proved.exact_steps()))
+    if stored.rounding is None:
+        return whole
+    # This is within the allowance, which has been checked, so the ellipsoid holds for it too.
+    held = NoiseBudget(
+        process=np.minimum(SLACK * holding_error(plant), stored.rounding.process),
+        sensor=0 * stored.rounding.sensor,
+        output=0 * stored.rounding.output,
+    )
+    steps = proved.exact_steps(total_bounds(plant, proved.network, stored.process_bound, held))
+    exact, n = WorstCase(*tight_bounds(proved, steps), whole.settled), len(model.states)
+    usual = abs(model.initial) + model.state_space.scale
+    resolved = exact.settled[:n] > _RESOLVED_ROUNDOFFS * model.precision.roundoff * usual
+    widened = whole.settled[:n] > _ROUNDING_MAY_WIDEN * exact.settled[:n]
+    return exact if widened.any() and resolved[widened].all() else whole
+
+
+def figures_of(proved: Guarantee) -> ObserverFigures:
+    plant, stored, sensing = proved.plant, proved.certificate, proved.plant.sensing
+    is_local, start, worst = stored.reach is not None, stored.initial_error, worst_case(proved)
+    ranged, known = stored.rounding is not None, not (plant.model.delayed or plant.unknown.any())
+    steps, largest = gaussian_steps(proved), proved.errors(max(proved.initial, proved.settled))
+    widening = SLACK * math.sqrt(LEVEL_OVER_SETTLED * proved.debt_factor)
+    produced = None if worst.reach is None or not known else produced_errors(proved, worst.reach)
+    return ObserverFigures(
+        plant.assumed,
+        stored.process_bound,
+        start if plant.assumed.has_periodic_sensor or ranged or is_local else None,
+        ranged and worst.with_rounding is None,
+        plant.without_range,
+        first_error=start,
+        peak=np.minimum(largest, SLACK * (worst.settled + worst.transient)),
+        typical=typical_error(proved, steps) if known else None,
+        error=Transient(proved.decay_rate, worst.settled, start, worst.transient),
+        missed_in_a_row=stored.missed_in_a_row,
+        penalty=stored.penalty,
+        with_misses=widening * proved.errors(proved.settled),
+        peak_with_misses=proved.errors(proved.peak),
+        produced=produced,
+        likely=likely_bounds(proved, steps),
+        with_rounding=worst.with_rounding,
+        largest=plant.largest,
+        rounds_sensors=not np.array_equal(sensing.exact.of_state, sensing.stored.of_state)
+        or not np.array_equal(sensing.exact.of_terms, sensing.stored.of_terms),
+        region=proved.errors(proved.peak) if is_local else None,
+    )
