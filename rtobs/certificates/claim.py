@@ -4,7 +4,6 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 from rtobs.base.records import Record
 
-
 RISK = 1e-9
 
 
@@ -33,6 +32,10 @@ class Claim(Record):
     """The error is at most error_bounds + exp(-decay_rate t) times these."""
     missed_bounds: dict[str, float] = {}
     """As `error_bounds`, with samples missed as allowed."""
+    disturbance_bounds: dict[str, float] = {}
+    """How far the truth is assumed to stray from the model in a step."""
+    holds_terms: bool = False
+    """Whether that model holds its nonlinear terms over the step, unlike the spec's equations."""
     missed_in_a_row: int | None = None
     covers_rounding: bool | None = None
 

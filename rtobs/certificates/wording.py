@@ -12,7 +12,6 @@ from rtobs.certificates.figures import Figures, ObserverFigures, SupervisorFigur
 from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
-
 _MOST_IN_HEADLINE = 6
 _NEARLY_SETTLED = 0.1
 
@@ -23,6 +22,7 @@ def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
         "error_bounds": figures.error.settled,
         "typical_errors": figures.typical,
         "peak_bounds": figures.peak,
+        "disturbance_bounds": figures.disturbance,
     }
     if isinstance(figures, ObserverFigures):
         headline, missed = _observer_headline(figures, model), figures.missed_in_a_row
@@ -56,6 +56,7 @@ def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
         only_convergence=[*_too_wide(figures, model)],
         missed_in_a_row=missed,
         covers_rounding=figures.covers_rounding,
+        holds_terms=isinstance(figures, ObserverFigures) and any(_held(figures, model)),
         **by_state,
     )
 

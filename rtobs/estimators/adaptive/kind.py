@@ -18,6 +18,7 @@ from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.adaptive.steps import AdaptiveSteps
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.conclusions import figures_of
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.saving import identity_of
 from rtobs.identification.control import INTEGRATOR
@@ -62,7 +63,7 @@ class Adaptive(Estimator):
         guarantee = DelayedGuarantee(plant, Network(output=self.gain), self.certificate)
         guarantee.check()
         learning = Learning(self.unknown, WEIGHT_BOUND, plant.longest_delay * model.dt)
-        return claim(replace(guarantee.figures(), learning=learning))
+        return claim(replace(figures_of(guarantee), learning=learning))
 
     def steps(self, frame: Frame) -> Steps:
         model, plant = frame.model, self._plant(frame.model)

@@ -16,13 +16,13 @@ from rtobs.certificates.sectors import offset
 from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named, supporting_kind
 from rtobs.estimators.observer.baselines import GIVEN_KINDS, given_baselines
 from rtobs.estimators.observer.budgeted import keeping_bounds, within_bounds
-from rtobs.estimators.observer.gaussian import find_likely
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, certify_locally
 from rtobs.estimators.observer.continuous import paper_proofs
 from rtobs.estimators.observer.controller.training import design_controller, regulator
 from rtobs.estimators.observer.data import can_train_on
 from rtobs.estimators.observer.forms import layout, own_network
+from rtobs.estimators.observer.gaussian import find_likely
 from rtobs.estimators.observer.kinds import Observer, observer_of
 from rtobs.estimators.observer.linear_gain import (
     certified_gain,

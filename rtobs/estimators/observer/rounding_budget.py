@@ -46,7 +46,7 @@ def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Noi
     estimates = np.r_[spans, np.zeros(len(peaks.corrected) - n)] + peaks.corrected + peaks.predicted
     with np.errstate(all="ignore"):
         change, process = _part_error(plant, plant.change, estimates[:n], model.dynamics.held[1])
-        process += slip * (estimates[:n] + change) + _holding_error(plant)
+        process += slip * (estimates[:n] + change) + holding_error(plant)
         expected, sensor = _part_error(plant, plant.sensing, estimates[:n], 0.0)
         sensor += slip * (2 * expected + peaks.innovations + model.sensor_space.periods)
         update, output = _network_error(
@@ -95,7 +95,7 @@ def _term_error(term: Term, estimates: Floats, precision: Precision) -> tuple[fl
     return size, error + 2 * steepness @ slips + operations * precision.roundoff * size
 
 
-def _holding_error(plant: ObservedPlant) -> Floats:
+def holding_error(plant: ObservedPlant) -> Floats:
     """Between the true flow and the one in which nonlinear terms keep their first value."""
     dynamics, flow = plant.model.dynamics, plant.model.dynamics.flow
     if flow.is_linear:
