@@ -107,10 +107,8 @@ class Cycle:
             products[span + 1 : span + 1 + count] = products[span] @ products[1 : 1 + count]
             span *= 2
         lam = (rows[..., :n] + rows[..., w] @ gain @ seen) @ products
-        weights = np.concatenate(
-            [rows[None, ..., w], lam[:-1] @ self.following[..., w][phases[1:]]]
-        )
-        return lam, weights @ gain[phases]
+        carried = lam[:-1] @ self.following[..., w][phases[1:]]
+        return lam, np.concatenate([rows[None, ..., w], carried]) @ gain[phases]
 
     def forms(self, lam: Floats, mu: Floats) -> Floats:
         """t: the row, or the last lambda times F, plus mu X."""

@@ -143,6 +143,47 @@ def test_the_claim_holds_an_estimate_at_the_edge_of_its_tube(term):
     assert claim.decay_rate <= -math.log(case.supervisor.tube.memory) / DT
 
 
+def test_only_an_innovation_beyond_the_assumptions_lifts_the_level_past_its_cap():
+    case = Case("0.9 * x", d=1, doubt=0.25)
+    tube, compiled, state = case.supervisor.tube, case.compiled, case.compiled.new_state()
+    for share, capped in ((0.99, True), (1.01, False)):
+        compiled.call("init", state, [0.0])
+        state["watch_level"] = 0
+        compiled.call("correct", state, [], [share * tube.cap.innovations[0]])
+        assert (state["watch_level"].item() < 1.001 * tube.cap.level) == capped
+
+    def bound(cap):
+        return case.supervisor.changed(tube=tube.changed(cap=cap)).verify(case.model).error_bounds
+
+    low = tube.cap.changed(innovations=[0.99 * case.observer.heard[0]])
+    assert bound(low) == bound(None) and bound(None)["x"] > 1.2 * bound(tube.cap)["x"]
+
+
+@pytest.mark.parametrize("spread", [1e-3, 100.0])
+def test_the_peak_holds_the_first_error_and_the_first_level(spread):
+    case = Case("0.9 * x", d=0.01, v=0.01, doubt=1.0, state={"initial": 0, "initial_std": spread})
+    supervisor = case.supervisor.changed(tube=case.supervisor.tube.changed(first_level=50.0))
+    compiled, script = Compiled(scripted_program(case.model, supervisor)), 1e9
+    still = np.zeros((50, 1))
+    estimates, _ = run_script(compiled, script, [4 * spread], still[:, :0], still)
+    claim = supervisor.verify(case.model)
+    assert claim.error_bounds["x"] < abs(estimates).max() <= claim.peak_bounds["x"]
+    assert claim.peak_bounds["x"] < 1.5 * abs(estimates).max()
+
+
+def test_the_bound_with_misses_is_that_of_the_worst_pattern():
+    """Against every pattern of misses over 16 steps that keeps to the limit."""
+    case = Case("1.2 * x", d=1, doubt=0.25)
+    misses, runs = case.supervisor.misses, {(0, case.observer.error[0])}
+    for _ in range(16):
+        runs = {(max(debt - 1, 0), 1.2 * error + 1) for debt, error in runs}
+        missed = {(debt + misses.costs[0], error) for debt, error in runs}
+        runs = {(debt, (1 - case.gain) * error) for debt, error in runs}
+        runs |= {run for run in missed if run[0] <= misses.limit}
+    worst = max(error for _, error in runs)
+    assert 0.999 * worst <= case.proved.with_misses.observer.error[0] < 1.5 * worst
+
+
 def test_the_bound_with_misses_holds_the_leash_at_the_largest_debt():
     case = Case("1.5 * x", d=1, doubt=0.25)
     compiled, lossy, state = case.compiled, case.proved.with_misses, case.compiled.new_state()

@@ -89,13 +89,14 @@ def assert_claim_holds(design):
     n, rng = len(model.states), np.random.default_rng(0)
     settled, start = (
         np.array([*claim.error_bounds.values()]),
-        guarantee.errors(guarantee.initial)[:n],
+        np.array([*claim.transient_bounds.values()]),
     )
     runtime, period = rtobs.Runtime(design), claim.missed_in_a_row * (stored.penalty + 1)
     for log in hostile_runs(model, stored, rng):
         runtime.reset()
         result = runtime.run(log)
         envelope = settled + start * np.exp(-claim.decay_rate * log.t)[:, None]
+        envelope = np.minimum(envelope, [*claim.peak_bounds.values()])
         assert (abs(errors(model, result.x, log.truth)) <= envelope).all()
         assert not result.status.any()
         if period:
@@ -139,7 +140,7 @@ def test_a_linear_plant_gets_the_kalman_gain_and_bounds_near_its_exact_worst_cas
         abs(np.linalg.matrix_power(kept @ move, k) @ pushes).sum(axis=1) for k in range(500)
     )
     ratio = np.array([*design.verify().error_bounds.values()]) / worst
-    assert (ratio >= 1).all() and (ratio < 2).all()
+    assert (ratio >= 1).all() and (ratio < 1.01).all()
 
 
 def test_rounding_is_claimed_only_with_ranges():

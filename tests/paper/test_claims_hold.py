@@ -45,7 +45,7 @@ def assert_claim_holds(design, rng, steps=400):
     decay = np.exp(-claim.decay_rate * design.model.dt * np.arange(steps))[:, None, None]
     settled, transient = (
         np.array([*claim.error_bounds.values()]),
-        guarantee.errors(guarantee.initial),
+        np.array([*claim.transient_bounds.values()]),
     )
     paths = error_paths(design, starts, steps, rng)
     assert (abs(paths) <= settled + decay * transient).all()

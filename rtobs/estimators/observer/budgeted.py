@@ -62,10 +62,8 @@ def _excess(model: Model, observer: Observer) -> float:
 def _tightest_gain(plant: ObservedPlant, start: Floats) -> Floats:
     """By the backward recursion alone, from a generous guess at the bounds."""
     limits, model = budgeted_bounds(plant.model), plant.model
-    n, least = (
-        len(limits),
-        _SLOWEST_SHARE * slowest_decay(regular_steps(plant, Network(output=start))),
-    )
+    n = len(limits)
+    least = _SLOWEST_SHARE * slowest_decay(regular_steps(plant, Network(output=start)))
     natural = abs(start) * model.noise.sensor_std
     unit = abs(start) + 0.1 * natural.max(axis=1, keepdims=True) / model.noise.sensor_std
 

@@ -42,8 +42,8 @@ _REACH_STDS_BEFORE_A_SAMPLE = 1.25
 # Outliers in a row add up in the observer, while the level only shows the largest step.
 _OUTLIERS_IN_A_ROW = 2.5
 _ALARM_HEADROOM = 1.1
-# So noise within its bounds can take the estimate 8.4 standard deviations from the observer.
-_USUAL_CAP, _LEAST_CAP = 2.8, 1.0
+# So noise within its bounds can take the estimate 5 standard deviations from the observer.
+_USUAL_CAP, _LEAST_CAP = 1.7, 1.0
 _REPAYING_SHARE = 0.75
 _GROWTH_FROM_MISSES = 1e4
 _LEVEL_KEPT_BETWEEN_SAMPLES = 0.85

@@ -55,10 +55,8 @@ def _require_ordinary_sizes(tube: Tube, plant: SupervisedPlant) -> None:
     """An infinite level never fades, and an infinite radius holds nothing."""
     inverses = (1 / scale for scale in tube.innovation_scale)
     capping = (tube.cap.level, *tube.cap.innovations) if tube.cap else ()
-    if (
-        max(tube.first_level, *capping, *tube.reach, *tube.innovation_scale, *inverses)
-        > plant.absurd
-    ):
+    numbers = tube.first_level, *capping, *tube.reach, *tube.innovation_scale, *inverses
+    if max(numbers) > plant.absurd:
         raise CheckFailed(
             "The certificate is not valid: a number of the supervisor's tube is too large or too"
             f" small for {plant.model.precision.name}."

@@ -1,0 +1,125 @@
+"""Each term of the backward recursion, against a system in which it decides the worst case."""
+
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from rtobs.proofs.backward import Bounds, Cycle, Trace, tighten
+from rtobs.proofs.dissipation import Step
+
+SHAPES = {"clipped": lambda xi: np.clip(xi, -1, 1), "smooth": np.tanh}
+
+
+def scalar(*rows, low=0.0, high=1.0, shape=None):
+    """Each row is (a, b, c) in e+ = a e + b w + c n, where w is a channel of e."""
+    sector, seen = (np.array([low]), np.array([high])), np.eye(1, 3)
+    steps = [Step(np.array([row], float), seen, *sector) for row in rows]
+    return Cycle(steps, np.array([shape == "clipped"]), np.array([shape == "smooth"]))
+
+
+def known(cycle, settled, transient=0.0, decay=0.99, first=0.0):
+    ones = np.ones(cycle.signals.shape[:2])
+    return Bounds(settled * ones, transient * ones, decay, np.full(cycle.steps[0].states, first))
+
+
+def trace(cycle, horizon, slope=0.0):
+    return Trace.of(cycle, *cycle.follow(np.full(cycle.arguments.shape[:2], slope), horizon))
+
+
+def limit(step):
+    error = 0.0
+    for _ in range(2000):
+        error = step(error)
+    return error
+
+
+WORST = {
+    "noise": (scalar((0.5, 0, 1)), 2),
+    "highest slope": (scalar((0.5, 1, 1), low=-0.1, high=0.3), 5),
+    "lowest slope": (scalar((0.5, -1, 1), low=-0.3, high=0.1), 5),
+    "clip's far corner": (scalar((0.9, -0.5, 1), shape="clipped"), 5),
+    "clip's top": (scalar((0.5, 0.4, 1), shape="clipped"), 2.8),
+    "tanh": (
+        scalar((0.9, -0.5, 0.5), shape="smooth"),
+        limit(lambda e: 0.9 * e - 0.5 * np.tanh(e) + 0.5),
+    ),
+    "phases": (scalar((0.1, 0, 1), (2, 0, 0.5)), 3.125),
+}
+
+
+@pytest.mark.parametrize("term", WORST)
+def test_the_bound_is_the_worst_error(term):
+    cycle, worst = WORST[term]
+    assert worst <= tighten(cycle, known(cycle, 100)).settled[:, 0].max() < 1.1 * worst
+
+
+def test_the_knee_of_a_clip_counts():
+    """e+ = 0.9 clip(e) - 0.3 e is largest at e = 1, which is inside the known bound."""
+    cycle = scalar((-0.3, 0.9, 0), shape="clipped")
+    assert 0.6 <= trace(cycle, 2, slope=1 / 3).settled(known(cycle, 2).settled)[0, 0] < 0.601
+
+
+def test_a_short_trace_pays_for_its_tail():
+    cycle = scalar((0.5, 0, 1))
+    assert 2 <= trace(cycle, 2).settled(known(cycle, 2).settled)[0, 0] < 2.001
+
+
+def test_a_wrong_lambda_pays_for_what_it_leaves_over():
+    cycle = scalar((0.5, 0, 1))
+    lam, mu = cycle.follow(np.zeros((1, 1)), 30)
+    assert Trace.of(cycle, 0.1 * lam, mu).settled(known(cycle, 2).settled)[0, 0] >= 2
+
+
+def test_the_check_pays_for_its_own_rounding():
+    """The noise's weight is 3 x (1 / 3) - 1, which is 0 in floats alone."""
+    following = np.array([[0, 0, 0, 1 / 3], [0, 0, 0, 1.0]])
+    step = Step(following, np.array([[3.0, -1, 0, 0]]), np.zeros(1), np.ones(1))
+    cycle = Cycle([step], np.array([False]), np.array([False]))
+    bound = trace(cycle, 3).settled(np.array([[0.34, 1, 1]]))[0, 2]
+    assert abs(3 * Fraction(1 / 3) - 1) <= bound < 1e-13
+
+
+# The system, the slope of mu, the horizon, and the true decay from an error of 1.
+TRANSIENTS = {
+    "first steps": (scalar((0.5, 0, 0)), 0.0, 40, 0.5),
+    "tail": (scalar((0.9, 0, 0)), 0.0, 2, 0.9),
+    "channel": (scalar((0, 0.9, 0)), 0.0, 40, 0.9),
+    "saturated channel": (scalar((0.9, -0.9, 0), low=0.9, shape="clipped"), 1.0, 40, 0.9),
+}
+
+
+@pytest.mark.parametrize("term", TRANSIENTS)
+def test_the_transient_holds_the_true_one(term):
+    cycle, slope, horizon, decay = TRANSIENTS[term]
+    # The bound on the first error is left out where another term must stand alone.
+    before = known(cycle, 0, 1, max(decay, 0.6), first=float(term == "first steps"))
+    assert 1 <= trace(cycle, horizon, slope).transient(before)[0, 0] < 1.001
+
+
+@pytest.mark.parametrize(("seed", "shape"), itertools.product(range(4), SHAPES))
+def test_no_run_of_a_random_cycle_leaves_its_bounds(seed, shape):
+    """Two states, two layers of one neuron, and every sign of the noise over twelve steps."""
+    rng, steps = np.random.default_rng(seed), []
+    for _ in range(1 + seed % 3):
+        following, arguments = rng.uniform(-1, 1, (2, 2, 5))
+        arguments[0, 2:4] = arguments[1, 3] = 0
+        for rows, most in ((arguments, 1), (following, 0.9)):  # So that 10 bounds every signal.
+            rows[:, :4] *= most / abs(rows[:, :4]).sum(axis=1, keepdims=True)
+        arguments[:, 4], following[:, 4] = 0, following[:, 4] / abs(following[:, 4]).max()
+        steps.append(Step(following, arguments, np.zeros(2), np.ones(2)))
+    cycle = Cycle(steps, np.full(2, shape == "clipped"), np.full(2, shape == "smooth"))
+    bounds = tighten(cycle, known(cycle, 10, 5, 0.9, first=5))
+    assert (bounds.settled < 5).all()
+    signs = np.array([*itertools.product((-1.0, 1.0), repeat=12)]).T
+    for size in (0, 5):
+        z = np.zeros((5, signs.shape[1]))
+        z[:2] = rng.uniform(-size, size, z[:2].shape)
+        for k in range(48):
+            phase, z[4] = k % len(steps), signs[k % 12]
+            for j in range(2):
+                z[2 + j] = SHAPES[shape](steps[phase].arguments[j] @ z)
+            allowed = bounds.settled[phase] + bool(size) * 0.9**k * bounds.transient[phase]
+            assert (abs(cycle.signals[phase] @ z).max(axis=1) <= allowed).all()
+            z[:2] = steps[phase].following @ z
