@@ -98,7 +98,7 @@ def test_the_transient_holds_the_true_one(term):
     assert 1 <= trace(cycle, horizon, slope).transient(before)[0, 0] < 1.001
 
 
-@pytest.mark.parametrize(("seed", "shape"), itertools.product(range(4), SHAPES))
+@pytest.mark.parametrize(("seed", "shape"), [*itertools.product(range(4), SHAPES)])
 def test_no_run_of_a_random_cycle_leaves_its_bounds(seed, shape):
     """Two states, two layers of one neuron, and every sign of the noise over twelve steps."""
     rng, steps = np.random.default_rng(seed), []

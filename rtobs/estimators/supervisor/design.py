@@ -163,9 +163,11 @@ def _tube(
 
 
 def _cap(plant: SupervisedPlant, tube: Tube, strict: SupervisorGuarantee) -> Cap | None:
-    """A robust loss needs room to ignore any outlier, so only a budget caps its level."""
+    """Where the spec expects outliers, the filter needs room to ignore them, budget allowing."""
     spec, observer = plant.model.spec, strict.on_schedule.observer
     robust = any(sensor.loss == "huber" for sensor in spec.sensors.values())
+    noise = plant.model.noise
+    robust |= bool((noise.sensor_bound > 1.01 * NOISE_BOUND_STDS * noise.sensor_std).any())
     room = (0.999 * budgeted_bounds(plant.model) - observer.error) / tube.reach
     level = min(math.inf if robust else _USUAL_CAP, max(_LEAST_CAP, float(room.min())))
     limits = (_ALARM_HEADROOM * observer.heard).tolist()
