@@ -51,6 +51,8 @@ class Figures:
     """From which the transient is stated."""
     peak: Floats
     typical: Floats | None
+    with_rounding: Floats | None
+    """The settled bounds over the whole of the ranges, where the others leave rounding out."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,6 @@ class ObserverFigures(Figures):
     peak_with_misses: Floats
     produced: Floats | None
     likely: Floats | None
-    with_rounding: Floats | None
-    """The settled bounds over the whole of the ranges, where `error` leaves rounding out."""
     largest: float
     """Of any value that the code does not take for a fault."""
     rounds_sensors: bool

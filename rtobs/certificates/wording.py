@@ -169,10 +169,10 @@ def _arithmetic(figures: Figures, model: Model) -> str:
             " errors of the maths kernels."
         )
     remedy = "No useful bound on it was found for these ranges"
-    if isinstance(figures, ObserverFigures) and figures.with_rounding is not None:
+    if figures.with_rounding is not None:
         remedy = (
-            "It grows with the states. With it, and with that of the coefficients, the error"
-            f" anywhere in these wide ranges ends within: {_listed(model, figures.with_rounding)}"
+            "It grows with the states, and with it the error anywhere in these wide ranges ends"
+            f" within: {_listed(model, figures.with_rounding)}"
         )
     elif model.delayed:
         remedy = "It has no bound in a model with delays"
@@ -217,7 +217,7 @@ def _held(figures: ObserverFigures, model: Model) -> Iterator[str]:
 def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
     assumed, step = figures.assumed, "the model's exact step"
     if figures.with_rounding is not None:
-        step += ", with its coefficients as stored,"
+        step += " (with its coefficients as stored, for the bounds that leave rounding out)"
     elif not figures.covers_rounding:
         held = "" if model.dynamics.flow.is_linear else ", which holds its nonlinear terms,"
         step = f"the stored discrete model's step{held}"
@@ -338,7 +338,7 @@ def _supervisor_assumes(figures: SupervisorFigures, model: Model) -> Iterator[st
     else:
         yield "No due sample is missed; TOO_MANY_MISSED is set otherwise."
     yield "Samples off the schedule reach only the inner estimator, and may have any error."
-    if figures.covers_rounding:
+    if figures.covers_rounding or figures.with_rounding is not None:
         yield (
             "For the cover of rounding, the first estimate is within the ranges."
             if figures.start is None

@@ -200,7 +200,7 @@ def tighten(cycle: Cycle, known: Bounds) -> Bounds:
     with np.errstate(all="ignore"):
         for _ in range(_MOST_TRACES):
             slopes = cycle.middle_slopes(known.settled[:, n:])
-            if (horizon := cycle.horizon(slopes)) < 2:
+            if (horizon := cycle.horizon(slopes)) <= len(cycle.steps):
                 return known
             before = known.settled
             known = Trace.of(cycle, *cycle.follow(slopes, horizon)).shrink(known)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.certificates.figures import ObserverFigures, Transient
+from rtobs.certificates.wide_ranges import rounding_stands_apart
 from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.estimators.observer.gaussian import gaussian_steps, likely_bounds, typical_error
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
@@ -14,9 +15,6 @@ from rtobs.estimators.observer.produced import produced_errors
 from rtobs.estimators.observer.rounding_budget import holding_error
 from rtobs.estimators.observer.tight import tight_bounds
 from rtobs.proofs.rounding import SLACK
-
-_ROUNDING_MAY_WIDEN = 1.5
-_RESOLVED_ROUNDOFFS = 1000
 
 
 class WorstCase(NamedTuple):
@@ -41,11 +39,8 @@ def worst_case(proved: Guarantee) -> WorstCase:
         output=0 * stored.rounding.output,
     )
     steps = proved.exact_steps(total_bounds(plant, proved.network, stored.process_bound, held))
-    exact, n = WorstCase(*tight_bounds(proved, steps), whole.settled), len(model.states)
-    usual = abs(model.initial) + model.state_space.scale
-    resolved = exact.settled[:n] > _RESOLVED_ROUNDOFFS * model.precision.roundoff * usual
-    widened = whole.settled[:n] > _ROUNDING_MAY_WIDEN * exact.settled[:n]
-    return exact if widened.any() and resolved[widened].all() else whole
+    exact = WorstCase(*tight_bounds(proved, steps), whole.settled)
+    return exact if rounding_stands_apart(model, exact.settled, whole.settled) else whole
 
 
 def figures_of(proved: Guarantee) -> ObserverFigures:

@@ -15,6 +15,7 @@ from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Program
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.estimators.observer.certificate import Certificate
+from rtobs.estimators.observer.conclusions import figures_of
 from rtobs.estimators.observer.continuous import PaperProofs
 from rtobs.estimators.observer.controller.certificate import NetworkController, require_fitting
 from rtobs.estimators.observer.guarantee import Guarantee
@@ -55,7 +56,7 @@ class Observer(Estimator):
     def verify(self, model: Model) -> Claim:
         guarantee = self.guarantee(model)
         guarantee.check()
-        figures = guarantee.figures()
+        figures = figures_of(guarantee)
         if self.paper:
             other = self.paper.verify(model, guarantee.network, figures.disturbance)
             figures = replace(figures, other_steps=other)

@@ -29,7 +29,7 @@ def produced_errors(proved: Guarantee, reach: Floats) -> Floats | None:
     bounds = NoiseBudget(process=process, sensor=sensor, output=np.zeros(proved.size))
     cycle = cycle_of(proved.exact_steps(bounds), proved.network)
     slopes = cycle.middle_slopes(reach)
-    if (horizon := cycle.horizon(slopes)) < 2:
+    if (horizon := cycle.horizon(slopes)) <= len(cycle.steps):
         return None
     columns = np.r_[noise_columns(plant, cycle.steps[0])]
     if not (plant.channels or proved.network.layers):  # The run is then this sum.

@@ -2,6 +2,7 @@
 
 Two recursions run round the cycle: one for V, and one for a box around the error. Each is a bound
 by itself, so the box may be cut down to the ellipsoid at every stage, and is often much tighter.
+The backward recursion then cuts down the boxes that hold in the limit.
 """
 
 import math
@@ -15,6 +16,8 @@ from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.slopes import UP
 from rtobs.estimators.supervisor.stored import Misses
+from rtobs.proofs.backward import Bounds, Cycle, tighten
+from rtobs.proofs.dissipation import Step
 
 _BOX_STAGES = 3000
 _MOST_DEBTS = 2000
@@ -89,7 +92,20 @@ class Recursion:
         debts = 1 + (self.misses.limit if self.misses else 0)
         if debts <= _MOST_DEBTS:
             boxes = self._cut_down([np.tile(box, (debts, 1)) for box in boxes], start)
+        if not (always or self.misses):
+            boxes = self._followed_back(boxes)
         return self._collect(radii, boxes, always)
+
+    def _followed_back(self, boxes: list[Floats]) -> list[Floats]:
+        """The backward recursion, with the slopes' deviation over the known boxes as more noise."""
+        n, none, steps = self.plant.size, np.zeros(0), []
+        for stage, box in zip(self.stages, boxes, strict=True):
+            sizes = (self.rounding.noise(stage) + stage.deviation.whole @ box) * UP
+            pushes = np.pad(stage.pushes * sizes, ((0, 0), (0, n - len(sizes))))
+            rows = np.hstack([stage.nominal, pushes, np.diag(self.rounding.added(stage))])
+            steps.append(Step(rows, rows[:0], none, none))
+        known = Bounds(np.array(boxes), np.zeros((len(boxes), n)), 1.0, np.zeros(n))
+        return list(tighten(Cycle(steps, none > 0, none > 0), known).settled)
 
     def _cut_down(self, tables: list[Floats], start: Floats) -> list[Floats]:
         """Each table has a box for each debt before its stage. Every sweep leaves them true."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
+from rtobs.certificates.wide_ranges import rounding_stands_apart
 from rtobs.estimators.supervisor.bounds import ErrorBounds, Recursion, Rounding
 from rtobs.estimators.supervisor.plant import SupervisedPlant
 from rtobs.estimators.supervisor.proof import ProvedStage
@@ -38,6 +39,7 @@ class SupervisorGuarantee:
     first_error: Floats
     peak: Floats
     """Of the supervised estimate on schedule, from a first error within `first_error`."""
+    with_rounding: Floats | None = None
 
 
 def guarantee(
@@ -71,19 +73,32 @@ class _Analysis:
         self.misses = numbers.misses if numbers.misses.limit else None
 
     def guarantee(self) -> SupervisorGuarantee:
-        plant, exact = self.plant, Rounding()
+        plant = self.plant
         start = self._largest_start() if plant.assumed.has_periodic_sensor else None
-        rounding, sizes = (None if plant.without_range else self._rounding(start)) or (exact, None)
-        on_schedule, with_misses = (
-            self._outcome(Recursion(plant, self.stages, rounding, misses).bounds(), sizes, misses)
-            for misses in (None, self.misses)
-        )
+        exact = self._with(Rounding(), None, start)
+        if plant.without_range or not (found := self._rounding(start)):
+            return exact
+        whole = self._with(*found, start)
+        if rounding_stands_apart(plant.model, exact.on_schedule.error, whole.on_schedule.error):
+            return replace(exact, with_rounding=whole.on_schedule.error)
+        return whole
+
+    def _with(
+        self, rounding: Rounding, sizes: Floats | None, start: Floats | None
+    ) -> SupervisorGuarantee:
+        plant = self.plant
+
+        def limit(misses: Misses | None) -> LimitBounds:
+            return self._outcome(
+                Recursion(plant, self.stages, rounding, misses).bounds(), sizes, misses
+            )
+
         first = self._first_error(start)
         begun = first + (0 if sizes is None else first_rounding(plant))
         early = Recursion(plant, self.stages, rounding, None).bounds(begun)
         peak = self._outcome(early, sizes, None, self.numbers.tube.first_level).error
-        lossy = with_misses if self.misses else None
-        return SupervisorGuarantee(on_schedule, lossy, start, sizes is not None, first, peak)
+        lossy = limit(self.misses) if self.misses else None
+        return SupervisorGuarantee(limit(None), lossy, start, sizes is not None, first, peak)
 
     def _first_error(self, largest: Floats | None) -> Floats:
         usual = NOISE_BOUND_STDS * self.plant.model.noise.initial_std

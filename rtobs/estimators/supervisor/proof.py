@@ -45,6 +45,9 @@ class ProvedStage:
     """|gain|, or I for the step: how the equations' values reach the error."""
     passing: Floats
     """|e_next| <= passing @ |e| + entering @ noise."""
+    nominal: Floats
+    pushes: Floats
+    """With signs, to the nearest float: e_next = nominal @ e + pushes @ (noise + deviation)."""
 
 
 def enclose_jacobians(plant: SupervisedPlant) -> Jacobians:
@@ -74,7 +77,7 @@ def prove(
         margin = _inequality(channel, stored, entering, before * contraction, after)
         _require(is_positive_definite(margin), plant, stage, "breaks its matrix inequality")
         centre, inverse, deviation = channel.slopes.centre, before.inverse(), deviations[sensor]
-        nominal = np.abs((Exact(entering) @ centre + np.eye(plant.size)).floats())
+        nominal = (Exact(entering) @ centre + np.eye(plant.size)).floats()
         proved.append(
             ProvedStage(
                 sensor=sensor,
@@ -87,7 +90,9 @@ def prove(
                 centre=np.abs(centre),
                 deviation=deviation,
                 entering=np.abs(entering),
-                passing=(nominal + np.abs(entering) @ deviation.whole) * UP,
+                passing=(np.abs(nominal) + np.abs(entering) @ deviation.whole) * UP,
+                nominal=nominal,
+                pushes=entering,
             )
         )
     return proved

@@ -59,6 +59,7 @@ class Supervisor(SupervisorNumbers):
             proved.first_error,
             proved.peak,
             typical_error(self, plant),
+            proved.with_rounding,
             decay(proved.on_schedule),
             decay(proved.with_misses) if proved.with_misses else None,
             self.misses.costs,
