@@ -62,6 +62,8 @@ class ObserverFigures(Figures):
     penalty: int
     with_misses: Floats
     peak_with_misses: Floats
+    holds_terms: bool
+    """Whether nothing bounds the gap between the differential equation and the observer's step."""
     produced: Floats | None
     likely: Floats | None
     largest: float

@@ -56,7 +56,7 @@ def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
         only_convergence=[*_too_wide(figures, model)],
         missed_in_a_row=missed,
         covers_rounding=figures.covers_rounding,
-        holds_terms=isinstance(figures, ObserverFigures) and any(_held(figures, model)),
+        holds_terms=isinstance(figures, ObserverFigures) and figures.holds_terms,
         **by_state,
     )
 
@@ -201,10 +201,7 @@ def _observer_headline(figures: ObserverFigures, model: Model) -> str:
 
 
 def _held(figures: ObserverFigures, model: Model) -> Iterator[str]:
-    """Where nothing bounds the gap between the differential equation and the observer's step."""
-    if figures.covers_rounding or figures.with_rounding is not None:
-        return
-    if not model.dynamics.flow.is_linear:
+    if figures.holds_terms:
         missing = ", ".join(figures.without_range)
         remedy = f"give a range to {missing}" if missing else "narrow the ranges, or shorten dt"
         remedy = "raise the states' noise_bound" if model.delayed else remedy
@@ -216,11 +213,12 @@ def _held(figures: ObserverFigures, model: Model) -> Iterator[str]:
 
 def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
     assumed, step = figures.assumed, "the model's exact step"
-    if figures.with_rounding is not None:
+    if figures.holds_terms:
+        step = "the stored discrete model's step, which holds its nonlinear terms,"
+    elif figures.with_rounding is not None:
         step += " (with its coefficients as stored, for the bounds that leave rounding out)"
     elif not figures.covers_rounding:
-        held = "" if model.dynamics.flow.is_linear else ", which holds its nonlinear terms,"
-        step = f"the stored discrete model's step{held}"
+        step += ", with its coefficients as stored,"
     yield from _every_kind_assumes(figures, model, step)
     yield "The inputs given are those that really act."
     if any(side.is_finite for side in assumed.box.values()):

@@ -69,6 +69,8 @@ class Certificate(Record):
     """What rounding and discretisation may add to d, v and q, where ranges allow a bound."""
     extents: Numbers | None = None
     """In fixed point: the size at which each entry of the estimate saturates."""
+    only_holding: StrictBool = False
+    """Whether that allowance is for the holding of nonlinear terms alone."""
     reach: Numbers | None = None
     """Where the sectors are local: how far each neuron's argument may move from rest."""
     phases: list[Phase]

@@ -165,7 +165,16 @@ def _with_rounding(ideal: Guarantee) -> Certificate | None:
         latest = found.with_region(extents=extents)
         if latest.rounding_is_covered:
             return latest.certificate
-    return None if is_fixed else stored
+    return None if is_fixed else _with_holding(ideal, search)
+
+
+def _with_holding(ideal: Guarantee, search: _CertificateSearch) -> Certificate:
+    """Where rounding has no useful bound, the differential equation can still be covered."""
+    if ideal.plant.is_bounded and 0 < ideal.holding.process.max() < np.inf:
+        growth = max(phase.regular.growth for phase in ideal.phases)
+        if found := search.attempt(growth, ideal.holding):
+            return found.certificate.changed(only_holding=True)
+    return ideal.certificate
 
 
 def _largest_region(draft: Guarantee) -> Guarantee | None:

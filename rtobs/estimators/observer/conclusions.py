@@ -8,11 +8,9 @@ import numpy as np
 from rtobs.base.floats import Floats
 from rtobs.certificates.figures import ObserverFigures, Transient
 from rtobs.certificates.wide_ranges import rounding_stands_apart
-from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.estimators.observer.gaussian import gaussian_steps, likely_bounds, typical_error
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.produced import produced_errors
-from rtobs.estimators.observer.rounding_budget import holding_error
 from rtobs.estimators.observer.tight import tight_bounds
 from rtobs.proofs.rounding import SLACK
 
@@ -30,14 +28,10 @@ def worst_case(proved: Guarantee) -> WorstCase:
     if model.delayed:  # Some inputs of a step are then past errors, which no number bounds.
         return WorstCase(proved.errors(proved.settled), proved.errors(proved.initial))
     whole = WorstCase(*tight_bounds(proved, proved.exact_steps()))
-    if stored.rounding is None:
+    if stored.rounding is None or stored.only_holding or model.precision.is_fixed:
         return whole
     # This is within the allowance, which has been checked, so the ellipsoid holds for it too.
-    held = NoiseBudget(
-        process=np.minimum(SLACK * holding_error(plant), stored.rounding.process),
-        sensor=0 * stored.rounding.sensor,
-        output=0 * stored.rounding.output,
-    )
+    held = proved.holding
     steps = proved.exact_steps(total_bounds(plant, proved.network, stored.process_bound, held))
     exact = WorstCase(*tight_bounds(proved, steps), whole.settled)
     return exact if rounding_stands_apart(model, exact.settled, whole.settled) else whole
@@ -54,7 +48,7 @@ def figures_of(proved: Guarantee) -> ObserverFigures:
         plant.assumed,
         stored.process_bound,
         start if plant.assumed.has_periodic_sensor or ranged or is_local else None,
-        ranged and worst.with_rounding is None,
+        ranged and worst.with_rounding is None and not stored.only_holding,
         plant.without_range,
         first_error=start,
         peak=np.minimum(largest, SLACK * (worst.settled + worst.transient)),
@@ -64,6 +58,7 @@ def figures_of(proved: Guarantee) -> ObserverFigures:
         penalty=stored.penalty,
         with_misses=widening * proved.errors(proved.settled),
         peak_with_misses=proved.errors(proved.peak),
+        holds_terms=not (ranged or plant.model.dynamics.flow.is_linear),
         produced=produced,
         likely=likely_bounds(proved, steps),
         with_rounding=worst.with_rounding,

@@ -29,7 +29,7 @@ from rtobs.certificates.sectors import offset
 from rtobs.estimators.observer.certificate import Alarm, Certificate
 from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.observer.rounding_budget import Peaks, rounding_budget
+from rtobs.estimators.observer.rounding_budget import Peaks, holding_error, rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
 from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import Step, StepProof, largest_values
@@ -206,8 +206,19 @@ class Guarantee:
         allowed = self.certificate.rounding
         if allowed is None or not self.plant.is_bounded:
             return allowed is None
+        if self.certificate.only_holding:
+            enough = (self.holding.process <= allowed.process).all()
+            return bool(enough) and not self.plant.model.precision.is_fixed
         needed = self.rounding_within(self.peaks)
         return all((getattr(needed, key) <= limit).all() for key, limit in allowed)
+
+    @cached_property
+    def holding(self) -> NoiseBudget:
+        """The allowance for holding nonlinear terms over a step, where the ranges are complete."""
+        with np.errstate(all="ignore"):
+            process = SLACK * holding_error(self.plant)
+        none = {key: 0 * bound for key, bound in self.bounds}
+        return NoiseBudget.model_construct(**none | {"process": process})
 
     def rounding_within(self, peaks: Peaks) -> NoiseBudget:
         """For the network, and for whatever stands in for it."""

@@ -58,7 +58,8 @@ def _signs(cycle: Cycle, slopes: Floats, horizon: int, states: int) -> Floats:
 
 def _largest(proved: Guarantee, process: Floats, sensor: Floats) -> Floats:
     plant, model, (_, runs, n) = proved.plant, proved.plant.model, process.shape
-    inputs = {u: sum(plant.box[u]) / 2 if plant.box[u].is_finite else 0.0 for u in model.u}
+    sides = {u: plant.box[u] for u in (*model.u, *model.p)}
+    inputs = {u: sum(side) / 2 if side.is_finite else 0.0 for u, side in sides.items()}
     low, high = np.transpose([plant.box[x] for x in model.x])
     rows = {id(part): part.at(model, model.x, model.u) for part in (plant.change, plant.sensing)}
 
