@@ -221,6 +221,13 @@ def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
         step += ", with its coefficients as stored,"
     yield from _every_kind_assumes(figures, model, step)
     yield "The inputs given are those that really act."
+    if (settable := model.settable).names:
+        limits = zip(settable.names, settable.low, settable.high, strict=True)
+        ranges = ", ".join(f"{name} in [{low:.15g}, {high:.15g}]" for name, low, high in limits)
+        yield (
+            f"The true plant has the parameters that were last set, which may be any of: {ranges}."
+            " The effect of a wrong value must fit within the allowances above."
+        )
     if any(side.is_finite for side in assumed.box.values()):
         yield "The model's prediction from the true state stays in range too."
     if not figures.covers_rounding:

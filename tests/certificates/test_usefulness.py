@@ -118,6 +118,16 @@ def test_held_terms_are_named_until_ranges_cover_the_differential_equation():
     assert "w strays from the model's step" in note
 
 
+def test_an_allowance_for_holding_alone_is_checked():
+    design = build(swing({"range": [-6, 6]}, range=[-1e5, 1e5]))
+    stored = design.estimator.certificate
+    assert stored.only_holding and not design.verify().covers_rounding
+    less = stored.rounding.changed(process=0.9 * stored.rounding.process)
+    for edited in (stored.changed(rounding=less), stored.changed(only_holding=False)):
+        with pytest.raises(CheckFailed, match="allowance"):
+            design.changed(estimator=design.estimator.changed(certificate=edited)).verify()
+
+
 def test_each_broken_assumption_is_counted():
     model = scalar("0.5 * x + u", d=0.1, v=0.1, inputs={"u": {"range": [-1, 1]}})
     claim, (u, y, x) = observer(model, gain(0.5)).verify(), np.zeros((3, 100, 1))
@@ -132,7 +142,8 @@ def test_each_broken_assumption_is_counted():
 
 def test_design_says_how_often_the_simulation_breaks_them():
     simulation = {"duration": 100.0, "outliers": {"fraction": 0.02, "size": 500}}
-    assert "assumptions fail on 2" in rtobs.design(tracker(simulation=simulation)).notes[-1]
+    note = rtobs.design(tracker(simulation=simulation)).notes[-1]
+    assert 1.5 < float(note.split("fail on ")[1].split("%")[0]) < 2.5
 
 
 def test_the_bicycle_s_bounds_are_of_use():

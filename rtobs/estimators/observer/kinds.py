@@ -70,7 +70,7 @@ class Observer(Estimator):
         return ObserverSteps(frame, self._plant(frame.model), self.network, self.certificate)
 
     def program(self, model: Model) -> Program:
-        frame = Frame(model, self.title)
+        frame = Frame(model.adjustable, self.title)
         program = frame.assemble(self.steps(frame))
         add_control(frame, self.controller)
         return program
