@@ -33,7 +33,9 @@ from rtobs.networks.network import Network
 
 
 class Observer(Estimator):
-    supports = Supports(fixed_point=True, generated_controller=True, training_without_truth=False)
+    supports = Supports(
+        settable=True, fixed_point=True, generated_controller=True, training_without_truth=False
+    )
 
     network: Network
     certificate: Certificate
