@@ -353,7 +353,7 @@ void plant_save(plant_state *s, plant_real *saved)
     const uint32_t t5 = (uint32_t)s->debt;
     saved[10] = (plant_real)((int32_t)(t5 & UINT32_C(0xffff)));
     saved[11] = (plant_real)((int32_t)((t5 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    digest_1 = UINT32_C(0xacfa1e18);
+    digest_1 = UINT32_C(0x70609bc8);
     PLANT_ROLLED
     for (int32_t k6 = 0; k6 < 9; ++k6) {
         const plant_real t7 = saved[3 + k6];
@@ -372,7 +372,7 @@ uint32_t plant_restore(plant_state *s, const plant_real *saved)
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0xacfa1e18);
+    digest_2 = UINT32_C(0x70609bc8);
     PLANT_ROLLED
     for (int32_t k1 = 0; k1 < 9; ++k1) {
         const plant_real t2 = saved[3 + k1];

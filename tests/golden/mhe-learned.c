@@ -2121,7 +2121,7 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
     saved[451] = (bicycle_learned_real)((int32_t)(t38 & UINT32_C(0xffff)));
     const bicycle_learned_real t39 = (bicycle_learned_real)((int32_t)((t38 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     saved[452] = t39;
-    digest_1 = UINT32_C(0xf8be88c1);
+    digest_1 = UINT32_C(0xf8cd3156);
     BICYCLE_LEARNED_ROLLED
     for (int32_t k40 = 0; k40 < 450; ++k40) {
         const bicycle_learned_real t41 = saved[3 + k40];
@@ -2142,7 +2142,7 @@ uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0xf8be88c1);
+    digest_2 = UINT32_C(0xf8cd3156);
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 450; ++k1) {
         const bicycle_learned_real t2 = saved[3 + k1];

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x4273dca6fb6527e1)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xb9785aabf2f2ecd4)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x02135d57b15e250d)
+#define PENDULUM_FINGERPRINT UINT64_C(0x0370422dffa10543)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
