@@ -61,7 +61,7 @@ def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
     )
 
 
-def _too_wide(figures: Figures, model: Model) -> dict[str, str]:
+def _too_wide(figures: ObserverFigures | SupervisorFigures, model: Model) -> dict[str, str]:
     """The states whose bound says nothing new, with what it exceeds."""
     found, rows = {}, (model.spec.states.items(), model.state_space.periods, figures.error.settled)
     for (name, state), period, bound in zip(*rows, strict=False):

@@ -56,12 +56,13 @@ def _breaks(model: Model, claim: Claim, run: Log) -> Iterator[tuple[str, NDArray
     rows = model.sensors, errors.T, model.noise.sensor_bound
     for name, error, bound in zip(*rows, strict=True):
         yield f"{name} is off by more than its bound", error > bound
-    entries = {**model.spec.states, **model.spec.inputs}.items()
+    ranges = {name: state.range for name, state in model.spec.states.items()}
+    ranges |= {name: entry.range for name, entry in model.spec.inputs.items()}
     periods = np.r_[space.periods, np.zeros(len(model.inputs))]
-    for (name, entry), values, period in zip(entries, np.hstack([x, u]).T, periods, strict=True):
-        if entry.range:
-            above = (values - entry.range[0]) % period if period else values - entry.range[0]
-            yield f"{name} leaves its range", (above < 0) | (above > np.ptp(entry.range))
+    for (name, ends), values, period in zip(ranges.items(), np.c_[x, u].T, periods, strict=True):
+        if ends:
+            above = (values - ends[0]) % period if period else values - ends[0]
+            yield f"{name} leaves its range", (above < 0) | (above > ends[1] - ends[0])
 
 
 def _stepped(model: Model, x: Floats, u: Floats, held: bool) -> Floats:

@@ -217,8 +217,8 @@ class Guarantee:
         """The allowance for holding nonlinear terms over a step, where the ranges are complete."""
         with np.errstate(all="ignore"):
             process = SLACK * holding_error(self.plant)
-        none = {key: 0 * bound for key, bound in self.bounds}
-        return NoiseBudget.model_construct(**none | {"process": process})
+        sensor, output = 0 * self.bounds.sensor, 0 * self.bounds.output
+        return NoiseBudget.model_construct(process=process, sensor=sensor, output=output)
 
     def rounding_within(self, peaks: Peaks) -> NoiseBudget:
         """For the network, and for whatever stands in for it."""

@@ -102,7 +102,7 @@ class _Analysis:
 
     def _first_error(self, largest: Floats | None) -> Floats:
         usual = NOISE_BOUND_STDS * self.plant.model.noise.initial_std
-        return usual if largest is None else np.minimum(usual, largest)
+        return np.asarray(usual if largest is None else np.minimum(usual, largest))
 
     def _always(self, rounding: Rounding, start: Floats) -> ErrorBounds:
         return Recursion(self.plant, self.stages, rounding, self.misses).bounds(start)
