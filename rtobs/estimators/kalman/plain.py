@@ -1,4 +1,4 @@
-"""A Gaussian whose covariance is kept as it is, which takes a third of the work of U D U'.
+"""A Gaussian whose covariance is kept as it is, which takes far less work than U D U'.
 
 It subtracts variances from each other, so it suits only a model whose states are never almost
 perfectly correlated. `trial.py` decides that. It can filter, but not smooth.
