@@ -1,0 +1,187 @@
+"""What a fit of terms minimises: a predictor's errors, each weighed by its usual size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from rtobs.base.floats import Floats
+from rtobs.designs.tuning.learning.equations import Equations
+from rtobs.designs.tuning.learning.free_terms import FreeTerm
+from rtobs.designs.tuning.learning.predictor import Path, Predictor, Values
+from rtobs.designs.tuning.learning.recursions import kalman_gains
+from rtobs.designs.tuning.learning.rows import Rows
+from rtobs.designs.tuning.search import PRIOR_SPREAD
+from rtobs.designs.tuning.variables import Variables
+from rtobs.model.model import Model
+from rtobs.training.loss import Mask
+
+OUTLIER = 5.0
+"""Errors beyond this many times their RMS count only in proportion."""
+_LONGEST_CORRELATION = 100.0
+_PARAMETER_SAMPLES = 1000
+"""A parameter's guess counts as it would beside this many independent samples."""
+_MOST_PRODUCTS = 6e8  # Of one set of normal equations. Rows are thinned to keep within it.
+_FEWEST_PER_NUMBER = 4
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What stays fixed while the numbers move, so that their slopes are exact."""
+
+    gains: Floats
+    weights: Floats
+    """Of each error, or 0. The weighted squares sum to about 1."""
+    shares: Floats
+    """Of the samples, by log and error."""
+    offset: float
+    """What makes a `Problem.score` the logarithm of the errors' size, in their own units."""
+
+
+class Problem:
+    """A position has the parameters, in the coordinates of `Variables`, and each term's numbers."""
+
+    def __init__(
+        self,
+        model: Model,
+        variables: Variables,
+        equations: Equations,
+        rows: Rows,
+        terms: Sequence[FreeTerm],
+        predictor: Predictor | None = None,
+    ) -> None:
+        self.model, self.variables, self.equations, self.rows = model, variables, equations, rows
+        self.terms = terms
+        space, sensors = model.state_space, len(model.measures)
+        has_truth = np.isfinite(rows.given[:, -space.size :]).any(axis=0)[space.errors]
+        self.columns = [*range(sensors), *(sensors + np.flatnonzero(has_truth)).tolist()]
+        self.predictor = predictor or Predictor(equations, terms, rows.given, self.columns)
+        self.free = len(equations.p)
+        self.edges = np.cumsum([self.free, *(term.size for term in terms)])
+        self.size = int(self.edges[-1])
+
+    def with_terms(self, terms: Sequence[FreeTerm], same_shapes: bool = True) -> "Problem":
+        kept = self.predictor if same_shapes else None
+        return Problem(self.model, self.variables, self.equations, self.rows, terms, kept)
+
+    def part(self, term: int) -> slice:
+        return slice(self.edges[term], self.edges[term + 1])
+
+    def parameters(self, position: Floats) -> Floats:
+        """A position of `variables`."""
+        every = np.zeros(len(self.variables))
+        every[self.variables.is_parameter] = position[: self.free]
+        return every
+
+    def values(self, position: Floats) -> Values:
+        parameters = self.variables.values(self.parameters(position))[self.variables.is_parameter]
+        return Values(parameters, self.terms, np.split(position, self.edges[:-1])[1:])
+
+    def prior(self, strengths: Floats | float) -> Floats:
+        """The precision, with a strength for each term."""
+        pairs = zip(np.broadcast_to(strengths, len(self.terms)), self.terms, strict=True)
+        own = np.eye(self.free) / (PRIOR_SPREAD**2 * _PARAMETER_SAMPLES)
+        return np.asarray(block_diag(own, *(a * term.precision() for a, term in pairs)))
+
+    def rough_path(self, position: Floats) -> Path:
+        rough = self.rows.rough
+        gains = np.zeros((*rough.shape, len(self.columns)))
+        return self.predictor.run(self.values(position), np.c_[np.ones(len(rough)), rough], gains)
+
+    def run(self, position: Floats, setting: Setting) -> Path:
+        return self.predictor.run(self.values(position), self.rows.restart, setting.gains)
+
+    def settled(self, position: Floats, path: Path, memory: float) -> tuple[Setting, Path]:
+        """The setting near this path, for a predictor that forgets over `memory` rows."""
+        values, used = self.values(position), np.isfinite(path.errors)
+        slopes, start = self.predictor.state_slopes(values, path), self._initial_variances
+        process, followed = self._unexplained
+        noise = np.where(followed > 0, followed, self._noise(path))[self.rows.log]
+        growth = np.exp(0.5 / memory)
+        gains, widening = kalman_gains(slopes, used, self.rows.is_first, start, process, noise, growth)
+        path = self.predictor.run(values, self.rows.restart, gains)
+        scored = used & self._is_scored & self._is_kept(used)
+        errors = np.where(scored, np.nan_to_num(path.errors), 0.0) / np.sqrt(widening)
+        counts = self._by_log(scored)
+        sizes = np.sqrt(self._by_log(errors**2) / np.maximum(counts, 1)) + 1e-3 * self._floors
+        tamed = 1 / np.maximum(abs(errors) / (OUTLIER * sizes[self.rows.log]), 1)
+        weights = scored * np.sqrt(tamed / widening / counts.sum()) / sizes[self.rows.log]
+        shares = counts / counts.sum()
+        offset = (shares * np.log(sizes)).sum() + np.log(widening[scored]).mean() / 2
+        return Setting(gains, weights, shares, float(offset)), path
+
+    def residuals(self, path: Path, setting: Setting) -> Floats:
+        """By row and error. A run that has left the numbers behind has infinite ones."""
+        errors = np.where(np.isnan(path.errors) | (setting.weights == 0), 0.0, path.errors)
+        return np.where(np.isfinite(path.x).all(), errors * setting.weights, np.inf)
+
+    def jacobian(self, position: Floats, path: Path, setting: Setting) -> Floats:
+        """Of the residuals that have a weight."""
+        parts = self.predictor.sensitivities(self.values(position), path, self.rows.is_first, setting.gains)
+        blocks = []
+        for rows, slopes in parts:
+            weights = setting.weights[rows]
+            blocks.append(slopes[weights > 0] * weights[weights > 0, None])
+        jacobian = np.concatenate(blocks)
+        variables = self.variables
+        jacobian[:, : self.free] *= variables.slopes(self.parameters(position))[variables.is_parameter]
+        return jacobian
+
+    def score(self, residuals: Floats, setting: Setting) -> float:
+        """The mean logarithm of each log's RMS errors, which can be compared across settings."""
+        present = setting.shares > 0
+        squares = self._by_log(residuals**2)[present] / setting.shares[present]
+        score = float(setting.shares[present] @ np.log(squares + 1e-6) / 2 + setting.offset)
+        return score if np.isfinite(score) else np.inf
+
+    def _by_log(self, values: Floats | Mask) -> Floats:
+        return np.asarray(np.add.reduceat(values, np.flatnonzero(self.rows.is_first), dtype=float))
+
+    def _is_kept(self, used: Mask) -> Mask:
+        affordable = max(_MOST_PRODUCTS / self.size**2, _FEWEST_PER_NUMBER * self.size)
+        draws = np.random.default_rng(0).random((len(used), 1))
+        return np.asarray(draws * (used & self._is_scored).sum() < affordable)
+
+    def _noise(self, path: Path) -> Floats:
+        """By log, the white noise that would mislead a filter as much as these errors do."""
+        errors = np.nan_to_num(path.errors)
+        squares = self._by_log(errors**2) + 1e-300
+        alike = np.clip(self._by_log(errors * np.roll(errors, 1, axis=0)) / squares, 0, 0.999)
+        span = np.minimum((1 + alike) / (1 - alike), _LONGEST_CORRELATION)
+        counts = np.maximum(self._by_log(np.isfinite(path.errors)), 1)
+        return np.asarray(np.maximum(span * squares / counts, self._floors**2))
+
+    @cached_property
+    def _floors(self) -> Floats:
+        noise = self.model.noise
+        return np.r_[noise.sensor_std, 1e-4 * noise.initial_std + 1e-100][self.columns]
+
+    @cached_property
+    def _is_scored(self) -> NDArray[np.bool_]:
+        equations = self.equations
+        reached = equations.reached_by([*equations.p, *equations.results])[len(equations.x) :]
+        return np.array(reached)[self.columns]
+
+    @cached_property
+    def _initial_variances(self) -> Floats:
+        space = self.model.state_space
+        variances = space.spread(self.model.noise.initial_std**2)
+        for stored, _ in space.rotations:
+            variances[stored] = variances[stored].max() / 4
+        return variances
+
+    @cached_property
+    def _unexplained(self) -> tuple[Floats, Floats]:
+        """The process noise of the states that no term affects, and the noise of their truth.
+
+        Such a state, a load for instance, follows its truth. The others get no process noise,
+        because the terms are to explain how they move.
+        """
+        space, equations = self.model.state_space, self.equations
+        reached = np.array(equations.reached_by(equations.results)[: space.size])[space.errors]
+        process = np.where(reached, 0.0, np.diag(self.model.noise.process_covariance()))
+        followed = np.r_[np.zeros(len(self.model.measures)), 1e-4 * process]
+        return space.spread(process), followed[self.columns]

@@ -1,0 +1,92 @@
+"""The logs laid end to end, as the predictor reads them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtobs.base.floats import Floats
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr
+from rtobs.codegen.numba_printer import Compiled
+from rtobs.codegen.precision import FLOAT64
+from rtobs.codegen.program import Program
+from rtobs.designs.tuning.smoother import Smoother, undelayed
+from rtobs.logs.log import Log
+from rtobs.model.memories import Memory, remembered
+from rtobs.model.model import Model
+from rtobs.training.data import BLOCKS, Dataset, Excerpt
+
+FEWEST_LOGS_AS_FOLDS = 3
+
+
+@dataclass(frozen=True)
+class Rows:
+    given: Floats
+    """The values of `Equations.given`."""
+    rough: Floats
+    """The states: the truth, or else a smoother's estimate with the spec's own values."""
+    restart: Floats
+    """On each log's first row, 1 and the best guess of its state."""
+    log: NDArray[np.intp]
+    fold: NDArray[np.intp]
+    """The rows of one fold are held out together."""
+    by_log: bool
+    """Whether the folds are whole logs."""
+
+    @classmethod
+    def of(cls, data: Dataset, memories: Mapping[Expr, Memory]) -> "Rows":
+        model, smoother = data.model, Smoother(data.model)
+        given, rough, lengths = [], [], [len(log) for log in data.logs]
+        restart = np.zeros((sum(lengths), 1 + len(model.states)))
+        for log, initial, first in zip(data.logs, data.initials, np.cumsum([0, *lengths]), strict=False):
+            guess = np.where(np.isfinite(log.truth[0]), log.truth[0], initial)
+            rough.append(np.where(np.isfinite(log.truth), log.truth, smoother.states(log, guess)))
+            restart[first] = np.r_[1, np.where(np.isfinite(guess), guess, rough[-1][0])]
+            inputs = _with_memories(model, memories, _held(log.u))
+            acting = [np.r_[inputs[1:], inputs[-1:]]] * model.inputs_act_before
+            given.append(np.hstack([inputs, *acting, _samples(model, log), log.truth]))
+        sources = [a.source if isinstance(a, Excerpt) else k for k, a in enumerate(data.logs)]
+        source = np.repeat(np.unique(sources, return_inverse=True)[1], lengths)
+        by_log = source.max() + 1 >= FEWEST_LOGS_AS_FOLDS
+        fold = source % BLOCKS if by_log else np.arange(len(source)) * BLOCKS // len(source)
+        which = np.repeat(np.arange(len(lengths)), lengths)
+        return cls(np.vstack(given), np.vstack(rough), restart, which, fold, bool(by_log))
+
+    @property
+    def is_first(self) -> NDArray[np.bool_]:
+        return self.restart[:, 0] > 0
+
+
+def _held(u: Floats) -> Floats:
+    """A missing input keeps its last value."""
+    last = np.maximum.accumulate(np.isfinite(u) * np.arange(len(u))[:, None], axis=0)
+    return np.nan_to_num(np.take_along_axis(u, last, axis=0))
+
+
+def _samples(model: Model, log: Log) -> Floats:
+    """At the step when they were taken, and without those that are saturated."""
+    y = undelayed(model.sensor_delay, log).y
+    for column, name in zip(y.T, model.sensors, strict=True):
+        low, high = model.spec.sensors[name].range or (-np.inf, np.inf)
+        column[(column <= low) | (column >= high)] = np.nan
+    return y
+
+
+def _with_memories(model: Model, memories: Mapping[Expr, Memory], u: Floats) -> Floats:
+    if not memories:
+        return u
+    program = Program("memories", FLOAT64)
+    before = program.state("before", len(memories))
+
+    def row(inputs: Array, values: Array) -> None:
+        present = remembered(memories, before.read(), model.bind(u=inputs.read()))
+        values.write([*present.values()])
+        before.write(values.read())
+
+    program.function("row", row, {"inputs": u.shape[1]}, {"values": len(memories)})
+    compiled = Compiled(program)
+    state = compiled.new_state()
+    state["before"] = np.nan
+    return np.hstack([u, compiled.run("row", state, len(u), u)[1][0]])
