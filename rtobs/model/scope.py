@@ -43,8 +43,8 @@ class Scope:
     """The spec's constants, tables and definitions, over the given values.
 
     `definitions` adds or replaces some, each as (its key in the file, its text). Those and the
-    `values` hide the spec's own entries of the same name. `delays` gathers delayed states.
-    The functions with a memory exist only where `memories` is there to gather them.
+    `values` and `functions` hide the spec's own entries of the same name. `delays` gathers delayed
+    states. The functions with a memory exist only where `memories` is there to gather them.
     """
 
     def __init__(
@@ -54,6 +54,7 @@ class Scope:
         definitions: Mapping[str, tuple[str, str]] | None = None,
         delays: Delays | None = None,
         memories: Memories | None = None,
+        functions: Mapping[str, Function] | None = None,
     ) -> None:
         known = {name: parameter.value for name, parameter in spec.parameters.items()}
         given = {"dt": spec.dt, "pi": math.pi, **known, **values}
@@ -77,6 +78,7 @@ class Scope:
             "delayed": ((2, 3), self.delays.call),
             **{name: _interpolation(table) for name, table in spec.tables.items()},
             **{name: (_ANY_COUNT, OnArrays(calls)) for name, calls in self.terms.items()},
+            **(functions or {}),
         }
         for name, whole in self.values.items():
             if isinstance(whole, np.ndarray) and None in whole.flat:

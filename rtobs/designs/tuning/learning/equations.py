@@ -1,6 +1,6 @@
 """A model's step and its errors on one row, with each call of a free term cut out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +11,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, apply, as_exprs
 from rtobs.codegen.graph import fold, rebuild, substitute, symbols_in
-from rtobs.model.algebra import Term
+from rtobs.model.algebra import OnArrays, Term
 from rtobs.model.formulas import Formulas
 from rtobs.model.language import Function
 from rtobs.model.memories import Memories
@@ -19,7 +19,6 @@ from rtobs.model.model import Model, dynamics_of, symbols
 from rtobs.model.scope import Scope
 
 MOST_SUBSTEPS = 32
-_MOST_ARGUMENTS = 64
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Equations:
         spec, space = model.spec, model.state_space
         self.x, self.p, self._outputs = model.x, symbols(free), outputs
         calls: dict[str, Function] = {
-            name: (model.scope.functions[name][0], partial(_opaque, name, count))
+            name: (model.scope.functions[name][0], _free(name, count, name in spec.networks))
             for name, count in outputs.items()
         }
         values = {str(node): node for node in (*self.x, *model.u, *self.p)}
@@ -111,10 +110,13 @@ class Equations:
         self.calls = list(calls.values())
 
 
-def _opaque(name: str, outputs: int, *arguments: Term) -> Term:
-    flat = [entry for argument in arguments for entry in np.ravel(as_exprs(argument))]
-    results = [apply("free", *flat, data=(name, k)) for k in range(outputs)]
-    return results[0] if outputs == 1 else as_exprs(results)
+def _free(name: str, outputs: int, takes_vectors: bool) -> Callable[..., Term]:
+    def call(*arguments: Term) -> Term:
+        flat = [entry for argument in arguments for entry in as_exprs(argument).flat]
+        results = [apply("free", *flat, data=(name, k)) for k in range(outputs)]
+        return results[0] if outputs == 1 else as_exprs(results)
+
+    return OnArrays(call) if takes_vectors else call
 
 
 def _unknowns(name: str, shape: Sequence[int]) -> Exprs:

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.learning.equations import Equations
-from rtobs.designs.tuning.learning.free_terms import FreeTerm
+from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTerm
 from rtobs.designs.tuning.learning.predictor import Path, Predictor, Values
 from rtobs.designs.tuning.learning.recursions import kalman_gains
 from rtobs.designs.tuning.learning.rows import Rows
@@ -24,6 +24,8 @@ OUTLIER = 5.0
 _LONGEST_CORRELATION = 100.0
 _PARAMETER_SAMPLES = 1000
 """A parameter's guess counts as it would beside this many independent samples."""
+_DRIFT = 0.1
+"""Moving a parameter by this share costs as much as a whole weight of a network beside it."""
 _MOST_PRODUCTS = 6e8  # Of one set of normal equations. Rows are thinned to keep within it.
 _FEWEST_PER_NUMBER = 4
 
@@ -52,7 +54,9 @@ class Problem:
         rows: Rows,
         terms: Sequence[FreeTerm],
         predictor: Predictor | None = None,
+        origin: Floats | float = 0.0,
     ) -> None:
+        self.origin = origin
         self.model, self.variables, self.equations, self.rows = model, variables, equations, rows
         self.terms = terms
         space, sensors = model.state_space, len(model.measures)
@@ -63,9 +67,10 @@ class Problem:
         self.edges = np.cumsum([self.free, *(term.size for term in terms)])
         self.size = int(self.edges[-1])
 
-    def with_terms(self, terms: Sequence[FreeTerm], same_shapes: bool = True) -> "Problem":
-        kept = self.predictor if same_shapes else None
-        return Problem(self.model, self.variables, self.equations, self.rows, terms, kept)
+    def with_terms(self, terms: Sequence[FreeTerm], position: Floats, same_shapes: bool = True) -> "Problem":
+        """The parameters at this `position` become the origin."""
+        kept, origin = self.predictor if same_shapes else None, self.origin + position[: self.free]
+        return Problem(self.model, self.variables, self.equations, self.rows, terms, kept, origin)
 
     def part(self, term: int) -> slice:
         return slice(self.edges[term], self.edges[term + 1])
@@ -73,7 +78,7 @@ class Problem:
     def parameters(self, position: Floats) -> Floats:
         """A position of `variables`."""
         every = np.zeros(len(self.variables))
-        every[self.variables.is_parameter] = position[: self.free]
+        every[self.variables.is_parameter] = self.origin + position[: self.free]
         return every
 
     def values(self, position: Floats) -> Values:
@@ -83,7 +88,9 @@ class Problem:
     def prior(self, strengths: Floats | float) -> Floats:
         """The precision, with a strength for each term."""
         pairs = zip(np.broadcast_to(strengths, len(self.terms)), self.terms, strict=True)
-        own = np.eye(self.free) / (PRIOR_SPREAD**2 * _PARAMETER_SAMPLES)
+        pairs = list(pairs)
+        beside = max((a for a, term in pairs if isinstance(term, FreeNetwork)), default=0.0)
+        own = np.eye(self.free) * (1 / (PRIOR_SPREAD**2 * _PARAMETER_SAMPLES) + beside / _DRIFT**2)
         return np.asarray(block_diag(own, *(a * term.precision() for a, term in pairs)))
 
     def rough_path(self, position: Floats) -> Path:

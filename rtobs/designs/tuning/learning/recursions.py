@@ -76,13 +76,15 @@ def propagate(slopes: Any, gains: Any, is_first: Any, effects: Any, carried: Any
     for k in range(len(slopes)):
         for a in range(0 if is_first[k] else effects.shape[1]):
             for b in range(n):
-                if slope := slopes[k, a, b]:
+                slope = slopes[k, a, b]
+                if slope != 0:
                     for i in range(count):
                         effects[k, a, i] += slope * carried[b, i]
         for a in range(n):
             for i in range(count):
                 carried[a, i] = effects[k, a, i]
             for j in range(gains.shape[2]):
-                if gain := gains[k, a, j]:
+                gain = gains[k, a, j]
+                if gain != 0:
                     for i in range(count):
                         carried[a, i] += gain * effects[k, n + j, i]

@@ -12,7 +12,10 @@ from rtobs.codegen.expr import Expr
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
-from rtobs.designs.tuning.smoother import Smoother, undelayed
+from rtobs.designs.design import Design
+from rtobs.designs.runtime import Runtime
+from rtobs.designs.tuning.excerpts import as_filter
+from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.logs.log import Log
 from rtobs.model.memories import Memory, remembered
 from rtobs.model.model import Model
@@ -26,7 +29,7 @@ class Rows:
     given: Floats
     """The values of `Equations.given`."""
     rough: Floats
-    """The states: the truth, or else a smoother's estimate with the spec's own values."""
+    """The states: the truth, or else an EKF's estimate with the spec's own values."""
     restart: Floats
     """On each log's first row, 1 and the best guess of its state."""
     log: NDArray[np.intp]
@@ -37,12 +40,16 @@ class Rows:
 
     @classmethod
     def of(cls, data: Dataset, memories: Mapping[Expr, Memory]) -> "Rows":
-        model, smoother = data.model, Smoother(data.model)
+        model, spec = data.model, as_filter(data.model.spec)
+        # The model is still wrong, and a gate would shut its sensors out.
+        spec = spec.changed(sensors={n: s.changed(gate=False) for n, s in spec.sensors.items()})
+        runtime = Runtime(Design(spec=spec, estimator=Ekf()))
         given, rough, lengths = [], [], [len(log) for log in data.logs]
         restart = np.zeros((sum(lengths), 1 + len(model.states)))
         for log, initial, first in zip(data.logs, data.initials, np.cumsum([0, *lengths]), strict=False):
             guess = np.where(np.isfinite(log.truth[0]), log.truth[0], initial)
-            rough.append(np.where(np.isfinite(log.truth), log.truth, smoother.states(log, guess)))
+            runtime.reset(guess)
+            rough.append(np.where(np.isfinite(log.truth), log.truth, runtime.run(log).x))
             restart[first] = np.r_[1, np.where(np.isfinite(guess), guess, rough[-1][0])]
             inputs = _with_memories(model, memories, _held(log.u))
             acting = [np.r_[inputs[1:], inputs[-1:]]] * model.inputs_act_before
@@ -67,8 +74,9 @@ def _held(u: Floats) -> Floats:
 
 def _samples(model: Model, log: Log) -> Floats:
     """At the step when they were taken, and without those that are saturated."""
-    y = undelayed(model.sensor_delay, log).y
-    for column, name in zip(y.T, model.sensors, strict=True):
+    y = np.full(log.y.shape, np.nan)
+    for column, late, name, delay in zip(y.T, log.y.T, model.sensors, model.sensor_delay, strict=False):
+        column[: len(late[delay:])] = late[delay:]
         low, high = model.spec.sensors[name].range or (-np.inf, np.inf)
         column[(column <= low) | (column >= high)] = np.nan
     return y
