@@ -9,6 +9,7 @@ from rtobs.base.floats import Floats
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates
 from rtobs.designs.tuning.filter_fit import Tuned
+from rtobs.designs.tuning.learning.learner import LearnedTerm
 from rtobs.designs.tuning.residuals import Residuals
 from rtobs.designs.tuning.tuner import Fit, run_batch
 from rtobs.training.loss import Batch
@@ -31,17 +32,32 @@ class FitSummary:
             if design:
                 runs[title] = run_batch(design, batch)
                 moved = title == AFTER and fit.is_tuned
-                ratios = fit.filter.size_ratios[moved] if fit.filter else None
+                # The filter that measured these already had the learned terms.
+                is_known = title == AFTER or not fit.learned
+                ratios = fit.filter.size_ratios[moved] if fit.filter and is_known else None
                 residuals[title] = _residuals(design, runs[title], batch, ratios)
         return cls(fit, runs, residuals)
 
     @property
     def tuned(self) -> list[Tuned]:
-        return self.fit.filter.tuned if self.fit.filter else []
+        fit = self.fit
+        return [*(fit.filter.tuned if fit.filter else []), *self._beside_terms]
+
+    @property
+    def _beside_terms(self) -> list[Tuned]:
+        return self.fit.learned.parameters if self.fit.learned else []
+
+    @property
+    def terms(self) -> list[LearnedTerm]:
+        return self.fit.learned.terms if self.fit.learned else []
 
     def value(self, tuned: Tuned) -> float:
         """As the design has it."""
-        return tuned.value if self.fit.is_tuned else tuned.variable.given
+        return (
+            tuned.value
+            if self.fit.is_tuned or tuned in self._beside_terms
+            else tuned.variable.given
+        )
 
     @property
     def undetermined(self) -> list[str]:
@@ -64,6 +80,14 @@ class FitSummary:
                 "after": asdict(fit.score),
             },
             "values": values,
+            "terms": {
+                term.name: {
+                    "kept": term.is_kept,
+                    "with": term.error_with,
+                    "without": term.error_without,
+                }
+                for term in self.terms
+            },
             "undetermined": self.undetermined,
             "residuals": {
                 keys[title]: {
@@ -102,6 +126,13 @@ class FitSummary:
 
     def lines(self) -> list[str]:
         lines = [f"Held-out {self.accuracy()}."]
+        for term in self.terms:
+            errors = ", ".join(
+                f"{name} {size:.3g} {self.fit.design.model.error_unit(name)}".rstrip()
+                + f" ({term.error_without.get(name, np.nan):.3g} without it)"
+                for name, size in term.error_with.items()
+            )
+            lines += [f"Learned {term.name}: held-out prediction error of {errors}."] * term.is_kept
         for tuned in self.tuned:
             if tuned.variable.table == "parameters" and self.value(tuned) != tuned.variable.given:
                 error = f" +/- {tuned.standard_error:.2g}" if tuned.standard_error else ""

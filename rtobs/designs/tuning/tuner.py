@@ -11,6 +11,7 @@ from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
 from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
 from rtobs.designs.tuning.filter_fit import FilterFit, fit_filter
+from rtobs.designs.tuning.learning.learner import Learned, learn
 from rtobs.estimators.estimator import supporting_kind
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -35,10 +36,9 @@ class Fit:
     score_before: Score | None
     filter: FilterFit | None
     data: Dataset
-
-    @property
-    def is_tuned(self) -> bool:
-        return self.before is None or self.design.estimator is not self.before.estimator
+    learned: Learned | None = None
+    is_tuned: bool = True
+    """Whether the noise levels, and all else that is not `learned`, have left the spec's."""
 
 
 class Tuner:
@@ -64,10 +64,24 @@ class Tuner:
         if (rows := sum(map(len, self.data.logs))) < (total := sum(map(len, logs))):
             pieces = len(self.data.logs)
             self.notes.append(f"Tuned on {rows:,} of {total:,} rows, in {pieces} pieces.")
+        self.learned = learn(self.data, self.can_filter)
+        if self.learned:
+            self.notes += self.learned.notes()
+            self.model = Model(self.learned.settled(), model.source)
+            self.whole, self.data = (replace(a, model=self.model) for a in (self.whole, self.data))
         self._filter = cache(lambda is_shipped: fit_filter(self.data, is_shipped))
 
     def tune(self, model: Model) -> Fit:
         """`model` differs from the tuner's own at most in [estimator]."""
+        if not self.learned:
+            return self._tune(model)
+        fit = self._tune(Model(self.learned.onto(model.spec), model.source))
+        given = self._attempt(model, [])
+        before = None if isinstance(given, CheckFailed) else given
+        scored = before and self.score(before)
+        return replace(fit, before=before, score_before=scored, learned=self.learned)
+
+    def _tune(self, model: Model) -> Fit:
         supports, notes = supporting_kind(model).supports, list(self.notes)
         fitted = self._filter(supports.covariance) if self.can_filter else None
         data, spec = self.data, model.spec
@@ -97,7 +111,7 @@ class Tuner:
             elif not (objection := self._harm(before, after)):
                 return Fit(_noted(after, notes), before, tried, own, fitted, self.data)
             notes.append(f"Tuning did {objection}, so the spec's values are kept.")
-        return Fit(_noted(before, notes), before, own, own, fitted, self.data)
+        return Fit(_noted(before, notes), before, own, own, fitted, self.data, is_tuned=False)
 
     def _harm(self, before: Design, after: Design) -> str:
         """What speaks against `after` on the whole of every log, run as a user would run it."""

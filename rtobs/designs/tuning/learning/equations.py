@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -52,7 +51,9 @@ class Equations:
         }
         values = {str(node): node for node in (*self.x, *model.u, *self.p)}
         scope = Scope(spec, values, memories=Memories(spec.dt), functions=calls)
-        dynamics = dynamics_of(spec.changed(substeps=substeps), spec.states, scope, model.dynamics.samples)
+        dynamics = dynamics_of(
+            spec.changed(substeps=substeps), spec.states, scope, model.dynamics.samples
+        )
         if dynamics.substeps > MOST_SUBSTEPS:
             raise InputError(
                 f"dt: learning takes at most {MOST_SUBSTEPS} sub-steps, and the model needs"
@@ -76,7 +77,9 @@ class Equations:
         inputs = [*model.u, *self.memories]
         acting = symbols(f"acting {node}" for node in inputs) if model.inputs_act_before else inputs
         following = substitute(following + dynamics.jumps, dict(zip(inputs, acting, strict=True)))
-        self.given = as_exprs([*inputs, *acting[: len(inputs) * model.inputs_act_before], *formulas.samples, *truth])
+        self.given = as_exprs(
+            [*inputs, *acting[: len(inputs) * model.inputs_act_before], *formulas.samples, *truth]
+        )
         rows = as_exprs([*following, *errors, *space.difference(truth, self.x)])
         self._cut(substitute(rows, dict(zip(self.x, space.normalised(self.x), strict=True))))
         self.results = as_exprs([result for call in self.calls for result in call.result])
@@ -100,8 +103,14 @@ class Equations:
                 return rebuild(node, *arguments)
             name, output = node.data
             if (name, arguments) not in calls:
-                shapes = [self._outputs[name]], [self._outputs[name], len(arguments)], [len(arguments)]
-                parts = [_unknowns(f"call {len(calls)} {k}", shape) for k, shape in enumerate(shapes)]
+                shapes = (
+                    [self._outputs[name]],
+                    [self._outputs[name], len(arguments)],
+                    [len(arguments)],
+                )
+                parts = [
+                    _unknowns(f"call {len(calls)} {k}", shape) for k, shape in enumerate(shapes)
+                ]
                 calls[name, arguments] = Call(name, as_exprs(arguments), *parts)
             call = calls[name, arguments]
             return call.result[output] + ops.dot(call.slopes[output], call.arguments - call.point)

@@ -52,6 +52,10 @@ class FreeTable:
     def size(self) -> int:
         return 1 if self.free is None else int(self.free.sum())
 
+    @property
+    def most_numbers(self) -> int:
+        return self._given.size
+
     def fitted_to(self, arguments: Floats, scales: Floats) -> Self:
         """Values that are more than a cell from all the arguments stay as given."""
         touched = np.zeros(self._given.shape, bool)
@@ -106,7 +110,9 @@ class FreeTable:
         values = np.reshape(self.stored(numbers), self._given.shape)
         rounded = np.vectorize(lambda value: float(f"{value:.7g}"))(values)
         key = "y" if self.given.z is None else "z"
-        return self.given.changed(**{key: np.where(values == self._given, values, rounded).tolist()})
+        return self.given.changed(
+            **{key: np.where(values == self._given, values, rounded).tolist()}
+        )
 
     @cached_property
     def _given(self) -> Floats:
@@ -152,6 +158,10 @@ class FreeNetwork:
     def size(self) -> int:
         return self.outputs if self.centre is None else self._edges[-1]
 
+    @property
+    def most_numbers(self) -> int:
+        return self._edges[-1]
+
     def fitted_to(self, arguments: Floats, scales: Floats) -> Self:
         centre, spread = arguments.mean(axis=0), arguments.std(axis=0)
         # An argument that never moved teaches nothing.
@@ -165,7 +175,9 @@ class FreeNetwork:
         """Random bends, and a result of zero."""
         if self.centre is None:
             return np.zeros(self.size)
-        layers = [rng.normal(size=(a, b)) / np.r_[[(b - 1) ** 0.5] * (b - 1), 1] for a, b in self._shapes]
+        layers = [
+            rng.normal(size=(a, b)) / np.r_[[(b - 1) ** 0.5] * (b - 1), 1] for a, b in self._shapes
+        ]
         zeros = np.zeros(self.outputs + self.hidden[0]), np.zeros(self.outputs * self.hidden[-1])
         return np.concatenate([zeros[0], *map(np.ravel, layers), zeros[1]])
 
@@ -204,9 +216,16 @@ class FreeNetwork:
         back = (scales * output)[None]
         for before, _, slope, weights in reversed(passed):
             by_sum = back * slope[:, None]
-            blocks.append((by_sum[..., None] * before[:, None, None]).reshape(*by_sum.shape[:2], -1))
-            back = (by_sum.reshape(-1, len(weights)) @ weights[:, :-1]).reshape(rows, self.outputs, -1)
-        blocks += [by_sum * (passed[0][1] / gains)[:, None], np.broadcast_to(own, (rows, *own.shape))]
+            blocks.append(
+                (by_sum[..., None] * before[:, None, None]).reshape(*by_sum.shape[:2], -1)
+            )
+            back = (by_sum.reshape(-1, len(weights)) @ weights[:, :-1]).reshape(
+                rows, self.outputs, -1
+            )
+        blocks += [
+            by_sum * (passed[0][1] / gains)[:, None],
+            np.broadcast_to(own, (rows, *own.shape)),
+        ]
         basis = np.concatenate(blocks[::-1], axis=2)[..., : self.size]
         return (w @ output.T + bias) * scales.T, back / self.spread, basis
 

@@ -43,22 +43,30 @@ class Values:
 class Predictor:
     """x[k+1] = f(x[k]) + gains[k] @ errors[k], for any terms of the same shapes as these."""
 
-    def __init__(self, equations: Equations, terms: Sequence[FreeTerm], given: Floats, columns: Sequence[int]) -> None:
+    def __init__(
+        self, equations: Equations, terms: Sequence[FreeTerm], given: Floats, columns: Sequence[int]
+    ) -> None:
         """`given` has each row's values of `equations.given`. `columns` picks among the errors."""
         self.equations, self.given = equations, given
         n = len(equations.x)
         self._rows = [*range(n), *(n + j for j in columns)]
         self._index = {term.name: k for k, term in enumerate(terms)}
         ends = np.cumsum([len(call.arguments) for call in equations.calls], dtype=int)
-        self._places = [slice(end - len(c.arguments), end) for c, end in zip(equations.calls, ends, strict=True)]
+        self._places = [
+            slice(end - len(c.arguments), end) for c, end in zip(equations.calls, ends, strict=True)
+        ]
         program = Program("prediction", FLOAT64)
         state, free = program.state("x", n), program.parameter("free", len(equations.p))
         recorders = [term.declare(program, f"term{k}") for k, term in enumerate(terms)]
 
-        def row(restart: Array, known: Array, gains: Array, x: Array, errors: Array, arguments: Array) -> None:
+        def row(
+            restart: Array, known: Array, gains: Array, x: Array, errors: Array, arguments: Array
+        ) -> None:
             x.write([ops.select(restart[0] > 0, restart[1 + i], state[i]) for i in range(n)])
             nodes = [*equations.x, *equations.p, *equations.given]
-            values: dict[Expr, Value] = dict(zip(nodes, [*x.read(), *free.read(), *known.read()], strict=True))
+            values: dict[Expr, Value] = dict(
+                zip(nodes, [*x.read(), *free.read(), *known.read()], strict=True)
+            )
             for call, place in zip(equations.calls, self._places, strict=True):
                 at = substitute(call.arguments, values)
                 arguments.part(int(place.start), len(at)).write(at)
@@ -74,8 +82,8 @@ class Predictor:
         program.function("row", row, inputs, outputs)
         self._compiled = Compiled(program)
 
-    def run(self, values: Values, restart: Floats, gains: Floats) -> Path:
-        """A row of `restart` is 1 and the state to start from, or else 0."""
+    def run(self, values: Values, restart: Floats, gains: Floats, order: int = 1) -> Path:
+        """A row of `restart` is 1 and the state to start from, or 0. An `order` of -1 reverses."""
         state = self._compiled.new_state()
         if len(values.parameters):
             state["free"] = values.parameters
@@ -83,7 +91,9 @@ class Predictor:
             for i, part in enumerate(term.stored(numbers)):
                 state[f"term{k}_{i}"] = part
         flat = gains.reshape(len(gains), -1)
-        return Path(*self._compiled.run("row", state, len(gains), restart, self.given, flat)[1])
+        return Path(
+            *self._compiled.run("row", state, len(gains), restart, self.given[::order], flat)[1]
+        )
 
     def arguments(self, path: Path, term: str) -> Floats:
         """By row, call and argument."""
@@ -119,7 +129,9 @@ class Predictor:
         for first in range(0, len(path.x), length):
             rows = slice(first, first + length)
             nodes = [*equations.x, *equations.p, *equations.given]
-            known = dict(zip(nodes, [*path.x[rows].T, *values.parameters, *self.given[rows].T], strict=True))
+            known = dict(
+                zip(nodes, [*path.x[rows].T, *values.parameters, *self.given[rows].T], strict=True)
+            )
             part, bases = Path(path.x[rows], path.errors[rows], path.arguments[rows]), []
             count = len(part.x)
             for term, numbers in zip(values.terms, values.numbers, strict=True):
@@ -129,7 +141,9 @@ class Predictor:
                 bases.append(found[2].reshape(count, -1, term.size))
                 for k, call in enumerate(c for c in equations.calls if c.term == term.name):
                     nodes = [*call.result, *call.slopes.flat, *call.point]
-                    known |= zip(nodes, [*result[:, k].T, *slopes[:, k].T, *at[:, k].T], strict=True)
+                    known |= zip(
+                        nodes, [*result[:, k].T, *slopes[:, k].T, *at[:, k].T], strict=True
+                    )
             matrix = np.zeros((count, len(self._rows), equations.slopes.shape[1]))
             for (i, j), column in zip(places, evaluate(entries, known), strict=True):
                 matrix[:, i, j] = column

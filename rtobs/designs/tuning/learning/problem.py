@@ -1,7 +1,7 @@
 """What a fit of terms minimises: a predictor's errors, each weighed by its usual size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -67,7 +67,9 @@ class Problem:
         self.edges = np.cumsum([self.free, *(term.size for term in terms)])
         self.size = int(self.edges[-1])
 
-    def with_terms(self, terms: Sequence[FreeTerm], position: Floats, same_shapes: bool = True) -> "Problem":
+    def with_terms(
+        self, terms: Sequence[FreeTerm], position: Floats, same_shapes: bool = True
+    ) -> "Problem":
         """The parameters at this `position` become the origin."""
         kept, origin = self.predictor if same_shapes else None, self.origin + position[: self.free]
         return Problem(self.model, self.variables, self.equations, self.rows, terms, kept, origin)
@@ -87,8 +89,7 @@ class Problem:
 
     def prior(self, strengths: Floats | float) -> Floats:
         """The precision, with a strength for each term."""
-        pairs = zip(np.broadcast_to(strengths, len(self.terms)), self.terms, strict=True)
-        pairs = list(pairs)
+        pairs = list(zip(np.broadcast_to(strengths, len(self.terms)), self.terms, strict=True))
         beside = max((a for a, term in pairs if isinstance(term, FreeNetwork)), default=0.0)
         own = np.eye(self.free) * (1 / (PRIOR_SPREAD**2 * _PARAMETER_SAMPLES) + beside / _DRIFT**2)
         return np.asarray(block_diag(own, *(a * term.precision() for a, term in pairs)))
@@ -101,6 +102,11 @@ class Problem:
     def run(self, position: Floats, setting: Setting) -> Path:
         return self.predictor.run(self.values(position), self.rows.restart, setting.gains)
 
+    def reversed_errors(self, position: Floats) -> Floats:
+        """Of a run through the logs' inputs from last to first, with no correction."""
+        gains = np.zeros((*self.rows.rough.shape, len(self.columns)))
+        return self.predictor.run(self.values(position), self.rows.restart, gains, -1).errors
+
     def settled(self, position: Floats, path: Path, memory: float) -> tuple[Setting, Path]:
         """The setting near this path, for a predictor that forgets over `memory` rows."""
         values, used = self.values(position), np.isfinite(path.errors)
@@ -108,7 +114,9 @@ class Problem:
         process, followed = self._unexplained
         noise = np.where(followed > 0, followed, self._noise(path))[self.rows.log]
         growth = np.exp(0.5 / memory)
-        gains, widening = kalman_gains(slopes, used, self.rows.is_first, start, process, noise, growth)
+        gains, widening = kalman_gains(
+            slopes, used, self.rows.is_first, start, process, noise, growth
+        )
         path = self.predictor.run(values, self.rows.restart, gains)
         scored = used & self._is_scored & self._is_kept(used)
         errors = np.where(scored, np.nan_to_num(path.errors), 0.0) / np.sqrt(widening)
@@ -127,14 +135,18 @@ class Problem:
 
     def jacobian(self, position: Floats, path: Path, setting: Setting) -> Floats:
         """Of the residuals that have a weight."""
-        parts = self.predictor.sensitivities(self.values(position), path, self.rows.is_first, setting.gains)
+        parts = self.predictor.sensitivities(
+            self.values(position), path, self.rows.is_first, setting.gains
+        )
         blocks = []
         for rows, slopes in parts:
             weights = setting.weights[rows]
             blocks.append(slopes[weights > 0] * weights[weights > 0, None])
         jacobian = np.concatenate(blocks)
         variables = self.variables
-        jacobian[:, : self.free] *= variables.slopes(self.parameters(position))[variables.is_parameter]
+        jacobian[:, : self.free] *= variables.slopes(self.parameters(position))[
+            variables.is_parameter
+        ]
         return jacobian
 
     def score(self, residuals: Floats, setting: Setting) -> float:
@@ -143,6 +155,15 @@ class Problem:
         squares = self._by_log(residuals**2)[present] / setting.shares[present]
         score = float(setting.shares[present] @ np.log(squares + 1e-6) / 2 + setting.offset)
         return score if np.isfinite(score) else np.inf
+
+    def sizes(self, residuals: Floats, setting: Setting) -> dict[str, float]:
+        """The RMS of each error, in its own unit."""
+        names = [*self.model.spec.sensors, *self.model.errors]
+        return {
+            names[j]: float(np.sqrt(np.mean((own[weights > 0] / weights[weights > 0]) ** 2)))
+            for j, own, weights in zip(self.columns, residuals.T, setting.weights.T, strict=True)
+            if weights.any()
+        }
 
     def _by_log(self, values: Floats | Mask) -> Floats:
         return np.asarray(np.add.reduceat(values, np.flatnonzero(self.rows.is_first), dtype=float))

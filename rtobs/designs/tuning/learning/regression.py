@@ -65,13 +65,17 @@ class Point:
         for _ in range(iterations * bool(moving.any() and np.isfinite(now := cost(self)))):
             jacobian = point.jacobian if seen.all() else point.jacobian[seen]
             normal = (jacobian.T @ jacobian)[np.ix_(moving, moving)] + prior
-            slope = (point.residuals[present][seen] @ jacobian)[moving] + prior @ point.position[moving]
+            slope = (point.residuals[present][seen] @ jacobian)[moving] + prior @ point.position[
+                moving
+            ]
             if not np.isfinite(normal).all():
                 break
             for _ in range(_TRIES):
                 step = np.zeros(len(moving))
                 step[moving] = _solved(normal + damping * metric, -slope)
-                step /= max(abs(step[: self.problem.free]).max(initial=0) / _LONGEST_PARAMETER_STEP, 1)
+                step /= max(
+                    abs(step[: self.problem.free]).max(initial=0) / _LONGEST_PARAMETER_STEP, 1
+                )
                 tried = point.moved(point.position + step)
                 if (then := cost(tried)) < now:
                     break
@@ -86,13 +90,17 @@ class Point:
                 break
         return point
 
-    def held_out_score(self, strengths: Floats | None = None) -> float:
+    @cached_property
+    def held_out_score(self) -> float:
+        return self.problem.score(self.held_out_residuals(), self.setting)
+
+    def held_out_residuals(self, strengths: Floats | None = None) -> Floats:
         """Each fold is predicted after one Newton step to the fit without it."""
         prior, moving = self._prior(self.strengths if strengths is None else strengths)
         present, (blocks, normals, slopes) = self.setting.weights > 0, self._by_fold
         held, normal, slope = self.residuals[present], normals.sum(axis=0), slopes.sum(axis=0)
         if not (np.isfinite(held).all() and np.isfinite(normal).all()):
-            return np.inf
+            return np.full(present.shape, np.inf)
         for (rows, jacobian), own, pull in zip(blocks, normals, slopes, strict=True):
             step = np.zeros(len(moving))
             step[moving] = _solved(
@@ -102,7 +110,7 @@ class Point:
             held[rows] += jacobian @ step
         residuals = np.zeros(present.shape)
         residuals[present] = held
-        return self.problem.score(residuals, self.setting)
+        return residuals
 
     def refitted_residuals(self, groups: int, iterations: int) -> Floats:
         """Those of each group of folds, from a real fit to the others that starts here."""

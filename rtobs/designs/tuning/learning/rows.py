@@ -46,7 +46,9 @@ class Rows:
         runtime = Runtime(Design(spec=spec, estimator=Ekf()))
         given, rough, lengths = [], [], [len(log) for log in data.logs]
         restart = np.zeros((sum(lengths), 1 + len(model.states)))
-        for log, initial, first in zip(data.logs, data.initials, np.cumsum([0, *lengths]), strict=False):
+        for log, initial, first in zip(
+            data.logs, data.initials, np.cumsum([0, *lengths]), strict=False
+        ):
             guess = np.where(np.isfinite(log.truth[0]), log.truth[0], initial)
             runtime.reset(guess)
             rough.append(np.where(np.isfinite(log.truth), log.truth, runtime.run(log).x))
@@ -75,7 +77,9 @@ def _held(u: Floats) -> Floats:
 def _samples(model: Model, log: Log) -> Floats:
     """At the step when they were taken, and without those that are saturated."""
     y = np.full(log.y.shape, np.nan)
-    for column, late, name, delay in zip(y.T, log.y.T, model.sensors, model.sensor_delay, strict=False):
+    for column, late, name, delay in zip(
+        y.T, log.y.T, model.sensors, model.sensor_delay, strict=False
+    ):
         column[: len(late[delay:])] = late[delay:]
         low, high = model.spec.sensors[name].range or (-np.inf, np.inf)
         column[(column <= low) | (column >= high)] = np.nan
