@@ -1,0 +1,192 @@
+"""Learn a spec's terms, keep those that help on held-out rows, and say what was found."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+
+from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
+from rtobs.base.progress import progress
+from rtobs.codegen.graph import symbols_in
+from rtobs.designs.tuning.filter_fit import Tuned
+from rtobs.designs.tuning.learning.choosing import CLEARLY, WIDTHS, best_fit
+from rtobs.designs.tuning.learning.equations import Equations
+from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTable, FreeTerm
+from rtobs.designs.tuning.learning.problem import Problem
+from rtobs.designs.tuning.learning.regression import Point
+from rtobs.designs.tuning.learning.rows import Rows
+from rtobs.designs.tuning.variables import Variables
+from rtobs.model.model import Model
+from rtobs.model.spec import MOST_SUBSTEPS, Spec
+from rtobs.training.data import Dataset
+
+MOST_NUMBERS = 2500
+MARGIN = 0.05
+"""A network's limits lie this share of an argument's span beyond what training saw."""
+_GROUPS, _REFIT_ITERATIONS = 4, 12
+_SHOWN_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class LearnedTerm:
+    name: str
+    is_kept: bool
+    error_with: dict[str, float]
+    error_without: dict[str, float]
+    """The RMS errors of prediction on held-out rows. All else is refitted without the term."""
+    arguments: Floats
+    """Some of the points at which the logs call it."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    spec: Spec
+    """With the learned terms, and the parameters that were fitted beside them."""
+    terms: list[LearnedTerm]
+    parameters: list[Tuned]
+    memory: float
+    by_log: bool
+    """Whether whole logs were held out, or blocks of rows."""
+
+    def onto(self, spec: Spec) -> Spec:
+        """Another spec for the same plant."""
+        own = self.spec
+        return spec.changed(tables=own.tables, networks=own.networks, parameters=own.parameters)
+
+    def notes(self) -> list[str]:
+        return [
+            f"{term.name} does not help on held-out rows, so it stays"
+            f" {'as given' if term.name in self.spec.tables else 'zero'}."
+            for term in self.terms
+            if not term.is_kept
+        ]
+
+    def settled(self) -> Spec:
+        """With nothing to fit that has been fitted here."""
+        return _fitting_only(
+            self.spec, {*self.spec.parameters} - {t.variable.name for t in self.parameters}
+        )
+
+
+def free_terms(model: Model) -> list[FreeTerm]:
+    """Those that are still to be learned."""
+    terms: list[FreeTerm] = [
+        FreeTable(n, t) for n, t in model.spec.tables.items() if getattr(t, "fit", False)
+    ]
+    for name, term in model.spec.networks.items():
+        if not term.weights and (calls := model.scope.terms[name].arguments):
+            shape = len(calls[0]), term.outputs or 1, tuple(term.hidden or WIDTHS[:1])
+            terms.append(FreeNetwork(name, *shape, term.activation or "tanh"))
+    return terms
+
+
+def learn(data: Dataset, can_filter: bool) -> Learned | None:
+    """None if no equation or sensor has a term to learn."""
+    model, terms = data.model, free_terms(data.model)
+    if not terms:
+        return None
+    if not can_filter:
+        raise InputError(
+            f"{terms[0].name}: tables and networks are learned only for a model that an EKF suits."
+            " Learn it in such a spec first, or give its values."
+        )
+    spec, dynamics = model.spec, model.dynamics
+    substeps = spec.substeps or ceil(min(dynamics.needed_substeps(dynamics.samples), MOST_SUBSTEPS))
+    outputs, free = (
+        {term.name: term.outputs for term in terms},
+        [n for n, p in spec.parameters.items() if p.fit],
+    )
+    equations = Equations(model, free, outputs, max(substeps, 1))
+    # Parameters of noise and of memories are left to the tuning of the filter.
+    named = symbols_in([*equations.rows, *(a for call in equations.calls for a in call.arguments)])
+    named -= symbols_in(memory.rule for memory in equations.memories.values())
+    if (used := [str(node) for node in equations.p if node in named]) != free:
+        equations = Equations(model, used, outputs, max(substeps, 1))
+    if not (terms := [t for t in terms if any(call.term == t.name for call in equations.calls)]):
+        return None
+    if (count := sum(term.most_numbers for term in terms)) > MOST_NUMBERS:
+        raise InputError(
+            f"The tables and networks to learn have {count:,} numbers, and the limit is"
+            f" {MOST_NUMBERS:,}. Make them smaller, or load a network from a file."
+        )
+    with progress("Learning tables and networks"), np.errstate(all="ignore"):
+        rows, variables = Rows.of(data, equations.memories), Variables(_fitting_only(spec, {*used}))
+        is_given = {
+            t.name: bool(spec.networks[t.name].hidden) for t in terms if t.name in spec.networks
+        }
+        point, memory = best_fit(Problem(model, variables, equations, rows, terms), is_given)
+        point, found = _pruned(point, memory)
+        return Learned(_spec_at(point), found, _parameters(point), memory, rows.by_log)
+
+
+def _pruned(point: Point, memory: float) -> tuple[Point, list[LearnedTerm]]:
+    """Without the terms that do not help."""
+    problem, found = point.problem, []
+    score, sizes = _held_out(point)
+    for k, term in enumerate(problem.terms):
+        position, strengths = point.position.copy(), point.strengths.copy()
+        position[problem.part(k)], strengths[k] = 0.0, np.inf
+        if isinstance(term, FreeNetwork):
+            position[: problem.free] = 0.0  # Where the physics alone had them.
+        without = replace(point.moved(position), strengths=strengths).settled(memory)
+        without = without.descended(_REFIT_ITERATIONS // 3).settled(memory)
+        rival, rival_sizes = _held_out(without)
+        # A table is computed either way, so it need only help at all.
+        is_kept = not rival < score + CLEARLY * isinstance(term, FreeNetwork)
+        arguments = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
+        shown = arguments[:: 1 + len(arguments) // _SHOWN_ROWS]
+        found.append(LearnedTerm(term.name, is_kept, sizes, rival_sizes, shown))
+        if not is_kept:
+            point, score, sizes = without.descended(_REFIT_ITERATIONS), rival, rival_sizes
+    return point, found
+
+
+def _held_out(point: Point) -> tuple[float, dict[str, float]]:
+    """Tables are so nearly linear that one Newton step refits them."""
+    problem = point.problem
+    pairs = zip(problem.terms, point.strengths, strict=True)
+    if any(isinstance(term, FreeNetwork) and np.isfinite(strength) for term, strength in pairs):
+        residuals = point.refitted_residuals(_GROUPS, _REFIT_ITERATIONS)
+    else:
+        residuals = point.held_out_residuals()
+    return problem.score(residuals, point.setting), problem.sizes(residuals, point.setting)
+
+
+def _spec_at(point: Point) -> Spec:
+    problem, spec = point.problem, point.problem.model.spec
+    tables, networks = dict(spec.tables), dict(spec.networks)
+    for k in np.flatnonzero(np.isfinite(point.strengths)):
+        term, numbers = problem.terms[k], point.position[problem.part(k)]
+        if isinstance(term, FreeTable):
+            tables[term.name] = term.entry(numbers)
+            continue
+        seen = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
+        low, high, given = seen.min(axis=0), seen.max(axis=0), networks[term.name]
+        margin = MARGIN * (high - low) + 1e-6 * np.maximum(abs(high), 1e-30)
+        networks[term.name] = given.changed(
+            hidden=[*term.hidden],
+            activation=term.activation,
+            weights=term.network(numbers),
+            limits=given.limits or [*map(tuple, np.c_[low - margin, high + margin].tolist())],
+        )
+    spec = spec.changed(tables=tables, networks=networks)
+    return problem.variables.spec_at(problem.parameters(point.position), spec)
+
+
+def _parameters(point: Point) -> list[Tuned]:
+    variables, position = point.problem.variables, point.problem.parameters(point.position)
+    values, slopes = variables.stored(position), variables.slopes(position)
+    pairs = zip(np.flatnonzero(variables.is_parameter), point.parameter_spreads(), strict=True)
+    return [
+        Tuned(variables.entries[i], values[i], float(spread * slopes[i]) or None, bool(spread))
+        for i, spread in pairs
+    ]
+
+
+def _fitting_only(spec: Spec, names: set[str]) -> Spec:
+    lines = {
+        n: p.changed(fit=False) if p.fit and n not in names else p
+        for n, p in spec.parameters.items()
+    }
+    return spec.changed(parameters=lines)
