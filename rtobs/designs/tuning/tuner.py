@@ -78,7 +78,7 @@ class Tuner:
         fit = self._tune(Model(self.learned.onto(model.spec), model.source))
         given = self._attempt(model, [])
         before = None if isinstance(given, CheckFailed) else given
-        scored = before and self.score(before)
+        scored = self.score(before) if before else None
         return replace(fit, before=before, score_before=scored, learned=self.learned)
 
     def _tune(self, model: Model) -> Fit:

@@ -1,10 +1,12 @@
 """Choose the predictor's memory, the terms' scales and sizes, and how firmly they are held."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rtobs.base.errors import CheckFailed
+from rtobs.base.floats import Floats
 from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTable, FreeTerm
 from rtobs.designs.tuning.learning.problem import Problem
 from rtobs.designs.tuning.learning.regression import Point
@@ -15,8 +17,15 @@ CLEARLY = 0.02
 """The share of the error that a larger network, or any term at all, must save."""
 _LEVELLED, _DRIFTING = np.log(1.5), np.log(3)
 _FIRST_STRENGTH, _STRENGTH_STEP = 3e-3, 3.0
-_ITERATIONS, _MOST_STARTS = 25, 10
-_WORK = 4e6  # Rows times calls times numbers, over the starts of one size. So designs repeat.
+_ITERATIONS, _MOST_STARTS, _FEWEST_VOTERS = 25, 16, 6
+_WORK = 5e6  # Rows times calls times numbers, over the starts of one size. So designs repeat.
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    point: Point
+    merit: float
+    """The logarithm of the error to expect of it."""
 
 
 def best_fit(problem: Problem, widths_are_given: dict[str, bool]) -> tuple[Point, float]:
@@ -103,7 +112,8 @@ def _with_tables(point: Point, memory: float) -> Point:
 
 
 def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> Point:
-    scaled, best = _scaled(physics, FreeNetwork), list[Point]()
+    """Of many starts at each size, the smallest network that is about as good as any."""
+    scaled, sizes = _scaled(physics, FreeNetwork), list[list[_Candidate]]()
     for width in WIDTHS[: 1 if all(is_given.values()) else None]:
         terms = [
             replace(term, hidden=(width,))
@@ -111,61 +121,60 @@ def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> 
             else term
             for term in scaled
         ]
-        problem = physics.problem.with_terms(terms, physics.position, same_shapes=not best)
+        problem = physics.problem.with_terms(terms, physics.position, same_shapes=not sizes)
         work = len(physics.path.x) * len(problem.equations.calls) * problem.size
-        starts = range(int(np.clip(_WORK / work, 1 + (work < 4 * _WORK), _MOST_STARTS)))
-        found = [_relaxed(_started(physics, FreeNetwork, problem, seed), memory) for seed in starts]
-        found.sort(key=_merit)
-        # The better half stands for a size, since the best alone may be luck.
-        if best and not _usual_merit(found) < _usual_merit(best) - CLEARLY - _doubt(best[0]) / 4:
+        count = int(np.clip(_WORK / work, 1 + (work < 4 * _WORK), _MOST_STARTS))
+        starts = (_started(physics, FreeNetwork, problem, seed) for seed in range(count))
+        sizes.append([found for start in starts for found in _relaxed(start, memory)])
+        lowest = [min(found.point.score for found in size) for size in sizes[-2:]]
+        if len(lowest) > 1 and not lowest[1] < lowest[0] - CLEARLY:
             break
-        best = found
-    return _most_typical([a for a in best if _merit(a) <= _merit(best[0]) + _doubt(best[0])])
+    every = [found for size in sizes for found in size]
+    merits = _with_disagreement(every)
+    is_good = merits <= merits.min() + CLEARLY
+    best = min(np.flatnonzero(is_good), key=lambda k: (every[k].point.problem.size, merits[k]))
+    return every[int(best)].point
 
 
-def _relaxed(point: Point, memory: float) -> Point:
+def _relaxed(point: Point, memory: float) -> Iterator[_Candidate]:
     """Loosen the networks' prior step by step, for as long as that helps."""
     is_network = np.array([isinstance(term, FreeNetwork) for term in point.problem.terms])
-    weakest = _weakest(point)
-    strength, best = max(_FIRST_STRENGTH, weakest), None
+    weakest, best = _weakest(point), np.inf
+    strength = max(_FIRST_STRENGTH, weakest)
     while True:
         strengths = np.where(is_network, strength, point.strengths)
         point = replace(point, strengths=strengths).settled(memory).descended(_ITERATIONS)
-        if best and not _merit(point) < _merit(best) - CLEARLY / 4:
-            return best
-        if strength <= weakest:
-            return point.settled(memory).descended(_ITERATIONS)
-        strength, best = max(strength / _STRENGTH_STEP, weakest), point
+        # One Newton step overstates a network's held-out error, and the fit understates it.
+        merit = (point.held_out_score + point.score) / 2
+        yield _Candidate(replace(point), merit)  # The copy does not keep the Jacobian.
+        if strength <= weakest or not merit < best - CLEARLY / 2:
+            return
+        strength, best = max(strength / _STRENGTH_STEP, weakest), merit
 
 
-def _most_typical(points: list[Point]) -> Point:
-    """Of fits that the logs cannot tell apart, the one that agrees best with the others elsewhere.
+def _with_disagreement(candidates: list[_Candidate]) -> Floats:
+    """Their merits, with an error added for how far each is from the better ones elsewhere.
 
-    Each runs freely through the logs' inputs in reverse, which is as rich but is new to it.
+    Each runs freely through the logs' inputs in reverse, which are as rich but are new to it.
+    That says nothing of a plant which cannot run freely.
     """
-    if len(points) < 3:
-        return points[0]
-    errors = np.array([point.problem.reversed_errors(point.position) for point in points])
-    weights = points[0].setting.weights[::-1]
-    errors = np.where(weights > 0, np.nan_to_num(errors, nan=1e30, posinf=1e30, neginf=1e30), 0.0)
-    distances = (((errors - np.median(errors, axis=0)) * weights) ** 2).sum(axis=(1, 2))
-    return points[int(distances.argmin())]
+    merits = np.array([candidate.merit for candidate in candidates])
+    best = candidates[merits.argmin()].point
+    problem, weights = best.problem, best.setting.weights
+    forwards = problem.residuals(problem.free_run(best.position), best.setting)
+    if (
+        len(merits) < _FEWEST_VOTERS
+        or not problem.score(forwards, best.setting) < merits.min() + _DRIFTING
+    ):
+        return merits
+    runs = (a.point.problem.free_run(a.point.position, order=-1) for a in candidates)
+    errors = np.array([(run.errors[::-1] * weights)[weights > 0] for run in runs])
+    errors = np.nan_to_num(errors, nan=1e30, posinf=1e30, neginf=1e30)
+    usual = np.median(errors[merits <= np.median(merits)], axis=0)
+    squares = ((errors - usual) ** 2).sum(axis=1) * np.exp(2 * best.setting.offset)
+    return np.asarray(np.log(np.exp(2 * merits) + squares) / 2)
 
 
 def _weakest(point: Point) -> float:
     """The prior that would be right if all the errors were independent."""
     return 1 / int(np.count_nonzero(point.setting.weights))
-
-
-def _merit(point: Point) -> float:
-    """One Newton step can overstate a network's held-out error, and the fit understates it."""
-    return (point.held_out_score + point.score) / 2
-
-
-def _usual_merit(ranked: list[Point]) -> float:
-    return float(np.mean([_merit(point) for point in ranked[: (len(ranked) + 1) // 2]]))
-
-
-def _doubt(point: Point) -> float:
-    """How little the logs say about which of two fits is better."""
-    return max(point.held_out_score - point.score, 0.0) / 3

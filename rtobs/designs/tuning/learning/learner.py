@@ -71,9 +71,7 @@ class Learned:
 
 def free_terms(model: Model) -> list[FreeTerm]:
     """Those that are still to be learned."""
-    terms: list[FreeTerm] = [
-        FreeTable(n, t) for n, t in model.spec.tables.items() if getattr(t, "fit", False)
-    ]
+    terms: list[FreeTerm] = [FreeTable(n, t) for n, t in model.spec.tables.items() if t.fit]
     for name, term in model.spec.networks.items():
         if not term.weights and (calls := model.scope.terms[name].arguments):
             shape = len(calls[0]), term.outputs or 1, tuple(term.hidden or WIDTHS[:1])
@@ -156,7 +154,7 @@ def _held_out(point: Point) -> tuple[float, dict[str, float]]:
 def _spec_at(point: Point) -> Spec:
     problem, spec = point.problem, point.problem.model.spec
     tables, networks = dict(spec.tables), dict(spec.networks)
-    for k in np.flatnonzero(np.isfinite(point.strengths)):
+    for k in np.flatnonzero(np.isfinite(point.strengths)).tolist():
         term, numbers = problem.terms[k], point.position[problem.part(k)]
         if isinstance(term, FreeTable):
             tables[term.name] = term.entry(numbers)

@@ -102,10 +102,10 @@ class Problem:
     def run(self, position: Floats, setting: Setting) -> Path:
         return self.predictor.run(self.values(position), self.rows.restart, setting.gains)
 
-    def reversed_errors(self, position: Floats) -> Floats:
-        """Of a run through the logs' inputs from last to first, with no correction."""
+    def free_run(self, position: Floats, order: int = 1) -> Path:
+        """With no correction. An `order` of -1 takes the logs' inputs from last to first."""
         gains = np.zeros((*self.rows.rough.shape, len(self.columns)))
-        return self.predictor.run(self.values(position), self.rows.restart, gains, -1).errors
+        return self.predictor.run(self.values(position), self.rows.restart, gains, order)
 
     def settled(self, position: Floats, path: Path, memory: float) -> tuple[Setting, Path]:
         """The setting near this path, for a predictor that forgets over `memory` rows."""
@@ -185,7 +185,7 @@ class Problem:
     @cached_property
     def _floors(self) -> Floats:
         noise = self.model.noise
-        return np.r_[noise.sensor_std, 1e-4 * noise.initial_std + 1e-100][self.columns]
+        return np.concatenate([noise.sensor_std, 1e-4 * noise.initial_std + 1e-100])[self.columns]
 
     @cached_property
     def _is_scored(self) -> NDArray[np.bool_]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.learning.predictor import Path
@@ -46,7 +47,7 @@ class Point:
         return self.problem.jacobian(self.position, self.path, self.setting)
 
     @cached_property
-    def folds(self) -> Floats:
+    def folds(self) -> NDArray[np.intp]:
         """Of each row of the `jacobian`."""
         return self.problem.rows.fold[np.nonzero(self.setting.weights)[0]]
 
