@@ -29,11 +29,13 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def picture(caption: str, draw: Callable[[Any], None], rows: int = 1, columns: int = 1) -> Picture:
-    """`draw` gets the axes, as an array of that shape."""
+def picture(
+    caption: str, draw: Callable[[Any], None], rows: int = 1, columns: int = 1, height: float = 1.7
+) -> Picture:
+    """`draw` gets the axes, as an array of that shape. Each row is `height` inches high."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(9, 0.9 + 1.7 * rows), layout="constrained")
+        figure = Figure(figsize=(9, 0.9 + height * rows), layout="constrained")
         draw(figure.subplots(rows, columns, squeeze=False))
         image = io.BytesIO()
         figure.savefig(image, format="png", dpi=130)

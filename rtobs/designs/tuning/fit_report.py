@@ -1,5 +1,7 @@
 """The page that shows a fit: before and after, the residuals, and what the logs leave open."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from rtobs.designs.health import HealthSummary
 from rtobs.designs.runtime import estimate
 from rtobs.designs.tuning.excerpts import VALIDATION_RESTARTS
 from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
+from rtobs.designs.tuning.term_report import terms_section
 from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
 from rtobs.report.page import (
     Bullets,
@@ -20,35 +23,55 @@ from rtobs.report.page import (
     certificate_check,
 )
 from rtobs.report.plots import OTHERS, OURS, picture, trace
+from rtobs.training.data import Excerpt
 
 _COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
 
 
 def fit_page(findings: FitSummary) -> Page:
     fit = findings.fit
-    design, log = fit.design, fit.data.logs[0]
+    design, logs = fit.design, fit.data.logs
     checks = [
         Check("Held out", Outcome.INFORMATION, findings.accuracy()),
         certificate_check(design.verify()),
         Check("Innovations", Outcome.INFORMATION, findings.innovations()),
         Check("Not determined", Outcome.INFORMATION, ", ".join(findings.undetermined) or "nothing"),
     ]
-    for whole in fit.data.logs:
-        health = HealthSummary(design.model, len(whole))
-        checks += health.add(whole, estimate(design, whole, details=True)).checks()
-    estimates = {title: run.x[: len(log)].astype(float) for title, run in findings.runs.items()}
-    origin = "the first log, fitted and held-out rows alike"
+    for title, log in zip(_titles(findings), logs, strict=True):
+        health = HealthSummary(design.model, len(log)).add(log, estimate(design, log, details=True))
+        checks += [replace(a, name=f"Health, {title}") if logs[1:] else a for a in health.checks()]
     sections = [
         _held_out(findings),
+        *([terms_section(fit.learned, design.model)] if fit.learned else []),
         *([_values(findings)] if findings.tuned else []),
         _residuals(findings),
-        accuracy_section(design.model, log, dict(reversed(estimates.items())), origin),
+        *_accuracies(findings),
         *([Section("Notes", [Bullets("From the design", design.notes)])] if design.notes else []),
     ]
     rows = sum(map(len, fit.data.logs))
     return Page(
         design.model.name, f"{design.estimator.title}, tuned on {rows:,} rows", checks, sections
     )
+
+
+def _titles(findings: FitSummary) -> list[str]:
+    """Of each log, or piece of one."""
+    logs = findings.fit.data.logs
+    sources = [log.source if isinstance(log, Excerpt) else k for k, log in enumerate(logs)]
+    return [
+        f"log {source + 1}" + f" from {log.t[0]:g} s" * (sources.count(source) > 1)
+        for source, log in zip(sources, logs, strict=True)
+    ]
+
+
+def _accuracies(findings: FitSummary) -> Iterator[Section]:
+    fit, first = findings.fit, 0
+    for title, log in zip(_titles(findings), fit.data.logs, strict=True):
+        runs = reversed(findings.runs.items())
+        estimates = {name: run.x[first : first + len(log)].astype(float) for name, run in runs}
+        origin, first = f"{title}, fitted and held-out rows alike", first + len(log)
+        section = accuracy_section(fit.design.model, log, estimates, origin)
+        yield replace(section, title=f"Accuracy, {title}") if fit.data.logs[1:] else section
 
 
 def _held_out(findings: FitSummary) -> Section:
@@ -68,9 +91,11 @@ def _held_out(findings: FitSummary) -> Section:
         losses = (f"{loss:.3f}" for loss in fit.filter.held_loss)
         rows.append(["Negative log-likelihood per sample", "", *losses])
     text = "A quarter of each column's samples was held out, and served only to choose among fits."
+    if fit.learned:
+        text += " The learned terms have seen them, and are judged in the next section."
     if after.rmse:
         text += (
-            f" They are scored over each whole log, and over {VALIDATION_RESTARTS} restarts from"
+            f" Estimates are scored over each whole log, and over {VALIDATION_RESTARTS} restarts from"
             " errors of initial_std."
         )
     return Section(
@@ -84,7 +109,9 @@ def _values(findings: FitSummary) -> Section:
             tuned.variable.title,
             f"{tuned.variable.given:.6g}",
             f"{findings.value(tuned):.6g}",
-            "not determined" if tuned.standard_error is None else f"{tuned.standard_error:.2g}",
+            f"{tuned.standard_error:.2g}"
+            if tuned.standard_error is not None
+            else ("not determined", "bounded on one side")[tuned.is_determined],
         ]
         for tuned in findings.tuned
     ]
@@ -92,7 +119,8 @@ def _values(findings: FitSummary) -> Section:
         "The design stores these in its spec. Standard errors are approximate, and too small where"
         " the model is wrong. A value is not determined if the logs fit about as well with it"
         " several times larger or smaller, perhaps offset by another; take it from elsewhere, or"
-        " record a run that excites it."
+        " record a run that excites it. One that is bounded on one side has moved only as far as the"
+        " logs demand."
     )
     return Section("Values", [ReportTable(["Value", BEFORE, AFTER, "Standard error"], rows), text])
 
@@ -126,20 +154,21 @@ def _residuals(findings: FitSummary) -> Section:
     header = ["Sensor", "With", "RMS", "Correlation at lag 1", "White", "Consistent"]
     blocks: list[str | ReportTable | Picture] = [text, ReportTable(header, rows)]
     if shown := [*findings.residuals[AFTER]][:MOST_PLOTTED]:
-        caption = "Innovations on the first log, and their autocorrelation with its 99% band."
+        caption = "Innovations, log after log, and their autocorrelation with its 99% band."
         blocks.append(picture(caption, lambda axes: _draw(axes, findings, shown), len(shown), 2))
     return Section("Residuals", blocks)
 
 
 def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
-    log, model = findings.fit.data.logs[0], findings.fit.design.model
-    settled = slice(len(log) // 10, len(log))
+    logs, model = findings.fit.data.logs, findings.fit.design.model
+    settled = np.concatenate([np.arange(len(log)) >= len(log) // 10 for log in logs])
+    y, t = np.vstack([log.y for log in logs]), logs[0].t[0] + model.dt * np.flatnonzero(settled)
     for (over_time, by_lag), name in zip(axes, sensors, strict=True):
         j = model.sensors.index(name)
         for title, run in findings.runs.items():
             assert run.innovation is not None
-            values = np.where(np.isnan(log.y[settled, j]), np.nan, run.innovation[settled, j])
-            trace(over_time, log.t[settled], values, color=_COLOURS[title], linewidth=0.6)
+            values = np.where(np.isnan(y[settled, j]), np.nan, run.innovation[settled, j])
+            trace(over_time, t, values, color=_COLOURS[title], linewidth=0.6)
             if residuals := findings.residuals[title].get(name):
                 lags = np.arange(len(residuals.autocorrelation)) + 1
                 by_lag.plot(

@@ -1,6 +1,6 @@
 """A model's step and its errors on one row, with each call of a free term cut out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +85,7 @@ class Equations:
         self.results = as_exprs([result for call in self.calls for result in call.result])
         self.slopes = jacobian(self.rows, [*self.x, *self.p, *self.results])
 
-    def reached_by(self, sources: Sequence[Expr]) -> list[bool]:
+    def reached_by(self, sources: Iterable[Expr]) -> list[bool]:
         """Which of the `rows` these symbols affect, at once or through the states."""
         named, reached = [symbols_in([row]) for row in self.rows], set(sources)
         for _ in self.x:
@@ -113,7 +113,9 @@ class Equations:
                 ]
                 calls[name, arguments] = Call(name, as_exprs(arguments), *parts)
             call = calls[name, arguments]
-            return call.result[output] + ops.dot(call.slopes[output], call.arguments - call.point)
+            return ops.total(
+                [call.result[output], *call.slopes[output] * (call.arguments - call.point)]
+            )
 
         self.rows = as_exprs(fold(rows, {}, tangent))
         self.calls = list(calls.values())

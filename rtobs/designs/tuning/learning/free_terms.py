@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import product
 from typing import Any, Self
 
@@ -70,7 +70,8 @@ class FreeTable:
             return np.eye(1)
         places = [np.linspace(0, 1, len(axis.x)) for axis in self.axes]
         inverses = [np.linalg.inv(np.exp(-abs(a[:, None] - a) / _REACH)) for a in places]
-        return np.asarray(reduce(np.kron, inverses)[np.ix_(self.free.flat, self.free.flat)])
+        whole, free = np.kron(*[*inverses, np.eye(1)][:2]), self.free.ravel()
+        return np.asarray(whole[np.ix_(free, free)])
 
     def start(self, rng: np.random.Generator) -> Floats:
         return np.zeros(self.size)
@@ -89,7 +90,7 @@ class FreeTable:
                 ops.floor(ops.clip(place, 0.0, len(axis.x) - 2.0))
                 for axis, place in zip(self.axes, places, strict=True)
             ]
-            corners = self._around([*map(program.as_index, cells)], np.subtract(places, cells))
+            corners = self._around([*map(program.as_index, cells)], as_exprs(places) - cells)
             return as_exprs([ops.total(values[index] * share for index, share, _ in corners)])
 
         return record

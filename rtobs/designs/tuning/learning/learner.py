@@ -37,12 +37,15 @@ class LearnedTerm:
     """The RMS errors of prediction on held-out rows. All else is refitted without the term."""
     arguments: Floats
     """Some of the points at which the logs call it."""
+    argument_names: list[str]
+    """Empty for one that is not simply a state or an input."""
 
 
 @dataclass(frozen=True)
 class Learned:
     spec: Spec
     """With the learned terms, and the parameters that were fitted beside them."""
+    given: Spec
     terms: list[LearnedTerm]
     parameters: list[Tuned]
     memory: float
@@ -115,7 +118,7 @@ def learn(data: Dataset, can_filter: bool) -> Learned | None:
         }
         point, memory = best_fit(Problem(model, variables, equations, rows, terms), is_given)
         point, found = _pruned(point, memory)
-        return Learned(_spec_at(point), found, _parameters(point), memory, rows.by_log)
+        return Learned(_spec_at(point), spec, found, _parameters(point), memory, rows.by_log)
 
 
 def _pruned(point: Point, memory: float) -> tuple[Point, list[LearnedTerm]]:
@@ -134,7 +137,9 @@ def _pruned(point: Point, memory: float) -> tuple[Point, list[LearnedTerm]]:
         is_kept = not rival < score + CLEARLY * isinstance(term, FreeNetwork)
         arguments = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
         shown = arguments[:: 1 + len(arguments) // _SHOWN_ROWS]
-        found.append(LearnedTerm(term.name, is_kept, sizes, rival_sizes, shown))
+        first = next(call for call in problem.equations.calls if call.term == term.name)
+        names = [str(a).removeprefix("acting ") * (a.op == "symbol") for a in first.arguments]
+        found.append(LearnedTerm(term.name, is_kept, sizes, rival_sizes, shown, names))
         if not is_kept:
             point, score, sizes = without.descended(_REFIT_ITERATIONS), rival, rival_sizes
     return point, found

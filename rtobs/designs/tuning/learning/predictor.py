@@ -118,7 +118,7 @@ class Predictor:
     def _slopes(self) -> tuple[list[Expr], list[tuple[int, int]]]:
         matrix = self.equations.slopes[self._rows]
         places = [(i, j) for (i, j), entry in np.ndenumerate(matrix) if not entry.equals(0)]
-        return [matrix[place] for place in places], places
+        return list(matrix[tuple(np.transpose(places))]), places
 
     def _linearised(self, values: Values, path: Path) -> Iterator[tuple[slice, Floats, Floats]]:
         equations, (entries, places) = self.equations, self._slopes

@@ -60,7 +60,7 @@ class Problem:
         self.model, self.variables, self.equations, self.rows = model, variables, equations, rows
         self.terms = terms
         space, sensors = model.state_space, len(model.measures)
-        has_truth = np.isfinite(rows.given[:, -space.size :]).any(axis=0)[space.errors]
+        has_truth = np.isfinite(rows.given[:, -space.size :][:, space.errors]).any(axis=0)
         self.columns = [*range(sensors), *(sensors + np.flatnonzero(has_truth)).tolist()]
         self.predictor = predictor or Predictor(equations, terms, rows.given, self.columns)
         self.free = len(equations.p)
@@ -82,6 +82,11 @@ class Problem:
         every = np.zeros(len(self.variables))
         every[self.variables.is_parameter] = self.origin + position[: self.free]
         return every
+
+    def allowed(self, position: Floats) -> Floats:
+        """With the parameters within their bounds."""
+        low, high = self.variables.bounds()[self.variables.is_parameter].T - self.origin
+        return np.concatenate([np.clip(position[: self.free], low, high), position[self.free :]])
 
     def values(self, position: Floats) -> Values:
         parameters = self.variables.values(self.parameters(position))[self.variables.is_parameter]

@@ -77,7 +77,7 @@ class Point:
                 step /= max(
                     abs(step[: self.problem.free]).max(initial=0) / _LONGEST_PARAMETER_STEP, 1
                 )
-                tried = point.moved(point.position + step)
+                tried = point.moved(self.problem.allowed(point.position + step))
                 if (then := cost(tried)) < now:
                     break
                 damping *= 6
