@@ -41,11 +41,7 @@ class FitSummary:
     @property
     def tuned(self) -> list[Tuned]:
         fit = self.fit
-        return [*(fit.filter.tuned if fit.filter else []), *self._beside_terms]
-
-    @property
-    def _beside_terms(self) -> list[Tuned]:
-        return self.fit.learned.parameters if self.fit.learned else []
+        return [*(fit.filter.tuned if fit.filter else []), *fit.parameters]
 
     @property
     def terms(self) -> list[LearnedTerm]:
@@ -55,7 +51,7 @@ class FitSummary:
         """As the design has it."""
         return (
             tuned.value
-            if self.fit.is_tuned or tuned in self._beside_terms
+            if self.fit.is_tuned or tuned in self.fit.parameters
             else tuned.variable.given
         )
 

@@ -44,7 +44,7 @@ def fit_page(findings: FitSummary) -> Page:
         _held_out(findings),
         *([terms_section(fit.learned, design.model)] if fit.learned else []),
         *([_values(findings)] if findings.tuned else []),
-        _residuals(findings),
+        *([_residuals(findings)] if design.model.sensors else []),
         *_accuracies(findings),
         *([Section("Notes", [Bullets("From the design", design.notes)])] if design.notes else []),
     ]
@@ -93,7 +93,7 @@ def _held_out(findings: FitSummary) -> Section:
     text = "A quarter of each column's samples was held out, and served only to choose among fits."
     if fit.learned:
         text += " The learned terms have seen them, and are judged in the next section."
-    if after.rmse:
+    if after.rmse and fit.filter:
         text += (
             f" Estimates are scored over each whole log, and over {VALIDATION_RESTARTS} restarts from"
             " errors of initial_std."
@@ -111,7 +111,9 @@ def _values(findings: FitSummary) -> Section:
             f"{findings.value(tuned):.6g}",
             f"{tuned.standard_error:.2g}"
             if tuned.standard_error is not None
-            else ("not determined", "bounded on one side")[tuned.is_determined],
+            else ("not determined", "bounded on one side" * bool(findings.fit.filter))[
+                tuned.is_determined
+            ],
         ]
         for tuned in findings.tuned
     ]

@@ -10,7 +10,7 @@ from rtobs.base.errors import CheckFailed, InputError
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
 from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
-from rtobs.designs.tuning.filter_fit import FilterFit, fit_filter
+from rtobs.designs.tuning.filter_fit import FilterFit, Tuned, fit_filter
 from rtobs.designs.tuning.learning.learner import Learned, learn
 from rtobs.estimators.estimator import supporting_kind
 from rtobs.logs.log import Log
@@ -39,6 +39,8 @@ class Fit:
     learned: Learned | None = None
     is_tuned: bool = True
     """Whether the noise levels, and all else that is not `learned`, have left the spec's."""
+    parameters: Sequence[Tuned] = ()
+    """Those that were fitted, but not by the `filter`."""
 
 
 class Tuner:
@@ -79,7 +81,8 @@ class Tuner:
         given = self._attempt(model, [])
         before = None if isinstance(given, CheckFailed) else given
         scored = self.score(before) if before else None
-        return replace(fit, before=before, score_before=scored, learned=self.learned)
+        fit = replace(fit, learned=self.learned, parameters=self.learned.parameters)
+        return replace(fit, before=before, score_before=scored)
 
     def _tune(self, model: Model) -> Fit:
         supports, notes = supporting_kind(model).supports, list(self.notes)

@@ -58,10 +58,9 @@ def best_fit(problem: Problem, widths_are_given: dict[str, bool]) -> tuple[Point
         point = _with_networks(point, memory, widths_are_given)
     bar = point.score + _DRIFTING
     for longer in memories[memories.index(memory) + 1 :]:
-        tried = point.settled(longer).descended(_ITERATIONS).settled(longer)
-        if not tried.score < bar:
+        if not (tried := point.settled(longer)).score < bar:
             break
-        point, memory = tried, longer
+        point, memory = tried.descended(_ITERATIONS // 2).settled(longer), longer
     return point, memory
 
 
@@ -93,22 +92,21 @@ def _started(point: Point, kind: type, terms: list[FreeTerm] | Problem, seed: in
 
 
 def _with_tables(point: Point, memory: float) -> Point:
-    tables = np.flatnonzero(np.isfinite(point.strengths))
-    point = point.descended(_ITERATIONS // 4)
+    """From a loose prior, since a firm one would give up on the logs that are furthest off."""
+    tables, weakest = np.flatnonzero(np.isfinite(point.strengths)), _weakest(point)
+    strengths = np.where(np.isfinite(point.strengths), weakest, np.inf)
     for _ in range(2):
-        point = point.settled(memory)
-        strengths, best = point.strengths, point.held_out_score
-        for group in [tables, *tables]:
-            for factor in (1 / _STRENGTH_STEP, _STRENGTH_STEP):
-                for _ in range(8):
-                    tried = strengths.copy()
-                    tried[group] = np.maximum(tried[group] * factor, _weakest(point))
-                    score = point.problem.score(point.held_out_residuals(tried), point.setting)
-                    if not score < best - 1e-4:
-                        break
-                    strengths, best = tried, score
-        point = replace(point, strengths=strengths).descended(_ITERATIONS // 4)
-    return point
+        point = replace(point, strengths=strengths).descended(_ITERATIONS // 6).settled(memory)
+    best = point.typical_held_out(strengths)
+    for group in [tables, *tables]:
+        for factor in (1 / _STRENGTH_STEP, _STRENGTH_STEP):
+            for _ in range(8):
+                tried = strengths.copy()
+                tried[group] = np.maximum(tried[group] * factor, weakest)
+                if not (score := point.typical_held_out(tried)) < best - CLEARLY / 10:
+                    break
+                strengths, best = tried, score
+    return replace(point, strengths=strengths).descended(_ITERATIONS // 4).settled(memory)
 
 
 def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> Point:
@@ -123,9 +121,10 @@ def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> 
         ]
         problem = physics.problem.with_terms(terms, physics.position, same_shapes=not sizes)
         work = len(physics.path.x) * len(problem.equations.calls) * problem.size
-        count = int(np.clip(_WORK / work, 1 + (work < 4 * _WORK), _MOST_STARTS))
+        count = int(np.clip(_WORK / work, 1 + (work < _WORK), _MOST_STARTS))
+        iterations = _ITERATIONS // (1 + (count < _FEWEST_VOTERS))
         starts = (_started(physics, FreeNetwork, problem, seed) for seed in range(count))
-        sizes.append([found for start in starts for found in _relaxed(start, memory)])
+        sizes.append([found for start in starts for found in _relaxed(start, memory, iterations)])
         lowest = [min(found.point.score for found in size) for size in sizes[-2:]]
         if len(lowest) > 1 and not lowest[1] < lowest[0] - CLEARLY:
             break
@@ -136,20 +135,21 @@ def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> 
     return every[int(best)].point
 
 
-def _relaxed(point: Point, memory: float) -> Iterator[_Candidate]:
+def _relaxed(point: Point, memory: float, iterations: int) -> Iterator[_Candidate]:
     """Loosen the networks' prior step by step, for as long as that helps."""
     is_network = np.array([isinstance(term, FreeNetwork) for term in point.problem.terms])
     weakest, best = _weakest(point), np.inf
-    strength = max(_FIRST_STRENGTH, weakest)
-    while True:
+    firmest = max(_FIRST_STRENGTH, 2 * weakest)
+    rungs = 2 + (firmest > _STRENGTH_STEP**2 * weakest)
+    for strength in np.geomspace(firmest, weakest, rungs):
         strengths = np.where(is_network, strength, point.strengths)
-        point = replace(point, strengths=strengths).settled(memory).descended(_ITERATIONS)
+        point = replace(point, strengths=strengths).settled(memory).descended(iterations)
         # One Newton step overstates a network's held-out error, and the fit understates it.
         merit = (point.held_out_score + point.score) / 2
         yield _Candidate(replace(point), merit)  # The copy does not keep the Jacobian.
-        if strength <= weakest or not merit < best - CLEARLY / 2:
+        if not merit < best - CLEARLY / 2:
             return
-        strength, best = max(strength / _STRENGTH_STEP, weakest), merit
+        best = merit
 
 
 def _with_disagreement(candidates: list[_Candidate]) -> Floats:

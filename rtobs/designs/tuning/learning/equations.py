@@ -52,7 +52,10 @@ class Equations:
         values = {str(node): node for node in (*self.x, *model.u, *self.p)}
         scope = Scope(spec, values, memories=Memories(spec.dt), functions=calls)
         dynamics = dynamics_of(
-            spec.changed(substeps=substeps), spec.states, scope, model.dynamics.samples
+            spec.changed(substeps=substeps, integrator=None),
+            spec.states,
+            scope,
+            model.dynamics.samples,
         )
         if dynamics.substeps > MOST_SUBSTEPS:
             raise InputError(

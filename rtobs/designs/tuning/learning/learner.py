@@ -93,7 +93,8 @@ def learn(data: Dataset, can_filter: bool) -> Learned | None:
             " Learn it in such a spec first, or give its values."
         )
     spec, dynamics = model.spec, model.dynamics
-    substeps = spec.substeps or ceil(min(dynamics.needed_substeps(dynamics.samples), MOST_SUBSTEPS))
+    given = spec.substeps if spec.integrator in (None, "rk4") else None
+    substeps = given or ceil(min(dynamics.needed_substeps(dynamics.samples), MOST_SUBSTEPS))
     outputs, free = (
         {term.name: term.outputs for term in terms},
         [n for n, p in spec.parameters.items() if p.fit],

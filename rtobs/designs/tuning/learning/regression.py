@@ -95,6 +95,14 @@ class Point:
     def held_out_score(self) -> float:
         return self.problem.score(self.held_out_residuals(), self.setting)
 
+    def typical_held_out(self, strengths: Floats) -> float:
+        """The mean logarithm of each block's error, which one that extrapolates cannot rule."""
+        rows, squares = self.problem.rows, (self.held_out_residuals(strengths) ** 2).sum(axis=1)
+        blocks = rows.log * (rows.fold.max() + 1) + rows.fold
+        counts = np.bincount(blocks, np.count_nonzero(self.setting.weights, axis=1))
+        sums = np.bincount(blocks, squares)[counts > 0] + 1e-300
+        return float(np.average(np.log(sums), weights=counts[counts > 0]) / 2)
+
     def held_out_residuals(self, strengths: Floats | None = None) -> Floats:
         """Each fold is predicted after one Newton step to the fit without it."""
         prior, moving = self._prior(self.strengths if strengths is None else strengths)

@@ -22,6 +22,7 @@ from rtobs.model.model import Model
 from rtobs.training.data import BLOCKS, Dataset, Excerpt
 
 FEWEST_LOGS_AS_FOLDS = 3
+_COVERED = 0.6
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,25 @@ class Rows:
             given.append(np.hstack([inputs, *acting, _samples(model, log), log.truth]))
         sources = [a.source if isinstance(a, Excerpt) else k for k, a in enumerate(data.logs)]
         source = np.repeat(np.unique(sources, return_inverse=True)[1], lengths)
-        by_log = source.max() + 1 >= FEWEST_LOGS_AS_FOLDS
-        fold = source % BLOCKS if by_log else np.arange(len(source)) * BLOCKS // len(source)
         which = np.repeat(np.arange(len(lengths)), lengths)
+        conditions = np.c_[np.vstack(given)[:, : len(model.inputs)], np.vstack(rough)]
+        by_log = source.max() + 1 >= FEWEST_LOGS_AS_FOLDS and _overlap(conditions, source)
+        blocks = np.concatenate([np.arange(length) * BLOCKS // length for length in lengths])
+        fold = (source if by_log else blocks + 5 * which) % BLOCKS
         return cls(np.vstack(given), np.vstack(rough), restart, which, fold, bool(by_log))
 
     @property
     def is_first(self) -> NDArray[np.bool_]:
         return self.restart[:, 0] > 0
+
+
+def _overlap(conditions: Floats, source: NDArray[np.intp]) -> bool:
+    """Whether the others cover each log. If not, leaving it out would only test extrapolation."""
+    for own in (source == k for k in range(source.max() + 1)):
+        low, high = conditions[~own].min(axis=0), conditions[~own].max(axis=0)
+        if ((conditions[own] >= low) & (conditions[own] <= high)).all(axis=1).mean() < _COVERED:
+            return False
+    return True
 
 
 def _held(u: Floats) -> Floats:
