@@ -32,7 +32,8 @@ def design(model: Model, logs: Any = ()) -> Design:
     `logs` is anything that `read_logs` takes. A narrower design is replayed in float64 too.
     """
     if recordings := read_logs(model, logs):
-        return tune(model, recordings).design
+        # Only `tune` reads the truth of a custom estimator's outputs.
+        return tune(model, recordings if model.spec.sensors else logs).design
     with designing(model):
         result = build(model)
         if model.precision is not FLOAT64:
@@ -46,14 +47,18 @@ def design(model: Model, logs: Any = ()) -> Design:
 
 def tune(model: Model, logs: Any) -> "Fit":
     """As `design` with logs, but with the scores and residuals from before and after."""
-    from rtobs.designs.tuning.tuner import Tuner  # Only tuning needs the optimisers.
+    from rtobs.designs.tuning.custom_fit import fit_custom  # Only tuning needs the optimisers.
+    from rtobs.designs.tuning.tuner import Tuner
 
-    recordings = read_logs(model, logs)
+    recordings = read_logs(model, logs) if model.spec.sensors else []
     with designing(model):
         checked_kind(model)
         model.periods.require_clear()
-        model = _with_logged_substeps(model, recordings)
-        fit = Tuner(model, recordings, build).tune(model)
+        if model.spec.sensors:
+            model = _with_logged_substeps(model, recordings)
+            fit = Tuner(model, recordings, build).tune(model)
+        else:
+            fit = fit_custom(model, logs, build)
         check_precision(fit.design, fit.data.logs, fit.data.initials)
     return fit
 
@@ -71,10 +76,18 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
             spec=model.spec,
             estimator=designed.estimator,
             baselines=designed.baselines,
-            notes=[*model.timing_notes(), *designed.notes, *substeps],
+            notes=[*model.timing_notes(), *_unlearned(model), *designed.notes, *substeps],
         )
         result.verify()
     return result
+
+
+def _unlearned(model: Model) -> list[str]:
+    return [
+        f"The network {name} is zero, since no log has taught it anything."
+        for name, term in model.spec.networks.items()
+        if not term.weights
+    ]
 
 
 def _takes_substeps(model: Model) -> bool:

@@ -210,9 +210,9 @@ class Model:
         return stated or "rad" * bool(period == math.tau)
 
     def error_unit(self, name: str) -> str:
-        """Of an entry of `errors`, `scored` or `sensors`."""
+        """Of an entry of `errors`, `scored`, `sensors` or `outputs`."""
         line = self.spec.states.get(name) or self.spec.sensors.get(name)
-        return line.unit if line else "rad"
+        return line.unit if line else "rad" * (name not in self.outputs)
 
     def timing_notes(self) -> list[str]:
         """Where a period or a delay is no multiple of the step."""

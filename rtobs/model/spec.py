@@ -88,6 +88,7 @@ class Table(Record):
     y: Annotated[list[Number], Field(max_length=MOST_TABLE_POINTS)]
     z: list[list[Number]] | None = None
     """With it, the table is a map over x and y, and this has a row for each x."""
+    fit: StrictBool = False
 
     @model_validator(mode="before")
     @classmethod
