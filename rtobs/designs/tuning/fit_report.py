@@ -95,8 +95,8 @@ def _held_out(findings: FitSummary) -> Section:
         text += " The learned terms have seen them, and are judged in the next section."
     if after.rmse and fit.filter:
         text += (
-            f" Estimates are scored over each whole log, and over {VALIDATION_RESTARTS} restarts from"
-            " errors of initial_std."
+            f" Estimates are scored over each whole log, and over {VALIDATION_RESTARTS} restarts"
+            " from errors of initial_std."
         )
     return Section(
         "Before and after", [text, ReportTable(["Held out", "Unit", BEFORE, AFTER], rows)]
@@ -121,8 +121,8 @@ def _values(findings: FitSummary) -> Section:
         "The design stores these in its spec. Standard errors are approximate, and too small where"
         " the model is wrong. A value is not determined if the logs fit about as well with it"
         " several times larger or smaller, perhaps offset by another; take it from elsewhere, or"
-        " record a run that excites it. One that is bounded on one side has moved only as far as the"
-        " logs demand."
+        " record a run that excites it. One that is bounded on one side has moved only as far as"
+        " the logs demand."
     )
     return Section("Values", [ReportTable(["Value", BEFORE, AFTER, "Standard error"], rows), text])
 
