@@ -88,7 +88,7 @@ def _search(variables: Variables, batch: Batch) -> tuple[Floats, Any]:
         position = min(tries, key=cost)
     options = {"maxfev": 150 * len(axes), "xatol": 1e-2, "fatol": 1e-4, "adaptive": len(axes) > 2}
     simplex = position + np.vstack([0 * position, 0.5 * np.eye(len(position))])
-    options |= {"initial_simplex": simplex}  # type: ignore[dict-item]
+    options |= {"initial_simplex": simplex}
     position = minimize(cost, position, method="Nelder-Mead", bounds=bounds, options=options).x
     best, is_felt = error(position), np.zeros(len(position), bool)
     for axis in axes:
