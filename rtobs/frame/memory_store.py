@@ -9,13 +9,15 @@ from rtobs.codegen.program import Program
 from rtobs.model.memories import remembered
 from rtobs.model.model import Model
 
+BEFORE_FIELD = "memories_before"
+
 
 class MemoryStore:
     def __init__(self, program: Program, model: Model) -> None:
         self.model, count = model, len(model.memories)
         self.latest = program.state("memories", count, doc="Of lowpass, lasting and first.")
         doc = "The same one step earlier; NaN until their inputs have been usable."
-        self._before = program.state("memories_before", count, doc=doc)
+        self._before = program.state(BEFORE_FIELD, count, doc=doc)
 
     def reset(self) -> None:
         self.latest.write(math.nan)

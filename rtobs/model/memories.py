@@ -1,5 +1,6 @@
 """`lowpass`, `lasting` and `first`: functions of inputs that each keep one number."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -78,6 +79,12 @@ class Memories:
 
 def _or_else(start: Value) -> Expr:
     return ops.select(ops.is_nan(BEFORE), start, BEFORE)
+
+
+def primed(memories: Mapping[Expr, Memory], origin: Mapping[Expr, Value]) -> list[Value]:
+    """For a run that begins within a log: `first` has seen the log's `origin`, the rest nothing."""
+    values = remembered(memories, as_exprs([math.nan] * len(memories)), origin)
+    return [values[n] if m.rule is _or_else(m.typical) else math.nan for n, m in memories.items()]
 
 
 def remembered(

@@ -50,6 +50,15 @@ class Excerpt(Log):
 
     source: int
     initial: Floats
+    origin: Floats
+    """The whole log's `first_inputs`."""
+
+
+def first_inputs(log: Log) -> Floats:
+    """What `first` remembers, wherever in the log a run begins."""
+    if isinstance(log, Excerpt):
+        return log.origin
+    return np.asarray(log.u[np.isfinite(log.u).argmax(axis=0), np.arange(log.u.shape[1])])
 
 
 @dataclass(frozen=True)
@@ -104,7 +113,12 @@ class Dataset:
         return [pieces[k] for k in ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1])]
 
     def restarts(
-        self, references: Sequence[Floats], count: int, seed: int, settling_share: float
+        self,
+        references: Sequence[Floats],
+        count: int,
+        seed: int,
+        settling_share: float,
+        window_share: float = WINDOW_SHARE,
     ) -> list[Run]:
         """Windows spread evenly over the logs, each from a wrong guess, so that sensors matter.
 
@@ -117,7 +131,7 @@ class Dataset:
         for place, error in zip(places, errors, strict=True):
             log = int(np.searchsorted(ends, place, side="right"))
             length = int(lengths[log])
-            window = max(int(WINDOW_SHARE * length), min(SHORTEST_RUN, (length + 1) // 2))
+            window = max(int(window_share * length), min(SHORTEST_RUN, (length + 1) // 2))
             first = int((1 - (ends[log] - place) / length) * (length - window + 1))
             initial = perturbed(self.model, references[log][first], error)
             rows = slice(first, first + window)
@@ -157,8 +171,10 @@ class Dataset:
         if restarts:  # Every run is thinned alike, since each weighs as its samples do.
             draws = np.random.default_rng(0).random((len(known), 1))
             known &= draws * known.sum(axis=0) < _SCORED_PER_RESTART * len(every)
-        restart = np.zeros((len(u), 1 + self.model.state_space.size))
-        restart[firsts] = [np.r_[1, run.initial] for run in every]
+        origins = [first_inputs(log) if self.model.estimate_remembers else [] for log in self.logs]
+        heads = [np.r_[1, run.initial, origins[run.log]] for run in every]
+        restart = np.zeros((len(u), len(heads[0])))
+        restart[firsts] = heads
         truth = np.where(known, truth, np.nan)
         return Batch(
             self.model, restart, u, y, truth, firsts, settled, np.concatenate(sensors), by_run

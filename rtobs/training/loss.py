@@ -83,7 +83,7 @@ class Batch:
 
     model: Model
     restart: Floats
-    """On each run's first row, 1 and then its initial state."""
+    """On each run's first row, 1, its initial state, and then its log's first inputs, if needed."""
     u: Floats
     y: Floats
     truth: Floats
@@ -98,7 +98,8 @@ class Batch:
     def runs(self) -> list[tuple[Floats, slice]]:
         """The initial state and the rows of each."""
         ends = zip(self.firsts, [*self.firsts[1:], len(self.u)], strict=True)
-        return [(self.restart[first, 1:], slice(first, end)) for first, end in ends]
+        initials = self.restart[:, 1 : 1 + self.model.state_space.size]
+        return [(initials[first], slice(first, end)) for first, end in ends]
 
     @cached_property
     def scores_truth(self) -> Mask:

@@ -7,6 +7,8 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Value, as_exprs
 from rtobs.codegen.gradient import Differentiable
 from rtobs.frame.frame import Frame, Steps, record_step
+from rtobs.frame.memory_store import BEFORE_FIELD
+from rtobs.model.memories import primed
 from rtobs.model.model import Model
 from rtobs.training.loss import Batch
 
@@ -31,6 +33,10 @@ class Replay:
             states = model.state_space.size
             with program.when(restart[0] > 0):
                 program.call(program.functions["init"], restart.part(1, states))
+                if model.estimate_remembers:
+                    origin = model.bind(u=restart.read()[1 + states :], p=frame.parameters())
+                    before = next(m for m in program.fields() if m.name == BEFORE_FIELD)
+                    program.view(before).write(primed(model.memories, origin))
 
             def look() -> None:
                 x.part(states, observed).write(as_exprs(list(observe())))
@@ -38,7 +44,8 @@ class Replay:
             record_step(program, model, u, y, x.part(0, states), look)
 
         u, y, x = (memory.size for memory in program.functions["step"].arguments)
-        program.function("replay", replay, {"restart": 1 + x, "u": u, "y": y}, {"x": x + observed})
+        head = 1 + x + u * model.estimate_remembers
+        program.function("replay", replay, {"restart": head, "u": u, "y": y}, {"x": x + observed})
         self._run = Differentiable(program, "replay")
 
     def estimates(self, parameters: Mapping[str, Floats], batch: Batch) -> Floats:

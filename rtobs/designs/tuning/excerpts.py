@@ -18,7 +18,7 @@ from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice, Spec
-from rtobs.training.data import WINDOW_SHARE, Dataset, Excerpt
+from rtobs.training.data import WINDOW_SHARE, Dataset, Excerpt, first_inputs
 from rtobs.training.loss import Batch
 
 MOST_ROWS = 120_000
@@ -47,7 +47,8 @@ def excerpts(whole: Dataset, can_filter: bool) -> Dataset:
     """Some of every log, as far as the budget goes."""
     model, total = whole.model, sum(map(len, whole.logs))
     budget = min(MOST_ROWS, affordable_rows(model) // 4)
-    if total <= budget:
+    # A piece would lose what the filter remembers, so such logs take the restarts' share too.
+    if total <= (affordable_rows(model) if model.estimate_remembers else budget):
         return whole
     pieces = []
     for log, run in zip(whole.logs, whole.whole(), strict=True):
@@ -70,7 +71,11 @@ def with_restarts(data: Dataset, estimates: Sequence[Floats], held: bool | None)
     is_check = held is not False
     count = VALIDATION_RESTARTS if is_check else int(np.clip(affordable, *FITTING_RESTARTS))
     share = RECOVERY_SHARE if is_check else SETTLING_SHARE
-    return data.batch(held, (), data.restarts(references, count, int(is_check), share), by_run=True)
+    window = WINDOW_SHARE
+    if data.model.estimate_remembers and 4 * sum(map(len, data.logs)) > affordable_rows(data.model):
+        count, window = min(count, VALIDATION_RESTARTS), WINDOW_SHARE / 4
+    restarts = data.restarts(references, count, int(is_check), share, window)
+    return data.batch(held, (), restarts, by_run=True)
 
 
 def affordable_rows(model: Model) -> int:
@@ -99,7 +104,8 @@ def _usable(model: Model, log: Log, source: int) -> Excerpt:
         if both.any() and np.ptp(state[both]) > 0 and (state[both] == samples[both]).all():
             state[:] = np.nan
             notes.append(f"The truth of {name} is a copy of {sensor}, so it is not used.")
-    return Excerpt(log.t, u, y, truth, tuple(notes), source=source, initial=default_start(model))
+    start, origin = default_start(model), first_inputs(Log(log.t, u, y, truth))
+    return Excerpt(log.t, u, y, truth, tuple(notes), source=source, initial=start, origin=origin)
 
 
 def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:

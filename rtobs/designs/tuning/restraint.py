@@ -50,18 +50,18 @@ def restrained(objective: Objective, position: Floats, batch: Batch) -> tuple[Fl
     """
     replay, kept = objective.replay, np.zeros(len(position), bool) | objective.pinned
     bar, seen = objective.loss(position) + objective.least_gain(), kept.copy()
-    spread = spreads(replay, position, batch, kept)
+    spread, is_thorough = spreads(replay, position, batch, kept), not objective.is_costly
     while (candidates := is_open(replay.variables, position, spread) & ~seen).any():
         # Those that have moved least go first.
         is_next = np.arange(len(position)) == np.where(candidates, abs(position), np.inf).argmin()
         seen |= is_next
         back = np.where(is_next, 0.0, position)
-        if (candidates & ~is_next).any() and objective.loss(back) > bar:
+        if is_thorough and (candidates & ~is_next).any() and objective.loss(back) > bar:
             back = descend(replace(objective, pinned=kept | is_next), back)
         if objective.loss(back) <= bar:
             position, kept = back, kept | is_next
-            spread = spreads(replay, position, batch, kept)
-        else:
+            spread = spreads(replay, position, batch, kept) if is_thorough else spread
+        elif is_thorough:
             position = _retreat(objective, position, is_next, bar)
     return position, kept
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from rtobs.base.floats import Floats
+from rtobs.designs.tuning.excerpts import affordable_rows
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.training.loss import Batch, Mask, likelihood_loss
 
@@ -19,7 +20,8 @@ TRUTH_PRIOR = 0.01
 _ROUNDING = 1.0
 _FAILED = 1e30
 _STRIDE, _MOST_STRIDES = np.log(3), 10
-_SMALLEST_GAIN = 1e-5
+_SMALLEST_GAIN, _SMALLEST_COSTLY_GAIN = 1e-5, 5e-3
+_COSTLY_VARIABLES = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class Objective:
 
     def bounds(self) -> Floats:
         return np.where(np.reshape(self.pinned, (-1, 1)), 0.0, self.replay.variables.bounds())
+
+    @property
+    def is_costly(self) -> bool:
+        """With many variables on many rows, the last half per cent is not worth the wait."""
+        share = len(self.batch.u) / affordable_rows(self.replay.model)
+        return self.by_truth and len(self.replay.variables) >= _COSTLY_VARIABLES and share > 0.25
 
     def loss(self, position: Floats) -> float:
         """Without the prior."""
@@ -91,8 +99,12 @@ def search(objective: Objective, start: Floats) -> Floats:
     is_noise = ~variables.is_parameter & ~variables.is_threshold
     together = [variables.is_process & ~variables.is_seed, is_noise & ~variables.is_seed]
     alone = list(np.eye(len(variables), dtype=bool)[~variables.is_threshold])
+    if not (objective.by_truth or objective.batch.scores_sensor.any()):
+        return start
+    if objective.is_costly:
+        alone = [one for one in alone if (one & is_noise & ~variables.is_seed).any()]
     position = descend(objective, _scan(objective, start, together))
-    for _ in range(ROUNDS):
+    for _ in range(1 if objective.is_costly else ROUNDS):
         moved = _scan(objective, position, [*together, *alone])
         if (moved == position).all():
             break
@@ -137,7 +149,7 @@ def descend(objective: Objective, start: Floats) -> Floats:
         return min(value - first, 0.0) + np.log1p(excess), gradient / (1 + excess)
 
     # Guesses far too small make the loss huge too; each round starts with fresh curvature.
-    position = start
+    position, gain = start, _SMALLEST_COSTLY_GAIN if objective.is_costly else _SMALLEST_GAIN
     for _ in range(4):
         result = minimize(
             tamed,
@@ -146,7 +158,7 @@ def descend(objective: Objective, start: Floats) -> Floats:
             method="L-BFGS-B",
             bounds=objective.bounds(),
             options={"maxiter": ITERATIONS, "maxfun": 2 * ITERATIONS, "maxcor": 20}
-            | {"ftol": _SMALLEST_GAIN / 10, "gtol": _SMALLEST_GAIN},
+            | {"ftol": gain / 10, "gtol": _SMALLEST_GAIN},
         )
         if not result.fun < 0:
             break

@@ -7,13 +7,17 @@ from functools import cache, cached_property
 import numpy as np
 
 from rtobs.base.errors import CheckFailed, InputError
+from rtobs.codegen.expr import as_exprs
+from rtobs.codegen.graph import numbers
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
 from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
 from rtobs.designs.tuning.filter_fit import FilterFit, Tuned, fit_filter
 from rtobs.designs.tuning.learning.learner import Learned, learn
 from rtobs.estimators.estimator import supporting_kind
+from rtobs.frame.memory_store import BEFORE_FIELD
 from rtobs.logs.log import Log
+from rtobs.model.memories import primed
 from rtobs.model.model import Model
 from rtobs.training.data import Dataset
 from rtobs.training.loss import Batch, Score
@@ -149,10 +153,13 @@ class Tuner:
 
 def run_batch(design: Design, batch: Batch) -> Estimates:
     """A finished design, as it ships."""
-    runtime, parts = Runtime(design), []
+    runtime, model, parts = Runtime(design), design.model, []
     laid_out = Log(np.zeros(len(batch.y)), batch.u, batch.y, batch.truth)
     for initial, rows in batch.runs:
         runtime.reset(initial)
+        if model.estimate_remembers:
+            origin = model.bind(u=batch.restart[rows.start, 1 + len(initial) :].tolist())
+            runtime.state[BEFORE_FIELD] = numbers(as_exprs(primed(model.memories, origin)), {})
         parts.append(runtime.run(laid_out[rows], details=True))
     fields = zip(*(vars(part).values() for part in parts), strict=True)
     return Estimates(*(None if f[0] is None else np.concatenate(f) for f in fields))  # type: ignore[arg-type]

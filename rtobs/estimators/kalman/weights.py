@@ -71,6 +71,9 @@ def features(model: Model, names: Sequence[str], x: Exprs) -> Exprs:
             raise InputError(f"estimator.features: there is no state {name!r}. {hint}")
         i = model.states.index(name)
         coordinates = model.state_space.embedded(i, x[i])
+        for stored, _ in model.state_space.rotations:
+            if stored.start <= i < stored.stop:  # Products are the same for q and -q.
+                coordinates = [*x[i] * x[i : stored.stop]]
         is_turned = len(coordinates) == 1 and model.x[i] in turned
         result += [*coordinates, ops.cos(x[i]), ops.sin(x[i])] if is_turned else coordinates
     return as_exprs(result)
