@@ -15,6 +15,7 @@ from rtobs.model.spec import error_states
 from rtobs.simulation.defaults import DEFAULT_ROWS
 from rtobs.simulation.plant import TruePlant
 from rtobs.simulation.randomness import draw_correlated, draw_jumps, draw_outliers, draw_signal
+from rtobs.simulation.starts import formula_start
 
 FIRST_TRAINING_RUN = 1000  # Reports use the runs before it, which no training has seen.
 MOST_ROWS = 20_000_000
@@ -108,14 +109,15 @@ class Simulator:
         state, states = self.compiled.new_state(), plant.states.values()
         space, noisy = plant.dynamics.space, error_states(plant.states)
         offsets = [strength * true.nominal_std * start.standard_normal() for true in noisy.values()]
-        nominal = space.normalised(np.array([true.nominal for true in states]))
-        initial = space.retract(nominal, np.array(offsets))
-        for index, (true, value) in enumerate(zip(states, initial, strict=True)):
-            state["x"][index] = np.clip(value, *(true.bounds or true.range or (value, value)))
         sources = [np.round(np.arange(rows) * dt, 12)]
         for signal in plant.random.values():
             middle = np.mean(signal.range) * (1 - strength)
             sources.append(middle + strength * draw_signal(signals, signal, rows, dt))
+        nominal = space.normalised(np.array([true.nominal for true in states]))
+        nominal = formula_start(plant, self.compiled, nominal, np.array([s[0] for s in sources]))
+        initial = space.retract(nominal, np.array(offsets))
+        for index, (true, value) in enumerate(zip(states, initial, strict=True)):
+            state["x"][index] = np.clip(value, *(true.bounds or true.range or (value, value)))
         if plant.delays.found or plant.memories.found:
             self.compiled.call("start", state, state["x"].copy())
         stds = np.array([true.noise_std for true in noisy.values()])
