@@ -16,6 +16,7 @@ from rtobs.frame import ranges
 from rtobs.frame.first_samples import FirstSamples
 from rtobs.frame.formula_start import FormulaStart, default_start
 from rtobs.frame.memory_store import MemoryStore
+from rtobs.frame.needs import occasional_inputs
 from rtobs.frame.parameters import SettableProgram
 from rtobs.frame.screen import Screen
 from rtobs.frame.status import MEANINGS, Status
@@ -128,7 +129,7 @@ class Frame:
             self._held.write([_resting(entry.range) for entry in model.spec.inputs.values()])
 
         def correct(u: Array, y: Array, x: Array) -> None:
-            inputs = self._inputs(u, model.sensed_inputs)
+            inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
             if begun is None:
                 self._memories.refresh(inputs, self.parameters())
             else:
@@ -228,13 +229,15 @@ class Frame:
     def _with_memories(self, inputs: Exprs) -> Exprs:
         return as_exprs([*inputs, *self._memories.latest.read()])
 
-    def _inputs(self, u: Array, used: list[int]) -> Exprs:
+    def _inputs(self, u: Array, used: list[int], needed: dict[int, Expr] | None = None) -> Exprs:
+        """An input that has a condition in `needed` is missed only while that holds."""
         values = as_exprs([0.0] * len(u))
         self.usable_inputs = {self.model.u[i]: self.is_usable(u[i]) for i in used}
         for i in used:
             value = self.program.local("input", initial=u[i])
             with self.program.when(~self.is_usable(u[i])):
-                self.program.flag(int(Status.BAD_INPUT))
+                bad = int(Status.BAD_INPUT)
+                self.program.flag(ops.select(needed[i], bad, 0) if needed and i in needed else bad)
                 value.set(self._held[i])
             self._held[i] = values[i] = value.get()
         if self.flags_ranges:

@@ -171,7 +171,9 @@ class Dataset:
         if restarts:  # Every run is thinned alike, since each weighs as its samples do.
             draws = np.random.default_rng(0).random((len(known), 1))
             known &= draws * known.sum(axis=0) < _SCORED_PER_RESTART * len(every)
-        origins = [first_inputs(log) if self.model.estimate_remembers else [] for log in self.logs]
+        origins = [
+            first_inputs(a) if self.model.estimate_remembers else np.empty(0) for a in self.logs
+        ]
         heads = [np.r_[1, run.initial, origins[run.log]] for run in every]
         restart = np.zeros((len(u), len(heads[0])))
         restart[firsts] = heads

@@ -1,4 +1,4 @@
-"""The example `ahrs`, and starts from formulas in the simulated plant."""
+"""The example `ahrs`, and what it and `ins` need of starts, memories and inputs."""
 
 from dataclasses import replace
 
@@ -12,21 +12,22 @@ from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.tuner import run_batch
 from rtobs.designs.tuning.variables import Variables
 from rtobs.estimators.kalman.kinds import Ekf
+from rtobs.frame.status import Status
 from rtobs.training.data import Dataset, Run
 from support.examples import example
-from support.kalman import log_of
+from support.kalman import cart, log_of, runtime
 
 
 @pytest.fixture(scope="module")
 def waved():
     """A function from the field's factor, and the first row, to the errors in degrees."""
     model = example("ahrs")
-    runtime, whole = rtobs.Runtime(Design(spec=model.spec, estimator=Ekf())), rtobs.simulate(model)
+    running, whole = rtobs.Runtime(Design(spec=model.spec, estimator=Ekf())), rtobs.simulate(model)
 
     def errors(factor, first=0):
         log = replace(whole, u=whole.u * np.where(np.arange(9) < 6, 1, factor))[first:]
-        runtime.reset()
-        run = runtime.run(log)
+        running.reset()
+        run = running.run(log)
         return np.degrees(model.state_space.difference(run.x, log.truth)[:, :3]), run.status
 
     return errors
@@ -69,3 +70,12 @@ def test_a_restart_in_tuning_remembers_the_start_of_its_log():
     np.testing.assert_allclose(replay.run(replay.variables.start, batch)[0], 20, atol=1e-3)
     shipped = run_batch(Design(spec=model.spec, estimator=Ekf()), batch)
     np.testing.assert_allclose(shipped.x, 20, atol=1e-3)
+
+
+def test_an_accuracy_is_missed_only_with_its_sample():
+    spec = cart()[1] | {"inputs": {"u": {}, "accuracy": {"range": [1, 10]}}}
+    spec["sensors"]["y"]["noise_std"] = "0.2 * accuracy"
+    step = runtime(spec, kind="ekf")
+    for accuracy, y, status in ((2, 0, 0), (np.nan, np.nan, 0), (np.nan, 0.1, Status.BAD_INPUT)):
+        step.step([0, accuracy], [y])
+        assert step.status == status

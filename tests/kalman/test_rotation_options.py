@@ -39,13 +39,15 @@ def test_sub_steps_carry_the_attitude_and_its_covariance():
             return [-v @ turn / 2, *(w * turn + np.cross(v, turn)) / 2, 5 - x[5] * x[4], 0]
 
         q = Rotation.from_rotvec(error[:3]).as_quat(scalar_first=True)
-        x = solve_ivp(rates, (0, 1), [*q, *error[3:] + [2, 1]], rtol=1e-11, atol=1e-12).y[:, -1]
+        x = solve_ivp(rates, (0, 1), [*q, 2 + error[3], 1 + error[4]], rtol=1e-11, atol=1e-12).y[
+            :, -1
+        ]
         return Rotation.from_quat(x[:4], scalar_first=True), x[4:]
 
     (q, rest), spread = flow(np.zeros(5)), np.diag([0.1, 0.1, 0.1, 0.2, 0.2])
     moved = [flow(1e-5 * error) for error in spread]
     errors = np.array([np.r_[(p * q.inv()).as_rotvec(), x - rest] for p, x in moved]) / 1e-5
-    std = np.sqrt((errors**2).sum(axis=0) + [1e-4, 1e-4, 1e-4, 0, 0])
+    std = np.sqrt((errors**2).sum(axis=0) + np.repeat([1e-4, 0], [3, 2]))
     log = log_of(np.full((11, 1), 5.0), np.full((11, 2), np.nan), 6)
     run = rtobs.estimate(Design(spec=top(substeps=8).spec, estimator=Ekf()), log, details=True)
     assert (Rotation.from_quat(run.x[-1, :4], scalar_first=True) * q.inv()).magnitude() < 2e-4
