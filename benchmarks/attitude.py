@@ -40,14 +40,13 @@ def main():
         print("Skipped: RTOBS_DATA does not name the folder of recordings.")
         return
     model, table = rtobs.Model.load(EXAMPLES / "ahrs.toml"), []
-    paths = sorted(Path(os.environ["RTOBS_DATA"]).glob("broad_*.csv"))
-    logs = {path: rtobs.read_log(model, path) for path in paths}
+    found = sorted(Path(os.environ["RTOBS_DATA"]).glob("broad_*.csv"))
+    paths = {path.stem.removeprefix("broad_"): path for path in found}
+    logs = {trial: rtobs.read_log(model, path) for trial, path in paths.items()}
     print("| Trial | VQF | Untuned | Tuned | Offline VQF | Tuned and smoothed | CPU seconds |")
     print("|---|---|---|---|---|---|---|")
-    for path, log in logs.items():
-        trial = path.stem.removeprefix("broad_")
-        if sys.argv[1:] and trial not in sys.argv[1:]:
-            continue
+    for trial in sys.argv[1:] or paths:
+        path, log = paths[trial], logs[trial]
         started = time.process_time()
         fit = rtobs.tune(model, [other for other in logs.values() if other is not log])
         seconds = time.process_time() - started

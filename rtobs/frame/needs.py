@@ -13,7 +13,7 @@ from rtobs.model.model import Model
 def occasional_inputs(model: Model, y: Array) -> dict[int, Expr]:
     """For each such input, whether a sample in `y` needs it."""
     formulas, sources = model.formulas, model.scope.memories.sources
-    optional = [formulas.conditions]
+    optional = formulas.conditions, formulas.delays
     describing = [
         symbols_in([factor, *(own[j] for own in optional if j in own)])
         for j, factor in enumerate(formulas.sensor_factors)

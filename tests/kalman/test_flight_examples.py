@@ -9,6 +9,7 @@ import rtobs
 from rtobs.designs.design import Design
 from rtobs.designs.tuning.excerpts import as_filter
 from rtobs.designs.tuning.filter_replay import FilterReplay
+from rtobs.designs.tuning.search import Objective
 from rtobs.designs.tuning.tuner import run_batch
 from rtobs.designs.tuning.variables import Variables
 from rtobs.estimators.kalman.kinds import Ekf
@@ -79,3 +80,13 @@ def test_an_accuracy_is_missed_only_with_its_sample():
     for accuracy, y, status in ((2, 0, 0), (np.nan, np.nan, 0), (np.nan, 0.1, Status.BAD_INPUT)):
         step.step([0, accuracy], [y])
         assert step.status == status
+
+
+def test_ahrs_has_a_gradient_to_tune_by():
+    model = example("ahrs")
+    replay = FilterReplay(Variables(as_filter(model.spec)))
+    objective = Objective(replay, Dataset(model, [rtobs.simulate(model, rows=1600)]).batch(), True)
+    at = np.zeros(len(replay.variables))
+    step = 1e-4 * replay.variables.is_parameter
+    slope = (objective.value(at + step) - objective.value(at - step)) / 2
+    assert objective.value_and_gradient(at)[1] @ step == pytest.approx(slope, rel=1e-3)
