@@ -74,10 +74,15 @@ class Dynamics:
     @cached_property
     def held(self) -> tuple[LinearForm, Floats]:
         """The change over a step with the nonlinear terms held, and its coefficients' errors."""
-        if self.is_exact and not self.flow.is_linear:
-            form = LinearForm.of(self.glide + self.jumps, self.x)
+        if self.holds_split:
+            form = LinearForm.of(self.split.change("exponential1", self.dt) + self.jumps, self.x)
             return form, _SERIES_ERROR * abs(np.hstack([form.of_state, form.of_terms]))
         return hold(LinearForm.of(self.rates + self.jumps, self.x), self.dt, self.discrete)
+
+    @property
+    def holds_split(self) -> bool:
+        """Whether the linear part of `held` names parameters."""
+        return self.is_settable and not self.flow.is_linear and self.can_split
 
     @cached_property
     def split(self) -> SplitRates:

@@ -14,6 +14,7 @@ from rtobs.frame.frame import Frame
 from rtobs.frame.schedule import cycle
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
+from rtobs.proofs.enclosure import value_range
 
 _JOLT_SHARE = 0.01  # Of a sensor's noise bound.
 
@@ -88,6 +89,22 @@ class ObservedPlant:
     def is_bounded(self) -> bool:
         """Whether the ranges bound every number that the observer computes with."""
         return not (self.model.delayed or self.without_range)
+
+    def held_flow(self) -> tuple[LinearForm, dict[Expr, Term]]:
+        """The rates, and the terms that a step holds. Settable coefficients are at their worst."""
+        model, dynamics = self.model, self.model.dynamics
+        if not dynamics.holds_split:
+            terms = self.change.exact.terms
+            return dynamics.flow, {terms[k]: term for k, term in self.change.channels.items()}
+        split, n = dynamics.split, len(model.x)
+        entries = np.hstack([split.of_state, split.of_terms])
+        worst = np.zeros(entries.shape)
+        for (i, j), entry in np.ndenumerate(entries):
+            span = value_range(entry, self.box)
+            worst[i, j] = span.high if i == j else span.magnitude
+        how = model.x, self.box, model.precision, self.by_size, self.kinks
+        held = {term: analyse_term(term, *how) for term in split.terms[split.nonlinear]}
+        return LinearForm(model.x, worst[:, :n], worst[:, n:], split.terms), held
 
     def _part(self, form: LinearForm, equations: Exprs, table: str) -> Part:
         model, channels = self.model, {}

@@ -97,17 +97,17 @@ def _term_error(term: Term, estimates: Floats, precision: Precision) -> tuple[fl
 
 def holding_error(plant: ObservedPlant) -> Floats:
     """Between the true flow and the one in which nonlinear terms keep their first value."""
-    dynamics, flow = plant.model.dynamics, plant.model.dynamics.flow
+    dynamics, (flow, held_terms) = plant.model.dynamics, plant.held_flow()
     if flow.is_linear:
         return np.zeros(len(flow.x))
     speeds = np.array([value_range(rate, plant.box).magnitude for rate in dynamics.rates])
     swings = {}
-    for column, term in plant.change.channels.items():
+    for expression, term in held_terms.items():
         by_slope = np.inf
         if term.slopes is not None:
             steepest = np.abs(term.slopes).max(axis=1)
             by_slope = steepest @ abs(term.directions) @ speeds * dynamics.dt
-        swings[plant.change.exact.terms[column]] = np.fmin(term.size, by_slope)
+        swings[expression] = np.fmin(term.size, by_slope)
     # With its off-diagonal entries made positive, a matrix's exponential bounds the original's.
     majorant = np.where(np.eye(len(flow.x), dtype=bool), flow.of_state, abs(flow.of_state))
     form = LinearForm(flow.x, majorant, abs(flow.of_terms), flow.terms)
