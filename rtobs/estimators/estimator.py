@@ -120,6 +120,7 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
     formulas = model.formulas
     return [
+        ("settable", model.settable.names, "take a settable parameter"),
         ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
         ("inputs_before", model.inputs_act_before, 'take inputs_act = "before"'),
