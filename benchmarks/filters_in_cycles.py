@@ -43,8 +43,8 @@ def row(model):
 
 def main(paths):
     models = [] if paths else [chain(masses, {"kind": "ekf"}) for masses in (1, 4, 7, 14)]
-    usual = (EXAMPLES / f"{name}.toml" for name in ("ahrs", "ins"))
-    models += map(rtobs.Model.load, paths or filter(Path.exists, usual))
+    usual = (EXAMPLES / f"{name}.toml" for name in ("ahrs", "ins", "pmsm"))
+    models += map(rtobs.Model.load, paths or usual)
     print("| Plant | States | Covariance | Cycles | Bound | Flash | RAM | Peer | Gap, in stds |")
     print("|---|---|---|---|---|---|---|---|---|")
     for model in models:

@@ -46,11 +46,12 @@ class PeerBuild(Build):
 
 
 def takes(model):
-    """It has no delays, memories, wrapping, or formulas for samples, noise and the start."""
+    """It has no delays, memories, wrapping sensors, settable parameters or further formulas."""
     formulas = model.formulas
     lacking = model.memories, formulas.values, formulas.conditions, formulas.starts
     wraps = model.sensor_space.wraps.any()
-    return not (any(lacking) or any(model.sensor_delay) or model.noise.varies or wraps)
+    is_other = wraps or model.adjustable.p.size or model.noise.varies
+    return not (any(lacking) or any(model.sensor_delay) or is_other)
 
 
 def run_peer(model, log):
