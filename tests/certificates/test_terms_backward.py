@@ -61,6 +61,12 @@ def test_the_knee_of_a_clip_counts():
     assert 0.6 <= trace(cycle, 2, slope=1 / 3).settled(known(cycle, 2).settled)[0, 0] < 0.601
 
 
+def test_the_far_end_of_a_clip_counts():
+    """e+ = 0.5 clip(e) - 0.5 e is largest in size at the known bound, e = 3."""
+    cycle = scalar((-0.5, 0.5, 0), shape="clipped")
+    assert 1 <= trace(cycle, 2, slope=1.0).settled(known(cycle, 3).settled)[0, 0] < 1.001
+
+
 def test_a_short_trace_pays_for_its_tail():
     cycle = scalar((0.5, 0, 1))
     assert 2 <= trace(cycle, 2).settled(known(cycle, 2).settled)[0, 0] < 2.001
