@@ -1,0 +1,241 @@
+"""A bound on an estimate's present error, linearisation included. docs/envelope.md has the proof.
+
+It runs a filter of its own, z with the matrix Y, and a level S. With e the error of z, the value
+exp((e' Y^-1 e - S) / 2) never grows in expectation, so e' Y^-1 e seldom exceeds S by much. The
+estimate's bound is that of z plus their distance, so it holds whatever the estimator does.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+
+import numpy as np
+
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.certificates.assumptions import Assumptions
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant, symbol
+from rtobs.codegen.graph import ordered, substitute
+from rtobs.estimators.estimator import require_plain_equations
+from rtobs.estimators.supervisor.plant import whole_step
+from rtobs.frame.estimate_store import EstimateStore
+from rtobs.frame.frame import Frame, Steps
+from rtobs.frame.status import Status
+from rtobs.model.linear import summands
+from rtobs.model.model import Model
+from rtobs.model.periods import is_whole
+from rtobs.proofs.remainders import remainder_bounds
+
+MOST_STATES, MOST_SUBSTEPS = 12, 8
+CHANCE = 4e-10  # Of a first exit at each of a step's two checks.
+FORGETTING = 1e-3  # The least share by which Y grows in a step.
+MOMENT = 192.0  # At least 1 + MOMENT ** (1 / (1 + FORGETTING)), so no expectation exceeds it.
+MARGIN = 2 * math.log(MOMENT / CHANCE)
+_NOISE_STDS = 7.5  # Gaussian noise exceeds it with a chance of 1e-12.
+# These two only affect the width, which is flat about them.
+_LEVEL_PER_STATE, _LEVEL_SHARE = 15, 0.3
+_EXTRA_NOISE = 0.02  # It keeps the cost of noise finite where Y is singular.
+_FRESH, _SKIPPING, _RUNNING, _LOST = range(4)
+
+
+class Envelope(Steps):
+    def __init__(self, frame: Frame, inner: Steps) -> None:
+        self.frame, self.inner, self.program, self.model = frame, inner, frame.program, frame.model
+        model, program, n = frame.model, frame.program, len(frame.model.states)
+        self.radii = as_exprs([symbol(f"%radius{i}") for i in range(n)])
+        self.change, self.change_rest, self.sensor_rest = _equations(model, self.radii)
+        self.settled = float(np.clip(_LEVEL_PER_STATE * n, 25, 80))
+        self.slack = 4 * (n + 2) * model.precision.roundoff
+        self.z = EstimateStore(program, model.state_space, "envelope_centre")
+        doc = "The envelope's matrix Y: its upper triangle, row by row."
+        self._matrix = program.state("envelope_matrix", n * (n + 1) // 2, doc=doc)
+        self.level = program.state("envelope_level", doc="The envelope's level S.")
+        self.bound = program.state("envelope", n, doc="The last bound.", labels="x")
+        self.phase = program.state("envelope_phase", kind=INT, doc=f"{_LOST} once it is lost.")
+        doc = "A bound on the error of each state of the last estimate; infinity once it is lost."
+        program.function(
+            "envelope",
+            lambda r: r.write(self.bound.read()),
+            None,
+            {"r": n},
+            doc=doc,
+            returns_status=False,
+        )
+
+    def init(self, x0: Exprs) -> None:
+        self.inner.init(x0)
+        self.z.reset(x0)
+        least = (self.model.precision.roundoff * self.model.state_space.scale) ** 2
+        self._write(as_exprs(np.diag(self._widening * self.model.noise.initial_std**2 + least)))
+        self.level.set(self.settled)
+        self.bound.write(math.inf)
+        self.phase.set(_FRESH)
+
+    def place(self, state: int, value: Expr) -> None:
+        """The sample that placed it is not used again."""
+        self.inner.place(state, value)
+        self.z.place(state, value)
+        slopes = self.frame.first_samples.sensors[state]
+        std = max(self.model.noise.sensor_std[j] / abs(slope) for j, slope in slopes.items())
+        matrix = self._read()
+        matrix[state, state] = constant(self._widening * std * std)
+        self._write(matrix)
+        self.phase.set(ops.maximum(self.phase.get(), _SKIPPING))
+
+    def correct(self, u: Exprs, y: Array) -> Exprs:
+        model, program, samples = self.model, self.program, y.read()
+        estimate = self.inner.correct(u, y)
+        present = self._bind(u)
+        shift = program.local("envelope_shift", len(self.radii), initial=0.0)
+        for j, sample in enumerate(samples):
+            is_used = self.frame.is_usable(sample) & ~ops.equal(self.phase.get(), _SKIPPING)
+            with program.when(is_used):
+                self._observe(j, sample, present, shift)
+        self.z.add(shift.read())
+        z = self.z.read()
+        rounding = 8 * model.precision.roundoff * abs(z)
+        bound = self._radii() + abs(model.state_space.difference(estimate, z)) + rounding
+        has_started = ~self.frame.first_samples.is_waiting()
+        self._require(
+            self.frame.is_usable(ops.total(bound)), has_started, *self.frame.usable_inputs.values()
+        )
+        is_lost = ops.equal(self.phase.get(), _LOST)
+        self.bound.write([ops.select(is_lost, math.inf, each) for each in bound])
+        program.flag(ops.select(is_lost, int(Status.ENVELOPE_LOST), 0))
+        self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
+        return estimate
+
+    def predict(self, u: Exprs) -> Iterable[Expr]:
+        model, present, before, n = self.model, self._bind(u), self._read(), len(self.radii)
+        step = substitute(jacobian(self.change, model.x) + np.eye(n), present)
+        noise = model.noise.process_covariance()
+        base = _symmetric(step @ before @ step.T) + _EXTRA_NOISE * noise
+        # What rounding can take from a sum is a share of its terms' sizes, not of the sum.
+        base += np.diag(self.slack * n * ((step * step) @ np.diag(before)))
+        lower, pivots = _factored(base)
+        after, cost = base + noise, constant(0)
+        for i, rest in enumerate(substitute(self.change_rest, present)):
+            spent, added = self._paid(rest, _inverse_entry(lower, pivots, i))
+            after[i, i], cost = after[i, i] + added, cost + spent
+        growth = np.prod(_factored(after)[1] / pivots)
+        level = self.level.get() + cost + ops.log(growth)
+        self._write(after * ops.maximum(1 + FORGETTING, level / self.settled))
+        self.level.set(self.settled)
+        self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
+        self.z.settle(substitute(self.change, present))
+        self._require(*self.frame.usable_inputs.values())
+        return self.inner.predict(u)
+
+    def restart(self, afresh: Callable[[], None]) -> None:
+        self.inner.restart(afresh)
+        self.phase.set(_LOST)
+
+    def _observe(self, j: int, sample: Expr, present: dict[Expr, Expr], shift: Array) -> None:
+        model, before = self.model, self._read()
+        expected, rest = substitute(as_exprs([model.measures[j], self.sensor_rest[j]]), present)
+        row = substitute(jacobian([model.measures[j]], model.x)[0], present)
+        shared, std = before @ row, float(model.noise.sensor_std[j])
+        own, noise = ops.dot(row, shared), std * std
+        innovation = model.sensor_space.nearest(j, sample - expected - ops.dot(row, shift.read()))
+        reach = ops.sqrt((self.level.get() + MARGIN) * own) + rest + _NOISE_STDS * std
+        # Beyond half a turn the sample could be taken on the wrong turn.
+        self._require(
+            (abs(innovation) <= reach) & (reach < float(model.sensor_space.largest_difference[j]))
+        )
+        spent, added = self._paid(rest, own / (noise * (own + noise)))
+        total = noise + added
+        gain = shared * (1 / (own + total))
+        shift.write(shift.read() + gain * innovation)
+        self._write(before - np.outer(gain, shared) + np.diag(self.slack * np.diag(before)))
+        growth = total * (own + total) / (total * total + own * added)
+        self.level.set(self.level.get() + spent + ops.log(growth))
+
+    def _paid(self, rest: Expr, harm: Expr) -> tuple[Expr, Expr]:
+        """A bounded term raises S by k and a variance by rest^2 / k. Any k is sound; this one
+        keeps Y small, if `harm` is the rise of its log-determinant per unit of variance."""
+        if rest.equals(0):
+            return rest, rest
+        ratio = ops.sqrt(
+            _LEVEL_SHARE * self.settled / len(self.radii) * harm
+            + self.model.precision.smallest_normal
+        )
+        return rest * ratio, rest / ratio
+
+    def _require(self, *conditions: Expr) -> None:
+        for condition in conditions:
+            self.phase.set(ops.select(condition, self.phase.get(), _LOST))
+
+    def _bind(self, u: Exprs) -> dict[Expr, Expr]:
+        radii = dict(zip(self.radii, self._radii(), strict=True))
+        return self.model.bind(self.z.read(), u, self.frame.parameters()) | radii
+
+    def _radii(self) -> Exprs:
+        return as_exprs([*map(ops.sqrt, (self.level.get() + MARGIN) * np.diag(self._read()))])
+
+    @property
+    def _widening(self) -> float:
+        """Of the start's variances, so that its expectation is 1 at the settled level."""
+        return -1 / math.expm1(-self.settled / len(self.radii))
+
+    def _read(self) -> Exprs:
+        matrix = np.empty((len(self.radii),) * 2, object)
+        matrix[np.triu_indices(len(matrix))] = self._matrix.read()
+        return _symmetric(matrix)
+
+    def _write(self, matrix: Exprs) -> None:
+        self._matrix.write(matrix[np.triu_indices(len(matrix))])
+
+
+def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
+    """The change over a step, and the remainders of that and of the sensors."""
+    require_plain_equations(model, "estimator.envelope: its proof cannot {}. Remove the key.")
+    try:
+        if len(model.states) > MOST_STATES or model.dynamics.substeps > MOST_SUBSTEPS:
+            raise InputError(f"it takes at most {MOST_STATES} states and {MOST_SUBSTEPS} sub-steps")
+        if any(model.sensor_delay):
+            raise InputError("it cannot take a sensor with a delay")
+        change, moving = whole_step(model.dynamics), dict(zip(model.x, radii, strict=True))
+        assumptions = Assumptions(model, change)
+        assumptions.require_periodic(change)
+        if assumptions.confined:
+            raise InputError(f"a turn of {assumptions.confined[0]} changes the equations")
+        sensors = [
+            remainder_bounds(
+                as_exprs([measure]), moving, cuts_count=not _is_turned(measure, period)
+            )[0]
+            for measure, period in zip(model.measures, model.sensor_space.periods, strict=True)
+        ]
+        return change, remainder_bounds(change, moving), as_exprs(sensors)
+    except (InputError, CheckFailed) as error:
+        raise InputError(f"estimator.envelope: {str(error).rstrip('.')}. Remove the key.") from None
+
+
+def _is_turned(measure: Expr, period: float) -> bool:
+    """Whether a turn of each of its arctangents only adds whole periods."""
+    terms = summands(measure)
+    inner = [node for term in terms for node in ordered(term.args) if node.op == "atan2"]
+    turns = [weight * math.tau for term, weight in terms.items() if term.op == "atan2"]
+    return not inner and all(is_whole(Fraction(turn), period) for turn in turns)
+
+
+def _symmetric(matrix: Exprs) -> Exprs:
+    return np.where(np.tri(len(matrix), dtype=bool), matrix.T, matrix)
+
+
+def _factored(matrix: Exprs) -> tuple[Exprs, Exprs]:
+    """L and D of L D L'."""
+    rest, lower = matrix.copy(), as_exprs(np.eye(len(matrix)))
+    for j in range(len(matrix)):
+        lower[j + 1 :, j] = rest[j + 1 :, j] * (1 / rest[j, j])
+        rest[j + 1 :, j + 1 :] -= np.outer(lower[j + 1 :, j], rest[j + 1 :, j])
+    return lower, np.diag(rest)
+
+
+def _inverse_entry(lower: Exprs, pivots: Exprs, i: int) -> Expr:
+    """On the diagonal of the inverse of L D L'."""
+    solved = as_exprs(np.eye(len(pivots))[i])
+    for j in range(i, len(pivots)):
+        solved[j + 1 :] -= lower[j + 1 :, j] * solved[j]
+    return ops.dot(solved * solved, 1 / pivots)

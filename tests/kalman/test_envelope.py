@@ -1,0 +1,126 @@
+"""The run-time envelope: its remainders, its martingale, and the bound in simulation."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rtobs
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.expr import as_exprs, symbol
+from rtobs.codegen.graph import evaluate
+from rtobs.estimators.kalman.envelope import FORGETTING, MARGIN, MOMENT
+from rtobs.model.language import FUNCTIONS, parse
+from rtobs.proofs.remainders import remainder_bounds
+from support.enveloped import enveloped
+
+A, B, RA, RB = map(symbol, ("a", "b", "ra", "rb"))
+LOST = rtobs.Status.ENVELOPE_LOST
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("a * b", "a / b", "sin(a)", "cos(a * b)", "tan(a)", "tanh(a - b)", "exp(a)", "log(a)"),
+        *("sqrt(a)", "a**1.3", "atan2(a, b)", "hypot(a, b)", "abs(a * a - b)", "sign(a)"),
+        *("min(a, b * b)", "max(a, 0.5)", "a if b > 0 and a < 1 else 2 - b", "exp(sin(a)) / b"),
+    ],
+)
+def test_no_point_of_the_box_exceeds_a_remainder_and_some_come_close(text):
+    root, rng = parse(text).build({"a": A, "b": B}, FUNCTIONS), np.random.default_rng(0)
+    (a, b), (ra, rb) = rng.uniform(-2, 2, (2, 400, 1)), rng.uniform(0, 1, (2, 400, 1)) ** 2
+    da, db = np.clip(rng.uniform(-1.5, 1.5, (2, 1, 200)), -1, 1) * np.array([ra, rb])
+    tangent = [
+        root,
+        *jacobian([root], [A, B])[0],
+        *remainder_bounds(as_exprs([root]), {A: RA, B: RB}),
+    ]
+    value, by_a, by_b, bound = evaluate(tangent, {A: a, B: b, RA: ra, RB: rb})
+    gap = abs(evaluate([root], {A: a + da, B: b + db})[0] - value - by_a * da - by_b * db)
+    claimed = np.isfinite(bound + value).ravel()
+    assert claimed.sum() > 100 and (gap[claimed] <= bound[claimed] + 1e-12).all()
+    assert (gap[claimed] / (bound[claimed] + 1e-12)).max() > 0.5
+
+
+def test_the_moment_is_one_that_forgetting_keeps():
+    assert 1 + MOMENT ** (1 / (1 + FORGETTING)) <= MOMENT
+
+
+@pytest.fixture(scope="module")
+def curved():
+    spec = {
+        "name": "curved",
+        "dt": 1,
+        "states": {"x": {"next": "x + 0.05 * x * x", "noise_std": 0.1, "initial_std": 0.1}},
+        "sensors": {"y": {"measures": "x + 0.1 * x * x", "noise_std": 0.2}},
+        "estimator": {"kind": "ekf", "envelope": True, "precision": "float64"},
+    }
+    return rtobs.Runtime(rtobs.design(rtobs.Model.from_dict(spec)))
+
+
+def moment(runtime, errors):
+    state = runtime.state
+    return np.exp((errors**2 / state["envelope_matrix"][0] - state["envelope_level"]) / 2)
+
+
+def expectation(function, std):
+    """Over Gaussian noise, on a grid that reaches where the integrand peaks."""
+    noise = np.linspace(-40, 40, 1601)
+    return np.sum(function(std * noise) * np.exp(-(noise**2) / 2)) * 0.05 / np.sqrt(2 * np.pi)
+
+
+@given(st.floats(-1, 1), st.floats(0.02, 0.2))
+def test_the_moment_never_grows_in_expectation(curved, share, std):
+    """Each stage against quadrature, for a true state anywhere in the envelope."""
+    curved.reset([0.0])
+    state = curved.state
+    state["envelope_matrix"] = std**2
+    start, level = state.copy(), float(state["envelope_level"])
+    truth = share * std * np.sqrt(level + MARGIN)
+    before = moment(curved, truth)
+
+    curved.correct([], [0.1])
+    gain = (state["envelope_centre"] + state["envelope_centre_carry"])[0] / 0.1
+    clean = truth + 0.1 * truth**2
+    after = expectation(lambda v: moment(curved, truth - gain * (clean + v)), 0.2)
+    assert after <= before * (1 + 1e-6)
+
+    state[...] = start
+    curved.predict([])
+    # Forgetting turns the moment U into U ** rho, and rho is how much Y grew beyond its terms.
+    error, matrix = truth + 0.05 * truth**2, state["envelope_matrix"][0]
+    after = expectation(
+        lambda w: np.exp(np.minimum(((error + w) ** 2 / matrix - level) / 2, 700)), 0.1
+    )
+    assert after <= max(1, before) * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("name", ["tilt", "reactor"])
+def test_it_holds_and_is_close(name):
+    design = rtobs.design(rtobs.Model.from_dict(enveloped(name)))
+    log = rtobs.simulate(design.model, seed=2, rows=30_000)
+    found = rtobs.estimate(design, log, details=True)
+    error = abs(design.model.state_space.difference(found.x, log.truth))
+    assert (error < found.envelope).all() and not (found.status & LOST).any()
+    assert (found.envelope[3000:].mean(0) < 15 * np.sqrt((error[3000:] ** 2).mean(0))).all()
+
+
+def test_a_sample_that_defies_it_loses_it_until_init_and_the_target_agrees():
+    spec = enveloped("bicycle")
+    del spec["states"]["x"]["initial"], spec["states"]["x"]["initial_std"]
+    design = rtobs.design(rtobs.Model.from_dict(spec))
+    log, runtime = rtobs.simulate(design.model, seed=1, rows=60), rtobs.Runtime(design)
+    log.y[40, 0] += 100
+    found = runtime.run(log, details=True)
+    lost = np.arange(60) >= 40
+    assert (lost == np.isinf(found.envelope).T).all() and ((found.status & LOST > 0) == lost).all()
+    runtime.reset()
+    assert np.isfinite(runtime.run(log[:40], details=True).envelope).all()
+    assert rtobs.run_hil(design, log=log).summary["mismatches"] == 0
+
+
+def test_what_the_proof_does_not_cover_is_refused():
+    spec = enveloped("tilt")
+    spec["sensors"]["along"]["delay"] = 0.02
+    with pytest.raises(rtobs.InputError, match="envelope: it cannot take a sensor with a delay"):
+        rtobs.design(rtobs.Model.from_dict(spec))
