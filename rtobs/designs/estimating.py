@@ -56,6 +56,9 @@ def estimate_to_csv(
             if std and result.std is not None:
                 for name, sizes in zip(model.errors, result.std.astype(float).T, strict=True):
                     columns[_beside(name, "std", states)] = sizes
+            if std and result.envelope is not None:
+                for name, sizes in zip(model.errors, result.envelope.astype(float).T, strict=True):
+                    columns[_beside(name, "envelope", states)] = sizes
             columns["status"] = result.status
             if result.sensor_status is not None:
                 for name, flags in zip(model.spec.sensors, result.sensor_status.T, strict=True):

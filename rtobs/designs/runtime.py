@@ -41,6 +41,8 @@ class Estimates:
     """The spec's, if it has any. Its columns are `model.outputs`."""
     sensor_status: Buffer | None = None
     """Each sensor's own flags, with the other details."""
+    envelope: Buffer | None = None
+    """A bound on each state's error, with the other details, if the design has one."""
 
     def __getitem__(self, rows: slice) -> "Estimates":
         return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
@@ -131,7 +133,9 @@ class Runtime:
         status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.u, log.y)
         flags = rest.pop().astype(np.uint32) if details and _watches(self.program) else None
         outputs = rest.pop() if self.model.outputs else None
-        return replace(Estimates(log.t, x, status, *rest), outputs=outputs, sensor_status=flags)
+        envelope = rest.pop() if details and "envelope" in self.program.functions else None
+        found = Estimates(log.t, x, status, *rest)
+        return replace(found, outputs=outputs, sensor_status=flags, envelope=envelope)
 
     def outputs(self, u: ArrayLike, x: ArrayLike) -> Buffer:
         """The spec's [outputs], for this step's inputs and estimate."""
@@ -236,7 +240,9 @@ def add_detailed_steps(program: Program, model: Model) -> None:
         program.function(name, step, {"u": u, "y": y}, {"x": x} | extras)
 
     sizes = {
-        key: functions[key].arguments[-1].size for key in ("std", "outputs") if key in functions
+        key: functions[key].arguments[-1].size
+        for key in ("std", "envelope", "outputs")
+        if key in functions
     }
     flags = {"sensor_status": len(model.measures)} if _watches(program) else {}
     add("detailed_step", {"innovation": y} | sizes | flags)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Program
 from rtobs.model.direct_sensors import direct_sensors
@@ -26,6 +26,9 @@ class FirstSamples:
         """An entry that is not usable leaves the start open."""
         for k, i in enumerate(self.sensors):
             self._waiting[k] = ops.select(self._is_usable(given[i]), 0, 1)
+
+    def is_waiting(self) -> Expr:
+        return sum(self._waiting.read(), constant(0, INT)) > 0
 
     def variances(self) -> Exprs:
         """Of the start, for a filter."""

@@ -20,6 +20,7 @@ class Status(IntFlag):
     IMPRECISE = 8192
     TOO_STIFF = 16384
     BEYOND_TRAINING = 32768
+    ENVELOPE_LOST = 65536
 
 
 MEANINGS = {
@@ -39,4 +40,5 @@ MEANINGS = {
     Status.IMPRECISE: "A sample is so large that rounding it exceeds its noise.",
     Status.TOO_STIFF: "The model moves too fast here for its sub-steps.",
     Status.BEYOND_TRAINING: "A learned term was held at the edge of what its training saw.",
+    Status.ENVELOPE_LOST: "The envelope bounds nothing any more, until init is called again.",
 }

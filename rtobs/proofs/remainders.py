@@ -52,7 +52,7 @@ def _elementary(node: Expr, *args: Expr) -> Expr:
     if node.op == "call":
         formals = dict(zip(node.data.routine.formals, args, strict=True))
         return fold(substitute(as_exprs([node.data.formula]), formals), {}, _elementary)[0]
-    if node.op == "pow":
+    if node.op == "pow" and not args[1].is_constant:
         return ops.exp(args[1] * ops.log(args[0]))
     return ops.sin(*args) / ops.cos(*args) if node.op == "tan" else rebuild(node, *args)
 
@@ -72,7 +72,9 @@ def _spread(cuts_count: bool, node: Expr, *args: _Spread) -> _Spread:
         case "min" | "max":
             overlap = ops.maximum(0.0, a.total + b.total - abs(x - y))
             return _chosen(x < y if node.op == "min" else x > y, a, b, overlap)
-    gains = [abs(chain(node, k, constant(1))) for k in range(len(args))]
+    gains = [
+        _ZERO if arg is _STILL else abs(chain(node, k, constant(1))) for k, arg in enumerate(args)
+    ]
     if node.op == "abs":
         gains = [constant(1)]
     linear, carried = (
@@ -102,6 +104,9 @@ def _own(node: Expr, d: Expr, e: Expr, cuts_count: bool) -> Value:
             return 0.5 * d * d / (x * _left(x, d))
         case "sqrt":  # Exactly d^2 / (2 sqrt(x) (sqrt(x) + sqrt(x - d))^2), at its largest.
             return d * d / (node * (2 * x + 6 * _left(x, d))) + _unless(d <= x)
+        case "pow":  # The curvature is largest at one end.
+            end = ops.power(x + d if y.data > 2 else _left(x, d), y.data - 2)
+            return 0.5 * abs(y.data * (y.data - 1)) * end * d * d + _unless(d < x)
         case "atan2":  # It is the imaginary part of a logarithm.
             distance, squared = ops.sqrt(x * x + y * y), d * d + e * e
             curved = 0.5 * squared / (distance * _left(distance, ops.sqrt(squared)))

@@ -107,7 +107,7 @@ def test_it_holds_and_is_close(name):
 
 def test_a_sample_that_defies_it_loses_it_until_init_and_the_target_agrees():
     spec = enveloped("bicycle")
-    del spec["states"]["x"]["initial"], spec["states"]["x"]["initial_std"]
+    del spec["states"]["x"]["initial_std"]
     design = rtobs.design(rtobs.Model.from_dict(spec))
     log, runtime = rtobs.simulate(design.model, seed=1, rows=60), rtobs.Runtime(design)
     log.y[40, 0] += 100

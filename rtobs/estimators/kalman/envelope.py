@@ -194,6 +194,8 @@ def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
     try:
         if len(model.states) > MOST_STATES or model.dynamics.substeps > MOST_SUBSTEPS:
             raise InputError(f"it takes at most {MOST_STATES} states and {MOST_SUBSTEPS} sub-steps")
+        if len(model.p):
+            raise InputError("it cannot take settable parameters")
         if any(model.sensor_delay):
             raise InputError("it cannot take a sensor with a delay")
         change, moving = whole_step(model.dynamics), dict(zip(model.x, radii, strict=True))

@@ -14,6 +14,7 @@ from rtobs.estimators.estimator import (
     own_keys,
     require_plain_equations,
 )
+from rtobs.estimators.kalman.envelope import Envelope
 from rtobs.estimators.kalman.lag_trial import safe_lagging
 from rtobs.estimators.kalman.lagging import LaggingEkfSteps
 from rtobs.estimators.kalman.mhe import MheSteps
@@ -110,13 +111,16 @@ class Ekf(Filter):
 
     kind: str = "ekf"
     truncate: bool = False
+    envelope: bool = False
     short_cuts: ShortCuts = NO_SHORT_CUTS
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
-        ekf = cls(truncate=settings.truncate).completed(model, logs, settings, notes)
+        ekf = cls(envelope=settings.envelope, truncate=settings.truncate).completed(
+            model, logs, settings, notes
+        )
         if ekf.weights is None:  # The trial knows only the spec's noise levels.
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
@@ -139,6 +143,10 @@ class Ekf(Filter):
         if self.short_cuts.lagging:
             return LaggingEkfSteps(stages, self.short_cuts.lagging)
         return ekf_steps(stages, truncated=self.truncate)
+
+    def steps(self, frame: Frame) -> Steps:
+        steps = super().steps(frame)
+        return Envelope(frame, steps) if self.envelope else steps
 
     def description(self, model: Model) -> str:
         huber = any(sensor.loss == "huber" for sensor in model.spec.sensors.values())

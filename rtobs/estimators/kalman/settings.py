@@ -37,6 +37,7 @@ class EkfSettings(FilterSettings):
     jacobian: Literal["auto", "exact"] = "auto"
     late_samples: Literal["auto", "replay"] = "auto"
     truncate: StrictBool = True
+    envelope: StrictBool = False
 
 
 class MheSettings(FilterSettings):
