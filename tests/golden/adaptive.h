@@ -56,6 +56,7 @@ extern "C" {
 #define MEMRISTOR_3_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
 #define MEMRISTOR_3_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 #define MEMRISTOR_3_BEYOND_TRAINING 0x8000u /* A learned term was held at the edge of what its training saw. */
+#define MEMRISTOR_3_ENVELOPE_LOST 0x10000u /* The envelope bounds nothing any more, until init is called again. */
 
 typedef float memristor_3_real;
 
