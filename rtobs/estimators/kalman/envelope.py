@@ -90,7 +90,9 @@ class Envelope(Steps):
         present = self._bind(u)
         shift = program.local("envelope_shift", len(self.radii), initial=0.0)
         for j, sample in enumerate(samples):
-            is_used = self.frame.is_usable(sample) & ~ops.equal(self.phase.get(), _SKIPPING)
+            is_used = self.frame.is_usable(sample)
+            if any(j in starters for starters in self.frame.first_samples.sensors.values()):
+                is_used &= ~ops.equal(self.phase.get(), _SKIPPING)
             with program.when(is_used):
                 self._observe(j, sample, present, shift)
         self.z.add(shift.read())
