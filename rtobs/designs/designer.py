@@ -68,7 +68,8 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
     with designing(model):
         model.periods.require_clear()
         kind = checked_kind(model)
-        if kind.supports.exponential and not own_keys(model).get("certify"):
+        is_proven = own_keys(model).get("certify") or own_keys(model).get("envelope")
+        if kind.supports.exponential and not is_proven:
             model = with_integrator(model, kind.supports.covariance)
         designed = kind.design(model, logs, partial(fits_budget, model))
         substeps = [substep_note(model.adjustable)] if _takes_substeps(model) else []

@@ -106,7 +106,7 @@ def _own(node: Expr, d: Expr, e: Expr, cuts_count: bool) -> Value:
             return d * d / (node * (2 * x + 6 * _left(x, d))) + _unless(d <= x)
         case "pow":  # The curvature is largest at one end.
             end = ops.power(x + d if y.data > 2 else _left(x, d), y.data - 2)
-            return 0.5 * abs(y.data * (y.data - 1)) * end * d * d + _unless(d < x)
+            return 0.5 * abs(y * (y - 1)) * end * d * d + _unless(d < x)
         case "atan2":  # It is the imaginary part of a logarithm.
             distance, squared = ops.sqrt(x * x + y * y), d * d + e * e
             curved = 0.5 * squared / (distance * _left(distance, ops.sqrt(squared)))

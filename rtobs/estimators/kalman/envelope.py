@@ -121,9 +121,9 @@ class Envelope(Steps):
         for i, rest in enumerate(substitute(self.change_rest, present)):
             spent, added = self._paid(rest, _inverse_entry(lower, pivots, i))
             after[i, i], cost = after[i, i] + added, cost + spent
-        growth = np.prod(_factored(after)[1] / pivots)
+        growth = math.prod(_factored(after)[1] / pivots)
         level = self.level.get() + cost + ops.log(growth)
-        self._write(after * ops.maximum(1 + FORGETTING, level / self.settled))
+        self._write(after * as_exprs(ops.maximum(1 + FORGETTING, level / self.settled)))
         self.level.set(self.settled)
         self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
         self.z.settle(substitute(self.change, present))
@@ -174,7 +174,9 @@ class Envelope(Steps):
         return self.model.bind(self.z.read(), u, self.frame.parameters()) | radii
 
     def _radii(self) -> Exprs:
-        return as_exprs([*map(ops.sqrt, (self.level.get() + MARGIN) * np.diag(self._read()))])
+        return as_exprs(
+            [*map(ops.sqrt, np.diag(self._read()) * as_exprs(self.level.get() + MARGIN))]
+        )
 
     @property
     def _widening(self) -> float:
