@@ -52,6 +52,7 @@ extern "C" {
 #define PLANT_IMPRECISE 0x2000u /* A sample is so large that rounding it exceeds its noise. */
 #define PLANT_TOO_STIFF 0x4000u /* The model moves too fast here for its sub-steps. */
 #define PLANT_BEYOND_TRAINING 0x8000u /* A learned term was held at the edge of what its training saw. */
+#define PLANT_ENVELOPE_LOST 0x10000u /* The envelope bounds nothing any more, until init is called again. */
 
 typedef float plant_real;
 
