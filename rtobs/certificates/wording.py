@@ -329,7 +329,8 @@ def _observer_concludes(figures: ObserverFigures, model: Model) -> Iterator[str]
 def _supervisor_assumes(figures: SupervisorFigures, model: Model) -> Iterator[str]:
     dynamics, step = model.dynamics, "the model's step"
     if not dynamics.discrete.all():
-        method = "zero-order hold" if dynamics.flow.is_linear else f"{dynamics.substeps} x RK4"
+        steps = f"{dynamics.substeps} x {dynamics.method.replace('rk', 'RK')}"
+        method = "zero-order hold" if dynamics.is_exact else steps
         step = f"the model's discrete step ({method}, with its stored coefficients)"
     yield from _every_kind_assumes(figures, model, step)
     if bounded := ", ".join(map(str, figures.assumed.constraints)):

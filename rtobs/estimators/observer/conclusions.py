@@ -58,7 +58,7 @@ def figures_of(proved: Guarantee) -> ObserverFigures:
         penalty=stored.penalty,
         with_misses=widening * proved.errors(proved.settled),
         peak_with_misses=proved.errors(proved.peak),
-        holds_terms=not (ranged or plant.model.dynamics.flow.is_linear),
+        holds_terms=not (ranged or plant.model.dynamics.is_exact),
         produced=produced,
         likely=likely_bounds(proved, steps),
         with_rounding=worst.with_rounding,
