@@ -112,9 +112,11 @@ def _scales(program: Program, indices: Mapping[str, Sequence[str]]) -> list[tupl
     return [pair for key in named for pair in zip(indices[key], program.scales[key], strict=True)]
 
 
-def _signature(names: CNames, function: Function) -> str:
+def _signature(names: CNames, function: Function, defining: bool = False) -> str:
     arguments = [
-        f"{'const ' * (memory.role == 'input')}{names.type(REAL)} *{memory.name}"
+        f"{names.type(REAL)} {memory.name}{'_given' * defining}"
+        if memory.name in function.by_value
+        else f"{'const ' * (memory.role == 'input')}{names.type(REAL)} *{memory.name}"
         for memory in function.arguments
     ]
     result = "uint32_t" if function.returns_status else "void"
@@ -155,6 +157,7 @@ def _kernel(names: CNames, name: str, kernel: Routine) -> str:
 def _function(names: CNames, function: Function, routine: Routine) -> str:
     touched = _touched(routine.body)
     lines = [f"{_declaration(names, memory)};" for memory in function.locals if memory in touched]
+    lines += [f"const {names.type(REAL)} *{name} = &{name}_given;" for name in function.by_value]
     tables = []
     for memory in function.arguments:
         if memory not in touched:
@@ -169,7 +172,7 @@ def _function(names: CNames, function: Function, routine: Routine) -> str:
             ]
     if not any(memory.in_state for memory in touched):
         lines.append("(void)s;")
-    head = f"{'' if function.public else 'static '}{_signature(names, function)}"
+    head = f"{'' if function.public else 'static '}{_signature(names, function, True)}"
     last = "return (uint32_t)status;" if function.returns_status else "(void)status;"
     indented = [f"    {line}" for line in lines]
     return "\n".join(

@@ -113,6 +113,8 @@ class Function:
     doc: str = ""
     public: bool = True
     returns_status: bool = True
+    by_value: tuple[str, ...] = ()
+    """Inputs of one entry, which C takes as numbers. No function that is printed may call it."""
     locals: list[Memory] = field(default_factory=list)
     body: Block = field(default_factory=list)
 

@@ -12,6 +12,8 @@ class Signature:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     returns_status: bool
+    by_value: tuple[int, ...] = ()
+    """The inputs that C takes as numbers, not as arrays."""
 
     @property
     def input_count(self) -> int:
@@ -31,6 +33,7 @@ def signatures(program: Program) -> dict[str, Signature]:
             tuple(memory.size for memory in function.arguments if memory.role == "input"),
             tuple(memory.size for memory in function.arguments if memory.role == "output"),
             function.returns_status,
+            tuple(k for k, m in enumerate(function.arguments) if m.name in function.by_value),
         )
         for number, function in enumerate(public)
     }

@@ -27,7 +27,10 @@ def stress_signals(signals: Mapping[str, Buffer], precision: Precision) -> dict[
     # enough to overflow a state.
     vast = float(np.finfo(precision.dtype).max) ** 0.465
     cases.append({name: vast * np.sign(_swung(values, rng)) for name, values in ordinary.items()})
-    return {name: np.concatenate([case[name] for case in cases]) for name in signals}
+    spoilt = {name: np.concatenate([case[name] for case in cases]) for name in signals}
+    if "seconds" in spoilt:  # A longer step is no fault, and has longer to run in.
+        spoilt["seconds"] = np.minimum(spoilt["seconds"], ordinary["seconds"].max())
+    return spoilt
 
 
 def _every_sample(values: Buffer) -> Floats:

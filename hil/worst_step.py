@@ -52,6 +52,8 @@ def _bound(latency: Latency, sequences: Sequences) -> int:
         raise Unbounded("there is no cycle model of this board")
     if latency.run.port and not build.is_flashed:
         raise Unbounded("this run did not flash the firmware, so its binary is not known")
+    if any("advance" in names for names in sequences):
+        raise Unbounded("the cost of advance depends on how much time it is given")
     code = priced_code(build.emulated_firmware, build.board.core)
     waits = build.board.flash_wait_states
     return max(

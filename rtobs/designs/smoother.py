@@ -50,7 +50,7 @@ class Smoother(Runtime):
         length = max(PIECE_CELLS // self._journal.layout.size, math.isqrt(len(log)))
         signals, copies, whole = [], [], dict[str, Buffer]()
         for rows in (slice(k, k + length) for k in range(0, len(log), length)):
-            signals.append((log.u[rows], log.y[rows]))
+            signals.append((log[rows].timed(model), log.y[rows]))
             copies.append(self.state.copy())
             for key, part in vars(super().run(log[rows], details)).items():
                 if part is not None and key not in whole:
@@ -60,12 +60,12 @@ class Smoother(Runtime):
         result = Estimates(**whole)
         # A step's entry is complete once its latest sample could have come.
         lag = max(model.sensor_delay) + model.inputs_act_before
-        u, y = (np.full((lag, signal.shape[1]), np.nan) for signal in (log.u, log.y))
+        u, y = (np.full((lag, signal.shape[1]), np.nan) for signal in signals[0])
         signals.append((u, y))
         kinds = self._go_back(result, signals, [*copies, self.state.copy()], lag)
         self._mend(result, kinds)
         if result.outputs is not None:
-            buffers = [np.ascontiguousarray(a, float) for a in (log.u, log.y)]
+            buffers = [np.ascontiguousarray(a, float) for a in (log.timed(model), log.y)]
             self.compiled.sweep(
                 "outputs_along", start, len(log), [*buffers, result.x, result.outputs]
             )
@@ -120,15 +120,18 @@ class Smoother(Runtime):
 
 
 def _add_sweeps(program: Program, model: Model, journal: Journal) -> None:
-    signals, size = {"u": len(model.inputs), "y": len(model.sensors)}, len(model.states)
+    signals, size = (
+        {"u": len(model.inputs) + model.spec.varying_dt, "y": len(model.sensors)},
+        len(model.states),
+    )
 
     def write_down(u: Array, y: Array, entry: Array) -> None:
-        program.call(program.functions["step"], u, y, program.local("filtered", size))
+        record_step(program, model, u, y, program.local("filtered", size), lambda: None)
         journal.hand_over(entry)
 
     def outputs_along(u: Array, y: Array, x: Array, out: Array) -> None:
         def look() -> None:
-            program.call(program.functions["outputs"], u, x, out)
+            program.call(program.functions["outputs"], u.part(0, len(model.inputs)), x, out)
 
         # Outputs may use the filter's memories.
         record_step(program, model, u, y, program.local("filtered", size), look)

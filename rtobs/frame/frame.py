@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.arrays import Array, Index
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
@@ -20,6 +21,7 @@ from rtobs.frame.needs import occasional_inputs
 from rtobs.frame.parameters import SettableProgram
 from rtobs.frame.screen import Screen
 from rtobs.frame.status import MEANINGS, Status
+from rtobs.frame.stopwatch import Stopwatch
 from rtobs.model.model import Model
 
 
@@ -77,16 +79,28 @@ class Frame:
         """Whether each input that the present function reads is its own, and not the held one."""
         self.parameters: Callable[[], Exprs] = lambda: model.noise.levels().parameters
         """The values of `model.p`."""
-        self.screen = Screen(program, model)
+        self.screen = Screen(program, model, self.ticks)
         self.first_samples = FirstSamples(program, model, self.is_usable)
         self.flags_ranges = False
         """For an estimator with no certificate, which would watch the ranges itself."""
         self._memories = MemoryStore(program, model)
         periods = sorted({model.sensor_every[j] for j in model.formulas.values} - {1})
-        self._phases = {n: self.clock(f"phase_{n}", f"The step, modulo {n}.") for n in periods}
+        self._stopwatch = Stopwatch(program, model, periods) if spec.varying_dt else None
+        counted = [] if self._stopwatch else periods
+        self._phases = {n: self.clock(f"phase_{n}", f"The step, modulo {n}.") for n in counted}
+
+    def pace(self) -> Value:
+        """The length over `dt` of the step that `predict` is making, or else has made."""
+        return self._stopwatch.pace.get() if self._stopwatch else 1.0
+
+    def ticks(self) -> Index:
+        """In `correct`, how many times `dt` has passed since the last one."""
+        return self._stopwatch.ticks.get() if self._stopwatch else 1
 
     def is_due(self, period: int) -> Expr:
         """Whether this step is one of a sensor that has a `value` and this period."""
+        if self._stopwatch and period > 1:
+            return self._stopwatch.is_due(period)
         return ops.equal(self._phases[period].get(), 0) if period > 1 else constant(True, BOOL)
 
     def clock(self, name: str, doc: str) -> Array:
@@ -111,7 +125,7 @@ class Frame:
         program, model = self.program, self.model
         u, y, x = {"u": len(model.inputs)}, {"y": len(model.sensors)}, {"x": len(model.states)}
 
-        before = model.inputs_act_before
+        before, stopwatch = model.inputs_act_before, self._stopwatch
         begun = self.clock("begun", "1 once the first row is past.") if before else None
         starter = FormulaStart(program, model, self.is_usable) if model.formulas.starts else None
 
@@ -124,14 +138,18 @@ class Frame:
             if starter:
                 starter.arm(x0.read(), start)
             self._memories.reset()
+            if stopwatch:
+                stopwatch.reset()
             for field in (self.innovation, *self._clocks):
                 field.write(0)
             self._held.write([_resting(entry.range) for entry in model.spec.inputs.values()])
 
         def correct(u: Array, y: Array, x: Array) -> None:
             inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
+            if stopwatch:
+                stopwatch.tell()
             if begun is None:
-                self._memories.refresh(inputs, self.parameters())
+                self._memories.refresh(inputs, self.parameters(), self.pace())
             else:
                 with program.when(ops.equal(begun.get(), 0)):
                     self._remember(inputs)
@@ -149,9 +167,15 @@ class Frame:
                 starter.follow(estimate)
             x.write(model.state_space.canonical(estimate))
 
-        def predict(u: Array) -> None:
+        def predict(u: Array, seconds: Array | None = None) -> None:
             inputs = self._inputs(u, sorted(self.driving_inputs))
-            self._remember(inputs)
+            # Memories take the time that led up to their inputs' row.
+            if not before:
+                self._remember(inputs)
+            if stopwatch and seconds is not None:
+                stopwatch.advance(seconds[0])
+            if before:
+                self._remember(inputs)
             for period, phase in self._phases.items():
                 tick(phase, period)
             if begun is not None:
@@ -187,7 +211,8 @@ class Frame:
         )
         correcting = program.function("correct", correct, u | y, x, doc=doc)
         doc = "Move on one step, during which the inputs u act."
-        predicting = program.function("predict", predict, u, doc=doc)
+        moving = _with_advance(program, model, predict) if stopwatch else predict
+        predicting = program.function("predict", moving, u, doc=doc)
         doc = (
             "Predict, except on the first row; then correct."
             if before
@@ -219,7 +244,7 @@ class Frame:
         out.write(substitute(as_exprs([*model.formulas.outputs.values()]), present))
 
     def _remember(self, inputs: Exprs) -> None:
-        self._memories.refresh(inputs, self.parameters())
+        self._memories.refresh(inputs, self.parameters(), self.pace())
         self._memories.keep(self.usable_inputs)
 
     def _for_steps(self, inputs: Exprs) -> Exprs:
@@ -245,10 +270,36 @@ class Frame:
         return values
 
 
+def _with_advance(
+    program: Program, model: Model, trace: Callable[[Array, Array], None]
+) -> Callable[..., None]:
+    """Record `advance`, and return the `predict` that shares its code."""
+    given = {"u": len(model.inputs), "seconds": 1}
+    shared = program.function("move_on", trace, given, public=False)
+    doc = "Move on by so many seconds, during which the inputs u act."
+    call = partial(program.call, shared)
+    program.function("advance", call, given, doc=doc, by_value=("seconds",))
+    return lambda u: call(u, program.local("seconds", 1, initial=model.dt))
+
+
 def record_step(
     program: Program, model: Model, u: Array, y: Array, x: Array, look: Callable[[], None]
 ) -> None:
-    """Do as `step` does, and record `look` straight after the correction."""
+    """Do as `step` does, and record `look` straight after the correction.
+
+    `u` is a row of `Log.timed`, so with `varying_dt` it ends with the step's seconds.
+    """
+    if model.spec.varying_dt:
+        inputs, seconds = u.part(0, len(u) - 1), u.part(len(u) - 1, 1)
+        advance = partial(program.call, program.functions["advance"], inputs, seconds)
+        for begun in (memory for memory in program.memories if memory.name == "begun"):
+            with program.when(program.view(begun).get() > 0):
+                advance()
+        program.call(program.functions["correct"], inputs, y, x)
+        look()
+        if not model.inputs_act_before:
+            advance()
+        return
     program.call(program.functions["step" if model.inputs_act_before else "correct"], u, y, x)
     look()
     if not model.inputs_act_before:
@@ -272,6 +323,11 @@ def _usage(name: str, title: str, model: Model) -> str:
     if model.inputs_act_before:
         y = "y" if model.sensors else "NULL"
         loop = f"status = {name}_step(&s, u, {y}, x);  // u is of the step that has just ended"
+        if model.spec.varying_dt:
+            loop = f"""status = {name}_predict(&s, u);  // the time that has just passed
+        status |= {name}_correct(&s, u, {y}, x);"""
+    if model.spec.varying_dt:
+        loop = loop.replace(f"{name}_predict(&s, u)", f"{name}_advance(&s, u, seconds)")
     return f"""{title} for "{" ".join(model.name.split())}", in {model.precision.name}.
 
     {name}_state s;

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 
 from rtobs.codegen import ops
-from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.expr import BOOL, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.program import Program
-from rtobs.model.memories import remembered
+from rtobs.model.memories import SINCE, remembered
 from rtobs.model.model import Model
 
 BEFORE_FIELD = "memories_before"
@@ -23,9 +23,9 @@ class MemoryStore:
         self.latest.write(math.nan)
         self._before.write(math.nan)
 
-    def refresh(self, u: Exprs, parameters: Exprs) -> None:
+    def refresh(self, u: Exprs, parameters: Exprs, since: Value) -> None:
         """Work out this step's values. It may be repeated within a step."""
-        present = self.model.bind(u=u, p=parameters)
+        present = self.model.bind(u=u, p=parameters) | {SINCE: since}
         self.latest.write([*remembered(self.model.memories, self._before.read(), present).values()])
 
     def keep(self, usable: Mapping[Expr, Expr]) -> None:

@@ -1,9 +1,10 @@
 """Samples that no estimator should use: saturated ones, and a slow sensor's repeated value."""
 
 import math
+from collections.abc import Callable
 
 from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
+from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import INT, Expr, Value
 from rtobs.codegen.program import Program
 from rtobs.frame.status import Status
@@ -13,8 +14,8 @@ from rtobs.model.model import Model
 class Screen:
     """It also keeps each sensor's flags, once anything `watch`es the sensors."""
 
-    def __init__(self, program: Program, model: Model) -> None:
-        self.program, self.model = program, model
+    def __init__(self, program: Program, model: Model, ticks: Callable[[], Index]) -> None:
+        self.program, self.model, self.ticks = program, model, ticks
         self._ranges = [sensor.range for sensor in model.spec.sensors.values()]
         self._slow = [j for j in range(len(model.sensors)) if model.sensor_every[j] > 1]
         count = len(self._slow)
@@ -73,14 +74,14 @@ class Screen:
 
     def _once(self, k: int, value: Expr, every: int) -> Expr:
         """An equal value counts again after a period, since the plant may be at rest."""
-        program, slack = self.program, every // 2 * self.allows_jitter
+        program, slack, ticks = self.program, every // 2 * self.allows_jitter, self.ticks()
         result, wait = program.local("sample", initial=math.nan), self._wait[k]
         with program.when(ops.is_nan(value)):
             # A sensor that leaves gaps is not holding its value, so it needs no slack.
-            self._wait[k] = ops.maximum(wait - (2 if slack else 1), 0)
+            self._wait[k] = ops.maximum(wait - (2 if slack else 1) * ticks, 0)
         with program.otherwise():
-            self._wait[k] = wait - 1
-            with program.when(~ops.equal(value, self._last[k]) | (wait <= 0)):
+            self._wait[k] = wait - ticks
+            with program.when(~ops.equal(value, self._last[k]) | (wait <= ticks - 1)):
                 result.set(value)
                 self._last[k], self._wait[k] = value, every - 1 + slack
         return result.get()

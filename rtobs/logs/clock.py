@@ -61,6 +61,16 @@ def check_gaps(table: RawTable, dt: float) -> None:
             )
 
 
+def check_overlap(table: RawTable, leader: RawTable, dt: float) -> None:
+    first, last = leader.columns[TIME][[0, -1]]
+    begins, ends = table.columns[TIME][[0, -1]]
+    if begins > last or ends < first or ends - begins > 10 * (last - first + dt):
+        raise InputError(
+            f"runs from {begins:.15g} to {ends:.15g} s, but {leader.origin or 'another'}"
+            f" from {first:.15g} to {last:.15g} s. The files need one clock and one unit."
+        )
+
+
 def interval(table: RawTable) -> float:
     """The usual time between rows."""
     return _intervals(table.columns[TIME][:_PACE_ROWS])[0]

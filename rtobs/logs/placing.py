@@ -101,19 +101,13 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
         clock.unbunch(table, model.dt, keep_start=len(tables) == 1)
     paced = [table for table in tables if clock.keeps_pace(table, model)]
     leader = max(paced or tables, key=lambda table: len(table.lines))
-    first, last = leader.columns[TIME][[0, -1]]
     for table in tables:
         with located(table.origin):
             is_slow = paced and clock.interval(table) > model.dt
             if not is_slow and not any(table is other for other in paced):
                 raise clock.wrong_pace(table, model.dt)
             clock.check_gaps(table, model.dt)
-            begins, ends = table.columns[TIME][[0, -1]]
-            if begins > last or ends < first or ends - begins > 10 * (last - first + model.dt):
-                raise InputError(
-                    f"runs from {begins:.15g} to {ends:.15g} s, but {leader.origin or 'another'}"
-                    f" from {first:.15g} to {last:.15g} s. The files need one clock and one unit."
-                )
+            clock.check_overlap(table, leader, model.dt)
     return leader
 
 

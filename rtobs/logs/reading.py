@@ -15,6 +15,7 @@ from rtobs.logs.headers import TIME, Source, Wanted
 from rtobs.logs.log import Log
 from rtobs.logs.placing import place
 from rtobs.logs.table import RawTable
+from rtobs.logs.uneven import on_own_stamps
 from rtobs.model.log_settings import LogSettings, TimeColumn
 from rtobs.model.model import Model
 from rtobs.model.spec import read_toml
@@ -182,7 +183,7 @@ def _recording(tables: Sequence[RawTable], wanted: Wanted) -> Log:
                 raise _absent(name, tables, wanted)
             if all(np.isnan(column).all() for column in columns):
                 tables[0].notes.append(f"The column of {name} is empty.")
-    return place(model, tables)
+    return (on_own_stamps if model.spec.varying_dt else place)(model, tables)
 
 
 def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError:

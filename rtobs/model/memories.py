@@ -14,6 +14,8 @@ from rtobs.model.language import Function, condition
 MOST_MEMORIES = 256
 LONGEST_COUNT = 2**23  # Of steps; float32 still counts them exactly.
 BEFORE = symbol("%remembered")
+SINCE = symbol("%since")
+"""With `varying_dt`, the time since the last step, over `dt`."""
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class Memory:
 class Memories:
     """The calls met so far. Each stands in formulas as a symbol, after those that it uses."""
 
-    def __init__(self, dt: float) -> None:
-        self._dt = dt
+    def __init__(self, dt: float, is_uneven: bool = False) -> None:
+        self._dt, self._is_uneven = dt, is_uneven
         self.found: dict[Expr, Memory] = {}
         self.functions: dict[str, Function] = {
             "lowpass": (2, self._lowpass),
@@ -46,7 +48,7 @@ class Memories:
         for node, memory in reversed(self.found.items()):
             if node in named:
                 named |= symbols_in([memory.rule])
-        return named - {BEFORE}
+        return named - {BEFORE, SINCE}
 
     def sampled(self, samples: Mapping[Expr, Floats]) -> dict[Expr, Floats]:
         """The samples, and what each memory would settle at for them."""
@@ -59,13 +61,14 @@ class Memories:
     def _lowpass(self, x: Expr, seconds: Expr) -> Expr:
         if seconds.is_constant and seconds.data <= 0:
             raise InputError("the time constant of lowpass must be above 0.")
-        before = _or_else(x)
-        return self._symbol(before + (1 - ops.exp(-self._dt / seconds)) * (x - before), x)
+        before, step = _or_else(x), self._dt * SINCE if self._is_uneven else self._dt
+        return self._symbol(before + (1 - ops.exp(-step / seconds)) * (x - before), x)
 
     def _lasting(self, holds: Expr, seconds: Expr) -> Expr:
         if seconds.is_constant and not 0 <= seconds.data <= LONGEST_COUNT * self._dt:
             raise InputError(f"the time of lasting must be from 0 to {LONGEST_COUNT:,} steps.")
-        counted = ops.minimum(_or_else(0.0) + 1, LONGEST_COUNT)
+        step = ops.select(BEFORE > 0, SINCE, 1.0) if self._is_uneven else 1
+        counted = ops.minimum(_or_else(0.0) + step, LONGEST_COUNT)
         count = self._symbol(ops.select(condition(holds), counted, 0.0), holds * LONGEST_COUNT)
         return count > ops.maximum(seconds / self._dt - 0.01, 0.5)
 
@@ -91,7 +94,7 @@ def remembered(
     memories: Mapping[Expr, Memory], before: Iterable[Expr], present: Mapping[Expr, Value]
 ) -> dict[Expr, Value]:
     """Each memory's value on this step, given its last one and those of the other symbols."""
-    values = dict(present)
+    values = {SINCE: 1.0, **present}
     for (node, memory), last in zip(memories.items(), before, strict=True):
         values[node] = substitute(as_exprs([memory.rule]), values | {BEFORE: last})[0]
     return {node: values[node] for node in memories}

@@ -73,7 +73,7 @@ class Model:
         self.parameter_values = self.p if is_adjustable else nominal
         with located(source):
             values = {str(node): node for node in (*self.x, *self.u, *self.p)}
-            self.scope = Scope(spec, values, memories=Memories(spec.dt))
+            self.scope = Scope(spec, values, memories=Memories(spec.dt, spec.varying_dt))
             self.formulas = Formulas(spec, self.scope)
             self.written_measures = as_exprs(
                 [
@@ -198,8 +198,12 @@ class Model:
 
     @cached_property
     def sensor_delay(self) -> list[int]:
-        """The age of each sample on arrival, to the nearest step."""
-        return [round(sensor.delay / self.dt) for sensor in self.spec.sensors.values()]
+        """The greatest age of each sample on arrival, to the nearest step.
+
+        With `varying_dt`, it leaves room for steps of half the length.
+        """
+        steps = [sensor.delay / self.dt for sensor in self.spec.sensors.values()]
+        return [round(2 * n + 4 if n and self.spec.varying_dt else n) for n in steps]
 
     def unit(self, name: str) -> str:
         """Of an input, a sensor or a state. An angle is in radians unless the spec says."""
@@ -216,7 +220,9 @@ class Model:
 
     def timing_notes(self) -> list[str]:
         """Where a period or a delay is no multiple of the step."""
-        notes = []
+        notes: list[str] = []
+        if self.spec.varying_dt:
+            return notes
         rows = zip(self.spec.sensors.items(), self.sensor_every, self.sensor_delay, strict=True)
         for (name, sensor), every, delay in rows:
             if sensor.period and self._in_steps(sensor.period).denominator != 1:
@@ -225,7 +231,7 @@ class Model:
                     f" expected every {every} step(s), where the two coincide. Samples in between"
                     " are still used."
                 )
-            if self._in_steps(sensor.delay).denominator != 1:
+            if self._in_steps(sensor.delay).denominator != 1 and not sensor.delay_input:
                 notes.append(f"The delay of {name} is rounded to {delay} step(s).")
         return notes
 

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
-from rtobs.base.records import Count, NonNegative, Number, Positive, Range, Record
+from rtobs.base.records import Count, NonNegative, Number, Positive, Range, Record, rising
 from rtobs.model.language import Entry, Formula
 
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
@@ -73,6 +73,8 @@ class TrueSensor(Record):
 class SimulationSettings(Record):
     duration: Positive | None = None
     seed: Count = 0
+    intervals: Annotated[tuple[Positive, Positive], AfterValidator(rising)] | None = None
+    """The shortest and the longest time between rows."""
     outliers: Outliers | None = None
     missing: Fraction = 0.0
     parameters: dict[Entry, Number] = {}

@@ -222,6 +222,7 @@ class Spec(Record):
     name: Annotated[str, Field(min_length=1, max_length=64)]
     dt: Positive
     inputs_act: Literal["after", "before"] = "after"
+    varying_dt: StrictBool = False
     integrator: (
         Literal["rk4", "exponential1", "exponential2", "exponential2c", "exponential4"] | None
     ) = None
@@ -250,6 +251,11 @@ class Spec(Record):
         for table in ("states", "outputs"):
             if "status" in getattr(self, table):
                 raise ValueError(f"{table}.status: estimates have a column of this name; rename it")
+        for name, state in self.states.items() if self.varying_dt else ():
+            if state.next is not None:
+                raise ValueError(f"states.{name}.next: with varying_dt, give a rate instead")
+        if self.simulation and self.simulation.intervals and not self.varying_dt:
+            raise ValueError("simulation.intervals: uneven steps need varying_dt = true")
         if self.controller and self.inputs_act == "before":
             raise ValueError("inputs_act: a controller's inputs act after the estimate; remove it")
         return self

@@ -13,11 +13,13 @@ from rtobs.codegen.program import Program
 from rtobs.model.ages import sample_age
 from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
+from rtobs.model.dynamics import Dynamics
 from rtobs.model.entries import whole_name
 from rtobs.model.formulas import noise_factors
 from rtobs.model.language import parse
-from rtobs.model.memories import Memories, remembered
+from rtobs.model.memories import SINCE, Memories, remembered
 from rtobs.model.model import Model, dynamics_of, symbols, typical_values
+from rtobs.model.pace import PACE, paced, speed
 from rtobs.model.scope import Scope
 from rtobs.model.simulation_settings import Signal, TrueSensor, TrueState
 from rtobs.model.spec import Input, State, error_states
@@ -46,10 +48,12 @@ class TruePlant:
         signals |= {name: default_input(model, name) for name in self.free}
         self.random: dict[str, Signal] = {n: s for n, s in signals.items() if s.value is None}
         self.sources = symbols(["t", *(f"random {name}" for name in self.random)])
+        self.paces = [SINCE, PACE] if spec.varying_dt else []
+        """They follow `sources` in a row: the steps before the row, and in which its inputs act."""
         self.states = self._true_states()
         self.x = symbols(self.states)
         self.delays = Delays(self.x, model.dt)
-        self.memories = Memories(model.dt)
+        self.memories = Memories(model.dt, spec.varying_dt)
         self.scope = self._scope({}, dict(zip(model.inputs, model.u, strict=True)))
         sampled: dict[str, State | Input] = {**self.states, **spec.inputs}
         sampled |= {str(node): Input() for node in self.sources}
@@ -212,7 +216,7 @@ class TruePlant:
         }
 
     def _values(self, sources: Array, u: Iterable[Value] = ()) -> dict[Expr, Value]:
-        pairs = (*self.x, *self.sources), (*self._state.read(), *sources.read())
+        pairs = (*self.x, *self.sources, *self.paces), (*self._state.read(), *sources.read())
         values = dict(zip(*pairs, strict=True)) | dict(zip(self.model.u, u, strict=False))
         if self._history:
             values |= self._history.values_of(self.delays.found, values)
@@ -221,6 +225,14 @@ class TruePlant:
     def _remembered(self, history: History) -> Exprs:
         return self._state.read()[[list(self.x).index(state) for state in history.signals]]
 
+    def _motion(self) -> Dynamics:
+        if not self.settings.intervals:
+            return self.dynamics.defined
+        if self.delays.found or self.dynamics.discrete.any():
+            raise InputError("simulation.intervals: the true plant cannot use `next` or `delayed`.")
+        fine = max(8 * speed(self.dynamics), self.dynamics.substeps)
+        return paced(self.dynamics, math.ceil(fine * self.settings.intervals[1] / self.model.dt))
+
     def _record_functions(self) -> None:
         program, model = self.program, self.model
         sampler = _Sampler(program, model, self.sensors)
@@ -228,7 +240,7 @@ class TruePlant:
         space, rows = self.dynamics.space, 1 + len(self.varying)
         errors = space.error_size
         chance = {
-            "sources": len(self.sources),
+            "sources": len(self.sources) + len(self.paces),
             "process": rows * errors + len(self.noisy),
             "noise": sensors,
         }
@@ -255,7 +267,7 @@ class TruePlant:
                 u[i] = u[i] + noise
 
         def move(values: dict[Expr, Value], process: Array) -> None:
-            change = self.dynamics.defined.change(program, values)
+            change = self._motion().change(program, values)
             factors = substitute(as_exprs([1.0, *self.varying.values()]), values)
             noise = factors @ process.read()[: rows * errors].reshape(rows, errors)
             moved = space.normalised(space.retract(self._state.read() + change, noise))
@@ -324,9 +336,9 @@ class _Sampler:
         self.model, self.sensors, longest = (
             model,
             sensors,
-            max(model.sensor_delay[: len(sensors)], default=0),
+            max(model.sensor_delay),
         )
-        signals = [*symbols(model.sensors)] * 2
+        signals = [*symbols(model.sensors)] * 2 + [SINCE]
         self._past = History(program, signals, longest, "readings") if longest else None
 
     def samples(
@@ -334,13 +346,13 @@ class _Sampler:
     ) -> Exprs:
         """Call once a step. `noise` is in standard deviations, and NaN where there is no sample."""
         model, count, samples = self.model, len(clean), []
-        if self._past:
-            self._past.push([*clean, *noise_std])
+        if past := self._past:
+            past.push([*clean, *noise_std, values.get(SINCE, 1.0)])
         for j, true in enumerate(self.sensors):
             value, std = clean[j], noise_std[j]
-            if self._past:
-                age = sample_age(self._past.program, model, j, values)
-                value, std = self._past.whole_steps_ago(age)[j::count]
+            if past:
+                age = sample_age(past.program, model, j, values, self._pace)
+                value, std = past.whole_steps_ago(age)[[j, count + j]]
             if true.noise_std is None:  # The model's formula reads what arrives with the sample.
                 std = noise_std[j]
             # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.
@@ -350,6 +362,11 @@ class _Sampler:
                 sample = apply("nearest", sample / true.resolution) * true.resolution
             samples.append(sample)
         return as_exprs(samples)
+
+    def _pace(self, steps_ago: Expr) -> Expr:
+        assert self._past
+        pace: Expr = self._past.whole_steps_ago(steps_ago)[-1]
+        return pace
 
 
 def _expressions(

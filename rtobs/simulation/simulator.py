@@ -1,6 +1,7 @@
 """Run the true plant: a whole log at once, or step by step around an estimator."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from rtobs.simulation.defaults import DEFAULT_ROWS
 from rtobs.simulation.plant import TruePlant
 from rtobs.simulation.randomness import draw_correlated, draw_jumps, draw_outliers, draw_signal
 from rtobs.simulation.starts import formula_start
+from rtobs.simulation.timing import draw_stamps, is_sampled
 
 FIRST_TRAINING_RUN = 1000  # Reports use the runs before it, which no training has seen.
 MOST_ROWS = 20_000_000
@@ -50,7 +52,8 @@ class Simulator:
         with located(model.source):
             self.model, self.plant = model, TruePlant(model)
             settings = self.plant.settings
-            steps = settings.duration / model.dt if settings.duration else DEFAULT_ROWS
+            usual = float(np.mean(settings.intervals or model.dt))
+            steps = settings.duration / usual if settings.duration else DEFAULT_ROWS
             self.rows = round(min(steps, MOST_ROWS + 1))
             if not 1 <= self.rows <= MOST_ROWS:
                 raise InputError(f"simulation.duration: must be from 1 to {MOST_ROWS:,} steps.")
@@ -80,7 +83,7 @@ class Simulator:
 
         `control(estimate)` gives every input, in place of the spec's laws.
         """
-        model, draws = self.model, self._draw(number, rows or self.rows, 1.0)
+        model, draws = self.model, self._draw(number, rows or self.rows, 1.0, is_even=True)
         chances, estimate = np.hstack(draws.chance), model.initial.copy()
         # The compiled functions work on parts of two rows, so that a step copies only twice.
         chance, parts = _row([part.shape[1] for part in draws.chance])
@@ -102,17 +105,23 @@ class Simulator:
         u, y, truth = map(np.ascontiguousarray, np.hsplit(results, np.cumsum(sizes)[:-1]))
         return self._until_escape(Log(draws.sources[:, 0], u, y, truth))
 
-    def _draw(self, number: int, rows: int, strength: float) -> _Draws:
-        plant, dt = self.plant, self.model.dt
+    def _draw(self, number: int, rows: int, strength: float, is_even: bool = False) -> _Draws:
+        plant, model = self.plant, self.model
+        intervals = None if is_even else plant.settings.intervals
+        dt = float(np.mean(intervals or model.dt))
         # Separate streams, so that adding outliers leaves the rest of a run as it was.
-        start, signals, process, sensors = np.random.default_rng([self.seed, number]).spawn(4)
+        streams = np.random.default_rng([self.seed, number]).spawn(5)
+        start, signals, process, sensors, clock = streams
+        t, lengths = draw_stamps(clock, intervals, rows, dt)
+        acting = lengths[:-1] if model.inputs_act_before else lengths[1:]
         state, states = self.compiled.new_state(), plant.states.values()
         space, noisy = plant.dynamics.space, error_states(plant.states)
         offsets = [strength * true.nominal_std * start.standard_normal() for true in noisy.values()]
-        sources = [np.round(np.arange(rows) * dt, 12)]
+        sources = [t]
         for signal in plant.random.values():
             middle = np.mean(signal.range) * (1 - strength)
             sources.append(middle + strength * draw_signal(signals, signal, rows, dt))
+        sources += [lengths[:-1] / model.dt, acting / model.dt] if plant.paces else []
         nominal = space.normalised(np.array([true.nominal for true in states]))
         nominal = formula_start(plant, self.compiled, nominal, np.array([s[0] for s in sources]))
         initial = space.retract(nominal, np.array(offsets))
@@ -123,7 +132,7 @@ class Simulator:
         stds = np.array([true.noise_std for true in noisy.values()])
         alone = np.eye(len(stds))[[*plant.varying]]
         noise, *varying = (
-            draw_correlated(process, plant.dynamics.noise_covariance(stds * part), rows)
+            self._process_noise(process, stds * part, acting)
             for part in (1 - alone.sum(axis=0), *alone)
         )
         for index, (name, true) in enumerate(noisy.items()):
@@ -132,17 +141,26 @@ class Simulator:
             if true.noise_bound is not None:
                 noise[:, index] = np.clip(noise[:, index], -true.noise_bound, true.noise_bound)
         noise = np.hstack([noise, *varying, process.standard_normal((rows, len(plant.noisy)))])
-        return _Draws(state, np.column_stack(sources), noise, self._sensor_noise(sensors, rows))
+        return _Draws(state, np.column_stack(sources), noise, self._sensor_noise(sensors, t))
 
-    def _sensor_noise(self, rng: np.random.Generator, rows: int) -> Floats:
-        model, settings, step = self.model, self.plant.settings, np.arange(rows)
+    def _process_noise(self, rng: np.random.Generator, stds: Floats, lengths: Floats) -> Floats:
+        noise, dynamics = np.empty((len(lengths), len(stds))), self.plant.dynamics
+        if not self.plant.settings.intervals:
+            return draw_correlated(rng, dynamics.noise_covariance(stds), len(lengths))
+        for length in np.unique(lengths).tolist():
+            rows, dynamics = lengths == length, copy(self.plant.dynamics)
+            dynamics.dt = length
+            noise[rows] = draw_correlated(rng, dynamics.noise_covariance(stds), rows.sum())
+        return noise
+
+    def _sensor_noise(self, rng: np.random.Generator, t: Floats) -> Floats:
+        model, settings, rows = self.model, self.plant.settings, len(t)
         noise = rng.standard_normal((rows, len(model.sensors)))
         for j, true in enumerate(self.plant.sensors):
             if outliers := true.outliers or settings.outliers:
                 noise[:, j] += draw_outliers(rng, outliers, rows)
             lost = rng.random(rows) < (settings.missing if true.missing is None else true.missing)
-            silent = (step % model.sensor_every[j] != 0) | (step < model.sensor_delay[j])
-            noise[lost | silent, j] = np.nan
+            noise[lost | ~is_sampled(model, j, t), j] = np.nan
         return noise
 
     def _within_ranges(self, truth: Floats) -> bool:

@@ -32,7 +32,8 @@ class EstimatorSubject(Subject):
         self.name, self.title = self.model.name, design.estimator.title
         self.dt, self.budget = self.model.dt, design.spec.budget
         self.logs: list[Log] = []
-        halves = ("predict", "correct") if self.model.inputs_act_before else ("correct", "predict")
+        move = "advance" if design.spec.varying_dt else "predict"
+        halves = (move, "correct") if self.model.inputs_act_before else ("correct", move)
         outputs = ("outputs",) * bool(self.model.outputs)
         self.sequences = halves, ("step", *outputs)
         self.origin = ""
@@ -118,6 +119,8 @@ class EstimatorSubject(Subject):
         self.logs, self.origin = logs, origin
         signals = [{"u": log.u, "y": log.y} for log in logs]
         for log, each in zip(logs, signals, strict=True):
+            if self.model.spec.varying_dt:
+                each["seconds"] = log.timed(self.model)[:, -1:]
             if self.model.outputs:
                 each["x"] = estimate(self.design, log).x
         return [*signals]

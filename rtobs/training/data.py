@@ -155,10 +155,8 @@ class Dataset:
         runs = runs or self.whole()
         every = [*runs, *restarts]
         pieces = [self.logs[run.log][run.rows] for run in every]
-        u, y, truth = (
-            np.ascontiguousarray(np.concatenate([getattr(piece, part) for piece in pieces]))
-            for part in ("u", "y", "truth")
-        )
+        parts = zip(*((p.timed(self.model), p.y, p.truth) for p in pieces), strict=True)
+        u, y, truth = (np.ascontiguousarray(np.concatenate(part)) for part in parts)
         settled = np.concatenate(
             [np.arange(len(a)) >= run.settling for a, run in zip(pieces, every, strict=True)]
         )

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import erf
 
 from rtobs.base.floats import Floats
+from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
 Mask = NDArray[np.bool_]
@@ -85,6 +86,7 @@ class Batch:
     restart: Floats
     """On each run's first row, 1, its initial state, and then its log's first inputs, if needed."""
     u: Floats
+    """As `Log.timed` gives it."""
     y: Floats
     truth: Floats
     firsts: NDArray[np.intp]
@@ -100,6 +102,13 @@ class Batch:
         ends = zip(self.firsts, [*self.firsts[1:], len(self.u)], strict=True)
         initials = self.restart[:, 1 : 1 + self.model.state_space.size]
         return [(initials[first], slice(first, end)) for first, end in ends]
+
+    def log(self, rows: slice) -> Log:
+        """Of one run."""
+        inputs, u = len(self.model.inputs), self.u[rows]
+        t = np.cumsum(seconds := u[:, inputs:].sum(axis=1))
+        t -= seconds * (not self.model.inputs_act_before)
+        return Log(t, u[:, :inputs], self.y[rows], self.truth[rows])
 
     @cached_property
     def scores_truth(self) -> Mask:

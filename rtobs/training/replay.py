@@ -45,6 +45,7 @@ class Replay:
 
         u, y, x = (memory.size for memory in program.functions["step"].arguments)
         head = 1 + x + u * model.estimate_remembers
+        u += model.spec.varying_dt
         program.function("replay", replay, {"restart": head, "u": u, "y": y}, {"x": x + observed})
         self._run = Differentiable(program, "replay")
 

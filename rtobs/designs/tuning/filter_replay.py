@@ -8,7 +8,7 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr
 from rtobs.designs.tuning.variables import Variables
 from rtobs.estimators.kalman.replaying import ekf_steps
-from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.uneven import stages_for
 from rtobs.frame.frame import Frame, Steps
 from rtobs.model.ages import Rows, taken_rows
 from rtobs.model.model import Model
@@ -88,7 +88,9 @@ class FilterReplay:
             if sensor < len(self.is_huber):  # One with a `value` is an assumption, not data.
                 heard[0, sensor], heard[1, sensor] = innovation, variance
 
-        return ekf_steps(Stages(frame, lambda: variables.levels(parameters.read())), listen)
+        return ekf_steps(
+            stages_for(frame.model)(frame, lambda: variables.levels(parameters.read())), listen
+        )
 
     def _observe(self) -> Iterator[Expr]:
         yield from self._heard.read().flat

@@ -154,13 +154,12 @@ class Tuner:
 def run_batch(design: Design, batch: Batch) -> Estimates:
     """A finished design, as it ships."""
     runtime, model, parts = Runtime(design), design.model, []
-    laid_out = Log(np.zeros(len(batch.y)), batch.u, batch.y, batch.truth)
     for initial, rows in batch.runs:
         runtime.reset(initial)
         if model.estimate_remembers:
             origin = model.bind(u=batch.restart[rows.start, 1 + len(initial) :].tolist())
             runtime.state[BEFORE_FIELD] = numbers(as_exprs(primed(model.memories, origin)), {})
-        parts.append(runtime.run(laid_out[rows], details=True))
+        parts.append(runtime.run(batch.log(rows), details=True))
     fields = zip(*(vars(part).values() for part in parts), strict=True)
     return Estimates(*(None if f[0] is None else np.concatenate(f) for f in fields))  # type: ignore[arg-type]
 

@@ -34,7 +34,7 @@ class Track:
     def predict(self, driven: Exprs, scales: Exprs) -> None:
         belief = self.belief.draft()
         point = self.store.read()
-        change = self.stages.move(belief, point, driven, self.stages.noise(scales, (point, driven)))
+        change = self.stages.predict(belief, point, driven, scales)
         self.belief.assign(belief, shift=False)
         self.store.settle(change)
 

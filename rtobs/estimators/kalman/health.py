@@ -91,9 +91,9 @@ class Health:
 
     def miss(self, j: int, value: Expr) -> None:
         """For a step with no usable sample. An inconsistency stands between slow samples."""
-        run = self.run[j]
-        going = ops.minimum(run + 1, _LONGEST_RUN) if self.sensors[j].gate_timeout else run
-        self.run[j] = ops.select(run > 0, going, ops.maximum(run - 1, -_LONGEST_RUN))
+        run, ticks = self.run[j], self.frame.ticks()
+        going = ops.minimum(run + ticks, _LONGEST_RUN) if self.sensors[j].gate_timeout else run
+        self.run[j] = ops.select(run > 0, going, ops.maximum(run - ticks, -_LONGEST_RUN))
         stands = self._is_inconsistent(j) & self._is_live(j)
         bad = ops.select(ops.is_nan(value), 0, int(Status.BAD_SAMPLE))
         self.report(j, bad | ops.select(stands, int(Status.INCONSISTENT), 0))
@@ -130,7 +130,8 @@ class Health:
         if timeout := self.sensors[j].gate_timeout:
             # It is the sample after this one that will be believed.
             steps = min(timeout / self.model.dt, 1e9) - self.model.sensor_every[j]
-            self.run[j], patience = ops.minimum(run + 1, _LONGEST_RUN), round(steps) + 1
+            ticks = ops.select(run > 0, self.frame.ticks(), 1)
+            self.run[j], patience = ops.minimum(run + ticks, _LONGEST_RUN), round(steps) + 1
         else:
             self.first[j] = ops.select(run > 0, self.first[j], square)
             # A change in the plant creeps over the gate, or goes on growing. A fault leaps.

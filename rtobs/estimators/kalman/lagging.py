@@ -115,7 +115,7 @@ class LaggingEkfSteps(Steps):
                     self._keep(self._newest(), j, samples[j], factors[j])
                 continue
             stages.frame.innovation[j] = 0.0
-            for slot in stages.taken_at(window, j, u):
+            for slot in stages.taken_at(window, j, u, samples[j]):
                 for _ in stages.heard(j, samples[j], stages.frame.is_usable(samples[j])):
                     if j in self.early:
                         self._keep(window.at(slot), j, samples[j], factors[j])
@@ -135,7 +135,7 @@ class LaggingEkfSteps(Steps):
         self._newest()["driving"].write(u[self.driving])
         with program.when(window.is_full()):
             at, belief = self._oldest_step(), self.belief.draft()
-            change = self.stages.move(belief, *at, self.stages.noise(NO_SCALES, at))
+            change = self.stages.predict(belief, *at, NO_SCALES)
             self.belief.assign(belief, shift=False)
             self.lagged.settle(change)
             window.oldest.set(window.after(window.oldest.get()))

@@ -11,7 +11,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Matrix, Structure
-from rtobs.estimators.kalman.equations import Sensing
+from rtobs.estimators.kalman.equations import Motion, Sensing
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.health import Health
 from rtobs.estimators.kalman.huber import PullLimits
@@ -74,11 +74,8 @@ class Stages:
         varying = [j for j, f in enumerate(model.formulas.sensor_factors) if not f.is_constant]
         self._factor_slots = {j: k for k, j in enumerate(varying)}
         self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
-        self.motion, self.sensing, self.process = (
-            short_cuts.motion(model, swept),
-            Sensing(model),
-            ProcessNoise(model, fixed=levels is None),
-        )
+        self.motion, self.process = self.equations(swept, short_cuts, levels is None)
+        self.sensing = Sensing(model)
         # Constraints, delays and differentiation each make further copies of a stage's code.
         bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
         replays = any(model.sensor_delay) and not short_cuts.lagging
@@ -110,9 +107,21 @@ class Stages:
             "factors": len(varying),
             "limits": limits,
             "sensed": len(self.sensing.terms),
-            "driven": len(self.motion.terms) + len(self.process.terms),
+            "driven": self.driven_size(),
             "scales": self.scale_count,
         }
+
+    def equations(
+        self, swept: bool, short_cuts: ShortCuts, fixed: bool
+    ) -> tuple[Motion, ProcessNoise]:
+        return short_cuts.motion(self.model, swept), ProcessNoise(self.model, fixed)
+
+    def driven_size(self) -> int:
+        return len(self.motion.terms) + len(self.process.terms)
+
+    def pace_of(self, stage: Stage) -> Expr:
+        """The length of its step, over `dt`."""
+        return constant(1)
 
     def sensed(self, u: Exprs) -> Exprs:
         return self.sensing.evaluate(u, self.levels().parameters)
@@ -172,11 +181,22 @@ class Stages:
         stage["samples"].write(math.nan)
         stage["sensed"].write(0.0)
 
-    def taken_at(self, window: Window, sensor: int, u: Exprs) -> Iterator[Expr]:
+    def taken_at(self, window: Window, sensor: int, u: Exprs, value: Expr) -> Iterator[Expr]:
         """Record the caller's loop body for a late sample's slot, unless it precedes the start."""
-        age = sample_age(self.program, self.model, sensor, self.model.bind(u=u))
+
+        def pace(k: Expr) -> Expr:
+            known = self.program.local("pace", initial=1.0)
+            with self.program.when(window.reaches(k + 1)):
+                known.set(self.pace_of(window.at(window.slot(k + 1))))
+            return known.get()
+
+        age = sample_age(self.program, self.model, sensor, self.model.bind(u=u), pace)
         with self.program.when(window.reaches(age)):
             yield window.before(window.newest.get(), age)
+        if self.model.spec.varying_dt and self.health:
+            with self.program.otherwise(), self.program.when(window.is_full()):
+                # The steps have been too short for the window to reach back to it.
+                self.health.miss(sensor, value)
 
     def store_late(self, window: Window, u: Exprs, y: Array) -> Expr:
         """Put each delayed sample in the stage at which it was taken. Return whether any came."""
@@ -188,7 +208,7 @@ class Stages:
             if not delay:
                 continue
             self.frame.innovation[j] = 0.0
-            for slot in self.taken_at(window, j, u):
+            for slot in self.taken_at(window, j, u, samples[j]):
                 stage = window.at(slot)
                 for _ in self.arriving(
                     j, samples[j], stage["point"].read(), stage["sensed"].read()
@@ -327,6 +347,10 @@ class Stages:
             pushed.set_column(j, unit)
         self.motion.push(self.structure, point, driven, pushed, n)
         return [as_exprs(np.where(self.motion.reach.T, [*map(pushed.column, range(n))], 0.0).T)]
+
+    def predict(self, belief: Gaussian, point: Exprs, driven: Exprs, scales: Exprs) -> Exprs:
+        """`move`, with the step's own noise."""
+        return self.move(belief, point, driven, self.noise(scales, (point, driven)))
 
     def watched(self, point: Exprs, belief: Gaussian) -> list[Expr]:
         """The values whose overflow calls for a restart."""

@@ -16,6 +16,7 @@ from rtobs.codegen.numba_printer import Compiled
 from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.settings import FilterSettings
 from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.uneven import stages_for
 from rtobs.estimators.kalman.weights import LearnedWeights, features, scaled_noises
 from rtobs.frame.frame import Frame, Steps
 from rtobs.logs.log import Log
@@ -94,7 +95,7 @@ def learn_weights(
 
 def _state_bytes(model: Model, steps_of: Callable[[Stages], Steps]) -> int:
     frame = Frame(model, "Training", trainable=True)
-    steps_of(Stages(frame))
+    steps_of(stages_for(frame.model)(frame))
     return frame.program.layout().itemsize
 
 
@@ -181,7 +182,9 @@ class _Objective:
 
     def _steps(self, frame: Frame) -> Steps:
         matrices = self.weights.network.as_parameters(frame.program)
-        stages = Stages(frame, None, self.weights.weighting(self.model, frame.program, matrices))
+        stages = stages_for(frame.model)(
+            frame, None, self.weights.weighting(self.model, frame.program, matrices)
+        )
         self._surprise = frame.program.state("surprise")
         return self.steps_of(stages) if self.steps_of else ekf_steps(stages, self._listen)
 
@@ -197,10 +200,10 @@ class _Objective:
 def _plain_estimates(model: Model, logs: Sequence[Log]) -> Iterator[Floats]:
     """An EKF's with fixed weights, for pieces of each log to start from."""
     frame = Frame(model, "Training")
-    compiled = Compiled(frame.assemble(ekf_steps(Stages(frame))))
+    compiled = Compiled(frame.assemble(ekf_steps(stages_for(frame.model)(frame))))
     for log, initial in zip(logs, Dataset(model, logs).initials, strict=True):
         state = compiled.new_state()
         compiled.call("init", state, initial)
-        x = compiled.run("step", state, len(log), log.u, log.y)[1][0].astype(float)
+        x = compiled.run("step", state, len(log), log.timed(model), log.y)[1][0].astype(float)
         x[0] = initial
         yield x
