@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 from rtobs.base.errors import CheckFailed, InputError
@@ -31,6 +32,7 @@ from rtobs.estimators.kalman.settings import (
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.trial import safe_short_cuts
+from rtobs.estimators.kalman.uneven import stages_for
 from rtobs.estimators.kalman.weights import LearnedWeights
 from rtobs.estimators.supervisor.supervised import Supervisor
 from rtobs.frame.frame import Frame, Steps
@@ -47,6 +49,7 @@ class Filter(Estimator):
     supports = Supports(
         rotations=True,
         inputs_before=True,
+        varying_delay=True,
         formula_sensors=True,
         formula_noise=True,
         formula_start=True,
@@ -68,7 +71,8 @@ class Filter(Estimator):
     def stages(self, frame: Frame) -> Stages:
         weighting = self.weights.weighting(frame.model, frame.program) if self.weights else None
         short_cuts = self.short_cuts if isinstance(self, Ekf) else NO_SHORT_CUTS
-        return Stages(frame, None, weighting, self.robust, isinstance(self, Mhe), short_cuts)
+        stages = stages_for(frame.model)
+        return stages(frame, None, weighting, self.robust, isinstance(self, Mhe), short_cuts)
 
     def steps(self, frame: Frame) -> Steps:
         steps = self.steps_of(self.stages(frame))
@@ -92,8 +96,6 @@ class Filter(Estimator):
                     f"sensors.{name}.delay: it is {delay} steps, and the limit for {self.kind} is"
                     f" {LONGEST_HORIZON}. Lengthen dt."
                 )
-        if settings.certify and model.formulas.delays:
-            raise InputError(_CERTIFIED.format("take a delay that is an input"))
         if settings.certify:
             require_plain_equations(model, _CERTIFIED)
         supervisor, weights = Supervisor.design(model) if settings.certify else None, None
@@ -108,6 +110,7 @@ class Filter(Estimator):
 class Ekf(Filter):
     title = "Extended Kalman filter"
     Settings = EkfSettings
+    supports = replace(Filter.supports, varying_dt=True)
 
     kind: str = "ekf"
     truncate: bool = False
@@ -121,7 +124,8 @@ class Ekf(Filter):
         ekf = cls(envelope=settings.envelope, truncate=settings.truncate).completed(
             model, logs, settings, notes
         )
-        if ekf.weights is None:  # The trial knows only the spec's noise levels.
+        # The trial knows only the spec's noise levels and its step.
+        if ekf.weights is None and not model.spec.varying_dt:
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
