@@ -62,6 +62,7 @@ class Runtime:
         self.state, self.status = self.compiled.new_state(), 0
         sizes = map(len, (self.model.inputs, self.model.sensors, self.model.states))
         self._u, self._y, self._x = (np.zeros(size, self.compiled.real) for size in sizes)
+        self._seconds = np.zeros(1, self.compiled.real)
         self._sizes = len(self._u), len(self._y)
         self._has_started = False
         self.reset(initial)
@@ -121,6 +122,14 @@ class Runtime:
         self._take(u, self._y)
         self.status = self._predict()
 
+    def advance(self, u: ArrayLike, seconds: float) -> None:
+        """With `varying_dt`: move on by so many seconds, during which `u` acts."""
+        if not self.model.spec.varying_dt:
+            raise InputError("advance: it needs varying_dt = true in the spec. Use predict.")
+        self._take(u, self._y)
+        self._seconds[0] = seconds
+        self.status = self._advance()
+
     def step(self, u: ArrayLike, y: ArrayLike) -> Buffer:
         """`correct`, then `predict`."""
         self._take(u, y)
@@ -129,8 +138,10 @@ class Runtime:
 
     def run(self, log: Log, details: bool = False) -> Estimates:
         """`step` through a whole log, from the present state."""
-        name = "detailed_step" if details else "step_with_outputs" if self.model.outputs else "step"
-        status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.u, log.y)
+        model = self.model
+        is_plain = not (model.outputs or model.spec.varying_dt)
+        name = "detailed_step" if details else "step" if is_plain else "logged_step"
+        status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.timed(model), log.y)
         flags = rest.pop().astype(np.uint32) if details and _watches(self.program) else None
         outputs = rest.pop() if self.model.outputs else None
         envelope = rest.pop() if details and "envelope" in self.program.functions else None
@@ -199,6 +210,10 @@ class Runtime:
         return self.compiled.bind("predict", self.state, self._u)
 
     @cached_property
+    def _advance(self) -> Callable[[], int]:
+        return self.compiled.bind("advance", self.state, self._u, self._seconds)
+
+    @cached_property
     def _step(self) -> Callable[[], int]:
         return self.compiled.bind("step", self.state, self._u, self._y, self._x)
 
@@ -216,7 +231,7 @@ def _watches(program: Program) -> bool:
 def add_detailed_steps(program: Program, model: Model) -> None:
     """Steps that also give the outputs, and the innovations and standard deviations."""
     functions = program.functions
-    u, y, x = (memory.size for memory in functions["step"].arguments)
+    inputs, y, x = (memory.size for memory in functions["step"].arguments)
     fields = {memory.name: program.view(memory) for memory in program.memories}
 
     if program.precision.is_fixed:
@@ -233,11 +248,15 @@ def add_detailed_steps(program: Program, model: Model) -> None:
                             [v if v.type is program.number else ops.cast(v, REAL) for v in values]
                         )
                     else:
-                        program.call(functions[key], *(u, x) * (key == "outputs"), array)
+                        program.call(
+                            functions[key], *(u.part(0, inputs), x) * (key == "outputs"), array
+                        )
 
             record_step(program, model, u, y, x, look)
 
-        program.function(name, step, {"u": u, "y": y}, {"x": x} | extras)
+        program.function(
+            name, step, {"u": inputs + model.spec.varying_dt, "y": y}, {"x": x} | extras
+        )
 
     sizes = {
         key: functions[key].arguments[-1].size
@@ -246,8 +265,8 @@ def add_detailed_steps(program: Program, model: Model) -> None:
     }
     flags = {"sensor_status": len(model.measures)} if _watches(program) else {}
     add("detailed_step", {"innovation": y} | sizes | flags)
-    if model.outputs:
-        add("step_with_outputs", {"outputs": sizes["outputs"]})
+    if model.outputs or model.spec.varying_dt:
+        add("logged_step", {"outputs": sizes["outputs"]} if model.outputs else {})
 
 
 def runtime_for(

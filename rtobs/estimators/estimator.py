@@ -43,6 +43,8 @@ class Supports:
     fixed_point: bool = False
     rotations: bool = False
     inputs_before: bool = False
+    varying_dt: bool = False
+    varying_delay: bool = False
     formula_sensors: bool = False
     """Sensors with `value` or `when`."""
     formula_noise: bool = False
@@ -123,6 +125,8 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
         ("settable", model.settable.names, "take a settable parameter"),
         ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
+        ("varying_dt", model.spec.varying_dt, "take varying_dt"),
+        ("varying_delay", formulas.delays, "take a delay that is an input"),
         ("inputs_before", model.inputs_act_before, 'take inputs_act = "before"'),
         (
             "formula_sensors",
