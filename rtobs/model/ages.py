@@ -55,4 +55,5 @@ def taken_rows(model: Model, sensor: int, u: Floats, arrived: Rows) -> Rows:
             model.sensor_delay[sensor] if name is None else np.rint(steps).astype(int)
         )
     t = np.cumsum(u[:, -1]) - u[:, -1] * (not model.inputs_act_before)
-    return np.minimum(np.searchsorted((t[1:] + t[:-1]) / 2, t[arrived] - seconds, "right"), arrived)
+    nearest = np.searchsorted((t[1:] + t[:-1]) / 2, t[arrived] - seconds, "right")
+    return np.asarray(np.minimum(nearest, arrived))

@@ -14,7 +14,7 @@ def draw_stamps(
 ) -> tuple[Floats, Floats]:
     """The stamps, and the lengths of the steps before each and after the last."""
     if not intervals:
-        return np.round(np.arange(rows) * dt, 12), np.broadcast_to(dt, rows + 1)
+        return (np.arange(rows, dtype=np.float64) * dt).round(12), np.broadcast_to(dt, rows + 1)
     lengths = rng.choice(np.linspace(*intervals, _LENGTHS), rows + 1)
     return np.round(np.r_[0, np.cumsum(lengths[1:-1])], 12), lengths
 
@@ -23,6 +23,7 @@ def is_sampled(model: Model, sensor: int, t: Floats) -> NDArray[np.bool_]:
     """On the first row of each period, once it has something to report."""
     steps, line = np.arange(len(t)), [*model.spec.sensors.values()][sensor]
     if not model.spec.varying_dt:
-        return (steps % model.sensor_every[sensor] == 0) & (steps >= model.sensor_delay[sensor])
+        is_due = steps % model.sensor_every[sensor] == 0
+        return np.asarray(is_due & (steps >= model.sensor_delay[sensor]))
     periods = np.floor(t / line.period + 1e-9) if line.period else steps
-    return (np.diff(periods, prepend=-1) > 0) & (t >= line.delay - 1e-12)
+    return np.asarray((np.diff(periods, prepend=-1) > 0) & (t >= line.delay - 1e-12))
