@@ -14,7 +14,7 @@ def draw_stamps(
 ) -> tuple[Floats, Floats]:
     """The stamps, and the lengths of the steps before each and after the last."""
     if not intervals:
-        return (np.arange(rows, dtype=np.float64) * dt).round(12), np.broadcast_to(dt, rows + 1)
+        return np.asarray(np.round(np.arange(rows) * dt, 12), float), np.broadcast_to(dt, rows + 1)
     lengths = rng.choice(np.linspace(*intervals, _LENGTHS), rows + 1)
     return np.round(np.r_[0, np.cumsum(lengths[1:-1])], 12), lengths
 
