@@ -14,9 +14,9 @@ def draw_stamps(
 ) -> tuple[Floats, Floats]:
     """The stamps, and the lengths of the steps before each and after the last."""
     if not intervals:
-        return np.asarray(np.round(np.arange(rows) * dt, 12), float), np.broadcast_to(dt, rows + 1)
+        return np.asarray(np.round(np.arange(rows) * dt, 12)), np.broadcast_to(dt, rows + 1)
     lengths = rng.choice(np.linspace(*intervals, _LENGTHS), rows + 1)
-    return np.round(np.r_[0, np.cumsum(lengths[1:-1])], 12), lengths
+    return np.asarray(np.round(np.r_[0, np.cumsum(lengths[1:-1])], 12)), lengths
 
 
 def is_sampled(model: Model, sensor: int, t: Floats) -> NDArray[np.bool_]:
