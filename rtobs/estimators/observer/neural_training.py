@@ -203,7 +203,7 @@ class PaperForm:
 
     def _start_gain(self, otherwise: Floats) -> Floats:
         eps = self.settings.epsilon
-        return placed_gain(self.plant.model, self.layout, eps) if eps else otherwise
+        return placed_gain(self.plant.nominal, self.layout, eps) if eps else otherwise
 
     def _weights(self, gain: Floats, sigma: Floats) -> tuple[Weights, Floats]:
         """A shared network's own gain is 1, and its multiples are the observer's gains."""

@@ -1,6 +1,7 @@
 """The model as an observer holds it: rounded linear parts, and channels for the rest."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -70,6 +71,11 @@ class ObservedPlant:
         self.sensing = self._part(model.sensing, model.measures, "sensors")
         self.assumed.require_periodic(step)
         self._check_stored_ratios()
+
+    @cached_property
+    def nominal(self) -> Model:
+        """With settable parameters at the spec's values, as training has them."""
+        return Model(self.model.spec, self.model.source) if len(self.model.p) else self.model
 
     @property
     def channels(self) -> list[Term]:

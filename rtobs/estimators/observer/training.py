@@ -80,7 +80,7 @@ class Runner:
 
         shape = network.output.shape, *((a.weights.shape, a.activation) for a in network.layers)
         if shape not in self._replays:
-            self._replays[shape] = Replay(self.plant.model, steps)
+            self._replays[shape] = Replay(self.plant.nominal, steps)
         return self._replays[shape]
 
 
@@ -88,7 +88,7 @@ class Trainer:
     def __init__(
         self, plant: ObservedPlant, gain: Network, certificate: Certificate, logs: Sequence[Log]
     ) -> None:
-        self.plant, self.model, self.runner = plant, plant.model, Runner(plant)
+        self.plant, self.model, self.runner = plant, plant.nominal, Runner(plant)
         self.data = ObserverData(self.model, logs, int(_SETTLING_TIME_CONSTANTS / self.decay(gain)))
         self.reference = self.runner.estimates(gain, self.data.held_out)
         self.untrained = self.validated(gain, certificate)
