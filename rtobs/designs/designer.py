@@ -1,14 +1,19 @@
 """From a model, and perhaps logs, to a checked design."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from rtobs.base.errors import InputError
 from rtobs.base.records import located
+from rtobs.certificates.budget import budgeted_bounds, require_within_budget
 from rtobs.codegen.precision import FLOAT64
+from rtobs.designs.assumption_check import assumption_notes
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
 from rtobs.designs.precision import before_runaway, before_saturation, check_precision
@@ -36,13 +41,27 @@ def design(model: Model, logs: Any = ()) -> Design:
         return tune(model, recordings if model.spec.sensors else logs).design
     with designing(model):
         result = build(model)
-        if model.precision is not FLOAT64:
-            simulator = Simulator(model)
-            run = simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))
-            if not model.spec.simulation:
-                run = before_saturation(result, before_runaway(model, run))
-            check_precision(result, [run])
-    return result
+        runs = [] if model.precision is FLOAT64 else [_simulated(result)]
+        check_precision(result, runs)
+        return _with_assumption_notes(result, runs, "the simulation")
+
+
+def _simulated(design: Design) -> Log:
+    model = design.model
+    simulator = Simulator(model)
+    run = simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))
+    return run if model.spec.simulation else before_saturation(design, before_runaway(model, run))
+
+
+def _with_assumption_notes(design: Design, runs: Sequence[Log], of: str) -> Design:
+    """Runs without truth cannot be judged, so a simulation stands in for them."""
+    claim = design.verify()
+    if claim and claim.disturbance_bounds and all(np.isnan(run.truth).all() for run in runs):
+        runs, of = [], "the simulation"
+        with suppress(InputError):  # A design does not depend on its [simulation].
+            runs = [_simulated(design)]
+    notes = assumption_notes(design.model, claim, runs, of)
+    return design.changed(notes=[*design.notes, *notes]) if notes else design
 
 
 def tune(model: Model, logs: Any) -> "Fit":
@@ -60,7 +79,7 @@ def tune(model: Model, logs: Any) -> "Fit":
         else:
             fit = fit_custom(model, logs, build)
         check_precision(fit.design, fit.data.logs, fit.data.initials)
-    return fit
+        return replace(fit, design=_with_assumption_notes(fit.design, fit.data.logs, "the logs"))
 
 
 def build(model: Model, logs: Sequence[Log] = ()) -> Design:
@@ -71,6 +90,7 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
         is_proven = own_keys(model).get("certify") or own_keys(model).get("envelope")
         if kind.supports.exponential and not is_proven:
             model = with_integrator(model, kind.supports.covariance)
+        budgeted_bounds(model)  # A misspelt name is refused before any long work.
         designed = kind.design(model, logs, partial(fits_budget, model))
         substeps = [substep_note(model.adjustable)] if _takes_substeps(model) else []
         result = Design(
@@ -79,7 +99,7 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
             baselines=designed.baselines,
             notes=[*model.timing_notes(), *_unlearned(model), *designed.notes, *substeps],
         )
-        result.verify()
+        require_within_budget(model, result.verify())
     return result
 
 
