@@ -19,6 +19,7 @@ from rtobs.codegen.fixed.whole import FALSE, Whole, whole, wrapped
 _HALF = 15
 _FEWEST_BITS, _MOST_BITS = 12, 28  # Of a coefficient.
 _GRAINS_PER_COEFFICIENT = 16  # Its rounding only costs that much at the far end of a range.
+_PRODUCT_BITS = 5
 _ROOM = 1.002  # For rounded coefficients and shifts, when a unit is chosen.
 _NEARLY = 2.0**-45
 
@@ -32,6 +33,10 @@ class Fixed:
     error: float = 0.0
     grain: float = 0.0
     wraps: bool = False
+    is_product: bool = False
+    """Then it is usually far smaller than its range, and keeps more bits as a factor."""
+    rounds: bool = False
+    """See `Scale.rounds`."""
 
     @property
     def low(self) -> float:
@@ -51,6 +56,10 @@ class Fixed:
         bits = math.floor(math.log2(self.grain / self.unit)) if self.grain > self.unit else 0
         return min(bits, max(self.whole.bits - _FEWEST_BITS, 0))
 
+    def shortened(self, bits: int) -> Whole:
+        """Off by less than 2^bits, when it is shifted back."""
+        return (self.whole >> bits - 1) + 1 >> 1 if self.rounds and bits > 1 else self.whole >> bits
+
     def known(self, low: float, high: float) -> Fixed:
         """Given bounds on the exact value."""
         margin = self.error + _NEARLY * self.size
@@ -65,6 +74,8 @@ class Sum:
     terms: dict[Fixed, float] = field(default_factory=dict)
     offset: float = 0.0
     missing: Expr = FALSE
+    factors: tuple[Fixed, Fixed] | None = None
+    """If it is just their product."""
 
     @classmethod
     def of(cls, value: Fixed, missing: Expr = FALSE) -> Sum:
@@ -107,7 +118,7 @@ class Sum:
             ((value, weight),) = self.terms.items()
             if weight > 0:
                 unit, error, grain = (weight * x for x in (value.unit, value.error, value.grain))
-                return Fixed(value.whole, unit, error, grain, value.wraps)
+                return replace(value, unit=unit, error=error, grain=grain)
         finest = self.finest
         units = [power_above(finest)]
         for value, weight in list(self.terms.items())[:8]:
@@ -146,11 +157,30 @@ def aligned(*sums: Sum) -> list[Fixed]:
     return [each.in_unit(usable[0] if is_fine else finest) for each in settled]
 
 
+def scaled_product(weight: float, a: Fixed, b: Fixed) -> Sum:
+    """The weight goes into a factor, since the product would lose more bits to it.
+
+    One that keeps its sign, as a parameter does, takes it without a bias; or else the shorter.
+    """
+
+    def cost(x: Fixed) -> tuple[bool, int]:
+        return x.low * x.high <= 0, x.whole.bits - x.spare + _PRODUCT_BITS * x.is_product
+
+    short, long = sorted((a, b), key=cost)
+    weighted = Sum({short: abs(weight)})
+    unit = power_above(weighted.finest * long.unit) / long.unit
+    is_free = math.frexp(abs(weight) * a.unit * b.unit)[0] == 0.5 or a.whole is b.whole
+    if is_free:
+        return product(a, b) * weight
+    return product(weighted.in_unit(unit), long) * math.copysign(1, weight)
+
+
 def product(a: Fixed, b: Fixed) -> Sum:
-    parts, lost = _partial_products(a.whole, b.whole, a.spare, b.spare)
+    spares = [max(each.spare - _PRODUCT_BITS * each.is_product, 0) for each in (a, b)]
+    parts, lost = _partial_products(a, b, *spares)
     unit, grain = a.unit * b.unit, max(a.grain * b.size, b.grain * a.size)
     error = lost * unit + a.error * b.size + b.error * (a.size + a.error)
-    terms = [Fixed(part, unit * 2**shift, 0.0, grain) for part, shift in parts]
+    terms = [Fixed(part, unit * 2**shift, 0.0, grain, is_product=True) for part, shift in parts]
     result = Sum(dict.fromkeys([replace(terms[0], error=error), *terms[1:]], 1.0))
     if len(parts) == 1:
         return result
@@ -163,9 +193,10 @@ def product(a: Fixed, b: Fixed) -> Sum:
 
 
 def _partial_products(
-    a: Whole, b: Whole, spare_a: int, spare_b: int
+    first: Fixed, second: Fixed, spare_a: int, spare_b: int
 ) -> tuple[list[tuple[Whole, int]], int]:
-    """Products and their shifts to the left, and the most by which they miss a * b."""
+    """Products and their shifts to the left, and the most by which they miss the product."""
+    a, b = first.whole, second.whole
 
     def dropped(from_a: int, from_b: int) -> int:
         return ((1 << from_a) - 1) * b.size + ((1 << from_b) - 1) * (a.size + (1 << from_a))
@@ -173,10 +204,11 @@ def _partial_products(
     for excess in range(max(a.bits + b.bits - 32, 0), spare_a + spare_b + 2):
         from_a = min(max((excess + spare_a - spare_b) // 2, 0), excess)
         from_b = excess - from_a if a.code is not b.code else from_a
-        if (a >> from_a).size * (b >> from_b).size <= LARGEST:
-            return [((a >> from_a) * (b >> from_b), from_a + from_b)], dropped(from_a, from_b)
+        x, y = first.shortened(from_a), second.shortened(from_b)
+        if x.size * y.size <= LARGEST:
+            return [(x * y, from_a + from_b)], dropped(from_a, from_b)
     if a.bits - spare_a < b.bits - spare_b:
-        return _partial_products(b, a, spare_b, spare_a)
+        return _partial_products(second, first, spare_b, spare_a)
     cut_a, cut_b = max(a.bits - _HALF, 0), max(b.bits - _HALF, 0)
     fine_a, fine_b = max(cut_a - _HALF, 0), max(cut_b - _HALF, 0)
     high_a, high_b = a >> cut_a, b >> cut_b
@@ -213,7 +245,9 @@ def _added(total: Sum, unit: float, wraps: bool = False) -> tuple[Fixed, int]:
         ends = [sorted((weight * v.low, weight * v.high)) for v, weight in total.terms.items()]
         low, high = ((total.offset + sum(end[k] for end in ends)) / unit for k in (0, 1))
         result = result.known(math.floor(low - error), math.ceil(high + error))
-    return Fixed(result, unit, carried + error * unit, total.grain, wraps), cost
+    largest = max(total.terms, key=lambda v: abs(total.terms[v]) * v.size, default=None)
+    is_product = bool(largest and largest.is_product)
+    return Fixed(result, unit, carried + error * unit, total.grain, wraps, is_product), cost
 
 
 def _with_increments(total: Sum) -> Iterable[tuple[Fixed, float]]:
@@ -267,12 +301,12 @@ def _scaled(value: Fixed, ratio: float, tolerance: float, wraps: bool) -> _Scale
                 factor = round(ratio * 2.0 ** (before + after))
                 held = factor / 2.0 ** (before + after)
                 error = abs(ratio - held) * size + held * (2**before - 1)
-                return _Scaled([((x >> before) * factor, after)], error, 2 + bool(before))
+                return _Scaled([(value.shortened(before) * factor, after)], error, 2 + bool(before))
     for bits in (_HALF, 2 * _HALF):
         shift = bits - math.frexp(ratio)[1]
         factor = round(ratio * 2.0**shift)
         if abs(factor / 2.0**shift / ratio - 1) <= wanted:
             break
-    parts, lost = _partial_products(x, whole(factor), value.spare, 0)
+    parts, lost = _partial_products(value, Fixed(whole(factor), 1.0), value.spare, 0)
     error = abs(ratio - factor / 2.0**shift) * size + lost / 2.0**shift
     return _Scaled([(part, shift - left) for part, left in parts], error, 4 * len(parts))

@@ -254,7 +254,7 @@ class _Pass:
         else:
             code = raw if scale.wraps else ops.select(missing, scale.low, raw)
             value = Whole(code, scale.low, scale.high)
-        term = Fixed(value, scale.unit, scale.error, scale.grain, scale.wraps)
+        term = Fixed(value, scale.unit, scale.error, scale.grain, scale.wraps, rounds=scale.rounds)
         return Sum({term: 1.0}, scale.offset, missing)
 
     def _store(self, memory: Memory, index: Expr, value: Lowered, scope: _Scope) -> None:

@@ -9,7 +9,7 @@ from operator import or_
 import numpy as np
 
 from rtobs.codegen.expr import BOOL, REAL, Expr, constant
-from rtobs.codegen.fixed.arithmetic import Fixed, Sum, aligned, product
+from rtobs.codegen.fixed.arithmetic import Fixed, Sum, aligned, product, scaled_product
 from rtobs.codegen.fixed.kernels import Kernels, with_room
 from rtobs.codegen.fixed.scales import ABSURD, power_above
 from rtobs.codegen.fixed.whole import TRUE, Whole, choose, whole
@@ -46,7 +46,9 @@ def either(a: Fixed, b: Fixed, chosen: Whole) -> Fixed:
     """`chosen` is one of the two, which have the same unit."""
     grain = min((each.grain for each in (a, b) if not each.whole.code.is_constant), default=0.0)
     wraps = all(each.wraps or each.whole.code.is_constant for each in (a, b))
-    return Fixed(chosen, a.unit, max(a.error, b.error), grain, wraps and (a.wraps or b.wraps))
+    wraps &= a.wraps or b.wraps
+    error, is_product = max(a.error, b.error), a.is_product or b.is_product
+    return Fixed(chosen, a.unit, error, grain, wraps, is_product, a.rounds or b.rounds)
 
 
 class Operations:
@@ -219,8 +221,11 @@ def _extreme(op: str, a: Sum, b: Sum) -> Sum:
 
 def _times(a: Sum, b: Sum) -> Sum:
     if not a.terms or not b.terms:
-        return b * a.offset if not a.terms else a * b.offset
-    return product(a.fixed, b.fixed)
+        weight, other = (a.offset, b) if not a.terms else (b.offset, a)
+        return (
+            scaled_product(weight, *other.factors) if other.factors and weight else other * weight
+        )
+    return replace(product(a.fixed, b.fixed), factors=(a.fixed, b.fixed))
 
 
 def _floor(a: Sum) -> Fixed:

@@ -39,6 +39,8 @@ class Scale:
     may_be_missing: bool = False
     error: float = 0.0
     """How far a stored value may be from the one that it stands for."""
+    rounds: bool = False
+    """Drop its last bits by rounding. To cut them off is quicker, but an integral sums the bias."""
 
     @property
     def description(self) -> str:

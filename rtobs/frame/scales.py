@@ -55,6 +55,7 @@ def in_fixed_point(
     ]
     fineness = _GRAIN_OF_RANGE / (4 if model.sensors else 1)
     u = [Scale.filling(box[node].magnitude, fineness * box[node].magnitude) for node in model.u]
+    u = [replace(scale, rounds=not model.sensors) for scale in u]  # An observer corrects a bias.
     memories = [_memory(node, model, box) for node in model.memories]
     x0 = [replace(scale, may_be_missing=True) for scale in x]
     own = {
