@@ -120,12 +120,14 @@ class Sum:
                 unit, error, grain = (weight * x for x in (value.unit, value.error, value.grain))
                 return replace(value, unit=unit, error=error, grain=grain)
         finest = self.finest
-        units = [power_above(finest)]
-        for value, weight in list(self.terms.items())[:8]:
-            own = abs(weight) * value.unit
-            own *= power_above(finest / own) if own < finest else 1
+        units, owns = [power_above(finest)], [abs(w) * v.unit for v, w in self.terms.items()]
+        # Any other unit than a power of two costs a product later, unless all terms share it.
+        is_shared = len({math.frexp(own)[0] for own in owns}) == 1
+        for own in dict.fromkeys(owns):
+            unit = own * power_above(finest / own) if own < finest else own
             # A coarse term's unit would cost the others, and the offset, their last bits.
-            units += [own] if own <= max(2 * finest, self.grain / 16) else []
+            if unit <= max(2 * finest, self.grain / 16) and (is_shared or _is_power(unit)):
+                units.append(unit)
         return min((_added(self, unit) for unit in units), key=lambda pair: pair[1])[0]
 
     def in_unit(self, unit: float) -> Fixed:
@@ -169,7 +171,7 @@ def scaled_product(weight: float, a: Fixed, b: Fixed) -> Sum:
     short, long = sorted((a, b), key=cost)
     weighted = Sum({short: abs(weight)})
     unit = power_above(weighted.finest * long.unit) / long.unit
-    is_free = math.frexp(abs(weight) * a.unit * b.unit)[0] == 0.5 or a.whole is b.whole
+    is_free = _is_power(abs(weight) * a.unit * b.unit) or a.whole is b.whole
     if is_free:
         return product(a, b) * weight
     return product(weighted.in_unit(unit), long) * math.copysign(1, weight)
@@ -310,3 +312,7 @@ def _scaled(value: Fixed, ratio: float, tolerance: float, wraps: bool) -> _Scale
     parts, lost = _partial_products(value, Fixed(whole(factor), 1.0), value.spare, 0)
     error = abs(ratio - factor / 2.0**shift) * size + lost / 2.0**shift
     return _Scaled([(part, shift - left) for part, left in parts], error, 4 * len(parts))
+
+
+def _is_power(unit: float) -> bool:
+    return math.frexp(unit)[0] == 0.5

@@ -20,7 +20,7 @@ ERRORS = {
     "tanh": 1e-4,
     "atan2": 2.5e-4,
     "log": 4e-5,
-    "exp": 2e-5,
+    "exp": 1.2e-5,
     "sqrt": 1e-5,
     "reciprocal": 7e-5,
 }
