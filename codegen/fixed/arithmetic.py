@@ -153,7 +153,7 @@ def aligned(*sums: Sum) -> list[Fixed]:
     settled = [Sum.of(each.fixed) if each.terms else each for each in sums]
     units = sorted(each.fixed.unit for each in settled if each.terms)
     grains = [each.grain for each in settled if each.terms]
-    finest = power_above(max(each.finest for each in settled if each.size or not units))
+    finest = power_above(max((each.finest for each in settled if each.size), default=1.0))
     usable = [u for u in units if all(each.fits(u) for each in settled)]
     is_fine = usable and usable[0] <= max(2 * finest, min(grains))
     return [each.in_unit(usable[0] if is_fine else finest) for each in settled]

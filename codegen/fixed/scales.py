@@ -48,6 +48,11 @@ class Scale:
             return f"It wraps: 2^32 is {self.unit * TURN:.9g}."
         return f"2^{math.log2(self.unit):g}"
 
+    def saturates(self, value: float) -> bool:
+        return not self.wraps and (
+            value < (self.low - 1) * self.unit or value > (self.high + 1) * self.unit
+        )
+
     @classmethod
     def filling(cls, size: float, grain: float) -> "Scale":
         """For a signal from outside. Every integer is a value, and the largest exceed `size`."""

@@ -48,10 +48,15 @@ class Design(StoredFile):
         return self._verified[1]
 
     def program(self) -> Program:
+        model = self.model
+        if model.precision.is_fixed and not self.estimator.supports.fixed_point:  # A baseline.
+            model = Model(
+                self.spec.changed(estimator=self.spec.estimator.changed(precision="float32"))
+            )
         with located(self._source):
-            program = self.estimator.program(self.model)
+            program = self.estimator.program(model)
             if program.precision.is_fixed:
-                program = self.estimator.in_integers(program, self.model)
+                program = self.estimator.in_integers(program, model)
         spec = self.spec.model_dump_json(exclude_defaults=True)
         save_whole_state(program, spec, self.estimator.model_dump_json(exclude_none=True))
         return program

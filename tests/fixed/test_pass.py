@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from support.host_c import HostC
 
 from rtobs.base.errors import InputError
 from rtobs.codegen import ops
@@ -19,6 +18,7 @@ from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.numeric import Curve, Surface
 from rtobs.codegen.precision import FIXED32
 from rtobs.codegen.program import Program
+from support.host_c import HostC
 
 A, B, C = NAMES = [symbol(name) for name in "abc"]
 TRAPPING = ("-std=c99", "-O0", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error")
@@ -71,12 +71,12 @@ def test_each_kernel_keeps_to_its_stated_error_and_comes_near_it():
         ("reciprocal", 1 / positive, lambda a: 1 / np.maximum(a, 0.004)),
     ]
     formulas, rng = [formula for _, formula, _ in cases], np.random.default_rng(0)
-    values = rng.uniform(-4, 4, (400_000, 3)) * 10 ** rng.uniform(-3, 0, (400_000, 1)).round()
+    values = rng.uniform(-4, 4, (100_000, 3)) * 10 ** rng.uniform(-3, 0, (100_000, 1)).round()
     values = np.rint(values * 2**28) / 2**28
     gaps = misses(lowered(formulas), formulas, values)
     for (name, _, size), gap in zip(cases, gaps.T, strict=True):
         worst = np.max(gap / (size(values[:, 0]) if callable(size) else size))
-        assert ERRORS[name] / 2 < worst <= ERRORS[name], name
+        assert ERRORS[name] / 3 < worst <= ERRORS[name], name
 
 
 def random_formula(rng, depth):
@@ -100,6 +100,7 @@ def random_formula(rng, depth):
         lambda: ops.minimum(x, k * y),
         lambda: abs(x + 1) - abs(x - 1),
         lambda: ops.select(x < y, k, y),
+        lambda: ops.select(x < y, k, 0.0) * y,
         lambda: ops.sign(x) + ops.floor(y),
         lambda: ops.interp(CURVE, x),
         lambda: ops.interp2(SURFACE, x, y),

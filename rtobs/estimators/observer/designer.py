@@ -283,7 +283,9 @@ def _variant(
         own = {key: getattr(settings, key) for key in settings.model_fields_set} | keys
         own.pop("kind", None)
         return designer.neural(NeuralSettings.parse(own), lambda _: True).estimator
-    choice = EstimatorChoice.parse({"precision": model.precision.name} | keys)
+    is_unable = model.precision.is_fixed and not kind_named(keys["kind"]).supports.fixed_point
+    precision = "float32" if is_unable else model.precision.name
+    choice = EstimatorChoice.parse({"precision": precision} | keys)
     kind_named(choice.kind).Settings.parse(choice.model_extra)
     other = Model(model.spec.changed(estimator=choice, controller=None))
     return supporting_kind(other).design(other, [], lambda _: True).estimator
