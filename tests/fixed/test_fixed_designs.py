@@ -91,7 +91,7 @@ def test_the_allowance_covers_what_the_integers_really_lose(name, request):
     for key, gaps in lost.items():
         shares = np.abs(gaps).max(axis=0) / getattr(allowed, key)
         assert shares.max() <= 1, key
-        # So near that a quarter of the allowance would fail. The swing's also covers discretisation.
+        # A quarter of the allowance would fail. That of the swing also covers discretisation.
         assert shares.max() > 1 / 4 or name == "swing", (key, shares)
 
 
@@ -185,7 +185,7 @@ def test_memories_and_a_start_from_a_formula_match_float64():
 def test_design_fails_where_a_range_is_too_wide_for_its_signal():
     states = {"x": {"next": "0.3 * x + 0.7 * u * u", "range": [-1e8, 1e8]}}
     model = custom(states, {"u": {"range": [-1e4, 1e4]}}, simulation={"inputs": {"u": "sin(t)"}})
-    with pytest.raises(CheckFailed, match="fixed32 costs .* of the accuracy of x.*Narrow"):
+    with pytest.raises(CheckFailed, match=r"fixed32 costs .* of the accuracy of x.*Narrow"):
         design(model)
 
 
