@@ -15,6 +15,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
+from rtobs.estimators.kalman.plain_sweeps import PlainSweeps
 from rtobs.estimators.kalman.second_starts import SecondStarts, hidable
 from rtobs.estimators.kalman.stages import NEVER, Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
@@ -31,7 +32,9 @@ class MheSteps(Steps):
         self, stages: Stages, horizon: int, iterations: int, discount: float | None = None
     ) -> None:
         self.stages, self.program, self.iterations = stages, stages.program, iterations
-        self.sweeps = sweeps = Sweeps(stages, horizon, discount)
+        self.sweeps = sweeps = (
+            PlainSweeps(stages, horizon) if stages.is_plain else Sweeps(stages, horizon, discount)
+        )
         self.window, self.bounds, self.belief = sweeps.window, sweeps.bounds, sweeps.newest
         self.space = stages.model.state_space
         self.is_constrained = bool(sweeps.bounds.limits or sweeps.noise_bounds.limits)
@@ -70,7 +73,7 @@ class MheSteps(Steps):
                 # Samples of this very step, if this is not its first correct.
                 self.sweeps.measure(self.belief, stage)
         belief, point = self.belief.draft(), stage["point"].read()
-        stages.use_prompt(belief, point, u, y, stage["scales"].read(), stage)
+        self.sweeps.use_prompt(belief, stage, u, y)
         self._finish(belief)
         estimate = self._iterate(self.space.retract(point, self.belief.shift.read()))
         if self.is_constrained:
@@ -115,6 +118,7 @@ class MheSteps(Steps):
     def _open(self, stage: Stage, point: Exprs, scales: Exprs) -> None:
         """`scales` are those of the step that leads to it."""
         self.stages.open(stage, point)
+        self.sweeps.open(stage)
         stage["bounds"].write(math.nan)
         self.sweeps.noise_bounds.release(self.stages.noise(scales), stage)
 
@@ -126,7 +130,7 @@ class MheSteps(Steps):
             self.stages.start(sweeps.predicted(following))
             following["predicted"].write(following["output"].read())
         elif self.is_constrained:
-            belief = Gaussian.local(self.stages.structure, sweeps.predicted(oldest))
+            belief = sweeps.working_copy(oldest)
             sweeps.measure(belief, oldest)
             sweeps.advance(belief, oldest, following, in_sweep=False)
         window.oldest.set(window.after(slot))

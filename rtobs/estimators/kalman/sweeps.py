@@ -6,11 +6,12 @@ points. A shift is small, so it also keeps whatever a large point's precision ca
 
 from collections.abc import Callable
 
+from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.matrices import Matrix
 from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
-from rtobs.estimators.kalman.gaussian import Gaussian
-from rtobs.estimators.kalman.stages import Stages
+from rtobs.estimators.kalman.gaussian import Factors, Gaussian
+from rtobs.estimators.kalman.stages import Listener, Stages
 from rtobs.estimators.kalman.window import Stage, Window
 
 
@@ -29,8 +30,7 @@ class Sweeps:
             **stages.fields,
             "predicted": n,
             "covariance": Gaussian.factored_size(structure),
-            "filtered": n,
-            "smoother": structure.square.size,
+            **self._smoother_fields(),
             "bounds": len(self.bounds.limits),
             "noise_bounds": len(self.noise_bounds.limits),
             "noise": self.noise_bounds.size,
@@ -39,7 +39,7 @@ class Sweeps:
         self.window = Window(program, steps, fields)
         labels = "std" if self.space.rotations else "x"
         shift = program.state("shift", n, doc="The estimate less the newest point.", labels=labels)
-        self.newest = Gaussian.state(structure, shift, "covariance", "The newest covariance")
+        self.newest = stages.gaussian.state(structure, shift, "covariance", "The newest covariance")
         self._first = program.state("first", kind=INT, doc="The oldest stage of a sweep.")
         self._forward, self._backward = (
             program.function(name, trace, public=False, returns_status=False)
@@ -61,25 +61,35 @@ class Sweeps:
         self.program.call(self._backward)
 
     def predicted(self, stage: Stage) -> Gaussian:
-        return Gaussian(self.stages.structure, stage["predicted"], stage["covariance"])
+        return self.stages.gaussian(self.stages.structure, stage["predicted"], stage["covariance"])
+
+    def working_copy(self, stage: Stage) -> Gaussian:
+        """Of its prediction."""
+        return self.stages.gaussian.local(self.stages.structure, self.predicted(stage))
+
+    def open(self, stage: Stage) -> None:
+        """Begin a stage that has no samples yet."""
+
+    def use_prompt(self, belief: Gaussian, stage: Stage, u: Exprs, y: Array) -> None:
+        belief, listener = self._watched(belief, stage)
+        point, scales = stage["point"].read(), stage["scales"].read()
+        self.stages.use_prompt(belief, point, u, y, scales, stage, listener)
 
     def measure(self, belief: Gaussian, stage: Stage) -> None:
-        self.stages.reuse(belief, stage, stage["point"].read(), smoothed=True)
+        belief, listener = self._watched(belief, stage)
+        self.stages.reuse(belief, stage, stage["point"].read(), True, listener)
 
     def advance(self, belief: Gaussian, here: Stage, following: Stage, in_sweep: bool) -> None:
         """Predict the following stage. Outside a sweep there are no bounds and no smoother."""
         stages, point = self.stages, here["point"].read()
         noise = stages.noise(here["scales"].read(), (point, here["driven"].read()))
         mean = as_exprs([0.0] * self.space.error_size)
-        smoother = None
         if in_sweep:
             self.bounds.impose(belief, point, here["bounds"])
             noise, mean = self.noise_bounds.given(noise, following)
-            here["filtered"].write(belief.shift.read())
-            smoother = Matrix(stages.structure.square, here["smoother"])
         if self.discount:
             belief.diagonal.write(belief.diagonal.read() / self.discount)
-        change = stages.move(belief, point, here["driven"].read(), noise, smoother)
+        change = self._move(belief, here, noise, in_sweep)
         target = following["point"].read()
         target, remainder = self.space.unwound(
             target,
@@ -107,9 +117,24 @@ class Sweeps:
             visit(slots[1], later)
         return shift.read()
 
+    def _smoother_fields(self) -> dict[str, int]:
+        return {"filtered": self.stages.structure.size, "smoother": self.stages.structure.square.size}
+
+    def _watched(self, belief: Gaussian, stage: Stage) -> tuple[Gaussian, Listener | None]:
+        """What to use a stage's samples with. This smoother needs to hear of none."""
+        return belief, None
+
+    def _move(self, belief: Gaussian, here: Stage, noise: Factors, in_sweep: bool) -> Exprs:
+        smoother = None
+        if in_sweep:
+            here["filtered"].write(belief.shift.read())
+            smoother = Matrix(self.stages.structure.square, here["smoother"])
+        point, driven = here["point"].read(), here["driven"].read()
+        return self.stages.move(belief, point, driven, noise, smoother)
+
     def _filter(self) -> None:
         window, first = self.window, self._first.get()
-        belief = Gaussian.local(self.stages.structure, self.predicted(window.at(first)))
+        belief = self.working_copy(window.at(first))
         with window.forwards(first) as (here, following):
             self.measure(belief, window.at(here))
             self.advance(belief, window.at(here), window.at(following), in_sweep=True)

@@ -1,0 +1,168 @@
+"""Sweeps with a plain covariance, for a window that has no bounds and no discount.
+
+The smoother is Bryson and Frazier's, in Bierman's form. It carries back the `pull` of the later
+samples through the filter's own gains and Jacobians, so it inverts nothing and needs no matrix of
+its own. A smoothed shift is the predicted one, plus the predicted covariance times the pull.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.graph import substitute
+from rtobs.codegen.matrices import nonzero, product
+from rtobs.estimators.kalman.gaussian import Factors, Gaussian
+from rtobs.estimators.kalman.plain import PlainGaussian
+from rtobs.estimators.kalman.slopes import error_slopes
+from rtobs.estimators.kalman.stages import Listener, Stages
+from rtobs.estimators.kalman.sweeps import Sweeps
+from rtobs.estimators.kalman.window import Stage
+
+
+class _Slopes:
+    """A matrix of which a stage keeps only the distinct entries that vary."""
+
+    def __init__(self, form: Exprs) -> None:
+        self.form = form
+        self.places = {entry: at for at, entry in np.ndenumerate(form) if not entry.is_constant}
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def keep(self, values: Exprs, memory: Array) -> None:
+        memory.write([values[at] for at in self.places.values()])
+
+    def kept(self, memory: Array) -> Exprs:
+        values = dict(zip(self.places, memory.read(), strict=True))
+        return as_exprs([values.get(e, e) for e in self.form.flat]).reshape(self.form.shape)
+
+
+class _Update:
+    """What a stage keeps of one sensor's update: the innovation over its variance, or NaN if there
+    was none, then the gains, then the slopes.
+
+    A sensor of one state has 1 - slope * gain in place of that state's gain, which keeps its digits.
+    """
+
+    def __init__(self, row: Exprs, coupled: Exprs) -> None:
+        self.slopes, self.seen = _Slopes(row), np.flatnonzero(nonzero(row)).tolist()
+        self.group = np.flatnonzero(coupled[self.seen].any(axis=0)).tolist()
+        self.size = 1 + len(self.group) + len(self.slopes)
+
+    def keep(
+        self, memory: Array, belief: PlainGaussian, row: Exprs, innovation: Expr, variance: Value
+    ) -> None:
+        shared = product(row[None], belief.covariance())[0]
+        inverse = 1 / (belief.variance(row) + variance)
+        gains = shared * inverse
+        if len(self.seen) == 1:
+            gains[self.seen] = variance * inverse
+        memory.part(0, 1 + len(self.group)).write([innovation * inverse, *gains[self.group]])
+        self.slopes.keep(row, self._slopes_in(memory))
+
+    def pulled(self, memory: Array, later: Exprs) -> Exprs:
+        gains = dict(zip(self.group, memory.part(1, len(self.group)).read(), strict=True))
+        pull = later.copy()
+        if len(self.seen) == 1:
+            pull[self.seen] *= gains.pop(self.seen[0])
+        force = memory[0] - ops.dot(gains.values(), later[[*gains]])
+        return as_exprs(pull + self.slopes.kept(self._slopes_in(memory)) * force)
+
+    def _slopes_in(self, memory: Array) -> Array:
+        return memory.part(1 + len(self.group), len(self.slopes))
+
+
+class _Watched(PlainGaussian):
+    """The same belief, which keeps each update in a stage."""
+
+    def __init__(self, belief: Gaussian, updates: list[_Update], stage: Stage) -> None:
+        super().__init__(belief.structure, belief.shift, belief.factored)
+        self.updates, self.stage, self.sensor = updates, stage, 0
+
+    def listen(self, sensor: int, innovation: Expr, variance: Expr) -> None:
+        self.sensor = sensor
+
+    def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
+        memory = self.stage[f"update_{self.sensor}"]
+        self.updates[self.sensor].keep(memory, self, row, innovation, variance)
+        super().observe(row, innovation, variance)
+
+
+class PlainSweeps(Sweeps):
+    def __init__(self, stages: Stages, steps: int) -> None:
+        motion, coupled = stages.motion, stages.structure.coupled
+        factors = motion.factors
+        if not len(factors):
+            slopes = error_slopes(motion.substep + motion.jumps, stages.model.dynamics)
+            factors = as_exprs([slopes + np.eye(len(slopes))])
+        self._jacobian = _Slopes(factors)
+        self._updates = [_Update(row, coupled) for row in stages.sensing.slopes]
+        super().__init__(stages, steps, None)
+
+    def open(self, stage: Stage) -> None:
+        stage["corrects"][0] = 0.0
+        self._clear(stage)
+
+    def use_prompt(self, belief: Gaussian, stage: Stage, u: Exprs, y: Array) -> None:
+        stage["corrects"][0] += 1
+        super().use_prompt(belief, stage, u, y)
+
+    def measure(self, belief: Gaussian, stage: Stage) -> None:
+        self._clear(stage)
+        super().measure(belief, stage)
+
+    def smoothed_shifts(
+        self, first: Expr, visit: Callable[[Expr, Exprs], object], renewing: bool
+    ) -> Exprs:
+        program, window, n = self.program, self.window, self.stages.structure.size
+        newest = window.at(window.newest.get())
+        # Several calls of correct may have brought the samples in another order.
+        with program.when(newest["corrects"][0] > 1):
+            self.measure(self.working_copy(newest), newest)
+        pull = program.local("pull", n, initial=0.0)
+        self._pull_through(newest, pull)
+        shift = program.local("shift", n, initial=self.newest.shift.read())
+        with window.backwards(first) as (slot, following):
+            visit(following, shift.read())
+            here = window.at(slot)
+            for matrix in self._jacobian.kept(here["jacobian"])[::-1]:
+                pull.write(product(matrix.T, pull.read()))
+            self._pull_through(here, pull)
+            predicted = self.predicted(here)
+            moved = product(predicted.covariance(), pull.read())
+            shift.write(predicted.shift.read() + moved)
+        return shift.read()
+
+    def _smoother_fields(self) -> dict[str, int]:
+        updates = {f"update_{j}": update.size for j, update in enumerate(self._updates)}
+        return {**updates, "jacobian": len(self._jacobian), "corrects": 1}
+
+    def _watched(self, belief: Gaussian, stage: Stage) -> tuple[Gaussian, Listener | None]:
+        watched = _Watched(belief, self._updates, stage)
+        return watched, watched.listen
+
+    def _move(self, belief: Gaussian, here: Stage, noise: Factors, in_sweep: bool) -> Exprs:
+        assert isinstance(belief, PlainGaussian)
+        motion = self.stages.motion
+        values = motion.bind(here["point"].read(), here["driven"].read())
+        matrices = substitute(self._jacobian.form, values)
+        self._jacobian.keep(matrices, here["jacobian"])
+        for matrix in matrices:
+            belief.shift.write(product(matrix, belief.shift.read()))
+        belief.transform([*matrices], noise)
+        return substitute(motion.substep + motion.jumps, values)
+
+    def _clear(self, stage: Stage) -> None:
+        for j in range(len(self._updates)):
+            stage[f"update_{j}"][0] = math.nan
+
+    def _pull_through(self, stage: Stage, pull: Array) -> None:
+        """From after the stage's samples to before them."""
+        for j, update in reversed(list(enumerate(self._updates))):
+            memory = stage[f"update_{j}"]
+            with self.program.when(~ops.is_nan(memory[0])):
+                pull.write(update.pulled(memory, pull.read()))
