@@ -17,7 +17,7 @@ from rtobs.codegen.graph import ordered
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.program import Program
 
-LARGEST_UNROLLED = 48
+LARGEST_UNROLLED, LARGEST_TRAINED_UNROLLED = 48, 96
 MOST_INPUTS_IN_REGISTERS = 20
 MOST_INPUTS_BESIDE_KERNEL = 6
 PRODUCTS_PER_TURN = 16
@@ -55,7 +55,9 @@ def layer(
     rows, columns = weights.shape
     products = weights.size if isinstance(weights, Array) else np.count_nonzero(weights)
     has_kernel = any(node.op in KERNELS for node in ordered([activation(symbol("%sum"))]))
-    if has_kernel and rows >= FEWEST_LOOPED_KERNELS:
+    # Training runs on the host, where loops only lengthen the adjoint's tape.
+    is_trained = isinstance(weights, Array)
+    if has_kernel and rows >= FEWEST_LOOPED_KERNELS and not is_trained:
         together = 2 if rows >= FEWEST_PAIRED_KERNELS and rows % 2 == 0 else 1
         if columns <= MOST_INPUTS_BESIDE_KERNEL and 2 * products > weights.size:
             return _Panels(program, weights, _joined(inputs), activation).of_height(together)
@@ -64,7 +66,9 @@ def layer(
             for i in range(together):
                 sums[turn * together + i] = activation(sums[turn * together + i])
         return sums
-    if products <= max(LARGEST_UNROLLED, weights.size // 4):
+    if products <= max(
+        LARGEST_TRAINED_UNROLLED if is_trained else LARGEST_UNROLLED, weights.size // 4
+    ):
         values = _joined(inputs)
         return as_exprs([activation(_total(row * values)) for row in entries(weights)])
     if columns <= MOST_INPUTS_IN_REGISTERS and rows >= PRODUCTS_PER_TURN // 2:

@@ -65,6 +65,14 @@ class Structure:
         is_small = (self.coupled.sum(axis=1) ** 2).sum() <= largest
         self.unrolled = is_small if unroll is None else unroll
 
+    def unrolled_in_place(self) -> "Structure":
+        """An unrolled one, whose `unit_upper` matrices lie in memory as this one's do."""
+        unrolled = Structure(self.program, self.coupled, unroll=True)
+        upper = unrolled.unit_upper
+        upper.places = {entry: self.unit_upper.places[entry] for entry in upper.places}
+        upper.size = self.unit_upper.size
+        return unrolled
+
     def groups(self) -> list[list[int]]:
         """The indices of each diagonal block."""
         rows = dict.fromkeys(tuple(np.flatnonzero(row).tolist()) for row in self.coupled)

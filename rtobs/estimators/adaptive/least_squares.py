@@ -27,7 +27,8 @@ from rtobs.identification.control import Gate, LearningControl, Saved
 WEIGHT_BOUND = 4.0
 PRIOR_VARIANCES = 0.25, 0.03  # Of a term's constant weight, and of its others.
 GATE_STDS = 5.0
-_LARGEST_UNROLLED = 18
+_LARGEST_UNROLLED = 150  # Features times sensors times states.
+_LARGEST_PACKED = 18  # Saved covariances have this layout.
 
 Plausible = Callable[[int, Expr], Expr]
 """Whether that sensor could have such an innovation under the certificate's assumptions."""
@@ -44,7 +45,8 @@ class LeastSquares:
         n, self.terms = plant.pushes.shape
         self.control, self._gate = LearningControl(program), Gate(program, len(plant.model.sensors))
         full = np.ones((size, size), bool)
-        self._structure = Structure(program, full, unroll=size <= _LARGEST_UNROLLED)
+        self._structure = Structure(program, full, unroll=size <= _LARGEST_PACKED)
+        self._unrolled = self._structure.unrolled_in_place()
         doc = "A row per unknown term, in units of its bound."
         self.weights = program.state("weights", self.terms, size, doc=doc)
         factored = Gaussian.factored_size(self._structure)
@@ -106,16 +108,28 @@ class LeastSquares:
             admitted.append(self._gate.admits(j, error, floor, present))
         shares = as_exprs([ops.select(condition, 1.0, 0.0) for condition in admitted])
         used_gain, pushes = gain * shares, program.constants("pushes", plant.pushes.T)
-        drifts = self._table("drift")
+        drifts, size = self._table("drift"), len(features)
+        sensors = np.c_[shares, innovations, variances]
+        samples = program.local("samples", *sensors.shape, initial=sensors)
+        driving = program.local("features", size, initial=features)
+        regressors, seen = (
+            program.local(name, len(sense), k) for name, k in (("regressors", size), ("seen", 1))
+        )
+        # Loops cost a small observer more than they save it.
+        is_small = size * len(sense) * len(move) <= _LARGEST_UNROLLED
+        each = Structure(program, np.ones((1, 1), bool), unroll=is_small).each
         with program.loop(self.terms) as b:
-            sensitivity, size = self._sensitivity.at(b), len(features)
-            shift = program.local("shift", size, initial=0.0)
-            gaussian = Gaussian(self._structure, shift, self._covariances.at(b))
-            regressors = sense @ sensitivity.read().T
-            for j, row in enumerate(regressors):
-                with program.when(admitted[j]):
-                    known = ops.dot(sense[j], self._offset.read()) + ops.dot(row, shift.read())
-                    gaussian.observe(row, innovations[j] - known, variances[j])
+            sensitivity, shift = self._sensitivity.at(b), program.local("shift", size, initial=0.0)
+            gaussian = Gaussian(self._unrolled, shift, self._covariances.at(b))
+            for k in each(size):
+                for j, slope in enumerate(sense @ sensitivity.at(k).read()):
+                    regressors[j, k] = slope
+            seen.write((sense @ self._offset.read())[:, None])
+            for j in each(len(sense)):
+                with program.when(samples[j, 0] > 0):
+                    row = regressors.at(j).read()
+                    known = seen[j, 0] + ops.dot(row, shift.read())
+                    gaussian.observe(row, samples[j, 1] - known, samples[j, 2])
             # The constant feature has the largest sensitivity, give or take a small factor.
             checked = ops.total([*shift.read(), *map(abs, sensitivity.at(0).read())])
             with program.when(self.frame.is_usable(checked)):
@@ -127,8 +141,10 @@ class LeastSquares:
             for k in range(size):
                 grown = abs(gaussian.diagonal[k]) + drifts[b, min(k, 1)]
                 gaussian.diagonal[k] = ops.minimum(grown, PRIOR_VARIANCES[min(k, 1)])
-                corrected = sensitivity.at(k).read() - used_gain @ regressors[:, k]
-                pushed = pushes.at(b).read() * features[k]
+            for k in each(size):
+                before = sensitivity.at(k).read()
+                corrected = before - used_gain @ (sense @ before)
+                pushed = pushes.at(b).read() * driving[k]
                 sensitivity.at(k).write(corrected + move @ corrected + pushed)
         offset = self._offset.read()
         offset = (

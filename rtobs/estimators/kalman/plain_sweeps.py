@@ -12,7 +12,7 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.expr import Expr, Exprs, Value, as_expr, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.matrices import nonzero, product
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
@@ -56,9 +56,8 @@ class _Update:
     def keep(
         self, memory: Array, belief: PlainGaussian, row: Exprs, innovation: Expr, variance: Value
     ) -> None:
-        shared = product(row[None], belief.covariance())[0]
-        inverse = 1 / (belief.variance(row) + variance)
-        gains = shared * inverse
+        inverse = 1 / belief.spread(row, as_expr(variance))
+        gains = belief._times(row) * inverse
         if len(self.seen) == 1:
             gains[self.seen] = variance * inverse
         memory.part(0, 1 + len(self.group)).write([innovation * inverse, *gains[self.group]])
@@ -119,22 +118,17 @@ class PlainSweeps(Sweeps):
         self, first: Expr, visit: Callable[[Expr, Exprs], object], renewing: bool
     ) -> Exprs:
         program, window, n = self.program, self.window, self.stages.structure.size
-        newest = window.at(window.newest.get())
-        # Several calls of correct may have brought the samples in another order.
-        with program.when(newest["corrects"][0] > 1):
-            self.measure(self.working_copy(newest), newest)
+        with program.when(window.at(window.newest.get())["corrects"][0] > 1):
+            self._call(self._reorder)
         pull = program.local("pull", n, initial=0.0)
-        self._pull_through(newest, pull)
+        self._call(self._pull_back, window.newest.get(), pull)
         shift = program.local("shift", n, initial=self.newest.shift.read())
         with window.backwards(first) as (slot, following):
             visit(following, shift.read())
-            here = window.at(slot)
-            for matrix in self._jacobian.kept(here["jacobian"])[::-1]:
+            for matrix in self._jacobian.kept(window.at(slot)["jacobian"])[::-1]:
                 pull.write(product(matrix.T, pull.read()))
-            self._pull_through(here, pull)
-            predicted = self.predicted(here)
-            moved = product(predicted.covariance(), pull.read())
-            shift.write(predicted.shift.read() + moved)
+            self._call(self._pull_back, slot, pull)
+            self._call(self._smoothed, slot, pull, shift)
         return shift.read()
 
     def _smoother_fields(self) -> dict[str, int]:
@@ -160,9 +154,28 @@ class PlainSweeps(Sweeps):
         for j in range(len(self._updates)):
             stage[f"update_{j}"][0] = math.nan
 
-    def _pull_through(self, stage: Stage, pull: Array) -> None:
+    def _call(self, trace: Callable[..., None], slot: Expr | None = None, *vectors: Array) -> None:
+        """A large stage's work is a function, so that the program holds one copy of it."""
+        program, name = self.program, trace.__name__.lstrip("_")
+        record = [] if slot is None else [self.window.ring.at(slot)]
+        if name not in program.functions:
+            inputs = {"stage": stage.size for stage in record}
+            outputs = {key: len(v) for key, v in zip(("pull", "shift"), vectors, strict=False)}
+            program.function(name, trace, inputs, outputs, public=False, returns_status=False)
+        program.call(program.functions[name], *record, *vectors)
+
+    def _reorder(self) -> None:
+        """Several calls of correct may have brought the newest samples in another order."""
+        newest = self.window.at(self.window.newest.get())
+        self.measure(self.working_copy(newest), newest)
+
+    def _pull_back(self, record: Array, pull: Array) -> None:
         """From after the stage's samples to before them."""
         for j, update in reversed(list(enumerate(self._updates))):
-            memory = stage[f"update_{j}"]
+            memory = self.window.stage(record)[f"update_{j}"]
             with self.program.when(~ops.is_nan(memory[0])):
                 pull.write(update.pulled(memory, pull.read()))
+
+    def _smoothed(self, record: Array, pull: Array, shift: Array) -> None:
+        predicted = self.predicted(self.window.stage(record))
+        shift.write(predicted.shift.read() + product(predicted.covariance(), pull.read()))

@@ -118,7 +118,10 @@ class Sweeps:
         return shift.read()
 
     def _smoother_fields(self) -> dict[str, int]:
-        return {"filtered": self.stages.structure.size, "smoother": self.stages.structure.square.size}
+        return {
+            "filtered": self.stages.structure.size,
+            "smoother": self.stages.structure.square.size,
+        }
 
     def _watched(self, belief: Gaussian, stage: Stage) -> tuple[Gaussian, Listener | None]:
         """What to use a stage's samples with. This smoother needs to hear of none."""

@@ -34,8 +34,10 @@ class Window(Ring):
         return self.at(self.newest.get())
 
     def at(self, slot: Expr) -> Stage:
-        stage = self.ring.at(slot)
-        return {name: stage.part(self.starts[name], size) for name, size in self.fields.items()}
+        return self.stage(self.ring.at(slot))
+
+    def stage(self, record: Array) -> Stage:
+        return {name: record.part(self.starts[name], size) for name, size in self.fields.items()}
 
     def shift(self, state: int, change: Expr) -> None:
         """Move one state in every stage."""
