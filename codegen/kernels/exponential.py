@@ -51,11 +51,12 @@ def log(precision: Precision, x: Expr) -> Expr:
     return ops.select(x > 0, result, ops.select(ops.equal(x, 0), -math.inf, math.nan))
 
 
-# (numerator, denominator, where the result becomes 1). The first is a minimax fit.
+# (numerator, denominator, where the result becomes 1). The first is a minimax fit, scaled so that
+# its last coefficient needs no product.
 TANH_RATIONALS = {
     32: (
-        [1.0, 0.12964529, 0.002992964, 1.1889076e-05],
-        [1.0, 0.4629781, 0.023986543, 0.0002446358, 2.6083362e-07],
+        [3833861.5, 497042.1, 11474.609, 45.581074],
+        [3833861.5, 1774994.0, 91961.086, 937.8998, 1.0],
         7.6,
     ),
     64: (*lambert(28), 18.5),
