@@ -44,9 +44,10 @@ def _keep_ignoring_bounds(spec: Json) -> None:
 
 
 def _keep_the_exact_filter(spec: Json) -> None:
-    if (estimator := _table(spec, "estimator")).get("kind") == "ekf":
+    if (estimator := _table(spec, "estimator")).get("kind") in ("ekf", "mhe"):
         estimator.setdefault("covariance", "factored")
         estimator.setdefault("jacobian", "exact")
+    if estimator.get("kind") == "ekf":
         estimator.setdefault("late_samples", "replay")
 
 

@@ -61,6 +61,7 @@ class Filter(Estimator):
 
     weights: LearnedWeights | None = None
     supervisor: Supervisor | None = None
+    short_cuts: ShortCuts = NO_SHORT_CUTS
     robust: bool = True
     """False in a baseline that ignores the sensors' `loss`."""
 
@@ -70,9 +71,8 @@ class Filter(Estimator):
 
     def stages(self, frame: Frame) -> Stages:
         weighting = self.weights.weighting(frame.model, frame.program) if self.weights else None
-        short_cuts = self.short_cuts if isinstance(self, Ekf) else NO_SHORT_CUTS
         stages = stages_for(frame.model)
-        return stages(frame, None, weighting, self.robust, isinstance(self, Mhe), short_cuts)
+        return stages(frame, None, weighting, self.robust, isinstance(self, Mhe), self.short_cuts)
 
     def steps(self, frame: Frame) -> Steps:
         steps = self.steps_of(self.stages(frame))
@@ -85,6 +85,11 @@ class Filter(Estimator):
         if own_keys(model).get("certify"):
             raise CheckFailed("The spec says certify = true, but the design holds no certificate.")
         return None
+
+    def taking(self, short_cuts: ShortCuts, fits: Fits) -> Self:
+        """Unless they alone break the budget, as their flash can."""
+        quicker = self.changed(short_cuts=short_cuts)
+        return quicker if fits(quicker) or not fits(self) else self
 
     def completed(
         self, model: Model, logs: Sequence[Log], settings: FilterSettings, notes: list[str]
@@ -115,7 +120,6 @@ class Ekf(Filter):
     kind: str = "ekf"
     truncate: bool = False
     envelope: bool = False
-    short_cuts: ShortCuts = NO_SHORT_CUTS
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
@@ -133,9 +137,7 @@ class Ekf(Filter):
             is_free = not (settings.certify or (settings.truncate and _uses(model, "bounds")))
             if is_free and settings.late_samples == "auto" and model.precision.bits == 32:
                 found = found.changed(lagging=safe_lagging(model))
-            # They can take more flash than a budget allows.
-            if fits(ekf.changed(short_cuts=found)) or not fits(ekf):
-                ekf = ekf.changed(short_cuts=found)
+            ekf = ekf.taking(found, fits)
         if _uses(model, "bounds") and not settings.truncate:
             notes.append("This EKF ignores `bounds`. Remove truncate = false to keep to them.")
         if _uses(model, "noise_bound") and not settings.certify:
@@ -181,6 +183,11 @@ class Mhe(Filter):
             iterations=settings.iterations or (ITERATIONS_WITH_CONSTRAINTS if constrained else 1),
             discount=settings.discount,
         ).completed(model, logs, settings, notes)
+        if settings.covariance == "auto" and mhe._may_be_plain(model):
+            # Whoever asks for more iterations or for double precision wants the very optimum.
+            is_rough = mhe.iterations == 1 and model.precision.bits == 32
+            found = safe_short_cuts(model, True, is_rough and settings.jacobian == "auto")
+            mhe = mhe.taking(found, fits) if found.is_plain else mhe
         if mhe.horizon > settings.horizon:
             notes.append(f"The horizon is raised to {mhe.horizon} steps, the longest delay.")
         cheap = Ekf(truncate=True, weights=mhe.weights)
@@ -190,7 +197,14 @@ class Mhe(Filter):
     def steps_of(self, stages: Stages) -> Steps:
         if self.horizon < max(stages.model.sensor_delay):
             raise InputError("estimator.horizon: is shorter than a sensor's delay. Design again.")
+        if stages.is_plain and not self._may_be_plain(stages.model):
+            raise InputError("estimator.short_cuts: they do not fit the spec. Design again.")
         return MheSteps(stages, self.horizon, self.iterations, self.discount)
+
+    def _may_be_plain(self, model: Model) -> bool:
+        """The trial knows nothing of bounds, a discount or learned weights."""
+        is_bounded = _uses(model, "bounds") or _uses(model, "noise_bound")
+        return not (is_bounded or self.discount or self.weights or model.dynamics.substeps > 1)
 
 
 def _uses(model: Model, key: str) -> bool:

@@ -23,6 +23,8 @@ class FilterSettings(Record):
     activation: ActivationName = "tanh"
     features: Annotated[list[str], Field(min_length=1)] | None = None
     weight_span: Span = 30.0
+    covariance: Literal["auto", "factored"] = "auto"
+    jacobian: Literal["auto", "exact"] = "auto"
 
     @model_validator(mode="after")
     def _network_is_used(self) -> Self:
@@ -33,8 +35,6 @@ class FilterSettings(Record):
 
 
 class EkfSettings(FilterSettings):
-    covariance: Literal["auto", "factored"] = "auto"
-    jacobian: Literal["auto", "exact"] = "auto"
     late_samples: Literal["auto", "replay"] = "auto"
     truncate: StrictBool = True
     envelope: StrictBool = False
