@@ -45,7 +45,7 @@ class _Update:
     """What a stage keeps of one sensor's update: the innovation over its variance, or NaN if there
     was none, then the gains, then the slopes.
 
-    A sensor of one state has 1 - slope * gain in place of that state's gain, which keeps its digits.
+    A sensor of one state keeps 1 - slope * gain in place of that state's gain, to lose no digits.
     """
 
     def __init__(self, row: Exprs, coupled: Exprs) -> None:
@@ -159,7 +159,7 @@ class PlainSweeps(Sweeps):
         program, name = self.program, trace.__name__.lstrip("_")
         record = [] if slot is None else [self.window.ring.at(slot)]
         if name not in program.functions:
-            inputs = {"stage": stage.size for stage in record}
+            inputs = {"stage": record[0].size} if record else {}
             outputs = {key: len(v) for key, v in zip(("pull", "shift"), vectors, strict=False)}
             program.function(name, trace, inputs, outputs, public=False, returns_status=False)
         program.call(program.functions[name], *record, *vectors)
