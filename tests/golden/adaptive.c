@@ -134,22 +134,30 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
     __asm__ __volatile__("vldmia %[from], {s13-s15}" : \
         "=t"(a##_in), "=t"(b##_in), "=t"(c##_in) : [from] "r"(p)); \
     const memristor_3_real a = a##_in, b = b##_in, c = c##_in
-#define MEMRISTOR_3_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
- MEMRISTOR_3_IN(a, "s6"); MEMRISTOR_3_IN(b, "s7"); MEMRISTOR_3_IN(c, "s8"); \
- MEMRISTOR_3_IN(d, "s9"); MEMRISTOR_3_IN(e, "s10"); MEMRISTOR_3_IN(f, "s11"); \
- MEMRISTOR_3_IN(g, "s12"); MEMRISTOR_3_IN(h, "s13"); MEMRISTOR_3_IN(i, "s14"); \
- MEMRISTOR_3_IN(j, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s6-s15}" : \
+#define MEMRISTOR_3_PEEK9(p, a, b, c, d, e, f, g, h, i) \
+ MEMRISTOR_3_IN(a, "s7"); MEMRISTOR_3_IN(b, "s8"); MEMRISTOR_3_IN(c, "s9"); \
+ MEMRISTOR_3_IN(d, "s10"); MEMRISTOR_3_IN(e, "s11"); MEMRISTOR_3_IN(f, "s12"); \
+ MEMRISTOR_3_IN(g, "s13"); MEMRISTOR_3_IN(h, "s14"); MEMRISTOR_3_IN(i, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s7-s15}" : \
         "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in) : [from] "r"(p)); \
+        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in) : [from] "r"(p)); \
     const memristor_3_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
+        f = f##_in, g = g##_in, h = h##_in, i = i##_in
 #define MEMRISTOR_3_READ5(p, a, b, c, d, e) \
  MEMRISTOR_3_IN(a, "s11"); MEMRISTOR_3_IN(b, "s12"); MEMRISTOR_3_IN(c, "s13"); \
  MEMRISTOR_3_IN(d, "s14"); MEMRISTOR_3_IN(e, "s15"); \
     __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
         "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in) : [from] "r"(p) : "memory"); \
     const memristor_3_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in
+#define MEMRISTOR_3_READ7(p, a, b, c, d, e, f, g) \
+ MEMRISTOR_3_IN(a, "s9"); MEMRISTOR_3_IN(b, "s10"); MEMRISTOR_3_IN(c, "s11"); \
+ MEMRISTOR_3_IN(d, "s12"); MEMRISTOR_3_IN(e, "s13"); MEMRISTOR_3_IN(f, "s14"); \
+ MEMRISTOR_3_IN(g, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s9-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
+        "=t"(f##_in), "=t"(g##_in) : [from] "r"(p) : "memory"); \
+    const memristor_3_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
+        f = f##_in, g = g##_in
 #define MEMRISTOR_3_WRITE5(p, a, b, c, d, e) \
     do { \
         memristor_3_real *const to = (p); \
@@ -174,6 +182,20 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
             "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in), \
             "t"(out6_in) : "memory"); \
     } while (0)
+#define MEMRISTOR_3_WRITE7(p, a, b, c, d, e, f, g) \
+    do { \
+        memristor_3_real *const to = (p); \
+        MEMRISTOR_3_IN(out1, "s9") = (a); \
+        MEMRISTOR_3_IN(out2, "s10") = (b); \
+        MEMRISTOR_3_IN(out3, "s11") = (c); \
+        MEMRISTOR_3_IN(out4, "s12") = (d); \
+        MEMRISTOR_3_IN(out5, "s13") = (e); \
+        MEMRISTOR_3_IN(out6, "s14") = (f); \
+        MEMRISTOR_3_IN(out7, "s15") = (g); \
+        __asm__ __volatile__("vstmia %0, {s9-s15}" : : "r"(to), \
+            "t"(out1_in), "t"(out2_in), "t"(out3_in), "t"(out4_in), "t"(out5_in), \
+            "t"(out6_in), "t"(out7_in) : "memory"); \
+    } while (0)
 static inline memristor_3_real memristor_3_add_product(memristor_3_real s, memristor_3_real a, memristor_3_real b)
 {
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(s) : "t"(a), "t"(b));
@@ -194,18 +216,25 @@ static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor
 #define MEMRISTOR_3_PEEK3(p, a, b, c) \
     const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2]; \
     (void)(p)
-#define MEMRISTOR_3_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
+#define MEMRISTOR_3_PEEK9(p, a, b, c, d, e, f, g, h, i) \
     const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
+        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
     (void)(p)
 #define MEMRISTOR_3_READ5(p, a, b, c, d, e) \
     const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4]; \
+    (void)(p)
+#define MEMRISTOR_3_READ7(p, a, b, c, d, e, f, g) \
+    const memristor_3_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
+        f = (p)[5], g = (p)[6]; \
     (void)(p)
 #define MEMRISTOR_3_WRITE5(p, a, b, c, d, e) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e)
 #define MEMRISTOR_3_WRITE6(p, a, b, c, d, e, f) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
     (p)[5] = (f)
+#define MEMRISTOR_3_WRITE7(p, a, b, c, d, e, f, g) \
+(p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
+    (p)[5] = (f), (p)[6] = (g)
 #define memristor_3_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
@@ -222,10 +251,10 @@ static const memristor_3_real memristor_3_drift_31[6] = {
     4.4552504e-08f, 4.4552506e-10f, 3.408375e-08f, 3.4083752e-10f, 7.762828e-08f, 7.7628287e-10f
 };
 
-static const memristor_3_real memristor_3_coefficients[20] = {
+static const memristor_3_real memristor_3_coefficients[19] = {
     0.83806854f, 6.9252615f, 1.2556898e-06f, 5.0f, 1.5f, 6.0f, 0.03125f, 5.1706467f, 1.190497e-06f,
     5.0f, 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.046375245f, 0.085674636f, 0.116822146f, -0.07321182f,
-    0.04042759f, 0.07434001f
+    0.04042759f
 };
 
 static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
@@ -239,9 +268,9 @@ static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
             result = 1.0f;
         }
     } else {
-        const memristor_3_real t2 = ((2.6083362e-07f * t1 + 0.0002446358f) * t1 + 0.023986543f) * t1 + 0.4629781f;
-        const memristor_3_real t3 = ((t1 * (1.1889076e-05f * t1 + 0.002992964f) + 0.12964529f) * t1 + 1.0f) / (t1 * t2 + 1.0f);
-        result = x * t3;
+        const memristor_3_real t2 = (t1 * (t1 * (t1 + 937.8998f) + 91961.086f) + 1.774994e+06f) * t1 + 3.8338615e+06f;
+        const memristor_3_real t3 = ((t1 * (45.581074f * t1 + 11474.609f) + 497042.1f) * t1 + 3.8338615e+06f) / t2;
+        result = t3 * x;
     }
     return result;
 }
@@ -537,8 +566,10 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     memristor_3_real input_2;
     memristor_3_real input_3;
     memristor_3_real values_4[3];
-    memristor_3_real shift_5[7];
-    memristor_3_real terms_12[3];
+    memristor_3_real samples_5[6];
+    memristor_3_real features_6[7];
+    memristor_3_real shift_9[7];
+    memristor_3_real terms_16[3];
     status = 0;
     const memristor_3_real t1 = u[MEMRISTOR_3_U_U1];
     input_1 = t1;
@@ -657,592 +688,634 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real t78 = memristor_3_abs(t33 - (t62 + t63));
             const memristor_3_real t79 = s->gate[1];
             const memristor_3_real t80 = t79 + t77;
-            MEMRISTOR_3_PEEK10(p49, c81, c82, c83, c84, c85, c86, c87, c88, c89, c90);
-            const memristor_3_real t91 = memristor_3_product(c81, t78);
-            const memristor_3_real t92 = memristor_3_product(c82, t80);
-            const memristor_3_real t93 = t92 - t77;
-            const memristor_3_real t94 = memristor_3_product(c83, t91 - t79);
-            const int t95 = t78 < t80;
-            const memristor_3_real t96 = memristor_3_product(c84, t73);
-            const memristor_3_real t97 = memristor_3_abs(t33);
-            const int t98 = ((0.0f < t97) && (t97 < t96)) && (t78 < t96);
-            s->gate[1] = t98 ? (t95 ? t79 + t94 : ((t93 < 1e+12f) ? t93 : 1e+12f)) : t79;
-            const int t99 = t75 && t72;
-            const int t100 = t98 && t95;
-            const memristor_3_real t101 = t99 ? 1.0f : 0.0f;
-            const memristor_3_real t102 = t100 ? 1.0f : 0.0f;
-            const memristor_3_real t103 = memristor_3_product(c85, t101);
-            const memristor_3_real t104 = memristor_3_product(c86, t102);
-            const memristor_3_real t105 = memristor_3_product(c87, t101);
-            const memristor_3_real t106 = memristor_3_product(c88, t102);
-            const memristor_3_real t107 = memristor_3_product(c89, t101);
-            const memristor_3_real t108 = memristor_3_product(c90, t102);
+            MEMRISTOR_3_PEEK9(p49, c81, c82, c83, c84, c85, c86, c87, c88, c89);
+            const memristor_3_real t90 = memristor_3_product(c81, t78);
+            const memristor_3_real t91 = memristor_3_product(c82, t80);
+            const memristor_3_real t92 = t91 - t77;
+            const memristor_3_real t93 = memristor_3_product(c83, t90 - t79);
+            const int t94 = t78 < t80;
+            const memristor_3_real t95 = memristor_3_product(c84, t73);
+            const memristor_3_real t96 = memristor_3_abs(t33);
+            const int t97 = ((0.0f < t96) && (t96 < t95)) && (t78 < t95);
+            s->gate[1] = t97 ? (t94 ? t79 + t93 : ((t92 < 1e+12f) ? t92 : 1e+12f)) : t79;
+            const memristor_3_real t98 = (t75 && t72) ? 1.0f : 0.0f;
+            samples_5[0] = t98;
+            samples_5[1] = t32;
+            samples_5[2] = t61;
+            const memristor_3_real t99 = (t97 && t94) ? 1.0f : 0.0f;
+            samples_5[3] = t99;
+            samples_5[4] = t33;
+            samples_5[5] = t76;
+            features_6[0] = 1.0f;
+            features_6[1] = t38;
+            features_6[2] = t39;
+            features_6[3] = t44;
+            features_6[4] = t41;
+            features_6[5] = t43;
+            features_6[6] = t45;
+            const memristor_3_real t100 = memristor_3_product(c85, t98);
+            const memristor_3_real t101 = memristor_3_product(c86, t99);
+            const memristor_3_real t102 = memristor_3_product(c87, t98);
+            const memristor_3_real t103 = memristor_3_product(c88, t99);
+            const memristor_3_real t104 = memristor_3_product(c89, t98);
+            const memristor_3_real t105 = 0.07434001f * t99;
             MEMRISTOR_3_ROLLED
-            for (int32_t k109 = 0; k109 < 3; ++k109) {
-                shift_5[0] = 0.0f;
-                shift_5[1] = 0.0f;
-                shift_5[2] = 0.0f;
-                shift_5[3] = 0.0f;
-                shift_5[4] = 0.0f;
-                shift_5[5] = 0.0f;
-                shift_5[6] = 0.0f;
-                const int32_t t110 = 28 * k109;
-                const int32_t t111 = 21 * k109;
-                const int32_t t112 = t110 + 7;
+            for (int32_t k106 = 0; k106 < 3; ++k106) {
+                shift_9[0] = 0.0f;
+                shift_9[1] = 0.0f;
+                shift_9[2] = 0.0f;
+                shift_9[3] = 0.0f;
+                shift_9[4] = 0.0f;
+                shift_9[5] = 0.0f;
+                shift_9[6] = 0.0f;
+                const int32_t t107 = 28 * k106;
+                const int32_t t108 = 21 * k106;
+                const int32_t t109 = t107 + 7;
+                const memristor_3_real t110 = s->sensitivity[t108];
+                const int32_t t111 = t108 + 1;
+                const int32_t t112 = t108 + 2;
                 const memristor_3_real t113 = s->sensitivity[t111];
-                const int32_t t114 = t111 + 1;
-                const int32_t t115 = t111 + 2;
-                const memristor_3_real t116 = s->sensitivity[t114];
-                const int32_t t117 = t110 + 1;
-                const memristor_3_real t118 = s->sensitivity[t115];
-                const memristor_3_real t119 = t113 + t116 + t118;
-                const int32_t t120 = t111 + 3;
-                const int32_t t121 = t112 + 1;
+                const int32_t t114 = t107 + 1;
+                const memristor_3_real t115 = s->sensitivity[t112];
+                const memristor_3_real t116 = t110 + t113 + t115;
+                const int32_t t117 = t108 + 3;
+                const int32_t t118 = t109 + 1;
+                const memristor_3_real t119 = s->sensitivity[t117];
+                const int32_t t120 = t117 + 1;
+                const int32_t t121 = t117 + 2;
                 const memristor_3_real t122 = s->sensitivity[t120];
-                const int32_t t123 = t120 + 1;
-                const int32_t t124 = t120 + 2;
-                const memristor_3_real t125 = s->sensitivity[t123];
-                const int32_t t126 = t112 + 2;
-                const memristor_3_real t127 = s->sensitivity[t124];
-                const memristor_3_real t128 = t122 + t125 + t127;
-                const int32_t t129 = t110 + 2;
-                const int32_t t130 = t111 + 6;
-                const int32_t t131 = t112 + 3;
+                const memristor_3_real t123 = s->sensitivity[t121];
+                const int32_t t124 = t109 + 2;
+                const int32_t t125 = t107 + 2;
+                const int32_t t126 = t108 + 6;
+                const int32_t t127 = t109 + 3;
+                const memristor_3_real t128 = s->sensitivity[t126];
+                const int32_t t129 = t126 + 1;
+                const int32_t t130 = t126 + 2;
+                const memristor_3_real t131 = s->sensitivity[t129];
                 const memristor_3_real t132 = s->sensitivity[t130];
-                const int32_t t133 = t130 + 1;
-                const int32_t t134 = t130 + 2;
-                const memristor_3_real t135 = s->sensitivity[t133];
-                const int32_t t136 = t112 + 4;
-                const memristor_3_real t137 = s->sensitivity[t134];
-                const memristor_3_real t138 = t132 + t135 + t137;
-                const int32_t t139 = t112 + 5;
-                const int32_t t140 = t110 + 3;
-                const int32_t t141 = t111 + 9;
-                const int32_t t142 = t112 + 6;
-                const memristor_3_real t143 = s->sensitivity[t141];
-                const int32_t t144 = t141 + 1;
-                const int32_t t145 = t141 + 2;
-                const memristor_3_real t146 = s->sensitivity[t144];
-                const int32_t t147 = t112 + 7;
-                const memristor_3_real t148 = s->sensitivity[t145];
-                const memristor_3_real t149 = t143 + t146 + t148;
-                const int32_t t150 = t112 + 8;
-                const int32_t t151 = t112 + 9;
-                const int32_t t152 = t110 + 4;
-                const int32_t t153 = t111 + 12;
-                const int32_t t154 = t112 + 10;
-                const memristor_3_real t155 = s->sensitivity[t153];
-                const int32_t t156 = t153 + 1;
-                const int32_t t157 = t153 + 2;
-                const memristor_3_real t158 = s->sensitivity[t156];
-                const int32_t t159 = t112 + 11;
-                const memristor_3_real t160 = s->sensitivity[t157];
-                const memristor_3_real t161 = t155 + t158 + t160;
-                const int32_t t162 = t112 + 12;
-                const int32_t t163 = t112 + 13;
-                const int32_t t164 = t112 + 14;
-                const int32_t t165 = t110 + 5;
-                const int32_t t166 = t111 + 15;
-                const int32_t t167 = t112 + 15;
-                const memristor_3_real t168 = s->sensitivity[t166];
-                const int32_t t169 = t166 + 1;
-                const int32_t t170 = t166 + 2;
-                const memristor_3_real t171 = s->sensitivity[t169];
-                const int32_t t172 = t112 + 16;
-                const memristor_3_real t173 = s->sensitivity[t170];
-                const memristor_3_real t174 = t168 + t171 + t173;
-                const int32_t t175 = t112 + 17;
-                const int32_t t176 = t112 + 18;
-                const int32_t t177 = t112 + 19;
-                const int32_t t178 = t112 + 20;
-                const int32_t t179 = t110 + 6;
-                const int32_t t180 = t111 + 18;
-                const memristor_3_real t181 = s->sensitivity[t180];
-                const int32_t t182 = t180 + 1;
-                const int32_t t183 = t180 + 2;
-                const memristor_3_real t184 = s->sensitivity[t182];
-                const memristor_3_real t185 = s->sensitivity[t183];
-                const memristor_3_real t186 = t181 + t184 + t185;
-                if (t99) {
-                    const memristor_3_real t187 = s->covariance[t110];
-                    const memristor_3_real t188 = t119 * t187;
-                    const memristor_3_real t189 = t61 + t119 * t188;
-                    const memristor_3_real t190 = 1.0f / t189;
-                    s->covariance[t110] = t187 * (t61 * t190);
-                    const memristor_3_real t191 = s->covariance[t112];
-                    const memristor_3_real t192 = t191 * t119 + t128;
-                    const memristor_3_real t193 = s->covariance[t117];
-                    s->covariance[t112] = t191 - t192 * t190 * t188;
-                    const memristor_3_real t194 = t192 * t193;
-                    const memristor_3_real t195 = t189 + t192 * t194;
-                    const memristor_3_real t196 = 1.0f / t195;
-                    s->covariance[t117] = s->covariance[t117] * (t189 * t196);
-                    const memristor_3_real t197 = s->covariance[t121];
-                    const memristor_3_real t198 = t188 + t194 * t191;
-                    const memristor_3_real t199 = t119 * t197 + t128 * s->covariance[t126] + t138;
-                    const memristor_3_real t200 = s->covariance[t129];
-                    const memristor_3_real t201 = t196 * t199;
-                    s->covariance[t121] = t197 - t198 * t201;
-                    const memristor_3_real t202 = s->covariance[t126];
-                    s->covariance[t126] = t202 - t194 * t201;
-                    const memristor_3_real t203 = t200 * t199;
-                    const memristor_3_real t204 = t195 + t203 * t199;
-                    const memristor_3_real t205 = 1.0f / t204;
-                    s->covariance[t129] = s->covariance[t129] * (t195 * t205);
-                    const memristor_3_real t206 = s->covariance[t131];
-                    const memristor_3_real t207 = t198 + t203 * t197;
-                    const memristor_3_real t208 = s->covariance[t140];
-                    const memristor_3_real t209 = t119 * t206 + t128 * s->covariance[t136] + t138 * s->covariance[t139] + t149;
-                    const memristor_3_real t210 = t209 * t205;
-                    s->covariance[t131] = t206 - t207 * t210;
-                    const memristor_3_real t211 = t194 + t203 * t202;
-                    const memristor_3_real t212 = s->covariance[t136];
-                    s->covariance[t136] = t212 - t211 * t210;
-                    const memristor_3_real t213 = s->covariance[t139];
-                    s->covariance[t139] = t213 - t203 * t210;
-                    const memristor_3_real t214 = t209 * t208;
-                    const memristor_3_real t215 = t204 + t209 * t214;
-                    const memristor_3_real t216 = 1.0f / t215;
-                    s->covariance[t140] = s->covariance[t140] * (t204 * t216);
-                    const memristor_3_real t217 = s->covariance[t142];
-                    const memristor_3_real t218 = t207 + t206 * t214;
-                    const memristor_3_real t219 = s->covariance[t152];
-                    const memristor_3_real t220 = t119 * t217 + t128 * s->covariance[t147] + t138 * s->covariance[t150] + t149 * s->covariance[t151];
-                    const memristor_3_real t221 = t220 + t161;
-                    const memristor_3_real t222 = t221 * t216;
-                    s->covariance[t142] = t217 - t218 * t222;
-                    const memristor_3_real t223 = t211 + t214 * t212;
-                    const memristor_3_real t224 = s->covariance[t147];
-                    s->covariance[t147] = t224 - t223 * t222;
-                    const memristor_3_real t225 = t203 + t213 * t214;
-                    const memristor_3_real t226 = s->covariance[t150];
-                    s->covariance[t150] = t226 - t225 * t222;
-                    const memristor_3_real t227 = s->covariance[t151];
-                    s->covariance[t151] = t227 - t222 * t214;
-                    const memristor_3_real t228 = t219 * t221;
-                    const memristor_3_real t229 = t215 + t228 * t221;
-                    const memristor_3_real t230 = 1.0f / t229;
-                    s->covariance[t152] = s->covariance[t152] * (t215 * t230);
-                    const memristor_3_real t231 = s->covariance[t154];
-                    const memristor_3_real t232 = t218 + t228 * t217;
-                    const memristor_3_real t233 = s->covariance[t165];
-                    const memristor_3_real t234 = t119 * t231 + t128 * s->covariance[t159] + t138 * s->covariance[t162] + s->covariance[t163] * t149;
-                    const memristor_3_real t235 = t223 + t228 * t224;
-                    const memristor_3_real t236 = t225 + t226 * t228;
-                    const memristor_3_real t237 = t234 + s->covariance[t164] * t161 + t174;
-                    const memristor_3_real t238 = t214 + t228 * t227;
-                    const memristor_3_real t239 = t230 * t237;
-                    const memristor_3_real t240 = t231 - t232 * t239;
-                    const memristor_3_real t241 = s->covariance[t159];
-                    const memristor_3_real t242 = t241 - t239 * t235;
-                    const memristor_3_real t243 = s->covariance[t162];
-                    const memristor_3_real t244 = t243 - t239 * t236;
-                    const memristor_3_real t245 = s->covariance[t163];
-                    const memristor_3_real t246 = t245 - t239 * t238;
-                    const memristor_3_real t247 = s->covariance[t164];
-                    const memristor_3_real t248 = t247 - t239 * t228;
-                    MEMRISTOR_3_WRITE5(&s->covariance[t154], t240, t242, t244, t246, t248);
-                    const memristor_3_real t249 = t233 * t237;
-                    const memristor_3_real t250 = t229 + t237 * t249;
+                const int32_t t133 = t109 + 4;
+                const int32_t t134 = t109 + 5;
+                const int32_t t135 = t107 + 3;
+                const int32_t t136 = t108 + 9;
+                const int32_t t137 = t109 + 6;
+                const memristor_3_real t138 = s->sensitivity[t136];
+                const int32_t t139 = t136 + 1;
+                const int32_t t140 = t136 + 2;
+                const memristor_3_real t141 = s->sensitivity[t139];
+                const memristor_3_real t142 = s->sensitivity[t140];
+                const int32_t t143 = t109 + 7;
+                const int32_t t144 = t109 + 8;
+                const int32_t t145 = t109 + 9;
+                const int32_t t146 = t107 + 4;
+                const int32_t t147 = t108 + 12;
+                const int32_t t148 = t109 + 10;
+                const memristor_3_real t149 = s->sensitivity[t147];
+                const int32_t t150 = t147 + 1;
+                const int32_t t151 = t147 + 2;
+                const memristor_3_real t152 = s->sensitivity[t150];
+                const memristor_3_real t153 = s->sensitivity[t151];
+                const int32_t t154 = t109 + 11;
+                const int32_t t155 = t109 + 12;
+                const int32_t t156 = t109 + 13;
+                const int32_t t157 = t109 + 14;
+                const int32_t t158 = t107 + 5;
+                const int32_t t159 = t108 + 15;
+                const int32_t t160 = t109 + 15;
+                const memristor_3_real t161 = s->sensitivity[t159];
+                const int32_t t162 = t159 + 1;
+                const int32_t t163 = t159 + 2;
+                const memristor_3_real t164 = s->sensitivity[t162];
+                const memristor_3_real t165 = s->sensitivity[t163];
+                const int32_t t166 = t109 + 16;
+                const int32_t t167 = t109 + 17;
+                const int32_t t168 = t109 + 18;
+                const int32_t t169 = t109 + 19;
+                const int32_t t170 = t109 + 20;
+                const int32_t t171 = t107 + 6;
+                const int32_t t172 = t108 + 18;
+                const memristor_3_real t173 = s->offset[0];
+                const memristor_3_real t174 = s->sensitivity[t172];
+                const int32_t t175 = t172 + 1;
+                const int32_t t176 = t172 + 2;
+                const memristor_3_real t177 = s->sensitivity[t175];
+                const memristor_3_real t178 = s->sensitivity[t176];
+                const memristor_3_real t179 = s->offset[1];
+                const memristor_3_real t180 = s->offset[2];
+                if (0.0f < samples_5[0]) {
+                    const memristor_3_real t181 = s->covariance[t107];
+                    const memristor_3_real t182 = t116 * t181;
+                    const memristor_3_real t183 = samples_5[2];
+                    const memristor_3_real t184 = t183 + t182 * t116;
+                    const memristor_3_real t185 = 1.0f / t184;
+                    s->covariance[t107] = t181 * (t183 * t185);
+                    const memristor_3_real t186 = s->covariance[t109];
+                    const memristor_3_real t187 = s->covariance[t114];
+                    const memristor_3_real t188 = t119 + t122 + t123;
+                    const memristor_3_real t189 = t116 * t186 + t188;
+                    s->covariance[t109] = t186 - t182 * (t189 * t185);
+                    const memristor_3_real t190 = t189 * t187;
+                    const memristor_3_real t191 = t184 + t190 * t189;
+                    const memristor_3_real t192 = 1.0f / t191;
+                    s->covariance[t114] = s->covariance[t114] * (t184 * t192);
+                    const memristor_3_real t193 = s->covariance[t118];
+                    const memristor_3_real t194 = t182 + t190 * t186;
+                    const memristor_3_real t195 = t128 + t131 + t132;
+                    const memristor_3_real t196 = s->covariance[t125];
+                    const memristor_3_real t197 = t193 * t116 + s->covariance[t124] * t188 + t195;
+                    const memristor_3_real t198 = t197 * t192;
+                    s->covariance[t118] = t193 - t194 * t198;
+                    const memristor_3_real t199 = s->covariance[t124];
+                    s->covariance[t124] = t199 - t190 * t198;
+                    const memristor_3_real t200 = t197 * t196;
+                    const memristor_3_real t201 = t191 + t197 * t200;
+                    const memristor_3_real t202 = 1.0f / t201;
+                    s->covariance[t125] = s->covariance[t125] * (t202 * t191);
+                    const memristor_3_real t203 = s->covariance[t127];
+                    const memristor_3_real t204 = t138 + t141 + t142;
+                    const memristor_3_real t205 = t194 + t193 * t200;
+                    const memristor_3_real t206 = t116 * t203 + t188 * s->covariance[t133] + t195 * s->covariance[t134] + t204;
+                    const memristor_3_real t207 = s->covariance[t135];
+                    const memristor_3_real t208 = t202 * t206;
+                    s->covariance[t127] = t203 - t208 * t205;
+                    const memristor_3_real t209 = t190 + t200 * t199;
+                    const memristor_3_real t210 = s->covariance[t133];
+                    s->covariance[t133] = t210 - t209 * t208;
+                    const memristor_3_real t211 = s->covariance[t134];
+                    s->covariance[t134] = t211 - t208 * t200;
+                    const memristor_3_real t212 = t207 * t206;
+                    const memristor_3_real t213 = t201 + t212 * t206;
+                    const memristor_3_real t214 = 1.0f / t213;
+                    s->covariance[t135] = t201 * t214 * s->covariance[t135];
+                    const memristor_3_real t215 = s->covariance[t137];
+                    const memristor_3_real t216 = t149 + t152 + t153;
+                    const memristor_3_real t217 = t116 * t215 + s->covariance[t143] * t188 + t195 * s->covariance[t144] + s->covariance[t145] * t204;
+                    const memristor_3_real t218 = t205 + t212 * t203;
+                    const memristor_3_real t219 = t217 + t216;
+                    const memristor_3_real t220 = s->covariance[t146];
+                    const memristor_3_real t221 = t214 * t219;
+                    s->covariance[t137] = t215 - t221 * t218;
+                    const memristor_3_real t222 = t209 + t212 * t210;
+                    const memristor_3_real t223 = s->covariance[t143];
+                    s->covariance[t143] = t223 - t221 * t222;
+                    const memristor_3_real t224 = t200 + t212 * t211;
+                    const memristor_3_real t225 = s->covariance[t144];
+                    s->covariance[t144] = t225 - t224 * t221;
+                    const memristor_3_real t226 = s->covariance[t145];
+                    s->covariance[t145] = t226 - t212 * t221;
+                    const memristor_3_real t227 = t220 * t219;
+                    const memristor_3_real t228 = t213 + t227 * t219;
+                    const memristor_3_real t229 = 1.0f / t228;
+                    s->covariance[t146] = t213 * t229 * s->covariance[t146];
+                    const memristor_3_real t230 = s->covariance[t148];
+                    const memristor_3_real t231 = t161 + t164 + t165;
+                    const memristor_3_real t232 = t230 * t116 + t188 * s->covariance[t154] + s->covariance[t155] * t195 + s->covariance[t156] * t204;
+                    const memristor_3_real t233 = t218 + t227 * t215;
+                    const memristor_3_real t234 = s->covariance[t158];
+                    const memristor_3_real t235 = t232 + t216 * s->covariance[t157] + t231;
+                    const memristor_3_real t236 = t222 + t223 * t227;
+                    const memristor_3_real t237 = t229 * t235;
+                    const memristor_3_real t238 = t224 + t227 * t225;
+                    const memristor_3_real t239 = t230 - t237 * t233;
+                    const memristor_3_real t240 = s->covariance[t154];
+                    const memristor_3_real t241 = t240 - t236 * t237;
+                    const memristor_3_real t242 = s->covariance[t155];
+                    const memristor_3_real t243 = t242 - t238 * t237;
+                    const memristor_3_real t244 = t212 + t227 * t226;
+                    const memristor_3_real t245 = s->covariance[t157];
+                    const memristor_3_real t246 = t245 - t227 * t237;
+                    const memristor_3_real t247 = s->covariance[t156];
+                    const memristor_3_real t248 = t247 - t237 * t244;
+                    MEMRISTOR_3_WRITE5(&s->covariance[t148], t239, t241, t243, t248, t246);
+                    const memristor_3_real t249 = t235 * t234;
+                    const memristor_3_real t250 = t228 + t249 * t235;
                     const memristor_3_real t251 = 1.0f / t250;
-                    s->covariance[t165] = t229 * t251 * s->covariance[t165];
-                    const memristor_3_real t252 = s->covariance[t167];
-                    const memristor_3_real t253 = t119 * t252;
-                    MEMRISTOR_3_READ5(&s->covariance[t110 + 23], c254, c255, c256, c257, c258);
-                    const memristor_3_real t259 = t232 + t231 * t249;
-                    const memristor_3_real t260 = s->covariance[t179];
-                    const memristor_3_real t261 = t235 + t241 * t249;
-                    const memristor_3_real t262 = t236 + t243 * t249;
-                    const memristor_3_real t263 = t253 + t128 * c254 + t138 * c255 + t149 * c256 + c257 * t161 + t174 * c258;
-                    const memristor_3_real t264 = t238 + t249 * t245;
-                    const memristor_3_real t265 = t263 + t186;
-                    const memristor_3_real t266 = t228 + t247 * t249;
-                    const memristor_3_real t267 = t251 * t265;
-                    const memristor_3_real t268 = t252 - t267 * t259;
-                    const memristor_3_real t269 = s->covariance[t172];
-                    const memristor_3_real t270 = t269 - t267 * t261;
-                    const memristor_3_real t271 = s->covariance[t175];
-                    const memristor_3_real t272 = t271 - t267 * t262;
-                    const memristor_3_real t273 = s->covariance[t176];
-                    const memristor_3_real t274 = t273 - t264 * t267;
-                    const memristor_3_real t275 = s->covariance[t177];
-                    const memristor_3_real t276 = t275 - t267 * t266;
-                    const memristor_3_real t277 = s->covariance[t178];
-                    const memristor_3_real t278 = t277 - t267 * t249;
-                    MEMRISTOR_3_WRITE6(&s->covariance[t167], t268, t270, t272, t274, t276, t278);
-                    const memristor_3_real t279 = t260 * t265;
-                    const memristor_3_real t280 = 1.0f / (t250 + t279 * t265);
-                    s->covariance[t179] = s->covariance[t179] * (t250 * t280);
-                    const memristor_3_real t281 = (t32 - (s->offset[0] + s->offset[1] + s->offset[2])) * t280;
-                    shift_5[0] = t281 * (t259 + t279 * t252);
-                    shift_5[1] = (t261 + t279 * t269) * t281;
-                    shift_5[2] = t281 * (t262 + t279 * t271);
-                    shift_5[3] = t281 * (t264 + t273 * t279);
-                    shift_5[4] = (t266 + t279 * t275) * t281;
-                    shift_5[5] = (t249 + t279 * t277) * t281;
-                    shift_5[6] = t279 * t281;
+                    s->covariance[t158] = t251 * t228 * s->covariance[t158];
+                    const memristor_3_real t252 = s->covariance[t160];
+                    const memristor_3_real t253 = t116 * t252;
+                    MEMRISTOR_3_READ5(&s->covariance[t107 + 23], c254, c255, c256, c257, c258);
+                    const memristor_3_real t259 = t233 + t249 * t230;
+                    const memristor_3_real t260 = s->covariance[t171];
+                    const memristor_3_real t261 = t253 + c254 * t188 + t195 * c255 + c256 * t204 + c257 * t216 + t231 * c258;
+                    const memristor_3_real t262 = t236 + t249 * t240;
+                    const memristor_3_real t263 = t261 + (t174 + t177 + t178);
+                    const memristor_3_real t264 = t238 + t249 * t242;
+                    const memristor_3_real t265 = t251 * t263;
+                    const memristor_3_real t266 = t244 + t249 * t247;
+                    const memristor_3_real t267 = t252 - t265 * t259;
+                    const memristor_3_real t268 = s->covariance[t166];
+                    const memristor_3_real t269 = t268 - t265 * t262;
+                    const memristor_3_real t270 = s->covariance[t167];
+                    const memristor_3_real t271 = t270 - t265 * t264;
+                    const memristor_3_real t272 = s->covariance[t168];
+                    const memristor_3_real t273 = t272 - t265 * t266;
+                    const memristor_3_real t274 = t227 + t249 * t245;
+                    const memristor_3_real t275 = s->covariance[t170];
+                    const memristor_3_real t276 = t275 - t249 * t265;
+                    const memristor_3_real t277 = s->covariance[t169];
+                    const memristor_3_real t278 = t277 - t265 * t274;
+                    MEMRISTOR_3_WRITE6(&s->covariance[t160], t267, t269, t271, t273, t278, t276);
+                    const memristor_3_real t279 = t260 * t263;
+                    const memristor_3_real t280 = 1.0f / (t250 + t263 * t279);
+                    s->covariance[t171] = t250 * t280 * s->covariance[t171];
+                    const memristor_3_real t281 = (samples_5[1] - (t173 + t179 + t180)) * t280;
+                    shift_9[0] = t281 * (t259 + t252 * t279);
+                    shift_9[1] = t281 * (t262 + t268 * t279);
+                    shift_9[2] = t281 * (t264 + t270 * t279);
+                    shift_9[3] = (t266 + t279 * t272) * t281;
+                    shift_9[4] = (t274 + t277 * t279) * t281;
+                    shift_9[5] = t281 * (t249 + t275 * t279);
+                    shift_9[6] = t281 * t279;
                 }
-                const memristor_3_real t282 = t113 + t118;
-                const memristor_3_real t283 = t122 + t127;
-                const memristor_3_real t284 = t132 + t137;
-                const memristor_3_real t285 = t143 + t148;
-                const memristor_3_real t286 = t155 + t160;
-                const memristor_3_real t287 = t168 + t173;
-                const memristor_3_real t288 = t181 + t185;
-                if (t100) {
-                    const memristor_3_real t289 = s->covariance[t110];
-                    const memristor_3_real t290 = t282 * t289;
-                    const memristor_3_real t291 = t76 + t282 * t290;
-                    const memristor_3_real t292 = 1.0f / t291;
-                    s->covariance[t110] = t289 * (t76 * t292);
-                    const memristor_3_real t293 = s->covariance[t112];
-                    const memristor_3_real t294 = t282 * t293 + t283;
-                    const memristor_3_real t295 = s->covariance[t117];
-                    s->covariance[t112] = t293 - t290 * (t294 * t292);
-                    const memristor_3_real t296 = t295 * t294;
-                    const memristor_3_real t297 = t291 + t296 * t294;
-                    const memristor_3_real t298 = 1.0f / t297;
-                    s->covariance[t117] = t298 * t291 * s->covariance[t117];
-                    const memristor_3_real t299 = s->covariance[t121];
-                    const memristor_3_real t300 = t290 + t296 * t293;
-                    const memristor_3_real t301 = t282 * t299 + s->covariance[t126] * t283 + t284;
-                    const memristor_3_real t302 = s->covariance[t129];
-                    const memristor_3_real t303 = t298 * t301;
-                    s->covariance[t121] = t299 - t300 * t303;
-                    const memristor_3_real t304 = s->covariance[t126];
-                    s->covariance[t126] = t304 - t296 * t303;
-                    const memristor_3_real t305 = t301 * t302;
-                    const memristor_3_real t306 = t297 + t305 * t301;
-                    const memristor_3_real t307 = 1.0f / t306;
-                    s->covariance[t129] = s->covariance[t129] * (t307 * t297);
-                    const memristor_3_real t308 = s->covariance[t131];
-                    const memristor_3_real t309 = t300 + t305 * t299;
-                    const memristor_3_real t310 = s->covariance[t140];
-                    const memristor_3_real t311 = t282 * t308 + s->covariance[t136] * t283 + s->covariance[t139] * t284 + t285;
-                    const memristor_3_real t312 = t311 * t307;
-                    s->covariance[t131] = t308 - t312 * t309;
-                    const memristor_3_real t313 = t296 + t304 * t305;
-                    const memristor_3_real t314 = s->covariance[t136];
-                    s->covariance[t136] = t314 - t312 * t313;
-                    const memristor_3_real t315 = s->covariance[t139];
-                    s->covariance[t139] = t315 - t312 * t305;
-                    const memristor_3_real t316 = t311 * t310;
-                    const memristor_3_real t317 = t306 + t311 * t316;
-                    const memristor_3_real t318 = 1.0f / t317;
-                    s->covariance[t140] = t318 * t306 * s->covariance[t140];
-                    const memristor_3_real t319 = s->covariance[t142];
-                    const memristor_3_real t320 = t309 + t316 * t308;
-                    const memristor_3_real t321 = s->covariance[t152];
-                    const memristor_3_real t322 = t282 * t319 + s->covariance[t147] * t283 + t284 * s->covariance[t150] + t285 * s->covariance[t151];
-                    const memristor_3_real t323 = t322 + t286;
-                    const memristor_3_real t324 = t323 * t318;
-                    s->covariance[t142] = t319 - t320 * t324;
-                    const memristor_3_real t325 = t313 + t314 * t316;
-                    const memristor_3_real t326 = s->covariance[t147];
-                    s->covariance[t147] = t326 - t325 * t324;
-                    const memristor_3_real t327 = t305 + t315 * t316;
-                    const memristor_3_real t328 = s->covariance[t150];
-                    s->covariance[t150] = t328 - t327 * t324;
-                    const memristor_3_real t329 = s->covariance[t151];
-                    s->covariance[t151] = t329 - t316 * t324;
-                    const memristor_3_real t330 = t323 * t321;
-                    const memristor_3_real t331 = t317 + t323 * t330;
-                    const memristor_3_real t332 = 1.0f / t331;
-                    s->covariance[t152] = s->covariance[t152] * (t332 * t317);
-                    const memristor_3_real t333 = s->covariance[t154];
-                    const memristor_3_real t334 = t320 + t319 * t330;
-                    const memristor_3_real t335 = s->covariance[t165];
-                    const memristor_3_real t336 = t282 * t333 + s->covariance[t159] * t283 + s->covariance[t162] * t284 + s->covariance[t163] * t285;
-                    const memristor_3_real t337 = t325 + t326 * t330;
-                    const memristor_3_real t338 = t327 + t328 * t330;
-                    const memristor_3_real t339 = t336 + s->covariance[t164] * t286 + t287;
-                    const memristor_3_real t340 = t316 + t329 * t330;
-                    const memristor_3_real t341 = t339 * t332;
-                    const memristor_3_real t342 = t333 - t341 * t334;
-                    const memristor_3_real t343 = s->covariance[t159];
-                    const memristor_3_real t344 = t343 - t341 * t337;
-                    const memristor_3_real t345 = s->covariance[t162];
-                    const memristor_3_real t346 = t345 - t341 * t338;
-                    const memristor_3_real t347 = s->covariance[t163];
+                const memristor_3_real t282 = t110 + t115;
+                if (0.0f < samples_5[3]) {
+                    const memristor_3_real t283 = s->covariance[t107];
+                    const memristor_3_real t284 = t282 * t283;
+                    const memristor_3_real t285 = samples_5[5];
+                    const memristor_3_real t286 = t285 + t284 * t282;
+                    const memristor_3_real t287 = 1.0f / t286;
+                    s->covariance[t107] = t285 * t287 * t283;
+                    const memristor_3_real t288 = s->covariance[t109];
+                    const memristor_3_real t289 = t119 + t123;
+                    const memristor_3_real t290 = s->covariance[t114];
+                    const memristor_3_real t291 = t282 * t288 + t289;
+                    s->covariance[t109] = t288 - t287 * t291 * t284;
+                    const memristor_3_real t292 = t290 * t291;
+                    const memristor_3_real t293 = t286 + t292 * t291;
+                    const memristor_3_real t294 = 1.0f / t293;
+                    s->covariance[t114] = t286 * t294 * s->covariance[t114];
+                    const memristor_3_real t295 = s->covariance[t118];
+                    const memristor_3_real t296 = t128 + t132;
+                    const memristor_3_real t297 = t284 + t292 * t288;
+                    const memristor_3_real t298 = t295 * t282 + s->covariance[t124] * t289 + t296;
+                    const memristor_3_real t299 = s->covariance[t125];
+                    const memristor_3_real t300 = t294 * t298;
+                    s->covariance[t118] = t295 - t297 * t300;
+                    const memristor_3_real t301 = s->covariance[t124];
+                    s->covariance[t124] = t301 - t292 * t300;
+                    const memristor_3_real t302 = t299 * t298;
+                    const memristor_3_real t303 = t293 + t302 * t298;
+                    const memristor_3_real t304 = 1.0f / t303;
+                    s->covariance[t125] = s->covariance[t125] * (t293 * t304);
+                    const memristor_3_real t305 = s->covariance[t127];
+                    const memristor_3_real t306 = t138 + t142;
+                    const memristor_3_real t307 = t297 + t295 * t302;
+                    const memristor_3_real t308 = t282 * t305 + s->covariance[t133] * t289 + s->covariance[t134] * t296 + t306;
+                    const memristor_3_real t309 = s->covariance[t135];
+                    const memristor_3_real t310 = t304 * t308;
+                    s->covariance[t127] = t305 - t307 * t310;
+                    const memristor_3_real t311 = t292 + t302 * t301;
+                    const memristor_3_real t312 = s->covariance[t133];
+                    s->covariance[t133] = t312 - t311 * t310;
+                    const memristor_3_real t313 = s->covariance[t134];
+                    s->covariance[t134] = t313 - t302 * t310;
+                    const memristor_3_real t314 = t309 * t308;
+                    const memristor_3_real t315 = t303 + t314 * t308;
+                    const memristor_3_real t316 = 1.0f / t315;
+                    s->covariance[t135] = t303 * t316 * s->covariance[t135];
+                    const memristor_3_real t317 = s->covariance[t137];
+                    const memristor_3_real t318 = t149 + t153;
+                    const memristor_3_real t319 = t307 + t314 * t305;
+                    const memristor_3_real t320 = t282 * t317 + t289 * s->covariance[t143] + t296 * s->covariance[t144] + s->covariance[t145] * t306;
+                    const memristor_3_real t321 = s->covariance[t146];
+                    const memristor_3_real t322 = t320 + t318;
+                    const memristor_3_real t323 = t316 * t322;
+                    s->covariance[t137] = t317 - t323 * t319;
+                    const memristor_3_real t324 = t311 + t312 * t314;
+                    const memristor_3_real t325 = s->covariance[t143];
+                    s->covariance[t143] = t325 - t324 * t323;
+                    const memristor_3_real t326 = t302 + t313 * t314;
+                    const memristor_3_real t327 = s->covariance[t144];
+                    s->covariance[t144] = t327 - t323 * t326;
+                    const memristor_3_real t328 = s->covariance[t145];
+                    s->covariance[t145] = t328 - t314 * t323;
+                    const memristor_3_real t329 = t321 * t322;
+                    const memristor_3_real t330 = t315 + t322 * t329;
+                    const memristor_3_real t331 = 1.0f / t330;
+                    s->covariance[t146] = s->covariance[t146] * (t315 * t331);
+                    const memristor_3_real t332 = s->covariance[t148];
+                    const memristor_3_real t333 = t161 + t165;
+                    const memristor_3_real t334 = t319 + t329 * t317;
+                    const memristor_3_real t335 = t282 * t332 + s->covariance[t154] * t289 + s->covariance[t155] * t296 + t306 * s->covariance[t156];
+                    const memristor_3_real t336 = s->covariance[t158];
+                    const memristor_3_real t337 = t324 + t325 * t329;
+                    const memristor_3_real t338 = t335 + t318 * s->covariance[t157] + t333;
+                    const memristor_3_real t339 = t326 + t327 * t329;
+                    const memristor_3_real t340 = t331 * t338;
+                    const memristor_3_real t341 = t314 + t328 * t329;
+                    const memristor_3_real t342 = t332 - t334 * t340;
+                    const memristor_3_real t343 = s->covariance[t154];
+                    const memristor_3_real t344 = t343 - t340 * t337;
+                    const memristor_3_real t345 = s->covariance[t155];
+                    const memristor_3_real t346 = t345 - t339 * t340;
+                    const memristor_3_real t347 = s->covariance[t156];
                     const memristor_3_real t348 = t347 - t341 * t340;
-                    const memristor_3_real t349 = s->covariance[t164];
-                    const memristor_3_real t350 = t349 - t341 * t330;
-                    MEMRISTOR_3_WRITE5(&s->covariance[t154], t342, t344, t346, t348, t350);
-                    const memristor_3_real t351 = t335 * t339;
-                    const memristor_3_real t352 = t331 + t339 * t351;
+                    const memristor_3_real t349 = s->covariance[t157];
+                    const memristor_3_real t350 = t349 - t340 * t329;
+                    MEMRISTOR_3_WRITE5(&s->covariance[t148], t342, t344, t346, t348, t350);
+                    const memristor_3_real t351 = t336 * t338;
+                    const memristor_3_real t352 = t330 + t351 * t338;
                     const memristor_3_real t353 = 1.0f / t352;
-                    s->covariance[t165] = t331 * t353 * s->covariance[t165];
-                    const memristor_3_real t354 = s->covariance[t167];
-                    const memristor_3_real t355 = t282 * t354;
-                    MEMRISTOR_3_READ5(&s->covariance[t110 + 23], c356, c357, c358, c359, c360);
-                    const memristor_3_real t361 = t334 + t333 * t351;
-                    const memristor_3_real t362 = s->covariance[t179];
-                    const memristor_3_real t363 = t337 + t351 * t343;
-                    const memristor_3_real t364 = t338 + t351 * t345;
-                    const memristor_3_real t365 = t355 + c356 * t283 + c357 * t284 + c358 * t285 + c359 * t286 + t287 * c360;
-                    const memristor_3_real t366 = t340 + t347 * t351;
-                    const memristor_3_real t367 = t365 + t288;
-                    const memristor_3_real t368 = t330 + t349 * t351;
+                    s->covariance[t158] = s->covariance[t158] * (t330 * t353);
+                    const memristor_3_real t354 = s->covariance[t160];
+                    const memristor_3_real t355 = t354 * t282;
+                    MEMRISTOR_3_READ5(&s->covariance[t107 + 23], c356, c357, c358, c359, c360);
+                    const memristor_3_real t361 = t174 + t178;
+                    const memristor_3_real t362 = t334 + t351 * t332;
+                    const memristor_3_real t363 = s->covariance[t171];
+                    const memristor_3_real t364 = t337 + t343 * t351;
+                    const memristor_3_real t365 = t355 + c356 * t289 + c357 * t296 + c358 * t306 + t318 * c359 + t333 * c360;
+                    const memristor_3_real t366 = t339 + t351 * t345;
+                    const memristor_3_real t367 = t365 + t361;
+                    const memristor_3_real t368 = t341 + t351 * t347;
                     const memristor_3_real t369 = t367 * t353;
-                    const memristor_3_real t370 = t354 - t361 * t369;
-                    const memristor_3_real t371 = s->covariance[t172];
-                    const memristor_3_real t372 = t371 - t363 * t369;
-                    const memristor_3_real t373 = s->covariance[t175];
-                    const memristor_3_real t374 = t373 - t364 * t369;
-                    const memristor_3_real t375 = s->covariance[t176];
-                    const memristor_3_real t376 = t375 - t366 * t369;
-                    const memristor_3_real t377 = s->covariance[t177];
-                    const memristor_3_real t378 = t377 - t368 * t369;
-                    const memristor_3_real t379 = s->covariance[t178];
-                    const memristor_3_real t380 = t379 - t351 * t369;
-                    MEMRISTOR_3_WRITE6(&s->covariance[t167], t370, t372, t374, t376, t378, t380);
-                    const memristor_3_real t381 = t362 * t367;
-                    const memristor_3_real t382 = 1.0f / (t352 + t367 * t381);
-                    s->covariance[t179] = s->covariance[t179] * (t382 * t352);
-                    const memristor_3_real t383 = shift_5[0];
-                    const memristor_3_real t384 = shift_5[1];
-                    const memristor_3_real t385 = shift_5[2];
-                    const memristor_3_real t386 = shift_5[3];
-                    const memristor_3_real t387 = shift_5[4];
-                    const memristor_3_real t388 = shift_5[5];
-                    const memristor_3_real t389 = t282 * t383 + t384 * t283 + t385 * t284 + t386 * t285 + t387 * t286 + t388 * t287;
-                    const memristor_3_real t390 = shift_5[6];
-                    const memristor_3_real t391 = t382 * (t33 - (s->offset[0] + s->offset[2] + (t389 + t288 * t390)));
-                    shift_5[0] = t383 + t391 * (t361 + t354 * t381);
-                    shift_5[1] = t384 + (t363 + t371 * t381) * t391;
-                    shift_5[2] = t385 + (t364 + t373 * t381) * t391;
-                    shift_5[3] = t386 + t391 * (t366 + t375 * t381);
-                    shift_5[4] = t387 + t391 * (t368 + t377 * t381);
-                    shift_5[5] = t388 + t391 * (t351 + t379 * t381);
-                    shift_5[6] = t390 + t391 * t381;
+                    const memristor_3_real t370 = t329 + t349 * t351;
+                    const memristor_3_real t371 = t354 - t362 * t369;
+                    const memristor_3_real t372 = s->covariance[t166];
+                    const memristor_3_real t373 = t372 - t369 * t364;
+                    const memristor_3_real t374 = s->covariance[t167];
+                    const memristor_3_real t375 = t374 - t369 * t366;
+                    const memristor_3_real t376 = s->covariance[t168];
+                    const memristor_3_real t377 = t376 - t369 * t368;
+                    const memristor_3_real t378 = s->covariance[t169];
+                    const memristor_3_real t379 = t378 - t370 * t369;
+                    const memristor_3_real t380 = s->covariance[t170];
+                    const memristor_3_real t381 = t380 - t351 * t369;
+                    MEMRISTOR_3_WRITE6(&s->covariance[t160], t371, t373, t375, t377, t379, t381);
+                    const memristor_3_real t382 = t363 * t367;
+                    const memristor_3_real t383 = 1.0f / (t352 + t382 * t367);
+                    s->covariance[t171] = t383 * t352 * s->covariance[t171];
+                    const memristor_3_real t384 = shift_9[0];
+                    const memristor_3_real t385 = shift_9[1];
+                    const memristor_3_real t386 = shift_9[2];
+                    const memristor_3_real t387 = shift_9[3];
+                    const memristor_3_real t388 = shift_9[4];
+                    const memristor_3_real t389 = shift_9[5];
+                    const memristor_3_real t390 = t282 * t384 + t385 * t289 + t386 * t296 + t387 * t306 + t388 * t318 + t333 * t389;
+                    const memristor_3_real t391 = shift_9[6];
+                    const memristor_3_real t392 = t383 * (samples_5[4] - (t173 + t180 + (t390 + t391 * t361)));
+                    shift_9[0] = t384 + (t362 + t354 * t382) * t392;
+                    shift_9[1] = t385 + t392 * (t364 + t372 * t382);
+                    shift_9[2] = t386 + (t366 + t382 * t374) * t392;
+                    shift_9[3] = t387 + (t368 + t376 * t382) * t392;
+                    shift_9[4] = t388 + (t370 + t378 * t382) * t392;
+                    shift_9[5] = t389 + (t351 + t382 * t380) * t392;
+                    shift_9[6] = t391 + t382 * t392;
                 }
-                const memristor_3_real t392 = shift_5[0];
-                const memristor_3_real t393 = shift_5[1];
-                const memristor_3_real t394 = shift_5[2];
-                const memristor_3_real t395 = shift_5[3];
-                const memristor_3_real t396 = shift_5[4];
-                const memristor_3_real t397 = shift_5[5];
-                const memristor_3_real t398 = shift_5[6];
-                const memristor_3_real t399 = t392 + t393 + t394 + t395 + t396 + t397 + t398 + memristor_3_abs(t113) + memristor_3_abs(t116);
-                if (memristor_3_abs(t399 + memristor_3_abs(t118)) < 1e+18f) {
-                    const int32_t t400 = 7 * k109;
-                    const memristor_3_real t401 = s->weights[t400];
-                    const memristor_3_real t402 = t401 + t392;
-                    const int32_t t403 = t400 + 1;
-                    const int32_t t404 = t400 + 2;
-                    const memristor_3_real t405 = s->weights[t403];
+                const memristor_3_real t393 = shift_9[0];
+                const memristor_3_real t394 = shift_9[1];
+                const memristor_3_real t395 = shift_9[2];
+                const memristor_3_real t396 = shift_9[3];
+                const memristor_3_real t397 = shift_9[4];
+                const memristor_3_real t398 = shift_9[5];
+                const memristor_3_real t399 = shift_9[6];
+                const memristor_3_real t400 = t393 + t394 + t395 + t396 + t397 + t398 + t399 + memristor_3_abs(t110) + memristor_3_abs(t113);
+                if (memristor_3_abs(t400 + memristor_3_abs(t115)) < 1e+18f) {
+                    const int32_t t401 = 7 * k106;
+                    const memristor_3_real t402 = s->weights[t401];
+                    const memristor_3_real t403 = t402 + t393;
+                    const int32_t t404 = t401 + 1;
+                    const int32_t t405 = t401 + 2;
                     const memristor_3_real t406 = s->weights[t404];
-                    const int32_t t407 = t400 + 3;
-                    const int32_t t408 = t400 + 4;
-                    const memristor_3_real t409 = s->weights[t407];
+                    const memristor_3_real t407 = s->weights[t405];
+                    const int32_t t408 = t401 + 3;
+                    const int32_t t409 = t401 + 4;
                     const memristor_3_real t410 = s->weights[t408];
-                    const int32_t t411 = t400 + 5;
-                    const int32_t t412 = t400 + 6;
-                    const memristor_3_real t413 = s->weights[t411];
+                    const memristor_3_real t411 = s->weights[t409];
+                    const int32_t t412 = t401 + 5;
+                    const int32_t t413 = t401 + 6;
                     const memristor_3_real t414 = s->weights[t412];
-                    s->weights[t400] = t402;
-                    if (!(memristor_3_abs(t402) <= 4.0f)) {
-                        s->weights[t400] = (t402 < 0.0f) ? -4.0f : 4.0f;
-                    }
-                    const memristor_3_real t415 = t405 + t393;
-                    s->weights[t403] = t415;
-                    if (!(memristor_3_abs(t415) <= 4.0f)) {
-                        s->weights[t403] = (t415 < 0.0f) ? -4.0f : 4.0f;
+                    const memristor_3_real t415 = s->weights[t413];
+                    s->weights[t401] = t403;
+                    if (!(memristor_3_abs(t403) <= 4.0f)) {
+                        s->weights[t401] = (t403 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real t416 = t406 + t394;
                     s->weights[t404] = t416;
                     if (!(memristor_3_abs(t416) <= 4.0f)) {
                         s->weights[t404] = (t416 < 0.0f) ? -4.0f : 4.0f;
                     }
-                    const memristor_3_real t417 = t409 + t395;
-                    s->weights[t407] = t417;
+                    const memristor_3_real t417 = t407 + t395;
+                    s->weights[t405] = t417;
                     if (!(memristor_3_abs(t417) <= 4.0f)) {
-                        s->weights[t407] = (t417 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[t405] = (t417 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real t418 = t410 + t396;
                     s->weights[t408] = t418;
                     if (!(memristor_3_abs(t418) <= 4.0f)) {
                         s->weights[t408] = (t418 < 0.0f) ? -4.0f : 4.0f;
                     }
-                    const memristor_3_real t419 = t413 + t397;
-                    s->weights[t411] = t419;
+                    const memristor_3_real t419 = t411 + t397;
+                    s->weights[t409] = t419;
                     if (!(memristor_3_abs(t419) <= 4.0f)) {
-                        s->weights[t411] = (t419 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[t409] = (t419 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real t420 = t414 + t398;
                     s->weights[t412] = t420;
                     if (!(memristor_3_abs(t420) <= 4.0f)) {
                         s->weights[t412] = (t420 < 0.0f) ? -4.0f : 4.0f;
                     }
-                    const memristor_3_real t421 = s->weights[t400] - t401;
-                    const memristor_3_real t422 = s->weights[t403] - t405;
+                    const memristor_3_real t421 = t415 + t399;
+                    s->weights[t413] = t421;
+                    if (!(memristor_3_abs(t421) <= 4.0f)) {
+                        s->weights[t413] = (t421 < 0.0f) ? -4.0f : 4.0f;
+                    }
+                    const memristor_3_real t422 = s->weights[t401] - t402;
                     const memristor_3_real t423 = s->weights[t404] - t406;
-                    const memristor_3_real t424 = s->weights[t407] - t409;
+                    const memristor_3_real t424 = s->weights[t405] - t407;
                     const memristor_3_real t425 = s->weights[t408] - t410;
-                    const memristor_3_real t426 = s->weights[t411] - t413;
+                    const memristor_3_real t426 = s->weights[t409] - t411;
                     const memristor_3_real t427 = s->weights[t412] - t414;
-                    const memristor_3_real t428 = t421 * t113 + t422 * t122 + t132 * t423 + t424 * t143 + t155 * t425 + t426 * t168;
-                    s->offset[0] = s->offset[0] + (t428 + t427 * t181);
-                    const memristor_3_real t429 = t421 * t116 + t125 * t422 + t135 * t423 + t424 * t146 + t158 * t425 + t426 * t171;
-                    s->offset[1] = s->offset[1] + (t429 + t427 * t184);
-                    const memristor_3_real t430 = t421 * t118 + t422 * t127 + t137 * t423 + t424 * t148 + t160 * t425 + t426 * t173;
-                    s->offset[2] = s->offset[2] + (t430 + t427 * t185);
+                    const memristor_3_real t428 = s->weights[t413] - t415;
+                    const memristor_3_real t429 = t422 * t110 + t119 * t423 + t424 * t128 + t425 * t138 + t149 * t426 + t161 * t427;
+                    s->offset[0] = t173 + (t429 + t428 * t174);
+                    const memristor_3_real t430 = t422 * t113 + t122 * t423 + t424 * t131 + t141 * t425 + t426 * t152 + t427 * t164;
+                    s->offset[1] = t179 + (t430 + t428 * t177);
+                    const memristor_3_real t431 = t422 * t115 + t123 * t423 + t424 * t132 + t425 * t142 + t153 * t426 + t427 * t165;
+                    s->offset[2] = t180 + (t431 + t428 * t178);
                 } else {
                     MEMRISTOR_3_ROLLED
-                    for (int32_t k431 = 0; k431 < 28; ++k431) {
-                        s->covariance[t110 + k431] = memristor_3_prior_24[k431];
+                    for (int32_t k432 = 0; k432 < 28; ++k432) {
+                        s->covariance[t107 + k432] = memristor_3_prior_24[k432];
                     }
                     s->lost = 1;
                 }
-                const int32_t t432 = 2 * k109;
-                const memristor_3_real t433 = memristor_3_abs(s->covariance[t110]) + memristor_3_drift_31[t432];
-                s->covariance[t110] = (t433 < 0.25f) ? t433 : 0.25f;
-                const memristor_3_real t434 = t113 - (t103 * t119 + t104 * t282);
-                const memristor_3_real t435 = t434 + -0.0024968777f * t434;
-                const memristor_3_real *p436 = &memristor_3_pushes_30[3 * k109];
-                MEMRISTOR_3_PEEK3(p436, c437, c438, c439);
-                const memristor_3_real t440 = t435 + c437;
-                s->sensitivity[t111] = t440;
-                const memristor_3_real t441 = t116 - (t105 * t119 + t282 * t106);
-                const memristor_3_real t442 = t441 + -0.0024968777f * t441 + c438;
-                s->sensitivity[t114] = t442;
-                const memristor_3_real t443 = t118 - (t107 * t119 + t282 * t108);
-                const memristor_3_real t444 = t443 + -0.003294561f * t443 + c439;
-                s->sensitivity[t115] = t444;
-                const memristor_3_real t445 = memristor_3_drift_31[t432 + 1];
-                const memristor_3_real t446 = memristor_3_abs(s->covariance[t117]) + t445;
-                s->covariance[t117] = (t446 < 0.03f) ? t446 : 0.03f;
-                const memristor_3_real t447 = s->sensitivity[t123];
-                const memristor_3_real t448 = s->sensitivity[t120] - (t128 * t103 + t104 * t283);
-                const memristor_3_real t449 = s->sensitivity[t124];
-                const memristor_3_real t450 = memristor_3_add_product(t448 + -0.0024968777f * t448, c437, t38);
-                s->sensitivity[t120] = t450;
-                const memristor_3_real t451 = t447 - (t105 * t128 + t283 * t106);
-                const memristor_3_real t452 = memristor_3_add_product(t451 + -0.0024968777f * t451, t38, c438);
-                s->sensitivity[t123] = t452;
-                const memristor_3_real t453 = t449 - (t107 * t128 + t108 * t283);
-                const memristor_3_real t454 = memristor_3_add_product(t453 + -0.003294561f * t453, t38, c439);
-                s->sensitivity[t124] = t454;
-                const memristor_3_real t455 = memristor_3_abs(s->covariance[t129]) + t445;
-                s->covariance[t129] = (t455 < 0.03f) ? t455 : 0.03f;
-                const memristor_3_real t456 = s->sensitivity[t133];
-                const memristor_3_real t457 = s->sensitivity[t130] - (t138 * t103 + t104 * t284);
-                const memristor_3_real t458 = s->sensitivity[t134];
-                const memristor_3_real t459 = memristor_3_add_product(t457 + -0.0024968777f * t457, c437, t39);
-                s->sensitivity[t130] = t459;
-                const memristor_3_real t460 = t456 - (t105 * t138 + t284 * t106);
-                const memristor_3_real t461 = memristor_3_add_product(t460 + -0.0024968777f * t460, t39, c438);
-                s->sensitivity[t133] = t461;
-                const memristor_3_real t462 = t458 - (t107 * t138 + t284 * t108);
-                const memristor_3_real t463 = memristor_3_add_product(t462 + -0.003294561f * t462, t39, c439);
-                s->sensitivity[t134] = t463;
-                const memristor_3_real t464 = memristor_3_abs(s->covariance[t140]) + t445;
-                s->covariance[t140] = (t464 < 0.03f) ? t464 : 0.03f;
-                const memristor_3_real t465 = s->sensitivity[t144];
-                const memristor_3_real t466 = s->sensitivity[t141] - (t103 * t149 + t104 * t285);
-                const memristor_3_real t467 = s->sensitivity[t145];
-                const memristor_3_real t468 = memristor_3_add_product(t466 + -0.0024968777f * t466, c437, t44);
-                s->sensitivity[t141] = t468;
-                const memristor_3_real t469 = t465 - (t105 * t149 + t285 * t106);
-                const memristor_3_real t470 = memristor_3_add_product(t469 + -0.0024968777f * t469, t44, c438);
-                s->sensitivity[t144] = t470;
-                const memristor_3_real t471 = t467 - (t107 * t149 + t285 * t108);
-                const memristor_3_real t472 = memristor_3_add_product(t471 + -0.003294561f * t471, t44, c439);
-                s->sensitivity[t145] = t472;
-                const memristor_3_real t473 = memristor_3_abs(s->covariance[t152]) + t445;
-                s->covariance[t152] = (t473 < 0.03f) ? t473 : 0.03f;
-                const memristor_3_real t474 = s->sensitivity[t156];
-                const memristor_3_real t475 = s->sensitivity[t153] - (t103 * t161 + t104 * t286);
-                const memristor_3_real t476 = s->sensitivity[t157];
-                const memristor_3_real t477 = memristor_3_add_product(t475 + -0.0024968777f * t475, c437, t41);
-                s->sensitivity[t153] = t477;
-                const memristor_3_real t478 = t474 - (t105 * t161 + t286 * t106);
-                const memristor_3_real t479 = memristor_3_add_product(t478 + -0.0024968777f * t478, t41, c438);
-                s->sensitivity[t156] = t479;
-                const memristor_3_real t480 = t476 - (t107 * t161 + t286 * t108);
-                const memristor_3_real t481 = memristor_3_add_product(t480 + -0.003294561f * t480, t41, c439);
-                s->sensitivity[t157] = t481;
-                const memristor_3_real t482 = memristor_3_abs(s->covariance[t165]) + t445;
-                s->covariance[t165] = (t482 < 0.03f) ? t482 : 0.03f;
-                const memristor_3_real t483 = s->sensitivity[t169];
-                const memristor_3_real t484 = s->sensitivity[t166] - (t174 * t103 + t287 * t104);
-                const memristor_3_real t485 = s->sensitivity[t170];
-                const memristor_3_real t486 = memristor_3_add_product(t484 + -0.0024968777f * t484, c437, t43);
-                s->sensitivity[t166] = t486;
-                const memristor_3_real t487 = t483 - (t105 * t174 + t287 * t106);
-                const memristor_3_real t488 = memristor_3_add_product(t487 + -0.0024968777f * t487, t43, c438);
-                s->sensitivity[t169] = t488;
-                const memristor_3_real t489 = t485 - (t107 * t174 + t287 * t108);
-                const memristor_3_real t490 = memristor_3_add_product(t489 + -0.003294561f * t489, t43, c439);
-                s->sensitivity[t170] = t490;
-                const memristor_3_real t491 = memristor_3_abs(s->covariance[t179]) + t445;
-                s->covariance[t179] = (t491 < 0.03f) ? t491 : 0.03f;
-                const memristor_3_real t492 = s->sensitivity[t182];
-                const memristor_3_real t493 = s->sensitivity[t180] - (t186 * t103 + t104 * t288);
-                const memristor_3_real t494 = s->sensitivity[t183];
-                const memristor_3_real t495 = memristor_3_add_product(t493 + -0.0024968777f * t493, c437, t45);
-                s->sensitivity[t180] = t495;
-                const memristor_3_real t496 = t492 - (t105 * t186 + t288 * t106);
-                const memristor_3_real t497 = memristor_3_add_product(t496 + -0.0024968777f * t496, t45, c438);
-                s->sensitivity[t182] = t497;
-                const memristor_3_real t498 = t494 - (t107 * t186 + t108 * t288);
-                const memristor_3_real t499 = memristor_3_add_product(t498 + -0.003294561f * t498, t45, c439);
-                s->sensitivity[t183] = t499;
+                MEMRISTOR_3_READ7(&s->covariance[t107], c433, c434, c435, c436, c437, c438, c439);
+                const int32_t t440 = 2 * k106;
+                const memristor_3_real t441 = memristor_3_abs(c433) + memristor_3_drift_31[t440];
+                const memristor_3_real t442 = memristor_3_drift_31[t440 + 1];
+                const memristor_3_real t443 = memristor_3_abs(c434) + t442;
+                const memristor_3_real t444 = (t441 < 0.25f) ? t441 : 0.25f;
+                const memristor_3_real t445 = (t443 < 0.03f) ? t443 : 0.03f;
+                const memristor_3_real t446 = memristor_3_abs(c435) + t442;
+                const memristor_3_real t447 = memristor_3_abs(c436) + t442;
+                const memristor_3_real t448 = (t446 < 0.03f) ? t446 : 0.03f;
+                const memristor_3_real t449 = (t447 < 0.03f) ? t447 : 0.03f;
+                const memristor_3_real t450 = memristor_3_abs(c437) + t442;
+                const memristor_3_real t451 = memristor_3_abs(c438) + t442;
+                const memristor_3_real t452 = (t450 < 0.03f) ? t450 : 0.03f;
+                const memristor_3_real t453 = (t451 < 0.03f) ? t451 : 0.03f;
+                const memristor_3_real t454 = memristor_3_abs(c439) + t442;
+                const memristor_3_real t455 = (t454 < 0.03f) ? t454 : 0.03f;
+                MEMRISTOR_3_WRITE7(&s->covariance[t107], t444, t445, t448, t449, t452, t453, t455);
+                const memristor_3_real t456 = t110 - (t100 * t116 + t101 * t282);
+                const memristor_3_real t457 = t456 + -0.0024968777f * t456;
+                const memristor_3_real *p458 = &memristor_3_pushes_30[3 * k106];
+                MEMRISTOR_3_PEEK3(p458, c459, c460, c461);
+                const memristor_3_real t462 = features_6[0];
+                const memristor_3_real t463 = memristor_3_add_product(t457, c459, t462);
+                s->sensitivity[t108] = t463;
+                const memristor_3_real t464 = t113 - (t102 * t116 + t282 * t103);
+                const memristor_3_real t465 = memristor_3_add_product(t464 + -0.0024968777f * t464, t462, c460);
+                s->sensitivity[t111] = t465;
+                const memristor_3_real t466 = t115 - (t104 * t116 + t282 * t105);
+                const memristor_3_real t467 = memristor_3_add_product(t466 + -0.003294561f * t466, t462, c461);
+                s->sensitivity[t112] = t467;
+                const memristor_3_real t468 = s->sensitivity[t117];
+                const memristor_3_real t469 = s->sensitivity[t120];
+                const memristor_3_real t470 = s->sensitivity[t121];
+                const memristor_3_real t471 = t468 + t469 + t470;
+                const memristor_3_real t472 = t468 + t470;
+                const memristor_3_real t473 = t468 - (t100 * t471 + t472 * t101);
+                const memristor_3_real t474 = features_6[1];
+                const memristor_3_real t475 = memristor_3_add_product(t473 + -0.0024968777f * t473, t474, c459);
+                s->sensitivity[t117] = t475;
+                const memristor_3_real t476 = t469 - (t102 * t471 + t472 * t103);
+                const memristor_3_real t477 = memristor_3_add_product(t476 + -0.0024968777f * t476, t474, c460);
+                s->sensitivity[t120] = t477;
+                const memristor_3_real t478 = t470 - (t104 * t471 + t472 * t105);
+                const memristor_3_real t479 = memristor_3_add_product(t478 + -0.003294561f * t478, t474, c461);
+                s->sensitivity[t121] = t479;
+                const memristor_3_real t480 = s->sensitivity[t126];
+                const memristor_3_real t481 = s->sensitivity[t129];
+                const memristor_3_real t482 = s->sensitivity[t130];
+                const memristor_3_real t483 = t480 + t481 + t482;
+                const memristor_3_real t484 = t480 + t482;
+                const memristor_3_real t485 = t480 - (t483 * t100 + t101 * t484);
+                const memristor_3_real t486 = features_6[2];
+                const memristor_3_real t487 = memristor_3_add_product(t485 + -0.0024968777f * t485, t486, c459);
+                s->sensitivity[t126] = t487;
+                const memristor_3_real t488 = t481 - (t102 * t483 + t484 * t103);
+                const memristor_3_real t489 = memristor_3_add_product(t488 + -0.0024968777f * t488, t486, c460);
+                s->sensitivity[t129] = t489;
+                const memristor_3_real t490 = t482 - (t483 * t104 + t484 * t105);
+                const memristor_3_real t491 = memristor_3_add_product(t490 + -0.003294561f * t490, t486, c461);
+                s->sensitivity[t130] = t491;
+                const memristor_3_real t492 = s->sensitivity[t136];
+                const memristor_3_real t493 = s->sensitivity[t139];
+                const memristor_3_real t494 = s->sensitivity[t140];
+                const memristor_3_real t495 = t492 + t493 + t494;
+                const memristor_3_real t496 = t492 + t494;
+                const memristor_3_real t497 = t492 - (t495 * t100 + t496 * t101);
+                const memristor_3_real t498 = features_6[3];
+                const memristor_3_real t499 = memristor_3_add_product(t497 + -0.0024968777f * t497, c459, t498);
+                s->sensitivity[t136] = t499;
+                const memristor_3_real t500 = t493 - (t495 * t102 + t496 * t103);
+                const memristor_3_real t501 = memristor_3_add_product(t500 + -0.0024968777f * t500, c460, t498);
+                s->sensitivity[t139] = t501;
+                const memristor_3_real t502 = t494 - (t495 * t104 + t496 * t105);
+                const memristor_3_real t503 = memristor_3_add_product(t502 + -0.003294561f * t502, c461, t498);
+                s->sensitivity[t140] = t503;
+                const memristor_3_real t504 = s->sensitivity[t147];
+                const memristor_3_real t505 = s->sensitivity[t150];
+                const memristor_3_real t506 = s->sensitivity[t151];
+                const memristor_3_real t507 = t504 + t505 + t506;
+                const memristor_3_real t508 = t504 + t506;
+                const memristor_3_real t509 = t504 - (t100 * t507 + t101 * t508);
+                const memristor_3_real t510 = features_6[4];
+                const memristor_3_real t511 = memristor_3_add_product(t509 + -0.0024968777f * t509, t510, c459);
+                s->sensitivity[t147] = t511;
+                const memristor_3_real t512 = t505 - (t102 * t507 + t508 * t103);
+                const memristor_3_real t513 = memristor_3_add_product(t512 + -0.0024968777f * t512, t510, c460);
+                s->sensitivity[t150] = t513;
+                const memristor_3_real t514 = t506 - (t104 * t507 + t508 * t105);
+                const memristor_3_real t515 = memristor_3_add_product(t514 + -0.003294561f * t514, t510, c461);
+                s->sensitivity[t151] = t515;
+                const memristor_3_real t516 = s->sensitivity[t159];
+                const memristor_3_real t517 = s->sensitivity[t162];
+                const memristor_3_real t518 = s->sensitivity[t163];
+                const memristor_3_real t519 = t516 + t517 + t518;
+                const memristor_3_real t520 = t516 + t518;
+                const memristor_3_real t521 = t516 - (t519 * t100 + t520 * t101);
+                const memristor_3_real t522 = features_6[5];
+                const memristor_3_real t523 = memristor_3_add_product(t521 + -0.0024968777f * t521, c459, t522);
+                s->sensitivity[t159] = t523;
+                const memristor_3_real t524 = t517 - (t102 * t519 + t520 * t103);
+                const memristor_3_real t525 = memristor_3_add_product(t524 + -0.0024968777f * t524, c460, t522);
+                s->sensitivity[t162] = t525;
+                const memristor_3_real t526 = t518 - (t519 * t104 + t520 * t105);
+                const memristor_3_real t527 = memristor_3_add_product(t526 + -0.003294561f * t526, t522, c461);
+                s->sensitivity[t163] = t527;
+                const memristor_3_real t528 = s->sensitivity[t172];
+                const memristor_3_real t529 = s->sensitivity[t175];
+                const memristor_3_real t530 = s->sensitivity[t176];
+                const memristor_3_real t531 = t528 + t529 + t530;
+                const memristor_3_real t532 = t528 + t530;
+                const memristor_3_real t533 = t528 - (t531 * t100 + t101 * t532);
+                const memristor_3_real t534 = features_6[6];
+                const memristor_3_real t535 = memristor_3_add_product(t533 + -0.0024968777f * t533, c459, t534);
+                s->sensitivity[t172] = t535;
+                const memristor_3_real t536 = t529 - (t102 * t531 + t532 * t103);
+                const memristor_3_real t537 = memristor_3_add_product(t536 + -0.0024968777f * t536, c460, t534);
+                s->sensitivity[t175] = t537;
+                const memristor_3_real t538 = t530 - (t104 * t531 + t532 * t105);
+                const memristor_3_real t539 = memristor_3_add_product(t538 + -0.003294561f * t538, c461, t534);
+                s->sensitivity[t176] = t539;
             }
-            const memristor_3_real t500 = s->offset[0];
-            const memristor_3_real t501 = s->offset[1];
-            const memristor_3_real t502 = s->offset[2];
-            const memristor_3_real t503 = t500 + t501 + t502;
-            const memristor_3_real t504 = t500 + t502;
-            const memristor_3_real t505 = t500 - (t503 * t103 + t504 * t104) - ((0.046375245f - t103) * t32 + (0.085674636f - t104) * t33);
-            s->offset[0] = t505 + -0.0024968777f * t505;
-            const memristor_3_real t506 = t501 - (t105 * t503 + t504 * t106) - ((0.116822146f - t105) * t32 + (-0.07321182f - t106) * t33);
-            s->offset[1] = t506 + -0.0024968777f * t506;
-            const memristor_3_real t507 = t502 - (t107 * t503 + t504 * t108) - (t32 * (0.04042759f - t107) + t33 * (0.07434001f - t108));
-            s->offset[2] = t507 + -0.003294561f * t507;
-            const memristor_3_real t508 = memristor_3_abs(t505 + t506 + t507);
-            const int t509 = ((t508 < 1e+18f) && (t508 < t73)) && (memristor_3_abs(t505 + t507) < t96);
-            if (!t509) {
+            const memristor_3_real t540 = s->offset[0];
+            const memristor_3_real t541 = s->offset[1];
+            const memristor_3_real t542 = s->offset[2];
+            const memristor_3_real t543 = t540 + t541 + t542;
+            const memristor_3_real t544 = t540 + t542;
+            const memristor_3_real t545 = t540 - (t100 * t543 + t101 * t544) - ((0.046375245f - t100) * t32 + (0.085674636f - t101) * t33);
+            s->offset[0] = t545 + -0.0024968777f * t545;
+            const memristor_3_real t546 = t541 - (t102 * t543 + t544 * t103) - ((0.116822146f - t102) * t32 + (-0.07321182f - t103) * t33);
+            s->offset[1] = t546 + -0.0024968777f * t546;
+            const memristor_3_real t547 = t542 - (t104 * t543 + t544 * t105) - (t32 * (0.04042759f - t104) + t33 * (0.07434001f - t105));
+            s->offset[2] = t547 + -0.003294561f * t547;
+            const memristor_3_real t548 = memristor_3_abs(t545 + t546 + t547);
+            const int t549 = ((t548 < 1e+18f) && (t548 < t73)) && (memristor_3_abs(t545 + t547) < t95);
+            if (!t549) {
                 s->lost = 1;
             }
         }
     }
     MEMRISTOR_3_ROLLED
-    for (int32_t k510 = 0; k510 < 3; ++k510) {
-        const int32_t t511 = 7 * k510;
-        const memristor_3_real t512 = s->weights[t511] + s->weights[t511 + 1] * t38 + t39 * s->weights[t511 + 2];
-        const memristor_3_real t513 = t512 + t44 * s->weights[t511 + 3] + t41 * s->weights[t511 + 4] + s->weights[t511 + 5] * t43;
-        terms_12[k510] = t513 + t45 * s->weights[t511 + 6];
+    for (int32_t k550 = 0; k550 < 3; ++k550) {
+        const int32_t t551 = 7 * k550;
+        const memristor_3_real t552 = s->weights[t551] + s->weights[t551 + 1] * t38 + t39 * s->weights[t551 + 2];
+        const memristor_3_real t553 = t552 + s->weights[t551 + 3] * t44 + t41 * s->weights[t551 + 4] + t43 * s->weights[t551 + 5];
+        terms_16[k550] = t553 + s->weights[t551 + 6] * t45;
     }
-    const memristor_3_real t514 = terms_12[0];
-    const memristor_3_real t515 = (-1.0f < t514) ? t514 : -1.0f;
-    const memristor_3_real t516 = terms_12[1];
-    const memristor_3_real t517 = (-1.0f < t516) ? t516 : -1.0f;
-    const memristor_3_real t518 = (t515 < 1.0f) ? t515 : 1.0f;
-    const memristor_3_real t519 = (t517 < 1.0f) ? t517 : 1.0f;
-    const memristor_3_real t520 = terms_12[2];
-    const memristor_3_real t521 = (-1.0f < t520) ? t520 : -1.0f;
-    const memristor_3_real t522 = (t521 < 1.0f) ? t521 : 1.0f;
+    const memristor_3_real t554 = terms_16[0];
+    const memristor_3_real t555 = (-1.0f < t554) ? t554 : -1.0f;
+    const memristor_3_real t556 = terms_16[1];
+    const memristor_3_real t557 = (-1.0f < t556) ? t556 : -1.0f;
+    const memristor_3_real t558 = (t555 < 1.0f) ? t555 : 1.0f;
+    const memristor_3_real t559 = (t557 < 1.0f) ? t557 : 1.0f;
+    const memristor_3_real t560 = terms_16[2];
+    const memristor_3_real t561 = (-1.0f < t560) ? t560 : -1.0f;
+    const memristor_3_real t562 = (t561 < 1.0f) ? t561 : 1.0f;
     if (t31) {
-        s->offset[0] = s->offset[0] + 0.0014981265f * (t514 - t518);
-        s->offset[1] = s->offset[1] + 0.0014981265f * (t516 - t519);
-        s->offset[2] = s->offset[2] + 0.0014975277f * (t520 - t522);
+        s->offset[0] = s->offset[0] + 0.0014981265f * (t554 - t558);
+        s->offset[1] = s->offset[1] + 0.0014981265f * (t556 - t559);
+        s->offset[2] = s->offset[2] + 0.0014975277f * (t560 - t562);
     }
     s->pending[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->pending[MEMRISTOR_3_Y_Y2] = 0.0f;
-    const memristor_3_real t523 = t11 + (-0.0024968777f * t12 + 0.000998751f * t2 + 0.0014981265f * t518);
-    const memristor_3_real t524 = t10 + t523;
-    s->x[MEMRISTOR_3_X_X1] = t524;
-    const memristor_3_real t525 = t15 + (-0.0024968777f * t16 + 0.000998751f * t4 + 0.0014981265f * t519);
-    const memristor_3_real t526 = t14 + t525;
-    s->x[MEMRISTOR_3_X_X2] = t526;
-    const memristor_3_real t527 = t19 + (-0.003294561f * t20 + 0.0009983518f * t6 + 0.0014975277f * t522);
-    const memristor_3_real t528 = t18 + t527;
-    s->x[MEMRISTOR_3_X_X3] = t528;
-    s->x_carry[MEMRISTOR_3_X_X1] = t523 - (t524 - t10);
-    s->x_carry[MEMRISTOR_3_X_X2] = t525 - (t526 - t14);
-    s->x_carry[MEMRISTOR_3_X_X3] = t527 - (t528 - t18);
-    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(t524 + t526 + t528) < 1e+18f))) {
+    const memristor_3_real t563 = t11 + (-0.0024968777f * t12 + 0.000998751f * t2 + 0.0014981265f * t558);
+    const memristor_3_real t564 = t10 + t563;
+    s->x[MEMRISTOR_3_X_X1] = t564;
+    const memristor_3_real t565 = t15 + (-0.0024968777f * t16 + 0.000998751f * t4 + 0.0014981265f * t559);
+    const memristor_3_real t566 = t14 + t565;
+    s->x[MEMRISTOR_3_X_X2] = t566;
+    const memristor_3_real t567 = t19 + (-0.003294561f * t20 + 0.0009983518f * t6 + 0.0014975277f * t562);
+    const memristor_3_real t568 = t18 + t567;
+    s->x[MEMRISTOR_3_X_X3] = t568;
+    s->x_carry[MEMRISTOR_3_X_X1] = t563 - (t564 - t10);
+    s->x_carry[MEMRISTOR_3_X_X2] = t565 - (t566 - t14);
+    s->x_carry[MEMRISTOR_3_X_X3] = t567 - (t568 - t18);
+    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(t564 + t566 + t568) < 1e+18f))) {
         status = status | 32;
         s->x[MEMRISTOR_3_X_X1] = 0.4f;
         s->x[MEMRISTOR_3_X_X2] = 0.5f;

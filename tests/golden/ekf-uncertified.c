@@ -833,7 +833,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
         saved[t18] = (bicycle_real)((int32_t)(t19 & UINT32_C(0xffff)));
         saved[t18 + 1] = (bicycle_real)((int32_t)((t19 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
     }
-    digest_1 = UINT32_C(0xe702fb9b);
+    digest_1 = UINT32_C(0x4c1c017c);
     BICYCLE_ROLLED
     for (int32_t k20 = 0; k20 < 52; ++k20) {
         const bicycle_real t21 = saved[3 + k20];
@@ -852,7 +852,7 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0xe702fb9b);
+    digest_2 = UINT32_C(0x4c1c017c);
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
         const bicycle_real t2 = saved[3 + k1];

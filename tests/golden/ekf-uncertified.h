@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x6d51755a493ae05a)
+#define BICYCLE_FINGERPRINT UINT64_C(0xd67eccc8287db649)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0xf17937122d04a2f6)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x6dc00120c6d9b625)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5

@@ -164,9 +164,9 @@ static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
             result = 1.0f;
         }
     } else {
-        const robot_arm_real t2 = ((2.6083362e-07f * t1 + 0.0002446358f) * t1 + 0.023986543f) * t1 + 0.4629781f;
-        const robot_arm_real t3 = ((t1 * (1.1889076e-05f * t1 + 0.002992964f) + 0.12964529f) * t1 + 1.0f) / (t1 * t2 + 1.0f);
-        result = x * t3;
+        const robot_arm_real t2 = (t1 * (t1 * (t1 + 937.8998f) + 91961.086f) + 1.774994e+06f) * t1 + 3.8338615e+06f;
+        const robot_arm_real t3 = ((t1 * (45.581074f * t1 + 11474.609f) + 497042.1f) * t1 + 3.8338615e+06f) / t2;
+        result = t3 * x;
     }
     return result;
 }
