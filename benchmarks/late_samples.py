@@ -41,9 +41,11 @@ def main():
 
         how = "behind" if "runner" in estimator.state.dtype.names else "replay"
         compare(f"{title} ({how})", model, logs, ours, lambda log: exact_flight(log)[0])
-        if not keys:
-            title = "A glitch of 20 m for 3 s, over our flight without it"
-            compare(title, model, logs, lambda log: ours(with_glitches(log, [20])), ours)
+        for offset in () if keys else ((20, 0), (12, 16)):
+            title = f"A glitch of {offset} m for 3 s, over our flight without it"
+            compare(
+                title, model, logs, lambda log, o=offset: ours(with_glitches(log, [20], o)), ours
+            )
     for how in ("auto", "replay"):
         cost = board_cost(design(ins(late_samples=how)))
         print(f"\nlate_samples = {how}: {cost.cycles:,.0f} cycles, {cost.ram_bytes:,} bytes of RAM")

@@ -67,7 +67,8 @@ class Memories:
     def _lasting(self, holds: Expr, seconds: Expr) -> Expr:
         if seconds.is_constant and not 0 <= seconds.data <= LONGEST_COUNT * self._dt:
             raise InputError(f"the time of lasting must be from 0 to {LONGEST_COUNT:,} steps.")
-        step = ops.select(BEFORE > 0, SINCE, 1.0) if self._is_uneven else 1
+        # The first row that holds says nothing of a long sleep before it.
+        step = ops.select(BEFORE > 0, SINCE, ops.minimum(SINCE, 1.0)) if self._is_uneven else 1
         counted = ops.minimum(_or_else(0.0) + step, LONGEST_COUNT)
         count = self._symbol(ops.select(condition(holds), counted, 0.0), holds * LONGEST_COUNT)
         return count > ops.maximum(seconds / self._dt - 0.01, 0.5)

@@ -29,10 +29,10 @@ def ins(uneven=False, varying_delay=False, **estimator):
     return Model.from_dict(spec)
 
 
-def with_glitches(log, starts):
-    """The fixes are 20 m off for 3 s from each start."""
+def with_glitches(log, starts, offset=(12, 16)):
+    """The fixes are so far off, east and north, for 3 s from each start."""
     is_off = np.any([(start <= log.t) & (log.t < start + 3) for start in starts], axis=0)
-    return replace(log, y=log.y + is_off[:, None] * np.r_[12, 16, np.zeros(8)])
+    return replace(log, y=log.y + is_off[:, None] * np.r_[offset, np.zeros(8)])
 
 
 def flight_errors(model, x, log):
