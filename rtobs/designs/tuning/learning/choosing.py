@@ -15,7 +15,7 @@ SHORTEST_MEMORY, MEMORY_STEP = 16, 4
 WIDTHS = 3, 6, 12
 CLEARLY = 0.02
 """The share of the error that a larger network, or any term at all, must save."""
-_LEVELLED, _DRIFTING = np.log(1.5), np.log(3)
+_LEVELLED, _DRIFTING = np.log(10), np.log(3)
 _FIRST_STRENGTH, _STRENGTH_STEP = 3e-3, 3.0
 _ITERATIONS, _MOST_STARTS, _FEWEST_VOTERS = 25, 16, 6
 _WORK = 5e6  # Rows times calls times numbers, over the starts of one size. So designs repeat.
@@ -49,8 +49,10 @@ def best_fit(problem: Problem, widths_are_given: dict[str, bool]) -> tuple[Point
         point = point.settled(memory).settled(memory)
         point = point if has_tables else point.descended(_ITERATIONS)
         ladder.append(point)
+        if not point.score < ladder[0].score + _LEVELLED:
+            break
     # Where errors grow with the memory, the plant sums them up, and long runs would drown detail.
-    levels_off = len(ladder) > 1 and ladder[-1].score < ladder[-2].score + _LEVELLED
+    levels_off = ladder[-1].score < ladder[0].score + _LEVELLED
     point, memory = (ladder[-1], memories[-1]) if levels_off else (ladder[0], memories[0])
     if has_tables:
         point = _with_tables(_started(point, FreeTable, _scaled(point, FreeTable)), memory)

@@ -118,9 +118,10 @@ class Problem:
         slopes, start = self.predictor.state_slopes(values, path), self._initial_variances
         process, followed = self._unexplained
         noise = np.where(followed > 0, followed, self._noise(path))[self.rows.log]
-        growth = np.exp(0.5 / memory)
+        growth, widest = np.exp(0.5 / memory), start + self.rows.rough.var(axis=0)
+        start = start + 1e-6 * widest  # What is known exactly could never be forgotten.
         gains, widening = kalman_gains(
-            slopes, used, self.rows.is_first, start, process, noise, growth
+            slopes, used, self.rows.is_first, start, process, noise, growth, widest
         )
         path = self.predictor.run(values, self.rows.restart, gains)
         scored = used & self._is_scored & self._is_kept(used)

@@ -11,12 +11,19 @@ from rtobs.codegen.numba_cache import cached
 @cached
 @njit(error_model="numpy")  # type: ignore[untyped-decorator]
 def kalman_gains(
-    slopes: Any, used: Any, is_first: Any, initial: Any, process: Any, noise: Any, growth: Any
+    slopes: Any,
+    used: Any,
+    is_first: Any,
+    initial: Any,
+    process: Any,
+    noise: Any,
+    growth: Any,
+    widest: Any,
 ) -> Any:
     """Of a predictor that forgets, and each error's variance over that of its own noise.
 
-    `initial`, `process` and `noise` are variances. Each step multiplies a state's standard
-    deviation by `growth`, for as long as it is below the initial one.
+    `initial`, `process`, `noise` and `widest` are variances. Each step multiplies a state's standard
+    deviation by `growth`, for as long as it is below the widest.
     """
     rows, n, m = len(slopes), len(initial), used.shape[1]
     gains, widening = np.zeros((rows, n, m)), np.ones((rows, m))
@@ -55,7 +62,7 @@ def kalman_gains(
                 for j in range(m):
                     gains[k, a, j] += slopes[k, a, b] * own[b, j]
         for a in range(n):
-            lean[a] = growth if p[a, a] < initial[a] else 1.0
+            lean[a] = growth if p[a, a] < widest[a] else 1.0
         for a in range(n):
             for b in range(a + 1):
                 total = process[a] if a == b else 0.0
