@@ -80,15 +80,21 @@ class Tuner:
     def tune(self, model: Model) -> Fit:
         """`model` differs from the tuner's own at most in [estimator]."""
         if not self.learned:
-            return self._tune(model)
-        fit = self._tune(Model(self.learned.onto(model.spec), model.source))
+            return self._tune(model, model)
+        taught = Model(self.learned.onto(model.spec), model.source)
+        # An observer's design is costly, so it is compared only with that of the spec as given.
+        is_filter = supporting_kind(model).supports.covariance
+        fit = self._tune(taught, taught if is_filter else model)
+        if is_filter or fit.is_tuned:
+            fit = replace(fit, learned=self.learned, parameters=self.learned.parameters)
+        if not is_filter:
+            return fit
         given = self._attempt(model, [])
         before = None if isinstance(given, CheckFailed) else given
         scored = self.score(before) if before else None
-        fit = replace(fit, learned=self.learned, parameters=self.learned.parameters)
         return replace(fit, before=before, score_before=scored)
 
-    def _tune(self, model: Model) -> Fit:
+    def _tune(self, model: Model, fallback: Model) -> Fit:
         supports, notes = supporting_kind(model).supports, list(self.notes)
         fitted = self._filter(supports.covariance) if self.can_filter else None
         data, spec = self.data, model.spec
@@ -100,7 +106,7 @@ class Tuner:
                 pairs = zip(data.logs, fitted.smoothed, strict=True)
                 data = replace(data, logs=[replace(log, truth=x) for log, x in pairs])
                 notes.append("The logs have no truth, so a smoother's estimate stood in for it.")
-        before = self._attempt(model, [])
+        before = self._attempt(fallback, [])
         after = self._attempt(Model(spec, model.source), data.logs)
         if isinstance(before, CheckFailed):
             if isinstance(after, CheckFailed):
@@ -110,7 +116,7 @@ class Tuner:
         own = self.score(before)
         if isinstance(after, CheckFailed):
             notes.append(f"The spec's own values are kept, since the tuned ones fail: {after}")
-        elif spec != model.spec or after.to_json() != before.to_json():
+        elif spec != fallback.spec or after.to_json() != before.to_json():
             tried = self.score(after)
             # Without truth a filter was validated by its likelihood, which also sees its spread.
             if tried.loss > own.loss and (own.rmse or not supports.covariance):

@@ -93,6 +93,12 @@ def learn(data: Dataset, can_filter: bool) -> Learned | None:
             " Learn it in such a spec first, or give its values."
         )
     spec, dynamics = model.spec, model.dynamics
+    paces = (log.timed(model)[:, -1] / model.dt for log in data.logs if spec.varying_dt)
+    if any(abs(pace - 1).max() > 0.01 for pace in paces):
+        raise InputError(
+            f"varying_dt: {terms[0].name} can be learned only from rows that are dt apart."
+            " Remove the key to learn it, or resample the logs."
+        )
     given = spec.substeps if spec.integrator in (None, "rk4") else None
     substeps = given or ceil(min(dynamics.needed_substeps(dynamics.samples), MOST_SUBSTEPS))
     outputs, free = (
