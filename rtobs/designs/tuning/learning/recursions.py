@@ -22,8 +22,8 @@ def kalman_gains(
 ) -> Any:
     """Of a predictor that forgets, and each error's variance over that of its own noise.
 
-    `initial`, `process`, `noise` and `widest` are variances. Each step multiplies a state's standard
-    deviation by `growth`, for as long as it is below the widest.
+    `initial`, `process`, `noise` and `widest` are variances. Each step multiplies a state's
+    standard deviation by `growth`, for as long as it is below the widest.
     """
     rows, n, m = len(slopes), len(initial), used.shape[1]
     gains, widening = np.zeros((rows, n, m)), np.ones((rows, m))
