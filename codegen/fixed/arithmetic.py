@@ -20,6 +20,7 @@ _HALF = 15
 _FEWEST_BITS, _MOST_BITS = 12, 28  # Of a coefficient.
 _GRAINS_PER_COEFFICIENT = 16  # Its rounding only costs that much at the far end of a range.
 _PRODUCT_BITS = 5
+_LONG_MEMORY = 256  # Steps, in which the bias of a last place must stay below the grain.
 _ROOM = 1.002  # For rounded coefficients and shifts, when a unit is chosen.
 _NEARLY = 2.0**-45
 
@@ -130,11 +131,11 @@ class Sum:
                 units.append(unit)
         return min((_added(self, unit) for unit in units), key=lambda pair: pair[1])[0]
 
-    def in_unit(self, unit: float) -> Fixed:
-        """It must fit; see `fits`."""
+    def in_unit(self, unit: float, is_kept: bool = False) -> Fixed:
+        """It must fit; see `fits`. What `is_kept` from step to step must gather no bias."""
         if self._is_in(unit):
             return replace(self.fixed, unit=unit)
-        return _added(self, unit)[0]
+        return _added(self, unit, rounds=is_kept and unit * _LONG_MEMORY > self.grain)[0]
 
     def fits(self, unit: float) -> bool:
         return unit >= self.finest or self._is_in(unit) or not self.size
@@ -229,7 +230,7 @@ class _Scaled(NamedTuple):
     cost: int
 
 
-def _added(total: Sum, unit: float, wraps: bool = False) -> tuple[Fixed, int]:
+def _added(total: Sum, unit: float, wraps: bool = False, rounds: bool = False) -> tuple[Fixed, int]:
     start = round(total.offset / unit)
     error, cost = abs(total.offset / unit - start), 2 * bool(start)
     parts: list[tuple[Whole, int, bool]] = []
@@ -240,6 +241,7 @@ def _added(total: Sum, unit: float, wraps: bool = False) -> tuple[Fixed, int]:
         error += scaled.error + sum(shift > 0 for _, shift in scaled.parts)
         error += _NEARLY * ratio * value.whole.size
         cost += scaled.cost + sum(shift != 0 for _, shift in scaled.parts)
+    parts = _rounded_together(parts) if rounds else parts
     parts.sort(key=lambda part: part[2])
     carried = sum(abs(weight) * value.error for value, weight in total.terms.items())
     result = _wrapping_sum(parts, start) if wraps else _plain_sum(parts, start)
@@ -264,6 +266,16 @@ def _with_increments(total: Sum) -> Iterable[tuple[Fixed, float]]:
             yield from ((value, 1.0), (value, weight - 1))
         else:
             yield value, weight
+
+
+def _rounded_together(parts: list[tuple[Whole, int, bool]]) -> list[tuple[Whole, int, bool]]:
+    """Those that lose bits become one, rounded to the nearest. Its error is no more than theirs."""
+    fine = sorted((part for part in parts if part[1] > 0), key=lambda part: part[2])
+    for kept in range(min([5, *(shift for _, shift, _ in fine)]) if fine else 0, 0, -1):
+        if sum((part >> shift - kept).size for part, shift, _ in fine) + 2**kept <= LARGEST:
+            total = _plain_sum([(part, n - kept, sign) for part, n, sign in fine], 2 ** (kept - 1))
+            return [*(part for part in parts if part[1] <= 0), (total, kept, False)]
+    return parts
 
 
 def _plain_sum(parts: list[tuple[Whole, int, bool]], start: int) -> Whole:

@@ -63,7 +63,7 @@ class Effects:
             return scale.unit / 2
         fits = value.fits(scale.unit)
         shift = 0 if fits else round(math.log2(power_above(value.finest / scale.unit)))
-        total = value.in_unit(scale.unit * 2**shift)
+        total = value.in_unit(scale.unit * 2**shift, is_kept=place.memory.in_state)
         low, high = -(-scale.low >> shift), scale.high >> shift
         entry = _Unchecked(place, choose(missing, low, total.whole), low, high, shift)
         # This may wrap, but is then replaced before anything reads it.
@@ -111,12 +111,12 @@ class Effects:
         entries, self._unchecked = self._unchecked, []
         excesses = [entry.excess for entry in entries if entry.excess is not None]
         with ExitStack() as rare:
-            if len(excesses) == len(entries) > 1:
+            if are_grouped := len(excesses) == len(entries) > 1:
                 rare.enter_context(self.program.when(~ops.equal(reduce(or_, excesses), 0)))
                 self.program.flag(self.saturation_flag)
                 entries = [self._reloaded(entry) for entry in entries]
             for entry in entries:
                 with self.program.when(entry.outside):
-                    self.program.flag(self.saturation_flag)
+                    self.program.flag(0 if are_grouped else self.saturation_flag)
                     is_low = entry.value.below(0 if entry.low <= 0 <= entry.high else entry.low)
                     entry.place.set((choose(is_low, entry.low, entry.high) >> -entry.shift).code)

@@ -26,12 +26,12 @@ def decoded(program: Program, key: str, values: Buffer) -> Buffer:
 
 
 class InRealUnits:
-    """It stands in for the program's `Compiled`."""
+    """It stands in for the program's `Compiled`. An argument that saturates sets `flag`."""
 
     real = np.dtype(np.float64)
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.integers = program, Compiled(program)
+    def __init__(self, program: Program, flag: int) -> None:
+        self.program, self.flag, self.integers = program, flag, Compiled(program)
         self.new_state = self.integers.new_state
 
     def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
@@ -43,9 +43,11 @@ class InRealUnits:
                 sides[memory.role].append((Converter(self.program.scales[memory.name]), *pair))
 
         def converting() -> int:
+            status = 0
             for converter, reals, integers in sides["input"]:
-                integers[:] = converter.integers(reals)
-            status = call()
+                integers[:], is_saturated = converter.row(reals.tolist())
+                status |= self.flag * is_saturated
+            status |= call()
             for converter, reals, integers in sides["output"]:
                 reals[:] = converter.reals(integers)
             return status
@@ -62,5 +64,8 @@ class InRealUnits:
         keys = [memory.name for memory in self.program.functions[name].arguments]
         given = [encoded(self.program, *pair) for pair in zip(keys, inputs, strict=False)]
         status, outputs = self.integers.run(name, state, rows, *given)
+        for key, integers in zip(keys, given, strict=False):
+            if key in self.program.scales:
+                status[Converter(self.program.scales[key]).saturated(integers)] |= self.flag
         pairs = zip(keys[len(inputs) :], outputs, strict=True)
         return status, [decoded(self.program, *pair) for pair in pairs]

@@ -80,10 +80,12 @@ class Converter:
     """Between real units and integers, for arrays with a signal in each column."""
 
     def __init__(self, scales: Sequence[Scale]) -> None:
+        self.scales = scales
         self.units = np.array([scale.unit for scale in scales])
         self.offsets = np.array([scale.offset for scale in scales])
         self.wraps = np.array([scale.wraps for scale in scales], bool)
         self.may_be_missing = np.array([scale.may_be_missing for scale in scales], bool)
+        self._any_may_be_missing = bool(self.may_be_missing.any())
 
     def integers(self, values: ArrayLike) -> NDArray[np.int32]:
         """Rounded to the nearest, and saturated. What is not a usable number is missing."""
@@ -94,6 +96,27 @@ class Converter:
             whole = np.where(self.wraps, (whole - MISSING) % TURN + MISSING, whole)
         return np.where(usable, whole.clip(-LARGEST, LARGEST), MISSING).astype(np.int32)
 
+    def saturated(self, integers: NDArray[Any]) -> NDArray[np.bool_]:
+        """For each row."""
+        return np.asarray(((abs(integers) == LARGEST) & ~self.wraps).any(axis=-1))
+
+    def row(self, values: list[float]) -> tuple[list[int], bool]:
+        """`integers` and `saturated` for one row, where NumPy's overhead would be all the cost."""
+        result, is_saturated = [], False
+        for value, scale in zip(values, self.scales, strict=True):
+            if not abs(value) < ABSURD:
+                result.append(MISSING)
+                continue
+            whole = round((value - scale.offset) / scale.unit)
+            if scale.wraps:
+                whole = max((whole - MISSING) % TURN + MISSING, -LARGEST)
+            elif abs(whole) >= LARGEST:
+                whole, is_saturated = LARGEST if whole > 0 else -LARGEST, True
+            result.append(whole)
+        return result, is_saturated
+
     def reals(self, integers: NDArray[Any]) -> Floats:
-        missing = self.may_be_missing & (integers == MISSING)
-        return np.where(missing, np.nan, self.offsets + self.units * integers)
+        values: Floats = self.offsets + self.units * integers
+        if self._any_may_be_missing:
+            values[self.may_be_missing & (integers == MISSING)] = np.nan
+        return values

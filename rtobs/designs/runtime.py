@@ -19,6 +19,7 @@ from rtobs.designs.design import Design
 from rtobs.estimators.estimator import kinds_with
 from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import record_step
+from rtobs.frame.status import Status
 from rtobs.logs.log import Log
 from rtobs.model.entries import by_entry
 from rtobs.model.model import Model
@@ -83,6 +84,11 @@ class Runtime:
             raise InputError(
                 f"initial: give a finite number for each of {', '.join(model.states)}."
             )
+        for name, value, scale in zip(
+            model.states, x0, self.program.scales.get("s->x", ()), strict=False
+        ):
+            if scale.saturates(value):
+                raise InputError(f"initial: {value:g} is beyond what fixed32 holds of {name}.")
         for stored, _ in model.state_space.rotations:
             if not (0.9 < np.linalg.norm(x0[stored]) < 1.1 or np.isnan(x0[stored]).all()):
                 raise InputError("initial: a rotation's [w, x, y, z] must have a length of 1.")
@@ -221,7 +227,9 @@ class Runtime:
         """The program, and what runs it: a `Compiled`, or another backend's stand-in for one."""
         program = design.program()
         add_detailed_steps(program, self.model)
-        return program, (InRealUnits if program.precision.is_fixed else Compiled)(program)
+        if program.precision.is_fixed:
+            return program, InRealUnits(program, int(Status.OUT_OF_RANGE))
+        return program, Compiled(program)
 
 
 def _watches(program: Program) -> bool:

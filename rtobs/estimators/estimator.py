@@ -173,9 +173,13 @@ def supporting_kind(model: Model) -> type[Estimator]:
             "controller.kind: a controller is designed for one plant, so no parameter can be"
             " settable. Remove one or the other."
         )
-    if model.precision.is_fixed and (model.delayed or model.state_space.rotations):
-        what = "delayed states" if model.delayed else "rotations"
-        raise InputError(f'estimator.precision: fixed32 takes no {what}. Use "float32".')
+    for what, is_asked in (
+        ("delayed states", model.delayed),
+        ("rotations", model.state_space.rotations),
+        ("network controller", controller and controller.kind == "network"),
+    ):
+        if is_asked and model.precision.is_fixed:
+            raise InputError(f'estimator.precision: fixed32 takes no {what}. Use "float32".')
     return kind
 
 

@@ -129,11 +129,16 @@ def test_it_is_as_accurate_as_float64_and_goes_on_after_a_restore(emf):
 
 def test_signals_saturate_with_a_flag_and_nan_is_missing(emf):
     runtime = Runtime(emf)
+    runtime.step([0, 0], [0, 0])
+    runtime.correct([0, 0], [-1e9, 0])  # Just after the start, no innovation counts as large.
+    assert runtime.status == Status.OUT_OF_RANGE
     for _ in range(50):
         x = runtime.step([1e9, 0], [1e9, 0])
     assert runtime.status & Status.OUT_OF_RANGE and 30 < x[0] < 40
     runtime.step([np.nan, 0], [np.nan, 0])
     assert runtime.status & Status.BAD_INPUT and runtime.innovation[0] == 0
+    with pytest.raises(InputError, match=r"initial.*current\[0\]"):
+        runtime.reset([1e6, 0, 0, 0])
     header = print_c(emf.program()).header
     assert "_MISSING INT32_MIN" in header and f"_U_VOLTS_0_SCALE {2.0**-26} " in header
 

@@ -5,6 +5,8 @@ entry has an `extent` that holds both. Nothing then saturates while the certific
 the errors that the pass finds as it chooses the scales bound those of the generated code.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from rtobs.base.floats import Floats
@@ -25,6 +27,7 @@ from rtobs.networks.network import Network
 from rtobs.proofs.rounding import SLACK
 
 _GRAINS_IN_NOISE = 16
+_LONG_MEMORY = 30  # Steps. A slower observer would gather the bias of bits that are cut off.
 _LIMIT = 2**29  # The rest is room for a correction.
 
 
@@ -69,6 +72,8 @@ def quantised(
     for i in np.flatnonzero(plant.assumed.space.wraps).tolist():
         period, centre = float(plant.assumed.space.periods[i]), model.state_space.centres[i]
         scales[i] = Scale.turning(period, grains[i], centre)
+    is_slow = 1 - alarm.decay < 1 / _LONG_MEMORY
+    scales = [replace(scale, rounds=is_slow) for scale in scales]
     grain = alarm.floor * (1 - alarm.decay) / 64
     limit = Scale.between(alarm.floor / 2, 1.01 * alarm_ceiling(certificate), grain, bits=29)
     return in_fixed_point(program, model, scales[:n], filter=scales[n:], limit=[limit])
