@@ -18,7 +18,8 @@ def test_a_random_spec_agrees_with_a_textbook_filter_in_any_units(seed):
     plant = RandomPlant(seed)
     log, units = plant.log(100), plant.units(decades=9)
     x, std = plant.filtered(log)
-    design = build(plant.model(units, kind="ekf", jacobian="exact"))
+    model = plant.model(units, kind="ekf", jacobian="exact")
+    design = build(rtobs.Model(model.spec.changed(integrator="rk4")))  # As the textbook steps.
     got = rtobs.estimate(design, rescaled(log, units), details=True)
     assert abs((got.x / units[0] - x) / std).max() < 1e-3
     np.testing.assert_allclose(got.std / units[0], std, rtol=1e-3)
