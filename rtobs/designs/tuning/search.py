@@ -42,9 +42,11 @@ class Objective:
 
     @property
     def is_costly(self) -> bool:
-        """With many variables on many rows, the last half per cent is not worth the wait."""
+        """With many variables or whole long logs, the last half per cent is not worth the wait."""
         share = len(self.batch.u) / affordable_rows(self.replay.model)
-        return self.by_truth and len(self.replay.variables) >= _COSTLY_VARIABLES and share > 0.25
+        is_large = self.replay.model.estimate_remembers
+        is_large |= len(self.replay.variables) >= _COSTLY_VARIABLES
+        return self.by_truth and is_large and share > 0.25
 
     def loss(self, position: Floats) -> float:
         """Without the prior."""
