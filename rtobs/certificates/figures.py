@@ -23,6 +23,14 @@ class Transient(Decay):
 
 
 @dataclass(frozen=True)
+class Regional(Transient):
+    """The size never exceeds `transient` either. After `wait` s the error is within `errors`."""
+
+    wait: float
+    errors: Floats
+
+
+@dataclass(frozen=True)
 class OtherSteps:
     """Whether the continuous-time LMI holds, and the longest step that has a proof."""
 

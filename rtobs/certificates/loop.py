@@ -60,10 +60,12 @@ class Signals:
         self.arguments: list[Any] = []
         self.sectors: list[Floats] = []
 
-    def shares(self, arguments: Any) -> Any:
-        """Channels that each lie between 0 and their argument."""
+    def shares(self, arguments: Any, least: Floats | float = 0.0) -> Any:
+        """Channels that each lie between their argument and the `least` share of it."""
         self.arguments.append(arguments)
-        return self._channels(np.tile([0.0, 1.0], (arguments.shape[0], 1)))
+        return self._channels(
+            np.column_stack(np.broadcast_arrays(least, np.ones(arguments.shape[0])))
+        )
 
     def inputs(self, count: int) -> Any:
         self.next_input += count
@@ -73,9 +75,11 @@ class Signals:
         """A vector within these bounds, which takes an input for each that is not 0."""
         return np.diag(bounds)[:, bounds != 0] @ self.inputs(int(np.count_nonzero(bounds)))
 
-    def network(self, network: Network, inputs: Any, reach: Floats | None) -> tuple[Any, Any]:
-        """Its result, less that at rest, and the feed. For `reach`, see `sectors`."""
-        feed = stack(inputs, self._channels(sectors(network, reach)))
+    def network(
+        self, network: Network, inputs: Any, reach: Floats | None, both_ends: bool = False
+    ) -> tuple[Any, Any]:
+        """Its result, less that at rest, and the feed. For the options, see `sectors`."""
+        feed = stack(inputs, self._channels(sectors(network, reach, both_ends)))
         result, arguments = np.split(wiring(network), [len(network.output)])
         self.arguments.append(arguments @ feed)
         return result @ feed, feed
@@ -130,13 +134,16 @@ class Contraction(Record):
 
     def holds(self, loop: LinearLoop, network: Network) -> bool:
         """Exactly."""
-        matrix, n = self.matrix, len(loop.disturbance)
+        return self.holds_for(loop.closed(network, Exact).step)
+
+    def holds_for(self, step: Step) -> bool:
+        matrix, n = self.matrix, step.states
         return (
             matrix.shape == (n, n)
             and 0 < self.proof.growth < 1
             and np.array_equal(matrix, matrix.T)
             and is_positive_definite(Exact(matrix))
-            and self.proof.holds(loop.closed(network, Exact).step, matrix, matrix)
+            and self.proof.holds(step, matrix, matrix)
         )
 
 

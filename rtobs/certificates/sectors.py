@@ -3,12 +3,14 @@
 import numpy as np
 
 from rtobs.base.floats import Floats
+from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import symbol
 from rtobs.networks.activations import ACTIVATIONS
 from rtobs.networks.network import Network
 from rtobs.proofs.intervals import Interval, enclose, outward
 
 _NARROWEST = 0.99  # A sector needs some width, since its multiplier is found relative to it.
+_GRID = 4096
 _REST, _REACH = symbol("rest"), symbol("reach")
 
 
@@ -22,18 +24,19 @@ def offset(network: Network) -> Floats:
     return np.asarray(_at_rest(network)[-1].magnitude)
 
 
-def sectors(network: Network, reach: Floats | None = None) -> Floats:
+def sectors(network: Network, reach: Floats | None = None, both_ends: bool = False) -> Floats:
     """A row (low, high) per neuron, between which lie the slopes of its chords from rest.
 
     With `reach`, only while each neuron's argument is within that of its value at rest. The
-    slope has a single peak, so the least steep chord then ends at one of the two limits.
+    slope has a single peak, so the least steep chord then ends at one of the two limits. With
+    `both_ends`, the steepest is local too, which matters where biases move a neuron off its peak.
     """
     activations = [ACTIVATIONS[layer.activation] for layer in network.layers]
     ends = np.repeat(np.reshape([a.sector for a in activations], (-1, 2)), network.widths, axis=0)
     ends = ends.astype(float)
     if reach is None or not network.layers:
         return ends
-    lows, limits = [], np.split(reach, np.cumsum(network.widths)[:-1])
+    lows, highs, limits = [], [], np.split(reach, np.cumsum(network.widths)[:-1])
     for activation, rest, limit in zip(activations, _at_rest(network), limits, strict=False):
         curve = activation.build
         chords = curve(_REST + _REACH) - curve(_REST), curve(_REST) - curve(_REST - _REACH)
@@ -42,12 +45,24 @@ def sectors(network: Network, reach: Floats | None = None) -> Floats:
                 [rise / _REACH for rise in chords], {_REST: rest, _REACH: Interval(limit, limit)}
             )
         lows.append(np.minimum(up.low, down.low))
+        if both_ends:
+            span = Interval(*outward(rest.low - limit, rest.high + limit))
+            with np.errstate(all="ignore"):
+                (slope,) = enclose([*jacobian([curve(_REST)], [_REST]).flat], {_REST: span})
+            highs.append(slope.high + 0 * limit)
     # Rounded down to a coarse grid, so that every machine checks the same inequality.
-    coarse = np.floor(np.concatenate(lows) * 4096) / 4096
+    coarse = np.floor(np.concatenate(lows) * _GRID) / _GRID
+    if both_ends:
+        ends[:, 1] = np.fmin(ends[:, 1], np.floor(np.concatenate(highs) * _GRID + 1.5) / _GRID)
     ends[:, 0] = np.minimum(
         np.fmax(coarse, ends[:, 0]), np.maximum(_NARROWEST * ends[:, 1], ends[:, 0])
     )
     return ends
+
+
+def clipping(limits: Floats, reach: Floats) -> Floats:
+    """The least share of a value within `reach` that is left after clipping it to its limit."""
+    return np.asarray(np.minimum(np.nextafter(limits / reach, 0), _NARROWEST))
 
 
 def _at_rest(network: Network) -> list[Interval]:

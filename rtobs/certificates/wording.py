@@ -8,7 +8,7 @@ import numpy as np
 
 from rtobs.base.floats import Floats
 from rtobs.certificates.claim import RISK, Claim, at_least, at_most
-from rtobs.certificates.figures import Figures, ObserverFigures, SupervisorFigures
+from rtobs.certificates.figures import Figures, ObserverFigures, Regional, SupervisorFigures
 from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
@@ -42,6 +42,9 @@ def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
         conclusions = [*_supervisor_concludes(figures, model)]
         values["missed_bounds"] = figures.with_misses.settled if figures.with_misses else None
     ranged = any(side.is_finite for side in figures.assumed.box.values())
+    is_held_nearby = isinstance(figures, ObserverFigures) and isinstance(
+        figures.controlled, Regional
+    )
     by_state: dict[str, Any] = {
         key: dict(zip(model.states, row.tolist(), strict=False))
         for key, row in values.items()
@@ -49,7 +52,7 @@ def claim(figures: ObserverFigures | SupervisorFigures) -> Claim:
     }
     return Claim(
         headline=headline,
-        regional=ranged or figures.start is not None,
+        regional=ranged or figures.start is not None or is_held_nearby,
         assumptions=assumptions,
         conclusions=conclusions,
         decay_rate=figures.error.rate,
@@ -197,6 +200,11 @@ def _observer_headline(figures: ObserverFigures, model: Model) -> str:
     ]
     if loop := figures.controlled:
         parts.append(f"the controlled state decays at {at_least(loop.rate)}/s or faster")
+        if isinstance(loop, Regional):
+            parts[-1] += (
+                f" from within {_listed(model, loop.start, at_least)}, once the observer has run"
+                f" for {at_most(loop.wait)} s"
+            )
     return "; ".join(parts)
 
 
@@ -246,7 +254,8 @@ def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
         )
     if figures.controlled:
         yield "For the controller: each step's input is its command for that step's estimate."
-        if any(assumed.box[node].is_finite for node in model.u):
+        is_clipped = any(assumed.box[node].is_finite for node in model.u)
+        if is_clipped and not isinstance(figures.controlled, Regional):
             yield "No command needs clipping to its range; OUT_OF_RANGE is set if one does."
     if learning := figures.learning:
         sizes = unknown_terms(model, learning.unknown)
@@ -307,7 +316,17 @@ def _observer_concludes(figures: ObserverFigures, model: Model) -> Iterator[str]
                 f"The largest certified dt is {at_least(other.longest, 's')}: at that step, with"
                 " the correction scaled in proportion, the initial error still dies out."
             )
-    if loop := figures.controlled:
+    if isinstance(loop := figures.controlled, Regional):
+        yield (
+            f"The controller may take over once the observer has run for {at_most(loop.wait)} s,"
+            " with every sample on schedule and an initial error as above, or as soon as the error"
+            f" stays within: {_listed(model, loop.errors, at_least)}. From a state within"
+            f" {_listed(model, loop.start, at_least)} at that time, the state never exceeds:"
+            f" {_listed(model, loop.transient)}. It ends within: {_listed(model, loop.settled)}."
+            f" The rest is at most exp(-{at_least(loop.rate)} t) times that peak. Clipping is"
+            " covered, but the controller's own rounding is not."
+        )
+    elif loop:
         yield (
             "Under the controller, with every sample on schedule, the state ends within:"
             f" {_listed(model, loop.settled)}. The rest dies out at least as fast as"

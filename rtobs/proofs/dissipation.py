@@ -52,6 +52,16 @@ class Step:
         change[self.channels] = np.linalg.solve(loop, driven)
         return np.asarray(np.vstack([self.following, self.arguments]) @ change)
 
+    def about_middle(self) -> "Step":
+        """An exact step, with each channel less the middle of its sector times its argument.
+
+        Bounds on the channels then keep the signs of their linear parts. The new ends are rounded.
+        """
+        middle, axes = (self.high + self.low) / 2, np.eye(self.following.shape[1])
+        change = (axes - (axes[:, self.channels] * middle) @ self.arguments).inverse()
+        ends = self.low - middle, self.high - middle
+        return Step(self.following @ change, self.arguments @ change, *ends)
+
 
 class StepProof(Record):
     growth: NonNegative
@@ -80,11 +90,15 @@ class StepProof(Record):
         return is_positive_definite(allowed - spent)
 
 
-def largest_values(step: Step, rows: Exact, of_state: Callable[[Exact], Floats]) -> Floats:
+def largest_values(
+    step: Step, rows: Exact, of_state: Callable[[Exact], Floats], input_size: float = 1.0
+) -> Floats:
     """Bounds on |rows @ z| in an exact step, given `of_state`, which bounds rows over e alone."""
     state_part = np.eye(step.following.shape[1])[:, : step.states]
     gains = np.maximum(abs(step.low), abs(step.high))
-    sizes = np.r_[np.zeros(step.channels.stop), np.ones(step.inputs.stop - step.inputs.start)]
+    sizes = np.r_[
+        np.zeros(step.channels.stop), np.full(step.inputs.stop - step.inputs.start, input_size)
+    ]
     arguments, direct = abs(step.arguments.floats()), of_state(step.arguments @ state_part)
     for j, gain in enumerate(gains):
         sizes[step.states + j] = gain * (direct[j] + arguments[j] @ sizes)

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from rtobs.certificates.loop import find_contraction
+from rtobs.estimators.observer.conclusions import figures_of
 from rtobs.estimators.observer.controller.certificate import NetworkController, control_loop
 from support.terms import DT, gain, guarantee_of, observer, scalar
 
@@ -13,7 +14,9 @@ def loop_bounds(law, correction=1.0, **keys):
     model = scalar("x + u", inputs={"u": {}}, **keys)
     guarantee = guarantee_of(observer(model, gain(correction)))
     contraction = find_contraction(control_loop(guarantee), law)
-    return NetworkController(network=law, contraction=contraction).verify(guarantee)
+    return NetworkController(network=law, contraction=contraction).verify(
+        guarantee, figures_of(guarantee).error
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import rtobs
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.controllers.simulating import controlled_run
 from rtobs.designs.designer import build
+from rtobs.estimators.observer.conclusions import figures_of
 from rtobs.frame.status import Status
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build
@@ -42,7 +43,9 @@ def rejecting():
 
 def assert_state_stays_within_bounds(design, rng):
     model, observer = design.model, design.estimator
-    bounds = observer.controller.verify(observer.guarantee(model))
+    bounds = observer.controller.verify(
+        guarantee := observer.guarantee(model), figures_of(guarantee).error
+    )
     flow, n = model.dynamics.flow, len(model.states)
     rates = np.hstack([flow.of_state, flow.of_terms[:, np.argsort([*map(str, flow.terms)])]])
     step, sense = (
@@ -110,8 +113,8 @@ def test_an_edited_or_missing_controller_fails_the_check(balanced, tmp_path):
             design.changed(estimator=design.estimator.changed(controller=controller)).verify()
 
 
-def test_a_network_that_saturates_cannot_hold_an_unstable_plant():
-    network = network_from_arrays([[[1.0, 0.5]], [[-10.0]]])
+def test_a_network_that_is_too_weak_for_an_unstable_plant_is_refused():
+    network = network_from_arrays([[[1.0, 0.5]], [[-1.0]]])
     with pytest.raises(CheckFailed, match="shortcut"):
         build(unstable(estimator=LUENBERGER, controller={"kind": "network", "network": network}))
 

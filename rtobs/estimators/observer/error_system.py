@@ -58,9 +58,9 @@ def error_system(
     channels = sloped + m * (present is None) + sum(network.widths)
     z = Signals(matrix, size, channels, sized + n + m + int(np.count_nonzero(bounds.output)))
     plant_part = np.eye(n, size)
-    moved = _through(z, plant.change, plant_part @ z.state) + np.diag(bounds.process) @ z.inputs(n)
+    moved = through(z, plant.change, plant_part @ z.state) + np.diag(bounds.process) @ z.inputs(n)
     predicted = z.state + plant_part.T @ moved if predict else z.state
-    sensed = _through(z, plant.sensing, plant_part @ predicted)
+    sensed = through(z, plant.sensing, plant_part @ predicted)
     innovations = sensed + np.diag(bounds.sensor) @ z.inputs(m)
     # A sample that may or may not arrive is its innovation times 0 or 1: one more sector.
     used = z.shares(innovations) if present is None else np.diag(present * 1.0) @ innovations
@@ -69,7 +69,7 @@ def error_system(
     return ErrorSystem(step, feed, predicted, innovations)
 
 
-def _through(z: Signals, part: Part, error: Any) -> Any:
+def through(z: Signals, part: Part, error: Any) -> Any:
     """The part at the truth, less the part at the estimate."""
     total = part.stored.of_state @ error
     for column, term in part.channels.items():

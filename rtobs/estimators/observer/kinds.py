@@ -63,7 +63,7 @@ class Observer(Estimator):
             other = self.paper.verify(model, guarantee.network, figures.disturbance)
             figures = replace(figures, other_steps=other)
         if self.controller:
-            figures = replace(figures, controlled=self.controller.verify(guarantee))
+            figures = replace(figures, controlled=self.controller.verify(guarantee, figures.error))
         elif kind_of(model) == "network":
             raise CheckFailed("the spec asks for a network controller, but the design has none.")
         return claim(figures)

@@ -21,10 +21,15 @@ from rtobs.base.floats import Floats
 from rtobs.base.records import Record
 from rtobs.certificates.figures import Transient
 from rtobs.certificates.loop import Contraction, LinearLoop
+from rtobs.estimators.observer.controller.region import (
+    Region,
+    input_columns,
+    settled_level,
+    verify_region,
+)
 from rtobs.estimators.observer.guarantee import Guarantee, require
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
-from rtobs.model.structure import require_linear
 from rtobs.networks.network import Network
 from rtobs.proofs.exact import Exact, root_up, round_up
 from rtobs.proofs.rounding import SLACK
@@ -33,14 +38,19 @@ from rtobs.proofs.rounding import SLACK
 class NetworkController(Record):
     network: Network
     contraction: Contraction
+    region: Region | None = None
+    """Without one, the sectors are global."""
 
-    def verify(self, observer: Guarantee) -> Transient:
-        """For an observer whose own certificate has been checked."""
+    def verify(self, observer: Guarantee, error: Transient) -> Transient:
+        """For an observer whose own certificate has been checked, and concludes `error`."""
         model, matrix, proof = observer.plant.model, self.contraction.matrix, self.contraction.proof
         require_fitting(model, self.network)
         network = self.network.rounded(model.precision)
         finite = all(np.isfinite(weights).all() for weights in network.matrices)
-        holds = finite and self.contraction.holds(control_loop(observer), network)
+        require(finite, "a weight of the controller overflows the design's precision")
+        if self.region:
+            return verify_region(observer, error, network, self.contraction, self.region)
+        holds = self.contraction.holds(control_loop(observer), network)
         require(holds, "the controller need not bring the state to rest")
         faster, slower = sorted(map(Fraction, (proof.growth, observer.growth)))
         growth = max(slower, (1 + faster) / 2)
@@ -52,7 +62,7 @@ class NetworkController(Record):
         def largest(level: float) -> Floats:
             return np.array([root_up(SLACK * level * inverse[i, i]) for i in range(len(matrix))])
 
-        settled = round_up(proof.supply / (1 - Fraction(proof.growth)))
+        settled = settled_level(self.contraction)
         rate = -math.log(round_up(growth)) / 2 / model.dt / SLACK
         return Transient(rate, largest(settled), start, largest(transient))
 
@@ -65,21 +75,18 @@ def require_fitting(model: Model, network: Network) -> None:
         )
 
 
+def is_linear(model: Model) -> bool:
+    return bool(input_columns(model).any(axis=1).all()) and model.sensing.is_linear
+
+
 def step_matrices(model: Model) -> tuple[Floats, Floats]:
     """F and G, as the observer stores them."""
-    require_linear(model, "controller.kind")
-    held = model.dynamics.held[0]
-    which = np.array([[term is u for u in model.u] for term in held.terms], float)
-    which = which.reshape(len(held.terms), len(model.u))
-    if (
-        not (which.any() and which.any(axis=1).all())
-        or any(model.state_space.periods)
-        or model.sensed_inputs
-    ):
+    if not is_linear(model):
         raise InputError(
-            'controller.kind: "network" needs x\' = A x + B u and y = C x: no constant terms, no'
-            " angle states, and no input in a sensor equation. Write it about its operating point."
+            "controller.kind: training a network needs x' = A x + B u and y = C x, with no constant"
+            " terms. Write the model about its operating point, or give your own `network`."
         )
+    held, which = model.dynamics.held[0], input_columns(model)
     return model.precision.round(held.of_state), model.precision.round(held.of_terms) @ which
 
 

@@ -20,9 +20,12 @@ from rtobs.codegen.program import Program
 from rtobs.estimators.observer.controller.certificate import (
     NetworkController,
     control_loop,
+    is_linear,
     require_fitting,
     step_matrices,
 )
+from rtobs.estimators.observer.controller.region import input_columns
+from rtobs.estimators.observer.controller.region_search import find_region
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.training import Runner
 from rtobs.logs.log import Log
@@ -41,17 +44,26 @@ _ROWS_TIMES_WEIGHTS, _EVALUATIONS = 4_800_000, 100
 _DECAY_SHARE = 0.5
 
 
+def require_controllable(model: Model) -> None:
+    """What can be refused before any long work."""
+    settings = model.spec.controller
+    if settings and settings.network is not None:
+        input_columns(model)
+    else:
+        regulator(model)
+
+
 def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]]:
     """The controller, and notes on it."""
-    model, loop = observer.plant.model, control_loop(observer)
+    model = observer.plant.model
     settings = model.spec.controller
     assert settings
     if settings.network is not None:
         with located("controller.network"):
             network = network_named(settings.network, model.source, settings.activation)
         require_fitting(model, network)
-        return _first_certified(observer, [network]), []
-    gain, scale = regulator(model), model.state_space.scale
+        return certify_given(observer, network.rounded(model.precision)), []
+    loop, gain, scale = control_loop(observer), regulator(model), model.state_space.scale
     shape = settings.hidden or _HIDDEN, settings.activation or _ACTIVATION
     weights = around_gain(gain, scale, [range(len(gain))], *shape)
     if not rests_at_zero(weights.template):
@@ -79,13 +91,28 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
     ]
 
 
+def certify_given(observer: Guarantee, network: Network) -> NetworkController:
+    """Globally if that can be done, and otherwise in a region."""
+    if is_linear(observer.plant.model) and (
+        contraction := find_contraction(control_loop(observer), network)
+    ):
+        return NetworkController(network=network, contraction=contraction)
+    with progress("Finding the controller's region"):
+        if found := find_region(observer, network):
+            return NetworkController(network=network, contraction=found[0], region=found[1])
+    raise CheckFailed(
+        "no certificate for the controller, even in a small region. It must hold the plant at 0,"
+        " inside every range, against the observer's largest error and the disturbance. Lower the"
+        " noise, or give the network smaller weights or a linear shortcut."
+    )
+
+
 def _first_certified(observer: Guarantee, networks: Iterable[Network]) -> NetworkController:
     for network in (each.rounded(observer.plant.model.precision) for each in networks):
         if contraction := find_contraction(control_loop(observer), network):
             return NetworkController(network=network, contraction=contraction)
     raise CheckFailed(
-        "no certificate for the controller. Its sectors are global, so the loop must be stable with"
-        " every neuron saturated: give the network a linear shortcut that holds the plant."
+        "no certificate for the trained controller. Change its tolerances, or give your own network."
     )
 
 
