@@ -83,18 +83,23 @@ def is_interior(inequalities: Sequence[Inequality], x: Floats) -> bool:
 
 
 def follow_path(
-    cost: Floats, inequalities: Sequence[Inequality], x: Floats, tolerance: float | None
+    cost: Floats,
+    inequalities: Sequence[Inequality],
+    x: Floats,
+    tolerance: float | None,
+    stride: float = 0.9,
 ) -> tuple[Floats, float]:
     """The last point, and the lower bound on the cost that the last centred point gave.
 
-    It stops at a relative gap of `tolerance` or, with none, once the cost's sign is known.
+    It stops at a relative gap of `tolerance` or, with none, once the cost's sign is known. A step
+    goes at most the share `stride` of the way to the boundary.
     """
     order = sum(len(inequality.constant) for inequality in inequalities)
     gap, least = max(abs(float(cost @ x)), 1.0), -np.inf
     for _ in range(_STAGES):
         for _ in range(_NEWTON_STEPS):
             try:
-                moved, decrement = _newton(cost * order / gap, inequalities, x)
+                moved, decrement = _newton(cost * order / gap, inequalities, x, stride)
             except (np.linalg.LinAlgError, RuntimeError, ValueError):
                 return x, least  # Doubles can resolve no more.
             if not is_interior(inequalities, moved):
@@ -111,7 +116,9 @@ def follow_path(
     return x, least
 
 
-def _newton(cost: Floats, inequalities: Sequence[Inequality], x: Floats) -> tuple[Floats, float]:
+def _newton(
+    cost: Floats, inequalities: Sequence[Inequality], x: Floats, stride: float
+) -> tuple[Floats, float]:
     gradient, blocks, whiteners = cost.copy(), [], []
     for f in inequalities:
         factor = np.linalg.cholesky(f.constant + f.linear(x))
@@ -125,7 +132,7 @@ def _newton(cost: Floats, inequalities: Sequence[Inequality], x: Floats) -> tupl
     step = -_solve(blocks, gradient)
     changes = zip(whiteners, inequalities, strict=True)
     rates = np.concatenate([np.linalg.eigvalsh(w @ f.linear(step) @ w.T) for w, f in changes])
-    slope, longest = cost @ step, 0.9 / max(-rates.min(), 1e-3)
+    slope, longest = cost @ step, stride / max(-rates.min(), 1e-3)
 
     def along(length: float) -> float:
         return float(slope - np.sum(rates / (1 + length * rates)))

@@ -93,6 +93,8 @@ def minimise(
     solvers fail, this is the cheapest point that was reached.
     """
     x, least = follow_path(cost, inequalities, interior, tolerance)
+    if least == -np.inf:  # Long steps can jam against the boundary before they find the path.
+        x, least = follow_path(cost, inequalities, interior, tolerance, stride=0.5)
     failed = cost @ x - least > tolerance * abs(cost @ x) + _RESOLUTION
     if not failed or (edge := solve_with_cvxpy(cost, inequalities)) is None:
         return x

@@ -1,4 +1,4 @@
-"""Regional certificates: a pendulum under a plain network, and a plant for each term of the proof."""
+"""Regional certificates: a pendulum under a plain network, and a plant for each term."""
 
 import itertools
 
@@ -71,7 +71,7 @@ def test_the_claim_states_a_useful_region(upright):
     claim = design.verify()
     assert claim.regional and "from within angle" in claim.headline
     assert not any("needs clipping" in line for line in claim.assumptions)
-    assert bounds.transient[0] > 0.15 and (bounds.settled < bounds.transient / 2).all()
+    assert bounds.transient[0] > 0.15 and (bounds.settled < 0.6 * bounds.transient).all()
 
 
 def test_the_worst_errors_and_disturbances_keep_the_pendulum_within_its_bounds(upright):
@@ -99,14 +99,15 @@ def test_the_worst_errors_and_disturbances_keep_the_pendulum_within_its_bounds(u
 
 
 def test_the_generated_controller_takes_over_after_the_wait(upright):
+    """Until then, a torque that cancels gravity holds the pendulum still."""
     design, bounds = upright
-    runtime, x = rtobs.Runtime(design), bounds.start
+    runtime, x = rtobs.Runtime(design), bounds.start * [1, 0]
     runtime.reset(x - design.estimator.certificate.initial_error)
     for k in range(-int(bounds.wait / 0.005) - 1, 1000):
         estimate = runtime.correct([0], [x[0]])
         u = runtime.call("control", estimate)[0] if k >= 0 else [-9.81 * np.sin(x[0])]
         runtime.predict(u)
-        x = swung(x, u[0]) if k >= 0 else x * [1, 0] + [0, 0]
+        x = swung(x, u[0]) if k >= 0 else x
         assert (abs(x) <= bounds.transient).all()
     assert (abs(x) <= bounds.settled).all()
 

@@ -95,6 +95,102 @@ def test_the_moment_never_grows_in_expectation(curved, share, std):
     assert after <= max(1, before) * (1 + 1e-6)
 
 
+def scalar(following="x", measures="x", state=(), sensor=(), precision="float32", **tables):
+    spec = {
+        "name": "scalar",
+        "dt": 1,
+        "states": {"x": {"next": following, "noise_std": 0.01, **dict(state)}},
+        "sensors": {"y": {"measures": measures, "noise_std": 0.2, **dict(sensor)}},
+        "estimator": {"kind": "ekf", "envelope": True, "precision": precision},
+    }
+    return rtobs.design(rtobs.Model.from_dict(spec | tables))
+
+
+def log_moment(state, mean, std):
+    """The logarithm of E[U] for a Gaussian error, in closed form."""
+    matrix, level = float(state["envelope_matrix"][0]), float(state["envelope_level"])
+    assert matrix > std**2
+    return (mean**2 / (matrix - std**2) - np.log1p(-(std**2) / matrix) - level) / 2
+
+
+@pytest.fixture(scope="module")
+def jumping():
+    """Just below 0, every positive error meets the whole remainder. Far from 0 there is none."""
+    equations = "x + 0.05 * sign(x)", "x - 0.05 * sign(x)"
+    return rtobs.Runtime(scalar(*equations, {"initial_std": 0.1}, precision="float64"))
+
+
+@pytest.mark.parametrize(("centre", "std"), [(-1e-9, 0.5), (-1e-9, 0.2), (50, 0.03), (50, 0.3)])
+def test_each_term_is_needed_where_the_errors_are_worst(jumping, centre, std):
+    jumping.reset([centre])
+    state = jumping.state
+    state["envelope_matrix"] = std**2
+    start, level = state.copy(), float(state["envelope_level"])
+    errors = np.linspace(-1, 1, 2001) * std * np.sqrt(level + MARGIN)
+    before, jump = log_moment(state, errors, 0), 0.05 * (np.sign(centre + errors) - np.sign(centre))
+
+    jumping.correct([], [centre - 0.05 * np.sign(centre) + 0.1])
+    gain = ((state["envelope_centre"] - centre) + state["envelope_centre_carry"])[0] / 0.1
+    assert (log_moment(state, errors - gain * (errors - jump), gain * 0.2) <= before + 1e-9).all()
+
+    state[...] = start
+    jumping.predict([])
+    allowed = np.maximum(before, 0) / (1 + FORGETTING)
+    assert (log_moment(state, errors + jump, 0.01) <= allowed + 1e-9).all()
+
+
+@pytest.fixture(scope="module")
+def ranged():
+    return rtobs.Runtime(scalar(sensor={"range": [-1, 1]}))
+
+
+def test_the_moment_starts_below_1_as_rounded(ranged):
+    ranged.reset([0.0])
+    assert log_moment(ranged.state, 0, 1.0) <= 0
+    ranged.reset()
+    ranged.correct([], [0.5])
+    assert log_moment(ranged.state, 0, 0.2) <= 0 and not ranged.status & LOST
+
+
+def test_the_bound_covers_an_estimate_that_strays_from_its_own(ranged):
+    ranged.reset()
+    ranged.correct([], [0.5])
+    ranged.predict([])
+    ranged.state["envelope_centre"] = -50
+    assert ranged.correct([], [np.nan])[0] == 0.5
+    assert 50.5 + 8 * 0.2 < ranged.call("envelope")[0][0] < 55
+
+
+def test_a_saturated_sample_loses_it(ranged):
+    """The samples that are left of a plant at the range's end would all be too low."""
+    ranged.reset()
+    for sample, is_lost in [(0.9, False), (np.nan, False), (0.8, False), (1.0, True)]:
+        ranged.correct([], [sample])
+        assert bool(ranged.status & LOST) == is_lost
+        ranged.predict([])
+
+
+def test_a_prediction_before_the_first_sample_loses_it(ranged):
+    ranged.reset()
+    ranged.predict([])
+    ranged.correct([], [0.5])
+    assert ranged.status & LOST
+
+
+def test_a_state_with_no_uncertainty_keeps_it():
+    design = scalar(
+        "u", state={"noise_std": 0, "initial_std": 0}, precision="float64", inputs={"u": {}}
+    )
+    log = rtobs.simulate(design.model, rows=10)
+    assert (rtobs.estimate(design, log, details=True).envelope < 1e-3).all()
+
+
+@pytest.mark.parametrize(("measures", "is_angle"), [("7 * x", True), ("x", False)])
+def test_a_first_sample_that_leaves_the_turn_open_is_refused(measures, is_angle):
+    with pytest.raises(rtobs.InputError, match="does not say where x starts"):
+        scalar("x", measures, {"angle": is_angle}, {"angle": True})
+
+
 @pytest.mark.parametrize("name", ["tilt", "reactor"])
 def test_it_holds_and_is_close(name):
     design = rtobs.design(rtobs.Model.from_dict(enveloped(name)))
@@ -124,3 +220,5 @@ def test_what_the_proof_does_not_cover_is_refused():
     spec["sensors"]["along"]["delay"] = 0.02
     with pytest.raises(rtobs.InputError, match="envelope: it cannot take a sensor with a delay"):
         rtobs.design(rtobs.Model.from_dict(spec))
+    with pytest.raises(rtobs.InputError, match="envelope: its proof cannot take varying_dt"):
+        rtobs.design(rtobs.Model.from_dict(enveloped("tilt", varying_dt=True)))

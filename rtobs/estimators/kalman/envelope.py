@@ -23,20 +23,22 @@ from rtobs.estimators.supervisor.plant import whole_step
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
+from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.linear import summands
 from rtobs.model.model import Model
 from rtobs.model.periods import is_whole
 from rtobs.proofs.remainders import remainder_bounds
 
 MOST_STATES, MOST_SUBSTEPS = 12, 8
-CHANCE = 4e-10  # Of a first exit at each of a step's two checks.
+CHANCE = 4e-10  # That U first exceeds its limit in a step.
 FORGETTING = 1e-3  # The least share by which Y grows in a step.
 MOMENT = 192.0  # At least 1 + MOMENT ** (1 / (1 + FORGETTING)), so no expectation exceeds it.
 MARGIN = 2 * math.log(MOMENT / CHANCE)
-_NOISE_STDS = 7.5  # Gaussian noise exceeds it with a chance of 1e-12.
+_NOISE_STDS = 7.5  # Gaussian noise exceeds it with a chance of 1e-13.
 # These two only affect the width, which is flat about them.
 _LEVEL_PER_STATE, _LEVEL_SHARE = 15, 0.3
 _EXTRA_NOISE = 0.02  # It keeps the cost of noise finite where Y is singular.
+_START_ROOM = 1.01  # The least sound widening is so near 1 that rounding would lose it.
 _FRESH, _SKIPPING, _RUNNING, _LOST = range(4)
 
 
@@ -48,6 +50,7 @@ class Envelope(Steps):
         self.change, self.change_rest, self.sensor_rest = _equations(model, self.radii)
         self.settled = float(np.clip(_LEVEL_PER_STATE * n, 25, 80))
         self.slack = 4 * (n + 2) * model.precision.roundoff
+        self.least = (model.precision.roundoff * model.state_space.scale) ** 2
         self.z = EstimateStore(program, model.state_space, "envelope_centre")
         doc = "The envelope's matrix Y: its upper triangle, row by row."
         self._matrix = program.state("envelope_matrix", n * (n + 1) // 2, doc=doc)
@@ -67,8 +70,8 @@ class Envelope(Steps):
     def init(self, x0: Exprs) -> None:
         self.inner.init(x0)
         self.z.reset(x0)
-        least = (self.model.precision.roundoff * self.model.state_space.scale) ** 2
-        self._write(as_exprs(np.diag(self._widening * self.model.noise.initial_std**2 + least)))
+        variances = self._widening * self.model.noise.initial_std**2 + self.least
+        self._write(as_exprs(np.diag(variances)))
         self.level.set(self.settled)
         self.bound.write(math.inf)
         self.phase.set(_FRESH)
@@ -96,6 +99,10 @@ class Envelope(Steps):
             with program.when(is_used):
                 self._observe(j, sample, present, shift)
         self.z.add(shift.read())
+        # To pass over a saturated sample would keep only the noise that points away from the end.
+        for j, sensor in enumerate(model.spec.sensors.values()):
+            if sensor.range and (flags := self.frame.screen.flags):
+                self._require(ops.equal(flags[j] & int(Status.SATURATED), 0))
         z = self.z.read()
         rounding = 8 * model.precision.roundoff * abs(z)
         bound = self._radii() + abs(model.state_space.difference(estimate, z)) + rounding
@@ -116,6 +123,7 @@ class Envelope(Steps):
         base = _symmetric(step @ before @ step.T) + _EXTRA_NOISE * noise
         # What rounding can take from a sum is a share of its terms' sizes, not of the sum.
         base += np.diag(self.slack * n * ((step * step) @ np.diag(before)))
+        base += np.diag(self.least * (np.diag(noise) == 0))  # Such as a copy of an input.
         lower, pivots = _factored(base)
         after, cost = base + noise, constant(0)
         for i, rest in enumerate(substitute(self.change_rest, present)):
@@ -127,7 +135,7 @@ class Envelope(Steps):
         self.level.set(self.settled)
         self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
         self.z.settle(substitute(self.change, present))
-        self._require(*self.frame.usable_inputs.values())
+        self._require(~self.frame.first_samples.is_waiting(), *self.frame.usable_inputs.values())
         return self.inner.predict(u)
 
     def restart(self, afresh: Callable[[], None]) -> None:
@@ -180,8 +188,8 @@ class Envelope(Steps):
 
     @property
     def _widening(self) -> float:
-        """Of the start's variances, so that its expectation is 1 at the settled level."""
-        return -1 / math.expm1(-self.settled / len(self.radii))
+        """Of the start's variances, so that its expectation is below 1 at the settled level."""
+        return -_START_ROOM / math.expm1(-self.settled / len(self.radii))
 
     def _read(self) -> Exprs:
         matrix = np.empty((len(self.radii),) * 2, object)
@@ -195,6 +203,7 @@ class Envelope(Steps):
 def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
     """The change over a step, and the remainders of that and of the sensors."""
     require_plain_equations(model, "estimator.envelope: its proof cannot {}. Remove the key.")
+    _require_clear_starts(model)
     try:
         if len(model.states) > MOST_STATES or model.dynamics.substeps > MOST_SUBSTEPS:
             raise InputError(f"it takes at most {MOST_STATES} states and {MOST_SUBSTEPS} sub-steps")
@@ -216,6 +225,18 @@ def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
         return change, remainder_bounds(change, moving), as_exprs(sensors)
     except (InputError, CheckFailed) as error:
         raise InputError(f"estimator.envelope: {str(error).rstrip('.')}. Remove the key.") from None
+
+
+def _require_clear_starts(model: Model) -> None:
+    """A sample that wraps places a state only up to the sample's own period."""
+    for i, slopes in direct_sensors(model).items():
+        for j, slope in slopes.items():
+            doubt = Fraction(model.sensor_space.periods[j] / abs(slope))
+            if not is_whole(doubt, model.state_space.periods[i]):
+                raise InputError(
+                    f"estimator.envelope: {model.sensors[j]} wraps, so its first sample does not"
+                    f" say where {model.states[i]} starts. Give that state an initial_std."
+                )
 
 
 def _is_turned(measure: Expr, period: float) -> bool:

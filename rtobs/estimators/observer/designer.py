@@ -19,7 +19,7 @@ from rtobs.estimators.observer.budgeted import keeping_bounds, within_bounds
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.certify import certify, certify_locally
 from rtobs.estimators.observer.continuous import paper_proofs
-from rtobs.estimators.observer.controller.training import design_controller, regulator
+from rtobs.estimators.observer.controller.training import design_controller, require_controllable
 from rtobs.estimators.observer.data import can_train_on
 from rtobs.estimators.observer.forms import layout, own_network
 from rtobs.estimators.observer.gaussian import find_likely
@@ -252,7 +252,7 @@ def design_observer(
     given_baselines(model)
     controlled = bool(model.spec.controller and model.spec.controller.kind == "network")
     if controlled:
-        regulator(model)
+        require_controllable(model)
     designer, allowed = ObserverDesigner(model, logs), keeping_bounds(model, fits)
     outcome = designer.neural(settings, allowed) if settings else designer.luenberger()
     # A network that the spec prescribes is never traded for a gain.

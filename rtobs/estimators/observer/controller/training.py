@@ -111,9 +111,7 @@ def _first_certified(observer: Guarantee, networks: Iterable[Network]) -> Networ
     for network in (each.rounded(observer.plant.model.precision) for each in networks):
         if contraction := find_contraction(control_loop(observer), network):
             return NetworkController(network=network, contraction=contraction)
-    raise CheckFailed(
-        "no certificate for the trained controller. Change its tolerances, or give your own network."
-    )
+    raise CheckFailed("no certificate for the trained controller. Change its tolerances.")
 
 
 def _tolerances(model: Model) -> Floats:
