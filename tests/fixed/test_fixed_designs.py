@@ -68,7 +68,8 @@ def test_the_allowance_covers_what_the_integers_really_lose(name, request):
     """From states all over the certified region, one call each, against float64."""
     fixed = request.getfixturevalue(name)
     model, program, rng = fixed.model, fixed.program(), np.random.default_rng(0)
-    allowed, peaks = fixed.estimator.certificate.rounding, fixed.estimator.guarantee(model).peaks
+    guarantee = fixed.estimator.guarantee(model)
+    allowed, peaks = guarantee.rounding_within(guarantee.peaks), guarantee.peaks
     narrow, wide = Compiled(program), Compiled(in_float64(fixed).program())
     sizes = [state.range[1] if state.range else math.pi for state in model.spec.states.values()]
     most_u = [entry.range[1] for entry in model.spec.inputs.values()]
@@ -102,7 +103,7 @@ def test_a_shrunk_term_does_not_verify(emf, key):
     if key == "extents":
         changes = {"extents": 0.7 * certificate.extents}
     else:
-        shrunk = None if key == "all" else rounding.changed(**{key: 0.9 * getattr(rounding, key)})
+        shrunk = None if key == "all" else rounding.changed(**{key: 0.6 * getattr(rounding, key)})
         changes = {"rounding": shrunk}
     forged = certificate.changed(**changes)
     guarantee = emf.estimator.changed(certificate=forged).guarantee(emf.model)

@@ -111,7 +111,10 @@ def certified_gain(model: Model) -> tuple[ObservedPlant, Network, Certificate, l
             ]
             return plant, network, certificate, altered if (boost, distrust) != (1, 0) else []
     hint = f" One gain must serve the whole range of {', '.join(model.settable.names)}: narrow it."
-    raise CheckFailed(_obstacle(ObservedPlant(model)) + hint * bool(model.settable.names))
+    hint *= bool(model.settable.names)
+    if model.precision.is_fixed:
+        hint += ' If "float32" has one, the ranges are too wide for fixed32 beside the noise.'
+    raise CheckFailed(_obstacle(ObservedPlant(model)) + hint)
 
 
 def observed_plants(model: Model) -> list[ObservedPlant]:
