@@ -336,7 +336,7 @@ class _Sampler:
         self.model, self.sensors, longest = (
             model,
             sensors,
-            max(model.sensor_delay),
+            max(model.sensor_delay, default=0),
         )
         signals = [*symbols(model.sensors)] * 2 + [SINCE]
         self._past = History(program, signals, longest, "readings") if longest else None
