@@ -1,7 +1,7 @@
 """Every kind on small and large models: each design step, and a step through each interface.
 
 The plant is a chain of masses with sine springs, an unknown load on the first, and a sensor on
-each. Times are CPU times with nothing cached; instructions are emulated.
+each. Times are CPU times with nothing cached. M4F is emulated instructions (and modelled cycles).
 """
 
 import os
@@ -62,7 +62,8 @@ def row(model):
         full = log[: 2 + model.spec.estimator.model_extra.get("horizon", 0)]
         calls = [Calls.once("init", model.initial), Calls({"step": (full.u, full.y)})]
         run = run_on_board(design.program(), calls, "cortex-m4f")
-        instructions = f"{run.cost('step').instructions.max():,}"
+        cost = run.cost("step")
+        instructions = f"{cost.instructions.max():,} ({cost.cycles.max():,})"
     seconds = [f"{value:.2f}" for value in (designing, verifying, printing, compiling)]
     return [
         *seconds,
