@@ -12,6 +12,7 @@ from rtobs.proofs.intervals import Interval
 
 _COMPARISONS = ("lt", "le", "eq")
 _LAST_DIGITS = 2.0**-48  # 0.3 * 3 meets 0.9, although their doubles differ.
+_NEAR = 2.0**-24
 _MOST_AT_ONE_PLACE, _MOST_SIZES = 4, 2
 
 _Sum = dict[Expr, float]
@@ -28,9 +29,11 @@ def is_continuous(root: Expr, moving: set[Expr], box: Mapping[Expr, Interval]) -
         for node in ordered([root])
         if node.op in (*_COMPARISONS, "sign") and not moving.isdisjoint(symbols_in([node]))
     }
-    fixed = {node: ops.equal(symbol("?"), 0.0) for node in switches if node.type is BOOL}
-    rest = substitute(as_exprs([root]), {node: symbol("?") for node in switches} | fixed)
-    if may_jump(rest, moving, {**box, symbol("?"): Interval(-1.0, 1.0)}):
+    # Each has its own stand-in, or two could cancel and hide what they multiply.
+    names = {node: symbol(f"?{k}") for k, node in enumerate(switches)}
+    fixed = {node: ops.equal(name, 0.0) for node, name in names.items() if node.type is BOOL}
+    rest = substitute(as_exprs([root]), names | fixed)
+    if may_jump(rest, moving, {**box, **dict.fromkeys(names.values(), Interval(-1.0, 1.0))}):
         return False
     for node, gap in switches.items():
         outcomes = value_range(node, box)
@@ -58,10 +61,7 @@ def _places(gap: Expr, moving: set[Expr]) -> Iterator[dict[Expr, Expr] | None]:
 def _agrees(
     root: Expr, switches: Mapping[Expr, Expr], switch: Expr, place: Mapping[Expr, Expr]
 ) -> bool:
-    gaps = {node: _as_sum(gap, place) for node, gap in switches.items()}
-    if set(gaps[switch]) == {constant(1)}:  # Opening `abs` gave a place where nothing switches.
-        return True
-    here = [node for node, gap in gaps.items() if not gap or node is switch]
+    here = [node for node, gap in switches.items() if node is switch or _vanishes(gap, place)]
     if len(here) > _MOST_AT_ONE_PLACE:
         return False
     choices = [
@@ -76,6 +76,17 @@ def _agrees(
     )
     finite = all(math.isfinite(weight) for each in (first, *others) for weight in each.values())
     return finite and not any(_added(first, other, -1.0) for other in others)
+
+
+def _vanishes(gap: Expr, place: Mapping[Expr, Expr]) -> bool:
+    """There or very near: a place is rounded, and (25.1 - 25) - 0.1 is not 0 in doubles."""
+    ((name, value),) = place.items()
+    nudge = _NEAR * abs(_as_sum(value, {}).get(constant(1), 0.0))
+    sums = [_as_sum(gap, {name: value + step}) for step in (0.0, -nudge, nudge)]
+    if any(set(each) - {constant(1)} for each in sums):
+        return not sums[0]
+    values = [each.get(constant(1), 0.0) for each in sums]
+    return min(values) <= 0 <= max(values)
 
 
 def _as_sum(root: Expr, replacements: Mapping[Expr, Expr]) -> _Sum:

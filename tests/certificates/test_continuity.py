@@ -30,6 +30,12 @@ JUMPS = [
     "x if x * x > 1 else 0",
     "x if sin(x) > 0 else 0",
     "floor(x) * x",
+    "5 if abs(x - 25) < 0.1 else 0",
+    "5 if x - 25 < 0.1 else 0",
+    "5 if (x - 20) / 3 > 0.1 else 0",
+    "5 if x - 25 > 0.1 and x - 20 > 5.1 else 0",
+    "5 if x - 25 >= 0.1 and x > 25.1 else 0",
+    "(sign(x) - sign(x - 5)) * x * (x - 5) * floor(x)",
     "x * atan2(y, x) if x < 0 else 0",
 ]
 
