@@ -211,6 +211,7 @@ class _Pass:
         for key in [key for key in yes.reals if key in no.reals]:
             a, b, name = yes.reals[key], no.reals[key], key[0].name.rpartition("_")[0]
             if a is b:
+                scope.reals[key] = a
                 continue
             lost = given(a.missing, yes.facts), given(b.missing, no.facts)
             missing = FALSE

@@ -49,9 +49,19 @@ class FirstSamples:
                 at_zero = model.bind([0.0] * len(model.x), u, p)
                 value = None
                 for j, slope in reversed(slopes.items()):
-                    own = (y[j] - substitute(model.measures[[j]], at_zero)[0]) / slope
+                    reading = y[j] - substitute(model.measures[[j]], at_zero)[0]
+                    own = self._in_range(i, j, reading) / slope
                     value = own if value is None else ops.select(self._is_usable(own), own, value)
                 assert value is not None
                 with program.when(self._is_usable(value)):
                     self._waiting[k] = 0
                     place(i, value)
+
+    def _in_range(self, i: int, j: int, reading: Expr) -> Expr:
+        """A reading that wraps is taken on the turn of the state's range, if that is only one."""
+        ends, space = [*self.model.spec.states.values()][i].range, self.model.sensor_space
+        slope = self.sensors[i][j]
+        if not ends or abs(slope) * (ends[1] - ends[0]) >= space.periods[j]:
+            return reading
+        turned = space.nearest(j, reading, slope * sum(ends) / 2)
+        return ops.select(self._is_usable(reading), turned, reading)

@@ -84,8 +84,9 @@ def _box(model: Model) -> dict[Expr, Interval]:
     ranges += [entry.range for entry in spec.inputs.values()]
     pairs = zip((*model.x, *model.u), ranges, strict=True)
     box = {node: Interval(*ends) if ends else EVERYTHING for node, ends in pairs}
+    box |= {node: model.dynamics.box[node] for node in model.p}
     for node, period, centre in zip(model.x, space.periods, space.centres, strict=True):
-        if period and not box[node].is_finite:
+        if period:  # It goes all the way round, whatever its range.
             box[node] = Interval(centre - period / 2, centre + period / 2)
     for node, memory in model.memories.items():
         box[node] = value_range(memory.typical, box)

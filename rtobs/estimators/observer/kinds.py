@@ -20,11 +20,10 @@ from rtobs.estimators.observer.continuous import PaperProofs
 from rtobs.estimators.observer.controller.certificate import NetworkController, require_fitting
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.observer.quantisation import guarantee_type, quantised
+from rtobs.estimators.observer.quantisation import guarantee_type, quantised, require_coverable
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame, Steps
-from rtobs.frame.scales import require_ranges
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log
 from rtobs.model.control_laws import laws_of
@@ -47,7 +46,7 @@ class Observer(Estimator):
         from rtobs.estimators.observer.designer import design_observer
 
         if model.precision.is_fixed:
-            require_ranges(model, ObservedPlant(model).assumed.space.wraps.tolist())
+            require_coverable(ObservedPlant(model))
         settings = NeuralSettings.parse(own_keys(model), "estimator") if cls is Neural else None
         return design_observer(model, logs, fits, settings)
 

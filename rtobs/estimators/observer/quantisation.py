@@ -9,9 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.codegen.fixed.lowering import Quantised
 from rtobs.codegen.fixed.scales import Scale, power_above
+from rtobs.codegen.graph import ordered
 from rtobs.codegen.program import Program
 from rtobs.estimators.observer.certificate import Certificate
 from rtobs.estimators.observer.error_system import NoiseBudget
@@ -20,7 +22,7 @@ from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks
 from rtobs.estimators.observer.steps import ObserverSteps, alarm_ceiling
 from rtobs.frame.frame import Frame
-from rtobs.frame.scales import in_fixed_point
+from rtobs.frame.scales import in_fixed_point, require_ranges
 from rtobs.model.model import Model
 from rtobs.networks.activations import ACTIVATIONS
 from rtobs.networks.network import Network
@@ -29,6 +31,22 @@ from rtobs.proofs.rounding import SLACK
 _GRAINS_IN_NOISE = 16
 _LONG_MEMORY = 30  # Steps. A slower observer would gather the bias of bits that are cut off.
 _LIMIT = 2**29  # The rest is room for a correction.
+
+
+def require_coverable(plant: ObservedPlant) -> None:
+    """The pass counts the error of anything that wraps only up to whole turns."""
+    require_ranges(plant.model, plant.assumed.space.wraps.tolist())
+    if confined := plant.assumed.confined:
+        raise InputError(
+            f"states.{confined[0]}: the equations tell its turns apart, so in fixed32 it must be a"
+            " plain number. Remove angle = true from the state, and keep it on its sensor."
+        )
+    for table, part in (("states", plant.change), ("sensors", plant.sensing)):
+        if any(node.op in ("floor", "nearest") for node in ordered(part.exact.terms)):
+            raise InputError(
+                f"{table}: fixed32 has no certificate for floor, wrap or % within an equation."
+                ' Pass the result in as an input, or set precision = "float32".'
+            )
 
 
 def extents_within(plant: ObservedPlant, peaks: Peaks) -> Floats:
@@ -63,6 +81,7 @@ def quantised(
     program: Program, plant: ObservedPlant, network: Network, certificate: Certificate
 ) -> Quantised:
     assert certificate.extents is not None and certificate.alarm
+    require_coverable(plant)
     model, alarm, extents = plant.model, certificate.alarm, certificate.extents.tolist()
     grains, n = (_noise_in_a_step(plant, network) / _GRAINS_IN_NOISE).tolist(), len(model.x)
     scales = [
