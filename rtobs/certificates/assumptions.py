@@ -10,6 +10,7 @@ from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.precision import Precision
+from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.model.periods import NEARLY_A_TURN, is_whole, shifts
@@ -93,6 +94,15 @@ def disturbance_bound(model: Model, least: Floats, linear_part: bool = False) ->
         for state, std in zip(model.spec.states.values(), stds, strict=True)
     ]
     return np.asarray(np.maximum(given, least))
+
+
+def initial_bound(model: Model) -> Floats:
+    """A state that starts from a sample starts with that sample's error."""
+    bounds = NOISE_BOUND_STDS * model.noise.initial_std
+    for i, slopes in direct_sensors(model).items():
+        coarsest = max(model.noise.sensor_bound[j] / abs(slope) for j, slope in slopes.items())
+        bounds[i] = max(bounds[i], coarsest)
+    return bounds
 
 
 def widened(span: Interval, precision: Precision) -> Interval:

@@ -228,3 +228,11 @@ def test_a_wrap_rounds_by_no_more_than_its_allowance():
     corrected, predicted = case.one_step(x, np.zeros((50, 0)), y)
     lost = abs((predicted - corrected + np.pi) % math.tau - np.pi).max()
     assert 1e-8 < lost <= case.rounding().state[None][0]
+
+
+def test_the_peak_holds_the_steps_before_a_late_sample_arrives():
+    keys = {"state": {"initial": 0, "initial_std": 100.0}, "sensor": {"delay": 2 * DT}}
+    case, silent = Case("x", d=0.2, v=0.01, **keys), np.full((2, 1), np.nan)
+    estimates, _ = run_script(case.compiled, 1e9, [400], silent[:, :0], silent)
+    peak = case.supervisor.verify(case.model).peak_bounds["x"]
+    assert abs(estimates).max() <= peak < 1.1 * abs(estimates).max()

@@ -11,11 +11,12 @@ from rtobs.estimators.observer.certificate import StartUp
 from rtobs.estimators.observer.certify import certify
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.logs.log import Log
+from rtobs.networks.network import Network
 from rtobs.report.page import Outcome, certificate_check
 from rtobs.simulation.simulator import Simulator
 from support.specs import model_of
 from support.supervised import certified
-from support.terms import DT, gain, neuron, observer, scalar, worst_error
+from support.terms import DT, gain, guarantee_of, neuron, observer, scalar, worst_error
 
 LUENBERGER, SUPERVISED = {"kind": "luenberger"}, {"kind": "ekf", "certify": True}
 
@@ -149,3 +150,34 @@ def test_design_says_how_often_the_simulation_breaks_them():
 def test_the_bicycle_s_bounds_are_of_use():
     claim = certified("bicycle")[2]
     assert claim.error_bounds["heading"] < 2 and max(claim.missed_bounds.values()) < 350
+
+
+def test_a_late_first_sample_starts_the_filter_states_afresh_too():
+    """Until `own` comes, `both` sees the whole of x, and winds a filter state up."""
+    states = {"x": {"next": "x"}, "w": {"next": "0.5 * w", "initial": 0, "noise_std": 0.01}}
+    sensors = {"own": {"measures": "x"}, "both": {"measures": "x + w"}}
+    sensors = {name: keys | {"noise_std": 0.01} for name, keys in sensors.items()}
+    weights = np.array([[0.5, 0, 0], [0, 0, 0.125], [0, 0.5, -0.5]])
+    design = observer(model_of(states, sensors, DT), Network(output=weights))
+    claim, runtime = design.verify(), rtobs.Runtime(design)
+    runtime.step([], [np.nan, 1e4])
+    for _ in range(10):
+        errors = abs(runtime.step([], [1e4, 1e4]) - [1e4, 0])
+        assert (errors <= [*claim.peak_bounds.values()]).all()
+
+
+def test_a_late_first_sample_may_start_a_run_in_any_phase():
+    """Long after `slow` has reported, the certificate weighs an error in w more."""
+    states = {"x": {"next": "0.5 * x"}, "w": {"next": "0.5 * w", "initial": 0, "noise_std": 0.01}}
+    sensors = {"own": {"measures": "x"}, "slow": {"measures": "w", "period": 4 * DT}}
+    sensors = {name: keys | {"noise_std": 0.25} for name, keys in sensors.items()}
+    design = observer(model_of(states, sensors, DT), Network(output=np.diag([1e-4, 0.5])))
+    proved, left = guarantee_of(design), design.estimator.certificate.initial_error
+    levels = [left[1] ** 2 * phase.matrix[1, 1] for phase in proved.phases]
+    assert 2 * levels[0] < max(levels) <= proved.initial
+
+
+@pytest.mark.parametrize("estimator", [LUENBERGER, SUPERVISED])
+def test_a_start_from_a_coarse_sample_is_within_the_stated_initial_error(estimator):
+    model = scalar("x", d=1, v=50, measures="0.5 * x", estimator=estimator)
+    assert any("From within x 100," in line for line in build(model).verify().conclusions)

@@ -31,6 +31,7 @@ from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, err
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.rounding_budget import Peaks, holding_error, rounding_budget
 from rtobs.frame.schedule import LARGEST_DEBT
+from rtobs.model.direct_sensors import direct_sensors
 from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import Step, StepProof, largest_values
 from rtobs.proofs.exact import Exact, is_positive_definite, root_up, round_up
@@ -146,8 +147,10 @@ class Guarantee:
 
     @cached_property
     def initial(self) -> float:
-        """V after the first correction."""
-        return SLACK * max(float(e @ abs(self.phases[0].matrix) @ e) for e in self._first_boxes)
+        """V after the first correction. A late first sample starts a run in any phase."""
+        phases = self.phases if direct_sensors(self.plant.model) else self.phases[:1]
+        weights = np.abs([phase.matrix for phase in phases])
+        return SLACK * max(float((e @ weights @ e).max()) for e in self._first_boxes)
 
     @property
     def first_errors(self) -> Floats:

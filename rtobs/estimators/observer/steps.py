@@ -48,6 +48,7 @@ class ObserverSteps(Steps):
 
     def place(self, state: int, value: Expr) -> None:
         self.store.place(state, value)
+        self.filters.write(0.0)  # The certificate starts afresh, and they hold the old error.
         if self.start:
             self.starting.set(self.start.steps)
         if self.watch:

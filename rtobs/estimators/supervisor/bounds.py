@@ -94,7 +94,7 @@ class Recursion:
             boxes = self._cut_down([np.tile(box, (debts, 1)) for box in boxes], start)
         if not (always or self.misses):
             boxes = self._followed_back(boxes)
-        return self._collect(radii, boxes, always)
+        return self._collect(radii, boxes, start if always else None)
 
     def _followed_back(self, boxes: list[Floats]) -> list[Floats]:
         """The backward recursion, with the slopes' deviation over the known boxes as more noise."""
@@ -129,13 +129,14 @@ class Recursion:
             moved[cost:] = np.maximum(moved[cost:], table[:-cost])
         return moved
 
-    def _collect(self, radii: Floats, boxes: list[Floats], always: bool) -> ErrorBounds:
+    def _collect(self, radii: Floats, boxes: list[Floats], start: Floats | None) -> ErrorBounds:
         plant, step = self.plant, self.stages[-1]
         settled = [box for box, s in zip(boxes, self.stages, strict=True) if s.sensor is None]
         error, anywhere = np.max(settled, axis=0), np.max(boxes, axis=0)
+        if plant.lag and start is not None:  # Until it is that far behind, it uses no sample.
+            error = np.maximum(error, start)
         for _ in range(plant.lag):
-            # In a run's first steps the observer is not yet that far behind.
-            error = np.maximum(self._through(step, error), error if always else 0)
+            error = np.maximum(self._through(step, error), 0 if start is None else error)
             anywhere = np.maximum(anywhere, self._through(step, anywhere))
         innovation, heard = np.zeros((2, len(plant.model.sensors)))
         for stage, radius, box in zip(self.stages, radii, boxes, strict=True):

@@ -6,6 +6,7 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
+from rtobs.certificates.assumptions import initial_bound
 from rtobs.certificates.wide_ranges import rounding_stands_apart
 from rtobs.estimators.supervisor.bounds import ErrorBounds, Recursion, Rounding
 from rtobs.estimators.supervisor.plant import SupervisedPlant
@@ -13,7 +14,6 @@ from rtobs.estimators.supervisor.proof import ProvedStage
 from rtobs.estimators.supervisor.roundoff import first_rounding, rounding_within, state_sides
 from rtobs.estimators.supervisor.slopes import UP
 from rtobs.estimators.supervisor.stored import Misses, SupervisorNumbers, Tube
-from rtobs.model.noise import NOISE_BOUND_STDS
 
 _STARTS = (16, 12, 8, 6, 5, 4, 3, 2, 1.5, 1, 0.5, 0.2, 0.1, 0.01, 0.001)
 _HEADROOM = 2.0
@@ -101,7 +101,7 @@ class _Analysis:
         return SupervisorGuarantee(limit(None), lossy, start, sizes is not None, first, peak)
 
     def _first_error(self, largest: Floats | None) -> Floats:
-        usual = NOISE_BOUND_STDS * self.plant.model.noise.initial_std
+        usual = initial_bound(self.plant.model)
         return np.asarray(usual if largest is None else np.minimum(usual, largest))
 
     def _always(self, rounding: Rounding, start: Floats) -> ErrorBounds:
