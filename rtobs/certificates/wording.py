@@ -89,6 +89,8 @@ def _bounds_in_brief(figures: ObserverFigures | SupervisorFigures, model: Model)
         yield f"the error ends within {_first_few(useful, ', ')}"
     if useless:
         yield f"only convergence is shown for {_first_few(useless, ', and ')}"
+    if figures.with_rounding is not None:
+        yield "rounding is left out, and far out in the wide ranges it can add much more"
 
 
 def _first_few(entries: list[str], between: str) -> str:
@@ -129,10 +131,13 @@ def _every_kind_assumes(figures: Figures, model: Model, step: str) -> Iterator[s
     if ranged:
         yield f"The true states and the inputs stay in range: {', '.join(ranged)}."
     if sampled := ", ".join(model.states[i] for i in direct_sensors(model)):
+        # A supervisor's first error is proved for the start of its cycle only.
+        is_observer = isinstance(figures, ObserverFigures)
+        then = "the claim starts afresh there" if is_observer else "it counts as a break (below)"
         yield (
             f"Unless init is given a start for it, each of {sampled} starts from its first sample,"
             " and the initial error is that of this start. If such a sample comes after the first"
-            " step, nothing is claimed before it, and the claim starts afresh there."
+            f" step, nothing is claimed before it, and {then}."
         )
     if figures.start is not None:
         yield f"The initial error is within: {_listed(model, figures.start, at_least)}."
@@ -237,7 +242,7 @@ def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
             " The effect of a wrong value must fit within the allowances above."
         )
     if any(side.is_finite for side in assumed.box.values()):
-        yield "The model's prediction from the true state stays in range too."
+        yield "The model's prediction from the true state stays in range too, all through the step."
     if not figures.covers_rounding:
         yield f"Inputs, estimates and innovations stay below {figures.largest:g} in size."
         if figures.rounds_sensors:
@@ -393,5 +398,6 @@ def _supervisor_concludes(figures: SupervisorFigures, model: Model) -> Iterator[
     yield (
         "While TOO_MANY_MISSED is set the inner estimate passes unsupervised, and nothing is"
         f" claimed. After a break of the assumptions the claim starts afresh at any later {when},"
-        " with the observer's error for that step as the first error."
+        " with the observer's error for that step as the first error. The bound that the error"
+        " never exceeds does not, since the supervisor's radius may have grown."
     )

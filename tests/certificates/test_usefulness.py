@@ -103,6 +103,8 @@ def test_a_wide_range_leaves_the_bounds_useful(estimator, far):
     wide = build(tracker(estimator, {"range": [-far, far]}, {"range": [-100, 100]})).verify()
     assert all(wide.error_bounds[n] < 1.6 * bound for n, bound in free.error_bounds.items())
     assert far < 1e8 or not wide.covers_rounding
+    apart = any("anywhere in these wide ranges" in line for line in wide.conclusions)
+    assert ("rounding is left out" in wide.headline) == apart
 
 
 def test_held_terms_are_named_until_ranges_cover_the_differential_equation():
