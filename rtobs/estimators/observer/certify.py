@@ -7,13 +7,13 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
+from rtobs.certificates.assumptions import initial_bound
 from rtobs.estimators.observer.certificate import MOST_MISSED, Certificate, Phase, StartUp
 from rtobs.estimators.observer.error_system import ErrorSystem, NoiseBudget, error_system
 from rtobs.estimators.observer.guarantee import LEVEL_OVER_SETTLED, Guarantee, total_bounds
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.quantisation import FixedGuarantee, extents_within
 from rtobs.frame.schedule import LARGEST_DEBT
-from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.networks.network import Network
 from rtobs.proofs.dissipation import Step
 from rtobs.proofs.lyapunov import find_cycle, find_growths, growths_to_try
@@ -134,7 +134,7 @@ class _CertificateSearch:
             by_size=plant.by_size,
             kinks=plant.kinks,
             process_bound=process,
-            initial_error=NOISE_BOUND_STDS * plant.model.noise.initial_std,
+            initial_error=initial_bound(plant.model),
             rounding=rounding,
             reach=self.reach,
             phases=phases,
