@@ -98,7 +98,7 @@ def disturbance_bound(model: Model, least: Floats, linear_part: bool = False) ->
 
 def initial_bound(model: Model) -> Floats:
     """A state that starts from a sample starts with that sample's error."""
-    bounds = NOISE_BOUND_STDS * model.noise.initial_std
+    bounds: Floats = NOISE_BOUND_STDS * model.noise.initial_std
     for i, slopes in direct_sensors(model).items():
         coarsest = max(model.noise.sensor_bound[j] / abs(slope) for j, slope in slopes.items())
         bounds[i] = max(bounds[i], coarsest)
