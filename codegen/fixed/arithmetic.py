@@ -101,7 +101,8 @@ class Sum:
     @property
     def size(self) -> float:
         """No part of it adds up to more."""
-        return abs(self.offset) + sum(abs(w) * (v.size + v.unit) for v, w in self.terms.items())
+        parts = _with_increments(self)
+        return abs(self.offset) + sum(abs(w) * (v.size + v.unit) for v, w in parts)
 
     @property
     def grain(self) -> float:

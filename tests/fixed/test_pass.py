@@ -132,6 +132,12 @@ def test_random_formulas_keep_to_their_bounds_and_never_overflow(seed, grain, tm
     np.testing.assert_array_equal(ours[1], theirs[1])
 
 
+def test_weights_near_one_have_room_for_their_two_parts():
+    formulas = [weight * A + 0.801 * B + 0.3 * C for weight in np.linspace(0.751, 1.249, 20)]
+    result, values = lowered(formulas), np.array([[3.99, 3.99, 3.99], [-3.99, 3.99, -3.99]])
+    assert (misses(result, formulas, values) <= result.errors["work", "out"]).all()
+
+
 def test_an_operation_that_could_overflow_cannot_be_built():
     x = Whole(symbol("x", INT), -(2**16), 2**15)
     assert (x * 2**14).low == -(2**30)
