@@ -170,6 +170,11 @@ def test_no_step_from_the_region_breaks_the_inequality(following, law, keys, lea
     assert least < bounds.start[0] and after.max() <= bounds.transient[0]
 
 
+def test_a_command_s_reach_covers_the_estimate_s_error():
+    own, check = held("x + u", gain(-0.5), v=1, state={"range": [-8, 8]})
+    assert 0.5 * (check().transient[0] + 1) <= own.region.reach[-1]
+
+
 def test_the_wait_outlasts_a_slow_observer_s_first_error():
     bounds = held("x + u", gain(-0.5), correction=0.0625, v=0.01)[1]()
     assert 3.75 * (1 - 0.0625) ** (bounds.wait / DT) + 0.01 <= bounds.errors[0]
