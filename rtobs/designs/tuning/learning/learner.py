@@ -155,8 +155,7 @@ def _pruned(point: Point, memory: float) -> tuple[Point, list[LearnedTerm]]:
 def _held_out(point: Point) -> tuple[float, dict[str, float]]:
     """Tables are so nearly linear that one Newton step refits them."""
     problem = point.problem
-    pairs = zip(problem.terms, point.strengths, strict=True)
-    if any(isinstance(term, FreeNetwork) and np.isfinite(strength) for term, strength in pairs):
+    if any(isinstance(term, FreeNetwork) for term in problem.terms):
         residuals = point.refitted_residuals(_GROUPS, _REFIT_ITERATIONS)
     else:
         residuals = point.held_out_residuals()
