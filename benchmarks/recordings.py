@@ -1,6 +1,6 @@
 """Tune on public recordings, and score against an expert's tuning. See docs/tuning.md.
 
-RTOBS_DATA=FOLDER python benchmarks/recordings.py [emps] [battery] [uwb]
+RTOBS_DATA=FOLDER python benchmarks/recordings.py [emps] [battery] [uwb] [emps-learned] [cell]
 """
 
 import os
@@ -39,11 +39,21 @@ def battery(design, log):
     return 100 * np.mean([distance(design, a, ["soc"], settled, {"soc": g}) for a, g in cases])
 
 
-# The score, the log to tune on, the log to score on, and the expert's figure.
+def cell(design, log):
+    return 100 * distance(design, log, ["soc"], round(300 / design.model.dt))
+
+
+def cycles(number):
+    return " ".join(f"cell_{t}C_{number}" for t in ("25", "10", "0", "minus10", "minus20"))
+
+
+# The score, the logs to tune on, the logs to score on, and the expert's figure.
 STUDIES = {
     "emps": (emps, "emps", "emps", "19.96 N"),
     "battery": (battery, "battery_cycle1", "battery_us06", "0.69 points"),
     "uwb": (uwb, "uwb", "uwb", "0.062 m"),
+    "emps-learned": (emps, "emps", "emps", "17.6 N"),
+    "cell": (cell, cycles(1), cycles(2), "1.53 points"),
 }
 
 
@@ -58,10 +68,13 @@ def main():
         score, tuned_on, scored_on, expert = STUDIES[name]
         model = Model.load(Path(__file__).parent / "recorded" / f"{name}.toml")
         started = time.process_time()
-        fit = tune(model, data / f"{tuned_on}.csv")
+        fit = tune(model, [data / f"{stem}.csv" for stem in tuned_on.split()])
         seconds = time.process_time() - started
-        log = read_log(model, data / f"{scored_on}.csv")
-        before, after = (f"{score(design, log):.4g}" for design in (fit.before, fit.design))
+        logs = [read_log(model, data / f"{stem}.csv") for stem in scored_on.split()]
+        before, after = (
+            f"{np.mean([score(design, log) for log in logs]):.4g}"
+            for design in (fit.before, fit.design)
+        )
         certified = "yes" if fit.design.verify() else "no"
         cells = name, fit.design.estimator.kind, certified, before, after, expert, f"{seconds:.0f}"
         print(f"| {' | '.join(cells)} |", flush=True)
