@@ -52,8 +52,8 @@ STUDIES = {
     "emps": (emps, "emps", "emps", "19.96 N"),
     "battery": (battery, "battery_cycle1", "battery_us06", "0.69 points"),
     "uwb": (uwb, "uwb", "uwb", "0.062 m"),
-    "emps-learned": (emps, "emps", "emps", "17.6 N"),
-    "cell": (cell, cycles(1), cycles(2), "1.53 points"),
+    "emps-learned": (emps, "emps", "emps", "17.6 N (our prototype)"),
+    "cell": (cell, cycles(1), cycles(2), "1.53 points (our prototype)"),
 }
 
 
