@@ -3,6 +3,9 @@
 A sample passes if innovation^2 < variance * (gate^2 + doubt). `doubt` follows the recent squared
 innovations, so a gate widens by itself where the spec's noise is too small. Each sample that is
 left out uses up some `PATIENCE`; when that is gone, the doubt is raised until the next one passes.
+
+A vector is gated by its length. Its entries are used one by one, perhaps on different steps, so
+each takes what its squared innovation has beyond its doubt off the next gate of the others.
 """
 
 import math
@@ -13,7 +16,7 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_expr, constant
 from rtobs.codegen.graph import substitute
-from rtobs.estimators.kalman.witnesses import witnesses
+from rtobs.estimators.kalman.witnesses import fellow_entries, witnesses
 from rtobs.frame.frame import Frame
 from rtobs.frame.status import Status
 from rtobs.model.stiffness import too_stiff
@@ -22,6 +25,10 @@ DEFAULT_GATE = 5.0
 MEMORY = 0.9
 # The doubt is this share of gate^2 times the mean squared innovation, in its variances.
 WIDENING = 1 / 8
+# What a vector's other entries must leave of a squared gate, so that a sound entry stays in use.
+NARROWEST = 1 / 6
+# Out of patience, the doubt is this many times the sample's size, so even that gate lets it pass.
+RELENTING = 16
 INCONSISTENT_MEAN = 4.0
 PATIENCE = 3000
 # How long a sensor is left out: samples, unless those take more seconds than this.
@@ -52,10 +59,13 @@ class Health:
         self.stuck = state("repeated_sample", count, doc="The last one that came twice in a row.")
         doc = "How often it was repeated; negative for a sensor that may well repeat itself."
         self.repeats = state("repeats", count, kind=INT, doc=doc)
+        self.fellows = fellow_entries(frame.model)
+        doc = "For each entry of a vector, what the others have taken off its next gate."
+        self.taken = state("gate_taken", len(self.fellows), doc=doc)
 
     def reset(self) -> None:
         self.run.write(-_LONGEST_RUN)
-        for field in (self.doubt, self.first, self.stuck):
+        for field in (self.doubt, self.first, self.stuck, self.taken):
             field.write(0.0)
         self.last.write(self.frame.absurd)
         self.repeats.write(_COARSE)
@@ -101,20 +111,31 @@ class Health:
     def admitted(self, j: int, innovation: Expr, variance: Expr) -> Iterator[None]:
         """Record the caller's loop body for a sample that passes the gate."""
         square, doubt = innovation * innovation, self.doubt[j]
-        limit = variance * (self._gate(j) ** 2 + doubt)
+        room = self._gate(j) ** 2 + doubt
         if not self._is_gated(j):
             yield
             self._count(j, doubt, square * (1 / variance))
             return
-        with self.program.when(square < limit):
+        left = self._shared(j, room, square * (1 / variance)) if j in self.fellows else room
+        with self.program.when(square < variance * left):
             yield
             self._count(j, doubt, square * (1 / variance))
         with self.program.otherwise():
-            self._refuse(j, innovation, variance, limit)
+            self._refuse(j, innovation, variance, variance * room)
 
     def check_step(self, x: Exprs, u: Exprs) -> None:
         stiff = substitute(np.array([too_stiff(self.model)]), self.model.bind(x, u))[0]
         self.program.flag(ops.select(stiff, int(Status.TOO_STIFF), 0))
+
+    def _shared(self, j: int, room: Expr, size: Expr) -> Expr:
+        """Narrow the gates of an entry's fellows, and return what they have left of its own."""
+        taken = {k: self.taken.at(place) for place, k in enumerate(self.fellows)}
+        left = ops.maximum(room - taken[j].get(), NARROWEST * room)
+        excess = ops.maximum(size - self.doubt[j], 0.0)
+        taken[j].set(0.0)
+        for k in self.fellows[j]:
+            taken[k].set(taken[k].get() + excess)
+        return left
 
     def _count(self, j: int, doubt: Expr, size: Expr) -> None:
         weight = WIDENING * self._gate(j) ** 2
@@ -143,7 +164,7 @@ class Health:
             run, patience = ops.minimum(run + spent, PATIENCE), PATIENCE
             self.run[j] = ops.maximum(run, 1) if self.witnesses[j].are_twins else run
         with self.program.when(self.run[j] >= patience):
-            self.doubt[j] = 16 * (square * (1 / variance))
+            self.doubt[j] = RELENTING * (square * (1 / variance))
 
     def _spent(self, j: int, creeps: Expr) -> Expr:
         """While a sensor of the very same quantity agrees with the estimate, patience returns."""

@@ -7,10 +7,12 @@ import numpy as np
 from rtobs.codegen.expr import Exprs
 from rtobs.codegen.graph import symbols_in
 from rtobs.codegen.matrices import Pattern
+from rtobs.model.entries import whole_name
 from rtobs.model.linear import summands
 from rtobs.model.model import Model
 
 MOST_WITNESSES = 4  # Each costs time in the step that leaves a sample out.
+MOST_GATED_TOGETHER = 3  # A longer vector is a bank of sensors, such as a pack's cells.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,22 @@ def witnesses(model: Model) -> list[Witnesses]:
         nearest = sorted(others, key=lambda k: (not reads[k, own].all(), abs(k - j)))
         found.append(Witnesses((twins or nearest)[:MOST_WITNESSES], bool(twins)))
     return found
+
+
+def fellow_entries(model: Model) -> dict[int, list[int]]:
+    """For each sensor that has any, the other entries of its vector that share its gate.
+
+    Entries that measure the same quantity do not: each is the other's witness.
+    """
+    sensors, found = model.spec.sensors, {}
+    wholes, gated = [*map(whole_name, sensors)], [s.gate is not False for s in sensors.values()]
+    for j, whole in enumerate(wholes):
+        entries = [k for k, name in enumerate(wholes) if name == whole]
+        if gated[j] and len(entries) <= MOST_GATED_TOGETHER:
+            found[j] = [
+                k for k in entries if gated[k] and _quantity(model, k) != _quantity(model, j)
+            ]
+    return {j: fellows for j, fellows in found.items() if fellows}
 
 
 def _named(expressions: Exprs, x: Exprs) -> Pattern:
