@@ -198,8 +198,9 @@ class Dynamics:
         if not self.rotations:
             return self.glide
         change = substitute(self.glide, self.half_way(self.turns))
-        for stored, _ in self.space.rotations:
-            change[stored] = (self.turned(self.x, self.turns) - self.x)[stored]
+        for (stored, _), turn in zip(self.space.rotations, self.turns, strict=True):
+            whole = quaternions.doubled(quaternions.exp(0.5 * turn))  # `half_way` has this half.
+            change[stored] = quaternions.multiply(self.x[stored], whole) - self.x[stored]
         return change
 
     @cached_property

@@ -57,6 +57,13 @@ def exp(turn: Values) -> Values:
     return _joined(f.cos(0.5 * angle), scale * x, scale * y, scale * z)
 
 
+def doubled(q: Values) -> Values:
+    """The same rotation, made twice."""
+    w, x, y, z = _entries(q)
+    twice = w + w
+    return _joined(1 - 2 * (x * x + y * y + z * z), twice * x, twice * y, twice * z)
+
+
 def log(q: Values) -> Values:
     """The shortest vector that makes this rotation. Neither its sign nor its length matters."""
     f, (w, x, y, z) = _functions(q), _entries(q)

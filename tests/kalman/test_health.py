@@ -234,3 +234,47 @@ def test_estimate_names_the_faulty_sensor(tmp_path):
     assert summary["sensor_flags"]["lidar"]["FROZEN"] == 1190 and summary["warnings"]
     written = np.genfromtxt(paths[2], delimiter=",", names=True)
     assert written["lidar_status"][-1] == Status.FROZEN | Status.LEFT_OUT
+
+
+@cache
+def tracker(size=3, measures="place"):
+    states = {"place": {"size": size, "rate": "0", "noise_std": 0.1, "initial": 0.0}}
+    sensors = {"fix": {"measures": measures, "noise_std": 1.0}}
+    return runtime({"name": "tracker", "dt": 0.1, "states": states, "sensors": sensors}, kind="ekf")
+
+
+def track(estimator, y):
+    estimator.reset()
+    result = estimator.run(log_of(np.zeros((len(y), 0)), y, y.shape[1]), details=True)
+    return result.x, (result.sensor_status & Status.LEFT_OUT) > 0
+
+
+def test_a_vector_is_gated_by_its_length_and_keeps_its_sound_entries():
+    y = np.zeros((60, 3))
+    y[50] = 4.5, 4.5, 1.0
+    assert np.argwhere(track(tracker(), y)[1]).tolist() == [[50, 1]]
+    y[50] = 4.5, 0.0, 1.0
+    assert not track(tracker(), y)[1].any()
+
+
+def test_a_bank_of_sensors_and_twins_keep_their_own_gates():
+    y = np.zeros((60, 4))
+    y[50] = 4.5
+    assert not track(tracker(4), y)[1].any()
+    assert not track(tracker(2, "[place[0], place[0]]"), y[:, :2])[1].any()
+
+
+def test_a_joint_gate_passes_sound_noise_and_never_locks_the_filter_out():
+    noise = np.random.default_rng(0).standard_normal((ROWS, 3))
+    assert not track(tracker(), noise)[1].any()
+    apart = track(tracker(4), 3 * np.c_[noise, np.zeros(ROWS)])[1][:, :3]
+    assert track(tracker(), 3 * noise)[1].sum() < 1.5 * apart.sum()
+    for jump in ([4, 4, 4], [1e4, 3, 0], [0, 30, -30]):
+        x, left_out = track(tracker(), noise + (np.arange(ROWS) >= 100)[:, None] * jump)
+        assert not left_out[140:].any() and abs(x[-1] - jump).max() < 1
+
+
+def test_an_entry_that_goes_missing_does_not_narrow_the_others_for_good():
+    y = np.zeros((100, 3))
+    y[50, 2], y[51:, 2], y[60, 0] = 1e6, np.nan, 4.0
+    assert np.argwhere(track(tracker(), y)[1]).tolist() == [[50, 2]]

@@ -47,6 +47,21 @@ def test_a_glitch_costs_no_more_than_its_absence(flight):
     assert ours.sensor_status[1500:1800, 0].max() == Status.LEFT_OUT
 
 
+@pytest.mark.parametrize("offset", [(20, 0), (12, 16), (14, 14), (-16, 12)])
+def test_a_glitch_in_poor_fixes_is_left_out_whatever_its_direction(flight, offset):
+    model, estimator, log = flight
+    is_poor = (log.t >= 12)[:, None] & (np.arange(10) < 3)
+    noise = np.random.default_rng(0).normal(0, 2.5, (len(log), 10))
+    poor = np.where(is_poor & np.isfinite(log.y), log.truth[:, :10] + noise, log.y)
+    log = replace(log, y=poor, u=np.c_[log.u[:, :6], np.where(is_poor[:, 0], 8.4, log.u[:, 6])])
+    spoilt = with_glitches(log, [15], offset)
+    absent = replace(log, y=np.where(spoilt.y == log.y, log.y, np.nan))
+    ours, expected = (
+        flight_errors(model, _run(estimator, each).x, log) for each in (spoilt, absent)
+    )
+    assert (ours < 1.05 * expected).all()
+
+
 def test_samples_faster_than_their_period_are_averaged_and_not_lost(flight):
     _, estimator, log = flight
     heights = log.truth[:, 2] + np.random.default_rng(0).normal(0, 0.5, len(log))

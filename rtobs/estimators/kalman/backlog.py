@@ -22,7 +22,7 @@ class Backlog:
         self.queue = state("backlog", self.count, kind=INT, doc="The sensors that wait, in a ring.")
         self.first = state("backlog_first", kind=INT, doc="The place of the next one.")
         self.length = state("backlog_length", kind=INT, doc="How many wait.")
-        self.innovations = state("backlog_innovations", self.count, doc="Of each sensor.")
+        self.innovations = state("backlog_innovations", self.count, doc="Of those that wait.")
         doc = "The factor on each one's noise; 0 unless it waits."
         self.factors = state("backlog_factors", self.count, doc=doc)
         self.slopes = stages.sensing.slopes
@@ -73,9 +73,8 @@ class Backlog:
             self.length.set(self.length.get() - 1)
             self._choose(sensor, range(self.count), use)
         after = belief.shift.read()
-        for j in range(self.count):
-            left = self.innovations[j] - ops.dot(self._row(j), after)
-            self.innovations[j] = ops.select(self.factors[j] > 0, left, 0.0)
+        left = [self.innovations[j] - ops.dot(self._row(j), after) for j in range(self.count)]
+        self.innovations.write(left)
 
     def _choose(self, sensor: Expr, among: range, use: Callable[[int], None]) -> None:
         """By halves, so that a bound over all paths counts only one sensor's work."""

@@ -26,7 +26,7 @@ MEMORY = 0.9
 # The doubt is this share of gate^2 times the mean squared innovation, in its variances.
 WIDENING = 1 / 8
 # What a vector's other entries must leave of a squared gate, so that a sound entry stays in use.
-NARROWEST = 1 / 6
+NARROWEST = 3 / 16
 # Out of patience, the doubt is this many times the sample's size, so even that gate lets it pass.
 RELENTING = 16
 INCONSISTENT_MEAN = 4.0
@@ -55,10 +55,11 @@ class Health:
         doc = "Above 0, the patience that left-out samples have used. Below, the steps of silence."
         self.run = state("refusals", count, kind=INT, doc=doc)
         self.first = state("first_refused", count, doc="The innovation that began the refusals.")
-        self.last = state("last_sample", count, doc="Each sensor's last sample.")
-        self.stuck = state("repeated_sample", count, doc="The last one that came twice in a row.")
+        logged = len(self.model.sensors)  # Formulas come last, and are never taken for frozen.
+        self.last = state("last_sample", logged, doc="Each sensor's last sample.")
+        self.stuck = state("repeated_sample", logged, doc="The last one that came twice in a row.")
         doc = "How often it was repeated; negative for a sensor that may well repeat itself."
-        self.repeats = state("repeats", count, kind=INT, doc=doc)
+        self.repeats = state("repeats", logged, kind=INT, doc=doc)
         self.fellows = fellow_entries(frame.model)
         doc = "For each entry of a vector, what the others have taken off its next gate."
         self.taken = state("gate_taken", len(self.fellows), doc=doc)
@@ -116,8 +117,10 @@ class Health:
             yield
             self._count(j, doubt, square * (1 / variance))
             return
-        left = self._shared(j, room, square * (1 / variance)) if j in self.fellows else room
-        with self.program.when(square < variance * left):
+        passes = square < variance * room
+        if j in self.fellows:
+            passes = self._passes_jointly(j, room, square * (1 / variance))
+        with self.program.when(passes):
             yield
             self._count(j, doubt, square * (1 / variance))
         with self.program.otherwise():
@@ -127,15 +130,16 @@ class Health:
         stiff = substitute(np.array([too_stiff(self.model)]), self.model.bind(x, u))[0]
         self.program.flag(ops.select(stiff, int(Status.TOO_STIFF), 0))
 
-    def _shared(self, j: int, room: Expr, size: Expr) -> Expr:
-        """Narrow the gates of an entry's fellows, and return what they have left of its own."""
+    def _passes_jointly(self, j: int, room: Expr, size: Expr) -> Expr:
+        """Narrow the gates of an entry's fellows, and test it against what they left of its own."""
         taken = {k: self.taken.at(place) for place, k in enumerate(self.fellows)}
         left = ops.maximum(room - taken[j].get(), NARROWEST * room)
-        excess = ops.maximum(size - self.doubt[j], 0.0)
+        beyond = size - self.doubt[j]
+        excess = 0.5 * (beyond + abs(beyond))  # Cheaper than a comparison with zero.
         taken[j].set(0.0)
         for k in self.fellows[j]:
-            taken[k].set(taken[k].get() + excess)
-        return left
+            taken[k].set(excess + (taken[k].get() if len(self.fellows[k]) > 1 else 0.0))
+        return size < left
 
     def _count(self, j: int, doubt: Expr, size: Expr) -> None:
         weight = WIDENING * self._gate(j) ** 2

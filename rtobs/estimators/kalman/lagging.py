@@ -38,11 +38,9 @@ class _Coasting:
         self.space, self.values = space, values.part(0, 2 * space.size)
         self.start, self.moved = values.part(0, space.size), values.part(space.size, space.size)
 
-    def reset(self, start: Exprs, correction: Exprs | None = None) -> None:
+    def reset(self, start: Exprs) -> None:
         self.start.write(start)
         self.moved.write(0.0)
-        if correction is not None:
-            self.add(correction)
 
     def read(self) -> Exprs:
         return as_exprs(self.start.read() + self.moved.read())
@@ -161,9 +159,19 @@ class LaggingEkfSteps(Steps):
             self.runner.add(self.missed.read())
             self.missed.write(0.0)
             self.estimate.values.write(self.runner.values.read())
-            self.runner.reset(self.lagged.rounded.read(), self.lagged.carry.read())
+            self._set_out()
             cursor.set(window.oldest.get())
             behind.set(window.span())
+
+    def _set_out(self) -> None:
+        """Start the runner from the filter, which seldom carries a turn after its own step."""
+        start, carry = self.lagged.rounded.read(), self.lagged.carry.read()
+        self.runner.reset(start)
+        self.runner.moved.write(as_exprs(self.space.spread(carry)))
+        for stored, error in self.space.rotations:
+            with self.program.when(ops.dot(carry[error], carry[error]) > 0):
+                turned = self.space.retract(start, carry) - start
+                self.runner.moved.part(stored.start, 4).write(turned[stored])
 
     def _declare_functions(self) -> None:
         stages, program, model = self.stages, self.program, self.model
@@ -212,10 +220,11 @@ class LaggingEkfSteps(Steps):
                 self.backlog.serve(belief, self.lagging.samples_per_step, crowd.get())
         self.belief.assign(belief)
         correction = self.lagged.carry.read() - before
-        pairs = zip(np.array(self.lagging.over_lag) @ correction, correction, strict=True)
-        change = as_exprs([ops.select(window.is_full(), far, near) for far, near in pairs])
-        self.estimate.add(change)
-        self.missed.write(self.missed.read() + change)
+        change = program.local("change", len(correction), initial=correction)
+        with program.when(window.is_full()):
+            change.write(np.array(self.lagging.over_lag) @ correction)
+        self.estimate.add(change.read())
+        self.missed.write(self.missed.read() + change.read())
 
     def _present_variances(self) -> Exprs:
         """Worked out only when asked for, on the model as it is at the filter's step.
