@@ -277,11 +277,11 @@ static inline bicycle_learned_real bicycle_learned_sum(bicycle_learned_real a, b
 #define bicycle_learned_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
 
-static const int32_t bicycle_learned_successors_19[11] = {
+static const int32_t bicycle_learned_successors_20[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_weights_29[40] = {
+static const bicycle_learned_real bicycle_learned_weights_30[40] = {
     0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
     0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
     -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
@@ -290,7 +290,7 @@ static const bicycle_learned_real bicycle_learned_weights_29[40] = {
     0.15740085f, -0.3434771f, 0.041595988f, 0.3774612f, 0.66282123f
 };
 
-static const bicycle_learned_real bicycle_learned_weights_30[78] = {
+static const bicycle_learned_real bicycle_learned_weights_31[78] = {
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
     0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
     0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
@@ -646,7 +646,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             s->window[t84] = t107;
             s->window[t84 + 1] = t106 * (t100 * (1.0f - t96) + (t81 - t82 * t96) * t101 + t103 * t96);
             s->window[t84 + 2] = t106 * ((1.0f - t97 * t82) * t101 - t97 * t100 + t97 * t103);
-            const int32_t t108 = bicycle_learned_successors_19[t8];
+            const int32_t t108 = bicycle_learned_successors_20[t8];
             const int32_t t109 = 35 * t108;
             const bicycle_learned_real t110 = t71 + (t72 - (s->window[t109] - t14));
             shift_2[0] = t110;
@@ -800,7 +800,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     BICYCLE_LEARNED_ROLLED
     for (int32_t k19 = 0; k19 < 8; ++k19) {
         sums_2[0] = 0.0f;
-        const bicycle_learned_real *p20 = &bicycle_learned_weights_29[5 * k19];
+        const bicycle_learned_real *p20 = &bicycle_learned_weights_30[5 * k19];
         BICYCLE_LEARNED_PEEK5(p20, c21, c22, c23, c24, c25);
         const bicycle_learned_real t26 = bicycle_learned_product(t9, c21);
         sums_2[0] = t26;
@@ -909,7 +909,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     for (int32_t k113 = 0; k113 < 4; ++k113) {
         const int32_t t114 = 12 * k113;
         const int32_t t115 = 2 * k113;
-        const bicycle_learned_real *p116 = &bicycle_learned_weights_30[t114 + 30];
+        const bicycle_learned_real *p116 = &bicycle_learned_weights_31[t114 + 30];
         BICYCLE_LEARNED_LOAD6(p116, c117, c118, c119, c120, c121, c122);
         const bicycle_learned_real t123 = layer_1[t115];
         const bicycle_learned_real t124 = bicycle_learned_product(c117, t123);
@@ -1454,10 +1454,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real t7 = 1.2f * bicycle_learned_sin(t6);
     s->window[t5] = t7;
     s->window[t5 + 1] = t6;
-    const int32_t t8 = bicycle_learned_successors_19[t3];
+    const int32_t t8 = bicycle_learned_successors_20[t3];
     const int32_t t9 = s->oldest;
     if (t8 == t9) {
-        s->oldest = bicycle_learned_successors_19[t9];
+        s->oldest = bicycle_learned_successors_20[t9];
     }
     const int32_t t10 = s->oldest;
     s->first = t10;
@@ -1575,7 +1575,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     BICYCLE_LEARNED_ROLLED
     for (int32_t k92 = 0; k92 < 8; ++k92) {
         sums_9[0] = 0.0f;
-        const bicycle_learned_real *p93 = &bicycle_learned_weights_29[5 * k92];
+        const bicycle_learned_real *p93 = &bicycle_learned_weights_30[5 * k92];
         BICYCLE_LEARNED_PEEK5(p93, c94, c95, c96, c97, c98);
         const bicycle_learned_real t99 = bicycle_learned_product(t84, c94);
         sums_9[0] = t99;
@@ -1684,7 +1684,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const int32_t t186 = 2 * k185;
         const int32_t t187 = 12 * k185;
         const bicycle_learned_real t188 = layer_8[t186];
-        const bicycle_learned_real *p189 = &bicycle_learned_weights_30[t187 + 30];
+        const bicycle_learned_real *p189 = &bicycle_learned_weights_31[t187 + 30];
         BICYCLE_LEARNED_LOAD6(p189, c190, c191, c192, c193, c194, c195);
         const bicycle_learned_real t196 = bicycle_learned_product(t188, c190);
         const bicycle_learned_real t197 = bicycle_learned_product(c191, t188);
@@ -1796,7 +1796,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         BICYCLE_LEARNED_ROLLED
         for (int32_t k259 = 0; k259 < 8; ++k259) {
             sums_14[0] = 0.0f;
-            const bicycle_learned_real *p260 = &bicycle_learned_weights_29[5 * k259];
+            const bicycle_learned_real *p260 = &bicycle_learned_weights_30[5 * k259];
             BICYCLE_LEARNED_PEEK5(p260, c261, c262, c263, c264, c265);
             const bicycle_learned_real t266 = bicycle_learned_product(c261, t250);
             sums_14[0] = t266;
@@ -1906,7 +1906,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const int32_t t354 = 2 * k353;
             const int32_t t355 = 12 * k353;
             const bicycle_learned_real t356 = layer_13[t354];
-            const bicycle_learned_real *p357 = &bicycle_learned_weights_30[t355 + 30];
+            const bicycle_learned_real *p357 = &bicycle_learned_weights_31[t355 + 30];
             BICYCLE_LEARNED_LOAD6(p357, c358, c359, c360, c361, c362, c363);
             const bicycle_learned_real t364 = bicycle_learned_product(t356, c358);
             const bicycle_learned_real t365 = bicycle_learned_product(t356, c359);

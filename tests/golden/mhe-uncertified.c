@@ -203,7 +203,7 @@ static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 #define bicycle_sub_product(s, a, b) ((s) - (a) * (b))
 #endif
 
-static const int32_t bicycle_successors_19[11] = {
+static const int32_t bicycle_successors_20[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
@@ -469,7 +469,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
             s->window[t71] = t91 * (t85 + t86 * (t78 - t81) + t88 * (t64 - t81 * t69) + t81 * t89);
             s->window[t71 + 1] = t91 * (t86 * (1.0f - t82) + t88 * (t68 - t82 * t69) + t82 * t89);
             s->window[t71 + 2] = (t88 * (1.0f - t83 * t69) - t83 * t86 + t83 * t89) * t91;
-            const int32_t t92 = bicycle_successors_19[t8];
+            const int32_t t92 = bicycle_successors_20[t8];
             const int32_t t93 = 29 * t92;
             const bicycle_real t94 = t59 + (t60 - (s->window[t93] - t11));
             shift_2[0] = t94;
@@ -932,10 +932,10 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real t6 = bicycle_atan2(0.5f * bicycle_tan(t2), 1.0f);
     s->window[t5] = 1.2f * bicycle_sin(t6);
     s->window[t5 + 1] = t6;
-    const int32_t t7 = bicycle_successors_19[t3];
+    const int32_t t7 = bicycle_successors_20[t3];
     const int32_t t8 = s->oldest;
     if (t7 == t8) {
-        s->oldest = bicycle_successors_19[t8];
+        s->oldest = bicycle_successors_20[t8];
     }
     const int32_t t9 = s->oldest;
     s->first = t9;
@@ -1111,10 +1111,10 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real t6 = bicycle_atan2(0.5f * bicycle_tan(t2), 1.0f);
     s->window[t5] = 1.2f * bicycle_sin(t6);
     s->window[t5 + 1] = t6;
-    const int32_t t7 = bicycle_successors_19[t3];
+    const int32_t t7 = bicycle_successors_20[t3];
     const int32_t t8 = s->oldest;
     if (t7 == t8) {
-        s->oldest = bicycle_successors_19[t8];
+        s->oldest = bicycle_successors_20[t8];
     }
     const int32_t t9 = s->oldest;
     s->first = t9;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x7af197f824135113)
+#define BICYCLE_FINGERPRINT UINT64_C(0x13ef8b0dcc91aea0)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3
