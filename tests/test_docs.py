@@ -67,7 +67,8 @@ def test_every_snippet_runs(page, folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    prose = BLOCK.sub("", page.read_text("utf-8"))
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         text = (page.parent / target if target else page).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = {

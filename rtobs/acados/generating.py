@@ -15,6 +15,7 @@ from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import require_plain_equations
 from rtobs.estimators.kalman.kinds import Mhe
+from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS
 from rtobs.frame.frame import Frame, Steps
 from rtobs.model.model import Model
 
@@ -45,6 +46,7 @@ class AcadosLibrary:
             raise InputError('The acados backend is only for kind = "mhe". Use the default one.')
         require_plain_equations(design.model, "The acados backend cannot {}. Use rtobs's own.")
         self.acados, spec = Installation(), design.spec
+        mhe = mhe.changed(short_cuts=NO_SHORT_CUTS)  # The arrival cost is kept in factors.
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
         frame = _SplitFrame(self.model, f"{mhe.title}, solved by acados,")
         steps = AcadosSteps(mhe.stages(frame), mhe.horizon, mhe.discount)

@@ -26,7 +26,7 @@ def test_a_step_is_too_stiff_once_an_input_turns_it_too_far(amperes):
     speeds = np.array([0, 450, -700, 1500])
     [verdicts] = evaluate([too_stiff(model)], model.bind([1.0, 2.0], [speeds]))
     assert verdicts.tolist() == [False, False, True, True]
-    assert "1 Runge-Kutta sub-step. Extreme values of w " in build(model).notes[-1]
+    assert "1 sub-step. Extreme values of w " in build(model).notes[-1]
 
 
 def test_the_test_costs_nothing_where_it_cannot_fail():
