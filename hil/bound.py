@@ -33,7 +33,7 @@ _SOFT_FLOAT = re.compile(r"__aeabi_[fd](add|sub|mul|div)|__(add|sub|mul|div)[sd]
 def call_bound(code: PricedCode, wait_states: int, function: str) -> int:
     """Within the cycle model. Raises `Unbounded` with the reason if there is none."""
     entry = next(symbol.start for symbol in code.image.functions if symbol.name == function)
-    return _Analysis(code, wait_states).bound(entry)
+    return _PathAnalysis(code, wait_states).bound(entry)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _Path:
         return _Path(self.known.copy(), self.time.copy())
 
 
-class _Analysis:
+class _PathAnalysis:
     def __init__(self, code: PricedCode, wait_states: int) -> None:
         self._code, self._waits = code, Waits(code.core.flash, wait_states)
         self._machine = thumb if code.core.family == "arm" else riscv

@@ -68,7 +68,7 @@ def quantise(source: Program, saturation_flag: int) -> Quantised:
 
 
 @dataclass
-class _Scope:
+class _Knowledge:
     """What holds at one point of a function."""
 
     values: dict[Expr, Lowered] = field(default_factory=dict)
@@ -77,8 +77,8 @@ class _Scope:
     facts: dict[Expr, Expr] = field(default_factory=dict)
     flagged: set[Expr] = field(default_factory=set)
 
-    def nested(self, facts: Mapping[Expr, Expr]) -> "_Scope":
-        return _Scope(
+    def nested(self, facts: Mapping[Expr, Expr]) -> "_Knowledge":
+        return _Knowledge(
             dict(self.values), dict(self.reals), {**self.facts, **facts}, set(self.flagged)
         )
 
@@ -131,9 +131,9 @@ class _Pass:
         self.places |= dict(zip(function.arguments, arrays, strict=True))
         for memory in function.arguments:
             self.passed.pop(memory, None)
-        self._inline(function, _Scope())
+        self._inline(function, _Knowledge())
 
-    def _inline(self, function: Function, scope: _Scope) -> None:
+    def _inline(self, function: Function, scope: _Knowledge) -> None:
         body, outer = rewritten(function.body, for_integers), self.uses
         roots = [node for statement in walk(body) for node in operands(statement)]
         self.uses = Counter([*roots, *(arg for node in ordered(roots) for arg in node.args)])
@@ -142,10 +142,10 @@ class _Pass:
                 name = memory.name.rpartition("_")[0]
                 self.places[memory] = self.out.local(name, *memory.shape, kind=memory.type)
         # It sees nothing of its caller's values, so that its bits are the same wherever it runs.
-        self._block(body, _Scope(reals=scope.reals))
+        self._block(body, _Knowledge(reals=scope.reals))
         self.uses = outer
 
-    def _block(self, block: Block, scope: _Scope) -> None:
+    def _block(self, block: Block, scope: _Knowledge) -> None:
         for statement in block:
             if not isinstance(statement, Load | Store):
                 self.effects.finish()
@@ -171,7 +171,7 @@ class _Pass:
                     self._inline(statement.function, scope)
         self.effects.finish()
 
-    def _value(self, root: Expr, scope: _Scope) -> Lowered:
+    def _value(self, root: Expr, scope: _Knowledge) -> Lowered:
         def lower(node: Expr, *args: Lowered) -> Lowered:
             value = self.operations.lower(node, *args)
             is_shared = self.uses[node] > 1 and not _has_turns(node)
@@ -181,12 +181,12 @@ class _Pass:
 
         return fold([root], scope.values, lower)[0]
 
-    def _code(self, root: Expr, scope: _Scope) -> Expr:
+    def _code(self, root: Expr, scope: _Knowledge) -> Expr:
         value = self._value(root, scope)
         assert isinstance(value, Plain)
         return value.code
 
-    def _branch(self, branch: If, scope: _Scope) -> None:
+    def _branch(self, branch: If, scope: _Knowledge) -> None:
         out, condition = self.out, given(self._code(branch.condition, scope), scope.facts)
         if condition.is_constant:
             self._block(branch.body if condition.data else branch.otherwise, scope)
@@ -236,7 +236,7 @@ class _Pass:
             return self.source.scales[memory.key][i]
         return self.found.get((memory.key, i), Scale(1.0, 0.0, 0, 0))
 
-    def _load(self, memory: Memory, index: Expr, scope: _Scope) -> Lowered:
+    def _load(self, memory: Memory, index: Expr, scope: _Knowledge) -> Lowered:
         if memory.name == STATUS and memory.role == "local":
             return Plain(constant(0, INT))  # Flags are only ever added.
         if memory.role == "constant" and memory.values:
@@ -258,7 +258,7 @@ class _Pass:
         term = Fixed(value, scale.unit, scale.error, scale.grain, scale.wraps, rounds=scale.rounds)
         return Sum({term: 1.0}, scale.offset, missing)
 
-    def _store(self, memory: Memory, index: Expr, value: Lowered, scope: _Scope) -> None:
+    def _store(self, memory: Memory, index: Expr, value: Lowered, scope: _Knowledge) -> None:
         if isinstance(value, Plain):
             if memory.name == STATUS and memory.role == "local":
                 self.effects.flag(given(value.code, scope.facts), scope.flagged)

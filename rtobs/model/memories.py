@@ -19,7 +19,7 @@ SINCE = symbol("%since")
 
 
 @dataclass(frozen=True)
-class Memory:
+class Remembered:
     """`rule` is its value on this step, from `BEFORE`: its last value, or NaN at the start."""
 
     rule: Expr
@@ -31,14 +31,14 @@ class Memories:
 
     def __init__(self, dt: float, is_uneven: bool = False) -> None:
         self._dt, self._is_uneven = dt, is_uneven
-        self.found: dict[Expr, Memory] = {}
+        self.found: dict[Expr, Remembered] = {}
         self.functions: dict[str, Function] = {
             "lowpass": (2, self._lowpass),
             "lasting": (2, self._lasting),
             "first": (1, lambda x: self._symbol(_or_else(x), x)),
         }
 
-    def among(self, expressions: Iterable[Expr]) -> dict[Expr, Memory]:
+    def among(self, expressions: Iterable[Expr]) -> dict[Expr, Remembered]:
         named = self.sources(expressions) if self.found else set()
         return {node: memory for node, memory in self.found.items() if node in named}
 
@@ -75,7 +75,7 @@ class Memories:
 
     def _symbol(self, rule: Expr, typical: Expr) -> Expr:
         node = symbol(f"memory {rule.digest:x}")
-        self.found.setdefault(node, Memory(rule, typical))
+        self.found.setdefault(node, Remembered(rule, typical))
         if len(self.found) > MOST_MEMORIES:
             raise InputError(f"the limit is {MOST_MEMORIES} uses of lowpass, lasting and first.")
         return node
@@ -85,14 +85,14 @@ def _or_else(start: Value) -> Expr:
     return ops.select(ops.is_nan(BEFORE), start, BEFORE)
 
 
-def primed(memories: Mapping[Expr, Memory], origin: Mapping[Expr, Value]) -> list[Value]:
+def primed(memories: Mapping[Expr, Remembered], origin: Mapping[Expr, Value]) -> list[Value]:
     """For a run that begins within a log: `first` has seen the log's `origin`, the rest nothing."""
     values = remembered(memories, as_exprs([math.nan] * len(memories)), origin)
     return [values[n] if m.rule is _or_else(m.typical) else math.nan for n, m in memories.items()]
 
 
 def remembered(
-    memories: Mapping[Expr, Memory], before: Iterable[Expr], present: Mapping[Expr, Value]
+    memories: Mapping[Expr, Remembered], before: Iterable[Expr], present: Mapping[Expr, Value]
 ) -> dict[Expr, Value]:
     """Each memory's value on this step, given its last one and those of the other symbols."""
     values = {SINCE: 1.0, **present}

@@ -55,9 +55,9 @@ class TermCalls:
     def __init__(self, name: str, settings: NetworkTerm) -> None:
         self.name, self.settings, self.arguments = name, settings, list[Exprs]()
         if settings.weights:
-            from rtobs.networks.term import Term  # Its enclosures import slowly.
+            from rtobs.networks.term import NetworkRoutine  # Its enclosures import slowly.
 
-            self._term = Term(name, settings.weights, settings.limits)
+            self._term = NetworkRoutine(name, settings.weights, settings.limits)
 
     def __call__(self, *given: Expr | Exprs) -> Expr | Exprs:
         """A vector counts as its entries."""

@@ -23,7 +23,7 @@ from rtobs.proofs.intervals import Interval, enclose
 Limits = list[tuple[float, float]]
 
 
-class Term(Subroutine):
+class NetworkRoutine(Subroutine):
     """`held` keeps each argument within its `limits`, so the network never extrapolates."""
 
     def __init__(self, name: str, network: Network, limits: Limits | None) -> None:

@@ -76,7 +76,9 @@ def test_sigterm_leaves_the_old_file_and_no_other(tmp_path):
 
 
 def test_a_run_that_ends_early_leaves_no_earlier_pass(tmp_path):
-    assert run_hil(STORED / "luenberger.json", tmp_path, board="host", steps=20).passed
+    assert run_hil(
+        STORED / "luenberger.json", tmp_path, board="host", steps=20, budget_us=1e6
+    ).passed
     with pytest.raises(InputError):
         run_hil(tmp_path / "absent.json", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [".rtobs-written.json"]

@@ -15,7 +15,7 @@ from rtobs.codegen.graph import evaluate, substitute
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.precision import FLOAT32
 from rtobs.codegen.program import Program
-from rtobs.networks.term import Term
+from rtobs.networks.term import NetworkRoutine
 from rtobs.proofs.intervals import Interval, enclose
 from rtobs.proofs.rounding import expression_error
 
@@ -36,7 +36,7 @@ def forward(weights, biases, x):
 
 def called(sizes):
     names = as_exprs([symbol(f"a{k}") for k in range(sizes[0])])
-    outputs = Term("net", rtobs.network_from_arrays(*layers(*sizes)), None)(*names)
+    outputs = NetworkRoutine("net", rtobs.network_from_arrays(*layers(*sizes)), None)(*names)
     return names, as_exprs([*outputs, *jacobian(outputs, names).flat])
 
 

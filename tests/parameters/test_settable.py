@@ -173,7 +173,7 @@ def test_the_command_line_and_casadi_set_them(pmsm, tmp_path, monkeypatch):
 
 
 def test_hil_sets_them_on_the_target(pmsm):
-    result = rtobs.run_hil(pmsm, board="host", steps=100)
+    result = rtobs.run_hil(pmsm, board="host", steps=100, budget_us=1e6)
     assert result.passed
     assert list(result.run.status("set_parameters")) == [0] * 9 + [Status.OUT_OF_RANGE] * 2
 

@@ -15,12 +15,12 @@ from rtobs.designs.tuning.fit_report import fit_page
 from rtobs.designs.tuning.learning.equations import Equations
 from rtobs.designs.tuning.learning.free_terms import FreeNetwork
 from rtobs.designs.tuning.learning.learner import free_terms, learn
-from rtobs.designs.tuning.learning.problem import Problem
+from rtobs.designs.tuning.learning.problem import LearningProblem
 from rtobs.designs.tuning.learning.rows import Rows
 from rtobs.designs.tuning.variables import Variables
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
-from rtobs.networks.term import Term
+from rtobs.networks.term import NetworkRoutine
 
 KNOTS = [-2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0]
 
@@ -89,7 +89,7 @@ def test_the_report_shows_the_term_and_every_log(table_fit, tmp_path):
 def test_a_network_finds_friction_without_truth_and_the_gain_keeps_its_meaning(rubbing):
     learned = learn(recordings(rubbing, [friction_log(rubbing, 0.15)]), True)
     term, x = learned.spec.networks["f"], np.linspace(-1.5, 1.5, 31)
-    (values,) = Term("f", term.weights, term.limits).evaluate([x], False)
+    (values,) = NetworkRoutine("f", term.weights, term.limits).evaluate([x], False)
     assert values == pytest.approx(0.15 * np.tanh(4 * x), abs=0.015)
     assert learned.spec.parameters["gain"].value == pytest.approx(0.3, rel=0.02)
     assert -2.6 < term.limits[0][0] < -1.5 and 1.5 < term.limits[0][1] < 2.6
@@ -128,7 +128,7 @@ def test_the_slopes_of_the_errors_match_differences():
     ]
     equations = Equations(model, ["k"], {term.name: term.outputs for term in terms}, 2)
     rows = Rows.of(recordings(model, [log, log[50:]]), equations.memories)
-    problem = Problem(model, Variables(model.spec), equations, rows, terms)
+    problem = LearningProblem(model, Variables(model.spec), equations, rows, terms)
     position, nudge = (size * rng.normal(size=problem.size) for size in (0.5, 1e-7))
     setting, path = problem.settled(position, problem.rough_path(position), 16)
     ahead, here = (

@@ -13,7 +13,7 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
-from rtobs.estimators.kalman.journal import BLANK, FOLLOWING, Layout
+from rtobs.estimators.kalman.journal import BLANK, FOLLOWING, JournalLayout
 from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
@@ -29,7 +29,7 @@ class Hindsight:
     """
 
     def __init__(self, model: Model) -> None:
-        self.model, self.layout, self.n = model, Layout(model), model.state_space.error_size
+        self.model, self.layout, self.n = model, JournalLayout(model), model.state_space.error_size
         self.program = program = Program("hindsight", FLOAT64)
         self._pull, self._offset = program.state("pull", self.n), program.state("offset", self.n)
         self._root = program.state("root", self.n, self.n + self.layout.shapes["samples"][0])

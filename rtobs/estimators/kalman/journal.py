@@ -19,7 +19,7 @@ BLANK, FOLLOWING, FIRST = range(3)
 KIND = 0  # Its place in an entry.
 
 
-class Layout:
+class JournalLayout:
     """Of one step's entry. `columns` and `diagonal` are U' and D of the covariance of `x`.
 
     Each of the `count` `samples` has its row, its gain, its innovation over that innovation's
@@ -54,14 +54,14 @@ class Journal(Track):
 
     def __init__(self, stages: Stages, name: str, doc: str) -> None:
         super().__init__(stages, name, doc)
-        self.layout, state = Layout(stages.model), stages.program.state
+        self.layout, state = JournalLayout(stages.model), stages.program.state
         self._entry = state("entry", self.layout.size)
         self._parts = self.layout.parts(self._entry)
         self._samples = state("entry_samples", *self.layout.shapes["samples"])
         self._count, self._kind = state("entry_count", kind=INT), state("entry_kind")
         self._ahead = state("entry_prediction", len(self.point))
         self._explained = state("entry_correction", stages.structure.size)
-        self.belief = _Watched(self.belief, self)
+        self.belief = _Journalled(self.belief, self)
 
     def reset(self, x0: Exprs) -> None:
         super().reset(x0)
@@ -119,13 +119,13 @@ class Journal(Track):
         self._explained.write(0.0)
 
 
-class _Watched(Gaussian):
+class _Journalled(Gaussian):
     def __init__(self, source: Gaussian, journal: Journal) -> None:
         super().__init__(source.structure, source.shift, source.factored)
         self._source, self._journal = source, journal
 
     def draft(self) -> Gaussian:
-        return _Watched(self._source.draft(), self._journal)
+        return _Journalled(self._source.draft(), self._journal)
 
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
         self._journal.note_sample(self, row, innovation, variance)

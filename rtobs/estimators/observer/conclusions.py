@@ -15,25 +15,25 @@ from rtobs.estimators.observer.tight import tight_bounds
 from rtobs.proofs.rounding import SLACK
 
 
-class WorstCase(NamedTuple):
+class WorstErrors(NamedTuple):
     settled: Floats
     transient: Floats
     reach: Floats | None = None
     with_rounding: Floats | None = None
 
 
-def worst_case(proved: Guarantee) -> WorstCase:
+def worst_case(proved: Guarantee) -> WorstErrors:
     """Rounding is stated apart where only the far ends of wide ranges make it matter."""
     plant, model, stored = proved.plant, proved.plant.model, proved.certificate
     if model.delayed:  # Some inputs of a step are then past errors, which no number bounds.
-        return WorstCase(proved.errors(proved.settled), proved.errors(proved.initial))
-    whole = WorstCase(*tight_bounds(proved, proved.exact_steps()))
+        return WorstErrors(proved.errors(proved.settled), proved.errors(proved.initial))
+    whole = WorstErrors(*tight_bounds(proved, proved.exact_steps()))
     if stored.rounding is None or stored.only_holding or model.precision.is_fixed:
         return whole
     # This is within the allowance, which has been checked, so the ellipsoid holds for it too.
     held = proved.holding
     steps = proved.exact_steps(total_bounds(plant, proved.network, stored.process_bound, held))
-    exact = WorstCase(*tight_bounds(proved, steps), whole.settled)
+    exact = WorstErrors(*tight_bounds(proved, steps), whole.settled)
     return exact if rounding_stands_apart(model, exact.settled, whole.settled) else whole
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTable, FreeTerm
-from rtobs.designs.tuning.learning.problem import Problem
-from rtobs.designs.tuning.learning.regression import Point
+from rtobs.designs.tuning.learning.problem import LearningProblem
+from rtobs.designs.tuning.learning.regression import Iterate
 
 SHORTEST_MEMORY, MEMORY_STEP = 16, 4
 WIDTHS = 3, 6, 12
@@ -23,16 +23,16 @@ _WORK = 5e6  # Rows times calls times numbers, over the starts of one size. So d
 
 @dataclass(frozen=True)
 class _Candidate:
-    point: Point
+    point: Iterate
     merit: float
     """The logarithm of the error to expect of it."""
 
 
-def best_fit(problem: Problem, widths_are_given: dict[str, bool]) -> tuple[Point, float]:
+def best_fit(problem: LearningProblem, widths_are_given: dict[str, bool]) -> tuple[Iterate, float]:
     """The fit, and the predictor's memory in rows. The terms come with only an offset each."""
     position, held = np.zeros(problem.size), np.full(len(problem.terms), np.inf)
     setting, path = problem.settled(position, problem.rough_path(position), SHORTEST_MEMORY)
-    point = Point(problem, position, held, setting, path)
+    point = Iterate(problem, position, held, setting, path)
     longest = max(len(path.x) / problem.rows.is_first.sum() / MEMORY_STEP, SHORTEST_MEMORY)
     steps = int(np.log(longest / SHORTEST_MEMORY) / np.log(MEMORY_STEP) + 1.01)
     memories = [SHORTEST_MEMORY * MEMORY_STEP**k for k in range(steps)]
@@ -66,7 +66,7 @@ def best_fit(problem: Problem, widths_are_given: dict[str, bool]) -> tuple[Point
     return point, memory
 
 
-def _scaled(point: Point, kind: type) -> list[FreeTerm]:
+def _scaled(point: Iterate, kind: type) -> list[FreeTerm]:
     """A change of 1 in a term of this kind is then about as large as the present errors."""
     problem, effects = point.problem, np.linalg.norm(point.jacobian, axis=0)
     scales = np.divide(1, effects, out=np.zeros_like(effects), where=effects > 1e-100)
@@ -78,10 +78,14 @@ def _scaled(point: Point, kind: type) -> list[FreeTerm]:
     return terms
 
 
-def _started(point: Point, kind: type, terms: list[FreeTerm] | Problem, seed: int = 0) -> Point:
+def _started(
+    point: Iterate, kind: type, terms: list[FreeTerm] | LearningProblem, seed: int = 0
+) -> Iterate:
     """With the terms of this kind set free. They start with no effect, so the path stays."""
     problem = (
-        terms if isinstance(terms, Problem) else point.problem.with_terms(terms, point.position)
+        terms
+        if isinstance(terms, LearningProblem)
+        else point.problem.with_terms(terms, point.position)
     )
     rng, is_new = np.random.default_rng(seed), [isinstance(term, kind) for term in problem.terms]
     numbers = [
@@ -90,10 +94,10 @@ def _started(point: Point, kind: type, terms: list[FreeTerm] | Problem, seed: in
     ]
     position = np.concatenate([np.zeros(problem.free), *numbers])
     strengths = np.where(is_new, _FIRST_STRENGTH, point.strengths)
-    return Point(problem, position, strengths, point.setting, point.path)
+    return Iterate(problem, position, strengths, point.setting, point.path)
 
 
-def _with_tables(point: Point, memory: float) -> Point:
+def _with_tables(point: Iterate, memory: float) -> Iterate:
     """From a loose prior, since a firm one would give up on the logs that are furthest off."""
     tables, weakest = np.flatnonzero(np.isfinite(point.strengths)), _weakest(point)
     strengths = np.where(np.isfinite(point.strengths), weakest, np.inf)
@@ -111,7 +115,7 @@ def _with_tables(point: Point, memory: float) -> Point:
     return replace(point, strengths=strengths).descended(_ITERATIONS // 4).settled(memory)
 
 
-def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> Point:
+def _with_networks(physics: Iterate, memory: float, is_given: dict[str, bool]) -> Iterate:
     """Of many starts at each size, the smallest network that is about as good as any."""
     scaled, sizes = _scaled(physics, FreeNetwork), list[list[_Candidate]]()
     for width in WIDTHS[: 1 if all(is_given.values()) else None]:
@@ -137,7 +141,7 @@ def _with_networks(physics: Point, memory: float, is_given: dict[str, bool]) -> 
     return every[int(best)].point
 
 
-def _relaxed(point: Point, memory: float, iterations: int) -> Iterator[_Candidate]:
+def _relaxed(point: Iterate, memory: float, iterations: int) -> Iterator[_Candidate]:
     """Loosen the networks' prior step by step, for as long as that helps."""
     is_network = np.array([isinstance(term, FreeNetwork) for term in point.problem.terms])
     weakest, best = _weakest(point), np.inf
@@ -177,6 +181,6 @@ def _with_disagreement(candidates: list[_Candidate]) -> Floats:
     return np.asarray(np.log(np.exp(2 * merits) + squares) / 2)
 
 
-def _weakest(point: Point) -> float:
+def _weakest(point: Iterate) -> float:
     """The prior that would be right if all the errors were independent."""
     return 1 / int(np.count_nonzero(point.setting.weights))

@@ -21,7 +21,7 @@ MOST_SUBSTEPS = 32
 
 
 @dataclass(frozen=True)
-class Call:
+class TermSite:
     """Symbols stand for its result, its slopes by the arguments, and where those are taken."""
 
     term: str
@@ -99,7 +99,7 @@ class Equations:
         return bool(fold([expression], {}, lambda node, *below: node.op == "free" or any(below))[0])
 
     def _cut(self, rows: Exprs) -> None:
-        calls: dict[tuple[str, tuple[Expr, ...]], Call] = {}
+        calls: dict[tuple[str, tuple[Expr, ...]], TermSite] = {}
 
         def tangent(node: Expr, *arguments: Expr) -> Expr:
             if node.op != "free":
@@ -114,7 +114,7 @@ class Equations:
                 parts = [
                     _unknowns(f"call {len(calls)} {k}", shape) for k, shape in enumerate(shapes)
                 ]
-                calls[name, arguments] = Call(name, as_exprs(arguments), *parts)
+                calls[name, arguments] = TermSite(name, as_exprs(arguments), *parts)
             call = calls[name, arguments]
             return ops.total(
                 [call.result[output], *call.slopes[output] * (call.arguments - call.point)]

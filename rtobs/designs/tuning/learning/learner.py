@@ -13,8 +13,8 @@ from rtobs.designs.tuning.filter_fit import Tuned
 from rtobs.designs.tuning.learning.choosing import CLEARLY, WIDTHS, best_fit
 from rtobs.designs.tuning.learning.equations import Equations
 from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTable, FreeTerm
-from rtobs.designs.tuning.learning.problem import Problem
-from rtobs.designs.tuning.learning.regression import Point
+from rtobs.designs.tuning.learning.problem import LearningProblem
+from rtobs.designs.tuning.learning.regression import Iterate
 from rtobs.designs.tuning.learning.rows import Rows
 from rtobs.designs.tuning.variables import Variables
 from rtobs.model.model import Model
@@ -123,12 +123,14 @@ def learn(data: Dataset, can_filter: bool) -> Learned | None:
         is_given = {
             t.name: bool(spec.networks[t.name].hidden) for t in terms if t.name in spec.networks
         }
-        point, memory = best_fit(Problem(model, variables, equations, rows, terms), is_given)
+        point, memory = best_fit(
+            LearningProblem(model, variables, equations, rows, terms), is_given
+        )
         point, found = _pruned(point, memory)
         return Learned(_spec_at(point), spec, found, _parameters(point), memory, rows.by_log)
 
 
-def _pruned(point: Point, memory: float) -> tuple[Point, list[LearnedTerm]]:
+def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm]]:
     """Without the terms that do not help."""
     problem, found = point.problem, []
     score, sizes = _held_out(point)
@@ -152,7 +154,7 @@ def _pruned(point: Point, memory: float) -> tuple[Point, list[LearnedTerm]]:
     return point, found
 
 
-def _held_out(point: Point) -> tuple[float, dict[str, float]]:
+def _held_out(point: Iterate) -> tuple[float, dict[str, float]]:
     """Tables are so nearly linear that one Newton step refits them."""
     problem = point.problem
     if any(isinstance(term, FreeNetwork) for term in problem.terms):
@@ -162,7 +164,7 @@ def _held_out(point: Point) -> tuple[float, dict[str, float]]:
     return problem.score(residuals, point.setting), problem.sizes(residuals, point.setting)
 
 
-def _spec_at(point: Point) -> Spec:
+def _spec_at(point: Iterate) -> Spec:
     problem, spec = point.problem, point.problem.model.spec
     tables, networks = dict(spec.tables), dict(spec.networks)
     for k in np.flatnonzero(np.isfinite(point.strengths)).tolist():
@@ -183,7 +185,7 @@ def _spec_at(point: Point) -> Spec:
     return problem.variables.spec_at(problem.parameters(point.position), spec)
 
 
-def _parameters(point: Point) -> list[Tuned]:
+def _parameters(point: Iterate) -> list[Tuned]:
     variables, position = point.problem.variables, point.problem.parameters(point.position)
     values, slopes = variables.stored(position), variables.slopes(position)
     pairs = zip(np.flatnonzero(variables.is_parameter), point.parameter_spreads(), strict=True)

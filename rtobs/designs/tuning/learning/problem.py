@@ -43,7 +43,7 @@ class Setting:
     """What makes a `Problem.score` the logarithm of the errors' size, in their own units."""
 
 
-class Problem:
+class LearningProblem:
     """A position has the parameters, in the coordinates of `Variables`, and each term's numbers."""
 
     def __init__(
@@ -69,10 +69,12 @@ class Problem:
 
     def with_terms(
         self, terms: Sequence[FreeTerm], position: Floats, same_shapes: bool = True
-    ) -> "Problem":
+    ) -> "LearningProblem":
         """The parameters at this `position` become the origin."""
         kept, origin = self.predictor if same_shapes else None, self.origin + position[: self.free]
-        return Problem(self.model, self.variables, self.equations, self.rows, terms, kept, origin)
+        return LearningProblem(
+            self.model, self.variables, self.equations, self.rows, terms, kept, origin
+        )
 
     def part(self, term: int) -> slice:
         return slice(self.edges[term], self.edges[term + 1])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rtobs.base.floats import Floats
 from rtobs.designs.tuning.learning.predictor import Path
-from rtobs.designs.tuning.learning.problem import Problem, Setting
+from rtobs.designs.tuning.learning.problem import LearningProblem, Setting
 from rtobs.training.loss import Mask
 
 _SMALLEST_GAIN = 1e-3
@@ -18,20 +18,20 @@ _LONGEST_PARAMETER_STEP = 1.0
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     """`strengths` are those of the terms' priors. An infinite one holds its term as it is."""
 
-    problem: Problem
+    problem: LearningProblem
     position: Floats
     strengths: Floats
     setting: Setting
     path: Path
 
-    def settled(self, memory: float) -> "Point":
+    def settled(self, memory: float) -> "Iterate":
         setting, path = self.problem.settled(self.position, self.path, memory)
         return replace(self, setting=setting, path=path)
 
-    def moved(self, position: Floats) -> "Point":
+    def moved(self, position: Floats) -> "Iterate":
         return replace(self, position=position, path=self.problem.run(position, self.setting))
 
     @cached_property
@@ -51,7 +51,7 @@ class Point:
         """Of each row of the `jacobian`."""
         return self.problem.rows.fold[np.nonzero(self.setting.weights)[0]]
 
-    def descended(self, iterations: int, without: Iterable[int] = ()) -> "Point":
+    def descended(self, iterations: int, without: Iterable[int] = ()) -> "Iterate":
         """Fitted to all but these folds."""
         point, damping = self, 1e-3
         prior, moving = self._prior(self.strengths)
@@ -59,7 +59,7 @@ class Point:
         metric[: self.problem.free, : self.problem.free] = np.eye(self.problem.free)
         seen, present = ~np.isin(self.folds, [*without]), self.setting.weights > 0
 
-        def cost(point: Point) -> float:
+        def cost(point: Iterate) -> float:
             residuals, numbers = point.residuals[present][seen], point.position[moving]
             return float(residuals @ residuals + numbers @ prior @ numbers)
 

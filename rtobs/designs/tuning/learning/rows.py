@@ -17,7 +17,7 @@ from rtobs.designs.runtime import Runtime
 from rtobs.designs.tuning.excerpts import as_filter
 from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.logs.log import Log
-from rtobs.model.memories import Memory, remembered
+from rtobs.model.memories import Remembered, remembered
 from rtobs.model.model import Model
 from rtobs.training.data import BLOCKS, Dataset, Excerpt
 
@@ -40,7 +40,7 @@ class Rows:
     """Whether the folds are whole logs."""
 
     @classmethod
-    def of(cls, data: Dataset, memories: Mapping[Expr, Memory]) -> "Rows":
+    def of(cls, data: Dataset, memories: Mapping[Expr, Remembered]) -> "Rows":
         model, spec = data.model, as_filter(data.model.spec)
         # The model is still wrong, and a gate would shut its sensors out.
         spec = spec.changed(sensors={n: s.changed(gate=False) for n, s in spec.sensors.items()})
@@ -98,7 +98,7 @@ def _samples(model: Model, log: Log) -> Floats:
     return y
 
 
-def _with_memories(model: Model, memories: Mapping[Expr, Memory], u: Floats) -> Floats:
+def _with_memories(model: Model, memories: Mapping[Expr, Remembered], u: Floats) -> Floats:
     if not memories:
         return u
     program = Program("memories", FLOAT64)
