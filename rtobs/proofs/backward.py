@@ -118,7 +118,7 @@ class Cycle:
 
 
 @dataclass(frozen=True)
-class Recursion:
+class BackwardTrace:
     """One inequality for each signal and phase, true for whatever bounds are known already."""
 
     cycle: Cycle
@@ -203,7 +203,7 @@ def tighten(cycle: Cycle, known: Bounds) -> Bounds:
             if (horizon := cycle.horizon(slopes)) <= len(cycle.steps):
                 return known
             before = known.settled
-            known = Recursion.of(cycle, *cycle.follow(slopes, horizon)).shrink(known)
+            known = BackwardTrace.of(cycle, *cycle.follow(slopes, horizon)).shrink(known)
             work += horizon * cycle.signals.size
             gained = (known.settled < 0.98 * before).any()
             if work > _MOST_WORK / 4 or not (gained and cycle.saturates.any()):

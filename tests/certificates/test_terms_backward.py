@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from rtobs.proofs.backward import Bounds, Cycle, Recursion, tighten
+from rtobs.proofs.backward import BackwardTrace, Bounds, Cycle, tighten
 from rtobs.proofs.dissipation import Step
 
 SHAPES = {"clipped": lambda xi: np.clip(xi, -1, 1), "smooth": np.tanh}
@@ -25,7 +25,9 @@ def known(cycle, settled, transient=0.0, decay=0.99, first=0.0):
 
 
 def trace(cycle, horizon, slope=0.0):
-    return Recursion.of(cycle, *cycle.follow(np.full(cycle.arguments.shape[:2], slope), horizon))
+    return BackwardTrace.of(
+        cycle, *cycle.follow(np.full(cycle.arguments.shape[:2], slope), horizon)
+    )
 
 
 def limit(step):
@@ -75,7 +77,7 @@ def test_a_short_trace_pays_for_its_tail():
 def test_a_wrong_lambda_pays_for_what_it_leaves_over():
     cycle = scalar((0.5, 0, 1))
     lam, mu = cycle.follow(np.zeros((1, 1)), 30)
-    assert Recursion.of(cycle, 0.1 * lam, mu).settled(known(cycle, 2).settled)[0, 0] >= 2
+    assert BackwardTrace.of(cycle, 0.1 * lam, mu).settled(known(cycle, 2).settled)[0, 0] >= 2
 
 
 def test_the_check_pays_for_its_own_rounding():
