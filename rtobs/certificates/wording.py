@@ -204,11 +204,13 @@ def _observer_headline(figures: ObserverFigures, model: Model) -> str:
         f"{figures.missed_in_a_row} missed sample(s) in a row allowed",
     ]
     if loop := figures.controlled:
-        parts.append(f"the controlled state decays at {at_least(loop.rate)}/s or faster")
+        rate = at_least(loop.rate)
+        parts.append(f"with none missed, the controlled state decays at {rate}/s or faster")
         if isinstance(loop, Regional):
             parts[-1] += (
                 f" from within {_listed(model, loop.start, at_least)}, once the observer has run"
-                f" for {at_most(loop.wait)} s"
+                f" for {at_most(loop.wait)} s from an initial error within"
+                f" {_listed(model, figures.first_error, at_least)}"
             )
     return "; ".join(parts)
 
@@ -258,7 +260,11 @@ def _observer_assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
             " one turn of 0."
         )
     if figures.controlled:
-        yield "For the controller: each step's input is its command for that step's estimate."
+        yield (
+            "For the controller: each step's input is its command for that step's estimate, and"
+            " every sample is on schedule. The allowance for missed samples is the observer's"
+            " alone. The bounds on the state are for the instants of the steps."
+        )
         is_clipped = any(assumed.box[node].is_finite for node in model.u)
         if is_clipped and not isinstance(figures.controlled, Regional):
             yield "No command needs clipping to its range; OUT_OF_RANGE is set if one does."
@@ -324,9 +330,11 @@ def _observer_concludes(figures: ObserverFigures, model: Model) -> Iterator[str]
     if isinstance(loop := figures.controlled, Regional):
         yield (
             f"The controller may take over once the observer has run for {at_most(loop.wait)} s,"
-            " with every sample on schedule and an initial error as above, or as soon as the error"
-            f" stays within: {_listed(model, loop.errors, at_least)}. From a state within"
-            f" {_listed(model, loop.start, at_least)} at that time, the state never exceeds:"
+            f" from an initial error within {_listed(model, figures.first_error, at_least)} and"
+            " with every sample on schedule, or as soon as the error stays within:"
+            f" {_listed(model, loop.errors, at_least)}. From a state within"
+            f" {_listed(model, loop.start, at_least)} at that time, and while no sample is missed,"
+            " the state never exceeds:"
             f" {_listed(model, loop.transient)}. It ends within: {_listed(model, loop.settled)}."
             f" The rest is at most exp(-{at_least(loop.rate)} t) times that peak. Clipping is"
             " covered, but the controller's own rounding is not."
@@ -336,7 +344,8 @@ def _observer_concludes(figures: ObserverFigures, model: Model) -> Iterator[str]
             "Under the controller, with every sample on schedule, the state ends within:"
             f" {_listed(model, loop.settled)}. The rest dies out at least as fast as"
             f" exp(-{at_least(loop.rate)} t). From a state within"
-            f" {_listed(model, loop.start, at_least)}, and an initial error as above, it is at most"
+            f" {_listed(model, loop.start, at_least)}, and an initial error within"
+            f" {_listed(model, figures.first_error, at_least)}, it is at most"
             f" that factor times: {_listed(model, loop.transient)}. The controller's own rounding"
             " is not covered."
         )

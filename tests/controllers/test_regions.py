@@ -196,3 +196,28 @@ def test_a_region_that_claims_more_fails_the_check():
     for changes, message in edits:
         with pytest.raises(CheckFailed, match=message):
             check(own.changed(region=region.changed(**changes)))
+
+
+def test_the_region_ends_before_a_sensor_saturates():
+    """Beyond that the samples are dropped, and an unstable plant runs away unseen."""
+    law, keys = gain(-0.75), SMALL | {"limits": [-1, 1]}
+    bounds = held("1.25 * x + u", law, sensor={"range": [-0.5, 4]}, **keys)[1]()
+    assert 0.2 < bounds.start[0] <= bounds.transient[0] < 0.5 - SMALL["v"]
+    wide, _ = held("1.25 * x + u", law, **keys)
+    _, check = held("1.25 * x + u", law, sensor={"range": [-4, 0.5]}, **keys)
+    with pytest.raises(CheckFailed, match="sensor may saturate"):
+        check(wide)
+
+
+def test_the_claim_keeps_misses_and_larger_first_errors_from_the_controller():
+    """The observer alone allows both, and either takes its error past what the loop allows."""
+    own, check = held("1.25 * x + u", gain(-0.75), [-1, 1], **SMALL)
+    design = observer(
+        scalar("1.25 * x + u", inputs={"u": {"range": [-1, 1]}}, **SMALL), gain(0.96875)
+    )
+    claim = design.changed(estimator=design.estimator.changed(controller=own)).verify()
+    assert claim.missed_in_a_row and check().errors[0] < 1.25 * SMALL["v"] + SMALL["d"]
+    controlled = claim.headline.split("; ")[-1]
+    assert "with none missed" in controlled and "from an initial error within x" in controlled
+    assert "while no sample is missed" in claim.conclusions[-1]
+    assert "from an initial error within x" in claim.conclusions[-1]

@@ -17,6 +17,7 @@ from rtobs.certificates.figures import Regional, Transient
 from rtobs.certificates.loop import Contraction, Matrix, Signals
 from rtobs.certificates.sectors import clipping, offset
 from rtobs.codegen import ops
+from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import symbols_in
 from rtobs.estimators.observer.error_system import through
 from rtobs.estimators.observer.guarantee import Guarantee, require
@@ -68,12 +69,27 @@ class RegionalLoop:
         states, inputs = np.split([min(-s.low, s.high) for s in sides], [len(self.errors)])
         return states, inputs
 
+    def is_sensed(self, reach: Floats) -> bool:
+        """Whether no sensor saturates within this reach. The loop would then run blind."""
+        model, box = self.observer.plant.model, self._box(reach)
+        sensors = zip(model.spec.sensors.values(), model.measures, strict=True)
+        for (sensor, measures), noise in zip(sensors, model.noise.sensor_bound, strict=True):
+            if ends := sensor.range:
+                low, high = value_range(measures, box)
+                if not (ends[0] < low - noise and high + noise < ends[1]):
+                    return False
+        return True
+
+    def _box(self, reach: Floats) -> dict[Expr, Interval]:
+        pairs = zip(self.observer.plant.model.x, reach.tolist(), strict=False)
+        return {x: Interval(-size, size) for x, size in pairs}
+
     def step(self, reach: Floats, matrix: Matrix = np.asarray) -> Step | None:
         """True while everything is within its reach. None if a term has no bound there."""
         plant, network, n = self.observer.plant, self.network, len(self.errors)
         model, stored = plant.model, plant.change.stored
-        states, neurons, commands = np.split(reach, [n, n + sum(network.widths)])
-        box = {x: Interval(-size, size) for x, size in zip(model.x, states.tolist(), strict=True)}
+        _, neurons, commands = np.split(reach, [n, n + sum(network.widths)])
+        box = self._box(reach)
         terms = {
             k: analyse_term(stored.terms[k], model.x, box, model.precision)
             for k in plant.change.channels
@@ -122,6 +138,7 @@ def verify_region(
     require((spare > 0).all(), "the observer's error may exceed what the controller allows")
     states, inputs = loop.room
     require((reach[:n] <= states).all() and (inputs > 0).all(), "the region leaves the ranges")
+    require(loop.is_sensed(reach), "a sensor may saturate in the controller's region")
     step = loop.step(reach, Exact)
     require(step is not None and own.holds_for(step), "the controller need not hold the state")
     assert step

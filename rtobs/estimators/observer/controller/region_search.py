@@ -45,7 +45,7 @@ def find_region(observer: Guarantee, network: Network) -> tuple[Contraction, Reg
 
 
 def _contraction(loop: RegionalLoop, reach: Floats) -> Contraction | None:
-    if (step := loop.step(reach)) is None:
+    if not loop.is_sensed(reach) or (step := loop.step(reach)) is None:
         return None
     for growth in growths_to_try([step])[1:-1:2]:
         if found := find_cycle([step], growth):
