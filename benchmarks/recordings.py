@@ -1,4 +1,4 @@
-"""Tune on public recordings, and score against an expert's tuning. See docs/tuning.md.
+"""Tune on public recordings, and score against our own prototypes' tuning. See docs/tuning.md.
 
 RTOBS_DATA=FOLDER python benchmarks/recordings.py [emps] [battery] [uwb] [emps-learned] [cell]
 """
@@ -47,7 +47,7 @@ def cycles(number):
     return " ".join(f"cell_{t}C_{number}" for t in ("25", "10", "0", "minus10", "minus20"))
 
 
-# The score, the logs to tune on, the logs to score on, and the expert's figure.
+# The score, the logs to tune on, the logs to score on, and the prototype's figure.
 STUDIES = {
     "emps": (emps, "emps", "emps", "19.96 N"),
     "battery": (battery, "battery_cycle1", "battery_us06", "0.69 points"),
@@ -62,10 +62,10 @@ def main():
         print("Skipped: RTOBS_DATA does not name the folder of recordings.")
         return
     data = Path(os.environ["RTOBS_DATA"])
-    print("| Log | Kind | Certified | Spec's values | Tuned | Expert | CPU seconds |")
+    print("| Log | Kind | Certified | Spec's values | Tuned | Prototype | CPU seconds |")
     print("|---|---|---|---|---|---|---|")
     for name in sys.argv[1:] or STUDIES:
-        score, tuned_on, scored_on, expert = STUDIES[name]
+        score, tuned_on, scored_on, prototype = STUDIES[name]
         model = Model.load(Path(__file__).parent / "recorded" / f"{name}.toml")
         started = time.process_time()
         fit = tune(model, [data / f"{stem}.csv" for stem in tuned_on.split()])
@@ -76,7 +76,15 @@ def main():
             for design in (fit.before, fit.design)
         )
         certified = "yes" if fit.design.verify() else "no"
-        cells = name, fit.design.estimator.kind, certified, before, after, expert, f"{seconds:.0f}"
+        cells = (
+            name,
+            fit.design.estimator.kind,
+            certified,
+            before,
+            after,
+            prototype,
+            f"{seconds:.0f}",
+        )
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -18,7 +18,8 @@ def swinging(estimator, delay=0.0, **keys):
 
 
 def test_a_filter_that_misses_its_budgets_is_told_of_its_delay_and_sub_steps():
-    design = swinging({"kind": "ekf"}, 0.05, substeps=4, budget={"latency_us": 1, "ram_bytes": 8})
+    replaying = {"kind": "ekf", "late_samples": "replay"}  # Otherwise a delay costs no time.
+    design = swinging(replaying, 0.05, substeps=4, budget={"latency_us": 1, "ram_bytes": 8})
     latency, ram = run_hil(design, steps=20).failures
     assert "`sensors.camera.delay` from 5" in latency and "`substeps` from 4" in latency
     assert "delay" in ram and "substeps" not in ram and "2 states" in ram

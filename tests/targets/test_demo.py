@@ -27,5 +27,5 @@ def test_examples_are_listed_and_a_misspelt_one_is_suggested(rtobs):
 def test_each_board_says_how_it_was_tested(rtobs):
     listed = json.loads(rtobs("boards", "--json")[1])
     assert {"cortex-m4f", "rv32imc", "host", "mps2-an386", "stm32f405", "arduino"} <= set(listed)
-    assert listed["nucleo-f446re"]["tested"].startswith("only compiled")
+    assert listed["nucleo-f446re"]["tested"].startswith("emulated (Renode")
     assert "No firmware of rtobs has run on a real" in rtobs("boards")[1]

@@ -156,7 +156,8 @@ class Health:
             # It is the sample after this one that will be believed.
             steps = min(timeout / self.model.dt, 1e9) - self.model.sensor_every[j]
             ticks = ops.select(run > 0, self.frame.ticks(), 1)
-            self.run[j], patience = ops.minimum(run + ticks, _LONGEST_RUN), round(steps) + 1
+            self.run[j] = used = ops.minimum(run + ticks, _LONGEST_RUN)
+            patience = round(steps) + 1
         else:
             self.first[j] = ops.select(run > 0, self.first[j], square)
             # A change in the plant creeps over the gate, or goes on growing. A fault leaps.
@@ -165,9 +166,10 @@ class Health:
             if self.witnesses[j].sensors:
                 # With the noise set too low, a coarser witness may be too slow to notice.
                 spent = ops.select(is_near & self._is_inconsistent(j), PATIENCE, spent)
-            run, patience = ops.minimum(run + spent, PATIENCE), PATIENCE
+            used, patience = run + spent, PATIENCE
+            run = ops.minimum(used, PATIENCE)
             self.run[j] = ops.maximum(run, 1) if self.witnesses[j].are_twins else run
-        with self.program.when(self.run[j] >= patience):
+        with self.program.when(used >= patience):
             self.doubt[j] = RELENTING * (square * (1 / variance))
 
     def _spent(self, j: int, creeps: Expr) -> Expr:
