@@ -22,7 +22,9 @@ def test_it_opens_whole_and_still_verifies(path):
     assert (stored.verify() is None) == path.stem.endswith("uncertified")
     if isinstance(stored, rtobs.Design):
         # The file beside it has a short log, and what the design made of it when it was stored.
-        expected = np.genfromtxt(path.with_suffix(".csv"), delimiter=",", names=True)
+        expected = np.genfromtxt(
+            path.with_suffix(".csv"), delimiter=",", names=True, deletechars=""
+        )
         x = rtobs.estimate(stored, path.with_suffix(".csv")).x
         then = np.column_stack([expected[name] for name in stored.model.states])
         np.testing.assert_allclose(x, then, rtol=1e-4, atol=1e-4 * abs(then).max())
