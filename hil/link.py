@@ -100,7 +100,7 @@ class Link:
         oldest = window[0]
         if not oldest.sent and oldest.reply is None:
             self._send(oldest)
-        asked = heard = spoken = monotonic()
+        asked = sent = heard = spoken = monotonic()
         wire, thinking = self._wire_seconds(len(oldest.frame)), 0.0
         wait = wire + seconds + _SHORTEST_WAIT + 2 * min(self.thinking, _LONGEST_THOUGHT)
         limit = 2 * self.patience + 8 * (wait + self._wire_seconds(self._frame_bytes))
@@ -127,8 +127,12 @@ class Link:
                     "The link is too noisy: a request keeps failing. Check the cable and the"
                     " ground, or lower the baud rate.",
                 )
+            if now - heard > wait + self.patience / 2:
+                # Ask often before giving up, so that a few lost frames do not pass for a hang.
+                again = min(again, sent + wire + _SHORTEST_WAIT)
             if lost or now > again:
                 self._send(oldest)
+                sent = now
                 again = now + wait * min(oldest.attempts, 4)
             elif len(window) == 1 and self._is_replying() and self._extend(window, more):
                 self._send(window[1])
