@@ -89,11 +89,19 @@ def test_exact_inputs_do_not_teach_it_to_ignore_its_sensor():
     assert abs(x - level)[200:].max() < 0.1
 
 
-def test_huber_thresholds_are_tuned_against_outliers():
-    model = lag(0.3, 0.5, loss="huber", huber_threshold=9.0)
+def tuned_on_outliers(**sensor_keys):
+    model = lag(0.3, 0.5, loss="huber", huber_threshold=9.0, **sensor_keys)
     log = lag_log(model)
     log.y[::25] += np.random.default_rng(1).normal(0, 8, (120, 1))
-    fit = tune(model, log)
+    return tune(model, log)
+
+
+def test_the_gate_keeps_outliers_from_a_tuned_filter():
+    assert tuned_on_outliers().score.rmse["x"] < 1.2 * BEST_RMSE
+
+
+def test_huber_thresholds_are_tuned_against_outliers_where_there_is_no_gate():
+    fit = tuned_on_outliers(gate=False)
     assert fit.design.spec.sensors["y"].huber_threshold < 3
     assert fit.score.rmse["x"] < 1.2 * BEST_RMSE < 0.6 * fit.score_before.rmse["x"]
 
