@@ -5,18 +5,19 @@ The files in tests/stored/ are never regenerated once released: they stand for u
 
 from pathlib import Path
 
-from rtobs.targets.comparison import board_cost
+from rtobs.targets.comparison import DEFAULT_BOARD, board_cost
 
 STORED = Path(__file__).parent.parent / "stored"
 COSTS = STORED / "costs.txt"
 FILES = sorted(STORED.glob("*.json"))
 STEPS = 40
+BOARDS = {"fixed32": "cortex-m0plus"}  # Integer code is for cores with no FPU.
 
 
 def measured_costs(path):
-    """On the emulated Cortex-M4F, where the run must also match Python bit for bit, and the
-    bound over all paths must be close above its worst step."""
-    cost = board_cost(path, steps=STEPS)
+    """On an emulated core, the Cortex-M4F unless listed. The run must also match Python bit for
+    bit, and the bound over all paths must be close above its worst step."""
+    cost = board_cost(path, BOARDS.get(path.stem, DEFAULT_BOARD), steps=STEPS)
     assert cost.cycles <= cost.bound_cycles <= 1.5 * cost.cycles, cost
     return [int(cost.cycles), cost.flash_bytes, cost.ram_bytes]
 
