@@ -24,10 +24,13 @@ _drafts: set[Path] = set()
 _spares: dict[str, Path] = {}
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("RTOBS_CACHE") or user_cache_path("rtobs")).absolute()
+
+
 def cached_file(name: str, make: Callable[[], bytes], executable: bool = False) -> Path:
     """The file of this name in the cache, made again if it is absent or damaged."""
-    folder = Path(os.environ.get("RTOBS_CACHE") or user_cache_path("rtobs")).absolute()
-    kept, use = folder / name, os.X_OK if executable else os.R_OK
+    kept, use = cache_folder() / name, os.X_OK if executable else os.R_OK
     if is_intact(kept) and os.access(kept, use):
         return kept
     if name in _spares:
