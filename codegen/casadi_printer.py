@@ -76,7 +76,7 @@ _RULES: Rules = without_data(
         "or": casadi.logic_or,
         "not": casadi.logic_not,
         "select": casadi.if_else,
-        "nearest": lambda x: casadi.floor(x + 0.5),
+        "nearest": lambda x: x - casadi.remainder(x, 1),
     }
 ) | {
     "const": lambda number: casadi.SX(float(number)),

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -33,36 +34,51 @@ def print_numba(program: Program) -> tuple[str, str]:
     return name, text.replace(NAMESPACE, name)
 
 
-class Compiled:
-    """A program's functions, each compiled on first use."""
+class Runner(ABC):
+    """What Python needs of anything that runs a program."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.real = program.precision.dtype
+        self.real: np.dtype[Any] = program.precision.dtype
         self._layout = program.layout()
-        self._module = _load(*print_numba(program))
 
     def new_state(self) -> Buffer:
         """The C struct, zeroed; index it by field name."""
         return np.zeros((), self._layout)
 
+    @abstractmethod
     def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
         """The cheapest single call: of `name` on these very arrays, which it keeps alive."""
-        self._check(name, state, buffers, ())
-        addresses = np.array([array.ctypes.data for array in (state, *buffers)], np.intp)
-        call = partial(getattr(self._module, f"once_{name}"), addresses)
-        call.__dict__["buffers"] = (state, *buffers)
-        return call
+
+    @abstractmethod
+    def run(
+        self, name: str, state: Buffer, rows: int, *inputs: ArrayLike
+    ) -> tuple[Buffer, list[Buffer]]:
+        """Run once per row of the inputs: the statuses, and the outputs row by row."""
 
     def call(self, name: str, state: Buffer, *inputs: ArrayLike) -> tuple[int, list[Buffer]]:
         """Run once: the status, and the outputs."""
         status, outputs = self.run(name, state, 1, *(np.asarray(given)[None] for given in inputs))
         return int(status[0]), [output[0] for output in outputs]
 
+
+class Compiled(Runner):
+    """A program's functions, each compiled on first use."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._module = _load(*print_numba(program))
+
+    def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
+        self._check(name, state, buffers, ())
+        addresses = np.array([array.ctypes.data for array in (state, *buffers)], np.intp)
+        call = partial(getattr(self._module, f"once_{name}"), addresses)
+        call.__dict__["buffers"] = (state, *buffers)
+        return call
+
     def run(
         self, name: str, state: Buffer, rows: int, *inputs: ArrayLike
     ) -> tuple[Buffer, list[Buffer]]:
-        """Run once per row of the inputs: the statuses, and the outputs row by row."""
         with np.errstate(over="ignore"):
             buffers = [np.ascontiguousarray(given, self.real) for given in inputs]
         sizes = [m.size for m in self.program.functions[name].arguments if m.role == "output"]

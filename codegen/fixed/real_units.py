@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.codegen.fixed.scales import Converter
-from rtobs.codegen.numba_printer import Buffer, Compiled
+from rtobs.codegen.numba_printer import Buffer, Compiled, Runner
 from rtobs.codegen.program import Program
 
 
@@ -25,14 +25,12 @@ def decoded(program: Program, key: str, values: Buffer) -> Buffer:
     return values if scales is None else Converter(scales).reals(values)
 
 
-class InRealUnits:
-    """It stands in for the program's `Compiled`. An argument that saturates sets `flag`."""
-
-    real = np.dtype(np.float64)
+class InRealUnits(Runner):
+    """An argument that saturates sets `flag`."""
 
     def __init__(self, program: Program, flag: int) -> None:
-        self.program, self.flag, self.integers = program, flag, Compiled(program)
-        self.new_state = self.integers.new_state
+        super().__init__(program)
+        self.real, self.flag, self.integers = np.dtype(np.float64), flag, Compiled(program)
 
     def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
         own = [np.zeros(len(buffer), np.int32) for buffer in buffers]
@@ -53,10 +51,6 @@ class InRealUnits:
             return status
 
         return converting
-
-    def call(self, name: str, state: Buffer, *inputs: ArrayLike) -> tuple[int, list[Buffer]]:
-        status, outputs = self.run(name, state, 1, *(np.asarray(given)[None] for given in inputs))
-        return int(status[0]), [output[0] for output in outputs]
 
     def run(
         self, name: str, state: Buffer, rows: int, *inputs: ArrayLike

@@ -3,13 +3,12 @@
 import ctypes
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.acados.generating import AcadosLibrary
-from rtobs.codegen.numba_printer import Buffer
+from rtobs.codegen.numba_printer import Buffer, Runner
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime
@@ -18,20 +17,18 @@ from rtobs.designs.runtime import Runtime
 class AcadosRuntime(Runtime):
     """As `Runtime`, in float64. The first use of a design builds its C, with make."""
 
-    def _build(self, design: Design) -> tuple[Program, Any]:
+    def _build(self, design: Design) -> Runner:
         library = AcadosLibrary(design)
         self.model, program = library.model, library.program
-        return program, _Loaded(program, library.acados.load_library(program.name, library.files))
+        return _Loaded(program, library.acados.load_library(program.name, library.files))
 
 
-class _Loaded:
-    """The built library, with the methods of `Compiled` that a runtime calls."""
+class _Loaded(Runner):
+    """The built library."""
 
     def __init__(self, program: Program, library: ctypes.CDLL) -> None:
-        self.program, self.library, self.real = program, library, program.precision.dtype
-
-    def new_state(self) -> Buffer:
-        return np.zeros((), self.program.layout())
+        super().__init__(program)
+        self.library = library
 
     def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
         sizes = [formal.size for formal in self.program.functions[name].arguments]
@@ -48,7 +45,7 @@ class _Loaded:
         return self.bind(name, state, *given, *outputs)() or 0, outputs
 
     def run(
-        self, name: str, state: Buffer, rows: int, inputs: Buffer, samples: Buffer
+        self, name: str, state: Buffer, rows: int, *inputs: ArrayLike
     ) -> tuple[Buffer, list[Buffer]]:
         """Of `step` or `detailed_step`."""
         u, y, x = (np.zeros(formal.size) for formal in self.program.functions["step"].arguments)
@@ -57,8 +54,9 @@ class _Loaded:
         measure = self.bind("std", state, std)
         results = [x] if name == "step" else [x, state["innovation"], std, state["sensor_status"]]
         outputs = [np.zeros((rows, len(result))) for result in results]
+        signals = [np.asarray(signal) for signal in inputs]
         for k in range(rows):
-            u[:], y[:] = inputs[k], samples[k]
+            u[:], y[:] = (signal[k] for signal in signals)
             flags = correct()
             measure()
             for output, result in zip(outputs, results, strict=True):

@@ -13,7 +13,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import REAL
 from rtobs.codegen.fixed.real_units import InRealUnits, decoded
-from rtobs.codegen.numba_printer import Buffer, Compiled
+from rtobs.codegen.numba_printer import Buffer, Compiled, Runner
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import kinds_with
@@ -58,8 +58,8 @@ class Runtime:
 
     def __init__(self, design: Design, initial: Initial = None) -> None:
         self.model = design.model
-        self.program, compiled = self._build(design)
-        self.compiled: Compiled = compiled
+        self.compiled = self._build(design)
+        self.program = self.compiled.program
         self.state, self.status = self.compiled.new_state(), 0
         sizes = map(len, (self.model.inputs, self.model.sensors, self.model.states))
         self._u, self._y, self._x = (np.zeros(size, self.compiled.real) for size in sizes)
@@ -223,13 +223,12 @@ class Runtime:
     def _step(self) -> Callable[[], int]:
         return self.compiled.bind("step", self.state, self._u, self._y, self._x)
 
-    def _build(self, design: Design) -> tuple[Program, Any]:
-        """The program, and what runs it: a `Compiled`, or another backend's stand-in for one."""
+    def _build(self, design: Design) -> Runner:
         program = design.program()
         add_detailed_steps(program, self.model)
         if program.precision.is_fixed:
-            return program, InRealUnits(program, int(Status.OUT_OF_RANGE))
-        return program, Compiled(program)
+            return InRealUnits(program, int(Status.OUT_OF_RANGE))
+        return Compiled(program)
 
 
 def _watches(program: Program) -> bool:

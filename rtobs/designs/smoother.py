@@ -1,7 +1,6 @@
 """The best estimates in hindsight: every row's draws on the whole log."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -34,6 +33,8 @@ class Smoother(Runtime):
     Covariances are kept for one piece of the log at a time: on the way back, each piece is
     filtered again from a copy of the state at its start.
     """
+
+    compiled: Compiled
 
     def __init__(self, design: Design, initial: Initial = None) -> None:
         require_covariance(design, "smooth")
@@ -105,7 +106,7 @@ class Smoother(Runtime):
         for i in model.formulas.starts if len(starts) else ():
             x[: starts[-1], i] = x[starts[-1], i]
 
-    def _build(self, design: Design) -> tuple[Program, Any]:
+    def _build(self, design: Design) -> Compiled:
         model, given = self.model, design.estimator
         assert isinstance(given, Filter)
         self._is_truncated = given.truncate if isinstance(given, Ekf) else True
@@ -116,7 +117,7 @@ class Smoother(Runtime):
         program, self._journal = frame.assemble(steps), steps.complete
         add_detailed_steps(program, model)
         _add_sweeps(program, model, self._journal)
-        return program, Compiled(program)
+        return Compiled(program)
 
 
 def _add_sweeps(program: Program, model: Model, journal: Journal) -> None:

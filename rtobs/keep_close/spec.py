@@ -45,7 +45,7 @@ class LoopState(Record):
     unit: Unit = ""
 
 
-class Reference(Record):
+class ReferenceInput(Record):
     range: Around
     unit: Unit = ""
 
@@ -119,7 +119,7 @@ class KeepCloseSpec(Record):
     parameters: Annotated[dict[Name, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
     tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
     define: Annotated[dict[Name, Formula], Field(max_length=MOST_DEFINITIONS)] = {}
-    references: Annotated[dict[Name, Reference], Field(min_length=1, max_length=MOST_STATES)]
+    references: Annotated[dict[Name, ReferenceInput], Field(min_length=1, max_length=MOST_STATES)]
     schedules: Annotated[dict[Name, SchedulingVariable], Field(max_length=MOST_STATES)] = {}
     states: Annotated[dict[Name, LoopState], Field(min_length=1, max_length=MOST_STATES)]
     signals: Annotated[dict[Name, Combination], Field(max_length=MOST_STATES)] = {}

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import rtobs
 from rtobs.cli.app import main
 from rtobs.codegen import ops
-from rtobs.codegen.expr import INT, REAL
+from rtobs.codegen.casadi_printer import sx_function
+from rtobs.codegen.expr import INT, REAL, symbol
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.passes.flatten import flatten
@@ -58,6 +59,13 @@ def test_a_scalar_filter_has_its_closed_form_and_its_derivatives():
     _, x = functions["step"](functions["init"](1), 0, y)
     value, gain = casadi.Function("f", [y], [x, casadi.jacobian(x, y)])(2)
     assert (float(value), float(gain)) == pytest.approx((1.8, 0.8))
+
+
+def test_half_a_turn_wraps_to_the_same_side():
+    halves = np.arange(-3.5, 4) * 360
+    angle = symbol("angle")
+    turns = sx_function("turns", {"angle": [angle]}, {"turns": [ops.turns(angle, 360)]})
+    assert [float(turns(half)) for half in halves] == list(np.rint(halves / 360))
 
 
 @pytest.fixture(scope="module")
