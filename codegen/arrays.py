@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -48,6 +49,14 @@ class Array:
     def part(self, start: Index, *shape: int) -> Array:
         """The entries from the flat position `start` on, seen with another shape."""
         return Array(self.recorder, self.memory, self.offset + start, shape)
+
+    def named(self, entries: Iterable[str], stem: str | None = None) -> Array:
+        """Name its entries for the reader of the C, where one is `stem`_`entry` in a variable."""
+        if self.offset.is_constant:
+            places = range(self.offset.data, self.offset.data + self.size)
+            self.memory.entries |= zip(places, entries, strict=False)
+            self.memory.stem = self.memory.stem if stem is None else stem
+        return self
 
     def __getitem__(self, indices: Index | tuple[Index, ...]) -> Expr:
         return self.recorder.load(self.memory, self._entry(indices))

@@ -8,7 +8,6 @@ import numpy as np
 
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
 from rtobs.codegen.kernels.catalogue import KERNELS
-from rtobs.codegen.names import comment
 from rtobs.codegen.passes.block_loads import BlockLoad
 from rtobs.codegen.passes.pipeline import Routine
 from rtobs.codegen.precision import Precision
@@ -21,7 +20,6 @@ from rtobs.codegen.statements import (
     Load,
     Loop,
     Memory,
-    Note,
     Statement,
     Store,
     children,
@@ -168,8 +166,6 @@ class CBody:
     def _effect(self, statement: Statement, indent: str) -> Iterator[str]:
         deeper = indent + "    "
         match statement:
-            case Note():
-                yield f"{indent}/* {comment(statement.text)} */"
             case Store():
                 entry = self._entry(statement.memory, statement.index)
                 yield f"{indent}{entry} = {self.text(statement.value)};"

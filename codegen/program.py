@@ -56,6 +56,7 @@ from rtobs.codegen.statements import (
     written,
 )
 from rtobs.codegen.subroutine import Subroutine
+from rtobs.codegen.value_names import ValueNames
 
 # Below this many nodes a copy of the callee costs little flash and saves the call.
 INLINE_NODES = 400
@@ -82,6 +83,9 @@ class Program:
         self.scales: dict[str, Sequence[Scale]] = {}  # In fixed point, by `Memory.key`.
         self.number = INT if precision is INTEGERS else REAL  # The type of every argument.
         self.held_flag = 0  # Set by a function that calls a subroutine at the edge of its limits.
+        self.names = ValueNames()
+        self.notes: tuple[Note, ...] = ()  # The headings over what is being recorded.
+        self._depth = 0
         self._subroutines: dict[tuple[Subroutine, bool], Function] = {}
         self._open: list[Function] = []
         self._blocks: list[Block] = []
@@ -148,10 +152,11 @@ class Program:
         for memory in arguments:
             if defaults and memory.name in defaults:
                 memory.values = tuple(np.ravel(defaults[memory.name]).tolist())
-        status = Memory(STATUS, (), INT, "local")
+        status = Memory(STATUS, (), INT, "local", holds_flags=True)
         function = Function(name, arguments, trace, status, locals=[status], **details)
         self._open.append(function)
         with self._inside(function.body, {}):
+            self.notes, self._depth = (), 0
             self.view(status).set(0)
             trace(*map(self.view, arguments))
         if calls_in(function.body):
@@ -170,11 +175,13 @@ class Program:
         is_small = len(nodes) + len(statements) <= INLINE_NODES
         if self.flat or (is_small and self.precision is not FIXED32):  # Its pass inlines all.
             self._seal()
+            notes = self.notes
             function.trace(*(array.part(0, array.size) for array in arrays))
+            self.notes = notes
             self._seal()
             return
         places = [(array.memory, array.offset) for array in arrays]
-        call = Call(function, places, self._open[-1].status)
+        call = Call(function, places, self._open[-1].status, self.notes)
         self._blocks[-1].append(call)
         self._forget(written([call]))
 
@@ -191,7 +198,14 @@ class Program:
         status.set(status.get() | mask)
 
     def note(self, text: str) -> None:
-        self._blocks[-1].append(Note(text))
+        """Head what follows in the C, until the next note or the end of the loop or branch."""
+        outer = (note for note in self.notes if note.depth < self._depth)
+        self.notes = (*outer, Note(text, self._depth))
+
+    def named(self, name: str, value: Expr) -> Expr:
+        """The same value, which the C will call by this name."""
+        self.names.give(name, value)
+        return value
 
     def loop(self, count: int, reverse: bool = False) -> AbstractContextManager[Expr]:
         """Repeat for 0, ..., count - 1, or the other way. Values made inside end with it."""
@@ -246,7 +260,7 @@ class Program:
         if self.precision is FIXED32 and memory.type is REAL and memory.role != "local":
             del known[index]  # The store will round it, and may saturate it.
         self._known[memory] = known
-        self._blocks[-1].append(Store(memory, index, value))
+        self._blocks[-1].append(Store(memory, index, value, self.notes))
 
     def forget(self, array: Array) -> None:
         """Load its entries afresh from here on, so that they need not stay in registers."""
@@ -275,6 +289,7 @@ class Program:
         body: Block = []
         with self._inside(body, {}):
             held = self.local("held", kind=INT, initial=0)
+            held.memory.holds_flags = True
 
         def record(block: Block, routine: Subroutine, arguments: Exprs, slopes: bool) -> Exprs:
             with self._inside(block, {}):
@@ -290,7 +305,9 @@ class Program:
                 )
                 return results.read()
 
-        body += without_calls(function.body, record)
+        done: dict[Expr, Expr] = {}
+        body += without_calls(function.body, record, done)
+        self.names.follow(done)
         with self._inside(body, {}):
             self.flag(held.get())
         function.body = body
@@ -336,9 +353,12 @@ class Program:
     def _inside(self, block: Block, known: Mapping[Memory, dict[Expr, Expr]]) -> Iterator[None]:
         """Record into the block, where only the `known` contents of memory hold."""
         outer, self._known = self._known, {key: dict(entries) for key, entries in known.items()}
+        notes, depth = self.notes, self._depth
         self._blocks.append(block)
+        self._depth += 1
         yield
         self._blocks.pop()
+        self.notes, self._depth = notes, depth
         self._known = outer
 
     @contextmanager

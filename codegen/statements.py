@@ -26,6 +26,9 @@ class Memory:
     doc: str = ""
     values: tuple[float, ...] | None = None  # A constant's entries, or an input's when it is NULL.
     labels: str | None = None  # The label set that names its indices in C.
+    entries: dict[int, str] = field(default_factory=dict)  # See `Array.named`.
+    stem: str | None = None  # What precedes those names in C's variables, if not its own name.
+    holds_flags: bool = False  # Its integers are sets of the program's flags.
 
     @property
     def size(self) -> int:
@@ -43,6 +46,14 @@ class Memory:
     @property
     def in_state(self) -> bool:
         return self.role in ("state", "parameter")
+
+
+@dataclass(frozen=True, eq=False)
+class Note:
+    """A heading in the C. Stores and calls carry theirs, so that no pass need know of them."""
+
+    text: str
+    depth: int  # The loops and branches around it.
 
 
 @dataclass(eq=False)
@@ -64,13 +75,7 @@ class Store:
     memory: Memory
     index: Expr
     value: Expr
-
-
-@dataclass(eq=False)
-class Note:
-    """A comment for the reader of the C."""
-
-    text: str
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(eq=False)
@@ -96,9 +101,10 @@ class Call:
     function: Function
     arguments: list[tuple[Memory, Expr]]
     status: Memory
+    notes: tuple[Note, ...] = ()
 
 
-Statement: TypeAlias = Let | Load | Store | Note | Loop | If | Call
+Statement: TypeAlias = Let | Load | Store | Loop | If | Call
 Block: TypeAlias = list[Statement]
 
 
@@ -170,7 +176,7 @@ def rewritten(
             case Load():
                 result.append(replace(statement, index=new[0]))
             case Store():
-                result.append(Store(statement.memory, *new))
+                result.append(Store(statement.memory, new[0], new[1], statement.notes))
             case Call():
                 memories = [memory for memory, _ in statement.arguments]
                 result.append(replace(statement, arguments=list(zip(memories, new, strict=True))))

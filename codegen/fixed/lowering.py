@@ -35,7 +35,6 @@ from rtobs.codegen.statements import (
     Load,
     Loop,
     Memory,
-    Note,
     Store,
     operands,
     rewritten,
@@ -149,9 +148,9 @@ class _Pass:
         for statement in block:
             if not isinstance(statement, Load | Store):
                 self.effects.finish()
+            if isinstance(statement, Store | Call) and statement.notes:
+                self.out.notes = statement.notes
             match statement:
-                case Note():
-                    self.out.note(statement.text)
                 case Load():
                     index = self._code(statement.index, scope)
                     scope.values[statement.node] = self._load(statement.memory, index, scope)

@@ -19,9 +19,9 @@ def calls_in(body: Block) -> list[Expr]:
     return [node for node in nodes if node.op == "call"]
 
 
-def without_calls(body: Block, record: Recorder) -> Block:
+def without_calls(body: Block, record: Recorder, done: dict[Expr, Expr]) -> Block:
+    """`done` receives what each node has become."""
     sloped = {(node.data.routine, node.args) for node in calls_in(body) if node.data.is_slope}
-    done: dict[Expr, Expr] = {}
 
     def visit(block: Block, made: dict[_Site, Exprs]) -> Block:
         result: Block = []
