@@ -490,7 +490,6 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u, co
     int32_t absent_5;
     (void)u;
     status = 0;
-    /* Innovations; a missing sample's is 0. */
     const memristor_3_real t1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real t2 = s->x_carry[MEMRISTOR_3_X_X1];
     const memristor_3_real t3 = t1 + t2;
@@ -544,7 +543,6 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u, co
         s->limit = 0.99926895f * t12 + 0.00025707256f;
     }
     status = status | ((3132 < s->debt) ? 4 : 0);
-    /* Correct the estimate. */
     const memristor_3_real t22 = t2 + (0.046375245f * t16 + 0.085674636f * t17);
     s->x_carry[MEMRISTOR_3_X_X1] = t22;
     const memristor_3_real t23 = t5 + (0.116822146f * t16 + -0.07321182f * t17);
@@ -595,7 +593,6 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     }
     const memristor_3_real t6 = input_3;
     s->held_u[MEMRISTOR_3_U_U3] = t6;
-    /* Predict the next step. */
     const int32_t t7 = s->history_newest + 1;
     const int32_t t8 = (t7 == 52) ? 0 : t7;
     s->history_newest = t8;
@@ -617,7 +614,6 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const int32_t t21 = s->history_reach + 1;
     const int32_t t22 = (t21 < 52) ? t21 : 52;
     s->history_reach = t22;
-    /* Learn the unknown terms, and add them. */
     const int32_t t23 = t8 - ((25 < t22) ? 25 : t22);
     const int32_t t24 = t8 - ((50 < t22) ? 50 : t22);
     const int32_t t25 = 3 * ((t23 < 0) ? t23 + 52 : t23);
@@ -1342,7 +1338,6 @@ uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u, const
     memristor_3_real innovation_4;
     int32_t absent_5;
     status = 0;
-    /* Innovations; a missing sample's is 0. */
     const memristor_3_real t1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real t2 = s->x_carry[MEMRISTOR_3_X_X1];
     const memristor_3_real t3 = t1 + t2;
@@ -1396,7 +1391,6 @@ uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u, const
         s->limit = 0.99926895f * t12 + 0.00025707256f;
     }
     status = status | ((3132 < s->debt) ? 4 : 0);
-    /* Correct the estimate. */
     const memristor_3_real t22 = t2 + (0.046375245f * t16 + 0.085674636f * t17);
     s->x_carry[MEMRISTOR_3_X_X1] = t22;
     const memristor_3_real t23 = t5 + (0.116822146f * t16 + -0.07321182f * t17);

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x8a45005c4fd023a3)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x0ef6259d70ffa79e)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3

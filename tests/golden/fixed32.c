@@ -124,7 +124,6 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
             s->limit = 30305056;
         }
     }
-    /* Innovations; a missing sample's is 0. */
     absent_2 = 0;
     const int32_t t3 = y[BACK_EMF_Y_AMPS_0];
     const int32_t t4 = s->x[BACK_EMF_X_CURRENT_0];
@@ -173,11 +172,6 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
         s->debt = (0 < t16) ? t16 : 0;
         s->limit = t5 - ((2834 * (t5 >> 9)) >> 5) + 202572;
     }
-    if (9 < s->debt) {
-        BACK_EMF_BRANCH
-        status = status | 4;
-    }
-    /* Correct the estimate. */
     const int32_t t17 = t4 + 903 * (t12 >> 10);
     s->x[BACK_EMF_X_CURRENT_0] = t17;
     const int32_t t18 = t10 + 903 * (t13 >> 10);
@@ -220,6 +214,10 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
     x[BACK_EMF_X_EMF_0] = t29;
     const int32_t t30 = s->x[BACK_EMF_X_EMF_1];
     x[BACK_EMF_X_EMF_1] = t30;
+    if (9 < s->debt) {
+        BACK_EMF_BRANCH
+        status = status | 4;
+    }
     if ((t27 < -31457280) || !(t27 < 31457281)) {
         BACK_EMF_BRANCH
         status = status | 8;
@@ -268,7 +266,6 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
     }
     const int32_t t4 = input_2;
     s->held_u[BACK_EMF_U_VOLTS_1] = t4;
-    /* Predict the next step. */
     const int32_t t5 = s->x[BACK_EMF_X_CURRENT_0];
     const int32_t t6 = t5 + ((5354 * (t2 >> 13)) >> 7) - ((2570 * (t5 >> 10)) >> 6) - 2677 * (s->x[BACK_EMF_X_EMF_0] >> 12);
     s->x[BACK_EMF_X_CURRENT_0] = t6;
@@ -332,7 +329,6 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
             s->limit = 30305056;
         }
     }
-    /* Innovations; a missing sample's is 0. */
     absent_2 = 0;
     const int32_t t3 = y[BACK_EMF_Y_AMPS_0];
     const int32_t t4 = s->x[BACK_EMF_X_CURRENT_0];
@@ -381,11 +377,6 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
         s->debt = (0 < t16) ? t16 : 0;
         s->limit = t5 - ((2834 * (t5 >> 9)) >> 5) + 202572;
     }
-    if (9 < s->debt) {
-        BACK_EMF_BRANCH
-        status = status | 4;
-    }
-    /* Correct the estimate. */
     const int32_t t17 = t4 + 903 * (t12 >> 10);
     s->x[BACK_EMF_X_CURRENT_0] = t17;
     const int32_t t18 = t10 + 903 * (t13 >> 10);
@@ -428,6 +419,10 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     x[BACK_EMF_X_EMF_0] = t29;
     const int32_t t30 = s->x[BACK_EMF_X_EMF_1];
     x[BACK_EMF_X_EMF_1] = t30;
+    if (9 < s->debt) {
+        BACK_EMF_BRANCH
+        status = status | 4;
+    }
     if ((t27 < -31457280) || !(t27 < 31457281)) {
         BACK_EMF_BRANCH
         status = status | 8;
@@ -467,7 +462,6 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     }
     const int32_t t34 = input_7;
     s->held_u[BACK_EMF_U_VOLTS_1] = t34;
-    /* Predict the next step. */
     const int32_t t35 = t27 + ((5354 * (t32 >> 13)) >> 7) - ((2570 * (t27 >> 10)) >> 6) - 2677 * (t29 >> 12);
     s->x[BACK_EMF_X_CURRENT_0] = t35;
     const int32_t t36 = t28 + ((5354 * (t34 >> 13)) >> 7) - ((2570 * (t28 >> 10)) >> 6) - 2677 * (t30 >> 12);

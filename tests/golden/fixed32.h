@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BACK_EMF_FINGERPRINT UINT64_C(0x088f10da7ec3cbd0)
+#define BACK_EMF_FINGERPRINT UINT64_C(0xb6f05a6e7d242e25)
 
 #define BACK_EMF_NSAVED 15
 #define BACK_EMF_NX 4

@@ -135,7 +135,6 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
     int32_t absent_3;
     (void)u;
     status = 0;
-    /* Innovations; a missing sample's is 0. */
     const plant_real t1 = s->x[PLANT_X_P];
     const plant_real t2 = s->x_carry[PLANT_X_P];
     const plant_real t3 = y[PLANT_Y_GAP];
@@ -166,7 +165,6 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
         s->debt = (0 < t11) ? t11 : 0;
         s->limit = 0.988141f * t6 + 0.0026442457f;
     }
-    /* Correct the estimate. */
     const plant_real t12 = t2 + 0.083099f * t7;
     s->x_carry[PLANT_X_P] = t12;
     const plant_real t13 = s->x_carry[PLANT_X_V] + 0.36011288f * t7;
@@ -193,7 +191,6 @@ uint32_t plant_predict(plant_state *s, const plant_real *u)
     }
     const plant_real t2 = input_1;
     s->held_u[PLANT_U_F] = t2;
-    /* Predict the next step. */
     const plant_real t3 = s->x[PLANT_X_P];
     const plant_real t4 = s->x_carry[PLANT_X_P];
     const plant_real t5 = t3 + t4;
@@ -242,7 +239,6 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     int32_t absent_3;
     plant_real input_4;
     status = 0;
-    /* Innovations; a missing sample's is 0. */
     const plant_real t1 = s->x[PLANT_X_P];
     const plant_real t2 = s->x_carry[PLANT_X_P];
     const plant_real t3 = y[PLANT_Y_GAP];
@@ -273,7 +269,6 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
         s->debt = (0 < t11) ? t11 : 0;
         s->limit = 0.988141f * t6 + 0.0026442457f;
     }
-    /* Correct the estimate. */
     const plant_real t12 = t2 + 0.083099f * t7;
     const plant_real t13 = s->x_carry[PLANT_X_V] + 0.36011288f * t7;
     const plant_real t14 = t1 + t12;
@@ -292,7 +287,6 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     }
     const plant_real t20 = input_4;
     s->held_u[PLANT_U_F] = t20;
-    /* Predict the next step. */
     const plant_real t21 = (-2.0f < t14) ? t14 : -2.0f;
     const plant_real *p22 = &plant_coefficients[8];
     PLANT_PEEK8(p22, c23, c24, c25, c26, c27, c28, c29, c30);

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PLANT_FINGERPRINT UINT64_C(0x15818154964558d6)
+#define PLANT_FINGERPRINT UINT64_C(0x3d3919917b55e0cc)
 
 #define PLANT_NSAVED 12
 #define PLANT_NX 2

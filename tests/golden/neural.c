@@ -155,7 +155,6 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
     int32_t absent_3;
     (void)u;
     status = 0;
-    /* Innovations; a missing sample's is 0. */
     const pendulum_real t1 = s->x[PENDULUM_X_ANGLE];
     const pendulum_real t2 = s->x_carry[PENDULUM_X_ANGLE];
     const pendulum_real t3 = y[PENDULUM_Y_ENCODER];
@@ -187,7 +186,6 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
         s->limit = 0.9986239f * t6 + 0.00032002805f;
     }
     status = status | ((1592 < s->debt) ? 4 : 0);
-    /* Correct the estimate. */
     const pendulum_real *p12 = &pendulum_coefficients[0];
     PENDULUM_LOAD10(p12, c13, c14, c15, c16, c17, c18, c19, c20, c21, c22);
     const pendulum_real t23 = pendulum_product(c13, t7);
@@ -235,7 +233,6 @@ uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
     }
     const pendulum_real t2 = input_1;
     s->held_u[PENDULUM_U_TORQUE] = t2;
-    /* Predict the next step. */
     const pendulum_real t3 = s->x[PENDULUM_X_SPEED];
     const pendulum_real t4 = s->x_carry[PENDULUM_X_SPEED];
     const pendulum_real t5 = s->x[PENDULUM_X_LOAD];
@@ -274,7 +271,6 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
     int32_t absent_3;
     pendulum_real input_4;
     status = 0;
-    /* Innovations; a missing sample's is 0. */
     const pendulum_real t1 = s->x[PENDULUM_X_ANGLE];
     const pendulum_real t2 = s->x_carry[PENDULUM_X_ANGLE];
     const pendulum_real t3 = y[PENDULUM_Y_ENCODER];
@@ -307,7 +303,6 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
     }
     const int32_t t12 = status | ((1592 < s->debt) ? 4 : 0);
     status = t12;
-    /* Correct the estimate. */
     const pendulum_real *p13 = &pendulum_coefficients[16];
     PENDULUM_LOAD10(p13, c14, c15, c16, c17, c18, c19, c20, c21, c22, c23);
     const pendulum_real t24 = pendulum_product(c14, t7);
@@ -348,7 +343,6 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
     }
     const pendulum_real t56 = input_4;
     s->held_u[PENDULUM_U_TORQUE] = t56;
-    /* Predict the next step. */
     const pendulum_real t57 = t36 + (0.001f * t48 + 5e-07f * t54 + 5e-07f * t56);
     const pendulum_real t58 = t1 + t57;
     s->x[PENDULUM_X_ANGLE] = t58;
