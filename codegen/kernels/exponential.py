@@ -69,6 +69,10 @@ def tanh(precision: Precision, x: Expr) -> Expr:
     Each coefficient of the numerator is positive and at most the denominator's. Rounding is
     monotonic, so the computed ratio lies in [0, 1].
     """
-    numerator, denominator, saturation = TANH_RATIONALS[precision.bits]
-    ratio = horner(numerator, x * x) / horner(denominator, x * x)
-    return ops.select(x * x > saturation**2, ops.select(x < 0, -1.0, 1.0), x * ratio)
+    saturates = x * x > TANH_RATIONALS[precision.bits][2] ** 2
+    return ops.select(saturates, ops.select(x < 0, -1.0, 1.0), unsaturated_tanh(precision, x))
+
+
+def unsaturated_tanh(precision: Precision, x: Expr) -> Expr:
+    numerator, denominator, _ = TANH_RATIONALS[precision.bits]
+    return x * (horner(numerator, x * x) / horner(denominator, x * x))
