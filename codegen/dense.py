@@ -1,6 +1,7 @@
 """A dense layer: straight-line code while it is small or sparse, and loops from then on.
 
 A loop stays in a small core's cache, and keeps the constants of a kernel such as tanh in registers.
+A layer that follows one of tanh has bounded sums, and so takes a shorter tanh.
 """
 
 import math
@@ -17,6 +18,8 @@ from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import Expr, Exprs, Value, as_expr, as_exprs, symbol
 from rtobs.codegen.graph import fold, ordered, rebuild, substitute
 from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.kernels.exponential import tanh_within
+from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Program
 
 LARGEST_UNROLLED, LARGEST_TRAINED_UNROLLED = 48, 96
@@ -96,10 +99,10 @@ def layer(
     longest = max(range(len(inputs)), key=lambda k: len(inputs[k]))
     streamed, start = inputs[longest], sum(map(len, inputs[:longest]))
     others = [*inputs[:longest], *inputs[longest + 1 :]]
-    if isinstance(streamed, _Neurons) and rows <= MOST_SUMS_BESIDE_KERNEL:
-        if 2 * products > weights.size:
-            panels = _Panels(program, weights, _joined(others), activation, streamed, start)
-            return panels.of_height(rows)
+    is_full = 2 * products > weights.size
+    if isinstance(streamed, _Neurons) and rows <= MOST_SUMS_BESIDE_KERNEL and is_full:
+        panels = _Panels(program, weights, _joined(others), activation, streamed, start)
+        return panels.of_height(rows)
     if products <= max(
         LARGEST_TRAINED_UNROLLED if is_trained else LARGEST_UNROLLED, weights.size // 4
     ):
@@ -129,9 +132,10 @@ def _neurons(
             else [signal.reach if isinstance(signal, _Neurons) else math.inf] * len(signal)
         )
     ]
-    if np.isfinite(reaches).all():
-        activation = _within(activation, _ROUNDING * float((abs(weights) @ reaches).max()))
     neurons = partial(_Neurons, program, rows, together, reach=_reach(activation(_SUM)))
+    if np.isfinite(reaches).all() and not program.precision.is_fixed:
+        largest = _ROUNDING * float((abs(weights) @ reaches).max())
+        activation = _within(program.precision, activation, largest)
     if columns <= MOST_INPUTS_BESIDE_KERNEL and 2 * np.count_nonzero(weights) > weights.size:
         panels = _Panels(program, weights, _joined(inputs), activation)
         return neurons(partial(panels.panel, 0, rows // together, together))
@@ -143,23 +147,23 @@ def _neurons(
     return neurons(turn, place=sums)
 
 
-def _reach(value: Expr) -> float:
-    """A bound on the size of a neuron or a bias. It is infinite for any other value."""
+def _reach(value: Expr, of_sum: float = math.inf) -> float:
+    """A bound on the size of a bias, a neuron or a multiple of its sum. Any other is infinite."""
     if value.is_constant or value.op == "tanh":
         return abs(value.data) if value.is_constant else 1.0
     if value.op in ("add", "mul") and value.args[0].is_constant:
-        first, second = map(_reach, value.args)
+        first, second = (_reach(arg, of_sum) for arg in value.args)
         return first + second if value.op == "add" else first * second
-    return math.inf
+    return of_sum if value is _SUM else math.inf
 
 
-def _within(activation: Activate, reach: float) -> Activate:
+def _within(precision: Precision, activation: Activate, reach: float) -> Activate:
     """For sums that are no larger than this."""
 
     def told(node: Expr, *args: Expr) -> Expr:
         if node.op != "tanh":
             return rebuild(node, *args)
-        return ops.tanh(args[0], _reach(substitute(as_exprs(args), {_SUM: reach})[0]))
+        return tanh_within(precision, args[0], _reach(args[0], reach))
 
     curve = as_exprs(fold([activation(_SUM)], {}, told))
     return lambda total: as_expr(substitute(curve, {_SUM: total})[0])

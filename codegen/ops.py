@@ -111,9 +111,8 @@ def log(x: Value) -> Expr:
     return apply("log", x)
 
 
-def tanh(x: Value, reach: float | None = None) -> Expr:
-    """`reach` is a bound on |x|, which may spare the test for saturation. It changes no bit."""
-    return apply("tanh", x, data=reach)
+def tanh(x: Value) -> Expr:
+    return apply("tanh", x)
 
 
 def sigmoid(x: Value) -> Expr:

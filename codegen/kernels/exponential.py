@@ -51,15 +51,21 @@ def log(precision: Precision, x: Expr) -> Expr:
     return ops.select(x > 0, result, ops.select(ops.equal(x, 0), -math.inf, math.nan))
 
 
-# (numerator, denominator, where the result becomes 1). The first is a minimax fit, scaled so that
-# its last coefficient needs no product.
+# (numerator, denominator, reach). The last one's reach is where the result becomes 1. Those of
+# float32 are minimax fits, scaled so that the last coefficient needs no product.
 TANH_RATIONALS = {
-    32: (
-        [3833861.5, 497042.1, 11474.609, 45.581074],
-        [3833861.5, 1774994.0, 91961.086, 937.8998, 1.0],
-        7.6,
-    ),
-    64: (*lambert(28), 18.5),
+    32: [
+        ([109.87745, 10.317389], [109.87745, 46.942616, 1.0], 1.25),
+        ([66.32542, 7.2339516, 0.062138736], [66.32542, 29.34224, 1.0], 2.35),
+        ([13465.376, 1593.918, 23.839062], [13465.376, 6082.3496, 255.95976, 1.0], 3.9),
+        ([6266.098, 781.315, 15.230067, 0.029531442], [6266.098, 2870.0059, 136.4335, 1.0], 5.8),
+        (
+            [3833861.5, 497042.1, 11474.609, 45.581074],
+            [3833861.5, 1774994.0, 91961.086, 937.8998, 1.0],
+            7.6,
+        ),
+    ],
+    64: [(*lambert(28), 18.5)],
 }
 
 
@@ -69,10 +75,14 @@ def tanh(precision: Precision, x: Expr) -> Expr:
     Each coefficient of the numerator is positive and at most the denominator's. Rounding is
     monotonic, so the computed ratio lies in [0, 1].
     """
-    saturates = x * x > TANH_RATIONALS[precision.bits][2] ** 2
-    return ops.select(saturates, ops.select(x < 0, -1.0, 1.0), unsaturated_tanh(precision, x))
+    saturation = TANH_RATIONALS[precision.bits][-1][2]
+    within = tanh_within(precision, x, saturation)
+    return ops.select(x * x > saturation**2, ops.select(x < 0, -1.0, 1.0), within)
 
 
-def unsaturated_tanh(precision: Precision, x: Expr) -> Expr:
-    numerator, denominator, _ = TANH_RATIONALS[precision.bits]
-    return x * (horner(numerator, x * x) / horner(denominator, x * x))
+def tanh_within(precision: Precision, x: Expr, reach: float) -> Expr:
+    """For |x| <= reach: the least work that keeps the kernel's error and its sector."""
+    for numerator, denominator, limit in TANH_RATIONALS[precision.bits]:
+        if reach <= limit:
+            return x * (horner(numerator, x * x) / horner(denominator, x * x))
+    return ops.tanh(x)

@@ -3,7 +3,6 @@
 from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, as_expr, constant
 from rtobs.codegen.graph import rebuild
-from rtobs.codegen.kernels.exponential import TANH_RATIONALS, unsaturated_tanh
 from rtobs.codegen.kernels.polynomials import rounding_shift
 from rtobs.codegen.numeric import Curve
 from rtobs.codegen.precision import Precision
@@ -24,8 +23,6 @@ def expand(precision: Precision, node: Expr, *args: Expr) -> Expr:
             return (a + rounding_shift(precision)) - rounding_shift(precision)
         case "floor":
             return _floor(a, 2.0**precision.fraction_bits)
-        case "tanh" if node.data is not None and node.data < TANH_RATIONALS[precision.bits][2]:
-            return unsaturated_tanh(precision, a)
         case "pow":
             return ops.select(ops.equal(b, 0), 1.0, ops.exp(b * ops.log(a)))
         case "interp2":

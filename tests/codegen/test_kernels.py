@@ -6,7 +6,7 @@ import pytest
 
 from rtobs.codegen.expr import apply
 from rtobs.codegen.kernels.catalogue import KERNELS
-from rtobs.codegen.kernels.exponential import TANH_RATIONALS
+from rtobs.codegen.kernels.exponential import TANH_RATIONALS, tanh_within
 from rtobs.codegen.numba_printer import Compiled
 from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.program import Program
@@ -73,10 +73,27 @@ def test_huge_angles_stay_bounded(precision):
 
 @both_precisions
 def test_tanh_is_inside_its_sector(precision):
-    numerator, denominator, saturation = TANH_RATIONALS[precision.bits]
-    assert saturation >= 1
-    assert all(0 < p <= q for p, q in zip(numerator, denominator, strict=False))
-    assert len(numerator) <= len(denominator) and min(denominator) > 0
+    for numerator, denominator, reach in TANH_RATIONALS[precision.bits]:
+        assert reach >= 1
+        assert all(0 < p <= q for p, q in zip(numerator, denominator, strict=False))
+        assert len(numerator) <= len(denominator) and min(denominator) > 0
     points = precision.round(np.geomspace(1e-40, 1e3, 100000))
     ratio = computed("tanh", precision, points) / points
     assert ratio.min() >= 0 and ratio.max() <= 1
+
+
+def test_each_shorter_tanh_keeps_the_stated_error_within_its_reach():
+    reaches = [reach for *_, reach in TANH_RATIONALS[32]]
+
+    def trace(given, results):
+        pairs = zip(given.read(), reaches, strict=True)
+        results.write([tanh_within(FLOAT32, x, reach) for x, reach in pairs])
+
+    program = Program("shorter", FLOAT32)
+    program.function("all", trace, {"given": len(reaches)}, {"results": len(reaches)})
+    compiled, points = (
+        Compiled(program),
+        FLOAT32.round(np.linspace(-1, 1, 200_000)[:, None] * reaches),
+    )
+    _, (got,) = compiled.run("all", compiled.new_state(), len(points), points)
+    assert abs(got / np.tanh(points) - 1).max() <= KERNELS["tanh"].relative * FLOAT32.roundoff

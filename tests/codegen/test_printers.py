@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from rtobs.codegen import ops
 from rtobs.codegen.c_printer import print_c
-from rtobs.codegen.dense import dense
-from rtobs.codegen.expr import INT, REAL, symbol
+from rtobs.codegen.dense import dense, entries, layer
+from rtobs.codegen.expr import INT, REAL, as_exprs, symbol
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.names import c_prefix, comment, distinct_constants
 from rtobs.codegen.numba_printer import Compiled
@@ -145,6 +145,28 @@ def test_dense_layers_match_numpy(shape, tmp_path):
     results = [backend.run("run", backend.new_state(), 50, v)[1][0] for backend in backends]
     assert_same_bits(*results)
     np.testing.assert_allclose(results[0], np.tanh(v @ weights.T), atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [0.05, 0.15, 0.4, 3.0])
+def test_layers_that_share_a_loop_match_numpy_even_where_every_neuron_saturates(size):
+    rng, program = np.random.default_rng(0), Program("layers", FLOAT32)
+    shapes = (16, 2), (18, 17), (5, 19), (3, 8)
+    first, second, third, last = (size * rng.uniform(-1, 1, shape) for shape in shapes)
+    second[0, :-1], second[0, -1] = size * np.sign(first[:, 0]), size  # This sum reaches its bound.
+    v = np.r_[rng.normal(size=(50, 2)), [[1e9, 0], [-1e9, 0]]]
+
+    def trace(v, r):
+        one, w = as_exprs([1.0]), layer(program, first, [v.read()], ops.tanh)
+        w = layer(program, second, [w, one], ops.tanh)
+        w = layer(program, third, [w, one], ops.sigmoid)
+        r.write(entries(layer(program, last, [v.read() * 1e-9, w, one])))
+
+    program.function("run", trace, {"v": 2}, {"r": 3})
+    compiled, ones = Compiled(program), np.ones(len(v))
+    _, (result,) = compiled.run("run", compiled.new_state(), len(v), v)
+    w = np.tanh(np.c_[np.tanh(v @ first.T), ones] @ second.T)
+    w = 1 / (1 + np.exp(-np.c_[w, ones] @ third.T))
+    np.testing.assert_allclose(result, np.c_[v * 1e-9, w, ones] @ last.T, atol=2e-5 * size)
 
 
 def test_rounding_errors_and_nan_tests_are_not_simplified_away():
