@@ -63,23 +63,6 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(ROBOT_ARM_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
 #define ROBOT_ARM_IN(name, place) register robot_arm_real name##_in __asm__(place)
-#define ROBOT_ARM_LOAD6(p, a, b, c, d, e, f) \
- ROBOT_ARM_IN(a, "s10"); ROBOT_ARM_IN(b, "s11"); ROBOT_ARM_IN(c, "s12"); \
- ROBOT_ARM_IN(d, "s13"); ROBOT_ARM_IN(e, "s14"); ROBOT_ARM_IN(f, "s15"); \
-    __asm__ __volatile__("vldmia %[from]!, {s10-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), [from] "+r"(p)); \
-    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in
-#define ROBOT_ARM_LOAD9(p, a, b, c, d, e, f, g, h, i) \
- ROBOT_ARM_IN(a, "s7"); ROBOT_ARM_IN(b, "s8"); ROBOT_ARM_IN(c, "s9"); \
- ROBOT_ARM_IN(d, "s10"); ROBOT_ARM_IN(e, "s11"); ROBOT_ARM_IN(f, "s12"); \
- ROBOT_ARM_IN(g, "s13"); ROBOT_ARM_IN(h, "s14"); ROBOT_ARM_IN(i, "s15"); \
-    __asm__ __volatile__("vldmia %[from]!, {s7-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), [from] "+r"(p)); \
-    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in
 #define ROBOT_ARM_LOAD10(p, a, b, c, d, e, f, g, h, i, j) \
  ROBOT_ARM_IN(a, "s6"); ROBOT_ARM_IN(b, "s7"); ROBOT_ARM_IN(c, "s8"); \
  ROBOT_ARM_IN(d, "s9"); ROBOT_ARM_IN(e, "s10"); ROBOT_ARM_IN(f, "s11"); \
@@ -90,11 +73,16 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in), [from] "+r"(p)); \
     const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
-#define ROBOT_ARM_PEEK3(p, a, b, c) \
- ROBOT_ARM_IN(a, "s13"); ROBOT_ARM_IN(b, "s14"); ROBOT_ARM_IN(c, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s13-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in) : [from] "r"(p)); \
-    const robot_arm_real a = a##_in, b = b##_in, c = c##_in
+#define ROBOT_ARM_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
+ ROBOT_ARM_IN(a, "s6"); ROBOT_ARM_IN(b, "s7"); ROBOT_ARM_IN(c, "s8"); \
+ ROBOT_ARM_IN(d, "s9"); ROBOT_ARM_IN(e, "s10"); ROBOT_ARM_IN(f, "s11"); \
+ ROBOT_ARM_IN(g, "s12"); ROBOT_ARM_IN(h, "s13"); ROBOT_ARM_IN(i, "s14"); \
+ ROBOT_ARM_IN(j, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s6-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
+        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in) : [from] "r"(p)); \
+    const robot_arm_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
+        f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
 #define ROBOT_ARM_WRITE8(p, a, b, c, d, e, f, g, h) \
     do { \
         robot_arm_real *const to = (p); \
@@ -122,23 +110,14 @@ static inline robot_arm_real robot_arm_product(robot_arm_real a, robot_arm_real 
 }
 #else
 #define robot_arm_product(a, b) ((a) * (b))
-#define ROBOT_ARM_LOAD6(p, a, b, c, d, e, f) \
-    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5]; \
-    (p) += 6; \
-    (void)(p)
-#define ROBOT_ARM_LOAD9(p, a, b, c, d, e, f, g, h, i) \
-    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
-    (p) += 9; \
-    (void)(p)
 #define ROBOT_ARM_LOAD10(p, a, b, c, d, e, f, g, h, i, j) \
     const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (p) += 10; \
     (void)(p)
-#define ROBOT_ARM_PEEK3(p, a, b, c) \
-    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2]; \
+#define ROBOT_ARM_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
+    const robot_arm_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
+        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (void)(p)
 #define ROBOT_ARM_WRITE8(p, a, b, c, d, e, f, g, h) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
@@ -146,11 +125,15 @@ static inline robot_arm_real robot_arm_product(robot_arm_real a, robot_arm_real 
 #define robot_arm_add_product(s, a, b) ((s) + (a) * (b))
 #endif
 
-static const robot_arm_real robot_arm_coefficients[28] = {
+static const robot_arm_real robot_arm_weights_1[12] = {
+    -27.359346f, -4.000002f, 8.999992f, -6.4314113f, -1.8828566f, 4.4077973f, -13.549037f,
+    -36.69645f, 33.496284f, -21.094042f, 27.900507f, 8.349529f
+};
+
+static const robot_arm_real robot_arm_coefficients[20] = {
     0.0005400701f, 0.041254707f, -0.14412758f, 0.10027026f, -0.19771992f, 0.23308569f, -0.47865546f,
     -0.28299928f, -0.017468994f, 0.07008446f, 0.08163307f, -0.23056582f, 0.49991298f, -0.34672683f,
-    0.0048693256f, 0.14904119f, -27.359346f, 8.999992f, -4.000002f, -1.8828566f, 4.4077973f,
-    -13.549037f, -36.69645f, 33.496284f, -21.094042f, 27.900507f, 8.349529f, -6.4314113f
+    0.0048693256f, 0.14904119f, -27.359346f, -4.000002f, 8.999992f, -6.4314113f
 };
 
 static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
@@ -183,6 +166,9 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
 {
     int32_t status;
     robot_arm_real values_1[8];
+    robot_arm_real layer_2[1];
+    robot_arm_real sums_3[1];
+    robot_arm_real neurons_4[1];
     status = 0;
     const robot_arm_real t1 = x[ROBOT_ARM_X_THETA];
     const robot_arm_real t2 = x[ROBOT_ARM_X_OMEGA];
@@ -198,31 +184,29 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         const robot_arm_real t19 = robot_arm_add_product(c12, c11, t1);
         const robot_arm_real t20 = robot_arm_add_product(c14, c13, t1);
         const robot_arm_real t21 = robot_arm_add_product(c16, c15, t1);
-        ROBOT_ARM_LOAD6(p6, c22, c23, c24, c25, c26, c27);
-        const robot_arm_real t28 = robot_arm_add_product(c23, c22, t1);
-        const robot_arm_real t29 = robot_arm_add_product(c25, c24, t1);
-        const robot_arm_real t30 = robot_arm_add_product(c27, c26, t1);
-        ROBOT_ARM_WRITE8(&values_1[0], t17, t18, t19, t20, t21, t28, t29, t30);
+        ROBOT_ARM_PEEK10(p6, c22, c23, c24, c25, c26, c27, c28, c29, c30, c31);
+        const robot_arm_real t32 = robot_arm_add_product(c23, c22, t1);
+        const robot_arm_real t33 = robot_arm_add_product(c25, c24, t1);
+        const robot_arm_real t34 = robot_arm_add_product(c27, c26, t1);
+        ROBOT_ARM_WRITE8(&values_1[0], t17, t18, t19, t20, t21, t32, t33, t34);
+        sums_3[0] = 0.0f;
+        const robot_arm_real t35 = robot_arm_product(c28, t1);
+        sums_3[0] = t35;
+        const robot_arm_real t36 = robot_arm_product(c29, t2);
+        const robot_arm_real t37 = t35 + t36;
+        sums_3[0] = t37;
+        const robot_arm_real t38 = robot_arm_product(c30, t3);
+        const robot_arm_real t39 = t37 + t38;
+        sums_3[0] = t39;
+        const robot_arm_real t40 = t39 + c31;
+        sums_3[0] = t40;
         ROBOT_ARM_ROLLED
-        for (int32_t k31 = 0; k31 < 8; ++k31) {
-            values_1[k31] = robot_arm_tanh(values_1[k31]);
+        for (int32_t k41 = 0; k41 < 8; ++k41) {
+            neurons_4[0] = robot_arm_tanh(values_1[k41]);
+            sums_3[0] = sums_3[0] + neurons_4[0] * robot_arm_weights_1[k41 + 4];
         }
-        ROBOT_ARM_LOAD9(p6, c32, c33, c34, c35, c36, c37, c38, c39, c40);
-        const robot_arm_real t41 = robot_arm_product(c32, t1);
-        const robot_arm_real t42 = robot_arm_add_product(t41, c33, t3);
-        const robot_arm_real t43 = robot_arm_product(c34, t2);
-        const robot_arm_real t44 = robot_arm_add_product(t43, c35, values_1[0]);
-        const robot_arm_real t45 = robot_arm_add_product(t42, c36, values_1[1]);
-        const robot_arm_real t46 = robot_arm_add_product(t44, c37, values_1[2]);
-        const robot_arm_real t47 = robot_arm_add_product(t45, c38, values_1[3]);
-        const robot_arm_real t48 = robot_arm_add_product(t46, c39, values_1[4]);
-        const robot_arm_real t49 = robot_arm_add_product(t47, c40, values_1[5]);
-        const robot_arm_real t50 = values_1[6];
-        ROBOT_ARM_PEEK3(p6, c51, c52, c53);
-        const robot_arm_real t54 = robot_arm_add_product(t48, c51, t50);
-        const robot_arm_real t55 = robot_arm_add_product(t49, c52, values_1[7]);
-        const robot_arm_real t56 = t54 + c53;
-        s->held_u[ROBOT_ARM_U_TORQUE] = t55 + t56;
+        layer_2[0] = sums_3[0];
+        s->held_u[ROBOT_ARM_U_TORQUE] = layer_2[0];
     } else {
         status = status | 1;
     }

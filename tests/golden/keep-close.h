@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define ROBOT_ARM_FINGERPRINT UINT64_C(0xd69f6c218235c814)
+#define ROBOT_ARM_FINGERPRINT UINT64_C(0x2d0ff85c8c918e57)
 
 #define ROBOT_ARM_NX 2
 #define ROBOT_ARM_X_THETA 0 /* rad */

@@ -126,6 +126,11 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
  * it is volatile because reordering it would cost copies. */
 #if defined(__GNUC__) && !defined(BICYCLE_LEARNED_PORTABLE) && defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 4)
 #define BICYCLE_LEARNED_IN(name, place) register bicycle_learned_real name##_in __asm__(place)
+#define BICYCLE_LEARNED_LOAD3(p, a, b, c) \
+ BICYCLE_LEARNED_IN(a, "s13"); BICYCLE_LEARNED_IN(b, "s14"); BICYCLE_LEARNED_IN(c, "s15"); \
+    __asm__ __volatile__("vldmia %[from]!, {s13-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), [from] "+r"(p)); \
+    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in
 #define BICYCLE_LEARNED_LOAD6(p, a, b, c, d, e, f) \
  BICYCLE_LEARNED_IN(a, "s10"); BICYCLE_LEARNED_IN(b, "s11"); BICYCLE_LEARNED_IN(c, "s12"); \
  BICYCLE_LEARNED_IN(d, "s13"); BICYCLE_LEARNED_IN(e, "s14"); BICYCLE_LEARNED_IN(f, "s15"); \
@@ -134,15 +139,15 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), [from] "+r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in
-#define BICYCLE_LEARNED_LOAD9(p, a, b, c, d, e, f, g, h, i) \
- BICYCLE_LEARNED_IN(a, "s7"); BICYCLE_LEARNED_IN(b, "s8"); BICYCLE_LEARNED_IN(c, "s9"); \
- BICYCLE_LEARNED_IN(d, "s10"); BICYCLE_LEARNED_IN(e, "s11"); BICYCLE_LEARNED_IN(f, "s12"); \
- BICYCLE_LEARNED_IN(g, "s13"); BICYCLE_LEARNED_IN(h, "s14"); BICYCLE_LEARNED_IN(i, "s15"); \
-    __asm__ __volatile__("vldmia %[from]!, {s7-s15}" : \
+#define BICYCLE_LEARNED_LOAD8(p, a, b, c, d, e, f, g, h) \
+ BICYCLE_LEARNED_IN(a, "s8"); BICYCLE_LEARNED_IN(b, "s9"); BICYCLE_LEARNED_IN(c, "s10"); \
+ BICYCLE_LEARNED_IN(d, "s11"); BICYCLE_LEARNED_IN(e, "s12"); BICYCLE_LEARNED_IN(f, "s13"); \
+ BICYCLE_LEARNED_IN(g, "s14"); BICYCLE_LEARNED_IN(h, "s15"); \
+    __asm__ __volatile__("vldmia %[from]!, {s8-s15}" : \
         "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), [from] "+r"(p)); \
+        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), [from] "+r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in
+        f = f##_in, g = g##_in, h = h##_in
 #define BICYCLE_LEARNED_LOAD10(p, a, b, c, d, e, f, g, h, i, j) \
  BICYCLE_LEARNED_IN(a, "s6"); BICYCLE_LEARNED_IN(b, "s7"); BICYCLE_LEARNED_IN(c, "s8"); \
  BICYCLE_LEARNED_IN(d, "s9"); BICYCLE_LEARNED_IN(e, "s10"); BICYCLE_LEARNED_IN(f, "s11"); \
@@ -153,6 +158,12 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in), [from] "+r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
+#define BICYCLE_LEARNED_PEEK4(p, a, b, c, d) \
+ BICYCLE_LEARNED_IN(a, "s12"); BICYCLE_LEARNED_IN(b, "s13"); BICYCLE_LEARNED_IN(c, "s14"); \
+ BICYCLE_LEARNED_IN(d, "s15"); \
+    __asm__ __volatile__("vldmia %[from], {s12-s15}" : \
+        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in) : [from] "r"(p)); \
+    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in
 #define BICYCLE_LEARNED_PEEK5(p, a, b, c, d, e) \
  BICYCLE_LEARNED_IN(a, "s11"); BICYCLE_LEARNED_IN(b, "s12"); BICYCLE_LEARNED_IN(c, "s13"); \
  BICYCLE_LEARNED_IN(d, "s14"); BICYCLE_LEARNED_IN(e, "s15"); \
@@ -176,16 +187,6 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         "=t"(f##_in), "=t"(g##_in), "=t"(h##_in) : [from] "r"(p)); \
     const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
         f = f##_in, g = g##_in, h = h##_in
-#define BICYCLE_LEARNED_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
- BICYCLE_LEARNED_IN(a, "s6"); BICYCLE_LEARNED_IN(b, "s7"); BICYCLE_LEARNED_IN(c, "s8"); \
- BICYCLE_LEARNED_IN(d, "s9"); BICYCLE_LEARNED_IN(e, "s10"); BICYCLE_LEARNED_IN(f, "s11"); \
- BICYCLE_LEARNED_IN(g, "s12"); BICYCLE_LEARNED_IN(h, "s13"); BICYCLE_LEARNED_IN(i, "s14"); \
- BICYCLE_LEARNED_IN(j, "s15"); \
-    __asm__ __volatile__("vldmia %[from], {s6-s15}" : \
-        "=t"(a##_in), "=t"(b##_in), "=t"(c##_in), "=t"(d##_in), "=t"(e##_in), \
-        "=t"(f##_in), "=t"(g##_in), "=t"(h##_in), "=t"(i##_in), "=t"(j##_in) : [from] "r"(p)); \
-    const bicycle_learned_real a = a##_in, b = b##_in, c = c##_in, d = d##_in, e = e##_in, \
-        f = f##_in, g = g##_in, h = h##_in, i = i##_in, j = j##_in
 #define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
     do { \
         bicycle_learned_real *const to = (p); \
@@ -237,20 +238,27 @@ static inline bicycle_learned_real bicycle_learned_sum(bicycle_learned_real a, b
 #else
 #define bicycle_learned_product(a, b) ((a) * (b))
 #define bicycle_learned_sum(a, b) ((a) + (b))
+#define BICYCLE_LEARNED_LOAD3(p, a, b, c) \
+    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2]; \
+    (p) += 3; \
+    (void)(p)
 #define BICYCLE_LEARNED_LOAD6(p, a, b, c, d, e, f) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5]; \
     (p) += 6; \
     (void)(p)
-#define BICYCLE_LEARNED_LOAD9(p, a, b, c, d, e, f, g, h, i) \
+#define BICYCLE_LEARNED_LOAD8(p, a, b, c, d, e, f, g, h) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8]; \
-    (p) += 9; \
+        f = (p)[5], g = (p)[6], h = (p)[7]; \
+    (p) += 8; \
     (void)(p)
 #define BICYCLE_LEARNED_LOAD10(p, a, b, c, d, e, f, g, h, i, j) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (p) += 10; \
+    (void)(p)
+#define BICYCLE_LEARNED_PEEK4(p, a, b, c, d) \
+    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3]; \
     (void)(p)
 #define BICYCLE_LEARNED_PEEK5(p, a, b, c, d, e) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4]; \
@@ -262,10 +270,6 @@ static inline bicycle_learned_real bicycle_learned_sum(bicycle_learned_real a, b
 #define BICYCLE_LEARNED_PEEK8(p, a, b, c, d, e, f, g, h) \
     const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
         f = (p)[5], g = (p)[6], h = (p)[7]; \
-    (void)(p)
-#define BICYCLE_LEARNED_PEEK10(p, a, b, c, d, e, f, g, h, i, j) \
-    const bicycle_learned_real a = (p)[0], b = (p)[1], c = (p)[2], d = (p)[3], e = (p)[4], \
-        f = (p)[5], g = (p)[6], h = (p)[7], i = (p)[8], j = (p)[9]; \
     (void)(p)
 #define BICYCLE_LEARNED_WRITE6(p, a, b, c, d, e, f) \
 (p)[0] = (a), (p)[1] = (b), (p)[2] = (c), (p)[3] = (d), (p)[4] = (e), \
@@ -281,16 +285,7 @@ static const int32_t bicycle_learned_successors_20[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_weights_30[40] = {
-    0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
-    0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
-    -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
-    0.6251804f, -0.31669626f, 0.12379851f, 0.42680398f, 0.028291425f, -0.31011805f, -0.47191638f,
-    -0.21237212f, 0.10698344f, -0.43071756f, -0.09644323f, -0.066968724f, 0.27481702f, 0.06331193f,
-    0.15740085f, -0.3434771f, 0.041595988f, 0.3774612f, 0.66282123f
-};
-
-static const bicycle_learned_real bicycle_learned_weights_31[78] = {
+static const bicycle_learned_real bicycle_learned_weights_30[78] = {
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
     0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
     0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
@@ -306,28 +301,39 @@ static const bicycle_learned_real bicycle_learned_weights_31[78] = {
     0.008131852f, 0.010328776f
 };
 
-static const bicycle_learned_real bicycle_learned_coefficients[131] = {
-    -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
-    0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
-    0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
-    -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f,
-    -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, 0.15915494f, 1.2582912e+07f,
-    1.2582912e+07f, 6.2831855f, 1.7484555e-07f, -9.516593f, 3.4813418f, 0.028009767f, 0.027949262f,
-    -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
-    0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
-    0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
-    -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f,
-    -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, -0.024696704f, 0.07200527f,
-    -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 0.051179484f, 0.04336881f,
-    -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f, 0.02642019f,
-    -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f, -0.34739593f,
+static const bicycle_learned_real bicycle_learned_weights_31[40] = {
+    0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
+    0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
+    -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
+    0.6251804f, -0.31669626f, 0.12379851f, 0.42680398f, 0.028291425f, -0.31011805f, -0.47191638f,
+    -0.21237212f, 0.10698344f, -0.43071756f, -0.09644323f, -0.066968724f, 0.27481702f, 0.06331193f,
+    0.15740085f, -0.3434771f, 0.041595988f, 0.3774612f, 0.66282123f
+};
+
+static const bicycle_learned_real bicycle_learned_coefficients[151] = {
+    -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f,
+    -0.00960221f, 3.4813418f, 0.027949262f, 0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f,
+    -0.008536856f, 0.01107793f, -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
+    -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -1.2619621e-06f, 1.000006f,
+    -0.29134533f, -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f,
+    -0.10199712f, -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, 0.15915494f,
+    1.2582912e+07f, 1.2582912e+07f, 6.2831855f, 1.7484555e-07f, -9.516593f, 0.028009767f,
+    -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f,
+    0.027949262f, 0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f,
+    -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f, -0.0027913756f, -0.009158687f,
+    0.048282456f, 0.073475264f, -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
     0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f, -0.07286887f,
-    0.04190555f, -0.014886605f, -0.030692225f, 0.31830987f, 1.2582912e+07f, 1.2582912e+07f,
-    3.1416016f, -8.583069e-06f, -3.2584137e-07f, 1.5707964f, 2.6303815e-06f, -0.00019821367f,
-    -4.371139e-08f, 0.008333232f, -0.16666666f, 2.6303815e-06f, -0.00019821367f, 0.008333232f,
-    -0.16666666f, 0.41421357f, 0.085244976f, -0.14025412f, 0.19991335f, -0.33333287f, 0.7853982f,
-    1.5707964f, 3.1415927f, 0.6933594f, -0.00021219444f, 0.0013934535f, 0.008363769f, 0.041666456f,
-    0.16666573f, 0.5f, 1.0f
+    0.04190555f, -0.014886605f, -0.030692225f, -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f,
+    -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f, 0.027949262f, 0.051179484f,
+    0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -1.457514e-06f, 1.0000039f,
+    -0.0887596f, 0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f,
+    -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f,
+    0.09106889f, 0.020443229f, -0.10199712f, -0.07286887f, 0.04190555f, -0.014886605f,
+    -0.030692225f, 0.31830987f, 1.2582912e+07f, 1.2582912e+07f, 3.1416016f, -8.583069e-06f,
+    -3.2584137e-07f, 1.5707964f, 2.6303815e-06f, -0.00019821367f, -4.371139e-08f, 0.008333232f,
+    -0.16666666f, 2.6303815e-06f, -0.00019821367f, 0.008333232f, -0.16666666f, 0.41421357f,
+    0.085244976f, -0.14025412f, 0.19991335f, -0.33333287f, 0.7853982f, 1.5707964f, 3.1415927f,
+    0.6933594f, -0.00021219444f, 0.0013934535f, 0.008363769f, 0.041666456f, 0.16666573f, 0.5f, 1.0f
 };
 
 static inline bicycle_learned_real bicycle_learned_sin(bicycle_learned_real x)
@@ -361,7 +367,7 @@ static inline bicycle_learned_real bicycle_learned_cos(bicycle_learned_real x)
 static inline bicycle_learned_real bicycle_learned_tan(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[99];
+    const bicycle_learned_real *p1 = &bicycle_learned_coefficients[119];
     BICYCLE_LEARNED_LOAD10(p1, c2, c3, c4, c5, c6, c7, c8, c9, c10, c11);
     const bicycle_learned_real t12 = bicycle_learned_add_product(c3, c2, x);
     const bicycle_learned_real t13 = t12 - c4;
@@ -394,7 +400,7 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
     const int t5 = t2 < t3;
     const bicycle_learned_real t6 = t5 ? t3 : t2;
     const bicycle_learned_real t7 = t5 ? t2 : t3;
-    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[115];
+    const bicycle_learned_real *p8 = &bicycle_learned_coefficients[135];
     BICYCLE_LEARNED_PEEK8(p8, c9, c10, c11, c12, c13, c14, c15, c16);
     const bicycle_learned_real t17 = bicycle_learned_product(c9, t6);
     const int t18 = t17 < t7;
@@ -440,7 +446,7 @@ static inline bicycle_learned_real bicycle_learned_exp(bicycle_learned_real x)
         if (127.0f < t2) {
             result = bicycle_learned_from_bits(UINT32_C(0x7f800000));
         } else {
-            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[123];
+            const bicycle_learned_real *p3 = &bicycle_learned_coefficients[143];
             BICYCLE_LEARNED_PEEK8(p3, c4, c5, c6, c7, c8, c9, c10, c11);
             const bicycle_learned_real t12 = bicycle_learned_product(c4, t2);
             const bicycle_learned_real t13 = bicycle_learned_from_bits((bicycle_learned_bits(t1) + UINT32_C(0x7f)) << UINT32_C(0x17));
@@ -765,10 +771,10 @@ static const bicycle_learned_real bicycle_learned_init_x0[3] = {
 void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *x0)
 {
     int32_t status;
-    bicycle_learned_real layer_1[8];
-    bicycle_learned_real sums_2[1];
-    bicycle_learned_real layer_3[6];
-    bicycle_learned_real sums_4[6];
+    bicycle_learned_real layer_1[6];
+    bicycle_learned_real sums_2[6];
+    bicycle_learned_real sums_3[1];
+    bicycle_learned_real neurons_4[1];
     if (x0 == NULL) {
         x0 = bicycle_learned_init_x0;
     }
@@ -779,199 +785,182 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->first = 0;
     s->oldest = 0;
     s->newest = 0;
+    sums_2[0] = 0.0f;
+    sums_2[1] = 0.0f;
+    sums_2[2] = 0.0f;
+    sums_2[3] = 0.0f;
+    sums_2[4] = 0.0f;
+    sums_2[5] = 0.0f;
     const bicycle_learned_real t1 = x0[0];
-    const bicycle_learned_real t2 = x0[1];
-    const bicycle_learned_real t3 = (bicycle_learned_abs(t1) < 1e+18f) ? t1 : -0.5f;
-    const bicycle_learned_real t4 = (bicycle_learned_abs(t2) < 1e+18f) ? t2 : -0.5f;
-    const bicycle_learned_real t5 = 0.028009767f * (t3 - -9.516593f);
-    const bicycle_learned_real t6 = 0.027949262f * (t4 - 3.4813418f);
-    const bicycle_learned_real t7 = (-1.0f < t5) ? t5 : -1.0f;
-    const bicycle_learned_real t8 = (-1.0f < t6) ? t6 : -1.0f;
-    const bicycle_learned_real t9 = (t7 < 1.0f) ? t7 : 1.0f;
-    const bicycle_learned_real t10 = (t8 < 1.0f) ? t8 : 1.0f;
-    const bicycle_learned_real t11 = x0[2];
-    const bicycle_learned_real t12 = (bicycle_learned_abs(t11) < 1e+18f) ? t11 : 0.785f;
-    const bicycle_learned_real t13 = 1.0000039f * (bicycle_learned_cos(t12) - -1.457514e-06f);
-    const bicycle_learned_real t14 = (-1.0f < t13) ? t13 : -1.0f;
-    const bicycle_learned_real t15 = (t14 < 1.0f) ? t14 : 1.0f;
-    const bicycle_learned_real t16 = 1.000006f * (bicycle_learned_sin(t12) - -1.2619621e-06f);
-    const bicycle_learned_real t17 = (-1.0f < t16) ? t16 : -1.0f;
-    const bicycle_learned_real t18 = (t17 < 1.0f) ? t17 : 1.0f;
+    const bicycle_learned_real t2 = (bicycle_learned_abs(t1) < 1e+18f) ? t1 : -0.5f;
+    const bicycle_learned_real *p3 = &bicycle_learned_coefficients[0];
+    BICYCLE_LEARNED_LOAD10(p3, c4, c5, c6, c7, c8, c9, c10, c11, c12, c13);
+    const bicycle_learned_real t14 = t2 - c4;
+    const bicycle_learned_real t15 = bicycle_learned_product(c5, t14);
+    const bicycle_learned_real t16 = (-1.0f < t15) ? t15 : -1.0f;
+    const bicycle_learned_real t17 = (t16 < 1.0f) ? t16 : 1.0f;
+    const bicycle_learned_real t18 = bicycle_learned_product(c6, t17);
+    sums_2[0] = t18;
+    const bicycle_learned_real t19 = bicycle_learned_product(c7, t17);
+    sums_2[1] = t19;
+    const bicycle_learned_real t20 = bicycle_learned_product(c8, t17);
+    sums_2[2] = t20;
+    const bicycle_learned_real t21 = bicycle_learned_product(c9, t17);
+    sums_2[3] = t21;
+    const bicycle_learned_real t22 = bicycle_learned_product(c10, t17);
+    sums_2[4] = t22;
+    const bicycle_learned_real t23 = bicycle_learned_product(c11, t17);
+    sums_2[5] = t23;
+    const bicycle_learned_real t24 = x0[1];
+    const bicycle_learned_real t25 = (bicycle_learned_abs(t24) < 1e+18f) ? t24 : -0.5f;
+    const bicycle_learned_real t26 = t25 - c12;
+    const bicycle_learned_real t27 = bicycle_learned_product(c13, t26);
+    const bicycle_learned_real t28 = (-1.0f < t27) ? t27 : -1.0f;
+    const bicycle_learned_real t29 = (t28 < 1.0f) ? t28 : 1.0f;
+    BICYCLE_LEARNED_LOAD6(p3, c30, c31, c32, c33, c34, c35);
+    const bicycle_learned_real t36 = bicycle_learned_product(c30, t29);
+    const bicycle_learned_real t37 = t18 + t36;
+    sums_2[0] = t37;
+    const bicycle_learned_real t38 = bicycle_learned_product(c31, t29);
+    const bicycle_learned_real t39 = t19 + t38;
+    sums_2[1] = t39;
+    const bicycle_learned_real t40 = bicycle_learned_product(c32, t29);
+    const bicycle_learned_real t41 = t20 + t40;
+    sums_2[2] = t41;
+    const bicycle_learned_real t42 = bicycle_learned_product(c33, t29);
+    const bicycle_learned_real t43 = t21 + t42;
+    sums_2[3] = t43;
+    const bicycle_learned_real t44 = bicycle_learned_product(c34, t29);
+    const bicycle_learned_real t45 = t22 + t44;
+    sums_2[4] = t45;
+    const bicycle_learned_real t46 = bicycle_learned_product(c35, t29);
+    const bicycle_learned_real t47 = t23 + t46;
+    sums_2[5] = t47;
+    const bicycle_learned_real t48 = x0[2];
+    const bicycle_learned_real t49 = (bicycle_learned_abs(t48) < 1e+18f) ? t48 : 0.785f;
+    const bicycle_learned_real t50 = bicycle_learned_cos(t49);
+    BICYCLE_LEARNED_LOAD8(p3, c51, c52, c53, c54, c55, c56, c57, c58);
+    const bicycle_learned_real t59 = t50 - c51;
+    const bicycle_learned_real t60 = bicycle_learned_product(c52, t59);
+    const bicycle_learned_real t61 = (-1.0f < t60) ? t60 : -1.0f;
+    const bicycle_learned_real t62 = (t61 < 1.0f) ? t61 : 1.0f;
+    const bicycle_learned_real t63 = bicycle_learned_product(c53, t62);
+    const bicycle_learned_real t64 = t37 + t63;
+    sums_2[0] = t64;
+    const bicycle_learned_real t65 = bicycle_learned_product(c54, t62);
+    const bicycle_learned_real t66 = t39 + t65;
+    sums_2[1] = t66;
+    const bicycle_learned_real t67 = bicycle_learned_product(c55, t62);
+    const bicycle_learned_real t68 = t41 + t67;
+    sums_2[2] = t68;
+    const bicycle_learned_real t69 = bicycle_learned_product(c56, t62);
+    const bicycle_learned_real t70 = t43 + t69;
+    sums_2[3] = t70;
+    const bicycle_learned_real t71 = bicycle_learned_product(c57, t62);
+    const bicycle_learned_real t72 = t45 + t71;
+    sums_2[4] = t72;
+    const bicycle_learned_real t73 = bicycle_learned_product(c58, t62);
+    const bicycle_learned_real t74 = t47 + t73;
+    sums_2[5] = t74;
+    const bicycle_learned_real t75 = bicycle_learned_sin(t49);
+    BICYCLE_LEARNED_LOAD10(p3, c76, c77, c78, c79, c80, c81, c82, c83, c84, c85);
+    const bicycle_learned_real t86 = t75 - c76;
+    const bicycle_learned_real t87 = bicycle_learned_product(c77, t86);
+    const bicycle_learned_real t88 = (-1.0f < t87) ? t87 : -1.0f;
+    const bicycle_learned_real t89 = (t88 < 1.0f) ? t88 : 1.0f;
+    const bicycle_learned_real t90 = bicycle_learned_product(c78, t89);
+    const bicycle_learned_real t91 = t64 + t90;
+    sums_2[0] = t91;
+    const bicycle_learned_real t92 = bicycle_learned_product(c79, t89);
+    const bicycle_learned_real t93 = t66 + t92;
+    sums_2[1] = t93;
+    const bicycle_learned_real t94 = bicycle_learned_product(c80, t89);
+    const bicycle_learned_real t95 = t68 + t94;
+    sums_2[2] = t95;
+    const bicycle_learned_real t96 = bicycle_learned_product(c81, t89);
+    const bicycle_learned_real t97 = t70 + t96;
+    sums_2[3] = t97;
+    const bicycle_learned_real t98 = bicycle_learned_product(c82, t89);
+    const bicycle_learned_real t99 = t72 + t98;
+    sums_2[4] = t99;
+    const bicycle_learned_real t100 = bicycle_learned_product(c83, t89);
+    const bicycle_learned_real t101 = t74 + t100;
+    sums_2[5] = t101;
+    const bicycle_learned_real t102 = t91 + c84;
+    sums_2[0] = t102;
+    const bicycle_learned_real t103 = t93 + c85;
+    sums_2[1] = t103;
+    BICYCLE_LEARNED_PEEK4(p3, c104, c105, c106, c107);
+    const bicycle_learned_real t108 = t95 + c104;
+    sums_2[2] = t108;
+    const bicycle_learned_real t109 = t97 + c105;
+    sums_2[3] = t109;
+    const bicycle_learned_real t110 = t99 + c106;
+    sums_2[4] = t110;
+    const bicycle_learned_real t111 = t101 + c107;
+    sums_2[5] = t111;
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k19 = 0; k19 < 8; ++k19) {
-        sums_2[0] = 0.0f;
-        const bicycle_learned_real *p20 = &bicycle_learned_weights_30[5 * k19];
-        BICYCLE_LEARNED_PEEK5(p20, c21, c22, c23, c24, c25);
-        const bicycle_learned_real t26 = bicycle_learned_product(t9, c21);
-        sums_2[0] = t26;
-        const bicycle_learned_real t27 = bicycle_learned_product(c22, t10);
-        const bicycle_learned_real t28 = bicycle_learned_product(t15, c23);
-        const bicycle_learned_real t29 = bicycle_learned_sum(t26, t27);
-        sums_2[0] = t29;
-        const bicycle_learned_real t30 = bicycle_learned_product(t18, c24);
-        const bicycle_learned_real t31 = bicycle_learned_sum(t29, t28);
-        sums_2[0] = t31;
-        const bicycle_learned_real t32 = bicycle_learned_sum(t31, t30);
-        sums_2[0] = t32;
-        const bicycle_learned_real t33 = t32 + c25;
-        sums_2[0] = t33;
-        layer_1[k19] = bicycle_learned_tanh(sums_2[0]);
+    for (int32_t k112 = 0; k112 < 8; ++k112) {
+        sums_3[0] = 0.0f;
+        const bicycle_learned_real *p113 = &bicycle_learned_weights_31[5 * k112];
+        BICYCLE_LEARNED_PEEK5(p113, c114, c115, c116, c117, c118);
+        const bicycle_learned_real t119 = bicycle_learned_product(c114, t17);
+        sums_3[0] = t119;
+        const bicycle_learned_real t120 = bicycle_learned_product(t29, c115);
+        const bicycle_learned_real t121 = bicycle_learned_product(t62, c116);
+        const bicycle_learned_real t122 = bicycle_learned_sum(t119, t120);
+        sums_3[0] = t122;
+        const bicycle_learned_real t123 = bicycle_learned_product(t89, c117);
+        const bicycle_learned_real t124 = bicycle_learned_sum(t122, t121);
+        sums_3[0] = t124;
+        const bicycle_learned_real t125 = bicycle_learned_sum(t124, t123);
+        sums_3[0] = t125;
+        const bicycle_learned_real t126 = t125 + c118;
+        sums_3[0] = t126;
+        neurons_4[0] = bicycle_learned_tanh(sums_3[0]);
+        const bicycle_learned_real t127 = neurons_4[0];
+        const bicycle_learned_real *p128 = &bicycle_learned_weights_30[6 * k112 + 30];
+        BICYCLE_LEARNED_PEEK6(p128, c129, c130, c131, c132, c133, c134);
+        const bicycle_learned_real t135 = bicycle_learned_product(t127, c129);
+        const bicycle_learned_real t136 = bicycle_learned_product(c130, t127);
+        const bicycle_learned_real t137 = bicycle_learned_sum(sums_2[0], t135);
+        sums_2[0] = t137;
+        const bicycle_learned_real t138 = bicycle_learned_product(t127, c131);
+        const bicycle_learned_real t139 = bicycle_learned_sum(sums_2[1], t136);
+        sums_2[1] = t139;
+        const bicycle_learned_real t140 = bicycle_learned_product(t127, c132);
+        const bicycle_learned_real t141 = bicycle_learned_sum(sums_2[2], t138);
+        sums_2[2] = t141;
+        const bicycle_learned_real t142 = bicycle_learned_product(t127, c133);
+        const bicycle_learned_real t143 = bicycle_learned_sum(sums_2[3], t140);
+        sums_2[3] = t143;
+        const bicycle_learned_real t144 = bicycle_learned_product(t127, c134);
+        const bicycle_learned_real t145 = bicycle_learned_sum(sums_2[4], t142);
+        sums_2[4] = t145;
+        const bicycle_learned_real t146 = bicycle_learned_sum(sums_2[5], t144);
+        sums_2[5] = t146;
     }
-    sums_4[0] = 0.0f;
-    sums_4[1] = 0.0f;
-    sums_4[2] = 0.0f;
-    sums_4[3] = 0.0f;
-    sums_4[4] = 0.0f;
-    sums_4[5] = 0.0f;
-    const bicycle_learned_real *p34 = &bicycle_learned_coefficients[0];
-    BICYCLE_LEARNED_LOAD10(p34, c35, c36, c37, c38, c39, c40, c41, c42, c43, c44);
-    const bicycle_learned_real t45 = bicycle_learned_product(c35, t9);
-    sums_4[0] = t45;
-    const bicycle_learned_real t46 = bicycle_learned_product(c36, t9);
-    sums_4[1] = t46;
-    const bicycle_learned_real t47 = bicycle_learned_product(c37, t9);
-    sums_4[2] = t47;
-    const bicycle_learned_real t48 = bicycle_learned_product(c38, t9);
-    sums_4[3] = t48;
-    const bicycle_learned_real t49 = bicycle_learned_product(c39, t9);
-    sums_4[4] = t49;
-    const bicycle_learned_real t50 = bicycle_learned_product(c40, t9);
-    sums_4[5] = t50;
-    const bicycle_learned_real t51 = bicycle_learned_product(c41, t10);
-    const bicycle_learned_real t52 = t45 + t51;
-    sums_4[0] = t52;
-    const bicycle_learned_real t53 = bicycle_learned_product(c42, t10);
-    const bicycle_learned_real t54 = t46 + t53;
-    sums_4[1] = t54;
-    const bicycle_learned_real t55 = bicycle_learned_product(c43, t10);
-    const bicycle_learned_real t56 = t47 + t55;
-    sums_4[2] = t56;
-    const bicycle_learned_real t57 = bicycle_learned_product(c44, t10);
-    const bicycle_learned_real t58 = t48 + t57;
-    sums_4[3] = t58;
-    BICYCLE_LEARNED_LOAD10(p34, c59, c60, c61, c62, c63, c64, c65, c66, c67, c68);
-    const bicycle_learned_real t69 = bicycle_learned_product(c59, t10);
-    const bicycle_learned_real t70 = t49 + t69;
-    sums_4[4] = t70;
-    const bicycle_learned_real t71 = bicycle_learned_product(c60, t10);
-    const bicycle_learned_real t72 = t50 + t71;
-    sums_4[5] = t72;
-    const bicycle_learned_real t73 = bicycle_learned_product(c61, t15);
-    const bicycle_learned_real t74 = t52 + t73;
-    sums_4[0] = t74;
-    const bicycle_learned_real t75 = bicycle_learned_product(c62, t15);
-    const bicycle_learned_real t76 = t54 + t75;
-    sums_4[1] = t76;
-    const bicycle_learned_real t77 = bicycle_learned_product(c63, t15);
-    const bicycle_learned_real t78 = t56 + t77;
-    sums_4[2] = t78;
-    const bicycle_learned_real t79 = bicycle_learned_product(c64, t15);
-    const bicycle_learned_real t80 = t58 + t79;
-    sums_4[3] = t80;
-    const bicycle_learned_real t81 = bicycle_learned_product(c65, t15);
-    const bicycle_learned_real t82 = t70 + t81;
-    sums_4[4] = t82;
-    const bicycle_learned_real t83 = bicycle_learned_product(c66, t15);
-    const bicycle_learned_real t84 = t72 + t83;
-    sums_4[5] = t84;
-    const bicycle_learned_real t85 = bicycle_learned_product(c67, t18);
-    const bicycle_learned_real t86 = t74 + t85;
-    sums_4[0] = t86;
-    const bicycle_learned_real t87 = bicycle_learned_product(c68, t18);
-    const bicycle_learned_real t88 = t76 + t87;
-    sums_4[1] = t88;
-    BICYCLE_LEARNED_PEEK10(p34, c89, c90, c91, c92, c93, c94, c95, c96, c97, c98);
-    const bicycle_learned_real t99 = bicycle_learned_product(c89, t18);
-    const bicycle_learned_real t100 = t78 + t99;
-    sums_4[2] = t100;
-    const bicycle_learned_real t101 = bicycle_learned_product(c90, t18);
-    const bicycle_learned_real t102 = t80 + t101;
-    sums_4[3] = t102;
-    const bicycle_learned_real t103 = bicycle_learned_product(c91, t18);
-    const bicycle_learned_real t104 = t82 + t103;
-    sums_4[4] = t104;
-    const bicycle_learned_real t105 = bicycle_learned_product(c92, t18);
-    const bicycle_learned_real t106 = t84 + t105;
-    sums_4[5] = t106;
-    const bicycle_learned_real t107 = t86 + c93;
-    sums_4[0] = t107;
-    const bicycle_learned_real t108 = t88 + c94;
-    sums_4[1] = t108;
-    const bicycle_learned_real t109 = t100 + c95;
-    sums_4[2] = t109;
-    const bicycle_learned_real t110 = t102 + c96;
-    sums_4[3] = t110;
-    const bicycle_learned_real t111 = t104 + c97;
-    sums_4[4] = t111;
-    const bicycle_learned_real t112 = t106 + c98;
-    sums_4[5] = t112;
-    BICYCLE_LEARNED_ROLLED
-    for (int32_t k113 = 0; k113 < 4; ++k113) {
-        const int32_t t114 = 12 * k113;
-        const int32_t t115 = 2 * k113;
-        const bicycle_learned_real *p116 = &bicycle_learned_weights_31[t114 + 30];
-        BICYCLE_LEARNED_LOAD6(p116, c117, c118, c119, c120, c121, c122);
-        const bicycle_learned_real t123 = layer_1[t115];
-        const bicycle_learned_real t124 = bicycle_learned_product(c117, t123);
-        const bicycle_learned_real t125 = bicycle_learned_product(c118, t123);
-        const bicycle_learned_real t126 = bicycle_learned_sum(sums_4[0], t124);
-        sums_4[0] = t126;
-        const bicycle_learned_real t127 = bicycle_learned_product(t123, c119);
-        const bicycle_learned_real t128 = bicycle_learned_sum(sums_4[1], t125);
-        sums_4[1] = t128;
-        const bicycle_learned_real t129 = bicycle_learned_product(c120, t123);
-        const bicycle_learned_real t130 = bicycle_learned_sum(sums_4[2], t127);
-        sums_4[2] = t130;
-        const bicycle_learned_real t131 = bicycle_learned_product(t123, c121);
-        const bicycle_learned_real t132 = bicycle_learned_sum(sums_4[3], t129);
-        sums_4[3] = t132;
-        const bicycle_learned_real t133 = bicycle_learned_product(t123, c122);
-        const bicycle_learned_real t134 = bicycle_learned_sum(sums_4[4], t131);
-        sums_4[4] = t134;
-        const bicycle_learned_real t135 = bicycle_learned_sum(sums_4[5], t133);
-        sums_4[5] = t135;
-        BICYCLE_LEARNED_PEEK6(p116, c136, c137, c138, c139, c140, c141);
-        const bicycle_learned_real t142 = layer_1[t115 + 1];
-        const bicycle_learned_real t143 = bicycle_learned_product(c136, t142);
-        const bicycle_learned_real t144 = bicycle_learned_product(t142, c137);
-        const bicycle_learned_real t145 = bicycle_learned_sum(t126, t143);
-        sums_4[0] = t145;
-        const bicycle_learned_real t146 = bicycle_learned_product(t142, c138);
-        const bicycle_learned_real t147 = bicycle_learned_sum(t128, t144);
-        sums_4[1] = t147;
-        const bicycle_learned_real t148 = bicycle_learned_product(t142, c139);
-        const bicycle_learned_real t149 = bicycle_learned_sum(t130, t146);
-        sums_4[2] = t149;
-        const bicycle_learned_real t150 = bicycle_learned_product(t142, c140);
-        const bicycle_learned_real t151 = bicycle_learned_sum(t132, t148);
-        sums_4[3] = t151;
-        const bicycle_learned_real t152 = bicycle_learned_product(t142, c141);
-        const bicycle_learned_real t153 = bicycle_learned_sum(t134, t150);
-        sums_4[4] = t153;
-        const bicycle_learned_real t154 = bicycle_learned_sum(t135, t152);
-        sums_4[5] = t154;
-    }
-    layer_3[0] = sums_4[0];
-    layer_3[1] = sums_4[1];
-    layer_3[2] = sums_4[2];
-    layer_3[3] = sums_4[3];
-    layer_3[4] = sums_4[4];
-    layer_3[5] = sums_4[5];
-    const bicycle_learned_real t155 = bicycle_learned_tanh(layer_3[0]);
-    s->window[8] = bicycle_learned_exp(6.802395f * ((t155 < 1.0f) ? t155 : 1.0f));
-    const bicycle_learned_real t156 = bicycle_learned_tanh(layer_3[1]);
-    s->window[9] = bicycle_learned_exp(6.802395f * ((t156 < 1.0f) ? t156 : 1.0f));
-    const bicycle_learned_real t157 = bicycle_learned_tanh(layer_3[2]);
-    s->window[10] = bicycle_learned_exp(6.802395f * ((t157 < 1.0f) ? t157 : 1.0f));
-    const bicycle_learned_real t158 = bicycle_learned_tanh(layer_3[3]);
-    s->window[11] = bicycle_learned_exp(6.802395f * ((t158 < 1.0f) ? t158 : 1.0f));
-    const bicycle_learned_real t159 = bicycle_learned_tanh(layer_3[4]);
-    s->window[12] = bicycle_learned_exp(6.802395f * ((t159 < 1.0f) ? t159 : 1.0f));
-    const bicycle_learned_real t160 = bicycle_learned_tanh(layer_3[5]);
-    s->window[13] = bicycle_learned_exp(6.802395f * ((t160 < 1.0f) ? t160 : 1.0f));
-    s->window[0] = t3;
-    s->window[1] = t4;
-    s->window[2] = t12;
+    layer_1[0] = sums_2[0];
+    layer_1[1] = sums_2[1];
+    layer_1[2] = sums_2[2];
+    layer_1[3] = sums_2[3];
+    layer_1[4] = sums_2[4];
+    layer_1[5] = sums_2[5];
+    const bicycle_learned_real t147 = bicycle_learned_tanh(layer_1[0]);
+    s->window[8] = bicycle_learned_exp(6.802395f * ((t147 < 1.0f) ? t147 : 1.0f));
+    const bicycle_learned_real t148 = bicycle_learned_tanh(layer_1[1]);
+    s->window[9] = bicycle_learned_exp(6.802395f * ((t148 < 1.0f) ? t148 : 1.0f));
+    const bicycle_learned_real t149 = bicycle_learned_tanh(layer_1[2]);
+    s->window[10] = bicycle_learned_exp(6.802395f * ((t149 < 1.0f) ? t149 : 1.0f));
+    const bicycle_learned_real t150 = bicycle_learned_tanh(layer_1[3]);
+    s->window[11] = bicycle_learned_exp(6.802395f * ((t150 < 1.0f) ? t150 : 1.0f));
+    const bicycle_learned_real t151 = bicycle_learned_tanh(layer_1[4]);
+    s->window[12] = bicycle_learned_exp(6.802395f * ((t151 < 1.0f) ? t151 : 1.0f));
+    const bicycle_learned_real t152 = bicycle_learned_tanh(layer_1[5]);
+    s->window[13] = bicycle_learned_exp(6.802395f * ((t152 < 1.0f) ? t152 : 1.0f));
+    s->window[0] = t2;
+    s->window[1] = t25;
+    s->window[2] = t49;
     s->window[3] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
     s->window[4] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
     s->window[5] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
@@ -1017,9 +1006,9 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->window[20] = 0.0f;
     s->window[21] = 0.0f;
     s->window[22] = 0.0f;
-    s->watch_x[BICYCLE_LEARNED_X_X] = t3;
-    s->watch_x[BICYCLE_LEARNED_X_Y] = t4;
-    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t12 - 6.2831855f * (0.15915494f * t12 + 1.2582912e+07f - 1.2582912e+07f);
+    s->watch_x[BICYCLE_LEARNED_X_X] = t2;
+    s->watch_x[BICYCLE_LEARNED_X_Y] = t25;
+    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t49 - 6.2831855f * (0.15915494f * t49 + 1.2582912e+07f - 1.2582912e+07f);
     s->watch_level = 14.058089f;
     s->watch_settling = 23;
     s->watch_debt = 0;
@@ -1109,19 +1098,19 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t34 = t30 + t33;
         const bicycle_learned_real t35 = 1.0f / t34;
         covariance_1[1] = t35 * t30 * t5;
-        covariance_1[4] = t35 * t29 * t8;
-        covariance_1[5] = t9 - t35 * t8 * t32;
+        covariance_1[4] = t8 * (t35 * t29);
+        covariance_1[5] = t9 - t32 * (t35 * t8);
         const bicycle_learned_real t36 = t6 * t8;
         const bicycle_learned_real t37 = t36 * t8;
         const bicycle_learned_real t38 = 1.0f / (t34 + t37);
         covariance_1[2] = t6 * (t34 * t38);
         const bicycle_learned_real t39 = t22 - t1;
-        const bicycle_learned_real t40 = t39 * t38;
-        shift_2[0] = t1 + t40 * (t4 + t33 + t37);
-        shift_2[1] = t2 + t40 * (t32 + t9 * t36);
-        shift_2[2] = t3 + t40 * t36;
+        const bicycle_learned_real t40 = t38 * t39;
+        shift_2[0] = t1 + (t4 + t33 + t37) * t40;
+        shift_2[1] = t2 + t40 * (t32 + t36 * t9);
+        shift_2[2] = t3 + t36 * t40;
         s->window[t16] = t10;
-        const bicycle_learned_real t41 = t39 * t39 * t38;
+        const bicycle_learned_real t41 = t38 * (t39 * t39);
         const bicycle_learned_real t42 = 0.9f * s->doubt[0] + 0.3125f * t41;
         s->doubt[0] = t42;
         s->refusals[0] = 0;
@@ -1173,26 +1162,26 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t59 = covariance_1[1];
         const bicycle_learned_real t60 = t58 + t59;
         const bicycle_learned_real t61 = 1.0f / t60;
-        const bicycle_learned_real t62 = t61 * t58;
+        const bicycle_learned_real t62 = t58 * t61;
         covariance_1[1] = t62 * t59;
         const bicycle_learned_real t63 = covariance_1[5];
         const bicycle_learned_real t64 = covariance_1[3] * t59;
         const bicycle_learned_real t65 = covariance_1[4];
-        covariance_1[4] = t65 - t64 * (t61 * t63);
-        covariance_1[5] = t62 * t63;
+        covariance_1[4] = t65 - t63 * t61 * t64;
+        covariance_1[5] = t63 * t62;
         const bicycle_learned_real t66 = covariance_1[2];
         const bicycle_learned_real t67 = t66 * t63;
         const bicycle_learned_real t68 = t67 * t63;
         const bicycle_learned_real t69 = 1.0f / (t60 + t68);
-        covariance_1[2] = t66 * (t60 * t69);
+        covariance_1[2] = t66 * (t69 * t60);
         const bicycle_learned_real t70 = shift_2[1];
         const bicycle_learned_real t71 = t51 - t70;
-        const bicycle_learned_real t72 = t71 * t69;
-        shift_2[0] = shift_2[0] + (t64 + t65 * t67) * t72;
-        shift_2[1] = t70 + t72 * (t59 + t68);
-        shift_2[2] = shift_2[2] + t72 * t67;
+        const bicycle_learned_real t72 = t69 * t71;
+        shift_2[0] = shift_2[0] + (t64 + t67 * t65) * t72;
+        shift_2[1] = t70 + (t59 + t68) * t72;
+        shift_2[2] = shift_2[2] + t67 * t72;
         s->window[t16 + 1] = t48;
-        const bicycle_learned_real t73 = t71 * t71 * t69;
+        const bicycle_learned_real t73 = t69 * (t71 * t71);
         const bicycle_learned_real t74 = 0.9f * s->doubt[1] + 0.3125f * t73;
         s->doubt[1] = t74;
         s->refusals[1] = 0;
@@ -1244,13 +1233,13 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real t91 = 0.00099856f * t21;
         const bicycle_learned_real t92 = covariance_1[2];
         const bicycle_learned_real t93 = 1.0f / (t91 + t92);
-        covariance_1[2] = t92 * (t91 * t93);
+        covariance_1[2] = t91 * t93 * t92;
         const bicycle_learned_real t94 = shift_2[2];
         const bicycle_learned_real t95 = t84 - t94;
         const bicycle_learned_real t96 = t95 - 6.2831855f * (0.15915494f * t95 + 1.2582912e+07f - 1.2582912e+07f);
         const bicycle_learned_real t97 = t96 * t93;
-        shift_2[0] = shift_2[0] + t92 * covariance_1[4] * t97;
-        shift_2[1] = shift_2[1] + t92 * covariance_1[5] * t97;
+        shift_2[0] = shift_2[0] + t97 * (t92 * covariance_1[4]);
+        shift_2[1] = shift_2[1] + covariance_1[5] * t92 * t97;
         shift_2[2] = t94 + t92 * t97;
         s->window[t16 + 2] = t80;
         const bicycle_learned_real t98 = t96 * t96 * t93;
@@ -1429,14 +1418,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     bicycle_learned_real input_1;
     bicycle_learned_real shift_4[3];
     int32_t stage_5;
-    bicycle_learned_real layer_8[8];
-    bicycle_learned_real sums_9[1];
-    bicycle_learned_real layer_10[6];
-    bicycle_learned_real sums_11[6];
-    bicycle_learned_real layer_13[8];
-    bicycle_learned_real sums_14[1];
-    bicycle_learned_real layer_15[6];
-    bicycle_learned_real sums_16[6];
+    bicycle_learned_real layer_8[6];
+    bicycle_learned_real sums_9[6];
+    bicycle_learned_real sums_10[1];
+    bicycle_learned_real neurons_11[1];
+    bicycle_learned_real layer_13[6];
+    bicycle_learned_real sums_14[6];
+    bicycle_learned_real sums_15[1];
+    bicycle_learned_real neurons_16[1];
     status = 0;
     const bicycle_learned_real t1 = u[BICYCLE_LEARNED_U_STEER];
     input_1 = t1;
@@ -1476,17 +1465,17 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const int32_t t17 = t14 + 17 + 3;
             const bicycle_learned_real t18 = t13 - s->window[t16 + 2];
             const bicycle_learned_real t19 = shift_4[1];
-            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - t18 * s->window[t17 + 2];
+            const bicycle_learned_real t20 = t19 - s->window[t16 + 1] - s->window[t17 + 2] * t18;
             const bicycle_learned_real t21 = shift_4[0];
             const int32_t t22 = 35 * t15;
-            const bicycle_learned_real t23 = t21 - s->window[t16] - t18 * s->window[t17 + 1] - s->window[t17] * t20;
+            const bicycle_learned_real t23 = t21 - s->window[t16] - s->window[t17 + 1] * t18 - s->window[t17] * t20;
             const int32_t t24 = t22 + 26;
             const int32_t t25 = t22 + 23;
-            const bicycle_learned_real t26 = s->window[t24] * t23 + s->window[t24 + 3] * t20 + s->window[t24 + 6] * t18;
+            const bicycle_learned_real t26 = t23 * s->window[t24] + s->window[t24 + 3] * t20 + s->window[t24 + 6] * t18;
             shift_4[0] = s->window[t25] + t26;
-            const bicycle_learned_real t27 = s->window[t24 + 1] * t23 + s->window[t24 + 4] * t20 + t18 * s->window[t24 + 7];
+            const bicycle_learned_real t27 = t23 * s->window[t24 + 1] + s->window[t24 + 4] * t20 + s->window[t24 + 7] * t18;
             shift_4[1] = s->window[t25 + 1] + t27;
-            const bicycle_learned_real t28 = s->window[t24 + 2] * t23 + s->window[t24 + 5] * t20 + t18 * s->window[t24 + 8];
+            const bicycle_learned_real t28 = t23 * s->window[t24 + 2] + s->window[t24 + 5] * t20 + s->window[t24 + 8] * t18;
             shift_4[2] = s->window[t25 + 2] + t28;
             const int32_t t29 = t14 + 1;
             const int32_t t30 = t14 + 2;
@@ -1541,229 +1530,210 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     s->window[t51] = t57;
     const bicycle_learned_real t58 = s->shift[BICYCLE_LEARNED_X_HEADING];
     const bicycle_learned_real t59 = t50 + t58;
-    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[30];
-    BICYCLE_LEARNED_LOAD9(p60, c61, c62, c63, c64, c65, c66, c67, c68, c69);
-    const bicycle_learned_real t70 = bicycle_learned_add_product(c62, c61, t59);
-    const bicycle_learned_real t71 = t70 - c63;
-    const bicycle_learned_real t72 = bicycle_learned_product(c64, t71);
-    const bicycle_learned_real t73 = t59 - t72;
-    s->window[t52] = t73;
-    const bicycle_learned_real t74 = t54 - (t55 - t48);
-    s->shift[BICYCLE_LEARNED_X_X] = t74;
-    const bicycle_learned_real t75 = t56 - (t57 - t49);
-    s->shift[BICYCLE_LEARNED_X_Y] = t75;
-    const bicycle_learned_real t76 = bicycle_learned_add_product(t58 - (t59 - t50), c65, t71);
-    s->shift[BICYCLE_LEARNED_X_HEADING] = t76;
-    const int32_t t77 = t47 + 14;
-    s->window[t77] = t74;
-    s->window[t77 + 1] = t75;
-    s->window[t77 + 2] = t76;
-    const bicycle_learned_real t78 = t55 - c66;
-    const bicycle_learned_real t79 = t57 - c67;
-    const bicycle_learned_real t80 = bicycle_learned_product(c68, t78);
-    const bicycle_learned_real t81 = bicycle_learned_product(c69, t79);
-    const bicycle_learned_real t82 = (-1.0f < t80) ? t80 : -1.0f;
-    const bicycle_learned_real t83 = (-1.0f < t81) ? t81 : -1.0f;
-    const bicycle_learned_real t84 = (t82 < 1.0f) ? t82 : 1.0f;
-    const bicycle_learned_real t85 = (t83 < 1.0f) ? t83 : 1.0f;
-    const bicycle_learned_real t86 = 1.0000039f * (bicycle_learned_cos(t73) - -1.457514e-06f);
-    const bicycle_learned_real t87 = (-1.0f < t86) ? t86 : -1.0f;
-    const bicycle_learned_real t88 = (t87 < 1.0f) ? t87 : 1.0f;
-    const bicycle_learned_real t89 = 1.000006f * (bicycle_learned_sin(t73) - -1.2619621e-06f);
-    const bicycle_learned_real t90 = (-1.0f < t89) ? t89 : -1.0f;
-    const bicycle_learned_real t91 = (t90 < 1.0f) ? t90 : 1.0f;
+    const bicycle_learned_real *p60 = &bicycle_learned_coefficients[38];
+    BICYCLE_LEARNED_LOAD10(p60, c61, c62, c63, c64, c65, c66, c67, c68, c69, c70);
+    const bicycle_learned_real t71 = bicycle_learned_add_product(c62, c61, t59);
+    const bicycle_learned_real t72 = t71 - c63;
+    const bicycle_learned_real t73 = bicycle_learned_product(c64, t72);
+    const bicycle_learned_real t74 = t59 - t73;
+    s->window[t52] = t74;
+    const bicycle_learned_real t75 = t54 - (t55 - t48);
+    s->shift[BICYCLE_LEARNED_X_X] = t75;
+    const bicycle_learned_real t76 = t56 - (t57 - t49);
+    s->shift[BICYCLE_LEARNED_X_Y] = t76;
+    const bicycle_learned_real t77 = bicycle_learned_add_product(t58 - (t59 - t50), c65, t72);
+    s->shift[BICYCLE_LEARNED_X_HEADING] = t77;
+    const int32_t t78 = t47 + 14;
+    s->window[t78] = t75;
+    s->window[t78 + 1] = t76;
+    s->window[t78 + 2] = t77;
+    sums_9[0] = 0.0f;
+    sums_9[1] = 0.0f;
+    sums_9[2] = 0.0f;
+    sums_9[3] = 0.0f;
+    sums_9[4] = 0.0f;
+    sums_9[5] = 0.0f;
+    const bicycle_learned_real t79 = t55 - c66;
+    const bicycle_learned_real t80 = bicycle_learned_product(c67, t79);
+    const bicycle_learned_real t81 = (-1.0f < t80) ? t80 : -1.0f;
+    const bicycle_learned_real t82 = (t81 < 1.0f) ? t81 : 1.0f;
+    const bicycle_learned_real t83 = bicycle_learned_product(c68, t82);
+    sums_9[0] = t83;
+    const bicycle_learned_real t84 = bicycle_learned_product(c69, t82);
+    sums_9[1] = t84;
+    const bicycle_learned_real t85 = bicycle_learned_product(c70, t82);
+    sums_9[2] = t85;
+    BICYCLE_LEARNED_LOAD8(p60, c86, c87, c88, c89, c90, c91, c92, c93);
+    const bicycle_learned_real t94 = bicycle_learned_product(c86, t82);
+    sums_9[3] = t94;
+    const bicycle_learned_real t95 = bicycle_learned_product(c87, t82);
+    sums_9[4] = t95;
+    const bicycle_learned_real t96 = bicycle_learned_product(c88, t82);
+    sums_9[5] = t96;
+    const bicycle_learned_real t97 = t57 - c89;
+    const bicycle_learned_real t98 = bicycle_learned_product(c90, t97);
+    const bicycle_learned_real t99 = (-1.0f < t98) ? t98 : -1.0f;
+    const bicycle_learned_real t100 = (t99 < 1.0f) ? t99 : 1.0f;
+    const bicycle_learned_real t101 = bicycle_learned_product(c91, t100);
+    const bicycle_learned_real t102 = t83 + t101;
+    sums_9[0] = t102;
+    const bicycle_learned_real t103 = bicycle_learned_product(c92, t100);
+    const bicycle_learned_real t104 = t84 + t103;
+    sums_9[1] = t104;
+    const bicycle_learned_real t105 = bicycle_learned_product(c93, t100);
+    const bicycle_learned_real t106 = t85 + t105;
+    sums_9[2] = t106;
+    BICYCLE_LEARNED_LOAD3(p60, c107, c108, c109);
+    const bicycle_learned_real t110 = bicycle_learned_product(c107, t100);
+    const bicycle_learned_real t111 = t94 + t110;
+    sums_9[3] = t111;
+    const bicycle_learned_real t112 = bicycle_learned_product(c108, t100);
+    const bicycle_learned_real t113 = t95 + t112;
+    sums_9[4] = t113;
+    const bicycle_learned_real t114 = bicycle_learned_product(c109, t100);
+    const bicycle_learned_real t115 = t96 + t114;
+    sums_9[5] = t115;
+    const bicycle_learned_real t116 = bicycle_learned_cos(t74);
+    BICYCLE_LEARNED_LOAD8(p60, c117, c118, c119, c120, c121, c122, c123, c124);
+    const bicycle_learned_real t125 = t116 - c117;
+    const bicycle_learned_real t126 = bicycle_learned_product(c118, t125);
+    const bicycle_learned_real t127 = (-1.0f < t126) ? t126 : -1.0f;
+    const bicycle_learned_real t128 = (t127 < 1.0f) ? t127 : 1.0f;
+    const bicycle_learned_real t129 = bicycle_learned_product(c119, t128);
+    const bicycle_learned_real t130 = t102 + t129;
+    sums_9[0] = t130;
+    const bicycle_learned_real t131 = bicycle_learned_product(c120, t128);
+    const bicycle_learned_real t132 = t104 + t131;
+    sums_9[1] = t132;
+    const bicycle_learned_real t133 = bicycle_learned_product(c121, t128);
+    const bicycle_learned_real t134 = t106 + t133;
+    sums_9[2] = t134;
+    const bicycle_learned_real t135 = bicycle_learned_product(c122, t128);
+    const bicycle_learned_real t136 = t111 + t135;
+    sums_9[3] = t136;
+    const bicycle_learned_real t137 = bicycle_learned_product(c123, t128);
+    const bicycle_learned_real t138 = t113 + t137;
+    sums_9[4] = t138;
+    const bicycle_learned_real t139 = bicycle_learned_product(c124, t128);
+    const bicycle_learned_real t140 = t115 + t139;
+    sums_9[5] = t140;
+    const bicycle_learned_real t141 = bicycle_learned_sin(t74);
+    BICYCLE_LEARNED_LOAD10(p60, c142, c143, c144, c145, c146, c147, c148, c149, c150, c151);
+    const bicycle_learned_real t152 = t141 - c142;
+    const bicycle_learned_real t153 = bicycle_learned_product(c143, t152);
+    const bicycle_learned_real t154 = (-1.0f < t153) ? t153 : -1.0f;
+    const bicycle_learned_real t155 = (t154 < 1.0f) ? t154 : 1.0f;
+    const bicycle_learned_real t156 = bicycle_learned_product(c144, t155);
+    const bicycle_learned_real t157 = t130 + t156;
+    sums_9[0] = t157;
+    const bicycle_learned_real t158 = bicycle_learned_product(c145, t155);
+    const bicycle_learned_real t159 = t132 + t158;
+    sums_9[1] = t159;
+    const bicycle_learned_real t160 = bicycle_learned_product(c146, t155);
+    const bicycle_learned_real t161 = t134 + t160;
+    sums_9[2] = t161;
+    const bicycle_learned_real t162 = bicycle_learned_product(c147, t155);
+    const bicycle_learned_real t163 = t136 + t162;
+    sums_9[3] = t163;
+    const bicycle_learned_real t164 = bicycle_learned_product(c148, t155);
+    const bicycle_learned_real t165 = t138 + t164;
+    sums_9[4] = t165;
+    const bicycle_learned_real t166 = bicycle_learned_product(c149, t155);
+    const bicycle_learned_real t167 = t140 + t166;
+    sums_9[5] = t167;
+    const bicycle_learned_real t168 = t157 + c150;
+    sums_9[0] = t168;
+    const bicycle_learned_real t169 = t159 + c151;
+    sums_9[1] = t169;
+    BICYCLE_LEARNED_PEEK4(p60, c170, c171, c172, c173);
+    const bicycle_learned_real t174 = t161 + c170;
+    sums_9[2] = t174;
+    const bicycle_learned_real t175 = t163 + c171;
+    sums_9[3] = t175;
+    const bicycle_learned_real t176 = t165 + c172;
+    sums_9[4] = t176;
+    const bicycle_learned_real t177 = t167 + c173;
+    sums_9[5] = t177;
     BICYCLE_LEARNED_ROLLED
-    for (int32_t k92 = 0; k92 < 8; ++k92) {
-        sums_9[0] = 0.0f;
-        const bicycle_learned_real *p93 = &bicycle_learned_weights_30[5 * k92];
-        BICYCLE_LEARNED_PEEK5(p93, c94, c95, c96, c97, c98);
-        const bicycle_learned_real t99 = bicycle_learned_product(t84, c94);
-        sums_9[0] = t99;
-        const bicycle_learned_real t100 = bicycle_learned_product(t85, c95);
-        const bicycle_learned_real t101 = bicycle_learned_product(c96, t88);
-        const bicycle_learned_real t102 = bicycle_learned_sum(t99, t100);
-        sums_9[0] = t102;
-        const bicycle_learned_real t103 = bicycle_learned_product(t91, c97);
-        const bicycle_learned_real t104 = bicycle_learned_sum(t102, t101);
-        sums_9[0] = t104;
-        const bicycle_learned_real t105 = bicycle_learned_sum(t104, t103);
-        sums_9[0] = t105;
-        const bicycle_learned_real t106 = t105 + c98;
-        sums_9[0] = t106;
-        layer_8[k92] = bicycle_learned_tanh(sums_9[0]);
+    for (int32_t k178 = 0; k178 < 8; ++k178) {
+        sums_10[0] = 0.0f;
+        const bicycle_learned_real *p179 = &bicycle_learned_weights_31[5 * k178];
+        BICYCLE_LEARNED_PEEK5(p179, c180, c181, c182, c183, c184);
+        const bicycle_learned_real t185 = bicycle_learned_product(c180, t82);
+        sums_10[0] = t185;
+        const bicycle_learned_real t186 = bicycle_learned_product(c181, t100);
+        const bicycle_learned_real t187 = bicycle_learned_product(t128, c182);
+        const bicycle_learned_real t188 = bicycle_learned_sum(t185, t186);
+        sums_10[0] = t188;
+        const bicycle_learned_real t189 = bicycle_learned_product(c183, t155);
+        const bicycle_learned_real t190 = bicycle_learned_sum(t188, t187);
+        sums_10[0] = t190;
+        const bicycle_learned_real t191 = bicycle_learned_sum(t190, t189);
+        sums_10[0] = t191;
+        const bicycle_learned_real t192 = t191 + c184;
+        sums_10[0] = t192;
+        neurons_11[0] = bicycle_learned_tanh(sums_10[0]);
+        const bicycle_learned_real t193 = neurons_11[0];
+        const bicycle_learned_real *p194 = &bicycle_learned_weights_30[6 * k178 + 30];
+        BICYCLE_LEARNED_PEEK6(p194, c195, c196, c197, c198, c199, c200);
+        const bicycle_learned_real t201 = bicycle_learned_product(t193, c195);
+        const bicycle_learned_real t202 = bicycle_learned_product(c196, t193);
+        const bicycle_learned_real t203 = bicycle_learned_sum(sums_9[0], t201);
+        sums_9[0] = t203;
+        const bicycle_learned_real t204 = bicycle_learned_product(c197, t193);
+        const bicycle_learned_real t205 = bicycle_learned_sum(sums_9[1], t202);
+        sums_9[1] = t205;
+        const bicycle_learned_real t206 = bicycle_learned_product(c198, t193);
+        const bicycle_learned_real t207 = bicycle_learned_sum(sums_9[2], t204);
+        sums_9[2] = t207;
+        const bicycle_learned_real t208 = bicycle_learned_product(t193, c199);
+        const bicycle_learned_real t209 = bicycle_learned_sum(sums_9[3], t206);
+        sums_9[3] = t209;
+        const bicycle_learned_real t210 = bicycle_learned_product(t193, c200);
+        const bicycle_learned_real t211 = bicycle_learned_sum(sums_9[4], t208);
+        sums_9[4] = t211;
+        const bicycle_learned_real t212 = bicycle_learned_sum(sums_9[5], t210);
+        sums_9[5] = t212;
     }
-    sums_11[0] = 0.0f;
-    sums_11[1] = 0.0f;
-    sums_11[2] = 0.0f;
-    sums_11[3] = 0.0f;
-    sums_11[4] = 0.0f;
-    sums_11[5] = 0.0f;
-    BICYCLE_LEARNED_LOAD10(p60, c107, c108, c109, c110, c111, c112, c113, c114, c115, c116);
-    const bicycle_learned_real t117 = bicycle_learned_product(c107, t84);
-    sums_11[0] = t117;
-    const bicycle_learned_real t118 = bicycle_learned_product(c108, t84);
-    sums_11[1] = t118;
-    const bicycle_learned_real t119 = bicycle_learned_product(c109, t84);
-    sums_11[2] = t119;
-    const bicycle_learned_real t120 = bicycle_learned_product(c110, t84);
-    sums_11[3] = t120;
-    const bicycle_learned_real t121 = bicycle_learned_product(c111, t84);
-    sums_11[4] = t121;
-    const bicycle_learned_real t122 = bicycle_learned_product(c112, t84);
-    sums_11[5] = t122;
-    const bicycle_learned_real t123 = bicycle_learned_product(c113, t85);
-    const bicycle_learned_real t124 = t117 + t123;
-    sums_11[0] = t124;
-    const bicycle_learned_real t125 = bicycle_learned_product(c114, t85);
-    const bicycle_learned_real t126 = t118 + t125;
-    sums_11[1] = t126;
-    const bicycle_learned_real t127 = bicycle_learned_product(c115, t85);
-    const bicycle_learned_real t128 = t119 + t127;
-    sums_11[2] = t128;
-    const bicycle_learned_real t129 = bicycle_learned_product(c116, t85);
-    const bicycle_learned_real t130 = t120 + t129;
-    sums_11[3] = t130;
-    BICYCLE_LEARNED_LOAD10(p60, c131, c132, c133, c134, c135, c136, c137, c138, c139, c140);
-    const bicycle_learned_real t141 = bicycle_learned_product(c131, t85);
-    const bicycle_learned_real t142 = t121 + t141;
-    sums_11[4] = t142;
-    const bicycle_learned_real t143 = bicycle_learned_product(c132, t85);
-    const bicycle_learned_real t144 = t122 + t143;
-    sums_11[5] = t144;
-    const bicycle_learned_real t145 = bicycle_learned_product(c133, t88);
-    const bicycle_learned_real t146 = t124 + t145;
-    sums_11[0] = t146;
-    const bicycle_learned_real t147 = bicycle_learned_product(c134, t88);
-    const bicycle_learned_real t148 = t126 + t147;
-    sums_11[1] = t148;
-    const bicycle_learned_real t149 = bicycle_learned_product(c135, t88);
-    const bicycle_learned_real t150 = t128 + t149;
-    sums_11[2] = t150;
-    const bicycle_learned_real t151 = bicycle_learned_product(c136, t88);
-    const bicycle_learned_real t152 = t130 + t151;
-    sums_11[3] = t152;
-    const bicycle_learned_real t153 = bicycle_learned_product(c137, t88);
-    const bicycle_learned_real t154 = t142 + t153;
-    sums_11[4] = t154;
-    const bicycle_learned_real t155 = bicycle_learned_product(c138, t88);
-    const bicycle_learned_real t156 = t144 + t155;
-    sums_11[5] = t156;
-    const bicycle_learned_real t157 = bicycle_learned_product(c139, t91);
-    const bicycle_learned_real t158 = t146 + t157;
-    sums_11[0] = t158;
-    const bicycle_learned_real t159 = bicycle_learned_product(c140, t91);
-    const bicycle_learned_real t160 = t148 + t159;
-    sums_11[1] = t160;
-    BICYCLE_LEARNED_PEEK10(p60, c161, c162, c163, c164, c165, c166, c167, c168, c169, c170);
-    const bicycle_learned_real t171 = bicycle_learned_product(c161, t91);
-    const bicycle_learned_real t172 = t150 + t171;
-    sums_11[2] = t172;
-    const bicycle_learned_real t173 = bicycle_learned_product(c162, t91);
-    const bicycle_learned_real t174 = t152 + t173;
-    sums_11[3] = t174;
-    const bicycle_learned_real t175 = bicycle_learned_product(c163, t91);
-    const bicycle_learned_real t176 = t154 + t175;
-    sums_11[4] = t176;
-    const bicycle_learned_real t177 = bicycle_learned_product(c164, t91);
-    const bicycle_learned_real t178 = t156 + t177;
-    sums_11[5] = t178;
-    const bicycle_learned_real t179 = t158 + c165;
-    sums_11[0] = t179;
-    const bicycle_learned_real t180 = t160 + c166;
-    sums_11[1] = t180;
-    const bicycle_learned_real t181 = t172 + c167;
-    sums_11[2] = t181;
-    const bicycle_learned_real t182 = t174 + c168;
-    sums_11[3] = t182;
-    const bicycle_learned_real t183 = t176 + c169;
-    sums_11[4] = t183;
-    const bicycle_learned_real t184 = t178 + c170;
-    sums_11[5] = t184;
-    BICYCLE_LEARNED_ROLLED
-    for (int32_t k185 = 0; k185 < 4; ++k185) {
-        const int32_t t186 = 2 * k185;
-        const int32_t t187 = 12 * k185;
-        const bicycle_learned_real t188 = layer_8[t186];
-        const bicycle_learned_real *p189 = &bicycle_learned_weights_31[t187 + 30];
-        BICYCLE_LEARNED_LOAD6(p189, c190, c191, c192, c193, c194, c195);
-        const bicycle_learned_real t196 = bicycle_learned_product(t188, c190);
-        const bicycle_learned_real t197 = bicycle_learned_product(c191, t188);
-        const bicycle_learned_real t198 = bicycle_learned_sum(sums_11[0], t196);
-        sums_11[0] = t198;
-        const bicycle_learned_real t199 = bicycle_learned_product(t188, c192);
-        const bicycle_learned_real t200 = bicycle_learned_sum(sums_11[1], t197);
-        sums_11[1] = t200;
-        const bicycle_learned_real t201 = bicycle_learned_product(t188, c193);
-        const bicycle_learned_real t202 = bicycle_learned_sum(sums_11[2], t199);
-        sums_11[2] = t202;
-        const bicycle_learned_real t203 = bicycle_learned_product(t188, c194);
-        const bicycle_learned_real t204 = bicycle_learned_sum(sums_11[3], t201);
-        sums_11[3] = t204;
-        const bicycle_learned_real t205 = bicycle_learned_product(t188, c195);
-        const bicycle_learned_real t206 = bicycle_learned_sum(sums_11[4], t203);
-        sums_11[4] = t206;
-        const bicycle_learned_real t207 = bicycle_learned_sum(sums_11[5], t205);
-        sums_11[5] = t207;
-        BICYCLE_LEARNED_PEEK6(p189, c208, c209, c210, c211, c212, c213);
-        const bicycle_learned_real t214 = layer_8[t186 + 1];
-        const bicycle_learned_real t215 = bicycle_learned_product(c208, t214);
-        const bicycle_learned_real t216 = bicycle_learned_product(c209, t214);
-        const bicycle_learned_real t217 = bicycle_learned_sum(t198, t215);
-        sums_11[0] = t217;
-        const bicycle_learned_real t218 = bicycle_learned_product(c210, t214);
-        const bicycle_learned_real t219 = bicycle_learned_sum(t200, t216);
-        sums_11[1] = t219;
-        const bicycle_learned_real t220 = bicycle_learned_product(c211, t214);
-        const bicycle_learned_real t221 = bicycle_learned_sum(t202, t218);
-        sums_11[2] = t221;
-        const bicycle_learned_real t222 = bicycle_learned_product(c212, t214);
-        const bicycle_learned_real t223 = bicycle_learned_sum(t204, t220);
-        sums_11[3] = t223;
-        const bicycle_learned_real t224 = bicycle_learned_product(c213, t214);
-        const bicycle_learned_real t225 = bicycle_learned_sum(t206, t222);
-        sums_11[4] = t225;
-        const bicycle_learned_real t226 = bicycle_learned_sum(t207, t224);
-        sums_11[5] = t226;
-    }
-    layer_10[0] = sums_11[0];
-    layer_10[1] = sums_11[1];
-    layer_10[2] = sums_11[2];
-    layer_10[3] = sums_11[3];
-    layer_10[4] = sums_11[4];
-    layer_10[5] = sums_11[5];
-    const int32_t t227 = t47 + 8;
-    const bicycle_learned_real t228 = bicycle_learned_tanh(layer_10[0]);
-    s->window[t227] = bicycle_learned_exp(6.802395f * ((t228 < 1.0f) ? t228 : 1.0f));
-    const bicycle_learned_real t229 = bicycle_learned_tanh(layer_10[1]);
-    s->window[t227 + 1] = bicycle_learned_exp(6.802395f * ((t229 < 1.0f) ? t229 : 1.0f));
-    const bicycle_learned_real t230 = bicycle_learned_tanh(layer_10[2]);
-    s->window[t227 + 2] = bicycle_learned_exp(6.802395f * ((t230 < 1.0f) ? t230 : 1.0f));
-    const bicycle_learned_real t231 = bicycle_learned_tanh(layer_10[3]);
-    s->window[t227 + 3] = bicycle_learned_exp(6.802395f * ((t231 < 1.0f) ? t231 : 1.0f));
-    const bicycle_learned_real t232 = bicycle_learned_tanh(layer_10[4]);
-    s->window[t227 + 4] = bicycle_learned_exp(6.802395f * ((t232 < 1.0f) ? t232 : 1.0f));
-    const bicycle_learned_real t233 = bicycle_learned_tanh(layer_10[5]);
-    s->window[t227 + 5] = bicycle_learned_exp(6.802395f * ((t233 < 1.0f) ? t233 : 1.0f));
+    layer_8[0] = sums_9[0];
+    layer_8[1] = sums_9[1];
+    layer_8[2] = sums_9[2];
+    layer_8[3] = sums_9[3];
+    layer_8[4] = sums_9[4];
+    layer_8[5] = sums_9[5];
+    const int32_t t213 = t47 + 8;
+    const bicycle_learned_real t214 = bicycle_learned_tanh(layer_8[0]);
+    s->window[t213] = bicycle_learned_exp(6.802395f * ((t214 < 1.0f) ? t214 : 1.0f));
+    const bicycle_learned_real t215 = bicycle_learned_tanh(layer_8[1]);
+    s->window[t213 + 1] = bicycle_learned_exp(6.802395f * ((t215 < 1.0f) ? t215 : 1.0f));
+    const bicycle_learned_real t216 = bicycle_learned_tanh(layer_8[2]);
+    s->window[t213 + 2] = bicycle_learned_exp(6.802395f * ((t216 < 1.0f) ? t216 : 1.0f));
+    const bicycle_learned_real t217 = bicycle_learned_tanh(layer_8[3]);
+    s->window[t213 + 3] = bicycle_learned_exp(6.802395f * ((t217 < 1.0f) ? t217 : 1.0f));
+    const bicycle_learned_real t218 = bicycle_learned_tanh(layer_8[4]);
+    s->window[t213 + 4] = bicycle_learned_exp(6.802395f * ((t218 < 1.0f) ? t218 : 1.0f));
+    const bicycle_learned_real t219 = bicycle_learned_tanh(layer_8[5]);
+    s->window[t213 + 5] = bicycle_learned_exp(6.802395f * ((t219 < 1.0f) ? t219 : 1.0f));
     if (s->watch_calls == 0) {
         s->watch_debt = 7;
     }
     s->watch_calls = 0;
     s->watch_level = 0.85f * s->watch_level;
-    const bicycle_learned_real t234 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real t235 = t234 + t6;
-    const bicycle_learned_real t236 = s->watch_x[BICYCLE_LEARNED_X_X] + 0.6f * bicycle_learned_cos(t235);
-    s->watch_x[BICYCLE_LEARNED_X_X] = t236;
-    const bicycle_learned_real t237 = s->watch_x[BICYCLE_LEARNED_X_Y] + 0.6f * bicycle_learned_sin(t235);
-    s->watch_x[BICYCLE_LEARNED_X_Y] = t237;
-    const bicycle_learned_real t238 = t234 + t7;
-    const bicycle_learned_real t239 = t238 - 6.2831855f * (0.15915494f * t238 + 1.2582912e+07f - 1.2582912e+07f);
-    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t239;
-    const int32_t t240 = s->watch_debt - 1;
-    s->watch_debt = (0 < t240) ? t240 : 0;
-    const int32_t t241 = s->watch_settling - 1;
-    s->watch_settling = (0 < t241) ? t241 : 0;
-    const bicycle_learned_real t242 = bicycle_learned_abs(t236) + bicycle_learned_abs(t237) + bicycle_learned_abs(t239);
-    if (!(bicycle_learned_abs(t242) < 1e+18f)) {
+    const bicycle_learned_real t220 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real t221 = t220 + t6;
+    const bicycle_learned_real t222 = s->watch_x[BICYCLE_LEARNED_X_X] + 0.6f * bicycle_learned_cos(t221);
+    s->watch_x[BICYCLE_LEARNED_X_X] = t222;
+    const bicycle_learned_real t223 = s->watch_x[BICYCLE_LEARNED_X_Y] + 0.6f * bicycle_learned_sin(t221);
+    s->watch_x[BICYCLE_LEARNED_X_Y] = t223;
+    const bicycle_learned_real t224 = t220 + t7;
+    const bicycle_learned_real t225 = t224 - 6.2831855f * (0.15915494f * t224 + 1.2582912e+07f - 1.2582912e+07f);
+    s->watch_x[BICYCLE_LEARNED_X_HEADING] = t225;
+    const int32_t t226 = s->watch_debt - 1;
+    s->watch_debt = (0 < t226) ? t226 : 0;
+    const int32_t t227 = s->watch_settling - 1;
+    s->watch_settling = (0 < t227) ? t227 : 0;
+    const bicycle_learned_real t228 = bicycle_learned_abs(t222) + bicycle_learned_abs(t223) + bicycle_learned_abs(t225);
+    if (!(bicycle_learned_abs(t228) < 1e+18f)) {
         status = status | 32;
         s->watch_x[BICYCLE_LEARNED_X_X] = -0.5f;
         s->watch_x[BICYCLE_LEARNED_X_Y] = -0.5f;
@@ -1772,202 +1742,185 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->watch_settling = 23;
         s->watch_debt = 7;
     }
-    const bicycle_learned_real t243 = t55 + t57 + t73 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
-    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(t243) < 1e+18f))) {
+    const bicycle_learned_real t229 = t55 + t57 + t74 + 1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]);
+    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(t229) < 1e+18f))) {
         status = status | 32;
         s->first = 0;
         s->oldest = 0;
         s->newest = 0;
-        const bicycle_learned_real t244 = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real t245 = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real t246 = 0.028009767f * (t244 - -9.516593f);
-        const bicycle_learned_real t247 = 0.027949262f * (t245 - 3.4813418f);
-        const bicycle_learned_real t248 = (-1.0f < t246) ? t246 : -1.0f;
-        const bicycle_learned_real t249 = (-1.0f < t247) ? t247 : -1.0f;
-        const bicycle_learned_real t250 = (t248 < 1.0f) ? t248 : 1.0f;
-        const bicycle_learned_real t251 = (t249 < 1.0f) ? t249 : 1.0f;
-        const bicycle_learned_real t252 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-        const bicycle_learned_real t253 = 1.0000039f * (bicycle_learned_cos(t252) - -1.457514e-06f);
-        const bicycle_learned_real t254 = (-1.0f < t253) ? t253 : -1.0f;
-        const bicycle_learned_real t255 = (t254 < 1.0f) ? t254 : 1.0f;
-        const bicycle_learned_real t256 = 1.000006f * (bicycle_learned_sin(t252) - -1.2619621e-06f);
-        const bicycle_learned_real t257 = (-1.0f < t256) ? t256 : -1.0f;
-        const bicycle_learned_real t258 = (t257 < 1.0f) ? t257 : 1.0f;
+        sums_14[0] = 0.0f;
+        sums_14[1] = 0.0f;
+        sums_14[2] = 0.0f;
+        sums_14[3] = 0.0f;
+        sums_14[4] = 0.0f;
+        sums_14[5] = 0.0f;
+        const bicycle_learned_real t230 = s->watch_x[BICYCLE_LEARNED_X_X];
+        const bicycle_learned_real *p231 = &bicycle_learned_coefficients[81];
+        BICYCLE_LEARNED_LOAD10(p231, c232, c233, c234, c235, c236, c237, c238, c239, c240, c241);
+        const bicycle_learned_real t242 = t230 - c232;
+        const bicycle_learned_real t243 = bicycle_learned_product(c233, t242);
+        const bicycle_learned_real t244 = (-1.0f < t243) ? t243 : -1.0f;
+        const bicycle_learned_real t245 = (t244 < 1.0f) ? t244 : 1.0f;
+        const bicycle_learned_real t246 = bicycle_learned_product(c234, t245);
+        sums_14[0] = t246;
+        const bicycle_learned_real t247 = bicycle_learned_product(c235, t245);
+        sums_14[1] = t247;
+        const bicycle_learned_real t248 = bicycle_learned_product(c236, t245);
+        sums_14[2] = t248;
+        const bicycle_learned_real t249 = bicycle_learned_product(c237, t245);
+        sums_14[3] = t249;
+        const bicycle_learned_real t250 = bicycle_learned_product(c238, t245);
+        sums_14[4] = t250;
+        const bicycle_learned_real t251 = bicycle_learned_product(c239, t245);
+        sums_14[5] = t251;
+        const bicycle_learned_real t252 = s->watch_x[BICYCLE_LEARNED_X_Y];
+        const bicycle_learned_real t253 = t252 - c240;
+        const bicycle_learned_real t254 = bicycle_learned_product(c241, t253);
+        const bicycle_learned_real t255 = (-1.0f < t254) ? t254 : -1.0f;
+        const bicycle_learned_real t256 = (t255 < 1.0f) ? t255 : 1.0f;
+        BICYCLE_LEARNED_LOAD6(p231, c257, c258, c259, c260, c261, c262);
+        const bicycle_learned_real t263 = bicycle_learned_product(c257, t256);
+        const bicycle_learned_real t264 = t246 + t263;
+        sums_14[0] = t264;
+        const bicycle_learned_real t265 = bicycle_learned_product(c258, t256);
+        const bicycle_learned_real t266 = t247 + t265;
+        sums_14[1] = t266;
+        const bicycle_learned_real t267 = bicycle_learned_product(c259, t256);
+        const bicycle_learned_real t268 = t248 + t267;
+        sums_14[2] = t268;
+        const bicycle_learned_real t269 = bicycle_learned_product(c260, t256);
+        const bicycle_learned_real t270 = t249 + t269;
+        sums_14[3] = t270;
+        const bicycle_learned_real t271 = bicycle_learned_product(c261, t256);
+        const bicycle_learned_real t272 = t250 + t271;
+        sums_14[4] = t272;
+        const bicycle_learned_real t273 = bicycle_learned_product(c262, t256);
+        const bicycle_learned_real t274 = t251 + t273;
+        sums_14[5] = t274;
+        const bicycle_learned_real t275 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
+        const bicycle_learned_real t276 = bicycle_learned_cos(t275);
+        BICYCLE_LEARNED_LOAD8(p231, c277, c278, c279, c280, c281, c282, c283, c284);
+        const bicycle_learned_real t285 = t276 - c277;
+        const bicycle_learned_real t286 = bicycle_learned_product(c278, t285);
+        const bicycle_learned_real t287 = (-1.0f < t286) ? t286 : -1.0f;
+        const bicycle_learned_real t288 = (t287 < 1.0f) ? t287 : 1.0f;
+        const bicycle_learned_real t289 = bicycle_learned_product(c279, t288);
+        const bicycle_learned_real t290 = t264 + t289;
+        sums_14[0] = t290;
+        const bicycle_learned_real t291 = bicycle_learned_product(c280, t288);
+        const bicycle_learned_real t292 = t266 + t291;
+        sums_14[1] = t292;
+        const bicycle_learned_real t293 = bicycle_learned_product(c281, t288);
+        const bicycle_learned_real t294 = t268 + t293;
+        sums_14[2] = t294;
+        const bicycle_learned_real t295 = bicycle_learned_product(c282, t288);
+        const bicycle_learned_real t296 = t270 + t295;
+        sums_14[3] = t296;
+        const bicycle_learned_real t297 = bicycle_learned_product(c283, t288);
+        const bicycle_learned_real t298 = t272 + t297;
+        sums_14[4] = t298;
+        const bicycle_learned_real t299 = bicycle_learned_product(c284, t288);
+        const bicycle_learned_real t300 = t274 + t299;
+        sums_14[5] = t300;
+        const bicycle_learned_real t301 = bicycle_learned_sin(t275);
+        BICYCLE_LEARNED_LOAD10(p231, c302, c303, c304, c305, c306, c307, c308, c309, c310, c311);
+        const bicycle_learned_real t312 = t301 - c302;
+        const bicycle_learned_real t313 = bicycle_learned_product(c303, t312);
+        const bicycle_learned_real t314 = (-1.0f < t313) ? t313 : -1.0f;
+        const bicycle_learned_real t315 = (t314 < 1.0f) ? t314 : 1.0f;
+        const bicycle_learned_real t316 = bicycle_learned_product(c304, t315);
+        const bicycle_learned_real t317 = t290 + t316;
+        sums_14[0] = t317;
+        const bicycle_learned_real t318 = bicycle_learned_product(c305, t315);
+        const bicycle_learned_real t319 = t292 + t318;
+        sums_14[1] = t319;
+        const bicycle_learned_real t320 = bicycle_learned_product(c306, t315);
+        const bicycle_learned_real t321 = t294 + t320;
+        sums_14[2] = t321;
+        const bicycle_learned_real t322 = bicycle_learned_product(c307, t315);
+        const bicycle_learned_real t323 = t296 + t322;
+        sums_14[3] = t323;
+        const bicycle_learned_real t324 = bicycle_learned_product(c308, t315);
+        const bicycle_learned_real t325 = t298 + t324;
+        sums_14[4] = t325;
+        const bicycle_learned_real t326 = bicycle_learned_product(c309, t315);
+        const bicycle_learned_real t327 = t300 + t326;
+        sums_14[5] = t327;
+        const bicycle_learned_real t328 = t317 + c310;
+        sums_14[0] = t328;
+        const bicycle_learned_real t329 = t319 + c311;
+        sums_14[1] = t329;
+        BICYCLE_LEARNED_PEEK4(p231, c330, c331, c332, c333);
+        const bicycle_learned_real t334 = t321 + c330;
+        sums_14[2] = t334;
+        const bicycle_learned_real t335 = t323 + c331;
+        sums_14[3] = t335;
+        const bicycle_learned_real t336 = t325 + c332;
+        sums_14[4] = t336;
+        const bicycle_learned_real t337 = t327 + c333;
+        sums_14[5] = t337;
         BICYCLE_LEARNED_ROLLED
-        for (int32_t k259 = 0; k259 < 8; ++k259) {
-            sums_14[0] = 0.0f;
-            const bicycle_learned_real *p260 = &bicycle_learned_weights_30[5 * k259];
-            BICYCLE_LEARNED_PEEK5(p260, c261, c262, c263, c264, c265);
-            const bicycle_learned_real t266 = bicycle_learned_product(c261, t250);
-            sums_14[0] = t266;
-            const bicycle_learned_real t267 = bicycle_learned_product(c262, t251);
-            const bicycle_learned_real t268 = bicycle_learned_product(c263, t255);
-            const bicycle_learned_real t269 = bicycle_learned_sum(t266, t267);
-            sums_14[0] = t269;
-            const bicycle_learned_real t270 = bicycle_learned_product(t258, c264);
-            const bicycle_learned_real t271 = bicycle_learned_sum(t269, t268);
-            sums_14[0] = t271;
-            const bicycle_learned_real t272 = bicycle_learned_sum(t271, t270);
-            sums_14[0] = t272;
-            const bicycle_learned_real t273 = t272 + c265;
-            sums_14[0] = t273;
-            layer_13[k259] = bicycle_learned_tanh(sums_14[0]);
+        for (int32_t k338 = 0; k338 < 8; ++k338) {
+            sums_15[0] = 0.0f;
+            const bicycle_learned_real *p339 = &bicycle_learned_weights_31[5 * k338];
+            BICYCLE_LEARNED_PEEK5(p339, c340, c341, c342, c343, c344);
+            const bicycle_learned_real t345 = bicycle_learned_product(c340, t245);
+            sums_15[0] = t345;
+            const bicycle_learned_real t346 = bicycle_learned_product(c341, t256);
+            const bicycle_learned_real t347 = bicycle_learned_product(c342, t288);
+            const bicycle_learned_real t348 = bicycle_learned_sum(t345, t346);
+            sums_15[0] = t348;
+            const bicycle_learned_real t349 = bicycle_learned_product(c343, t315);
+            const bicycle_learned_real t350 = bicycle_learned_sum(t348, t347);
+            sums_15[0] = t350;
+            const bicycle_learned_real t351 = bicycle_learned_sum(t350, t349);
+            sums_15[0] = t351;
+            const bicycle_learned_real t352 = t351 + c344;
+            sums_15[0] = t352;
+            neurons_16[0] = bicycle_learned_tanh(sums_15[0]);
+            const bicycle_learned_real t353 = neurons_16[0];
+            const bicycle_learned_real *p354 = &bicycle_learned_weights_30[6 * k338 + 30];
+            BICYCLE_LEARNED_PEEK6(p354, c355, c356, c357, c358, c359, c360);
+            const bicycle_learned_real t361 = bicycle_learned_product(t353, c355);
+            const bicycle_learned_real t362 = bicycle_learned_product(t353, c356);
+            const bicycle_learned_real t363 = bicycle_learned_sum(sums_14[0], t361);
+            sums_14[0] = t363;
+            const bicycle_learned_real t364 = bicycle_learned_product(t353, c357);
+            const bicycle_learned_real t365 = bicycle_learned_sum(sums_14[1], t362);
+            sums_14[1] = t365;
+            const bicycle_learned_real t366 = bicycle_learned_product(t353, c358);
+            const bicycle_learned_real t367 = bicycle_learned_sum(sums_14[2], t364);
+            sums_14[2] = t367;
+            const bicycle_learned_real t368 = bicycle_learned_product(c359, t353);
+            const bicycle_learned_real t369 = bicycle_learned_sum(sums_14[3], t366);
+            sums_14[3] = t369;
+            const bicycle_learned_real t370 = bicycle_learned_product(t353, c360);
+            const bicycle_learned_real t371 = bicycle_learned_sum(sums_14[4], t368);
+            sums_14[4] = t371;
+            const bicycle_learned_real t372 = bicycle_learned_sum(sums_14[5], t370);
+            sums_14[5] = t372;
         }
-        sums_16[0] = 0.0f;
-        sums_16[1] = 0.0f;
-        sums_16[2] = 0.0f;
-        sums_16[3] = 0.0f;
-        sums_16[4] = 0.0f;
-        sums_16[5] = 0.0f;
-        const bicycle_learned_real *p274 = &bicycle_learned_coefficients[69];
-        BICYCLE_LEARNED_LOAD10(p274, c275, c276, c277, c278, c279, c280, c281, c282, c283, c284);
-        const bicycle_learned_real t285 = bicycle_learned_product(c275, t250);
-        sums_16[0] = t285;
-        const bicycle_learned_real t286 = bicycle_learned_product(c276, t250);
-        sums_16[1] = t286;
-        const bicycle_learned_real t287 = bicycle_learned_product(c277, t250);
-        sums_16[2] = t287;
-        const bicycle_learned_real t288 = bicycle_learned_product(c278, t250);
-        sums_16[3] = t288;
-        const bicycle_learned_real t289 = bicycle_learned_product(c279, t250);
-        sums_16[4] = t289;
-        const bicycle_learned_real t290 = bicycle_learned_product(c280, t250);
-        sums_16[5] = t290;
-        const bicycle_learned_real t291 = bicycle_learned_product(c281, t251);
-        const bicycle_learned_real t292 = t285 + t291;
-        sums_16[0] = t292;
-        const bicycle_learned_real t293 = bicycle_learned_product(c282, t251);
-        const bicycle_learned_real t294 = t286 + t293;
-        sums_16[1] = t294;
-        const bicycle_learned_real t295 = bicycle_learned_product(c283, t251);
-        const bicycle_learned_real t296 = t287 + t295;
-        sums_16[2] = t296;
-        const bicycle_learned_real t297 = bicycle_learned_product(c284, t251);
-        const bicycle_learned_real t298 = t288 + t297;
-        sums_16[3] = t298;
-        BICYCLE_LEARNED_LOAD10(p274, c299, c300, c301, c302, c303, c304, c305, c306, c307, c308);
-        const bicycle_learned_real t309 = bicycle_learned_product(c299, t251);
-        const bicycle_learned_real t310 = t289 + t309;
-        sums_16[4] = t310;
-        const bicycle_learned_real t311 = bicycle_learned_product(c300, t251);
-        const bicycle_learned_real t312 = t290 + t311;
-        sums_16[5] = t312;
-        const bicycle_learned_real t313 = bicycle_learned_product(c301, t255);
-        const bicycle_learned_real t314 = t292 + t313;
-        sums_16[0] = t314;
-        const bicycle_learned_real t315 = bicycle_learned_product(c302, t255);
-        const bicycle_learned_real t316 = t294 + t315;
-        sums_16[1] = t316;
-        const bicycle_learned_real t317 = bicycle_learned_product(c303, t255);
-        const bicycle_learned_real t318 = t296 + t317;
-        sums_16[2] = t318;
-        const bicycle_learned_real t319 = bicycle_learned_product(c304, t255);
-        const bicycle_learned_real t320 = t298 + t319;
-        sums_16[3] = t320;
-        const bicycle_learned_real t321 = bicycle_learned_product(c305, t255);
-        const bicycle_learned_real t322 = t310 + t321;
-        sums_16[4] = t322;
-        const bicycle_learned_real t323 = bicycle_learned_product(c306, t255);
-        const bicycle_learned_real t324 = t312 + t323;
-        sums_16[5] = t324;
-        const bicycle_learned_real t325 = bicycle_learned_product(c307, t258);
-        const bicycle_learned_real t326 = t314 + t325;
-        sums_16[0] = t326;
-        const bicycle_learned_real t327 = bicycle_learned_product(c308, t258);
-        const bicycle_learned_real t328 = t316 + t327;
-        sums_16[1] = t328;
-        BICYCLE_LEARNED_PEEK10(p274, c329, c330, c331, c332, c333, c334, c335, c336, c337, c338);
-        const bicycle_learned_real t339 = bicycle_learned_product(c329, t258);
-        const bicycle_learned_real t340 = t318 + t339;
-        sums_16[2] = t340;
-        const bicycle_learned_real t341 = bicycle_learned_product(c330, t258);
-        const bicycle_learned_real t342 = t320 + t341;
-        sums_16[3] = t342;
-        const bicycle_learned_real t343 = bicycle_learned_product(c331, t258);
-        const bicycle_learned_real t344 = t322 + t343;
-        sums_16[4] = t344;
-        const bicycle_learned_real t345 = bicycle_learned_product(c332, t258);
-        const bicycle_learned_real t346 = t324 + t345;
-        sums_16[5] = t346;
-        const bicycle_learned_real t347 = t326 + c333;
-        sums_16[0] = t347;
-        const bicycle_learned_real t348 = t328 + c334;
-        sums_16[1] = t348;
-        const bicycle_learned_real t349 = t340 + c335;
-        sums_16[2] = t349;
-        const bicycle_learned_real t350 = t342 + c336;
-        sums_16[3] = t350;
-        const bicycle_learned_real t351 = t344 + c337;
-        sums_16[4] = t351;
-        const bicycle_learned_real t352 = t346 + c338;
-        sums_16[5] = t352;
-        BICYCLE_LEARNED_ROLLED
-        for (int32_t k353 = 0; k353 < 4; ++k353) {
-            const int32_t t354 = 2 * k353;
-            const int32_t t355 = 12 * k353;
-            const bicycle_learned_real t356 = layer_13[t354];
-            const bicycle_learned_real *p357 = &bicycle_learned_weights_31[t355 + 30];
-            BICYCLE_LEARNED_LOAD6(p357, c358, c359, c360, c361, c362, c363);
-            const bicycle_learned_real t364 = bicycle_learned_product(t356, c358);
-            const bicycle_learned_real t365 = bicycle_learned_product(t356, c359);
-            const bicycle_learned_real t366 = bicycle_learned_sum(sums_16[0], t364);
-            sums_16[0] = t366;
-            const bicycle_learned_real t367 = bicycle_learned_product(t356, c360);
-            const bicycle_learned_real t368 = bicycle_learned_sum(sums_16[1], t365);
-            sums_16[1] = t368;
-            const bicycle_learned_real t369 = bicycle_learned_product(t356, c361);
-            const bicycle_learned_real t370 = bicycle_learned_sum(sums_16[2], t367);
-            sums_16[2] = t370;
-            const bicycle_learned_real t371 = bicycle_learned_product(t356, c362);
-            const bicycle_learned_real t372 = bicycle_learned_sum(sums_16[3], t369);
-            sums_16[3] = t372;
-            const bicycle_learned_real t373 = bicycle_learned_product(t356, c363);
-            const bicycle_learned_real t374 = bicycle_learned_sum(sums_16[4], t371);
-            sums_16[4] = t374;
-            const bicycle_learned_real t375 = bicycle_learned_sum(sums_16[5], t373);
-            sums_16[5] = t375;
-            const bicycle_learned_real t376 = layer_13[t354 + 1];
-            BICYCLE_LEARNED_PEEK6(p357, c377, c378, c379, c380, c381, c382);
-            const bicycle_learned_real t383 = bicycle_learned_product(t376, c377);
-            const bicycle_learned_real t384 = bicycle_learned_product(c378, t376);
-            const bicycle_learned_real t385 = bicycle_learned_sum(t366, t383);
-            sums_16[0] = t385;
-            const bicycle_learned_real t386 = bicycle_learned_product(t376, c379);
-            const bicycle_learned_real t387 = bicycle_learned_sum(t368, t384);
-            sums_16[1] = t387;
-            const bicycle_learned_real t388 = bicycle_learned_product(t376, c380);
-            const bicycle_learned_real t389 = bicycle_learned_sum(t370, t386);
-            sums_16[2] = t389;
-            const bicycle_learned_real t390 = bicycle_learned_product(t376, c381);
-            const bicycle_learned_real t391 = bicycle_learned_sum(t372, t388);
-            sums_16[3] = t391;
-            const bicycle_learned_real t392 = bicycle_learned_product(c382, t376);
-            const bicycle_learned_real t393 = bicycle_learned_sum(t374, t390);
-            sums_16[4] = t393;
-            const bicycle_learned_real t394 = bicycle_learned_sum(t375, t392);
-            sums_16[5] = t394;
-        }
-        layer_15[0] = sums_16[0];
-        layer_15[1] = sums_16[1];
-        layer_15[2] = sums_16[2];
-        layer_15[3] = sums_16[3];
-        layer_15[4] = sums_16[4];
-        layer_15[5] = sums_16[5];
-        const bicycle_learned_real t395 = bicycle_learned_tanh(layer_15[0]);
-        s->window[8] = bicycle_learned_exp(6.802395f * ((t395 < 1.0f) ? t395 : 1.0f));
-        const bicycle_learned_real t396 = bicycle_learned_tanh(layer_15[1]);
-        s->window[9] = bicycle_learned_exp(6.802395f * ((t396 < 1.0f) ? t396 : 1.0f));
-        const bicycle_learned_real t397 = bicycle_learned_tanh(layer_15[2]);
-        s->window[10] = bicycle_learned_exp(6.802395f * ((t397 < 1.0f) ? t397 : 1.0f));
-        const bicycle_learned_real t398 = bicycle_learned_tanh(layer_15[3]);
-        s->window[11] = bicycle_learned_exp(6.802395f * ((t398 < 1.0f) ? t398 : 1.0f));
-        const bicycle_learned_real t399 = bicycle_learned_tanh(layer_15[4]);
-        s->window[12] = bicycle_learned_exp(6.802395f * ((t399 < 1.0f) ? t399 : 1.0f));
-        const bicycle_learned_real t400 = bicycle_learned_tanh(layer_15[5]);
-        s->window[13] = bicycle_learned_exp(6.802395f * ((t400 < 1.0f) ? t400 : 1.0f));
-        s->window[0] = t244;
-        s->window[1] = t245;
-        s->window[2] = t252;
+        layer_13[0] = sums_14[0];
+        layer_13[1] = sums_14[1];
+        layer_13[2] = sums_14[2];
+        layer_13[3] = sums_14[3];
+        layer_13[4] = sums_14[4];
+        layer_13[5] = sums_14[5];
+        const bicycle_learned_real t373 = bicycle_learned_tanh(layer_13[0]);
+        s->window[8] = bicycle_learned_exp(6.802395f * ((t373 < 1.0f) ? t373 : 1.0f));
+        const bicycle_learned_real t374 = bicycle_learned_tanh(layer_13[1]);
+        s->window[9] = bicycle_learned_exp(6.802395f * ((t374 < 1.0f) ? t374 : 1.0f));
+        const bicycle_learned_real t375 = bicycle_learned_tanh(layer_13[2]);
+        s->window[10] = bicycle_learned_exp(6.802395f * ((t375 < 1.0f) ? t375 : 1.0f));
+        const bicycle_learned_real t376 = bicycle_learned_tanh(layer_13[3]);
+        s->window[11] = bicycle_learned_exp(6.802395f * ((t376 < 1.0f) ? t376 : 1.0f));
+        const bicycle_learned_real t377 = bicycle_learned_tanh(layer_13[4]);
+        s->window[12] = bicycle_learned_exp(6.802395f * ((t377 < 1.0f) ? t377 : 1.0f));
+        const bicycle_learned_real t378 = bicycle_learned_tanh(layer_13[5]);
+        s->window[13] = bicycle_learned_exp(6.802395f * ((t378 < 1.0f) ? t378 : 1.0f));
+        s->window[0] = t230;
+        s->window[1] = t252;
+        s->window[2] = t275;
         s->window[3] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
         s->window[4] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));
         s->window[5] = bicycle_learned_from_bits(UINT32_C(0x7fc00000));

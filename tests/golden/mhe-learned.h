@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x3beb75bd845513f8)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xd24ddaeb1f13b574)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3
