@@ -26,6 +26,7 @@ LARGEST_UNROLLED, LARGEST_TRAINED_UNROLLED = 48, 96
 MOST_INPUTS_IN_REGISTERS = 20
 MOST_INPUTS_BESIDE_KERNEL = 6
 MOST_SUMS_BESIDE_KERNEL = 8
+FEWEST_STREAMED = 12  # Products. Fewer do not repay a table.
 PRODUCTS_PER_TURN = 16
 SHORTEST_SPLIT_SUM = 8
 FEWEST_LOOPED_KERNELS = 3
@@ -99,7 +100,7 @@ def layer(
     longest = max(range(len(inputs)), key=lambda k: len(inputs[k]))
     streamed, start = inputs[longest], sum(map(len, inputs[:longest]))
     others = [*inputs[:longest], *inputs[longest + 1 :]]
-    is_full = 2 * products > weights.size
+    is_full = 2 * products > weights.size and products >= FEWEST_STREAMED
     if isinstance(streamed, _Neurons) and rows <= MOST_SUMS_BESIDE_KERNEL and is_full:
         panels = _Panels(program, weights, _joined(others), activation, streamed, start)
         return panels.of_height(rows)
