@@ -204,7 +204,7 @@ class _Panels:
         turns, columns = len(streamed) // width if streamed else 0, weights.shape[1]
         looped = range(self.start, self.start + turns * width)
         rest = [j for j in range(columns) if j not in looped]
-        odd = streamed.read()[len(looped) :] if isinstance(streamed, Array) else []
+        odd = [*streamed.read()[len(looped) :]] if isinstance(streamed, Array) else []
         values = [*self.others[: self.start], *odd, *self.others[self.start :]]
         table = weights
         if not isinstance(table, Array):  # In the order of use, for block loads.
