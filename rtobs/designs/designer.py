@@ -22,13 +22,20 @@ from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
 from rtobs.model.integrators import with_integrator
 from rtobs.model.model import Model
-from rtobs.model.stiffness import logged_substeps, substep_note
+from rtobs.model.stiffness import (
+    logged_substeps,
+    pacing_inputs,
+    substep_note,
+    with_varying_substeps,
+)
+from rtobs.model.typical import is_unsized, logged_span, span
 from rtobs.simulation.simulator import Simulator
 
 if TYPE_CHECKING:
     from rtobs.designs.tuning.tuner import Fit
 
 MOST_SIMULATED_ROWS = 200_000
+_MISJUDGED = 30
 
 
 def design(model: Model, logs: Any = ()) -> Design:
@@ -74,7 +81,7 @@ def tune(model: Model, logs: Any) -> "Fit":
         checked_kind(model)
         model.periods.require_clear()
         if model.spec.sensors:
-            model = _with_logged_substeps(model, recordings)
+            model = _with_logged_substeps(_with_logged_sizes(model, recordings), recordings)
             fit = Tuner(model, recordings, build).tune(model)
         else:
             fit = fit_custom(model, logs, build)
@@ -89,7 +96,7 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
         kind = checked_kind(model)
         is_proven = own_keys(model).get("certify") or own_keys(model).get("envelope")
         if kind.supports.exponential and not is_proven:
-            model = with_integrator(model, kind.supports.covariance)
+            model = with_integrator(with_varying_substeps(model), kind.supports.covariance)
         budgeted_bounds(model)  # A misspelt name is refused before any long work.
         designed = kind.design(model, logs, partial(fits_budget, model))
         substeps = [substep_note(model.adjustable)] if _takes_substeps(model) else []
@@ -112,7 +119,21 @@ def _unlearned(model: Model) -> list[str]:
 
 
 def _takes_substeps(model: Model) -> bool:
-    return checked_kind(model).supports.covariance and not model.adjustable.dynamics.is_exact
+    is_told = checked_kind(model).supports.covariance or model.spec.varying_substeps
+    return is_told and not model.adjustable.dynamics.is_exact
+
+
+def _with_logged_sizes(model: Model, logs: Sequence[Log]) -> Model:
+    """For the inputs that set the model's pace, and those whose size was guessed wrongly."""
+    inputs, pacing = dict(model.spec.inputs), pacing_inputs(model)
+    for name, column in zip(model.inputs, np.vstack([log.u for log in logs]).T, strict=True):
+        if is_unsized(inputs[name]) and (seen := logged_span(column)):
+            misjudged = np.abs(seen).max() / np.abs(span(model.sized_inputs[name])).max()
+            if name in pacing or not 1 / _MISJUDGED < misjudged < _MISJUDGED:
+                inputs[name] = inputs[name].changed(typical=seen)
+    if inputs == model.spec.inputs:
+        return model
+    return Model(model.spec.changed(inputs=inputs), model.source)
 
 
 def _with_logged_substeps(model: Model, logs: Sequence[Log]) -> Model:

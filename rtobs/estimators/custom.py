@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from rtobs.base.errors import InputError
+from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, constant
+from rtobs.codegen.graph import substitute
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.scales import require_ranges
+from rtobs.frame.status import Status
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.stiffness import too_stiff, varying_change
 
 
 class Custom(Estimator):
@@ -64,7 +70,13 @@ class CustomSteps(Steps):
     def predict(self, u: Exprs) -> Iterable[Expr]:
         frame, model = self.frame, self.frame.model
         x, space = self.store.read(), model.state_space
-        change = model.dynamics.change(frame.program, model.bind(x, u, frame.parameters()))
+        program, values = frame.program, model.bind(x, u, frame.parameters())
+        if model.spec.varying_substeps:
+            stiff = substitute(np.array([too_stiff(model)]), values)[0]
+            program.flag(ops.select(stiff, int(Status.TOO_STIFF), 0))
+            change = varying_change(program, model.dynamics, values, model.dynamics.substeps)
+        else:
+            change = model.dynamics.change(program, values)
         turned, correction = space.normalised(x + change), change[space.errors]
         for _, error in space.rotations:  # The quaternion is at hand, so its turn is not needed.
             correction[error] = constant(0)

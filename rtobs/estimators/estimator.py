@@ -54,7 +54,7 @@ class Supports:
     """`lowpass` and its kin in its equations. Every kind takes them in outputs."""
     settable: bool = False
     exponential: bool = False
-    """It can step the model with an exponential integrator."""
+    """It can step the model with an exponential integrator, or in varying sub-steps."""
     covariance: bool = False
     """It weighs samples by the spec's noise levels and losses, and predicts its errors' size."""
     training_without_truth: bool = True
@@ -124,6 +124,7 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     return [
         ("settable", model.settable.names, "take a settable parameter"),
         ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
+        ("exponential", model.spec.varying_substeps, "take varying_substeps"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
         ("varying_dt", model.spec.varying_dt, "take varying_dt"),
         ("varying_delay", formulas.delays, "take a delay that is an input"),

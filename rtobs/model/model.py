@@ -14,13 +14,12 @@ from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
-from rtobs.codegen.graph import ordered
 from rtobs.codegen.precision import PRECISIONS
 from rtobs.model.coefficients import gathered
-from rtobs.model.delays import LONGEST_DELAY_STEPS
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.entries import whole_name
 from rtobs.model.formulas import Formulas
+from rtobs.model.limits import require_manageable, require_within_limits
 from rtobs.model.linear import LinearForm
 from rtobs.model.memories import Memories
 from rtobs.model.noise import Noise
@@ -31,11 +30,8 @@ from rtobs.model.settable import Settable
 from rtobs.model.space import Space
 from rtobs.model.spec import Input, Spec, State, error_states, read_toml, rotations_in
 from rtobs.model.terms import loaded_terms
+from rtobs.model.typical import SAMPLE_POINTS, sized_inputs, typical_values
 from rtobs.model.unfolding import unfolded_spec
-
-MOST_OPERATIONS = 20_000
-MOST_DERIVATIVES = 400_000
-_SAMPLE_POINTS = 64
 
 Item = TypeVar("Item")
 
@@ -50,7 +46,8 @@ class Model:
 
     `sensors` names the entries of y. Those with a `value` follow them in `measures`, and in all
     else that has an entry for each sensor. `memories` explains the symbols of `lowpass` and its
-    kin, whose values may follow the inputs in `bind`.
+    kin, whose values may follow the inputs in `bind`. `sized_inputs` are the spec's, with the
+    sizes that the equations suggest.
     """
 
     def __init__(
@@ -81,9 +78,10 @@ class Model:
                     for n, s in spec.sensors.items()
                 ]
             )
-            self.dynamics = dynamics_of(
-                spec, spec.states, self.scope, self._samples(free), model=self
-            )
+            self.dynamics = self._dynamics(spec.inputs, free)
+            self.sized_inputs = sized_inputs(spec, self.dynamics)
+            if self.sized_inputs != spec.inputs:
+                self.dynamics = self._dynamics(self.sized_inputs, free)
             self.periods = periods = Periods(spec, self.dynamics, self.written_measures, self.p)
             self.dynamics = self.dynamics.rewritten(periods.equations)
             self.measures = periods.measures
@@ -93,7 +91,7 @@ class Model:
             self.outputs = [*self.formulas.outputs]
             self.memories = self.scope.memories.among(self._every_formula())
             self._check_memories()
-            self._check_size()
+            require_within_limits(self, self._every_formula())
             self._check_delays()
         self.noise = Noise(spec, self.dynamics, [*self.parameter_values], self.formulas)
         scale = error_scales(self.dynamics, self.noise, self.initial)
@@ -238,13 +236,12 @@ class Model:
     def _in_steps(self, seconds: float) -> Fraction:
         return Fraction(min(seconds / self.dt, 1e9)).limit_denominator(1000)
 
-    def _samples(self, free: Sequence[str]) -> dict[Expr, Floats]:
-        samples = typical_values({**self.spec.states, **self.spec.inputs})
-        if self.is_adjustable:
-            return samples | dict(zip(self.p, self.settable.samples(_SAMPLE_POINTS).T, strict=True))
-        return samples | {
-            symbol(n): np.full(_SAMPLE_POINTS, self.spec.parameters[n].value) for n in free
-        }
+    def _dynamics(self, inputs: Mapping[str, Input], free: Sequence[str]) -> Dynamics:
+        spec = self.spec
+        values = [np.full(SAMPLE_POINTS, spec.parameters[name].value) for name in free]
+        values = [*self.settable.samples(SAMPLE_POINTS).T] if self.is_adjustable else values
+        samples = typical_values({**spec.states, **inputs}) | dict(zip(self.p, values, strict=True))
+        return dynamics_of(spec, spec.states, self.scope, samples, model=self)
 
     def _gather_parameters(self) -> None:
         elsewhere = copy(self.dynamics)
@@ -274,33 +271,6 @@ class Model:
                 " Make what is to be remembered a state."
             )
 
-    def _check_size(self) -> None:
-        for stored, _ in self.dynamics.space.rotations:
-            if not 0.9 < np.linalg.norm(self.initial[stored]) < 1.1:
-                name = whole_name(self.states[stored.start])
-                raise InputError(f"states.{name}.initial: [w, x, y, z] must have a length of 1.")
-        _require_manageable("sensors", self.measures, self.x)
-        others = [*self.formulas.outputs.values(), *self.formulas.of_samples]
-        _require_manageable("outputs and sensors", np.array(others), self.x)
-        nodes = ordered(self._every_formula())
-        given = [*self.initial, *(node.data for node in nodes if node.is_constant)]
-        if not np.isfinite(self.precision.round(given)).all():
-            raise InputError(
-                f"states: a number of the model is too large for {self.precision.name}."
-                " Change its unit."
-            )
-        for table in ("states", "sensors"):
-            for name, entry in getattr(self.spec, table).items():
-                for key in ("noise_std", "initial_std"):
-                    if (getattr(entry, key, None) or 0.0) > 2.0 ** (self.precision.bias // 2):
-                        raise InputError(
-                            f"{table}.{name}.{key}: its square is too large for"
-                            f" {self.precision.name}. Lower it, or change the unit."
-                        )
-        for name, sensor in self.spec.sensors.items():
-            if sensor.delay > LONGEST_DELAY_STEPS * self.dt:
-                raise InputError(f"sensors.{name}.delay: the limit is {LONGEST_DELAY_STEPS} steps.")
-
     def _check_delays(self) -> None:
         for name, measure in zip(self.spec.sensors, self.measures, strict=True):
             if self.scope.delays.among([measure]):
@@ -314,26 +284,6 @@ class Model:
 
 def symbols(names: Iterable[str]) -> Exprs:
     return as_exprs([symbol(name) for name in names])
-
-
-def typical_values(signals: Mapping[str, State | Input]) -> dict[Expr, Floats]:
-    """Seeded points over each range, or else about the initial value, which comes first."""
-    rng, samples = np.random.default_rng(0), {}
-    for name, signal in signals.items():
-        if isinstance(signal, State):
-            spread = 2 * signal.nominal_std
-            low, high = signal.range or (signal.nominal - spread, signal.nominal + spread)
-            first = signal.nominal
-        else:
-            low, high = signal.range or (-1.0, 1.0)
-            first = (low + high) / 2
-        samples[symbol(name)] = np.r_[first, rng.uniform(low, high, _SAMPLE_POINTS - 1)]
-    states = {name: signal for name, signal in signals.items() if isinstance(signal, State)}
-    for i in rotations_in(states):
-        nodes, drawn = symbols(states)[i : i + 4], rng.normal(size=(4, _SAMPLE_POINTS))
-        drawn[:, 0] = [samples[node][0] or 1e-30 for node in nodes]
-        samples |= dict(zip(nodes, drawn / np.linalg.norm(drawn, axis=0), strict=True))
-    return samples
 
 
 def dynamics_of(
@@ -352,7 +302,7 @@ def dynamics_of(
         if text is not None
     ]
     discrete = np.array([state.rate is None for state in states.values()])
-    _require_manageable(table, as_exprs(equations), symbols(states))
+    require_manageable(table, as_exprs(equations), symbols(states))
     past = {node: samples[delayed.state] for node, delayed in scope.delays.found.items()}
     signals: dict[str, State | Input] = {**spec.inputs, **states}
     ranges = {symbol(name): signal.range for name, signal in signals.items()}
@@ -373,33 +323,5 @@ def dynamics_of(
         [*model.p] if model else (),
     )
     if not dynamics.flow.is_linear:
-        _require_manageable(table, dynamics.rates, dynamics.x, stages=4)
+        require_manageable(table, dynamics.rates, dynamics.x, stages=4)
     return dynamics
-
-
-def _require_manageable(key: str, equations: Exprs, x: Exprs, stages: int = 1) -> None:
-    """Refuse equations that are too large, before anything expands them.
-
-    Count the operations, then the pairs of an operation and a state that it depends on.
-    The latter is the size of the Jacobian's graph. Each of a Runge-Kutta step's `stages` repeats
-    the equations at a point that depends on more states.
-    """
-    nodes = ordered(equations)
-    operations = [node for node in nodes if node.args]
-    if len(operations) > MOST_OPERATIONS:
-        raise InputError(
-            f"{key}: the equations take {len(operations):,} operations, and the limit is"
-            f" {MOST_OPERATIONS:,}. Simplify them."
-        )
-    masks, derivatives = dict.fromkeys(nodes, 0) | {s: 1 << i for i, s in enumerate(x)}, 0
-    for _ in range(stages):
-        for node in operations:
-            for arg in node.args:
-                masks[node] |= masks[arg]
-            derivatives += masks[node].bit_count()
-        masks |= {s: masks[s] | masks[rate] for s, rate in zip(x, equations, strict=False)}
-    if derivatives > MOST_DERIVATIVES:
-        raise InputError(
-            f"{key}: the Jacobian of one step takes {derivatives:,} derivatives, and the limit is"
-            f" {MOST_DERIVATIVES:,}. Simplify the equations, or couple fewer states."
-        )

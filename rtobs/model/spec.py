@@ -117,6 +117,8 @@ class Table(Record):
 class Input(Record):
     unit: Unit = ""
     range: Range | None = None
+    typical: Range | None = None
+    """Where it usually lies, without a `range`. `design` writes in what logs show."""
     noise_std: NonNegative = 0.0
     noise_factor: Formula | None = None
     """Here and below, a `noise_std` that was written as a formula. The number then scales it."""
@@ -228,6 +230,8 @@ class Spec(Record):
     ) = None
     """`design` writes in the exponential one that it chooses."""
     substeps: Annotated[int, Field(strict=True, ge=1, le=MOST_SUBSTEPS)] | None = None
+    varying_substeps: StrictBool = False
+    """Each step takes as many as it needs, up to `substeps`. `design` writes it in."""
     parameters: Annotated[dict[Entry, Parameter], Field(max_length=MOST_DEFINITIONS)] = {}
     tables: Annotated[dict[Name, Table], Field(max_length=MOST_SIGNALS)] = {}
     networks: Annotated[dict[Name, NetworkTerm], Field(max_length=MOST_SIGNALS)] = {}
@@ -256,6 +260,11 @@ class Spec(Record):
                 raise ValueError(f"states.{name}.next: with varying_dt, give a rate instead")
         if self.simulation and self.simulation.intervals and not self.varying_dt:
             raise ValueError("simulation.intervals: uneven steps need varying_dt = true")
+        is_counted = self.substeps and self.integrator in (None, "rk4") and not self.varying_dt
+        if self.varying_substeps and not is_counted:
+            raise ValueError("varying_substeps: it needs substeps of rk4, and no varying_dt")
+        for name in (name for name, line in self.inputs.items() if line.range and line.typical):
+            raise ValueError(f"inputs.{name}.typical: is for an input with no range; remove it")
         if self.controller and self.inputs_act == "before":
             raise ValueError("inputs_act: a controller's inputs act after the estimate; remove it")
         return self

@@ -19,7 +19,7 @@ from rtobs.model.scope import Scope
 from rtobs.model.spec import MOST_DEFINITIONS, MOST_SIGNALS, Parameter, Spec, error_states
 
 Tables = dict[str, Any]
-_PAIRS = ("range", "bounds")
+_PAIRS = ("range", "typical", "bounds")
 _ADDITIONS = {
     "simulation": ("parameters", "signals", "inputs", "states", "sensors"),
     "controller": ("law", "tolerances"),

@@ -10,10 +10,10 @@ from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.graph import numbers
 from rtobs.model.model import Model
 from rtobs.model.simulation_settings import Jumps, Outliers, Signal, SimulationSettings, TrueState
+from rtobs.model.typical import HELD_STEPS, span
 
 DEFAULT_ROWS = 4000
 STEPS_BETWEEN_JUMPS = 2000
-STEPS_BETWEEN_INPUT_CHANGES = 200
 
 
 def default_simulation(model: Model) -> SimulationSettings:
@@ -31,8 +31,8 @@ def default_simulation(model: Model) -> SimulationSettings:
 
 
 def default_input(model: Model, name: str) -> Signal:
-    rate = 1 / (STEPS_BETWEEN_INPUT_CHANGES * model.dt)
-    return Signal(kind="steps", rate=rate, range=model.spec.inputs[name].range or (-1.0, 1.0))
+    rate = 1 / (HELD_STEPS * model.dt)
+    return Signal(kind="steps", rate=rate, range=span(model.sized_inputs[name]))
 
 
 def stabilising_feedback(model: Model, free_inputs: list[int]) -> Floats:

@@ -13,16 +13,17 @@ from rtobs.codegen.program import Program
 from rtobs.model.ages import sample_age
 from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
-from rtobs.model.dynamics import Dynamics
 from rtobs.model.entries import whole_name
 from rtobs.model.formulas import noise_factors
 from rtobs.model.language import parse
 from rtobs.model.memories import SINCE, Memories, remembered
-from rtobs.model.model import Model, dynamics_of, symbols, typical_values
+from rtobs.model.model import Model, dynamics_of, symbols
 from rtobs.model.pace import PACE, paced, speed
 from rtobs.model.scope import Scope
 from rtobs.model.simulation_settings import Signal, TrueSensor, TrueState
-from rtobs.model.spec import Input, State, error_states
+from rtobs.model.spec import MOST_SUBSTEPS, Input, State, error_states
+from rtobs.model.stiffness import pacing_signals, varying_change
+from rtobs.model.typical import typical_values
 from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
 
 
@@ -55,7 +56,7 @@ class TruePlant:
         self.delays = Delays(self.x, model.dt)
         self.memories = Memories(model.dt, spec.varying_dt)
         self.scope = self._scope({}, dict(zip(model.inputs, model.u, strict=True)))
-        sampled: dict[str, State | Input] = {**self.states, **spec.inputs}
+        sampled: dict[str, State | Input] = {**self.states, **model.sized_inputs}
         sampled |= {str(node): Input() for node in self.sources}
         samples = typical_values(sampled)
         self.dynamics = dynamics_of(spec, self.states, self.scope, samples, "simulation.states")
@@ -225,13 +226,18 @@ class TruePlant:
     def _remembered(self, history: History) -> Exprs:
         return self._state.read()[[list(self.x).index(state) for state in history.signals]]
 
-    def _motion(self) -> Dynamics:
+    def _change(self, values: Mapping[Expr, Value]) -> Exprs:
+        dynamics, spec = self.dynamics, self.model.spec
+        is_given = spec.substeps and spec.integrator in (None, "rk4") and not spec.varying_substeps
         if not self.settings.intervals:
-            return self.dynamics.defined
+            if not is_given and pacing_signals(dynamics):
+                return varying_change(self.program, dynamics, values, MOST_SUBSTEPS)
+            return dynamics.defined.change(self.program, values)
         if self.delays.found or self.dynamics.discrete.any():
             raise InputError("simulation.intervals: the true plant cannot use `next` or `delayed`.")
         fine = max(8 * speed(self.dynamics), self.dynamics.substeps)
-        return paced(self.dynamics, math.ceil(fine * self.settings.intervals[1] / self.model.dt))
+        count = math.ceil(fine * self.settings.intervals[1] / spec.dt)
+        return paced(dynamics, count).change(self.program, values)
 
     def _record_functions(self) -> None:
         program, model = self.program, self.model
@@ -267,7 +273,7 @@ class TruePlant:
                 u[i] = u[i] + noise
 
         def move(values: dict[Expr, Value], process: Array) -> None:
-            change = self._motion().change(program, values)
+            change = self._change(values)
             factors = substitute(as_exprs([1.0, *self.varying.values()]), values)
             noise = factors @ process.read()[: rows * errors].reshape(rows, errors)
             moved = space.normalised(space.retract(self._state.read() + change, noise))

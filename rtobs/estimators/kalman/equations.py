@@ -12,6 +12,10 @@ from rtobs.codegen.matrices import Matrix, Pattern, Structure, nonzero
 from rtobs.estimators.kalman.identities import without_arctangents, without_mirrored_sines
 from rtobs.estimators.kalman.slopes import error_change, error_slopes, substep_jacobian, tangents
 from rtobs.model.model import Model
+from rtobs.model.pace import PACE, paced
+from rtobs.model.stiffness import repeated, substep_count
+
+_SHARE = symbol("%share")  # Of the step that one of a varying number of sub-steps takes.
 
 
 class Split:
@@ -19,7 +23,7 @@ class Split:
 
     def __init__(self, expressions: Exprs, model: Model, name: str) -> None:
         self.model = model
-        nodes, moving = ordered(expressions.flat), set(model.x)
+        nodes, moving = ordered(expressions.flat), {*model.x, _SHARE}
         for node in nodes:
             # A condition is no number to store, so what it compares is stored.
             if node.args and (node.type is not REAL or not moving.isdisjoint(node.args)):
@@ -62,16 +66,21 @@ class Motion(Split):
         With rotations, the hand-derived one does, or that of a sub-step if there are some.
         """
         dynamics = model.dynamics.defined
-        jumps = dynamics.jumps[dynamics.space.errors]
+        jumps, counts = dynamics.jumps[dynamics.space.errors], []
+        if model.spec.varying_substeps and dynamics.substeps > 1:
+            counts = [[substep_count(dynamics, dynamics.substeps)] * len(jumps)]
+            dynamics = paced(dynamics, 1)
         if not factors and dynamics.rotations:
-            jumped = error_slopes(jumps, dynamics) * (dynamics.substeps == 1)
+            jumped = error_slopes(jumps, dynamics) * (model.dynamics.substeps == 1)
             factors = [substep_jacobian(dynamics) + jumped]
         given = [row for factor in factors for row in factor]
-        changes = without_mirrored_sines(np.array([error_change(dynamics), jumps, *given]))
+        changes = without_mirrored_sines(np.array([error_change(dynamics), jumps, *counts, *given]))
+        changes = substitute(changes, {PACE: _SHARE}) if counts else changes
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
         super().__init__(changes if swept else without_arctangents(changes), model, "driven")
         self.substep, self.jumps = self.expressions[:2]
-        self.factors = self.expressions[2:].reshape(-1, len(jumps), len(jumps))
+        self.count = self.expressions[2, :1] if counts else None
+        self.factors = self.expressions[2 + len(counts) :].reshape(-1, len(jumps), len(jumps))
 
     def links(self) -> Pattern:
         if len(self.factors):
@@ -95,19 +104,22 @@ class Motion(Split):
     ) -> Exprs:
         """Multiply `count` columns by the step's Jacobian, and return the point's change."""
         program, n, space = structure.program, structure.size, self.model.state_space
-        if self.model.dynamics.substeps == 1:
-            return self._advance(structure, self.substep + self.jumps, point, terms, vectors, count)
+        values, most = self.bind(point, terms), self.model.dynamics.substeps
+        if most == 1:
+            return self._advance(structure, self.substep + self.jumps, values, vectors, count)
         jumping = [i for i, jump in enumerate(self.jumps) if not jump.equals(0)]
         # Discrete states stay put while the others move, then jump as the step's start dictates.
         jumped = program.local("jumped", n, count)
         for c in structure.each(count if jumping else 0):
             for i in range(n):
                 jumped[i, c] = vectors[i, c]
-        jumps = self._advance(structure, self.jumps, point, terms, jumped, count if jumping else 0)
+        jumps = self._advance(structure, self.jumps, values, jumped, count if jumping else 0)
         moved = program.local("moved", n, initial=0.0)
-        with program.loop(self.model.dynamics.substeps):
-            here = space.retract(point, moved.read())
-            change = self._advance(structure, self.substep, here, terms, vectors, count)
+        turns = None if self.count is None else substitute(self.count, values)[0]
+        values |= {} if turns is None else {_SHARE: 1 / turns}
+        with program.loop(most) if turns is None else repeated(program, turns, most):
+            here = values | self.model.bind(space.retract(point, moved.read()))
+            change = self._advance(structure, self.substep, here, vectors, count)
             moved.write(space.combined(moved.read(), change))
         for c in structure.each(count):
             for i in jumping:
@@ -118,12 +130,11 @@ class Motion(Split):
         self,
         structure: Structure,
         change: Exprs,
-        point: Exprs,
-        terms: Exprs,
+        values: dict[Expr, Value],
         vectors: Array | Matrix,
         count: int,
     ) -> Exprs:
-        x, values = self.model.x, self.bind(point, terms)
+        x = self.model.x
         is_explicit, n = structure.unrolled or len(self.factors) > 0, structure.size
         if len(self.factors) and change is not self.jumps:
             matrices = [*substitute(self.factors, values)]

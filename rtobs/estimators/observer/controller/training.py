@@ -30,6 +30,7 @@ from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.training import Runner
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.typical import span
 from rtobs.networks.importing import network_named
 from rtobs.networks.network import Network
 from rtobs.proofs.lyapunov import slowest_decay
@@ -122,7 +123,7 @@ def _tolerances(model: Model) -> Floats:
         raise InputError(
             f"controller.tolerances.{name}: is no state or input. {suggest(name, names)}"
         )
-    efforts = [np.ptp(entry.range or (-1, 1)) / 2 for entry in model.spec.inputs.values()]
+    efforts = [np.ptp(span(entry)) / 2 for entry in model.sized_inputs.values()]
     defaults = zip(names, [*model.state_space.scale, *efforts], strict=True)
     return np.array([given.get(name, default) for name, default in defaults])
 
