@@ -44,8 +44,11 @@ class AcadosLibrary:
     def __init__(self, design: object) -> None:
         if not isinstance(design, Design) or not isinstance(mhe := design.estimator, Mhe):
             raise InputError('The acados backend is only for kind = "mhe". Use the default one.')
-        require_plain_equations(design.model, "The acados backend cannot {}. Use rtobs's own.")
-        self.acados, spec = Installation(), design.spec
+        spec = design.spec
+        if spec.varying_substeps:  # Its stages are straight code, so it only flags a stiff step.
+            spec = spec.changed(varying_substeps=False, substeps=None)
+        require_plain_equations(Model(spec), "The acados backend cannot {}. Use rtobs's own.")
+        self.acados = Installation()
         mhe = mhe.changed(short_cuts=NO_SHORT_CUTS)  # The arrival cost is kept in factors.
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
         frame = _SplitFrame(self.model, f"{mhe.title}, solved by acados,")
