@@ -17,7 +17,7 @@ from rtobs.designs.assumption_check import assumption_notes
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
 from rtobs.designs.precision import before_runaway, before_saturation, check_precision
-from rtobs.estimators.estimator import checked_kind, own_keys
+from rtobs.estimators.estimator import checked_kind, own_keys, unused_keys
 from rtobs.logs.log import Log
 from rtobs.logs.reading import read_logs
 from rtobs.model.integrators import with_integrator
@@ -100,11 +100,12 @@ def build(model: Model, logs: Sequence[Log] = ()) -> Design:
         budgeted_bounds(model)  # A misspelt name is refused before any long work.
         designed = kind.design(model, logs, partial(fits_budget, model))
         substeps = [substep_note(model.adjustable)] if _takes_substeps(model) else []
+        of_spec = [*model.timing_notes(), *_unlearned(model), *unused_keys(model)]
         result = Design(
             spec=model.spec,
             estimator=designed.estimator,
             baselines=designed.baselines,
-            notes=[*model.timing_notes(), *_unlearned(model), *designed.notes, *substeps],
+            notes=[*of_spec, *designed.notes, *substeps],
         )
         require_within_budget(model, result.verify())
     return result

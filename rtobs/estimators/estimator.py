@@ -1,7 +1,7 @@
 """What a kind of estimator must provide, and the list of kinds."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
@@ -16,6 +16,7 @@ from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.scales import in_fixed_point, scales_of_ranges
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.model.spec import HUBER_THRESHOLD
 
 # Each is imported only when it is used, since start-up time is mostly imports.
 KINDS = {
@@ -182,6 +183,24 @@ def supporting_kind(model: Model) -> type[Estimator]:
         if is_asked and model.precision.is_fixed:
             raise InputError(f'estimator.precision: fixed32 takes no {what}. Use "float32".')
     return kind
+
+
+def unused_keys(model: Model) -> Iterator[str]:
+    """A note on each key of the plant that this kind does not act on, though another kind would."""
+    spec, name = model.spec, model.spec.estimator.kind
+    is_filter, keys = kind_named(name).supports.covariance, own_keys(model)
+    filters = 'That is for kind = "ekf" or "mhe"'
+    robust = [n for n, sensor in spec.sensors.items() if sensor.loss == "huber"]
+    if robust and not is_filter:
+        others = ', or "neural", which is trained against outliers' * (name != "neural")
+        yield f"{name!r} does not use the `loss` of {robust[0]}. {filters}{others}."
+    for n, sensor in spec.sensors.items():
+        if n not in robust and sensor.huber_threshold != HUBER_THRESHOLD:
+            yield f'The `huber_threshold` of {n} has no effect without loss = "huber".'
+    if not is_filter and (bounded := [n for n, state in spec.states.items() if state.bounds]):
+        yield f"{name!r} does not keep {bounded[0]} to its `bounds`. {filters}."
+    if is_filter and not keys.get("certify") and any(s.noise_bound for s in spec.sensors.values()):
+        yield "A sensor's `noise_bound` has no effect without certify = true."
 
 
 def checked_kind(model: Model) -> type[Estimator]:

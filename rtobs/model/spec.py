@@ -44,6 +44,7 @@ MOST_OUTPUTS = 256
 MOST_DEFINITIONS = 20_000
 MOST_TABLE_POINTS = 4096
 MOST_SUBSTEPS = 1000
+HUBER_THRESHOLD = 1.345
 _CONTROLLER_KEYS = {
     None: ("law",),
     "rejecting": ("gains", "limits", "rho"),
@@ -175,7 +176,7 @@ class Sensor(Record):
     wraps: StrictBool = True
     """False where the reading never wraps, whatever its equation suggests."""
     loss: Literal["quadratic", "huber"] = "quadratic"
-    huber_threshold: Positive = 1.345
+    huber_threshold: Positive = HUBER_THRESHOLD
     noise_bound: Positive | None = None
     range: _Limits | None = None
     """A sample at or beyond either end is saturated."""
