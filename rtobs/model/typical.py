@@ -52,7 +52,7 @@ def sized_inputs(spec: Spec, dynamics: Dynamics) -> dict[str, Input]:
     if not unknown:
         return inputs
     changes = as_exprs(np.where(dynamics.discrete, dynamics.jumps, spec.dt * dynamics.equations))
-    points = dynamics.samples | {p: np.full(1, dynamics.samples[p][0]) for p in dynamics.parameters}
+    points = {**dynamics.samples, **{p: dynamics.samples[p][:1] for p in dynamics.parameters}}
     spreads = np.array([np.ptp(span(state)) / 2 or np.inf for state in spec.states.values()])
     with np.errstate(all="ignore"):
         quiet = points | {symbol(name): 0 * points[symbol(name)] for name in unknown}

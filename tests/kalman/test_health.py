@@ -180,7 +180,7 @@ def test_ranges_stiffness_and_bounds():
     lag = runtime(spec, kind="ekf")
     assert 2.4 < lag.step([1.0], [2.7])[0] <= 2.5 and lag.status == Status.OUT_OF_RANGE
     lag.reset()
-    lag.step([50_000.0], [0.5])
+    lag.step([15_000.0], [0.5])
     assert lag.status == Status.TOO_STIFF
 
 
