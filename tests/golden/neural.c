@@ -397,7 +397,7 @@ void pendulum_save(pendulum_state *s, pendulum_real *saved)
     const uint32_t t6 = (uint32_t)s->debt;
     saved[13] = (pendulum_real)((int32_t)(t6 & UINT32_C(0xffff)));
     saved[14] = (pendulum_real)((int32_t)((t6 >> UINT32_C(0x10)) & UINT32_C(0xffff)));
-    digest_1 = UINT32_C(0xc399c6b9);
+    digest_1 = UINT32_C(0x4c1d1925);
     PENDULUM_ROLLED
     for (int32_t k7 = 0; k7 < 12; ++k7) {
         const pendulum_real t8 = saved[3 + k7];
@@ -416,7 +416,7 @@ uint32_t pendulum_restore(pendulum_state *s, const pendulum_real *saved)
     int32_t status;
     uint32_t digest_2;
     status = 0;
-    digest_2 = UINT32_C(0xc399c6b9);
+    digest_2 = UINT32_C(0x4c1d1925);
     PENDULUM_ROLLED
     for (int32_t k1 = 0; k1 < 12; ++k1) {
         const pendulum_real t2 = saved[3 + k1];

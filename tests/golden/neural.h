@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x31e81ce04d6067b8)
+#define PENDULUM_FINGERPRINT UINT64_C(0x3f170eb20e4c8e14)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
