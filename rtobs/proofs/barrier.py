@@ -156,4 +156,6 @@ def _solve(blocks: list[tuple[Indices, Floats]], right: Floats) -> Floats:
         run = slice(used[0], used[-1] + 1)  # A slice is several times faster than indices.
         hessian[(run, run) if run.stop - run.start == len(used) else np.ix_(used, used)] += block
     hessian[np.diag_indices(size)] *= 1 + 1e-14
-    return np.asarray(cho_solve(cho_factor(hessian, overwrite_a=True), right))
+    # Transposed, it lies as LAPACK wants it, and need not be copied.
+    factor = cho_factor(hessian.T, lower=True, overwrite_a=True, check_finite=False)
+    return np.asarray(cho_solve(factor, right, check_finite=False))

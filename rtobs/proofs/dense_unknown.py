@@ -8,7 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from rtobs.base.floats import Floats
+from rtobs.codegen.matrices import Pattern
 from rtobs.proofs.barrier import Indices, Inequality
+
+_CACHED_PRODUCTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -25,46 +28,50 @@ class DenseInequality(Inequality):
         used, summing = self.gather
         tail = slice(self.head, None)
         rows, columns, weights = self._by_unknown
-        left, right, folding = self._block
-        products = (inner[left].T[rows] * weights[:, :, None]).swapaxes(1, 2) @ inner[:, right][
-            columns
-        ]
+        left, right, places, factors = self._block
+        first, second = inner[left].T, inner[:, right]
         start = np.searchsorted(used, self.variables[: self.head].min())
-        own = slice(start, start + len(rows))
         result = np.zeros((len(used), len(used)))
-        result[own, own] = folding @ products.reshape(len(rows), -1).T
+        own = result[start : start + len(rows), start : start + len(rows)]
+        count = max(1, _CACHED_PRODUCTS // (len(left) * len(right)))
+        for part in (slice(k, k + count) for k in range(0, len(rows), count)):
+            products = (first[rows[part]] * weights[part, :, None]).mT @ second[columns[part]]
+            met = products.reshape(len(products), -1).take(places, axis=1)
+            met *= factors
+            met.sum(axis=1, out=own[part])
         if len(self.rows) > self.head:
             pairs = (
                 inner[:, self.columns[tail]][self.rows] * inner[:, self.rows[tail]][self.columns]
             )
             pairs[tail] /= 2  # They are added on both sides.
-            met, gathering = self._tail
+            others, gathering = self._tail
             cross = gathering @ (summing @ pairs).T
-            result[met] += cross
-            result[:, met] += cross.T
+            result[others] += cross
+            result[:, others] += cross.T
         return result
 
     @cached_property
-    def _slots(self) -> Indices:
-        return np.asarray(self.variables[: self.head] - self.variables[: self.head].min())
-
-    @cached_property
     def _by_unknown(self) -> tuple[Indices, Indices, Floats]:
-        """The rows, columns and weights of each unknown's entries, padded with weights of 0."""
-        counts = np.bincount(self._slots)[:, None]
-        turns = np.arange(counts.max())
-        firsts = np.cumsum(counts)[:, None] - counts
-        entries = np.argsort(self._slots)[firsts + turns % counts]
-        return self.rows[entries], self.columns[entries], self.weights[entries] * (turns < counts)
+        """The rows, columns and weights of each unknown's entries."""
+        entries, is_own = self._padded(np.arange(self.head))
+        return self.rows[entries], self.columns[entries], self.weights[entries] * is_own
 
     @cached_property
-    def _block(self) -> tuple[Indices, Indices, Any]:
-        """The rows and columns of the head's upper triangle, and what sums it into unknowns."""
-        (upper,) = np.nonzero((self.rows <= self.columns)[: self.head])
-        left, i = np.unique(self.rows[upper], return_inverse=True)
-        right, j = np.unique(self.columns[upper], return_inverse=True)
-        weights = self.weights[upper] * (1 + (self.rows < self.columns)[upper])
-        return left, right, sparse.csr_array((weights, (self._slots[upper], i * len(right) + j)))
+    def _block(self) -> tuple[Indices, Indices, Indices, Floats]:
+        """The rows and columns of the head's upper triangle. Then, with a column for each unknown,
+        the places of its entries in that block, and their weights."""
+        entries, is_own = self._padded(np.flatnonzero((self.rows <= self.columns)[: self.head]))
+        rows, columns = self.rows[entries.T], self.columns[entries.T]
+        (left, i), (right, j) = (np.unique(side, return_inverse=True) for side in (rows, columns))
+        weights = self.weights[entries.T] * is_own.T * (1 + (rows < columns))
+        return left, right, i * len(right) + j, weights
+
+    def _padded(self, entries: Indices) -> tuple[Indices, Pattern]:
+        """Those of each unknown in a row, repeated to fill it, and which are not repeats."""
+        slots = self.variables[entries] - self.variables[entries].min()
+        counts = np.bincount(slots)[:, None]
+        turns, firsts = np.arange(counts.max()), np.cumsum(counts)[:, None] - counts
+        return entries[np.argsort(slots)[firsts + turns % counts]], turns < counts
 
     @cached_property
     def _tail(self) -> tuple[Indices, Any]:
