@@ -25,7 +25,9 @@ OutputFile = Annotated[
     Path, typer.Option("--output", "-o", help="The file to write.", callback=_keep_apart)
 ]
 OutputDir = Annotated[Path, typer.Option("--output", "-o", help="The folder to write in.")]
-Logs = Annotated[list[Path] | None, typer.Option("--log", help="A CSV log; may be repeated.")]
+Logs = Annotated[
+    list[Path] | None, typer.Option("--log", help="A log, such as a CSV file; may be repeated.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for scripts.")]
 
 

@@ -36,8 +36,8 @@ def simulate(
 @app.command()
 def estimate(
     design: DesignPath,
-    csv: Annotated[
-        list[Path], typer.Argument(metavar="CSV...", help="The log, or one file per sensor.")
+    logs: Annotated[
+        list[Path], typer.Argument(metavar="LOG...", help="The log, or one file per sensor.")
     ],
     output: OutputFile,
     initial: Annotated[
@@ -66,10 +66,10 @@ def estimate(
     from rtobs.designs.health import HealthSummary
     from rtobs.logs.reading import read_layout, read_log
 
-    require_distinct(output, [design, *csv, *([layout] if layout else [])])
+    require_distinct(output, [design, *logs, *([layout] if layout else [])])
     loaded, start = Design.load(design), _assignments("--initial", "STATE", initial)
     parameters = _assignments("--set", "NAME", settings) or None
-    log = read_log(loaded.model, csv, read_layout(layout) if layout else None)
+    log = read_log(loaded.model, logs, read_layout(layout) if layout else None)
     health = HealthSummary(loaded.model, len(log))
     scores, flags = estimate_to_csv(loaded, log, output, start, health, smooth, std, parameters)
     lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]

@@ -1,8 +1,16 @@
 """Turn columns of text into numbers. A cell that is neither a number nor missing becomes null."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import polars as pl
+
+from rtobs.base.errors import InputError
+from rtobs.logs.headers import CLOCK, DATE, Source, Wanted
+from rtobs.logs.stamps import from_nanoseconds
+from rtobs.logs.table import Rows, among
+from rtobs.model.log_settings import Cell
 
 _MISSING = ["", "-", "--", "#n/a", "<na>", "n/a", "na", "nan", "none", "null"]
 _SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
@@ -10,6 +18,79 @@ _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SAMPLED_CELLS = 5000
 UNCLEAR = "?"
 _ISO_FORMATS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f%#z")
+_DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
+
+
+class CellParser:
+    """Reads a table's text, in one piece or in blocks, and remembers what earlier cells showed."""
+
+    def __init__(self, wanted: Wanted, sources: dict[str, Source], separator: str = ",") -> None:
+        self.wanted, self.sources, self.separator = wanted, sources, separator
+        self.mark: str | None = wanted.settings.decimal
+        self.dated: set[str] = set()
+        self.in_nanoseconds: set[str] = set()
+
+    def parse(self, columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
+        """Numbers, NaN for a missing sample, and null for text."""
+        if self.mark in (None, UNCLEAR):
+            self.mark = decimal_mark(columns.values(), self.separator)
+        return {name: self._parse(name, cells) for name, cells in columns.items()}
+
+    def unreadable(self, name: str, place: str, cell: str) -> InputError:
+        cell, header = cell.strip(), self.sources[name].header
+        advice = "Correct it, or if it means no reading, list it in missing = [...] under [log]."
+        if name in self.dated and re.search(_DATE_OR_TIME, cell):
+            advice = (
+                "Dates are read year first; for another order, give its layout under [log], as"
+                ' time = { format = "%d/%m/%Y %H:%M:%S%.f" }.'
+            )
+        elif re.fullmatch(r"[+-]?[\d.,]*[.,]\d+", cell):
+            advice = 'Its decimal mark is unclear: set decimal = "." or "," under [log].'
+        elif name in CLOCK:
+            advice = "Correct it, or delete the row."
+        return InputError(f"{place}: cannot read {cell[:40]!r} in {header!r}. {advice}")
+
+    def _parse(self, name: str, cells: pl.Series) -> pl.Series:
+        if name == DATE:
+            return date_times(tidy(cells), None).fill_null(np.nan)
+        if name in CLOCK and (seconds := self._stamps(name, cells)) is not None:
+            self.sources[name] = self.sources[name].in_seconds()
+            return seconds
+        if self.mark in (None, "."):
+            values = cells.cast(pl.Float64, strict=False)
+            if values.null_count() == cells.null_count():
+                return values.fill_null(np.nan)
+        cells = tidy(cells)
+        if words := [cell for cell in self.wanted.missing(name) if isinstance(cell, str)]:
+            cells = cells.replace(words, "")
+        return numbers(cells, self.mark, grouped=self.wanted.settings.decimal is not None)
+
+    def _stamps(self, name: str, cells: pl.Series) -> pl.Series | None:
+        """In seconds, if the cells are dates, times of day or nanoseconds since 1970."""
+        first, layout = tidy(cells.drop_nulls().head(50)), self.wanted.settings.time.format
+        if layout and not self.dated and first.cast(pl.Float64, strict=False).null_count() == 0:
+            layout = layout if date_times(first, layout).is_not_null().any() else None
+        if layout or 3 * first.str.contains(_DATE_OR_TIME).sum() > len(first):
+            self.dated.add(name)
+        if name in self.dated:
+            return date_times(tidy(cells), layout)
+        counts = first.cast(pl.Int64, strict=False).drop_nulls()
+        if len(counts) and self.wanted.counts_nanoseconds(self.sources[name], counts[-1]):
+            self.in_nanoseconds.add(name)
+        if name not in self.in_nanoseconds:
+            return None
+        ticks = tidy(cells).cast(pl.Int64, strict=False)
+        seconds = pl.Series(from_nanoseconds(ticks.fill_null(0).to_numpy()))
+        return seconds.zip_with(ticks.is_not_null(), numbers(tidy(cells), ".", False) / 1e9)
+
+
+def text_among(cells: pl.Series, values: Sequence[Cell]) -> Rows:
+    """Which cells spell one of the values."""
+    cells = tidy(cells)
+    is_same = cells.is_in([value for value in values if isinstance(value, str)]).to_numpy()
+    if all(isinstance(value, str) for value in values):
+        return np.array(is_same)
+    return np.asarray(is_same | among(numbers(cells, ".", False).to_numpy(), values))
 
 
 def tidy(cells: pl.Series) -> pl.Series:
@@ -58,9 +139,14 @@ def numbers(cells: pl.Series, mark: str | None, grouped: bool) -> pl.Series:
 
 def date_times(cells: pl.Series, layout: str | None) -> pl.Series:
     """Seconds since 1970, or since midnight where there is no date."""
+    parsed = []
     if layout:
-        parsed = [cells.str.to_datetime(layout, time_unit="us", strict=False)]
-    else:
+        try:
+            parsed = [cells.str.to_datetime(layout, time_unit="us", strict=False)]
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"log.time.format: {str(error).splitlines()[0]}") from None
+    # A spreadsheet's date cells come in ISO form, whatever layout it shows them in.
+    if not parsed or parsed[0].is_null().all():
         text = cells.str.replace("T", " ").str.replace_all("/", "-").str.replace(",", ".")
         text = text.str.replace(r"^(\d\d?:\d\d\.\d+)$", "00:$1")  # Minutes and seconds.
         text = text.str.replace(r"^(\d\d?:)", "1970-01-01 $1")

@@ -1,6 +1,7 @@
 """Check a table's time stamps, and find the step that each row belongs to."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +68,7 @@ def check_overlap(table: RawTable, leader: RawTable, dt: float) -> None:
     if begins > last or ends < first or ends - begins > 10 * (last - first + dt):
         raise InputError(
             f"runs from {begins:.15g} to {ends:.15g} s, but {leader.origin or 'another'}"
-            f" from {first:.15g} to {last:.15g} s. The files need one clock and one unit."
+            f" from {first:.15g} to {last:.15g} s. They need one clock and one unit."
         )
 
 
@@ -86,16 +87,23 @@ def keeps_pace(table: RawTable, model: Model) -> bool:
         if sensor or name in model.inputs:
             stamps = t[~np.isnan(cells[:_PACE_ROWS])]
             period = sensor.period if sensor and sensor.period else model.dt
-            if _agrees(stamps, period) and (period == model.dt or _only_sensors(table, model)):
+            if _agrees(stamps, period) and (period == model.dt or only_sensors(table, model)):
                 return True
     return False
+
+
+def take_turns(tables: Sequence[RawTable], dt: float) -> bool:
+    """Whether the parts of one file, such as its sensors' rows, together come every step."""
+    if not all(table.part and table.file == tables[0].file for table in tables):
+        return False
+    return _agrees(np.unique(np.concatenate([t.columns[TIME] for t in tables]))[:_PACE_ROWS], dt)
 
 
 def wrong_pace(table: RawTable, dt: float) -> InputError:
     usual = interval(table)
     if not usual:
         advice = "Check the time column."
-    elif 1 / _PLAUSIBLE_RATIO < usual / dt < _PLAUSIBLE_RATIO:
+    elif 1 / _PLAUSIBLE_RATIO < usual / dt < _PLAUSIBLE_RATIO or table.has_sure_clock:
         advice = f"If the time column is right, set dt = {usual:.4g} or give the sensors a period."
     elif table.has_dates:
         advice = "Check dt, and the layout of the stamps: see time.format under [log]."
@@ -105,7 +113,7 @@ def wrong_pace(table: RawTable, dt: float) -> InputError:
             ' under [log], as time = { unit = "ms" }, or set clock = "rows" if a row is a step.'
         )
     for unit, seconds in SECONDS.items():
-        if _near(usual * seconds, dt) and not table.has_dates:
+        if _near(usual * seconds, dt) and not (table.has_dates or table.has_sure_clock):
             advice = f'If the stamps are in {unit}, set time = {{ unit = "{unit}" }} under [log].'
     return InputError(f"its rows are {usual:.4g} s apart, but dt is {dt:g} s. {advice}")
 
@@ -130,7 +138,7 @@ def steps_of(t: Floats, start: float, dt: float) -> Steps:
     return np.maximum.accumulate(np.maximum(steps, 0, out=steps), out=steps)
 
 
-def _only_sensors(table: RawTable, model: Model) -> bool:
+def only_sensors(table: RawTable, model: Model) -> bool:
     return not any(name in table.columns for name in model.inputs)
 
 

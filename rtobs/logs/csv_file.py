@@ -1,119 +1,107 @@
-"""Read a CSV file as people save it, a block at a time so that its text never fills memory."""
+"""Read the rows of a CSV file as people save it, a block of text at a time."""
 
 import re
 from array import array
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError
-from rtobs.base.floats import Floats
-from rtobs.logs.cells import UNCLEAR, date_times, decimal_mark, numbers, tidy
-from rtobs.logs.csv_layout import any_signal, find_header, split, with_units
-from rtobs.logs.headers import TIME, Wanted
-from rtobs.logs.table import RawTable
+from rtobs.logs.cells import CellParser, date_times, text_among, tidy
+from rtobs.logs.csv_layout import Layout, any_signal, named, split, with_units
+from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Conditions, Source, Wanted
+from rtobs.logs.table import RawTable, Rows
+from rtobs.model.log_settings import TimeColumn
 
-BLOCK_CHARACTERS = 2**23
-MOST_TITLE_LINES = 1000
-LONGEST_LINE = 2**20
-_COMPARED_LINES = 200
-_DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
+COMPARED_LINES = 200
 _COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
 
 
-def read_csv(path: Path, wanted: Wanted) -> RawTable:
-    encoding = wanted.settings.encoding.replace("utf-8", "utf-8-sig")
-    try:
-        with path.open(encoding=encoding, errors="replace") as file:
-            head = list(islice(iter(lambda: _line(file), ""), MOST_TITLE_LINES))
-            at, separator, headers = find_header(head, wanted)
-            reader = _CsvReader(wanted, separator, headers, at + 1)
-            for block in _blocks("".join(head[at + 1 :]), file):
-                reader.read(block)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}.") from None
-    except UnicodeError as error:
-        raise InputError(f"is not {encoding} text: {error}. Change log.encoding.") from None
-    return reader.table(str(path))
-
-
-def _line(file: TextIO) -> str:
-    line = file.readline(LONGEST_LINE)
-    if len(line) == LONGEST_LINE:
-        raise InputError(f"has a line of over {LONGEST_LINE:,} characters, so it is no CSV log.")
-    return line
-
-
-def _blocks(start: str, file: TextIO) -> Iterator[str]:
-    while block := start + file.read(BLOCK_CHARACTERS) + _line(file):
-        start = ""
-        # A quoted cell may hold line ends.
-        if block.count('"') % 2:
-            for line in islice(iter(lambda: _line(file), ""), _COMPARED_LINES):
-                block += line
-                if line.count('"') % 2:
-                    break
-        yield block
-
-
-class _CsvReader:
-    def __init__(self, wanted: Wanted, separator: str, headers: list[str], line: int) -> None:
-        self.wanted, self.separator, self.headers = wanted, separator, headers
-        self.sources, self.lines_read = wanted.choose(headers), line
-        self.mark: str | None = wanted.settings.decimal
-        self.has_dates = wanted.settings.time.format is not None
+class CsvReader:
+    def __init__(self, wanted: Wanted, layout: Layout, table: RawTable) -> None:
+        """`table` is empty, and says where the text comes from."""
+        self.table, self.word = table, table.row_word
+        self.wanted, self.separator, self.headers = wanted, layout.separator, layout.headers
+        self.sources, self.lines_read = wanted.choose(self.headers), layout.first_row
+        self.is_ragged = layout.is_ragged
+        self.parser = CellParser(wanted, self.sources, self.separator)
         # These grow in place, which NumPy's arrays cannot.
         self.values = {name: array("d") for name in self.sources}
-        self.lines = array("i")
+        self.kept = {s.where: array("b") for s in self.sources.values() if s.where}
+        self.lines, self.received = array("i"), array("d")
         self.skipped: list[int] = []
         self.unit_row: list[str] = []
         self.mentions = re.compile(rf"(?i)\b(?:{any_signal(wanted).pattern})(?!\w)")
         self.notes: list[str] = []
 
-    def read(self, text: str) -> None:
-        if not self.sources:
+    def read(self, text: str, stamps: pl.Series | None = None) -> None:
+        """`stamps` are those that a serial monitor gave to the lines."""
+        if self.sources.keys() <= {*CLOCK}:
             return
         if not text.endswith("\n"):
             text = self._without_cut_line(text)
         frame = self._frame(text)
         lines = self._line_numbers(text, len(frame))
         self.lines_read += text.count("\n")
-        cells = {name: frame[str(source.index)] for name, source in self.sources.items()}
-        if self.mark in (None, UNCLEAR):
-            self.mark = decimal_mark(cells.values(), self.separator)
-        parsed = {name: self._parse(name, column) for name, column in cells.items()}
-        is_data = self._data_rows(text, lines, cells, parsed)
-        self._check_widths(text, frame, lines, is_data)
+        kept = {
+            where: np.all([text_among(frame[str(k)], values) for k, values in where], axis=0)
+            for where in self.kept
+        }
+        cells = self._cells(frame, kept)
+        parsed = self.parser.parse(cells)
+        is_data = self._data_rows(text, lines, cells, {n: parsed[n] for n in cells if n != DATE})
+        if kept and all(s.where for name, s in self.sources.items() if name not in CLOCK):
+            is_data &= np.any(list(kept.values()), axis=0)
+        if not self.is_ragged:
+            self._check_widths(text, frame, lines, is_data)
         for name, column in parsed.items():
             if (unread := np.flatnonzero(column.is_null().to_numpy() & is_data)).size:
-                raise self._unreadable(name, lines[unread[0]], cells[name][int(unread[0])])
-            self.values[name].frombytes(column.to_numpy()[is_data].tobytes())
+                row = int(unread[0])
+                raise self.parser.unreadable(name, f"{self.word} {lines[row]}", cells[name][row])
+            rows = is_data & kept.get(self.sources[name].where, True)
+            self.values[name].frombytes(column.to_numpy()[rows].tobytes())
+        for where, rows in kept.items():
+            self.kept[where].frombytes(rows[is_data].tobytes())
         self.lines.frombytes(lines[is_data].tobytes())
+        if stamps is not None and TIME not in cells and len(lines):
+            seconds = date_times(tidy(stamps.gather(lines[is_data] - lines[0])), None)
+            self.received.frombytes(seconds.to_numpy().tobytes())
 
-    def table(self, origin: str) -> RawTable:
+    def tables(self) -> list[RawTable]:
+        table = self.table
         if self.skipped:
             self.notes.append(
-                f"Skipped {len(self.skipped):,} line(s) of text among the data, the first at"
-                f" line {self.skipped[0]}."
+                f"Skipped {len(self.skipped):,} {self.word}(s) of text among the data, the first"
+                f" at {self.word} {self.skipped[0]}."
             )
-        table = RawTable(
-            origin, self.headers, np.frombuffer(self.lines, np.int32), notes=self.notes
-        )
-        table.has_dates = self.has_dates
+        table.headers, table.lines = self.headers, np.frombuffer(self.lines, np.int32)
+        table.has_dates, table.notes = bool(self.parser.dated), self.notes
+        # A monitor's stamps tell when a line arrived, so they only stand in for the sender's own.
+        time = self.wanted.settings.time
+        if self.received and self.wanted.settings.clock == "column" and not time.column:
+            self.sources[TIME] = Source(-1, "stamp", TimeColumn(offset=time.offset))
+            self.values[TIME], table.has_dates = self.received, True
+        values = {name: np.frombuffer(self.values.pop(name)) for name in self.sources}
+        if time.format:
+            values.pop(ADDED_TIME, None)
+        kept = {where: np.frombuffer(rows, bool) for where, rows in self.kept.items()}
+        return table.filled(self.wanted, self.sources, values, kept)
+
+    def _cells(self, frame: pl.DataFrame, kept: dict[Conditions, Rows]) -> dict[str, pl.Series]:
+        cells = {name: frame[str(source.index)] for name, source in self.sources.items()}
         for name, source in self.sources.items():
-            cells: Floats = np.frombuffer(self.values.pop(name))
-            table.add(self.wanted, name, source, cells)
-        return table
+            if source.where:
+                cells[name] = cells[name].set(pl.Series(~kept[source.where]), None)
+        if ADDED_TIME in cells and self.wanted.settings.time.format:
+            cells[TIME] = tidy(tidy(cells[TIME]) + " " + tidy(cells.pop(ADDED_TIME)))
+        return cells
 
     def _frame(self, text: str) -> pl.DataFrame:
         width = len(self.headers)
-        kept = sorted({width - 1, width, *(source.index for source in self.sources.values())})
+        tested = (index for where in self.kept for index, _ in where)
+        kept = sorted({width - 1, width, *tested, *(s.index for s in self.sources.values())})
         try:
             return split(text, self.separator, width + 1, kept)
         except pl.exceptions.PolarsError as error:
@@ -130,23 +118,6 @@ class _CsvReader:
             open_after = np.cumsum([line.count('"') for line in text.split("\n")]) % 2
             starts = np.resize(np.r_[0, np.flatnonzero(open_after == 0) + 1], rows)
         return np.asarray(self.lines_read + 1 + starts, np.int32)
-
-    def _parse(self, name: str, column: pl.Series) -> pl.Series:
-        """Numbers, NaN for a missing sample, and null for text."""
-        if name == TIME:
-            first = column.drop_nulls().head(50)
-            self.has_dates |= 3 * first.str.contains(_DATE_OR_TIME).sum() > len(first)
-            if self.has_dates:
-                self.sources[TIME] = replace(self.sources[TIME], unit="s")
-                try:
-                    return date_times(tidy(column), self.wanted.settings.time.format)
-                except pl.exceptions.PolarsError as error:
-                    raise InputError(f"log.time.format: {str(error).splitlines()[0]}") from None
-        if self.mark in (None, "."):
-            values = column.cast(pl.Float64, strict=False)
-            if values.null_count() == column.null_count():
-                return values.fill_null(np.nan)
-        return numbers(tidy(column), self.mark, grouped=self.wanted.settings.decimal is not None)
 
     def _data_rows(
         self,
@@ -183,10 +154,11 @@ class _CsvReader:
                 follows_header = row + 1
             elif row < first and not self.unit_row and not re.match(_COMMENT, line):
                 self.unit_row = stated
-                for (name, source), unit in zip(self.sources.items(), stated, strict=True):
+                for name, unit in zip(cells, stated, strict=True):
+                    source = self.sources[name]
                     self.sources[name] = replace(source, unit=source.unit or unit)
             elif row == follows_header and self.unit_row and stated != self.unit_row:
-                raise InputError(f"line {lines[row]}: the units change. Split the file there.")
+                raise InputError(f"{self.word} {lines[row]}: the units change. Split it there.")
         self.skipped += lines[first:][(has_text & ~is_data)[first:]].tolist()
         return np.asarray(is_data)
 
@@ -198,12 +170,12 @@ class _CsvReader:
         if all(headers[k : k + 1] == [self.headers[k]] for k in indices):
             return True
         # A row of units, or a remark, may well hold the names of a few signals.
-        fewest = 2 if is_among_data and self.separator != " " else max(len(indices), 2)
-        if len(headers) < fewest or len(self.wanted.find(headers)) < fewest:
+        fewest = 2 if is_among_data and self.separator != " " else max(len(set(indices)), 2)
+        if len(headers) < fewest or len(named(self.wanted, headers)) < fewest:
             return False
         raise InputError(
-            f"line {number}: is a second header, with other columns or units than the first."
-            " Split the file there."
+            f"{self.word} {number}: is a second header, with other columns or units than the"
+            " first. Split the file there."
         )
 
     def _check_widths(
@@ -216,8 +188,9 @@ class _CsvReader:
             long = np.flatnonzero((tidy(beyond) != "").to_numpy() & is_data)
             if long.size:
                 raise InputError(
-                    f"line {lines[long[0]]}: has more cells than the {width} that the header"
-                    f" names. Name every column, and quote any cell with {self.separator!r} in it."
+                    f"{self.word} {lines[long[0]]}: has more cells than the {width} that the"
+                    f" header names. Name every column, and quote any cell with"
+                    f" {self.separator!r} in it."
                 )
         if self.separator == " ":
             if (short := np.flatnonzero((tidy(last) == "").to_numpy() & is_data)).size:
@@ -241,7 +214,7 @@ class _CsvReader:
     def _without_cut_line(self, text: str) -> str:
         """A last line with no line end is kept, unless it is visibly shorter than the others."""
         body, _, last = text.rpartition("\n")
-        above = [line.split(self.separator) for line in body.rsplit("\n", _COMPARED_LINES)[1:]]
+        above = [line.split(self.separator) for line in body.rsplit("\n", COMPARED_LINES)[1:]]
         cells, number = last.split(self.separator), self.lines_read + text.count("\n") + 1
         above = [row for row in above if len(row) > 1 or row[0].strip()]
         is_cut = last.count('"') % 2 or len(cells) < min(map(len, above), default=0)
@@ -255,15 +228,3 @@ class _CsvReader:
         if is_cut and last.strip():
             self.notes.append(f"Line {number} is cut off, and was left out.")
         return f"{body}\n" if is_cut else f"{text}\n"
-
-    def _unreadable(self, name: str, line: int, cell: str) -> InputError:
-        cell, header = cell.strip(), self.sources[name].header
-        advice = "Correct it, or leave it empty for a missing sample."
-        if name == TIME and self.has_dates and re.search(_DATE_OR_TIME, cell):
-            advice = (
-                "Dates are read year first; for another order, give its layout under [log], as"
-                ' time = { format = "%d/%m/%Y %H:%M:%S%.f" }.'
-            )
-        elif re.fullmatch(r"[+-]?[\d.,]*[.,]\d+", cell):
-            advice = 'Its decimal mark is unclear: set decimal = "." or "," under [log].'
-        return InputError(f"line {line}: cannot read {cell[:40]!r} in {header!r}. {advice}")

@@ -3,21 +3,26 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, suggest
 from rtobs.logs import units
-from rtobs.model.log_settings import Column, LogSettings, TimeColumn
+from rtobs.model.log_settings import Cell, Column, Header, LogSettings, TimeColumn
 from rtobs.model.model import Model
 
-TIME = ""  # No signal can have this name.
+# No signal can have these names.
+TIME = ""
+ADDED_TIME = "+"  # The second of two time columns.
+DATE = "@"  # Beside a time column. It counts only if that holds times of day.
+CLOCK = (TIME, ADDED_TIME, DATE)
 SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
+_CLAIMED = "\n"  # Stands for a header that a signal has taken.
 _TIME_HEADERS = ("t", "time", "timestamp", "datetime", "date")
 _SPELLINGS = {
     "s": "sec secs second seconds",
-    "ms": "msec millis millisecond milliseconds",
-    "us": "\N{GREEK SMALL LETTER MU}s usec micros microsecond microseconds",
-    "ns": "nsec nanosecond nanoseconds",
+    "ms": "msec msecs millis millisecond milliseconds",
+    "us": "\N{GREEK SMALL LETTER MU}s usec usecs micros microsecond microseconds",
+    "ns": "nsec nsecs nanos nanosec nanosecond nanoseconds",
     "min": "minute minutes",
     "h": "hr hour hours",
 }
@@ -25,6 +30,10 @@ _TIME_UNITS = {word: unit for unit, more in _SPELLINGS.items() for word in (unit
 _TIME_WITH_UNIT = re.compile(rf"(?:{'|'.join(_TIME_HEADERS)})[ _/]*({'|'.join(_TIME_UNITS)})")
 # An index, as in q[0], is part of the name.
 _NAME_WITH_UNIT = re.compile(r"(.+?)\s*[(\[](?!\d+[)\]])(.*)[)\]]")
+_FRACTION = re.compile(r"(.*?)(?:nano|n|u|m)(secs?)")  # As in stamp.sec and stamp.nanosec.
+
+Conditions = tuple[tuple[int, tuple[Cell, ...]], ...]
+"""Columns, each with the values of which a row must have one."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,11 @@ class Source:
     header: str
     rule: Column
     unit: str = ""
+    where: Conditions = ()
+
+    def in_seconds(self) -> "Source":
+        """For a clock whose cells show their own unit, as dates do."""
+        return replace(self, rule=TimeColumn(offset=self.rule.offset), unit="s")
 
 
 @dataclass
@@ -43,13 +57,26 @@ class Wanted:
 
     model: Model
     settings: LogSettings
-    signals: list[str] = field(init=False)
+    signals: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.signals = [*self.model.inputs, *self.model.sensors, *self.model.states]
+        self.signals = self.signals or [*self.model.inputs, *self.model.sensors, *self.model.states]
 
     def rule(self, name: str) -> Column:
-        return self.settings.time if name == TIME else self.settings.columns.get(name, Column())
+        return self.settings.time if name in CLOCK else self.settings.columns.get(name, Column())
+
+    def missing(self, name: str) -> list[Cell]:
+        shared = [] if name in CLOCK else self.settings.missing
+        return [*(shared or ()), *(self.rule(name).missing or ())]
+
+    def where(self, name: str) -> dict[str, list[Cell]]:
+        return (self.settings.where or {}) | (self.rule(name).where or {})
+
+    @property
+    def positions(self) -> list[int]:
+        """Of the columns that the user counted out."""
+        rules = map(self.rule, (TIME, *self.signals))
+        return [k for rule in rules for k in rule.columns or [rule.column] if isinstance(k, int)]
 
     def find(self, headers: Sequence[str]) -> dict[str, list[Source]]:
         """For each signal that is there, the columns that match it best."""
@@ -60,32 +87,41 @@ class Wanted:
         # A signal called T must not claim the clock's column, nor one called x that of X.
         exact = {s.index for name, ss in found.items() for s in ss if s.header == name}
         if self.settings.clock == "column":
-            free = ["" if index in exact else header for index, header in enumerate(headers)]
-            if sources := self._sources(TIME, _TIME_HEADERS, free) or _suffixed(free, self):
-                found[TIME] = sources
-                exact.add(sources[0].index)
+            free = [_CLAIMED if index in exact else header for index, header in enumerate(headers)]
+            found |= (clock := self._clock(free))
+            exact |= {sources[0].index for key, sources in clock.items() if key != DATE}
         found = {
             name: sources
             for name, sources in found.items()
-            if name == TIME
+            if name in CLOCK
             or sources[0].rule.column
             or sources[0].header == name
             or sources[0].index not in exact
         }
         # A sensor's column is never also truth: tuning would learn to copy the sensor.
-        sampled = {found[name][0].index for name in self.model.sensors if name in found}
-        copies = {n for n in self.model.states if n in found and found[n][0].index in sampled}
+        place = {name: (ss[0].index, str(self.where(name))) for name, ss in found.items()}
+        sampled = {place[name] for name in self.model.sensors if name in found}
+        copies = {name for name in self.model.states if place.get(name) in sampled}
         return {name: sources for name, sources in found.items() if name not in copies}
 
     def choose(self, headers: Sequence[str]) -> dict[str, Source]:
         found = self.find(headers)
         for name, (first, *others) in found.items():
-            if others:
+            if others and name != DATE:
+                what = "the time" if name in CLOCK else name
                 raise InputError(
                     f"columns {first.index + 1} and {others[0].index + 1}, {first.header!r} and"
-                    f" {others[0].header!r}, could both be {name or 'the time'}. Rename one."
+                    f" {others[0].header!r}, could both be {what}. Rename one."
                 )
-        return {name: sources[0] for name, sources in found.items()}
+        return {
+            name: first if name in CLOCK else self._conditioned(name, first, headers)
+            for name, (first, *_) in found.items()
+        }
+
+    def counts_nanoseconds(self, source: Source, stamp: float) -> bool:
+        """Whether a clock counts nanoseconds since 1970, as nothing else of its size does."""
+        scale = self.conversion(TIME, source)[0]
+        return (scale == 1e-9 and 2**53 < stamp < 2**63) or (scale == 1 and 1e18 < stamp < 2**63)
 
     def conversion(self, name: str, source: Source) -> tuple[float, float]:
         """The scale and the offset that bring a column to its signal's unit."""
@@ -119,14 +155,79 @@ class Wanted:
     def _sources(self, name: str, defaults: Sequence[str], headers: Sequence[str]) -> list[Source]:
         rule = self.rule(name)
         if rule.column is None:
-            return next((s for d in defaults if (s := _matches(d, headers, rule))), [])
+            return next((s for d in defaults if (s := matches(d, headers, rule))), [])
         # A file with the signal's own name, such as a simulation, is already in its unit.
-        plain = rule if _plain(rule.column) == _plain(defaults[0]) else type(rule)()
-        return _matches(rule.column, headers, rule) or _matches(defaults[0], headers, plain)
+        is_own = _plain(str(rule.column)) == _plain(defaults[0])
+        own = matches(defaults[0], headers, rule if is_own else type(rule)())
+        mapped = matches(rule.column, headers, rule)
+        if isinstance(rule.column, int) and self._is_own_layout(headers):
+            return mapped if mapped and own and mapped[0].index == own[0].index else own
+        return mapped or own
+
+    def _is_own_layout(self, headers: Sequence[str]) -> bool:
+        """Whether the columns are as `write_log` leaves them."""
+        own = ["t", *self.model.inputs, *self.model.sensors]
+        begins = headers[: len(own)]
+        return len(begins) == len(own) and all(
+            a == b or (a == _CLAIMED and b != "t") for a, b in zip(begins, own, strict=True)
+        )
+
+    def _clock(self, headers: Sequence[str]) -> dict[str, list[Source]]:
+        rule = self.settings.time
+        if rule.columns:
+            own = matches("t", headers, TimeColumn())
+            return self._two_columns(rule.columns, headers) or ({TIME: own} if own else {})
+        if sources := self._sources(TIME, _TIME_HEADERS, headers) or _suffixed(headers, self):
+            # rostopic prints nanoseconds under %time, and every other column under "field".
+            if sources[0].index == 0 and any(h.partition(".")[0] == "field" for h in headers):
+                sources[0] = replace(sources[0], unit=sources[0].unit or "ns")
+            dates = [
+                s for s in matches("date", headers, TimeColumn()) if s.index != sources[0].index
+            ]
+            return {TIME: sources} | ({DATE: dates} if dates else {})
+        pairs = [m for header in headers if (m := _FRACTION.fullmatch(header.casefold()))]
+        if rule.column is None and len(pairs) == 1:
+            return self._two_columns([pairs[0][1] + pairs[0][2], pairs[0][0]], headers)
+        return {}
+
+    def _two_columns(
+        self, pair: Sequence[Header], headers: Sequence[str]
+    ) -> dict[str, list[Source]]:
+        rule, (first, second) = self.settings.time, pair
+        found = {
+            TIME: matches(first, headers, TimeColumn(offset=rule.offset)),
+            ADDED_TIME: matches(second, headers, rule.changed(offset=0.0)),
+        }
+        if not all(found.values()) or (isinstance(first, int) and self._is_own_layout(headers)):
+            return {}
+        return {
+            key: [replace(s, unit=s.unit or _unit_in(s.header)) for s in sources]
+            for key, sources in found.items()
+        }
+
+    def _conditioned(self, name: str, source: Source, headers: Sequence[str]) -> Source:
+        conditions = []
+        for header, values in sorted(self.where(name).items()):
+            found = matches(header, headers)
+            if not found and header.isdecimal() and not self._is_own_layout(headers):
+                found = matches(int(header), headers)
+            if found:
+                conditions.append((found[0].index, tuple(values)))
+            elif source.header != name or not self._is_own_layout(headers):
+                raise InputError(
+                    f"has no column {header!r}, by which `where` picks the rows of {name}."
+                    f" {suggest(header, headers)}"
+                )
+        return replace(source, where=tuple(conditions))
 
 
-def _matches(wanted: str, headers: Sequence[str], rule: Column) -> list[Source]:
+def matches(wanted: Header, headers: Sequence[str], rule: Column | None = None) -> list[Source]:
+    """The columns that go by this name or position, in the strictest spelling that finds any."""
+    rule = rule or Column()
     split = [_NAME_WITH_UNIT.fullmatch(header) for header in headers]
+    if isinstance(wanted, int):
+        chosen = list(enumerate(split))[wanted - 1 : wanted]
+        return [Source(k, headers[k], rule, parts[2] if parts else "") for k, parts in chosen]
     bare = [parts[1] if parts else header for parts, header in zip(split, headers, strict=True)]
     for names, spell in ((headers, str), (bare, str), (headers, _plain), (bare, _plain)):
         sources = [
@@ -142,9 +243,14 @@ def _matches(wanted: str, headers: Sequence[str], rule: Column) -> list[Source]:
 def _suffixed(headers: Sequence[str], wanted: Wanted) -> list[Source]:
     """Time columns such as time_ms."""
     rule = wanted.settings.time
-    matches = enumerate(_TIME_WITH_UNIT.fullmatch(header.casefold()) for header in headers)
-    return [Source(i, headers[i], rule, m[1]) for i, m in matches if m and rule.column is None]
+    found = enumerate(_TIME_WITH_UNIT.fullmatch(header.casefold()) for header in headers)
+    return [Source(i, headers[i], rule, m[1]) for i, m in found if m and rule.column is None]
+
+
+def _unit_in(header: str) -> str:
+    """The time unit that a name such as stamp.nanosec ends in."""
+    return _TIME_UNITS.get(re.split(r"[\W_]", header.casefold())[-1], "")
 
 
 def _plain(name: str) -> str:
-    return "_".join(name.casefold().split())
+    return "_".join(name.lstrip("#%").casefold().split())

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -34,13 +33,11 @@ def place(model: Model, tables: Sequence[RawTable]) -> Log:
     placed = [clock.steps_of(table.columns[TIME], start, dt) for table in tables]
     count = max(int(steps[-1]) for steps in placed) + 1
     t = start + np.arange(count) * dt
-    # Shed the last digits, so that 3 steps of 0.1 s read 0.3.
-    np.round(t, 15 - math.ceil(math.log10(abs(t[[0, -1]]).max() + dt)), out=t)
+    # Shed the last digits, so that 3 steps of 0.1 s read 0.3, but keep a date's microseconds.
+    np.round(t, max(15 - math.ceil(math.log10(abs(t[[0, -1]]).max() + dt)), 6), out=t)
     for table, steps in zip(tables, placed, strict=True):
         summary = _settle_stamps(table, steps, t, dt, table is leader)
-        # A design stores these notes, and should not depend on where the log was kept.
-        prefix = f"{Path(table.origin).name}: " if table.origin else ""
-        notes += [prefix + note for note in (*table.notes, *summary)]
+        notes += table.headed([*table.notes, *summary])
 
     def gather(names: Sequence[str]) -> Floats:
         if not any(name in table.columns for name in names for table in tables):
@@ -100,11 +97,19 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
             clock.check_order(table, model.dt)
         clock.unbunch(table, model.dt, keep_start=len(tables) == 1)
     paced = [table for table in tables if clock.keeps_pace(table, model)]
-    leader = max(paced or tables, key=lambda table: len(table.lines))
-    for table in tables:
+    if not paced and clock.take_turns(tables, model.dt):
+        paced = list(tables)
+    # If none keeps pace, the complaint should be about the inputs' rate.
+    driving = [table for table in tables if not clock.only_sensors(table, model)]
+    leader = max(paced or driving or tables, key=lambda table: len(table.lines))
+    for table in sorted(tables, key=lambda table: table is not leader):
         with located(table.origin):
-            is_slow = paced and clock.interval(table) > model.dt
-            if not is_slow and not any(table is other for other in paced):
+            # Within one file, a fast topic cannot be a clock in another unit.
+            is_beside = (
+                table.file == leader.file and table.part and clock.only_sensors(table, model)
+            )
+            may_differ = is_beside or len(table.lines) == 1 or clock.interval(table) > model.dt
+            if not (paced and may_differ) and not any(table is other for other in paced):
                 raise clock.wrong_pace(table, model.dt)
             clock.check_gaps(table, model.dt)
             clock.check_overlap(table, leader, model.dt)

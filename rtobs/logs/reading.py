@@ -9,20 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.base.errors import InputError, suggest
-from rtobs.base.floats import Floats
 from rtobs.base.records import located
-from rtobs.logs.headers import TIME, Source, Wanted
+from rtobs.logs.arrays import frames_of
+from rtobs.logs.frames import read_frames
+from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
 from rtobs.logs.placing import place
 from rtobs.logs.table import RawTable
 from rtobs.logs.uneven import on_own_stamps
-from rtobs.model.log_settings import LogSettings, TimeColumn
+from rtobs.model.log_settings import LogSettings
 from rtobs.model.model import Model
 from rtobs.model.spec import read_toml
 
 
 def read_log(model: Model, source: Any, settings: LogSettings | None = None) -> Log:
-    """One recording, from a CSV file, a data frame, a mapping of vectors, or a list of those.
+    """One recording, from a file, a data frame, a mapping of vectors, or a list of those.
 
     Those in a list hold different signals on the same clock. `settings` replace the spec's [log].
     """
@@ -52,11 +53,11 @@ def read_logs(model: Model, sources: Any, settings: LogSettings | None = None) -
         if isinstance(source, Log):
             logs.append(source)
             continue
-        table = _table(source, wanted)
-        if _starts_another(model, group, table):
+        tables = _tables(source, wanted)
+        if _starts_another(model, group, tables):
             logs.append(_recording(group, wanted))
             group = []
-        group.append(table)
+        group += tables
     return [*logs, _recording(group, wanted)] if group else logs
 
 
@@ -91,84 +92,41 @@ def read_layout(path: str | Path) -> LogSettings:
         return LogSettings.parse(tables.get("log", {}), "log")
 
 
-def _table(source: Any, wanted: Wanted) -> RawTable:
+def _tables(source: Any, wanted: Wanted) -> list[RawTable]:
+    """One for each part of the source that has a clock of its own, such as a topic."""
     is_file = isinstance(source, str | PathLike)
     with located(source if is_file else None):
         if is_file:
-            from rtobs.logs.csv_file import read_csv  # Only files need polars, which loads slowly.
+            from rtobs.logs.files import read_file  # Only files need polars, which loads slowly.
 
-            table = read_csv(Path(source), wanted)
+            tables = read_file(Path(source), wanted)
         else:
-            table = _read_frame(source, wanted)
-        if not table.columns.keys() - {TIME}:
-            raise _absent(wanted.signals[0], [table], wanted)
-        if wanted.settings.clock == "rows":
-            table.columns[TIME] = np.arange(len(table.lines), dtype=float) * wanted.model.dt
-        elif TIME not in table.columns:
-            raise InputError(
-                f"has no time column {wanted.settings.time.column or 't'!r}. Under [log], name it"
-                ' with time = "HEADER", or set clock = "rows" if each row is one step.'
-                f" {suggest('time', table.headers)}"
-            )
-        if not len(table.lines):
-            raise InputError("has no rows of numbers.")
-    return table
+            tables = read_frames(None, frames_of(source), wanted)
+        if not any(table.columns.keys() - {TIME} for table in tables):
+            raise _absent(wanted.signals[0], tables, wanted)
+        if wanted.settings.clock == "rows" and len({len(table.lines) for table in tables}) > 1:
+            counts = ", ".join(f"{t.part} has {len(t.lines):,}" for t in tables)
+            raise InputError(f"Without a clock, the columns need one length, but {counts} rows.")
+    for table in tables:
+        with located(table.origin):
+            if wanted.settings.clock == "rows":
+                table.columns[TIME] = np.arange(len(table.lines), dtype=float) * wanted.model.dt
+            elif TIME not in table.columns:
+                time = wanted.settings.time
+                raise InputError(
+                    f"has no time column {time.columns or time.column or 't'!r}. Under [log], name"
+                    ' it with time = "HEADER", or set clock = "rows" if each row is one step.'
+                    f" {suggest('time', table.headers)}"
+                )
+            if not len(table.lines):
+                raise InputError("has no rows of numbers.")
+    return tables
 
 
-def _read_frame(frame: Any, wanted: Wanted) -> RawTable:
-    columns = _columns(frame)
-    headers, values = [str(key).strip() for key, _ in columns], [cells for _, cells in columns]
-    sources = wanted.choose(headers)
-    shapes = {source.header: np.shape(values[source.index]) for source in sources.values()}
-    if len(set(shapes.values())) > 1 or any(len(shape) != 1 for shape in shapes.values()):
-        raise InputError(f"The columns must be vectors of one length, but have shapes {shapes}.")
-    rows = next(iter(shapes.values()), (0,))[0]
-    table = RawTable(None, headers, np.arange(rows, dtype=np.int32))
-    for name, source in sources.items():
-        cells = values[source.index]
-        if name == TIME and (seconds := _moments(cells)) is not None:
-            table.add(wanted, name, Source(source.index, source.header, TimeColumn()), seconds)
-            continue
-        try:
-            table.add(wanted, name, source, np.array(cells, dtype=np.float64))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"column {source.header!r} is not numeric: {error}.") from None
-    return table
-
-
-def _columns(frame: Any) -> list[tuple[object, Any]]:
-    if isinstance(frame, np.ndarray) and frame.dtype.names:
-        return [(name, frame[name]) for name in frame.dtype.names]
-    if hasattr(frame, "get_columns"):
-        return [(column.name, column.to_numpy()) for column in frame.get_columns()]
-    if not hasattr(frame, "items"):
-        raise InputError(
-            "A log is a path, a data frame or a mapping from names to vectors. For matrices, use"
-            " log_from_arrays."
-        )
-    columns = list(frame.items())
-    # pandas often keeps the clock in the index.
-    index = getattr(frame, "index", None)
-    if index is not None and index.name not in frame and (index.name or index.dtype.kind in "mM"):
-        columns.append((index.name or "datetime", index))
-    return columns
-
-
-def _moments(cells: Any) -> Floats | None:
-    """Date-times and durations in seconds; None for any other column."""
-    kind = cells.dtype.kind if hasattr(cells, "dtype") else np.asarray(cells).dtype.kind
-    if kind == "m":
-        return np.asarray(np.asarray(cells) / np.timedelta64(1, "s"))
-    if kind == "M":
-        since = np.asarray(cells, "datetime64[ns]") - np.datetime64(0, "s")
-        return np.asarray(since / np.timedelta64(1, "s"))
-    return None
-
-
-def _starts_another(model: Model, group: Sequence[RawTable], table: RawTable) -> bool:
+def _starts_another(model: Model, group: Sequence[RawTable], tables: Sequence[RawTable]) -> bool:
     """Files of one recording may all repeat its inputs and truth, but not a sensor."""
-    held = {name for other in group for name in other.columns} - {TIME}
-    repeated = held & table.columns.keys()
+    held, new = ({name for t in some for name in t.columns} - {TIME} for some in (group, tables))
+    repeated = held & new
     return bool(repeated) and (
         held >= {*model.inputs, *model.sensors} or not repeated.isdisjoint(model.sensors)
     )
@@ -176,20 +134,31 @@ def _starts_another(model: Model, group: Sequence[RawTable], table: RawTable) ->
 
 def _recording(tables: Sequence[RawTable], wanted: Wanted) -> Log:
     model = wanted.model
-    with located(tables[0].origin if len(tables) == 1 else None):
-        for name in (*model.inputs, *model.sensors):
+    with located(tables[0].file if len({table.file for table in tables}) == 1 else None):
+        for name in (*model.inputs, *model.sensors, *model.states):
             columns = [table.columns[name] for table in tables if name in table.columns]
-            if not columns:
+            remark = next((t.left_out[name] for t in tables if name in t.left_out), None)
+            if not columns and remark and name in model.inputs:
+                raise InputError(remark)
+            if not columns and remark:
+                tables[0].notes.append(remark)
+            elif name in model.states:
+                continue
+            elif not columns:
                 raise _absent(name, tables, wanted)
-            if all(np.isnan(column).all() for column in columns):
+            elif all(np.isnan(column).all() for column in columns):
                 tables[0].notes.append(f"The column of {name} is empty.")
     return (on_own_stamps if model.spec.varying_dt else place)(model, tables)
 
 
 def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError:
     header = wanted.rule(name).column or name
-    headers = [cell[:40] for table in tables for cell in table.headers if cell]
-    return InputError(
-        f"{'has no' if len(tables) == 1 else 'No file has a'} column {header!r}."
-        f' {suggest(header, headers)} To map it, put {name} = "HEADER" under [log.columns].'
-    )
+    headers = [cell[:80] for table in tables for cell in table.headers if cell]
+    if isinstance(header, int):
+        advice = f"It has {len(headers)} column(s), and {name} is mapped to that one."
+    elif offer := next((table.offer for table in tables if table.offer), None):
+        advice = offer(name, header)
+    else:
+        advice = f'{suggest(header, headers)} To map it, put {name} = "HEADER" under [log.columns].'
+    is_one = len({table.file for table in tables}) == 1
+    return InputError(f"{'has no' if is_one else 'No file has a'} column {header!r}. {advice}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtobs.base.floats import Floats
 
@@ -10,6 +11,20 @@ DAY = 86400.0
 COUNTERS = (2.0**16, 2.0**24, 2.0**32)
 _CLOSE = 0.25  # Steps between the rows of a bunch.
 _FEWEST_ROWS = 30
+
+
+def from_nanoseconds(ticks: NDArray[np.int64]) -> Floats:
+    """The same bits as the stamp written out in seconds, although a float cannot hold the count."""
+    whole, part = np.divmod(ticks, 10**9)
+    return np.where(abs(ticks) < 2**53, ticks / 1e9, whole + part / 1e9)
+
+
+def added(first: Floats, second: Floats) -> Floats:
+    """The sum of two times in seconds, to the nanosecond, and rounded once."""
+    fits = abs(first) + abs(second) < 2**33
+    parts, wholes = np.modf(np.where(fits, [first, second], 0))
+    ticks = wholes.sum(0).astype(np.int64) * 10**9 + np.rint(parts.sum(0) * 1e9).astype(np.int64)
+    return np.where(fits, from_nanoseconds(ticks), first + second)
 
 
 def unwrap(t: Floats, periods: Iterable[float]) -> int:

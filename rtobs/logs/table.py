@@ -1,47 +1,150 @@
-"""`RawTable`: one file's or one frame's signals as numbers, before they are put on the step."""
+"""`RawTable`: signals that share a clock, as numbers, before they are put on the step."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
-from rtobs.logs.headers import TIME, Source, Wanted
-from rtobs.logs.stamps import COUNTERS, DAY, unwrap
+from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Conditions, Source, Wanted
+from rtobs.logs.stamps import COUNTERS, DAY, added, unwrap
+from rtobs.model.log_settings import Cell
+
+Rows = NDArray[np.bool_]
 
 
 @dataclass
 class RawTable:
-    origin: str | None
-    """The file, if there is one."""
-    headers: list[str]
-    lines: NDArray[np.int32]
+    file: str | None
+    part: str = ""
+    """The topic, the sheet or the choice of rows, in a file that has several."""
+    row_word: str = "row"
+    headers: list[str] = field(default_factory=list)
+    lines: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
     """Each row's line in the file, or its position in the frame."""
     columns: dict[str, Floats] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     has_dates: bool = False
     """Whether the clock was written as dates or times of day."""
+    has_sure_clock: bool = False
+    """Whether the format fixes the clock's unit."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why signals that the user mapped are not here."""
+    offer: Callable[[str, str], str] | None = None
+    """Says what the file has, given a signal and the header under which it was not found."""
 
-    def add(self, wanted: Wanted, name: str, source: Source, cells: Floats) -> None:
-        """Take `cells` over, and bring them to the signal's unit."""
-        scale, offset = wanted.conversion(name, source)
-        if name == TIME and (wraps := unwrap(cells, [DAY] if self.has_dates else COUNTERS)):
-            self.notes.append(f"Its clock wraps {wraps:,} time(s), and was counted on.")
-        if (
-            name != TIME
-            and source.rule.scale is None
-            and (scale, offset) != (1, source.rule.offset)
-        ):
-            self.notes.append(f"Converted {source.header!r} to {wanted.model.unit(name)}.")
-        with np.errstate(over="ignore"):
-            # 60 ms must give the same bits as 0.06 s, which multiplying by 0.001 does not.
-            if 1 / scale == round(1 / scale, 0) or scale == 1e-9:
-                cells /= round(1 / scale, 0)
-            else:
-                cells *= scale
-        if offset:
-            cells += offset
-        self.columns[name] = cells
+    @property
+    def origin(self) -> str | None:
+        return ": ".join(filter(None, (self.file, self.part))) or None
 
     def place(self, row: int) -> str:
-        return f"{'line' if self.origin else 'row'} {self.lines[row]}"
+        return f"{self.row_word} {self.lines[row]}"
+
+    def headed(self, notes: Iterable[str]) -> list[str]:
+        # A design stores these notes, and should not depend on where the log was kept.
+        heads = filter(None, (self.file and Path(self.file).name, self.part))
+        prefix = "".join(f"{head}: " for head in heads)
+        return [prefix + note for note in notes]
+
+    def filled(
+        self,
+        wanted: Wanted,
+        sources: Mapping[str, Source],
+        values: dict[str, Floats],
+        kept: Mapping[Conditions, Rows],
+    ) -> list["RawTable"]:
+        """Take `values` over, in the signals' units, with a table for each choice of rows.
+
+        The clock's values cover every row, and a signal's only those that `kept` gives it.
+        """
+        clock = {key: values.pop(key) for key in CLOCK if key in values}
+        tables: dict[Conditions, RawTable] = {}
+        for name, cells in values.items():
+            where = sources[name].where
+            if where and not len(cells):
+                self.left_out[name] = f"No row has {self._worded(where)}, so {name} has no samples."
+                continue
+            if where not in tables:
+                rows = kept[where] if where else slice(None)
+                part = ", ".join(filter(None, (self.part, self._worded(where))))
+                table = tables[where] = replace(self, part=part, lines=self.lines[rows], columns={})
+                table.notes, self.notes = self.notes, []
+                if TIME in clock:
+                    own = {key: t[rows].copy() if kept else t for key, t in clock.items()}
+                    table._add_clock(wanted, sources, own)
+            tables[where]._add(wanted, name, sources[name], cells)
+        if self.left_out and not tables:
+            raise InputError(next(iter(self.left_out.values())))
+        return list(tables.values()) or [self]
+
+    def _add(self, wanted: Wanted, name: str, source: Source, cells: Floats) -> None:
+        if missing := wanted.missing(name):
+            cells[among(cells, missing)] = np.nan
+        scale, offset = wanted.conversion(name, source)
+        if source.rule.scale is None and (scale, offset) != (1, source.rule.offset):
+            self.notes.append(f"Converted {source.header!r} to {wanted.model.unit(name)}.")
+        self.columns[name] = _scaled(cells, scale, offset)
+
+    def _add_clock(
+        self, wanted: Wanted, sources: Mapping[str, Source], clock: Mapping[str, Floats]
+    ) -> None:
+        t, (scale, offset) = clock[TIME], wanted.conversion(TIME, sources[TIME])
+        if len(t) and wanted.counts_nanoseconds(sources[TIME], t[0]):
+            scale = 1e-9
+        if ADDED_TIME in clock:
+            source = sources[ADDED_TIME]
+            if not (source.unit or source.rule.scale or wanted.settings.time.unit):
+                raise InputError(
+                    f"the unit of its second time column, {source.header!r}, is not known. Give it"
+                    ' under [log], as time = { columns = [...], unit = "us" }.'
+                )
+            more = _scaled(clock[ADDED_TIME], *wanted.conversion(TIME, source))
+            t, scale = added(_scaled(t, scale, 0), more), 1
+        elif DATE in clock and self.has_dates and (t < DAY).all():
+            if (clock[DATE] % DAY == 0).all():
+                t = added(clock[DATE], t)
+            else:
+                self.notes.append(
+                    f"Its column {sources[DATE].header!r} does not hold dates with the year first,"
+                    " so only the time of day was read. See time.columns and time.format."
+                )
+        if wraps := unwrap(t, [DAY] if self.has_dates else COUNTERS):
+            self.notes.append(f"Its clock wraps {wraps:,} time(s), and was counted on.")
+        self.columns[TIME] = _scaled(t, scale, offset)
+
+    def _worded(self, where: Conditions) -> str:
+        def shown(value: Cell) -> str:
+            return repr(value) if isinstance(value, str) else f"{value:.15g}"
+
+        return " and ".join(
+            f"{self.headers[index]} = {' or '.join(map(shown, values))}" for index, values in where
+        )
+
+
+def among(cells: NDArray[Any], values: Sequence[Cell]) -> Rows:
+    """Which numbers are one of the values. A logger may have kept -999.9 in single precision."""
+    numbers = []
+    for value in values:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            number = float(value)
+            # Rounding a large whole number, such as an identifier, would give its neighbour.
+            is_rounded = not number.is_integer() or abs(number) > 2**64
+            numbers += [number, float(np.float32(number))] if is_rounded else [number]
+    return np.isin(cells, numbers)
+
+
+def _scaled(cells: Floats, scale: float, offset: float) -> Floats:
+    with np.errstate(over="ignore"):
+        # 60 ms must give the same bits as 0.06 s, which multiplying by 0.001 does not.
+        if 1 / scale == round(1 / scale, 0) or scale == 1e-9:
+            cells /= round(1 / scale, 0)
+        else:
+            cells *= scale
+    if offset:
+        cells += offset
+    return cells

@@ -1,7 +1,6 @@
 """Join the tables of one recording on their own stamps, for `varying_dt`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +25,7 @@ def on_own_stamps(model: Model, tables: Sequence[RawTable]) -> Log:
         with located(table.origin):
             clock.check_order(table, dt)
         clock.unbunch(table, dt, keep_start=len(tables) == 1)
-        prefix = f"{Path(table.origin).name}: " if table.origin else ""
-        notes += [prefix + note for note in table.notes]
+        notes += table.headed(table.notes)
     _check_clocks(model, tables)
     stamps = [np.maximum.accumulate(table.columns[TIME]) for table in tables]
     every = np.unique(np.concatenate(stamps))

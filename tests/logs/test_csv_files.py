@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rtobs.base.errors import InputError
-from rtobs.logs import csv_file
+from rtobs.logs import text_file
 from rtobs.logs.reading import read_log, read_logs
 from rtobs.logs.writing import write_log
 from rtobs.model.model import Model
@@ -111,8 +111,8 @@ def test_a_file_as_saved_equals_the_clean_one(saved, form):
 
 @pytest.mark.parametrize("form", ["decimal commas", "quoted text", "blank rows", "unit row"])
 def test_blocks_join_without_a_seam(saved, monkeypatch, form):
-    monkeypatch.setattr(csv_file, "BLOCK_CHARACTERS", 50)
-    monkeypatch.setattr(csv_file, "MOST_TITLE_LINES", 1)
+    monkeypatch.setattr(text_file, "BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(text_file, "MOST_TITLE_LINES", 1)
     assert_clean(read_log(motor(), saved(SAME[form])))
 
 

@@ -84,7 +84,7 @@ def test_bad_arrays_are_named():
         log_from_arrays(cart(), np.zeros((3, 2)), np.zeros(3))
     with pytest.raises(InputError, match="one length"):
         log_from_arrays(cart(), np.zeros(3), np.zeros(4))
-    with pytest.raises(InputError, match="'ruler' is not numeric"):
+    with pytest.raises(InputError, match="row 0: cannot read 'far' in 'ruler'"):
         read_log(cart(), {"t": [0], "push": [1], "ruler": ["far"]})
 
 

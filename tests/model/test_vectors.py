@@ -135,4 +135,4 @@ def test_the_other_tables_take_vectors():
     read = read_log(model, {"t": [0, 0.01], **{c: [i, i] for i, c in enumerate("abcpq")}})
     assert read.u[0].tolist() == [0, 1, 2] and read.y[0].tolist() == [6, 8]
     with pytest.raises(InputError, match="push is a vector of 3, so give columns"):
-        plant(log={"columns": {"push": "a"}})
+        plant(log={"columns": {"push": ["a", "b"]}})

@@ -1,0 +1,1 @@
+"""A module for each binary format, with a function `read(path, wanted)`."""

@@ -1,0 +1,25 @@
+"""MATLAB's .mat files, of versions 4 to 7.3."""
+
+import warnings
+from pathlib import Path
+
+from pymatreader import read_mat
+
+from rtobs.logs.arrays import nested_frames
+from rtobs.logs.frames import Frame, read_frames
+from rtobs.logs.headers import Wanted
+from rtobs.logs.table import RawTable
+
+_OBJECTS = (
+    "It holds MATLAB objects, such as tables or timeseries, which only MATLAB reads. Save plain"
+    ' arrays, as from table2struct(T, "ToScalar", true), or use parquetwrite("log.parquet", T).'
+)
+
+
+def read(path: Path, wanted: Wanted) -> list[RawTable]:
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        variables = read_mat(path, ignore_fields=["#subsystem#"])
+    remark = _OBJECTS if any("objects" in str(c.message) for c in complaints) else ""
+    frames = nested_frames({k: v for k, v in variables.items() if not k.startswith("__")})
+    return read_frames(str(path), [*frames, Frame.of("", {}, remark=remark)], wanted)
