@@ -1,4 +1,4 @@
-"""The `ahrs` example beside VQF on trials of BROAD. See docs/attitude.md.
+"""The `ahrs` example beside VQF on trials of BROAD. See docs/reference/accuracy.md.
 
 RTOBS_DATA=FOLDER python benchmarks/attitude.py [TRIAL]...
 

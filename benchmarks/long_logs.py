@@ -1,4 +1,4 @@
-"""Time and peak memory of `rtobs estimate` as the log grows. See docs/logs.md. Unix only.
+"""Time and peak memory of `rtobs estimate` as the log grows. See docs/reference/logs.md. Unix only.
 
 python benchmarks/long_logs.py [MOST_ROWS]
 """

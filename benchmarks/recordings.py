@@ -1,4 +1,4 @@
-"""Tune on public recordings, and score against our own prototypes' tuning. See docs/tuning.md.
+"""Tune on public recordings, beside our own prototypes. See docs/reference/accuracy.md.
 
 RTOBS_DATA=FOLDER python benchmarks/recordings.py [emps] [battery] [uwb] [emps-learned] [cell]
 """

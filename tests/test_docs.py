@@ -1,83 +1,116 @@
-"""Run the manual: each page's blocks in order, beside the examples, a design and a log."""
+"""Hold the manual to the code: run its blocks, follow its links, and check its tables."""
 
 import re
-import shlex
 import shutil
-import subprocess
 import tomllib
-from importlib.resources import files
-from importlib.util import find_spec
-from pathlib import Path
+from dataclasses import fields
 
 import pytest
 
 import rtobs
-from rtobs.cli.app import main
 from rtobs.designs.designer import build
-from support.host_c import COMPILER, STRICT, write_c
+from rtobs.estimators.estimator import KINDS, Supports, beyond_plain_equations, kinds_with
+from support.manual import BLOCK, EXAMPLES, ROOT, run_page
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# The tutorial and the demo have tests of their own; the rest need hardware.
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+# The tutorial has a test of its own.
 RUNNABLE = [
     page for page in PAGES if BLOCK.search(page.read_text("utf-8")) and page.stem != "tutorial"
 ]
-NOT_RUN = re.compile(r"--port|--flash|^rtobs demo(?! --list)")
+FEATURES = {
+    "Sensors": "sensors",
+    "Fixed point": "fixed_point",
+    "A generated controller": "generated_controller",
+    "Delayed states": "delayed_states",
+    "An outlier gate, standard deviations and smoothing": "covariance",
+    "A sensor with a fixed delay": "covariance",
+    "A sensor whose delay is an input": "varying_delay",
+    "A sensor with `value` or `when`": "formula_sensors",
+    "Noise on an input, or as an expression": "formula_noise",
+    "Uneven steps": "varying_dt",
+    "Settable parameters": "settable",
+    "Rotations": "rotations",
+    "Inputs that act before their row": "inputs_before",
+    "A first estimate that is an expression": "formula_start",
+    "Functions with a memory, other than in outputs": "memories",
+    "An exponential integrator": "exponential",
+}
+NOT_IN_A_SPEC = {"training_without_truth", "comparison"}
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(files("rtobs") / "examples", tmp_path, dirs_exist_ok=True)
-    spec = tomllib.loads(Path("pendulum.toml").read_text("utf-8"))
-    design = build(rtobs.Model.from_dict(spec | {"estimator": {"kind": "luenberger"}}))
-    design.save("design.json")
-    rtobs.write_log(design.model, rtobs.simulate(design.model, rows=2000), "log.csv")
-    return tmp_path
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
-def run_block(language, text, namespace):
-    if language == "python":
-        exec(text, namespace)
-    elif language == "toml":
-        assert tomllib.loads(text)
-        if named := re.match(r"# (\S+\.toml)\n", text):
-            Path(named[1]).write_text(text, "utf-8")
-    elif language == "c" and '#include "pendulum.h"' in text:
-        write_c(rtobs.Design.load("design.json").program(), Path())
-        Path("snippet.c").write_text(text, "utf-8")
-        subprocess.run([*COMPILER, *STRICT, "-std=c99", "-c", "snippet.c"], check=True)
-    elif language == "sh":
-        for line in text.replace("\\\n", " ").splitlines():
-            if line.startswith("rtobs ") and not NOT_RUN.search(line):
-                with pytest.raises(SystemExit) as finished:
-                    main(shlex.split(line, comments=True)[1:])
-                assert finished.value.code == 0, line
-
-
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.stem)
-def test_every_snippet_runs(page, folder):
-    if page.stem == "acados" and not find_spec("acados_template"):
-        pytest.skip("acados is missing")
-    namespace = {}
-    for language, text in BLOCK.findall(page.read_text("utf-8")):
-        run_block(language, text, namespace)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_link_leads_somewhere(page):
+def links(page):
     prose = BLOCK.sub("", page.read_text("utf-8"))
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        text = (page.parent / target if target else page).read_text("utf-8")
-        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
-        anchors = {
-            re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings
-        }
-        assert not anchor or anchor in anchors, f"{target}#{anchor}"
+    found = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', prose)
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+@pytest.fixture(scope="module")
+def pendulum():
+    """What the pages call design.json and log.csv."""
+    text = (EXAMPLES / "pendulum.toml").read_text("utf-8").replace('"neural"', '"luenberger"')
+    design = build(rtobs.Model.from_dict(tomllib.loads(text)))
+    return design, rtobs.simulate(design.model, rows=200)
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=name)
+def test_every_block_runs_and_prints_what_the_page_shows(
+    page, pendulum, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
+    design, log = pendulum
+    design.save("design.json")
+    rtobs.write_log(design.model, log, "log.csv")
+    run_page(page, capsys)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in links(page):
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            anchors = [re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-") for text in headings]
+            assert anchor in anchors, name(target)
+
+
+def test_the_index_lists_every_page():
+    listed = {target for target, _ in links(DOCS / "README.md")}
+    assert [name(page) for page in PAGES if page not in listed and page.stem != "README"] == []
+
+
+def test_the_table_of_features_is_what_the_kinds_support(pendulum):
+    text = (DOCS / "reference" / "estimators.md").read_text("utf-8")
+    lines = re.search(r"^\| Feature .*?\n\n", text, re.MULTILINE | re.DOTALL)[0].split("\n")[:-2]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    kinds = [cell.strip("`") for cell in header[1:]]
+    table = {
+        re.match(r"\[(.*)\]", row[0])[1]: dict(zip(kinds, row[1:], strict=True)) for row in rows
+    }
+    uncertifiable = {feature for feature, *_ in beyond_plain_equations(pendulum[0].model)}
+
+    def cell(kind, feature):
+        is_starred = kind in ("ekf", "mhe") and feature in uncertifiable
+        return "Yes" + "*" * is_starred if kind in kinds_with(feature) else ""
+
+    assert {*FEATURES.values(), *NOT_IN_A_SPEC} == {field.name for field in fields(Supports)}
+    assert table == {
+        title: {kind: cell(kind, feature) for kind in KINDS} for title, feature in FEATURES.items()
+    }
+
+
+def test_the_c_page_has_every_status_flag():
+    text = (DOCS / "reference" / "c.md").read_text("utf-8")
+    listed = {flag: int(value) for flag, value in re.findall(r"\| `(\w+)` \| (\d+) \|", text)}
+    assert listed == {flag.name: flag.value for flag in rtobs.Status}
 
 
 def test_the_python_page_names_the_whole_api():
-    text = (ROOT / "docs" / "python.md").read_text("utf-8")
+    text = (DOCS / "reference" / "python.md").read_text("utf-8")
     assert [name for name in rtobs.__all__ if f"`{name}" not in text] == []
     assert all(callable(getattr(rtobs, name)) for name in rtobs.__all__)

@@ -1,7 +1,7 @@
 """Uncertain blocks w = Delta(v), and the constraints that every member of each set obeys.
 
 Each constraint is hard: it holds up to every final time, also under the weight exp(decay t).
-docs/keep-close.md derives them.
+docs/theory/keep-close.md derives them.
 """
 
 import math

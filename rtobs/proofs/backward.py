@@ -1,6 +1,8 @@
 """Bounds on each signal of a cycle of steps, by following a linear form back through time.
 
-docs/certificates.md has the proof. The signals are s = (e, xi). Any multipliers give a true bound,
+docs/theory/observer-proofs.md has the proof.
+
+The signals are s = (e, xi). Any multipliers give a true bound,
 so `follow` needs no trust: `Trace.of` recomputes what they leave over, with its rounding error.
 """
 

@@ -1,6 +1,6 @@
 """An observer's error under Gaussian noise: its typical size, and its likely bounds.
 
-docs/certificates.md has the proof of the bounds.
+docs/theory/observer-proofs.md has the proof of the bounds.
 """
 
 import math

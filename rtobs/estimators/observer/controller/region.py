@@ -1,5 +1,6 @@
-"""A controller's loop within a region, where every sector is local. docs/controllers.md proves it.
+"""A controller's loop within a region, where every sector is local.
 
+docs/theory/observer-proofs.md has the proof.
 The channels are the plant's nonlinear terms, the neurons, and then the clipping of each command.
 """
 
