@@ -153,25 +153,29 @@ def shifted(designs):
 
 
 def start_up(designs):
-    """Short runs from an error of `initial_std`, over the same three-gain observers."""
-    header("Rows after a wrong start", *(f"Trained on: {name.lower()}" for name in designs))
-    squares = []
-    for design, (push, outliers, _) in zip(designs.values(), SCENARIOS.values(), strict=True):
-        model, (log,) = design.model, record(push, outliers, 4, 1)
-        runs = [log[first : first + SETTLED] for first in range(SETTLED, ROWS - SETTLED, 500)]
-        offsets = np.random.default_rng(0).normal(0, model.noise.initial_std, (len(runs), 3))
-        starts = [
-            (run, dict(zip(model.states, run.truth[0] + offset, strict=True)))
+    """Short runs from errors of `initial_std`, over the design's own best linear observer."""
+    header("Wrong at the start, and rows", *(f"Trained on: {name.lower()}" for name in designs))
+    logs = [record(push, outliers, 4, 1)[0] for push, outliers, _ in SCENARIOS.values()]
+    for wrong, mask in [("every state", 1), *zip(MODEL["states"], np.eye(3), strict=True)]:
+        squares = [started(*given, mask) for given in zip(designs.values(), logs, strict=True)]
+        for rows in (200, SETTLED):
+            sums = (each[:, :rows].sum(axis=1) for each in squares)
+            row(f"{wrong}, {rows:,}", *(pair(np.sqrt(ours / linear)) for ours, linear in sums))
+
+
+def started(design, log, mask):
+    """Row by row, the mean squared errors of speed and load: ours, then the linear observer's."""
+    runs = [log[first : first + SETTLED] for first in range(SETTLED, ROWS - SETTLED, 500)]
+    stds = mask * design.model.noise.initial_std
+    offsets = np.random.default_rng(0).normal(0, stds, (len(runs), 3))
+    errors = [
+        [
+            rtobs.estimate(each, run, run.truth[0] + offset).x - run.truth
             for run, offset in zip(runs, offsets, strict=True)
         ]
-        errors = [
-            [rtobs.estimate(each, run, start).x - run.truth for run, start in starts]
-            for each in (design, design.changed(estimator=design.baselines[BEST_LINEAR]))
-        ]
-        squares.append(np.square(errors).mean(axis=1)[..., 1:])
-    for first, last in ((0, SETTLED), (0, 200), (200, 500), (500, SETTLED)):
-        sums = (each[:, first:last].sum(axis=1) for each in squares)
-        row(f"{first:,} to {last:,}", *(pair(np.sqrt(ours / linear)) for ours, linear in sums))
+        for each in (design, design.changed(estimator=design.baselines[BEST_LINEAR]))
+    ]
+    return np.square(errors).mean(axis=1)[..., 1:]
 
 
 def cost(model):

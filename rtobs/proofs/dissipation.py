@@ -74,11 +74,17 @@ class StepProof(Record):
 
     def holds(self, step: Step, before: Floats, after: Floats) -> bool:
         """Exactly, for an exact step, with P = `before` now and P = `after` one step later."""
-        z = np.eye(step.following.shape[1])
-        e, w, inputs = (Exact(z[part]) for part in (slice(step.states), step.channels, step.inputs))
-        multipliers = (self.sectors, w), (self.inputs, inputs)
-        if any(m.shape != rows.shape[:1] or (m < 0).any() for m, rows in multipliers):
+        multipliers = (self.sectors, step.channels), (self.inputs, step.inputs)
+        if any(m.shape != (at.stop - at.start,) or (m < 0).any() for m, at in multipliers):
             return False
+        return is_positive_definite(self.slack(step, before, after, Exact))
+
+    def slack(
+        self, step: Step, before: Floats, after: Floats, matrix: Callable[[Floats], Any]
+    ) -> Any:
+        """The quadratic form over z that must be positive."""
+        z = np.eye(step.following.shape[1])
+        e, w, inputs = (matrix(z[at]) for at in (slice(step.states), step.channels, step.inputs))
         above, below = (
             w - np.diag(step.low) @ step.arguments,
             np.diag(step.high) @ step.arguments - w,
@@ -87,7 +93,7 @@ class StepProof(Record):
             np.diag(self.sectors) @ below
         )
         allowed = e.T @ (before @ e) * self.growth + inputs.T @ (np.diag(self.inputs) @ inputs)
-        return is_positive_definite(allowed - spent)
+        return allowed - spent
 
 
 def largest_values(

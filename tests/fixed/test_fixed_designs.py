@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.codegen.c_printer import print_c
@@ -14,8 +15,12 @@ from rtobs.designs.design import Design
 from rtobs.designs.designer import build, design
 from rtobs.designs.runtime import Runtime, estimate
 from rtobs.estimators.observer import quantisation
+from rtobs.estimators.observer.certify import certify
+from rtobs.estimators.observer.plant import ObservedPlant
+from rtobs.estimators.observer.start_up import start_up
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
+from rtobs.networks.network import Layer, Network
 from rtobs.simulation.simulator import Simulator
 from rtobs.targets.generating import generate
 from rtobs.targets.hil import run_hil
@@ -126,6 +131,36 @@ def test_it_is_as_accurate_as_float64_and_goes_on_after_a_restore(emf):
     saved[5] ^= 1
     with pytest.raises(InputError, match="damaged"):
         second.restore(saved)
+
+
+def test_a_network_is_certified_resists_outliers_and_gives_the_same_bits_in_c(tmp_path):
+    """Its gain is 0.18 up to two standard deviations of the innovation, and 0.02 beyond."""
+    level = {"next": "0.99 * level", "noise_std": 0.1, "initial_std": 1, "range": [-8, 8]}
+    network = Network(layers=[Layer(weights=[[0.9]], activation="hardtanh")], output=[[0.02, 0.18]])
+    keys = {
+        "simulation": {"duration": 40.0, "outliers": {"fraction": 0.01, "size": 20}},
+        "estimator": FIXED
+        | {"kind": "neural", "form": "linear", "network": network, "output": "step"},
+    }
+    fixed = build(
+        model_of({"level": level}, {"y": {"measures": "level", "noise_std": 0.5}}, **keys)
+    )
+    plant, linear = ObservedPlant(fixed.model), Network(output=[[0.18]])
+    started = certify(plant, network, start=start_up(plant, network, linear))
+    fixed = fixed.changed(estimator=fixed.estimator.changed(certificate=started))
+    assert fixed.verify().covers_rounding
+    log = Simulator(fixed.model).run()
+    ours, exact = (estimate(each, log).x for each in (fixed, in_float64(fixed)))
+    np.testing.assert_allclose(ours, exact, atol=2e-3)
+    plain = lfilter([0.18], [1, -0.99 * 0.82], log.y, axis=0)
+    assert np.std(ours - log.truth) < 0.8 * np.std(plain - log.truth)
+    program, results = fixed.program(), []
+    samples = np.array([encoded(program, "y", y) for y in log.y[:500]])
+    for each in (HostC(program, tmp_path, TRAPPING), Compiled(program)):
+        each.call("init", state := each.new_state(), [0])
+        results.append(each.run("step", state, len(samples), samples[:, :0], samples))
+    for c, python in zip(*results, strict=True):
+        np.testing.assert_array_equal(c, python)
 
 
 def test_signals_saturate_with_a_flag_and_nan_is_missing(emf):

@@ -1,6 +1,7 @@
 """Each claim is attacked in simulation, with a plant that shares no code with the observer."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ import rtobs
 from rtobs.codegen.graph import evaluate
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.certify import certify
+from rtobs.estimators.observer.designer import BEST_LINEAR
 from rtobs.estimators.observer.guarantee import Guarantee
 from rtobs.estimators.observer.plant import ObservedPlant
-from rtobs.estimators.observer.start_up import start_up
+from rtobs.estimators.observer.start_up import start_up, tuned_start
 from rtobs.logs.accuracy import errors
 from rtobs.networks.network import Layer, Network
 from support.observed_plants import PLANTS, luenberger, sensor, state
@@ -291,6 +293,27 @@ def test_the_claim_holds_through_the_start(ranged):
     assert ranged.verify().covers_rounding and ranged.estimator.certificate.start.steps > 5
     assert_claim_holds(ranged)
     assert_claim_holds(started("two rates"))
+
+
+def test_the_tuned_start_beats_the_linear_observer_whichever_state_starts_wrong():
+    stored = rtobs.Design.load(Path(__file__).parents[1] / "stored" / "neural.json")
+    model, network, best = stored.model, stored.estimator.network, stored.baselines[BEST_LINEAR]
+    plant = ObservedPlant(model)
+    held = certify(plant, network, start=start_up(plant, network, best.network))
+    tuned = tuned_start(Guarantee(plant, network, held), best.network)
+    observers = [stored.estimator.changed(certificate=c) for c in (tuned, held)]
+    designs = [stored.changed(estimator=observer) for observer in (*observers, best)]
+    assert_claim_holds(designs[0])
+    noises, zeros = 1e-3 * np.random.default_rng(0).normal(size=(30, 200, 1)), np.zeros((200, 3))
+    at_rest = [rtobs.Log(model.dt * np.arange(200), 0 * y, y, zeros) for y in noises]
+
+    def size(runtime, start):
+        runs = [runtime.reset(start) or runtime.run(log).x for log in at_rest]
+        return np.linalg.norm(runs, axis=(0, 1))
+
+    starts = np.diag(model.noise.initial_std)
+    sizes = np.array([[size(r, start) for start in starts] for r in map(rtobs.Runtime, designs)])
+    assert (sizes[0] / sizes[2]).max() < 1 < 1.1 < (sizes[1] / sizes[2]).max()
 
 
 def test_the_first_sample_gets_the_kalman_gain_of_the_initial_error(ranged):

@@ -33,6 +33,7 @@ from rtobs.estimators.observer.neural_training import FilteredTraining, PaperFor
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.resonators import resonant
 from rtobs.estimators.observer.settings import NeuralSettings
+from rtobs.estimators.observer.start_up import tuned_start
 from rtobs.estimators.observer.training import MOST_ROWS, Candidate, Trained, Trainer, best_linear
 from rtobs.logs.log import Log
 from rtobs.model.control_laws import laws_of
@@ -259,6 +260,9 @@ def design_observer(
     if not settings or (settings.form == "filtered" and not (settings.hidden or settings.network)):
         outcome = within_bounds(model, outcome)
     observer, baselines, notes = outcome.estimator, outcome.baselines, outcome.notes
+    if observer.certificate.start:
+        tuned = tuned_start(observer.guarantee(model), designer.linear.network)
+        observer = observer.changed(certificate=tuned)
     likely = find_likely(observer.guarantee(model))
     observer = observer.changed(certificate=observer.certificate.changed(likely=likely))
     if settings and settings.form != "filtered":

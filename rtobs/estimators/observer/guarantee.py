@@ -51,6 +51,10 @@ def total_bounds(
     return NoiseBudget(process=process, sensor=sensor, output=SLACK * (at_rest + rounding.output))
 
 
+def without_neurons(proof: StepProof, count: int) -> StepProof:
+    return proof.changed(sectors=proof.sectors[:-count]) if count else proof
+
+
 class Guarantee:
     """The figures are true only once `check` has passed. Every one is rounded to the safe side."""
 
@@ -93,7 +97,7 @@ class Guarantee:
         any_samples = self._any_samples if network is self.network else self._system(None, network)
 
         def holds(proof: StepProof, system: ErrorSystem, k: int) -> bool:
-            own = proof.changed(sectors=proof.sectors[:-absent]) if absent else proof
+            own = without_neurons(proof, absent)
             return own.holds(system.step, self.phases[k - 1].matrix, self.phases[k].matrix)
 
         for k, (phase, due) in enumerate(zip(self.phases, cycle, strict=True)):

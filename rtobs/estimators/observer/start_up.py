@@ -2,17 +2,24 @@
 
 A network's thresholds suit the sensors' noise, and a wrong start is far larger. So the first
 samples get the Kalman gain of `initial_std`. After that each neuron is held at one slope of its
-sector, for which the network's own certificate holds too.
+sector, for which the network's own certificate holds too. Once that certificate is known, a small
+observer's gain is tuned over all that it allows.
 """
 
-from functools import reduce
+from contextlib import suppress
+from functools import cache, reduce
 
 import numpy as np
+from scipy.linalg import block_diag, eigvalsh
+from scipy.optimize import minimize
 
+from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.certificates.sectors import sectors
-from rtobs.estimators.observer.certificate import LONGEST_START, StartUp
+from rtobs.estimators.observer.certificate import LONGEST_START, Certificate, StartUp
 from rtobs.estimators.observer.certify import regular_steps
+from rtobs.estimators.observer.error_system import error_system
+from rtobs.estimators.observer.guarantee import Guarantee, without_neurons
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.networks.activations import ACTIVATIONS
 from rtobs.networks.network import Network
@@ -22,6 +29,10 @@ from rtobs.proofs.recursion import periodic_sums
 _SHARES, _GROUPS = np.linspace(0, 1, 9), 4
 _SETTLED_STDS = 0.25
 _MOST_TIME_CONSTANTS = 15
+_ENOUGH = 2 * np.log(0.9)  # Any further lead would be paid for in noise.
+_MOST_TUNED, _MOST_FACTOR, _ITERATIONS = 40, 8.0, 60
+_MARGIN = 0.02
+_RETREATS = 1.0, 0.95, 0.85, 0.7, 0.4
 
 
 def start_up(plant: ObservedPlant, network: Network, linear: Network) -> StartUp:
@@ -44,6 +55,82 @@ def start_up(plant: ObservedPlant, network: Network, linear: Network) -> StartUp
     return StartUp(
         first=rounded(first), gain=rounded(held.output), steps=_duration(plant, held, left)
     )
+
+
+def tuned_start(proved: Guarantee, linear: Network) -> Certificate:
+    """With the start-up that is furthest ahead of `linear`, whichever state alone starts wrong."""
+    plant, certificate, start = proved.plant, proved.certificate, proved.certificate.start
+    if not start or np.count_nonzero(start.gain) * len(plant.cycle) > _MOST_TUNED:
+        return certificate
+    free, errors = start.gain != 0, np.diag(plant.model.noise.initial_std)
+    baseline = _squares(plant, linear, linear.output, errors, start.steps)
+
+    def gain(shares: Floats) -> Network:
+        factors = np.ones(free.shape)
+        factors[free] = shares
+        return Network(output=factors * start.gain)
+
+    @cache
+    def judged(*shares: float) -> tuple[Floats, Floats]:
+        network = gain(np.array(shares))
+        squares = _squares(plant, network, start.first, errors, start.steps)[baseline > 0]
+        ratios = np.clip(np.nan_to_num(squares / baseline[baseline > 0], nan=1e9), 1e-9, 1e9)
+        return np.log(ratios), _margins(proved, network)
+
+    # The last variable bounds each of the ratios' logarithms.
+    held = np.ones(free.sum())
+    with np.errstate(all="ignore"):
+        best = minimize(
+            lambda v: v[-1],
+            np.r_[held, judged(*held)[0].max()],
+            method="SLSQP",
+            bounds=[(-_MOST_FACTOR, _MOST_FACTOR)] * len(held) + [(_ENOUGH, None)],
+            constraints=[
+                {"type": "ineq", "fun": lambda v: v[-1] - judged(*v[:-1])[0]},
+                {"type": "ineq", "fun": lambda v: judged(*v[:-1])[1] - _MARGIN},
+            ],
+            options={"maxiter": _ITERATIONS, "ftol": 1e-5},
+        ).x[:-1]
+    # The gains that pass the proofs are a convex set, so a retreat towards the held one finds it.
+    for shares in (held + part * (best - held) for part in _RETREATS):
+        ratios, margins = judged(*shares)
+        if margins.min() > 0 and ratios.max() < judged(*held)[0].max():
+            network = gain(shares).rounded(plant.model.precision)
+            steps = _duration(plant, network, _first_gain(plant)[1])
+            tuned = certificate.changed(start=start.changed(gain=network.output, steps=steps))
+            with suppress(CheckFailed):
+                type(proved)(plant, proved.network, tuned).check()
+                return tuned
+    return certificate
+
+
+def _margins(proved: Guarantee, gain: Network) -> Floats:
+    """By how much a stand-in passes each of the network's proofs, in units of their decay."""
+    plant, phases, margins = proved.plant, proved.phases, []
+    any_samples = error_system(plant, gain, proved.bounds, None).step
+    for k, regular in enumerate(regular_steps(plant, gain, proved.bounds)):
+        for proof, step in ((phases[k].regular, regular), (phases[k].irregular, any_samples)):
+            own, before = without_neurons(proof, sum(proved.network.widths)), phases[k - 1].matrix
+            slack = own.slack(step, before, phases[k].matrix, np.asarray)
+            units = block_diag(own.growth * before, np.diag([*own.sectors, *own.inputs]))
+            margins.append(eigvalsh(slack + slack.T, 2 * units + 1e-300 * np.eye(len(units)))[0])
+    return np.array(margins) / (1 - proved.growth)
+
+
+def _squares(
+    plant: ObservedPlant, gain: Network, first: Floats, errors: Floats, steps: int
+) -> Floats:
+    """From each start in `errors`: each state's sum of squares, with so many steps' noise."""
+    noise, (n, size) = plant.model.noise, (len(errors), len(gain.output))
+    kept = errors - errors @ plant.sensing.middle().T @ first.T
+    moves, caused = _error_moves(plant, gain, (first * noise.sensor_std**2) @ first.T)
+    entering = gain.output[:, : len(noise.sensor_std)] * (plant.cycle * noise.sensor_std)[:, None]
+    steady = periodic_sums(moves, np.roll(entering @ entering.mT, -1, axis=0))
+    added, sums = np.zeros_like(moves), []
+    for error in np.pad(kept, ((0, 0), (0, size - n))):
+        added[-1] = np.outer(error, error) + caused - steady[-1]
+        sums.append(np.diag(periodic_sums(moves, added).sum(axis=0) + steps * steady.mean(axis=0)))
+    return np.array(sums)[:, :n]
 
 
 def _first_gain(plant: ObservedPlant) -> tuple[Floats, Floats]:
