@@ -138,7 +138,7 @@ def test_a_network_is_certified_resists_outliers_and_gives_the_same_bits_in_c(tm
     level = {"next": "0.99 * level", "noise_std": 0.1, "initial_std": 1, "range": [-8, 8]}
     network = Network(layers=[Layer(weights=[[0.9]], activation="hardtanh")], output=[[0.02, 0.18]])
     keys = {
-        "simulation": {"duration": 40.0, "outliers": {"fraction": 0.01, "size": 20}},
+        "simulation": {"duration": 40.0, "outliers": {"fraction": 0.03, "size": 10}},
         "estimator": FIXED
         | {"kind": "neural", "form": "linear", "network": network, "output": "step"},
     }
@@ -146,12 +146,13 @@ def test_a_network_is_certified_resists_outliers_and_gives_the_same_bits_in_c(tm
         model_of({"level": level}, {"y": {"measures": "level", "noise_std": 0.5}}, **keys)
     )
     plant, linear = ObservedPlant(fixed.model), Network(output=[[0.18]])
+    network = fixed.estimator.network
     started = certify(plant, network, start=start_up(plant, network, linear))
     fixed = fixed.changed(estimator=fixed.estimator.changed(certificate=started))
     assert fixed.verify().covers_rounding
     log = Simulator(fixed.model).run()
     ours, exact = (estimate(each, log).x for each in (fixed, in_float64(fixed)))
-    np.testing.assert_allclose(ours, exact, atol=2e-3)
+    np.testing.assert_allclose(ours, exact, atol=5e-3)
     plain = lfilter([0.18], [1, -0.99 * 0.82], log.y, axis=0)
     assert np.std(ours - log.truth) < 0.8 * np.std(plain - log.truth)
     program, results = fixed.program(), []

@@ -114,7 +114,7 @@ def _margins(proved: Guarantee, gain: Network) -> Floats:
             slack = own.slack(step, before, phases[k].matrix, np.asarray)
             units = block_diag(own.growth * before, np.diag([*own.sectors, *own.inputs]))
             margins.append(eigvalsh(slack + slack.T, 2 * units + 1e-300 * np.eye(len(units)))[0])
-    return np.array(margins) / (1 - proved.growth)
+    return np.asarray(np.array(margins) / (1 - proved.growth))
 
 
 def _squares(
