@@ -1,16 +1,14 @@
 """Print scheduled statements as C."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
-
-from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
-from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.c_expressions import CALL_WIDTH, CExpressions, Text, binary
+from rtobs.codegen.c_layout import INDENT, broken, remark
+from rtobs.codegen.c_names import POOL, CNames
+from rtobs.codegen.c_variables import Variables, bare_name, declarations
+from rtobs.codegen.expr import REAL, Expr
 from rtobs.codegen.passes.block_loads import BlockLoad
 from rtobs.codegen.passes.pipeline import Routine
-from rtobs.codegen.precision import Precision
 from rtobs.codegen.statements import (
     STATUS,
     Block,
@@ -20,6 +18,7 @@ from rtobs.codegen.statements import (
     Load,
     Loop,
     Memory,
+    Note,
     Statement,
     Store,
     children,
@@ -27,65 +26,39 @@ from rtobs.codegen.statements import (
     walk,
 )
 
-LONGEST_INLINED = 72
+LONGEST_INLINED = 72  # See `Text.width`.
 LONGEST_IN_LINE = 12  # Statements of a rare branch. Skipping so few costs less than a jump.
-POOL = "coefficients"
-_ATOM, _UNARY, _PRODUCT, _SUM, _LOOSE = range(5)
-_INFIX = {"mul": ("*", _PRODUCT), "div": ("/", _PRODUCT), "add": ("+", _SUM), "sub": ("-", _SUM)}
-_COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
-_BITWISE = {"and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
-
-
-@dataclass(frozen=True)
-class CNames:
-    """How one library spells its types, numbers and memory, and what its block loads need."""
-
-    prefix: str
-    precision: Precision
-    lookups: Mapping[tuple[float, ...], str]
-    indices: Mapping[str, Sequence[str]]
-    block_macros: set[tuple[str, int]] = field(default_factory=set)
-
-    def type(self, kind: Type) -> str:
-        word = f"uint{self.precision.bits}_t"
-        return {REAL: f"{self.prefix}_real", INT: "int32_t", WORD: word, BOOL: "int"}[kind]
-
-    def literal(self, number: float, kind: Type = REAL) -> str:
-        if kind is WORD:
-            return f"UINT{self.precision.bits}_C({int(number):#x})"
-        if kind is not REAL:
-            return "INT32_MIN" if number == -(2**31) else str(int(number))
-        rounded = self.precision.round(number).astype(self.precision.dtype)[()]
-        if math.isfinite(rounded):
-            return str(rounded) + ("f" if self.precision.bits == 32 else "")
-        pattern = np.array(rounded).view(f"uint{self.precision.bits}").item()
-        return f"{self.prefix}_from_bits({self.literal(pattern, WORD)})"
-
-    def memory(self, memory: Memory) -> str:
-        if memory.role == "constant":
-            return f"{self.prefix}_{memory.name}"
-        return f"s->{memory.name}" if memory.in_state else memory.name
+_Notes = tuple[Note, ...]
 
 
 class CBody:
-    """One function's statements. A value used once, straight away, is written in its place."""
+    """One function's statements. A nameless value that is used once, at once, is written there.
 
-    def __init__(self, names: CNames, routine: Routine) -> None:
-        self.names, self.plan = names, routine.plan
+    `given` has the names of values, and `taken` the identifiers that no variable may have.
+    `spellings` replaces those of some arguments, and `scalars` are the ones passed by value.
+    """
+
+    def __init__(
+        self,
+        names: CNames,
+        routine: Routine,
+        given: Mapping[Expr, str],
+        taken: Iterable[str],
+        spellings: Mapping[Memory, str] = {},
+        scalars: Iterable[str] = (),
+    ) -> None:
+        self.names, self.plan, self.given = names, routine.plan, given
         self.uses = self.plan.uses(routine.body)
-        self.texts: dict[Expr, tuple[str, int]] = {}
-        self.variables = 0
-        self.lines = list(self._block(routine.body, "    "))
+        self.expressions = CExpressions(names, routine)
+        self.variables = Variables(names, routine.body, given, taken)
+        self.spellings, self.scalars = dict(spellings), set(scalars)
+        self.declarations = declarations(routine.body)
+        self.lines = list(self._block(routine.body, INDENT, ()))
 
-    def text(self, node: Expr, loosest: int = _LOOSE) -> str:
-        if node.is_constant:
-            text = self.names.literal(node.data, node.type)
-            binding = _UNARY if text.startswith("-") else _ATOM
-        else:
-            text, binding = self.texts.get(node) or (node.data, _ATOM)
-        return text if binding <= loosest else f"({text})"
+    def _code(self, node: Expr) -> str:
+        return self.expressions.text(node).code
 
-    def _block(self, block: Block, indent: str) -> Iterator[str]:
+    def _inlined(self, block: Block) -> set[Expr]:
         inlined, nearby = set[Expr](), set[Expr]()
         for statement in reversed(block):
             if isinstance(statement, Store) and statement in self.plan.stored:
@@ -100,15 +73,31 @@ class CBody:
             nearby |= set(self.plan.reads(statement))
             if statement in self.plan.loads:
                 nearby = {load.base for load in self.plan.loads[statement]}
+        return inlined
+
+    def _block(self, block: Block, indent: str, shown: _Notes) -> Iterator[str]:
+        """`shown` are the headings that are already over the block."""
+        inlined, depth = self._inlined(block), len(indent) // len(INDENT) - 1
         loads = (load for statement in block for load in self.plan.loads.get(statement, []))
         pointers: dict[object, str | None] = {(x.memory, x.base, x.offset): None for x in loads}
-        for statement in block:
+        for statement, notes in zip(block, _headings(block, depth), strict=True):
+            for k, note in enumerate(note for note in notes if note not in shown):
+                yield from [""] * (k == 0 and statement is not block[0])
+                yield from remark(indent, note.text)
+            shown = notes or shown
+            declared = self.declarations.get(statement, [])
+            for memory in declared:
+                self.spellings[memory] = self.variables.of_local(memory)
+                if memory.shape or not isinstance(statement, Store):
+                    yield f"{indent}{self.names.declaration(memory, self.spellings[memory])};"
             for load in self.plan.loads.get(statement, []):
                 yield from self._block_load(load, pointers, indent)
             if isinstance(statement, Store) and statement in self.plan.stored:
                 yield from self._block_store(self.plan.stores.get(statement, []), indent)
+            elif isinstance(statement, Store):
+                yield from broken(indent, self._store(statement, bool(declared)))
             elif not isinstance(statement, Let | Load):
-                yield from self._effect(statement, indent)
+                yield from self._control(statement, indent, shown)
             elif statement.node not in self.plan.absorbed:
                 yield from self._value(statement, statement.node in inlined, indent)
 
@@ -116,128 +105,156 @@ class CBody:
         self, load: BlockLoad, pointers: dict[object, str | None], indent: str
     ) -> Iterator[str]:
         """`pointers` has the start of each load still to come, and any pointer already there."""
-        names, size = self.names, len(load.nodes)
+        real, size, texts = self.names.type(REAL), len(load.nodes), self.expressions.texts
         if load.memory and load.memory.role != "constant":
-            place = self._address(load.memory, load.base, load.offset)
-            yield self._macro("READ", place, [self._name(node, "c") for node in load.nodes], indent)
+            texts |= {node: Text(self.variables.of_value(node)) for node in load.nodes}
+            targets = [*map(self._code, load.nodes)]
+            yield from (f"{indent}{real} {target};" for target in targets)
+            yield from self._macro("READ", size, [self._address(load), *targets], indent)
             return
+        stem = bare_name(load.memory) if load.memory else "c"
         pointer = pointers.pop((load.memory, load.base, load.offset), None)
         if pointer is None:
-            place = self._address(load.memory, load.base, load.offset)
-            self.variables += 1
-            pointer = f"p{self.variables}"
-            yield f"{indent}const {names.type(REAL)} *{pointer} = {place};"
+            pointer = self.variables.fresh(f"next_{stem}")
+            yield from broken(indent, f"const {real} *{pointer} = {self._address(load)};")
         end, macro = (load.memory, load.base, load.offset + size), "PEEK"
         if end in pointers:
             pointers[end], macro = pointer, "LOAD"
-        yield self._macro(macro, pointer, [self._name(node, "c") for node in load.nodes], indent)
+        array = self.variables.fresh(stem, "")
+        texts |= {node: Text(f"{array}[{k}]") for k, node in enumerate(load.nodes)}
+        values = [] if load.memory else self.plan.pool[load.offset : load.offset + size]
+        listed = f" /* {', '.join(map(self.names.literal, values))} */" if values else ""
+        yield from broken(indent, f"{real} {array}[{size}];{listed}")
+        yield from self._macro(macro, size, [pointer, array], indent)
 
     def _block_store(self, stores: list[Store], indent: str) -> Iterator[str]:
         if stores:
-            place = f"&{self._entry(stores[0].memory, stores[0].index)}"
-            yield self._macro("WRITE", place, [self.text(s.value) for s in stores], indent)
+            place = f"&{self._entry(stores[0].memory, stores[0].index).code}"
+            values = [self._code(store.value) for store in stores]
+            yield from self._macro("WRITE", len(stores), [place, *values], indent)
 
-    def _macro(self, macro: str, place: str, values: list[str], indent: str) -> str:
-        self.names.block_macros.add((macro, len(values)))
-        listed = ", ".join([place, *values])
-        return f"{indent}{self.names.prefix.upper()}_{macro}{len(values)}({listed});"
+    def _macro(self, macro: str, size: int, arguments: list[str], indent: str) -> Iterator[str]:
+        self.names.block_macros.add((macro, size))
+        return broken(indent, f"{self.names.upper}_{macro}{size}({', '.join(arguments)});")
 
-    def _address(self, memory: Memory | None, base: Expr, offset: int) -> str:
-        table = self.names.memory(memory) if memory else f"{self.names.prefix}_{POOL}"
-        start = [] if base.equals(0) else [self.text(base, _SUM)]
-        return f"&{table}[{' + '.join(start + [str(offset)] * bool(offset or not start))}]"
+    def _address(self, load: BlockLoad) -> str:
+        if load.memory and load.base.is_constant:
+            return f"&{self._entry(load.memory, load.base + load.offset).code}"
+        table = self._array(load.memory) if load.memory else f"{self.names.prefix}_{POOL}"
+        index = Text(str(load.offset))
+        if not load.base.is_constant:
+            base = self.expressions.text(load.base)
+            index = binary(base, "+", index) if load.offset else base
+        return f"&{table}[{index.code}]"
 
     def _value(self, statement: Let | Load, inline: bool, indent: str) -> Iterator[str]:
-        node = statement.node
+        node, expressions = statement.node, self.expressions
         if isinstance(statement, Load):
-            text, binding = self._entry(statement.memory, statement.index), _ATOM
+            text = self._entry(statement.memory, statement.index)
         else:
-            text, binding = self._operation(node)
-        if inline and len(text) <= LONGEST_INLINED:
-            self.texts[node] = text, binding
-        else:
-            yield f"{indent}const {self.names.type(node.type)} {self._name(node, 't')} = {text};"
+            text = expressions.operation(node)
+            inline &= not (node in self.given or expressions.needs_variable(node, text))
+        if inline and (text.width <= LONGEST_INLINED or node.op in ("lt", "le", "eq", "not")):
+            expressions.texts[node] = text
+            return
+        expressions.texts[node] = name = Text(self.variables.of_value(node))
+        kind = self.names.type(node.type, node in expressions.flags)
+        if text.branches:
+            yield f"{indent}{kind} {name.code};"
+        target = name.code if text.branches else f"const {kind} {name.code}"
+        yield from _assigned(target, text, indent)
 
-    def _name(self, node: Expr, letter: str) -> str:
-        self.variables += 1
-        self.texts[node] = f"{letter}{self.variables}", _ATOM
-        return self.text(node)
+    def _store(self, store: Store, is_first: bool) -> str:
+        memory, entry = store.memory, self._entry(store.memory, store.index).code
+        value = self.expressions.text(store.value, memory.holds_flags)
+        if is_first and not memory.shape:
+            return f"{self.names.declaration(memory, entry)} = {value.code};"
+        if value.operator == "|" and value.code.startswith(f"{entry} | "):
+            rest = value.code.removeprefix(f"{entry} | ")
+            if value.sides[:1] == (entry,):  # It needs no parentheses now.
+                rest = self.expressions.text(store.value.args[1], memory.holds_flags).code
+            return f"{entry} |= {rest};"
+        return f"{entry} = {value.code};"
 
-    def _effect(self, statement: Statement, indent: str) -> Iterator[str]:
-        deeper = indent + "    "
+    def _control(self, statement: Statement, indent: str, shown: _Notes) -> Iterator[str]:
+        deeper, upper = indent + INDENT, self.names.upper
         match statement:
-            case Store():
-                entry = self._entry(statement.memory, statement.index)
-                yield f"{indent}{entry} = {self.text(statement.value)};"
             case Call():
-                places = [
-                    f"&{self._entry(memory, offset)}" if memory.size else "NULL"
-                    for memory, offset in statement.arguments
-                ]
-                call = f"{self.names.prefix}_{statement.function.name}({', '.join(['s', *places])})"
-                prefix = "status |= (int32_t)" if statement.function.returns_status else ""
-                yield f"{indent}{prefix}{call};"
+                places = ", ".join(["s", *(self._argument(*pair) for pair in statement.arguments)])
+                call = f"{self.names.prefix}_{statement.function.name}({places});"
+                yield from broken(
+                    indent, f"{STATUS} |= " * statement.function.returns_status + call
+                )
             case Loop():
-                k, count = self._name(statement.counter, "k"), statement.count
+                k, count = self.variables.fresh("k", ""), statement.count
+                self.expressions.texts[statement.counter] = Text(k)
                 limit, body = limited(statement)
-                stop = count if limit is None else self.text(limit, _SUM)
+                stop = count if limit is None else self.expressions.text(limit).operand
                 up, down = f"0; {k} < {stop}; ++{k}", f"{count - 1}; {k} >= 0; --{k}"
-                yield f"{indent}{self.names.prefix.upper()}_ROLLED"
+                yield f"{indent}{upper}_ROLLED"
                 yield f"{indent}for (int32_t {k} = {down if statement.reverse else up}) {{"
-                yield from self._block(body, deeper)
+                yield from self._block(body, deeper, shown)
                 yield f"{indent}}}"
             case If():
-                condition = self.text(statement.condition)
+                condition = self._code(statement.condition)
                 if odds := _odds(statement):
-                    condition = f"{self.names.prefix.upper()}_{odds}({condition})"
-                yield f"{indent}if ({condition}) {{"
+                    condition = f"{upper}_{odds}({condition})"
+                yield from broken(indent, f"if ({condition}) {{")
                 if self.names.precision.is_fixed:
-                    yield f"{deeper}{self.names.prefix.upper()}_BRANCH"
-                yield from self._block(statement.body, deeper)
+                    yield f"{deeper}{upper}_BRANCH"
+                yield from self._block(statement.body, deeper, shown)
                 if statement.otherwise:
                     yield f"{indent}}} else {{"
-                    yield from self._block(statement.otherwise, deeper)
+                    yield from self._block(statement.otherwise, deeper, shown)
                 yield f"{indent}}}"
 
-    def _entry(self, memory: Memory, index: Expr) -> str:
-        name = self.names.memory(memory)
-        if not memory.shape:
-            return name
-        if memory.labels and index.is_constant:
-            return f"{name}[{self.names.indices[memory.labels][index.data]}]"
-        return f"{name}[{self.text(index)}]"
+    def _array(self, memory: Memory) -> str:
+        return self.spellings.get(memory) or self.names.memory(memory)
 
-    def _operation(self, node: Expr) -> tuple[str, int]:
-        args = self.plan.arguments.get(node, node.args)
-        op, a, b = node.op, args[0], args[-1]
-        if op == "copy":
-            return self.text(a, _ATOM), _ATOM
-        if op == "mul" and not self.plan.loaded.isdisjoint(args):
-            return f"{self.names.prefix}_product({', '.join(map(self.text, args))})", _ATOM
-        if node in self.plan.pinned:
-            return f"{self.names.prefix}_sum({', '.join(map(self.text, args))})", _ATOM
-        if op in _INFIX and len(args) == 3:
-            return f"{self.names.prefix}_{op}_product({', '.join(map(self.text, args))})", _ATOM
-        if op in _INFIX:
-            sign, binding = _INFIX[op]
-            return f"{self.text(a, binding)} {sign} {self.text(b, binding - 1)}", binding
-        if op in _COMPARISONS:
-            return f"{self.text(a, _SUM)} {_COMPARISONS[op]} {self.text(b, _SUM)}", _LOOSE
-        if op in _BITWISE:
-            sign = _BITWISE[op] * (2 if node.type is BOOL and op != "xor" else 1)
-            return f"{self.text(a, _UNARY)} {sign} {self.text(b, _UNARY)}", _LOOSE
-        if op in ("neg", "not"):
-            return f"{'-' if op == 'neg' else '!'}{self.text(a, _ATOM)}", _UNARY
-        if op == "cast":
-            return f"({self.names.type(node.type)}){self.text(a, _ATOM)}", _UNARY
-        if op == "select":
-            condition, taken, other = (self.text(arg, _SUM) for arg in node.args)
-            return f"{condition} ? {taken} : {other}", _LOOSE
-        if op == "lookup":
-            return f"{self.names.prefix}_{self.names.lookups[node.data]}[{self.text(a)}]", _ATOM
-        if op in KERNELS or (op in ("abs", "sqrt", "bits", "from_bits") and a.type is not INT):
-            return f"{self.names.prefix}_{op}({', '.join(map(self.text, node.args))})", _ATOM
-        raise NotImplementedError(f"C has no {op} of {a.type.value}.")
+    def _is_scalar(self, memory: Memory) -> bool:
+        return not memory.shape or (memory.is_argument and memory.name in self.scalars)
+
+    def _argument(self, memory: Memory, offset: Expr) -> str:
+        if not memory.size:
+            return "NULL"
+        is_whole = offset.equals(0) and not self._is_scalar(memory)
+        return self._array(memory) if is_whole else f"&{self._entry(memory, offset).code}"
+
+    def _entry(self, memory: Memory, index: Expr) -> Text:
+        name = self._array(memory)
+        if self._is_scalar(memory):
+            return Text(name, width=8)
+        if index.is_constant:
+            width = CALL_WIDTH * (2 if memory.labels else 1)
+            return Text(f"{name}[{self.names.index(memory, index.data)}]", width=width)
+        text = self.expressions.text(index)
+        return Text(f"{name}[{text.code}]", width=CALL_WIDTH + text.width)
+
+
+def _assigned(target: str, text: Text, indent: str) -> Iterator[str]:
+    if not text.branches:
+        yield from broken(indent, f"{target} = {text.code};")
+        return
+    condition, taken, other = text.branches
+    yield from broken(indent, f"if ({condition.code}) {{")
+    yield from _assigned(target, taken, indent + INDENT)
+    yield f"{indent}}} else {{"
+    yield from _assigned(target, other, indent + INDENT)
+    yield f"{indent}}}"
+
+
+def _headings(block: Block, depth: int) -> list[_Notes]:
+    """Of each statement. A value is worked out for the statement that follows it."""
+    headings: list[_Notes] = []
+    notes: _Notes = ()
+    for statement in reversed(block):
+        if isinstance(statement, Store | Call):
+            notes = statement.notes
+        elif isinstance(statement, If | Loop):
+            inner = (s.notes for s in walk([statement]) if isinstance(s, Store | Call) and s.notes)
+            notes = tuple(note for note in next(inner, ()) if note.depth <= depth)
+        headings.append(notes)
+    return headings[::-1]
 
 
 def _odds(branch: If) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import casadi
 
-from rtobs.codegen.c_body import CNames
+from rtobs.codegen.c_names import CNames
 from rtobs.codegen.c_printer import CLibrary, ForeignCode, print_c, templates
 from rtobs.codegen.casadi_printer import sx_function
 from rtobs.codegen.expr import REAL, Expr, as_exprs
@@ -22,7 +22,7 @@ STEPS = ("correct", "control", "predict", "step")
 
 def print_casadi_c(program: Program) -> CLibrary:
     """CasADi's C calls this library's own maths functions, so it needs no libm."""
-    names, environment = CNames(program.name, program.precision, {}, {}), templates("rtobs.codegen")
+    names, environment = CNames(program), templates("rtobs.codegen")
     generator = casadi.CodeGenerator(
         f"{program.name}_casadi",
         {

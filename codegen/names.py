@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import chain, count
 
 # NAME.h would hide these from the compiler once its folder is on the include path.
 _STANDARD_HEADERS = re.compile(
@@ -10,6 +11,18 @@ _STANDARD_HEADERS = re.compile(
     "|std(arg|bool|def|int|io|lib)|strings?|time|wchar",
     re.IGNORECASE,
 )
+# Of C, of C++, and what compilers and the standard headers define in lower case.
+_RESERVED = re.compile(
+    "align(as|of)|(and|not|or|xor)(_eq)?|asm|auto|bit(and|or)|bool|break|case|catch|char|class"
+    "|co_(await|return|yield)|compl|concept|const(eval|expr|init)?|continue|decltype|default"
+    "|delete|do|double|else|enum|errno|explicit|export|extern|false|float|for|friend|goto|i386|if"
+    "|inline|int|linux|long|mips|mutable|namespace|new|noexcept|nullptr|offsetof|operator|private"
+    "|protected|public|register|requires|restrict|return|short|(un)?signed|sizeof|static"
+    "|static_assert|struct|switch|template|this|thread_local|throw|true|try|type(def|id|name|of)"
+    "|typeof_unqual|union|unix|unreachable|using|virtual|void|volatile|while|.*_(t|cast)"
+)
+# C99 tells 63 characters apart, and a variable may yet gain a number.
+LONGEST_VARIABLE = 48
 
 
 def identifier(name: str) -> str:
@@ -30,15 +43,24 @@ def c_prefix(name: str) -> str:
     )
 
 
+def variable(name: str) -> str:
+    """An identifier that is no keyword and no macro, since those have no small letters."""
+    safe = identifier(name)[:LONGEST_VARIABLE].rstrip("_")
+    safe = f"value_{safe}" if safe[0].isdigit() else safe
+    return f"{safe}_value" if _RESERVED.fullmatch(safe) or safe == safe.upper() else safe
+
+
+def unused(name: str, taken: Container[str], joint: str = "_") -> str:
+    """The name itself, or else with the least number from 2 on that makes it new."""
+    numbered = (f"{name}{joint}{copy}" for copy in count(2))
+    return next(each for each in chain([name], numbered) if each not in taken)
+
+
 def distinct_constants(names: Iterable[str]) -> list[str]:
     """Upper-case identifiers; where two names would meet, the later gains a number."""
     taken: dict[str, None] = {}
     for name in names:
-        candidate, copies = identifier(name).upper(), 1
-        while candidate in taken:
-            copies += 1
-            candidate = f"{identifier(name).upper()}_{copies}"
-        taken[candidate] = None
+        taken[unused(identifier(name).upper(), taken)] = None
     return list(taken)
 
 

@@ -102,14 +102,14 @@ class Program:
         """Numbers that the host sets and training differentiates by."""
         return self._declare(Memory(name, shape, REAL, "parameter"))
 
-    def constants(self, name: str, values: ArrayLike, kind: Type = REAL) -> Array:
+    def constants(self, name: str, values: ArrayLike, kind: Type = REAL, doc: str = "") -> Array:
         """A table in flash. Equal tables are stored once."""
         entries = tuple(np.ravel(values).tolist())
         for memory in self.memories:
             if memory.values == entries and memory.type is kind:
                 return self.view(memory).part(0, *np.shape(values))
         unique = f"{name}_{len(self.memories)}"
-        return self._declare(Memory(unique, np.shape(values), kind, "constant", values=entries))
+        return self._declare(Memory(unique, np.shape(values), kind, "constant", doc, entries))
 
     def local(self, name: str, *shape: int, kind: Type = REAL, initial: Any = None) -> Array:
         """A variable on the stack: the way to carry a value out of a loop or a branch."""

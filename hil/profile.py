@@ -101,14 +101,16 @@ def _lines(image: Image, library: CLibrary, instructions: list[Instruction]) -> 
 
 
 def _parts(library: CLibrary) -> dict[int, str]:
-    """What each line belongs to. A comment names the lines after it, to the end of its block."""
+    """What each line is part of. A heading's first sentence names those to the end of its block."""
     parts, function, is_inline, notes = {}, "", True, list[tuple[int, str]]()
     for number, line in enumerate(library.source.split("\n"), 1):
+        if not line:
+            continue
         indent = len(line) - len(line.lstrip())
         if head := re.match(rf"\w[\w ]* {library.name}_(\w+)\(", line):
             function, is_inline = head[1], line.startswith("static inline")
         notes = [(depth, text) for depth, text in notes if depth <= indent]
-        if indent and (note := re.fullmatch(r"/\* (.*?)\.? \*/", line.strip())):
+        if indent and (note := re.match(r"/\* (.*?)(\. |\.? \*/|$)", line.strip())):
             notes.append((indent, note[1]))
         if function in KERNELS or function == "sqrt":
             parts[number] = f"kernel {function}"

@@ -24,6 +24,7 @@ from rtobs.codegen.fixed.operations import Lowered, Operations, Plain, either, g
 from rtobs.codegen.fixed.scales import LARGEST, MISSING, TURN, Converter, Scale, power_above
 from rtobs.codegen.fixed.whole import FALSE, TRUE, Whole, whole
 from rtobs.codegen.graph import fold, ordered
+from rtobs.codegen.names import identifier
 from rtobs.codegen.precision import INTEGERS
 from rtobs.codegen.program import Program
 from rtobs.codegen.statements import (
@@ -106,6 +107,7 @@ class _Pass:
             self.places[memory] = out.state(
                 memory.name, *memory.shape, kind=kind, doc=memory.doc, labels=memory.labels
             )
+            self._name_like(memory)
         public = [function for function in self.source.functions.values() if function.public]
         for function in public:
             sides = [
@@ -125,11 +127,16 @@ class _Pass:
                 out.scales[memory.key] = [self._scale(memory, i) for i in range(memory.size)]
         return Quantised(out, self.errors)
 
+    def _name_like(self, source: Memory) -> None:
+        made = self.places[source].memory
+        made.entries, made.stem, made.holds_flags = source.entries, source.stem, source.holds_flags
+
     def _record(self, function: Function, *arrays: Array) -> None:
         self.function = function.name
         self.places |= dict(zip(function.arguments, arrays, strict=True))
         for memory in function.arguments:
             self.passed.pop(memory, None)
+            self._name_like(memory)
         self._inline(function, _Knowledge())
 
     def _inline(self, function: Function, scope: _Knowledge) -> None:
@@ -140,6 +147,7 @@ class _Pass:
             if memory.type is not REAL and memory.name != STATUS:
                 name = memory.name.rpartition("_")[0]
                 self.places[memory] = self.out.local(name, *memory.shape, kind=memory.type)
+                self._name_like(memory)
         # It sees nothing of its caller's values, so that its bits are the same wherever it runs.
         self._block(body, _Knowledge(reals=scope.reals))
         self.uses = outer
@@ -209,6 +217,7 @@ class _Pass:
 
         for key in [key for key in yes.reals if key in no.reals]:
             a, b, name = yes.reals[key], no.reals[key], key[0].name.rpartition("_")[0]
+            name = identifier(f"{name}_{key[0].entries.get(key[1], '')}")
             if a is b:
                 scope.reals[key] = a
                 continue

@@ -19,6 +19,16 @@ class Kernel:
     relative: float
     reach: float = float("inf")
 
+    @property
+    def doc(self) -> str:
+        """For the C."""
+        what = "absolute" if self.absolute else "relative"
+        where = f" for arguments up to {self.reach:g} in size" * (self.reach < float("inf"))
+        return (
+            f"By a polynomial or a ratio of two, with no C library. Its {what} error is at most"
+            f" {self.absolute or self.relative:g} units of roundoff{where}."
+        )
+
 
 KERNELS = {
     "sin": Kernel(trigonometric.sin, ("x",), absolute=5, relative=0, reach=1e4),
