@@ -7,7 +7,7 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.program import Program
 from rtobs.frame.status import Status
 from rtobs.identification.control import Gate, LearningControl, Saved
@@ -98,6 +98,7 @@ class Learner:
             program.flag(ops.select(refused, int(Status.LARGE_INNOVATION), 0))
         after = program.local("after", len(y), initial=before)
         with program.when(reduce(operator.or_, usable)):
+            usable = _given_any(usable)
             after.write(self.network.learn(at, target, usable, self._gains[0]))
             if self._store:
                 self._store.keep(point, target, usable)
@@ -112,7 +113,8 @@ class Learner:
         with self.program.when(self.control.is_learning):
             x, y, usable = self._store.draw()
             with self.program.when(reduce(operator.or_, usable)):
-                self.network.learn(self.network.at(x, moving=True), y, usable, self._gains[1])
+                at = self.network.at(x, moving=True)
+                self.network.learn(at, y, _given_any(usable), self._gains[1])
             if self._anchor:
                 self._anchor.follow()
 
@@ -142,3 +144,8 @@ class Learner:
     def _in_units(self, values: Exprs) -> Exprs:
         middle, half = centred(self.law.values)
         return as_exprs(values * half + middle)
+
+
+def _given_any(conditions: list[Expr]) -> list[Expr]:
+    """The conditions where one of them is known to hold, so that the C tests none twice."""
+    return conditions if len(conditions) > 1 else [constant(True, BOOL)]
