@@ -128,7 +128,7 @@ class _Definitions:
             else self._function(f, routine)
             for f, routine in lowered.functions.items()
         ]
-        every, shared = [*kernels, *functions], []
+        every, shared = [*kernels, *functions], list[str]()
         words = [set(re.findall(r"\w+", "\n".join(each.lines))) for each in every]
         for table in reversed(tables):
             name = f"{names.prefix}_{table.name}"

@@ -168,13 +168,13 @@ def declarations(body: Block) -> dict[Statement, list[Memory]]:
         """Outermost first. A loop's turn must not need what the turn before left."""
         if not is_repeated or _is_filled_first(memory, using):
             yield using[0]
-        sides = [side for side in sides_of.get(using[0], []) if memory in side]
+        sides = [side for side in sides_of[using[0]] if memory in side]
         if len(using) == len(sides) == 1 and memory.name != STATUS:  # That one is returned.
             yield from homes(memory, sides[0][memory], is_repeated or isinstance(using[0], Loop))
 
     for statement in body:
         survey(statement)
-    sides_of = {s: [*map(users, children(s))] for s in inside if isinstance(s, If | Loop)}
+    sides_of = {s: [*map(users, children(s))] for s in inside}
     for memory, using in users(body).items():
         places.setdefault([*homes(memory, using, False)][-1], []).append(memory)
     return places

@@ -54,7 +54,7 @@ class ValueNames:
 
     def lookups(self) -> dict[tuple[float, ...], str]:
         """The name of each array that the tables become."""
-        names = {}
+        names: dict[tuple[float, ...], str] = {}
         for table, name in self.tables.items():
             if isinstance(table, Curve):
                 parts = {"x": table.x, "y": table.y, "slopes": table.slopes}
