@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x0ef6259d70ffa79e)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x8132c416f0c1ffa7)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3
@@ -101,13 +101,15 @@ uint32_t memristor_3_restore(memristor_3_state *s, const memristor_3_real *saved
 void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u, const memristor_3_real *y, memristor_3_real *x);
+uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u,
+    const memristor_3_real *y, memristor_3_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u);
 
 /* Correct, then predict. */
-uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u, const memristor_3_real *y, memristor_3_real *x);
+uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u,
+    const memristor_3_real *y, memristor_3_real *x);
 
 #ifdef __cplusplus
 }

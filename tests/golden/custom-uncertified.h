@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define TRACKER_FINGERPRINT UINT64_C(0xbd3ffefaeb493542)
+#define TRACKER_FINGERPRINT UINT64_C(0x096fb5ec36b214bb)
 
 #define TRACKER_NSAVED 8
 #define TRACKER_NX 2
@@ -65,13 +65,15 @@ typedef struct {
 void tracker_init(tracker_state *s, const tracker_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t tracker_correct(tracker_state *s, const tracker_real *u, const tracker_real *y, tracker_real *x);
+uint32_t tracker_correct(tracker_state *s, const tracker_real *u, const tracker_real *y,
+    tracker_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t tracker_predict(tracker_state *s, const tracker_real *u);
 
 /* Correct, then predict. */
-uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_real *y, tracker_real *x);
+uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_real *y,
+    tracker_real *x);
 
 /* Write the whole state as 8 reals, to keep across a power cycle. */
 void tracker_save(tracker_state *s, tracker_real *saved);

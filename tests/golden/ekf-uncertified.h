@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xd67eccc8287db649)
+#define BICYCLE_FINGERPRINT UINT64_C(0x54db6abdf5e05c85)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3
@@ -82,13 +82,15 @@ void bicycle_std(bicycle_state *s, bicycle_real *std);
 void bicycle_init(bicycle_state *s, const bicycle_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x);
+uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_real *y,
+    bicycle_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u);
 
 /* Correct, then predict. */
-uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x);
+uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y,
+    bicycle_real *x);
 
 /* Write the whole state as 55 reals, to keep across a power cycle. */
 void bicycle_save(bicycle_state *s, bicycle_real *saved);

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BACK_EMF_FINGERPRINT UINT64_C(0xb6f05a6e7d242e25)
+#define BACK_EMF_FINGERPRINT UINT64_C(0x42071c7c4aefbcf6)
 
 #define BACK_EMF_NSAVED 15
 #define BACK_EMF_NX 4
@@ -89,13 +89,15 @@ typedef struct {
 void back_emf_init(back_emf_state *s, const back_emf_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_emf_real *y, back_emf_real *x);
+uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_emf_real *y,
+    back_emf_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u);
 
 /* Correct, then predict. */
-uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf_real *y, back_emf_real *x);
+uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf_real *y,
+    back_emf_real *x);
 
 /* Write the whole state as 15 reals, to keep across a power cycle. */
 void back_emf_save(back_emf_state *s, back_emf_real *saved);

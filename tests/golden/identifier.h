@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x6dc00120c6d9b625)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x992886510127a850)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5
@@ -102,13 +102,15 @@ uint32_t force_control_restore(force_control_state *s, const force_control_real 
 void force_control_init(force_control_state *s, const force_control_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t force_control_correct(force_control_state *s, const force_control_real *u, const force_control_real *y, force_control_real *x);
+uint32_t force_control_correct(force_control_state *s, const force_control_real *u,
+    const force_control_real *y, force_control_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t force_control_predict(force_control_state *s, const force_control_real *u);
 
 /* Correct, then predict. */
-uint32_t force_control_step(force_control_state *s, const force_control_real *u, const force_control_real *y, force_control_real *x);
+uint32_t force_control_step(force_control_state *s, const force_control_real *u,
+    const force_control_real *y, force_control_real *x);
 
 #ifdef __cplusplus
 }

@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define ROBOT_ARM_FINGERPRINT UINT64_C(0x2d0ff85c8c918e57)
+#define ROBOT_ARM_FINGERPRINT UINT64_C(0x3e5b00c6c9e26cdb)
 
 #define ROBOT_ARM_NX 2
 #define ROBOT_ARM_X_THETA 0 /* rad */
@@ -46,7 +46,8 @@ typedef struct {
 void robot_arm_init(robot_arm_state *s);
 
 /* The command for these states and references. */
-uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot_arm_real *r, robot_arm_real *u);
+uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot_arm_real *r,
+    robot_arm_real *u);
 
 #ifdef __cplusplus
 }

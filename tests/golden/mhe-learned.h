@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xd24ddaeb1f13b574)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xa5168012b7f9b4bc)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3
@@ -94,13 +94,15 @@ void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *stat
 void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned_real *u, const bicycle_learned_real *y, bicycle_learned_real *x);
+uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned_real *u,
+    const bicycle_learned_real *y, bicycle_learned_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned_real *u);
 
 /* Correct, then predict. */
-uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_real *u, const bicycle_learned_real *y, bicycle_learned_real *x);
+uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_real *u,
+    const bicycle_learned_real *y, bicycle_learned_real *x);
 
 /* Write the whole state as 453 reals, to keep across a power cycle. */
 void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved);

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x13ef8b0dcc91aea0)
+#define BICYCLE_FINGERPRINT UINT64_C(0x68323d43dbd7329a)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3
@@ -89,13 +89,15 @@ void bicycle_window(bicycle_state *s, bicycle_real *states);
 void bicycle_init(bicycle_state *s, const bicycle_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x);
+uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_real *y,
+    bicycle_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u);
 
 /* Correct, then predict. */
-uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y, bicycle_real *x);
+uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_real *y,
+    bicycle_real *x);
 
 /* Write the whole state as 377 reals, to keep across a power cycle. */
 void bicycle_save(bicycle_state *s, bicycle_real *saved);

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x3f170eb20e4c8e14)
+#define PENDULUM_FINGERPRINT UINT64_C(0x0ba8ccd2e6cae612)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
@@ -71,13 +71,15 @@ typedef struct {
 void pendulum_init(pendulum_state *s, const pendulum_real *x0);
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
-uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendulum_real *y, pendulum_real *x);
+uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendulum_real *y,
+    pendulum_real *x);
 
 /* Move on one step, during which the inputs u act. */
 uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u);
 
 /* Correct, then predict. */
-uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum_real *y, pendulum_real *x);
+uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum_real *y,
+    pendulum_real *x);
 
 /* Write the whole state as 15 reals, to keep across a power cycle. */
 void pendulum_save(pendulum_state *s, pendulum_real *saved);
