@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import SupportsInt
 
 
 class InputError(Exception):
@@ -22,3 +23,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not choices:
         return "There are none to choose from."
     return f"Choose from: {', '.join(choices[:24])}{', ...' if len(choices) > 24 else ''}."
+
+
+def counted(number: SupportsInt, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{int(number):,} {noun}{'s' * (int(number) != 1)}"

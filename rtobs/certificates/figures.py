@@ -1,6 +1,7 @@
 """What a checked certificate assumes and concludes, in figures. `wording` puts them into words."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from rtobs.base.floats import Floats
 from rtobs.certificates.assumptions import Assumptions
@@ -93,3 +94,56 @@ class SupervisorFigures(Figures):
     debt_limit: int
     cycle: int
     has_jumps: bool
+
+
+@dataclass(frozen=True)
+class IdentifierFigures:
+    output_weight: float
+    hidden_weight: float
+    errors: list[tuple[str, float, str]]
+    """Each value's name, its bound at the sample just learned, and its unit."""
+    gain: float
+    precision: str
+
+
+class Gain(Protocol):
+    """A bound of `value` times the references' L2 norm, plus `floor` times the root of the time."""
+
+    @property
+    def value(self) -> float: ...
+
+    @property
+    def floor(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """Of one output from the reference model's."""
+
+    envelope: float
+    unit: str
+    gamma: Gain
+    sigma: Gain
+
+
+@dataclass(frozen=True)
+class Held:
+    """The firmware of a controller, and a bound on the rounding of its commands."""
+
+    precision: str
+    dt: float
+    rounding: float
+
+
+@dataclass(frozen=True)
+class KeepCloseFigures:
+    held: Held | None
+    """None where the proof is for continuous time."""
+    trimmed: float | None
+    """A bound on the offset at rest that a proof in continuous time takes off."""
+    ranges: dict[str, list[float]]
+    """Of the references and the schedules."""
+    uncertainties: dict[str, str]
+    starts: dict[str, list[float]]
+    outputs: dict[str, Deviation]
+    reach: dict[str, float]

@@ -23,11 +23,11 @@ def design(
     output: OutputFile,
     log: Logs = None,
     report: Annotated[
-        Path | None, typer.Option(help="The fit's HTML report. By default, beside the design.")
+        Path | None, typer.Option(help="Write the tuning's report here, not beside the design.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tune or train the spec's estimator, certify it, and save it."""
+    """Design the spec's estimator, tune it on any logs, and save it."""
     from rtobs.base.outputs import require_distinct
     from rtobs.base.storage import is_stream
     from rtobs.designs.designer import design, tune
@@ -54,7 +54,7 @@ def design(
     claim, title = result.verify(), f"{result.estimator.title} for {model.name}"
     summary: dict[str, Any] = {"design": str(output), "kind": result.estimator.kind}
     summary |= {"notes": result.notes, **_facts(claim)}
-    lines = [f"{title}, {f'certified: {claim.headline}' if claim else 'not certified'}."]
+    lines = [f"{title}, certified.", claim.headline] if claim else [f"{title}, not certified."]
     lines += result.notes
     if findings:
         summary |= {"fit": findings.summary(), "report": page and str(page)}
@@ -67,19 +67,21 @@ def compare(
     spec: SpecPath,
     log: Logs = None,
     board: Annotated[str | None, typer.Option(help="A name from `rtobs boards`.")] = None,
-    kind: Annotated[list[str] | None, typer.Option(help="Only these; may be repeated.")] = None,
+    kind: Annotated[
+        list[str] | None, typer.Option(help="Try only this kind. May be repeated.")
+    ] = None,
     backend: Annotated[
         list[str] | None,
-        typer.Option(help="Compare generators in place of kinds: casadi, acados or all."),
+        typer.Option(help="Compare the default C with that of casadi, acados or all."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The HTML report to write.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Design every kind that suits the model, and set them side by side.
+    """Compare the accuracy and cost of each kind of estimator.
 
-    With --backend, set the generators of C side by side for one spec or design.
+    With --backend, compare the generators of C for one spec or design instead.
     """
     from rtobs.hil.board import DEFAULT_BOARD
     from rtobs.model.model import Model
@@ -111,21 +113,26 @@ def compare(
 
 @app.command()
 def verify(design: DesignPath, as_json: AsJson = False) -> None:
-    """Recheck a design's certificate from its stored numbers, with no solver."""
+    """Check a design's proof again, and print what it assumes and concludes."""
     from rtobs.targets.stored import load_stored
 
     claim = load_stored(design).verify()
     if claim is None:
-        raise CheckFailed(f"{design}: not certified. Set certify = true under [estimator].")
-    lines = [f"Certified, {'regionally' if claim.regional else 'globally'}: {claim.headline}."]
-    for title, entries in (("If", claim.assumptions), ("Then", claim.conclusions)):
-        lines += [title, *(f"  - {entry}" for entry in entries)]
+        raise CheckFailed(
+            f"{design}: not certified. For an EKF or an MHE, set certify = true under [estimator]"
+            " and design it again."
+        )
+    scope = "within the ranges and starts below" if claim.regional else "globally"
+    lines = [f"The certificate holds {scope}.", claim.headline]
+    parts = {"It assumes that:": claim.assumptions, "It concludes that:": claim.conclusions}
+    for title, entries in parts.items():
+        lines += ["", title, *(f"  - {entry}" for entry in entries)]
     show(as_json, _facts(claim), lines)
 
 
 @app.command("keep-close")
 def keep_close(spec: SpecPath, output: OutputDir, as_json: AsJson = False) -> None:
-    """Bound a network controller's distance from its reference model."""
+    """Prove how far a network controller can stray from an ideal one."""
     from rtobs.keep_close.run import FILES, bound_controller
     from rtobs.report.terminal import print_verdict
 

@@ -15,10 +15,12 @@ app = typer.Typer()
 def simulate(
     spec: SpecPath,
     output: OutputFile,
-    seed: Annotated[int | None, typer.Option(min=0, help="In place of the spec's.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="The random seed, if not the spec's.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a log from the spec's [simulation]."""
+    """Simulate the spec's plant, and write the run as a log."""
     from rtobs.base.outputs import require_distinct
     from rtobs.logs.writing import write_log
     from rtobs.model.model import Model
@@ -41,25 +43,26 @@ def estimate(
     ],
     output: OutputFile,
     initial: Annotated[
-        list[str] | None, typer.Option(metavar="STATE=VALUE", help="May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="STATE=VALUE", help="A state's first estimate. May be repeated."),
     ] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A settable parameter. May be repeated."),
+        typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter. May be repeated."),
     ] = None,
     layout: Annotated[
         Path | None,
         typer.Option(metavar="TOML", help="A file whose [log] table replaces the design's."),
     ] = None,
     smooth: Annotated[
-        bool, typer.Option("--smooth", help="Use the whole log for every row.")
+        bool, typer.Option("--smooth", help="Use later samples as well as earlier ones.")
     ] = False,
     std: Annotated[
         bool, typer.Option("--std", help="Add each state's standard deviation.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run the estimator over a log."""
+    """Run a design over a log, and write its estimates."""
     from rtobs.base.outputs import require_distinct
     from rtobs.designs.design import Design
     from rtobs.designs.estimating import estimate_to_csv
@@ -72,7 +75,13 @@ def estimate(
     log = read_log(loaded.model, logs, read_layout(layout) if layout else None)
     health = HealthSummary(loaded.model, len(log))
     scores, flags = estimate_to_csv(loaded, log, output, start, health, smooth, std, parameters)
-    lines = [*log.notes, *(f"RMSE of {name}: {score:.4g}" for name, score in scores.items())]
+    lines = [
+        *log.notes,
+        *(
+            f"RMSE of {name}: {score:.4g} {loaded.model.error_unit(name)}".rstrip()
+            for name, score in scores.items()
+        ),
+    ]
     lines += [*health.lines(), *(f"Warning: {warning}" for warning in health.warnings())]
     summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}
     summary["flags"] = {flag.name: count for flag, count in flags.items()}

@@ -17,7 +17,7 @@ app = typer.Typer()
 _BOARD = typer.Option("--board", help="A name from `rtobs boards`, or a board's TOML file.")
 Baud = Annotated[int | None, typer.Option(min=1, help="The serial rate, if not the board's.")]
 ClockMhz = Annotated[float | None, typer.Option(help="The core's clock, if not the board's.")]
-Backend = Annotated[str, typer.Option(help="The generator: c, casadi, or acados for an MHE.")]
+Backend = Annotated[str, typer.Option(help="What writes the C: c, casadi or (MHE only) acados.")]
 Compiler = Annotated[str | None, typer.Option("--cc", help="A GCC to use in place of Zig.")]
 
 
@@ -25,10 +25,10 @@ Compiler = Annotated[str | None, typer.Option("--cc", help="A GCC to use in plac
 def demo(
     example: Annotated[str, typer.Argument(metavar="[EXAMPLE]")] = "pendulum",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The folder; EXAMPLE-demo by default.")
+        Path | None, typer.Option("--output", "-o", help="The folder, if not EXAMPLE-demo.")
     ] = None,
     board: Annotated[str, _BOARD] = "cortex-m4f",
-    listing: Annotated[bool, typer.Option("--list", help="Name the examples.")] = False,
+    listing: Annotated[bool, typer.Option("--list", help="List the examples.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Take a bundled example from its spec to a report."""
@@ -54,7 +54,10 @@ def generate(
     compiler: Compiler = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a design's C library with its build files, and with a board its HIL firmware."""
+    """Write a design as a C library.
+
+    With --board, also write the firmware that `rtobs hil` talks to.
+    """
     from rtobs.targets.generating import generate
 
     files = generate(
@@ -80,8 +83,12 @@ def hil(
     board: Annotated[str, _BOARD] = "cortex-m4f",
     port: Annotated[str | None, typer.Option(help="The serial port of a flashed board.")] = None,
     log: Logs = None,
-    budget_us: Annotated[float | None, typer.Option(help="The longest a step may take.")] = None,
-    mode: Annotated[Mode, typer.Option(help="How to drive the target.")] = Mode.REPLAY,
+    budget_us: Annotated[
+        float | None, typer.Option(help="The microseconds that a step may take.")
+    ] = None,
+    mode: Annotated[
+        Mode, typer.Option(help="Replay rows, close the loop, or run on a timer.")
+    ] = Mode.REPLAY,
     steps: Annotated[int | None, typer.Option(help="How many steps to run.")] = None,
     baud: Baud = None,
     clock_mhz: ClockMhz = None,
@@ -90,7 +97,7 @@ def hil(
     compiler: Compiler = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a design's C over serial, compare every bit with Python's, and time it."""
+    """Run a design's C on a board, compare it with Python, and time it."""
     from rtobs.targets.hil import run_hil
 
     result = run_hil(

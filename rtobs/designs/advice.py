@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rtobs.base.errors import counted
 from rtobs.designs.design import Design
 from rtobs.estimators.estimator import own_keys
 from rtobs.estimators.kalman.kinds import Ekf
@@ -16,7 +17,7 @@ def savings(design: Design, of_time: bool) -> list[str]:
     steps, name = max(zip(model.sensor_delay, model.spec.sensors, strict=True), default=(0, ""))
     lags = isinstance(design.estimator, Ekf) and design.estimator.short_cuts.lagging
     if steps and not (of_time and lags):
-        options.append(f"shorten `sensors.{name}.delay` from {steps:,} step(s)")
+        options.append(f"shorten `sensors.{name}.delay` from {counted(steps, 'step')}")
     takes_substeps = design.estimator.supports.covariance  # The others solve their linear part.
     if of_time and takes_substeps and (count := model.dynamics.substeps) > 1:
         options.append(f"lower `substeps` from {count:,} if the plant allows")

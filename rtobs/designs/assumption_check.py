@@ -32,8 +32,8 @@ def assumption_notes(model: Model, claim: Claim | None, runs: Sequence[Log], of:
     listed = "; ".join(f"{c} ({_share(breaks[c])})" for c in causes[:_MOST_CAUSES])
     return [
         f"The certificate's assumptions fail on {_share(broken)} of the {len(broken):,} steps of"
-        f" {of}: {listed}. Its bounds need not hold after such a step. To cover these, raise"
-        " noise_bound or widen the range."
+        f" {of}: {listed}. The bounds may not hold after such a step. To cover those steps, raise"
+        " the noise_bound or widen the range of the signal that is named."
     ]
 
 

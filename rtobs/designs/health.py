@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from rtobs.base.errors import counted
 from rtobs.designs.runtime import Estimates
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.logs.accuracy import SETTLING_SHARE
@@ -15,7 +16,7 @@ MOST_FLAGGED_SHARE = 0.5
 MOST_ERROR_OVER_STD = 3.0
 _REMEDIES = {
     Status.BAD_SAMPLE: ("was infinite or absurd", "Check its column."),
-    Status.LEFT_OUT: ("was left out", "If it is sound, raise its noise_std or the states'."),
+    Status.LEFT_OUT: ("was left out", "If it is sound, raise its noise_std or that of the states."),
     Status.INCONSISTENT: ("was inconsistent", "Check the model, or tune the noise on this log."),
     Status.FROZEN: ("was frozen", "If it is only slow, give it a period."),
     Status.SATURATED: ("was saturated", "Check its range."),
@@ -56,12 +57,15 @@ class HealthSummary:
 
     def lines(self) -> list[str]:
         """What was flagged."""
-        lines = [f"{flag.name} on {n:,} row(s): {MEANINGS[flag]}" for flag, n in self.flags.items()]
+        lines = [
+            f"{flag.name} was set on {counted(n, 'row')}. {MEANINGS[flag]}"
+            for flag, n in self.flags.items()
+        ]
         return lines + self.sensor_lines()
 
     def sensor_lines(self) -> list[str]:
         return [
-            f"{name} {_REMEDIES[flag][0]} on {count:,} row(s). {_REMEDIES[flag][1]}"
+            f"{name} {_REMEDIES[flag][0]} on {counted(count, 'row')}. {_REMEDIES[flag][1]}"
             for (name, flag), count in sorted(self.by_sensor.items())
         ]
 
@@ -83,7 +87,9 @@ class HealthSummary:
             floor = (1e-6 * self.model.state_space.scale[self.model.errors.index(name)]) ** 2
             if square > MOST_ERROR_OVER_STD**2 * variance > 0 and square > floor * self.rows:
                 ratio = np.sqrt(square / variance)
-                found.append(f"The error of {name} is {ratio:.3g} times its reported std.")
+                found.append(
+                    f"The error of {name} is {ratio:.3g} times its reported standard deviation."
+                )
         return found
 
     def checks(self) -> list[Check]:

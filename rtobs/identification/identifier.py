@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtobs.base.errors import InputError, suggest
+from rtobs.base.errors import InputError, counted, suggest
 from rtobs.base.outputs import OutputFolder
 from rtobs.certificates.claim import Claim
 from rtobs.codegen import ops
@@ -77,7 +77,9 @@ class Identifier:
                 raise ValueError
             self._x[...], self._y[...] = x, y
         except (TypeError, ValueError):
-            raise InputError(f"Give {len(self._x)} argument(s), {len(self._y)} value(s).") from None
+            raise InputError(
+                f"Give {counted(len(self._x), 'argument')} and {counted(len(self._y), 'value')}."
+            ) from None
         self.status = self._step()
         return self._fitted.copy()
 

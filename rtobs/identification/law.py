@@ -19,7 +19,9 @@ from pydantic import AfterValidator, Field, model_validator
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
 from rtobs.base.records import Count, Numbers, Range, Record
-from rtobs.certificates.claim import Claim, at_most
+from rtobs.certificates.claim import Claim
+from rtobs.certificates.figures import IdentifierFigures
+from rtobs.certificates.wording.identifier import claim
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Label
 
@@ -107,24 +109,10 @@ class Law(LawSettings):
     def claim(self, precision: Precision, values: Sequence[Label]) -> Claim:
         if not (abs(self.first_layer) <= HIDDEN_RADIUS).all():
             raise CheckFailed(f"A hidden weight starts beyond its bound of {HIDDEN_RADIUS:g}.")
-        bound = at_most(self.weight_bound(precision))
-        errors = zip(values, self.error_bounds(precision), strict=True)
-        return Claim(
-            headline=f"the weights stay within {bound} (output) and {HIDDEN_RADIUS:g} (hidden)",
-            regional=False,
-            assumptions=["The state is only changed by the library's own functions."],
-            conclusions=[
-                f"Whatever the samples, no output weight exceeds {bound} in size and no hidden"
-                f" weight {HIDDEN_RADIUS:g}, with each range scaled to [-1, 1]. That includes"
-                f" {precision.name} rounding.",
-                "Just after learning from a sample, the network is off that sample by at most: "
-                + ", ".join(f"{label.name} {at_most(e, label.doc)}" for label, e in errors)
-                + f". A gain above the present {self.gain:g} shrinks this, down to rounding.",
-                "A value is learned from unless it or an argument is missing, learning is frozen,"
-                " or the step sets OUT_OF_RANGE or, for an outlier, LARGE_INNOVATION.",
-                "Nothing is claimed of the error anywhere else, or of a loop that uses it.",
-            ],
-        )
+        pairs = zip(values, self.error_bounds(precision), strict=True)
+        errors = [(label.name, bound, label.doc) for label, bound in pairs]
+        bound = self.weight_bound(precision)
+        return claim(IdentifierFigures(bound, HIDDEN_RADIUS, errors, self.gain, precision.name))
 
 
 def centred(ranges: Sequence[tuple[float, float]]) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from operator import and_
 
 import numpy as np
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
@@ -37,7 +37,7 @@ class Controller:
         self.loop, self.network = loop, network
         if (network.input_size, len(network.output)) != (len(loop.inputs), len(loop.u)):
             raise InputError(
-                f"controller: the network maps {network.input_size} input(s) to"
+                f"controller: the network maps {counted(network.input_size, 'input')} to"
                 f" {len(network.output)}, but the spec needs ({', '.join(map(str, loop.inputs))})"
                 f" mapped to ({', '.join(map(str, loop.u))}). Check controller.inputs and [ideal]."
             )

@@ -85,8 +85,9 @@ class Analysis:
         for k, name in enumerate(self.loop.outputs):
             gamma, sigma, envelope = (found[kind][k] for kind in _KINDS)
             detail = (
-                f"gamma {at_most(gamma)} (simulated {at_least(found['gamma_lower'][k])}),"
-                f" sigma {at_most(sigma)}, always within {at_most(envelope, self.loop.unit(name))}"
+                f"never more than {at_most(envelope, self.loop.unit(name))} from the reference"
+                f" model; gamma {at_most(gamma)} (simulated {at_least(found['gamma_lower'][k])}),"
+                f" sigma {at_most(sigma)}"
             )
             result.append(Check(name, Outcome.INFORMATION, detail))
         held = all(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.logs.headers import SECONDS, TIME
 from rtobs.logs.stamps import spread_bunches
@@ -46,7 +46,9 @@ def unbunch(table: RawTable, dt: float, keep_start: bool) -> None:
         start = t[0]
         if moved := spread_bunches(t, dt):
             t += (start - t[0]) * keep_start
-            table.notes.append(f"{moved:,} row(s) came in bunches, and were given their own steps.")
+            table.notes.append(
+                f"{counted(moved, 'row')} came in bunches, and each was given its own step."
+            )
 
 
 def check_gaps(table: RawTable, dt: float) -> None:

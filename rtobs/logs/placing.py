@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.logs import clock, drift
@@ -137,7 +137,7 @@ def _summary(steps: clock.Steps, moves: Floats, dt: float, count_gaps: bool) -> 
         parts.append(f"{repeats:,} repeated a step, where the last sample counts")
     if count_gaps and len(gaps := advances[advances > 1] - 1):
         parts.append(
-            f"{len(gaps):,} followed a gap ({gaps.sum():,} step(s) in all, with inputs held and"
-            " sensors missing)"
+            f"{len(gaps):,} followed a gap ({counted(gaps.sum(), 'step')} in all, with inputs"
+            " held and sensors missing)"
         )
     return [f"Of {len(steps):,} rows, {'; '.join(parts)}."] if parts else []

@@ -251,7 +251,8 @@ def _call(name: str, arguments: list[Term], functions: Mapping[str, Function]) -
     counts = (count,) if isinstance(count, int) else count
     if len(arguments) not in (counts or range(2, LONGEST_EXPRESSION)):
         wanted = " or ".join(map(str, counts or ["at least 2"]))
-        raise InputError(f"{name} takes {wanted} argument(s), not {len(arguments)}.")
+        noun = "argument" if counts == (1,) else "arguments"
+        raise InputError(f"{name} takes {wanted} {noun}, not {len(arguments)}.")
     return build(*arguments) if isinstance(build, OnArrays) else entrywise(build, *arguments)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.records import Range, Record, located
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.networks.activations import ActivationName
@@ -67,7 +67,9 @@ class TermCalls:
         )
         needed = weights.input_size if weights else len((self.arguments or [arguments])[0])
         if len(arguments) != needed:
-            raise InputError(f"{self.name} takes {needed} number(s), not {len(arguments)}.")
+            raise InputError(
+                f"{self.name} takes {counted(needed, 'number')}, not {len(arguments)}."
+            )
         self.arguments.append(arguments)
         results = (
             self._term.held(*arguments)

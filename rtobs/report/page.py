@@ -106,9 +106,9 @@ def certificate_section(claim: Claim | None) -> Section:
     return Section(
         "Certificate",
         [
-            f"{'Regional' if claim.regional else 'Global'}: {claim.headline}. It was rechecked in"
-            " exact arithmetic from the stored numbers.",
-            Bullets("If", claim.assumptions),
-            Bullets("Then", claim.conclusions),
+            f"{'Regional' if claim.regional else 'Global'}: {claim.headline} The proof was checked"
+            " again from the stored numbers.",
+            Bullets("It assumes that", claim.assumptions),
+            Bullets("It concludes that", claim.conclusions),
         ],
     )

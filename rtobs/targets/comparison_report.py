@@ -49,9 +49,9 @@ def cost_rows(costs: list[BoardCost]) -> list[list[str]]:
 
 def method(comparison: Comparison) -> str:
     return (
-        f"Accuracy is on {comparison.origin}. Costs are of the worst step on {comparison.board};"
-        f" timing: {comparison.entries[0].cost.method}. Latency is judged on the bound"
-        " within the cycle model, where there is one."
+        f"The errors are from {comparison.origin}. The costs are for the worst step on"
+        f" {comparison.board} (timing: {comparison.entries[0].cost.method}). The budget is judged"
+        " on the modelled bound over all paths, where there is one."
     ) + ("" if comparison.entries[0].score.rmse else _NO_TRUTH)
 
 

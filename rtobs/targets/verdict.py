@@ -133,7 +133,7 @@ def _gap_check(run: BoardRun, steps: int) -> Check:
 def _bits_check(run: BoardRun, steps: int) -> Check:
     others = sum(map(len, run.traces)) - steps
     if not run.mismatches:
-        detail = f"all equal Python's, in {steps:,} steps and {others:,} stress and other rows"
+        detail = f"all equal Python's, in {steps:,} steps and {others:,} further test rows"
         return Check("Bits", Outcome.of(steps > 0), detail if steps else "no step ran")
     advice = "Check that the firmware is built without fast-math, and with IEEE float routines."
     if run.greeting and run.greeting.arithmetic:

@@ -73,10 +73,10 @@ def test_the_transient_holds_a_start_up_that_corrects_less_than_the_network():
 )
 def test_a_bound_that_says_nothing_is_called_so(state, words):
     claim = observer(scalar("0.5 * x", v=10, state=state), gain(0.5)).verify()
-    assert "only convergence is shown for x" in claim.headline and words in claim.headline
+    assert "Only convergence is shown for x" in claim.headline and words in claim.headline
     assert certificate_check(claim).outcome is Outcome.WARNING
     claim = observer(scalar("0.5 * x", v=0.1, state=state), gain(0.5)).verify()
-    assert "ends within x 0.06" in claim.headline and "typically 0.013" in claim.headline
+    assert "settles within: x 0.06" in claim.headline and "typically 0.013" in claim.headline
     assert certificate_check(claim).outcome is Outcome.PASSED
 
 
@@ -104,7 +104,7 @@ def test_a_wide_range_leaves_the_bounds_useful(estimator, far):
     assert all(wide.error_bounds[n] < 1.6 * bound for n, bound in free.error_bounds.items())
     assert far < 1e8 or not wide.covers_rounding
     apart = any("anywhere in these wide ranges" in line for line in wide.conclusions)
-    assert ("rounding is left out" in wide.headline) == apart
+    assert ("leave out rounding" in wide.headline) == apart
 
 
 def test_held_terms_are_named_until_ranges_cover_the_differential_equation():
@@ -182,4 +182,4 @@ def test_a_late_first_sample_may_start_a_run_in_any_phase():
 @pytest.mark.parametrize("estimator", [LUENBERGER, SUPERVISED])
 def test_a_start_from_a_coarse_sample_is_within_the_stated_initial_error(estimator):
     model = scalar("x", d=1, v=50, measures="0.5 * x", estimator=estimator)
-    assert any("From within x 100," in line for line in build(model).verify().conclusions)
+    assert any("starts within x 100," in line for line in build(model).verify().conclusions)

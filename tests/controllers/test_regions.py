@@ -217,7 +217,7 @@ def test_the_claim_keeps_misses_and_larger_first_errors_from_the_controller():
     )
     claim = design.changed(estimator=design.estimator.changed(controller=own)).verify()
     assert claim.missed_in_a_row and check().errors[0] < 1.25 * SMALL["v"] + SMALL["d"]
-    controlled = claim.headline.split("; ")[-1]
-    assert "with none missed" in controlled and "from an initial error within x" in controlled
+    controlled = claim.headline.partition("If no sample is missed")[2]
+    assert "controlled state" in controlled and "from an initial error within x" in controlled
     assert "while no sample is missed" in claim.conclusions[-1]
     assert "from an initial error within x" in claim.conclusions[-1]

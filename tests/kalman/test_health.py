@@ -112,7 +112,10 @@ def test_noise_ten_times_the_guess_is_flagged_and_costs_little():
     log = log_of(np.zeros((ROWS, 0)), y, 2)
     log.truth[:, 0] = HEIGHT
     page = Page("", "", health.add(log, gated).checks())
-    assert "times its reported std" in page.warnings[0] and "of lidar" in page.warnings[0]
+    assert (
+        "times its reported standard deviation" in page.warnings[0]
+        and "of lidar" in page.warnings[0]
+    )
     assert page.passed and "PASSED WITH WARNINGS" in page.html()
 
 
@@ -229,7 +232,7 @@ def test_estimate_names_the_faulty_sensor(tmp_path):
     build(model).save(tmp_path / "design.json")
     paths = [str(tmp_path / name) for name in ("design.json", "log.csv", "out.csv")]
     words = ["estimate", *paths[:2], "-o", paths[2]]
-    assert "lidar was frozen on 1,190 row(s)" in CliRunner().invoke(app, words).output
+    assert "lidar was frozen on 1,190 rows" in CliRunner().invoke(app, words).output
     summary = json.loads(CliRunner().invoke(app, [*words, "--json"]).output)
     assert summary["sensor_flags"]["lidar"]["FROZEN"] == 1190 and summary["warnings"]
     written = np.genfromtxt(paths[2], delimiter=",", names=True)

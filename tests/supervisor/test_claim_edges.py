@@ -72,11 +72,11 @@ def test_the_claim_says_which_errors_count_modulo_turns():
     for measures in ("x", "sin(x)"):
         model, supervisor = designed(one_state("x + 0.3 * sin(x)", measures, state))
         claim = supervisor.verify(model)
-        assert "Errors of x count modulo whole turns" in claim.conclusions[1]
+        assert "Whole turns do not count in the error of x" in claim.conclusions[1]
         assumed = " ".join(claim.assumptions)
-        assert "count modulo" not in assumed
+        assert "Whole turns" not in assumed
         assert ("x must be in the same turn as its range" in assumed) == (measures == "x")
-    assert "Errors of heading count modulo" in " ".join(certified("compass")[2].assumptions)
+    assert "do not count in the error of heading" in " ".join(certified("compass")[2].assumptions)
 
 
 def test_the_claim_starts_afresh_only_where_the_cycle_does():

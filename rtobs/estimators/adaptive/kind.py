@@ -10,7 +10,8 @@ from rtobs.base.errors import InputError
 from rtobs.base.records import Numbers, Record, require_shape
 from rtobs.certificates.claim import Claim
 from rtobs.certificates.figures import Learning
-from rtobs.certificates.wording import claim, unknown_terms
+from rtobs.certificates.wording.observer import claim
+from rtobs.certificates.wording.phrases import unknown_terms
 from rtobs.estimators.adaptive.guarantee import DelayedGuarantee
 from rtobs.estimators.adaptive.learning import AdaptiveSettings, Features, Rates
 from rtobs.estimators.adaptive.least_squares import WEIGHT_BOUND

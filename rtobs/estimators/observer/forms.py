@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_continuous_are
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.estimators.observer.linear_gain import require_observable
@@ -91,8 +91,8 @@ def own_network(model: Model, settings: NeuralSettings, layout: Layout) -> Netwo
         outputs = 1 if settings.form == "shared" else n + filters
         if (network.input_size, len(network.output)) != (m + filters, outputs):
             raise InputError(
-                f"it maps {network.input_size} input(s) to {len(network.output)}, but this model"
-                f" and form need {m + filters} mapped to {outputs}: the innovations of"
+                f"it maps {counted(network.input_size, 'input')} to {len(network.output)}, but"
+                f" this model and form need {m + filters} mapped to {outputs}: the innovations of"
                 f" {', '.join(model.sensors)}, to corrections of {', '.join(model.states)}."
             )
     after = np.diag(np.r_[layout.after, np.ones(filters)])

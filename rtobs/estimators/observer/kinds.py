@@ -7,7 +7,7 @@ from typing import ClassVar
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
-from rtobs.certificates.wording import claim
+from rtobs.certificates.wording.observer import claim
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Exprs, as_exprs

@@ -10,7 +10,7 @@ import numpy as np
 
 from rtobs.certificates.claim import Claim
 from rtobs.certificates.figures import Decay, SupervisorFigures
-from rtobs.certificates.wording import claim
+from rtobs.certificates.wording.supervisor import claim
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, Expr, Exprs, as_exprs, constant

@@ -16,7 +16,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.base.records import Record
 from rtobs.certificates.figures import Transient
@@ -70,8 +70,9 @@ class NetworkController(Record):
 def require_fitting(model: Model, network: Network) -> None:
     if (network.input_size, len(network.output)) != (len(model.states), len(model.inputs)):
         raise InputError(
-            f"controller.network: it maps {network.input_size} input(s) to {len(network.output)},"
-            f" but must map ({', '.join(model.states)}) to ({', '.join(model.inputs)})."
+            f"controller.network: it maps {counted(network.input_size, 'input')} to"
+            f" {len(network.output)}, but must map ({', '.join(model.states)}) to"
+            f" ({', '.join(model.inputs)})."
         )
 
 
