@@ -113,7 +113,7 @@ def compare(
 
 @app.command()
 def verify(design: DesignPath, as_json: AsJson = False) -> None:
-    """Check a design's proof again, and print what it assumes and concludes."""
+    """Check a design's proof again, and print what it says."""
     from rtobs.targets.stored import load_stored
 
     claim = load_stored(design).verify()
@@ -122,8 +122,8 @@ def verify(design: DesignPath, as_json: AsJson = False) -> None:
             f"{design}: not certified. For an EKF or an MHE, set certify = true under [estimator]"
             " and design it again."
         )
-    scope = "within the ranges and starts below" if claim.regional else "globally"
-    lines = [f"The certificate holds {scope}.", claim.headline]
+    scope = "regional, so it holds only within the limits below" if claim.regional else "global"
+    lines = [f"The certificate is {scope}.", claim.headline]
     parts = {"It assumes that:": claim.assumptions, "It concludes that:": claim.conclusions}
     for title, entries in parts.items():
         lines += ["", title, *(f"  - {entry}" for entry in entries)]
@@ -132,7 +132,7 @@ def verify(design: DesignPath, as_json: AsJson = False) -> None:
 
 @app.command("keep-close")
 def keep_close(spec: SpecPath, output: OutputDir, as_json: AsJson = False) -> None:
-    """Prove how far a network controller can stray from an ideal one."""
+    """Bound a network controller's distance from an ideal one."""
     from rtobs.keep_close.run import FILES, bound_controller
     from rtobs.report.terminal import print_verdict
 

@@ -97,7 +97,7 @@ def hil(
     compiler: Compiler = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a design's C on a board, compare it with Python, and time it."""
+    """Test a design's C on a board, for equal bits and for time."""
     from rtobs.targets.hil import run_hil
 
     result = run_hil(
