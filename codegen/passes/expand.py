@@ -1,5 +1,10 @@
 """Reduce each operation to what the printers know: basic operations, lookups and kernel calls."""
 
+from bisect import bisect_left
+from typing import Any
+
+import numpy as np
+
 from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, as_expr, constant
 from rtobs.codegen.graph import rebuild
@@ -21,6 +26,8 @@ def expand(precision: Precision, node: Expr, *args: Expr) -> Expr:
             return ops.select(a > 0, 1.0, ops.select(a < 0, -1.0, a))
         case "nearest":
             return (a + rounding_shift(precision)) - rounding_shift(precision)
+        case "lt" if a.op == "sqrt" and _is_sum_of_squares(a.args[0]) and b.is_constant:
+            return a.args[0] < _least_square(b.data, precision)
         case "floor":
             return _floor(a, 2.0**precision.fraction_bits)
         case "pow":
@@ -34,6 +41,23 @@ def expand(precision: Precision, node: Expr, *args: Expr) -> Expr:
             rise = ops.lookup(curve.slopes, segment) * (a - ops.lookup(curve.x, segment))
             return ops.lookup(curve.y, segment) + rise
     return rebuild(node, *args)
+
+
+def _is_sum_of_squares(node: Expr) -> bool:
+    while node.op == "add" and _is_sum_of_squares(node.args[1]):
+        node = node.args[0]
+    return node.op == "mul" and node.args[0] is node.args[1]
+
+
+def _least_square(length: float, precision: Precision) -> float:
+    """The least number whose rounded root reaches the length."""
+    word, bound = f"uint{precision.bits}", precision.round(length)
+
+    def number(bits: int) -> Any:
+        return np.array(bits, word).view(precision.dtype)
+
+    infinity = int(np.array(np.inf, precision.dtype).view(word))
+    return float(number(bisect_left(range(infinity), bound, key=lambda k: np.sqrt(number(k)))))
 
 
 def _floor(x: Expr, all_whole_from: float) -> Expr:

@@ -11,7 +11,8 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
-from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.sampling import NEVER
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.frame import Steps
 from rtobs.frame.status import Status

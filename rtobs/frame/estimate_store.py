@@ -1,5 +1,7 @@
 """A state vector in which changes far below its resolution still add up."""
 
+from collections.abc import Sequence
+
 from rtobs.codegen.expr import Expr, Exprs, constant
 from rtobs.codegen.program import Program
 from rtobs.model.space import Space
@@ -11,8 +13,11 @@ class EstimateStore:
     Integers add exactly, so in fixed point there is no carry, and the store drops whole turns.
     """
 
-    def __init__(self, program: Program, space: Space, name: str = "x") -> None:
-        self.space, self._precision = space, program.precision
+    def __init__(
+        self, program: Program, space: Space, name: str = "x", rough: bool = False
+    ) -> None:
+        """`rough` is that of `Space.retract`."""
+        self.space, self._precision, self._rough = space, program.precision, rough
         self.rounded = program.state(name, space.size, doc="The predicted state.", labels="x")
         doc = f"Changes that {name} does not hold yet."
         labels = "std" if space.rotations else "x"
@@ -30,25 +35,38 @@ class EstimateStore:
 
     def read(self) -> Exprs:
         x = self.rounded.read()
-        return self.space.retract(x, self.carry.read()) if self.carry.size else x
+        return self.space.retract(x, self.carry.read(), self._rough) if self.carry.size else x
+
+    def absorb_turns(self) -> None:
+        """Leave no turn in the carry."""
+        turned = self.read()
+        for stored, _ in self.space.rotations:
+            self.rounded.part(stored.start, 4).write(turned[stored])
+        self.clear_turns()
+
+    def clear_turns(self) -> None:
+        """Where there are none, this tells the compiler so."""
+        for _, error in self.space.rotations:
+            self.carry.part(error.start, 3).write(0.0)
 
     def add(self, change: Exprs) -> None:
         gathering = self.carry if self.carry.size else self.rounded
         gathering.write(gathering.read() + change)
 
-    def settle(self, change: Exprs) -> None:
-        """Add the change and renormalise; call it once a step. Whole turns are dropped."""
+    def settle(self, change: Exprs, turned: Sequence[Exprs] = ()) -> None:
+        """Add the change and renormalise; call it once a step. Whole turns are dropped.
+
+        `turned` has the rotations after the change, if the caller knows them.
+        """
         if not self.carry.size:
             self.add(change)
             return
         before, carry = self.rounded.read(), self.carry.read() + change
         after = self.space.retract(before, carry)
         rest = carry - self.space.taken(before, after, carry)
-        for stored, error in self.space.rotations:  # Turns do not add, so none is carried.
-            after[stored], rest[error] = (
-                self.space.retract(self.read(), change)[stored],
-                constant(0),
-            )
+        for k, (stored, error) in enumerate(self.space.rotations):
+            after[stored] = turned[k] if turned else self.space.retract(self.read(), change)[stored]
+            rest[error] = constant(0)  # Turns do not add, so none is carried.
         unwound, remainder = self.space.unwound(after, after, self._precision)
         self.rounded.write(unwound)
         self.carry.write(rest + remainder)

@@ -10,10 +10,12 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_expr, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.program import Program
+from rtobs.frame.inputs import Inputs
 from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.model import Model
 
 _STARTED, _PROVISIONAL, _WAITING = range(3)
+_POSTPONED = -1
 
 
 def default_start(model: Model) -> Floats:
@@ -31,7 +33,7 @@ class FormulaStart:
         self._formulas = model.formulas.starts
         doc = "What to start from; NaN where a formula is to say."
         self._x0 = program.state("start", len(model.states), doc=doc, labels="x")
-        doc = "2 before the start, 1 after a provisional one, and then 0."
+        doc = "2 before the start, 1 after a provisional one, and then 0; -1 to skip a row."
         self._stage = program.state("starting", kind=INT, doc=doc)
 
     def arm(self, given: Exprs, taken: Exprs) -> None:
@@ -43,28 +45,33 @@ class FormulaStart:
         self._x0.write(x0)
         self._stage.set(stage)
 
+    def postpone(self) -> None:
+        """Make no attempt in the next `correct`."""
+        self._stage.set(_POSTPONED)
+
     def attempt(
-        self,
-        present: Mapping[Expr, Value],
-        usable_inputs: Mapping[Expr, Expr],
-        init: Callable[[Exprs], None],
-    ) -> None:
+        self, present: Mapping[Expr, Value], inputs: Inputs, init: Callable[[Exprs], None]
+    ) -> Expr:
+        """Return whether it has started on this row."""
         program, formulas = self.program, as_exprs([*self._formulas.values()])
-        with program.when(self._stage.get() > _STARTED):
+        is_sound = inputs.are_own(self.model.scope.memories.sources(formulas))
+        stage = ops.select(is_sound, _STARTED, _PROVISIONAL)
+        started = program.local("started", kind=INT, initial=0)
+        with program.when(stage < self._stage.get()):
             x0 = self._x0.read()
             for i, value in zip(self._formulas, substitute(formulas, present), strict=True):
                 x0[i] = ops.select(ops.is_nan(x0[i]), value, x0[i])
             x0 = self.model.state_space.normalised(x0)
-            named, stage = self.model.scope.memories.sources(formulas), as_expr(_STARTED, INT)
-            for node in filter(named.__contains__, usable_inputs):
-                stage = ops.select(usable_inputs[node], stage, _PROVISIONAL)
-            with program.when(self._is_usable(ops.total(np.abs(x0))) & (stage < self._stage.get())):
+            with program.when(self._is_usable(ops.total(np.abs(x0)))):
                 self._stage.set(stage)
+                started.set(1)
                 init(x0)
+        return started.get() > 0
 
     def follow(self, estimate: Exprs) -> None:
         """A start on a later row keeps the other states' estimates."""
-        with self.program.when(self._stage.get() > _STARTED):
+        with self.program.when(~ops.equal(self._stage.get(), _STARTED)):
+            self._stage.set(ops.select(self._stage.get() < _STARTED, _WAITING, self._stage.get()))
             pairs = zip(self._x0.read(), estimate, strict=True)
             self._x0.write(
                 [ops.select(self._is_usable(a) & self._is_usable(b), b, a) for a, b in pairs]

@@ -16,12 +16,14 @@ from rtobs.codegen.program import Label, Program
 from rtobs.frame import ranges
 from rtobs.frame.first_samples import FirstSamples
 from rtobs.frame.formula_start import FormulaStart, default_start
+from rtobs.frame.inputs import Inputs
 from rtobs.frame.memory_store import MemoryStore
 from rtobs.frame.needs import occasional_inputs
 from rtobs.frame.parameters import SettableProgram
 from rtobs.frame.screen import Screen
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.frame.stopwatch import Stopwatch
+from rtobs.frame.turns import Turns
 from rtobs.model.model import Model
 
 
@@ -70,13 +72,12 @@ class Frame:
         doc = "The last sample less its prediction; 0 if it was missing."
         labels = None if model.formulas.values else "y"
         self.innovation = program.state("innovation", len(spec.sensors), doc=doc, labels=labels)
-        doc = "The last usable inputs."
-        self._held = program.state("held_u", len(model.inputs), doc=doc, labels="u")
+        self.inputs = Inputs(program, model, self.is_usable)
         self._clocks: list[Array] = []
+        self.beginnings: list[Callable[[], None]] = []
+        """Further work of `init`, on what a restart need not spend time on."""
         # `predict` sees any other input as 0, so an estimator that reads more must add them.
         self.driving_inputs = set(model.driving_inputs)
-        self.usable_inputs: dict[Expr, Expr] = {}
-        """Whether each input that the present function reads is its own, and not the held one."""
         self.parameters: Callable[[], Exprs] = lambda: model.noise.levels().parameters
         """The values of `model.p`."""
         self.screen = Screen(program, model, self.ticks)
@@ -84,7 +85,9 @@ class Frame:
         self.flags_ranges = False
         """For an estimator with no certificate, which would watch the ranges itself."""
         self._memories = MemoryStore(program, model)
-        periods = sorted({model.sensor_every[j] for j in model.formulas.values} - {1})
+        self.turns = Turns(program, model)
+        timed = model.formulas.values.keys() - self.turns.sensors
+        periods = sorted({model.sensor_every[j] for j in timed} - {1})
         self._stopwatch = Stopwatch(program, model, periods) if spec.varying_dt else None
         counted = [] if self._stopwatch else periods
         self._phases = {n: self.clock(f"phase_{n}", f"The step, modulo {n}.") for n in counted}
@@ -110,7 +113,7 @@ class Frame:
 
     def held(self) -> Exprs:
         """The inputs and memories that the last call worked with."""
-        return self._for_steps(self._held.read())
+        return self._for_steps(self.inputs.held.read())
 
     def is_usable(self, value: Expr) -> Expr:
         """False for NaN, infinity and absurd sizes."""
@@ -142,7 +145,8 @@ class Frame:
                 stopwatch.reset()
             for field in (self.innovation, *self._clocks):
                 field.write(0)
-            self._held.write([_resting(entry.range) for entry in model.spec.inputs.values()])
+            for begin in (self.inputs.reset, self.turns.reset, *self.beginnings):
+                begin()
 
         def correct(u: Array, y: Array, x: Array) -> None:
             inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
@@ -157,7 +161,7 @@ class Frame:
             if starter:
                 present = model.bind(u=self._with_memories(inputs), p=self.parameters())
                 present |= dict(zip(model.formulas.samples, y.read(), strict=True))
-                starter.attempt(present, self.usable_inputs, steps.init)
+                self.turns.spend(starter.attempt(present, self.inputs, steps.init))
             samples = self._received(steps, inputs, y)
             estimate = steps.correct(self._for_steps(inputs), samples)
             if self.flags_ranges:
@@ -178,6 +182,7 @@ class Frame:
                 self._remember(inputs)
             for period, phase in self._phases.items():
                 tick(phase, period)
+            self.turns.pass_on()
             if begun is not None:
                 begun.set(1)
             watched = list(steps.predict(self._for_steps(inputs)))
@@ -186,6 +191,9 @@ class Frame:
                 steps.restart(lambda: program.call(restart))
                 if starter:
                     starter.arm(as_exprs(default_start(model)), as_exprs(model.initial))
+                    if before and self.turns.sensors:  # No step pays for both.
+                        starter.postpone()
+                self.turns.end_round()
 
         def step(u: Array, y: Array, x: Array) -> None:
             if begun is not None:
@@ -237,7 +245,7 @@ class Frame:
         """An unusable input gives NaN, unless the estimator holds a value for it."""
         model, held = self.model, {*self.model.sensed_inputs, *self.driving_inputs}
         inputs = [
-            ops.select(self.is_usable(u[i]), u[i], self._held[i] if i in held else math.nan)
+            ops.select(self.is_usable(u[i]), u[i], self.inputs.held[i] if i in held else math.nan)
             for i in range(len(u))
         ]
         present = model.bind(x.read(), self._with_memories(as_exprs(inputs)), self.parameters())
@@ -245,7 +253,7 @@ class Frame:
 
     def _remember(self, inputs: Exprs) -> None:
         self._memories.refresh(inputs, self.parameters(), self.pace())
-        self._memories.keep(self.usable_inputs)
+        self._memories.keep(self.inputs)
 
     def _for_steps(self, inputs: Exprs) -> Exprs:
         """Only a kind that takes memories can have a model that needs them after its inputs."""
@@ -255,16 +263,7 @@ class Frame:
         return as_exprs([*inputs, *self._memories.latest.read()])
 
     def _inputs(self, u: Array, used: list[int], needed: dict[int, Expr] | None = None) -> Exprs:
-        """An input that has a condition in `needed` is missed only while that holds."""
-        values = as_exprs([0.0] * len(u))
-        self.usable_inputs = {self.model.u[i]: self.is_usable(u[i]) for i in used}
-        for i in used:
-            value = self.program.local("input", initial=u[i])
-            with self.program.when(~self.is_usable(u[i])):
-                bad = int(Status.BAD_INPUT)
-                self.program.flag(ops.select(needed[i], bad, 0) if needed and i in needed else bad)
-                value.set(self._held[i])
-            self._held[i] = values[i] = value.get()
+        values = self.inputs.take(u, used, needed or {})
         if self.flags_ranges:
             ranges.flag_inputs(self.program, self.model, values, used)
         return values
@@ -308,10 +307,6 @@ def record_step(
 
 def tick(counter: Array, period: int) -> None:
     counter.set(ops.select(counter.get() < period - 1, counter.get() + 1, 0))
-
-
-def _resting(limits: tuple[float, float] | None) -> float:
-    return min(max(0.0, limits[0]), limits[1]) if limits else 0.0
 
 
 def _usage(name: str, title: str, model: Model) -> str:

@@ -1,11 +1,11 @@
 """What `lowpass`, `lasting` and `first` remember. They move on once a step, in `predict`."""
 
 import math
-from collections.abc import Mapping
 
 from rtobs.codegen import ops
-from rtobs.codegen.expr import BOOL, Expr, Exprs, Value, as_exprs, constant
+from rtobs.codegen.expr import INT, Exprs, Value
 from rtobs.codegen.program import Program
+from rtobs.frame.inputs import Inputs
 from rtobs.model.memories import SINCE, remembered
 from rtobs.model.model import Model
 
@@ -14,7 +14,7 @@ BEFORE_FIELD = "memories_before"
 
 class MemoryStore:
     def __init__(self, program: Program, model: Model) -> None:
-        self.model, count = model, len(model.memories)
+        self.program, self.model, count = program, model, len(model.memories)
         self.latest = program.state("memories", count, doc="Of lowpass, lasting and first.")
         doc = "The same one step earlier; NaN until their inputs have been usable."
         self._before = program.state(BEFORE_FIELD, count, doc=doc)
@@ -28,13 +28,19 @@ class MemoryStore:
         present = self.model.bind(u=u, p=parameters) | {SINCE: since}
         self.latest.write([*remembered(self.model.memories, self._before.read(), present).values()])
 
-    def keep(self, usable: Mapping[Expr, Expr]) -> None:
+    def keep(self, inputs: Inputs) -> None:
         """End the step. A memory does not start from the stand-in for an unusable input."""
-        kept = []
-        for k, node in enumerate(self.model.memories):
-            sources, is_real = self.model.scope.memories.sources([node]), constant(True, BOOL)
-            for source in filter(sources.__contains__, usable):
-                is_real &= usable[source]
-            waits = ~is_real & ops.is_nan(self._before[k])
-            kept.append(ops.select(waits, math.nan, self.latest[k]))
-        self._before.write(as_exprs(kept))
+        program, sources = self.program, self.model.scope.memories.sources
+        if not self.model.memories:
+            return
+        may_wait = program.local("may_wait", kind=INT, initial=0)
+        program.forget(self.latest)
+        program.forget(self._before)
+        with program.when(~inputs.are_own()):
+            may_wait.set(ops.select(ops.is_nan(ops.total(self._before.read())), 1, 0))
+        with program.when(may_wait.get() > 0):
+            for k, node in enumerate(self.model.memories):
+                with program.when(inputs.are_own(sources([node])) | ~ops.is_nan(self._before[k])):
+                    self._before[k] = self.latest[k]
+        with program.otherwise():
+            self._before.write(self.latest.read())

@@ -39,11 +39,16 @@ class Screen:
     def reset(self) -> None:
         self._last.write(math.nan)
         self._wait.write(0)
-        self._clear()
+        if self.flags is not None:
+            self.flags.write(0)
 
     def report(self, sensor: int, flags: Value) -> None:
         assert self.flags is not None
         self.flags[sensor] = self.flags[sensor] | flags
+
+    def withdraw(self, sensor: int, flags: int) -> None:
+        assert self.flags is not None
+        self.flags[sensor] = self.flags[sensor] & ~flags
 
     def flag_all(self) -> None:
         """End a `correct`: the step's status takes the flags of every sensor."""
@@ -69,8 +74,11 @@ class Screen:
         return ops.select(saturated, math.nan, value)
 
     def _clear(self) -> None:
-        if self.flags is not None:
-            self.flags.write(0)
+        """A sensor that waits for its turn stays inconsistent, as a slow one does."""
+        for j in range(len(self.flags or ())):
+            assert self.flags is not None
+            waits = j in self.model.taking_turns
+            self.flags[j] = self.flags[j] & int(Status.INCONSISTENT) if waits else 0
 
     def _once(self, k: int, value: Expr, every: int) -> Expr:
         """An equal value counts again after a period, since the plant may be at rest."""

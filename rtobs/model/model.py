@@ -191,8 +191,15 @@ class Model:
     def sensor_every(self) -> list[int]:
         """Steps between samples: a sensor reports on the steps that are multiples of its period."""
         return [
-            self._in_steps(s.period or self.dt).numerator or 1 for s in self.spec.sensors.values()
+            len(self.taking_turns) + 1
+            if sensor.takes_turns
+            else self._in_steps(sensor.period or self.dt).numerator or 1
+            for sensor in self.spec.sensors.values()
         ]
+
+    @cached_property
+    def taking_turns(self) -> list[int]:
+        return [j for j, sensor in enumerate(self.spec.sensors.values()) if sensor.takes_turns]
 
     @cached_property
     def sensor_delay(self) -> list[int]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Exprs, as_exprs
+from rtobs.codegen.kernels.polynomials import horner
 from rtobs.model.algebra import cross, norm
 
 Values = NDArray[Any]
@@ -55,6 +56,28 @@ def exp(turn: Values) -> Values:
     angle = f.sqrt(x * x + y * y + z * z + _TINY)
     scale = f.sin(0.5 * angle) / angle
     return _joined(f.cos(0.5 * angle), scale * x, scale * y, scale * z)
+
+
+def rational_exp(turn: Exprs, order: int) -> Exprs:
+    """Pade's form of `exp`: a unit quaternion for one division, with no root and no sine.
+
+    For a turn of t radians, its angle is short by t^3 / 48 at order 1, and t^9 / 6.5e9 at order 4.
+    """
+    terms = [1.0]
+    for k in range(1, order + 1):
+        terms.append(terms[-1] * (order - k + 1) / (2 * k * (2 * order - k + 1)))
+    # The result is p^2 / |p|^2, where p is the quaternion [real, factor * turn] times a constant.
+    square, terms = ops.dot(turn, turn), [term / terms[1] for term in terms]
+    real, factor = (horner(terms[first::2], -square) for first in (0, 1))
+    twice = (real + real) / (real * real + factor * factor * square)
+    return as_exprs([real * twice - 1, *(turn * as_exprs(factor * twice))])
+
+
+def renormalised(q: Values) -> Values:
+    """For one whose length only rounding has changed."""
+    entries = _entries(q)
+    scale = 1.5 - 0.5 * sum(entry * entry for entry in entries)
+    return _joined(*(entry * scale for entry in entries))
 
 
 def doubled(q: Values) -> Values:

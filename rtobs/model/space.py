@@ -50,13 +50,17 @@ class Space:
         # Beyond this, a difference is taken for one the other way round.
         self.largest_difference = np.where(self.wraps, self.periods / 2, np.inf)
 
-    def retract(self, value: Values, correction: Values) -> Values:
-        """The value, corrected. It may be some turns from the `canonical` one."""
+    def retract(self, value: Values, correction: Values, rough: bool = False) -> Values:
+        """The value, corrected. It may be some turns from the `canonical` one.
+
+        If `rough`, a rotation's correction is right only to second order, as a filter's is anyway.
+        """
         if not self.rotations:
             return np.asarray(value + correction)
         result = np.asarray(value + self.spread(correction))
         for stored, error in self.rotations:
-            turn = quaternions.exp(correction[..., error])
+            axes = correction[..., error]
+            turn = quaternions.rational_exp(axes, 1) if rough else quaternions.exp(axes)
             result[..., stored] = quaternions.multiply(turn, value[..., stored])
         return result
 
@@ -159,7 +163,7 @@ class Space:
         return [ops.cos(angle), ops.sin(angle)]
 
     def unwound(self, value: Exprs, turning: Exprs, precision: Precision) -> tuple[Exprs, Exprs]:
-        """The value, `normalised` and less the turns in `turning`; and what rounding left."""
+        """The value, renormalised and less the turns in `turning`; and what rounding left."""
         rounded = precision.round(self.periods).tolist()
         turns, excess = [], []
         rows = zip(turning - self.centres, self.periods.tolist(), rounded, strict=True)
@@ -168,5 +172,7 @@ class Space:
             excess.append(
                 float(Fraction(stored) - (2 * PI if period == math.tau else Fraction(period)))
             )
-        unwound = self.normalised(value - as_exprs(turns) * rounded)
+        unwound = value - as_exprs(turns) * rounded
+        for entries, _ in self.rotations:
+            unwound[entries] = quaternions.renormalised(unwound[entries])
         return unwound, (as_exprs(turns) * excess)[self.errors]

@@ -182,6 +182,15 @@ class Sensor(Record):
     """A sample at or beyond either end is saturated."""
     gate: Annotated[float | bool, PlainValidator(_gate)] | None = None
     gate_timeout: Positive | None = None
+    takes_turns: StrictBool = False
+
+    @model_validator(mode="after")
+    def _has_a_sample_for_any_turn(self) -> Self:
+        if self.takes_turns and (
+            self.value is None or self.period or self.delay or self.delay_input
+        ):
+            raise ValueError("takes_turns is for a sensor with a value, and no period or delay")
+        return self
 
 
 class EstimatorChoice(Record):

@@ -4,13 +4,12 @@ A sample is linearised once, where it was taken. It is then used as if the estim
 stayed the same since, apart from corrections; `lag_trial.py` checks that it nearly does.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-
 from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
-from rtobs.estimators.kalman.stages import Sample, Stages
+from rtobs.estimators.kalman.sampling import Sample
+from rtobs.estimators.kalman.stages import Stages
+from rtobs.frame.turns import cases
 
 
 class Backlog:
@@ -61,31 +60,18 @@ class Backlog:
         residuals = [self.innovations[j] + ops.dot(self._row(j), before) for j in range(self.count)]
         self.innovations.write(residuals)
 
-        def use(j: int) -> None:
-            sample = Sample(j, self.innovations[j], self._row(j), space)
-            self.stages.use_new(belief, replace(sample, factor=self.factors[j]))
-            self.factors[j] = 0.0
-
         turns = ops.select(added > max(2 * most, self.count // 2), max(most - 1, 1), most)
         with program.loop(most) as k, program.when((k < turns) & (self.length.get() > 0)):
             sensor = self.queue[self.first.get()]
             self.first.set(self._wrapped(self.first.get() + 1))
             self.length.set(self.length.get() - 1)
-            self._choose(sensor, range(self.count), use)
+            for j in cases(program, sensor, self.count):
+                sample = Sample(j, self.innovations[j], self._row(j), space, self.factors[j])
+                self.stages.use_new(belief, sample)
+                self.factors[j] = 0.0
         after = belief.shift.read()
         left = [self.innovations[j] - ops.dot(self._row(j), after) for j in range(self.count)]
         self.innovations.write(left)
-
-    def _choose(self, sensor: Expr, among: range, use: Callable[[int], None]) -> None:
-        """By halves, so that a bound over all paths counts only one sensor's work."""
-        if len(among) == 1:
-            use(among[0])
-            return
-        half = len(among) // 2
-        with self.program.when(sensor < among[half]):
-            self._choose(sensor, among[:half], use)
-        with self.program.otherwise():
-            self._choose(sensor, among[half:], use)
 
     def _row(self, j: int) -> Exprs:
         places, slopes = self._places, enumerate(self.slopes[j])

@@ -17,8 +17,9 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.matrices import Structure
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
+from rtobs.estimators.kalman.sampling import NEVER
 from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
-from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.window import Stage
 from rtobs.model.dynamics import sampled
 from rtobs.model.model import Model

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
-from rtobs.estimators.kalman.stages import Listener, Stages
+from rtobs.estimators.kalman.sampling import Listener
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.truncation import truncate
 from rtobs.estimators.kalman.window import Stage
 from rtobs.frame.estimate_store import EstimateStore
@@ -21,7 +22,9 @@ class Track:
 
     def __init__(self, stages: Stages, name: str, doc: str) -> None:
         self.stages = stages
-        self.store = EstimateStore(stages.program, stages.model.state_space, name)
+        self.store = EstimateStore(
+            stages.program, stages.model.state_space, name, stages.is_rational
+        )
         shift = self.store.carry
         self.belief = stages.gaussian.state(stages.structure, shift, f"{name}_covariance", doc)
         self.point = self.store.rounded
@@ -32,11 +35,16 @@ class Track:
         self.stages.reset()
 
     def predict(self, driven: Exprs, scales: Exprs) -> None:
-        belief = self.belief.draft()
         point = self.store.read()
+        change = self.move(point, driven, scales)
+        self.store.settle(change, [*self.stages.motion.turned(point, driven)])
+
+    def move(self, point: Exprs, driven: Exprs, scales: Exprs) -> Exprs:
+        """Predict the covariance, and return the point's change."""
+        belief = self.belief.draft()
         change = self.stages.predict(belief, point, driven, scales)
         self.belief.assign(belief, shift=False)
-        self.store.settle(change)
+        return change
 
 
 class EkfSteps(Steps):
@@ -51,12 +59,12 @@ class EkfSteps(Steps):
         self.stages, self.listener, self.truncated = stages, listener, truncated
         self.complete = self.track = track(stages, "x", "The covariance")
         self.latest = stages.publish_std(self.track.belief.shift)
+        stages.frame.beginnings.append(lambda: stages.start(self.latest))
         doc = "The learned factors on the variances of this step."
         self.scales = stages.program.state("scales", stages.scale_count, doc=doc)
 
     def init(self, x0: Exprs) -> None:
         self.track.reset(x0)
-        self.stages.start(self.latest)
         self.scales.write(self.stages.scales(x0))
 
     def place(self, state: int, value: Expr) -> None:
@@ -69,7 +77,9 @@ class EkfSteps(Steps):
         self._confine(belief, point)
         self.track.belief.assign(belief)
         self.latest.assign(belief, shift=False)
-        return stages.model.state_space.retract(point, belief.shift.read())
+        if stages.is_rational:
+            self.track.store.absorb_turns()
+        return self.track.store.read()
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         self.stages.check_step(self.track.store.read(), u)
@@ -80,6 +90,8 @@ class EkfSteps(Steps):
         return None
 
     def _move(self, driven: Exprs) -> list[Expr]:
+        if self.stages.is_rational:
+            self.track.store.clear_turns()
         self.track.predict(driven, self.scales.read())
         self.scales.write(self.stages.scales(self.track.point.read()))
         return self.stages.watched(self.track.point.read(), self.track.belief)

@@ -108,7 +108,7 @@ class Envelope(Steps):
         bound = self._radii() + abs(model.state_space.difference(estimate, z)) + rounding
         has_started = ~self.frame.first_samples.is_waiting()
         self._require(
-            self.frame.is_usable(ops.total(bound)), has_started, *self.frame.usable_inputs.values()
+            self.frame.is_usable(ops.total(bound)), has_started, self.frame.inputs.are_own()
         )
         is_lost = ops.equal(self.phase.get(), _LOST)
         self.bound.write([ops.select(is_lost, math.inf, each) for each in bound])
@@ -135,7 +135,7 @@ class Envelope(Steps):
         self.level.set(self.settled)
         self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
         self.z.settle(substitute(self.change, present))
-        self._require(~self.frame.first_samples.is_waiting(), *self.frame.usable_inputs.values())
+        self._require(~self.frame.first_samples.is_waiting(), self.frame.inputs.are_own())
         return self.inner.predict(u)
 
     def restart(self, afresh: Callable[[], None]) -> None:

@@ -9,7 +9,11 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import REAL, Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.codegen.matrices import Matrix, Pattern, Structure, nonzero
-from rtobs.estimators.kalman.identities import without_arctangents, without_mirrored_sines
+from rtobs.estimators.kalman.identities import (
+    with_rational_turns,
+    without_arctangents,
+    without_mirrored_sines,
+)
 from rtobs.estimators.kalman.slopes import error_change, error_slopes, substep_jacobian, tangents
 from rtobs.model.model import Model
 from rtobs.model.pace import PACE, paced
@@ -60,10 +64,13 @@ class Sensing(Split):
 
 
 class Motion(Split):
-    def __init__(self, model: Model, swept: bool, factors: Sequence[Exprs] = ()) -> None:
+    def __init__(
+        self, model: Model, swept: bool, factors: Sequence[Exprs] = (), rational: bool = False
+    ) -> None:
         """The product of any `factors` stands in for the Jacobian of a step with no sub-steps.
 
-        With rotations, the hand-derived one does, or that of a sub-step if there are some.
+        With rotations, the hand-derived one does, or that of a sub-step if there are some. If they
+        are `rational`, `orientations` has where the step takes them.
         """
         dynamics = model.dynamics.defined
         jumps, counts = dynamics.jumps[dynamics.space.errors], []
@@ -77,10 +84,21 @@ class Motion(Split):
         changes = without_mirrored_sines(np.array([error_change(dynamics), jumps, *counts, *given]))
         changes = substitute(changes, {PACE: _SHARE}) if counts else changes
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
-        super().__init__(changes if swept else without_arctangents(changes), model, "driven")
-        self.substep, self.jumps = self.expressions[:2]
-        self.count = self.expressions[2, :1] if counts else None
-        self.factors = self.expressions[2 + len(counts) :].reshape(-1, len(jumps), len(jumps))
+        whole = (changes if swept else without_arctangents(changes)).ravel()
+        if rational:
+            halves = [0.5 * turn for turn in dynamics.turns]
+            after = dynamics.turned(dynamics.turned(model.x, halves), halves)
+            turned = [after[stored] for stored, _ in dynamics.space.rotations]
+            whole = with_rational_turns(np.concatenate([whole, *turned]), dynamics)
+        super().__init__(whole, model, "driven")
+        rows = self.expressions[: changes.size].reshape(changes.shape)
+        self.substep, self.jumps = rows[:2]
+        self.count = rows[2, :1] if counts else None
+        self.factors = rows[2 + len(counts) :].reshape(-1, len(jumps), len(jumps))
+        self.orientations = self.expressions[changes.size :].reshape(-1, 4)
+
+    def turned(self, point: Exprs, terms: Exprs) -> Exprs:
+        return substitute(self.orientations, self.bind(point, terms))
 
     def links(self) -> Pattern:
         if len(self.factors):

@@ -13,7 +13,7 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
-from rtobs.codegen.matrices import ROUND, Matrix, Pattern, Structure
+from rtobs.codegen.matrices import ROUND, Matrix, Pattern, Structure, product
 from rtobs.estimators.kalman.gram_schmidt import GramSchmidt
 
 # A state that is known exactly has this variance, so that dividing by it is harmless.
@@ -26,6 +26,9 @@ class Factors:
 
     columns: Exprs
     variances: Exprs
+
+    def covariance(self) -> Exprs:
+        return product(self.columns * self.variances, self.columns.T)
 
 
 class Gaussian:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rtobs.codegen import ops
+from rtobs.codegen.arrays import Index
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_expr, constant
 from rtobs.codegen.graph import substitute
 from rtobs.estimators.kalman.witnesses import fellow_entries, witnesses
@@ -63,10 +64,15 @@ class Health:
         self.fellows = fellow_entries(frame.model)
         doc = "For each entry of a vector, what the others have taken off its next gate."
         self.taken = state("gate_taken", len(self.fellows), doc=doc)
+        frame.beginnings.append(self._begin)
 
     def reset(self) -> None:
+        """Forget how the samples have compared with the estimate."""
         self.run.write(-_LONGEST_RUN)
-        for field in (self.doubt, self.first, self.stuck, self.taken):
+        self.doubt.write(0.0)
+
+    def _begin(self) -> None:
+        for field in (self.first, self.stuck, self.taken):
             field.write(0.0)
         self.last.write(self.frame.absurd)
         self.repeats.write(_COARSE)
@@ -100,9 +106,12 @@ class Health:
         can_drop = self._is_gated(j) and self.witnesses[j].sensors
         return dropped.get() > 0 if can_drop else constant(False, BOOL)
 
+    def take_turn(self, j: int) -> None:
+        self.frame.screen.withdraw(j, int(Status.INCONSISTENT))
+
     def miss(self, j: int, value: Expr) -> None:
         """For a step with no usable sample. An inconsistency stands between slow samples."""
-        run, ticks = self.run[j], self.frame.ticks()
+        run, ticks = self.run[j], self._ticks(j)
         going = ops.minimum(run + ticks, _LONGEST_RUN) if self.sensors[j].gate_timeout else run
         self.run[j] = ops.select(run > 0, going, ops.maximum(run - ticks, -_LONGEST_RUN))
         stands = self._is_inconsistent(j) & self._is_live(j)
@@ -155,7 +164,7 @@ class Health:
         if timeout := self.sensors[j].gate_timeout:
             # It is the sample after this one that will be believed.
             steps = min(timeout / self.model.dt, 1e9) - self.model.sensor_every[j]
-            ticks = ops.select(run > 0, self.frame.ticks(), 1)
+            ticks = ops.select(run > 0, self._ticks(j), 1)
             self.run[j] = used = ops.minimum(run + ticks, _LONGEST_RUN)
             patience = round(steps) + 1
         else:
@@ -189,6 +198,10 @@ class Health:
         alone = ops.select(is_new | self._is_inconsistent(j), PATIENCE, alone)
         held = -quick if self.witnesses[j].are_twins else ops.select(is_new, PATIENCE, slowest)
         return ops.select(votes > 0, held, alone)
+
+    def _ticks(self, j: int) -> Index:
+        """The steps since the sensor was last heard or missed."""
+        return self.model.sensor_every[j] if j in self.model.taking_turns else self.frame.ticks()
 
     def _gate(self, j: int) -> float:
         return self.sensors[j].gate or DEFAULT_GATE

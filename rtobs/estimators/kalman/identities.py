@@ -2,7 +2,9 @@
 
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
-from rtobs.codegen.graph import fold, ordered, rebuild
+from rtobs.codegen.graph import fold, ordered, rebuild, substitute
+from rtobs.model import rotations
+from rtobs.model.dynamics import Dynamics
 
 
 def without_arctangents(roots: Exprs) -> Exprs:
@@ -35,6 +37,15 @@ def without_mirrored_sines(roots: Exprs) -> Exprs:
         return rebuild(node, *args)
 
     return as_exprs(fold(roots.flat, {}, rewrite)).reshape(roots.shape)
+
+
+def with_rational_turns(roots: Exprs, dynamics: Dynamics) -> Exprs:
+    """Turn by Pade's form. It is as exact as float32 for up to four radians in a step."""
+    halves = [0.5 * turn for turn in dynamics.turns]
+    exact = [entry for half in halves for entry in rotations.exp(half)]
+    rational = [entry for half in halves for entry in rotations.rational_exp(half, 4)]
+    pairs = zip(exact, rational, strict=True)
+    return substitute(roots, {old: new for old, new in pairs if not old.is_constant})
 
 
 def _is_arctangent(node: Expr) -> bool:

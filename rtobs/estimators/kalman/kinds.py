@@ -20,6 +20,7 @@ from rtobs.estimators.kalman.lag_trial import safe_lagging
 from rtobs.estimators.kalman.lagging import LaggingEkfSteps
 from rtobs.estimators.kalman.mhe import MheSteps
 from rtobs.estimators.kalman.replaying import ekf_steps
+from rtobs.estimators.kalman.rounds import TrackInRounds
 from rtobs.estimators.kalman.settings import (
     LONGEST_HORIZON,
     Discount,
@@ -31,7 +32,12 @@ from rtobs.estimators.kalman.settings import (
 )
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.stages import Stages
-from rtobs.estimators.kalman.trial import safe_short_cuts
+from rtobs.estimators.kalman.trial import (
+    may_move_in_rounds,
+    safe_short_cuts,
+    suits_rounds,
+    turns_slowly,
+)
 from rtobs.estimators.kalman.uneven import stages_for
 from rtobs.estimators.kalman.weights import LearnedWeights
 from rtobs.estimators.supervisor.supervised import Supervisor
@@ -133,6 +139,10 @@ class Ekf(Filter):
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
+            if may_prune and turns_slowly(model):
+                found = found.changed(turns="rational")
+            if may_prune and found.is_plain and suits_rounds(model):
+                found = found.changed(time_update="each round")
             # A bound or a certificate must hold for the very estimate that is output.
             is_free = not (settings.certify or (settings.truncate and _uses(model, "bounds")))
             if is_free and settings.late_samples == "auto" and model.precision.bits == 32:
@@ -148,7 +158,11 @@ class Ekf(Filter):
     def steps_of(self, stages: Stages) -> Steps:
         if self.short_cuts.lagging:
             return LaggingEkfSteps(stages, self.short_cuts.lagging)
-        return ekf_steps(stages, truncated=self.truncate)
+        if self.short_cuts.time_update == "each step":
+            return ekf_steps(stages, truncated=self.truncate)
+        if not (stages.is_plain and may_move_in_rounds(stages.model)) or self.weights:
+            raise InputError("estimator.short_cuts: they do not fit the spec. Design again.")
+        return ekf_steps(stages, truncated=self.truncate, track=TrackInRounds)
 
     def steps(self, frame: Frame) -> Steps:
         steps = super().steps(frame)

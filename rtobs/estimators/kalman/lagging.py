@@ -16,11 +16,13 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
-from rtobs.codegen.graph import symbols_in
+from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.estimators.kalman.backlog import Backlog
 from rtobs.estimators.kalman.equations import Split
+from rtobs.estimators.kalman.identities import with_rational_turns
+from rtobs.estimators.kalman.sampling import NO_SCALES
 from rtobs.estimators.kalman.short_cuts import Lagging
-from rtobs.estimators.kalman.stages import NO_SCALES, Stages
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.arrivals import arrivals
 from rtobs.frame.estimate_store import EstimateStore
@@ -45,10 +47,10 @@ class _Coasting:
     def read(self) -> Exprs:
         return as_exprs(self.start.read() + self.moved.read())
 
-    def add(self, correction: Exprs) -> None:
+    def add(self, correction: Exprs, rough: bool) -> None:
         change, x = as_exprs(self.space.spread(correction)), self.read()
         for stored, _ in self.space.rotations:
-            change[stored] = (self.space.retract(x, correction) - x)[stored]
+            change[stored] = (self.space.retract(x, correction, rough) - x)[stored]
         self.moved.write(self.moved.read() + change)
 
 
@@ -58,7 +60,7 @@ class LaggingEkfSteps(Steps):
         self.stages, self.program, self.model = stages, stages.program, stages.model
         program, model, self.lagging = self.program, self.model, lagging
         self.lag, self.space, n = max(model.sensor_delay), model.state_space, stages.structure.size
-        self.lagged = EstimateStore(program, self.space, "lagged")
+        self.lagged = EstimateStore(program, self.space, "lagged", stages.is_rational)
         self.estimate, self.runner = (
             _Coasting(self.space, program.state(name, 2 * self.space.size, doc=_COASTING))
             for name in ("estimate", "runner")
@@ -107,11 +109,10 @@ class LaggingEkfSteps(Steps):
         self._newest()["sensed"].write(u[self.sensed])
         samples, factors = arrivals(stages.frame, u, y, point)
         due = program.local("due", 2, len(factors), initial=math.nan)
-        for j, delay in enumerate(self.model.sensor_delay):
-            if not delay:
-                for _ in stages.arriving(j, samples[j], point, stages.sensed(u)):
-                    self._keep(self._newest(), j, samples[j], factors[j])
-                continue
+        for j in stages.prompt_sensors():
+            for _ in stages.arriving(j, samples[j], point, stages.sensed(u)):
+                self._keep(self._newest(), j, samples[j], factors[j])
+        for j in np.flatnonzero(self.model.sensor_delay).tolist():
             stages.frame.innovation[j] = 0.0
             for slot in stages.taken_at(window, j, u, samples[j]):
                 for _ in stages.heard(j, samples[j], stages.frame.is_usable(samples[j])):
@@ -135,7 +136,7 @@ class LaggingEkfSteps(Steps):
             at, belief = self._oldest_step(), self.belief.draft()
             change = self.stages.predict(belief, *at, NO_SCALES)
             self.belief.assign(belief, shift=False)
-            self.lagged.settle(change)
+            self.lagged.settle(change, [*self.stages.motion.turned(*at)])
             window.oldest.set(window.after(window.oldest.get()))
         self.missed.write(np.array(self.lagging.over_step) @ self.missed.read())
         self._carry_on()
@@ -156,7 +157,7 @@ class LaggingEkfSteps(Steps):
         with program.when(behind.get() > 0):
             program.call(self._coast, last, self.estimate.values)
         with program.otherwise():
-            self.runner.add(self.missed.read())
+            self.runner.add(self.missed.read(), self.stages.is_rational)
             self.missed.write(0.0)
             self.estimate.values.write(self.runner.values.read())
             self._set_out()
@@ -170,16 +171,21 @@ class LaggingEkfSteps(Steps):
         self.runner.moved.write(as_exprs(self.space.spread(carry)))
         for stored, error in self.space.rotations:
             with self.program.when(ops.dot(carry[error], carry[error]) > 0):
-                turned = self.space.retract(start, carry) - start
+                turned = self.space.retract(start, carry, self.stages.is_rational) - start
                 self.runner.moved.part(stored.start, 4).write(turned[stored])
 
     def _declare_functions(self) -> None:
         stages, program, model = self.stages, self.program, self.model
+        dynamics = model.dynamics.defined
 
         def coast(inputs: Array, values: Array) -> None:
             state, u = _Coasting(self.space, values), self._inputs(self.driving, inputs.read())
             present = model.bind(state.read(), u, stages.levels().parameters)
-            change = model.dynamics.defined.change(program, present)
+            if stages.is_rational:
+                step = with_rational_turns(dynamics.substep + dynamics.jumps, dynamics)
+                change = substitute(step, present)
+            else:
+                change = dynamics.change(program, present)
             state.moved.write(state.moved.read() + change)
 
         sizes = {"inputs": len(self.driving)}, {"values": len(self.runner.values)}
@@ -223,7 +229,7 @@ class LaggingEkfSteps(Steps):
         change = program.local("change", len(correction), initial=correction)
         with program.when(window.is_full()):
             change.write(np.array(self.lagging.over_lag) @ correction)
-        self.estimate.add(change.read())
+        self.estimate.add(change.read(), stages.is_rational)
         self.missed.write(self.missed.read() + change.read())
 
     def _present_variances(self) -> Exprs:

@@ -16,8 +16,9 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.plain_sweeps import PlainSweeps
+from rtobs.estimators.kalman.sampling import NEVER
 from rtobs.estimators.kalman.second_starts import SecondStarts, hidable
-from rtobs.estimators.kalman.stages import NEVER, Stages
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
 from rtobs.frame.frame import Steps

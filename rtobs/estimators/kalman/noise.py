@@ -11,6 +11,7 @@ from rtobs.codegen.graph import numbers, ordered, substitute, symbols_in
 from rtobs.codegen.matrices import Pattern, nonzero
 from rtobs.estimators.kalman.equations import Split
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors
+from rtobs.estimators.kalman.identities import with_rational_turns
 from rtobs.estimators.kalman.slopes import input_slopes
 from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
@@ -26,9 +27,11 @@ class ProcessNoise(Split):
     Unless the levels are `fixed`, each entry of an input may come to have its own.
     """
 
-    def __init__(self, model: Model, fixed: bool = True) -> None:
+    def __init__(self, model: Model, fixed: bool = True, rational: bool = False) -> None:
         self.noisy = np.flatnonzero(model.noise.input_std).tolist()
         formulas, columns = model.formulas, _input_columns(model, self.noisy, fixed)
+        if rational:
+            columns = with_rational_turns(columns, model.dynamics.defined)
         parts = formulas.process_factors, formulas.input_factors[self.noisy], columns.ravel()
         super().__init__(np.concatenate(parts), model, "noise")
         self._driven = nonzero(columns)

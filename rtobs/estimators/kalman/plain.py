@@ -64,6 +64,8 @@ class PlainGaussian(Gaussian):
         if self.fits_in_registers():
             self._subtract(group, kept)
         else:
+            if len(seen) > 1:  # So many entries would not wait in registers, but on the stack.
+                program.forget(self.factored)
             program.call(self._subtraction(group), kept, self.shift, self.factored)
         if len(seen) > 1:
             return
@@ -92,9 +94,9 @@ class PlainGaussian(Gaussian):
             pushed.set_column(j, unit)
         push(pushed, n)
         jacobian = np.array([pushed.column(j) for j in range(n)]).T
-        self.transform([as_exprs(np.where(reach, jacobian, 0.0))], noise)
+        self.transform([as_exprs(np.where(reach, jacobian, 0.0))], noise.covariance())
 
-    def transform(self, matrices: Sequence[Exprs], noise: Factors) -> None:
+    def transform(self, matrices: Sequence[Exprs], noise: Exprs) -> None:
         """Multiply by each matrix in turn, and add the noise. The shift is left alone."""
         # Neighbours follow each other, so few old entries are still needed once overwritten.
         linked = np.any([nonzero(matrix) for matrix in matrices], axis=0)
@@ -103,7 +105,7 @@ class PlainGaussian(Gaussian):
         for matrix in matrices:
             both = product(matrix, product(matrix, covariance).T)
             covariance = np.where(places[:, None] >= places, both, both.T)
-        covariance = covariance + product(noise.columns * noise.variances, noise.columns.T)
+        covariance = covariance + noise
         for place, i in enumerate(order):
             for j in order[place:]:
                 self._set(i, j, covariance[i, j])

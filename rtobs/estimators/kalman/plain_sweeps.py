@@ -17,8 +17,9 @@ from rtobs.codegen.graph import substitute
 from rtobs.codegen.matrices import nonzero, product
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
 from rtobs.estimators.kalman.plain import PlainGaussian
+from rtobs.estimators.kalman.sampling import Listener
 from rtobs.estimators.kalman.slopes import error_slopes
-from rtobs.estimators.kalman.stages import Listener, Stages
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
 
@@ -147,7 +148,7 @@ class PlainSweeps(Sweeps):
         self._jacobian.keep(matrices, here["jacobian"])
         for matrix in matrices:
             belief.shift.write(product(matrix, belief.shift.read()))
-        belief.transform([*matrices], noise)
+        belief.transform([*matrices], noise.covariance())
         return substitute(motion.substep + motion.jumps, values)
 
     def _clear(self, stage: Stage) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.estimators.kalman.ekf import EkfSteps, Track
-from rtobs.estimators.kalman.stages import Listener, Stages
+from rtobs.estimators.kalman.sampling import Listener
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.window import Stage, Window
 
 

@@ -9,6 +9,7 @@ from rtobs.base.errors import InputError
 from rtobs.base.records import Number, Record
 from rtobs.codegen.expr import Exprs
 from rtobs.estimators.kalman.equations import Motion
+from rtobs.estimators.kalman.slopes import substep_jacobian
 from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
 from rtobs.model.model import Model
 
@@ -49,13 +50,24 @@ class ShortCuts(Record):
     covariance: Literal["factored", "plain"] = "factored"
     pruning: Pruning | None = None
     lagging: Lagging | None = None
+    turns: Literal["exact", "rational"] = "exact"
+    time_update: Literal["each step", "each round"] = "each step"
 
     @property
     def is_plain(self) -> bool:
         return self.covariance == "plain"
 
+    @property
+    def is_rational(self) -> bool:
+        return self.turns == "rational"
+
     def motion(self, model: Model, swept: bool) -> Motion:
-        return Motion(model, swept, self.pruning.matrices(model) if self.pruning else ())
+        if self.is_rational and (swept or model.dynamics.substeps > 1):
+            raise InputError(_UNFIT)
+        factors = self.pruning.matrices(model) if self.pruning else []
+        if self.time_update == "each round" and not factors:
+            factors = [substep_jacobian(model.dynamics.defined)]
+        return Motion(model, swept, factors, self.is_rational)
 
 
 NO_SHORT_CUTS = ShortCuts()

@@ -59,7 +59,7 @@ class Terms:
                 direct[turning] = True
             back = as_exprs(np.linalg.inv(shear))
             middle = product(back, product(substep_jacobian(dynamics) + jumps, back))
-            parts = [*_entries(_less_identity(middle), direct)]
+            parts = [*_entries(less_identity(middle), direct)]
         rows, columns, weights, factors, kept = zip(*parts, strict=True) if parts else ((),) * 5
         places = np.array(rows, int), np.array(columns, int)
         return cls(shear, *places, np.array(weights), as_exprs(factors), np.array(kept, bool))
@@ -113,7 +113,7 @@ def _integrations(rates: Exprs, jumps: Exprs) -> Floats:
     return chosen
 
 
-def _less_identity(matrix: Exprs) -> Exprs:
+def less_identity(matrix: Exprs) -> Exprs:
     result = matrix.copy()
     for i, entry in enumerate(np.diag(matrix)):
         has_one = entry.op == "add" and entry.args[1] is ONE

@@ -11,7 +11,8 @@ from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
 from rtobs.codegen.matrices import Matrix
 from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
-from rtobs.estimators.kalman.stages import Listener, Stages
+from rtobs.estimators.kalman.sampling import Listener
+from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.window import Stage, Window
 
 

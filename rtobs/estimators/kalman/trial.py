@@ -26,8 +26,10 @@ DOUBLINGS = 17  # Each phase lasts 131,072 steps.
 SETTLED = 10  # After so many doublings, the standard deviations serve as the states' scales.
 LARGEST_CHANGE = 0.02  # Of a covariance, against the product of its two standard deviations.
 LARGEST_DRIFT = 0.04  # The same, from rounding at its worst: 2% of a standard deviation.
+LARGEST_ROUND = 0.04  # The same, over a round of turns with no sample.
 LARGEST_GROWTH = 1e8  # Of a variance in an outage. Beyond it, the filter has lost that state.
 LARGEST_TURN = 0.1  # The same for a rotation's standard deviation, in radians.
+LARGEST_RATIONAL_TURN = 0.5  # Radians in a step.
 # The least eigenvalue of a correlation matrix. Rounding errors grow by its inverse.
 LEAST_INDEPENDENCE = {32: 3e-5, 64: 1e-7}
 OUTAGE_ALLOWANCE = 30  # On that limit while no sample comes, and so nothing is subtracted.
@@ -47,6 +49,28 @@ def safe_short_cuts(model: Model, may_be_plain: bool, may_prune: bool) -> ShortC
         is_small = _operations(matrices) <= MOST_OPERATIONS
         is_plain = may_be_plain and is_small and trial.suits_plain_form()
     return ShortCuts(covariance="plain" if is_plain else "factored", pruning=pruning)
+
+
+def turns_slowly(model: Model) -> bool:
+    """Whether it has rotations, and they stay far from where Pade's form would lose digits."""
+    dynamics = model.adjustable.dynamics.defined
+    if not dynamics.rotations or dynamics.substeps > 1:
+        return False
+    turns = sampled(as_exprs(dynamics.turns), trial_points(model.adjustable))
+    return bool((np.linalg.norm(turns, axis=-1) <= LARGEST_RATIONAL_TURN).all())
+
+
+def may_move_in_rounds(model: Model) -> bool:
+    """A discrete state's Jacobian may be far from the identity at any step."""
+    is_smooth = model.dynamics.substeps == 1 and not model.dynamics.discrete.any()
+    is_prompt = not (any(model.sensor_delay) or model.spec.varying_dt)
+    return bool(model.taking_turns) and is_smooth and is_prompt
+
+
+def suits_rounds(model: Model) -> bool:
+    """Whether the covariance need only move on once in each round of the sensors' turns."""
+    with np.errstate(all="ignore"):
+        return may_move_in_rounds(model) and Trial(model.adjustable).suits_rounds()
 
 
 class Trial:
@@ -89,9 +113,6 @@ class Trial:
         if not (np.isfinite(std[0]).all() and (settled > 0).all()):
             return None
         scales = [float(f"{scale:.3g}") for scale in np.median(settled, axis=0)]
-        judged = (std**2 <= LARGEST_GROWTH * np.maximum(settled, std[0, 0]) ** 2).all(axis=-1)
-        judged[2] &= judged[1, -1]
-        judged &= self._is_oriented(self.covariances)
         best, least = None, self._cost([self.exact])
         for series, sheared in product((True, False), repeat=2):
             # The series holds no rotation, and where it passes it is the cheaper by far.
@@ -104,13 +125,22 @@ class Trial:
             for threshold in {(importance > t).sum(): t for t in THRESHOLDS.tolist()}.values():
                 if (cost := self._cost(terms.matrices(importance > threshold))) >= least:
                     break
-                found = self._followed(terms.numbers(values, importance > threshold))
-                if (abs(_relative(found - self.covariances, std)[judged]) <= LARGEST_CHANGE).all():
+                if self._is_like_exact(terms.numbers(values, importance > threshold)):
                     least = cost
                     best = Pruning(
                         series=series, sheared=sheared, threshold=threshold, scales=scales
                     )
         return best
+
+    def suits_rounds(self) -> bool:
+        steps, change = len(self.model.taking_turns) + 1, self.jacobians - np.eye(len(self.exact))
+        before = after = self.covariances[0, [SETTLED + 1, DOUBLINGS + 1]]
+        for _ in range(steps):
+            after = self.jacobians @ after @ self.jacobians.mT + self.noise
+        stale = _relative(after - before, _deviations(before))[self._is_oriented(before)]
+        # To second order, so many such steps make one with the sum of the changes.
+        like_summed = self.jacobians - (steps - 1) / 2 * change @ change
+        return bool((abs(stale) <= LARGEST_ROUND).all()) and self._is_like_exact(like_summed)
 
     def suits_plain_form(self) -> bool:
         bits, before = self.model.precision.bits, self.covariances
@@ -132,6 +162,15 @@ class Trial:
     @cached_property
     def covariances(self) -> Floats:
         return self._followed(self.jacobians)
+
+    def _is_like_exact(self, jacobians: Floats) -> bool:
+        std = _deviations(self.covariances)
+        largest = LARGEST_GROWTH * np.maximum(std[0, SETTLED + 1], std[0, 0]) ** 2
+        judged = (std**2 <= largest).all(axis=-1)
+        judged[2] &= judged[1, -1]
+        judged &= self._is_oriented(self.covariances)
+        change = _relative(self._followed(jacobians) - self.covariances, std)
+        return bool((abs(change[judged]) <= LARGEST_CHANGE).all())
 
     def _followed(self, jacobians: Floats) -> Floats:
         """By phase, doubling and point: the predicted covariance after 0, 1, 2, 4, ... steps."""

@@ -1,0 +1,54 @@
+"""The guard on the inputs: the last usable value stands in for one that is not."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from rtobs.codegen import ops
+from rtobs.codegen.arrays import Array
+from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.program import Program
+from rtobs.frame.status import Status
+from rtobs.model.model import Model
+
+_BITS = 24  # Of a mask. A real holds so many exactly, as CasADi's must.
+
+
+class Inputs:
+    def __init__(self, program: Program, model: Model, is_usable: Callable[[Expr], Expr]) -> None:
+        self.program, self.model, self._is_usable = program, model, is_usable
+        doc = "The last usable inputs."
+        self.held = program.state("held_u", len(model.inputs), doc=doc, labels="u")
+        self._bits: dict[Expr, tuple[Expr, int]] = {}
+
+    def reset(self) -> None:
+        ranges = (entry.range or (0.0, 0.0) for entry in self.model.spec.inputs.values())
+        self.held.write([min(max(0.0, low), high) for low, high in ranges])
+
+    def take(self, u: Array, used: list[int], needed: Mapping[int, Expr]) -> Exprs:
+        """An input that has a condition in `needed` is missed only while that holds."""
+        program, symbols, values = self.program, self.model.u, as_exprs([0.0] * len(u))
+        self._bits = {}
+        for first in range(0, len(used), _BITS):
+            group = used[first : first + _BITS]
+            unusable = program.local("unusable", kind=INT, initial=0)
+            for bit, i in enumerate(group):
+                value = program.local("input", initial=u[i])
+                with program.when(~self._is_usable(u[i])):
+                    unusable.set(unusable.get() | 1 << bit)
+                    value.set(self.held[i])
+                self.held[i] = values[i] = value.get()
+            self._bits |= {symbols[i]: (unusable.get(), 1 << bit) for bit, i in enumerate(group)}
+        is_bad = ~self.are_own(symbols[i] for i in used if i not in needed)
+        for i in filter(needed.__contains__, used):
+            is_bad |= needed[i] & ~self.are_own([symbols[i]])
+        program.flag(ops.select(is_bad, int(Status.BAD_INPUT), 0))
+        return values
+
+    def are_own(self, symbols: Iterable[Expr] | None = None) -> Expr:
+        """Whether no held value stands in for any of these, or of all, in the present function."""
+        masks, verdict = dict[Expr, int](), constant(True, BOOL)
+        named = set(self._bits if symbols is None else symbols)
+        for symbol, (unusable, bit) in self._bits.items():
+            masks[unusable] = masks.get(unusable, 0) | bit * (symbol in named)
+        for unusable, mask in masks.items():
+            verdict &= ops.equal(unusable & mask, 0) if mask else True
+        return verdict

@@ -1,0 +1,59 @@
+"""Sensors that take turns, one entry in each step, so that no step pays for them all."""
+
+from collections.abc import Iterator
+
+from rtobs.codegen import ops
+from rtobs.codegen.expr import BOOL, INT, Expr, constant
+from rtobs.codegen.program import Program
+from rtobs.model.model import Model
+
+
+class Turns:
+    """A round has a step for each, and a spare one for the filter's own work."""
+
+    def __init__(self, program: Program, model: Model) -> None:
+        self.program, self.sensors = program, model.taking_turns
+        self.round, self._predicts_first = len(self.sensors) + 1, model.inputs_act_before
+        doc = f"Which of the sensors that take turns is next; {len(self.sensors)} for none."
+        self._turn = program.state("turn", int(bool(self.sensors)), kind=INT, doc=doc)
+        self._is_spent = constant(False, BOOL)
+
+    def reset(self) -> None:
+        self._turn.write(0)
+
+    def end_round(self) -> None:
+        self._turn.write(len(self.sensors))
+
+    def pass_on(self) -> None:
+        """Begin a `predict`."""
+        for turn in self._turn.read():
+            self._turn[0] = ops.select(turn < len(self.sensors), turn + 1, 0)
+
+    def is_spare(self) -> Expr:
+        """In `predict`, whether the `correct` of its step has no sensor's turn."""
+        return ops.equal(self._turn[0], len(self.sensors) * self._predicts_first)
+
+    def spend(self, condition: Expr) -> None:
+        """In this `correct`, other work takes the turn if the condition holds."""
+        self._is_spent = condition
+
+    def present(self) -> Iterator[int]:
+        """Record the caller's loop body for each sensor, to run only on its turn."""
+        for turn in self._turn.read():
+            with self.program.when(~self._is_spent & (turn < len(self.sensors))):
+                yield from (self.sensors[k] for k in cases(self.program, turn, len(self.sensors)))
+
+
+def cases(program: Program, index: Expr, stop: int, start: int = 0) -> Iterator[int]:
+    """Record the caller's loop body for each value of the index, to run only for that one.
+
+    It is chosen by halves, so that a bound over all paths counts only one body.
+    """
+    if stop - start == 1:
+        yield start
+        return
+    middle = (start + stop) // 2
+    with program.when(index < middle):
+        yield from cases(program, index, middle, start)
+    with program.otherwise():
+        yield from cases(program, index, stop, middle)
