@@ -1,8 +1,9 @@
-"""A bound on an estimate's present error, linearisation included. docs/envelope.md has the proof.
+"""A bound on an estimate's present error, linearisation included.
 
 It runs a filter of its own, z with the matrix Y, and a level S. With e the error of z, the value
 exp((e' Y^-1 e - S) / 2) never grows in expectation, so e' Y^-1 e seldom exceeds S by much. The
 estimate's bound is that of z plus their distance, so it holds whatever the estimator does.
+docs/theory/filter-proofs.md has the proof.
 """
 
 import math
