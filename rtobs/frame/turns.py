@@ -15,7 +15,7 @@ class Turns:
         self.program, self.sensors = program, model.taking_turns
         self.round, self._predicts_first = len(self.sensors) + 1, model.inputs_act_before
         doc = f"Which of the sensors that take turns is next; {len(self.sensors)} for none."
-        self._turn = program.state("turn", int(bool(self.sensors)), kind=INT, doc=doc)
+        self._turn = program.state("sensor_turn", int(bool(self.sensors)), kind=INT, doc=doc)
         self._is_spent = constant(False, BOOL)
 
     def reset(self) -> None:

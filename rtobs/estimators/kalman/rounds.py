@@ -21,7 +21,7 @@ class TrackInRounds(Track):
         terms = self._terms(stages.model.x, np.concatenate([motion.symbols, process.symbols]))
         self._places = {
             _unsigned(entry): place
-            for place, entry in np.ndenumerate(terms)
+            for place, entry in enumerate(terms.flat)
             if not entry.is_constant
         }
         self._form = terms
@@ -33,16 +33,9 @@ class TrackInRounds(Track):
         self._sums.write(0.0)
 
     def move(self, point: Exprs, driven: Exprs, scales: Exprs) -> Exprs:
-        program, turns, terms = (
-            self.stages.program,
-            self.stages.frame.turns,
-            self._terms(point, driven),
-        )
-        signs = [_sign(self._form[place]) for place in self._places.values()]
-        added = [
-            sign * terms[place] for sign, place in zip(signs, self._places.values(), strict=True)
-        ]
-        self._sums.write(self._sums.read() + added)
+        program, turns = self.stages.program, self.stages.frame.turns
+        terms, places = self._terms(point, driven).ravel(), [*self._places.values()]
+        self._sums.write(self._sums.read() + terms[places] * [*map(_sign, self._form.flat[places])])
         program.forget(self._sums)
         with program.when(turns.is_spare()):
             sums = dict(zip(self._places, self._sums.read(), strict=True))
