@@ -361,6 +361,10 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->doubt[0] = 0.0f;
     s->doubt[1] = 0.0f;
     s->doubt[2] = 0.0f;
+    s->innovation[BICYCLE_Y_EAST] = 0.0f;
+    s->innovation[BICYCLE_Y_NORTH] = 0.0f;
+    s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
+    s->held_u[BICYCLE_U_STEER] = 0.0f;
     s->first_refused[0] = 0.0f;
     s->first_refused[1] = 0.0f;
     s->first_refused[2] = 0.0f;
@@ -379,10 +383,6 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->corrected[3] = 0.0f;
     s->corrected[4] = 0.0f;
     s->corrected[5] = 0.0f;
-    s->innovation[BICYCLE_Y_EAST] = 0.0f;
-    s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-    s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-    s->held_u[BICYCLE_U_STEER] = 0.0f;
 }
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -656,18 +656,18 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 {
-    uint32_t status = 0u;
+    int32_t unusable = 0;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        status = BICYCLE_BAD_INPUT;
+        unusable = 1;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    const uint32_t status_v2 = status
+    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
         | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
-    status = status_v2;
+    uint32_t status = status_v2;
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
     const bicycle_real x_carry_heading = s->x_carry[BICYCLE_X_HEADING];
     const bicycle_real sin_t1 = x_heading + x_carry_heading;
@@ -745,24 +745,6 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
         s->doubt[0] = 0.0f;
         s->doubt[1] = 0.0f;
         s->doubt[2] = 0.0f;
-        s->first_refused[0] = 0.0f;
-        s->first_refused[1] = 0.0f;
-        s->first_refused[2] = 0.0f;
-        s->repeated_sample[0] = 0.0f;
-        s->repeated_sample[1] = 0.0f;
-        s->repeated_sample[2] = 0.0f;
-        s->last_sample[0] = 1e+18f;
-        s->last_sample[1] = 1e+18f;
-        s->last_sample[2] = 1e+18f;
-        s->repeats[0] = -1;
-        s->repeats[1] = -1;
-        s->repeats[2] = -1;
-        s->corrected[0] = 0.25f;
-        s->corrected[1] = 0.25f;
-        s->corrected[2] = 0.25f;
-        s->corrected[3] = 0.0f;
-        s->corrected[4] = 0.0f;
-        s->corrected[5] = 0.0f;
     }
     return status;
 }
@@ -773,15 +755,16 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 {
     uint32_t status = 0u;
     status |= bicycle_correct(s, u, y, x);
+    int32_t unusable = 0;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        status |= BICYCLE_BAD_INPUT;
+        unusable = 1;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    const uint32_t status_v2 = status
+    const uint32_t status_v2 = status | (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
         | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
     status = status_v2;
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
@@ -799,25 +782,26 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real sin = bicycle_sin(sin_t1);
     const bicycle_real x_covariance_3_t1 = x_covariance_1_t4 * sin;
     const bicycle_real cos = bicycle_cos(sin_t1);
-    const bicycle_real x_covariance_3_t2 = x_covariance_1_t5 * cos;
+    const bicycle_real x_covariance_3_t2 = cos * x_covariance_1_t5;
     const bicycle_real x_covariance_1_t6 = 0.6f
-        * ((x_covariance_1_t4 * cos) - (x_covariance_1_t5 * sin));
+        * ((x_covariance_1_t4 * cos) - (sin * x_covariance_1_t5));
     const bicycle_real x_covariance_1_t7 = s->x_covariance[5] + x_covariance_1_t6;
     const bicycle_real x_covariance_3_t3 = s->x_covariance[4]
         + (0.6f * (-x_covariance_3_t1 - x_covariance_3_t2));
     const bicycle_real x_covariance_1_t8 = x_covariance_1_t7 * x_covariance_1_t2;
     const bicycle_real x_covariance_3 = s->x_covariance[3];
     const bicycle_real x_covariance_1_v2 = 0.01f + x_covariance_1
-        + (x_covariance_1_t8 * x_covariance_1_t7);
-    const bicycle_real x_covariance_3_v2 = 1.0f / x_covariance_1_v2
-        * ((x_covariance_1 * x_covariance_3) + (x_covariance_1_t8 * x_covariance_3_t3));
+        + (x_covariance_1_t7 * x_covariance_1_t8);
+    const bicycle_real x_covariance_3_v2 =
+        ((x_covariance_1 * x_covariance_3) + (x_covariance_1_t8 * x_covariance_3_t3))
+        * (1.0f / x_covariance_1_v2);
     const bicycle_real x_covariance_0_t1 = x_covariance_3 - x_covariance_3_v2;
     const bicycle_real x_covariance_0_t2 = x_covariance_3_t3
         - (x_covariance_1_t7 * x_covariance_3_v2);
     const bicycle_real x_covariance_0 = 0.01f + s->x_covariance[0]
         + (x_covariance_1 * x_covariance_0_t1 * x_covariance_0_t1)
-        + (x_covariance_0_t2 * (x_covariance_0_t2 * x_covariance_1_t2))
-        + (0.01f * x_covariance_3_v2 * x_covariance_3_v2);
+        + (x_covariance_1_t2 * x_covariance_0_t2 * x_covariance_0_t2)
+        + (x_covariance_3_v2 * (0.01f * x_covariance_3_v2));
     s->x_covariance[0] = x_covariance_0;
     s->x_covariance[1] = x_covariance_1_v2;
     s->x_covariance[2] = x_covariance_2_v2;
@@ -860,24 +844,6 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
         s->doubt[0] = 0.0f;
         s->doubt[1] = 0.0f;
         s->doubt[2] = 0.0f;
-        s->first_refused[0] = 0.0f;
-        s->first_refused[1] = 0.0f;
-        s->first_refused[2] = 0.0f;
-        s->repeated_sample[0] = 0.0f;
-        s->repeated_sample[1] = 0.0f;
-        s->repeated_sample[2] = 0.0f;
-        s->last_sample[0] = 1e+18f;
-        s->last_sample[1] = 1e+18f;
-        s->last_sample[2] = 1e+18f;
-        s->repeats[0] = -1;
-        s->repeats[1] = -1;
-        s->repeats[2] = -1;
-        s->corrected[0] = 0.25f;
-        s->corrected[1] = 0.25f;
-        s->corrected[2] = 0.25f;
-        s->corrected[3] = 0.0f;
-        s->corrected[4] = 0.0f;
-        s->corrected[5] = 0.0f;
     }
     return status;
 }
@@ -958,7 +924,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
         const int32_t saved_entry_t18 = (int32_t)saved_entry_t17;
         saved[saved_entry_t13 + 1] = (bicycle_real)saved_entry_t18;
     }
-    uint32_t digest = 0x4c1c017cu;
+    uint32_t digest = 0x67504347u;
     BICYCLE_ROLLED
     for (int32_t k14 = 0; k14 < 52; ++k14) {
         const bicycle_real saved_entry = saved[3 + k14];
@@ -981,7 +947,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
 uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
 {
     uint32_t status = 0u;
-    uint32_t digest = 0x4c1c017cu;
+    uint32_t digest = 0x67504347u;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
         const bicycle_real saved_entry = saved[3 + k1];

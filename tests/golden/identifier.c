@@ -223,7 +223,7 @@ static inline force_control_real force_control_product(force_control_real a, for
 
 #define FORCE_CONTROL_NAN force_control_from_bits(0x7fc00000u)
 
-static const force_control_real force_control_first_layer_21[48] = {
+static const force_control_real force_control_first_layer_22[48] = {
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
     0.83984375f, 0.6875f, 1.2148438f, 0.8828125f, 0.8046875f, -0.73046875f, -1.3125f, 0.36328125f,
     -1.4960938f, 0.09765625f, -0.3125f, -1.4921875f, -0.140625f, 0.21484375f, -1.2929688f,
@@ -289,7 +289,7 @@ void force_control_reset(force_control_state *s)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t index_t1 = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_21[index_t1];
+        const force_control_real *next_first_layer = &force_control_first_layer_22[index_t1];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
         s->hidden[index_t1] = first_layer1[0];
@@ -455,7 +455,7 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t index_t1 = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_21[index_t1];
+        const force_control_real *next_first_layer = &force_control_first_layer_22[index_t1];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
         s->hidden[index_t1] = first_layer1[0];
@@ -798,14 +798,125 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
 /* Move on one step, during which the inputs u act. */
 uint32_t force_control_predict(force_control_state *s, const force_control_real *u)
 {
-    uint32_t status = 0u;
+    int32_t unusable = 0;
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
     force_control_real input = u_plunge;
     if (!(force_control_abs(u_plunge) < 1e+18f)) {
-        status = FORCE_CONTROL_BAD_INPUT;
+        unusable = 1;
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
+    uint32_t status = !((unusable & 1) == 0) ? (uint32_t)FORCE_CONTROL_BAD_INPUT : 0u;
+    if (s->frozen == 0) {
+        const int32_t turn = (s->turn + 25) & 63;
+        s->turn = turn;
+        const int32_t index_t1 = 3 * turn;
+        const force_control_real samples_entry = s->samples[index_t1 + 2];
+        const force_control_real samples_entry_v2 = s->samples[index_t1];
+        const force_control_real samples_entry_v3 = s->samples[index_t1 + 1];
+        if (force_control_abs(samples_entry) <= 2.0f) {
+            const force_control_real output_16 = s->output[16];
+            force_control_real values[1];
+            values[0] = output_16;
+            force_control_real power = 1.0f;
+            const force_control_real lever_0 = s->lever[0];
+            const force_control_real lever_1 = s->lever[1];
+            const force_control_real lever_2 = s->lever[2];
+            force_control_real activations[16];
+            FORCE_CONTROL_ROLLED
+            for (int32_t k1 = 0; k1 < 16; ++k1) {
+                const force_control_real pull_entry = s->pull[k1];
+                const int32_t index_t2 = 3 * k1;
+                const force_control_real hidden_entry = s->hidden[index_t2]
+                    + (pull_entry * lever_0);
+                const int32_t index_t3 = index_t2 + 1;
+                const force_control_real hidden_entry_v2 = s->hidden[index_t3]
+                    + (pull_entry * lever_1);
+                const int32_t index_t4 = index_t2 + 2;
+                const force_control_real hidden_entry_v3 = s->hidden[index_t4]
+                    + (lever_2 * pull_entry);
+                if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
+                    + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
+                    s->hidden[index_t2] = hidden_entry;
+                    s->hidden[index_t3] = hidden_entry_v2;
+                    s->hidden[index_t4] = hidden_entry_v3;
+                }
+                const force_control_real activations_entry =
+                    force_control_tanh((samples_entry_v2 * s->hidden[index_t2])
+                    + (s->hidden[index_t3] * samples_entry_v3) + s->hidden[index_t4]);
+                activations[k1] = activations_entry;
+                values[0] = values[0] + (s->output[k1] * activations_entry);
+                power = power + (activations_entry * activations_entry);
+            }
+            const force_control_real output_size = s->output_size;
+            const force_control_real output_16_t1 = 8.0f
+                / force_control_sqrt((output_size > 64.0f) ? output_size : 64.0f);
+            const force_control_real output_16_t2 = samples_entry - (output_16_t1 * values[0]);
+            const force_control_real output_16_t3 = 1.0f / (1.0f + power) * output_16_t2;
+            const force_control_real output_16_v2 = (output_16_t1 * output_16) + output_16_t3;
+            s->output[16] = output_16_v2;
+            force_control_real total = output_16_v2 * output_16_v2;
+            FORCE_CONTROL_ROLLED
+            for (int32_t k2 = 0; k2 < 16; ++k2) {
+                const force_control_real activations_entry_v2 = activations[k2];
+                const force_control_real output_entry = (output_16_t1 * s->output[k2])
+                    + (activations_entry_v2 * output_16_t3);
+                s->output[k2] = output_entry;
+                total = total + (output_entry * output_entry);
+                s->pull[k2] = (1.0f - (activations_entry_v2 * activations_entry_v2))
+                    * (output_entry * output_16_t2);
+            }
+            const force_control_real total_v2 = total;
+            s->output_size = total_v2;
+            const force_control_real lever_2_v2 = 1.0f
+                / (1.0f + (((samples_entry_v2 * samples_entry_v2)
+                + (samples_entry_v3 * samples_entry_v3) + 1.0f) * total_v2));
+            s->lever[0] = samples_entry_v2 * lever_2_v2;
+            s->lever[1] = samples_entry_v3 * lever_2_v2;
+            s->lever[2] = lever_2_v2;
+        }
+        const force_control_real anchor_strength = s->anchor_strength;
+        force_control_real anchor_strength_v2;
+        if (anchor_strength > 1e-06f) {
+            anchor_strength_v2 = 0.9975f * anchor_strength;
+        } else {
+            anchor_strength_v2 = 0.0f;
+        }
+        s->anchor_strength = anchor_strength_v2;
+        force_control_real values_v2[1];
+        values_v2[0] = s->output[16];
+        force_control_real power_v2 = 1.0f;
+        const force_control_real anchor_x_0 = s->anchor_x[0];
+        const force_control_real anchor_x_1 = s->anchor_x[1];
+        FORCE_CONTROL_ROLLED
+        for (int32_t k3 = 0; k3 < 16; ++k3) {
+            const int32_t index_t5 = 3 * k3;
+            const force_control_real tanh_t1 = (s->hidden[index_t5] * anchor_x_0)
+                + (anchor_x_1 * s->hidden[index_t5 + 1]) + s->hidden[index_t5 + 2];
+            const force_control_real tanh = force_control_tanh(tanh_t1);
+            values_v2[0] = values_v2[0] + (s->output[k3] * tanh);
+            power_v2 = power_v2 + (tanh * tanh);
+        }
+        s->anchor_offset[0] = (s->anchor_y[0] - values_v2[0]) * anchor_strength;
+    }
+    return status;
+}
+
+/* Correct, then predict. */
+uint32_t force_control_step(force_control_state *s, const force_control_real *u,
+    const force_control_real *y, force_control_real *x)
+{
+    uint32_t status = 0u;
+    status |= force_control_correct(s, u, y, x);
+    int32_t unusable = 0;
+    const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
+    force_control_real input = u_plunge;
+    if (!(force_control_abs(u_plunge) < 1e+18f)) {
+        unusable = 1;
+        input = s->held_u[FORCE_CONTROL_U_PLUNGE];
+    }
+    s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
+    status |= !((unusable & 1) == 0) ? (uint32_t)FORCE_CONTROL_BAD_INPUT : 0u;
     if (s->frozen == 0) {
         const int32_t turn = (s->turn + 25) & 63;
         s->turn = turn;
@@ -841,25 +952,25 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
                     s->hidden[index_t4] = hidden_entry_v3;
                 }
                 const force_control_real activations_entry =
-                    force_control_tanh((samples_entry_v2 * s->hidden[index_t2])
-                    + (samples_entry_v3 * s->hidden[index_t3]) + s->hidden[index_t4]);
+                    force_control_tanh((s->hidden[index_t2] * samples_entry_v2)
+                    + (s->hidden[index_t3] * samples_entry_v3) + s->hidden[index_t4]);
                 activations[k1] = activations_entry;
-                values[0] = values[0] + (s->output[k1] * activations_entry);
+                values[0] = values[0] + (activations_entry * s->output[k1]);
                 power = power + (activations_entry * activations_entry);
             }
             const force_control_real output_size = s->output_size;
             const force_control_real output_16_t1 = 8.0f
                 / force_control_sqrt((output_size > 64.0f) ? output_size : 64.0f);
-            const force_control_real output_16_t2 = samples_entry - (output_16_t1 * values[0]);
+            const force_control_real output_16_t2 = samples_entry - (values[0] * output_16_t1);
             const force_control_real output_16_t3 = output_16_t2 * (1.0f / (1.0f + power));
-            const force_control_real output_16_v2 = (output_16 * output_16_t1) + output_16_t3;
+            const force_control_real output_16_v2 = (output_16_t1 * output_16) + output_16_t3;
             s->output[16] = output_16_v2;
             force_control_real total = output_16_v2 * output_16_v2;
             FORCE_CONTROL_ROLLED
             for (int32_t k2 = 0; k2 < 16; ++k2) {
                 const force_control_real activations_entry_v2 = activations[k2];
                 const force_control_real output_entry = (output_16_t1 * s->output[k2])
-                    + (output_16_t3 * activations_entry_v2);
+                    + (activations_entry_v2 * output_16_t3);
                 s->output[k2] = output_entry;
                 total = total + (output_entry * output_entry);
                 s->pull[k2] = (1.0f - (activations_entry_v2 * activations_entry_v2))
@@ -868,9 +979,9 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             const force_control_real total_v2 = total;
             s->output_size = total_v2;
             const force_control_real lever_2_v2 = 1.0f
-                / (1.0f + (((samples_entry_v2 * samples_entry_v2)
-                + (samples_entry_v3 * samples_entry_v3) + 1.0f) * total_v2));
-            s->lever[0] = lever_2_v2 * samples_entry_v2;
+                / (1.0f + (total_v2 * ((samples_entry_v2 * samples_entry_v2)
+                + (samples_entry_v3 * samples_entry_v3) + 1.0f)));
+            s->lever[0] = samples_entry_v2 * lever_2_v2;
             s->lever[1] = samples_entry_v3 * lever_2_v2;
             s->lever[2] = lever_2_v2;
         }
@@ -893,115 +1004,7 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             const force_control_real tanh_t1 = (anchor_x_0 * s->hidden[index_t5])
                 + (s->hidden[index_t5 + 1] * anchor_x_1) + s->hidden[index_t5 + 2];
             const force_control_real tanh = force_control_tanh(tanh_t1);
-            values_v2[0] = values_v2[0] + (s->output[k3] * tanh);
-            power_v2 = power_v2 + (tanh * tanh);
-        }
-        s->anchor_offset[0] = anchor_strength * (s->anchor_y[0] - values_v2[0]);
-    }
-    return status;
-}
-
-/* Correct, then predict. */
-uint32_t force_control_step(force_control_state *s, const force_control_real *u,
-    const force_control_real *y, force_control_real *x)
-{
-    uint32_t status = 0u;
-    status |= force_control_correct(s, u, y, x);
-    const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
-    force_control_real input = u_plunge;
-    if (!(force_control_abs(u_plunge) < 1e+18f)) {
-        status |= FORCE_CONTROL_BAD_INPUT;
-        input = s->held_u[FORCE_CONTROL_U_PLUNGE];
-    }
-    s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
-    if (s->frozen == 0) {
-        const int32_t turn = (s->turn + 25) & 63;
-        s->turn = turn;
-        const int32_t index_t1 = 3 * turn;
-        const force_control_real samples_entry = s->samples[index_t1 + 2];
-        const force_control_real samples_entry_v2 = s->samples[index_t1];
-        const force_control_real samples_entry_v3 = s->samples[index_t1 + 1];
-        if (force_control_abs(samples_entry) <= 2.0f) {
-            const force_control_real output_16 = s->output[16];
-            force_control_real values[1];
-            values[0] = output_16;
-            force_control_real power = 1.0f;
-            const force_control_real lever_0 = s->lever[0];
-            const force_control_real lever_1 = s->lever[1];
-            const force_control_real lever_2 = s->lever[2];
-            force_control_real activations[16];
-            FORCE_CONTROL_ROLLED
-            for (int32_t k1 = 0; k1 < 16; ++k1) {
-                const force_control_real pull_entry = s->pull[k1];
-                const int32_t index_t2 = 3 * k1;
-                const force_control_real hidden_entry = s->hidden[index_t2]
-                    + (lever_0 * pull_entry);
-                const int32_t index_t3 = index_t2 + 1;
-                const force_control_real hidden_entry_v2 = s->hidden[index_t3]
-                    + (pull_entry * lever_1);
-                const int32_t index_t4 = index_t2 + 2;
-                const force_control_real hidden_entry_v3 = s->hidden[index_t4]
-                    + (pull_entry * lever_2);
-                if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
-                    + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
-                    s->hidden[index_t2] = hidden_entry;
-                    s->hidden[index_t3] = hidden_entry_v2;
-                    s->hidden[index_t4] = hidden_entry_v3;
-                }
-                const force_control_real activations_entry =
-                    force_control_tanh((samples_entry_v2 * s->hidden[index_t2])
-                    + (s->hidden[index_t3] * samples_entry_v3) + s->hidden[index_t4]);
-                activations[k1] = activations_entry;
-                values[0] = values[0] + (s->output[k1] * activations_entry);
-                power = power + (activations_entry * activations_entry);
-            }
-            const force_control_real output_size = s->output_size;
-            const force_control_real output_16_t1 = 8.0f
-                / force_control_sqrt((output_size > 64.0f) ? output_size : 64.0f);
-            const force_control_real output_16_t2 = samples_entry - (output_16_t1 * values[0]);
-            const force_control_real output_16_t3 = output_16_t2 * (1.0f / (1.0f + power));
-            const force_control_real output_16_v2 = (output_16_t1 * output_16) + output_16_t3;
-            s->output[16] = output_16_v2;
-            force_control_real total = output_16_v2 * output_16_v2;
-            FORCE_CONTROL_ROLLED
-            for (int32_t k2 = 0; k2 < 16; ++k2) {
-                const force_control_real activations_entry_v2 = activations[k2];
-                const force_control_real output_entry = (s->output[k2] * output_16_t1)
-                    + (output_16_t3 * activations_entry_v2);
-                s->output[k2] = output_entry;
-                total = total + (output_entry * output_entry);
-                s->pull[k2] = (1.0f - (activations_entry_v2 * activations_entry_v2))
-                    * (output_16_t2 * output_entry);
-            }
-            const force_control_real total_v2 = total;
-            s->output_size = total_v2;
-            const force_control_real lever_2_v2 = 1.0f
-                / (1.0f + (total_v2 * ((samples_entry_v2 * samples_entry_v2)
-                + (samples_entry_v3 * samples_entry_v3) + 1.0f)));
-            s->lever[0] = samples_entry_v2 * lever_2_v2;
-            s->lever[1] = lever_2_v2 * samples_entry_v3;
-            s->lever[2] = lever_2_v2;
-        }
-        const force_control_real anchor_strength = s->anchor_strength;
-        force_control_real anchor_strength_v2;
-        if (anchor_strength > 1e-06f) {
-            anchor_strength_v2 = 0.9975f * anchor_strength;
-        } else {
-            anchor_strength_v2 = 0.0f;
-        }
-        s->anchor_strength = anchor_strength_v2;
-        force_control_real values_v2[1];
-        values_v2[0] = s->output[16];
-        force_control_real power_v2 = 1.0f;
-        const force_control_real anchor_x_0 = s->anchor_x[0];
-        const force_control_real anchor_x_1 = s->anchor_x[1];
-        FORCE_CONTROL_ROLLED
-        for (int32_t k3 = 0; k3 < 16; ++k3) {
-            const int32_t index_t5 = 3 * k3;
-            const force_control_real tanh_t1 = (anchor_x_0 * s->hidden[index_t5])
-                + (anchor_x_1 * s->hidden[index_t5 + 1]) + s->hidden[index_t5 + 2];
-            const force_control_real tanh = force_control_tanh(tanh_t1);
-            values_v2[0] = values_v2[0] + (s->output[k3] * tanh);
+            values_v2[0] = values_v2[0] + (tanh * s->output[k3]);
             power_v2 = power_v2 + (tanh * tanh);
         }
         s->anchor_offset[0] = anchor_strength * (s->anchor_y[0] - values_v2[0]);

@@ -394,11 +394,11 @@ static inline bicycle_learned_real bicycle_learned_sub_product(bicycle_learned_r
 #define BICYCLE_LEARNED_INFINITY bicycle_learned_from_bits(0x7f800000u)
 #define BICYCLE_LEARNED_NAN bicycle_learned_from_bits(0x7fc00000u)
 
-static const int32_t bicycle_learned_successors_20[11] = {
+static const int32_t bicycle_learned_successors_21[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_weights_30[78] = {
+static const bicycle_learned_real bicycle_learned_weights_31[78] = {
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
     0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
     0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
@@ -414,7 +414,7 @@ static const bicycle_learned_real bicycle_learned_weights_30[78] = {
     0.008131852f, 0.010328776f
 };
 
-static const bicycle_learned_real bicycle_learned_weights_31[40] = {
+static const bicycle_learned_real bicycle_learned_weights_32[40] = {
     0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
     0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
     -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
@@ -853,7 +853,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             s->window[window_entry_t2 + 2] = inverse_covariance_0
                 * (((1.0f - (window_entry_v17 * covariance_5_t1)) * covariance_0_t7)
                 - (window_entry_v17 * covariance_0_t6) + (window_entry_v17 * covariance_0_t8));
-            const int32_t successors_entry = bicycle_learned_successors_20[stage_v2];
+            const int32_t successors_entry = bicycle_learned_successors_21[stage_v2];
             const int32_t index_t10 = 35 * successors_entry;
             const bicycle_learned_real shift_0_v4 = shift_0_v3
                 + (shift_1_t1 - (s->window[index_t10] - window_entry_v3));
@@ -1131,7 +1131,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     for (int32_t k1 = 0; k1 < 8; ++k1) {
         bicycle_learned_real sums_v2[1];
         sums_v2[0] = 0.0f;
-        const bicycle_learned_real *next_weights = &bicycle_learned_weights_31[5 * k1];
+        const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k1];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t1);
@@ -1150,7 +1150,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
         const bicycle_learned_real neurons_v2 = neurons[0];
-        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_30[(6 * k1) + 30];
+        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_31[(6 * k1) + 30];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t8 = bicycle_learned_product(neurons_v2, weights2[0]);
@@ -1209,18 +1209,6 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->doubt[0] = 0.0f;
     s->doubt[1] = 0.0f;
     s->doubt[2] = 0.0f;
-    s->first_refused[0] = 0.0f;
-    s->first_refused[1] = 0.0f;
-    s->first_refused[2] = 0.0f;
-    s->repeated_sample[0] = 0.0f;
-    s->repeated_sample[1] = 0.0f;
-    s->repeated_sample[2] = 0.0f;
-    s->last_sample[0] = 1e+18f;
-    s->last_sample[1] = 1e+18f;
-    s->last_sample[2] = 1e+18f;
-    s->repeats[0] = -1;
-    s->repeats[1] = -1;
-    s->repeats[2] = -1;
     s->covariance[0] = 0.25f;
     s->covariance[1] = 0.25f;
     s->covariance[2] = 0.25f;
@@ -1251,6 +1239,18 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->innovation[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
     s->held_u[BICYCLE_LEARNED_U_STEER] = 0.0f;
+    s->first_refused[0] = 0.0f;
+    s->first_refused[1] = 0.0f;
+    s->first_refused[2] = 0.0f;
+    s->repeated_sample[0] = 0.0f;
+    s->repeated_sample[1] = 0.0f;
+    s->repeated_sample[2] = 0.0f;
+    s->last_sample[0] = 1e+18f;
+    s->last_sample[1] = 1e+18f;
+    s->last_sample[2] = 1e+18f;
+    s->repeats[0] = -1;
+    s->repeats[1] = -1;
+    s->repeats[2] = -1;
 }
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -1691,16 +1691,18 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned_real *u)
 {
-    uint32_t status = 0u;
+    int32_t unusable = 0;
     const bicycle_learned_real u_steer = u[BICYCLE_LEARNED_U_STEER];
     bicycle_learned_real input = u_steer;
     if (!(bicycle_learned_abs(u_steer) < 1e+18f)) {
-        status = BICYCLE_LEARNED_BAD_INPUT;
+        unusable = 1;
         input = s->held_u[BICYCLE_LEARNED_U_STEER];
     }
     const bicycle_learned_real input_v2 = input;
     s->held_u[BICYCLE_LEARNED_U_STEER] = input_v2;
-    status |= (bicycle_learned_abs(input_v2) <= 0.5f) ? (uint32_t)0u : BICYCLE_LEARNED_OUT_OF_RANGE;
+    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_LEARNED_BAD_INPUT : 0u)
+        | ((bicycle_learned_abs(input_v2) <= 0.5f) ? (uint32_t)0u : BICYCLE_LEARNED_OUT_OF_RANGE);
+    uint32_t status = status_v2;
     const int32_t newest = s->newest;
     const int32_t window_entry_t1 = 35 * newest;
     const int32_t window_entry_t2 = window_entry_t1 + 6;
@@ -1709,10 +1711,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real window_entry_v2 = 1.2f * bicycle_learned_sin(window_entry);
     s->window[window_entry_t2] = window_entry_v2;
     s->window[window_entry_t2 + 1] = window_entry;
-    const int32_t successors_entry = bicycle_learned_successors_20[newest];
+    const int32_t successors_entry = bicycle_learned_successors_21[newest];
     const int32_t oldest = s->oldest;
     if (successors_entry == oldest) {
-        s->oldest = bicycle_learned_successors_20[oldest];
+        s->oldest = bicycle_learned_successors_21[oldest];
     }
     const int32_t oldest_v2 = s->oldest;
     s->first = oldest_v2;
@@ -1961,7 +1963,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     for (int32_t k2 = 0; k2 < 8; ++k2) {
         bicycle_learned_real sums_v2[1];
         sums_v2[0] = 0.0f;
-        const bicycle_learned_real *next_weights = &bicycle_learned_weights_31[5 * k2];
+        const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k2];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t1);
@@ -1980,7 +1982,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
         const bicycle_learned_real neurons_v2 = neurons[0];
-        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_30[(6 * k2) + 30];
+        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_31[(6 * k2) + 30];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t8 = bicycle_learned_product(neurons_v2, weights2[0]);
@@ -2205,7 +2207,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         for (int32_t k3 = 0; k3 < 8; ++k3) {
             bicycle_learned_real sums_v9[1];
             sums_v9[0] = 0.0f;
-            const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_31[5 * k3];
+            const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_32[5 * k3];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
             const bicycle_learned_real sums_v10 = bicycle_learned_product(weights3[0], sums_0_t9);
@@ -2225,7 +2227,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             neurons_v3[0] = bicycle_learned_tanh(sums_v9[0]);
             const bicycle_learned_real neurons_v4 = neurons_v3[0];
             const bicycle_learned_real *next_weights_v4 =
-                &bicycle_learned_weights_30[(6 * k3) + 30];
+                &bicycle_learned_weights_31[(6 * k3) + 30];
             bicycle_learned_real weights4[6];
             BICYCLE_LEARNED_PEEK6(next_weights_v4, weights4);
             const bicycle_learned_real sums_0_t16 =
@@ -2291,18 +2293,6 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->doubt[0] = 0.0f;
         s->doubt[1] = 0.0f;
         s->doubt[2] = 0.0f;
-        s->first_refused[0] = 0.0f;
-        s->first_refused[1] = 0.0f;
-        s->first_refused[2] = 0.0f;
-        s->repeated_sample[0] = 0.0f;
-        s->repeated_sample[1] = 0.0f;
-        s->repeated_sample[2] = 0.0f;
-        s->last_sample[0] = 1e+18f;
-        s->last_sample[1] = 1e+18f;
-        s->last_sample[2] = 1e+18f;
-        s->repeats[0] = -1;
-        s->repeats[1] = -1;
-        s->repeats[2] = -1;
         s->covariance[0] = 0.25f;
         s->covariance[1] = 0.25f;
         s->covariance[2] = 0.25f;
@@ -2461,7 +2451,7 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
     const uint32_t saved_452_t1 = (saved_451_t1 >> 16u) & 0xffffu;
     const int32_t saved_452_t2 = (int32_t)saved_452_t1;
     saved[452] = (bicycle_learned_real)saved_452_t2;
-    uint32_t digest = 0x59deed37u;
+    uint32_t digest = 0x7e94d289u;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k15 = 0; k15 < 450; ++k15) {
         const bicycle_learned_real saved_entry = saved[3 + k15];
@@ -2485,7 +2475,7 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
 uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned_real *saved)
 {
     uint32_t status = 0u;
-    uint32_t digest = 0x59deed37u;
+    uint32_t digest = 0x7e94d289u;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 450; ++k1) {
         const bicycle_learned_real saved_entry = saved[3 + k1];

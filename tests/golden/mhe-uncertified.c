@@ -274,7 +274,7 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 
 #define BICYCLE_NAN bicycle_from_bits(0x7fc00000u)
 
-static const int32_t bicycle_successors_20[11] = {
+static const int32_t bicycle_successors_21[11] = {
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
@@ -597,7 +597,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
                 ((covariance_0_t6 * (1.0f - (window_entry_v11 * covariance_5_t1)))
                 - (window_entry_v11 * covariance_0_t4) + (window_entry_v11 * covariance_0_t7))
                 * inverse_covariance_0;
-            const int32_t successors_entry = bicycle_successors_20[stage_v2];
+            const int32_t successors_entry = bicycle_successors_21[stage_v2];
             const int32_t index_t9 = 29 * successors_entry;
             const bicycle_real shift_0_v4 = shift_0_v3
                 + (shift_1_t1 - (s->window[index_t9] - window_entry));
@@ -750,18 +750,6 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->doubt[0] = 0.0f;
     s->doubt[1] = 0.0f;
     s->doubt[2] = 0.0f;
-    s->first_refused[0] = 0.0f;
-    s->first_refused[1] = 0.0f;
-    s->first_refused[2] = 0.0f;
-    s->repeated_sample[0] = 0.0f;
-    s->repeated_sample[1] = 0.0f;
-    s->repeated_sample[2] = 0.0f;
-    s->last_sample[0] = 1e+18f;
-    s->last_sample[1] = 1e+18f;
-    s->last_sample[2] = 1e+18f;
-    s->repeats[0] = -1;
-    s->repeats[1] = -1;
-    s->repeats[2] = -1;
     s->covariance[0] = 0.25f;
     s->covariance[1] = 0.25f;
     s->covariance[2] = 0.25f;
@@ -784,6 +772,18 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->innovation[BICYCLE_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
     s->held_u[BICYCLE_U_STEER] = 0.0f;
+    s->first_refused[0] = 0.0f;
+    s->first_refused[1] = 0.0f;
+    s->first_refused[2] = 0.0f;
+    s->repeated_sample[0] = 0.0f;
+    s->repeated_sample[1] = 0.0f;
+    s->repeated_sample[2] = 0.0f;
+    s->last_sample[0] = 1e+18f;
+    s->last_sample[1] = 1e+18f;
+    s->last_sample[2] = 1e+18f;
+    s->repeats[0] = -1;
+    s->repeats[1] = -1;
+    s->repeats[2] = -1;
 }
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -1062,26 +1062,28 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 {
-    uint32_t status = 0u;
+    int32_t unusable = 0;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        status = BICYCLE_BAD_INPUT;
+        unusable = 1;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    status |= (bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
+        | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
+    uint32_t status = status_v2;
     const int32_t newest = s->newest;
     const int32_t window_entry_t1 = 29 * newest;
     const int32_t window_entry_t2 = window_entry_t1 + 6;
     const bicycle_real window_entry = bicycle_atan2(0.5f * bicycle_tan(input_v2), 1.0f);
     s->window[window_entry_t2] = 1.2f * bicycle_sin(window_entry);
     s->window[window_entry_t2 + 1] = window_entry;
-    const int32_t successors_entry = bicycle_successors_20[newest];
+    const int32_t successors_entry = bicycle_successors_21[newest];
     const int32_t oldest = s->oldest;
     if (successors_entry == oldest) {
-        s->oldest = bicycle_successors_20[oldest];
+        s->oldest = bicycle_successors_21[oldest];
     }
     const int32_t oldest_v2 = s->oldest;
     s->first = oldest_v2;
@@ -1212,18 +1214,6 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
         s->doubt[0] = 0.0f;
         s->doubt[1] = 0.0f;
         s->doubt[2] = 0.0f;
-        s->first_refused[0] = 0.0f;
-        s->first_refused[1] = 0.0f;
-        s->first_refused[2] = 0.0f;
-        s->repeated_sample[0] = 0.0f;
-        s->repeated_sample[1] = 0.0f;
-        s->repeated_sample[2] = 0.0f;
-        s->last_sample[0] = 1e+18f;
-        s->last_sample[1] = 1e+18f;
-        s->last_sample[2] = 1e+18f;
-        s->repeats[0] = -1;
-        s->repeats[1] = -1;
-        s->repeats[2] = -1;
         s->covariance[0] = 0.25f;
         s->covariance[1] = 0.25f;
         s->covariance[2] = 0.25f;
@@ -1252,25 +1242,28 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 {
     uint32_t status = 0u;
     status |= bicycle_correct(s, u, y, x);
+    int32_t unusable = 0;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        status |= BICYCLE_BAD_INPUT;
+        unusable = 1;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    status |= (bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+    const uint32_t status_v2 = status | (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
+        | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
+    status = status_v2;
     const int32_t newest = s->newest;
     const int32_t window_entry_t1 = 29 * newest;
     const int32_t window_entry_t2 = window_entry_t1 + 6;
     const bicycle_real window_entry = bicycle_atan2(0.5f * bicycle_tan(input_v2), 1.0f);
     s->window[window_entry_t2] = 1.2f * bicycle_sin(window_entry);
     s->window[window_entry_t2 + 1] = window_entry;
-    const int32_t successors_entry = bicycle_successors_20[newest];
+    const int32_t successors_entry = bicycle_successors_21[newest];
     const int32_t oldest = s->oldest;
     if (successors_entry == oldest) {
-        s->oldest = bicycle_successors_20[oldest];
+        s->oldest = bicycle_successors_21[oldest];
     }
     const int32_t oldest_v2 = s->oldest;
     s->first = oldest_v2;
@@ -1401,18 +1394,6 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
         s->doubt[0] = 0.0f;
         s->doubt[1] = 0.0f;
         s->doubt[2] = 0.0f;
-        s->first_refused[0] = 0.0f;
-        s->first_refused[1] = 0.0f;
-        s->first_refused[2] = 0.0f;
-        s->repeated_sample[0] = 0.0f;
-        s->repeated_sample[1] = 0.0f;
-        s->repeated_sample[2] = 0.0f;
-        s->last_sample[0] = 1e+18f;
-        s->last_sample[1] = 1e+18f;
-        s->last_sample[2] = 1e+18f;
-        s->repeats[0] = -1;
-        s->repeats[1] = -1;
-        s->repeats[2] = -1;
         s->covariance[0] = 0.25f;
         s->covariance[1] = 0.25f;
         s->covariance[2] = 0.25f;
@@ -1533,7 +1514,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
     const int32_t saved_376_t2 = (int32_t)saved_376_t1;
     const bicycle_real saved_376 = (bicycle_real)saved_376_t2;
     BICYCLE_WRITE6(&saved[371], saved_371, saved_372, saved_373, saved_374, saved_375, saved_376);
-    uint32_t digest = 0x7ca41afu;
+    uint32_t digest = 0xbe8f271u;
     BICYCLE_ROLLED
     for (int32_t k14 = 0; k14 < 374; ++k14) {
         const bicycle_real saved_entry = saved[3 + k14];
@@ -1556,7 +1537,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
 uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
 {
     uint32_t status = 0u;
-    uint32_t digest = 0x7ca41afu;
+    uint32_t digest = 0xbe8f271u;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 374; ++k1) {
         const bicycle_real saved_entry = saved[3 + k1];
