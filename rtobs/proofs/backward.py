@@ -3,7 +3,8 @@
 docs/theory/observer-proofs.md has the proof.
 
 The signals are s = (e, xi). Any multipliers give a true bound,
-so `follow` needs no trust: `Trace.of` recomputes what they leave over, with its rounding error.
+so `follow` needs no trust: they are rounded to integers, and what they leave over is computed
+exactly. From there on every term is positive, so `SLACK` covers the rounding of the sums.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ _MOST_TRACES, _MOST_SWEEPS = 12, 40
 _WORTHWHILE = 0.997
 _ULP, _UNDERFLOW = 2.0**-52, 1e-300
 _TANH_ERROR = 256 * _ULP
+_WORD_BITS, _LARGEST_POWER = 61, 300
 
 
 @dataclass(frozen=True)
@@ -84,10 +86,11 @@ class Cycle:
         return [replace(s, low=own, high=own) for s, own in zip(self.steps, slopes, strict=True)]
 
     def horizon(self, slopes: Floats) -> int:
-        """Long enough for an error to be forgotten, if that is not too much work."""
+        """Whole cycles: enough for an error to be forgotten, if that is not too much work."""
         held = self.held(slopes)
         wanted = _TIME_CONSTANTS / max(slowest_decay(held), 1e-9) + len(held) + held[0].states
-        return int(min(wanted + 2, _MOST_ENTRIES // self.signals.size))
+        cycles = min(wanted / len(held) + 2, _MOST_ENTRIES // self.signals.size / len(held))
+        return int(cycles) * len(held)
 
     def phases(self, horizon: int) -> NDArray[np.intp]:
         """Of the step that lies j steps before one of each phase."""
@@ -119,74 +122,118 @@ class Cycle:
         return np.asarray(carried + mu @ self.arguments[phases])
 
 
+def _power_above(sizes: Floats) -> Floats:
+    tame = np.clip(np.nan_to_num(sizes), 2.0**-_LARGEST_POWER, 2.0**_LARGEST_POWER)
+    return np.asarray(np.ldexp(1.0, np.frexp(tame)[1]))
+
+
+def _left_over(
+    cycle: Cycle, slopes: Floats, lam: Floats, mu: Floats, sizes: Floats
+) -> tuple[Floats, Floats]:
+    """Bounds on the sizes of (t_e - lambda, t_w, t_n, slopes t_w - mu), and on those of lambda.
+
+    Each is (the last lambda, mu, lambda) times one matrix for each phase. Both factors are scaled
+    by powers of two, to suit the signals' `sizes`, and rounded so that int64 holds their product.
+    """
+    (length, n, width), w, signals = cycle.following.shape, cycle.steps[0].channels, len(sizes)
+    # The arguments' rows come twice: for mu, and for a trace that starts from an argument.
+    rows = np.concatenate([cycle.following, cycle.signals, cycle.arguments], axis=1)
+    rows = np.concatenate([rows, rows[..., w] * slopes[:, None]], axis=2)
+    rows[:, 2 * n : n + signals, width:] -= np.eye(signals - n)
+    bits = (_WORD_BITS - len(rows[0]).bit_length()) // 2
+    scales = _power_above(sizes)
+    own = np.r_[scales[:n], scales, scales[n:]]
+    rows /= own[:, None]
+    columns = _power_above(abs(rows).max(axis=(0, 1))) / 2**bits
+    whole = np.clip(np.rint(rows / columns), -(2**bits), 2**bits)
+    missed = abs(rows - whole * columns) + 2 * _ULP * abs(rows)
+
+    given = np.concatenate([lam, mu], axis=-1) * scales
+    largest = _power_above(np.fmax(np.fmax.reduce(abs(given), axis=(0, 3)), scales))
+    units = np.minimum(largest / 2**bits, scales)[..., None]
+    given = np.clip(np.rint(np.nan_to_num(given / units)), -(2**bits), 2**bits)
+    factors = np.zeros((*lam.shape[:3], len(own)), np.int64)
+    factors[1:, ..., :n] = given[:-1, ..., :n]
+    factors[..., n : n + signals] = given * np.repeat([-1, 1], [n, signals - n])
+    start = np.eye(signals) * (scales[:, None] / units)
+    factors[0, ..., n : 2 * n] += start[..., :n].astype(np.int64)
+    factors[0, ..., n + signals :] = start[..., n:]
+
+    factors, phases = factors.reshape(-1, length, *factors.shape[1:]), cycle.phases(length)
+    exact = abs(factors @ whole.astype(np.int64)[phases]) * columns
+    left = (exact + abs(factors) @ missed[phases]) * units + _UNDERFLOW
+    return left.reshape(len(lam), *left.shape[2:]), abs(given[..., :n]) * units / scales[:n]
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Sums over the steps back, by those steps' place in the cycle, and by phase and signal."""
+
+    signals: Floats
+    """Per unit of each signal's size."""
+    channels: Floats
+    """Per unit of each channel's distance from the line of its slope."""
+
+    def of(self, signals: Floats, channels: Floats) -> Floats:
+        by_place = self.signals @ signals[..., None] + self.channels @ channels[..., None]
+        return np.asarray(by_place.sum(axis=(0, 3)))
+
+
 @dataclass(frozen=True)
 class BackwardTrace:
     """One inequality for each signal and phase, true for whatever bounds are known already."""
 
     cycle: Cycle
+    slopes: Floats
     noise: Floats
-    lam: Floats
-    mu: Floats
-    weights: Floats
-    """t_w."""
-    leftover: Floats
-    """Bounds on the weights that rounding leaves on e and on w."""
+    costs: Costs
+    older: Costs
+    """With a step that lies j back counted decay^-j times, as are `early` and `older_tail`."""
+    tail: Floats
+    older_tail: Floats
+    early: Floats
 
     @classmethod
-    def of(cls, cycle: Cycle, lam: Floats, mu: Floats) -> Self:
-        step, forms = cycle.steps[0], cycle.forms(lam, mu)
-        sizes = [
-            replace(s, following=abs(s.following), arguments=abs(s.arguments)) for s in cycle.steps
-        ]
-        slip = replace(cycle, steps=sizes).forms(abs(lam), abs(mu))
-        slip *= (step.channels.stop + 8) * _ULP
-        slip[..., : step.states] += abs(forms[..., : step.states] - lam)
-        noise = (abs(forms[..., step.inputs]) + slip[..., step.inputs]).sum(axis=(0, 3))
-        weights, leftover = forms[..., step.channels], slip[..., : step.channels.stop]
-        return cls(cycle, noise, abs(lam), mu, weights.copy(), leftover.copy())
+    def of(cls, cycle: Cycle, slopes: Floats, lam: Floats, mu: Floats, known: Bounds) -> Self:
+        """It is for bounds with the `decay` and the `first` of those `known`."""
+        step, length = cycle.steps[0], len(cycle.steps)
+        left, lam = _left_over(cycle, slopes, lam, mu, known.settled.max(axis=0))
+        ages = np.cumprod([1.0, *[1 / known.decay] * (len(lam) - 1)])[:, None, None, None]
 
-    @cached_property
-    def _spill(self) -> Floats:
-        """What rounding adds per unit of each signal's size, here and in a channel's cost."""
-        step, spill = self.cycle.steps[0], self.leftover.copy()
-        steepest = np.maximum(np.maximum(abs(step.low), abs(step.high)), self.cycle.saturates)
-        spill[..., step.channels] += _TANH_ERROR * abs(self.weights)
-        spill[..., step.channels] *= steepest
-        spill[..., step.channels] += _TANH_ERROR * abs(self.mu)
-        return spill
+        def costs(weights: Floats) -> Costs:
+            sums = weights.reshape(-1, length, *weights.shape[1:]).sum(axis=0)
+            own = sums[..., : step.states], sums[..., step.inputs.stop :]
+            return Costs(np.concatenate(own, axis=-1), sums[..., step.channels])
 
-    @cached_property
-    def _sensitivity(self) -> Floats:
-        """How fast the cost of each step can grow with the bound on each signal."""
-        step, flat, rises = self.cycle.steps[0], self.cycle.saturates, self._spill.copy()
-        ends = np.where(flat, 0, step.low), np.where(flat, 1, step.high)
-        rises[..., step.channels] += np.maximum(*(abs(self.weights * s - self.mu) for s in ends))
-        return rises
+        noise, early = left[..., step.inputs].sum(axis=(0, 3)), (ages * lam) @ known.first
+        ends = lam[-1], ages[-1] * lam[-1], early.max(axis=0)
+        return cls(cycle, slopes, noise, costs(left), costs(ages * left), *ends)
 
     def settled(self, known: Floats) -> Floats:
-        n, past = self.lam.shape[-1], known[self.cycle.phases(len(self.lam))]
-        xi, w, far_xi, far_w = self.cycle.corners(past[:, :, None, n:])
-        b, m = self.weights, self.mu
-        channels = np.maximum(abs(b * w - m * xi), abs(b * far_w - m * far_xi)).sum(axis=(0, 3))
-        spilt = (self._spill @ past[..., None]).sum(axis=(0, 3))
-        tail = (self.lam[-1] @ past[-1, :, :n, None])[..., 0]
-        return np.asarray(SLACK**2 * (self.noise + channels + spilt + tail) + _UNDERFLOW)
+        n, phases = self.tail.shape[-1], self.cycle.phases(len(known))
+        xi, w, far_xi, far_w = self.cycle.corners(known[:, n:])
+        lines, graphs = self.slopes * np.array([xi, far_xi]), np.array([w, far_w])
+        gaps = (abs(graphs - lines) + _TANH_ERROR * (abs(graphs) + abs(lines))).max(axis=0)
+        carried = self.costs.of(known[phases], gaps[phases])
+        tail = (self.tail @ known[phases[-1], :n, None])[..., 0]
+        return np.asarray(SLACK**3 * (self.noise + carried + tail) + _UNDERFLOW)
 
-    def transient(self, known: Bounds) -> Floats:
-        n, past = self.lam.shape[-1], known.transient[self.cycle.phases(len(self.lam))]
-        older = (known.decay ** -np.arange(len(self.lam), dtype=float))[:, None, None]
-        carried = (older * (self._sensitivity @ past[..., None])[..., 0]).sum(axis=0)
-        tail = older[-1] * (self.lam[-1] @ past[-1, :, :n, None])[..., 0]
-        early = (older * (self.lam @ known.first)).max(axis=0)
-        return np.asarray(SLACK**2 * (carried + np.maximum(tail, early)) + _UNDERFLOW)
+    def transient(self, known: Floats) -> Floats:
+        step, flat = self.cycle.steps[0], self.cycle.saturates
+        n, phases = step.states, self.cycle.phases(len(known))
+        ends = np.where(flat, 0, step.low), np.where(flat, 1, step.high)
+        rises = np.maximum(*(abs(end - self.slopes) for end in ends)) * known[:, n:]
+        carried = self.older.of(known[phases], rises[phases])
+        tail = (self.older_tail @ known[phases[-1], :n, None])[..., 0]
+        return np.asarray(SLACK**3 * (carried + np.maximum(tail, self.early)) + _UNDERFLOW)
 
     def shrink(self, known: Bounds) -> Bounds:
         """Apply the inequalities until they gain no more. The same object if they gain nothing."""
-        for _ in range(min(_MOST_SWEEPS, 2 + _MOST_WORK // 8 // self.leftover.size)):
+        for _ in range(min(_MOST_SWEEPS, 2 + _MOST_WORK // 8 // self.costs.signals.size)):
             settled = self.settled(known.settled)
             if not (better := settled < _WORTHWHILE * known.settled).any():
                 break
-            transient = self.transient(known)
+            transient = self.transient(known.transient)
             better &= transient < 1e200
             known = replace(
                 known,
@@ -205,7 +252,8 @@ def tighten(cycle: Cycle, known: Bounds) -> Bounds:
             if (horizon := cycle.horizon(slopes)) <= len(cycle.steps):
                 return known
             before = known.settled
-            known = BackwardTrace.of(cycle, *cycle.follow(slopes, horizon)).shrink(known)
+            trace = BackwardTrace.of(cycle, slopes, *cycle.follow(slopes, horizon), known)
+            known = trace.shrink(known)
             work += horizon * cycle.signals.size
             gained = (known.settled < 0.98 * before).any()
             if work > _MOST_WORK / 4 or not (gained and cycle.saturates.any()):

@@ -6,8 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from rtobs.proofs.backward import BackwardTrace, Bounds, Cycle, tighten
+from rtobs.proofs.backward import BackwardTrace, Bounds, Cycle, _left_over, tighten
 from rtobs.proofs.dissipation import Step
+from rtobs.proofs.rounding import SLACK
 
 SHAPES = {"clipped": lambda xi: np.clip(xi, -1, 1), "smooth": np.tanh}
 
@@ -24,10 +25,16 @@ def known(cycle, settled, transient=0.0, decay=0.99, first=0.0):
     return Bounds(settled * ones, transient * ones, decay, np.full(cycle.steps[0].states, first))
 
 
-def trace(cycle, horizon, slope=0.0):
-    return BackwardTrace.of(
-        cycle, *cycle.follow(np.full(cycle.arguments.shape[:2], slope), horizon)
-    )
+def trace(cycle, horizon, before, slope=0.0, lam=1.0, mu=1.0):
+    """With `lam` and `mu` as factors that spoil the multipliers."""
+    slopes = np.full(cycle.arguments.shape[:2], slope)
+    found = cycle.follow(slopes, horizon)
+    return BackwardTrace.of(cycle, slopes, lam * found[0], mu * found[1], before)
+
+
+def settled(cycle, horizon, size, **keys):
+    before = known(cycle, size)
+    return trace(cycle, horizon, before, **keys).settled(before.settled)[0]
 
 
 def limit(step):
@@ -60,38 +67,60 @@ def test_the_bound_is_the_worst_error(term):
 def test_the_knee_of_a_clip_counts():
     """e+ = 0.9 clip(e) - 0.3 e is largest at e = 1, which is inside the known bound."""
     cycle = scalar((-0.3, 0.9, 0), shape="clipped")
-    assert 0.6 <= trace(cycle, 2, slope=1 / 3).settled(known(cycle, 2).settled)[0, 0] < 0.601
+    assert 0.6 <= settled(cycle, 2, 2, slope=1 / 3)[0] < 0.601
 
 
 def test_the_far_end_of_a_clip_counts():
     """e+ = 0.5 clip(e) - 0.5 e is largest in size at the known bound, e = 3."""
     cycle = scalar((-0.5, 0.5, 0), shape="clipped")
-    assert 1 <= trace(cycle, 2, slope=1.0).settled(known(cycle, 3).settled)[0, 0] < 1.001
+    assert 1 <= settled(cycle, 2, 3, slope=1.0)[0] < 1.001
 
 
 def test_a_short_trace_pays_for_its_tail():
     cycle = scalar((0.5, 0, 1))
-    assert 2 <= trace(cycle, 2).settled(known(cycle, 2).settled)[0, 0] < 2.001
+    assert 2 <= settled(cycle, 2, 2)[0] < 2.001
 
 
-def test_a_wrong_lambda_pays_for_what_it_leaves_over():
-    cycle = scalar((0.5, 0, 1))
-    lam, mu = cycle.follow(np.zeros((1, 1)), 30)
-    assert BackwardTrace.of(cycle, 0.1 * lam, mu).settled(known(cycle, 2).settled)[0, 0] >= 2
+@pytest.mark.parametrize("factor", [0.1, 1e30, np.nan])
+def test_a_wrong_multiplier_pays_for_what_it_leaves_over(factor):
+    assert settled(scalar((0.5, 0, 1)), 30, 2, lam=factor)[0] >= 2
+    linear = scalar((0, 0.5, 1), low=1.0)
+    assert settled(linear, 30, 2, slope=1.0, mu=factor)[0] >= 2
 
 
-def test_the_check_pays_for_its_own_rounding():
-    """The noise's weight is 3 x (1 / 3) - 1, which is 0 in floats alone."""
-    following = np.array([[0, 0, 0, 1 / 3], [0, 0, 0, 1.0]])
-    step = Step(following, np.array([[3.0, -1, 0, 0]]), np.zeros(1), np.ones(1))
+def test_the_check_pays_for_the_digits_that_its_integers_drop():
+    """The noise's weight in the argument is the difference of two that round alike."""
+    following = np.array([[0, 0, 0, 1 + 2.0**-40], [0, 0, 0, 1.0]])
+    step = Step(following, np.array([[1.0, -1, 0, 0]]), np.zeros(1), np.ones(1))
     cycle = Cycle([step], np.array([False]), np.array([False]))
-    bound = trace(cycle, 3).settled(np.array([[0.34, 1, 1]]))[0, 2]
-    assert abs(3 * Fraction(1 / 3) - 1) <= bound < 1e-13
+    assert 2.0**-40 <= settled(cycle, 3, 1.1)[2] < 1e-11
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_left_over_is_no_less_than_in_rationals(seed):
+    """Three phases, and signals whose sizes lie up to 1e12 apart."""
+    rng = np.random.default_rng(seed)
+    sizes = 10.0 ** rng.uniform(-6, 6, 4)
+    rows = rng.uniform(-0.3, 0.3, (3, 4, 5)) * sizes[:, None] / np.r_[sizes, 1]
+    rows[:, 2, 2:4] = rows[:, 3, 3] = 0
+    steps = [Step(each[:2], each[2:], np.zeros(2), np.ones(2)) for each in rows]
+    cycle, slopes = Cycle(steps, np.zeros(2, bool), np.zeros(2, bool)), rng.random((3, 2))
+    lam, mu = cycle.follow(slopes, 6)
+    left, used = _left_over(cycle, slopes, lam, mu, sizes)
+    exact = np.vectorize(Fraction, otypes=[object])
+    lam, phases = exact(np.sign(lam) * used), cycle.phases(6)
+    forms = np.concatenate([exact(cycle.signals)[None], lam[:-1] @ exact(rows[phases[1:], :2])])
+    nothing = _left_over(cycle, slopes, lam.astype(float), 0 * mu, sizes)
+    assert (nothing[1] == used).all()
+    forms[..., :2] -= lam
+    true = abs(np.concatenate([forms, forms[..., 2:4] * exact(slopes)[phases, None]], axis=-1))
+    assert (true <= exact(nothing[0] * SLACK)).all()
+    assert (left[..., :2] * sizes[:2] < 1e-7 * sizes[:, None]).all()
 
 
 # The system, the slope of mu, the horizon, and the true decay from an error of 1.
 TRANSIENTS = {
-    "first steps": (scalar((0.5, 0, 0)), 0.0, 40, 0.5),
+    "first steps": (scalar((0.5, 0, 0)), 0.0, 20, 0.5),
     "tail": (scalar((0.9, 0, 0)), 0.0, 2, 0.9),
     "channel": (scalar((0, 0.9, 0)), 0.0, 40, 0.9),
     "saturated channel": (scalar((0.9, -0.9, 0), low=0.9, shape="clipped"), 1.0, 40, 0.9),
@@ -103,7 +132,7 @@ def test_the_transient_holds_the_true_one(term):
     cycle, slope, horizon, decay = TRANSIENTS[term]
     # The bound on the first error is left out where another term must stand alone.
     before = known(cycle, 0, 1, max(decay, 0.6), first=float(term == "first steps"))
-    assert 1 <= trace(cycle, horizon, slope).transient(before)[0, 0] < 1.001
+    assert 1 <= trace(cycle, horizon, before, slope).transient(before.transient)[0, 0] < 1.001
 
 
 @pytest.mark.parametrize(("seed", "shape"), [*itertools.product(range(4), SHAPES)])
