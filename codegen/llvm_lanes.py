@@ -7,23 +7,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rtobs.codegen.expr import INT, Expr, constant
-from rtobs.codegen.statements import Block, Let, Load, Loop, Store, limited
+from rtobs.codegen.statements import Block, Let, Load, Loop, Memory, Statement, Store, limited
 
 WIDEST = 16  # LLVM cuts this down to what the machine has.
-_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg"})
+ARITHMETIC = frozenset({"add", "sub", "mul", "div", "neg"})
 
 
 @dataclass(frozen=True)
 class Scalars:
-    """What lanes need of the printer of all other code."""
+    """What vectors need of the printer of all other code."""
 
     real: str
     lines: list[str]
     registers: dict[Expr, str]
     assign: Callable[[str], str]
     value: Callable[[Expr], str]
-    address: Callable[[Load | Store], str]
-    block: Callable[[Block], None]
+    address: Callable[[Memory, Expr], str]
+    statement: Callable[[Statement], None]
+
+    def repeated(self, kind: str, node: Expr, width: int) -> str:
+        wide = f"<{width} x {kind}>"
+        first = self.assign(f"insertelement {wide} poison, {kind} {self.value(node)}, i32 0")
+        order = f"<{width} x i32> zeroinitializer"
+        return self.assign(f"shufflevector {wide} {first}, {wide} poison, {order}")
 
 
 def print_lanes(loop: Loop, scalars: Scalars) -> None:
@@ -62,7 +68,7 @@ class _Piece:
         self.mask = None
         if limit is not None:
             listed = ", ".join(f"i32 {turns.start + lane}" for lane in range(width))
-            limits = self._repeated("i32", limit)
+            limits = scalars.repeated("i32", limit, width)
             self.mask = self.assign(f"icmp slt <{width} x i32> <{listed}>, {limits}")
 
     def print(self, body: Block) -> None:
@@ -75,35 +81,32 @@ class _Piece:
                 case Let() if any(arg in self.vectors for arg in statement.node.args):
                     self.vectors[statement.node] = self.assign(self._operation(statement.node))
                 case Let() | Load():
-                    self.scalars.block([statement])
+                    self.scalars.statement(statement)
                 case _:
                     raise ValueError("Lanes cannot branch, loop, call, or store to one place.")
 
-    def _repeated(self, kind: str, node: Expr) -> str:
-        wide, value = f"<{self.width} x {kind}>", self.scalars.value(node)
-        first = self.assign(f"insertelement {wide} poison, {kind} {value}, i32 0")
-        order = f"<{self.width} x i32> zeroinitializer"
-        return self.assign(f"shufflevector {wide} {first}, {wide} poison, {order}")
+    def _address(self, access: Load | Store) -> str:
+        return self.scalars.address(access.memory, access.index)
 
     def _vector(self, node: Expr) -> str:
-        return self.vectors.get(node) or self._repeated(self.real, node)
+        return self.vectors.get(node) or self.scalars.repeated(self.real, node, self.width)
 
     def _operation(self, node: Expr) -> str:
         if node.op == "select":
             sides = ", ".join(f"{self.type} {self._vector(arg)}" for arg in node.args[1:])
             return f"select i1 {self.scalars.value(node.args[0])}, {sides}"
-        if node.op not in _ARITHMETIC:
+        if node.op not in ARITHMETIC:
             raise ValueError(f"Lanes have no {node.op}.")
         return f"f{node.op} {self.type} {', '.join(map(self._vector, node.args))}"
 
     def _places(self, access: Load | Store) -> list[str]:
-        step = f"getelementptr {self.real}, ptr {self.scalars.address(access)}, i32"
+        step = f"getelementptr {self.real}, ptr {self._address(access)}, i32"
         stride = self.strides[access.index]
         return [self.assign(f"{step} {lane * stride}") for lane in range(len(self.turns))]
 
     def _load(self, access: Load | Store) -> str:
         if self.strides[access.index] == 1:
-            return self.assign(f"load {self.type}, ptr {self.scalars.address(access)}, align 4")
+            return self.assign(f"load {self.type}, ptr {self._address(access)}, align 4")
         vector = "zeroinitializer"
         for lane, place in enumerate(self._places(access)):
             entry = f"{self.real} " + self.assign(f"load {self.real}, ptr {place}")
@@ -118,7 +121,7 @@ class _Piece:
             chosen = self.assign(f"select <{self.width} x i1> {self.mask}, {sides}")
             vector = f"{self.type} {chosen}"
         if self.strides[store.index] == 1:
-            lines.append(f"  store {vector}, ptr {self.scalars.address(store)}, align 4")
+            lines.append(f"  store {vector}, ptr {self._address(store)}, align 4")
             return
         for lane, place in enumerate(self._places(store)):
             entry = self.assign(f"extractelement {vector}, i32 {lane}")

@@ -6,13 +6,26 @@ has its type already, and no instruction has a fast-math flag, so the bits are t
 
 import struct
 from collections.abc import Sequence
+from itertools import groupby
 
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.llvm_lanes import Scalars, print_lanes
+from rtobs.codegen.llvm_packs import Packs
 from rtobs.codegen.passes.pipeline import Routine, lower
 from rtobs.codegen.program import Program
-from rtobs.codegen.statements import Block, Call, Function, If, Let, Load, Loop, Memory, Store
+from rtobs.codegen.statements import (
+    Block,
+    Call,
+    Function,
+    If,
+    Let,
+    Load,
+    Loop,
+    Memory,
+    Statement,
+    Store,
+)
 
 NAMESPACE = "NAMESPACE"
 """Every global starts with this; the loader replaces it so that programs cannot collide."""
@@ -40,6 +53,9 @@ class _Module:
         self.types = {REAL: real, INT: "i32", WORD: f"i{self.precision.bits}", BOOL: "i1"}
         self.registers: dict[Expr, str] = {}
         self.lines = [f"declare {real} {self._intrinsic(op)}({real})" for op in ("abs", "sqrt")]
+        printing = self._assign, self._value, self._address, self._statement
+        self.scalars = Scalars(real, self.lines, self.registers, *printing)
+        self.overlapping: list[Memory] = []
         for values, name in self.lowered.lookups.items():
             self._table(name, values, REAL)
         for memory in program.memories:
@@ -85,12 +101,14 @@ class _Module:
         self.lines += [f"  ret {self.types[REAL]} {result}", "}"]
 
     def _function(self, function: Function, body: Block) -> None:
-        arguments = ", ".join(["ptr %s", *(f"ptr %{memory.name}" for memory in function.arguments)])
+        pointer = "ptr" if function.public else "ptr noalias"
+        arguments = ", ".join(["ptr %s", *(f"{pointer} %{m.name}" for m in function.arguments)])
         self.lines.append(f"define i32 @{NAMESPACE}_{function.name}({arguments}) {{")
         for memory in function.locals:
             shape = f"[{memory.size} x {self.types[memory.type]}]"
             aligned = f", align {_CACHE_LINE}" if memory.size >= _CACHE_LINE else ""
             self.lines.append(f"  %{memory.name} = alloca {shape}{aligned}")
+        self.overlapping = function.arguments if function.public else []
         self._block(body)
         status = self._assign("load i32, ptr %status")
         self.lines += [f"  ret i32 {status}", "}"]
@@ -103,25 +121,34 @@ class _Module:
         return self._assign(f"getelementptr {kind}, ptr {base}, {self._typed(index)}")
 
     def _block(self, block: Block) -> None:
-        for statement in block:
-            match statement:
-                case Let():
-                    self.registers[statement.node] = self._assign(self._operation(statement.node))
-                case Load():
-                    address = self._address(statement.memory, statement.index)
-                    load = f"load {self.types[statement.node.type]}, ptr {address}"
-                    self.registers[statement.node] = self._assign(load)
-                case Store():
-                    address = self._address(statement.memory, statement.index)
-                    self.lines.append(f"  store {self._typed(statement.value)}, ptr {address}")
-                case Call():
-                    self._call(statement)
-                case If():
-                    self._branch(statement)
-                case Loop(is_lanes=True):
-                    self._lanes(statement)
-                case Loop():
-                    self._loop(statement)
+        for _, group in groupby(block, lambda statement: isinstance(statement, Let | Load | Store)):
+            run = list(group)
+            packs = Packs(run, self.overlapping, self.scalars)
+            for statement in run:
+                if isinstance(statement, Store) and statement in packs.packed:
+                    packs.print(statement)
+                else:
+                    self._statement(statement)
+
+    def _statement(self, statement: Statement) -> None:
+        match statement:
+            case Let():
+                self.registers[statement.node] = self._assign(self._operation(statement.node))
+            case Load():
+                address = self._address(statement.memory, statement.index)
+                load = f"load {self.types[statement.node.type]}, ptr {address}"
+                self.registers[statement.node] = self._assign(load)
+            case Store():
+                address = self._address(statement.memory, statement.index)
+                self.lines.append(f"  store {self._typed(statement.value)}, ptr {address}")
+            case Call():
+                self._call(statement)
+            case If():
+                self._branch(statement)
+            case Loop(is_lanes=True):
+                print_lanes(statement, self.scalars)
+            case Loop():
+                self._loop(statement)
 
     def _call(self, call: Call) -> None:
         places = ["%s", *(self._address(*argument) for argument in call.arguments)]
@@ -139,13 +166,6 @@ class _Module:
             self._block(block)
             self.lines.append(f"  br label %end{tag}")
         self.lines.append(f"end{tag}:")
-
-    def _lanes(self, loop: Loop) -> None:
-        def address(access: Load | Store) -> str:
-            return self._address(access.memory, access.index)
-
-        known = self.types[REAL], self.lines, self.registers
-        print_lanes(loop, Scalars(*known, self._assign, self._value, address, self._block))
 
     def _loop(self, loop: Loop) -> None:
         tag = len(self.lines)
