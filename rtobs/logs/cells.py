@@ -52,7 +52,8 @@ class CellParser:
 
     def _parse(self, name: str, cells: pl.Series) -> pl.Series:
         if name == DATE:
-            return date_times(tidy(cells), None).fill_null(np.nan)
+            # Dates in an unknown order still show where they change. These are no whole days.
+            return date_times(tidy(cells), None).fill_null(tidy(cells).hash() % 2**40 + 0.5)
         if name in CLOCK and (seconds := self._stamps(name, cells)) is not None:
             self.sources[name] = self.sources[name].in_seconds()
             return seconds

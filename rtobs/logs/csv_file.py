@@ -30,7 +30,7 @@ class CsvReader:
         # These grow in place, which NumPy's arrays cannot.
         self.values = {name: array("d") for name in self.sources}
         self.kept = {s.where: array("b") for s in self.sources.values() if s.where}
-        self.lines, self.received = array("i"), array("d")
+        self.lines, self.unclaimed, self.received = array("i"), array("i"), array("d")
         self.skipped: list[int] = []
         self.unit_row: list[str] = []
         self.mentions = re.compile(rf"(?i)\b(?:{any_signal(wanted).pattern})(?!\w)")
@@ -53,7 +53,9 @@ class CsvReader:
         parsed = self.parser.parse(cells)
         is_data = self._data_rows(text, lines, cells, {n: parsed[n] for n in cells if n != DATE})
         if kept and all(s.where for name, s in self.sources.items() if name not in CLOCK):
-            is_data &= np.any(list(kept.values()), axis=0)
+            is_claimed = np.any(list(kept.values()), axis=0)
+            self.unclaimed.frombytes(lines[is_data & ~is_claimed].tobytes())
+            is_data &= is_claimed
         if not self.is_ragged:
             self._check_widths(text, frame, lines, is_data)
         for name, column in parsed.items():
@@ -78,6 +80,8 @@ class CsvReader:
             )
         table.headers, table.lines = self.headers, np.frombuffer(self.lines, np.int32)
         table.has_dates, table.notes = bool(self.parser.dated), self.notes
+        if self.unclaimed:
+            table.note_unclaimed(len(self.unclaimed), self.unclaimed[0])
         # A monitor's stamps tell when a line arrived, so they only stand in for the sender's own.
         time = self.wanted.settings.time
         if self.received and self.wanted.settings.clock == "column" and not time.column:

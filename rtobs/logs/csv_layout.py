@@ -84,9 +84,11 @@ def _counted(lines: Sequence[str], wanted: Wanted, separators: str) -> Layout:
     if is_ragged:
         width = max(*wanted.positions, *(len(rows[at]) for at in numeric))
         full = numeric
-    # A title may have a number in it, but not under the first column that is wanted.
-    leading = slice(min(wanted.positions) - 1, min(wanted.positions))
-    first = next((at for at in full if _has_numbers(rows[at][leading])), full[0])
+    # A title may have a number in it, but seldom under half of the columns that are wanted.
+    counted = {k - 1 for k in wanted.positions}
+    numbers = (sum(_has_numbers(rows[at][k : k + 1]) for k in counted) for at in full)
+    starts = (at for at, n in zip(full, numbers, strict=True) if is_ragged or 2 * n >= len(counted))
+    first = next(starts, full[0])
     headers = [f"column {k + 1}" for k in range(width)]
     above = [at for at in range(first) if len(rows[at]) == width and at not in numeric]
     if width > 1 and above and any(rows[above[0]]) and first - above[0] <= 2:

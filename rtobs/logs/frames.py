@@ -61,6 +61,10 @@ def _read(frame: Frame, wanted: Wanted, table: RawTable) -> list[RawTable]:
         where: np.all([_among(columns[k], values) for k, values in where], axis=0)
         for where in {source.where for source in sources.values()} - {()}
     }
+    if all(source.where for name, source in sources.items() if name not in CLOCK):
+        unclaimed = table.lines[~np.any(list(kept.values()), axis=0)]
+        if len(unclaimed):
+            table.note_unclaimed(len(unclaimed), unclaimed[0])
     if ADDED_TIME in sources and wanted.settings.time.format:
         first, second = (
             _text(columns[k]) for k in (sources[TIME].index, sources[ADDED_TIME].index)

@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 
 from rtobs.base.errors import InputError
+from rtobs.logs.csv_file import COMPARED_LINES
 from rtobs.logs.frames import Frame
 from rtobs.logs.headers import CLOCK, TIME, Wanted
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _STAMP = "(monitor's stamp)"
 _LABEL = r"[^\W\d][\w./\[\]-]*(?: [\w\[\]]+)*?(?: ?[(\[][^:=,;\t()]*[)\]])?"
 _NUMBER = r"[+-]?\.?\d[^\s,;|]*"
@@ -24,7 +26,7 @@ _GLUED_UNIT = r"^([+-]?[\d.]+)([^\d.,:\s+eE-][^\s,]*)$"
 
 def has_labels(lines: Sequence[str], wanted: Wanted, has_header: bool) -> bool:
     """Title rows may look alike, so the last lines decide."""
-    last = [line for line in lines if re.search(r"\d", line)][-50:]
+    last = [_COLOUR.sub("", line) for line in lines if re.search(r"\d", line)][-50:]
     paired = [line for line in last if _START.match(line)]
     if 2 * len(paired) <= len(last):
         return False
@@ -36,9 +38,12 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
     """A row begins at each line with the time or, failing that, with the commonest label."""
     pieces, lines_read, notes = [], 0, []
     for text, stamps in blocks:
-        *whole, last = text.split("\n")
-        if last.strip():  # Its last number may have lost digits, and nothing would show it.
-            notes.append(f"Line {lines_read + len(whole) + 1} has no line end, and was left out.")
+        *whole, last = _COLOUR.sub("", text).split("\n")
+        if last.strip():
+            is_cut = _is_cut(last, whole[-COMPARED_LINES:])
+            fate = "is cut off, and was left out" if is_cut else "has no line end, and was kept"
+            notes.append(f"Line {lines_read + len(whole) + 1} {fate}.")
+            whole += [last] * (not is_cut)
         pieces.append(_pairs(whole, lines_read, stamps, wanted.settings.decimal == ","))
         lines_read += len(whole)
     pairs = pl.concat(pieces)
@@ -76,6 +81,17 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
     headers += [_STAMP] * is_stamped
     clock = _STAMP if is_stamped else None
     return Frame("", headers, load=load, clock=clock, lines=starts, notes=notes)
+
+
+def _is_cut(last: str, above: Sequence[str]) -> bool:
+    """Unless some line above has the same labels, and ends in no longer a value."""
+
+    def outline(line: str) -> tuple[list[str], int]:
+        pairs = re.findall(_PAIR, line)
+        return [pair[0] for pair in pairs], len(pairs[-1][1]) if pairs else 0
+
+    labels, length = outline(last)
+    return not any(own == labels and size <= length for own, size in map(outline, above))
 
 
 def _bare(header: str) -> str:

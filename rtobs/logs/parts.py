@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from rtobs.base.errors import InputError, suggest
 from rtobs.logs.headers import CLOCK, TIME, Wanted, matches
 from rtobs.logs.table import RawTable
+from rtobs.model.entries import whole_name
 
-_MOST_LISTED = 150
+_MOST_LISTED = 100
 
 
 @dataclass
@@ -27,12 +28,14 @@ class Part:
         return f"{self.name}.{header}" if self.name else header
 
     def own(self, header: Any) -> Any:
-        """Without this part's name in front. ROS users often leave out a topic's first slash."""
+        """Without this part's name in front. A topic may be spelled as by other tools."""
         if not (self.name and isinstance(header, str)):
             return header
-        prefix = self.name.lstrip("/") + "."
-        is_prefixed = header.lstrip("/").startswith(prefix) and header not in self.headers
-        return header.lstrip("/")[len(prefix) :] if is_prefixed else header
+        joint = r"(?:_0)?[./]" if self.is_topic else r"\."
+        prefix = re.match(rf"/?{re.escape(self.name.lstrip('/'))}{joint}", header)
+        if not prefix or header in self.headers:
+            return header
+        return header[prefix.end() :].replace("/", "." if self.is_topic else "/")
 
 
 P = TypeVar("P", bound=Part)
@@ -92,7 +95,7 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
             first, second = parts[at].full(header), parts[others[0][1]].full(others[0][2])
             raise InputError(
                 f"{first!r} and {second!r} could both be {name}. Under [log.columns], put"
-                f' {name} = "{first}", or choose for all signals with sheet = "{parts[at].name}"'
+                f' {_key(name)} = "{first}", or choose for all signals with sheet = "{parts[at].name}"'
                 " under [log]."
             )
         chosen.setdefault(at, []).append(name)
@@ -102,7 +105,10 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
 def described(tables: list[RawTable], parts: Sequence[Part], wanted: Wanted) -> list[RawTable]:
     """Let a file's tables tell what else it holds."""
     first = tables[0]
-    first.offer = partial(_offer, [Part(p.name, p.headers, remark=p.remark) for p in parts])
+    first.offer = partial(
+        offer_of_columns,
+        [Part(p.name, p.headers, is_topic=p.is_topic, remark=p.remark) for p in parts],
+    )
     for name in wanted.model.states if any(part.name for part in parts) else ():
         header = wanted.rule(name).column
         if isinstance(header, str) and "." in header and not any(name in t.columns for t in tables):
@@ -131,7 +137,7 @@ def _rank(part: Part, wanted: Wanted, name: str, found_as: str | int | None) -> 
     return 1 if found_as == wanted.rule(name).column else 2
 
 
-def _offer(parts: Sequence[Part], name: str, header: str) -> str:
+def offer_of_columns(parts: Sequence[Part], name: str, header: str) -> str:
     every = [part.full(own) for part in parts for own in part.headers]
     names = list(dict.fromkeys(part.name for part in parts))
     sentences = [suggest(header, every)]
@@ -141,15 +147,21 @@ def _offer(parts: Sequence[Part], name: str, header: str) -> str:
         near = [by_name[key] for key in get_close_matches(header.casefold(), by_name, n=1)]
         sentences = [f"Did you mean {full!r}?" for full in near]
         meant = [p for p in parts if p.own(header) != header] or parts[: len(parts) == 1]
+        meant.sort(key=lambda part: len(part.name))
         if meant and meant[-1].headers:
             sentences.append(f"{meant[-1].name} has {_listed(meant[-1].headers)}.")
         else:
             unnamed = [own for part in parts if not part.name for own in part.headers]
             sentences.append(f"It has {_listed([*unnamed, *(f'{n}.*' for n in names if n)])}.")
-    form = "PART.COLUMN" if any(names) else "HEADER"
-    sentences.append(f'To map it, put {name} = "{form}" under [log.columns].')
+    form = '"PART.COLUMN"' if any(names) else '"HEADER"'
+    form = f"[{form}, ...]" if "[" in name else form
+    sentences.append(f"To map it, put {whole_name(name)} = {form} under [log.columns].")
     remarks = (p.remark for p in parts if not p.name or p.own(header) != header)
     return " ".join(filter(None, (*sentences, *dict.fromkeys(remarks))))
+
+
+def _key(name: str) -> str:
+    return f'"{name}"' if "[" in name else name
 
 
 def _listed(headers: Sequence[str]) -> str:

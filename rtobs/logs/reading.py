@@ -14,6 +14,7 @@ from rtobs.logs.arrays import frames_of
 from rtobs.logs.frames import read_frames
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
+from rtobs.logs.parts import Part, offer_of_columns
 from rtobs.logs.placing import place
 from rtobs.logs.table import RawTable
 from rtobs.logs.uneven import on_own_stamps
@@ -159,6 +160,6 @@ def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError
     elif offer := next((table.offer for table in tables if table.offer), None):
         advice = offer(name, header)
     else:
-        advice = f'{suggest(header, headers)} To map it, put {name} = "HEADER" under [log.columns].'
+        advice = offer_of_columns([Part("", headers)], name, header)
     is_one = len({table.file for table in tables}) == 1
     return InputError(f"{'has no' if is_one else 'No file has a'} column {header!r}. {advice}")

@@ -51,6 +51,12 @@ class RawTable:
         prefix = "".join(f"{head}: " for head in heads)
         return [prefix + note for note in notes]
 
+    def note_unclaimed(self, count: int, first_line: int) -> None:
+        self.notes.append(
+            f"{count:,} row(s) belong to no signal's `where`, the first at {self.row_word}"
+            f" {first_line}."
+        )
+
     def filled(
         self,
         wanted: Wanted,
@@ -108,10 +114,11 @@ class RawTable:
         elif DATE in clock and self.has_dates and (t < DAY).all():
             if (clock[DATE] % DAY == 0).all():
                 t = added(clock[DATE], t)
-            else:
-                self.notes.append(
-                    f"Its column {sources[DATE].header!r} does not hold dates with the year first,"
-                    " so only the time of day was read. See time.columns and time.format."
+            elif (unclear := (abs(np.diff(clock[DATE])) > 0) & (np.diff(t) >= 0)).any():
+                raise InputError(
+                    f"{self.place(int(unclear.argmax()) + 1)}: the date changes, and is not written"
+                    f' year first. Under [log], give time = {{ columns = ["{sources[DATE].header}",'
+                    f' "{sources[TIME].header}"], format = "%d/%m/%Y %H:%M:%S%.f" }} or the like.'
                 )
         if wraps := unwrap(t, [DAY] if self.has_dates else COUNTERS):
             self.notes.append(f"Its clock wraps {wraps:,} time(s), and was counted on.")

@@ -198,7 +198,7 @@ def test_topics_of_a_px4_log_keep_their_own_rates(flight):
     np.testing.assert_array_equal(log.y[::5, 0], SPEED[::5])
     assert np.isfinite(log.y).sum() == ROWS / 5
     assert np.isnan(log.truth).all()  # Some topic's z is not the truth of the spec's z.
-    np.testing.assert_array_equal(flown(flight, "distance.metres").y[::5, 0], PUSH[::5])
+    np.testing.assert_array_equal(flown(flight, "distance_0/metres").y[::5, 0], PUSH[::5])
     assert np.isfinite(flown(flight, "fast.metres").y).sum() == 11
     rare = flown(flight, "rare.metres")
     assert (len(rare), np.nansum(rare.y), rare.y[2, 0]) == (ROWS, SPEED[1], SPEED[1])

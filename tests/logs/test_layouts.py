@@ -71,6 +71,9 @@ FORMS = {
     ),
     "a label on each line": (text(">push:{u}\n>near:{y}"), {"clock": "rows"}, 0),
     "labels, cut off": (text("t:{t},push:{u},near:{y}", "ar:7\n") + "t:1.2,push:1,near:1", {}, 0),
+    "labels, no last line end": (text("t:{t},push:{u},near:{y}")[:-1], {}, 0),
+    "labels in colour": (text("\x1b[32mt:{t},push:{u},near:{y}\x1b[0m"), {}, 0),
+    "dates in another order": (text("1/2/24,{stamp},{u},{y}", "Date,Time,push,near\n"), {}, TEN),
     "monitor": (text("{stamp} -> {u},{y}", "09:59:59.000 -> push,near\n"), {}, TEN),
     "monitor, no header": (text("{stamp} -> {u} {y}", "09:59:59.000 -> Ready\n"), UNTIMED, TEN),
     "monitor, labels": (text("{stamp} -> push:{u}\n{stamp} -> near:{y}"), {}, TEN),
@@ -151,7 +154,7 @@ def test_one_row_per_sensor(read, tmp_path, ids):
     for each in (log, read_log(model, pl.read_csv(tmp_path / "log.txt", infer_schema=False))):
         np.testing.assert_array_equal(each.t, K / 10)
         np.testing.assert_array_equal(np.c_[each.u, each.y, each.truth], np.c_[PUSH, NEAR, FAR, K])
-        assert not each.notes
+        assert len(each.notes) == 1 and "12 row(s) belong to no signal" in each.notes[0]
 
 
 def test_sensors_that_take_turns_beside_an_input_on_every_row(read):
@@ -175,6 +178,11 @@ REFUSED = {
     "has no header.*time = 1": (text("{t},{u},{y}"), {}),
     "no column 3. It has 2": (text("{t},{u}"), COUNTED),
     "line 1: cannot read 'ovf' in 'column 3'": ("0,1,ovf\n" + text("{t},{u},{y}"), COUNTED),
+    "line 1: cannot read 'x' in 'column 1'": ("x,1,2\n" + text("{t},{u},{y}"), COUNTED),
+    "line 14: the date changes": (
+        text("01/02/24,{stamp},{u},{y}", "date,time,push,near\n") + "02/02/24,10:00:01.2,1,1\n",
+        {},
+    ),
     "line 13: has more cells": (text("{t},{u},{y}") + "1.2,1,1.3,1,2\n", COUNTED),
     "line 13: cannot read '1.2.3' in 'near'": (
         text("t:{t},push:{u},near:{y}") + "t:1.2,push:1,near:1.2.3\n",

@@ -1,10 +1,12 @@
 """ROS 2 bags in MCAP: one file, or the folder that `ros2 bag record` wrote."""
 
+import io
 import math
 import re
 import struct
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stderr
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
@@ -65,7 +67,8 @@ class _Topic:
         self.fields: dict[str, tuple[Callable[[Any], Any], Any]] = {}
         decoders: Any = DecoderFactory()
         try:
-            self.decode = decoders.decoder_for(channel.message_encoding, schema)
+            with redirect_stderr(io.StringIO()):  # It prints the definitions that it cannot parse.
+                self.decode = decoders.decoder_for(channel.message_encoding, schema)
             first = self.decode(message.data)
         except Exception:  # A topic that nobody wants must not spoil the rest.
             self.part.remark = (

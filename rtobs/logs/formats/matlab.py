@@ -2,7 +2,9 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from pymatreader import read_mat
 
 from rtobs.logs.arrays import nested_frames
@@ -10,6 +12,7 @@ from rtobs.logs.frames import Frame, read_frames
 from rtobs.logs.headers import Wanted
 from rtobs.logs.table import RawTable
 
+_REFERENCE = 0xDD000000  # An object is stored as a few numbers, of which this is the first.
 _OBJECTS = (
     "It holds MATLAB objects, such as tables or timeseries, which only MATLAB reads. Save plain"
     ' arrays, as from table2struct(T, "ToScalar", true), or use parquetwrite("log.parquet", T).'
@@ -21,5 +24,13 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
         warnings.simplefilter("always")
         variables = read_mat(path, ignore_fields=["#subsystem#"])
     remark = _OBJECTS if any("objects" in str(c.message) for c in complaints) else ""
-    frames = nested_frames({k: v for k, v in variables.items() if not k.startswith("__")})
+    frames = nested_frames(_plain(variables))
     return read_frames(str(path), [*frames, Frame.of("", {}, remark=remark)], wanted)
+
+
+def _plain(value: Any) -> Any:
+    """Without objects, and without what SciPy adds."""
+    if isinstance(value, dict):
+        return {k: _plain(v) for k, v in value.items() if k != "None" and not k.startswith("__")}
+    is_words = isinstance(value, np.ndarray) and value.dtype == np.uint32 and value.size
+    return None if is_words and value.flat[0] == _REFERENCE else value
