@@ -16,7 +16,7 @@ _OWN_TIME = re.compile(r"(t|time)_\w+|\w+_(t|time)")  # As in t_gps.
 
 
 def frames_of(source: Any) -> list[Frame]:
-    if hasattr(source, "get_columns"):
+    if hasattr(source, "collect_schema"):
         from rtobs.logs.formats.parquet import polars_frame
 
         return [polars_frame(source.lazy())]
@@ -65,9 +65,9 @@ def _fields(value: Any) -> list[tuple[str, Any]]:
 
 def _members(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The entries of a list of unlike things, such as MATLAB's cells, go by their indices."""
-    if isinstance(value, list) and value and isinstance(value[0], Mapping | np.ndarray | list):
+    if isinstance(value, list) and value and isinstance(value[0], Mapping | np.ndarray):
         is_matrix = len(value) > WIDEST or all(
-            not isinstance(row, Mapping) and len(np.atleast_1d(row)) == len(value[0]) < len(value)
+            not isinstance(row, Mapping) and np.size(row) == np.size(value[0]) < len(value)
             for row in value
         )
         if not is_matrix:
@@ -78,7 +78,7 @@ def _members(key: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _squeezed(value: Any) -> Any:
-    if not hasattr(value, "dtype"):
+    if not hasattr(getattr(value, "dtype", None), "kind"):
         try:
             value = np.asarray(value)
         except ValueError:  # Ragged, so no signal.

@@ -20,6 +20,7 @@ FURTHEST_MOVE = 0.75
 """In steps. Above one half, so that stamps which hover between two steps do not flip."""
 LONGEST_FREE_GAP = 100_000
 _PLAUSIBLE_RATIO = 8  # Of two rates. Beyond it, a misread clock is the likelier cause.
+_TOPIC_SLACK = 5.0  # Seconds.
 _PACE_ROWS = 200_000
 _CHUNK = 2**19
 
@@ -67,7 +68,9 @@ def check_gaps(table: RawTable, dt: float) -> None:
 def check_overlap(table: RawTable, leader: RawTable, dt: float) -> None:
     first, last = leader.columns[TIME][[0, -1]]
     begins, ends = table.columns[TIME][[0, -1]]
-    if begins > last or ends < first or ends - begins > 10 * (last - first + dt):
+    # A topic may have one message only, from just before the others began.
+    slack = _TOPIC_SLACK * (table.has_sure_clock and bool(table.part))
+    if max(begins - last, first - ends, ends - begins - 10 * (last - first + dt)) > slack:
         raise InputError(
             f"runs from {begins:.15g} to {ends:.15g} s, but {leader.origin or 'another'}"
             f" from {first:.15g} to {last:.15g} s. They need one clock and one unit."

@@ -105,7 +105,7 @@ _FORMATS = (
         remedy="Read it with `scipy.io.wavfile.read`, and save its channels with `numpy.savez`.",
     ),
     Format("a zip archive", rb"PK\x03\x04", ".zip", remedy=_UNPACK),
-    Format("an archive", rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar", ".7z .rar .tar", remedy=_UNPACK),
+    Format("an archive", rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar *\0", ".7z .rar .tar", remedy=_UNPACK),
     Format(
         "compressed by zstd or lz4",
         rb"\x28\xb5\x2f\xfd|\x04\x22\x4d\x18",
@@ -124,7 +124,11 @@ _PEEKED = 512
 def read_file(path: Path, wanted: Wanted) -> list[RawTable]:
     try:
         if path.is_dir():
-            return _read_binary(_named(".mcap"), path, wanted)
+            if any(path.glob("*.mcap")):
+                return _read_binary(_named(".mcap"), path, wanted)
+            raise InputError(
+                f"is a folder. {_TO_MCAP if any(path.glob('*.db3')) else 'Name a file.'}"
+            )
         with path.open("rb") as file:  # Once only, since it may be a pipe.
             start = file.peek(_PEEKED)[:_PEEKED]
             unpack = next((f for magic, f in _PACKINGS.items() if re.match(magic, start)), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,6 @@ _STALE = 1.0  # Seconds before the recording began.
 class Frame(Part):
     load: Callable[[int], Any] = field(kw_only=True)
     """Gives a column by its index. Only the columns that are wanted need ever be read."""
-    clock: str | None = None
-    """The time column that the format provides, for when the user names none."""
     begins: float = -np.inf
     """The second at which the recording began."""
     lines: NDArray[np.int32] | None = None
@@ -139,8 +138,10 @@ def _kind(column: Any) -> str:
     if hasattr(column, "to_numpy") and not hasattr(dtype, "kind"):
         return "O"  # Polars columns come here only as text.
     kind: str = (np.asarray(column).dtype if dtype is None else dtype).kind
-    # pandas' nullable columns give objects, if a sample is missing.
-    return np.asarray(column).dtype.kind if kind in "biuf" else kind
+    if kind in "biuf":  # pandas' nullable columns may give objects.
+        return np.asarray(column).dtype.kind
+    is_numeric = kind == "O" and all(cell is None or isinstance(cell, Real) for cell in column)
+    return "f" if is_numeric else kind
 
 
 def _text(column: Any) -> Any:
@@ -154,7 +155,7 @@ def _text(column: Any) -> Any:
 
 def _among(column: Any, values: Sequence[Cell]) -> Rows:
     if _kind(column) in "biuf":
-        return among(np.asarray(column), values)
+        return among(np.asarray(column, float), values)
     from rtobs.logs.cells import text_among
 
     return text_among(_text(column), values)

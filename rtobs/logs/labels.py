@@ -36,11 +36,12 @@ def has_labels(lines: Sequence[str], wanted: Wanted, has_header: bool) -> bool:
 
 def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wanted) -> Frame:
     """A row begins at each line with the time or, failing that, with the commonest label."""
-    pieces, lines_read, notes = [], 0, []
+    pieces, lines_read, notes, above = [], 0, [], list[str]()
     for text, stamps in blocks:
         *whole, last = _COLOUR.sub("", text).split("\n")
+        above = (above + whole[-COMPARED_LINES:])[-COMPARED_LINES:]
         if last.strip():
-            is_cut = _is_cut(last, whole[-COMPARED_LINES:])
+            is_cut = _is_cut(last, above)
             fate = "is cut off, and was left out" if is_cut else "has no line end, and was kept"
             notes.append(f"Line {lines_read + len(whole) + 1} {fate}.")
             whole += [last] * (not is_cut)

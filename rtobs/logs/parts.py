@@ -21,6 +21,8 @@ class Part:
     headers: list[str]
     is_topic: bool = field(default=False, kw_only=True)
     """Whether its columns were named by other software, whose `x` need not be the user's."""
+    clock: str | None = field(default=None, kw_only=True)
+    """The time column that the format provides, for when the user names none."""
     remark: str = field(default="", kw_only=True)
     """What could not be read, for when a column is not found."""
 
@@ -74,7 +76,7 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
     sheet, names = wanted.settings.sheet, [part.name for part in parts if part.name]
     if sheet is not None and names and sheet not in names:
         raise InputError(f"has no sheet {sheet!r}. {suggest(sheet, names)}")
-    claims: dict[str, list[tuple[int, int, str]]] = {}
+    claims: dict[str, list[tuple[tuple[int, bool], int, str]]] = {}
     for at, part in enumerate(parts):
         found = within(part, wanted, wanted.signals).find(part.headers)
         ranks = {
@@ -82,12 +84,13 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
             for name, sources in found.items()
             if name not in CLOCK
         }
+        is_timed = TIME in found or bool(part.clock)  # Unlike a sheet of averages.
         is_users = any(not rank and name not in wanted.model.states for name, rank in ranks.items())
         for name, rank in ranks.items():
             is_elsewhere = sheet is not None and names and part.name != sheet and rank < 2
             is_chance = part.is_topic and name in wanted.model.states and not (rank or is_users)
             if not (is_elsewhere or is_chance):
-                claims.setdefault(name, []).append((rank, at, found[name][0].header))
+                claims.setdefault(name, []).append(((rank, is_timed), at, found[name][0].header))
     chosen: dict[int, list[str]] = {}
     for name, offers in claims.items():
         (_, at, header), *others = [offer for offer in offers if offer[0] == max(offers)[0]]
@@ -95,8 +98,8 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
             first, second = parts[at].full(header), parts[others[0][1]].full(others[0][2])
             raise InputError(
                 f"{first!r} and {second!r} could both be {name}. Under [log.columns], put"
-                f' {_key(name)} = "{first}", or choose for all signals with sheet = "{parts[at].name}"'
-                " under [log]."
+                f' {_key(name)} = "{first}", or choose for all signals with'
+                f' sheet = "{parts[at].name}" under [log].'
             )
         chosen.setdefault(at, []).append(name)
     return [(parts[at], within(parts[at], wanted, names)) for at, names in sorted(chosen.items())]
@@ -104,30 +107,38 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
 
 def described(tables: list[RawTable], parts: Sequence[Part], wanted: Wanted) -> list[RawTable]:
     """Let a file's tables tell what else it holds."""
-    first = tables[0]
-    first.offer = partial(
-        offer_of_columns,
-        [Part(p.name, p.headers, is_topic=p.is_topic, remark=p.remark) for p in parts],
-    )
+    left_out, kept = {}, []
+    for table in tables:
+        is_timed = TIME in table.columns or not table.columns or wanted.settings.clock == "rows"
+        if misfit := not is_timed and _misfit(table, parts, wanted):
+            # A saved workspace may well have some other x.
+            if not table.file or not table.columns.keys() <= {*wanted.model.states}:
+                raise InputError(f"{misfit}. The columns must be vectors of one length.")
+            left_out |= {name: f"{misfit}, so {name} has no truth." for name in table.columns}
+        else:
+            kept.append(table)
     for name in wanted.model.states if any(part.name for part in parts) else ():
         header = wanted.rule(name).column
         if isinstance(header, str) and "." in header and not any(name in t.columns for t in tables):
-            first.left_out.setdefault(name, f"There is no {header!r}, so {name} has no truth.")
-    for table in tables:
-        if TIME not in table.columns and table.columns and wanted.settings.clock == "column":
-            _require_one_length(table, parts, wanted)
-    return tables
+            left_out[name] = f"There is no {header!r}, so {name} has no truth."
+    first, *others = kept or [RawTable(tables[0].file)]
+    first.left_out = left_out | first.left_out
+    bare = [Part(p.name, p.headers, is_topic=p.is_topic, remark=p.remark) for p in parts]
+    first.offer = partial(offer_of_columns, bare)
+    return [first, *others]
 
 
-def _require_one_length(table: RawTable, parts: Sequence[Part], wanted: Wanted) -> None:
+def _misfit(table: RawTable, parts: Sequence[Part], wanted: Wanted) -> str | None:
     """Arrays of another length than their clock are a part of their own, with the same name."""
     for part in parts:
         clock = within(part, wanted, wanted.signals).find(part.headers).get(TIME)
         if clock and part.name == table.part:
-            raise InputError(
-                f"{part.full(table.headers[0])!r} has {len(table.lines):,} rows, unlike the clock"
-                f" {part.full(clock[0].header)!r}. The columns must be vectors of one length."
+            name = next(iter(table.columns))
+            return (
+                f"{wanted.rule(name).column or part.full(name)!r} has {len(table.lines):,} rows,"
+                f" unlike the clock {part.full(clock[0].header)!r}"
             )
+    return None
 
 
 def _rank(part: Part, wanted: Wanted, name: str, found_as: str | int | None) -> int:

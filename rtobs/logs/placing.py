@@ -96,7 +96,8 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
         with located(table.origin):
             clock.check_order(table, model.dt)
         clock.unbunch(table, model.dt, keep_start=len(tables) == 1)
-    paced = [table for table in tables if clock.keeps_pace(table, model)]
+    longer = [table for table in tables if len(table.lines) > 1]  # One row shows no pace.
+    paced = [table for table in longer or tables if clock.keeps_pace(table, model)]
     if not paced and clock.take_turns(tables, model.dt):
         paced = list(tables)
     # If none keeps pace, the complaint should be about the inputs' rate.

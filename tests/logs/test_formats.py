@@ -178,6 +178,7 @@ def flight(tmp_path):
             ("distance", 0, {"timestamp": start + slow, "metres": PUSH[::5], "z": PUSH[::5]}),
             ("distance", 1, {"timestamp": start + slow, "metres": SPEED[::5], "z": PUSH[::5]}),
             ("fast", 0, {"timestamp": start + TICKS // 4, "metres": SPEED}),
+            ("once", 0, {"timestamp": [start - 30_000], "metres": SPEED[:1]}),
             ("rare", 0, {"timestamp": [9, start + 20_000], "metres": SPEED[:2]}),
         ],
         begins=start,
@@ -200,6 +201,7 @@ def test_topics_of_a_px4_log_keep_their_own_rates(flight):
     assert np.isnan(log.truth).all()  # Some topic's z is not the truth of the spec's z.
     np.testing.assert_array_equal(flown(flight, "distance_0/metres").y[::5, 0], PUSH[::5])
     assert np.isfinite(flown(flight, "fast.metres").y).sum() == 11
+    assert flown(flight, "once.metres").y[0, 0] == SPEED[0]
     rare = flown(flight, "rare.metres")
     assert (len(rare), np.nansum(rare.y), rare.y[2, 0]) == (ROWS, SPEED[1], SPEED[1])
     assert (
@@ -213,7 +215,10 @@ def test_topics_of_a_px4_log_keep_their_own_rates(flight):
     [
         ("distance.meters", r"Did you mean 'distance.metres'\? distance has timestamp, metres, z"),
         ("sensor_combined.range", r"sensor_combined has timestamp, gyro_rad\[0..2\]"),
-        ("baro.altitude", r"It has distance.\*, distance_1.\*, fast.\*, rare.\*, sensor_combined"),
+        (
+            "baro.altitude",
+            r"It has distance.\*, distance_1.\*, fast.\*, once.\*, rare.\*, sensor_combined",
+        ),
         ("metres", "'distance.metres' and 'distance_1.metres' could both be height"),
     ],
 )
@@ -223,9 +228,10 @@ def test_a_name_that_is_not_found_gets_a_listing(flight, height, message):
 
 
 def test_a_wrong_step_is_told_the_inputs_rate(flight):
-    model = drone(columns={"gyro": "gyro_rad", "height": "distance.z"})
-    with pytest.raises(InputError, match=r"sensor_combined: .*set dt = 0\.01"):
-        read_log(Model(model.spec.changed(dt=0.5)), flight)
+    for dt, height in ((0.5, "distance.z"), (0.002, "once.metres")):
+        model = drone(columns={"gyro": "gyro_rad", "height": height})
+        with pytest.raises(InputError, match=r"sensor_combined: .*set dt = 0\.01"):
+            read_log(Model(model.spec.changed(dt=dt)), flight)
 
 
 def imu_messages(rows):
@@ -319,7 +325,7 @@ def test_matrices_and_structures(tmp_path, name):
     "slow", [{"t_sonar": T[::4], "height": PUSH[::4]}, {"a": {"t": T[::4], "height": PUSH[::4]}}]
 )
 def test_arrays_of_another_length_need_their_own_clock(tmp_path, slow):
-    savemat(path := tmp_path / "log.mat", {"t": T, "gyro": GYRO, **slow})
+    savemat(path := tmp_path / "log.mat", {"t": T, "gyro": GYRO, "z": [1, 2], **slow})
     np.testing.assert_array_equal(read_log(drone(), path).y[::4, 0], PUSH[::4])
     savemat(path, {"t": T, "gyro": GYRO, "height": PUSH[1:]})
     with pytest.raises(InputError, match="'height' has 39 rows, unlike the clock 't'"):
@@ -333,11 +339,19 @@ def test_a_value_for_no_reading_is_found_in_single_precision():
     np.testing.assert_array_equal(log.y[:, 0], 2 * RULER.astype(np.float32))
 
 
+def test_columns_of_any_make_in_a_mapping():
+    ruler = [None if np.isnan(cell) else cell for cell in RULER.tolist()]
+    log = read_log(cart(decimal=","), {"t": pd.Series(T), "push": pl.Series(PUSH), "ruler": ruler})
+    np.testing.assert_array_equal(np.c_[log.t, log.u, log.y], np.c_[T, PUSH, RULER])
+    square = read_log(drone(), {"t": T[:3], "gyro": GYRO[:3].tolist(), "height": PUSH[:3]})
+    np.testing.assert_array_equal(square.u, GYRO[:3])
+
+
 def test_a_workbook_as_people_lay_it_out(tmp_path):
     stamps = [datetime(2024, 2, 1, 10) + timedelta(seconds=t) for t in T]
     rows = [["Run 7"], [], ["Time", "Push", "Ruler"], ["", "kN", "m"]]
     rows += zip(stamps, PUSH, RULER, strict=True)
-    sheets = {"Notes": [["the ruler is new"]], "Empty": [], "Run 7": rows}
+    sheets = {"Means": [["push", "ruler"], [1, 2]], "Empty": [], "Run 7": rows}
     write_xlsx(path := tmp_path / "log.xlsx", sheets, corner=(1, 2))
     # A layout made for the CSV files that the same spreadsheet exports must do no harm.
     for layout in ({}, {"decimal": ",", "time": {"format": "%d/%m/%Y %H:%M:%S%.f"}}):

@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import struct
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
@@ -12,10 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mcap.exceptions import EndOfFile
 from mcap.reader import NonSeekingReader
 from mcap_ros2.decoder import DecoderFactory
-from zstandard import ZstdError
 
 from rtobs.base.errors import InputError
 from rtobs.logs.arrays import WIDEST
@@ -25,7 +22,6 @@ from rtobs.logs.parts import Part, needed
 from rtobs.logs.table import RawTable
 
 _RECEIVED, _STAMP = "log_time", "header.stamp"
-_CUT_OFF = (EndOfFile, struct.error, ZstdError)
 
 
 def read(path: Path, wanted: Wanted) -> list[RawTable]:
@@ -34,8 +30,6 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
         if path.is_dir()
         else [path]
     )
-    if not files:
-        raise InputError("is a folder, and holds no ROS 2 bag in MCAP. Name a file in it.")
     if len({re.sub(r"_\d+$", "", file.stem) for file in files}) > 1:
         raise InputError("is a folder with several bags. Name one of them.")
     topics: dict[str, _Topic] = {}
@@ -48,8 +42,8 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
                 for schema, channel, message in reader.iter_messages(log_time_order=False):
                     if channel.topic not in topics:
                         topics[channel.topic] = _Topic(schema, channel, message, wanted)
-                    topics[channel.topic].add(message)
-            except _CUT_OFF:
+                    topics[channel.topic].add(schema, message)
+            except Exception:  # Which one depends on where the cut fell.
                 if file.read(1) or not topics:
                     raise
                 notes.append(f"{name.name} is cut off, and was read up to there.")
@@ -63,7 +57,7 @@ class _Topic:
 
     def __init__(self, schema: Any, channel: Any, message: Any, wanted: Wanted) -> None:
         self.part = Part(channel.topic, [], is_topic=True)
-        self.received = array("q")
+        self.schema, self.received = schema, array("q")
         self.fields: dict[str, tuple[Callable[[Any], Any], Any]] = {}
         decoders: Any = DecoderFactory()
         try:
@@ -94,8 +88,10 @@ class _Topic:
             else:
                 self.fields[header] = get, [] if isinstance(get(first), str) else array("d")
 
-    def add(self, message: Any) -> None:
+    def add(self, schema: Any, message: Any) -> None:
         if self.fields:
+            if schema.data != self.schema.data:
+                raise InputError(f"{self.part.name}: its type of message changes. Split the bag.")
             decoded = self.decode(message.data)
             self.received.append(message.log_time)
             for get, values in self.fields.values():

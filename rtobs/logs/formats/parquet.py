@@ -54,7 +54,9 @@ def _flat(
             yield from _flat(table, f"{name}[{k}]", entry, dtype.inner)
     elif dtype == pl.Time:
         yield name, cells.dt.to_string("%H:%M:%S%.f")
-    elif dtype.is_decimal() or dtype in (pl.Categorical, pl.Enum):
+    elif dtype.is_decimal():
+        yield name, cells.cast(pl.String).cast(pl.Float64)  # Rounded once, as its text would be.
+    elif dtype in (pl.Categorical, pl.Enum):
         yield name, cells.cast(pl.String)
     else:
         yield name, cells.cast(pl.Float64) if dtype in (pl.Boolean, pl.Null) else cells
