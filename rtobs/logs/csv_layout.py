@@ -74,8 +74,10 @@ def _counted(lines: Sequence[str], wanted: Wanted, separators: str) -> Layout:
     last = [line.strip(" \n") for line in lines if re.search(r"\d", line)][-50:]
     # A comma may be a decimal mark, and a space may only follow another separator.
     ranked = sorted(separators, key="\t;|, ".index)
+    if wanted.settings.decimal == "," and len(ranked) > 1 and '"' not in "".join(last):
+        ranked.remove(",")
     usual = (s for s in ranked if 2 * sum(s in line for line in last) > len(last))
-    separator = next(usual, ranked[0] if len(ranked) == 1 else ";")
+    separator = next(usual, ranked[0])
     rows = [_row(line, separator, padded=True) for line in lines]
     numeric = [at for at, row in enumerate(rows) if _has_numbers(row)] or [0]
     width = mode(len(rows[at]) for at in reversed(numeric))

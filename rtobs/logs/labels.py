@@ -59,6 +59,8 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
     commonest = next(label for label, size in sizes.items() if size >= max(sizes.values()) - 1)
     leader = found[TIME][0].header if TIME in found else commonest
     starts = pairs.filter(pl.col("label") == leader)["line"].unique(maintain_order=True).to_numpy()
+    if early := len(pairs.filter(pl.col("line") < starts[0], pl.col("label").is_in(list(used)))):
+        notes.append(f"{early:,} value(s) come before the first {leader!r}, and were left out.")
 
     def load(index: int) -> pl.Series:
         if len(alike := [h for h in headers if _bare(h) == _bare(headers[index])]) > 1:

@@ -17,16 +17,17 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 
 Columns = Mapping[str, NDArray[Any]]
+_PARQUET = (".parquet", ".pq")
 
 
 def write_columns(path: Path, pieces: Iterable[Columns]) -> None:
     """The pieces follow each other under one header. NaN becomes an empty cell."""
     suffix = path.suffix.lower()
-    if suffix not in (".parquet", ".pq", ".gz") and is_binary_name(path):
+    if suffix in (".bz2", ".xz") or (suffix not in _PARQUET and is_binary_name(path)):
         raise InputError(f"{path}: rtobs writes .csv, .csv.gz and .parquet, and not {suffix}.")
     frames = (pl.DataFrame(dict(columns), nan_to_null=True) for columns in pieces)
     with replacing(path) as file:
-        if suffix in (".parquet", ".pq"):
+        if suffix in _PARQUET:
             # Polars cannot append to Parquet, but it streams into it from other files.
             with TemporaryDirectory(prefix="rtobs-") as folder:
                 for number, frame in enumerate(frames):

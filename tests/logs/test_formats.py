@@ -17,6 +17,7 @@ from scipy.io import savemat
 
 from rtobs.base.errors import InputError
 from rtobs.cli.app import main
+from rtobs.designs.design import Design
 from rtobs.logs.reading import read_log, read_logs
 from rtobs.logs.writing import write_columns, write_log
 from rtobs.model.model import Model
@@ -150,11 +151,18 @@ def run(*arguments):
 
 def test_commands_read_and_write_parquet(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "cart.toml").write_text(SPEC + "simulation.duration = 2")
+    layout = """simulation.duration = 2
+    log.time = { columns = [1, 2], unit = "ms" }
+    log.columns.push = 3
+    log.columns.ruler = { column = 5, where = { 4 = "A" }, missing = [-1, inf] }"""
+    (tmp_path / "cart.toml").write_text(SPEC + layout)
     assert not run("design", "cart.toml", "-o", "cart.json")
     for suffix in ("csv", "csv.gz", "parquet"):
         assert not run("simulate", "cart.toml", "-o", f"run.{suffix}")
         assert not run("estimate", "cart.json", f"run.{suffix}", "-o", f"x.{suffix}")
+    (tmp_path / "bare.txt").write_text("7,0,0,A,3\n7,10,0,B,9\n7,20,0,A,-1\n7,30,0,A,inf\n")
+    stored = read_log(Design.load("cart.json").model, "bare.txt")
+    np.testing.assert_array_equal(stored.y[:, 0], [3, np.nan, np.nan, np.nan])
     assert pl.read_parquet("x.parquet").rows() == pl.read_csv("x.csv").rows()
     assert (
         gzip.decompress((tmp_path / "x.csv.gz").read_bytes()) == (tmp_path / "x.csv").read_bytes()

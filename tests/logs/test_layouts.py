@@ -127,6 +127,11 @@ def test_a_label_with_several_numbers_is_a_vector(read):
     np.testing.assert_array_equal(np.c_[log.u, log.y], np.c_[PUSH, FAR, -np.ones(12), NEAR])
 
 
+def test_a_decimal_comma_does_not_split_a_lone_column(read):
+    model = cart(clock="rows", decimal=",", columns={"push": 1, "near": 1})
+    np.testing.assert_array_equal(read(text("{y}").replace(".", ","), model).y[:, 0], NEAR)
+
+
 def test_a_date_column_counts_the_days_between_rows(read):
     content = "date,time,push,near\n2024-02-01,10:00,1,1\n2024-02-02,10:00,1,2\n"
     model = Model(cart().spec.changed(dt=86400.0))
