@@ -89,7 +89,11 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
         for name, rank in ranks.items():
             is_elsewhere = sheet is not None and names and part.name != sheet and rank < 2
             is_chance = part.is_topic and name in wanted.model.states and not (rank or is_users)
-            if not (is_elsewhere or is_chance):
+            # A misspelt PART.COLUMN must not fall back on whichever part has the signal's name.
+            is_misspelt = (
+                not rank and part.name and re.search("[./]", str(wanted.rule(name).column))
+            )
+            if not (is_elsewhere or is_chance or is_misspelt):
                 claims.setdefault(name, []).append(((rank, is_timed), at, found[name][0].header))
     chosen: dict[int, list[str]] = {}
     for name, offers in claims.items():
@@ -122,6 +126,10 @@ def described(tables: list[RawTable], parts: Sequence[Part], wanted: Wanted) -> 
         if isinstance(header, str) and "." in header and not any(name in t.columns for t in tables):
             left_out[name] = f"There is no {header!r}, so {name} has no truth."
     first, *others = kept or [RawTable(tables[0].file)]
+    if sum(part.is_topic for part in parts) > 1:
+        for table in kept:
+            unmapped = [n for n in table.columns if n != TIME and not wanted.rule(n).column]
+            table.notes += [f"Found {', '.join(unmapped)} here, by name."] * bool(unmapped)
     first.left_out = left_out | first.left_out
     bare = [Part(p.name, p.headers, is_topic=p.is_topic, remark=p.remark) for p in parts]
     first.offer = partial(offer_of_columns, bare)

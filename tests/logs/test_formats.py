@@ -186,7 +186,7 @@ def flight(tmp_path):
             ("distance", 0, {"timestamp": start + slow, "metres": PUSH[::5], "z": PUSH[::5]}),
             ("distance", 1, {"timestamp": start + slow, "metres": SPEED[::5], "z": PUSH[::5]}),
             ("fast", 0, {"timestamp": start + TICKS // 4, "metres": SPEED}),
-            ("once", 0, {"timestamp": [start - 30_000], "metres": SPEED[:1]}),
+            ("once", 0, {"timestamp": [start - 30_000], "metres": SPEED[:1], "height": PUSH[:1]}),
             ("rare", 0, {"timestamp": [9, start + 20_000], "metres": SPEED[:2]}),
         ],
         begins=start,
@@ -273,6 +273,7 @@ def test_a_ros_bag(tmp_path):
     np.testing.assert_array_equal(log.u, GYRO)
     np.testing.assert_array_equal(log.y[::5, 0], PUSH[::5])
     np.testing.assert_array_equal(log.truth[0, :4], [0.8, 0.6, 0, 0])
+    assert log.notes == ("bag.mcap: /robot/height: Found height here, by name.",)
     assert read_log(drone(columns=columns, time="log_time"), path).t[0] == 10.001
     sonar = {"column": "/sonar.ranges[1]", "where": {"header.frame_id": "a"}}
     heights = read_log(drone(columns=columns | {"height": sonar}), path).y[:, 0]
