@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.logs.cells import CellParser, date_times, text_among, tidy
 from rtobs.logs.csv_layout import Layout, any_signal, named, split, with_units
 from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Conditions, Source, Wanted
@@ -75,8 +75,8 @@ class CsvReader:
         table = self.table
         if self.skipped:
             self.notes.append(
-                f"Skipped {len(self.skipped):,} {self.word}(s) of text among the data, the first"
-                f" at {self.word} {self.skipped[0]}."
+                f"Skipped {counted(len(self.skipped), self.word)} of text among the data, the"
+                f" first at {self.word} {self.skipped[0]}."
             )
         table.headers, table.lines = self.headers, np.frombuffer(self.lines, np.int32)
         table.has_dates, table.notes = bool(self.parser.dated), self.notes
@@ -211,8 +211,8 @@ class CsvReader:
             # Some writers never pad their rows; then being short means nothing.
             if 0 < len(short) <= 0.1 * is_data.sum() and len(ends) == len(frame):
                 raise InputError(
-                    f"line {lines[short[0]]}: has {counts[short[0]]} cell(s) where the others have"
-                    f" {width}, so part of it was lost. Complete or delete it."
+                    f"line {lines[short[0]]}: has {counted(counts[short[0]], 'cell')} where the"
+                    f" others have {width}, so part of it was lost. Complete or delete it."
                 )
 
     def _without_cut_line(self, text: str) -> str:

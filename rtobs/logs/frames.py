@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Source, Wanted
 from rtobs.logs.parts import Part, assign, described
@@ -167,7 +167,7 @@ def _shed_stale_rows(table: RawTable, begins: float, wanted: Wanted) -> None:
     is_stale = t < begins - _STALE
     if not is_stale.any() or (is_stale[1:].all() and len(t) > 1):
         return
-    table.notes.append(f"{is_stale.sum():,} row(s) date from before the recording began.")
+    table.notes.append(f"It has {counted(is_stale.sum(), 'row')} from before the log began.")
     has_inputs = any(name in table.columns for name in wanted.model.inputs)
     if is_stale[0] and (has_inputs or len(t) == 1):
         t[0], is_stale[0] = min(begins, t[~is_stale].min(initial=begins)), False

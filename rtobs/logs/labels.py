@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import polars as pl
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.logs.csv_file import COMPARED_LINES
 from rtobs.logs.frames import Frame
 from rtobs.logs.headers import CLOCK, TIME, Wanted
@@ -60,7 +60,7 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
     leader = found[TIME][0].header if TIME in found else commonest
     starts = pairs.filter(pl.col("label") == leader)["line"].unique(maintain_order=True).to_numpy()
     if early := len(pairs.filter(pl.col("line") < starts[0], pl.col("label").is_in(list(used)))):
-        notes.append(f"{early:,} value(s) come before the first {leader!r}, and were left out.")
+        notes.append(f"Left out {counted(early, 'value')} from before the first {leader!r}.")
 
     def load(index: int) -> pl.Series:
         if len(alike := [h for h in headers if _bare(h) == _bare(headers[index])]) > 1:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtobs.base.errors import InputError, suggest
+from rtobs.base.errors import InputError, counted, suggest
 from rtobs.base.records import located
 from rtobs.logs.arrays import frames_of
 from rtobs.logs.frames import read_frames
@@ -156,7 +156,7 @@ def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError
     header = wanted.rule(name).column or name
     headers = [cell[:80] for table in tables for cell in table.headers if cell]
     if isinstance(header, int):
-        advice = f"It has {len(headers)} column(s), and {name} is mapped to that one."
+        advice = f"It has {counted(len(headers), 'column')}, and {name} is mapped to that one."
     elif offer := next((table.offer for table in tables if table.offer), None):
         advice = offer(name, header)
     else:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Conditions, Source, Wanted
 from rtobs.logs.stamps import COUNTERS, DAY, added, unwrap
@@ -53,7 +53,7 @@ class RawTable:
 
     def note_unclaimed(self, count: int, first_line: int) -> None:
         self.notes.append(
-            f"{count:,} row(s) belong to no signal's `where`, the first at {self.row_word}"
+            f"No signal's `where` takes {counted(count, 'row')}, the first at {self.row_word}"
             f" {first_line}."
         )
 
@@ -121,7 +121,7 @@ class RawTable:
                     f' "{sources[TIME].header}"], format = "%d/%m/%Y %H:%M:%S%.f" }} or the like.'
                 )
         if wraps := unwrap(t, [DAY] if self.has_dates else COUNTERS):
-            self.notes.append(f"Its clock wraps {wraps:,} time(s), and was counted on.")
+            self.notes.append(f"Its clock wraps {counted(wraps, 'time')}, and was counted on.")
         self.columns[TIME] = _scaled(t, scale, offset)
 
     def _worded(self, where: Conditions) -> str:

@@ -159,7 +159,7 @@ def test_one_row_per_sensor(read, tmp_path, ids):
     for each in (log, read_log(model, pl.read_csv(tmp_path / "log.txt", infer_schema=False))):
         np.testing.assert_array_equal(each.t, K / 10)
         np.testing.assert_array_equal(np.c_[each.u, each.y, each.truth], np.c_[PUSH, NEAR, FAR, K])
-        assert len(each.notes) == 1 and "12 row(s) belong to no signal" in each.notes[0]
+        assert len(each.notes) == 1 and "takes 12 rows" in each.notes[0]
 
 
 def test_sensors_that_take_turns_beside_an_input_on_every_row(read):
