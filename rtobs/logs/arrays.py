@@ -66,8 +66,9 @@ def _fields(value: Any) -> list[tuple[str, Any]]:
 def _members(key: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The entries of a list of unlike things, such as MATLAB's cells, go by their indices."""
     if isinstance(value, list) and value and isinstance(value[0], Mapping | np.ndarray):
+        first: Any = value[0]
         is_matrix = len(value) > WIDEST or all(
-            not isinstance(row, Mapping) and np.size(row) == np.size(value[0]) < len(value)
+            not isinstance(row, Mapping) and np.size(row) == np.size(first) < len(value)
             for row in value
         )
         if not is_matrix:

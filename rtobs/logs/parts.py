@@ -111,7 +111,7 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
 
 def described(tables: list[RawTable], parts: Sequence[Part], wanted: Wanted) -> list[RawTable]:
     """Let a file's tables tell what else it holds."""
-    left_out, kept = {}, []
+    left_out, kept = dict[str, str](), []
     for table in tables:
         is_timed = TIME in table.columns or not table.columns or wanted.settings.clock == "rows"
         if misfit := not is_timed and _misfit(table, parts, wanted):
@@ -166,7 +166,7 @@ def offer_of_columns(parts: Sequence[Part], name: str, header: str) -> str:
         near = [by_name[key] for key in get_close_matches(header.casefold(), by_name, n=1)]
         sentences = [f"Did you mean {full!r}?" for full in near]
         meant = [p for p in parts if p.own(header) != header] or parts[: len(parts) == 1]
-        meant.sort(key=lambda part: len(part.name))
+        meant = sorted(meant, key=lambda part: len(part.name))
         if meant and meant[-1].headers:
             sentences.append(f"{meant[-1].name} has {_listed(meant[-1].headers)}.")
         else:
