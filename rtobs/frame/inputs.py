@@ -10,6 +10,8 @@ from rtobs.frame.status import Status
 from rtobs.model.model import Model
 
 _BITS = 24  # Of a mask. A real holds so many exactly, as CasADi's must.
+_FEW = 6  # Inputs that each raise the flag. For more, to test the mask once is quicker.
+_ALWAYS = constant(True, BOOL)
 
 
 class Inputs:
@@ -26,7 +28,7 @@ class Inputs:
     def take(self, u: Array, used: list[int], needed: Mapping[int, Expr]) -> Exprs:
         """An input that has a condition in `needed` is missed only while that holds."""
         program, symbols, values = self.program, self.model.u, as_exprs([0.0] * len(u))
-        self._bits = {}
+        self._bits, bad = {}, int(Status.BAD_INPUT)
         for first in range(0, len(used), _BITS):
             group = used[first : first + _BITS]
             unusable = program.local("unusable", kind=INT, initial=0)
@@ -34,18 +36,21 @@ class Inputs:
                 value = program.local("input", initial=u[i])
                 with program.when(~self._is_usable(u[i])):
                     unusable.set(unusable.get() | 1 << bit)
+                    if len(used) <= _FEW:
+                        program.flag(ops.select(needed.get(i, _ALWAYS), bad, 0))
                     value.set(self.held[i])
                 self.held[i] = values[i] = value.get()
             self._bits |= {symbols[i]: (unusable.get(), 1 << bit) for bit, i in enumerate(group)}
-        is_bad = ~self.are_own(symbols[i] for i in used if i not in needed)
-        for i in filter(needed.__contains__, used):
-            is_bad |= needed[i] & ~self.are_own([symbols[i]])
-        program.flag(ops.select(is_bad, int(Status.BAD_INPUT), 0))
+        if len(used) > _FEW:
+            is_bad = ~self.are_own(symbols[i] for i in used if i not in needed)
+            for i in filter(needed.__contains__, used):
+                is_bad |= needed[i] & ~self.are_own([symbols[i]])
+            program.flag(ops.select(is_bad, bad, 0))
         return values
 
     def are_own(self, symbols: Iterable[Expr] | None = None) -> Expr:
         """Whether no held value stands in for any of these, or of all, in the present function."""
-        masks, verdict = dict[Expr, int](), constant(True, BOOL)
+        masks, verdict = dict[Expr, int](), _ALWAYS
         named = set(self._bits if symbols is None else symbols)
         for symbol, (unusable, bit) in self._bits.items():
             masks[unusable] = masks.get(unusable, 0) | bit * (symbol in named)
