@@ -652,11 +652,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         0.116822146f, -0.07321182f, 0.04042759f
     };
 
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const memristor_3_real u_u1 = u[MEMRISTOR_3_U_U1];
     memristor_3_real input = u_u1;
     if (!(memristor_3_abs(u_u1) < 1e+18f)) {
-        unusable = 1;
+        status = MEMRISTOR_3_BAD_INPUT;
         input = s->held_u[MEMRISTOR_3_U_U1];
     }
     const memristor_3_real input_v2 = input;
@@ -664,7 +664,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real u_u2 = u[MEMRISTOR_3_U_U2];
     memristor_3_real input_v3 = u_u2;
     if (!(memristor_3_abs(u_u2) < 1e+18f)) {
-        unusable |= 2;
+        status |= MEMRISTOR_3_BAD_INPUT;
         input_v3 = s->held_u[MEMRISTOR_3_U_U2];
     }
     const memristor_3_real input_v4 = input_v3;
@@ -672,13 +672,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real u_u3 = u[MEMRISTOR_3_U_U3];
     memristor_3_real input_v5 = u_u3;
     if (!(memristor_3_abs(u_u3) < 1e+18f)) {
-        unusable |= 4;
+        status |= MEMRISTOR_3_BAD_INPUT;
         input_v5 = s->held_u[MEMRISTOR_3_U_U3];
     }
     const memristor_3_real input_v6 = input_v5;
     s->held_u[MEMRISTOR_3_U_U3] = input_v6;
-    const uint32_t status_v2 = !((unusable & 7) == 0) ? (uint32_t)MEMRISTOR_3_BAD_INPUT : 0u;
-    uint32_t status = status_v2;
 
     /* Predict the next step. */
     const int32_t history_newest_test_t1 = s->history_newest + 1;
@@ -957,9 +955,10 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         * covariance_entry_t1;
                     const memristor_3_real samples_2_v2 = samples[2];
                     const memristor_3_real covariance_entry_t3 = samples_2_v2
-                        + (covariance_entry_t2 * covariance_entry_t1);
+                        + (covariance_entry_t1 * covariance_entry_t2);
                     const memristor_3_real covariance_entry_t4 = 1.0f / covariance_entry_t3;
-                    s->covariance[index_t5] = samples_2_v2 * covariance_entry_t4 * covariance_entry;
+                    s->covariance[index_t5] = covariance_entry
+                        * (covariance_entry_t4 * samples_2_v2);
                     const memristor_3_real covariance_entry_v2 = s->covariance[index_t7];
                     const memristor_3_real covariance_entry_v3 = s->covariance[index_t10];
                     const memristor_3_real covariance_entry_t5 = sensitivity_entry_v4
@@ -967,143 +966,143 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real covariance_entry_t6 =
                         (covariance_entry_v2 * covariance_entry_t1) + covariance_entry_t5;
                     s->covariance[index_t7] = covariance_entry_v2
-                        - (covariance_entry_t4 * covariance_entry_t6 * covariance_entry_t2);
-                    const memristor_3_real covariance_entry_t7 = covariance_entry_v3
-                        * covariance_entry_t6;
+                        - (covariance_entry_t6 * covariance_entry_t4 * covariance_entry_t2);
+                    const memristor_3_real covariance_entry_t7 = covariance_entry_t6
+                        * covariance_entry_v3;
                     const memristor_3_real covariance_entry_t8 = covariance_entry_t3
-                        + (covariance_entry_t7 * covariance_entry_t6);
+                        + (covariance_entry_t6 * covariance_entry_t7);
                     const memristor_3_real covariance_entry_t9 = 1.0f / covariance_entry_t8;
-                    s->covariance[index_t10] = covariance_entry_t3 * covariance_entry_t9
+                    s->covariance[index_t10] = covariance_entry_t9 * covariance_entry_t3
                         * s->covariance[index_t10];
                     const memristor_3_real covariance_entry_v4 = s->covariance[index_t12];
                     const memristor_3_real covariance_entry_t10 = covariance_entry_t2
-                        + (covariance_entry_t7 * covariance_entry_v2);
+                        + (covariance_entry_v2 * covariance_entry_t7);
                     const memristor_3_real covariance_entry_t11 = sensitivity_entry_v7
                         + sensitivity_entry_v8 + sensitivity_entry_v9;
                     const memristor_3_real covariance_entry_v5 = s->covariance[index_t16];
                     const memristor_3_real covariance_entry_t12 =
-                        (covariance_entry_v4 * covariance_entry_t1)
-                        + (s->covariance[index_t15] * covariance_entry_t5) + covariance_entry_t11;
-                    const memristor_3_real covariance_entry_t13 = covariance_entry_t12
-                        * covariance_entry_t9;
+                        (covariance_entry_t1 * covariance_entry_v4)
+                        + (covariance_entry_t5 * s->covariance[index_t15]) + covariance_entry_t11;
+                    const memristor_3_real covariance_entry_t13 = covariance_entry_t9
+                        * covariance_entry_t12;
                     s->covariance[index_t12] = covariance_entry_v4
                         - (covariance_entry_t13 * covariance_entry_t10);
                     const memristor_3_real covariance_entry_v6 = s->covariance[index_t15];
                     s->covariance[index_t15] = covariance_entry_v6
                         - (covariance_entry_t13 * covariance_entry_t7);
-                    const memristor_3_real covariance_entry_t14 = covariance_entry_t12
-                        * covariance_entry_v5;
+                    const memristor_3_real covariance_entry_t14 = covariance_entry_v5
+                        * covariance_entry_t12;
                     const memristor_3_real covariance_entry_t15 = covariance_entry_t8
-                        + (covariance_entry_t12 * covariance_entry_t14);
+                        + (covariance_entry_t14 * covariance_entry_t12);
                     const memristor_3_real covariance_entry_t16 = 1.0f / covariance_entry_t15;
-                    s->covariance[index_t16] = s->covariance[index_t16]
-                        * (covariance_entry_t16 * covariance_entry_t8);
+                    s->covariance[index_t16] = covariance_entry_t8 * covariance_entry_t16
+                        * s->covariance[index_t16];
                     const memristor_3_real covariance_entry_v7 = s->covariance[index_t18];
                     const memristor_3_real covariance_entry_t17 = sensitivity_entry_v10
                         + sensitivity_entry_v11 + sensitivity_entry_v12;
                     const memristor_3_real covariance_entry_t18 = covariance_entry_t10
-                        + (covariance_entry_v4 * covariance_entry_t14);
+                        + (covariance_entry_t14 * covariance_entry_v4);
                     const memristor_3_real covariance_entry_t19 =
-                        (covariance_entry_t1 * covariance_entry_v7)
-                        + (s->covariance[index_t21] * covariance_entry_t5)
-                        + (s->covariance[index_t22] * covariance_entry_t11) + covariance_entry_t17;
+                        (covariance_entry_v7 * covariance_entry_t1)
+                        + (covariance_entry_t5 * s->covariance[index_t21])
+                        + (covariance_entry_t11 * s->covariance[index_t22]) + covariance_entry_t17;
                     const memristor_3_real covariance_entry_v8 = s->covariance[index_t23];
-                    const memristor_3_real covariance_entry_t20 = covariance_entry_t16
-                        * covariance_entry_t19;
+                    const memristor_3_real covariance_entry_t20 = covariance_entry_t19
+                        * covariance_entry_t16;
                     s->covariance[index_t18] = covariance_entry_v7
                         - (covariance_entry_t20 * covariance_entry_t18);
                     const memristor_3_real covariance_entry_t21 = covariance_entry_t7
-                        + (covariance_entry_v6 * covariance_entry_t14);
+                        + (covariance_entry_t14 * covariance_entry_v6);
                     const memristor_3_real covariance_entry_v9 = s->covariance[index_t21];
                     s->covariance[index_t21] = covariance_entry_v9
                         - (covariance_entry_t21 * covariance_entry_t20);
                     const memristor_3_real covariance_entry_v10 = s->covariance[index_t22];
                     s->covariance[index_t22] = covariance_entry_v10
-                        - (covariance_entry_t20 * covariance_entry_t14);
+                        - (covariance_entry_t14 * covariance_entry_t20);
                     const memristor_3_real covariance_entry_t22 = covariance_entry_t19
                         * covariance_entry_v8;
                     const memristor_3_real covariance_entry_t23 = covariance_entry_t15
                         + (covariance_entry_t22 * covariance_entry_t19);
                     const memristor_3_real covariance_entry_t24 = 1.0f / covariance_entry_t23;
-                    s->covariance[index_t23] = s->covariance[index_t23]
-                        * (covariance_entry_t24 * covariance_entry_t15);
+                    s->covariance[index_t23] = covariance_entry_t15 * covariance_entry_t24
+                        * s->covariance[index_t23];
                     const memristor_3_real covariance_entry_v11 = s->covariance[index_t25];
                     const memristor_3_real covariance_entry_t25 = sensitivity_entry_v13
                         + sensitivity_entry_v14 + sensitivity_entry_v15;
                     const memristor_3_real covariance_entry_t26 =
-                        (covariance_entry_v11 * covariance_entry_t1)
+                        (covariance_entry_t1 * covariance_entry_v11)
                         + (covariance_entry_t5 * s->covariance[index_t28])
-                        + (covariance_entry_t11 * s->covariance[index_t29])
+                        + (s->covariance[index_t29] * covariance_entry_t11)
                         + (covariance_entry_t17 * s->covariance[index_t30]);
                     const memristor_3_real covariance_entry_t27 = covariance_entry_t18
-                        + (covariance_entry_t22 * covariance_entry_v7);
+                        + (covariance_entry_v7 * covariance_entry_t22);
                     const memristor_3_real covariance_entry_t28 = covariance_entry_t26
                         + covariance_entry_t25;
                     const memristor_3_real covariance_entry_v12 = s->covariance[index_t31];
-                    const memristor_3_real covariance_entry_t29 = covariance_entry_t24
-                        * covariance_entry_t28;
+                    const memristor_3_real covariance_entry_t29 = covariance_entry_t28
+                        * covariance_entry_t24;
                     s->covariance[index_t25] = covariance_entry_v11
                         - (covariance_entry_t27 * covariance_entry_t29);
                     const memristor_3_real covariance_entry_t30 = covariance_entry_t21
                         + (covariance_entry_t22 * covariance_entry_v9);
                     const memristor_3_real covariance_entry_v13 = s->covariance[index_t28];
                     s->covariance[index_t28] = covariance_entry_v13
-                        - (covariance_entry_t30 * covariance_entry_t29);
+                        - (covariance_entry_t29 * covariance_entry_t30);
                     const memristor_3_real covariance_entry_t31 = covariance_entry_t14
-                        + (covariance_entry_t22 * covariance_entry_v10);
+                        + (covariance_entry_v10 * covariance_entry_t22);
                     const memristor_3_real covariance_entry_v14 = s->covariance[index_t29];
                     s->covariance[index_t29] = covariance_entry_v14
-                        - (covariance_entry_t31 * covariance_entry_t29);
+                        - (covariance_entry_t29 * covariance_entry_t31);
                     const memristor_3_real covariance_entry_v15 = s->covariance[index_t30];
                     s->covariance[index_t30] = covariance_entry_v15
-                        - (covariance_entry_t22 * covariance_entry_t29);
+                        - (covariance_entry_t29 * covariance_entry_t22);
                     const memristor_3_real covariance_entry_t32 = covariance_entry_v12
                         * covariance_entry_t28;
                     const memristor_3_real covariance_entry_t33 = covariance_entry_t23
-                        + (covariance_entry_t28 * covariance_entry_t32);
+                        + (covariance_entry_t32 * covariance_entry_t28);
                     const memristor_3_real covariance_entry_t34 = 1.0f / covariance_entry_t33;
-                    s->covariance[index_t31] = covariance_entry_t34 * covariance_entry_t23
-                        * s->covariance[index_t31];
+                    s->covariance[index_t31] = s->covariance[index_t31]
+                        * (covariance_entry_t34 * covariance_entry_t23);
                     const memristor_3_real covariance_entry_v16 = s->covariance[index_t33];
                     const memristor_3_real covariance_entry_t35 = sensitivity_entry_v16
                         + sensitivity_entry_v17 + sensitivity_entry_v18;
                     const memristor_3_real covariance_entry_t36 =
-                        (covariance_entry_v16 * covariance_entry_t1)
-                        + (s->covariance[index_t36] * covariance_entry_t5)
-                        + (s->covariance[index_t37] * covariance_entry_t11)
-                        + (covariance_entry_t17 * s->covariance[index_t38]);
+                        (covariance_entry_t1 * covariance_entry_v16)
+                        + (covariance_entry_t5 * s->covariance[index_t36])
+                        + (covariance_entry_t11 * s->covariance[index_t37])
+                        + (s->covariance[index_t38] * covariance_entry_t17);
                     const memristor_3_real covariance_entry_t37 = covariance_entry_t27
-                        + (covariance_entry_v11 * covariance_entry_t32);
+                        + (covariance_entry_t32 * covariance_entry_v11);
                     const memristor_3_real covariance_entry_v17 = s->covariance[index_t40];
                     const memristor_3_real covariance_entry_t38 = covariance_entry_t36
                         + (covariance_entry_t25 * s->covariance[index_t39]) + covariance_entry_t35;
                     const memristor_3_real covariance_entry_t39 = covariance_entry_t30
-                        + (covariance_entry_v13 * covariance_entry_t32);
-                    const memristor_3_real covariance_entry_t40 = covariance_entry_t34
-                        * covariance_entry_t38;
+                        + (covariance_entry_t32 * covariance_entry_v13);
+                    const memristor_3_real covariance_entry_t40 = covariance_entry_t38
+                        * covariance_entry_t34;
                     const memristor_3_real covariance_entry_t41 = covariance_entry_t31
                         + (covariance_entry_v14 * covariance_entry_t32);
                     const memristor_3_real covariance_entry_v18 = covariance_entry_v16
                         - (covariance_entry_t37 * covariance_entry_t40);
                     const memristor_3_real covariance_entry_v19 = s->covariance[index_t36];
                     const memristor_3_real covariance_entry_v20 = covariance_entry_v19
-                        - (covariance_entry_t40 * covariance_entry_t39);
+                        - (covariance_entry_t39 * covariance_entry_t40);
                     const memristor_3_real covariance_entry_v21 = s->covariance[index_t37];
                     const memristor_3_real covariance_entry_v22 = covariance_entry_v21
-                        - (covariance_entry_t40 * covariance_entry_t41);
+                        - (covariance_entry_t41 * covariance_entry_t40);
                     const memristor_3_real covariance_entry_t42 = covariance_entry_t22
-                        + (covariance_entry_v15 * covariance_entry_t32);
+                        + (covariance_entry_t32 * covariance_entry_v15);
                     const memristor_3_real covariance_entry_v23 = s->covariance[index_t39];
                     const memristor_3_real covariance_entry_v24 = covariance_entry_v23
                         - (covariance_entry_t32 * covariance_entry_t40);
                     const memristor_3_real covariance_entry_v25 = s->covariance[index_t38];
                     const memristor_3_real covariance_entry_v26 = covariance_entry_v25
-                        - (covariance_entry_t40 * covariance_entry_t42);
+                        - (covariance_entry_t42 * covariance_entry_t40);
                     MEMRISTOR_3_WRITE5(&s->covariance[index_t33], covariance_entry_v18,
                         covariance_entry_v20, covariance_entry_v22, covariance_entry_v26,
                         covariance_entry_v24);
-                    const memristor_3_real covariance_entry_t43 = covariance_entry_v17
-                        * covariance_entry_t38;
+                    const memristor_3_real covariance_entry_t43 = covariance_entry_t38
+                        * covariance_entry_v17;
                     const memristor_3_real covariance_entry_t44 = covariance_entry_t33
                         + (covariance_entry_t38 * covariance_entry_t43);
                     const memristor_3_real covariance_entry_t45 = 1.0f / covariance_entry_t44;
@@ -1124,22 +1123,22 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         + (covariance_entry_v16 * covariance_entry_t43);
                     const memristor_3_real covariance_entry_v33 = s->covariance[index_t50];
                     const memristor_3_real covariance_entry_t48 = covariance_entry_t39
-                        + (covariance_entry_t43 * covariance_entry_v19);
+                        + (covariance_entry_v19 * covariance_entry_t43);
                     const memristor_3_real covariance_entry_t49 = covariance_entry_t46
-                        + (covariance_entry_v28 * covariance_entry_t5)
-                        + (covariance_entry_v29 * covariance_entry_t11)
+                        + (covariance_entry_t5 * covariance_entry_v28)
+                        + (covariance_entry_t11 * covariance_entry_v29)
                         + (covariance_entry_v30 * covariance_entry_t17)
                         + (covariance_entry_t25 * covariance_entry_v31)
-                        + (covariance_entry_v32 * covariance_entry_t35)
+                        + (covariance_entry_t35 * covariance_entry_v32)
                         + (sensitivity_entry_v19 + sensitivity_entry_v20 + sensitivity_entry_v21);
                     const memristor_3_real covariance_entry_t50 = covariance_entry_t41
-                        + (covariance_entry_t43 * covariance_entry_v21);
+                        + (covariance_entry_v21 * covariance_entry_t43);
                     const memristor_3_real covariance_entry_t51 = covariance_entry_t45
                         * covariance_entry_t49;
                     const memristor_3_real covariance_entry_t52 = covariance_entry_t42
                         + (covariance_entry_v25 * covariance_entry_t43);
                     const memristor_3_real covariance_entry_v34 = covariance_entry_v27
-                        - (covariance_entry_t47 * covariance_entry_t51);
+                        - (covariance_entry_t51 * covariance_entry_t47);
                     const memristor_3_real covariance_entry_v35 = s->covariance[index_t45];
                     const memristor_3_real covariance_entry_v36 = covariance_entry_v35
                         - (covariance_entry_t51 * covariance_entry_t48);
@@ -1156,41 +1155,42 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         - (covariance_entry_t51 * covariance_entry_t43);
                     const memristor_3_real covariance_entry_v43 = s->covariance[index_t48];
                     const memristor_3_real covariance_entry_v44 = covariance_entry_v43
-                        - (covariance_entry_t53 * covariance_entry_t51);
+                        - (covariance_entry_t51 * covariance_entry_t53);
                     MEMRISTOR_3_WRITE6(&s->covariance[index_t42], covariance_entry_v34,
                         covariance_entry_v36, covariance_entry_v38, covariance_entry_v40,
                         covariance_entry_v44, covariance_entry_v42);
                     const memristor_3_real covariance_entry_t54 = covariance_entry_t49
                         * covariance_entry_v33;
                     const memristor_3_real covariance_entry_t55 = 1.0f
-                        / (covariance_entry_t44 + (covariance_entry_t54 * covariance_entry_t49));
-                    s->covariance[index_t50] = covariance_entry_t44 * covariance_entry_t55
-                        * s->covariance[index_t50];
-                    const memristor_3_real shift_0_t1 = covariance_entry_t55
-                        * (samples[1] - (offset_0_v2 + offset_1 + offset_2_v2));
-                    shift[0] = (covariance_entry_t47
-                        + (covariance_entry_v27 * covariance_entry_t54)) * shift_0_t1;
-                    shift[1] = (covariance_entry_t48
-                        + (covariance_entry_t54 * covariance_entry_v35)) * shift_0_t1;
-                    shift[2] = (covariance_entry_t50
-                        + (covariance_entry_t54 * covariance_entry_v37)) * shift_0_t1;
-                    shift[3] = shift_0_t1
-                        * (covariance_entry_t52 + (covariance_entry_t54 * covariance_entry_v39));
-                    shift[4] = (covariance_entry_t53
-                        + (covariance_entry_v43 * covariance_entry_t54)) * shift_0_t1;
+                        / (covariance_entry_t44 + (covariance_entry_t49 * covariance_entry_t54));
+                    s->covariance[index_t50] = s->covariance[index_t50]
+                        * (covariance_entry_t44 * covariance_entry_t55);
+                    const memristor_3_real shift_0_t1 =
+                        (samples[1] - (offset_0_v2 + offset_1 + offset_2_v2))
+                        * covariance_entry_t55;
+                    shift[0] = shift_0_t1
+                        * (covariance_entry_t47 + (covariance_entry_v27 * covariance_entry_t54));
+                    shift[1] = shift_0_t1
+                        * (covariance_entry_t48 + (covariance_entry_v35 * covariance_entry_t54));
+                    shift[2] = shift_0_t1
+                        * (covariance_entry_t50 + (covariance_entry_v37 * covariance_entry_t54));
+                    shift[3] = (covariance_entry_t52
+                        + (covariance_entry_t54 * covariance_entry_v39)) * shift_0_t1;
+                    shift[4] = shift_0_t1
+                        * (covariance_entry_t53 + (covariance_entry_t54 * covariance_entry_v43));
                     shift[5] = shift_0_t1
-                        * (covariance_entry_t43 + (covariance_entry_t54 * covariance_entry_v41));
-                    shift[6] = covariance_entry_t54 * shift_0_t1;
+                        * (covariance_entry_t43 + (covariance_entry_v41 * covariance_entry_t54));
+                    shift[6] = shift_0_t1 * covariance_entry_t54;
                 }
                 const memristor_3_real covariance_entry_t56 = sensitivity_entry
                     + sensitivity_entry_v3;
                 if (samples[3] > 0.0f) {
                     const memristor_3_real covariance_entry_v45 = s->covariance[index_t5];
-                    const memristor_3_real covariance_entry_t57 = covariance_entry_t56
-                        * covariance_entry_v45;
+                    const memristor_3_real covariance_entry_t57 = covariance_entry_v45
+                        * covariance_entry_t56;
                     const memristor_3_real samples_5_v2 = samples[5];
                     const memristor_3_real covariance_entry_t58 = samples_5_v2
-                        + (covariance_entry_t56 * covariance_entry_t57);
+                        + (covariance_entry_t57 * covariance_entry_t56);
                     const memristor_3_real covariance_entry_t59 = 1.0f / covariance_entry_t58;
                     s->covariance[index_t5] = covariance_entry_t59 * samples_5_v2
                         * covariance_entry_v45;
@@ -1199,36 +1199,36 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         + sensitivity_entry_v6;
                     const memristor_3_real covariance_entry_v47 = s->covariance[index_t10];
                     const memristor_3_real covariance_entry_t61 =
-                        (covariance_entry_t56 * covariance_entry_v46) + covariance_entry_t60;
+                        (covariance_entry_v46 * covariance_entry_t56) + covariance_entry_t60;
                     s->covariance[index_t7] = covariance_entry_v46
                         - (covariance_entry_t59 * covariance_entry_t61 * covariance_entry_t57);
-                    const memristor_3_real covariance_entry_t62 = covariance_entry_t61
-                        * covariance_entry_v47;
+                    const memristor_3_real covariance_entry_t62 = covariance_entry_v47
+                        * covariance_entry_t61;
                     const memristor_3_real covariance_entry_t63 = covariance_entry_t58
                         + (covariance_entry_t62 * covariance_entry_t61);
                     const memristor_3_real covariance_entry_t64 = 1.0f / covariance_entry_t63;
-                    s->covariance[index_t10] = s->covariance[index_t10]
-                        * (covariance_entry_t58 * covariance_entry_t64);
+                    s->covariance[index_t10] = covariance_entry_t64 * covariance_entry_t58
+                        * s->covariance[index_t10];
                     const memristor_3_real covariance_entry_v48 = s->covariance[index_t12];
                     const memristor_3_real covariance_entry_t65 = sensitivity_entry_v7
                         + sensitivity_entry_v9;
                     const memristor_3_real covariance_entry_t66 = covariance_entry_t57
-                        + (covariance_entry_t62 * covariance_entry_v46);
+                        + (covariance_entry_v46 * covariance_entry_t62);
                     const memristor_3_real covariance_entry_t67 =
-                        (covariance_entry_t56 * covariance_entry_v48)
-                        + (covariance_entry_t60 * s->covariance[index_t15]) + covariance_entry_t65;
+                        (covariance_entry_v48 * covariance_entry_t56)
+                        + (s->covariance[index_t15] * covariance_entry_t60) + covariance_entry_t65;
                     const memristor_3_real covariance_entry_v49 = s->covariance[index_t16];
-                    const memristor_3_real covariance_entry_t68 = covariance_entry_t64
-                        * covariance_entry_t67;
+                    const memristor_3_real covariance_entry_t68 = covariance_entry_t67
+                        * covariance_entry_t64;
                     s->covariance[index_t12] = covariance_entry_v48
                         - (covariance_entry_t68 * covariance_entry_t66);
                     const memristor_3_real covariance_entry_v50 = s->covariance[index_t15];
                     s->covariance[index_t15] = covariance_entry_v50
-                        - (covariance_entry_t62 * covariance_entry_t68);
+                        - (covariance_entry_t68 * covariance_entry_t62);
                     const memristor_3_real covariance_entry_t69 = covariance_entry_t67
                         * covariance_entry_v49;
                     const memristor_3_real covariance_entry_t70 = covariance_entry_t63
-                        + (covariance_entry_t69 * covariance_entry_t67);
+                        + (covariance_entry_t67 * covariance_entry_t69);
                     const memristor_3_real covariance_entry_t71 = 1.0f / covariance_entry_t70;
                     s->covariance[index_t16] = covariance_entry_t71 * covariance_entry_t63
                         * s->covariance[index_t16];
@@ -1240,22 +1240,22 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real covariance_entry_t74 =
                         (covariance_entry_v51 * covariance_entry_t56)
                         + (s->covariance[index_t21] * covariance_entry_t60)
-                        + (covariance_entry_t65 * s->covariance[index_t22]) + covariance_entry_t72;
+                        + (s->covariance[index_t22] * covariance_entry_t65) + covariance_entry_t72;
                     const memristor_3_real covariance_entry_v52 = s->covariance[index_t23];
                     const memristor_3_real covariance_entry_t75 = covariance_entry_t71
                         * covariance_entry_t74;
                     s->covariance[index_t18] = covariance_entry_v51
-                        - (covariance_entry_t75 * covariance_entry_t73);
+                        - (covariance_entry_t73 * covariance_entry_t75);
                     const memristor_3_real covariance_entry_t76 = covariance_entry_t62
                         + (covariance_entry_v50 * covariance_entry_t69);
                     const memristor_3_real covariance_entry_v53 = s->covariance[index_t21];
                     s->covariance[index_t21] = covariance_entry_v53
-                        - (covariance_entry_t75 * covariance_entry_t76);
+                        - (covariance_entry_t76 * covariance_entry_t75);
                     const memristor_3_real covariance_entry_v54 = s->covariance[index_t22];
                     s->covariance[index_t22] = covariance_entry_v54
-                        - (covariance_entry_t75 * covariance_entry_t69);
-                    const memristor_3_real covariance_entry_t77 = covariance_entry_v52
-                        * covariance_entry_t74;
+                        - (covariance_entry_t69 * covariance_entry_t75);
+                    const memristor_3_real covariance_entry_t77 = covariance_entry_t74
+                        * covariance_entry_v52;
                     const memristor_3_real covariance_entry_t78 = covariance_entry_t70
                         + (covariance_entry_t77 * covariance_entry_t74);
                     const memristor_3_real covariance_entry_t79 = 1.0f / covariance_entry_t78;
@@ -1265,11 +1265,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real covariance_entry_t80 = sensitivity_entry_v13
                         + sensitivity_entry_v15;
                     const memristor_3_real covariance_entry_t81 = covariance_entry_t73
-                        + (covariance_entry_v51 * covariance_entry_t77);
+                        + (covariance_entry_t77 * covariance_entry_v51);
                     const memristor_3_real covariance_entry_t82 =
-                        (covariance_entry_t56 * covariance_entry_v55)
-                        + (covariance_entry_t60 * s->covariance[index_t28])
-                        + (covariance_entry_t65 * s->covariance[index_t29])
+                        (covariance_entry_v55 * covariance_entry_t56)
+                        + (s->covariance[index_t28] * covariance_entry_t60)
+                        + (s->covariance[index_t29] * covariance_entry_t65)
                         + (covariance_entry_t72 * s->covariance[index_t30]);
                     const memristor_3_real covariance_entry_v56 = s->covariance[index_t31];
                     const memristor_3_real covariance_entry_t83 = covariance_entry_t82
@@ -1277,9 +1277,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real covariance_entry_t84 = covariance_entry_t83
                         * covariance_entry_t79;
                     s->covariance[index_t25] = covariance_entry_v55
-                        - (covariance_entry_t84 * covariance_entry_t81);
+                        - (covariance_entry_t81 * covariance_entry_t84);
                     const memristor_3_real covariance_entry_t85 = covariance_entry_t76
-                        + (covariance_entry_v53 * covariance_entry_t77);
+                        + (covariance_entry_t77 * covariance_entry_v53);
                     const memristor_3_real covariance_entry_v57 = s->covariance[index_t28];
                     s->covariance[index_t28] = covariance_entry_v57
                         - (covariance_entry_t85 * covariance_entry_t84);
@@ -1287,62 +1287,62 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         + (covariance_entry_t77 * covariance_entry_v54);
                     const memristor_3_real covariance_entry_v58 = s->covariance[index_t29];
                     s->covariance[index_t29] = covariance_entry_v58
-                        - (covariance_entry_t84 * covariance_entry_t86);
+                        - (covariance_entry_t86 * covariance_entry_t84);
                     const memristor_3_real covariance_entry_v59 = s->covariance[index_t30];
                     s->covariance[index_t30] = covariance_entry_v59
                         - (covariance_entry_t77 * covariance_entry_t84);
-                    const memristor_3_real covariance_entry_t87 = covariance_entry_v56
-                        * covariance_entry_t83;
+                    const memristor_3_real covariance_entry_t87 = covariance_entry_t83
+                        * covariance_entry_v56;
                     const memristor_3_real covariance_entry_t88 = covariance_entry_t78
                         + (covariance_entry_t87 * covariance_entry_t83);
                     const memristor_3_real covariance_entry_t89 = 1.0f / covariance_entry_t88;
                     s->covariance[index_t31] = s->covariance[index_t31]
-                        * (covariance_entry_t89 * covariance_entry_t78);
+                        * (covariance_entry_t78 * covariance_entry_t89);
                     const memristor_3_real covariance_entry_v60 = s->covariance[index_t33];
                     const memristor_3_real covariance_entry_t90 = sensitivity_entry_v16
                         + sensitivity_entry_v18;
                     const memristor_3_real covariance_entry_t91 = covariance_entry_t81
                         + (covariance_entry_t87 * covariance_entry_v55);
                     const memristor_3_real covariance_entry_t92 =
-                        (covariance_entry_t56 * covariance_entry_v60)
-                        + (s->covariance[index_t36] * covariance_entry_t60)
-                        + (covariance_entry_t65 * s->covariance[index_t37])
-                        + (covariance_entry_t72 * s->covariance[index_t38]);
+                        (covariance_entry_v60 * covariance_entry_t56)
+                        + (covariance_entry_t60 * s->covariance[index_t36])
+                        + (s->covariance[index_t37] * covariance_entry_t65)
+                        + (s->covariance[index_t38] * covariance_entry_t72);
                     const memristor_3_real covariance_entry_v61 = s->covariance[index_t40];
                     const memristor_3_real covariance_entry_t93 = covariance_entry_t85
-                        + (covariance_entry_v57 * covariance_entry_t87);
+                        + (covariance_entry_t87 * covariance_entry_v57);
                     const memristor_3_real covariance_entry_t94 = covariance_entry_t92
-                        + (s->covariance[index_t39] * covariance_entry_t80) + covariance_entry_t90;
+                        + (covariance_entry_t80 * s->covariance[index_t39]) + covariance_entry_t90;
                     const memristor_3_real covariance_entry_t95 = covariance_entry_t86
-                        + (covariance_entry_v58 * covariance_entry_t87);
+                        + (covariance_entry_t87 * covariance_entry_v58);
                     const memristor_3_real covariance_entry_t96 = covariance_entry_t94
                         * covariance_entry_t89;
                     const memristor_3_real covariance_entry_t97 = covariance_entry_t77
                         + (covariance_entry_v59 * covariance_entry_t87);
                     const memristor_3_real covariance_entry_v62 = covariance_entry_v60
-                        - (covariance_entry_t96 * covariance_entry_t91);
+                        - (covariance_entry_t91 * covariance_entry_t96);
                     const memristor_3_real covariance_entry_v63 = s->covariance[index_t36];
                     const memristor_3_real covariance_entry_v64 = covariance_entry_v63
-                        - (covariance_entry_t96 * covariance_entry_t93);
+                        - (covariance_entry_t93 * covariance_entry_t96);
                     const memristor_3_real covariance_entry_v65 = s->covariance[index_t37];
                     const memristor_3_real covariance_entry_v66 = covariance_entry_v65
-                        - (covariance_entry_t96 * covariance_entry_t95);
+                        - (covariance_entry_t95 * covariance_entry_t96);
                     const memristor_3_real covariance_entry_v67 = s->covariance[index_t38];
                     const memristor_3_real covariance_entry_v68 = covariance_entry_v67
-                        - (covariance_entry_t96 * covariance_entry_t97);
+                        - (covariance_entry_t97 * covariance_entry_t96);
                     const memristor_3_real covariance_entry_v69 = s->covariance[index_t39];
                     const memristor_3_real covariance_entry_v70 = covariance_entry_v69
-                        - (covariance_entry_t96 * covariance_entry_t87);
+                        - (covariance_entry_t87 * covariance_entry_t96);
                     MEMRISTOR_3_WRITE5(&s->covariance[index_t33], covariance_entry_v62,
                         covariance_entry_v64, covariance_entry_v66, covariance_entry_v68,
                         covariance_entry_v70);
-                    const memristor_3_real covariance_entry_t98 = covariance_entry_v61
-                        * covariance_entry_t94;
+                    const memristor_3_real covariance_entry_t98 = covariance_entry_t94
+                        * covariance_entry_v61;
                     const memristor_3_real covariance_entry_t99 = covariance_entry_t88
-                        + (covariance_entry_t94 * covariance_entry_t98);
+                        + (covariance_entry_t98 * covariance_entry_t94);
                     const memristor_3_real covariance_entry_t100 = 1.0f / covariance_entry_t99;
                     s->covariance[index_t40] = s->covariance[index_t40]
-                        * (covariance_entry_t100 * covariance_entry_t88);
+                        * (covariance_entry_t88 * covariance_entry_t100);
                     const memristor_3_real covariance_entry_v71 = s->covariance[index_t42];
                     const memristor_3_real covariance_entry_t101 = covariance_entry_v71
                         * covariance_entry_t56;
@@ -1357,18 +1357,18 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real covariance_entry_t102 = sensitivity_entry_v19
                         + sensitivity_entry_v21;
                     const memristor_3_real covariance_entry_t103 = covariance_entry_t91
-                        + (covariance_entry_v60 * covariance_entry_t98);
+                        + (covariance_entry_t98 * covariance_entry_v60);
                     const memristor_3_real covariance_entry_v77 = s->covariance[index_t50];
                     const memristor_3_real covariance_entry_t104 = covariance_entry_t93
                         + (covariance_entry_v63 * covariance_entry_t98);
                     const memristor_3_real covariance_entry_t105 = covariance_entry_t95
-                        + (covariance_entry_v65 * covariance_entry_t98);
+                        + (covariance_entry_t98 * covariance_entry_v65);
                     const memristor_3_real covariance_entry_t106 = covariance_entry_t101
-                        + (covariance_entry_v72 * covariance_entry_t60)
-                        + (covariance_entry_v73 * covariance_entry_t65)
-                        + (covariance_entry_t72 * covariance_entry_v74)
+                        + (covariance_entry_t60 * covariance_entry_v72)
+                        + (covariance_entry_t65 * covariance_entry_v73)
+                        + (covariance_entry_v74 * covariance_entry_t72)
                         + (covariance_entry_t80 * covariance_entry_v75)
-                        + (covariance_entry_t90 * covariance_entry_v76) + covariance_entry_t102;
+                        + (covariance_entry_v76 * covariance_entry_t90) + covariance_entry_t102;
                     const memristor_3_real covariance_entry_t107 = covariance_entry_t97
                         + (covariance_entry_v67 * covariance_entry_t98);
                     const memristor_3_real covariance_entry_t108 = covariance_entry_t106
@@ -1376,7 +1376,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real covariance_entry_t109 = covariance_entry_t87
                         + (covariance_entry_v69 * covariance_entry_t98);
                     const memristor_3_real covariance_entry_v78 = covariance_entry_v71
-                        - (covariance_entry_t108 * covariance_entry_t103);
+                        - (covariance_entry_t103 * covariance_entry_t108);
                     const memristor_3_real covariance_entry_v79 = s->covariance[index_t45];
                     const memristor_3_real covariance_entry_v80 = covariance_entry_v79
                         - (covariance_entry_t104 * covariance_entry_t108);
@@ -1388,15 +1388,15 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         - (covariance_entry_t108 * covariance_entry_t107);
                     const memristor_3_real covariance_entry_v85 = s->covariance[index_t48];
                     const memristor_3_real covariance_entry_v86 = covariance_entry_v85
-                        - (covariance_entry_t108 * covariance_entry_t109);
+                        - (covariance_entry_t109 * covariance_entry_t108);
                     const memristor_3_real covariance_entry_v87 = s->covariance[index_t49];
                     const memristor_3_real covariance_entry_v88 = covariance_entry_v87
                         - (covariance_entry_t108 * covariance_entry_t98);
                     MEMRISTOR_3_WRITE6(&s->covariance[index_t42], covariance_entry_v78,
                         covariance_entry_v80, covariance_entry_v82, covariance_entry_v84,
                         covariance_entry_v86, covariance_entry_v88);
-                    const memristor_3_real covariance_entry_t110 = covariance_entry_v77
-                        * covariance_entry_t106;
+                    const memristor_3_real covariance_entry_t110 = covariance_entry_t106
+                        * covariance_entry_v77;
                     const memristor_3_real covariance_entry_t111 = 1.0f
                         / (covariance_entry_t99 + (covariance_entry_t106 * covariance_entry_t110));
                     s->covariance[index_t50] = s->covariance[index_t50]
@@ -1408,26 +1408,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real shift_4 = shift[4];
                     const memristor_3_real shift_5 = shift[5];
                     const memristor_3_real shift_6 = shift[6];
-                    const memristor_3_real shift_0_t2 = (covariance_entry_t56 * shift_0)
-                        + (shift_1 * covariance_entry_t60) + (shift_2 * covariance_entry_t65)
+                    const memristor_3_real shift_0_t2 = (shift_0 * covariance_entry_t56)
+                        + (shift_1 * covariance_entry_t60) + (covariance_entry_t65 * shift_2)
                         + (shift_3 * covariance_entry_t72) + (covariance_entry_t80 * shift_4)
-                        + (covariance_entry_t90 * shift_5) + (shift_6 * covariance_entry_t102);
+                        + (shift_5 * covariance_entry_t90) + (covariance_entry_t102 * shift_6);
                     const memristor_3_real shift_0_t3 =
                         (samples[4] - (offset_0_v2 + offset_2_v2 + shift_0_t2))
                         * covariance_entry_t111;
                     shift[0] = shift_0 + ((covariance_entry_t103
                         + (covariance_entry_v71 * covariance_entry_t110)) * shift_0_t3);
-                    shift[1] = shift_1 + ((covariance_entry_t104
-                        + (covariance_entry_t110 * covariance_entry_v79)) * shift_0_t3);
-                    shift[2] = shift_2 + ((covariance_entry_t105
-                        + (covariance_entry_v81 * covariance_entry_t110)) * shift_0_t3);
+                    shift[1] = shift_1 + (shift_0_t3
+                        * (covariance_entry_t104 + (covariance_entry_v79 * covariance_entry_t110)));
+                    shift[2] = shift_2 + (shift_0_t3
+                        * (covariance_entry_t105 + (covariance_entry_t110 * covariance_entry_v81)));
                     shift[3] = shift_3 + (shift_0_t3
-                        * (covariance_entry_t107 + (covariance_entry_v83 * covariance_entry_t110)));
-                    shift[4] = shift_4 + ((covariance_entry_t109
-                        + (covariance_entry_t110 * covariance_entry_v85)) * shift_0_t3);
-                    shift[5] = shift_5 + ((covariance_entry_t98
-                        + (covariance_entry_t110 * covariance_entry_v87)) * shift_0_t3);
-                    shift[6] = shift_6 + (covariance_entry_t110 * shift_0_t3);
+                        * (covariance_entry_t107 + (covariance_entry_t110 * covariance_entry_v83)));
+                    shift[4] = shift_4 + (shift_0_t3
+                        * (covariance_entry_t109 + (covariance_entry_t110 * covariance_entry_v85)));
+                    shift[5] = shift_5 + (shift_0_t3
+                        * (covariance_entry_t98 + (covariance_entry_v87 * covariance_entry_t110)));
+                    shift[6] = shift_6 + (shift_0_t3 * covariance_entry_t110);
                 }
                 const memristor_3_real shift_0_v2 = shift[0];
                 const memristor_3_real shift_1_v2 = shift[1];
@@ -1497,29 +1497,29 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real offset_0_t5 = s->weights[index_t58] - weights_entry_v6;
                     const memristor_3_real offset_0_t6 = s->weights[index_t59] - weights_entry_v7;
                     const memristor_3_real offset_0_t7 = s->weights[index_t60] - weights_entry_v8;
-                    const memristor_3_real offset_0_t8 = (sensitivity_entry * offset_0_t1)
+                    const memristor_3_real offset_0_t8 = (offset_0_t1 * sensitivity_entry)
                         + (offset_0_t2 * sensitivity_entry_v4)
-                        + (sensitivity_entry_v7 * offset_0_t3)
+                        + (offset_0_t3 * sensitivity_entry_v7)
                         + (sensitivity_entry_v10 * offset_0_t4)
-                        + (offset_0_t5 * sensitivity_entry_v13)
+                        + (sensitivity_entry_v13 * offset_0_t5)
                         + (offset_0_t6 * sensitivity_entry_v16)
                         + (offset_0_t7 * sensitivity_entry_v19);
                     s->offset[0] = offset_0_v2 + offset_0_t8;
                     const memristor_3_real offset_1_t1 = (sensitivity_entry_v2 * offset_0_t1)
-                        + (offset_0_t2 * sensitivity_entry_v5)
+                        + (sensitivity_entry_v5 * offset_0_t2)
                         + (sensitivity_entry_v8 * offset_0_t3)
                         + (offset_0_t4 * sensitivity_entry_v11)
-                        + (sensitivity_entry_v14 * offset_0_t5)
+                        + (offset_0_t5 * sensitivity_entry_v14)
                         + (offset_0_t6 * sensitivity_entry_v17)
-                        + (offset_0_t7 * sensitivity_entry_v20);
+                        + (sensitivity_entry_v20 * offset_0_t7);
                     s->offset[1] = offset_1 + offset_1_t1;
-                    const memristor_3_real offset_2_t1 = (sensitivity_entry_v3 * offset_0_t1)
-                        + (offset_0_t2 * sensitivity_entry_v6)
+                    const memristor_3_real offset_2_t1 = (offset_0_t1 * sensitivity_entry_v3)
+                        + (sensitivity_entry_v6 * offset_0_t2)
                         + (offset_0_t3 * sensitivity_entry_v9)
                         + (sensitivity_entry_v12 * offset_0_t4)
-                        + (sensitivity_entry_v15 * offset_0_t5)
+                        + (offset_0_t5 * sensitivity_entry_v15)
                         + (offset_0_t6 * sensitivity_entry_v18)
-                        + (offset_0_t7 * sensitivity_entry_v21);
+                        + (sensitivity_entry_v21 * offset_0_t7);
                     s->offset[2] = offset_2_v2 + offset_2_t1;
                 } else {
                     MEMRISTOR_3_ROLLED
@@ -1571,31 +1571,31 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 MEMRISTOR_3_WRITE7(&s->covariance[index_t5], covariance_entry_v96,
                     covariance_entry_v97, covariance_entry_v98, covariance_entry_v99,
                     covariance_entry_v100, covariance_entry_v101, covariance_entry_v102);
+                const memristor_3_real features_0 = features[0];
                 const memristor_3_real sensitivity_entry_t7 = sensitivity_entry
                     - ((sensitivity_entry_t1 * covariance_entry_t1)
-                    + (covariance_entry_t56 * sensitivity_entry_t2));
+                    + (sensitivity_entry_t2 * covariance_entry_t56));
                 const memristor_3_real sensitivity_entry_t8 = sensitivity_entry_t7
                     + (-0.0024968777f * sensitivity_entry_t7);
                 const memristor_3_real *next_pushes = &memristor_3_pushes_31[3 * k3];
                 memristor_3_real pushes1[3];
                 MEMRISTOR_3_PEEK3(next_pushes, pushes1);
-                const memristor_3_real features_0 = features[0];
                 const memristor_3_real sensitivity_entry_v22 =
-                    memristor_3_add_product(sensitivity_entry_t8, pushes1[0], features_0);
+                    memristor_3_add_product(sensitivity_entry_t8, features_0, pushes1[0]);
                 s->sensitivity[index_t6] = sensitivity_entry_v22;
                 const memristor_3_real sensitivity_entry_t9 = sensitivity_entry_v2
-                    - ((sensitivity_entry_t3 * covariance_entry_t1)
-                    + (covariance_entry_t56 * sensitivity_entry_t4));
+                    - ((covariance_entry_t1 * sensitivity_entry_t3)
+                    + (sensitivity_entry_t4 * covariance_entry_t56));
                 const memristor_3_real sensitivity_entry_v23 =
                     memristor_3_add_product(sensitivity_entry_t9
-                    + (-0.0024968777f * sensitivity_entry_t9), pushes1[1], features_0);
+                    + (-0.0024968777f * sensitivity_entry_t9), features_0, pushes1[1]);
                 s->sensitivity[index_t8] = sensitivity_entry_v23;
                 const memristor_3_real sensitivity_entry_t10 = sensitivity_entry_v3
-                    - ((sensitivity_entry_t5 * covariance_entry_t1)
-                    + (covariance_entry_t56 * sensitivity_entry_t6));
+                    - ((covariance_entry_t1 * sensitivity_entry_t5)
+                    + (sensitivity_entry_t6 * covariance_entry_t56));
                 const memristor_3_real sensitivity_entry_v24 =
                     memristor_3_add_product(sensitivity_entry_t10
-                    + (-0.003294561f * sensitivity_entry_t10), pushes1[2], features_0);
+                    + (-0.003294561f * sensitivity_entry_t10), features_0, pushes1[2]);
                 s->sensitivity[index_t9] = sensitivity_entry_v24;
                 const memristor_3_real sensitivity_entry_v25 = s->sensitivity[index_t11];
                 const memristor_3_real sensitivity_entry_v26 = s->sensitivity[index_t13];
@@ -1605,26 +1605,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_t12 = sensitivity_entry_v25
                     + sensitivity_entry_v27;
                 const memristor_3_real sensitivity_entry_t13 = sensitivity_entry_v25
-                    - ((sensitivity_entry_t11 * sensitivity_entry_t1)
-                    + (sensitivity_entry_t2 * sensitivity_entry_t12));
+                    - ((sensitivity_entry_t1 * sensitivity_entry_t11)
+                    + (sensitivity_entry_t12 * sensitivity_entry_t2));
                 const memristor_3_real features_1_v2 = features[1];
                 const memristor_3_real sensitivity_entry_v28 =
                     memristor_3_add_product(sensitivity_entry_t13
-                    + (-0.0024968777f * sensitivity_entry_t13), features_1_v2, pushes1[0]);
+                    + (-0.0024968777f * sensitivity_entry_t13), pushes1[0], features_1_v2);
                 s->sensitivity[index_t11] = sensitivity_entry_v28;
                 const memristor_3_real sensitivity_entry_t14 = sensitivity_entry_v26
                     - ((sensitivity_entry_t11 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t12 * sensitivity_entry_t4));
+                    + (sensitivity_entry_t4 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v29 =
                     memristor_3_add_product(sensitivity_entry_t14
                     + (-0.0024968777f * sensitivity_entry_t14), features_1_v2, pushes1[1]);
                 s->sensitivity[index_t13] = sensitivity_entry_v29;
                 const memristor_3_real sensitivity_entry_t15 = sensitivity_entry_v27
                     - ((sensitivity_entry_t11 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t12 * sensitivity_entry_t6));
+                    + (sensitivity_entry_t6 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v30 =
                     memristor_3_add_product(sensitivity_entry_t15
-                    + (-0.003294561f * sensitivity_entry_t15), features_1_v2, pushes1[2]);
+                    + (-0.003294561f * sensitivity_entry_t15), pushes1[2], features_1_v2);
                 s->sensitivity[index_t14] = sensitivity_entry_v30;
                 const memristor_3_real sensitivity_entry_v31 = s->sensitivity[index_t17];
                 const memristor_3_real sensitivity_entry_v32 = s->sensitivity[index_t19];
@@ -1634,8 +1634,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_t17 = sensitivity_entry_v31
                     + sensitivity_entry_v33;
                 const memristor_3_real sensitivity_entry_t18 = sensitivity_entry_v31
-                    - ((sensitivity_entry_t16 * sensitivity_entry_t1)
-                    + (sensitivity_entry_t2 * sensitivity_entry_t17));
+                    - ((sensitivity_entry_t1 * sensitivity_entry_t16)
+                    + (sensitivity_entry_t17 * sensitivity_entry_t2));
                 const memristor_3_real features_2_v2 = features[2];
                 const memristor_3_real sensitivity_entry_v34 =
                     memristor_3_add_product(sensitivity_entry_t18
@@ -1643,17 +1643,17 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 s->sensitivity[index_t17] = sensitivity_entry_v34;
                 const memristor_3_real sensitivity_entry_t19 = sensitivity_entry_v32
                     - ((sensitivity_entry_t16 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t17 * sensitivity_entry_t4));
+                    + (sensitivity_entry_t4 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v35 =
                     memristor_3_add_product(sensitivity_entry_t19
                     + (-0.0024968777f * sensitivity_entry_t19), features_2_v2, pushes1[1]);
                 s->sensitivity[index_t19] = sensitivity_entry_v35;
                 const memristor_3_real sensitivity_entry_t20 = sensitivity_entry_v33
                     - ((sensitivity_entry_t16 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t17 * sensitivity_entry_t6));
+                    + (sensitivity_entry_t6 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v36 =
                     memristor_3_add_product(sensitivity_entry_t20
-                    + (-0.003294561f * sensitivity_entry_t20), features_2_v2, pushes1[2]);
+                    + (-0.003294561f * sensitivity_entry_t20), pushes1[2], features_2_v2);
                 s->sensitivity[index_t20] = sensitivity_entry_v36;
                 const memristor_3_real sensitivity_entry_v37 = s->sensitivity[index_t24];
                 const memristor_3_real sensitivity_entry_v38 = s->sensitivity[index_t26];
@@ -1663,26 +1663,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_t22 = sensitivity_entry_v37
                     + sensitivity_entry_v39;
                 const memristor_3_real sensitivity_entry_t23 = sensitivity_entry_v37
-                    - ((sensitivity_entry_t21 * sensitivity_entry_t1)
+                    - ((sensitivity_entry_t1 * sensitivity_entry_t21)
                     + (sensitivity_entry_t2 * sensitivity_entry_t22));
                 const memristor_3_real features_3_v2 = features[3];
                 const memristor_3_real sensitivity_entry_v40 =
                     memristor_3_add_product(sensitivity_entry_t23
-                    + (-0.0024968777f * sensitivity_entry_t23), features_3_v2, pushes1[0]);
+                    + (-0.0024968777f * sensitivity_entry_t23), pushes1[0], features_3_v2);
                 s->sensitivity[index_t24] = sensitivity_entry_v40;
                 const memristor_3_real sensitivity_entry_t24 = sensitivity_entry_v38
-                    - ((sensitivity_entry_t21 * sensitivity_entry_t3)
+                    - ((sensitivity_entry_t3 * sensitivity_entry_t21)
                     + (sensitivity_entry_t4 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v41 =
                     memristor_3_add_product(sensitivity_entry_t24
                     + (-0.0024968777f * sensitivity_entry_t24), features_3_v2, pushes1[1]);
                 s->sensitivity[index_t26] = sensitivity_entry_v41;
                 const memristor_3_real sensitivity_entry_t25 = sensitivity_entry_v39
-                    - ((sensitivity_entry_t21 * sensitivity_entry_t5)
+                    - ((sensitivity_entry_t5 * sensitivity_entry_t21)
                     + (sensitivity_entry_t6 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v42 =
                     memristor_3_add_product(sensitivity_entry_t25
-                    + (-0.003294561f * sensitivity_entry_t25), features_3_v2, pushes1[2]);
+                    + (-0.003294561f * sensitivity_entry_t25), pushes1[2], features_3_v2);
                 s->sensitivity[index_t27] = sensitivity_entry_v42;
                 const memristor_3_real sensitivity_entry_v43 = s->sensitivity[index_t32];
                 const memristor_3_real sensitivity_entry_v44 = s->sensitivity[index_t34];
@@ -1692,23 +1692,23 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_t27 = sensitivity_entry_v43
                     + sensitivity_entry_v45;
                 const memristor_3_real sensitivity_entry_t28 = sensitivity_entry_v43
-                    - ((sensitivity_entry_t26 * sensitivity_entry_t1)
-                    + (sensitivity_entry_t27 * sensitivity_entry_t2));
+                    - ((sensitivity_entry_t1 * sensitivity_entry_t26)
+                    + (sensitivity_entry_t2 * sensitivity_entry_t27));
                 const memristor_3_real features_4 = features[4];
                 const memristor_3_real sensitivity_entry_v46 =
                     memristor_3_add_product(sensitivity_entry_t28
-                    + (-0.0024968777f * sensitivity_entry_t28), pushes1[0], features_4);
+                    + (-0.0024968777f * sensitivity_entry_t28), features_4, pushes1[0]);
                 s->sensitivity[index_t32] = sensitivity_entry_v46;
                 const memristor_3_real sensitivity_entry_t29 = sensitivity_entry_v44
                     - ((sensitivity_entry_t26 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t27 * sensitivity_entry_t4));
+                    + (sensitivity_entry_t4 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v47 =
                     memristor_3_add_product(sensitivity_entry_t29
                     + (-0.0024968777f * sensitivity_entry_t29), features_4, pushes1[1]);
                 s->sensitivity[index_t34] = sensitivity_entry_v47;
                 const memristor_3_real sensitivity_entry_t30 = sensitivity_entry_v45
                     - ((sensitivity_entry_t26 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t27 * sensitivity_entry_t6));
+                    + (sensitivity_entry_t6 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v48 =
                     memristor_3_add_product(sensitivity_entry_t30
                     + (-0.003294561f * sensitivity_entry_t30), pushes1[2], features_4);
@@ -1721,7 +1721,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_t32 = sensitivity_entry_v49
                     + sensitivity_entry_v51;
                 const memristor_3_real sensitivity_entry_t33 = sensitivity_entry_v49
-                    - ((sensitivity_entry_t31 * sensitivity_entry_t1)
+                    - ((sensitivity_entry_t1 * sensitivity_entry_t31)
                     + (sensitivity_entry_t32 * sensitivity_entry_t2));
                 const memristor_3_real features_5 = features[5];
                 const memristor_3_real sensitivity_entry_v52 =
@@ -1729,15 +1729,15 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     + (-0.0024968777f * sensitivity_entry_t33), features_5, pushes1[0]);
                 s->sensitivity[index_t41] = sensitivity_entry_v52;
                 const memristor_3_real sensitivity_entry_t34 = sensitivity_entry_v50
-                    - ((sensitivity_entry_t31 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t32 * sensitivity_entry_t4));
+                    - ((sensitivity_entry_t3 * sensitivity_entry_t31)
+                    + (sensitivity_entry_t4 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v53 =
                     memristor_3_add_product(sensitivity_entry_t34
                     + (-0.0024968777f * sensitivity_entry_t34), features_5, pushes1[1]);
                 s->sensitivity[index_t43] = sensitivity_entry_v53;
                 const memristor_3_real sensitivity_entry_t35 = sensitivity_entry_v51
-                    - ((sensitivity_entry_t31 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t32 * sensitivity_entry_t6));
+                    - ((sensitivity_entry_t5 * sensitivity_entry_t31)
+                    + (sensitivity_entry_t6 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v54 =
                     memristor_3_add_product(sensitivity_entry_t35
                     + (-0.003294561f * sensitivity_entry_t35), features_5, pushes1[2]);
@@ -1751,25 +1751,25 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     + sensitivity_entry_v57;
                 const memristor_3_real sensitivity_entry_t38 = sensitivity_entry_v55
                     - ((sensitivity_entry_t1 * sensitivity_entry_t36)
-                    + (sensitivity_entry_t2 * sensitivity_entry_t37));
+                    + (sensitivity_entry_t37 * sensitivity_entry_t2));
                 const memristor_3_real features_6 = features[6];
                 const memristor_3_real sensitivity_entry_v58 =
                     memristor_3_add_product(sensitivity_entry_t38
                     + (-0.0024968777f * sensitivity_entry_t38), features_6, pushes1[0]);
                 s->sensitivity[index_t51] = sensitivity_entry_v58;
                 const memristor_3_real sensitivity_entry_t39 = sensitivity_entry_v56
-                    - ((sensitivity_entry_t3 * sensitivity_entry_t36)
-                    + (sensitivity_entry_t37 * sensitivity_entry_t4));
+                    - ((sensitivity_entry_t36 * sensitivity_entry_t3)
+                    + (sensitivity_entry_t4 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v59 =
                     memristor_3_add_product(sensitivity_entry_t39
                     + (-0.0024968777f * sensitivity_entry_t39), features_6, pushes1[1]);
                 s->sensitivity[index_t52] = sensitivity_entry_v59;
                 const memristor_3_real sensitivity_entry_t40 = sensitivity_entry_v57
-                    - ((sensitivity_entry_t5 * sensitivity_entry_t36)
-                    + (sensitivity_entry_t37 * sensitivity_entry_t6));
+                    - ((sensitivity_entry_t36 * sensitivity_entry_t5)
+                    + (sensitivity_entry_t6 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v60 =
                     memristor_3_add_product(sensitivity_entry_t40
-                    + (-0.003294561f * sensitivity_entry_t40), features_6, pushes1[2]);
+                    + (-0.003294561f * sensitivity_entry_t40), pushes1[2], features_6);
                 s->sensitivity[index_t53] = sensitivity_entry_v60;
             }
             const memristor_3_real offset_0_v3 = s->offset[0];
@@ -1778,14 +1778,14 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real offset_0_t9 = offset_0_v3 + offset_1_v2 + offset_2_v3;
             const memristor_3_real offset_0_t10 = offset_0_v3 + offset_2_v3;
             const memristor_3_real offset_0_t11 = offset_0_v3
-                - ((offset_0_t9 * sensitivity_entry_t1) + (sensitivity_entry_t2 * offset_0_t10))
+                - ((sensitivity_entry_t1 * offset_0_t9) + (sensitivity_entry_t2 * offset_0_t10))
                 - (((0.046375245f - sensitivity_entry_t1) * pending_y1)
                 + ((0.085674636f - sensitivity_entry_t2) * pending_y2));
             s->offset[0] = offset_0_t11 + (-0.0024968777f * offset_0_t11);
             const memristor_3_real offset_1_t2 = offset_1_v2
-                - ((sensitivity_entry_t3 * offset_0_t9) + (sensitivity_entry_t4 * offset_0_t10))
+                - ((offset_0_t9 * sensitivity_entry_t3) + (sensitivity_entry_t4 * offset_0_t10))
                 - ((pending_y1 * (0.116822146f - sensitivity_entry_t3))
-                + ((-0.07321182f - sensitivity_entry_t4) * pending_y2));
+                + (pending_y2 * (-0.07321182f - sensitivity_entry_t4)));
             s->offset[1] = offset_1_t2 + (-0.0024968777f * offset_1_t2);
             const memristor_3_real offset_2_t2 = offset_2_v3
                 - ((offset_0_t9 * sensitivity_entry_t5) + (sensitivity_entry_t6 * offset_0_t10))
@@ -1805,10 +1805,10 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     for (int32_t k5 = 0; k5 < 3; ++k5) {
         const int32_t index_t62 = 7 * k5;
         const memristor_3_real terms_entry_t1 = s->weights[index_t62]
-            + (s->weights[index_t62 + 1] * features_1) + (features_2 * s->weights[index_t62 + 2]);
+            + (s->weights[index_t62 + 1] * features_1) + (s->weights[index_t62 + 2] * features_2);
         const memristor_3_real terms_entry_t2 = terms_entry_t1
-            + (features_3 * s->weights[index_t62 + 3]) + (values_0_v2 * s->weights[index_t62 + 4])
-            + (s->weights[index_t62 + 5] * values_1_v2);
+            + (s->weights[index_t62 + 3] * features_3) + (s->weights[index_t62 + 4] * values_0_v2)
+            + (values_1_v2 * s->weights[index_t62 + 5]);
         terms[k5] = terms_entry_t2 + (s->weights[index_t62 + 6] * values_2_v2);
     }
     const memristor_3_real terms_0 = terms[0];
@@ -1846,7 +1846,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     s->x_carry[MEMRISTOR_3_X_X2] = x_x2_t1 - (x_x2_v2 - x_x2);
     s->x_carry[MEMRISTOR_3_X_X3] = x_x3_t1 - (x_x3_v2 - x_x3);
     if (MEMRISTOR_3_RARELY(!(memristor_3_abs(x_x1_v2 + x_x2_v2 + x_x3_v2) < 1e+18f))) {
-        status = status_v2 | MEMRISTOR_3_RESET;
+        status |= MEMRISTOR_3_RESET;
         s->x[MEMRISTOR_3_X_X1] = 0.4f;
         s->x[MEMRISTOR_3_X_X2] = 0.5f;
         s->x[MEMRISTOR_3_X_X3] = 0.6f;

@@ -194,17 +194,15 @@ uint32_t tracker_correct(tracker_state *s, const tracker_real *u, const tracker_
 /* Move on one step, during which the inputs u act. */
 uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const tracker_real u_encoder = u[TRACKER_U_ENCODER];
     tracker_real input = u_encoder;
     if (!(tracker_abs(u_encoder) < 1e+18f)) {
-        unusable = 1;
+        status = TRACKER_BAD_INPUT;
         input = s->held_u[TRACKER_U_ENCODER];
     }
     const tracker_real input_v2 = input;
     s->held_u[TRACKER_U_ENCODER] = input_v2;
-    const uint32_t status_v2 = !((unusable & 1) == 0) ? (uint32_t)TRACKER_BAD_INPUT : 0u;
-    uint32_t status = status_v2;
     const tracker_real x_phase = s->x[TRACKER_X_PHASE];
     const tracker_real x_carry_phase = s->x_carry[TRACKER_X_PHASE];
     const tracker_real x_phase_t1 = x_phase + x_carry_phase;
@@ -242,7 +240,7 @@ uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
     s->x_carry[TRACKER_X_PHASE] = x_carry_phase_v2;
     s->x_carry[TRACKER_X_SPEED] = x_speed_t4 - (x_speed_v2 - x_speed);
     if (!(tracker_abs(x_phase_v2 + x_speed_v2) < 1e+18f)) {
-        status = status_v2 | TRACKER_RESET;
+        status |= TRACKER_RESET;
         s->x[TRACKER_X_PHASE] = 0.0f;
         s->x[TRACKER_X_SPEED] = 0.0f;
         s->x_carry[TRACKER_X_PHASE] = 0.0f;
@@ -256,6 +254,7 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
     tracker_real *x)
 {
     (void)y;
+    uint32_t status = 0u;
     const tracker_real x_phase = s->x[TRACKER_X_PHASE];
     const tracker_real x_carry_phase = s->x_carry[TRACKER_X_PHASE];
     const tracker_real x_phase_t1 = x_phase + x_carry_phase;
@@ -265,17 +264,14 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
     const tracker_real x_carry_speed = s->x_carry[TRACKER_X_SPEED];
     const tracker_real x_speed_v2 = x_speed + x_carry_speed;
     x[TRACKER_X_SPEED] = x_speed_v2;
-    int32_t unusable = 0;
     const tracker_real u_encoder = u[TRACKER_U_ENCODER];
     tracker_real input = u_encoder;
     if (!(tracker_abs(u_encoder) < 1e+18f)) {
-        unusable = 1;
+        status = TRACKER_BAD_INPUT;
         input = s->held_u[TRACKER_U_ENCODER];
     }
     const tracker_real input_v2 = input;
     s->held_u[TRACKER_U_ENCODER] = input_v2;
-    const uint32_t status_v2 = !((unusable & 1) == 0) ? (uint32_t)TRACKER_BAD_INPUT : 0u;
-    uint32_t status = status_v2;
     const tracker_real x_phase_t2 = input_v2 - x_phase_t1;
     const tracker_real *next_c = &tracker_coefficients[11];
     tracker_real c1[8]; /* -0.12f, 0.12f, 0.15915494f, -0.75398225f, 0.001f, 0.15915494f,
@@ -307,7 +303,7 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
     s->x_carry[TRACKER_X_PHASE] = x_carry_phase_v2;
     s->x_carry[TRACKER_X_SPEED] = x_speed_t4 - (x_speed_v3 - x_speed);
     if (!(tracker_abs(x_phase_v2 + x_speed_v3) < 1e+18f)) {
-        status = status_v2 | TRACKER_RESET;
+        status |= TRACKER_RESET;
         s->x[TRACKER_X_PHASE] = 0.0f;
         s->x[TRACKER_X_SPEED] = 0.0f;
         s->x_carry[TRACKER_X_PHASE] = 0.0f;

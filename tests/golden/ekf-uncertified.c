@@ -656,25 +656,25 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        unusable = 1;
+        status = BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
+    const uint32_t status_v2 = status
         | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
-    uint32_t status = status_v2;
+    status = status_v2;
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
     const bicycle_real x_carry_heading = s->x_carry[BICYCLE_X_HEADING];
     const bicycle_real sin_t1 = x_heading + x_carry_heading;
     const bicycle_real x_covariance_2 = s->x_covariance[2];
     const bicycle_real x_covariance_2_v2 = 0.01f + x_covariance_2;
     const bicycle_real x_covariance_1 = s->x_covariance[1];
-    const bicycle_real x_covariance_1_t1 = x_covariance_2 * (1.0f / x_covariance_2_v2);
+    const bicycle_real x_covariance_1_t1 = 1.0f / x_covariance_2_v2 * x_covariance_2;
     const bicycle_real x_covariance_1_t2 = 0.01f * x_covariance_1_t1;
     const bicycle_real x_covariance_1_t3 = 0.5f * bicycle_tan(input_v2);
     const bicycle_real x_covariance_1_t4 = 1.0f
@@ -683,7 +683,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real sin = bicycle_sin(sin_t1);
     const bicycle_real x_covariance_3_t1 = sin * x_covariance_1_t4;
     const bicycle_real cos = bicycle_cos(sin_t1);
-    const bicycle_real x_covariance_3_t2 = cos * x_covariance_1_t5;
+    const bicycle_real x_covariance_3_t2 = x_covariance_1_t5 * cos;
     const bicycle_real x_covariance_1_t6 = 0.6f
         * ((cos * x_covariance_1_t4) - (x_covariance_1_t5 * sin));
     const bicycle_real x_covariance_1_t7 = s->x_covariance[5] + x_covariance_1_t6;
@@ -694,20 +694,20 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real x_covariance_1_v2 = 0.01f + x_covariance_1
         + (x_covariance_1_t7 * x_covariance_1_t8);
     const bicycle_real x_covariance_3_v2 =
-        ((x_covariance_1 * x_covariance_3) + (x_covariance_1_t8 * x_covariance_3_t3))
+        ((x_covariance_1 * x_covariance_3) + (x_covariance_3_t3 * x_covariance_1_t8))
         * (1.0f / x_covariance_1_v2);
     const bicycle_real x_covariance_0_t1 = x_covariance_3 - x_covariance_3_v2;
     const bicycle_real x_covariance_0_t2 = x_covariance_3_t3
         - (x_covariance_1_t7 * x_covariance_3_v2);
     const bicycle_real x_covariance_0 = 0.01f + s->x_covariance[0]
-        + (x_covariance_0_t1 * (x_covariance_1 * x_covariance_0_t1))
+        + (x_covariance_1 * x_covariance_0_t1 * x_covariance_0_t1)
         + (x_covariance_0_t2 * (x_covariance_0_t2 * x_covariance_1_t2))
         + (0.01f * x_covariance_3_v2 * x_covariance_3_v2);
     s->x_covariance[0] = x_covariance_0;
     s->x_covariance[1] = x_covariance_1_v2;
     s->x_covariance[2] = x_covariance_2_v2;
     s->x_covariance[3] = x_covariance_3_v2;
-    s->x_covariance[4] = x_covariance_1_t1 * x_covariance_3_t3;
+    s->x_covariance[4] = x_covariance_3_t3 * x_covariance_1_t1;
     s->x_covariance[5] = x_covariance_1_t7 * x_covariance_1_t1;
     const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + x_covariance_1_t6;
     const bicycle_real x_x = s->x[BICYCLE_X_X];
@@ -755,16 +755,15 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 {
     uint32_t status = 0u;
     status |= bicycle_correct(s, u, y, x);
-    int32_t unusable = 0;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        unusable = 1;
+        status |= BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    const uint32_t status_v2 = status | (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
+    const uint32_t status_v2 = status
         | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
     status = status_v2;
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
@@ -773,41 +772,41 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real x_covariance_2 = s->x_covariance[2];
     const bicycle_real x_covariance_2_v2 = 0.01f + x_covariance_2;
     const bicycle_real x_covariance_1 = s->x_covariance[1];
-    const bicycle_real x_covariance_1_t1 = x_covariance_2 * (1.0f / x_covariance_2_v2);
+    const bicycle_real x_covariance_1_t1 = 1.0f / x_covariance_2_v2 * x_covariance_2;
     const bicycle_real x_covariance_1_t2 = 0.01f * x_covariance_1_t1;
     const bicycle_real x_covariance_1_t3 = 0.5f * bicycle_tan(input_v2);
     const bicycle_real x_covariance_1_t4 = 1.0f
         / bicycle_sqrt(1.0f + (x_covariance_1_t3 * x_covariance_1_t3));
-    const bicycle_real x_covariance_1_t5 = x_covariance_1_t4 * x_covariance_1_t3;
+    const bicycle_real x_covariance_1_t5 = x_covariance_1_t3 * x_covariance_1_t4;
     const bicycle_real sin = bicycle_sin(sin_t1);
     const bicycle_real x_covariance_3_t1 = x_covariance_1_t4 * sin;
     const bicycle_real cos = bicycle_cos(sin_t1);
     const bicycle_real x_covariance_3_t2 = cos * x_covariance_1_t5;
     const bicycle_real x_covariance_1_t6 = 0.6f
-        * ((x_covariance_1_t4 * cos) - (sin * x_covariance_1_t5));
+        * ((cos * x_covariance_1_t4) - (sin * x_covariance_1_t5));
     const bicycle_real x_covariance_1_t7 = s->x_covariance[5] + x_covariance_1_t6;
     const bicycle_real x_covariance_3_t3 = s->x_covariance[4]
         + (0.6f * (-x_covariance_3_t1 - x_covariance_3_t2));
-    const bicycle_real x_covariance_1_t8 = x_covariance_1_t7 * x_covariance_1_t2;
+    const bicycle_real x_covariance_1_t8 = x_covariance_1_t2 * x_covariance_1_t7;
     const bicycle_real x_covariance_3 = s->x_covariance[3];
     const bicycle_real x_covariance_1_v2 = 0.01f + x_covariance_1
-        + (x_covariance_1_t7 * x_covariance_1_t8);
+        + (x_covariance_1_t8 * x_covariance_1_t7);
     const bicycle_real x_covariance_3_v2 =
-        ((x_covariance_1 * x_covariance_3) + (x_covariance_1_t8 * x_covariance_3_t3))
+        ((x_covariance_3 * x_covariance_1) + (x_covariance_1_t8 * x_covariance_3_t3))
         * (1.0f / x_covariance_1_v2);
     const bicycle_real x_covariance_0_t1 = x_covariance_3 - x_covariance_3_v2;
     const bicycle_real x_covariance_0_t2 = x_covariance_3_t3
-        - (x_covariance_1_t7 * x_covariance_3_v2);
+        - (x_covariance_3_v2 * x_covariance_1_t7);
     const bicycle_real x_covariance_0 = 0.01f + s->x_covariance[0]
-        + (x_covariance_1 * x_covariance_0_t1 * x_covariance_0_t1)
+        + (x_covariance_0_t1 * x_covariance_1 * x_covariance_0_t1)
         + (x_covariance_1_t2 * x_covariance_0_t2 * x_covariance_0_t2)
-        + (x_covariance_3_v2 * (0.01f * x_covariance_3_v2));
+        + (0.01f * x_covariance_3_v2 * x_covariance_3_v2);
     s->x_covariance[0] = x_covariance_0;
     s->x_covariance[1] = x_covariance_1_v2;
     s->x_covariance[2] = x_covariance_2_v2;
     s->x_covariance[3] = x_covariance_3_v2;
-    s->x_covariance[4] = x_covariance_3_t3 * x_covariance_1_t1;
-    s->x_covariance[5] = x_covariance_1_t7 * x_covariance_1_t1;
+    s->x_covariance[4] = x_covariance_1_t1 * x_covariance_3_t3;
+    s->x_covariance[5] = x_covariance_1_t1 * x_covariance_1_t7;
     const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + x_covariance_1_t6;
     const bicycle_real x_x = s->x[BICYCLE_X_X];
     const bicycle_real x_x_v2 = x_x + x_x_t1;

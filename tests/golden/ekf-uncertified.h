@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x376a36d4313a45cb)
+#define BICYCLE_FINGERPRINT UINT64_C(0x71000766df061b7c)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3

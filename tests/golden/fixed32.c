@@ -262,12 +262,11 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
 uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
 {
     uint32_t status = 0u;
-    int32_t unusable = 0;
     const int32_t u_volts_0 = u[BACK_EMF_U_VOLTS_0];
     int32_t input;
     if (u_volts_0 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        unusable = 1;
+        status = BACK_EMF_BAD_INPUT;
         input = s->held_u[BACK_EMF_U_VOLTS_0];
     } else {
         input = u_volts_0;
@@ -278,7 +277,7 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
     int32_t input_v3;
     if (u_volts_1 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        unusable |= 2;
+        status |= BACK_EMF_BAD_INPUT;
         input_v3 = s->held_u[BACK_EMF_U_VOLTS_1];
     } else {
         input_v3 = u_volts_1;
@@ -299,7 +298,7 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
         | (((uint32_t)x_current_1_v2 + 0x20000000u) >> 30u);
     if (BACK_EMF_RARELY(!(x_current_0_test_t1 == 0x0u))) {
         BACK_EMF_BRANCH
-        status = BACK_EMF_OUT_OF_RANGE;
+        status |= BACK_EMF_OUT_OF_RANGE;
         const int32_t x_current_0_v3 = s->x[BACK_EMF_X_CURRENT_0];
         const int32_t x_current_1_v3 = s->x[BACK_EMF_X_CURRENT_1];
         if ((x_current_0_v3 < -536870912) || !(x_current_0_v3 < 536870912)) {
@@ -310,10 +309,6 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
             BACK_EMF_BRANCH
             s->x[BACK_EMF_X_CURRENT_1] = (x_current_1_v3 < 0) ? (int32_t)-536870912 : 536870911;
         }
-    }
-    if (!((unusable & 3) == 0)) {
-        BACK_EMF_BRANCH
-        status |= BACK_EMF_BAD_INPUT;
     }
     if ((input_v2 < -1073741824) || !(input_v2 < 1073741825)) {
         BACK_EMF_BRANCH
@@ -474,12 +469,11 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
             }
         }
     }
-    int32_t unusable = 0;
     const int32_t u_volts_0 = u[BACK_EMF_U_VOLTS_0];
     int32_t input;
     if (u_volts_0 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        unusable = 1;
+        status |= BACK_EMF_BAD_INPUT;
         input = s->held_u[BACK_EMF_U_VOLTS_0];
     } else {
         input = u_volts_0;
@@ -490,7 +484,7 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     int32_t input_v3;
     if (u_volts_1 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        unusable |= 2;
+        status |= BACK_EMF_BAD_INPUT;
         input_v3 = s->held_u[BACK_EMF_U_VOLTS_1];
     } else {
         input_v3 = u_volts_1;
@@ -520,10 +514,6 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
             BACK_EMF_BRANCH
             s->x[BACK_EMF_X_CURRENT_1] = (x_current_1_v6 < 0) ? (int32_t)-536870912 : 536870911;
         }
-    }
-    if (!((unusable & 3) == 0)) {
-        BACK_EMF_BRANCH
-        status |= BACK_EMF_BAD_INPUT;
     }
     if ((input_v2 < -1073741824) || !(input_v2 < 1073741825)) {
         BACK_EMF_BRANCH

@@ -798,15 +798,14 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
 /* Move on one step, during which the inputs u act. */
 uint32_t force_control_predict(force_control_state *s, const force_control_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
     force_control_real input = u_plunge;
     if (!(force_control_abs(u_plunge) < 1e+18f)) {
-        unusable = 1;
+        status = FORCE_CONTROL_BAD_INPUT;
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
-    uint32_t status = !((unusable & 1) == 0) ? (uint32_t)FORCE_CONTROL_BAD_INPUT : 0u;
     if (s->frozen == 0) {
         const int32_t turn = (s->turn + 25) & 63;
         s->turn = turn;
@@ -908,15 +907,13 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
 {
     uint32_t status = 0u;
     status |= force_control_correct(s, u, y, x);
-    int32_t unusable = 0;
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
     force_control_real input = u_plunge;
     if (!(force_control_abs(u_plunge) < 1e+18f)) {
-        unusable = 1;
+        status |= FORCE_CONTROL_BAD_INPUT;
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
-    status |= !((unusable & 1) == 0) ? (uint32_t)FORCE_CONTROL_BAD_INPUT : 0u;
     if (s->frozen == 0) {
         const int32_t turn = (s->turn + 25) & 63;
         s->turn = turn;
@@ -953,7 +950,7 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
                 }
                 const force_control_real activations_entry =
                     force_control_tanh((s->hidden[index_t2] * samples_entry_v2)
-                    + (s->hidden[index_t3] * samples_entry_v3) + s->hidden[index_t4]);
+                    + (samples_entry_v3 * s->hidden[index_t3]) + s->hidden[index_t4]);
                 activations[k1] = activations_entry;
                 values[0] = values[0] + (activations_entry * s->output[k1]);
                 power = power + (activations_entry * activations_entry);
@@ -969,7 +966,7 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             FORCE_CONTROL_ROLLED
             for (int32_t k2 = 0; k2 < 16; ++k2) {
                 const force_control_real activations_entry_v2 = activations[k2];
-                const force_control_real output_entry = (output_16_t1 * s->output[k2])
+                const force_control_real output_entry = (s->output[k2] * output_16_t1)
                     + (activations_entry_v2 * output_16_t3);
                 s->output[k2] = output_entry;
                 total = total + (output_entry * output_entry);
@@ -1001,10 +998,10 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
         FORCE_CONTROL_ROLLED
         for (int32_t k3 = 0; k3 < 16; ++k3) {
             const int32_t index_t5 = 3 * k3;
-            const force_control_real tanh_t1 = (anchor_x_0 * s->hidden[index_t5])
-                + (s->hidden[index_t5 + 1] * anchor_x_1) + s->hidden[index_t5 + 2];
+            const force_control_real tanh_t1 = (s->hidden[index_t5] * anchor_x_0)
+                + (anchor_x_1 * s->hidden[index_t5 + 1]) + s->hidden[index_t5 + 2];
             const force_control_real tanh = force_control_tanh(tanh_t1);
-            values_v2[0] = values_v2[0] + (tanh * s->output[k3]);
+            values_v2[0] = values_v2[0] + (s->output[k3] * tanh);
             power_v2 = power_v2 + (tanh * tanh);
         }
         s->anchor_offset[0] = anchor_strength * (s->anchor_y[0] - values_v2[0]);

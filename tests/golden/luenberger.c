@@ -222,11 +222,11 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
 /* Move on one step, during which the inputs u act. */
 uint32_t plant_predict(plant_state *s, const plant_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const plant_real u_f = u[PLANT_U_F];
     plant_real input = u_f;
     if (!(plant_abs(u_f) < 1e+18f)) {
-        unusable = 1;
+        status = PLANT_BAD_INPUT;
         input = s->held_u[PLANT_U_F];
     }
     const plant_real input_v2 = input;
@@ -262,9 +262,9 @@ uint32_t plant_predict(plant_state *s, const plant_real *u)
     s->x[PLANT_X_V] = x_v_v2;
     s->x_carry[PLANT_X_P] = x_p_t8 - (x_p_v2 - x_p);
     s->x_carry[PLANT_X_V] = x_v_t5 - (x_v_v2 - x_v);
-    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)PLANT_BAD_INPUT : 0u)
+    const uint32_t status_v2 = status
         | (((input_v2 < -1.0f) || (input_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
-    uint32_t status = status_v2;
+    status = status_v2;
     if (!(plant_abs(x_p_v2 + x_v_v2) < 1e+18f)) {
         status = status_v2 | PLANT_RESET;
         s->x[PLANT_X_P] = 0.0f;
@@ -316,17 +316,21 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
 
     /* Correct the estimate. */
     const plant_real x_p_t1 = x_carry_p + (0.083099f * innovation_v3);
-    const plant_real x_p_v2 = x_p + x_p_t1;
-    x[PLANT_X_P] = x_p_v2;
     const plant_real x_v_t1 = s->x_carry[PLANT_X_V] + (0.36011288f * innovation_v3);
+    const plant_real x_p_v2 = x_p + x_p_t1;
     const plant_real x_v = s->x[PLANT_X_V];
     const plant_real x_v_v2 = x_v + x_v_t1;
+    const uint32_t status_t1 = status | ((s->debt > 190) ? (uint32_t)PLANT_TOO_MANY_MISSED : 0u)
+        | (((x_p_v2 < -2.0f) || (x_p_v2 > 2.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+    const uint32_t status_v2 = status_t1
+        | (((x_v_v2 < -3.0f) || (x_v_v2 > 3.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+    status = status_v2;
+    x[PLANT_X_P] = x_p_v2;
     x[PLANT_X_V] = x_v_v2;
-    int32_t unusable = 0;
     const plant_real u_f = u[PLANT_U_F];
     plant_real input = u_f;
     if (!(plant_abs(u_f) < 1e+18f)) {
-        unusable = 1;
+        status = status_v2 | PLANT_BAD_INPUT;
         input = s->held_u[PLANT_U_F];
     }
     const plant_real input_v2 = input;
@@ -356,16 +360,11 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     s->x[PLANT_X_V] = x_v_v3;
     s->x_carry[PLANT_X_P] = x_p_t8 - (x_p_v3 - x_p);
     s->x_carry[PLANT_X_V] = x_v_t6 - (x_v_v3 - x_v);
-    const uint32_t status_t1 = status | ((s->debt > 190) ? (uint32_t)PLANT_TOO_MANY_MISSED : 0u)
-        | (((x_p_v2 < -2.0f) || (x_p_v2 > 2.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
-    const uint32_t status_t2 = status_t1
-        | (((x_v_v2 < -3.0f) || (x_v_v2 > 3.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u)
-        | (!((unusable & 1) == 0) ? (uint32_t)PLANT_BAD_INPUT : 0u);
-    const uint32_t status_v2 = status_t2
+    const uint32_t status_v3 = status
         | (((input_v2 < -1.0f) || (input_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
-    status = status_v2;
+    status = status_v3;
     if (!(plant_abs(x_p_v3 + x_v_v3) < 1e+18f)) {
-        status = status_v2 | PLANT_RESET;
+        status = status_v3 | PLANT_RESET;
         s->x[PLANT_X_P] = 0.0f;
         s->x[PLANT_X_V] = 0.0f;
         s->x_carry[PLANT_X_P] = 0.0f;

@@ -1691,18 +1691,16 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const bicycle_learned_real u_steer = u[BICYCLE_LEARNED_U_STEER];
     bicycle_learned_real input = u_steer;
     if (!(bicycle_learned_abs(u_steer) < 1e+18f)) {
-        unusable = 1;
+        status = BICYCLE_LEARNED_BAD_INPUT;
         input = s->held_u[BICYCLE_LEARNED_U_STEER];
     }
     const bicycle_learned_real input_v2 = input;
     s->held_u[BICYCLE_LEARNED_U_STEER] = input_v2;
-    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_LEARNED_BAD_INPUT : 0u)
-        | ((bicycle_learned_abs(input_v2) <= 0.5f) ? (uint32_t)0u : BICYCLE_LEARNED_OUT_OF_RANGE);
-    uint32_t status = status_v2;
+    status |= (bicycle_learned_abs(input_v2) <= 0.5f) ? (uint32_t)0u : BICYCLE_LEARNED_OUT_OF_RANGE;
     const int32_t newest = s->newest;
     const int32_t window_entry_t1 = 35 * newest;
     const int32_t window_entry_t2 = window_entry_t1 + 6;
@@ -1744,7 +1742,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real shift_0 = shift[0];
             const int32_t index_t4 = 35 * stage_v3;
             const bicycle_learned_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (s->window[index_t3 + 1] * shift_0_t1) - (s->window[index_t3] * shift_0_t2);
+                - (s->window[index_t3 + 1] * shift_0_t1) - (shift_0_t2 * s->window[index_t3]);
             const int32_t index_t5 = index_t4 + 26;
             const int32_t index_t6 = index_t4 + 23;
             const bicycle_learned_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
@@ -1753,8 +1751,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real shift_1_t1 = (shift_0_t3 * s->window[index_t5 + 1])
                 + (s->window[index_t5 + 4] * shift_0_t2) + (s->window[index_t5 + 7] * shift_0_t1);
             shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_learned_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
-                + (s->window[index_t5 + 5] * shift_0_t2) + (s->window[index_t5 + 8] * shift_0_t1);
+            const bicycle_learned_real shift_2_t1 = (s->window[index_t5 + 2] * shift_0_t3)
+                + (s->window[index_t5 + 5] * shift_0_t2) + (shift_0_t1 * s->window[index_t5 + 8]);
             shift[2] = s->window[index_t6 + 2] + shift_2_t1;
             const int32_t index_t7 = index_t1 + 1;
             const int32_t index_t8 = index_t1 + 2;
@@ -1966,10 +1964,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k2];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
-        const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t1);
+        const bicycle_learned_real sums_v3 = bicycle_learned_product(sums_0_t1, weights1[0]);
         sums_v2[0] = sums_v3;
         const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t2);
-        const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t4, weights1[2]);
+        const bicycle_learned_real sums_t2 = bicycle_learned_product(weights1[2], sums_0_t4);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
         sums_v2[0] = sums_v4;
         const bicycle_learned_real sums_t3 = bicycle_learned_product(weights1[3], sums_0_t6);
@@ -1995,10 +1993,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real sums_3_t4 = bicycle_learned_product(weights2[3], neurons_v2);
         const bicycle_learned_real sums_2_v6 = bicycle_learned_sum(sums[2], sums_2_t4);
         sums[2] = sums_2_v6;
-        const bicycle_learned_real sums_4_t4 = bicycle_learned_product(neurons_v2, weights2[4]);
+        const bicycle_learned_real sums_4_t4 = bicycle_learned_product(weights2[4], neurons_v2);
         const bicycle_learned_real sums_3_v6 = bicycle_learned_sum(sums[3], sums_3_t4);
         sums[3] = sums_3_v6;
-        const bicycle_learned_real sums_5_t4 = bicycle_learned_product(neurons_v2, weights2[5]);
+        const bicycle_learned_real sums_5_t4 = bicycle_learned_product(weights2[5], neurons_v2);
         const bicycle_learned_real sums_4_v6 = bicycle_learned_sum(sums[4], sums_4_t4);
         sums[4] = sums_4_v6;
         const bicycle_learned_real sums_5_v6 = bicycle_learned_sum(sums[5], sums_5_t4);
@@ -2210,7 +2208,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_32[5 * k3];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
-            const bicycle_learned_real sums_v10 = bicycle_learned_product(weights3[0], sums_0_t9);
+            const bicycle_learned_real sums_v10 = bicycle_learned_product(sums_0_t9, weights3[0]);
             sums_v9[0] = sums_v10;
             const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t10);
             const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t12);
@@ -2225,26 +2223,26 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             sums_v9[0] = sums_v14;
             bicycle_learned_real neurons_v3[1];
             neurons_v3[0] = bicycle_learned_tanh(sums_v9[0]);
-            const bicycle_learned_real neurons_v4 = neurons_v3[0];
             const bicycle_learned_real *next_weights_v4 =
                 &bicycle_learned_weights_31[(6 * k3) + 30];
             bicycle_learned_real weights4[6];
             BICYCLE_LEARNED_PEEK6(next_weights_v4, weights4);
+            const bicycle_learned_real neurons_v4 = neurons_v3[0];
             const bicycle_learned_real sums_0_t16 =
-                bicycle_learned_product(neurons_v4, weights4[0]);
-            const bicycle_learned_real sums_1_t8 = bicycle_learned_product(neurons_v4, weights4[1]);
+                bicycle_learned_product(weights4[0], neurons_v4);
+            const bicycle_learned_real sums_1_t8 = bicycle_learned_product(weights4[1], neurons_v4);
             const bicycle_learned_real sums_0_v12 = bicycle_learned_sum(sums_v8[0], sums_0_t16);
             sums_v8[0] = sums_0_v12;
-            const bicycle_learned_real sums_2_t8 = bicycle_learned_product(neurons_v4, weights4[2]);
+            const bicycle_learned_real sums_2_t8 = bicycle_learned_product(weights4[2], neurons_v4);
             const bicycle_learned_real sums_1_v12 = bicycle_learned_sum(sums_v8[1], sums_1_t8);
             sums_v8[1] = sums_1_v12;
-            const bicycle_learned_real sums_3_t8 = bicycle_learned_product(neurons_v4, weights4[3]);
+            const bicycle_learned_real sums_3_t8 = bicycle_learned_product(weights4[3], neurons_v4);
             const bicycle_learned_real sums_2_v12 = bicycle_learned_sum(sums_v8[2], sums_2_t8);
             sums_v8[2] = sums_2_v12;
             const bicycle_learned_real sums_4_t8 = bicycle_learned_product(weights4[4], neurons_v4);
             const bicycle_learned_real sums_3_v12 = bicycle_learned_sum(sums_v8[3], sums_3_t8);
             sums_v8[3] = sums_3_v12;
-            const bicycle_learned_real sums_5_t8 = bicycle_learned_product(neurons_v4, weights4[5]);
+            const bicycle_learned_real sums_5_t8 = bicycle_learned_product(weights4[5], neurons_v4);
             const bicycle_learned_real sums_4_v12 = bicycle_learned_sum(sums_v8[4], sums_4_t8);
             sums_v8[4] = sums_4_v12;
             const bicycle_learned_real sums_5_v12 = bicycle_learned_sum(sums_v8[5], sums_5_t8);

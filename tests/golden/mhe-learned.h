@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xa3253a55dfc7ea07)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x64dbfffaa301b398)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3

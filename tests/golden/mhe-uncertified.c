@@ -1062,18 +1062,16 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 /* Move on one step, during which the inputs u act. */
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        unusable = 1;
+        status = BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    const uint32_t status_v2 = (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
-        | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
-    uint32_t status = status_v2;
+    status |= (bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
     const int32_t newest = s->newest;
     const int32_t window_entry_t1 = 29 * newest;
     const int32_t window_entry_t2 = window_entry_t1 + 6;
@@ -1109,21 +1107,21 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             const bicycle_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
             const bicycle_real shift_1 = shift[1];
             const bicycle_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (s->window[index_t3 + 2] * shift_0_t1);
+                - (shift_0_t1 * s->window[index_t3 + 2]);
             const bicycle_real shift_0 = shift[0];
             const int32_t index_t4 = 29 * stage_v3;
             const bicycle_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (s->window[index_t3 + 1] * shift_0_t1) - (shift_0_t2 * s->window[index_t3]);
+                - (shift_0_t1 * s->window[index_t3 + 1]) - (shift_0_t2 * s->window[index_t3]);
             const int32_t index_t5 = index_t4 + 20;
             const int32_t index_t6 = index_t4 + 17;
             const bicycle_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
                 + (shift_0_t2 * s->window[index_t5 + 3]) + (s->window[index_t5 + 6] * shift_0_t1);
             shift[0] = s->window[index_t6] + shift_0_t4;
-            const bicycle_real shift_1_t1 = (shift_0_t3 * s->window[index_t5 + 1])
-                + (shift_0_t2 * s->window[index_t5 + 4]) + (s->window[index_t5 + 7] * shift_0_t1);
+            const bicycle_real shift_1_t1 = (s->window[index_t5 + 1] * shift_0_t3)
+                + (shift_0_t2 * s->window[index_t5 + 4]) + (shift_0_t1 * s->window[index_t5 + 7]);
             shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_real shift_2_t1 = (s->window[index_t5 + 2] * shift_0_t3)
-                + (s->window[index_t5 + 5] * shift_0_t2) + (shift_0_t1 * s->window[index_t5 + 8]);
+            const bicycle_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
+                + (shift_0_t2 * s->window[index_t5 + 5]) + (shift_0_t1 * s->window[index_t5 + 8]);
             shift[2] = s->window[index_t6 + 2] + shift_2_t1;
             const int32_t index_t7 = index_t1 + 1;
             const int32_t index_t8 = index_t1 + 2;
@@ -1242,18 +1240,15 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 {
     uint32_t status = 0u;
     status |= bicycle_correct(s, u, y, x);
-    int32_t unusable = 0;
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
     if (!(bicycle_abs(u_steer) < 1e+18f)) {
-        unusable = 1;
+        status |= BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
     const bicycle_real input_v2 = input;
     s->held_u[BICYCLE_U_STEER] = input_v2;
-    const uint32_t status_v2 = status | (!((unusable & 1) == 0) ? (uint32_t)BICYCLE_BAD_INPUT : 0u)
-        | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
-    status = status_v2;
+    status |= (bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
     const int32_t newest = s->newest;
     const int32_t window_entry_t1 = 29 * newest;
     const int32_t window_entry_t2 = window_entry_t1 + 6;
@@ -1289,21 +1284,21 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
             const bicycle_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
             const bicycle_real shift_1 = shift[1];
             const bicycle_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (shift_0_t1 * s->window[index_t3 + 2]);
+                - (s->window[index_t3 + 2] * shift_0_t1);
             const bicycle_real shift_0 = shift[0];
             const int32_t index_t4 = 29 * stage_v3;
             const bicycle_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (shift_0_t1 * s->window[index_t3 + 1]) - (shift_0_t2 * s->window[index_t3]);
+                - (s->window[index_t3 + 1] * shift_0_t1) - (s->window[index_t3] * shift_0_t2);
             const int32_t index_t5 = index_t4 + 20;
             const int32_t index_t6 = index_t4 + 17;
-            const bicycle_real shift_0_t4 = (s->window[index_t5] * shift_0_t3)
-                + (shift_0_t2 * s->window[index_t5 + 3]) + (shift_0_t1 * s->window[index_t5 + 6]);
+            const bicycle_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
+                + (s->window[index_t5 + 3] * shift_0_t2) + (s->window[index_t5 + 6] * shift_0_t1);
             shift[0] = s->window[index_t6] + shift_0_t4;
             const bicycle_real shift_1_t1 = (s->window[index_t5 + 1] * shift_0_t3)
-                + (shift_0_t2 * s->window[index_t5 + 4]) + (s->window[index_t5 + 7] * shift_0_t1);
+                + (s->window[index_t5 + 4] * shift_0_t2) + (shift_0_t1 * s->window[index_t5 + 7]);
             shift[1] = s->window[index_t6 + 1] + shift_1_t1;
             const bicycle_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
-                + (shift_0_t2 * s->window[index_t5 + 5]) + (shift_0_t1 * s->window[index_t5 + 8]);
+                + (s->window[index_t5 + 5] * shift_0_t2) + (s->window[index_t5 + 8] * shift_0_t1);
             shift[2] = s->window[index_t6 + 2] + shift_2_t1;
             const int32_t index_t7 = index_t1 + 1;
             const int32_t index_t8 = index_t1 + 2;

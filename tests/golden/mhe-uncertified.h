@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x63557c83c551a696)
+#define BICYCLE_FINGERPRINT UINT64_C(0xb65dcd1f05e76374)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3

@@ -277,17 +277,15 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
 /* Move on one step, during which the inputs u act. */
 uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
 {
-    int32_t unusable = 0;
+    uint32_t status = 0u;
     const pendulum_real u_torque = u[PENDULUM_U_TORQUE];
     pendulum_real input = u_torque;
     if (!(pendulum_abs(u_torque) < 1e+18f)) {
-        unusable = 1;
+        status = PENDULUM_BAD_INPUT;
         input = s->held_u[PENDULUM_U_TORQUE];
     }
     const pendulum_real input_v2 = input;
     s->held_u[PENDULUM_U_TORQUE] = input_v2;
-    const uint32_t status_v2 = !((unusable & 1) == 0) ? (uint32_t)PENDULUM_BAD_INPUT : 0u;
-    uint32_t status = status_v2;
 
     /* Predict the next step. */
     const pendulum_real x_speed = s->x[PENDULUM_X_SPEED];
@@ -308,7 +306,7 @@ uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
     s->x_carry[PENDULUM_X_SPEED] = x_speed_t1 - (x_speed_v2 - x_speed);
     s->x_carry[PENDULUM_X_LOAD] = x_carry_load - (x_load_v2 - x_load);
     if (!(pendulum_abs(x_angle_v2 + x_speed_v2 + x_load_v2) < 1e+18f)) {
-        status = status_v2 | PENDULUM_RESET;
+        status |= PENDULUM_RESET;
         s->x[PENDULUM_X_ANGLE] = 0.0f;
         s->x[PENDULUM_X_SPEED] = 0.0f;
         s->x[PENDULUM_X_LOAD] = 0.0f;
@@ -359,6 +357,9 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
         s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
         s->limit = (0.9986239f * limit) + 0.00032002805f;
     }
+    const uint32_t status_v2 = status
+        | ((s->debt > 1592) ? (uint32_t)PENDULUM_TOO_MANY_MISSED : 0u);
+    status = status_v2;
 
     /* Correct the estimate. */
     const pendulum_real *next_c = &pendulum_coefficients[16];
@@ -397,18 +398,14 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
     const pendulum_real x_load = s->x[PENDULUM_X_LOAD];
     const pendulum_real x_load_v2 = x_load + x_load_t4;
     x[PENDULUM_X_LOAD] = x_load_v2;
-    int32_t unusable = 0;
     const pendulum_real u_torque = u[PENDULUM_U_TORQUE];
     pendulum_real input = u_torque;
     if (!(pendulum_abs(u_torque) < 1e+18f)) {
-        unusable = 1;
+        status = status_v2 | PENDULUM_BAD_INPUT;
         input = s->held_u[PENDULUM_U_TORQUE];
     }
     const pendulum_real input_v2 = input;
     s->held_u[PENDULUM_U_TORQUE] = input_v2;
-    const uint32_t status_v2 = status | ((s->debt > 1592) ? (uint32_t)PENDULUM_TOO_MANY_MISSED : 0u)
-        | (!((unusable & 1) == 0) ? (uint32_t)PENDULUM_BAD_INPUT : 0u);
-    status = status_v2;
 
     /* Predict the next step. */
     const pendulum_real x_angle_t5 = x_angle_t4
@@ -423,7 +420,7 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
     s->x_carry[PENDULUM_X_SPEED] = x_speed_t5 - (x_speed_v3 - x_speed);
     s->x_carry[PENDULUM_X_LOAD] = x_load_t4 - (x_load_v2 - x_load);
     if (!(pendulum_abs(x_angle_v2 + x_speed_v3 + x_load_v2) < 1e+18f)) {
-        status = status_v2 | PENDULUM_RESET;
+        status |= PENDULUM_RESET;
         s->x[PENDULUM_X_ANGLE] = 0.0f;
         s->x[PENDULUM_X_SPEED] = 0.0f;
         s->x[PENDULUM_X_LOAD] = 0.0f;

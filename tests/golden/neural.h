@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x272d130980cdab23)
+#define PENDULUM_FINGERPRINT UINT64_C(0x0ba8ccd2e6cae612)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
