@@ -51,10 +51,14 @@ class Array:
         return Array(self.recorder, self.memory, self.offset + start, shape)
 
     def named(self, entries: Iterable[str], stem: str | None = None) -> Array:
-        """Name its entries for the reader of the C, where one is `stem`_`entry` in a variable."""
-        if self.offset.is_constant:
-            places = range(self.offset.data, self.offset.data + self.size)
-            self.memory.entries |= zip(places, entries, strict=False)
+        """Name its entries for the reader of the C, where one is `stem`_`entry` in a variable.
+
+        The names of a matrix's first row serve for every row.
+        """
+        column = self.memory.column(self.offset)
+        if column or self.offset.is_constant:
+            first = column[1] if column else self.offset.data
+            self.memory.entries |= zip(range(first, first + self.size), entries, strict=False)
             self.memory.stem = self.memory.stem if stem is None else stem
         return self
 

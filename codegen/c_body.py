@@ -1,11 +1,12 @@
 """Print scheduled statements as C."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from rtobs.codegen.c_expressions import CALL_WIDTH, CExpressions, Text, binary
 from rtobs.codegen.c_layout import INDENT, broken, remark
 from rtobs.codegen.c_names import POOL, CNames
-from rtobs.codegen.c_variables import Variables, bare_name, declarations
+from rtobs.codegen.c_variables import Variables, bare_name, declarations, named_column
 from rtobs.codegen.expr import REAL, Expr
 from rtobs.codegen.passes.block_loads import BlockLoad
 from rtobs.codegen.passes.pipeline import Routine
@@ -25,6 +26,7 @@ from rtobs.codegen.statements import (
     limited,
     walk,
 )
+from rtobs.codegen.value_names import DEFINED
 
 LONGEST_INLINED = 72  # See `Text.width`.
 LONGEST_IN_LINE = 12  # Statements of a rare branch. Skipping so few costs less than a jump.
@@ -32,7 +34,7 @@ _Notes = tuple[Note, ...]
 
 
 class CBody:
-    """One function's statements. A nameless value that is used once, at once, is written there.
+    """One function's statements. A value that is used once, straight away, is written there.
 
     `given` has the names of values, and `taken` the identifiers that no variable may have.
     `spellings` replaces those of some arguments, and `scalars` are the ones passed by value.
@@ -48,7 +50,11 @@ class CBody:
         scalars: Iterable[str] = (),
     ) -> None:
         self.names, self.plan, self.given = names, routine.plan, given
-        self.uses = self.plan.uses(routine.body)
+        statements = list(walk(routine.body))
+        self.uses = Counter(x.base for loads in self.plan.loads.values() for x in loads)
+        for statement in reversed(statements):
+            self.uses.update(self._reads(statement))
+        self.notes = {n for s in statements if isinstance(s, Store | Call) for n in s.notes}
         self.expressions = CExpressions(names, routine)
         self.variables = Variables(names, routine.body, given, taken)
         self.spellings, self.scalars = dict(spellings), set(scalars)
@@ -57,6 +63,16 @@ class CBody:
 
     def _code(self, node: Expr) -> str:
         return self.expressions.text(node).code
+
+    def _reads(self, statement: Statement) -> list[Expr]:
+        """A named column's index is written as a sum where it is used, and needs no variable."""
+        reads = self.plan.reads(statement)
+        if isinstance(statement, Let) and not self.uses[statement.node]:
+            return []
+        if isinstance(statement, Load | Store) and reads[:1] == [statement.index]:
+            column = named_column(statement.memory, statement.index)
+            return [column[0], *reads[1:]] if column else reads
+        return reads
 
     def _inlined(self, block: Block) -> set[Expr]:
         inlined, nearby = set[Expr](), set[Expr]()
@@ -70,7 +86,7 @@ class CBody:
                 pass  # Assembly runs in the order written, which nesting would undo.
             elif statement.node in nearby and self.uses[statement.node] == 1:
                 inlined |= {statement.node} - self.plan.pinned
-            nearby |= set(self.plan.reads(statement))
+            nearby |= set(self._reads(statement))
             if statement in self.plan.loads:
                 nearby = {load.base for load in self.plan.loads[statement]}
         return inlined
@@ -81,10 +97,11 @@ class CBody:
         loads = (load for statement in block for load in self.plan.loads.get(statement, []))
         pointers: dict[object, str | None] = {(x.memory, x.base, x.offset): None for x in loads}
         for statement, notes in zip(block, _headings(block, depth), strict=True):
-            for k, note in enumerate(note for note in notes if note not in shown):
+            fresh = [note for note in notes if note not in shown]
+            for k, note in enumerate(fresh):
                 yield from [""] * (k == 0 and statement is not block[0])
-                yield from remark(indent, note.text)
-            shown = notes or shown
+                yield from remark(indent, self._heading(note))
+            shown = notes if fresh else shown
             declared = self.declarations.get(statement, [])
             for memory in declared:
                 self.spellings[memory] = self.variables.of_local(memory)
@@ -98,8 +115,17 @@ class CBody:
                 yield from broken(indent, self._store(statement, bool(declared)))
             elif not isinstance(statement, Let | Load):
                 yield from self._control(statement, indent, shown)
-            elif statement.node not in self.plan.absorbed:
+            elif statement.node not in self.plan.absorbed and self.uses[statement.node]:
                 yield from self._value(statement, statement.node in inlined, indent)
+
+    def _heading(self, note: Note) -> str:
+        """With those before it that have no statement of their own left."""
+        texts = [note.text]
+        while note.earlier and note.earlier not in self.notes:
+            note = note.earlier
+            texts.append(note.text)
+            self.notes.add(note)
+        return " ".join(dict.fromkeys(reversed(texts)))
 
     def _block_load(
         self, load: BlockLoad, pointers: dict[object, str | None], indent: str
@@ -138,7 +164,9 @@ class CBody:
         return broken(indent, f"{self.names.upper}_{macro}{size}({', '.join(arguments)});")
 
     def _address(self, load: BlockLoad) -> str:
-        if load.memory and load.base.is_constant:
+        if load.memory and (
+            load.base.is_constant or named_column(load.memory, load.base + load.offset)
+        ):
             return f"&{self._entry(load.memory, load.base + load.offset).code}"
         table = self._array(load.memory) if load.memory else f"{self.names.prefix}_{POOL}"
         index = Text(str(load.offset))
@@ -153,7 +181,10 @@ class CBody:
             text = self._entry(statement.memory, statement.index)
         else:
             text = expressions.operation(node)
-            inline &= not (node in self.given or expressions.needs_variable(node, text))
+            inline &= not (
+                self.given.get(node, "").startswith(DEFINED)
+                or expressions.needs_variable(node, text)
+            )
         if inline and (text.width <= LONGEST_INLINED or node.op in ("lt", "le", "eq", "not")):
             expressions.texts[node] = text
             return
@@ -227,7 +258,10 @@ class CBody:
         if index.is_constant:
             width = CALL_WIDTH * (2 if memory.labels else 1)
             return Text(f"{name}[{self.names.index(memory, index.data)}]", width=width)
-        text = self.expressions.text(index)
+        column = named_column(memory, index)
+        text = self.expressions.text(column[0] if column else index)
+        if column:
+            text = binary(text, "+", Text(self.names.index(memory, column[1])))
         return Text(f"{name}[{text.code}]", width=CALL_WIDTH + text.width)
 
 

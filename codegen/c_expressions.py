@@ -110,6 +110,8 @@ class CExpressions:
             return self._call(f"{op}_product", args)
         if op in ("add", "sub") and b.is_constant and b.data < 0 and self._may_negate(b):
             return binary(self.text(a), "-" if op == "add" else "+", self.text(-b))
+        if op == "eq" and a is b and a.type is REAL:
+            return Text(f"{self.names.upper}_IS_NUMBER({self.text(a).code})", width=10)
         if op in _COMPARISONS and a.is_constant:
             return binary(self.text(b), _MIRRORED[_COMPARISONS[op]], self.text(a))
         if op in ("shl", "shr") and b.is_constant:
@@ -147,7 +149,7 @@ class CExpressions:
         return Text(code, width=CALL_WIDTH + sum(text.width + 2 for text in texts))
 
     def _may_negate(self, number: Expr) -> bool:
-        is_named = number in self.names.program.names.numbers
+        is_named = number in self.names.particular
         return not is_named and (number.type is REAL or number.data > -(2**31))
 
     def _wide(self, node: Expr, other: Expr, as_flags: bool = False) -> Text:

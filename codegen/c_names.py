@@ -5,13 +5,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
+from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type, constant
+from rtobs.codegen.kernels.polynomials import rounding_shift
 from rtobs.codegen.names import LONGEST_VARIABLE, distinct_constants, identifier, unused
 from rtobs.codegen.program import Label, Program
 from rtobs.codegen.statements import Memory
 
 POOL = "coefficients"
 _LEAST_INT = -(2**31)
+_PARTICULAR = {
+    constant(math.nan): ("nan", ""),
+    constant(math.inf): ("infinity", ""),
+    constant(math.tau): ("two_pi", ""),
+}
 
 
 class CNames:
@@ -29,10 +35,21 @@ class CNames:
             name = f"table_{_stem(known[values])}" if values in known else name
             self.lookups[values] = unused(name, self.lookups.values())
         self.block_macros: set[tuple[str, int]] = set()
-        self.numbers: dict[str, str] = {}
-        """The value of each named constant in use."""
+        self.particular = {**_PARTICULAR, **program.names.numbers}
+        if not self.precision.is_fixed:
+            doc = "Adding it and taking it away rounds to a whole number."
+            self.particular[constant(rounding_shift(self.precision))] = "rounder", doc
+        self.numbers: dict[str, tuple[str, str]] = {}
+        """The value and the meaning of each of those that is in use."""
         self.places: dict[tuple[str, int], str] = {}
         """The macro of each entry's name and index that NAME.h does not have."""
+        self._arrays: dict[Memory, int] = {}
+        self._owners: dict[str, tuple[int, int]] = {}
+
+    @property
+    def index_macros(self) -> list[tuple[str, int]]:
+        """Array by array, in the order of their entries."""
+        return [(m, self._owners[m][1]) for m in sorted(self._owners, key=self._owners.__getitem__)]
 
     def type(self, kind: Type, holds_flags: bool = False) -> str:
         word = f"uint{self.precision.bits}_t"
@@ -59,16 +76,13 @@ class CNames:
     def constant(self, node: Expr) -> str:
         """By its name, if it has one."""
         text = self.literal(node.data, node.type)
-        if node.type is REAL and not math.isfinite(node.data):
-            name = "nan" if math.isnan(node.data) else "infinity" if node.data > 0 else ""
-        elif node.type is INT and node.data == _LEAST_INT and self.precision.is_fixed:
+        if node.type is INT and node.data == _LEAST_INT and self.precision.is_fixed:
             return f"{self.upper}_MISSING"
-        else:
-            name = self.program.names.numbers.get(node, "")
-        if not name:
+        if node not in self.particular:
             return text
+        name, doc = self.particular[node]
         macro = f"{self.upper}_{identifier(name).upper()}"
-        self.numbers[macro] = f"({text})" if text.startswith("-") else text
+        self.numbers[macro] = f"({text})" if text.startswith("-") else text, doc
         return macro
 
     def flags(self, mask: int) -> list[str]:
@@ -96,8 +110,10 @@ class CNames:
             if any(label.name == name for label in self.program.labels[key][index : index + 1]):
                 return self.indices[key][index]
         if (name, index) not in self.places:
-            macro = f"{self.upper}_AT_{_stem(name).upper()}"
-            self.places[name, index] = unused(macro, set(self.places.values()))
+            owner = f"{memory.name}_" if memory.in_state and len(memory.shape) == 2 else ""
+            macro = f"{self.upper}_AT_{_stem(owner + name).upper()}"
+            self.places[name, index] = macro = unused(macro, self._owners)
+            self._owners[macro] = self._arrays.setdefault(memory, len(self._arrays)), index
         return self.places[name, index]
 
 

@@ -16,7 +16,7 @@ from rtobs.codegen.c_variables import accessed
 from rtobs.codegen.expr import REAL, Expr, Type, constant
 from rtobs.codegen.fixed.scales import Scale
 from rtobs.codegen.graph import fold
-from rtobs.codegen.kernels.catalogue import KERNELS
+from rtobs.codegen.kernels.catalogue import KERNELS, METHODS
 from rtobs.codegen.names import comment
 from rtobs.codegen.passes.expand import expand
 from rtobs.codegen.passes.pipeline import Lowered, Routine, for_microcontroller, lower
@@ -175,7 +175,7 @@ class _Definitions:
         body = CBody(self.names, routine, given, {*self._taken, *kernel.arguments, "result"})
         lines = [f"{INDENT}{real} result;", *body.lines, f"{INDENT}return result;"]
         head = f"static inline {real} {self.names.prefix}_{name}({arguments})"
-        return _Definition(kernel.doc, head, lines)
+        return _Definition(f"{METHODS.get(name, '')} {kernel.doc}".lstrip(), head, lines)
 
     def _function(self, function: Function, routine: Routine) -> _Definition:
         names, lines, spellings = self.names, [], {}
@@ -198,7 +198,11 @@ class _Definitions:
         last = [f"return {STATUS};" if function.returns_status else f"(void){STATUS};"]
         last *= function.status in touched
         head = f"{'' if function.public else 'static '}{_signature(names, function)}"
-        return _Definition(function.doc, head, [*_indented(lines), *body.lines, *_indented(last)])
+        return _Definition(
+            function.doc,
+            head,
+            [*_indented(lines), *[""] * bool(lines), *body.lines, *_indented(last)],
+        )
 
 
 def _printed(definition: _Definition) -> str:

@@ -12,7 +12,6 @@ from rtobs.codegen.expr import BOOL, Expr
 from rtobs.codegen.graph import ordered
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.names import variable
-from rtobs.codegen.passes.block_loads import split_index
 from rtobs.codegen.statements import (
     STATUS,
     Block,
@@ -30,6 +29,7 @@ from rtobs.codegen.statements import (
 )
 
 _LONGEST_DERIVED = 40
+_TEST = "tested"
 
 
 class Variables:
@@ -40,6 +40,8 @@ class Variables:
         self._stems: dict[Expr, str] = {}
         self._purposes: dict[Expr, str] = {}
         statements = list(walk(body))
+        columns = (s.memory.column(s.index) for s in statements if isinstance(s, Load | Store))
+        self._rows = {column[0] for column in columns if column}
         stored = {
             s.value: self.entry_stem(s.memory, s.index)
             for s in reversed(statements)
@@ -48,14 +50,18 @@ class Variables:
         for statement in statements:
             if isinstance(statement, Load):
                 own = self.entry_stem(statement.memory, statement.index)
-                is_plain = not (statement.memory.labels or statement.memory.entries)
+                is_numbered = own[-1].isdigit() or not statement.memory.entries
+                is_plain = is_numbered and not statement.memory.labels
                 self._stems[statement.node] = given.get(statement.node, own) if is_plain else own
             elif isinstance(statement, Let):
                 node = statement.node
                 if stem := given.get(node) or stored.get(node) or self._derived(node):
                     self._stems[node] = stem
         for statement in reversed(statements):
-            self._purposes |= dict.fromkeys(operands(statement), self._purpose(statement))
+            purpose = self._purpose(statement)
+            for node in operands(statement):
+                if purpose != _TEST or node not in self._purposes:
+                    self._purposes[node] = purpose
 
     def fresh(self, stem: str, joint: str = "_v") -> str:
         """A name that the function has not used. Later values of one thing are `_v2`, `_v3`..."""
@@ -79,10 +85,10 @@ class Variables:
         return self.fresh(bare_name(memory) if memory.shape else self._stem(memory, 0))
 
     def entry_stem(self, memory: Memory, index: Expr) -> str:
-        base, offset = split_index(index)
-        is_row = len(memory.shape) == 2 and _is_multiple(base, memory.shape[1])
-        if base.is_constant or (is_row and self.names.entry(memory, offset)):
-            return self._stem(memory, offset)
+        if index.is_constant:
+            return self._stem(memory, index.data)
+        if column := named_column(memory, index):
+            return self._stem(memory, column[1])
         return f"{bare_name(memory)}_entry"
 
     def _stem(self, memory: Memory, index: int) -> str:
@@ -96,17 +102,19 @@ class Variables:
         a, b = node.args[0], node.args[-1]
         if node.op == "lookup":
             return self.names.lookups[node.data].removeprefix("table_")
-        numbers = self.names.program.names.numbers
-        if node.op == "lt" and a.op == "abs" and a.args[0] in self._stems and b in numbers:
-            return f"{self._stems[a.args[0]]}_below_{numbers[b]}"
+        number = self.names.particular.get(b)
+        if node.op == "lt" and a.op == "abs" and a.args[0] in self._stems and number:
+            return f"{self._stems[a.args[0]]}_below_{number[0]}"
         if node.type is BOOL:
             return self._test(node)
         if not (stem := self._stems.get(b)) or len(stem) > _LONGEST_DERIVED:
-            return node.op if node.op in KERNELS else None
+            return f"{node.op}_value" if node.op in (*KERNELS, "sqrt") else None
         if node.op in (*KERNELS, "abs", "sqrt", "bits"):
             return f"{node.op}_{stem}"
         if node.op == "div" and a.equals(1):
             return f"inverse_{stem}"
+        if node in self._rows:
+            return f"{stem}_row"
         if node.op == "mul" and a is b:
             return f"{stem}_squared"
         return {"neg": f"minus_{stem}", "copy": stem}.get(node.op)
@@ -115,26 +123,36 @@ class Variables:
         """After the first thing with a name that it looks at."""
         seen = (arg for inner in ordered([node], self._stems) for arg in inner.args)
         stem = next((self._stems[arg] for arg in seen if arg in self._stems), None)
-        return stem and f"{stem.removesuffix('_test')}_test"
+        inner = node.args[0]
+        if node.op == "not" and inner.op == "eq" and inner.args[0] is inner.args[1] and stem:
+            return f"{self._stems.get(inner.args[0], 'value')}_is_nan"
+        if node.op == "not" and inner in self._stems:
+            return f"not_{self._stems[inner]}"
+        if node.op in ("and", "or") or not stem:
+            return "condition"
+        return f"{stem.removeprefix('abs_').removesuffix('_test')}_test"
 
     def _purpose(self, statement: Statement) -> str:
         """What its operands are steps towards."""
         match statement:
-            case Let(node) if node in self._stems:
-                return self._stems[node]
-            case Let(node) if node.type is not BOOL or node in self._purposes:
-                return self._purposes.get(node, "value")
+            case Let(node) if node.type is not BOOL:
+                return self._stems.get(node) or self._purposes.get(node, "value")
             case Store():
                 return self.entry_stem(statement.memory, statement.index)
             case Load() | Call():
                 return "index"
-        return "test"
+        return _TEST
 
 
 def bare_name(memory: Memory) -> str:
     """Without the number that makes a local or a table unique in its program."""
     is_numbered = memory.role in ("local", "constant") and memory.name != STATUS
     return memory.name.rpartition("_")[0] if is_numbered else memory.name
+
+
+def named_column(memory: Memory, index: Expr) -> tuple[Expr, int] | None:
+    column = memory.column(index)
+    return column if column and column[1] in memory.entries else None
 
 
 def accessed(statement: Statement) -> list[Memory]:
@@ -200,7 +218,3 @@ def _always_stores(statement: Statement, memory: Memory) -> bool:
         for side in children(statement)
     ]
     return all(first and _always_stores(first, memory) for first in firsts)
-
-
-def _is_multiple(index: Expr, width: int) -> bool:
-    return index.op == "mul" and index.args[0].is_constant and index.args[0].data % width == 0

@@ -59,6 +59,7 @@ class _Neurons:
     def stored(self) -> Array:
         place = self.place or self.program.local("layer", self.count)
         with self.program.loop(self.count // self.together) as turn:
+            self.program.note("Work out a layer's neurons.")
             place.part(turn * self.together, self.together).write(self.turn(turn))
         return place
 
@@ -209,7 +210,9 @@ class _Panels:
         table = weights
         if not isinstance(table, Array):  # In the order of use, for block loads.
             chosen = table[first : first + count * height, [*rest, *looped]]
-            table = program.constants("weights", chosen.reshape(count, height, -1).swapaxes(1, 2))
+            doc = f"A layer's weights, {height} row(s) at a time, column by column."
+            in_order = chosen.reshape(count, height, -1).swapaxes(1, 2)
+            table = program.constants("weights", in_order, doc=doc)
         sums = program.local("sums", height, initial=0.0)
 
         def add(value: Expr, column: Index, turn: Index, place: int) -> None:
@@ -223,6 +226,7 @@ class _Panels:
             add(value, column, 0, place)
         if streamed and turns:
             with program.loop(turns) as turn:
+                program.note(f"Add {width} more of a layer's inputs to its sums.")
                 if isinstance(streamed, _Neurons):
                     # Stored, they are all computed before the block of their weights is loaded.
                     read = program.local("neurons", width, initial=streamed.turn(turn))

@@ -58,6 +58,7 @@ class Structure:
         self, program: Program, linked: Pattern, once: bool = False, unroll: bool | None = None
     ) -> None:
         self.program, self.size = program, len(linked)
+        self.names = [*map(str, range(self.size))]  # Of the rows, for the reader of the C.
         self.coupled = linked | linked.T | np.eye(self.size, dtype=bool)
         for _ in range(self.size.bit_length()):
             self.coupled = self.coupled @ self.coupled
@@ -72,6 +73,10 @@ class Structure:
         upper.places = {entry: self.unit_upper.places[entry] for entry in upper.places}
         upper.size = self.unit_upper.size
         return unrolled
+
+    def name_entries(self, letter: str, matrix: Exprs) -> None:
+        for (i, j), entry in np.ndenumerate(matrix):
+            self.program.named(f"{letter}_{self.names[i]}_{self.names[j]}", entry)
 
     def groups(self) -> list[list[int]]:
         """The indices of each diagonal block."""

@@ -200,7 +200,9 @@ class Program:
     def note(self, text: str) -> None:
         """Head what follows in the C, until the next note or the end of the loop or branch."""
         outer = (note for note in self.notes if note.depth < self._depth)
-        self.notes = (*outer, Note(text, self._depth))
+        last = next((note for note in self.notes if note.depth == self._depth), None)
+        earlier = last if last is None or last.stores_locals else last.earlier
+        self.notes = (*outer, Note(text, self._depth, earlier))
 
     def named(self, name: str, value: Expr) -> Expr:
         """The same value, which the C will call by this name."""
@@ -228,6 +230,7 @@ class Program:
         branch = If(as_expr(condition, BOOL))
         self._blocks[-1].append(branch)
         with self._branch(branch.body):
+            self._depth -= branch.condition.is_constant  # The C will have no branch here.
             yield branch
 
     @contextmanager
@@ -260,6 +263,8 @@ class Program:
         if self.precision is FIXED32 and memory.type is REAL and memory.role != "local":
             del known[index]  # The store will round it, and may saturate it.
         self._known[memory] = known
+        if self.notes and memory.role == "local" and memory.type is REAL:
+            self.notes[-1].stores_locals = True
         self._blocks[-1].append(Store(memory, index, value, self.notes))
 
     def forget(self, array: Array) -> None:
@@ -318,12 +323,13 @@ class Program:
 
         if (routine, slopes) not in self._subroutines:
             name = f"term{len(self._subroutines)}_{identifier(routine.name)}"
+            doc = f"The outputs of the network {routine.name}{', then their slopes' * slopes}."
             sizes = (
                 {"arguments": routine.inputs},
                 {"results": routine.outputs * (1 + slopes * routine.inputs)},
             )
             self._subroutines[routine, slopes] = self.function(
-                name, trace, *sizes, public=False, returns_status=False
+                name, trace, *sizes, doc=doc, public=False, returns_status=False
             )
         return self._subroutines[routine, slopes]
 

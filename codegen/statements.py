@@ -34,6 +34,14 @@ class Memory:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def column(self, index: Expr) -> tuple[Expr, int] | None:
+        """Of a matrix, an index as the start of a row that varies, and a place in that row."""
+        start, place = index, 0
+        while start.op == "add" and start.args[1].is_constant:
+            start, place = start.args[0], place + start.args[1].data
+        is_row = len(self.shape) == 2 and start.op == "mul" and start.args[0].equals(self.shape[1])
+        return (start, place) if is_row else None
+
     @property
     def is_argument(self) -> bool:
         return self.role in ("input", "output")
@@ -48,12 +56,15 @@ class Memory:
         return self.role in ("state", "parameter")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Note:
     """A heading in the C. Stores and calls carry theirs, so that no pass need know of them."""
 
     text: str
     depth: int  # The loops and branches around it.
+    earlier: Note | None = None
+    """The last one before it that stored to a local. If those stores go, its work is done here."""
+    stores_locals: bool = False
 
 
 @dataclass(eq=False)

@@ -1,11 +1,13 @@
 """What a program's values are called. Only the reader of the C sees these names."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import ordered, rebuild
 from rtobs.codegen.numeric import Curve, Surface
+
+DEFINED = "def_"  # Begins the name of a spec's definition, which always gets a variable.
 
 
 @dataclass
@@ -16,8 +18,8 @@ class ValueNames:
     formulas: Callable[[], Mapping[Expr, str]] = dict
     """Names of expressions over a model's symbols, for wherever the program works them out."""
     tables: dict[Curve | Surface, str] = field(default_factory=dict)
-    numbers: dict[Expr, str] = field(default_factory=dict)
-    """Constants so particular that they mean the same wherever they occur."""
+    numbers: dict[Expr, tuple[str, str]] = field(default_factory=dict)
+    """Constants so particular that they mean the same wherever they occur: name and meaning."""
     _meanings: dict[Expr, Expr] = field(default_factory=dict)
     _rewrites: list[Mapping[Expr, Expr]] = field(default_factory=list)
 
@@ -29,6 +31,9 @@ class ValueNames:
         """Say which of the model's symbols, or expressions, these values are."""
         pairs = zip(values, meanings, strict=False)
         self._meanings |= {value: meaning for value, meaning in pairs if not value.is_constant}
+
+    def copy(self) -> "ValueNames":
+        return replace(self, given=dict(self.given), _rewrites=list(self._rewrites))
 
     def follow(self, done: Mapping[Expr, Expr]) -> None:
         """After a pass that has replaced each key by its value."""
@@ -47,7 +52,7 @@ class ValueNames:
             elif node.op in ("interp", "interp2") and node.data in self.tables:
                 names.setdefault(node, f"{self.tables[node.data]}_value")
         for done in rewrites:
-            names = {done[old]: name for old, name in names.items() if old in done} | names
+            names |= {done[old]: name for old, name in names.items() if old in done}
         # The sign of a value mostly moves into the sums that use it.
         negated = {n.args[0]: f"minus_{name}" for n, name in names.items() if n.op == "neg"}
         return negated | names

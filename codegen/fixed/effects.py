@@ -94,13 +94,16 @@ class Effects:
 
     def finish(self) -> None:
         self._saturate()
+        notes = self.program.notes
+        if self._conditions:
+            self.program.note("Raise the flags that the work so far calls for.")
         for mask, conditions in self._conditions.items():
             with ExitStack() as chain:
                 for condition in conditions:
                     with self.program.when(condition):
                         self.program.flag(mask)
                     chain.enter_context(self.program.otherwise())
-        self._conditions = {}
+        self._conditions, self.program.notes = {}, notes
 
     def _reloaded(self, entry: _Unchecked) -> _Unchecked:
         """So that no register holds it for the rare path's sake."""
@@ -110,6 +113,9 @@ class Effects:
     def _saturate(self) -> None:
         entries, self._unchecked = self._unchecked, []
         excesses = [entry.excess for entry in entries if entry.excess is not None]
+        notes = self.program.notes
+        if entries:
+            self.program.note("Saturate any value just stored that has left its scale.")
         with ExitStack() as rare:
             if are_grouped := len(excesses) == len(entries) > 1:
                 rare.enter_context(self.program.when(~ops.equal(reduce(or_, excesses), 0)))
@@ -120,3 +126,4 @@ class Effects:
                     self.program.flag(0 if are_grouped else self.saturation_flag)
                     is_low = entry.value.below(0 if entry.low <= 0 <= entry.high else entry.low)
                     entry.place.set((choose(is_low, entry.low, entry.high) >> -entry.shift).code)
+        self.program.notes = notes

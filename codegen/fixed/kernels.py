@@ -35,22 +35,22 @@ class Kernels:
     def __init__(self, program: Program) -> None:
         self.program = program
 
-    def entry(self, table: Sequence[int], index: Whole, step: int = 0) -> Whole:
+    def entry(self, name: str, table: Sequence[int], index: Whole, step: int = 0) -> Whole:
         if not 0 <= index.low + step <= index.high + step < len(table):
             raise OverflowError("An index could leave its table.")
-        values = self.program.constants("table", table, INT)
+        values = self.program.constants(name, table, INT, "For linear interpolation.")
         return Whole(values[index.code + step], min(table), max(table))
 
     def sin(self, x: Sum) -> Fixed:
         angle = x.in_turns(math.tau)
         place = wrapped(angle.whole.word >> 8).known(0, 2**24 - 1)
-        value = self._between(np.sin(np.arange(257) * math.tau / 256), place, 16)
+        value = self._between("sin", np.sin(np.arange(257) * math.tau / 256), place, 16)
         return Fixed(value, 2.0**-_ONE, angle.error + ERRORS["sin"], angle.grain)
 
     def tanh(self, x: Sum) -> Fixed:
         reach = _TANH_REACH * 2**18
         place = _clipped(x, 2.0**-18, 1 - reach, reach - 1)
-        value = self._between(np.tanh(np.arange(257) / 32), abs(place.whole), 13)
+        value = self._between("tanh", np.tanh(np.arange(257) / 32), abs(place.whole), 13)
         signed = choose(place.whole.below(0), -value, value)
         return Fixed(signed, 2.0**-_ONE, place.error + ERRORS["tanh"], place.grain)
 
@@ -63,7 +63,7 @@ class Kernels:
         halvings = _clipped(
             (Sum({}, top) - Sum.of(given)) * (1 / math.log(2)), 2.0**-24, 0, 31 << 24
         )
-        part = self._between(2.0 ** -(np.arange(129) / 128), halvings.whole.last(24), 17)
+        part = self._between("exp2", 2.0 ** -(np.arange(129) / 128), halvings.whole.last(24), 17)
         value, unit = (part >> -8) >> (halvings.whole >> 24), math.exp(top) / 2**30
         error = most * (ERRORS["exp"] + math.expm1(math.log(2) * halvings.error)) + 2 * unit
         return Fixed(value, unit, error, max(math.exp(given.low) * given.grain, unit))
@@ -107,17 +107,22 @@ class Kernels:
         """A wrapping angle, so half a turn comes out as -pi."""
         up, across = aligned(*(with_room(each.fixed) for each in (y, x)))
         a, b = abs(up.whole), abs(across.whole)
-        is_steep = b.below(a)
-        larger, smaller = self._where(is_steep, [a.word, b.word], [b.word, a.word])
+        is_steep = self.program.named("is_steep", b.below(a))
+        names, why = ["larger", "smaller"], "For atan2, divide the smaller side by the larger."
+        larger, smaller = self._where(is_steep, [a.word, b.word], [b.word, a.word], names, why)
         odd = wrapped(larger | 1).known(max(a.low, b.low, 1), max(a.high, b.high) | 1)
         (large, small), _ = self._normalised(odd, wrapped(smaller).known(0, odd.high))
         inverse = self._quarter_to_one(np.reciprocal, large, places=20) >> 6
         # The smaller over the larger is at most 1, but for the reciprocal's error.
         ratio = ((small >> 16) * inverse).known(0, 2**29 + 2**22)
-        octant = self._between(np.arctan(np.arange(66) / 64) / math.tau, ratio, 23, 26) >> -6
+        octant = (
+            self._between("atan", np.arctan(np.arange(66) / 64) / math.tau, ratio, 23, 26) >> -6
+        )
         quadrant = choose(is_steep, whole(TURN // 4) - octant, octant).word
         half = ops.select(across.whole.below(0), TURN // 2 - quadrant, quadrant)
         angle = wrapped(ops.select(up.whole.below(0), half * (TURN - 1), half))
+        for name, value in (("ratio", ratio.code), ("octant", octant.code), ("half_turn", half)):
+            self.program.named(f"atan2_{name}", value)
         moved = math.hypot(up.error, across.error) + up.unit
         radius = math.hypot(a.low, b.low) * up.unit
         at_cut = across.low - moved <= 0 and up.low - moved - 1e-3 * across.size <= 0 <= (
@@ -134,21 +139,29 @@ class Kernels:
         sure, most = ((31 - end.bit_length()) // 2 for end in (x.high, x.low))
         words = [(each >> -2 * sure).word for each in (x, *smaller)]
         pairs = whole(sure).word
+        names = ["normalised", *["shifted_with_it"] * len(smaller), "pairs_of_places"]
         for step in (8, 4, 2, 1):
             if step <= most - sure:
                 is_small = ops.equal(words[0] >> 31 - 2 * step, 0)
                 shifted = [word << 2 * step for word in words]
-                *words, pairs = self._where(is_small, [*shifted, pairs + step], [*words, pairs])
+                why = f"Shift by {2 * step} places, towards the range of the table."
+                changed = [*shifted, pairs + step]
+                *words, pairs = self._where(is_small, changed, [*words, pairs], names, why)
         # Each step is taken just if it leaves x below 2^31, and together they can make any n.
         first, *others = map(wrapped, words)
         results = [first.known(2**29, LARGEST), *(each.known(0, LARGEST) for each in others)]
         return results, wrapped(pairs).known(sure, most)
 
-    def _where(self, condition: Expr, changed: list[Expr], others: list[Expr]) -> list[Expr]:
+    def _where(
+        self, condition: Expr, changed: list[Expr], others: list[Expr], names: list[str], why: str
+    ) -> list[Expr]:
         """One branch for several choices."""
         program = self.program
-        places = [program.local("word", kind=WORD, initial=word) for word in others]
+        places = [
+            program.local(name, kind=WORD, initial=w) for name, w in zip(names, others, strict=True)
+        ]
         with program.when(condition):
+            program.note(why)
             for place, word in zip(places, changed, strict=True):
                 place.set(word)
         return [place.get() for place in places]
@@ -156,18 +169,21 @@ class Kernels:
     def _quarter_to_one(
         self, function: Callable[[Floats], Floats], mantissa: Whole, places: int = _ONE
     ) -> Whole:
-        return self._between(function(np.arange(64, 257) / 256), mantissa, 23, places, first=64)
+        return self._between(
+            function.__name__, function(np.arange(64, 257) / 256), mantissa, 23, places, first=64
+        )
 
     def _between(
-        self, values: Floats, place: Whole, bits: int, places: int = _ONE, first: int = 0
+        self, name: str, values: Floats, place: Whole, bits: int, places: int = _ONE, first: int = 0
     ) -> Whole:
         """Entry k of the table, counted from `first`, is the value at k * 2^bits."""
         table = [int(value) for value in np.rint(values * 2.0**places)]
         steepest = int(abs(np.diff(table)).max())
-        left, right = (self.entry(table, place >> bits, step - first) for step in (0, 1))
+        left, right = (self.entry(name, table, place >> bits, step - first) for step in (0, 1))
         rise = (right - left).known(-steepest, steepest)  # They are neighbours.
         kept = min(bits, 31 - steepest.bit_length())
         value = left + (rise * (place >> bits - kept).last(kept) >> kept)
+        self.program.named(f"{name}_between", value.code)
         return value.known(min(table), max(table))  # It lies between the two.
 
 

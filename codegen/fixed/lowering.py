@@ -24,6 +24,7 @@ from rtobs.codegen.fixed.operations import Lowered, Operations, Plain, either, g
 from rtobs.codegen.fixed.scales import LARGEST, MISSING, TURN, Converter, Scale, power_above
 from rtobs.codegen.fixed.whole import FALSE, TRUE, Whole, whole
 from rtobs.codegen.graph import fold, ordered
+from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.names import identifier
 from rtobs.codegen.precision import INTEGERS
 from rtobs.codegen.program import Program
@@ -90,6 +91,8 @@ class _Pass:
         self.source, self.found, self.may_widen = source, found, may_widen
         self.out = out = Program(source.name, INTEGERS, source.doc)
         out.labels, out.sizes, out.flags = source.labels, dict(source.sizes), source.flags
+        out.names = source.names.copy()
+        self.codes: dict[Expr, Expr] = {}  # The integer that a real has become, for its name.
         self.operations = Operations(Kernels(out))
         self.effects = Effects(out, flag)
         self.places: dict[Memory, Array] = {}
@@ -140,7 +143,11 @@ class _Pass:
         self._inline(function, _Knowledge())
 
     def _inline(self, function: Function, scope: _Knowledge) -> None:
-        body, outer = rewritten(function.body, for_integers), self.uses
+        done: dict[Expr, Expr] = {}
+        body, outer = rewritten(function.body, for_integers, done), (self.uses, self.codes)
+        self.codes = {}
+        self.out.names.follow(done)
+        self.out.names.follow(self.codes)
         roots = [node for statement in walk(body) for node in operands(statement)]
         self.uses = Counter([*roots, *(arg for node in ordered(roots) for arg in node.args)])
         for memory in function.locals:
@@ -150,7 +157,7 @@ class _Pass:
                 self._name_like(memory)
         # It sees nothing of its caller's values, so that its bits are the same wherever it runs.
         self._block(body, _Knowledge(reals=scope.reals))
-        self.uses = outer
+        self.uses, self.codes = outer
 
     def _block(self, block: Block, scope: _Knowledge) -> None:
         for statement in block:
@@ -183,7 +190,14 @@ class _Pass:
             value = self.operations.lower(node, *args)
             is_shared = self.uses[node] > 1 and not _has_turns(node)
             if isinstance(value, Sum) and len(value.terms) > 1 and is_shared:
-                return Sum.of(value.fixed, value.missing)
+                value = Sum.of(value.fixed, value.missing)
+            if isinstance(value, Sum) and len(value.terms) == 1:
+                (term,) = value.terms
+                if not any(isinstance(arg, Sum) and term in arg.terms for arg in args):
+                    code = term.whole.code  # An angle is mostly used as the word under its cast.
+                    self.codes[node] = code = code.args[0] if code.op == "cast" else code
+                    if node.op in (*KERNELS, "sqrt"):
+                        self.out.named(f"{node.op}_value", code)
             return value
 
         return fold([root], scope.values, lower)[0]

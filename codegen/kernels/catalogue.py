@@ -25,7 +25,7 @@ class Kernel:
         what = "absolute" if self.absolute else "relative"
         where = f" for arguments up to {self.reach:g} in size" * (self.reach < float("inf"))
         return (
-            f"By a polynomial or a ratio of two, with no C library. Its {what} error is at most"
+            f"Its {what} error is at most"
             f" {self.absolute or self.relative:g} units of roundoff{where}."
         )
 
@@ -38,4 +38,14 @@ KERNELS = {
     "exp": Kernel(exponential.exp, ("x",), absolute=0, relative=4, reach=87),
     "log": Kernel(exponential.log, ("x",), absolute=0, relative=5),
     "tanh": Kernel(exponential.tanh, ("x",), absolute=0, relative=12),
+}
+
+METHODS = {
+    "sin": "Take off the nearest multiple of pi, use a polynomial, and set the sign bit.",
+    "cos": "Take off the nearest multiple of pi, use a polynomial, and set the sign bit.",
+    "tan": "Take off the nearest multiple of pi, and divide the sine by that of the complement.",
+    "atan2": "Fold the angle into the first half of an octant, use a polynomial, and unfold it.",
+    "exp": "Take off the nearest multiple of log(2), use a polynomial, and scale by a power of 2.",
+    "log": "Split off the binary exponent, and use a polynomial in (m - 1) / (m + 1) for the rest.",
+    "tanh": "A ratio of two polynomials, or else 1 or -1.",
 }

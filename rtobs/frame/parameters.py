@@ -11,7 +11,7 @@ from typing import Any
 
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, REAL, Expr, as_exprs, constant
-from rtobs.codegen.graph import ordered, substitute
+from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Label, Program
 from rtobs.codegen.statements import Function, Load, Memory, operands, rewritten, walk, written
@@ -29,7 +29,7 @@ class SettableProgram(Program):
         limits = zip(self.settable.names, self.settable.low, self.settable.high, strict=True)
         self.labels["p"] = [Label(name, f"{low:g} to {high:g}") for name, low, high in limits]
         doc = "As set_parameters left them."
-        self.values = self.state("parameters", len(model.p), doc=doc, labels="p")
+        self.values = self.state("parameters", len(model.p), doc=doc, labels="p").named([], "p")
         doc = "What depends only on the parameters."
         self._derived = self.state("derived", 0, doc=doc).memory
         self.derived: dict[Expr, int] = {}
@@ -42,7 +42,9 @@ class SettableProgram(Program):
         roots = [node for statement in walk(function.body) for node in operands(statement)]
         places = self._places(roots)
         loads = {n: Load(self._fresh(REAL), m, constant(i, INT)) for n, (m, i) in places.items()}
-        body = rewritten(function.body, done={node: load.node for node, load in loads.items()})
+        done = {node: load.node for node, load in loads.items()}
+        body = rewritten(function.body, done=done)
+        self.names.follow(done)
         setting = [k for k, each in enumerate(body) if self.values.memory in written([each])]
         setting += [k for k, each in enumerate(body) if self._derived in written([each])]
         first = max(setting, default=-1) + 1
@@ -56,10 +58,17 @@ class SettableProgram(Program):
 
         def derive() -> None:
             given = dict(zip(self.symbols, self.values.read(), strict=True))
-            self.view(self._derived).write(substitute(as_exprs([*self.derived]), given))
+            self.names.stand_for(given.values(), given)
+            values = substitute(as_exprs([*self.derived]), given)
+            for (node, k), value in zip(self.derived.items(), values, strict=True):
+                named = symbols_in([node])
+                sources = ", ".join(str(p) for p in self.symbols if p in named)
+                self.note(f"A coefficient of the steps that depends only on {sources}.")
+                self.view(self._derived)[k] = value
 
         def set_parameters(p: Array) -> None:
             limits = zip(p.read(), settable.low.tolist(), settable.high.tolist(), strict=True)
+            self.note("Take the parameters only if each is within its range.")
             with self.when(reduce(and_, ((v >= low) & (v <= high) for v, low, high in limits))):
                 self.values.write(p.read())
                 self.call(self.functions["derive"])
@@ -70,6 +79,7 @@ class SettableProgram(Program):
             p.write(self.values.read())
 
         def init(x0: Array) -> None:
+            self.note("Start with the spec's parameters.")
             self.values.write(settable.nominal.tolist())
             self.call(self.functions["derive"])
             bare.trace(x0)

@@ -33,6 +33,7 @@ def record_saving(
     program.sizes["saved"] = total = _HEADER + size
 
     def header(numbers: Array) -> list[Expr]:
+        program.note("Work out the checksum.")
         digest = program.local("digest", kind=WORD, initial=identity)
         with program.loop(size) as k:
             word = _word(numbers[k])
@@ -44,8 +45,11 @@ def record_saving(
         return [constant(FORMAT_VERSION, program.number), *_halves(word, program.number)]
 
     def save(saved: Array) -> None:
+        program.note("Copy the numbers out, after room for a header.")
         write(saved.part(_HEADER, size))
-        saved.part(0, _HEADER).write(header(saved.part(_HEADER, size)))
+        words = header(saved.part(_HEADER, size))
+        program.note("The header has the format's version and the halves of the checksum.")
+        saved.part(0, _HEADER).write(words)
 
     def restore(saved: Array) -> None:
         numbers, faults = saved.part(_HEADER, size), program.local("faults", kind=INT, initial=0)
@@ -53,9 +57,12 @@ def record_saving(
         def require(condition: Expr) -> None:
             faults.set(ops.select(condition, faults.get(), 1))
 
-        for k, expected in enumerate(header(numbers)):
+        words = header(numbers)
+        program.note("Check the format's version, the checksum and any limits on the numbers.")
+        for k, expected in enumerate(words):
             require(ops.equal(saved[k], expected))
         check(numbers, require)
+        program.note("Take the numbers back only if all is in order.")
         with program.when(faults.get() > 0):
             program.flag(int(Status.WEIGHTS_REFUSED))
         with program.otherwise():

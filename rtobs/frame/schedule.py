@@ -87,6 +87,9 @@ class Schedule:
         if_regular: Callable[[], None] = lambda: None,
     ) -> None:
         """Call once per `correct`. The callbacks record further work on either side."""
+        self.program.note(
+            "A step with samples off their schedule adds to the debt; others repay it."
+        )
         raised, repaid = self.debt.plus(self.penalty), self.debt.repaid()
         with self.program.when(irregular):
             self.debt.owed.set(raised)

@@ -89,6 +89,7 @@ class Learner:
         (point, inside), target = self._scaled_arguments(x), (y - middle) / half
         at = self.network.at(point, moving=True)
         before = at.values + self._anchor.offset.read() if self._anchor else at.values
+        program.note("Gate the errors, so that outliers are not learned from.")
         learning, usable = inside & self.control.is_learning, []
         for i, error in enumerate(target - before):
             present = abs(target[i]) <= REACH
@@ -101,8 +102,10 @@ class Learner:
             usable = _given_any(usable)
             after.write(self.network.learn(at, target, usable, self._gains[0]))
             if self._store:
+                program.note("Keep the sample for rehearsal.")
                 self._store.keep(point, target, usable)
             if self._anchor:
+                program.note("Anchor the network at this point.")
                 self._anchor.hold(point, after.read())
         return self._in_units(before), self._in_units(after.read())
 
@@ -111,11 +114,13 @@ class Learner:
         if self._store is None:
             return
         with self.program.when(self.control.is_learning):
+            self.program.note("Rehearse one stored sample.")
             x, y, usable = self._store.draw()
             with self.program.when(reduce(operator.or_, usable)):
                 at = self.network.at(x, moving=True)
                 self.network.learn(at, y, _given_any(usable), self._gains[1])
             if self._anchor:
+                self.program.note("Undo what that did to the values at the anchor.")
                 self._anchor.follow()
 
     def _forget(self) -> None:
@@ -133,6 +138,7 @@ class Learner:
     def _scaled_arguments(self, x: Exprs) -> tuple[Exprs, Expr]:
         """Brought within reach, and whether they all were already."""
         middle, half = centred(self.law.arguments)
+        self.program.note("Scale the arguments, and hold them within the network's reach.")
         point = self.program.local("point", len(x), initial=(x - middle) / half)
         inside = reduce(operator.and_, (abs(value) <= REACH for value in point.read()))
         with self.program.when(~inside):

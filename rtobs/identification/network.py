@@ -38,6 +38,7 @@ class OnlineNetwork:
     def forget(self) -> None:
         """Put back the first weights; `settle` must follow."""
         program = self.program
+        program.note("Put back the first weights.")
         first = program.constants("first_layer", self.law.first_layer.reshape(self.hidden.shape))
         with program.loop(self.law.hidden) as j:
             self.hidden.at(j).write(first.at(j).read())
@@ -47,6 +48,7 @@ class OnlineNetwork:
 
     def settle(self) -> None:
         """Make the weights as they stand the whole truth."""
+        self.program.note("Drop the hidden layer's pending step, and measure the output layer.")
         self._lever.write(0.0)
         self._size.set(0.0)
         with self.program.loop(self.law.hidden + 1) as j:
@@ -56,14 +58,17 @@ class OnlineNetwork:
     def at(self, x: Exprs, moving: bool = False) -> Pass:
         """If `moving`, the hidden layer first takes the step that the last update left for it."""
         program, n, point = self.program, self.law.hidden, as_exprs([*x, 1.0])
+        program.note("Evaluate the network.")
         activations, lever = program.local("activations", n), self._lever.read()
         values = program.local("values", len(self.law.values), initial=self.output.at(n).read())
         power = program.local("power", initial=1.0)
         with program.loop(n) as j:
             if moving:
+                program.note("This neuron first takes the step that the last update left for it.")
                 moved = self.hidden.at(j).read() + lever * self._pull[j]
                 with program.when(ops.dot(moved, moved) < HIDDEN_RADIUS**2):
                     self.hidden.at(j).write(moved)
+            program.note("Add this neuron to the outputs.")
             activations[j] = s = ops.tanh(ops.dot(self.hidden.at(j).read(), point))
             values.write(values.read() + self.output.at(j).read() * s)
             power.set(power.get() + s * s)
@@ -74,6 +79,7 @@ class OnlineNetwork:
     def slopes(self, at: Pass) -> Exprs:
         """Entry (i, j) is that of value i by argument j."""
         law = self.law
+        self.program.note("Work out the network's slopes.")
         total = self.program.local("slopes", len(law.values), len(law.arguments), initial=0.0)
         with self.program.loop(law.hidden) as j:
             steepness = 1 - at.activations[j] * at.activations[j]
@@ -84,6 +90,7 @@ class OnlineNetwork:
     def learn(self, at: Pass, y: Exprs, usable: list[Expr], gain: Value) -> Exprs:
         """Move towards the `usable` entries of y, and return the new values at the point."""
         program, law, size = self.program, self.law, self._size.get()
+        program.note("Move the output layer towards the sample, within its radius.")
         shrink = law.radius / ops.sqrt(ops.maximum(size, law.radius**2))
         before = at.values * shrink
         errors = as_exprs([ops.select(*row, 0.0) for row in zip(usable, y - before, strict=True)])
@@ -98,6 +105,7 @@ class OnlineNetwork:
             total.set(total.get() + ops.dot(row, row))
             self._pull[j] = (1 - s * s) * ops.dot(row, errors)
         self._size.set(total.get())
+        program.note("Leave the hidden layer's step for the next evaluation.")
         rate = law.rate * ops.minimum(gain, 1.0)
         self._lever.write(at.point * (rate / (1 + ops.dot(at.point, at.point) * total.get())))
         return as_exprs(before + steps * at.power)

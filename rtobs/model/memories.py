@@ -24,6 +24,7 @@ class Remembered:
 
     rule: Expr
     typical: Expr
+    function: str
 
 
 class Memories:
@@ -35,7 +36,7 @@ class Memories:
         self.functions: dict[str, Function] = {
             "lowpass": (2, self._lowpass),
             "lasting": (2, self._lasting),
-            "first": (1, lambda x: self._symbol(_or_else(x), x)),
+            "first": (1, lambda x: self._symbol(_or_else(x), x, "first")),
         }
 
     def among(self, expressions: Iterable[Expr]) -> dict[Expr, Remembered]:
@@ -62,7 +63,7 @@ class Memories:
         if seconds.is_constant and seconds.data <= 0:
             raise InputError("the time constant of lowpass must be above 0.")
         before, step = _or_else(x), self._dt * SINCE if self._is_uneven else self._dt
-        return self._symbol(before + (1 - ops.exp(-step / seconds)) * (x - before), x)
+        return self._symbol(before + (1 - ops.exp(-step / seconds)) * (x - before), x, "lowpass")
 
     def _lasting(self, holds: Expr, seconds: Expr) -> Expr:
         if seconds.is_constant and not 0 <= seconds.data <= LONGEST_COUNT * self._dt:
@@ -70,12 +71,14 @@ class Memories:
         # The first row that holds says nothing of a long sleep before it.
         step = ops.select(BEFORE > 0, SINCE, ops.minimum(SINCE, 1.0)) if self._is_uneven else 1
         counted = ops.minimum(_or_else(0.0) + step, LONGEST_COUNT)
-        count = self._symbol(ops.select(condition(holds), counted, 0.0), holds * LONGEST_COUNT)
+        count = self._symbol(
+            ops.select(condition(holds), counted, 0.0), holds * LONGEST_COUNT, "lasting"
+        )
         return count > ops.maximum(seconds / self._dt - 0.01, 0.5)
 
-    def _symbol(self, rule: Expr, typical: Expr) -> Expr:
+    def _symbol(self, rule: Expr, typical: Expr, function: str) -> Expr:
         node = symbol(f"memory {rule.digest:x}")
-        self.found.setdefault(node, Remembered(rule, typical))
+        self.found.setdefault(node, Remembered(rule, typical, function))
         if len(self.found) > MOST_MEMORIES:
             raise InputError(f"the limit is {MOST_MEMORIES} uses of lowpass, lasting and first.")
         return node

@@ -80,6 +80,7 @@ class NetworkRoutine(Subroutine):
         values, gains = arguments, []
         for layer in network.layers:
             width = len(layer.weights)
+            program.note("A hidden layer: its sums, and then each neuron's value and slope.")
             before = program.local(
                 "before", width, initial=through(layer.weights, layer.biased, values, 1.0)
             )
@@ -92,6 +93,7 @@ class NetworkRoutine(Subroutine):
             last(arguments, values, 1.0),
             program.local("slopes", self.outputs, self.inputs),
         )
+        program.note("The slopes of the outputs by each argument in turn.")
         with program.loop(self.inputs) as j:
             moved = first = as_exprs(
                 [ops.select(ops.equal(j, k), 1.0, 0.0) for k in range(self.inputs)]

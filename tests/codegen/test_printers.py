@@ -11,47 +11,17 @@ from hypothesis import strategies as st
 from rtobs.codegen import ops
 from rtobs.codegen.c_printer import print_c
 from rtobs.codegen.dense import dense, entries, layer
-from rtobs.codegen.expr import INT, REAL, as_exprs, symbol
+from rtobs.codegen.expr import INT, as_exprs, symbol
 from rtobs.codegen.graph import evaluate
 from rtobs.codegen.names import c_prefix, comment, distinct_constants
 from rtobs.codegen.numba_printer import Compiled
-from rtobs.codegen.numeric import Curve
 from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
 from support.boards import needs
 from support.host_c import COMPILER, STRICT, ZIG, HostC, assert_same_bits, write_c
-
-CURVE = Curve((-2.0, -1.0, 0.5, 1.0, 3.0, 4.0), (1.0, 0.0, 2.0, 2.5, -1.0, 0.0))
-
-
-def every_operation(a, b):
-    whole = ops.select(a < b, 7, -3) * 5 - 1
-    return [
-        a * b + a / b - (a - b) * -b,
-        ops.sqrt(a),
-        ops.select((a <= b) & ~(a > 1) | ops.is_nan(b), abs(a), -b),
-        ops.minimum(a, b) + ops.maximum(a, 0.5) * ops.sign(b),
-        ops.floor(a * 3),
-        ops.wrap(b),
-        ops.sin(a) + ops.cos(b),
-        ops.tan(a),
-        ops.atan2(a, b),
-        ops.exp(a) + ops.log(abs(b)) + ops.tanh(a),
-        ops.power(abs(a), b) + ops.power(b, -3) + ops.power(abs(b), 1.5),
-        ops.interp(CURVE, a),
-        ops.cast(((whole << 2) >> 1) ^ -whole, REAL),
-    ]
-
-
-def operations_program(precision):
-    program = Program("every", precision)
-    count = len(every_operation(symbol("a"), symbol("b")))
-    program.function(
-        "run", lambda v, r: r.write(every_operation(*v.read())), {"v": 2}, {"r": count}
-    )
-    return program
+from support.operations import every_operation, operations_program
 
 
 @pytest.mark.parametrize("precision", [FLOAT32, FLOAT64], ids=lambda p: p.name)

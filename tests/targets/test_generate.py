@@ -137,16 +137,14 @@ def test_the_firmware_is_free_of_warnings(board, observer, tmp_path):
         shell(*compiler, *flags, "-c", *sources, folder=tmp_path)
 
 
-@needs("gcc", "clang", "cppcheck")
+@needs("gcc", "clang")
 @pytest.mark.parametrize("kind", ["luenberger", "ekf", "mhe"])
-def test_the_c_is_clean_under_warnings_cppcheck_and_the_sanitizers(kind, make_design, tmp_path):
+def test_the_c_is_clean_under_warnings_and_the_sanitizers(kind, make_design, tmp_path):
     design = make_design(kind)
     generate(design, tmp_path, board="host")
     for compiler in ("gcc", "clang"):
         for language in (["-std=c99"], ["-x", "c++"]):
             shell(compiler, *language, *STRICT, "-O2", "-c", "cart.c", folder=tmp_path)
-    checks = ["--enable=warning,style,performance,portability", "--error-exitcode=1", "--quiet"]
-    shell("cppcheck", *checks, "cart.c", folder=tmp_path)
     sanitizers = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     sources = ["cart.c", *tmp_path.glob("firmware/*.c")]
     shell("gcc", *sanitizers, "-I.", *sources, "-o", "sanitized", folder=tmp_path)

@@ -80,12 +80,14 @@ class LeastSquares:
                 self._settle()
             with self.program.otherwise():
                 self._learn(innovations, features, plausible)
+        self.program.note("Each learned term is its weights times the features.")
         terms = self.program.local("terms", self.terms)
         with self.program.loop(self.terms) as b:
             terms[b] = ops.dot(self.weights.at(b).read(), features)
         # This clip, which NaN cannot pass, is all that the error bound needs of the learning.
         limited = as_exprs([ops.clip(term, -1.0, 1.0) for term in terms.read()])
         with self.program.when(self.control.is_learning):
+            self.program.note("Allow for what the limit has cut off the terms.")
             cut = self.plant.pushes @ (terms.read() - limited) * self._number("hindsight")
             self._offset.write(self._offset.read() + cut)
         return limited
@@ -100,6 +102,7 @@ class LeastSquares:
         self._freshness.set(
             ops.select(unsettled > 1e-20, self._table("settling").get() * unsettled, 0.0)
         )
+        program.note("Gate the innovations, so that outliers are not learned from.")
         errors = innovations - sense @ self._offset.read()
         admitted = []
         for j, (r, error) in enumerate(zip(innovations, errors, strict=True)):
@@ -119,18 +122,21 @@ class LeastSquares:
         is_small = size * len(sense) * len(move) <= _LARGEST_UNROLLED
         each = Structure(program, np.ones((1, 1), bool), unroll=is_small).each
         with program.loop(self.terms) as b:
+            program.note("For each unknown term: how each of its weights moves the samples.")
             sensitivity, shift = self._sensitivity.at(b), program.local("shift", size, initial=0.0)
             gaussian = Gaussian(self._unrolled, shift, self._covariances.at(b))
             for k in each(size):
                 for j, slope in enumerate(sense @ sensitivity.at(k).read()):
                     regressors[j, k] = slope
             seen.write((sense @ self._offset.read())[:, None])
+            program.note("Update the weights by least squares, one sample at a time.")
             for j in each(len(sense)):
                 with program.when(samples[j, 0] > 0):
                     row = regressors.at(j).read()
                     known = seen[j, 0] + ops.dot(row, shift.read())
                     gaussian.observe(row, samples[j, 1] - known, samples[j, 2])
             # The constant feature has the largest sensitivity, give or take a small factor.
+            program.note("Apply the update within the weights' bounds, unless it has overflowed.")
             checked = ops.total([*shift.read(), *map(abs, sensitivity.at(0).read())])
             with program.when(self.frame.is_usable(checked)):
                 moved = self._project(self.weights.at(b), shift.read())
@@ -138,14 +144,17 @@ class LeastSquares:
             with program.otherwise():
                 self._reset_covariance(b)
                 self.lose_track()
+            program.note("Let the weights' variances grow by their drift.")
             for k in range(size):
                 grown = abs(gaussian.diagonal[k]) + drifts[b, min(k, 1)]
                 gaussian.diagonal[k] = ops.minimum(grown, PRIOR_VARIANCES[min(k, 1)])
             for k in each(size):
+                program.note("Move the estimate's sensitivity to this weight on by a step.")
                 before = sensitivity.at(k).read()
                 corrected = before - used_gain @ (sense @ before)
                 pushed = pushes.at(b).read() * driving[k]
                 sensitivity.at(k).write(corrected + move @ corrected + pushed)
+        program.note("Move the estimate in hindsight on by a step, and check that it is plausible.")
         offset = self._offset.read()
         offset = (
             offset - used_gain @ (sense @ offset) - (gain - used_gain) @ innovations * hindsight
@@ -166,6 +175,7 @@ class LeastSquares:
         return as_exprs(weights.read() - before)
 
     def _forget(self) -> None:
+        self.program.note("Forget the weights.")
         with self.program.loop(self.weights.size) as k:
             self.weights.part(k).set(0.0)
         with self.program.loop(self.terms) as b:
@@ -183,6 +193,7 @@ class LeastSquares:
             self._covariances.at(term)[k] = prior[k]
 
     def _settle(self) -> None:
+        self.program.note("Drop all that depends on earlier estimates.")
         with self.program.loop(self._sensitivity.size) as k:
             self._sensitivity.part(k).set(0.0)
         self._offset.write(0.0)

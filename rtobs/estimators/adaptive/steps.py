@@ -76,13 +76,15 @@ class AdaptiveSteps(ObserverSteps):
         model, plant, present = self.model, self.plant, self.model.bind(x, u)
         change = plant.running.at(model, x, u)
         if self._history:
+            self.program.note("Keep this step's values for the delays.")
             self._history.push(present[node] for node in self._history.signals)
             past = self._history.values_of(model.delayed, present)
             change = substitute(change, {n: plant.within_range(n, v) for n, v in past.items()})
-        self.program.note("Learn the unknown terms, and add them.")
+        self.program.note("Work out the features, and learn the unknown terms from them.")
         plausible = self.watch.is_ordinary if self.watch else lambda _, r: self.frame.is_usable(r)
         terms = self.learner.step(self._pending.read(), self._features(x, u), plausible)
         self._pending.write(0.0)
+        self.program.note("Predict the next step, with the learned terms.")
         return as_exprs(change + plant.pushes @ terms)
 
     def _start_from(self, x0: Exprs) -> None:

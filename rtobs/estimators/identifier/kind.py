@@ -165,6 +165,7 @@ class IdentifierSteps(Steps):
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         frame, roles, expected = self.frame, self.roles, self.estimate.read()
+        frame.program.note("Take each state's sample, or else keep its last value.")
         x, samples, present = expected.copy(), {}, {}
         for i, j in roles.sensors.items():
             samples[i], present[i] = y[j], frame.is_usable(y[j])
@@ -175,6 +176,7 @@ class IdentifierSteps(Steps):
         targets = [ops.select(located & present[i], samples[i], np.nan) for i in roles.values]
         point = x[roles.arguments]
         expected[roles.values], x[roles.values] = self.learner.update(point, as_exprs(targets))
+        frame.program.note("Publish the innovations.")
         for i, j in roles.sensors.items():
             frame.innovation[j] = ops.select(present[i], samples[i] - expected[i], 0.0)
         # A plain integrator knows no slope, so its slopes keep their initial values.
@@ -183,6 +185,7 @@ class IdentifierSteps(Steps):
             for i, place in roles.slopes.items():
                 limits = states[i].range
                 x[i] = ops.clip(slopes[place], *limits) if limits else slopes[place]
+        frame.program.note("Keep the estimate.")
         self.estimate.write(x)
         return x
 

@@ -33,6 +33,7 @@ class GramSchmidt:
     def unrolled(self, noisy: list[int]) -> None:
         """The `noisy` states have a term of their own, so their variances cannot vanish."""
         weights, n = self.weights, self.structure.size
+        self.structure.program.note("Factor the result as U D U', by weighted Gram-Schmidt.")
         for j in reversed(range(n)):
             row = self.rows[0].row(j, 0, len(weights))
             pivot = _Pivot(row, weights, self.least, j in noisy)
@@ -45,6 +46,7 @@ class GramSchmidt:
     def looped(self, pattern: Pattern) -> None:
         """The pivots start as zero outside `pattern`. The loops span only what they can fill."""
         structure, program = self.structure, self.structure.program
+        program.note("Factor the result as U D U', by weighted Gram-Schmidt from the last row up.")
         weights = program.local("weights", len(self.weights), initial=self.weights)
         sums = [structure.vector("sums") for _ in self.rows]
         filled, bands = np.triu(structure.coupled) @ pattern, structure.bands()

@@ -11,6 +11,8 @@ from rtobs.codegen.program import Program
 from rtobs.codegen.ring import Ring
 
 Stage = dict[str, Array]
+_LABELS = {"point": ["x"], "samples": ["y"], "limits": ["y"]}
+_LABELS |= {field: ["std", "x"] for field in ("predicted", "filtered", "output")}
 
 
 class Window(Ring):
@@ -22,10 +24,12 @@ class Window(Ring):
         listed = ", ".join(f"{name} ({size})" for name, size in fields.items() if size)
         doc = f"A ring of {steps + 1} stages, each of: {listed}."
         self.ring = program.state("window", steps + 1, sum(fields.values()), doc=doc)
+        self.ring.named(_entries(program, fields))
         self.oldest = program.state("oldest", kind=INT, doc="The slot of the oldest stage.")
         super().__init__(program, steps + 1, "newest", "The slot of the newest stage.")
+        doc = "The slot that follows each slot of the ring."
         # Given a comparison in place of this table, GCC computes each address of a stage twice.
-        self._successors = program.constants("successors", [*range(1, steps + 1), 0], INT)
+        self._successors = program.constants("successors", [*range(1, steps + 1), 0], INT, doc)
 
     def reset(self) -> Stage:
         """Leave one stage, and return it. The ring is not cleared, as a restart must be quick."""
@@ -37,6 +41,8 @@ class Window(Ring):
         return self.stage(self.ring.at(slot))
 
     def stage(self, record: Array) -> Stage:
+        if record.memory is not self.ring.memory:
+            record.named(self.ring.memory.entries.values())
         return {name: record.part(self.starts[name], size) for name, size in self.fields.items()}
 
     def shift(self, state: int, change: Expr) -> None:
@@ -46,7 +52,7 @@ class Window(Ring):
             point[state] = point[state] + change
 
     def after(self, slot: Expr) -> Expr:
-        return self._successors[slot]
+        return self.program.named("next_slot", self._successors[slot])
 
     def is_full(self) -> Expr:
         return ops.equal(self.after(self.newest.get()), self.oldest.get())
@@ -81,3 +87,11 @@ class Window(Ring):
             following = cursor.get()
             yield self.before(following), following
             cursor.set(self.before(following))
+
+
+def _entries(program: Program, fields: Mapping[str, int]) -> Iterator[str]:
+    """What the C calls each place in a stage."""
+    for field, size in fields.items():
+        known = (program.labels.get(key, ()) for key in _LABELS.get(field, ()))
+        names = next(([x.name for x in labels] for labels in known if len(labels) == size), None)
+        yield from (f"{field}_{name}" for name in names or range(size))

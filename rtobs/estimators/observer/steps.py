@@ -56,18 +56,20 @@ class ObserverSteps(Steps):
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         program, n = self.program, self.model.state_space.error_size
-        program.note("Innovations; a missing sample's is 0.")
         expected = self.plant.sensing.at(self.model, self.store.read(), u)
         irregular = program.local("irregular", kind=INT, initial=0)
         innovations = as_exprs(
             [self._innovation(j, y[j], expected[j], irregular) for j in range(len(y))]
         )
+        program.note("Publish the innovations.")
         self.frame.innovation.write(innovations)
         if self.watch:
             self.watch.account(irregular.get() > 0)
-        program.note("Correct the estimate.")
+        program.note("Correct the estimate by the observer's gain or network.")
         filters = self.filters.read()
         update = self._correction(np.r_[innovations, filters])
+        for name, change in zip(self.model.errors, update, strict=False):
+            program.named(f"correction_{name}", change)
         self.filters.write(filters + update[n:])
         self.store.add(update[:n])
         if self.watch:
@@ -96,6 +98,7 @@ class ObserverSteps(Steps):
         first, gain = map(self._held, self.start.networks(network, len(self.model.errors)))
         update, left = program.local("update", len(network.output)), self.starting.get()
         with program.when(left > 0):
+            program.note("The start-up has gains of its own.")
             self.starting.set(left - 1)
             with program.when(left < self.start.steps):
                 update.write(gain.record(program, inputs))
@@ -107,10 +110,12 @@ class ObserverSteps(Steps):
 
     def _innovation(self, sensor: int, sample: Expr, expected: Expr, irregular: Array) -> Expr:
         program, frame, raw = self.program, self.frame, sample - expected
+        name = self.model.sensors[sensor]
+        program.note(f"The innovation of {name}. It is 0 if the sample is missing or absurd.")
         raw = ops.select(frame.is_usable(raw), self.model.sensor_space.nearest(sensor, raw), raw)
         used, absent = (
-            program.local("innovation", initial=raw),
-            program.local("absent", kind=INT, initial=0),
+            program.local("innovation", initial=raw).named([name]),
+            program.local("absent", kind=INT, initial=0).named([name]),
         )
         # One comparison clears an ordinary sample; only the others are told apart.
         with program.when(
@@ -165,6 +170,7 @@ class _Watch:
         )
 
     def check_ranges(self, names: Iterable[Expr], values: Iterable[Expr]) -> None:
+        self.program.note("Flag what is outside the ranges that the certificate covers.")
         for name, value in zip(names, values, strict=True):
             if self.box[name].is_finite and not value.is_constant:
                 outside = (value < self.box[name].low) | (value > self.box[name].high)

@@ -72,6 +72,7 @@ class PeriodicObserver:
         self.history = RecentSteps(program, self.model, plant.lag) if plant.lag else None
 
     def init(self, x0: Exprs) -> None:
+        self.program.note("Start the certified observer.")
         self._restart(x0)
         for counter in (self.debt.owed, self.calls, self.phase):
             if counter is not None:
@@ -91,6 +92,7 @@ class PeriodicObserver:
             for j in range(len(y)):
                 self._use(j, y[j], u)
             return self.z.read()
+        self.program.note("The certified observer runs behind by the longest delay.")
         history.row(history.samples, 0).write(y.read())
         history.row(history.sensed, 0).write(u[: history.sensed.shape[1]])
         with self.program.when(history.is_full()):
@@ -109,6 +111,7 @@ class PeriodicObserver:
 
     def predict(self, u: Exprs) -> None:
         self._count_call(0)
+        self.program.note("Move the certified observer on.")
         self.level.set(self.level.get() * self.numbers.tube.memory)
         if history := self.history:
             history.row(history.driving, 0).write(u)
@@ -132,12 +135,14 @@ class PeriodicObserver:
 
     def _count_call(self, parity: int) -> None:
         """A skipped or repeated `correct` is not what was certified."""
+        self.program.note("The certificate needs correct and predict to alternate.")
         with self.program.when(ops.equal(self.calls.get(), parity)):
             self.debt.exceed()
         self.calls.set(parity)
 
     def _use(self, j: int, sample: Expr, u: Exprs) -> None:
         program, numbers = self.program, self.numbers
+        program.note(f"Correct the certified observer with {self.model.sensors[j]}, if it is due.")
         with self._when_due(j, 0) as gain:
             with program.when(self.frame.is_usable(sample)):
                 z = self.z.read()
@@ -148,6 +153,7 @@ class PeriodicObserver:
                     settled = ops.equal(self.settling.get(), 0)
                     program.flag(ops.select(settled, int(Status.LARGE_INNOVATION), 0))
             with program.otherwise():
+                program.note("The sample is missing, which adds to the debt.")
                 self.debt.owed.set(self.debt.plus(numbers.misses.costs[j]))
                 self.settling.set(numbers.alarm.settling)
 
@@ -162,11 +168,16 @@ class PeriodicObserver:
         ]
         rows = np.full(plant.period, -1)
         rows[[phase for phase, _ in due]] = range(len(due))
-        gains = program.constants("watch_gain", np.array([gain for _, gain in due]))
+        gains = program.constants(
+            "watch_gain",
+            np.array([gain for _, gain in due]),
+            doc="The certified observer's gains for one sensor.",
+        )
         if self.phase is None:
             yield gains.at(0)
             return
-        row = program.constants("watch_row", np.roll(rows, plant.lag - ahead), INT)[
+        doc = "For each step of the cycle, a sensor's row of gains, or -1 if it is not due."
+        row = program.constants("watch_row", np.roll(rows, plant.lag - ahead), INT, doc)[
             self.phase.get()
         ]
         with program.when(row >= 0):
@@ -176,8 +187,10 @@ class PeriodicObserver:
         def measure(x: Exprs) -> Exprs:
             return substitute(self.plant.equations(j), self.model.bind(x, u))
 
+        self.program.names.stand_for(z, self.model.x)
         (expected,) = self.plant.continued(j, self.numbers.sensors[j].slopes.centre, z, measure)
-        return as_expr(self.model.sensor_space.nearest(j, sample - expected))
+        innovation = as_expr(self.model.sensor_space.nearest(j, sample - expected))
+        return self.program.named(f"watch_innovation_{self.model.sensors[j]}", innovation)
 
     def _hear(self, j: int, innovation: Expr) -> None:
         tube = self.numbers.tube
@@ -203,11 +216,14 @@ class PeriodicObserver:
         self.settling.set(ops.maximum(self.settling.get() - 1, 0))
         with self.program.when(~self.frame.is_usable(ops.total(map(abs, self.z.read())))):
             self.program.flag(int(Status.RESET))
+            self.program.note("It has overflowed, so it starts again.")
             self._restart(as_exprs(self.model.initial))
             self.debt.exceed()
 
     def _caught_up(self, history: RecentSteps) -> Exprs:
+        self.program.note("Bring a copy of the certified observer up to the present.")
         present = self.program.local("present", self.plant.size, initial=self.z.read())
+        present.named(self.model.states)
         with (
             self.program.loop(history.lag, reverse=True) as older,
             self.program.when(older < history.behind.get()),
