@@ -21,6 +21,8 @@ def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array
     model, formulas = frame.model, frame.model.formulas
     if not (formulas.values or formulas.conditions or formulas.delays or model.noise.varies):
         return y, formulas.sensor_factors
+    frame.program.note("Work out the sensors that are formulas, and which of them count now.")
+    frame.program.names.stand_for(prediction, model.x)
     samples, present = [], model.bind(prediction, u, frame.parameters())
 
     factors = substitute(formulas.sensor_factors, present)
@@ -46,5 +48,9 @@ def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array
             steps = substitute(as_exprs([formulas.delays[j]]), present)[0] * (1 / model.dt)
             is_held = (steps > -0.5) & (steps < model.sensor_delay[j] + 0.5)
             value = ops.select(is_held | ops.is_nan(value), value, math.inf)
-        samples.append(ops.select(counts, value, math.nan))
+        samples.append(
+            frame.program.named(
+                f"y_{[*model.spec.sensors][j]}", ops.select(counts, value, math.nan)
+            )
+        )
     return as_exprs(samples), factors

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rtobs.codegen.expr import Expr, Exprs, constant
+from rtobs.codegen.expr import Expr, Exprs, constant, symbol
 from rtobs.codegen.program import Program
 from rtobs.model.space import Space
 
@@ -18,6 +18,7 @@ class EstimateStore:
     ) -> None:
         """`rough` is that of `Space.retract`."""
         self.space, self._precision, self._rough = space, program.precision, rough
+        self._program, self._symbols = program, [symbol(x.name) for x in program.labels["x"]]
         self.rounded = program.state(name, space.size, doc="The predicted state.", labels="x")
         doc = f"Changes that {name} does not hold yet."
         labels = "std" if space.rotations else "x"
@@ -35,10 +36,13 @@ class EstimateStore:
 
     def read(self) -> Exprs:
         x = self.rounded.read()
-        return self.space.retract(x, self.carry.read(), self._rough) if self.carry.size else x
+        x = self.space.retract(x, self.carry.read(), self._rough) if self.carry.size else x
+        self._program.names.stand_for(x, self._symbols)
+        return x
 
     def absorb_turns(self) -> None:
         """Leave no turn in the carry."""
+        self._program.note("Move each rotation's correction into its quaternion.")
         turned = self.read()
         for stored, _ in self.space.rotations:
             self.rounded.part(stored.start, 4).write(turned[stored])
@@ -61,6 +65,9 @@ class EstimateStore:
         if not self.carry.size:
             self.add(change)
             return
+        self._program.note(
+            "Add the step's change to the state. What rounding loses stays in the carry."
+        )
         before, carry = self.rounded.read(), self.carry.read() + change
         after = self.space.retract(before, carry)
         rest = carry - self.space.taken(before, after, carry)

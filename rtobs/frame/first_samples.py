@@ -21,6 +21,7 @@ class FirstSamples:
         self.sensors = direct_sensors(model)
         doc = "1 for each state that waits to start from a sample."
         self._waiting = program.state("waiting", len(self.sensors), kind=INT, doc=doc)
+        self._waiting.named(model.states[i] for i in self.sensors)
 
     def arm(self, given: Exprs) -> None:
         """An entry that is not usable leaves the start open."""
@@ -45,6 +46,9 @@ class FirstSamples:
         """Of a state's sensors, the first that has a sample is taken."""
         model, program = self.model, self.program
         for k, (i, slopes) in enumerate(self.sensors.items()):
+            program.note(
+                f"{model.states[i]} starts from its first sample, unless init gave it a value."
+            )
             with program.when(self._waiting[k] > 0):
                 at_zero = model.bind([0.0] * len(model.x), u, p)
                 value = None

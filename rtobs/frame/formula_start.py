@@ -54,6 +54,8 @@ class FormulaStart:
     ) -> Expr:
         """Return whether it has started on this row."""
         program, formulas = self.program, as_exprs([*self._formulas.values()])
+        program.note("Start from the spec's formulas, on the first step on which they have values.")
+        program.names.stand_for(map(as_expr, present.values()), present)
         is_sound = inputs.are_own(self.model.scope.memories.sources(formulas))
         stage = ops.select(is_sound, _STARTED, _PROVISIONAL)
         started = program.local("started", kind=INT, initial=0)
@@ -70,6 +72,7 @@ class FormulaStart:
 
     def follow(self, estimate: Exprs) -> None:
         """A start on a later row keeps the other states' estimates."""
+        self.program.note("Until the formulas have given a start, keep the estimate for it.")
         with self.program.when(~ops.equal(self._stage.get(), _STARTED)):
             self._stage.set(ops.select(self._stage.get() < _STARTED, _WAITING, self._stage.get()))
             pairs = zip(self._x0.read(), estimate, strict=True)

@@ -18,6 +18,7 @@ from rtobs.frame.first_samples import FirstSamples
 from rtobs.frame.formula_start import FormulaStart, default_start
 from rtobs.frame.inputs import Inputs
 from rtobs.frame.memory_store import MemoryStore
+from rtobs.frame.naming import name_after
 from rtobs.frame.needs import occasional_inputs
 from rtobs.frame.parameters import SettableProgram
 from rtobs.frame.screen import Screen
@@ -69,9 +70,12 @@ class Frame:
         program.held_flag = int(Status.BEYOND_TRAINING)
         # Its square, and its product with any sensible gain, still fit the format.
         self.absurd = 1e18 if model.precision.bits == 32 else 1e150
+        program.names.numbers[constant(self.absurd)] = "absurd", "No usable value is this large."
+        name_after(model, program)
         doc = "The last sample less its prediction; 0 if it was missing."
         labels = None if model.formulas.values else "y"
         self.innovation = program.state("innovation", len(spec.sensors), doc=doc, labels=labels)
+        self.innovation.named(spec.sensors)
         self.inputs = Inputs(program, model, self.is_usable)
         self._clocks: list[Array] = []
         self.beginnings: list[Callable[[], None]] = []
@@ -133,6 +137,8 @@ class Frame:
         starter = FormulaStart(program, model, self.is_usable) if model.formulas.starts else None
 
         def init(x0: Array) -> None:
+            program.note("Start from x0, with the spec's value for each entry that is not usable.")
+            x0.named(model.states)
             given = zip(x0.read(), model.initial, strict=True)
             start = as_exprs([ops.select(self.is_usable(a), a, float(b)) for a, b in given])
             self.first_samples.arm(x0.read())
@@ -164,11 +170,13 @@ class Frame:
                 self.turns.spend(starter.attempt(present, self.inputs, steps.init))
             samples = self._received(steps, inputs, y)
             estimate = steps.correct(self._for_steps(inputs), samples)
+            program.note("Gather the flags, and write the estimate.")
             if self.flags_ranges:
                 ranges.flag_states(program, model, estimate)
             self.screen.flag_all()
             if starter:
                 starter.follow(estimate)
+                program.note("Write the estimate.")
             x.write(model.state_space.canonical(estimate))
 
         def predict(u: Array, seconds: Array | None = None) -> None:
@@ -186,6 +194,7 @@ class Frame:
             if begun is not None:
                 begun.set(1)
             watched = list(steps.predict(self._for_steps(inputs)))
+            program.note("If the estimate has overflowed, start again.")
             with program.when(~self.is_usable(ops.total(watched))):
                 program.flag(int(Status.RESET))
                 steps.restart(lambda: program.call(restart))
@@ -207,7 +216,8 @@ class Frame:
             self.first_samples.arm(as_exprs(default_start(model)))
             steps.init(as_exprs(model.initial))
 
-        restart = program.function("restart", afresh, public=False, returns_status=False)
+        doc = "Start again from the spec's initial state."
+        restart = program.function("restart", afresh, doc=doc, public=False, returns_status=False)
         doc = "Start from x0, or from the spec's start where x0 is NULL or an entry is NaN."
         # C has no constant for NaN, and an absurd value means the same.
         defaults = {"x0": np.nan_to_num(default_start(model), nan=2 * self.absurd)}
@@ -248,6 +258,7 @@ class Frame:
             ops.select(self.is_usable(u[i]), u[i], self.inputs.held[i] if i in held else math.nan)
             for i in range(len(u))
         ]
+        self.program.names.stand_for([*x.read(), *inputs], [*model.x, *model.u])
         present = model.bind(x.read(), self._with_memories(as_exprs(inputs)), self.parameters())
         out.write(substitute(as_exprs([*model.formulas.outputs.values()]), present))
 
@@ -260,10 +271,15 @@ class Frame:
         return self._with_memories(inputs) if self.model.estimate_remembers else inputs
 
     def _with_memories(self, inputs: Exprs) -> Exprs:
+        self.program.names.stand_for(self._memories.latest.read(), self.model.memories)
         return as_exprs([*inputs, *self._memories.latest.read()])
 
     def _inputs(self, u: Array, used: list[int], needed: dict[int, Expr] | None = None) -> Exprs:
+        self.program.note(
+            "Check the inputs. The last good value stands in for one that is not usable."
+        )
         values = self.inputs.take(u, used, needed or {})
+        self.program.names.stand_for(values, self.model.u)
         if self.flags_ranges:
             ranges.flag_inputs(self.program, self.model, values, used)
         return values

@@ -6,6 +6,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.expr import INT, Exprs, Value
 from rtobs.codegen.program import Program
 from rtobs.frame.inputs import Inputs
+from rtobs.frame.naming import memory_names
 from rtobs.model.memories import SINCE, remembered
 from rtobs.model.model import Model
 
@@ -18,6 +19,9 @@ class MemoryStore:
         self.latest = program.state("memories", count, doc="Of lowpass, lasting and first.")
         doc = "The same one step earlier; NaN until their inputs have been usable."
         self._before = program.state(BEFORE_FIELD, count, doc=doc)
+        names = memory_names(model)
+        self.latest.named(names, "")
+        self._before.named(names, "last")
 
     def reset(self) -> None:
         self.latest.write(math.nan)
@@ -25,14 +29,18 @@ class MemoryStore:
 
     def refresh(self, u: Exprs, parameters: Exprs, since: Value) -> None:
         """Work out this step's values. It may be repeated within a step."""
+        self.program.note("Work out this step's values of lowpass, lasting and first.")
         present = self.model.bind(u=u, p=parameters) | {SINCE: since}
-        self.latest.write([*remembered(self.model.memories, self._before.read(), present).values()])
+        values = remembered(self.model.memories, self._before.read(), present)
+        self.program.names.stand_for(values.values(), values)
+        self.latest.write([*values.values()])
 
     def keep(self, inputs: Inputs) -> None:
         """End the step. A memory does not start from the stand-in for an unusable input."""
         program, sources = self.program, self.model.scope.memories.sources
         if not self.model.memories:
             return
+        program.note("Keep those values for the next step, unless one would start from a stand-in.")
         may_wait = program.local("may_wait", kind=INT, initial=0)
         program.forget(self.latest)
         program.forget(self._before)

@@ -22,6 +22,8 @@ class Screen:
         self._last = program.state("slow_value", count, doc="Each slow sensor's last value.")
         doc = "Steps until that value counts again."
         self._wait = program.state("slow_wait", count, kind=INT, doc=doc)
+        for array in (self._last, self._wait):
+            array.named(model.sensors[j] for j in self._slow)
         self.flags: Array | None = None
         self.allows_jitter = False
         """Whether a value may be held for half a period too long. A certificate's may not."""
@@ -35,6 +37,7 @@ class Screen:
             self.flags = self.program.state(
                 "sensor_status", count, kind=INT, doc=doc, labels=labels
             )
+            self.flags.named(self.model.spec.sensors).memory.holds_flags = True
 
     def reset(self) -> None:
         self._last.write(math.nan)
@@ -57,14 +60,16 @@ class Screen:
 
     def passed(self, y: Array) -> Array:
         """Begin a `correct`. The result has NaN in place of each such sample."""
+        self.program.note("Clear each sensor's flags.")
         self._clear()
         if not (self._slow or any(self._ranges[: len(y)])):
             return y
         samples = y.read()
         for k, j in enumerate(self._slow):
             samples[j] = self._once(k, samples[j], self.model.sensor_every[j])
+        self.program.note("A sample at an end of its sensor's range counts as missing.")
         usable = [self.unsaturated(j, value) for j, value in enumerate(samples)]
-        return self.program.local("samples", len(y), initial=usable)
+        return self.program.local("samples", len(y), initial=usable).named(self.model.sensors)
 
     def unsaturated(self, sensor: int, value: Expr) -> Expr:
         if not (ends := self._ranges[sensor]):
@@ -83,6 +88,9 @@ class Screen:
     def _once(self, k: int, value: Expr, every: int) -> Expr:
         """An equal value counts again after a period, since the plant may be at rest."""
         program, slack, ticks = self.program, every // 2 * self.allows_jitter, self.ticks()
+        program.note(
+            f"{self.model.sensors[self._slow[k]]} is slow, so a value that it holds counts once."
+        )
         result, wait = program.local("sample", initial=math.nan), self._wait[k]
         with program.when(ops.is_nan(value)):
             # A sensor that leaves gaps is not holding its value, so it needs no slack.

@@ -27,6 +27,7 @@ class Turns:
     def pass_on(self) -> None:
         """Begin a `predict`."""
         for turn in self._turn.read():
+            self.program.note("Pass the turn to the next sensor.")
             self._turn[0] = ops.select(turn < len(self.sensors), turn + 1, 0)
 
     def is_spare(self) -> Expr:
@@ -40,6 +41,7 @@ class Turns:
     def present(self) -> Iterator[int]:
         """Record the caller's loop body for each sensor, to run only on its turn."""
         for turn in self._turn.read():
+            self.program.note("Of the sensors that take turns, use the one whose turn it is.")
             with self.program.when(~self._is_spent & (turn < len(self.sensors))):
                 yield from (self.sensors[k] for k in cases(self.program, turn, len(self.sensors)))
 

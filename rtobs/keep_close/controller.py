@@ -119,10 +119,14 @@ class Controller:
             inside = [(v >= loop.box[s].low) & (v <= loop.box[s].high) for s, v in values]
             usable = reduce(and_, (abs(value) < _ABSURD for value in (*x.read(), *r.read())))
             with program.when(usable):
+                program.note("Flag a state or a reference that is outside its range.")
                 program.flag(ops.select(reduce(and_, inside), 0, int(Status.OUT_OF_RANGE)))
+                program.note("Work out the command.")
                 held.write(self.record(program, x.read(), r.read()))
             with program.otherwise():
+                program.note("An argument is not usable, so the last command stands.")
                 program.flag(int(Status.BAD_INPUT))
+            program.note("Write the command.")
             u.write(held.read())
 
         doc = "Until the first good step, the command is the ideal law's at rest."

@@ -72,11 +72,12 @@ class Scope:
         self.memories = memories or Memories(spec.dt)
         # A keep-close spec has no networks, as it has no sensors.
         self.terms = {n: TermCalls(n, term) for n, term in getattr(spec, "networks", {}).items()}
+        self.tables = {name: _interpolated(table) for name, table in spec.tables.items()}
         self.functions: Mapping[str, Function] = {
             **FUNCTIONS,
             **(memories.functions if memories else {}),
             "delayed": ((2, 3), self.delays.call),
-            **{name: _interpolation(table) for name, table in spec.tables.items()},
+            **{name: _interpolation(table) for name, table in self.tables.items()},
             **{name: (_ANY_COUNT, OnArrays(calls)) for name, calls in self.terms.items()},
             **(functions or {}),
         }
@@ -139,11 +140,15 @@ class Scope:
             self._set(name, build(*definitions[name]))
 
 
-def _interpolation(table: Table) -> Function:
+def _interpolated(table: Table) -> Curve | Surface:
     x, y = tuple(table.x), tuple(table.y)
-    if table.z is None:
-        return 1, partial(ops.interp, Curve(x, y))
-    return 2, partial(ops.interp2, Surface(x, y, tuple(np.ravel(table.z).tolist())))
+    return Curve(x, y) if table.z is None else Surface(x, y, tuple(np.ravel(table.z).tolist()))
+
+
+def _interpolation(table: Curve | Surface) -> Function:
+    if isinstance(table, Curve):
+        return 1, partial(ops.interp, table)
+    return 2, partial(ops.interp2, table)
 
 
 def _as_written(key: str) -> str:

@@ -41,6 +41,7 @@ class Backlog:
         cells = [self.innovations.at(j), *map(self._kept.at, places.values())]
         values = [sample.innovation(belief), *sample.row[[*places]]]
         old, new = self.factors[j], abs(as_exprs([sample.factor])[0])
+        program.note("Put the sample in the queue, merged with one of its sensor that still waits.")
         with program.when(old > 0):
             share = old * old / (old * old + new * new)
             for cell, value in zip(cells, values, strict=True):
@@ -61,6 +62,7 @@ class Backlog:
         self.innovations.write(residuals)
 
         turns = ops.select(added > max(2 * most, self.count // 2), max(most - 1, 1), most)
+        program.note("Use the samples that have waited longest.")
         with program.loop(most) as k, program.when((k < turns) & (self.length.get() > 0)):
             sensor = self.queue[self.first.get()]
             self.first.set(self._wrapped(self.first.get() + 1))

@@ -57,6 +57,9 @@ class StateBounds:
 
     def impose(self, belief: Gaussian, point: Exprs, active: Array) -> None:
         for k, i in enumerate(self.limits):
+            self.program.note(
+                f"If the bound on {self.model.states[i]} is active, use it as a sample."
+            )
             with self.program.when(~ops.is_nan(active[k])):
                 self._observe(belief, point, k, i, active[k])
 
@@ -64,6 +67,7 @@ class StateBounds:
         """Nothing later can pull the newest state back, so it need not wait for a sweep."""
         for k, i in enumerate(self.limits):
             broken = self._broken(i, point[i], belief.shift[self.errors[i]])
+            self.program.note(f"If {self.model.states[i]} breaks a bound, make that one active.")
             with self.program.when(ops.is_nan(active[k]) & ~ops.is_nan(broken)):
                 active[k] = broken
                 self._observe(belief, point, k, i, broken)
@@ -85,6 +89,7 @@ class StateBounds:
                 )
                 stays = ops.equal(active[k], broken)
                 is_new = ~stays & (excess > later_excess[k])
+                self.program.note("Of a run of new breaches, only the worst stays active.")
                 with self.program.when((excess > later_excess[k]) & (later_is_new[k] > 0)):
                     later_active[k] = math.nan
                 active[k] = ops.select(stays | is_new, broken, math.nan)

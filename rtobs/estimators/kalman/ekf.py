@@ -41,8 +41,10 @@ class Track:
 
     def move(self, point: Exprs, driven: Exprs, scales: Exprs) -> Exprs:
         """Predict the covariance, and return the point's change."""
+        self.stages.program.note("Predict the state and its covariance.")
         belief = self.belief.draft()
         change = self.stages.predict(belief, point, driven, scales)
+        self.stages.program.note("Keep the covariance.")
         self.belief.assign(belief, shift=False)
         return change
 
@@ -72,9 +74,11 @@ class EkfSteps(Steps):
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, point = self.stages, self.track.point.read()
+        stages.program.note("Take a working copy of the prediction.")
         belief = self.track.belief.draft()
         stages.use_prompt(belief, point, u, y, self.scales.read(), self._newest(), self.listener)
         self._confine(belief, point)
+        stages.program.note("Keep the corrected estimate and its covariance.")
         self.track.belief.assign(belief)
         self.latest.assign(belief, shift=False)
         if stages.is_rational:
@@ -99,5 +103,6 @@ class EkfSteps(Steps):
     def _confine(self, belief: Gaussian, point: Exprs) -> None:
         for i, state in enumerate(self.stages.model.spec.states.values()):
             if self.truncated and state.bounds:
+                self.stages.program.note(f"Hold {self.stages.model.states[i]} within its bounds.")
                 error = self.stages.model.state_space.errors.index(i)
                 truncate(belief, error, *(limit - point[i] for limit in state.bounds))

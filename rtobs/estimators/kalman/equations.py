@@ -137,6 +137,8 @@ class Motion(Split):
         values |= {} if turns is None else {_SHARE: 1 / turns}
         with program.loop(most) if turns is None else repeated(program, turns, most):
             here = values | self.model.bind(space.retract(point, moved.read()))
+            program.note("Integrate the model and its slopes over one sub-step.")
+            program.names.stand_for(here, self.model.x)
             change = self._advance(structure, self.substep, here, vectors, count)
             moved.write(space.combined(moved.read(), change))
         for c in structure.each(count):
@@ -162,6 +164,8 @@ class Motion(Split):
             # A large Jacobian would fill the flash, so a loop takes one direction at a time.
             direction = as_exprs([symbol(f"%direction{i}") for i in range(len(x))])
             pushed = direction + tangents(change, dict(zip(x, direction, strict=True)))
+        for matrix in matrices if is_explicit else ():
+            structure.name_entries("A", matrix)
         for c in structure.across(count):
             column = as_exprs([vectors[i, c] for i in range(n)])
             if is_explicit:

@@ -35,11 +35,17 @@ class Gaussian:
     """A view of memory: the mean's `shift` from a point that the caller keeps, then D and U."""
 
     LAYOUT = ", as U D U': D, then U."
+    LETTERS = "D", "U"  # What the C calls the entries on the diagonal, and above it.
 
     def __init__(self, structure: Structure, shift: Array, factored: Array) -> None:
         self.structure, self.shift, n = structure, shift, structure.size
         self.factored, self.diagonal = factored, factored.part(0, n)
         self.upper = Matrix(structure.unit_upper, factored.part(n, structure.unit_upper.size))
+        names, (on, above) = [*structure.names, *["padding"] * ROUND], self.LETTERS
+        pairs = (f"{above}_{names[i]}_{names[j]}" for i, j in structure.unit_upper.places)
+        factored.named([*(f"{on}_{name}" for name in structure.names), *pairs], "")
+        if shift.memory.role == "local":
+            shift.named(structure.names)
 
     @staticmethod
     def factored_size(structure: Structure) -> int:
@@ -129,7 +135,7 @@ class Gaussian:
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
         """Condition on a sample of row @ x that exceeds the mean's by `innovation`."""
         program = self.structure.program
-        gain = self.structure.vector("gain")
+        gain = self.structure.vector("gain").named(self.structure.names)
         total = program.local("total", initial=variance)
         inverse = program.local("inverse", initial=0.0)
         seen = [i for i, entry in enumerate(row) if not entry.equals(0)]
@@ -147,8 +153,9 @@ class Gaussian:
                     self.upper[i, j] = entry - so_far * (loading * last_inverse)
                 gain[i] = so_far + entry * weighted
             total.set(before + weighted * loading)
-            inverse.set(1 / total.get())
+            inverse.set(1 / program.named("spread", total.get()))
             self.diagonal[j] = self.diagonal[j] * (before * inverse.get())
+        program.note("Correct the estimate.")
         self.shift.write(self.shift.read() + gain.read() * (innovation * inverse.get()))
 
     def propagate(
@@ -175,6 +182,7 @@ class Gaussian:
             for i in structure.across(structure.height):
                 for rows in both:
                     rows[i, j] = self.upper[i, j]
+        structure.program.note("Multiply U by the step's Jacobian A, and add the noise.")
         new.set_column(n, self.shift.read())
         push(new, n + 1)
         self.shift.write(new.column(n))

@@ -64,9 +64,18 @@ class Health:
         self.fellows = fellow_entries(frame.model)
         doc = "For each entry of a vector, what the others have taken off its next gate."
         self.taken = state("gate_taken", len(self.fellows), doc=doc)
+        self.names = [*self.model.spec.sensors]
+        for field in (self.doubt, self.run, self.first, self.last, self.stuck, self.repeats):
+            field.named(self.names)
+        self.taken.named(self.names[j] for j in self.fellows)
+        self.program.names.numbers[constant(-_LONGEST_RUN, INT)] = (
+            "never_heard",
+            "The longest silence.",
+        )
         frame.beginnings.append(self._begin)
 
     def reset(self) -> None:
+        self.program.note("Forget how the sensors have behaved.")
         """Forget how the samples have compared with the estimate."""
         self.run.write(-_LONGEST_RUN)
         self.doubt.write(0.0)
@@ -82,10 +91,12 @@ class Health:
         program, std = self.program, float(self.model.noise.sensor_std[j])
         if j >= len(self.model.sensors):  # A formula may well be constant.
             return constant(False, BOOL)
+        program.note("Flag a sample that is too large for its precision, or a frozen sensor.")
         if self._may_lose_digits(j, std):
             with program.when(abs(value) >= self._coarse(std)):
                 self.report(j, int(Status.IMPRECISE))
         change, dropped = abs(value - self.last[j]), program.local("frozen", kind=INT, initial=0)
+        program.named(f"change_{self.names[j]}", change)
         self.last[j] = value
         with program.when(change < FINE_STEP * std):
             with program.when(change > 0):
@@ -94,6 +105,7 @@ class Health:
             with program.otherwise(), program.when(self.repeats[j] >= 0):
                 before = ops.select(ops.equal(value, self.stuck[j]), self.repeats[j], 0)
                 self.stuck[j] = value
+                program.named("repeats_before", before)
                 with program.when(before < FROZEN_REPEATS - 1):
                     self.repeats[j] = before + 1
                 with program.otherwise():
@@ -111,6 +123,7 @@ class Health:
 
     def miss(self, j: int, value: Expr) -> None:
         """For a step with no usable sample. An inconsistency stands between slow samples."""
+        self.program.note("There is no usable sample. Count the silence, and flag a bad value.")
         run, ticks = self.run[j], self._ticks(j)
         going = ops.minimum(run + ticks, _LONGEST_RUN) if self.sensors[j].gate_timeout else run
         self.run[j] = ops.select(run > 0, going, ops.maximum(run - ticks, -_LONGEST_RUN))
@@ -120,8 +133,12 @@ class Health:
 
     def admitted(self, j: int, innovation: Expr, variance: Expr) -> Iterator[None]:
         """Record the caller's loop body for a sample that passes the gate."""
+        self.program.note("Test the innovation against its predicted variance and the gate.")
+        self.program.named(f"innovation_{self.names[j]}", innovation)
+        self.program.named(f"spread_{self.names[j]}", variance)
         square, doubt = innovation * innovation, self.doubt[j]
         room = self._gate(j) ** 2 + doubt
+        self.program.named(f"gate_squared_{self.names[j]}", room)
         if not self._is_gated(j):
             yield
             self._count(j, doubt, square * (1 / variance))
@@ -136,6 +153,8 @@ class Health:
             self._refuse(j, innovation, variance, variance * room)
 
     def check_step(self, x: Exprs, u: Exprs) -> None:
+        self.program.note("Flag a state at which the model is too fast for its sub-steps.")
+        self.program.names.stand_for(x, self.model.x)
         stiff = substitute(np.array([too_stiff(self.model)]), self.model.bind(x, u))[0]
         self.program.flag(ops.select(stiff, int(Status.TOO_STIFF), 0))
 
@@ -143,6 +162,7 @@ class Health:
         """Narrow the gates of an entry's fellows, and test it against what they left of its own."""
         taken = {k: self.taken.at(place) for place, k in enumerate(self.fellows)}
         left = ops.maximum(room - taken[j].get(), NARROWEST * room)
+        self.program.named(f"gate_left_{self.names[j]}", left)
         beyond = size - self.doubt[j]
         excess = 0.5 * (beyond + abs(beyond))  # Cheaper than a comparison with zero.
         taken[j].set(0.0)
@@ -151,6 +171,8 @@ class Health:
         return size < left
 
     def _count(self, j: int, doubt: Expr, size: Expr) -> None:
+        self.program.note("Follow the innovations' size, and flag it if it stays too large.")
+        self.program.named(f"size_{self.names[j]}", size)
         weight = WIDENING * self._gate(j) ** 2
         self.doubt[j], self.run[j] = MEMORY * doubt + (1 - MEMORY) * weight * size, 0
         with self.program.when(self._is_inconsistent(j)):
@@ -159,6 +181,7 @@ class Health:
             self.doubt[j] = ops.minimum(self.doubt[j], 100 * weight * (size + 1))
 
     def _refuse(self, j: int, innovation: Expr, variance: Expr, limit: Expr) -> None:
+        self.program.note("Leave the sample out. If that goes on too long, widen the gate.")
         self.report(j, int(Status.LEFT_OUT))
         run, square = ops.maximum(self.run[j], 0), innovation * innovation
         if timeout := self.sensors[j].gate_timeout:
@@ -178,6 +201,7 @@ class Health:
             used, patience = run + spent, PATIENCE
             run = ops.minimum(used, PATIENCE)
             self.run[j] = ops.maximum(run, 1) if self.witnesses[j].are_twins else run
+        self.program.named("patience_used", used)
         with self.program.when(used >= patience):
             self.doubt[j] = RELENTING * (square * (1 / variance))
 

@@ -68,6 +68,11 @@ class LaggingEkfSteps(Steps):
         doc = "The covariance at the oldest stage"
         self.belief = stages.gaussian.state(stages.structure, self.lagged.carry, "covariance", doc)
         self.missed = program.state("missed", n, doc="Corrections since the runner set out.")
+        self.missed.named(model.errors)
+        for coasting in (self.estimate, self.runner):
+            coasting.values.named(
+                f"{part}_{x}" for part in ("start", "moved") for x in model.states
+            )
         self.cursor = program.state("runner_stage", kind=INT, doc="The runner's slot.")
         self.behind = program.state("runner_behind", kind=INT, doc="Its steps from the present.")
         self.idle = program.state("idle", kind=INT, doc="The predicts since the last correct.")
@@ -106,6 +111,7 @@ class LaggingEkfSteps(Steps):
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, program, window = self.stages, self.program, self.window
         point = self.estimate.read()
+        program.note("Keep this step's samples until the filter, which runs behind, reaches them.")
         self._newest()["sensed"].write(u[self.sensed])
         samples, factors = arrivals(stages.frame, u, y, point)
         due = program.local("due", 2, len(factors), initial=math.nan)
@@ -120,6 +126,7 @@ class LaggingEkfSteps(Steps):
                         self._keep(window.at(slot), j, samples[j], factors[j])
                     else:
                         due[0, j], due[1, j] = samples[j], factors[j]
+        program.note("Use the samples that have fallen due.")
         program.call(self._use, due.part(0, due.size))
         self.idle.set(0)
         return self.estimate.read()
@@ -127,10 +134,12 @@ class LaggingEkfSteps(Steps):
     def predict(self, u: Exprs) -> Iterable[Expr]:
         program, window = self.program, self.window
         self.stages.check_step(self.estimate.read(), u)
-        with program.when(self.idle.get() > 0):  # Samples fall due even if `correct` is skipped.
+        program.note("Samples fall due even if correct was skipped.")
+        with program.when(self.idle.get() > 0):
             count = 2 * len(self.model.measures)
             program.call(self._use, program.local("due", count, initial=math.nan))
         self.idle.set(ops.minimum(self.idle.get() + 1, window.size))
+        program.note("Keep the inputs, and move the filter on once it is the whole lag behind.")
         self._newest()["driving"].write(u[self.driving])
         with program.when(window.is_full()):
             at, belief = self._oldest_step(), self.belief.draft()
@@ -138,6 +147,7 @@ class LaggingEkfSteps(Steps):
             self.belief.assign(belief, shift=False)
             self.lagged.settle(change, [*self.stages.motion.turned(*at)])
             window.oldest.set(window.after(window.oldest.get()))
+        program.note("Carry on the corrections that the runner has not seen.")
         self.missed.write(np.array(self.lagging.over_step) @ self.missed.read())
         self._carry_on()
         self._open(self._newest())
@@ -147,6 +157,7 @@ class LaggingEkfSteps(Steps):
     def _carry_on(self) -> None:
         """Bring the estimate to the next stage, and make that the newest."""
         program, window, behind, cursor = self.program, self.window, self.behind, self.cursor
+        program.note("The runner goes from the filter to the present, a few steps at a time.")
         behind.set(behind.get() + 1)
         with program.loop(RUNNER_STEPS), program.when(behind.get() > 0):
             program.call(self._coast, window.at(cursor.get())["driving"], self.runner.values)
@@ -157,6 +168,7 @@ class LaggingEkfSteps(Steps):
         with program.when(behind.get() > 0):
             program.call(self._coast, last, self.estimate.values)
         with program.otherwise():
+            program.note("It has arrived, so it becomes the estimate and sets out again.")
             self.runner.add(self.missed.read(), self.stages.is_rational)
             self.missed.write(0.0)
             self.estimate.values.write(self.runner.values.read())
@@ -189,9 +201,18 @@ class LaggingEkfSteps(Steps):
             state.moved.write(state.moved.read() + change)
 
         sizes = {"inputs": len(self.driving)}, {"values": len(self.runner.values)}
-        self._coast = program.function("coast", coast, *sizes, public=False, returns_status=False)
+        self._coast = program.function(
+            "coast",
+            coast,
+            *sizes,
+            doc="Move a state on by one step, with no covariance.",
+            public=False,
+            returns_status=False,
+        )
         due = {"due": 2 * len(self.model.measures)}
-        self._use = program.function("use_due", self._use_due, due, public=False)
+        self._use = program.function(
+            "use_due", self._use_due, due, doc="Correct the filter that runs behind.", public=False
+        )
         stages.declare_std(self._present_variances)
 
     def _use_due(self, given: Array) -> None:
@@ -225,6 +246,7 @@ class LaggingEkfSteps(Steps):
             with program.when(self.backlog.length.get() > 0):
                 self.backlog.serve(belief, self.lagging.samples_per_step, crowd.get())
         self.belief.assign(belief)
+        program.note("Carry the correction over the lag, to the present estimate.")
         correction = self.lagged.carry.read() - before
         change = program.local("change", len(correction), initial=correction)
         with program.when(window.is_full()):

@@ -67,9 +67,11 @@ class MheSteps(Steps):
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, stage = self.stages, self._newest()
+        self.program.note("Begin with what the newest stage has predicted.")
         stage["sensed"].write(stages.sensed(u))
         if longest := max(stages.model.sensor_delay):
             with self.program.when(stages.store_late(self.window, u, y)):
+                self.program.note("A late sample has come, so filter again from its step.")
                 self.sweeps.forward(self.window.back(longest))
                 # Samples of this very step, if this is not its first correct.
                 self.sweeps.measure(self.belief, stage)
@@ -78,6 +80,7 @@ class MheSteps(Steps):
         self._finish(belief)
         estimate = self._iterate(self.space.retract(point, self.belief.shift.read()))
         if self.is_constrained:
+            self.program.note("Flag samples that contradict the bounds.")
             contradicted = self._is_contradicted()
             self.program.flag(ops.select(contradicted, int(Status.INFEASIBLE), 0))
             if self.second_starts:
@@ -93,17 +96,23 @@ class MheSteps(Steps):
             estimate = self.space.retract(self._newest()["point"].read(), self.belief.shift.read())
             self.second_starts.attempt(self.bounds.clip(estimate), self.latest, self.init)
         stages.check_step(self._newest()["point"].read(), u)
+        self.program.note("Keep what drives this step.")
         self._newest()["driven"].write(stages.driven(u))
         with self.program.when(window.is_full()):
+            self.program.note("The window is full, so its oldest stage gives way to a new prior.")
             self._drop_oldest()
+        self.program.note("Smooth backwards over the window, which moves each stage's point.")
         self.bounds.rescale(sweeps.predicted(window.at(window.oldest.get())))
         sweeps.backward(window.oldest.get())
         point, scales = self._newest()["point"].read(), self._newest()["scales"].read()
+        self.program.note("Move on to a new stage.")
         window.newest.set(window.after(window.newest.get()))
         stage = self._newest()
         self._open(stage, point, scales)
+        self.program.note("Filter forwards over the window, up to the new stage.")
         sweeps.forward(window.oldest.get())
         # The sweep has predicted the new state as a shift from the one before.
+        self.program.note("Move the new stage's point to its prediction.")
         shift = self.belief.shift.read()
         moved = self.space.retract(point, shift)
         wrapped, remainder = self.space.unwound(moved, moved, self.program.precision)
@@ -139,6 +148,7 @@ class MheSteps(Steps):
     def _finish(self, belief: Gaussian) -> None:
         """End a forward sweep, once the belief has the newest samples."""
         stage = self._newest()
+        self.program.note("Keep the newest estimate, within its bounds.")
         self.latest.assign(belief, shift=False)
         self.bounds.impose(belief, stage["point"].read(), stage["bounds"])
         self.bounds.impose_broken(belief, stage["point"].read(), stage["bounds"])
@@ -151,13 +161,16 @@ class MheSteps(Steps):
         if self.iterations + short == 1:
             return first_estimate
         estimate = program.local("estimate", len(first_estimate), initial=first_estimate)
+        estimate.named(self.stages.model.states)
         with program.loop(self.iterations - 1 + short) as k:
+            program.note("One more Gauss-Newton iteration.")
             first = ops.select(k < short, window.back(1), window.oldest.get())
             sweeps.backward(first)
             sweeps.forward(first)
             belief = self.belief.draft()
             sweeps.measure(belief, self._newest())
             self._finish(belief)
+        program.note("Take the iterations' result, unless they have overflowed.")
         final = self.space.retract(self._newest()["point"].read(), self.belief.shift.read())
         # If the iterations overflowed, the next predict restarts.
         with program.when(self.stages.frame.is_usable(ops.total(final))):
@@ -185,11 +198,13 @@ class MheSteps(Steps):
     def _write_window(self, output: Array) -> None:
         program, window, n = self.program, self.window, self.space.size
         states = output.part(0, window.steps + 1, n)
+        program.note("Steps before the start stay NaN.")
         with program.loop(output.size) as k:
             output[k] = math.nan
         row = program.local("row", kind=INT, initial=window.steps)
 
         def write(slot: Expr, shift: Exprs) -> None:
+            program.note("Write this stage's smoothed state.")
             x = self.bounds.clip(self.space.retract(window.at(slot)["point"].read(), shift))
             states.at(row.get()).write(self.space.canonical(x))
             row.set(row.get() - 1)

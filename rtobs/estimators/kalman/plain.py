@@ -27,6 +27,7 @@ class PlainGaussian(Gaussian):
     """`diagonal` holds the variances, and `upper` the covariances. The structure is unrolled."""
 
     LAYOUT = ": the variances, then the upper triangle."
+    LETTERS = "var", "cov"
 
     def fits_in_registers(self) -> bool:
         return len(self.factored) <= MOST_IN_REGISTERS
@@ -60,7 +61,7 @@ class PlainGaussian(Gaussian):
         given = [*shared[group], inverse, innovation]
         declare = program.local if self.fits_in_registers() else program.scratch
         kept = declare("shared", len(given))
-        kept.write(given)
+        self._name_shared(kept, group).write(given)
         if self.fits_in_registers():
             self._subtract(group, kept)
         else:
@@ -70,6 +71,7 @@ class PlainGaussian(Gaussian):
         if len(seen) > 1:
             return
         # For the one state that is sampled, a product gives the same values and loses no digits.
+        program.note("For the state that is sampled, a product gives the same and loses no digits.")
         state, left = seen[0], variance * inverse
         self.diagonal[state] = before[state] * left
         if self.fits_in_registers():
@@ -99,6 +101,9 @@ class PlainGaussian(Gaussian):
     def transform(self, matrices: Sequence[Exprs], noise: Exprs) -> None:
         """Multiply by each matrix in turn, and add the noise. The shift is left alone."""
         # Neighbours follow each other, so few old entries are still needed once overwritten.
+        self.structure.program.note("Predict the covariance: P = A P A' + Q.")
+        for matrix in matrices:
+            self.structure.name_entries("A", matrix)
         linked = np.any([nonzero(matrix) for matrix in matrices], axis=0)
         order = reverse_cuthill_mckee(csr_array(linked | linked.T), True).tolist()[::-1]
         covariance, places = self.covariance(), np.argsort(order)
@@ -125,6 +130,10 @@ class PlainGaussian(Gaussian):
         columns = ([self._entry(i, j) for j in seen] for i in range(len(row)))
         return as_exprs([ops.dot(row[seen], column) for column in columns])
 
+    def _name_shared(self, shared: Array, group: list[int]) -> Array:
+        covariances = (f"with_{self.structure.names[i]}" for i in group)
+        return shared.named([*covariances, "inverse_spread", "innovation"])
+
     def _subtraction(self, group: list[int]) -> Function:
         """One function serves all the sensors of a group of states."""
         program, name = self.structure.program, f"use_sample_{group[0]}"
@@ -135,13 +144,20 @@ class PlainGaussian(Gaussian):
         if name not in program.functions:
             inputs = {"shared": len(group) + 2}
             outputs = {"shift": len(self.shift), "covariance": len(self.factored)}
-            program.function(name, trace, inputs, outputs, public=False, returns_status=False)
+            doc = "Use one sample: P -= P h h' P / s, and the estimate moves by P h innovation / s."
+            program.function(
+                name, trace, inputs, outputs, doc=doc, public=False, returns_status=False
+            )
         return program.functions[name]
 
     def _subtract(self, group: list[int], shared: Array) -> None:
         """`shared` has a sample's covariances with the states, 1 / its variance, and its error."""
+        names = self.structure.names
+        self._name_shared(shared, group)
         for panel in np.array_split(range(len(group)), -(-len(group) // PANEL)):
             gains = {group[a]: shared[a] * shared[len(group)] for a in panel.tolist()}
+            for i, gain in gains.items():
+                self.structure.program.named(f"gain_{names[i]}", gain)
             for a, (i, gain) in zip(panel.tolist(), gains.items(), strict=True):
                 self.diagonal[i] = self.diagonal[i] - gain * shared[a]
             for i, gain in gains.items():

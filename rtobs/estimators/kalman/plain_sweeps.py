@@ -121,11 +121,14 @@ class PlainSweeps(Sweeps):
         program, window, n = self.program, self.window, self.stages.structure.size
         with program.when(window.at(window.newest.get())["corrects"][0] > 1):
             self._call(self._reorder)
-        pull = program.local("pull", n, initial=0.0)
+        program.note("Start from the newest stage.")
+        pull = program.local("pull", n, initial=0.0).named(self.stages.structure.names)
         self._call(self._pull_back, window.newest.get(), pull)
         shift = program.local("shift", n, initial=self.newest.shift.read())
+        shift.named(self.stages.structure.names)
         with window.backwards(first) as (slot, following):
             visit(following, shift.read())
+            program.note("Carry the later samples' pull back by one stage.")
             for matrix in self._jacobian.kept(window.at(slot)["jacobian"])[::-1]:
                 pull.write(product(matrix.T, pull.read()))
             self._call(self._pull_back, slot, pull)
@@ -143,6 +146,10 @@ class PlainSweeps(Sweeps):
     def _move(self, belief: Gaussian, here: Stage, noise: Factors, in_sweep: bool) -> Exprs:
         assert isinstance(belief, PlainGaussian)
         motion = self.stages.motion
+        self.program.note("Keep the step's Jacobian, and predict the shift.")
+        self.program.names.stand_for(
+            [*here["point"].read(), *here["driven"].read()], [*motion.model.x, *motion.terms]
+        )
         values = motion.bind(here["point"].read(), here["driven"].read())
         matrices = substitute(self._jacobian.form, values)
         self._jacobian.keep(matrices, here["jacobian"])
@@ -172,11 +179,18 @@ class PlainSweeps(Sweeps):
 
     def _pull_back(self, record: Array, pull: Array) -> None:
         """From after the stage's samples to before them."""
+        pull.named(self.stages.structure.names)
         for j, update in reversed(list(enumerate(self._updates))):
             memory = self.window.stage(record)[f"update_{j}"]
+            self.program.note(
+                f"Add the pull of {[*self.stages.model.spec.sensors][j]}, if it had a sample."
+            )
             with self.program.when(~ops.is_nan(memory[0])):
                 pull.write(update.pulled(memory, pull.read()))
 
     def _smoothed(self, record: Array, pull: Array, shift: Array) -> None:
         predicted = self.predicted(self.window.stage(record))
+        self.program.note(
+            "The smoothed shift is the predicted one, plus the covariance times the pull."
+        )
         shift.write(predicted.shift.read() + product(predicted.covariance(), pull.read()))

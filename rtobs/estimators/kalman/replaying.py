@@ -40,6 +40,9 @@ class ReplayingEkfSteps(EkfSteps):
         stages, program, window = self.stages, self.stages.program, self.window
         self._newest()["sensed"].write(stages.sensed(u))
         with program.when(stages.store_late(window, u, y)):
+            program.note(
+                "A late sample has come, so run the steps again from the filter that lags."
+            )
             self.track.point.write(self.lagged.point.read())
             self.track.belief.assign(self.lagged.belief)
             with window.forwards(window.oldest.get()) as (here, following):
@@ -54,6 +57,7 @@ class ReplayingEkfSteps(EkfSteps):
         window, driven = self.window, self.stages.driven(u)
         self._newest()["driven"].write(driven)
         with self.stages.program.when(window.is_full()):
+            self.stages.program.note("Move the filter that lags on by a step.")
             self._replay(self.lagged, window.at(window.oldest.get()), self.lagged_listener)
             window.oldest.set(window.after(window.oldest.get()))
         watched = self._move(driven)

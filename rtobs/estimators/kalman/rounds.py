@@ -27,6 +27,9 @@ class TrackInRounds(Track):
         self._form = terms
         doc = "Of the Jacobian and the noise, since the covariance last moved on."
         self._sums = stages.program.state("round_sums", len(self._places), doc=doc)
+        names = stages.structure.names
+        every = [f"sum_{'AQ'[m]}_{names[i]}_{names[j]}" for m, i, j in np.ndindex(terms.shape)]
+        self._sums.named((every[place] for place in self._places.values()), "")
 
     def reset(self, x0: Exprs) -> None:
         super().reset(x0)
@@ -34,9 +37,13 @@ class TrackInRounds(Track):
 
     def move(self, point: Exprs, driven: Exprs, scales: Exprs) -> Exprs:
         program, turns = self.stages.program, self.stages.frame.turns
+        program.note("Add this step's Jacobian and noise to the sums of the round.")
+        motion = self.stages.motion
+        program.names.stand_for([*point, *driven], [*motion.model.x, *motion.terms])
         terms, places = self._terms(point, driven).ravel(), [*self._places.values()]
         self._sums.write(self._sums.read() + terms[places] * [*map(_sign, self._form.flat[places])])
         program.forget(self._sums)
+        program.note("On the round's spare step, predict the covariance over the whole round.")
         with program.when(turns.is_spare()):
             sums = dict(zip(self._places, self._sums.read(), strict=True))
             whole = [
@@ -46,8 +53,9 @@ class TrackInRounds(Track):
             change, noise = as_exprs(whole).reshape(self._form.shape)
             assert isinstance(self.belief, PlainGaussian)
             self.belief.transform([change + np.eye(len(change))], noise)
+            program.note("Begin the next round.")
             self._sums.write(0.0)
-        return self.stages.motion.linearised(point, driven)[0]
+        return motion.linearised(point, driven)[0]
 
     def _terms(self, point: Exprs, driven: Exprs) -> Exprs:
         """A step's Jacobian less the identity, and the covariance of its noise."""

@@ -87,7 +87,10 @@ class Sampling:
             self.health.reset()
 
     def sample(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Sample:
+        self.program.names.stand_for([*point, *sensed], [*self.model.x, *self.sensing.terms])
         expected, row = self.sensing.linearised(sensor, point, sensed)
+        for state, slope in zip(self.model.errors, row, strict=True):
+            self.program.named(f"H_{self._name(sensor)}_{state}", slope)
         space = self.model.sensor_space
         return Sample(sensor, space.nearest(sensor, value - expected), row, space)
 
@@ -102,6 +105,7 @@ class Sampling:
         self, sensor: int, value: Expr, is_usable: Expr, innovation: Value = 0.0
     ) -> Iterator[None]:
         """As `arriving`, for a caller who judges the sample and knows its innovation."""
+        self.program.note(f"Take the sample of {self._name(sensor)}.")
         with self.program.when(is_usable):
             self.frame.innovation[sensor] = innovation
             is_frozen = self.health.hear(sensor, value) if self.health else NEVER
@@ -114,6 +118,7 @@ class Sampling:
 
     def open(self, stage: Stage, point: Exprs) -> None:
         """Begin a stage that has no samples yet."""
+        self.program.note("Open a stage that has no samples yet.")
         stage["point"].write(point)
         stage["samples"].write(math.nan)
         stage["sensed"].write(0.0)
@@ -127,6 +132,7 @@ class Sampling:
                 known.set(self.pace_of(window.at(window.slot(k + 1))))
             return known.get()
 
+        self.program.note(f"Find the step at which {self._name(sensor)} was sampled.")
         age = sample_age(self.program, self.model, sensor, self.model.bind(u=u), pace)
         with self.program.when(window.reaches(age)):
             yield window.before(window.newest.get(), age)
@@ -199,6 +205,7 @@ class Sampling:
     def stored(self, sensor: int, value: Expr, point: Exprs, sensed: Exprs) -> Iterator[Sample]:
         """Record the caller's block for a sample that was kept, unless it is NaN."""
         sample = self.sample(sensor, value, point, sensed)
+        self.program.note(f"Use the sample of {self._name(sensor)} that was kept, if there is one.")
         with self.program.when(self._is_defined(sample, value, ~ops.is_nan(value))):
             yield sample
 
@@ -211,6 +218,9 @@ class Sampling:
         limits: Array | None = None,
     ) -> None:
         """Use a sample for the first time. `limits` keeps what `reuse` needs of Huber's loss."""
+        self.program.note(
+            f"Update the covariance and the estimate with {self._name(sample.sensor)}."
+        )
         j, innovation = sample.sensor, sample.innovation(belief)
         variance = self._variance(sample, scales)
         if listener or self.is_huber[j]:
@@ -250,6 +260,9 @@ class Sampling:
                 with self.program.otherwise():
                     self._use_again(belief, sample, scales, limits, smoothed, listener)
 
+    def _name(self, sensor: int) -> str:
+        return [*self.model.spec.sensors][sensor]
+
     def _admitted(self, belief: Gaussian, sample: Sample, scales: Exprs) -> Iterable[None]:
         if not self.health:
             return [None]
@@ -268,7 +281,8 @@ class Sampling:
     def _variance(self, sample: Sample, scales: Exprs) -> Expr:
         sensor = sample.sensor
         std: Expr = self.levels().sensor_std[sensor] * sample.factor
-        return std * std * (scales[sensor] if len(scales) else 1.0)
+        variance: Expr = std * std * (scales[sensor] if len(scales) else 1.0)
+        return self.program.named(f"R_{self._name(sensor)}", variance)
 
     def _use_again(
         self,

@@ -45,6 +45,7 @@ class Stages(Sampling):
         once = not ((swept and bounded) or replays or self.program.flat)
         links = self.motion.links() | self.sensing.links() | self.process.links()
         self.structure = Structure(self.program, links, once, self.is_plain or None)
+        self.structure.names = model.errors
         self.gaussian = PlainGaussian if self.is_plain else Gaussian
         self.scale_count = len(model.measures) + self.structure.size if weighting else 0
         self.fields |= {"driven": self.driven_size(), "scales": self.scale_count}
@@ -69,6 +70,7 @@ class Stages(Sampling):
         return self.weighting(predicted) if self.weighting else as_exprs([])
 
     def start(self, belief: Gaussian) -> None:
+        self.program.note("Set the covariance of the start.")
         belief.reset(self.frame.first_samples.variances())
 
     def check_step(self, point: Exprs, u: Exprs) -> None:
@@ -99,6 +101,8 @@ class Stages(Sampling):
         smoother: Matrix | None = None,
     ) -> Exprs:
         """Predict, and return the point's change. The shift is then from the point so changed."""
+        self.program.note("Predict the state and its covariance.")
+        self.program.names.stand_for([*point, *driven], [*self.model.x, *self.motion.terms])
         is_explicit = len(self.motion.factors) and self.model.dynamics.substeps == 1
         if isinstance(belief, PlainGaussian) and is_explicit:
             moved, matrices = self.motion.linearised(point, driven)
@@ -136,6 +140,7 @@ class Stages(Sampling):
         structure = self.structure
         if self.is_plain:  # Its variances are at hand, so nothing else need be copied.
             structure = Structure(self.program, np.zeros_like(structure.coupled), unroll=True)
+            structure.names = self.structure.names
         doc = "The last estimate's covariance"
         latest = self.gaussian.state(structure, shift, "corrected", doc)
         self.declare_std(latest.variances)
@@ -143,7 +148,7 @@ class Stages(Sampling):
 
     def declare_std(self, variances: Callable[[], Exprs]) -> None:
         def std(std: Array) -> None:
-            std.write([ops.sqrt(variance) for variance in variances()])
+            std.named(self.model.errors).write([ops.sqrt(variance) for variance in variances()])
 
         doc = "The standard deviations of the estimate that the last correct wrote, in x's order."
         outputs = {"std": self.structure.size}

@@ -7,7 +7,7 @@ points. A shift is small, so it also keeps whatever a large point's precision ca
 from collections.abc import Callable
 
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.matrices import Matrix
 from rtobs.estimators.kalman.constraints import NoiseBounds, StateBounds
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
@@ -38,13 +38,20 @@ class Sweeps:
             "output": n if discount else 0,
         }
         self.window = Window(program, steps, fields)
+        if "smoother" in fields:
+            names = structure.names
+            pairs = (f"smoother_{names[i]}_{names[j]}" for i, j in structure.square.places if i < n)
+            self.window.at(constant(0, INT))["smoother"].named(pairs if structure.unrolled else ())
         labels = "std" if self.space.rotations else "x"
         shift = program.state("shift", n, doc="The estimate less the newest point.", labels=labels)
         self.newest = stages.gaussian.state(structure, shift, "covariance", "The newest covariance")
         self._first = program.state("first", kind=INT, doc="The oldest stage of a sweep.")
         self._forward, self._backward = (
-            program.function(name, trace, public=False, returns_status=False)
-            for name, trace in (("sweep_forward", self._filter), ("sweep_backward", self._smooth))
+            program.function(name, trace, doc=doc, public=False, returns_status=False)
+            for name, trace, doc in (
+                ("sweep_forward", self._filter, "Run a Kalman filter over the window."),
+                ("sweep_backward", self._smooth, "Smooth over the window, and move its points."),
+            )
         )
 
     def reset(self) -> Stage:
@@ -91,6 +98,9 @@ class Sweeps:
         if self.discount:
             belief.diagonal.write(belief.diagonal.read() / self.discount)
         change = self._move(belief, here, noise, in_sweep)
+        self.program.note(
+            "Keep the prediction in the next stage, as a shift from that stage's point."
+        )
         target = following["point"].read()
         target, remainder = self.space.unwound(
             target,
@@ -107,8 +117,10 @@ class Sweeps:
         """Visit each stage after `first`, the newest first, and return the shift of `first`."""
         stages, window = self.stages, self.window
         shift = self.program.local("shift", stages.structure.size, initial=self.newest.shift.read())
+        shift.named(stages.structure.names)
         with window.backwards(first) as slots:
             here, following = map(window.at, slots)
+            self.program.note("Carry the smoothed shift back by one stage.")
             smoother, later = Matrix(stages.structure.square, here["smoother"]), shift.read()
             back, terms = self.predicted(following).smoothed(smoother, later)
             shift.write(here["filtered"].read() + back)
@@ -131,6 +143,7 @@ class Sweeps:
     def _move(self, belief: Gaussian, here: Stage, noise: Factors, in_sweep: bool) -> Exprs:
         smoother = None
         if in_sweep:
+            self.program.note("Keep the filtered shift for the smoother.")
             here["filtered"].write(belief.shift.read())
             smoother = Matrix(self.stages.structure.square, here["smoother"])
         point, driven = here["point"].read(), here["driven"].read()
@@ -138,10 +151,12 @@ class Sweeps:
 
     def _filter(self) -> None:
         window, first = self.window, self._first.get()
+        self.program.note("Start from the first stage's prediction.")
         belief = self.working_copy(window.at(first))
         with window.forwards(first) as (here, following):
             self.measure(belief, window.at(here))
             self.advance(belief, window.at(here), window.at(following), in_sweep=True)
+        self.program.note("Keep the prediction of the newest stage.")
         self.newest.assign(belief)
 
     def _smooth(self) -> None:
@@ -150,6 +165,7 @@ class Sweeps:
         def move_point(slot: Expr, shift: Exprs) -> Exprs:
             stage, later = window.at(slot), window.at(window.after(slot))
             point = stage["point"].read()
+            self.program.note("Move this stage's point to its smoothed value.")
             renew_bounds(point, shift, stage["bounds"], later["bounds"])
             smoothed = self.space.retract(point, shift)
             stage["point"].write(smoothed)
@@ -159,5 +175,6 @@ class Sweeps:
             return moved
 
         moved = move_point(first, self.smoothed_shifts(first, move_point, renewing=True))
+        self.program.note("The prior is a shift from that point, so it moves the other way.")
         prior = window.at(first)["predicted"]
         prior.write(prior.read() - moved)

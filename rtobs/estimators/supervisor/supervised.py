@@ -91,7 +91,8 @@ class Supervised(Steps):
     def correct(self, u: Exprs, y: Array) -> Exprs:
         program, model = self.program, self.model
         proposed = self.model.state_space.canonical(self.inner.correct(u, y))
-        estimate = program.local("estimate", len(proposed), initial=proposed)
+        program.note("This is the estimate that the supervisor judges.")
+        estimate = program.local("estimate", len(proposed), initial=proposed).named(model.states)
         z, slack = self.observer.correct(u, y), self.observer.slack()
         lapsed = self.observer.debt.check()
         for i in range(len(z)):
@@ -117,6 +118,7 @@ class Supervised(Steps):
 
     def _hold(self, estimate: Array, i: int, z: Expr, radius: Expr, lapsed: Expr) -> None:
         program, usable, value = self.program, self.frame.is_usable, estimate[i]
+        program.note(f"Hold {self.model.states[i]} within its radius of the certified observer.")
         space = self.model.state_space
         gap, largest = space.nearest(i, value - z), space.largest_difference[i]
         sound, near = usable(value), abs(gap) < radius
@@ -137,6 +139,7 @@ class Supervised(Steps):
         return ops.minimum(value, high) if np.isfinite(high) else value
 
     def _flag_ranges(self, signals: Iterable[Expr], values: Iterable[Expr]) -> None:
+        self.program.note("Flag what is outside the ranges that the certificate covers.")
         inside = [
             _is_within(value, side)
             for signal, value in zip(signals, as_exprs(list(values)), strict=True)

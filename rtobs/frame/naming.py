@@ -1,0 +1,85 @@
+"""The spec's names for what a model's program computes, for the reader of the C."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.graph import ordered, substitute, symbols_in
+from rtobs.codegen.names import unused
+from rtobs.codegen.program import Program
+from rtobs.codegen.value_names import DEFINED
+from rtobs.model.coefficients import gathered
+from rtobs.model.domains import everywhere_defined
+from rtobs.model.dynamics import Dynamics
+from rtobs.model.model import Model
+
+
+def name_after(model: Model, program: Program) -> None:
+    program.names.formulas = partial(_formulas, model)
+    program.names.tables = {table: name for name, table in model.scope.tables.items()}
+
+
+def memory_names(model: Model) -> list[str]:
+    """Such as `lowpass_gyro[0]`, after the function and the first named thing that it reads."""
+    if not model.memories:
+        return []
+    known = {node: name.removeprefix(DEFINED) for name, node in _written(model)}
+    known |= dict(zip(model.u, model.inputs, strict=True))
+    names: list[str] = []
+    for memory in model.memories.values():
+        read = (arg for node in reversed(ordered([memory.typical], known)) for arg in node.args)
+        source = next((known[n] for n in (memory.typical, *read) if n in known), "value")
+        names.append(unused(f"{memory.function}_{source}", names, "_again"))
+    return names
+
+
+def _formulas(model: Model) -> dict[Expr, str]:
+    """Where two formulas are one expression, the earlier name holds."""
+    signals = [*_prefixed("x", model.states, model.x), *_prefixed("u", model.inputs, model.u)]
+    definitions = list(_definitions(model))
+    named = [*signals, *definitions, *_prefixed("expected", [*model.spec.sensors], model.measures)]
+    for dynamics in dict.fromkeys([model.dynamics, model.dynamics.defined]):
+        named += _of_a_step(dynamics, model.states, [*signals, *definitions])
+    return {node: name for name, node in reversed(named) if not node.is_constant}
+
+
+def _prefixed(prefix: str, names: list[str], nodes: Exprs) -> Iterator[tuple[str, Expr]]:
+    return ((f"{prefix}_{name}", node) for name, node in zip(names, nodes, strict=True))
+
+
+def _written(model: Model) -> list[tuple[str, Expr]]:
+    """Each entry of each definition."""
+    return [
+        ("_".join([DEFINED + name, *map(str, index)]), node)
+        for name in model.spec.define
+        for index, node in np.ndenumerate(np.array(model.scope.values[name], dtype=object))
+    ]
+
+
+def _definitions(model: Model) -> Iterator[tuple[str, Expr]]:
+    """As written, and as the model rewrites its equations."""
+    entries, box = _written(model), model.dynamics.box
+    yield from entries
+    entries = [(name, node) for name, node in entries if symbols_in([node]) <= box.keys()]
+    nodes = as_exprs([node for _, node in entries])
+    nodes = gathered(nodes, model.p) if model.is_adjustable else nodes
+    for form in (nodes, everywhere_defined(nodes, box)):
+        yield from zip((name for name, _ in entries), form, strict=True)
+
+
+def _of_a_step(
+    dynamics: Dynamics, states: list[str], others: list[tuple[str, Expr]]
+) -> list[tuple[str, Expr]]:
+    named = [*others, *_prefixed("rate", states, dynamics.rates)]
+    nodes = as_exprs([node for _, node in named])
+    held = dynamics.half_way(dynamics.turns) if dynamics.rotations else {}
+    is_staged = False
+    points = {"": dynamics.x} | (dict(enumerate([dynamics.x], 2)) if is_staged else {})
+    for stage, point in points.items():
+        there = substitute(nodes, dict(zip(dynamics.x, point, strict=True)))
+        suffix = f"_stage{stage}" if stage else "_half_way"
+        names = (name + suffix for name, _ in named[: len(nodes)])
+        named += [*zip(names, substitute(there, held), strict=True)]
+    return [*named, *_prefixed("change", states, dynamics.substep + dynamics.jumps)]
