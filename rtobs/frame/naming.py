@@ -75,8 +75,7 @@ def _of_a_step(
     named = [*others, *_prefixed("rate", states, dynamics.rates)]
     nodes = as_exprs([node for _, node in named])
     held = dynamics.half_way(dynamics.turns) if dynamics.rotations else {}
-    is_staged = False
-    points = {"": dynamics.x} | (dict(enumerate([dynamics.x], 2)) if is_staged else {})
+    points = {"": dynamics.x}
     for stage, point in points.items():
         there = substitute(nodes, dict(zip(dynamics.x, point, strict=True)))
         suffix = f"_stage{stage}" if stage else "_half_way"

@@ -42,6 +42,7 @@ class StateBounds:
         self.softness = SOFTNESS[self.program.precision.bits]
         doc = "The variance of each state bound while it is active."
         self.variances = self.program.state("bound_variances", len(self.limits), doc=doc)
+        self.variances.named(self.model.states[i] for i in self.limits)
         self.rows = as_exprs(np.eye(self.model.state_space.error_size))
         self.nominal = _nominal_variances(self.model) if self.limits else np.empty(0)
 
@@ -57,18 +58,16 @@ class StateBounds:
 
     def impose(self, belief: Gaussian, point: Exprs, active: Array) -> None:
         for k, i in enumerate(self.limits):
-            self.program.note(
-                f"If the bound on {self.model.states[i]} is active, use it as a sample."
-            )
             with self.program.when(~ops.is_nan(active[k])):
+                self.program.note(f"Use the active bound on {self.model.states[i]} as a sample.")
                 self._observe(belief, point, k, i, active[k])
 
     def impose_broken(self, belief: Gaussian, point: Exprs, active: Array) -> None:
         """Nothing later can pull the newest state back, so it need not wait for a sweep."""
         for k, i in enumerate(self.limits):
             broken = self._broken(i, point[i], belief.shift[self.errors[i]])
-            self.program.note(f"If {self.model.states[i]} breaks a bound, make that one active.")
             with self.program.when(ops.is_nan(active[k]) & ~ops.is_nan(broken)):
+                self.program.note(f"{self.model.states[i]} breaks a bound, so that becomes active.")
                 active[k] = broken
                 self._observe(belief, point, k, i, broken)
 
@@ -89,8 +88,8 @@ class StateBounds:
                 )
                 stays = ops.equal(active[k], broken)
                 is_new = ~stays & (excess > later_excess[k])
-                self.program.note("Of a run of new breaches, only the worst stays active.")
                 with self.program.when((excess > later_excess[k]) & (later_is_new[k] > 0)):
+                    self.program.note("Of a run of new breaches, only the worst stays active.")
                     later_active[k] = math.nan
                 active[k] = ops.select(stays | is_new, broken, math.nan)
                 later_excess[k], later_is_new[k] = excess, ops.select(is_new, 1, 0)
