@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from rtobs.codegen.expr import Expr
+from rtobs.codegen.expr import Expr, Value
 from rtobs.codegen.graph import ordered, rebuild
 from rtobs.codegen.numeric import Curve, Surface
 
@@ -27,10 +27,11 @@ class ValueNames:
         """A value keeps its first name."""
         self.given.setdefault(value, name)
 
-    def stand_for(self, values: Iterable[Expr], meanings: Iterable[Expr]) -> None:
+    def stand_for(self, values: Iterable[Value], meanings: Iterable[Expr]) -> None:
         """Say which of the model's symbols, or expressions, these values are."""
-        pairs = zip(values, meanings, strict=False)
-        self._meanings |= {value: meaning for value, meaning in pairs if not value.is_constant}
+        for value, meaning in zip(values, meanings, strict=False):
+            if isinstance(value, Expr) and not value.is_constant:
+                self._meanings[value] = meaning
 
     def copy(self) -> "ValueNames":
         return replace(self, given=dict(self.given), _rewrites=list(self._rewrites))

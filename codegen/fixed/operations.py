@@ -14,6 +14,7 @@ from rtobs.codegen.fixed.kernels import Kernels, with_room
 from rtobs.codegen.fixed.scales import ABSURD, power_above
 from rtobs.codegen.fixed.whole import TRUE, Whole, choose, whole
 from rtobs.codegen.graph import fold, rebuild
+from rtobs.codegen.names import identifier
 from rtobs.codegen.numeric import Curve, Surface
 
 
@@ -148,23 +149,30 @@ class Operations:
         """By a binary search of fixed length; and how far x lies into it."""
         total = Sum.of(x)
         x = total.in_unit(power_above((total + Sum({}, max(map(abs, curve.x)))).finest))
+        name = self._name(curve.x)
         knots = [round(knot / x.unit) for knot in curve.x]
         first, count = whole(0), len(curve.slopes)
         while count > 1:
             probe = first + count // 2
-            first = choose(x.whole.below(self.kernels.entry(knots, probe)), first, probe)
+            first = choose(x.whole.below(self.kernels.entry(name, knots, probe)), first, probe)
             count -= count // 2
         widest = max(int(np.diff(knots).max()), x.whole.high - knots[-2])
         # Only the first segment reaches below its knot, and only the last beyond the next.
-        offset = x.whole - self.kernels.entry(knots, first)
+        offset = x.whole - self.kernels.entry(name, knots, first)
         offset = offset.known(min(x.whole.low - knots[0], 0), widest)
         # Near a knot, the neighbouring segment's line may be followed a little too far.
         return first, Fixed(offset, x.unit, 3 * (x.error + x.unit), x.grain)
 
+    def _name(self, values: Sequence[float]) -> str:
+        known = self.kernels.program.names.lookups()
+        return identifier(f"table_{known.get(tuple(values), '')}")
+
     def _taken(self, values: Sequence[float], index: Whole) -> Fixed:
         sizes = [abs(value) for value in values if value] or [1.0]
         unit = power_above(max(sizes)) / 2**29
-        entry = self.kernels.entry([round(value / unit) for value in values], index)
+        entry = self.kernels.entry(
+            self._name(values), [round(value / unit) for value in values], index
+        )
         return Fixed(entry, unit, unit / 2, min(sizes) / 2**14)
 
 

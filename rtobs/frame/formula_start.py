@@ -55,7 +55,7 @@ class FormulaStart:
         """Return whether it has started on this row."""
         program, formulas = self.program, as_exprs([*self._formulas.values()])
         program.note("Start from the spec's formulas, on the first step on which they have values.")
-        program.names.stand_for(map(as_expr, present.values()), present)
+        program.names.stand_for(present.values(), present)
         is_sound = inputs.are_own(self.model.scope.memories.sources(formulas))
         stage = ops.select(is_sound, _STARTED, _PROVISIONAL)
         started = program.local("started", kind=INT, initial=0)
