@@ -60,9 +60,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(MEMRISTOR_3_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define MEMRISTOR_3_ARM_ASSEMBLY
-#endif
+#define MEMRISTOR_3_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define MEMRISTOR_3_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -93,7 +93,7 @@ static inline memristor_3_real memristor_3_abs(memristor_3_real x)
 static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
 {
     memristor_3_real result;
-#if defined(MEMRISTOR_3_ARM_ASSEMBLY)
+#if MEMRISTOR_3_ARM_ASSEMBLY
     __asm__("vsqrt.f32 %0, %1" : "=t"(result) : "t"(x));
     (void)x;
 #elif defined(__GNUC__) && !defined(MEMRISTOR_3_PORTABLE) && defined(__SSE2__)
@@ -138,7 +138,7 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(MEMRISTOR_3_ARM_ASSEMBLY)
+#if MEMRISTOR_3_ARM_ASSEMBLY
 #define MEMRISTOR_3_LOAD10(p, to) \
     { \
         register memristor_3_real r0_ __asm__("s6"); \
@@ -295,7 +295,7 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
 /* Each of these rounds just as its plain C does. */
 static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor_3_real b)
 {
-#if defined(MEMRISTOR_3_ARM_ASSEMBLY)
+#if MEMRISTOR_3_ARM_ASSEMBLY
     memristor_3_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -308,7 +308,7 @@ static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor
 
 static inline memristor_3_real memristor_3_add_product(memristor_3_real s, memristor_3_real a, memristor_3_real b)
 {
-#if defined(MEMRISTOR_3_ARM_ASSEMBLY)
+#if MEMRISTOR_3_ARM_ASSEMBLY
     memristor_3_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -319,31 +319,73 @@ static inline memristor_3_real memristor_3_add_product(memristor_3_real s, memri
 #endif
 }
 
+#define MEMRISTOR_3_ABSURD 1e+18f /* No usable value is this large. */
+
+/* False only for NaN. */
+#define MEMRISTOR_3_IS_NUMBER(x) ((x) == (x))
+
+/* Where entries lie in the arrays below. */
+#define MEMRISTOR_3_AT_0 0
+#define MEMRISTOR_3_AT_1 1
+#define MEMRISTOR_3_AT_2 2
+#define MEMRISTOR_3_AT_3 3
+#define MEMRISTOR_3_AT_4 4
+#define MEMRISTOR_3_AT_5 5
+#define MEMRISTOR_3_AT_6 6
+#define MEMRISTOR_3_AT_COVARIANCE_D_0 0
+#define MEMRISTOR_3_AT_COVARIANCE_D_1 1
+#define MEMRISTOR_3_AT_COVARIANCE_D_2 2
+#define MEMRISTOR_3_AT_COVARIANCE_D_3 3
+#define MEMRISTOR_3_AT_COVARIANCE_D_4 4
+#define MEMRISTOR_3_AT_COVARIANCE_D_5 5
+#define MEMRISTOR_3_AT_COVARIANCE_D_6 6
+#define MEMRISTOR_3_AT_COVARIANCE_U_0_1 7
+#define MEMRISTOR_3_AT_COVARIANCE_U_0_2 8
+#define MEMRISTOR_3_AT_COVARIANCE_U_1_2 9
+#define MEMRISTOR_3_AT_COVARIANCE_U_0_3 10
+#define MEMRISTOR_3_AT_COVARIANCE_U_1_3 11
+#define MEMRISTOR_3_AT_COVARIANCE_U_2_3 12
+#define MEMRISTOR_3_AT_COVARIANCE_U_0_4 13
+#define MEMRISTOR_3_AT_COVARIANCE_U_1_4 14
+#define MEMRISTOR_3_AT_COVARIANCE_U_2_4 15
+#define MEMRISTOR_3_AT_COVARIANCE_U_3_4 16
+#define MEMRISTOR_3_AT_COVARIANCE_U_0_5 17
+#define MEMRISTOR_3_AT_COVARIANCE_U_1_5 18
+#define MEMRISTOR_3_AT_COVARIANCE_U_2_5 19
+#define MEMRISTOR_3_AT_COVARIANCE_U_3_5 20
+#define MEMRISTOR_3_AT_COVARIANCE_U_4_5 21
+#define MEMRISTOR_3_AT_COVARIANCE_U_0_6 22
+#define MEMRISTOR_3_AT_COVARIANCE_U_1_6 23
+#define MEMRISTOR_3_AT_COVARIANCE_U_2_6 24
+#define MEMRISTOR_3_AT_COVARIANCE_U_3_6 25
+#define MEMRISTOR_3_AT_COVARIANCE_U_4_6 26
+#define MEMRISTOR_3_AT_COVARIANCE_U_5_6 27
+
 static const memristor_3_real memristor_3_prior_25[28] = {
     0.25f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f,
     0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f
 };
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 12 units
- * of roundoff. */
+/* A ratio of two polynomials, or else 1 or -1. Its relative error is at most 12 units of
+ * roundoff. */
 static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
 {
     memristor_3_real result;
-    const memristor_3_real test_t1 = x * x;
-    if (test_t1 > 57.76f) {
+    const memristor_3_real result_t1 = x * x;
+    if (result_t1 > 57.76f) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {
             result = 1.0f;
         }
     } else {
-        const memristor_3_real result_t1 =
-            (((test_t1 * ((test_t1 * (test_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * test_t1) + 3.8338615e+06f;
         const memristor_3_real result_t2 =
-            ((((test_t1 * ((45.581074f * test_t1) + 11474.609f)) + 497042.1f) * test_t1)
-            + 3.8338615e+06f) / result_t1;
-        result = result_t2 * x;
+            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
+            * result_t1) + 3.8338615e+06f;
+        const memristor_3_real result_t3 =
+            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
+            + 3.8338615e+06f) / result_t2;
+        result = result_t3 * x;
     }
     return result;
 }
@@ -352,6 +394,8 @@ static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
 void memristor_3_freeze(memristor_3_state *s)
 {
     s->frozen = 1;
+
+    /* Drop all that depends on earlier estimates. */
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 63; ++k1) {
         s->sensitivity[k1] = 0.0f;
@@ -374,6 +418,7 @@ void memristor_3_resume(memristor_3_state *s)
 /* Forget all that was learned. */
 void memristor_3_reset(memristor_3_state *s)
 {
+    /* Forget the weights. */
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 21; ++k1) {
         s->weights[k1] = 0.0f;
@@ -386,6 +431,8 @@ void memristor_3_reset(memristor_3_state *s)
             s->covariance[covariance_entry_t1 + k3] = memristor_3_prior_25[k3];
         }
     }
+
+    /* Drop all that depends on earlier estimates. */
     MEMRISTOR_3_ROLLED
     for (int32_t k4 = 0; k4 < 63; ++k4) {
         s->sensitivity[k4] = 0.0f;
@@ -402,6 +449,7 @@ void memristor_3_reset(memristor_3_state *s)
 /* Write what was learned as 108 reals, to keep across a power cycle. */
 void memristor_3_save(memristor_3_state *s, memristor_3_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 21; ++k1) {
         saved[3 + k1] = s->weights[k1];
@@ -410,15 +458,19 @@ void memristor_3_save(memristor_3_state *s, memristor_3_real *saved)
     for (int32_t k2 = 0; k2 < 84; ++k2) {
         saved[3 + (21 + k2)] = s->covariance[k2];
     }
+
+    /* Work out the checksum. */
     uint32_t digest = 0x1138d511u;
     MEMRISTOR_3_ROLLED
     for (int32_t k3 = 0; k3 < 105; ++k3) {
         const memristor_3_real saved_entry = saved[3 + k3];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest
-            ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : memristor_3_bits(saved_entry)));
+            * (digest ^ (!MEMRISTOR_3_IS_NUMBER(saved_entry) ? 0x7fffffffu
+            : memristor_3_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -434,31 +486,37 @@ void memristor_3_save(memristor_3_state *s, memristor_3_real *saved)
 uint32_t memristor_3_restore(memristor_3_state *s, const memristor_3_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x1138d511u;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 105; ++k1) {
         const memristor_3_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest
-            ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : memristor_3_bits(saved_entry)));
+            * (digest ^ (!MEMRISTOR_3_IS_NUMBER(saved_entry) ? 0x7fffffffu
+            : memristor_3_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Check the format's version, the checksum and any limits on the numbers. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t faults_t1 = (saved[1] == (memristor_3_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t faults_t1 = (saved[1] == (memristor_3_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    int32_t faults = (saved[2] == (memristor_3_real)digest_test_t2) ? faults_t1 : 1;
+    int32_t faults = (saved[2] == (memristor_3_real)tested_t2) ? faults_t1 : 1;
     MEMRISTOR_3_ROLLED
     for (int32_t k2 = 0; k2 < 21; ++k2) {
         faults = (memristor_3_abs(saved[3 + k2]) <= 4.0f) ? faults : 1;
     }
     MEMRISTOR_3_ROLLED
     for (int32_t k3 = 0; k3 < 84; ++k3) {
-        faults = (memristor_3_abs(saved[3 + (21 + k3)]) <= 1e+18f) ? faults : 1;
+        faults = (memristor_3_abs(saved[3 + (21 + k3)]) <= MEMRISTOR_3_ABSURD) ? faults : 1;
     }
+
+    /* Take the numbers back only if all is in order. */
     if (faults > 0) {
         status = MEMRISTOR_3_WEIGHTS_REFUSED;
     } else {
@@ -470,6 +528,8 @@ uint32_t memristor_3_restore(memristor_3_state *s, const memristor_3_real *saved
         for (int32_t k5 = 0; k5 < 84; ++k5) {
             s->covariance[k5] = saved[3 + (21 + k5)];
         }
+
+        /* Drop all that depends on earlier estimates. */
         MEMRISTOR_3_ROLLED
         for (int32_t k6 = 0; k6 < 63; ++k6) {
             s->sensitivity[k6] = 0.0f;
@@ -494,6 +554,8 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     };
 
     const memristor_3_real *const x0_or_default = (x0 != NULL) ? x0 : memristor_3_init_x0;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
     s->history_newest = 0;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
@@ -502,14 +564,14 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
         s->history[history_entry_t1 + 1] = 0.0f;
         s->history[history_entry_t1 + 2] = 0.0f;
     }
-    const memristor_3_real x0_0 = x0_or_default[0];
-    const memristor_3_real x_x1 = (memristor_3_abs(x0_0) < 1e+18f) ? x0_0 : 0.4f;
+    const memristor_3_real x0_x1 = x0_or_default[MEMRISTOR_3_X_X1];
+    const memristor_3_real x_x1 = (memristor_3_abs(x0_x1) < MEMRISTOR_3_ABSURD) ? x0_x1 : 0.4f;
     s->x[MEMRISTOR_3_X_X1] = x_x1;
-    const memristor_3_real x0_1 = x0_or_default[1];
-    const memristor_3_real x_x2 = (memristor_3_abs(x0_1) < 1e+18f) ? x0_1 : 0.5f;
+    const memristor_3_real x0_x2 = x0_or_default[MEMRISTOR_3_X_X2];
+    const memristor_3_real x_x2 = (memristor_3_abs(x0_x2) < MEMRISTOR_3_ABSURD) ? x0_x2 : 0.5f;
     s->x[MEMRISTOR_3_X_X2] = x_x2;
-    const memristor_3_real x0_2 = x0_or_default[2];
-    const memristor_3_real x_x3 = (memristor_3_abs(x0_2) < 1e+18f) ? x0_2 : 0.6f;
+    const memristor_3_real x0_x3 = x0_or_default[MEMRISTOR_3_X_X3];
+    const memristor_3_real x_x3 = (memristor_3_abs(x0_x3) < MEMRISTOR_3_ABSURD) ? x0_x3 : 0.6f;
     s->x[MEMRISTOR_3_X_X3] = x_x3;
     s->x_carry[MEMRISTOR_3_X_X1] = 0.0f;
     s->x_carry[MEMRISTOR_3_X_X2] = 0.0f;
@@ -523,6 +585,8 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     s->history[2] = x_x3;
     s->history_reach = 0;
     s->frozen = 0;
+
+    /* Forget the weights. */
     MEMRISTOR_3_ROLLED
     for (int32_t k2 = 0; k2 < 21; ++k2) {
         s->weights[k2] = 0.0f;
@@ -535,6 +599,8 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
             s->covariance[covariance_entry_t1 + k4] = memristor_3_prior_25[k4];
         }
     }
+
+    /* Drop all that depends on earlier estimates. */
     MEMRISTOR_3_ROLLED
     for (int32_t k5 = 0; k5 < 63; ++k5) {
         s->sensitivity[k5] = 0.0f;
@@ -558,76 +624,86 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u,
     const memristor_3_real *y, memristor_3_real *x)
 {
     (void)u;
+
     uint32_t status = 0u;
 
-    /* Innovations; a missing sample's is 0. */
+    /* The innovation of y1. It is 0 if the sample is missing or absurd. */
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
-    const memristor_3_real innovation_t1 = x_x1 + x_carry_x1;
+    const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;
     const memristor_3_real x_x2 = s->x[MEMRISTOR_3_X_X2];
     const memristor_3_real x_carry_x2 = s->x_carry[MEMRISTOR_3_X_X2];
     const memristor_3_real x_x3 = s->x[MEMRISTOR_3_X_X3];
     const memristor_3_real x_carry_x3 = s->x_carry[MEMRISTOR_3_X_X3];
-    const memristor_3_real innovation_t2 = x_x3 + x_carry_x3;
+    const memristor_3_real x_x3_v2 = x_x3 + x_carry_x3;
     const memristor_3_real y_y1 = y[MEMRISTOR_3_Y_Y1];
-    const memristor_3_real innovation = y_y1
-        - (innovation_t1 + (x_x2 + x_carry_x2) + innovation_t2);
-    memristor_3_real innovation_v2 = innovation;
-    int32_t absent = 0;
-    const memristor_3_real abs_innovation = memristor_3_abs(innovation);
+    const memristor_3_real innovation_y1 = y_y1 - (x_x1_v2 + (x_x2 + x_carry_x2) + x_x3_v2);
+    memristor_3_real innovation_y1_v2 = innovation_y1;
+    int32_t absent_y1 = 0;
+    const memristor_3_real abs_innovation_y1 = memristor_3_abs(innovation_y1);
     const memristor_3_real limit = s->limit;
-    if (!(abs_innovation < limit)) {
-        if (abs_innovation < 1e+18f) {
+    if (!(abs_innovation_y1 < limit)) {
+        if (abs_innovation_y1 < MEMRISTOR_3_ABSURD) {
             status = MEMRISTOR_3_LARGE_INNOVATION;
         } else {
-            status |= !(y_y1 == y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
-            innovation_v2 = 0.0f;
-            absent = 1;
+            status |= !MEMRISTOR_3_IS_NUMBER(y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
+            innovation_y1_v2 = 0.0f;
+            absent_y1 = 1;
         }
     }
+
+    /* The innovation of y2. It is 0 if the sample is missing or absurd. */
     const memristor_3_real y_y2 = y[MEMRISTOR_3_Y_Y2];
-    const memristor_3_real innovation_v3 = y_y2 - (innovation_t1 + innovation_t2);
-    memristor_3_real innovation_v4 = innovation_v3;
-    int32_t absent_v2 = 0;
-    const memristor_3_real abs_innovation_v2 = memristor_3_abs(innovation_v3);
-    if (!(abs_innovation_v2 < (0.8950307f * limit))) {
-        if (abs_innovation_v2 < 1e+18f) {
+    const memristor_3_real innovation_y2 = y_y2 - (x_x1_v2 + x_x3_v2);
+    memristor_3_real innovation_y2_v2 = innovation_y2;
+    int32_t absent_y2 = 0;
+    const memristor_3_real abs_innovation_y2 = memristor_3_abs(innovation_y2);
+    if (!(abs_innovation_y2 < (0.8950307f * limit))) {
+        if (abs_innovation_y2 < MEMRISTOR_3_ABSURD) {
             status |= MEMRISTOR_3_LARGE_INNOVATION;
         } else {
-            status |= !(y_y2 == y_y2) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
-            innovation_v4 = 0.0f;
-            absent_v2 = 1;
+            status |= !MEMRISTOR_3_IS_NUMBER(y_y2) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
+            innovation_y2_v2 = 0.0f;
+            absent_y2 = 1;
         }
     }
-    const memristor_3_real innovation_v5 = innovation_v2;
-    s->innovation[MEMRISTOR_3_Y_Y1] = innovation_v5;
-    const memristor_3_real innovation_v6 = innovation_v4;
-    s->innovation[MEMRISTOR_3_Y_Y2] = innovation_v6;
+
+    /* Publish the innovations. */
+    const memristor_3_real innovation_y1_v3 = innovation_y1_v2;
+    s->innovation[MEMRISTOR_3_Y_Y1] = innovation_y1_v3;
+    const memristor_3_real innovation_y2_v3 = innovation_y2_v2;
+    s->innovation[MEMRISTOR_3_Y_Y2] = innovation_y2_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if ((absent | absent_v2) > 0) {
-        const int32_t debt_test_t1 = debt + 36;
-        s->debt = (debt_test_t1 < 6300) ? debt_test_t1 : 6300;
-        const memristor_3_real limit_test_t1 = 1.0254368f * limit;
-        s->limit = (limit_test_t1 < 1e+18f) ? limit_test_t1 : 1e+18f;
+    if ((absent_y1 | absent_y2) > 0) {
+        const int32_t debt_t1 = debt + 36;
+        s->debt = (debt_t1 < 6300) ? debt_t1 : 6300;
+        const memristor_3_real limit_t1 = 1.0254368f * limit;
+        s->limit = (limit_t1 < MEMRISTOR_3_ABSURD) ? limit_t1 : MEMRISTOR_3_ABSURD;
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = (0.99926895f * limit) + 0.00025707256f;
     }
     status |= (s->debt > 3132) ? (uint32_t)MEMRISTOR_3_TOO_MANY_MISSED : 0u;
 
-    /* Correct the estimate. */
+    /* Correct the estimate by the observer's gain or network. */
     const memristor_3_real x_carry_x1_v2 = x_carry_x1
-        + ((0.046375245f * innovation_v5) + (0.085674636f * innovation_v6));
+        + ((0.046375245f * innovation_y1_v3) + (0.085674636f * innovation_y2_v3));
     s->x_carry[MEMRISTOR_3_X_X1] = x_carry_x1_v2;
     const memristor_3_real x_carry_x2_v2 = x_carry_x2
-        + ((0.116822146f * innovation_v5) + (-0.07321182f * innovation_v6));
+        + ((0.116822146f * innovation_y1_v3) + (-0.07321182f * innovation_y2_v3));
     s->x_carry[MEMRISTOR_3_X_X2] = x_carry_x2_v2;
     const memristor_3_real x_carry_x3_v2 = x_carry_x3
-        + ((0.04042759f * innovation_v5) + (0.07434001f * innovation_v6));
+        + ((0.04042759f * innovation_y1_v3) + (0.07434001f * innovation_y2_v3));
     s->x_carry[MEMRISTOR_3_X_X3] = x_carry_x3_v2;
-    s->pending[MEMRISTOR_3_Y_Y1] = innovation_v5;
-    s->pending[MEMRISTOR_3_Y_Y2] = innovation_v6;
+
+    /* Flag what is outside the ranges that the certificate covers. */
+    s->pending[MEMRISTOR_3_Y_Y1] = innovation_y1_v3;
+    s->pending[MEMRISTOR_3_Y_Y2] = innovation_y2_v3;
+
+    /* Gather the flags, and write the estimate. */
     x[MEMRISTOR_3_X_X1] = x_x1 + x_carry_x1_v2;
     x[MEMRISTOR_3_X_X2] = x_x2 + x_carry_x2_v2;
     x[MEMRISTOR_3_X_X3] = x_x3 + x_carry_x3_v2;
@@ -653,110 +729,106 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     };
 
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const memristor_3_real u_u1 = u[MEMRISTOR_3_U_U1];
     memristor_3_real input = u_u1;
-    if (!(memristor_3_abs(u_u1) < 1e+18f)) {
+    if (!(memristor_3_abs(u_u1) < MEMRISTOR_3_ABSURD)) {
         status = MEMRISTOR_3_BAD_INPUT;
         input = s->held_u[MEMRISTOR_3_U_U1];
     }
-    const memristor_3_real input_v2 = input;
-    s->held_u[MEMRISTOR_3_U_U1] = input_v2;
+    const memristor_3_real u_u1_v2 = input;
+    s->held_u[MEMRISTOR_3_U_U1] = u_u1_v2;
     const memristor_3_real u_u2 = u[MEMRISTOR_3_U_U2];
-    memristor_3_real input_v3 = u_u2;
-    if (!(memristor_3_abs(u_u2) < 1e+18f)) {
+    memristor_3_real input_v2 = u_u2;
+    if (!(memristor_3_abs(u_u2) < MEMRISTOR_3_ABSURD)) {
         status |= MEMRISTOR_3_BAD_INPUT;
-        input_v3 = s->held_u[MEMRISTOR_3_U_U2];
+        input_v2 = s->held_u[MEMRISTOR_3_U_U2];
     }
-    const memristor_3_real input_v4 = input_v3;
-    s->held_u[MEMRISTOR_3_U_U2] = input_v4;
+    const memristor_3_real u_u2_v2 = input_v2;
+    s->held_u[MEMRISTOR_3_U_U2] = u_u2_v2;
     const memristor_3_real u_u3 = u[MEMRISTOR_3_U_U3];
-    memristor_3_real input_v5 = u_u3;
-    if (!(memristor_3_abs(u_u3) < 1e+18f)) {
+    memristor_3_real input_v3 = u_u3;
+    if (!(memristor_3_abs(u_u3) < MEMRISTOR_3_ABSURD)) {
         status |= MEMRISTOR_3_BAD_INPUT;
-        input_v5 = s->held_u[MEMRISTOR_3_U_U3];
+        input_v3 = s->held_u[MEMRISTOR_3_U_U3];
     }
-    const memristor_3_real input_v6 = input_v5;
-    s->held_u[MEMRISTOR_3_U_U3] = input_v6;
+    const memristor_3_real u_u3_v2 = input_v3;
+    s->held_u[MEMRISTOR_3_U_U3] = u_u3_v2;
 
-    /* Predict the next step. */
-    const int32_t history_newest_test_t1 = s->history_newest + 1;
-    const int32_t history_newest = (history_newest_test_t1 == 52) ? 0 : history_newest_test_t1;
+    /* Keep this step's values for the delays. */
+    const int32_t history_newest_t1 = s->history_newest + 1;
+    const int32_t history_newest = (history_newest_t1 == 52) ? 0 : history_newest_t1;
     s->history_newest = history_newest;
-    const int32_t history_entry_t1 = 3 * history_newest;
+    const int32_t history_newest_row = 3 * history_newest;
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
-    const memristor_3_real history_entry = x_x1 + x_carry_x1;
-    s->history[history_entry_t1] = history_entry;
-    const int32_t history_entry_t2 = history_entry_t1 + 1;
+    const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;
+    s->history[history_newest_row] = x_x1_v2;
+    const int32_t history_entry_t1 = history_newest_row + 1;
     const memristor_3_real x_x2 = s->x[MEMRISTOR_3_X_X2];
     const memristor_3_real x_carry_x2 = s->x_carry[MEMRISTOR_3_X_X2];
-    const memristor_3_real history_entry_v2 = x_x2 + x_carry_x2;
-    s->history[history_entry_t2] = history_entry_v2;
-    const int32_t history_entry_t3 = history_entry_t1 + 2;
+    const memristor_3_real x_x2_v2 = x_x2 + x_carry_x2;
+    s->history[history_entry_t1] = x_x2_v2;
+    const int32_t history_entry_t2 = history_newest_row + 2;
     const memristor_3_real x_x3 = s->x[MEMRISTOR_3_X_X3];
     const memristor_3_real x_carry_x3 = s->x_carry[MEMRISTOR_3_X_X3];
-    const memristor_3_real history_entry_v3 = x_x3 + x_carry_x3;
-    s->history[history_entry_t3] = history_entry_v3;
-    const int32_t history_reach_test_t1 = s->history_reach + 1;
-    const int32_t history_reach = (history_reach_test_t1 < 52) ? history_reach_test_t1 : 52;
+    const memristor_3_real x_x3_v2 = x_x3 + x_carry_x3;
+    s->history[history_entry_t2] = x_x3_v2;
+    const int32_t history_reach_t1 = s->history_reach + 1;
+    const int32_t history_reach = (history_reach_t1 < 52) ? history_reach_t1 : 52;
     s->history_reach = history_reach;
 
-    /* Learn the unknown terms, and add them. */
-    const int32_t history_reach_test_t2 = history_newest
-        - ((history_reach > 25) ? 25 : history_reach);
-    const int32_t history_reach_test_t3 = history_newest
-        - ((history_reach > 50) ? 50 : history_reach);
-    int32_t index_t1;
-    if (history_reach_test_t2 < 0) {
-        index_t1 = history_reach_test_t2 + 52;
-    } else {
-        index_t1 = history_reach_test_t2;
-    }
-    const int32_t index_t2 = 3 * index_t1;
+    /* Work out the features, and learn the unknown terms from them. */
+    const int32_t index_t1 = history_newest - ((history_reach > 25) ? 25 : history_reach);
+    const int32_t index_t2 = history_newest - ((history_reach > 50) ? 50 : history_reach);
     int32_t index_t3;
-    if (history_reach_test_t3 < 0) {
-        index_t3 = history_reach_test_t3 + 52;
+    if (index_t1 < 0) {
+        index_t3 = index_t1 + 52;
     } else {
-        index_t3 = history_reach_test_t3;
+        index_t3 = index_t1;
     }
     const int32_t index_t4 = 3 * index_t3;
-    const memristor_3_real values_0 = (0.25f * (s->history[index_t2] - 0.14821526f))
-        + (0.25f * (s->history[index_t4] - 0.14821526f));
+    int32_t index_t5;
+    if (index_t2 < 0) {
+        index_t5 = index_t2 + 52;
+    } else {
+        index_t5 = index_t2;
+    }
+    const int32_t index_t6 = 3 * index_t5;
+    const memristor_3_real values_0 = (0.25f * (s->history[index_t4] - 0.14821526f))
+        + (0.25f * (s->history[index_t6] - 0.14821526f));
     memristor_3_real values[3];
     values[0] = values_0;
-    const memristor_3_real values_1 = (0.25f * (s->history[index_t2 + 1] - 0.21898374f))
-        + (0.25f * (s->history[index_t4 + 1] - 0.21898374f));
+    const memristor_3_real values_1 = (0.25f * (s->history[index_t4 + 1] - 0.21898374f))
+        + (0.25f * (s->history[index_t6 + 1] - 0.21898374f));
     values[1] = values_1;
-    const memristor_3_real values_2 = (0.25f * (s->history[index_t2 + 2] - 0.078061424f))
-        + (0.25f * (s->history[index_t4 + 2] - 0.078061424f));
+    const memristor_3_real values_2 = (0.25f * (s->history[index_t4 + 2] - 0.078061424f))
+        + (0.25f * (s->history[index_t6 + 2] - 0.078061424f));
     values[2] = values_2;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 3; ++k1) {
+        /* Work out a layer's neurons. */
         values[k1] = memristor_3_tanh(values[k1]);
     }
     const bool frozen_test = s->frozen == 0;
     const memristor_3_real pending_y1 = s->pending[MEMRISTOR_3_Y_Y1];
     const memristor_3_real pending_y2 = s->pending[MEMRISTOR_3_Y_Y2];
-    const memristor_3_real history_entry_test_t1 = history_entry - 0.14821526f;
-    const memristor_3_real history_entry_test_t2 = history_entry_v2 - 0.21898374f;
-    const memristor_3_real history_entry_test_t3 = (history_entry_test_t1 > -4.0f)
-        ? history_entry_test_t1 : -4.0f;
-    const memristor_3_real history_entry_test_t4 = (history_entry_test_t2 > -4.0f)
-        ? history_entry_test_t2 : -4.0f;
-    const memristor_3_real features_1 = (history_entry_test_t3 < 4.0f) ? history_entry_test_t3
-        : 4.0f;
-    const memristor_3_real features_2 = (history_entry_test_t4 < 4.0f) ? history_entry_test_t4
-        : 4.0f;
-    const memristor_3_real history_entry_test_t5 = history_entry_v3 - 0.078061424f;
+    const memristor_3_real features_1_t1 = x_x1_v2 - 0.14821526f;
+    const memristor_3_real features_2_t1 = x_x2_v2 - 0.21898374f;
+    const memristor_3_real features_1_t2 = (features_1_t1 > -4.0f) ? features_1_t1 : -4.0f;
+    const memristor_3_real features_2_t2 = (features_2_t1 > -4.0f) ? features_2_t1 : -4.0f;
+    const memristor_3_real features_1 = (features_1_t2 < 4.0f) ? features_1_t2 : 4.0f;
+    const memristor_3_real features_2 = (features_2_t2 < 4.0f) ? features_2_t2 : 4.0f;
+    const memristor_3_real features_3_t1 = x_x3_v2 - 0.078061424f;
     const memristor_3_real values_0_v2 = values[0];
-    const memristor_3_real history_entry_test_t6 = (history_entry_test_t5 > -4.0f)
-        ? history_entry_test_t5 : -4.0f;
+    const memristor_3_real features_3_t2 = (features_3_t1 > -4.0f) ? features_3_t1 : -4.0f;
     const memristor_3_real values_1_v2 = values[1];
-    const memristor_3_real features_3 = (history_entry_test_t6 < 4.0f) ? history_entry_test_t6
-        : 4.0f;
+    const memristor_3_real features_3 = (features_3_t2 < 4.0f) ? features_3_t2 : 4.0f;
     const memristor_3_real values_2_v2 = values[2];
     if (frozen_test) {
         if (s->lost > 0) {
+            /* Drop all that depends on earlier estimates. */
             MEMRISTOR_3_ROLLED
             for (int32_t k2 = 0; k2 < 63; ++k2) {
                 s->sensitivity[k2] = 0.0f;
@@ -777,76 +849,72 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             MEMRISTOR_3_LOAD10(next_c, c1);
             const memristor_3_real freshness_t1 = memristor_3_product(c1[0], freshness);
             s->freshness = freshness_test ? freshness_t1 : 0.0f;
+
+            /* Gate the innovations, so that outliers are not learned from. */
             const memristor_3_real samples_2 = memristor_3_add_product(c1[2], c1[1], freshness);
             const memristor_3_real offset_0 = s->offset[0];
             const memristor_3_real offset_2 = s->offset[2];
-            const memristor_3_real sqrt_samples_2_test_t1 =
+            const memristor_3_real gate_0_t1 =
                 memristor_3_product(c1[3], memristor_3_sqrt(samples_2));
             const memristor_3_real gate_0 = s->gate[0];
-            const memristor_3_real sqrt_samples_2_test_t2 = gate_0 + sqrt_samples_2_test_t1;
-            const memristor_3_real gate_0_t1 =
+            const memristor_3_real gate_0_t2 = gate_0 + gate_0_t1;
+            const memristor_3_real gate_0_t3 =
                 memristor_3_abs(pending_y1 - (offset_0 + s->offset[1] + offset_2));
-            const memristor_3_real sqrt_samples_2_test_t3 =
-                memristor_3_product(c1[4], sqrt_samples_2_test_t2);
-            const memristor_3_real sqrt_samples_2_test_t4 = sqrt_samples_2_test_t3
-                - sqrt_samples_2_test_t1;
-            const memristor_3_real gate_0_t2 = memristor_3_product(c1[5], gate_0_t1);
-            const memristor_3_real gate_0_t3 = memristor_3_product(c1[6], gate_0_t2 - gate_0);
-            const bool sqrt_samples_2_test = gate_0_t1 < sqrt_samples_2_test_t2;
+            const memristor_3_real gate_0_t4 = memristor_3_product(c1[4], gate_0_t2);
+            const memristor_3_real gate_0_t5 = gate_0_t4 - gate_0_t1;
+            const memristor_3_real gate_0_t6 = memristor_3_product(c1[5], gate_0_t3);
+            const memristor_3_real gate_0_t7 = memristor_3_product(c1[6], gate_0_t6 - gate_0);
+            const bool sqrt_samples_2_test = gate_0_t3 < gate_0_t2;
             const memristor_3_real limit = s->limit;
             const memristor_3_real abs_pending_y1 = memristor_3_abs(pending_y1);
-            const bool abs_pending_y1_test = (abs_pending_y1 > 0.0f) && (abs_pending_y1 < limit)
-                && (gate_0_t1 < limit);
+            const bool condition = (abs_pending_y1 > 0.0f) && (abs_pending_y1 < limit)
+                && (gate_0_t3 < limit);
             memristor_3_real gate_0_v2;
-            if (abs_pending_y1_test) {
+            if (condition) {
                 if (sqrt_samples_2_test) {
-                    gate_0_v2 = gate_0 + gate_0_t3;
+                    gate_0_v2 = gate_0 + gate_0_t7;
                 } else {
-                    gate_0_v2 = (sqrt_samples_2_test_t4 < 1e+12f) ? sqrt_samples_2_test_t4 : 1e+12f;
+                    gate_0_v2 = (gate_0_t5 < 1e+12f) ? gate_0_t5 : 1e+12f;
                 }
             } else {
                 gate_0_v2 = gate_0;
             }
             s->gate[0] = gate_0_v2;
             const memristor_3_real samples_5 = memristor_3_add_product(c1[8], c1[7], freshness);
-            const memristor_3_real sqrt_samples_5_test_t1 =
+            const memristor_3_real gate_1_t1 =
                 memristor_3_product(c1[9], memristor_3_sqrt(samples_5));
-            const memristor_3_real gate_1_t1 = memristor_3_abs(pending_y2 - (offset_0 + offset_2));
+            const memristor_3_real gate_1_t2 = memristor_3_abs(pending_y2 - (offset_0 + offset_2));
             const memristor_3_real gate_1 = s->gate[1];
-            const memristor_3_real sqrt_samples_5_test_t2 = gate_1 + sqrt_samples_5_test_t1;
+            const memristor_3_real gate_1_t3 = gate_1 + gate_1_t1;
             memristor_3_real c2[9]; /* 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.046375245f, 0.085674636f,
                 0.116822146f, -0.07321182f, 0.04042759f */
             MEMRISTOR_3_PEEK9(next_c, c2);
-            const memristor_3_real gate_1_t2 = memristor_3_product(c2[0], gate_1_t1);
-            const memristor_3_real sqrt_samples_5_test_t3 =
-                memristor_3_product(c2[1], sqrt_samples_5_test_t2);
-            const memristor_3_real sqrt_samples_5_test_t4 = sqrt_samples_5_test_t3
-                - sqrt_samples_5_test_t1;
-            const memristor_3_real gate_1_t3 = memristor_3_product(c2[2], gate_1_t2 - gate_1);
-            const bool sqrt_samples_5_test = gate_1_t1 < sqrt_samples_5_test_t2;
-            const memristor_3_real offset_0_test_t1 = memristor_3_product(c2[3], limit);
+            const memristor_3_real gate_1_t4 = memristor_3_product(c2[0], gate_1_t2);
+            const memristor_3_real gate_1_t5 = memristor_3_product(c2[1], gate_1_t3);
+            const memristor_3_real gate_1_t6 = gate_1_t5 - gate_1_t1;
+            const memristor_3_real gate_1_t7 = memristor_3_product(c2[2], gate_1_t4 - gate_1);
+            const bool sqrt_samples_5_test = gate_1_t2 < gate_1_t3;
+            const memristor_3_real tested_t1 = memristor_3_product(c2[3], limit);
             const memristor_3_real abs_pending_y2 = memristor_3_abs(pending_y2);
-            const bool abs_pending_y2_test = (abs_pending_y2 > 0.0f)
-                && (abs_pending_y2 < offset_0_test_t1) && (gate_1_t1 < offset_0_test_t1);
+            const bool condition_v2 = (abs_pending_y2 > 0.0f) && (abs_pending_y2 < tested_t1)
+                && (gate_1_t2 < tested_t1);
             memristor_3_real gate_1_v2;
-            if (abs_pending_y2_test) {
+            if (condition_v2) {
                 if (sqrt_samples_5_test) {
-                    gate_1_v2 = gate_1 + gate_1_t3;
+                    gate_1_v2 = gate_1 + gate_1_t7;
                 } else {
-                    gate_1_v2 = (sqrt_samples_5_test_t4 < 1e+12f) ? sqrt_samples_5_test_t4 : 1e+12f;
+                    gate_1_v2 = (gate_1_t6 < 1e+12f) ? gate_1_t6 : 1e+12f;
                 }
             } else {
                 gate_1_v2 = gate_1;
             }
             s->gate[1] = gate_1_v2;
-            const memristor_3_real samples_0 = (abs_pending_y1_test && sqrt_samples_2_test) ? 1.0f
-                : 0.0f;
+            const memristor_3_real samples_0 = (condition && sqrt_samples_2_test) ? 1.0f : 0.0f;
             memristor_3_real samples[6];
             samples[0] = samples_0;
             samples[1] = pending_y1;
             samples[2] = samples_2;
-            const memristor_3_real samples_3 = (abs_pending_y2_test && sqrt_samples_5_test) ? 1.0f
-                : 0.0f;
+            const memristor_3_real samples_3 = (condition_v2 && sqrt_samples_5_test) ? 1.0f : 0.0f;
             samples[3] = samples_3;
             samples[4] = pending_y2;
             samples[5] = samples_5;
@@ -866,637 +934,644 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real sensitivity_entry_t6 = 0.07434001f * samples_3;
             MEMRISTOR_3_ROLLED
             for (int32_t k3 = 0; k3 < 3; ++k3) {
+                /* For each unknown term: how each of its weights moves the samples. */
                 memristor_3_real shift[7];
-                shift[0] = 0.0f;
-                shift[1] = 0.0f;
-                shift[2] = 0.0f;
-                shift[3] = 0.0f;
-                shift[4] = 0.0f;
-                shift[5] = 0.0f;
-                shift[6] = 0.0f;
-                const int32_t index_t5 = 28 * k3;
-                const int32_t index_t6 = 21 * k3;
-                const int32_t index_t7 = index_t5 + 7;
-                const memristor_3_real sensitivity_entry = s->sensitivity[index_t6];
-                const int32_t index_t8 = index_t6 + 1;
-                const int32_t index_t9 = index_t6 + 2;
-                const memristor_3_real sensitivity_entry_v2 = s->sensitivity[index_t8];
-                const int32_t index_t10 = index_t5 + 1;
-                const memristor_3_real sensitivity_entry_v3 = s->sensitivity[index_t9];
-                const memristor_3_real covariance_entry_t1 = sensitivity_entry
-                    + sensitivity_entry_v2 + sensitivity_entry_v3;
-                const int32_t index_t11 = index_t6 + 3;
-                const int32_t index_t12 = index_t7 + 1;
+                shift[MEMRISTOR_3_AT_0] = 0.0f;
+                shift[MEMRISTOR_3_AT_1] = 0.0f;
+                shift[MEMRISTOR_3_AT_2] = 0.0f;
+                shift[MEMRISTOR_3_AT_3] = 0.0f;
+                shift[MEMRISTOR_3_AT_4] = 0.0f;
+                shift[MEMRISTOR_3_AT_5] = 0.0f;
+                shift[MEMRISTOR_3_AT_6] = 0.0f;
+
+                /* Update the weights by least squares, one sample at a time. */
+                const int32_t index_t7 = 28 * k3;
+                const int32_t index_t8 = 21 * k3;
+                const memristor_3_real sensitivity_entry = s->sensitivity[index_t8];
+                const int32_t index_t9 = index_t8 + 1;
+                const int32_t index_t10 = index_t8 + 2;
+                const memristor_3_real sensitivity_entry_v2 = s->sensitivity[index_t9];
+                const memristor_3_real sensitivity_entry_v3 = s->sensitivity[index_t10];
+                const memristor_3_real spread_t1 = sensitivity_entry + sensitivity_entry_v2
+                    + sensitivity_entry_v3;
+                const int32_t index_t11 = index_t8 + 3;
                 const memristor_3_real sensitivity_entry_v4 = s->sensitivity[index_t11];
-                const int32_t index_t13 = index_t11 + 1;
-                const int32_t index_t14 = index_t11 + 2;
-                const memristor_3_real sensitivity_entry_v5 = s->sensitivity[index_t13];
-                const memristor_3_real sensitivity_entry_v6 = s->sensitivity[index_t14];
-                const int32_t index_t15 = index_t7 + 2;
-                const int32_t index_t16 = index_t5 + 2;
-                const int32_t index_t17 = index_t6 + 6;
-                const int32_t index_t18 = index_t7 + 3;
-                const memristor_3_real sensitivity_entry_v7 = s->sensitivity[index_t17];
-                const int32_t index_t19 = index_t17 + 1;
-                const int32_t index_t20 = index_t17 + 2;
-                const memristor_3_real sensitivity_entry_v8 = s->sensitivity[index_t19];
-                const memristor_3_real sensitivity_entry_v9 = s->sensitivity[index_t20];
-                const int32_t index_t21 = index_t7 + 4;
-                const int32_t index_t22 = index_t7 + 5;
-                const int32_t index_t23 = index_t5 + 3;
-                const int32_t index_t24 = index_t6 + 9;
-                const int32_t index_t25 = index_t7 + 6;
-                const memristor_3_real sensitivity_entry_v10 = s->sensitivity[index_t24];
-                const int32_t index_t26 = index_t24 + 1;
-                const int32_t index_t27 = index_t24 + 2;
-                const memristor_3_real sensitivity_entry_v11 = s->sensitivity[index_t26];
-                const memristor_3_real sensitivity_entry_v12 = s->sensitivity[index_t27];
-                const int32_t index_t28 = index_t7 + 7;
-                const int32_t index_t29 = index_t7 + 8;
-                const int32_t index_t30 = index_t7 + 9;
-                const int32_t index_t31 = index_t5 + 4;
-                const int32_t index_t32 = index_t6 + 12;
-                const int32_t index_t33 = index_t7 + 10;
-                const memristor_3_real sensitivity_entry_v13 = s->sensitivity[index_t32];
-                const int32_t index_t34 = index_t32 + 1;
-                const int32_t index_t35 = index_t32 + 2;
-                const memristor_3_real sensitivity_entry_v14 = s->sensitivity[index_t34];
-                const memristor_3_real sensitivity_entry_v15 = s->sensitivity[index_t35];
-                const int32_t index_t36 = index_t7 + 11;
-                const int32_t index_t37 = index_t7 + 12;
-                const int32_t index_t38 = index_t7 + 13;
-                const int32_t index_t39 = index_t7 + 14;
-                const int32_t index_t40 = index_t5 + 5;
-                const int32_t index_t41 = index_t6 + 15;
-                const int32_t index_t42 = index_t7 + 15;
-                const memristor_3_real sensitivity_entry_v16 = s->sensitivity[index_t41];
-                const int32_t index_t43 = index_t41 + 1;
-                const int32_t index_t44 = index_t41 + 2;
-                const memristor_3_real sensitivity_entry_v17 = s->sensitivity[index_t43];
-                const memristor_3_real sensitivity_entry_v18 = s->sensitivity[index_t44];
-                const int32_t index_t45 = index_t7 + 16;
-                const int32_t index_t46 = index_t7 + 17;
-                const int32_t index_t47 = index_t7 + 18;
-                const int32_t index_t48 = index_t7 + 19;
-                const int32_t index_t49 = index_t7 + 20;
-                const int32_t index_t50 = index_t5 + 6;
-                const int32_t index_t51 = index_t6 + 18;
+                const int32_t index_t12 = index_t11 + 1;
+                const int32_t index_t13 = index_t11 + 2;
+                const memristor_3_real sensitivity_entry_v5 = s->sensitivity[index_t12];
+                const memristor_3_real sensitivity_entry_v6 = s->sensitivity[index_t13];
+                const int32_t index_t14 = index_t8 + 6;
+                const memristor_3_real sensitivity_entry_v7 = s->sensitivity[index_t14];
+                const int32_t index_t15 = index_t14 + 1;
+                const int32_t index_t16 = index_t14 + 2;
+                const memristor_3_real sensitivity_entry_v8 = s->sensitivity[index_t15];
+                const memristor_3_real sensitivity_entry_v9 = s->sensitivity[index_t16];
+                const int32_t index_t17 = index_t8 + 9;
+                const memristor_3_real sensitivity_entry_v10 = s->sensitivity[index_t17];
+                const int32_t index_t18 = index_t17 + 1;
+                const int32_t index_t19 = index_t17 + 2;
+                const memristor_3_real sensitivity_entry_v11 = s->sensitivity[index_t18];
+                const memristor_3_real sensitivity_entry_v12 = s->sensitivity[index_t19];
+                const int32_t index_t20 = index_t8 + 12;
+                const memristor_3_real sensitivity_entry_v13 = s->sensitivity[index_t20];
+                const int32_t index_t21 = index_t20 + 1;
+                const int32_t index_t22 = index_t20 + 2;
+                const memristor_3_real sensitivity_entry_v14 = s->sensitivity[index_t21];
+                const memristor_3_real sensitivity_entry_v15 = s->sensitivity[index_t22];
+                const int32_t index_t23 = index_t8 + 15;
+                const memristor_3_real sensitivity_entry_v16 = s->sensitivity[index_t23];
+                const int32_t index_t24 = index_t23 + 1;
+                const int32_t index_t25 = index_t23 + 2;
+                const memristor_3_real sensitivity_entry_v17 = s->sensitivity[index_t24];
+                const memristor_3_real sensitivity_entry_v18 = s->sensitivity[index_t25];
+                const int32_t index_t26 = index_t8 + 18;
                 const memristor_3_real offset_0_v2 = s->offset[0];
-                const memristor_3_real sensitivity_entry_v19 = s->sensitivity[index_t51];
-                const int32_t index_t52 = index_t51 + 1;
-                const int32_t index_t53 = index_t51 + 2;
-                const memristor_3_real sensitivity_entry_v20 = s->sensitivity[index_t52];
-                const memristor_3_real sensitivity_entry_v21 = s->sensitivity[index_t53];
+                const memristor_3_real sensitivity_entry_v19 = s->sensitivity[index_t26];
+                const int32_t index_t27 = index_t26 + 1;
+                const int32_t index_t28 = index_t26 + 2;
+                const memristor_3_real sensitivity_entry_v20 = s->sensitivity[index_t27];
+                const memristor_3_real sensitivity_entry_v21 = s->sensitivity[index_t28];
                 const memristor_3_real offset_1 = s->offset[1];
                 const memristor_3_real offset_2_v2 = s->offset[2];
                 if (samples[0] > 0.0f) {
-                    const memristor_3_real covariance_entry = s->covariance[index_t5];
-                    const memristor_3_real covariance_entry_t2 = covariance_entry
-                        * covariance_entry_t1;
+                    const memristor_3_real D_0_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0];
+                    const memristor_3_real spread_t2 = D_0_value * spread_t1;
                     const memristor_3_real samples_2_v2 = samples[2];
-                    const memristor_3_real covariance_entry_t3 = samples_2_v2
-                        + (covariance_entry_t1 * covariance_entry_t2);
-                    const memristor_3_real covariance_entry_t4 = 1.0f / covariance_entry_t3;
-                    s->covariance[index_t5] = covariance_entry
-                        * (covariance_entry_t4 * samples_2_v2);
-                    const memristor_3_real covariance_entry_v2 = s->covariance[index_t7];
-                    const memristor_3_real covariance_entry_v3 = s->covariance[index_t10];
-                    const memristor_3_real covariance_entry_t5 = sensitivity_entry_v4
+                    const memristor_3_real spread = samples_2_v2 + (spread_t1 * spread_t2);
+                    const memristor_3_real inverse_spread = 1.0f / spread;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0] = D_0_value
+                        * (inverse_spread * samples_2_v2);
+                    const memristor_3_real U_0_1_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
+                    const memristor_3_real D_1_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    const memristor_3_real U_0_1_value_t1 = sensitivity_entry_v4
                         + sensitivity_entry_v5 + sensitivity_entry_v6;
-                    const memristor_3_real covariance_entry_t6 =
-                        (covariance_entry_v2 * covariance_entry_t1) + covariance_entry_t5;
-                    s->covariance[index_t7] = covariance_entry_v2
-                        - (covariance_entry_t6 * covariance_entry_t4 * covariance_entry_t2);
-                    const memristor_3_real covariance_entry_t7 = covariance_entry_t6
-                        * covariance_entry_v3;
-                    const memristor_3_real covariance_entry_t8 = covariance_entry_t3
-                        + (covariance_entry_t6 * covariance_entry_t7);
-                    const memristor_3_real covariance_entry_t9 = 1.0f / covariance_entry_t8;
-                    s->covariance[index_t10] = covariance_entry_t9 * covariance_entry_t3
-                        * s->covariance[index_t10];
-                    const memristor_3_real covariance_entry_v4 = s->covariance[index_t12];
-                    const memristor_3_real covariance_entry_t10 = covariance_entry_t2
-                        + (covariance_entry_v2 * covariance_entry_t7);
-                    const memristor_3_real covariance_entry_t11 = sensitivity_entry_v7
+                    const memristor_3_real U_0_1_value_t2 = (U_0_1_value * spread_t1)
+                        + U_0_1_value_t1;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value
+                        - (U_0_1_value_t2 * inverse_spread * spread_t2);
+                    const memristor_3_real spread_t3 = U_0_1_value_t2 * D_1_value;
+                    const memristor_3_real spread_v2 = spread + (U_0_1_value_t2 * spread_t3);
+                    const memristor_3_real inverse_spread_v2 = 1.0f / spread_v2;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v2
+                        * spread * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    const memristor_3_real U_0_2_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
+                    const memristor_3_real U_0_2_value_t1 = spread_t2 + (U_0_1_value * spread_t3);
+                    const memristor_3_real U_0_2_value_t2 = sensitivity_entry_v7
                         + sensitivity_entry_v8 + sensitivity_entry_v9;
-                    const memristor_3_real covariance_entry_v5 = s->covariance[index_t16];
-                    const memristor_3_real covariance_entry_t12 =
-                        (covariance_entry_t1 * covariance_entry_v4)
-                        + (covariance_entry_t5 * s->covariance[index_t15]) + covariance_entry_t11;
-                    const memristor_3_real covariance_entry_t13 = covariance_entry_t9
-                        * covariance_entry_t12;
-                    s->covariance[index_t12] = covariance_entry_v4
-                        - (covariance_entry_t13 * covariance_entry_t10);
-                    const memristor_3_real covariance_entry_v6 = s->covariance[index_t15];
-                    s->covariance[index_t15] = covariance_entry_v6
-                        - (covariance_entry_t13 * covariance_entry_t7);
-                    const memristor_3_real covariance_entry_t14 = covariance_entry_v5
-                        * covariance_entry_t12;
-                    const memristor_3_real covariance_entry_t15 = covariance_entry_t8
-                        + (covariance_entry_t14 * covariance_entry_t12);
-                    const memristor_3_real covariance_entry_t16 = 1.0f / covariance_entry_t15;
-                    s->covariance[index_t16] = covariance_entry_t8 * covariance_entry_t16
-                        * s->covariance[index_t16];
-                    const memristor_3_real covariance_entry_v7 = s->covariance[index_t18];
-                    const memristor_3_real covariance_entry_t17 = sensitivity_entry_v10
+                    const memristor_3_real D_2_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    const memristor_3_real U_0_2_value_t3 = (spread_t1 * U_0_2_value)
+                        + (U_0_1_value_t1 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_1_2]) + U_0_2_value_t2;
+                    const memristor_3_real U_0_2_value_t4 = inverse_spread_v2 * U_0_2_value_t3;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value
+                        - (U_0_2_value_t4 * U_0_2_value_t1);
+                    const memristor_3_real U_1_2_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value
+                        - (U_0_2_value_t4 * spread_t3);
+                    const memristor_3_real spread_t4 = D_2_value * U_0_2_value_t3;
+                    const memristor_3_real spread_v3 = spread_v2 + (spread_t4 * U_0_2_value_t3);
+                    const memristor_3_real inverse_spread_v3 = 1.0f / spread_v3;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2] = spread_v2
+                        * inverse_spread_v3
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    const memristor_3_real U_0_3_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
+                    const memristor_3_real U_0_3_value_t1 = (U_0_3_value * spread_t1)
+                        + (U_0_1_value_t1 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_1_3])
+                        + (U_0_2_value_t2
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3]);
+                    const memristor_3_real U_0_3_value_t2 = sensitivity_entry_v10
                         + sensitivity_entry_v11 + sensitivity_entry_v12;
-                    const memristor_3_real covariance_entry_t18 = covariance_entry_t10
-                        + (covariance_entry_t14 * covariance_entry_v4);
-                    const memristor_3_real covariance_entry_t19 =
-                        (covariance_entry_v7 * covariance_entry_t1)
-                        + (covariance_entry_t5 * s->covariance[index_t21])
-                        + (covariance_entry_t11 * s->covariance[index_t22]) + covariance_entry_t17;
-                    const memristor_3_real covariance_entry_v8 = s->covariance[index_t23];
-                    const memristor_3_real covariance_entry_t20 = covariance_entry_t19
-                        * covariance_entry_t16;
-                    s->covariance[index_t18] = covariance_entry_v7
-                        - (covariance_entry_t20 * covariance_entry_t18);
-                    const memristor_3_real covariance_entry_t21 = covariance_entry_t7
-                        + (covariance_entry_t14 * covariance_entry_v6);
-                    const memristor_3_real covariance_entry_v9 = s->covariance[index_t21];
-                    s->covariance[index_t21] = covariance_entry_v9
-                        - (covariance_entry_t21 * covariance_entry_t20);
-                    const memristor_3_real covariance_entry_v10 = s->covariance[index_t22];
-                    s->covariance[index_t22] = covariance_entry_v10
-                        - (covariance_entry_t14 * covariance_entry_t20);
-                    const memristor_3_real covariance_entry_t22 = covariance_entry_t19
-                        * covariance_entry_v8;
-                    const memristor_3_real covariance_entry_t23 = covariance_entry_t15
-                        + (covariance_entry_t22 * covariance_entry_t19);
-                    const memristor_3_real covariance_entry_t24 = 1.0f / covariance_entry_t23;
-                    s->covariance[index_t23] = covariance_entry_t15 * covariance_entry_t24
-                        * s->covariance[index_t23];
-                    const memristor_3_real covariance_entry_v11 = s->covariance[index_t25];
-                    const memristor_3_real covariance_entry_t25 = sensitivity_entry_v13
+                    const memristor_3_real U_0_3_value_t3 = U_0_2_value_t1
+                        + (spread_t4 * U_0_2_value);
+                    const memristor_3_real U_0_3_value_t4 = U_0_3_value_t1 + U_0_3_value_t2;
+                    const memristor_3_real D_3_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    const memristor_3_real U_0_3_value_t5 = U_0_3_value_t4 * inverse_spread_v3;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value
+                        - (U_0_3_value_t5 * U_0_3_value_t3);
+                    const memristor_3_real U_1_3_value_t1 = spread_t3 + (spread_t4 * U_1_2_value);
+                    const memristor_3_real U_1_3_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value
+                        - (U_1_3_value_t1 * U_0_3_value_t5);
+                    const memristor_3_real U_2_3_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value
+                        - (spread_t4 * U_0_3_value_t5);
+                    const memristor_3_real spread_t5 = U_0_3_value_t4 * D_3_value;
+                    const memristor_3_real spread_v4 = spread_v3 + (spread_t5 * U_0_3_value_t4);
+                    const memristor_3_real inverse_spread_v4 = 1.0f / spread_v4;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v3
+                        * inverse_spread_v4
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    const memristor_3_real U_0_4_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
+                    const memristor_3_real U_0_4_value_t1 = (spread_t1 * U_0_4_value)
+                        + (U_0_1_value_t1 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_1_4])
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]
+                        * U_0_2_value_t2);
+                    const memristor_3_real U_0_4_value_t2 = sensitivity_entry_v13
                         + sensitivity_entry_v14 + sensitivity_entry_v15;
-                    const memristor_3_real covariance_entry_t26 =
-                        (covariance_entry_t1 * covariance_entry_v11)
-                        + (covariance_entry_t5 * s->covariance[index_t28])
-                        + (s->covariance[index_t29] * covariance_entry_t11)
-                        + (covariance_entry_t17 * s->covariance[index_t30]);
-                    const memristor_3_real covariance_entry_t27 = covariance_entry_t18
-                        + (covariance_entry_v7 * covariance_entry_t22);
-                    const memristor_3_real covariance_entry_t28 = covariance_entry_t26
-                        + covariance_entry_t25;
-                    const memristor_3_real covariance_entry_v12 = s->covariance[index_t31];
-                    const memristor_3_real covariance_entry_t29 = covariance_entry_t28
-                        * covariance_entry_t24;
-                    s->covariance[index_t25] = covariance_entry_v11
-                        - (covariance_entry_t27 * covariance_entry_t29);
-                    const memristor_3_real covariance_entry_t30 = covariance_entry_t21
-                        + (covariance_entry_t22 * covariance_entry_v9);
-                    const memristor_3_real covariance_entry_v13 = s->covariance[index_t28];
-                    s->covariance[index_t28] = covariance_entry_v13
-                        - (covariance_entry_t29 * covariance_entry_t30);
-                    const memristor_3_real covariance_entry_t31 = covariance_entry_t14
-                        + (covariance_entry_v10 * covariance_entry_t22);
-                    const memristor_3_real covariance_entry_v14 = s->covariance[index_t29];
-                    s->covariance[index_t29] = covariance_entry_v14
-                        - (covariance_entry_t29 * covariance_entry_t31);
-                    const memristor_3_real covariance_entry_v15 = s->covariance[index_t30];
-                    s->covariance[index_t30] = covariance_entry_v15
-                        - (covariance_entry_t29 * covariance_entry_t22);
-                    const memristor_3_real covariance_entry_t32 = covariance_entry_v12
-                        * covariance_entry_t28;
-                    const memristor_3_real covariance_entry_t33 = covariance_entry_t23
-                        + (covariance_entry_t32 * covariance_entry_t28);
-                    const memristor_3_real covariance_entry_t34 = 1.0f / covariance_entry_t33;
-                    s->covariance[index_t31] = s->covariance[index_t31]
-                        * (covariance_entry_t34 * covariance_entry_t23);
-                    const memristor_3_real covariance_entry_v16 = s->covariance[index_t33];
-                    const memristor_3_real covariance_entry_t35 = sensitivity_entry_v16
+                    const memristor_3_real U_0_4_value_t3 = U_0_3_value_t3
+                        + (U_0_3_value * spread_t5);
+                    const memristor_3_real U_0_4_value_t4 = U_0_4_value_t1
+                        + (U_0_3_value_t2 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_3_4]) + U_0_4_value_t2;
+                    const memristor_3_real D_4_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4];
+                    const memristor_3_real U_0_4_value_t5 = U_0_4_value_t4 * inverse_spread_v4;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value
+                        - (U_0_4_value_t3 * U_0_4_value_t5);
+                    const memristor_3_real U_1_4_value_t1 = U_1_3_value_t1
+                        + (spread_t5 * U_1_3_value);
+                    const memristor_3_real U_1_4_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value
+                        - (U_0_4_value_t5 * U_1_4_value_t1);
+                    const memristor_3_real U_2_4_value_t1 = spread_t4 + (U_2_3_value * spread_t5);
+                    const memristor_3_real U_2_4_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value
+                        - (U_0_4_value_t5 * U_2_4_value_t1);
+                    const memristor_3_real U_3_4_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value
+                        - (U_0_4_value_t5 * spread_t5);
+                    const memristor_3_real spread_t6 = D_4_value * U_0_4_value_t4;
+                    const memristor_3_real spread_v5 = spread_v4 + (spread_t6 * U_0_4_value_t4);
+                    const memristor_3_real inverse_spread_v5 = 1.0f / spread_v5;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4]
+                        * (inverse_spread_v5 * spread_v4);
+                    const memristor_3_real U_0_5_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
+                    const memristor_3_real U_0_5_value_t1 = (spread_t1 * U_0_5_value)
+                        + (U_0_1_value_t1 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
+                        + (U_0_2_value_t2
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]);
+                    const memristor_3_real U_0_5_value_t2 = sensitivity_entry_v16
                         + sensitivity_entry_v17 + sensitivity_entry_v18;
-                    const memristor_3_real covariance_entry_t36 =
-                        (covariance_entry_t1 * covariance_entry_v16)
-                        + (covariance_entry_t5 * s->covariance[index_t36])
-                        + (covariance_entry_t11 * s->covariance[index_t37])
-                        + (s->covariance[index_t38] * covariance_entry_t17);
-                    const memristor_3_real covariance_entry_t37 = covariance_entry_t27
-                        + (covariance_entry_t32 * covariance_entry_v11);
-                    const memristor_3_real covariance_entry_v17 = s->covariance[index_t40];
-                    const memristor_3_real covariance_entry_t38 = covariance_entry_t36
-                        + (covariance_entry_t25 * s->covariance[index_t39]) + covariance_entry_t35;
-                    const memristor_3_real covariance_entry_t39 = covariance_entry_t30
-                        + (covariance_entry_t32 * covariance_entry_v13);
-                    const memristor_3_real covariance_entry_t40 = covariance_entry_t38
-                        * covariance_entry_t34;
-                    const memristor_3_real covariance_entry_t41 = covariance_entry_t31
-                        + (covariance_entry_v14 * covariance_entry_t32);
-                    const memristor_3_real covariance_entry_v18 = covariance_entry_v16
-                        - (covariance_entry_t37 * covariance_entry_t40);
-                    const memristor_3_real covariance_entry_v19 = s->covariance[index_t36];
-                    const memristor_3_real covariance_entry_v20 = covariance_entry_v19
-                        - (covariance_entry_t39 * covariance_entry_t40);
-                    const memristor_3_real covariance_entry_v21 = s->covariance[index_t37];
-                    const memristor_3_real covariance_entry_v22 = covariance_entry_v21
-                        - (covariance_entry_t41 * covariance_entry_t40);
-                    const memristor_3_real covariance_entry_t42 = covariance_entry_t22
-                        + (covariance_entry_t32 * covariance_entry_v15);
-                    const memristor_3_real covariance_entry_v23 = s->covariance[index_t39];
-                    const memristor_3_real covariance_entry_v24 = covariance_entry_v23
-                        - (covariance_entry_t32 * covariance_entry_t40);
-                    const memristor_3_real covariance_entry_v25 = s->covariance[index_t38];
-                    const memristor_3_real covariance_entry_v26 = covariance_entry_v25
-                        - (covariance_entry_t42 * covariance_entry_t40);
-                    MEMRISTOR_3_WRITE5(&s->covariance[index_t33], covariance_entry_v18,
-                        covariance_entry_v20, covariance_entry_v22, covariance_entry_v26,
-                        covariance_entry_v24);
-                    const memristor_3_real covariance_entry_t43 = covariance_entry_t38
-                        * covariance_entry_v17;
-                    const memristor_3_real covariance_entry_t44 = covariance_entry_t33
-                        + (covariance_entry_t38 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_t45 = 1.0f / covariance_entry_t44;
-                    s->covariance[index_t40] = s->covariance[index_t40]
-                        * (covariance_entry_t45 * covariance_entry_t33);
-                    const memristor_3_real covariance_entry_v27 = s->covariance[index_t42];
-                    const memristor_3_real covariance_entry_t46 = covariance_entry_v27
-                        * covariance_entry_t1;
-                    memristor_3_real covariance_entry_v28;
-                    memristor_3_real covariance_entry_v29;
-                    memristor_3_real covariance_entry_v30;
-                    memristor_3_real covariance_entry_v31;
-                    memristor_3_real covariance_entry_v32;
-                    MEMRISTOR_3_READ5(&s->covariance[index_t5 + 23], covariance_entry_v28,
-                        covariance_entry_v29, covariance_entry_v30, covariance_entry_v31,
-                        covariance_entry_v32);
-                    const memristor_3_real covariance_entry_t47 = covariance_entry_t37
-                        + (covariance_entry_v16 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_v33 = s->covariance[index_t50];
-                    const memristor_3_real covariance_entry_t48 = covariance_entry_t39
-                        + (covariance_entry_v19 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_t49 = covariance_entry_t46
-                        + (covariance_entry_t5 * covariance_entry_v28)
-                        + (covariance_entry_t11 * covariance_entry_v29)
-                        + (covariance_entry_v30 * covariance_entry_t17)
-                        + (covariance_entry_t25 * covariance_entry_v31)
-                        + (covariance_entry_t35 * covariance_entry_v32)
+                    const memristor_3_real U_0_5_value_t3 = U_0_4_value_t3
+                        + (spread_t6 * U_0_4_value);
+                    const memristor_3_real D_5_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5];
+                    const memristor_3_real U_0_5_value_t4 = U_0_5_value_t1
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5]
+                        * U_0_3_value_t2) + (U_0_4_value_t2
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
+                        + U_0_5_value_t2;
+                    const memristor_3_real U_1_5_value_t1 = U_1_4_value_t1
+                        + (spread_t6 * U_1_4_value);
+                    const memristor_3_real U_0_5_value_t5 = U_0_5_value_t4 * inverse_spread_v5;
+                    const memristor_3_real U_2_5_value_t1 = U_2_4_value_t1
+                        + (U_2_4_value * spread_t6);
+                    const memristor_3_real U_0_5_value_v2 = U_0_5_value
+                        - (U_0_5_value_t3 * U_0_5_value_t5);
+                    const memristor_3_real U_1_5_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
+                    const memristor_3_real U_1_5_value_v2 = U_1_5_value
+                        - (U_1_5_value_t1 * U_0_5_value_t5);
+                    const memristor_3_real U_2_5_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
+                    const memristor_3_real U_2_5_value_v2 = U_2_5_value
+                        - (U_2_5_value_t1 * U_0_5_value_t5);
+                    const memristor_3_real U_3_5_value_t1 = spread_t5 + (spread_t6 * U_3_4_value);
+                    const memristor_3_real U_4_5_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
+                    const memristor_3_real U_4_5_value_v2 = U_4_5_value
+                        - (spread_t6 * U_0_5_value_t5);
+                    const memristor_3_real U_3_5_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
+                    const memristor_3_real U_3_5_value_v2 = U_3_5_value
+                        - (U_3_5_value_t1 * U_0_5_value_t5);
+                    MEMRISTOR_3_WRITE5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
+                        U_0_5_value_v2, U_1_5_value_v2, U_2_5_value_v2, U_3_5_value_v2,
+                        U_4_5_value_v2);
+                    const memristor_3_real spread_t7 = U_0_5_value_t4 * D_5_value;
+                    const memristor_3_real spread_v6 = spread_v5 + (U_0_5_value_t4 * spread_t7);
+                    const memristor_3_real inverse_spread_v6 = 1.0f / spread_v6;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5]
+                        * (inverse_spread_v6 * spread_v5);
+                    const memristor_3_real U_0_6_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
+                    const memristor_3_real U_0_6_value_t1 = U_0_6_value * spread_t1;
+                    memristor_3_real U_1_6_value;
+                    memristor_3_real U_2_6_value;
+                    memristor_3_real U_3_6_value;
+                    memristor_3_real U_4_6_value;
+                    memristor_3_real U_5_6_value;
+                    MEMRISTOR_3_READ5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6],
+                        U_1_6_value, U_2_6_value, U_3_6_value, U_4_6_value, U_5_6_value);
+                    const memristor_3_real U_0_6_value_t2 = U_0_5_value_t3
+                        + (U_0_5_value * spread_t7);
+                    const memristor_3_real D_6_value =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6];
+                    const memristor_3_real U_1_6_value_t1 = U_1_5_value_t1
+                        + (U_1_5_value * spread_t7);
+                    const memristor_3_real U_0_6_value_t3 = U_0_6_value_t1
+                        + (U_0_1_value_t1 * U_1_6_value) + (U_0_2_value_t2 * U_2_6_value)
+                        + (U_3_6_value * U_0_3_value_t2) + (U_0_4_value_t2 * U_4_6_value)
+                        + (U_0_5_value_t2 * U_5_6_value)
                         + (sensitivity_entry_v19 + sensitivity_entry_v20 + sensitivity_entry_v21);
-                    const memristor_3_real covariance_entry_t50 = covariance_entry_t41
-                        + (covariance_entry_v21 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_t51 = covariance_entry_t45
-                        * covariance_entry_t49;
-                    const memristor_3_real covariance_entry_t52 = covariance_entry_t42
-                        + (covariance_entry_v25 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_v34 = covariance_entry_v27
-                        - (covariance_entry_t51 * covariance_entry_t47);
-                    const memristor_3_real covariance_entry_v35 = s->covariance[index_t45];
-                    const memristor_3_real covariance_entry_v36 = covariance_entry_v35
-                        - (covariance_entry_t51 * covariance_entry_t48);
-                    const memristor_3_real covariance_entry_v37 = s->covariance[index_t46];
-                    const memristor_3_real covariance_entry_v38 = covariance_entry_v37
-                        - (covariance_entry_t51 * covariance_entry_t50);
-                    const memristor_3_real covariance_entry_v39 = s->covariance[index_t47];
-                    const memristor_3_real covariance_entry_v40 = covariance_entry_v39
-                        - (covariance_entry_t52 * covariance_entry_t51);
-                    const memristor_3_real covariance_entry_t53 = covariance_entry_t32
-                        + (covariance_entry_v23 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_v41 = s->covariance[index_t49];
-                    const memristor_3_real covariance_entry_v42 = covariance_entry_v41
-                        - (covariance_entry_t51 * covariance_entry_t43);
-                    const memristor_3_real covariance_entry_v43 = s->covariance[index_t48];
-                    const memristor_3_real covariance_entry_v44 = covariance_entry_v43
-                        - (covariance_entry_t51 * covariance_entry_t53);
-                    MEMRISTOR_3_WRITE6(&s->covariance[index_t42], covariance_entry_v34,
-                        covariance_entry_v36, covariance_entry_v38, covariance_entry_v40,
-                        covariance_entry_v44, covariance_entry_v42);
-                    const memristor_3_real covariance_entry_t54 = covariance_entry_t49
-                        * covariance_entry_v33;
-                    const memristor_3_real covariance_entry_t55 = 1.0f
-                        / (covariance_entry_t44 + (covariance_entry_t49 * covariance_entry_t54));
-                    s->covariance[index_t50] = s->covariance[index_t50]
-                        * (covariance_entry_t44 * covariance_entry_t55);
+                    const memristor_3_real U_2_6_value_t1 = U_2_5_value_t1
+                        + (U_2_5_value * spread_t7);
+                    const memristor_3_real U_0_6_value_t4 = inverse_spread_v6 * U_0_6_value_t3;
+                    const memristor_3_real U_3_6_value_t1 = U_3_5_value_t1
+                        + (U_3_5_value * spread_t7);
+                    const memristor_3_real U_0_6_value_v2 = U_0_6_value
+                        - (U_0_6_value_t4 * U_0_6_value_t2);
+                    const memristor_3_real U_1_6_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
+                    const memristor_3_real U_1_6_value_v3 = U_1_6_value_v2
+                        - (U_0_6_value_t4 * U_1_6_value_t1);
+                    const memristor_3_real U_2_6_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
+                    const memristor_3_real U_2_6_value_v3 = U_2_6_value_v2
+                        - (U_0_6_value_t4 * U_2_6_value_t1);
+                    const memristor_3_real U_3_6_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
+                    const memristor_3_real U_3_6_value_v3 = U_3_6_value_v2
+                        - (U_3_6_value_t1 * U_0_6_value_t4);
+                    const memristor_3_real U_4_6_value_t1 = spread_t6 + (U_4_5_value * spread_t7);
+                    const memristor_3_real U_5_6_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
+                    const memristor_3_real U_5_6_value_v3 = U_5_6_value_v2
+                        - (U_0_6_value_t4 * spread_t7);
+                    const memristor_3_real U_4_6_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
+                    const memristor_3_real U_4_6_value_v3 = U_4_6_value_v2
+                        - (U_0_6_value_t4 * U_4_6_value_t1);
+                    MEMRISTOR_3_WRITE6(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
+                        U_0_6_value_v2, U_1_6_value_v3, U_2_6_value_v3, U_3_6_value_v3,
+                        U_4_6_value_v3, U_5_6_value_v3);
+                    const memristor_3_real spread_t8 = U_0_6_value_t3 * D_6_value;
+                    const memristor_3_real inverse_spread_v7 = 1.0f
+                        / (spread_v6 + (U_0_6_value_t3 * spread_t8));
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6]
+                        * (spread_v6 * inverse_spread_v7);
+
+                    /* Correct the estimate. */
                     const memristor_3_real shift_0_t1 =
-                        (samples[1] - (offset_0_v2 + offset_1 + offset_2_v2))
-                        * covariance_entry_t55;
-                    shift[0] = shift_0_t1
-                        * (covariance_entry_t47 + (covariance_entry_v27 * covariance_entry_t54));
-                    shift[1] = shift_0_t1
-                        * (covariance_entry_t48 + (covariance_entry_v35 * covariance_entry_t54));
-                    shift[2] = shift_0_t1
-                        * (covariance_entry_t50 + (covariance_entry_v37 * covariance_entry_t54));
-                    shift[3] = (covariance_entry_t52
-                        + (covariance_entry_t54 * covariance_entry_v39)) * shift_0_t1;
-                    shift[4] = shift_0_t1
-                        * (covariance_entry_t53 + (covariance_entry_t54 * covariance_entry_v43));
-                    shift[5] = shift_0_t1
-                        * (covariance_entry_t43 + (covariance_entry_v41 * covariance_entry_t54));
-                    shift[6] = shift_0_t1 * covariance_entry_t54;
+                        (samples[1] - (offset_0_v2 + offset_1 + offset_2_v2)) * inverse_spread_v7;
+                    shift[MEMRISTOR_3_AT_0] = shift_0_t1
+                        * (U_0_6_value_t2 + (U_0_6_value * spread_t8));
+                    shift[MEMRISTOR_3_AT_1] = shift_0_t1
+                        * (U_1_6_value_t1 + (U_1_6_value_v2 * spread_t8));
+                    shift[MEMRISTOR_3_AT_2] = shift_0_t1
+                        * (U_2_6_value_t1 + (U_2_6_value_v2 * spread_t8));
+                    shift[MEMRISTOR_3_AT_3] = (U_3_6_value_t1 + (spread_t8 * U_3_6_value_v2))
+                        * shift_0_t1;
+                    shift[MEMRISTOR_3_AT_4] = shift_0_t1
+                        * (U_4_6_value_t1 + (spread_t8 * U_4_6_value_v2));
+                    shift[MEMRISTOR_3_AT_5] = shift_0_t1
+                        * (spread_t7 + (U_5_6_value_v2 * spread_t8));
+                    shift[MEMRISTOR_3_AT_6] = shift_0_t1 * spread_t8;
                 }
-                const memristor_3_real covariance_entry_t56 = sensitivity_entry
-                    + sensitivity_entry_v3;
+                const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
                 if (samples[3] > 0.0f) {
-                    const memristor_3_real covariance_entry_v45 = s->covariance[index_t5];
-                    const memristor_3_real covariance_entry_t57 = covariance_entry_v45
-                        * covariance_entry_t56;
+                    const memristor_3_real D_0_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0];
+                    const memristor_3_real spread_t10 = D_0_value_v2 * spread_t9;
                     const memristor_3_real samples_5_v2 = samples[5];
-                    const memristor_3_real covariance_entry_t58 = samples_5_v2
-                        + (covariance_entry_t57 * covariance_entry_t56);
-                    const memristor_3_real covariance_entry_t59 = 1.0f / covariance_entry_t58;
-                    s->covariance[index_t5] = covariance_entry_t59 * samples_5_v2
-                        * covariance_entry_v45;
-                    const memristor_3_real covariance_entry_v46 = s->covariance[index_t7];
-                    const memristor_3_real covariance_entry_t60 = sensitivity_entry_v4
+                    const memristor_3_real spread_v7 = samples_5_v2 + (spread_t10 * spread_t9);
+                    const memristor_3_real inverse_spread_v8 = 1.0f / spread_v7;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0] = inverse_spread_v8
+                        * samples_5_v2 * D_0_value_v2;
+                    const memristor_3_real U_0_1_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
+                    const memristor_3_real U_0_1_value_t3 = sensitivity_entry_v4
                         + sensitivity_entry_v6;
-                    const memristor_3_real covariance_entry_v47 = s->covariance[index_t10];
-                    const memristor_3_real covariance_entry_t61 =
-                        (covariance_entry_v46 * covariance_entry_t56) + covariance_entry_t60;
-                    s->covariance[index_t7] = covariance_entry_v46
-                        - (covariance_entry_t59 * covariance_entry_t61 * covariance_entry_t57);
-                    const memristor_3_real covariance_entry_t62 = covariance_entry_v47
-                        * covariance_entry_t61;
-                    const memristor_3_real covariance_entry_t63 = covariance_entry_t58
-                        + (covariance_entry_t62 * covariance_entry_t61);
-                    const memristor_3_real covariance_entry_t64 = 1.0f / covariance_entry_t63;
-                    s->covariance[index_t10] = covariance_entry_t64 * covariance_entry_t58
-                        * s->covariance[index_t10];
-                    const memristor_3_real covariance_entry_v48 = s->covariance[index_t12];
-                    const memristor_3_real covariance_entry_t65 = sensitivity_entry_v7
+                    const memristor_3_real D_1_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    const memristor_3_real U_0_1_value_t4 = (U_0_1_value_v2 * spread_t9)
+                        + U_0_1_value_t3;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value_v2
+                        - (inverse_spread_v8 * U_0_1_value_t4 * spread_t10);
+                    const memristor_3_real spread_t11 = D_1_value_v2 * U_0_1_value_t4;
+                    const memristor_3_real spread_v8 = spread_v7 + (spread_t11 * U_0_1_value_t4);
+                    const memristor_3_real inverse_spread_v9 = 1.0f / spread_v8;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v9
+                        * spread_v7 * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    const memristor_3_real U_0_2_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
+                    const memristor_3_real U_0_2_value_t5 = sensitivity_entry_v7
                         + sensitivity_entry_v9;
-                    const memristor_3_real covariance_entry_t66 = covariance_entry_t57
-                        + (covariance_entry_v46 * covariance_entry_t62);
-                    const memristor_3_real covariance_entry_t67 =
-                        (covariance_entry_v48 * covariance_entry_t56)
-                        + (s->covariance[index_t15] * covariance_entry_t60) + covariance_entry_t65;
-                    const memristor_3_real covariance_entry_v49 = s->covariance[index_t16];
-                    const memristor_3_real covariance_entry_t68 = covariance_entry_t67
-                        * covariance_entry_t64;
-                    s->covariance[index_t12] = covariance_entry_v48
-                        - (covariance_entry_t68 * covariance_entry_t66);
-                    const memristor_3_real covariance_entry_v50 = s->covariance[index_t15];
-                    s->covariance[index_t15] = covariance_entry_v50
-                        - (covariance_entry_t68 * covariance_entry_t62);
-                    const memristor_3_real covariance_entry_t69 = covariance_entry_t67
-                        * covariance_entry_v49;
-                    const memristor_3_real covariance_entry_t70 = covariance_entry_t63
-                        + (covariance_entry_t67 * covariance_entry_t69);
-                    const memristor_3_real covariance_entry_t71 = 1.0f / covariance_entry_t70;
-                    s->covariance[index_t16] = covariance_entry_t71 * covariance_entry_t63
-                        * s->covariance[index_t16];
-                    const memristor_3_real covariance_entry_v51 = s->covariance[index_t18];
-                    const memristor_3_real covariance_entry_t72 = sensitivity_entry_v10
+                    const memristor_3_real U_0_2_value_t6 = spread_t10
+                        + (U_0_1_value_v2 * spread_t11);
+                    const memristor_3_real U_0_2_value_t7 = (U_0_2_value_v2 * spread_t9)
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2]
+                        * U_0_1_value_t3) + U_0_2_value_t5;
+                    const memristor_3_real D_2_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    const memristor_3_real U_0_2_value_t8 = U_0_2_value_t7 * inverse_spread_v9;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value_v2
+                        - (U_0_2_value_t8 * U_0_2_value_t6);
+                    const memristor_3_real U_1_2_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value_v2
+                        - (U_0_2_value_t8 * spread_t11);
+                    const memristor_3_real spread_t12 = U_0_2_value_t7 * D_2_value_v2;
+                    const memristor_3_real spread_v9 = spread_v8 + (U_0_2_value_t7 * spread_t12);
+                    const memristor_3_real inverse_spread_v10 = 1.0f / spread_v9;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2] = inverse_spread_v10
+                        * spread_v8 * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    const memristor_3_real U_0_3_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
+                    const memristor_3_real U_0_3_value_t6 = sensitivity_entry_v10
                         + sensitivity_entry_v12;
-                    const memristor_3_real covariance_entry_t73 = covariance_entry_t66
-                        + (covariance_entry_v48 * covariance_entry_t69);
-                    const memristor_3_real covariance_entry_t74 =
-                        (covariance_entry_v51 * covariance_entry_t56)
-                        + (s->covariance[index_t21] * covariance_entry_t60)
-                        + (s->covariance[index_t22] * covariance_entry_t65) + covariance_entry_t72;
-                    const memristor_3_real covariance_entry_v52 = s->covariance[index_t23];
-                    const memristor_3_real covariance_entry_t75 = covariance_entry_t71
-                        * covariance_entry_t74;
-                    s->covariance[index_t18] = covariance_entry_v51
-                        - (covariance_entry_t73 * covariance_entry_t75);
-                    const memristor_3_real covariance_entry_t76 = covariance_entry_t62
-                        + (covariance_entry_v50 * covariance_entry_t69);
-                    const memristor_3_real covariance_entry_v53 = s->covariance[index_t21];
-                    s->covariance[index_t21] = covariance_entry_v53
-                        - (covariance_entry_t76 * covariance_entry_t75);
-                    const memristor_3_real covariance_entry_v54 = s->covariance[index_t22];
-                    s->covariance[index_t22] = covariance_entry_v54
-                        - (covariance_entry_t69 * covariance_entry_t75);
-                    const memristor_3_real covariance_entry_t77 = covariance_entry_t74
-                        * covariance_entry_v52;
-                    const memristor_3_real covariance_entry_t78 = covariance_entry_t70
-                        + (covariance_entry_t77 * covariance_entry_t74);
-                    const memristor_3_real covariance_entry_t79 = 1.0f / covariance_entry_t78;
-                    s->covariance[index_t23] = covariance_entry_t70 * covariance_entry_t79
-                        * s->covariance[index_t23];
-                    const memristor_3_real covariance_entry_v55 = s->covariance[index_t25];
-                    const memristor_3_real covariance_entry_t80 = sensitivity_entry_v13
+                    const memristor_3_real U_0_3_value_t7 = (U_0_3_value_v2 * spread_t9)
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3]
+                        * U_0_1_value_t3) + (s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_2_3] * U_0_2_value_t5);
+                    const memristor_3_real U_0_3_value_t8 = U_0_2_value_t6
+                        + (U_0_2_value_v2 * spread_t12);
+                    const memristor_3_real U_0_3_value_t9 = U_0_3_value_t7 + U_0_3_value_t6;
+                    const memristor_3_real D_3_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    const memristor_3_real U_0_3_value_t10 = inverse_spread_v10 * U_0_3_value_t9;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value_v2
+                        - (U_0_3_value_t8 * U_0_3_value_t10);
+                    const memristor_3_real U_1_3_value_t2 = spread_t11
+                        + (U_1_2_value_v2 * spread_t12);
+                    const memristor_3_real U_1_3_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value_v2
+                        - (U_1_3_value_t2 * U_0_3_value_t10);
+                    const memristor_3_real U_2_3_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value_v2
+                        - (spread_t12 * U_0_3_value_t10);
+                    const memristor_3_real spread_t13 = U_0_3_value_t9 * D_3_value_v2;
+                    const memristor_3_real spread_v10 = spread_v9 + (spread_t13 * U_0_3_value_t9);
+                    const memristor_3_real inverse_spread_v11 = 1.0f / spread_v10;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v9
+                        * inverse_spread_v11
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    const memristor_3_real U_0_4_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
+                    const memristor_3_real U_0_4_value_t6 = sensitivity_entry_v13
                         + sensitivity_entry_v15;
-                    const memristor_3_real covariance_entry_t81 = covariance_entry_t73
-                        + (covariance_entry_t77 * covariance_entry_v51);
-                    const memristor_3_real covariance_entry_t82 =
-                        (covariance_entry_v55 * covariance_entry_t56)
-                        + (s->covariance[index_t28] * covariance_entry_t60)
-                        + (s->covariance[index_t29] * covariance_entry_t65)
-                        + (covariance_entry_t72 * s->covariance[index_t30]);
-                    const memristor_3_real covariance_entry_v56 = s->covariance[index_t31];
-                    const memristor_3_real covariance_entry_t83 = covariance_entry_t82
-                        + covariance_entry_t80;
-                    const memristor_3_real covariance_entry_t84 = covariance_entry_t83
-                        * covariance_entry_t79;
-                    s->covariance[index_t25] = covariance_entry_v55
-                        - (covariance_entry_t81 * covariance_entry_t84);
-                    const memristor_3_real covariance_entry_t85 = covariance_entry_t76
-                        + (covariance_entry_t77 * covariance_entry_v53);
-                    const memristor_3_real covariance_entry_v57 = s->covariance[index_t28];
-                    s->covariance[index_t28] = covariance_entry_v57
-                        - (covariance_entry_t85 * covariance_entry_t84);
-                    const memristor_3_real covariance_entry_t86 = covariance_entry_t69
-                        + (covariance_entry_t77 * covariance_entry_v54);
-                    const memristor_3_real covariance_entry_v58 = s->covariance[index_t29];
-                    s->covariance[index_t29] = covariance_entry_v58
-                        - (covariance_entry_t86 * covariance_entry_t84);
-                    const memristor_3_real covariance_entry_v59 = s->covariance[index_t30];
-                    s->covariance[index_t30] = covariance_entry_v59
-                        - (covariance_entry_t77 * covariance_entry_t84);
-                    const memristor_3_real covariance_entry_t87 = covariance_entry_t83
-                        * covariance_entry_v56;
-                    const memristor_3_real covariance_entry_t88 = covariance_entry_t78
-                        + (covariance_entry_t87 * covariance_entry_t83);
-                    const memristor_3_real covariance_entry_t89 = 1.0f / covariance_entry_t88;
-                    s->covariance[index_t31] = s->covariance[index_t31]
-                        * (covariance_entry_t78 * covariance_entry_t89);
-                    const memristor_3_real covariance_entry_v60 = s->covariance[index_t33];
-                    const memristor_3_real covariance_entry_t90 = sensitivity_entry_v16
+                    const memristor_3_real U_0_4_value_t7 = (U_0_4_value_v2 * spread_t9)
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4]
+                        * U_0_1_value_t3) + (s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_2_4] * U_0_2_value_t5);
+                    const memristor_3_real U_0_4_value_t8 = U_0_3_value_t8
+                        + (spread_t13 * U_0_3_value_v2);
+                    const memristor_3_real D_4_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4];
+                    const memristor_3_real U_0_4_value_t9 = U_0_4_value_t7
+                        + (U_0_3_value_t6 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_3_4]) + U_0_4_value_t6;
+                    const memristor_3_real U_0_4_value_t10 = U_0_4_value_t9 * inverse_spread_v11;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value_v2
+                        - (U_0_4_value_t8 * U_0_4_value_t10);
+                    const memristor_3_real U_1_4_value_t2 = U_1_3_value_t2
+                        + (spread_t13 * U_1_3_value_v2);
+                    const memristor_3_real U_1_4_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value_v2
+                        - (U_1_4_value_t2 * U_0_4_value_t10);
+                    const memristor_3_real U_2_4_value_t2 = spread_t12
+                        + (spread_t13 * U_2_3_value_v2);
+                    const memristor_3_real U_2_4_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value_v2
+                        - (U_2_4_value_t2 * U_0_4_value_t10);
+                    const memristor_3_real U_3_4_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value_v2
+                        - (spread_t13 * U_0_4_value_t10);
+                    const memristor_3_real spread_t14 = U_0_4_value_t9 * D_4_value_v2;
+                    const memristor_3_real spread_v11 = spread_v10 + (spread_t14 * U_0_4_value_t9);
+                    const memristor_3_real inverse_spread_v12 = 1.0f / spread_v11;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4]
+                        * (spread_v10 * inverse_spread_v12);
+                    const memristor_3_real U_0_5_value_v3 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
+                    const memristor_3_real U_0_5_value_t6 = sensitivity_entry_v16
                         + sensitivity_entry_v18;
-                    const memristor_3_real covariance_entry_t91 = covariance_entry_t81
-                        + (covariance_entry_t87 * covariance_entry_v55);
-                    const memristor_3_real covariance_entry_t92 =
-                        (covariance_entry_v60 * covariance_entry_t56)
-                        + (covariance_entry_t60 * s->covariance[index_t36])
-                        + (s->covariance[index_t37] * covariance_entry_t65)
-                        + (s->covariance[index_t38] * covariance_entry_t72);
-                    const memristor_3_real covariance_entry_v61 = s->covariance[index_t40];
-                    const memristor_3_real covariance_entry_t93 = covariance_entry_t85
-                        + (covariance_entry_t87 * covariance_entry_v57);
-                    const memristor_3_real covariance_entry_t94 = covariance_entry_t92
-                        + (covariance_entry_t80 * s->covariance[index_t39]) + covariance_entry_t90;
-                    const memristor_3_real covariance_entry_t95 = covariance_entry_t86
-                        + (covariance_entry_t87 * covariance_entry_v58);
-                    const memristor_3_real covariance_entry_t96 = covariance_entry_t94
-                        * covariance_entry_t89;
-                    const memristor_3_real covariance_entry_t97 = covariance_entry_t77
-                        + (covariance_entry_v59 * covariance_entry_t87);
-                    const memristor_3_real covariance_entry_v62 = covariance_entry_v60
-                        - (covariance_entry_t91 * covariance_entry_t96);
-                    const memristor_3_real covariance_entry_v63 = s->covariance[index_t36];
-                    const memristor_3_real covariance_entry_v64 = covariance_entry_v63
-                        - (covariance_entry_t93 * covariance_entry_t96);
-                    const memristor_3_real covariance_entry_v65 = s->covariance[index_t37];
-                    const memristor_3_real covariance_entry_v66 = covariance_entry_v65
-                        - (covariance_entry_t95 * covariance_entry_t96);
-                    const memristor_3_real covariance_entry_v67 = s->covariance[index_t38];
-                    const memristor_3_real covariance_entry_v68 = covariance_entry_v67
-                        - (covariance_entry_t97 * covariance_entry_t96);
-                    const memristor_3_real covariance_entry_v69 = s->covariance[index_t39];
-                    const memristor_3_real covariance_entry_v70 = covariance_entry_v69
-                        - (covariance_entry_t87 * covariance_entry_t96);
-                    MEMRISTOR_3_WRITE5(&s->covariance[index_t33], covariance_entry_v62,
-                        covariance_entry_v64, covariance_entry_v66, covariance_entry_v68,
-                        covariance_entry_v70);
-                    const memristor_3_real covariance_entry_t98 = covariance_entry_t94
-                        * covariance_entry_v61;
-                    const memristor_3_real covariance_entry_t99 = covariance_entry_t88
-                        + (covariance_entry_t98 * covariance_entry_t94);
-                    const memristor_3_real covariance_entry_t100 = 1.0f / covariance_entry_t99;
-                    s->covariance[index_t40] = s->covariance[index_t40]
-                        * (covariance_entry_t88 * covariance_entry_t100);
-                    const memristor_3_real covariance_entry_v71 = s->covariance[index_t42];
-                    const memristor_3_real covariance_entry_t101 = covariance_entry_v71
-                        * covariance_entry_t56;
-                    memristor_3_real covariance_entry_v72;
-                    memristor_3_real covariance_entry_v73;
-                    memristor_3_real covariance_entry_v74;
-                    memristor_3_real covariance_entry_v75;
-                    memristor_3_real covariance_entry_v76;
-                    MEMRISTOR_3_READ5(&s->covariance[index_t5 + 23], covariance_entry_v72,
-                        covariance_entry_v73, covariance_entry_v74, covariance_entry_v75,
-                        covariance_entry_v76);
-                    const memristor_3_real covariance_entry_t102 = sensitivity_entry_v19
+                    const memristor_3_real U_0_5_value_t7 = (U_0_5_value_v3 * spread_t9)
+                        + (U_0_1_value_t3 * s->covariance[index_t7
+                        + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]
+                        * U_0_2_value_t5);
+                    const memristor_3_real U_0_5_value_t8 = U_0_4_value_t8
+                        + (spread_t14 * U_0_4_value_v2);
+                    const memristor_3_real D_5_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5];
+                    const memristor_3_real U_1_5_value_t2 = U_1_4_value_t2
+                        + (spread_t14 * U_1_4_value_v2);
+                    const memristor_3_real U_0_5_value_t9 = U_0_5_value_t7
+                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5]
+                        * U_0_3_value_t6) + (U_0_4_value_t6
+                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
+                        + U_0_5_value_t6;
+                    const memristor_3_real U_2_5_value_t2 = U_2_4_value_t2
+                        + (spread_t14 * U_2_4_value_v2);
+                    const memristor_3_real U_0_5_value_t10 = U_0_5_value_t9 * inverse_spread_v12;
+                    const memristor_3_real U_3_5_value_t2 = spread_t13
+                        + (U_3_4_value_v2 * spread_t14);
+                    const memristor_3_real U_0_5_value_v4 = U_0_5_value_v3
+                        - (U_0_5_value_t8 * U_0_5_value_t10);
+                    const memristor_3_real U_1_5_value_v3 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
+                    const memristor_3_real U_1_5_value_v4 = U_1_5_value_v3
+                        - (U_1_5_value_t2 * U_0_5_value_t10);
+                    const memristor_3_real U_2_5_value_v3 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
+                    const memristor_3_real U_2_5_value_v4 = U_2_5_value_v3
+                        - (U_2_5_value_t2 * U_0_5_value_t10);
+                    const memristor_3_real U_3_5_value_v3 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
+                    const memristor_3_real U_3_5_value_v4 = U_3_5_value_v3
+                        - (U_3_5_value_t2 * U_0_5_value_t10);
+                    const memristor_3_real U_4_5_value_v3 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
+                    const memristor_3_real U_4_5_value_v4 = U_4_5_value_v3
+                        - (spread_t14 * U_0_5_value_t10);
+                    MEMRISTOR_3_WRITE5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
+                        U_0_5_value_v4, U_1_5_value_v4, U_2_5_value_v4, U_3_5_value_v4,
+                        U_4_5_value_v4);
+                    const memristor_3_real spread_t15 = U_0_5_value_t9 * D_5_value_v2;
+                    const memristor_3_real spread_v12 = spread_v11 + (spread_t15 * U_0_5_value_t9);
+                    const memristor_3_real inverse_spread_v13 = 1.0f / spread_v12;
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5]
+                        * (spread_v11 * inverse_spread_v13);
+                    const memristor_3_real U_0_6_value_v3 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
+                    const memristor_3_real U_0_6_value_t5 = U_0_6_value_v3 * spread_t9;
+                    memristor_3_real U_1_6_value_v4;
+                    memristor_3_real U_2_6_value_v4;
+                    memristor_3_real U_3_6_value_v4;
+                    memristor_3_real U_4_6_value_v4;
+                    memristor_3_real U_5_6_value_v4;
+                    MEMRISTOR_3_READ5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6],
+                        U_1_6_value_v4, U_2_6_value_v4, U_3_6_value_v4, U_4_6_value_v4,
+                        U_5_6_value_v4);
+                    const memristor_3_real U_0_6_value_t6 = sensitivity_entry_v19
                         + sensitivity_entry_v21;
-                    const memristor_3_real covariance_entry_t103 = covariance_entry_t91
-                        + (covariance_entry_t98 * covariance_entry_v60);
-                    const memristor_3_real covariance_entry_v77 = s->covariance[index_t50];
-                    const memristor_3_real covariance_entry_t104 = covariance_entry_t93
-                        + (covariance_entry_v63 * covariance_entry_t98);
-                    const memristor_3_real covariance_entry_t105 = covariance_entry_t95
-                        + (covariance_entry_t98 * covariance_entry_v65);
-                    const memristor_3_real covariance_entry_t106 = covariance_entry_t101
-                        + (covariance_entry_t60 * covariance_entry_v72)
-                        + (covariance_entry_t65 * covariance_entry_v73)
-                        + (covariance_entry_v74 * covariance_entry_t72)
-                        + (covariance_entry_t80 * covariance_entry_v75)
-                        + (covariance_entry_v76 * covariance_entry_t90) + covariance_entry_t102;
-                    const memristor_3_real covariance_entry_t107 = covariance_entry_t97
-                        + (covariance_entry_v67 * covariance_entry_t98);
-                    const memristor_3_real covariance_entry_t108 = covariance_entry_t106
-                        * covariance_entry_t100;
-                    const memristor_3_real covariance_entry_t109 = covariance_entry_t87
-                        + (covariance_entry_v69 * covariance_entry_t98);
-                    const memristor_3_real covariance_entry_v78 = covariance_entry_v71
-                        - (covariance_entry_t103 * covariance_entry_t108);
-                    const memristor_3_real covariance_entry_v79 = s->covariance[index_t45];
-                    const memristor_3_real covariance_entry_v80 = covariance_entry_v79
-                        - (covariance_entry_t104 * covariance_entry_t108);
-                    const memristor_3_real covariance_entry_v81 = s->covariance[index_t46];
-                    const memristor_3_real covariance_entry_v82 = covariance_entry_v81
-                        - (covariance_entry_t108 * covariance_entry_t105);
-                    const memristor_3_real covariance_entry_v83 = s->covariance[index_t47];
-                    const memristor_3_real covariance_entry_v84 = covariance_entry_v83
-                        - (covariance_entry_t108 * covariance_entry_t107);
-                    const memristor_3_real covariance_entry_v85 = s->covariance[index_t48];
-                    const memristor_3_real covariance_entry_v86 = covariance_entry_v85
-                        - (covariance_entry_t109 * covariance_entry_t108);
-                    const memristor_3_real covariance_entry_v87 = s->covariance[index_t49];
-                    const memristor_3_real covariance_entry_v88 = covariance_entry_v87
-                        - (covariance_entry_t108 * covariance_entry_t98);
-                    MEMRISTOR_3_WRITE6(&s->covariance[index_t42], covariance_entry_v78,
-                        covariance_entry_v80, covariance_entry_v82, covariance_entry_v84,
-                        covariance_entry_v86, covariance_entry_v88);
-                    const memristor_3_real covariance_entry_t110 = covariance_entry_t106
-                        * covariance_entry_v77;
-                    const memristor_3_real covariance_entry_t111 = 1.0f
-                        / (covariance_entry_t99 + (covariance_entry_t106 * covariance_entry_t110));
-                    s->covariance[index_t50] = s->covariance[index_t50]
-                        * (covariance_entry_t111 * covariance_entry_t99);
-                    const memristor_3_real shift_0 = shift[0];
-                    const memristor_3_real shift_1 = shift[1];
-                    const memristor_3_real shift_2 = shift[2];
-                    const memristor_3_real shift_3 = shift[3];
-                    const memristor_3_real shift_4 = shift[4];
-                    const memristor_3_real shift_5 = shift[5];
-                    const memristor_3_real shift_6 = shift[6];
-                    const memristor_3_real shift_0_t2 = (shift_0 * covariance_entry_t56)
-                        + (shift_1 * covariance_entry_t60) + (covariance_entry_t65 * shift_2)
-                        + (shift_3 * covariance_entry_t72) + (covariance_entry_t80 * shift_4)
-                        + (shift_5 * covariance_entry_t90) + (covariance_entry_t102 * shift_6);
+                    const memristor_3_real U_0_6_value_t7 = U_0_5_value_t8
+                        + (spread_t15 * U_0_5_value_v3);
+                    const memristor_3_real D_6_value_v2 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6];
+                    const memristor_3_real U_1_6_value_t2 = U_1_5_value_t2
+                        + (U_1_5_value_v3 * spread_t15);
+                    const memristor_3_real U_2_6_value_t2 = U_2_5_value_t2
+                        + (spread_t15 * U_2_5_value_v3);
+                    const memristor_3_real U_0_6_value_t8 = U_0_6_value_t5
+                        + (U_0_1_value_t3 * U_1_6_value_v4) + (U_0_2_value_t5 * U_2_6_value_v4)
+                        + (U_3_6_value_v4 * U_0_3_value_t6) + (U_0_4_value_t6 * U_4_6_value_v4)
+                        + (U_5_6_value_v4 * U_0_5_value_t6) + U_0_6_value_t6;
+                    const memristor_3_real U_3_6_value_t2 = U_3_5_value_t2
+                        + (U_3_5_value_v3 * spread_t15);
+                    const memristor_3_real U_0_6_value_t9 = U_0_6_value_t8 * inverse_spread_v13;
+                    const memristor_3_real U_4_6_value_t2 = spread_t14
+                        + (U_4_5_value_v3 * spread_t15);
+                    const memristor_3_real U_0_6_value_v4 = U_0_6_value_v3
+                        - (U_0_6_value_t7 * U_0_6_value_t9);
+                    const memristor_3_real U_1_6_value_v5 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
+                    const memristor_3_real U_1_6_value_v6 = U_1_6_value_v5
+                        - (U_1_6_value_t2 * U_0_6_value_t9);
+                    const memristor_3_real U_2_6_value_v5 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
+                    const memristor_3_real U_2_6_value_v6 = U_2_6_value_v5
+                        - (U_0_6_value_t9 * U_2_6_value_t2);
+                    const memristor_3_real U_3_6_value_v5 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
+                    const memristor_3_real U_3_6_value_v6 = U_3_6_value_v5
+                        - (U_0_6_value_t9 * U_3_6_value_t2);
+                    const memristor_3_real U_4_6_value_v5 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
+                    const memristor_3_real U_4_6_value_v6 = U_4_6_value_v5
+                        - (U_4_6_value_t2 * U_0_6_value_t9);
+                    const memristor_3_real U_5_6_value_v5 =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
+                    const memristor_3_real U_5_6_value_v6 = U_5_6_value_v5
+                        - (U_0_6_value_t9 * spread_t15);
+                    MEMRISTOR_3_WRITE6(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
+                        U_0_6_value_v4, U_1_6_value_v6, U_2_6_value_v6, U_3_6_value_v6,
+                        U_4_6_value_v6, U_5_6_value_v6);
+                    const memristor_3_real spread_t16 = U_0_6_value_t8 * D_6_value_v2;
+                    const memristor_3_real inverse_spread_v14 = 1.0f
+                        / (spread_v12 + (U_0_6_value_t8 * spread_t16));
+                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
+                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6]
+                        * (inverse_spread_v14 * spread_v12);
+
+                    /* Correct the estimate. */
+                    const memristor_3_real shift_0 = shift[MEMRISTOR_3_AT_0];
+                    const memristor_3_real shift_1 = shift[MEMRISTOR_3_AT_1];
+                    const memristor_3_real shift_2 = shift[MEMRISTOR_3_AT_2];
+                    const memristor_3_real shift_3 = shift[MEMRISTOR_3_AT_3];
+                    const memristor_3_real shift_4 = shift[MEMRISTOR_3_AT_4];
+                    const memristor_3_real shift_5 = shift[MEMRISTOR_3_AT_5];
+                    const memristor_3_real shift_6 = shift[MEMRISTOR_3_AT_6];
+                    const memristor_3_real shift_0_t2 = (shift_0 * spread_t9)
+                        + (shift_1 * U_0_1_value_t3) + (U_0_2_value_t5 * shift_2)
+                        + (shift_3 * U_0_3_value_t6) + (U_0_4_value_t6 * shift_4)
+                        + (shift_5 * U_0_5_value_t6) + (U_0_6_value_t6 * shift_6);
                     const memristor_3_real shift_0_t3 =
                         (samples[4] - (offset_0_v2 + offset_2_v2 + shift_0_t2))
-                        * covariance_entry_t111;
-                    shift[0] = shift_0 + ((covariance_entry_t103
-                        + (covariance_entry_v71 * covariance_entry_t110)) * shift_0_t3);
-                    shift[1] = shift_1 + (shift_0_t3
-                        * (covariance_entry_t104 + (covariance_entry_v79 * covariance_entry_t110)));
-                    shift[2] = shift_2 + (shift_0_t3
-                        * (covariance_entry_t105 + (covariance_entry_t110 * covariance_entry_v81)));
-                    shift[3] = shift_3 + (shift_0_t3
-                        * (covariance_entry_t107 + (covariance_entry_t110 * covariance_entry_v83)));
-                    shift[4] = shift_4 + (shift_0_t3
-                        * (covariance_entry_t109 + (covariance_entry_t110 * covariance_entry_v85)));
-                    shift[5] = shift_5 + (shift_0_t3
-                        * (covariance_entry_t98 + (covariance_entry_v87 * covariance_entry_t110)));
-                    shift[6] = shift_6 + (shift_0_t3 * covariance_entry_t110);
+                        * inverse_spread_v14;
+                    shift[MEMRISTOR_3_AT_0] = shift_0
+                        + ((U_0_6_value_t7 + (U_0_6_value_v3 * spread_t16)) * shift_0_t3);
+                    shift[MEMRISTOR_3_AT_1] = shift_1
+                        + (shift_0_t3 * (U_1_6_value_t2 + (U_1_6_value_v5 * spread_t16)));
+                    shift[MEMRISTOR_3_AT_2] = shift_2
+                        + (shift_0_t3 * (U_2_6_value_t2 + (spread_t16 * U_2_6_value_v5)));
+                    shift[MEMRISTOR_3_AT_3] = shift_3
+                        + (shift_0_t3 * (U_3_6_value_t2 + (spread_t16 * U_3_6_value_v5)));
+                    shift[MEMRISTOR_3_AT_4] = shift_4
+                        + (shift_0_t3 * (U_4_6_value_t2 + (spread_t16 * U_4_6_value_v5)));
+                    shift[MEMRISTOR_3_AT_5] = shift_5
+                        + (shift_0_t3 * (spread_t15 + (U_5_6_value_v5 * spread_t16)));
+                    shift[MEMRISTOR_3_AT_6] = shift_6 + (shift_0_t3 * spread_t16);
                 }
-                const memristor_3_real shift_0_v2 = shift[0];
-                const memristor_3_real shift_1_v2 = shift[1];
-                const memristor_3_real shift_2_v2 = shift[2];
-                const memristor_3_real shift_3_v2 = shift[3];
-                const memristor_3_real shift_4_v2 = shift[4];
-                const memristor_3_real shift_5_v2 = shift[5];
-                const memristor_3_real shift_6_v2 = shift[6];
-                const memristor_3_real shift_0_test_t1 = shift_0_v2 + shift_1_v2 + shift_2_v2
-                    + shift_3_v2 + shift_4_v2 + shift_5_v2 + shift_6_v2
-                    + memristor_3_abs(sensitivity_entry) + memristor_3_abs(sensitivity_entry_v2);
-                if (memristor_3_abs(shift_0_test_t1 + memristor_3_abs(sensitivity_entry_v3))
-                    < 1e+18f) {
-                    const int32_t index_t54 = 7 * k3;
-                    const memristor_3_real weights_entry = s->weights[index_t54];
+
+                /* Apply the update within the weights' bounds, unless it has overflowed. */
+                const memristor_3_real shift_0_v2 = shift[MEMRISTOR_3_AT_0];
+                const memristor_3_real shift_1_v2 = shift[MEMRISTOR_3_AT_1];
+                const memristor_3_real shift_2_v2 = shift[MEMRISTOR_3_AT_2];
+                const memristor_3_real shift_3_v2 = shift[MEMRISTOR_3_AT_3];
+                const memristor_3_real shift_4_v2 = shift[MEMRISTOR_3_AT_4];
+                const memristor_3_real shift_5_v2 = shift[MEMRISTOR_3_AT_5];
+                const memristor_3_real shift_6_v2 = shift[MEMRISTOR_3_AT_6];
+                const memristor_3_real tested_t2 = shift_0_v2 + shift_1_v2 + shift_2_v2 + shift_3_v2
+                    + shift_4_v2 + shift_5_v2 + shift_6_v2 + memristor_3_abs(sensitivity_entry)
+                    + memristor_3_abs(sensitivity_entry_v2);
+                if (memristor_3_abs(tested_t2 + memristor_3_abs(sensitivity_entry_v3))
+                    < MEMRISTOR_3_ABSURD) {
+                    const int32_t index_t29 = 7 * k3;
+                    const memristor_3_real weights_entry = s->weights[index_t29];
                     const memristor_3_real weights_entry_v2 = weights_entry + shift_0_v2;
-                    const int32_t index_t55 = index_t54 + 1;
-                    const int32_t index_t56 = index_t54 + 2;
-                    const memristor_3_real weights_entry_v3 = s->weights[index_t55];
-                    const memristor_3_real weights_entry_v4 = s->weights[index_t56];
-                    const int32_t index_t57 = index_t54 + 3;
-                    const int32_t index_t58 = index_t54 + 4;
-                    const memristor_3_real weights_entry_v5 = s->weights[index_t57];
-                    const memristor_3_real weights_entry_v6 = s->weights[index_t58];
-                    const int32_t index_t59 = index_t54 + 5;
-                    const int32_t index_t60 = index_t54 + 6;
-                    const memristor_3_real weights_entry_v7 = s->weights[index_t59];
-                    const memristor_3_real weights_entry_v8 = s->weights[index_t60];
-                    s->weights[index_t54] = weights_entry_v2;
+                    const int32_t index_t30 = index_t29 + 1;
+                    const int32_t index_t31 = index_t29 + 2;
+                    const memristor_3_real weights_entry_v3 = s->weights[index_t30];
+                    const memristor_3_real weights_entry_v4 = s->weights[index_t31];
+                    const int32_t index_t32 = index_t29 + 3;
+                    const int32_t index_t33 = index_t29 + 4;
+                    const memristor_3_real weights_entry_v5 = s->weights[index_t32];
+                    const memristor_3_real weights_entry_v6 = s->weights[index_t33];
+                    const int32_t index_t34 = index_t29 + 5;
+                    const int32_t index_t35 = index_t29 + 6;
+                    const memristor_3_real weights_entry_v7 = s->weights[index_t34];
+                    const memristor_3_real weights_entry_v8 = s->weights[index_t35];
+                    s->weights[index_t29] = weights_entry_v2;
                     if (!(memristor_3_abs(weights_entry_v2) <= 4.0f)) {
-                        s->weights[index_t54] = (weights_entry_v2 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t29] = (weights_entry_v2 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v9 = weights_entry_v3 + shift_1_v2;
-                    s->weights[index_t55] = weights_entry_v9;
+                    s->weights[index_t30] = weights_entry_v9;
                     if (!(memristor_3_abs(weights_entry_v9) <= 4.0f)) {
-                        s->weights[index_t55] = (weights_entry_v9 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t30] = (weights_entry_v9 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v10 = weights_entry_v4 + shift_2_v2;
-                    s->weights[index_t56] = weights_entry_v10;
+                    s->weights[index_t31] = weights_entry_v10;
                     if (!(memristor_3_abs(weights_entry_v10) <= 4.0f)) {
-                        s->weights[index_t56] = (weights_entry_v10 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t31] = (weights_entry_v10 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v11 = weights_entry_v5 + shift_3_v2;
-                    s->weights[index_t57] = weights_entry_v11;
+                    s->weights[index_t32] = weights_entry_v11;
                     if (!(memristor_3_abs(weights_entry_v11) <= 4.0f)) {
-                        s->weights[index_t57] = (weights_entry_v11 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t32] = (weights_entry_v11 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v12 = weights_entry_v6 + shift_4_v2;
-                    s->weights[index_t58] = weights_entry_v12;
+                    s->weights[index_t33] = weights_entry_v12;
                     if (!(memristor_3_abs(weights_entry_v12) <= 4.0f)) {
-                        s->weights[index_t58] = (weights_entry_v12 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t33] = (weights_entry_v12 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v13 = weights_entry_v7 + shift_5_v2;
-                    s->weights[index_t59] = weights_entry_v13;
+                    s->weights[index_t34] = weights_entry_v13;
                     if (!(memristor_3_abs(weights_entry_v13) <= 4.0f)) {
-                        s->weights[index_t59] = (weights_entry_v13 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t34] = (weights_entry_v13 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v14 = weights_entry_v8 + shift_6_v2;
-                    s->weights[index_t60] = weights_entry_v14;
+                    s->weights[index_t35] = weights_entry_v14;
                     if (!(memristor_3_abs(weights_entry_v14) <= 4.0f)) {
-                        s->weights[index_t60] = (weights_entry_v14 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t35] = (weights_entry_v14 < 0.0f) ? -4.0f : 4.0f;
                     }
-                    const memristor_3_real offset_0_t1 = s->weights[index_t54] - weights_entry;
-                    const memristor_3_real offset_0_t2 = s->weights[index_t55] - weights_entry_v3;
-                    const memristor_3_real offset_0_t3 = s->weights[index_t56] - weights_entry_v4;
-                    const memristor_3_real offset_0_t4 = s->weights[index_t57] - weights_entry_v5;
-                    const memristor_3_real offset_0_t5 = s->weights[index_t58] - weights_entry_v6;
-                    const memristor_3_real offset_0_t6 = s->weights[index_t59] - weights_entry_v7;
-                    const memristor_3_real offset_0_t7 = s->weights[index_t60] - weights_entry_v8;
+                    const memristor_3_real offset_0_t1 = s->weights[index_t29] - weights_entry;
+                    const memristor_3_real offset_0_t2 = s->weights[index_t30] - weights_entry_v3;
+                    const memristor_3_real offset_0_t3 = s->weights[index_t31] - weights_entry_v4;
+                    const memristor_3_real offset_0_t4 = s->weights[index_t32] - weights_entry_v5;
+                    const memristor_3_real offset_0_t5 = s->weights[index_t33] - weights_entry_v6;
+                    const memristor_3_real offset_0_t6 = s->weights[index_t34] - weights_entry_v7;
+                    const memristor_3_real offset_0_t7 = s->weights[index_t35] - weights_entry_v8;
                     const memristor_3_real offset_0_t8 = (offset_0_t1 * sensitivity_entry)
                         + (offset_0_t2 * sensitivity_entry_v4)
                         + (offset_0_t3 * sensitivity_entry_v7)
@@ -1524,57 +1599,47 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 } else {
                     MEMRISTOR_3_ROLLED
                     for (int32_t k4 = 0; k4 < 28; ++k4) {
-                        s->covariance[index_t5 + k4] = memristor_3_prior_25[k4];
+                        s->covariance[index_t7 + k4] = memristor_3_prior_25[k4];
                     }
                     s->lost = 1;
                 }
-                memristor_3_real covariance_entry_v89;
-                memristor_3_real covariance_entry_v90;
-                memristor_3_real covariance_entry_v91;
-                memristor_3_real covariance_entry_v92;
-                memristor_3_real covariance_entry_v93;
-                memristor_3_real covariance_entry_v94;
-                memristor_3_real covariance_entry_v95;
-                MEMRISTOR_3_READ7(&s->covariance[index_t5], covariance_entry_v89,
-                    covariance_entry_v90, covariance_entry_v91, covariance_entry_v92,
-                    covariance_entry_v93, covariance_entry_v94, covariance_entry_v95);
-                const int32_t index_t61 = 2 * k3;
-                const memristor_3_real abs_covariance_entry_test_t1 =
-                    memristor_3_abs(covariance_entry_v89) + memristor_3_drift_32[index_t61];
-                const memristor_3_real drift_entry = memristor_3_drift_32[index_t61 + 1];
-                const memristor_3_real abs_covariance_entry_test_t2 =
-                    memristor_3_abs(covariance_entry_v90) + drift_entry;
-                const memristor_3_real covariance_entry_v96 = (abs_covariance_entry_test_t1 < 0.25f)
-                    ? abs_covariance_entry_test_t1 : 0.25f;
-                const memristor_3_real covariance_entry_v97 = (abs_covariance_entry_test_t2 < 0.03f)
-                    ? abs_covariance_entry_test_t2 : 0.03f;
-                const memristor_3_real abs_covariance_entry_test_t3 =
-                    memristor_3_abs(covariance_entry_v91) + drift_entry;
-                const memristor_3_real abs_covariance_entry_test_t4 =
-                    memristor_3_abs(covariance_entry_v92) + drift_entry;
-                const memristor_3_real covariance_entry_v98 = (abs_covariance_entry_test_t3 < 0.03f)
-                    ? abs_covariance_entry_test_t3 : 0.03f;
-                const memristor_3_real covariance_entry_v99 = (abs_covariance_entry_test_t4 < 0.03f)
-                    ? abs_covariance_entry_test_t4 : 0.03f;
-                const memristor_3_real abs_covariance_entry_test_t5 =
-                    memristor_3_abs(covariance_entry_v93) + drift_entry;
-                const memristor_3_real abs_covariance_entry_test_t6 =
-                    memristor_3_abs(covariance_entry_v94) + drift_entry;
-                const memristor_3_real covariance_entry_v100 =
-                    (abs_covariance_entry_test_t5 < 0.03f) ? abs_covariance_entry_test_t5 : 0.03f;
-                const memristor_3_real covariance_entry_v101 =
-                    (abs_covariance_entry_test_t6 < 0.03f) ? abs_covariance_entry_test_t6 : 0.03f;
-                const memristor_3_real abs_covariance_entry_test_t7 =
-                    memristor_3_abs(covariance_entry_v95) + drift_entry;
-                const memristor_3_real covariance_entry_v102 =
-                    (abs_covariance_entry_test_t7 < 0.03f) ? abs_covariance_entry_test_t7 : 0.03f;
-                MEMRISTOR_3_WRITE7(&s->covariance[index_t5], covariance_entry_v96,
-                    covariance_entry_v97, covariance_entry_v98, covariance_entry_v99,
-                    covariance_entry_v100, covariance_entry_v101, covariance_entry_v102);
+
+                /* Let the weights' variances grow by their drift. */
+                memristor_3_real D_0_value_v3;
+                memristor_3_real D_1_value_v3;
+                memristor_3_real D_2_value_v3;
+                memristor_3_real D_3_value_v3;
+                memristor_3_real D_4_value_v3;
+                memristor_3_real D_5_value_v3;
+                memristor_3_real D_6_value_v3;
+                MEMRISTOR_3_READ7(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0],
+                    D_0_value_v3, D_1_value_v3, D_2_value_v3, D_3_value_v3, D_4_value_v3,
+                    D_5_value_v3, D_6_value_v3);
+                const int32_t index_t36 = 2 * k3;
+                const memristor_3_real D_0_value_t1 = memristor_3_abs(D_0_value_v3)
+                    + memristor_3_drift_32[index_t36];
+                const memristor_3_real drift_entry = memristor_3_drift_32[index_t36 + 1];
+                const memristor_3_real D_1_value_t1 = memristor_3_abs(D_1_value_v3) + drift_entry;
+                const memristor_3_real D_0_value_v4 = (D_0_value_t1 < 0.25f) ? D_0_value_t1 : 0.25f;
+                const memristor_3_real D_1_value_v4 = (D_1_value_t1 < 0.03f) ? D_1_value_t1 : 0.03f;
+                const memristor_3_real D_2_value_t1 = memristor_3_abs(D_2_value_v3) + drift_entry;
+                const memristor_3_real D_3_value_t1 = memristor_3_abs(D_3_value_v3) + drift_entry;
+                const memristor_3_real D_2_value_v4 = (D_2_value_t1 < 0.03f) ? D_2_value_t1 : 0.03f;
+                const memristor_3_real D_3_value_v4 = (D_3_value_t1 < 0.03f) ? D_3_value_t1 : 0.03f;
+                const memristor_3_real D_4_value_t1 = memristor_3_abs(D_4_value_v3) + drift_entry;
+                const memristor_3_real D_5_value_t1 = memristor_3_abs(D_5_value_v3) + drift_entry;
+                const memristor_3_real D_4_value_v4 = (D_4_value_t1 < 0.03f) ? D_4_value_t1 : 0.03f;
+                const memristor_3_real D_5_value_v4 = (D_5_value_t1 < 0.03f) ? D_5_value_t1 : 0.03f;
+                const memristor_3_real D_6_value_t1 = memristor_3_abs(D_6_value_v3) + drift_entry;
+                const memristor_3_real D_6_value_v4 = (D_6_value_t1 < 0.03f) ? D_6_value_t1 : 0.03f;
+                MEMRISTOR_3_WRITE7(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0],
+                    D_0_value_v4, D_1_value_v4, D_2_value_v4, D_3_value_v4, D_4_value_v4,
+                    D_5_value_v4, D_6_value_v4);
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real features_0 = features[0];
                 const memristor_3_real sensitivity_entry_t7 = sensitivity_entry
-                    - ((sensitivity_entry_t1 * covariance_entry_t1)
-                    + (sensitivity_entry_t2 * covariance_entry_t56));
+                    - ((sensitivity_entry_t1 * spread_t1) + (sensitivity_entry_t2 * spread_t9));
                 const memristor_3_real sensitivity_entry_t8 = sensitivity_entry_t7
                     + (-0.0024968777f * sensitivity_entry_t7);
                 const memristor_3_real *next_pushes = &memristor_3_pushes_31[3 * k3];
@@ -1582,24 +1647,24 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 MEMRISTOR_3_PEEK3(next_pushes, pushes1);
                 const memristor_3_real sensitivity_entry_v22 =
                     memristor_3_add_product(sensitivity_entry_t8, features_0, pushes1[0]);
-                s->sensitivity[index_t6] = sensitivity_entry_v22;
+                s->sensitivity[index_t8] = sensitivity_entry_v22;
                 const memristor_3_real sensitivity_entry_t9 = sensitivity_entry_v2
-                    - ((covariance_entry_t1 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t4 * covariance_entry_t56));
+                    - ((spread_t1 * sensitivity_entry_t3) + (sensitivity_entry_t4 * spread_t9));
                 const memristor_3_real sensitivity_entry_v23 =
                     memristor_3_add_product(sensitivity_entry_t9
                     + (-0.0024968777f * sensitivity_entry_t9), features_0, pushes1[1]);
-                s->sensitivity[index_t8] = sensitivity_entry_v23;
+                s->sensitivity[index_t9] = sensitivity_entry_v23;
                 const memristor_3_real sensitivity_entry_t10 = sensitivity_entry_v3
-                    - ((covariance_entry_t1 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t6 * covariance_entry_t56));
+                    - ((spread_t1 * sensitivity_entry_t5) + (sensitivity_entry_t6 * spread_t9));
                 const memristor_3_real sensitivity_entry_v24 =
                     memristor_3_add_product(sensitivity_entry_t10
                     + (-0.003294561f * sensitivity_entry_t10), features_0, pushes1[2]);
-                s->sensitivity[index_t9] = sensitivity_entry_v24;
+                s->sensitivity[index_t10] = sensitivity_entry_v24;
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v25 = s->sensitivity[index_t11];
-                const memristor_3_real sensitivity_entry_v26 = s->sensitivity[index_t13];
-                const memristor_3_real sensitivity_entry_v27 = s->sensitivity[index_t14];
+                const memristor_3_real sensitivity_entry_v26 = s->sensitivity[index_t12];
+                const memristor_3_real sensitivity_entry_v27 = s->sensitivity[index_t13];
                 const memristor_3_real sensitivity_entry_t11 = sensitivity_entry_v25
                     + sensitivity_entry_v26 + sensitivity_entry_v27;
                 const memristor_3_real sensitivity_entry_t12 = sensitivity_entry_v25
@@ -1618,17 +1683,19 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v29 =
                     memristor_3_add_product(sensitivity_entry_t14
                     + (-0.0024968777f * sensitivity_entry_t14), features_1_v2, pushes1[1]);
-                s->sensitivity[index_t13] = sensitivity_entry_v29;
+                s->sensitivity[index_t12] = sensitivity_entry_v29;
                 const memristor_3_real sensitivity_entry_t15 = sensitivity_entry_v27
                     - ((sensitivity_entry_t11 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v30 =
                     memristor_3_add_product(sensitivity_entry_t15
                     + (-0.003294561f * sensitivity_entry_t15), pushes1[2], features_1_v2);
-                s->sensitivity[index_t14] = sensitivity_entry_v30;
-                const memristor_3_real sensitivity_entry_v31 = s->sensitivity[index_t17];
-                const memristor_3_real sensitivity_entry_v32 = s->sensitivity[index_t19];
-                const memristor_3_real sensitivity_entry_v33 = s->sensitivity[index_t20];
+                s->sensitivity[index_t13] = sensitivity_entry_v30;
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
+                const memristor_3_real sensitivity_entry_v31 = s->sensitivity[index_t14];
+                const memristor_3_real sensitivity_entry_v32 = s->sensitivity[index_t15];
+                const memristor_3_real sensitivity_entry_v33 = s->sensitivity[index_t16];
                 const memristor_3_real sensitivity_entry_t16 = sensitivity_entry_v31
                     + sensitivity_entry_v32 + sensitivity_entry_v33;
                 const memristor_3_real sensitivity_entry_t17 = sensitivity_entry_v31
@@ -1640,24 +1707,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v34 =
                     memristor_3_add_product(sensitivity_entry_t18
                     + (-0.0024968777f * sensitivity_entry_t18), features_2_v2, pushes1[0]);
-                s->sensitivity[index_t17] = sensitivity_entry_v34;
+                s->sensitivity[index_t14] = sensitivity_entry_v34;
                 const memristor_3_real sensitivity_entry_t19 = sensitivity_entry_v32
                     - ((sensitivity_entry_t16 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v35 =
                     memristor_3_add_product(sensitivity_entry_t19
                     + (-0.0024968777f * sensitivity_entry_t19), features_2_v2, pushes1[1]);
-                s->sensitivity[index_t19] = sensitivity_entry_v35;
+                s->sensitivity[index_t15] = sensitivity_entry_v35;
                 const memristor_3_real sensitivity_entry_t20 = sensitivity_entry_v33
                     - ((sensitivity_entry_t16 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v36 =
                     memristor_3_add_product(sensitivity_entry_t20
                     + (-0.003294561f * sensitivity_entry_t20), pushes1[2], features_2_v2);
-                s->sensitivity[index_t20] = sensitivity_entry_v36;
-                const memristor_3_real sensitivity_entry_v37 = s->sensitivity[index_t24];
-                const memristor_3_real sensitivity_entry_v38 = s->sensitivity[index_t26];
-                const memristor_3_real sensitivity_entry_v39 = s->sensitivity[index_t27];
+                s->sensitivity[index_t16] = sensitivity_entry_v36;
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
+                const memristor_3_real sensitivity_entry_v37 = s->sensitivity[index_t17];
+                const memristor_3_real sensitivity_entry_v38 = s->sensitivity[index_t18];
+                const memristor_3_real sensitivity_entry_v39 = s->sensitivity[index_t19];
                 const memristor_3_real sensitivity_entry_t21 = sensitivity_entry_v37
                     + sensitivity_entry_v38 + sensitivity_entry_v39;
                 const memristor_3_real sensitivity_entry_t22 = sensitivity_entry_v37
@@ -1669,24 +1738,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v40 =
                     memristor_3_add_product(sensitivity_entry_t23
                     + (-0.0024968777f * sensitivity_entry_t23), pushes1[0], features_3_v2);
-                s->sensitivity[index_t24] = sensitivity_entry_v40;
+                s->sensitivity[index_t17] = sensitivity_entry_v40;
                 const memristor_3_real sensitivity_entry_t24 = sensitivity_entry_v38
                     - ((sensitivity_entry_t3 * sensitivity_entry_t21)
                     + (sensitivity_entry_t4 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v41 =
                     memristor_3_add_product(sensitivity_entry_t24
                     + (-0.0024968777f * sensitivity_entry_t24), features_3_v2, pushes1[1]);
-                s->sensitivity[index_t26] = sensitivity_entry_v41;
+                s->sensitivity[index_t18] = sensitivity_entry_v41;
                 const memristor_3_real sensitivity_entry_t25 = sensitivity_entry_v39
                     - ((sensitivity_entry_t5 * sensitivity_entry_t21)
                     + (sensitivity_entry_t6 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v42 =
                     memristor_3_add_product(sensitivity_entry_t25
                     + (-0.003294561f * sensitivity_entry_t25), pushes1[2], features_3_v2);
-                s->sensitivity[index_t27] = sensitivity_entry_v42;
-                const memristor_3_real sensitivity_entry_v43 = s->sensitivity[index_t32];
-                const memristor_3_real sensitivity_entry_v44 = s->sensitivity[index_t34];
-                const memristor_3_real sensitivity_entry_v45 = s->sensitivity[index_t35];
+                s->sensitivity[index_t19] = sensitivity_entry_v42;
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
+                const memristor_3_real sensitivity_entry_v43 = s->sensitivity[index_t20];
+                const memristor_3_real sensitivity_entry_v44 = s->sensitivity[index_t21];
+                const memristor_3_real sensitivity_entry_v45 = s->sensitivity[index_t22];
                 const memristor_3_real sensitivity_entry_t26 = sensitivity_entry_v43
                     + sensitivity_entry_v44 + sensitivity_entry_v45;
                 const memristor_3_real sensitivity_entry_t27 = sensitivity_entry_v43
@@ -1698,24 +1769,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v46 =
                     memristor_3_add_product(sensitivity_entry_t28
                     + (-0.0024968777f * sensitivity_entry_t28), features_4, pushes1[0]);
-                s->sensitivity[index_t32] = sensitivity_entry_v46;
+                s->sensitivity[index_t20] = sensitivity_entry_v46;
                 const memristor_3_real sensitivity_entry_t29 = sensitivity_entry_v44
                     - ((sensitivity_entry_t26 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v47 =
                     memristor_3_add_product(sensitivity_entry_t29
                     + (-0.0024968777f * sensitivity_entry_t29), features_4, pushes1[1]);
-                s->sensitivity[index_t34] = sensitivity_entry_v47;
+                s->sensitivity[index_t21] = sensitivity_entry_v47;
                 const memristor_3_real sensitivity_entry_t30 = sensitivity_entry_v45
                     - ((sensitivity_entry_t26 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v48 =
                     memristor_3_add_product(sensitivity_entry_t30
                     + (-0.003294561f * sensitivity_entry_t30), pushes1[2], features_4);
-                s->sensitivity[index_t35] = sensitivity_entry_v48;
-                const memristor_3_real sensitivity_entry_v49 = s->sensitivity[index_t41];
-                const memristor_3_real sensitivity_entry_v50 = s->sensitivity[index_t43];
-                const memristor_3_real sensitivity_entry_v51 = s->sensitivity[index_t44];
+                s->sensitivity[index_t22] = sensitivity_entry_v48;
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
+                const memristor_3_real sensitivity_entry_v49 = s->sensitivity[index_t23];
+                const memristor_3_real sensitivity_entry_v50 = s->sensitivity[index_t24];
+                const memristor_3_real sensitivity_entry_v51 = s->sensitivity[index_t25];
                 const memristor_3_real sensitivity_entry_t31 = sensitivity_entry_v49
                     + sensitivity_entry_v50 + sensitivity_entry_v51;
                 const memristor_3_real sensitivity_entry_t32 = sensitivity_entry_v49
@@ -1727,24 +1800,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v52 =
                     memristor_3_add_product(sensitivity_entry_t33
                     + (-0.0024968777f * sensitivity_entry_t33), features_5, pushes1[0]);
-                s->sensitivity[index_t41] = sensitivity_entry_v52;
+                s->sensitivity[index_t23] = sensitivity_entry_v52;
                 const memristor_3_real sensitivity_entry_t34 = sensitivity_entry_v50
                     - ((sensitivity_entry_t3 * sensitivity_entry_t31)
                     + (sensitivity_entry_t4 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v53 =
                     memristor_3_add_product(sensitivity_entry_t34
                     + (-0.0024968777f * sensitivity_entry_t34), features_5, pushes1[1]);
-                s->sensitivity[index_t43] = sensitivity_entry_v53;
+                s->sensitivity[index_t24] = sensitivity_entry_v53;
                 const memristor_3_real sensitivity_entry_t35 = sensitivity_entry_v51
                     - ((sensitivity_entry_t5 * sensitivity_entry_t31)
                     + (sensitivity_entry_t6 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v54 =
                     memristor_3_add_product(sensitivity_entry_t35
                     + (-0.003294561f * sensitivity_entry_t35), features_5, pushes1[2]);
-                s->sensitivity[index_t44] = sensitivity_entry_v54;
-                const memristor_3_real sensitivity_entry_v55 = s->sensitivity[index_t51];
-                const memristor_3_real sensitivity_entry_v56 = s->sensitivity[index_t52];
-                const memristor_3_real sensitivity_entry_v57 = s->sensitivity[index_t53];
+                s->sensitivity[index_t25] = sensitivity_entry_v54;
+
+                /* Move the estimate's sensitivity to this weight on by a step. */
+                const memristor_3_real sensitivity_entry_v55 = s->sensitivity[index_t26];
+                const memristor_3_real sensitivity_entry_v56 = s->sensitivity[index_t27];
+                const memristor_3_real sensitivity_entry_v57 = s->sensitivity[index_t28];
                 const memristor_3_real sensitivity_entry_t36 = sensitivity_entry_v55
                     + sensitivity_entry_v56 + sensitivity_entry_v57;
                 const memristor_3_real sensitivity_entry_t37 = sensitivity_entry_v55
@@ -1756,22 +1831,24 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v58 =
                     memristor_3_add_product(sensitivity_entry_t38
                     + (-0.0024968777f * sensitivity_entry_t38), features_6, pushes1[0]);
-                s->sensitivity[index_t51] = sensitivity_entry_v58;
+                s->sensitivity[index_t26] = sensitivity_entry_v58;
                 const memristor_3_real sensitivity_entry_t39 = sensitivity_entry_v56
                     - ((sensitivity_entry_t36 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v59 =
                     memristor_3_add_product(sensitivity_entry_t39
                     + (-0.0024968777f * sensitivity_entry_t39), features_6, pushes1[1]);
-                s->sensitivity[index_t52] = sensitivity_entry_v59;
+                s->sensitivity[index_t27] = sensitivity_entry_v59;
                 const memristor_3_real sensitivity_entry_t40 = sensitivity_entry_v57
                     - ((sensitivity_entry_t36 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v60 =
                     memristor_3_add_product(sensitivity_entry_t40
                     + (-0.003294561f * sensitivity_entry_t40), pushes1[2], features_6);
-                s->sensitivity[index_t53] = sensitivity_entry_v60;
+                s->sensitivity[index_t28] = sensitivity_entry_v60;
             }
+
+            /* Move the estimate in hindsight on by a step, and check that it is plausible. */
             const memristor_3_real offset_0_v3 = s->offset[0];
             const memristor_3_real offset_1_v2 = s->offset[1];
             const memristor_3_real offset_2_v3 = s->offset[2];
@@ -1792,60 +1869,64 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 - (((0.04042759f - sensitivity_entry_t5) * pending_y1)
                 + (pending_y2 * (0.07434001f - sensitivity_entry_t6)));
             s->offset[2] = offset_2_t2 + (-0.003294561f * offset_2_t2);
-            const memristor_3_real samples_0_test_t1 =
+            const memristor_3_real tested_t3 =
                 memristor_3_abs(offset_0_t11 + offset_1_t2 + offset_2_t2);
-            if (!((samples_0_test_t1 < 1e+18f) && (samples_0_test_t1 < limit)
-                && (memristor_3_abs(offset_0_t11 + offset_2_t2) < offset_0_test_t1))) {
+            if (!((tested_t3 < MEMRISTOR_3_ABSURD) && (tested_t3 < limit)
+                && (memristor_3_abs(offset_0_t11 + offset_2_t2) < tested_t1))) {
                 s->lost = 1;
             }
         }
     }
+
+    /* Each learned term is its weights times the features. */
     memristor_3_real terms[3];
     MEMRISTOR_3_ROLLED
     for (int32_t k5 = 0; k5 < 3; ++k5) {
-        const int32_t index_t62 = 7 * k5;
-        const memristor_3_real terms_entry_t1 = s->weights[index_t62]
-            + (s->weights[index_t62 + 1] * features_1) + (s->weights[index_t62 + 2] * features_2);
+        const int32_t index_t37 = 7 * k5;
+        const memristor_3_real terms_entry_t1 = s->weights[index_t37]
+            + (s->weights[index_t37 + 1] * features_1) + (s->weights[index_t37 + 2] * features_2);
         const memristor_3_real terms_entry_t2 = terms_entry_t1
-            + (s->weights[index_t62 + 3] * features_3) + (s->weights[index_t62 + 4] * values_0_v2)
-            + (values_1_v2 * s->weights[index_t62 + 5]);
-        terms[k5] = terms_entry_t2 + (s->weights[index_t62 + 6] * values_2_v2);
+            + (s->weights[index_t37 + 3] * features_3) + (s->weights[index_t37 + 4] * values_0_v2)
+            + (values_1_v2 * s->weights[index_t37 + 5]);
+        terms[k5] = terms_entry_t2 + (s->weights[index_t37 + 6] * values_2_v2);
     }
     const memristor_3_real terms_0 = terms[0];
-    const memristor_3_real terms_0_test_t1 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
+    const memristor_3_real offset_0_t12 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
     const memristor_3_real terms_1 = terms[1];
-    const memristor_3_real terms_1_test_t1 = (terms_1 > -1.0f) ? terms_1 : -1.0f;
-    const memristor_3_real offset_0_t12 = (terms_0_test_t1 < 1.0f) ? terms_0_test_t1 : 1.0f;
-    const memristor_3_real offset_1_t3 = (terms_1_test_t1 < 1.0f) ? terms_1_test_t1 : 1.0f;
+    const memristor_3_real offset_1_t3 = (terms_1 > -1.0f) ? terms_1 : -1.0f;
+    const memristor_3_real offset_0_t13 = (offset_0_t12 < 1.0f) ? offset_0_t12 : 1.0f;
+    const memristor_3_real offset_1_t4 = (offset_1_t3 < 1.0f) ? offset_1_t3 : 1.0f;
     const memristor_3_real terms_2 = terms[2];
-    const memristor_3_real terms_2_test_t1 = (terms_2 > -1.0f) ? terms_2 : -1.0f;
-    const memristor_3_real offset_2_t3 = (terms_2_test_t1 < 1.0f) ? terms_2_test_t1 : 1.0f;
+    const memristor_3_real offset_2_t3 = (terms_2 > -1.0f) ? terms_2 : -1.0f;
+    const memristor_3_real offset_2_t4 = (offset_2_t3 < 1.0f) ? offset_2_t3 : 1.0f;
     if (frozen_test) {
-        s->offset[0] = s->offset[0] + (0.0014981265f * (terms_0 - offset_0_t12));
-        s->offset[1] = s->offset[1] + (0.0014981265f * (terms_1 - offset_1_t3));
-        s->offset[2] = s->offset[2] + (0.0014975277f * (terms_2 - offset_2_t3));
+        /* Allow for what the limit has cut off the terms. */
+        s->offset[0] = s->offset[0] + (0.0014981265f * (terms_0 - offset_0_t13));
+        s->offset[1] = s->offset[1] + (0.0014981265f * (terms_1 - offset_1_t4));
+        s->offset[2] = s->offset[2] + (0.0014975277f * (terms_2 - offset_2_t4));
     }
     s->pending[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->pending[MEMRISTOR_3_Y_Y2] = 0.0f;
+
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
     const memristor_3_real x_x1_t1 = x_carry_x1
-        + ((-0.0024968777f * history_entry) + (0.000998751f * input_v2)
-        + (0.0014981265f * offset_0_t12));
-    const memristor_3_real x_x1_v2 = x_x1 + x_x1_t1;
-    s->x[MEMRISTOR_3_X_X1] = x_x1_v2;
+        + ((-0.0024968777f * x_x1_v2) + (0.000998751f * u_u1_v2) + (0.0014981265f * offset_0_t13));
+    const memristor_3_real x_x1_v3 = x_x1 + x_x1_t1;
+    s->x[MEMRISTOR_3_X_X1] = x_x1_v3;
     const memristor_3_real x_x2_t1 = x_carry_x2
-        + ((-0.0024968777f * history_entry_v2) + (0.000998751f * input_v4)
-        + (0.0014981265f * offset_1_t3));
-    const memristor_3_real x_x2_v2 = x_x2 + x_x2_t1;
-    s->x[MEMRISTOR_3_X_X2] = x_x2_v2;
+        + ((-0.0024968777f * x_x2_v2) + (0.000998751f * u_u2_v2) + (0.0014981265f * offset_1_t4));
+    const memristor_3_real x_x2_v3 = x_x2 + x_x2_t1;
+    s->x[MEMRISTOR_3_X_X2] = x_x2_v3;
     const memristor_3_real x_x3_t1 = x_carry_x3
-        + ((-0.003294561f * history_entry_v3) + (0.0009983518f * input_v6)
-        + (0.0014975277f * offset_2_t3));
-    const memristor_3_real x_x3_v2 = x_x3 + x_x3_t1;
-    s->x[MEMRISTOR_3_X_X3] = x_x3_v2;
-    s->x_carry[MEMRISTOR_3_X_X1] = x_x1_t1 - (x_x1_v2 - x_x1);
-    s->x_carry[MEMRISTOR_3_X_X2] = x_x2_t1 - (x_x2_v2 - x_x2);
-    s->x_carry[MEMRISTOR_3_X_X3] = x_x3_t1 - (x_x3_v2 - x_x3);
-    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(x_x1_v2 + x_x2_v2 + x_x3_v2) < 1e+18f))) {
+        + ((-0.003294561f * x_x3_v2) + (0.0009983518f * u_u3_v2) + (0.0014975277f * offset_2_t4));
+    const memristor_3_real x_x3_v3 = x_x3 + x_x3_t1;
+    s->x[MEMRISTOR_3_X_X3] = x_x3_v3;
+    s->x_carry[MEMRISTOR_3_X_X1] = x_x1_t1 - (x_x1_v3 - x_x1);
+    s->x_carry[MEMRISTOR_3_X_X2] = x_x2_t1 - (x_x2_v3 - x_x2);
+    s->x_carry[MEMRISTOR_3_X_X3] = x_x3_t1 - (x_x3_v3 - x_x3);
+
+    /* If the estimate has overflowed, start again. */
+    if (MEMRISTOR_3_RARELY(!(memristor_3_abs(x_x1_v3 + x_x2_v3 + x_x3_v3) < MEMRISTOR_3_ABSURD))) {
         status |= MEMRISTOR_3_RESET;
         s->x[MEMRISTOR_3_X_X1] = 0.4f;
         s->x[MEMRISTOR_3_X_X2] = 0.5f;
@@ -1855,9 +1936,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         s->x_carry[MEMRISTOR_3_X_X3] = 0.0f;
         s->debt = 0;
         s->limit = 17.508085f;
-        s->history[history_entry_t1] = 0.4f;
-        s->history[history_entry_t2] = 0.5f;
-        s->history[history_entry_t3] = 0.6f;
+        s->history[history_newest_row] = 0.4f;
+        s->history[history_entry_t1] = 0.5f;
+        s->history[history_entry_t2] = 0.6f;
         s->history_reach = 0;
         s->lost = 1;
     }
@@ -1870,74 +1951,83 @@ uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u,
 {
     uint32_t status = 0u;
 
-    /* Innovations; a missing sample's is 0. */
+    /* The innovation of y1. It is 0 if the sample is missing or absurd. */
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
-    const memristor_3_real innovation_t1 = x_x1 + x_carry_x1;
+    const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;
     const memristor_3_real x_x2 = s->x[MEMRISTOR_3_X_X2];
     const memristor_3_real x_carry_x2 = s->x_carry[MEMRISTOR_3_X_X2];
     const memristor_3_real x_x3 = s->x[MEMRISTOR_3_X_X3];
     const memristor_3_real x_carry_x3 = s->x_carry[MEMRISTOR_3_X_X3];
-    const memristor_3_real innovation_t2 = x_x3 + x_carry_x3;
+    const memristor_3_real x_x3_v2 = x_x3 + x_carry_x3;
     const memristor_3_real y_y1 = y[MEMRISTOR_3_Y_Y1];
-    const memristor_3_real innovation = y_y1
-        - (innovation_t1 + (x_x2 + x_carry_x2) + innovation_t2);
-    memristor_3_real innovation_v2 = innovation;
-    int32_t absent = 0;
-    const memristor_3_real abs_innovation = memristor_3_abs(innovation);
+    const memristor_3_real innovation_y1 = y_y1 - (x_x1_v2 + (x_x2 + x_carry_x2) + x_x3_v2);
+    memristor_3_real innovation_y1_v2 = innovation_y1;
+    int32_t absent_y1 = 0;
+    const memristor_3_real abs_innovation_y1 = memristor_3_abs(innovation_y1);
     const memristor_3_real limit = s->limit;
-    if (!(abs_innovation < limit)) {
-        if (abs_innovation < 1e+18f) {
+    if (!(abs_innovation_y1 < limit)) {
+        if (abs_innovation_y1 < MEMRISTOR_3_ABSURD) {
             status = MEMRISTOR_3_LARGE_INNOVATION;
         } else {
-            status |= !(y_y1 == y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
-            innovation_v2 = 0.0f;
-            absent = 1;
+            status |= !MEMRISTOR_3_IS_NUMBER(y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
+            innovation_y1_v2 = 0.0f;
+            absent_y1 = 1;
         }
     }
+
+    /* The innovation of y2. It is 0 if the sample is missing or absurd. */
     const memristor_3_real y_y2 = y[MEMRISTOR_3_Y_Y2];
-    const memristor_3_real innovation_v3 = y_y2 - (innovation_t1 + innovation_t2);
-    memristor_3_real innovation_v4 = innovation_v3;
-    int32_t absent_v2 = 0;
-    const memristor_3_real abs_innovation_v2 = memristor_3_abs(innovation_v3);
-    if (!(abs_innovation_v2 < (0.8950307f * limit))) {
-        if (abs_innovation_v2 < 1e+18f) {
+    const memristor_3_real innovation_y2 = y_y2 - (x_x1_v2 + x_x3_v2);
+    memristor_3_real innovation_y2_v2 = innovation_y2;
+    int32_t absent_y2 = 0;
+    const memristor_3_real abs_innovation_y2 = memristor_3_abs(innovation_y2);
+    if (!(abs_innovation_y2 < (0.8950307f * limit))) {
+        if (abs_innovation_y2 < MEMRISTOR_3_ABSURD) {
             status |= MEMRISTOR_3_LARGE_INNOVATION;
         } else {
-            status |= !(y_y2 == y_y2) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
-            innovation_v4 = 0.0f;
-            absent_v2 = 1;
+            status |= !MEMRISTOR_3_IS_NUMBER(y_y2) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
+            innovation_y2_v2 = 0.0f;
+            absent_y2 = 1;
         }
     }
-    const memristor_3_real innovation_v5 = innovation_v2;
-    s->innovation[MEMRISTOR_3_Y_Y1] = innovation_v5;
-    const memristor_3_real innovation_v6 = innovation_v4;
-    s->innovation[MEMRISTOR_3_Y_Y2] = innovation_v6;
+
+    /* Publish the innovations. */
+    const memristor_3_real innovation_y1_v3 = innovation_y1_v2;
+    s->innovation[MEMRISTOR_3_Y_Y1] = innovation_y1_v3;
+    const memristor_3_real innovation_y2_v3 = innovation_y2_v2;
+    s->innovation[MEMRISTOR_3_Y_Y2] = innovation_y2_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if ((absent | absent_v2) > 0) {
-        const int32_t debt_test_t1 = debt + 36;
-        s->debt = (debt_test_t1 < 6300) ? debt_test_t1 : 6300;
-        const memristor_3_real limit_test_t1 = 1.0254368f * limit;
-        s->limit = (limit_test_t1 < 1e+18f) ? limit_test_t1 : 1e+18f;
+    if ((absent_y1 | absent_y2) > 0) {
+        const int32_t debt_t1 = debt + 36;
+        s->debt = (debt_t1 < 6300) ? debt_t1 : 6300;
+        const memristor_3_real limit_t1 = 1.0254368f * limit;
+        s->limit = (limit_t1 < MEMRISTOR_3_ABSURD) ? limit_t1 : MEMRISTOR_3_ABSURD;
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = (0.99926895f * limit) + 0.00025707256f;
     }
     status |= (s->debt > 3132) ? (uint32_t)MEMRISTOR_3_TOO_MANY_MISSED : 0u;
 
-    /* Correct the estimate. */
+    /* Correct the estimate by the observer's gain or network. */
     const memristor_3_real x_carry_x1_v2 = x_carry_x1
-        + ((0.046375245f * innovation_v5) + (0.085674636f * innovation_v6));
+        + ((0.046375245f * innovation_y1_v3) + (0.085674636f * innovation_y2_v3));
     s->x_carry[MEMRISTOR_3_X_X1] = x_carry_x1_v2;
     const memristor_3_real x_carry_x2_v2 = x_carry_x2
-        + ((0.116822146f * innovation_v5) + (-0.07321182f * innovation_v6));
+        + ((0.116822146f * innovation_y1_v3) + (-0.07321182f * innovation_y2_v3));
     s->x_carry[MEMRISTOR_3_X_X2] = x_carry_x2_v2;
     const memristor_3_real x_carry_x3_v2 = x_carry_x3
-        + ((0.04042759f * innovation_v5) + (0.07434001f * innovation_v6));
+        + ((0.04042759f * innovation_y1_v3) + (0.07434001f * innovation_y2_v3));
     s->x_carry[MEMRISTOR_3_X_X3] = x_carry_x3_v2;
-    s->pending[MEMRISTOR_3_Y_Y1] = innovation_v5;
-    s->pending[MEMRISTOR_3_Y_Y2] = innovation_v6;
+
+    /* Flag what is outside the ranges that the certificate covers. */
+    s->pending[MEMRISTOR_3_Y_Y1] = innovation_y1_v3;
+    s->pending[MEMRISTOR_3_Y_Y2] = innovation_y2_v3;
+
+    /* Gather the flags, and write the estimate. */
     x[MEMRISTOR_3_X_X1] = x_x1 + x_carry_x1_v2;
     x[MEMRISTOR_3_X_X2] = x_x2 + x_carry_x2_v2;
     x[MEMRISTOR_3_X_X3] = x_x3 + x_carry_x3_v2;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0xb7724a228c9e8177)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x77e74ec850d07421)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3

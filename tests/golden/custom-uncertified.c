@@ -53,9 +53,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(TRACKER_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define TRACKER_ARM_ASSEMBLY
-#endif
+#define TRACKER_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define TRACKER_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -86,7 +86,7 @@ static inline tracker_real tracker_abs(tracker_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(TRACKER_ARM_ASSEMBLY)
+#if TRACKER_ARM_ASSEMBLY
 #define TRACKER_LOAD8(p, to) \
     { \
         register tracker_real r0_ __asm__("s8"); \
@@ -128,7 +128,7 @@ static inline tracker_real tracker_abs(tracker_real x)
 /* Each of these rounds just as its plain C does. */
 static inline tracker_real tracker_product(tracker_real a, tracker_real b)
 {
-#if defined(TRACKER_ARM_ASSEMBLY)
+#if TRACKER_ARM_ASSEMBLY
     tracker_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -141,7 +141,7 @@ static inline tracker_real tracker_product(tracker_real a, tracker_real b)
 
 static inline tracker_real tracker_add_product(tracker_real s, tracker_real a, tracker_real b)
 {
-#if defined(TRACKER_ARM_ASSEMBLY)
+#if TRACKER_ARM_ASSEMBLY
     tracker_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -151,6 +151,13 @@ static inline tracker_real tracker_add_product(tracker_real s, tracker_real a, t
     return s + (a * b);
 #endif
 }
+
+#define TRACKER_ABSURD 1e+18f /* No usable value is this large. */
+#define TRACKER_ROUNDER 1.2582912e+07f /* Adding it and taking it away rounds to a whole number. */
+#define TRACKER_TWO_PI 6.2831855f
+
+/* False only for NaN. */
+#define TRACKER_IS_NUMBER(x) ((x) == (x))
 
 static const tracker_real tracker_coefficients[22] = {
     /* Constants that are loaded in blocks. Each load repeats its values in a comment. */
@@ -168,10 +175,12 @@ void tracker_init(tracker_state *s, const tracker_real *x0)
     };
 
     const tracker_real *const x0_or_default = (x0 != NULL) ? x0 : tracker_init_x0;
-    const tracker_real x0_0 = x0_or_default[0];
-    s->x[TRACKER_X_PHASE] = (tracker_abs(x0_0) < 1e+18f) ? x0_0 : 0.0f;
-    const tracker_real x0_1 = x0_or_default[1];
-    s->x[TRACKER_X_SPEED] = (tracker_abs(x0_1) < 1e+18f) ? x0_1 : 0.0f;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    const tracker_real x0_phase = x0_or_default[TRACKER_X_PHASE];
+    s->x[TRACKER_X_PHASE] = (tracker_abs(x0_phase) < TRACKER_ABSURD) ? x0_phase : 0.0f;
+    const tracker_real x0_speed = x0_or_default[TRACKER_X_SPEED];
+    s->x[TRACKER_X_SPEED] = (tracker_abs(x0_speed) < TRACKER_ABSURD) ? x0_speed : 0.0f;
     s->x_carry[TRACKER_X_PHASE] = 0.0f;
     s->x_carry[TRACKER_X_SPEED] = 0.0f;
     s->held_u[TRACKER_U_ENCODER] = 0.0f;
@@ -183,10 +192,13 @@ uint32_t tracker_correct(tracker_state *s, const tracker_real *u, const tracker_
 {
     (void)u;
     (void)y;
+
     uint32_t status = 0u;
-    const tracker_real x_phase_t1 = s->x[TRACKER_X_PHASE] + s->x_carry[TRACKER_X_PHASE];
-    x[TRACKER_X_PHASE] = x_phase_t1
-        - (6.2831855f * ((0.15915494f * x_phase_t1) + 1.2582912e+07f - 1.2582912e+07f));
+
+    /* Gather the flags, and write the estimate. */
+    const tracker_real x_phase = s->x[TRACKER_X_PHASE] + s->x_carry[TRACKER_X_PHASE];
+    x[TRACKER_X_PHASE] = x_phase
+        - (TRACKER_TWO_PI * ((0.15915494f * x_phase) + TRACKER_ROUNDER - TRACKER_ROUNDER));
     x[TRACKER_X_SPEED] = s->x[TRACKER_X_SPEED] + s->x_carry[TRACKER_X_SPEED];
     return status;
 }
@@ -195,51 +207,58 @@ uint32_t tracker_correct(tracker_state *s, const tracker_real *u, const tracker_
 uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const tracker_real u_encoder = u[TRACKER_U_ENCODER];
     tracker_real input = u_encoder;
-    if (!(tracker_abs(u_encoder) < 1e+18f)) {
+    if (!(tracker_abs(u_encoder) < TRACKER_ABSURD)) {
         status = TRACKER_BAD_INPUT;
         input = s->held_u[TRACKER_U_ENCODER];
     }
-    const tracker_real input_v2 = input;
-    s->held_u[TRACKER_U_ENCODER] = input_v2;
+    const tracker_real u_encoder_v2 = input;
+    s->held_u[TRACKER_U_ENCODER] = u_encoder_v2;
+
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
     const tracker_real x_phase = s->x[TRACKER_X_PHASE];
     const tracker_real x_carry_phase = s->x_carry[TRACKER_X_PHASE];
-    const tracker_real x_phase_t1 = x_phase + x_carry_phase;
+    const tracker_real x_phase_v2 = x_phase + x_carry_phase;
     const tracker_real x_speed = s->x[TRACKER_X_SPEED];
     const tracker_real x_carry_speed = s->x_carry[TRACKER_X_SPEED];
-    const tracker_real x_phase_t2 = x_speed + x_carry_speed;
-    const tracker_real x_phase_t3 = input_v2 - x_phase_t1;
+    const tracker_real x_speed_v2 = x_speed + x_carry_speed;
+    const tracker_real change_phase_t1 = u_encoder_v2 - x_phase_v2;
     const tracker_real *next_c = &tracker_coefficients[0];
     tracker_real c1[8]; /* -0.12f, 0.12f, 0.15915494f, -0.75398225f, 0.001f, 0.15915494f,
         6.2831855f, -22.619467f */
     TRACKER_LOAD8(next_c, c1);
-    const tracker_real x_phase_t4 = tracker_product(c1[1], input_v2);
-    const tracker_real x_phase_t5 = tracker_add_product(x_phase_t4, c1[0], x_phase_t1);
-    const tracker_real x_phase_t6 = tracker_product(c1[2], x_phase_t3);
-    const tracker_real x_phase_t7 = x_phase_t6 + 1.2582912e+07f - 1.2582912e+07f;
-    const tracker_real x_phase_t8 = tracker_add_product(x_phase_t5, c1[3], x_phase_t7);
-    const tracker_real x_phase_t9 = tracker_add_product(x_phase_t8, c1[4], x_phase_t2);
-    const tracker_real x_phase_t10 = x_carry_phase + x_phase_t9;
-    const tracker_real x_phase_t11 = x_phase + x_phase_t10;
-    const tracker_real x_phase_t12 = tracker_product(c1[5], x_phase_t11);
-    const tracker_real x_phase_t13 = x_phase_t12 + 1.2582912e+07f - 1.2582912e+07f;
-    const tracker_real x_phase_t14 = tracker_product(c1[6], x_phase_t13);
-    const tracker_real x_phase_v2 = x_phase_t11 - x_phase_t14;
-    s->x[TRACKER_X_PHASE] = x_phase_v2;
+    const tracker_real change_phase_t2 = tracker_product(c1[1], u_encoder_v2);
+    const tracker_real change_phase_t3 = tracker_add_product(change_phase_t2, c1[0], x_phase_v2);
+    const tracker_real change_phase_t4 = tracker_product(c1[2], change_phase_t1);
+    const tracker_real change_phase_t5 = change_phase_t4 + TRACKER_ROUNDER - TRACKER_ROUNDER;
+    const tracker_real change_phase_t6 =
+        tracker_add_product(change_phase_t3, c1[3], change_phase_t5);
+    const tracker_real change_phase = tracker_add_product(change_phase_t6, c1[4], x_speed_v2);
+    const tracker_real x_phase_t1 = x_carry_phase + change_phase;
+    const tracker_real x_phase_t2 = x_phase + x_phase_t1;
+    const tracker_real x_phase_t3 = tracker_product(c1[5], x_phase_t2);
+    const tracker_real x_phase_t4 = x_phase_t3 + TRACKER_ROUNDER - TRACKER_ROUNDER;
+    const tracker_real x_phase_t5 = tracker_product(c1[6], x_phase_t4);
+    const tracker_real x_phase_v3 = x_phase_t2 - x_phase_t5;
+    s->x[TRACKER_X_PHASE] = x_phase_v3;
     tracker_real c2[3]; /* -3.6f, 3.6f, 1.7484555e-07f */
     TRACKER_PEEK3(next_c, c2);
-    const tracker_real x_speed_t1 = tracker_product(c2[1], input_v2);
-    const tracker_real x_speed_t2 = tracker_add_product(x_speed_t1, c2[0], x_phase_t1);
-    const tracker_real x_speed_t3 = tracker_add_product(x_speed_t2, c1[7], x_phase_t7);
-    const tracker_real x_speed_t4 = x_carry_speed + x_speed_t3;
-    const tracker_real x_speed_v2 = x_speed + x_speed_t4;
-    s->x[TRACKER_X_SPEED] = x_speed_v2;
+    const tracker_real change_speed_t1 = tracker_product(c2[1], u_encoder_v2);
+    const tracker_real change_speed_t2 = tracker_add_product(change_speed_t1, c2[0], x_phase_v2);
+    const tracker_real change_speed = tracker_add_product(change_speed_t2, c1[7], change_phase_t5);
+    const tracker_real x_speed_t1 = x_carry_speed + change_speed;
+    const tracker_real x_speed_v3 = x_speed + x_speed_t1;
+    s->x[TRACKER_X_SPEED] = x_speed_v3;
     const tracker_real x_carry_phase_v2 =
-        tracker_add_product(x_phase_t10 - (x_phase_t11 - x_phase), c2[2], x_phase_t13);
+        tracker_add_product(x_phase_t1 - (x_phase_t2 - x_phase), c2[2], x_phase_t4);
     s->x_carry[TRACKER_X_PHASE] = x_carry_phase_v2;
-    s->x_carry[TRACKER_X_SPEED] = x_speed_t4 - (x_speed_v2 - x_speed);
-    if (!(tracker_abs(x_phase_v2 + x_speed_v2) < 1e+18f)) {
+    s->x_carry[TRACKER_X_SPEED] = x_speed_t1 - (x_speed_v3 - x_speed);
+
+    /* If the estimate has overflowed, start again. */
+    if (!(tracker_abs(x_phase_v3 + x_speed_v3) < TRACKER_ABSURD)) {
         status |= TRACKER_RESET;
         s->x[TRACKER_X_PHASE] = 0.0f;
         s->x[TRACKER_X_SPEED] = 0.0f;
@@ -254,55 +273,65 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
     tracker_real *x)
 {
     (void)y;
+
     uint32_t status = 0u;
+
+    /* Gather the flags, and write the estimate. */
     const tracker_real x_phase = s->x[TRACKER_X_PHASE];
     const tracker_real x_carry_phase = s->x_carry[TRACKER_X_PHASE];
-    const tracker_real x_phase_t1 = x_phase + x_carry_phase;
-    x[TRACKER_X_PHASE] = x_phase_t1
-        - (6.2831855f * ((0.15915494f * x_phase_t1) + 1.2582912e+07f - 1.2582912e+07f));
+    const tracker_real x_phase_v2 = x_phase + x_carry_phase;
+    x[TRACKER_X_PHASE] = x_phase_v2
+        - (TRACKER_TWO_PI * ((0.15915494f * x_phase_v2) + TRACKER_ROUNDER - TRACKER_ROUNDER));
     const tracker_real x_speed = s->x[TRACKER_X_SPEED];
     const tracker_real x_carry_speed = s->x_carry[TRACKER_X_SPEED];
     const tracker_real x_speed_v2 = x_speed + x_carry_speed;
     x[TRACKER_X_SPEED] = x_speed_v2;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const tracker_real u_encoder = u[TRACKER_U_ENCODER];
     tracker_real input = u_encoder;
-    if (!(tracker_abs(u_encoder) < 1e+18f)) {
+    if (!(tracker_abs(u_encoder) < TRACKER_ABSURD)) {
         status = TRACKER_BAD_INPUT;
         input = s->held_u[TRACKER_U_ENCODER];
     }
-    const tracker_real input_v2 = input;
-    s->held_u[TRACKER_U_ENCODER] = input_v2;
-    const tracker_real x_phase_t2 = input_v2 - x_phase_t1;
+    const tracker_real u_encoder_v2 = input;
+    s->held_u[TRACKER_U_ENCODER] = u_encoder_v2;
+
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
+    const tracker_real change_phase_t1 = u_encoder_v2 - x_phase_v2;
     const tracker_real *next_c = &tracker_coefficients[11];
     tracker_real c1[8]; /* -0.12f, 0.12f, 0.15915494f, -0.75398225f, 0.001f, 0.15915494f,
         6.2831855f, -22.619467f */
     TRACKER_LOAD8(next_c, c1);
-    const tracker_real x_phase_t3 = tracker_product(c1[1], input_v2);
-    const tracker_real x_phase_t4 = tracker_add_product(x_phase_t3, c1[0], x_phase_t1);
-    const tracker_real x_phase_t5 = tracker_product(c1[2], x_phase_t2);
-    const tracker_real x_phase_t6 = x_phase_t5 + 1.2582912e+07f - 1.2582912e+07f;
-    const tracker_real x_phase_t7 = tracker_add_product(x_phase_t4, c1[3], x_phase_t6);
-    const tracker_real x_phase_t8 = tracker_add_product(x_phase_t7, c1[4], x_speed_v2);
-    const tracker_real x_phase_t9 = x_carry_phase + x_phase_t8;
-    const tracker_real x_phase_t10 = x_phase + x_phase_t9;
-    const tracker_real x_phase_t11 = tracker_product(c1[5], x_phase_t10);
-    const tracker_real x_phase_t12 = x_phase_t11 + 1.2582912e+07f - 1.2582912e+07f;
-    const tracker_real x_phase_t13 = tracker_product(c1[6], x_phase_t12);
-    const tracker_real x_phase_v2 = x_phase_t10 - x_phase_t13;
-    s->x[TRACKER_X_PHASE] = x_phase_v2;
+    const tracker_real change_phase_t2 = tracker_product(c1[1], u_encoder_v2);
+    const tracker_real change_phase_t3 = tracker_add_product(change_phase_t2, c1[0], x_phase_v2);
+    const tracker_real change_phase_t4 = tracker_product(c1[2], change_phase_t1);
+    const tracker_real change_phase_t5 = change_phase_t4 + TRACKER_ROUNDER - TRACKER_ROUNDER;
+    const tracker_real change_phase_t6 =
+        tracker_add_product(change_phase_t3, c1[3], change_phase_t5);
+    const tracker_real change_phase = tracker_add_product(change_phase_t6, c1[4], x_speed_v2);
+    const tracker_real x_phase_t1 = x_carry_phase + change_phase;
+    const tracker_real x_phase_t2 = x_phase + x_phase_t1;
+    const tracker_real x_phase_t3 = tracker_product(c1[5], x_phase_t2);
+    const tracker_real x_phase_t4 = x_phase_t3 + TRACKER_ROUNDER - TRACKER_ROUNDER;
+    const tracker_real x_phase_t5 = tracker_product(c1[6], x_phase_t4);
+    const tracker_real x_phase_v3 = x_phase_t2 - x_phase_t5;
+    s->x[TRACKER_X_PHASE] = x_phase_v3;
     tracker_real c2[3]; /* -3.6f, 3.6f, 1.7484555e-07f */
     TRACKER_PEEK3(next_c, c2);
-    const tracker_real x_speed_t1 = tracker_product(c2[1], input_v2);
-    const tracker_real x_speed_t2 = tracker_add_product(x_speed_t1, c2[0], x_phase_t1);
-    const tracker_real x_speed_t3 = tracker_add_product(x_speed_t2, c1[7], x_phase_t6);
-    const tracker_real x_speed_t4 = x_carry_speed + x_speed_t3;
-    const tracker_real x_speed_v3 = x_speed + x_speed_t4;
+    const tracker_real change_speed_t1 = tracker_product(c2[1], u_encoder_v2);
+    const tracker_real change_speed_t2 = tracker_add_product(change_speed_t1, c2[0], x_phase_v2);
+    const tracker_real change_speed = tracker_add_product(change_speed_t2, c1[7], change_phase_t5);
+    const tracker_real x_speed_t1 = x_carry_speed + change_speed;
+    const tracker_real x_speed_v3 = x_speed + x_speed_t1;
     s->x[TRACKER_X_SPEED] = x_speed_v3;
     const tracker_real x_carry_phase_v2 =
-        tracker_add_product(x_phase_t9 - (x_phase_t10 - x_phase), c2[2], x_phase_t12);
+        tracker_add_product(x_phase_t1 - (x_phase_t2 - x_phase), c2[2], x_phase_t4);
     s->x_carry[TRACKER_X_PHASE] = x_carry_phase_v2;
-    s->x_carry[TRACKER_X_SPEED] = x_speed_t4 - (x_speed_v3 - x_speed);
-    if (!(tracker_abs(x_phase_v2 + x_speed_v3) < 1e+18f)) {
+    s->x_carry[TRACKER_X_SPEED] = x_speed_t1 - (x_speed_v3 - x_speed);
+
+    /* If the estimate has overflowed, start again. */
+    if (!(tracker_abs(x_phase_v3 + x_speed_v3) < TRACKER_ABSURD)) {
         status |= TRACKER_RESET;
         s->x[TRACKER_X_PHASE] = 0.0f;
         s->x[TRACKER_X_SPEED] = 0.0f;
@@ -315,6 +344,7 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
 /* Write the whole state as 8 reals, to keep across a power cycle. */
 void tracker_save(tracker_state *s, tracker_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     TRACKER_ROLLED
     for (int32_t k1 = 0; k1 < 1; ++k1) {
         saved[3 + k1] = s->held_u[k1];
@@ -327,14 +357,19 @@ void tracker_save(tracker_state *s, tracker_real *saved)
     for (int32_t k3 = 0; k3 < 2; ++k3) {
         saved[3 + (3 + k3)] = s->x_carry[k3];
     }
+
+    /* Work out the checksum. */
     uint32_t digest = 0xb950076au;
     TRACKER_ROLLED
     for (int32_t k4 = 0; k4 < 5; ++k4) {
         const tracker_real saved_entry = saved[3 + k4];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : tracker_bits(saved_entry)));
+            * (digest
+            ^ (!TRACKER_IS_NUMBER(saved_entry) ? 0x7fffffffu : tracker_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -350,22 +385,27 @@ void tracker_save(tracker_state *s, tracker_real *saved)
 uint32_t tracker_restore(tracker_state *s, const tracker_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0xb950076au;
     TRACKER_ROLLED
     for (int32_t k1 = 0; k1 < 5; ++k1) {
         const tracker_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : tracker_bits(saved_entry)));
+            * (digest
+            ^ (!TRACKER_IS_NUMBER(saved_entry) ? 0x7fffffffu : tracker_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t saved_0_test_t1 = (saved[1] == (tracker_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t tested_t5 = (saved[1] == (tracker_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    if (((saved[2] == (tracker_real)digest_test_t2) ? saved_0_test_t1 : 1) > 0) {
+    if (((saved[2] == (tracker_real)tested_t2) ? tested_t5 : 1) > 0) {
         status = TRACKER_WEIGHTS_REFUSED;
     } else {
         TRACKER_ROLLED

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define TRACKER_FINGERPRINT UINT64_C(0x096fb5ec36b214bb)
+#define TRACKER_FINGERPRINT UINT64_C(0xf064e763e6553578)
 
 #define TRACKER_NSAVED 8
 #define TRACKER_NX 2

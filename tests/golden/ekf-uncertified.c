@@ -60,9 +60,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define BICYCLE_ARM_ASSEMBLY
-#endif
+#define BICYCLE_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define BICYCLE_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -100,7 +100,7 @@ static inline bicycle_real bicycle_abs(bicycle_real x)
 static inline bicycle_real bicycle_sqrt(bicycle_real x)
 {
     bicycle_real result;
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     __asm__("vsqrt.f32 %0, %1" : "=t"(result) : "t"(x));
     (void)x;
 #elif defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__SSE2__)
@@ -145,7 +145,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
 #define BICYCLE_LOAD10(p, to) \
     { \
         register bicycle_real r0_ __asm__("s6"); \
@@ -196,7 +196,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
 /* Each of these rounds just as its plain C does. */
 static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 {
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     bicycle_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -209,7 +209,7 @@ static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 
 static inline bicycle_real bicycle_add_product(bicycle_real s, bicycle_real a, bicycle_real b)
 {
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     bicycle_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -222,7 +222,7 @@ static inline bicycle_real bicycle_add_product(bicycle_real s, bicycle_real a, b
 
 static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, bicycle_real b)
 {
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     bicycle_real result = s;
     __asm__ __volatile__("vmls.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -233,13 +233,28 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 #endif
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its absolute error is at most 5 units of
- * roundoff for arguments up to 10000 in size. */
+#define BICYCLE_ABSURD 1e+18f /* No usable value is this large. */
+#define BICYCLE_NEVER_HEARD (-1073741824) /* The longest silence. */
+#define BICYCLE_ROUNDER 1.2582912e+07f /* Adding it and taking it away rounds to a whole number. */
+
+/* False only for NaN. */
+#define BICYCLE_IS_NUMBER(x) ((x) == (x))
+
+/* Where entries lie in the arrays below. */
+#define BICYCLE_AT_D_X 0
+#define BICYCLE_AT_D_Y 1
+#define BICYCLE_AT_D_HEADING 2
+#define BICYCLE_AT_U_X_Y 3
+#define BICYCLE_AT_U_X_HEADING 4
+#define BICYCLE_AT_U_Y_HEADING 5
+
+/* Take off the nearest multiple of pi, use a polynomial, and set the sign bit. Its absolute
+ * error is at most 5 units of roundoff for arguments up to 10000 in size. */
 static inline bicycle_real bicycle_sin(bicycle_real x)
 {
     bicycle_real result;
-    const bicycle_real result_t1 = (0.31830987f * x) + 1.2582912e+07f;
-    const bicycle_real result_t2 = result_t1 - 1.2582912e+07f;
+    const bicycle_real result_t1 = (0.31830987f * x) + BICYCLE_ROUNDER;
+    const bicycle_real result_t2 = result_t1 - BICYCLE_ROUNDER;
     const bicycle_real result_t3 = x - (3.1416016f * result_t2) - (-8.583069e-06f * result_t2)
         - (-3.2584137e-07f * result_t2);
     const bicycle_real result_t4 = ((result_t3 * result_t3) > 3.0f) ? 0.0f : result_t3;
@@ -254,13 +269,13 @@ static inline bicycle_real bicycle_sin(bicycle_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its absolute error is at most 5 units of
- * roundoff for arguments up to 10000 in size. */
+/* Take off the nearest multiple of pi, use a polynomial, and set the sign bit. Its absolute
+ * error is at most 5 units of roundoff for arguments up to 10000 in size. */
 static inline bicycle_real bicycle_cos(bicycle_real x)
 {
     bicycle_real result;
-    const bicycle_real result_t1 = (0.31830987f * x) + 1.2582912e+07f;
-    const bicycle_real result_t2 = result_t1 - 1.2582912e+07f;
+    const bicycle_real result_t1 = (0.31830987f * x) + BICYCLE_ROUNDER;
+    const bicycle_real result_t2 = result_t1 - BICYCLE_ROUNDER;
     const bicycle_real result_t3 = x - (3.1416016f * result_t2) - (-8.583069e-06f * result_t2)
         - (-3.2584137e-07f * result_t2);
     const bicycle_real result_t4 = ((result_t3 * result_t3) > 3.0f) ? 0.0f : result_t3;
@@ -274,13 +289,13 @@ static inline bicycle_real bicycle_cos(bicycle_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 10 units
- * of roundoff for arguments up to 1.57 in size. */
+/* Take off the nearest multiple of pi, and divide the sine by that of the complement. Its
+ * relative error is at most 10 units of roundoff for arguments up to 1.57 in size. */
 static inline bicycle_real bicycle_tan(bicycle_real x)
 {
     static const bicycle_real bicycle_coefficients[16] = {
         /* Constants that are loaded in blocks. Each load repeats its values in a comment. */
-        0.31830987f, 1.2582912e+07f, 1.2582912e+07f, 3.1416016f, -8.583069e-06f, -3.2584137e-07f,
+        0.31830987f, BICYCLE_ROUNDER, BICYCLE_ROUNDER, 3.1416016f, -8.583069e-06f, -3.2584137e-07f,
         1.5707964f, 2.6303815e-06f, -0.00019821367f, -4.371139e-08f, 0.008333232f, -0.16666666f,
         2.6303815e-06f, -0.00019821367f, 0.008333232f, -0.16666666f
     };
@@ -317,15 +332,15 @@ static inline bicycle_real bicycle_tan(bicycle_real x)
 /* The standard deviations of the estimate that the last correct wrote, in x's order. */
 void bicycle_std(bicycle_state *s, bicycle_real *std)
 {
-    const bicycle_real corrected_3 = s->corrected[3];
-    const bicycle_real corrected_1 = s->corrected[1];
-    const bicycle_real corrected_4 = s->corrected[4];
-    const bicycle_real corrected_2 = s->corrected[2];
-    std[0] = bicycle_sqrt(s->corrected[0] + (corrected_1 * (corrected_3 * corrected_3))
-        + (corrected_4 * corrected_4 * corrected_2));
-    const bicycle_real corrected_5 = s->corrected[5];
-    std[1] = bicycle_sqrt(corrected_1 + (corrected_5 * corrected_5 * corrected_2));
-    std[2] = bicycle_sqrt(corrected_2);
+    const bicycle_real U_x_y = s->corrected[BICYCLE_AT_U_X_Y];
+    const bicycle_real D_y = s->corrected[BICYCLE_AT_D_Y];
+    const bicycle_real U_x_heading = s->corrected[BICYCLE_AT_U_X_HEADING];
+    const bicycle_real D_heading = s->corrected[BICYCLE_AT_D_HEADING];
+    std[BICYCLE_X_X] = bicycle_sqrt(s->corrected[BICYCLE_AT_D_X] + (D_y * (U_x_y * U_x_y))
+        + (U_x_heading * U_x_heading * D_heading));
+    const bicycle_real U_y_heading = s->corrected[BICYCLE_AT_U_Y_HEADING];
+    std[BICYCLE_X_Y] = bicycle_sqrt(D_y + (U_y_heading * U_y_heading * D_heading));
+    std[BICYCLE_X_HEADING] = bicycle_sqrt(D_heading);
 }
 
 /* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
@@ -337,52 +352,60 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     };
 
     const bicycle_real *const x0_or_default = (x0 != NULL) ? x0 : bicycle_init_x0;
-    s->sensor_status[BICYCLE_Y_EAST] = 0;
-    s->sensor_status[BICYCLE_Y_NORTH] = 0;
-    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
-    s->x_covariance[0] = 0.25f;
-    s->x_covariance[1] = 0.25f;
-    s->x_covariance[2] = 0.25f;
-    s->x_covariance[3] = 0.0f;
-    s->x_covariance[4] = 0.0f;
-    s->x_covariance[5] = 0.0f;
-    const bicycle_real x0_0 = x0_or_default[0];
-    s->x[BICYCLE_X_X] = (bicycle_abs(x0_0) < 1e+18f) ? x0_0 : -0.5f;
-    const bicycle_real x0_1 = x0_or_default[1];
-    s->x[BICYCLE_X_Y] = (bicycle_abs(x0_1) < 1e+18f) ? x0_1 : -0.5f;
-    const bicycle_real x0_2 = x0_or_default[2];
-    s->x[BICYCLE_X_HEADING] = (bicycle_abs(x0_2) < 1e+18f) ? x0_2 : 0.785f;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    s->sensor_status[BICYCLE_Y_EAST] = 0u;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0u;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
+
+    /* Set the covariance of the start. */
+    s->x_covariance[BICYCLE_AT_D_X] = 0.25f;
+    s->x_covariance[BICYCLE_AT_D_Y] = 0.25f;
+    s->x_covariance[BICYCLE_AT_D_HEADING] = 0.25f;
+    s->x_covariance[BICYCLE_AT_U_X_Y] = 0.0f;
+    s->x_covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
+    s->x_covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+    const bicycle_real x0_x = x0_or_default[BICYCLE_X_X];
+    s->x[BICYCLE_X_X] = (bicycle_abs(x0_x) < BICYCLE_ABSURD) ? x0_x : -0.5f;
+    const bicycle_real x0_y = x0_or_default[BICYCLE_X_Y];
+    s->x[BICYCLE_X_Y] = (bicycle_abs(x0_y) < BICYCLE_ABSURD) ? x0_y : -0.5f;
+    const bicycle_real x0_heading = x0_or_default[BICYCLE_X_HEADING];
+    s->x[BICYCLE_X_HEADING] = (bicycle_abs(x0_heading) < BICYCLE_ABSURD) ? x0_heading : 0.785f;
     s->x_carry[BICYCLE_X_X] = 0.0f;
     s->x_carry[BICYCLE_X_Y] = 0.0f;
     s->x_carry[BICYCLE_X_HEADING] = 0.0f;
-    s->refusals[0] = -1073741824;
-    s->refusals[1] = -1073741824;
-    s->refusals[2] = -1073741824;
-    s->doubt[0] = 0.0f;
-    s->doubt[1] = 0.0f;
-    s->doubt[2] = 0.0f;
+
+    /* Forget how the sensors have behaved. */
+    s->refusals[BICYCLE_Y_EAST] = BICYCLE_NEVER_HEARD;
+    s->refusals[BICYCLE_Y_NORTH] = BICYCLE_NEVER_HEARD;
+    s->refusals[BICYCLE_Y_COMPASS] = BICYCLE_NEVER_HEARD;
+    s->doubt[BICYCLE_Y_EAST] = 0.0f;
+    s->doubt[BICYCLE_Y_NORTH] = 0.0f;
+    s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
     s->innovation[BICYCLE_Y_EAST] = 0.0f;
     s->innovation[BICYCLE_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
     s->held_u[BICYCLE_U_STEER] = 0.0f;
-    s->first_refused[0] = 0.0f;
-    s->first_refused[1] = 0.0f;
-    s->first_refused[2] = 0.0f;
-    s->repeated_sample[0] = 0.0f;
-    s->repeated_sample[1] = 0.0f;
-    s->repeated_sample[2] = 0.0f;
-    s->last_sample[0] = 1e+18f;
-    s->last_sample[1] = 1e+18f;
-    s->last_sample[2] = 1e+18f;
-    s->repeats[0] = -1;
-    s->repeats[1] = -1;
-    s->repeats[2] = -1;
-    s->corrected[0] = 0.25f;
-    s->corrected[1] = 0.25f;
-    s->corrected[2] = 0.25f;
-    s->corrected[3] = 0.0f;
-    s->corrected[4] = 0.0f;
-    s->corrected[5] = 0.0f;
+    s->first_refused[BICYCLE_Y_EAST] = 0.0f;
+    s->first_refused[BICYCLE_Y_NORTH] = 0.0f;
+    s->first_refused[BICYCLE_Y_COMPASS] = 0.0f;
+    s->repeated_sample[BICYCLE_Y_EAST] = 0.0f;
+    s->repeated_sample[BICYCLE_Y_NORTH] = 0.0f;
+    s->repeated_sample[BICYCLE_Y_COMPASS] = 0.0f;
+    s->last_sample[BICYCLE_Y_EAST] = BICYCLE_ABSURD;
+    s->last_sample[BICYCLE_Y_NORTH] = BICYCLE_ABSURD;
+    s->last_sample[BICYCLE_Y_COMPASS] = BICYCLE_ABSURD;
+    s->repeats[BICYCLE_Y_EAST] = -1;
+    s->repeats[BICYCLE_Y_NORTH] = -1;
+    s->repeats[BICYCLE_Y_COMPASS] = -1;
+
+    /* Set the covariance of the start. */
+    s->corrected[BICYCLE_AT_D_X] = 0.25f;
+    s->corrected[BICYCLE_AT_D_Y] = 0.25f;
+    s->corrected[BICYCLE_AT_D_HEADING] = 0.25f;
+    s->corrected[BICYCLE_AT_U_X_Y] = 0.0f;
+    s->corrected[BICYCLE_AT_U_X_HEADING] = 0.0f;
+    s->corrected[BICYCLE_AT_U_Y_HEADING] = 0.0f;
 }
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -390,266 +413,330 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     bicycle_real *x)
 {
     (void)u;
-    s->sensor_status[BICYCLE_Y_EAST] = 0;
-    s->sensor_status[BICYCLE_Y_NORTH] = 0;
-    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
+
+    /* Clear each sensor's flags. */
+    s->sensor_status[BICYCLE_Y_EAST] = 0u;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0u;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
+
+    /* Take a working copy of the prediction. */
     const bicycle_real x_carry_x = s->x_carry[BICYCLE_X_X];
     bicycle_real shift[3];
-    shift[0] = x_carry_x;
+    shift[BICYCLE_X_X] = x_carry_x;
     const bicycle_real x_carry_y = s->x_carry[BICYCLE_X_Y];
-    shift[1] = x_carry_y;
+    shift[BICYCLE_X_Y] = x_carry_y;
     const bicycle_real x_carry_heading = s->x_carry[BICYCLE_X_HEADING];
-    shift[2] = x_carry_heading;
-    const bicycle_real x_covariance_0 = s->x_covariance[0];
+    shift[BICYCLE_X_HEADING] = x_carry_heading;
+    const bicycle_real D_x = s->x_covariance[BICYCLE_AT_D_X];
     bicycle_real covariance[6];
-    covariance[0] = x_covariance_0;
-    const bicycle_real x_covariance_1 = s->x_covariance[1];
-    covariance[1] = x_covariance_1;
-    const bicycle_real x_covariance_2 = s->x_covariance[2];
-    covariance[2] = x_covariance_2;
-    const bicycle_real x_covariance_3 = s->x_covariance[3];
-    covariance[3] = x_covariance_3;
-    const bicycle_real x_covariance_4 = s->x_covariance[4];
-    covariance[4] = x_covariance_4;
-    const bicycle_real x_covariance_5 = s->x_covariance[5];
-    covariance[5] = x_covariance_5;
+    covariance[BICYCLE_AT_D_X] = D_x;
+    const bicycle_real D_y = s->x_covariance[BICYCLE_AT_D_Y];
+    covariance[BICYCLE_AT_D_Y] = D_y;
+    const bicycle_real D_heading = s->x_covariance[BICYCLE_AT_D_HEADING];
+    covariance[BICYCLE_AT_D_HEADING] = D_heading;
+    const bicycle_real U_x_y = s->x_covariance[BICYCLE_AT_U_X_Y];
+    covariance[BICYCLE_AT_U_X_Y] = U_x_y;
+    const bicycle_real U_x_heading = s->x_covariance[BICYCLE_AT_U_X_HEADING];
+    covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading;
+    const bicycle_real U_y_heading = s->x_covariance[BICYCLE_AT_U_Y_HEADING];
+    covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading;
+
+    /* Take the sample of east. */
     const bicycle_real y_east = y[BICYCLE_Y_EAST];
     const bicycle_real abs_y_east = bicycle_abs(y_east);
     const bicycle_real x_x = s->x[BICYCLE_X_X];
-    if (abs_y_east < 1e+18f) {
+    if (abs_y_east < BICYCLE_ABSURD) {
         const bicycle_real innovation_east = y_east - x_x;
         s->innovation[BICYCLE_Y_EAST] = innovation_east;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_east >= 524288.0f) {
-            s->sensor_status[BICYCLE_Y_EAST] = 8192;
+            s->sensor_status[BICYCLE_Y_EAST] = BICYCLE_IMPRECISE;
         }
-        const bicycle_real last_sample_0 = s->last_sample[0];
-        s->last_sample[0] = y_east;
-        const bicycle_real y_east_test_t1 = bicycle_abs(y_east - last_sample_0);
-        if (y_east_test_t1 < 0.00395f) {
-            if (y_east_test_t1 > 0.0f) {
-                const int32_t repeats_0 = s->repeats[0];
-                s->repeats[0] = ((repeats_0 >= 3) || (repeats_0 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_real last_sample_east = s->last_sample[BICYCLE_Y_EAST];
+        s->last_sample[BICYCLE_Y_EAST] = y_east;
+        const bicycle_real change_east = bicycle_abs(y_east - last_sample_east);
+        if (change_east < 0.00395f) {
+            if (change_east > 0.0f) {
+                const int32_t repeats_east = s->repeats[BICYCLE_Y_EAST];
+                s->repeats[BICYCLE_Y_EAST] = ((repeats_east >= 3) || (repeats_east < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_0_v2 = s->repeats[0];
-                if (repeats_0_v2 >= 0) {
-                    const bicycle_real repeated_sample_0 = s->repeated_sample[0];
-                    s->repeated_sample[0] = y_east;
-                    const int32_t y_east_test_t2 = (y_east == repeated_sample_0) ? repeats_0_v2 : 0;
-                    if (y_east_test_t2 < 9) {
-                        s->repeats[0] = y_east_test_t2 + 1;
+                const int32_t repeats_east_v2 = s->repeats[BICYCLE_Y_EAST];
+                if (repeats_east_v2 >= 0) {
+                    const bicycle_real repeated_sample_east = s->repeated_sample[BICYCLE_Y_EAST];
+                    s->repeated_sample[BICYCLE_Y_EAST] = y_east;
+                    const int32_t repeats_before = (y_east == repeated_sample_east)
+                        ? repeats_east_v2 : 0;
+                    if (repeats_before < 9) {
+                        s->repeats[BICYCLE_Y_EAST] = repeats_before + 1;
                     } else {
-                        s->sensor_status[BICYCLE_Y_EAST] |= 2048;
+                        s->sensor_status[BICYCLE_Y_EAST] |= BICYCLE_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_real covariance_0_t1 = 0.00099856f + x_covariance_0;
-        const bicycle_real covariance_0_t2 = 0.00099856f * (1.0f / covariance_0_t1);
-        covariance[0] = covariance_0_t2 * x_covariance_0;
-        covariance[3] = x_covariance_3 * covariance_0_t2;
-        const bicycle_real covariance_1_t1 = x_covariance_1 * x_covariance_3;
-        const bicycle_real covariance_1_t2 = covariance_1_t1 * x_covariance_3;
-        const bicycle_real covariance_1_t3 = covariance_0_t1 + covariance_1_t2;
-        const bicycle_real covariance_1_t4 = 1.0f / covariance_1_t3;
-        covariance[1] = covariance_0_t1 * covariance_1_t4 * x_covariance_1;
-        covariance[4] = x_covariance_4 * (0.00099856f * covariance_1_t4);
-        covariance[5] = x_covariance_5 - (covariance_1_t1 * (x_covariance_4 * covariance_1_t4));
-        const bicycle_real covariance_2_t1 = x_covariance_4 * x_covariance_2;
-        const bicycle_real covariance_2_t2 = x_covariance_4 * covariance_2_t1;
-        const bicycle_real covariance_2_t3 = 1.0f / (covariance_1_t3 + covariance_2_t2);
-        covariance[2] = x_covariance_2 * (covariance_1_t3 * covariance_2_t3);
-        const bicycle_real shift_0_t1 = innovation_east - x_carry_x;
-        const bicycle_real shift_0_t2 = shift_0_t1 * covariance_2_t3;
-        shift[0] = x_carry_x + (shift_0_t2 * (x_covariance_0 + covariance_1_t2 + covariance_2_t2));
-        shift[1] = x_carry_y
-            + (shift_0_t2 * (covariance_1_t1 + (covariance_2_t1 * x_covariance_5)));
-        shift[2] = x_carry_heading + (covariance_2_t1 * shift_0_t2);
-        const bicycle_real doubt_0_t1 = shift_0_t1 * shift_0_t1 * covariance_2_t3;
-        const bicycle_real doubt_0 = (0.9f * s->doubt[0]) + (0.3125f * doubt_0_t1);
-        s->doubt[0] = doubt_0;
-        s->refusals[0] = 0;
-        if (doubt_0 > 12.5f) {
-            s->sensor_status[BICYCLE_Y_EAST] |= 1024;
-            const bicycle_real x_covariance_1_test_t1 = 312.5f * (doubt_0_t1 + 1.0f);
-            s->doubt[0] = (doubt_0 < x_covariance_1_test_t1) ? doubt_0 : x_covariance_1_test_t1;
+
+        /* Update the covariance and the estimate with east. */
+        const bicycle_real spread = 0.00099856f + D_x;
+        const bicycle_real D_x_t1 = 0.00099856f * (1.0f / spread);
+        covariance[BICYCLE_AT_D_X] = D_x_t1 * D_x;
+        covariance[BICYCLE_AT_U_X_Y] = U_x_y * D_x_t1;
+        const bicycle_real spread_t1 = D_y * U_x_y;
+        const bicycle_real spread_t2 = spread_t1 * U_x_y;
+        const bicycle_real spread_v2 = spread + spread_t2;
+        const bicycle_real inverse_spread = 1.0f / spread_v2;
+        covariance[BICYCLE_AT_D_Y] = spread * inverse_spread * D_y;
+        covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading * (0.00099856f * inverse_spread);
+        covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading
+            - (spread_t1 * (U_x_heading * inverse_spread));
+        const bicycle_real spread_east_t1 = U_x_heading * D_heading;
+        const bicycle_real spread_east_t2 = U_x_heading * spread_east_t1;
+        const bicycle_real inverse_spread_east = 1.0f / (spread_v2 + spread_east_t2);
+        covariance[BICYCLE_AT_D_HEADING] = D_heading * (spread_v2 * inverse_spread_east);
+
+        /* Correct the estimate. */
+        const bicycle_real innovation_east_v2 = innovation_east - x_carry_x;
+        const bicycle_real shift_x_t1 = innovation_east_v2 * inverse_spread_east;
+        shift[BICYCLE_X_X] = x_carry_x + (shift_x_t1 * (D_x + spread_t2 + spread_east_t2));
+        shift[BICYCLE_X_Y] = x_carry_y
+            + (shift_x_t1 * (spread_t1 + (spread_east_t1 * U_y_heading)));
+        shift[BICYCLE_X_HEADING] = x_carry_heading + (spread_east_t1 * shift_x_t1);
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_real size_east = innovation_east_v2 * innovation_east_v2
+            * inverse_spread_east;
+        const bicycle_real doubt_east = (0.9f * s->doubt[BICYCLE_Y_EAST]) + (0.3125f * size_east);
+        s->doubt[BICYCLE_Y_EAST] = doubt_east;
+        s->refusals[BICYCLE_Y_EAST] = 0;
+        if (doubt_east > 12.5f) {
+            s->sensor_status[BICYCLE_Y_EAST] |= BICYCLE_INCONSISTENT;
+            const bicycle_real doubt_east_t1 = 312.5f * (size_east + 1.0f);
+            s->doubt[BICYCLE_Y_EAST] = (doubt_east < doubt_east_t1) ? doubt_east : doubt_east_t1;
         }
     } else {
         s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        const int32_t refusals_0 = s->refusals[0];
-        const int32_t refusals_0_test_t1 = refusals_0 - 1;
-        const int32_t refusals_0_v2 = (refusals_0 > 0) ? refusals_0
-            : ((refusals_0_test_t1 > -1073741824) ? refusals_0_test_t1 : -1073741824);
-        s->refusals[0] = refusals_0_v2;
-        const int32_t sensor_status_east = s->sensor_status[BICYCLE_Y_EAST]
-            | ((!(y_east == y_east) ? (int32_t)0 : 2)
-            | (((s->doubt[0] > 12.5f) && (refusals_0_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_Y_EAST] = sensor_status_east;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_east = s->refusals[BICYCLE_Y_EAST];
+        const int32_t refusals_east_t1 = refusals_east - 1;
+        const int32_t refusals_east_v2 = (refusals_east > 0) ? refusals_east
+            : ((refusals_east_t1 > BICYCLE_NEVER_HEARD) ? refusals_east_t1 : BICYCLE_NEVER_HEARD);
+        s->refusals[BICYCLE_Y_EAST] = refusals_east_v2;
+        const uint32_t sensor_status_east_t1 =
+            (!BICYCLE_IS_NUMBER(y_east) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_Y_EAST] > 12.5f) && (refusals_east_v2 > -5))
+            ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_Y_EAST] |= sensor_status_east_t1;
     }
+
+    /* Take the sample of north. */
     const bicycle_real y_north = y[BICYCLE_Y_NORTH];
     const bicycle_real abs_y_north = bicycle_abs(y_north);
     const bicycle_real x_y = s->x[BICYCLE_X_Y];
-    if (abs_y_north < 1e+18f) {
+    if (abs_y_north < BICYCLE_ABSURD) {
         const bicycle_real innovation_north = y_north - x_y;
         s->innovation[BICYCLE_Y_NORTH] = innovation_north;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_north >= 524288.0f) {
-            s->sensor_status[BICYCLE_Y_NORTH] |= 8192;
+            s->sensor_status[BICYCLE_Y_NORTH] |= BICYCLE_IMPRECISE;
         }
-        const bicycle_real last_sample_1 = s->last_sample[1];
-        s->last_sample[1] = y_north;
-        const bicycle_real y_north_test_t1 = bicycle_abs(y_north - last_sample_1);
-        if (y_north_test_t1 < 0.00395f) {
-            if (y_north_test_t1 > 0.0f) {
-                const int32_t repeats_1 = s->repeats[1];
-                s->repeats[1] = ((repeats_1 >= 3) || (repeats_1 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_real last_sample_north = s->last_sample[BICYCLE_Y_NORTH];
+        s->last_sample[BICYCLE_Y_NORTH] = y_north;
+        const bicycle_real change_north = bicycle_abs(y_north - last_sample_north);
+        if (change_north < 0.00395f) {
+            if (change_north > 0.0f) {
+                const int32_t repeats_north = s->repeats[BICYCLE_Y_NORTH];
+                s->repeats[BICYCLE_Y_NORTH] = ((repeats_north >= 3) || (repeats_north < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_1_v2 = s->repeats[1];
-                if (repeats_1_v2 >= 0) {
-                    const bicycle_real repeated_sample_1 = s->repeated_sample[1];
-                    s->repeated_sample[1] = y_north;
-                    const int32_t y_north_test_t2 = (y_north == repeated_sample_1) ? repeats_1_v2
-                        : 0;
-                    if (y_north_test_t2 < 9) {
-                        s->repeats[1] = y_north_test_t2 + 1;
+                const int32_t repeats_north_v2 = s->repeats[BICYCLE_Y_NORTH];
+                if (repeats_north_v2 >= 0) {
+                    const bicycle_real repeated_sample_north = s->repeated_sample[BICYCLE_Y_NORTH];
+                    s->repeated_sample[BICYCLE_Y_NORTH] = y_north;
+                    const int32_t repeats_before_v2 = (y_north == repeated_sample_north)
+                        ? repeats_north_v2 : 0;
+                    if (repeats_before_v2 < 9) {
+                        s->repeats[BICYCLE_Y_NORTH] = repeats_before_v2 + 1;
                     } else {
-                        s->sensor_status[BICYCLE_Y_NORTH] |= 2048;
+                        s->sensor_status[BICYCLE_Y_NORTH] |= BICYCLE_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_real covariance_1 = covariance[1];
-        const bicycle_real covariance_1_t5 = 0.00099856f + covariance_1;
-        const bicycle_real covariance_1_t6 = 1.0f / covariance_1_t5;
-        const bicycle_real covariance_1_t7 = 0.00099856f * covariance_1_t6;
-        covariance[1] = covariance_1_t7 * covariance_1;
-        const bicycle_real covariance_5 = covariance[5];
-        const bicycle_real covariance_4_t1 = covariance[3] * covariance_1;
-        const bicycle_real covariance_4 = covariance[4];
-        covariance[4] = covariance_4 - (covariance_4_t1 * (covariance_1_t6 * covariance_5));
-        covariance[5] = covariance_1_t7 * covariance_5;
-        const bicycle_real covariance_2 = covariance[2];
-        const bicycle_real covariance_2_t4 = covariance_5 * covariance_2;
-        const bicycle_real covariance_2_t5 = covariance_5 * covariance_2_t4;
-        const bicycle_real covariance_2_t6 = 1.0f / (covariance_1_t5 + covariance_2_t5);
-        covariance[2] = covariance_2 * (covariance_1_t5 * covariance_2_t6);
-        const bicycle_real shift_1 = shift[1];
-        const bicycle_real shift_0_t3 = innovation_north - shift_1;
-        const bicycle_real shift_0_t4 = shift_0_t3 * covariance_2_t6;
-        shift[0] = shift[0] + (shift_0_t4 * (covariance_4_t1 + (covariance_4 * covariance_2_t4)));
-        shift[1] = shift_1 + (shift_0_t4 * (covariance_1 + covariance_2_t5));
-        shift[2] = shift[2] + (shift_0_t4 * covariance_2_t4);
-        const bicycle_real doubt_1_t1 = covariance_2_t6 * (shift_0_t3 * shift_0_t3);
-        const bicycle_real doubt_1 = (0.9f * s->doubt[1]) + (0.3125f * doubt_1_t1);
-        s->doubt[1] = doubt_1;
-        s->refusals[1] = 0;
-        if (doubt_1 > 12.5f) {
-            s->sensor_status[BICYCLE_Y_NORTH] |= 1024;
-            const bicycle_real covariance_5_test_t1 = 312.5f * (doubt_1_t1 + 1.0f);
-            s->doubt[1] = (doubt_1 < covariance_5_test_t1) ? doubt_1 : covariance_5_test_t1;
+
+        /* Update the covariance and the estimate with north. */
+        const bicycle_real D_y_v2 = covariance[BICYCLE_AT_D_Y];
+        const bicycle_real spread_v3 = 0.00099856f + D_y_v2;
+        const bicycle_real inverse_spread_v2 = 1.0f / spread_v3;
+        const bicycle_real D_y_t1 = 0.00099856f * inverse_spread_v2;
+        covariance[BICYCLE_AT_D_Y] = D_y_t1 * D_y_v2;
+        const bicycle_real U_y_heading_v2 = covariance[BICYCLE_AT_U_Y_HEADING];
+        const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
+        const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
+        covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v2
+            - (U_x_heading_t1 * (inverse_spread_v2 * U_y_heading_v2));
+        covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t1 * U_y_heading_v2;
+        const bicycle_real D_heading_v2 = covariance[BICYCLE_AT_D_HEADING];
+        const bicycle_real spread_north_t1 = U_y_heading_v2 * D_heading_v2;
+        const bicycle_real spread_north_t2 = U_y_heading_v2 * spread_north_t1;
+        const bicycle_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
+        covariance[BICYCLE_AT_D_HEADING] = D_heading_v2 * (spread_v3 * inverse_spread_north);
+
+        /* Correct the estimate. */
+        const bicycle_real shift_y = shift[BICYCLE_X_Y];
+        const bicycle_real innovation_north_v2 = innovation_north - shift_y;
+        const bicycle_real shift_x_t2 = innovation_north_v2 * inverse_spread_north;
+        shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
+            + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_north_t1)));
+        shift[BICYCLE_X_Y] = shift_y + (shift_x_t2 * (D_y_v2 + spread_north_t2));
+        shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t2 * spread_north_t1);
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_real size_north = inverse_spread_north
+            * (innovation_north_v2 * innovation_north_v2);
+        const bicycle_real doubt_north = (0.9f * s->doubt[BICYCLE_Y_NORTH])
+            + (0.3125f * size_north);
+        s->doubt[BICYCLE_Y_NORTH] = doubt_north;
+        s->refusals[BICYCLE_Y_NORTH] = 0;
+        if (doubt_north > 12.5f) {
+            s->sensor_status[BICYCLE_Y_NORTH] |= BICYCLE_INCONSISTENT;
+            const bicycle_real doubt_north_t1 = 312.5f * (size_north + 1.0f);
+            s->doubt[BICYCLE_Y_NORTH] = (doubt_north < doubt_north_t1) ? doubt_north
+                : doubt_north_t1;
         }
     } else {
         s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        const int32_t refusals_1 = s->refusals[1];
-        const int32_t refusals_1_test_t1 = refusals_1 - 1;
-        const int32_t refusals_1_v2 = (refusals_1 > 0) ? refusals_1
-            : ((refusals_1_test_t1 > -1073741824) ? refusals_1_test_t1 : -1073741824);
-        s->refusals[1] = refusals_1_v2;
-        const int32_t sensor_status_north = s->sensor_status[BICYCLE_Y_NORTH]
-            | ((!(y_north == y_north) ? (int32_t)0 : 2)
-            | (((s->doubt[1] > 12.5f) && (refusals_1_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_Y_NORTH] = sensor_status_north;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_north = s->refusals[BICYCLE_Y_NORTH];
+        const int32_t refusals_north_t1 = refusals_north - 1;
+        const int32_t refusals_north_v2 = (refusals_north > 0) ? refusals_north
+            : ((refusals_north_t1 > BICYCLE_NEVER_HEARD) ? refusals_north_t1 : BICYCLE_NEVER_HEARD);
+        s->refusals[BICYCLE_Y_NORTH] = refusals_north_v2;
+        const uint32_t sensor_status_north_t1 =
+            (!BICYCLE_IS_NUMBER(y_north) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_Y_NORTH] > 12.5f) && (refusals_north_v2 > -5))
+            ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_Y_NORTH] |= sensor_status_north_t1;
     }
+
+    /* Take the sample of compass. */
     const bicycle_real y_compass = y[BICYCLE_Y_COMPASS];
     const bicycle_real abs_y_compass = bicycle_abs(y_compass);
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
-    if (abs_y_compass < 1e+18f) {
+    if (abs_y_compass < BICYCLE_ABSURD) {
         const bicycle_real innovation_compass = y_compass - x_heading;
         s->innovation[BICYCLE_Y_COMPASS] = innovation_compass;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_compass >= 524288.0f) {
-            s->sensor_status[BICYCLE_Y_COMPASS] |= 8192;
+            s->sensor_status[BICYCLE_Y_COMPASS] |= BICYCLE_IMPRECISE;
         }
-        const bicycle_real last_sample_2 = s->last_sample[2];
-        s->last_sample[2] = y_compass;
-        const bicycle_real y_compass_test_t1 = bicycle_abs(y_compass - last_sample_2);
-        if (y_compass_test_t1 < 0.00395f) {
-            if (y_compass_test_t1 > 0.0f) {
-                const int32_t repeats_2 = s->repeats[2];
-                s->repeats[2] = ((repeats_2 >= 3) || (repeats_2 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_real last_sample_compass = s->last_sample[BICYCLE_Y_COMPASS];
+        s->last_sample[BICYCLE_Y_COMPASS] = y_compass;
+        const bicycle_real change_compass = bicycle_abs(y_compass - last_sample_compass);
+        if (change_compass < 0.00395f) {
+            if (change_compass > 0.0f) {
+                const int32_t repeats_compass = s->repeats[BICYCLE_Y_COMPASS];
+                s->repeats[BICYCLE_Y_COMPASS] = ((repeats_compass >= 3) || (repeats_compass < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_2_v2 = s->repeats[2];
-                if (repeats_2_v2 >= 0) {
-                    const bicycle_real repeated_sample_2 = s->repeated_sample[2];
-                    s->repeated_sample[2] = y_compass;
-                    const int32_t y_compass_test_t2 = (y_compass == repeated_sample_2)
-                        ? repeats_2_v2 : 0;
-                    if (y_compass_test_t2 < 9) {
-                        s->repeats[2] = y_compass_test_t2 + 1;
+                const int32_t repeats_compass_v2 = s->repeats[BICYCLE_Y_COMPASS];
+                if (repeats_compass_v2 >= 0) {
+                    const bicycle_real repeated_sample_compass =
+                        s->repeated_sample[BICYCLE_Y_COMPASS];
+                    s->repeated_sample[BICYCLE_Y_COMPASS] = y_compass;
+                    const int32_t repeats_before_v3 = (y_compass == repeated_sample_compass)
+                        ? repeats_compass_v2 : 0;
+                    if (repeats_before_v3 < 9) {
+                        s->repeats[BICYCLE_Y_COMPASS] = repeats_before_v3 + 1;
                     } else {
-                        s->sensor_status[BICYCLE_Y_COMPASS] |= 2048;
+                        s->sensor_status[BICYCLE_Y_COMPASS] |= BICYCLE_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_real covariance_2_v2 = covariance[2];
-        const bicycle_real covariance_2_t7 = 1.0f / (0.00099856f + covariance_2_v2);
-        covariance[2] = 0.00099856f * covariance_2_t7 * covariance_2_v2;
-        const bicycle_real shift_2 = shift[2];
-        const bicycle_real shift_0_t5 = innovation_compass - shift_2;
-        const bicycle_real shift_0_t6 = covariance_2_t7 * shift_0_t5;
-        shift[0] = shift[0] + (covariance[4] * covariance_2_v2 * shift_0_t6);
-        shift[1] = shift[1] + (shift_0_t6 * (covariance[5] * covariance_2_v2));
-        shift[2] = shift_2 + (shift_0_t6 * covariance_2_v2);
-        const bicycle_real doubt_2_t1 = covariance_2_t7 * (shift_0_t5 * shift_0_t5);
-        const bicycle_real doubt_2 = (0.9f * s->doubt[2]) + (0.3125f * doubt_2_t1);
-        s->doubt[2] = doubt_2;
-        s->refusals[2] = 0;
-        if (doubt_2 > 12.5f) {
-            s->sensor_status[BICYCLE_Y_COMPASS] |= 1024;
-            const bicycle_real innovation_compass_test_t1 = 312.5f * (doubt_2_t1 + 1.0f);
-            s->doubt[2] = (doubt_2 < innovation_compass_test_t1) ? doubt_2
-                : innovation_compass_test_t1;
+
+        /* Update the covariance and the estimate with compass. */
+        const bicycle_real D_heading_v3 = covariance[BICYCLE_AT_D_HEADING];
+        const bicycle_real inverse_spread_compass = 1.0f / (0.00099856f + D_heading_v3);
+        covariance[BICYCLE_AT_D_HEADING] = 0.00099856f * inverse_spread_compass * D_heading_v3;
+
+        /* Correct the estimate. */
+        const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
+        const bicycle_real innovation_compass_v2 = innovation_compass - shift_heading;
+        const bicycle_real shift_x_t3 = inverse_spread_compass * innovation_compass_v2;
+        shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
+            + (covariance[BICYCLE_AT_U_X_HEADING] * D_heading_v3 * shift_x_t3);
+        shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
+            + (shift_x_t3 * (covariance[BICYCLE_AT_U_Y_HEADING] * D_heading_v3));
+        shift[BICYCLE_X_HEADING] = shift_heading + (shift_x_t3 * D_heading_v3);
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_real size_compass = inverse_spread_compass
+            * (innovation_compass_v2 * innovation_compass_v2);
+        const bicycle_real doubt_compass = (0.9f * s->doubt[BICYCLE_Y_COMPASS])
+            + (0.3125f * size_compass);
+        s->doubt[BICYCLE_Y_COMPASS] = doubt_compass;
+        s->refusals[BICYCLE_Y_COMPASS] = 0;
+        if (doubt_compass > 12.5f) {
+            s->sensor_status[BICYCLE_Y_COMPASS] |= BICYCLE_INCONSISTENT;
+            const bicycle_real doubt_compass_t1 = 312.5f * (size_compass + 1.0f);
+            s->doubt[BICYCLE_Y_COMPASS] = (doubt_compass < doubt_compass_t1) ? doubt_compass
+                : doubt_compass_t1;
         }
     } else {
         s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        const int32_t refusals_2 = s->refusals[2];
-        const int32_t refusals_2_test_t1 = refusals_2 - 1;
-        const int32_t refusals_2_v2 = (refusals_2 > 0) ? refusals_2
-            : ((refusals_2_test_t1 > -1073741824) ? refusals_2_test_t1 : -1073741824);
-        s->refusals[2] = refusals_2_v2;
-        const int32_t sensor_status_compass = s->sensor_status[BICYCLE_Y_COMPASS]
-            | ((!(y_compass == y_compass) ? (int32_t)0 : 2)
-            | (((s->doubt[2] > 12.5f) && (refusals_2_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_Y_COMPASS] = sensor_status_compass;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_compass = s->refusals[BICYCLE_Y_COMPASS];
+        const int32_t refusals_compass_t1 = refusals_compass - 1;
+        const int32_t refusals_compass_v2 = (refusals_compass > 0) ? refusals_compass
+            : ((refusals_compass_t1 > BICYCLE_NEVER_HEARD) ? refusals_compass_t1
+            : BICYCLE_NEVER_HEARD);
+        s->refusals[BICYCLE_Y_COMPASS] = refusals_compass_v2;
+        const uint32_t sensor_status_compass_t1 =
+            (!BICYCLE_IS_NUMBER(y_compass) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_Y_COMPASS] > 12.5f) && (refusals_compass_v2 > -5))
+            ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_Y_COMPASS] |= sensor_status_compass_t1;
     }
-    const bicycle_real shift_0 = shift[0];
-    s->x_carry[BICYCLE_X_X] = shift_0;
-    const bicycle_real shift_1_v2 = shift[1];
-    s->x_carry[BICYCLE_X_Y] = shift_1_v2;
-    const bicycle_real shift_2_v2 = shift[2];
-    s->x_carry[BICYCLE_X_HEADING] = shift_2_v2;
-    const bicycle_real covariance_0 = covariance[0];
-    s->x_covariance[0] = covariance_0;
-    const bicycle_real covariance_1_v2 = covariance[1];
-    s->x_covariance[1] = covariance_1_v2;
-    const bicycle_real covariance_2_v3 = covariance[2];
-    s->x_covariance[2] = covariance_2_v3;
-    const bicycle_real covariance_3 = covariance[3];
-    s->x_covariance[3] = covariance_3;
-    const bicycle_real covariance_4_v2 = covariance[4];
-    s->x_covariance[4] = covariance_4_v2;
-    const bicycle_real covariance_5_v2 = covariance[5];
-    s->x_covariance[5] = covariance_5_v2;
-    s->corrected[0] = covariance_0;
-    s->corrected[1] = covariance_1_v2;
-    s->corrected[2] = covariance_2_v3;
-    s->corrected[3] = covariance_3;
-    s->corrected[4] = covariance_4_v2;
-    s->corrected[5] = covariance_5_v2;
-    const uint32_t status_t1 = (uint32_t)s->sensor_status[BICYCLE_Y_EAST]
-        | (uint32_t)s->sensor_status[BICYCLE_Y_NORTH];
-    uint32_t status = status_t1 | (uint32_t)s->sensor_status[BICYCLE_Y_COMPASS];
-    x[BICYCLE_X_X] = x_x + shift_0;
-    x[BICYCLE_X_Y] = x_y + shift_1_v2;
-    x[BICYCLE_X_HEADING] = x_heading + shift_2_v2;
+
+    /* Keep the corrected estimate and its covariance. */
+    const bicycle_real shift_x = shift[BICYCLE_X_X];
+    s->x_carry[BICYCLE_X_X] = shift_x;
+    const bicycle_real shift_y_v2 = shift[BICYCLE_X_Y];
+    s->x_carry[BICYCLE_X_Y] = shift_y_v2;
+    const bicycle_real shift_heading_v2 = shift[BICYCLE_X_HEADING];
+    s->x_carry[BICYCLE_X_HEADING] = shift_heading_v2;
+    const bicycle_real D_x_v2 = covariance[BICYCLE_AT_D_X];
+    s->x_covariance[BICYCLE_AT_D_X] = D_x_v2;
+    const bicycle_real D_y_v3 = covariance[BICYCLE_AT_D_Y];
+    s->x_covariance[BICYCLE_AT_D_Y] = D_y_v3;
+    const bicycle_real D_heading_v4 = covariance[BICYCLE_AT_D_HEADING];
+    s->x_covariance[BICYCLE_AT_D_HEADING] = D_heading_v4;
+    const bicycle_real U_x_y_v2 = covariance[BICYCLE_AT_U_X_Y];
+    s->x_covariance[BICYCLE_AT_U_X_Y] = U_x_y_v2;
+    const bicycle_real U_x_heading_v3 = covariance[BICYCLE_AT_U_X_HEADING];
+    s->x_covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v3;
+    const bicycle_real U_y_heading_v3 = covariance[BICYCLE_AT_U_Y_HEADING];
+    s->x_covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v3;
+    s->corrected[BICYCLE_AT_D_X] = D_x_v2;
+    s->corrected[BICYCLE_AT_D_Y] = D_y_v3;
+    s->corrected[BICYCLE_AT_D_HEADING] = D_heading_v4;
+    s->corrected[BICYCLE_AT_U_X_Y] = U_x_y_v2;
+    s->corrected[BICYCLE_AT_U_X_HEADING] = U_x_heading_v3;
+    s->corrected[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v3;
+
+    /* Gather the flags, and write the estimate. */
+    const uint32_t status_v2 = s->sensor_status[BICYCLE_Y_EAST] | s->sensor_status[BICYCLE_Y_NORTH]
+        | s->sensor_status[BICYCLE_Y_COMPASS];
+    uint32_t status = status_v2;
+    x[BICYCLE_X_X] = x_x + shift_x;
+    x[BICYCLE_X_Y] = x_y + shift_y_v2;
+    x[BICYCLE_X_HEADING] = x_heading + shift_heading_v2;
     return status;
 }
 
@@ -657,94 +744,101 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
-    if (!(bicycle_abs(u_steer) < 1e+18f)) {
+    if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status = BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real input_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = input_v2;
+    const bicycle_real u_steer_v2 = input;
+    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
     const uint32_t status_v2 = status
-        | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
+        | ((bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
     status = status_v2;
+
+    /* Predict the state and its covariance. Multiply U by the step's Jacobian A, and add the
+     * noise. Factor the result as U D U', by weighted Gram-Schmidt. Keep the covariance. */
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
     const bicycle_real x_carry_heading = s->x_carry[BICYCLE_X_HEADING];
-    const bicycle_real sin_t1 = x_heading + x_carry_heading;
-    const bicycle_real x_covariance_2 = s->x_covariance[2];
-    const bicycle_real x_covariance_2_v2 = 0.01f + x_covariance_2;
-    const bicycle_real x_covariance_1 = s->x_covariance[1];
-    const bicycle_real x_covariance_1_t1 = 1.0f / x_covariance_2_v2 * x_covariance_2;
-    const bicycle_real x_covariance_1_t2 = 0.01f * x_covariance_1_t1;
-    const bicycle_real x_covariance_1_t3 = 0.5f * bicycle_tan(input_v2);
-    const bicycle_real x_covariance_1_t4 = 1.0f
-        / bicycle_sqrt(1.0f + (x_covariance_1_t3 * x_covariance_1_t3));
-    const bicycle_real x_covariance_1_t5 = x_covariance_1_t3 * x_covariance_1_t4;
-    const bicycle_real sin = bicycle_sin(sin_t1);
-    const bicycle_real x_covariance_3_t1 = sin * x_covariance_1_t4;
-    const bicycle_real cos = bicycle_cos(sin_t1);
-    const bicycle_real x_covariance_3_t2 = x_covariance_1_t5 * cos;
-    const bicycle_real x_covariance_1_t6 = 0.6f
-        * ((cos * x_covariance_1_t4) - (x_covariance_1_t5 * sin));
-    const bicycle_real x_covariance_1_t7 = s->x_covariance[5] + x_covariance_1_t6;
-    const bicycle_real x_covariance_3_t3 = s->x_covariance[4]
-        + (0.6f * (-x_covariance_3_t1 - x_covariance_3_t2));
-    const bicycle_real x_covariance_1_t8 = x_covariance_1_t7 * x_covariance_1_t2;
-    const bicycle_real x_covariance_3 = s->x_covariance[3];
-    const bicycle_real x_covariance_1_v2 = 0.01f + x_covariance_1
-        + (x_covariance_1_t7 * x_covariance_1_t8);
-    const bicycle_real x_covariance_3_v2 =
-        ((x_covariance_1 * x_covariance_3) + (x_covariance_3_t3 * x_covariance_1_t8))
-        * (1.0f / x_covariance_1_v2);
-    const bicycle_real x_covariance_0_t1 = x_covariance_3 - x_covariance_3_v2;
-    const bicycle_real x_covariance_0_t2 = x_covariance_3_t3
-        - (x_covariance_1_t7 * x_covariance_3_v2);
-    const bicycle_real x_covariance_0 = 0.01f + s->x_covariance[0]
-        + (x_covariance_1 * x_covariance_0_t1 * x_covariance_0_t1)
-        + (x_covariance_0_t2 * (x_covariance_0_t2 * x_covariance_1_t2))
-        + (0.01f * x_covariance_3_v2 * x_covariance_3_v2);
-    s->x_covariance[0] = x_covariance_0;
-    s->x_covariance[1] = x_covariance_1_v2;
-    s->x_covariance[2] = x_covariance_2_v2;
-    s->x_covariance[3] = x_covariance_3_v2;
-    s->x_covariance[4] = x_covariance_3_t3 * x_covariance_1_t1;
-    s->x_covariance[5] = x_covariance_1_t7 * x_covariance_1_t1;
-    const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + x_covariance_1_t6;
+    const bicycle_real x_heading_v2 = x_heading + x_carry_heading;
+    const bicycle_real D_heading = s->x_covariance[BICYCLE_AT_D_HEADING];
+    const bicycle_real D_heading_v2 = 0.01f + D_heading;
+    const bicycle_real D_y = s->x_covariance[BICYCLE_AT_D_Y];
+    const bicycle_real D_y_t1 = 1.0f / D_heading_v2 * D_heading;
+    const bicycle_real D_y_t2 = 0.01f * D_y_t1;
+    const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(u_steer_v2);
+    const bicycle_real inverse_sqrt_value = 1.0f
+        / bicycle_sqrt(1.0f + (sqrt_value_t1 * sqrt_value_t1));
+    const bicycle_real A_y_heading_t1 = sqrt_value_t1 * inverse_sqrt_value;
+    const bicycle_real sin_x_heading = bicycle_sin(x_heading_v2);
+    const bicycle_real A_x_heading_t1 = sin_x_heading * inverse_sqrt_value;
+    const bicycle_real cos_x_heading = bicycle_cos(x_heading_v2);
+    const bicycle_real A_x_heading_t2 = A_y_heading_t1 * cos_x_heading;
+    const bicycle_real A_y_heading = 0.6f
+        * ((cos_x_heading * inverse_sqrt_value) - (A_y_heading_t1 * sin_x_heading));
+    const bicycle_real D_y_t3 = s->x_covariance[BICYCLE_AT_U_Y_HEADING] + A_y_heading;
+    const bicycle_real U_x_y_t1 = s->x_covariance[BICYCLE_AT_U_X_HEADING]
+        + (0.6f * (-A_x_heading_t1 - A_x_heading_t2));
+    const bicycle_real D_y_t4 = D_y_t3 * D_y_t2;
+    const bicycle_real U_x_y = s->x_covariance[BICYCLE_AT_U_X_Y];
+    const bicycle_real D_y_v2 = 0.01f + D_y + (D_y_t3 * D_y_t4);
+    const bicycle_real U_x_y_v2 = ((D_y * U_x_y) + (U_x_y_t1 * D_y_t4)) * (1.0f / D_y_v2);
+    const bicycle_real D_x_t1 = U_x_y - U_x_y_v2;
+    const bicycle_real D_x_t2 = U_x_y_t1 - (D_y_t3 * U_x_y_v2);
+    const bicycle_real D_x = 0.01f + s->x_covariance[BICYCLE_AT_D_X] + (D_y * D_x_t1 * D_x_t1)
+        + (D_x_t2 * (D_x_t2 * D_y_t2)) + (0.01f * U_x_y_v2 * U_x_y_v2);
+    s->x_covariance[BICYCLE_AT_D_X] = D_x;
+    s->x_covariance[BICYCLE_AT_D_Y] = D_y_v2;
+    s->x_covariance[BICYCLE_AT_D_HEADING] = D_heading_v2;
+    s->x_covariance[BICYCLE_AT_U_X_Y] = U_x_y_v2;
+    s->x_covariance[BICYCLE_AT_U_X_HEADING] = U_x_y_t1 * D_y_t1;
+    s->x_covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t3 * D_y_t1;
+
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
+    const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + A_y_heading;
     const bicycle_real x_x = s->x[BICYCLE_X_X];
     const bicycle_real x_x_v2 = x_x + x_x_t1;
     s->x[BICYCLE_X_X] = x_x_v2;
     const bicycle_real x_y_t1 = s->x_carry[BICYCLE_X_Y]
-        + (0.6f * (x_covariance_3_t1 + x_covariance_3_t2));
+        + (0.6f * (A_x_heading_t1 + A_x_heading_t2));
     const bicycle_real x_y = s->x[BICYCLE_X_Y];
     const bicycle_real x_y_v2 = x_y + x_y_t1;
     s->x[BICYCLE_X_Y] = x_y_v2;
-    const bicycle_real x_heading_t1 = x_carry_heading + (1.2f * x_covariance_1_t5);
-    const bicycle_real x_heading_v2 = x_heading + x_heading_t1;
-    s->x[BICYCLE_X_HEADING] = x_heading_v2;
+    const bicycle_real x_heading_t1 = x_carry_heading + (1.2f * A_y_heading_t1);
+    const bicycle_real x_heading_v3 = x_heading + x_heading_t1;
+    s->x[BICYCLE_X_HEADING] = x_heading_v3;
     s->x_carry[BICYCLE_X_X] = x_x_t1 - (x_x_v2 - x_x);
     s->x_carry[BICYCLE_X_Y] = x_y_t1 - (x_y_v2 - x_y);
-    s->x_carry[BICYCLE_X_HEADING] = x_heading_t1 - (x_heading_v2 - x_heading);
-    if (BICYCLE_RARELY(!(bicycle_abs(x_x_v2 + x_y_v2 + x_heading_v2
-        + (1e-12f * (x_covariance_0 + x_covariance_1_v2 + x_covariance_2_v2))) < 1e+18f))) {
+    s->x_carry[BICYCLE_X_HEADING] = x_heading_t1 - (x_heading_v3 - x_heading);
+
+    /* If the estimate has overflowed, start again. */
+    if (BICYCLE_RARELY(!(bicycle_abs(x_x_v2 + x_y_v2 + x_heading_v3
+        + (1e-12f * (D_x + D_y_v2 + D_heading_v2))) < BICYCLE_ABSURD))) {
         status = status_v2 | BICYCLE_RESET;
-        s->x_covariance[0] = 0.25f;
-        s->x_covariance[1] = 0.25f;
-        s->x_covariance[2] = 0.25f;
-        s->x_covariance[3] = 0.0f;
-        s->x_covariance[4] = 0.0f;
-        s->x_covariance[5] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->x_covariance[BICYCLE_AT_D_X] = 0.25f;
+        s->x_covariance[BICYCLE_AT_D_Y] = 0.25f;
+        s->x_covariance[BICYCLE_AT_D_HEADING] = 0.25f;
+        s->x_covariance[BICYCLE_AT_U_X_Y] = 0.0f;
+        s->x_covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
+        s->x_covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
         s->x[BICYCLE_X_X] = -0.5f;
         s->x[BICYCLE_X_Y] = -0.5f;
         s->x[BICYCLE_X_HEADING] = 0.785f;
         s->x_carry[BICYCLE_X_X] = 0.0f;
         s->x_carry[BICYCLE_X_Y] = 0.0f;
         s->x_carry[BICYCLE_X_HEADING] = 0.0f;
-        s->refusals[0] = -1073741824;
-        s->refusals[1] = -1073741824;
-        s->refusals[2] = -1073741824;
-        s->doubt[0] = 0.0f;
-        s->doubt[1] = 0.0f;
-        s->doubt[2] = 0.0f;
+
+        /* Forget how the sensors have behaved. */
+        s->refusals[BICYCLE_Y_EAST] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_NORTH] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_COMPASS] = BICYCLE_NEVER_HEARD;
+        s->doubt[BICYCLE_Y_EAST] = 0.0f;
+        s->doubt[BICYCLE_Y_NORTH] = 0.0f;
+        s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
     }
     return status;
 }
@@ -755,94 +849,101 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 {
     uint32_t status = 0u;
     status |= bicycle_correct(s, u, y, x);
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
-    if (!(bicycle_abs(u_steer) < 1e+18f)) {
+    if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status |= BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real input_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = input_v2;
+    const bicycle_real u_steer_v2 = input;
+    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
     const uint32_t status_v2 = status
-        | ((bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
+        | ((bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
     status = status_v2;
+
+    /* Predict the state and its covariance. Multiply U by the step's Jacobian A, and add the
+     * noise. Factor the result as U D U', by weighted Gram-Schmidt. Keep the covariance. */
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
     const bicycle_real x_carry_heading = s->x_carry[BICYCLE_X_HEADING];
-    const bicycle_real sin_t1 = x_heading + x_carry_heading;
-    const bicycle_real x_covariance_2 = s->x_covariance[2];
-    const bicycle_real x_covariance_2_v2 = 0.01f + x_covariance_2;
-    const bicycle_real x_covariance_1 = s->x_covariance[1];
-    const bicycle_real x_covariance_1_t1 = 1.0f / x_covariance_2_v2 * x_covariance_2;
-    const bicycle_real x_covariance_1_t2 = 0.01f * x_covariance_1_t1;
-    const bicycle_real x_covariance_1_t3 = 0.5f * bicycle_tan(input_v2);
-    const bicycle_real x_covariance_1_t4 = 1.0f
-        / bicycle_sqrt(1.0f + (x_covariance_1_t3 * x_covariance_1_t3));
-    const bicycle_real x_covariance_1_t5 = x_covariance_1_t3 * x_covariance_1_t4;
-    const bicycle_real sin = bicycle_sin(sin_t1);
-    const bicycle_real x_covariance_3_t1 = x_covariance_1_t4 * sin;
-    const bicycle_real cos = bicycle_cos(sin_t1);
-    const bicycle_real x_covariance_3_t2 = cos * x_covariance_1_t5;
-    const bicycle_real x_covariance_1_t6 = 0.6f
-        * ((cos * x_covariance_1_t4) - (sin * x_covariance_1_t5));
-    const bicycle_real x_covariance_1_t7 = s->x_covariance[5] + x_covariance_1_t6;
-    const bicycle_real x_covariance_3_t3 = s->x_covariance[4]
-        + (0.6f * (-x_covariance_3_t1 - x_covariance_3_t2));
-    const bicycle_real x_covariance_1_t8 = x_covariance_1_t2 * x_covariance_1_t7;
-    const bicycle_real x_covariance_3 = s->x_covariance[3];
-    const bicycle_real x_covariance_1_v2 = 0.01f + x_covariance_1
-        + (x_covariance_1_t8 * x_covariance_1_t7);
-    const bicycle_real x_covariance_3_v2 =
-        ((x_covariance_3 * x_covariance_1) + (x_covariance_1_t8 * x_covariance_3_t3))
-        * (1.0f / x_covariance_1_v2);
-    const bicycle_real x_covariance_0_t1 = x_covariance_3 - x_covariance_3_v2;
-    const bicycle_real x_covariance_0_t2 = x_covariance_3_t3
-        - (x_covariance_3_v2 * x_covariance_1_t7);
-    const bicycle_real x_covariance_0 = 0.01f + s->x_covariance[0]
-        + (x_covariance_0_t1 * x_covariance_1 * x_covariance_0_t1)
-        + (x_covariance_1_t2 * x_covariance_0_t2 * x_covariance_0_t2)
-        + (0.01f * x_covariance_3_v2 * x_covariance_3_v2);
-    s->x_covariance[0] = x_covariance_0;
-    s->x_covariance[1] = x_covariance_1_v2;
-    s->x_covariance[2] = x_covariance_2_v2;
-    s->x_covariance[3] = x_covariance_3_v2;
-    s->x_covariance[4] = x_covariance_1_t1 * x_covariance_3_t3;
-    s->x_covariance[5] = x_covariance_1_t1 * x_covariance_1_t7;
-    const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + x_covariance_1_t6;
+    const bicycle_real x_heading_v2 = x_heading + x_carry_heading;
+    const bicycle_real D_heading = s->x_covariance[BICYCLE_AT_D_HEADING];
+    const bicycle_real D_heading_v2 = 0.01f + D_heading;
+    const bicycle_real D_y = s->x_covariance[BICYCLE_AT_D_Y];
+    const bicycle_real D_y_t1 = 1.0f / D_heading_v2 * D_heading;
+    const bicycle_real D_y_t2 = 0.01f * D_y_t1;
+    const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(u_steer_v2);
+    const bicycle_real inverse_sqrt_value = 1.0f
+        / bicycle_sqrt(1.0f + (sqrt_value_t1 * sqrt_value_t1));
+    const bicycle_real A_y_heading_t1 = sqrt_value_t1 * inverse_sqrt_value;
+    const bicycle_real sin_x_heading = bicycle_sin(x_heading_v2);
+    const bicycle_real A_x_heading_t1 = inverse_sqrt_value * sin_x_heading;
+    const bicycle_real cos_x_heading = bicycle_cos(x_heading_v2);
+    const bicycle_real A_x_heading_t2 = cos_x_heading * A_y_heading_t1;
+    const bicycle_real A_y_heading = 0.6f
+        * ((cos_x_heading * inverse_sqrt_value) - (sin_x_heading * A_y_heading_t1));
+    const bicycle_real D_y_t3 = s->x_covariance[BICYCLE_AT_U_Y_HEADING] + A_y_heading;
+    const bicycle_real U_x_y_t1 = s->x_covariance[BICYCLE_AT_U_X_HEADING]
+        + (0.6f * (-A_x_heading_t1 - A_x_heading_t2));
+    const bicycle_real D_y_t4 = D_y_t2 * D_y_t3;
+    const bicycle_real U_x_y = s->x_covariance[BICYCLE_AT_U_X_Y];
+    const bicycle_real D_y_v2 = 0.01f + D_y + (D_y_t4 * D_y_t3);
+    const bicycle_real U_x_y_v2 = ((U_x_y * D_y) + (D_y_t4 * U_x_y_t1)) * (1.0f / D_y_v2);
+    const bicycle_real D_x_t1 = U_x_y - U_x_y_v2;
+    const bicycle_real D_x_t2 = U_x_y_t1 - (U_x_y_v2 * D_y_t3);
+    const bicycle_real D_x = 0.01f + s->x_covariance[BICYCLE_AT_D_X] + (D_x_t1 * D_y * D_x_t1)
+        + (D_y_t2 * D_x_t2 * D_x_t2) + (0.01f * U_x_y_v2 * U_x_y_v2);
+    s->x_covariance[BICYCLE_AT_D_X] = D_x;
+    s->x_covariance[BICYCLE_AT_D_Y] = D_y_v2;
+    s->x_covariance[BICYCLE_AT_D_HEADING] = D_heading_v2;
+    s->x_covariance[BICYCLE_AT_U_X_Y] = U_x_y_v2;
+    s->x_covariance[BICYCLE_AT_U_X_HEADING] = D_y_t1 * U_x_y_t1;
+    s->x_covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t1 * D_y_t3;
+
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
+    const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + A_y_heading;
     const bicycle_real x_x = s->x[BICYCLE_X_X];
     const bicycle_real x_x_v2 = x_x + x_x_t1;
     s->x[BICYCLE_X_X] = x_x_v2;
     const bicycle_real x_y_t1 = s->x_carry[BICYCLE_X_Y]
-        + (0.6f * (x_covariance_3_t1 + x_covariance_3_t2));
+        + (0.6f * (A_x_heading_t1 + A_x_heading_t2));
     const bicycle_real x_y = s->x[BICYCLE_X_Y];
     const bicycle_real x_y_v2 = x_y + x_y_t1;
     s->x[BICYCLE_X_Y] = x_y_v2;
-    const bicycle_real x_heading_t1 = x_carry_heading + (1.2f * x_covariance_1_t5);
-    const bicycle_real x_heading_v2 = x_heading + x_heading_t1;
-    s->x[BICYCLE_X_HEADING] = x_heading_v2;
+    const bicycle_real x_heading_t1 = x_carry_heading + (1.2f * A_y_heading_t1);
+    const bicycle_real x_heading_v3 = x_heading + x_heading_t1;
+    s->x[BICYCLE_X_HEADING] = x_heading_v3;
     s->x_carry[BICYCLE_X_X] = x_x_t1 - (x_x_v2 - x_x);
     s->x_carry[BICYCLE_X_Y] = x_y_t1 - (x_y_v2 - x_y);
-    s->x_carry[BICYCLE_X_HEADING] = x_heading_t1 - (x_heading_v2 - x_heading);
-    if (BICYCLE_RARELY(!(bicycle_abs(x_x_v2 + x_y_v2 + x_heading_v2
-        + (1e-12f * (x_covariance_0 + x_covariance_1_v2 + x_covariance_2_v2))) < 1e+18f))) {
+    s->x_carry[BICYCLE_X_HEADING] = x_heading_t1 - (x_heading_v3 - x_heading);
+
+    /* If the estimate has overflowed, start again. */
+    if (BICYCLE_RARELY(!(bicycle_abs(x_x_v2 + x_y_v2 + x_heading_v3
+        + (1e-12f * (D_x + D_y_v2 + D_heading_v2))) < BICYCLE_ABSURD))) {
         status = status_v2 | BICYCLE_RESET;
-        s->x_covariance[0] = 0.25f;
-        s->x_covariance[1] = 0.25f;
-        s->x_covariance[2] = 0.25f;
-        s->x_covariance[3] = 0.0f;
-        s->x_covariance[4] = 0.0f;
-        s->x_covariance[5] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->x_covariance[BICYCLE_AT_D_X] = 0.25f;
+        s->x_covariance[BICYCLE_AT_D_Y] = 0.25f;
+        s->x_covariance[BICYCLE_AT_D_HEADING] = 0.25f;
+        s->x_covariance[BICYCLE_AT_U_X_Y] = 0.0f;
+        s->x_covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
+        s->x_covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
         s->x[BICYCLE_X_X] = -0.5f;
         s->x[BICYCLE_X_Y] = -0.5f;
         s->x[BICYCLE_X_HEADING] = 0.785f;
         s->x_carry[BICYCLE_X_X] = 0.0f;
         s->x_carry[BICYCLE_X_Y] = 0.0f;
         s->x_carry[BICYCLE_X_HEADING] = 0.0f;
-        s->refusals[0] = -1073741824;
-        s->refusals[1] = -1073741824;
-        s->refusals[2] = -1073741824;
-        s->doubt[0] = 0.0f;
-        s->doubt[1] = 0.0f;
-        s->doubt[2] = 0.0f;
+
+        /* Forget how the sensors have behaved. */
+        s->refusals[BICYCLE_Y_EAST] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_NORTH] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_COMPASS] = BICYCLE_NEVER_HEARD;
+        s->doubt[BICYCLE_Y_EAST] = 0.0f;
+        s->doubt[BICYCLE_Y_NORTH] = 0.0f;
+        s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
     }
     return status;
 }
@@ -850,6 +951,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 /* Write the whole state as 55 reals, to keep across a power cycle. */
 void bicycle_save(bicycle_state *s, bicycle_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 3; ++k1) {
         saved[3 + k1] = s->innovation[k1];
@@ -923,14 +1025,19 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
         const int32_t saved_entry_t18 = (int32_t)saved_entry_t17;
         saved[saved_entry_t13 + 1] = (bicycle_real)saved_entry_t18;
     }
+
+    /* Work out the checksum. */
     uint32_t digest = 0x67504347u;
     BICYCLE_ROLLED
     for (int32_t k14 = 0; k14 < 52; ++k14) {
         const bicycle_real saved_entry = saved[3 + k14];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
+            * (digest
+            ^ (!BICYCLE_IS_NUMBER(saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -946,22 +1053,27 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
 uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x67504347u;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
         const bicycle_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
+            * (digest
+            ^ (!BICYCLE_IS_NUMBER(saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t saved_0_test_t1 = (saved[1] == (bicycle_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t tested_t5 = (saved[1] == (bicycle_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    if (((saved[2] == (bicycle_real)digest_test_t2) ? saved_0_test_t1 : 1) > 0) {
+    if (((saved[2] == (bicycle_real)tested_t2) ? tested_t5 : 1) > 0) {
         status = BICYCLE_WEIGHTS_REFUSED;
     } else {
         BICYCLE_ROLLED
@@ -1015,7 +1127,8 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
             const int32_t sensor_status_entry_t4 = (int32_t)sensor_status_entry_t3;
             const uint32_t sensor_status_entry_t5 = (uint32_t)sensor_status_entry_t4
                 | ((uint32_t)sensor_status_entry_t2 << 16u);
-            s->sensor_status[k12] = (int32_t)sensor_status_entry_t5;
+            const int32_t sensor_status_entry = (int32_t)sensor_status_entry_t5;
+            s->sensor_status[k12] = (uint32_t)sensor_status_entry;
         }
         BICYCLE_ROLLED
         for (int32_t k13 = 0; k13 < 3; ++k13) {

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x71000766df061b7c)
+#define BICYCLE_FINGERPRINT UINT64_C(0xc0ab4f6c99c34bd2)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3
@@ -70,7 +70,7 @@ typedef struct {
     bicycle_real x_carry[3]; /* Changes that x does not hold yet. */
     bicycle_real x_covariance[6]; /* The covariance, as U D U': D, then U. */
     bicycle_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
-    int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
+    uint32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
     int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
     int32_t repeats[3]; /* How often it was repeated; negative for a sensor that may well repeat itself. */
 } bicycle_state;

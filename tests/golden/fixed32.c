@@ -7,7 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   2.3       The two unused types below are checks of the compiler.
- *   10.1      Signed integers are shifted right, which the first of those checks.
+ *   10.1      Signed integers are shifted right. The first of those checks covers that.
  * Define BACK_EMF_PORTABLE to compile it with no assembly.
  */
 #include "back_emf.h"
@@ -53,22 +53,25 @@ void back_emf_init(back_emf_state *s, const back_emf_real *x0)
     };
 
     const back_emf_real *const x0_or_default = (x0 != NULL) ? x0 : back_emf_init_x0;
+
     uint32_t status = 0u;
-    const int32_t x0_0 = x0_or_default[0];
-    const bool x0_0_test = !(x0_0 == BACK_EMF_MISSING);
-    s->waiting[0] = x0_0_test ? (int32_t)0 : 1;
-    const int32_t x0_1 = x0_or_default[1];
-    const bool x0_1_test = !(x0_1 == BACK_EMF_MISSING);
-    s->waiting[1] = x0_1_test ? (int32_t)0 : 1;
-    const int32_t x_current_0 = x0_0_test ? x0_0 : 0;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    const int32_t x0_current_0 = x0_or_default[BACK_EMF_X_CURRENT_0];
+    const bool not_x0_current_0_test = !(x0_current_0 == BACK_EMF_MISSING);
+    s->waiting[BACK_EMF_X_CURRENT_0] = not_x0_current_0_test ? (int32_t)0 : 1;
+    const int32_t x0_current_1 = x0_or_default[BACK_EMF_X_CURRENT_1];
+    const bool not_x0_current_1_test = !(x0_current_1 == BACK_EMF_MISSING);
+    s->waiting[BACK_EMF_X_CURRENT_1] = not_x0_current_1_test ? (int32_t)0 : 1;
+    const int32_t x_current_0 = not_x0_current_0_test ? x0_current_0 : 0;
     s->x[BACK_EMF_X_CURRENT_0] = x_current_0;
-    const int32_t x_current_1 = x0_1_test ? x0_1 : 0;
+    const int32_t x_current_1 = not_x0_current_1_test ? x0_current_1 : 0;
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1;
-    const int32_t x0_2 = x0_or_default[2];
-    const int32_t x_emf_0 = !(x0_2 == BACK_EMF_MISSING) ? x0_2 : 0;
+    const int32_t x0_emf_0 = x0_or_default[BACK_EMF_X_EMF_0];
+    const int32_t x_emf_0 = !(x0_emf_0 == BACK_EMF_MISSING) ? x0_emf_0 : 0;
     s->x[BACK_EMF_X_EMF_0] = x_emf_0;
-    const int32_t x0_3 = x0_or_default[3];
-    const int32_t x_emf_1 = !(x0_3 == BACK_EMF_MISSING) ? x0_3 : 0;
+    const int32_t x0_emf_1 = x0_or_default[BACK_EMF_X_EMF_1];
+    const int32_t x_emf_1 = !(x0_emf_1 == BACK_EMF_MISSING) ? x0_emf_1 : 0;
     s->x[BACK_EMF_X_EMF_1] = x_emf_1;
     s->debt = 0;
     s->limit = 30305056;
@@ -76,11 +79,13 @@ void back_emf_init(back_emf_state *s, const back_emf_real *x0)
     s->innovation[BACK_EMF_Y_AMPS_1] = 0;
     s->held_u[BACK_EMF_U_VOLTS_0] = 0;
     s->held_u[BACK_EMF_U_VOLTS_1] = 0;
-    const uint32_t x_current_0_test_t1 = (((uint32_t)x_current_0 + 0x20000000u) >> 30u)
+
+    /* Saturate any value just stored that has left its scale. */
+    const uint32_t tested_t1 = (((uint32_t)x_current_0 + 0x20000000u) >> 30u)
         | (((uint32_t)x_current_1 + 0x20000000u) >> 30u);
-    const uint32_t x_current_0_test_t2 = x_current_0_test_t1
-        | (((uint32_t)x_emf_0 + 0x20000000u) >> 30u) | (((uint32_t)x_emf_1 + 0x20000000u) >> 30u);
-    if (BACK_EMF_RARELY(!(x_current_0_test_t2 == 0x0u))) {
+    const uint32_t tested_t2 = tested_t1 | (((uint32_t)x_emf_0 + 0x20000000u) >> 30u)
+        | (((uint32_t)x_emf_1 + 0x20000000u) >> 30u);
+    if (BACK_EMF_RARELY(!(tested_t2 == 0x0u))) {
         BACK_EMF_BRANCH
         status = BACK_EMF_OUT_OF_RANGE;
         const int32_t x_current_0_v2 = s->x[BACK_EMF_X_CURRENT_0];
@@ -112,95 +117,108 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
     back_emf_real *x)
 {
     (void)u;
+
     uint32_t status = 0u;
-    if (s->waiting[0] > 0) {
+
+    /* current[0] starts from its first sample, unless init gave it a value. */
+    if (s->waiting[BACK_EMF_X_CURRENT_0] > 0) {
         BACK_EMF_BRANCH
         const int32_t y_amps_0 = y[BACK_EMF_Y_AMPS_0];
         if (!(y_amps_0 == BACK_EMF_MISSING)) {
             BACK_EMF_BRANCH
-            s->waiting[0] = 0;
+            s->waiting[BACK_EMF_X_CURRENT_0] = 0;
             s->x[BACK_EMF_X_CURRENT_0] = y_amps_0 >> 6;
             s->limit = 30305056;
         }
     }
-    if (s->waiting[1] > 0) {
+
+    /* current[1] starts from its first sample, unless init gave it a value. */
+    if (s->waiting[BACK_EMF_X_CURRENT_1] > 0) {
         BACK_EMF_BRANCH
         const int32_t y_amps_1 = y[BACK_EMF_Y_AMPS_1];
         if (!(y_amps_1 == BACK_EMF_MISSING)) {
             BACK_EMF_BRANCH
-            s->waiting[1] = 0;
+            s->waiting[BACK_EMF_X_CURRENT_1] = 0;
             s->x[BACK_EMF_X_CURRENT_1] = y_amps_1 >> 6;
             s->limit = 30305056;
         }
     }
 
-    /* Innovations; a missing sample's is 0. */
-    int32_t absent = 0;
+    /* The innovation of amps[0]. It is 0 if the sample is missing or absurd. */
+    int32_t absent_amps_0 = 0;
     const int32_t y_amps_0_v2 = y[BACK_EMF_Y_AMPS_0];
     const int32_t x_current_0 = s->x[BACK_EMF_X_CURRENT_0];
     const int32_t limit = s->limit;
-    const int32_t innovation_test_t1 = (2 * limit) - 1;
-    const uint32_t innovation_test_t2 = (uint32_t)innovation_test_t1;
-    const uint32_t innovation_test_t3 = innovation_test_t2 + innovation_test_t2;
-    int32_t innovation;
+    const int32_t tested_t1 = (2 * limit) - 1;
+    const uint32_t tested_t2 = (uint32_t)tested_t1;
+    const uint32_t tested_t3 = tested_t2 + tested_t2;
+    int32_t innovation_amps_0;
     if (y_amps_0_v2 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        absent = 1;
-        innovation = 0;
+        absent_amps_0 = 1;
+        innovation_amps_0 = 0;
     } else {
-        const int32_t innovation_v2 = (y_amps_0_v2 >> 6) - x_current_0;
-        if (!(((uint32_t)innovation_v2 + innovation_test_t2) <= innovation_test_t3)) {
+        const int32_t innovation_amps_0_v2 = (y_amps_0_v2 >> 6) - x_current_0;
+        if (!(((uint32_t)innovation_amps_0_v2 + tested_t2) <= tested_t3)) {
             BACK_EMF_BRANCH
             status = BACK_EMF_LARGE_INNOVATION;
         }
-        innovation = innovation_v2;
+        innovation_amps_0 = innovation_amps_0_v2;
     }
-    int32_t absent_v2 = 0;
+
+    /* The innovation of amps[1]. It is 0 if the sample is missing or absurd. */
+    int32_t absent_amps_1 = 0;
     const int32_t y_amps_1_v2 = y[BACK_EMF_Y_AMPS_1];
     const int32_t x_current_1 = s->x[BACK_EMF_X_CURRENT_1];
-    int32_t innovation_v3;
+    int32_t innovation_amps_1;
     if (y_amps_1_v2 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        absent_v2 = 1;
-        innovation_v3 = 0;
+        absent_amps_1 = 1;
+        innovation_amps_1 = 0;
     } else {
-        const int32_t innovation_v4 = (y_amps_1_v2 >> 6) - x_current_1;
-        if (!(((uint32_t)innovation_v4 + innovation_test_t2) <= innovation_test_t3)) {
+        const int32_t innovation_amps_1_v2 = (y_amps_1_v2 >> 6) - x_current_1;
+        if (!(((uint32_t)innovation_amps_1_v2 + tested_t2) <= tested_t3)) {
             BACK_EMF_BRANCH
             status |= BACK_EMF_LARGE_INNOVATION;
         }
-        innovation_v3 = innovation_v4;
+        innovation_amps_1 = innovation_amps_1_v2;
     }
-    const int32_t innovation_v5 = innovation;
-    s->innovation[BACK_EMF_Y_AMPS_0] = innovation_v5;
-    const int32_t innovation_v6 = innovation_v3;
-    s->innovation[BACK_EMF_Y_AMPS_1] = innovation_v6;
+
+    /* Publish the innovations. */
+    const int32_t innovation_amps_0_v3 = innovation_amps_0;
+    s->innovation[BACK_EMF_Y_AMPS_0] = innovation_amps_0_v3;
+    const int32_t innovation_amps_1_v3 = innovation_amps_1;
+    s->innovation[BACK_EMF_Y_AMPS_1] = innovation_amps_1_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if ((absent | absent_v2) > 0) {
+    if ((absent_amps_0 | absent_amps_1) > 0) {
         BACK_EMF_BRANCH
-        const int32_t debt_test_t1 = debt + 9;
-        s->debt = (debt_test_t1 < 27) ? debt_test_t1 : 27;
+        const int32_t debt_t1 = debt + 9;
+        s->debt = (debt_t1 < 27) ? debt_t1 : 27;
         s->limit = 3930 * (((limit > 87279393) ? 87279393 : limit) >> 10);
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = limit - ((2834 * (limit >> 9)) >> 5) + 202572;
     }
 
-    /* Correct the estimate. */
-    const int32_t x_current_0_v2 = x_current_0 + (903 * (innovation_v5 >> 10));
+    /* Correct the estimate by the observer's gain or network. */
+    const int32_t x_current_0_v2 = x_current_0 + (903 * (innovation_amps_0_v3 >> 10));
     s->x[BACK_EMF_X_CURRENT_0] = x_current_0_v2;
-    const int32_t x_current_1_v2 = x_current_1 + (903 * (innovation_v6 >> 10));
+    const int32_t x_current_1_v2 = x_current_1 + (903 * (innovation_amps_1_v3 >> 10));
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1_v2;
-    const int32_t x_emf_0 = s->x[BACK_EMF_X_EMF_0] - (2489 * (innovation_v5 >> 11));
+    const int32_t x_emf_0 = s->x[BACK_EMF_X_EMF_0] - (2489 * (innovation_amps_0_v3 >> 11));
     s->x[BACK_EMF_X_EMF_0] = x_emf_0;
-    const int32_t x_emf_1 = s->x[BACK_EMF_X_EMF_1] - (2489 * (innovation_v6 >> 11));
+    const int32_t x_emf_1 = s->x[BACK_EMF_X_EMF_1] - (2489 * (innovation_amps_1_v3 >> 11));
     s->x[BACK_EMF_X_EMF_1] = x_emf_1;
-    const uint32_t x_current_0_test_t1 = (((uint32_t)x_current_0_v2 + 0x20000000u) >> 30u)
+
+    /* Saturate any value just stored that has left its scale. */
+    const uint32_t tested_t4 = (((uint32_t)x_current_0_v2 + 0x20000000u) >> 30u)
         | (((uint32_t)x_current_1_v2 + 0x20000000u) >> 30u);
-    const uint32_t x_current_0_test_t2 = x_current_0_test_t1
-        | (((uint32_t)x_emf_0 + 0x20000000u) >> 30u) | (((uint32_t)x_emf_1 + 0x20000000u) >> 30u);
-    if (BACK_EMF_RARELY(!(x_current_0_test_t2 == 0x0u))) {
+    const uint32_t tested_t5 = tested_t4 | (((uint32_t)x_emf_0 + 0x20000000u) >> 30u)
+        | (((uint32_t)x_emf_1 + 0x20000000u) >> 30u);
+    if (BACK_EMF_RARELY(!(tested_t5 == 0x0u))) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
         const int32_t x_current_0_v3 = s->x[BACK_EMF_X_CURRENT_0];
@@ -224,6 +242,8 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
             s->x[BACK_EMF_X_EMF_1] = (x_emf_1_v2 < 0) ? (int32_t)-536870912 : 536870911;
         }
     }
+
+    /* Gather the flags, and write the estimate. */
     const int32_t x_current_0_v4 = s->x[BACK_EMF_X_CURRENT_0];
     x[BACK_EMF_X_CURRENT_0] = x_current_0_v4;
     const int32_t x_current_1_v4 = s->x[BACK_EMF_X_CURRENT_1];
@@ -232,6 +252,8 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
     x[BACK_EMF_X_EMF_0] = x_emf_0_v3;
     const int32_t x_emf_1_v3 = s->x[BACK_EMF_X_EMF_1];
     x[BACK_EMF_X_EMF_1] = x_emf_1_v3;
+
+    /* Raise the flags that the work so far calls for. */
     if (s->debt > 9) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_TOO_MANY_MISSED;
@@ -262,6 +284,8 @@ uint32_t back_emf_correct(back_emf_state *s, const back_emf_real *u, const back_
 uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const int32_t u_volts_0 = u[BACK_EMF_U_VOLTS_0];
     int32_t input;
     if (u_volts_0 == BACK_EMF_MISSING) {
@@ -294,9 +318,11 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
     const int32_t x_current_1_v2 = x_current_1 + ((5354 * (input_v4 >> 13)) >> 7)
         - ((2570 * (x_current_1 >> 10)) >> 6) - (2677 * (s->x[BACK_EMF_X_EMF_1] >> 12));
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1_v2;
-    const uint32_t x_current_0_test_t1 = (((uint32_t)x_current_0_v2 + 0x20000000u) >> 30u)
+
+    /* Saturate any value just stored that has left its scale. */
+    const uint32_t tested_t1 = (((uint32_t)x_current_0_v2 + 0x20000000u) >> 30u)
         | (((uint32_t)x_current_1_v2 + 0x20000000u) >> 30u);
-    if (BACK_EMF_RARELY(!(x_current_0_test_t1 == 0x0u))) {
+    if (BACK_EMF_RARELY(!(tested_t1 == 0x0u))) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
         const int32_t x_current_0_v3 = s->x[BACK_EMF_X_CURRENT_0];
@@ -310,6 +336,8 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
             s->x[BACK_EMF_X_CURRENT_1] = (x_current_1_v3 < 0) ? (int32_t)-536870912 : 536870911;
         }
     }
+
+    /* Raise the flags that the work so far calls for. */
     if ((input_v2 < -1073741824) || !(input_v2 < 1073741825)) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
@@ -327,94 +355,106 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     back_emf_real *x)
 {
     uint32_t status = 0u;
-    if (s->waiting[0] > 0) {
+
+    /* current[0] starts from its first sample, unless init gave it a value. */
+    if (s->waiting[BACK_EMF_X_CURRENT_0] > 0) {
         BACK_EMF_BRANCH
         const int32_t y_amps_0 = y[BACK_EMF_Y_AMPS_0];
         if (!(y_amps_0 == BACK_EMF_MISSING)) {
             BACK_EMF_BRANCH
-            s->waiting[0] = 0;
+            s->waiting[BACK_EMF_X_CURRENT_0] = 0;
             s->x[BACK_EMF_X_CURRENT_0] = y_amps_0 >> 6;
             s->limit = 30305056;
         }
     }
-    if (s->waiting[1] > 0) {
+
+    /* current[1] starts from its first sample, unless init gave it a value. */
+    if (s->waiting[BACK_EMF_X_CURRENT_1] > 0) {
         BACK_EMF_BRANCH
         const int32_t y_amps_1 = y[BACK_EMF_Y_AMPS_1];
         if (!(y_amps_1 == BACK_EMF_MISSING)) {
             BACK_EMF_BRANCH
-            s->waiting[1] = 0;
+            s->waiting[BACK_EMF_X_CURRENT_1] = 0;
             s->x[BACK_EMF_X_CURRENT_1] = y_amps_1 >> 6;
             s->limit = 30305056;
         }
     }
 
-    /* Innovations; a missing sample's is 0. */
-    int32_t absent = 0;
+    /* The innovation of amps[0]. It is 0 if the sample is missing or absurd. */
+    int32_t absent_amps_0 = 0;
     const int32_t y_amps_0_v2 = y[BACK_EMF_Y_AMPS_0];
     const int32_t x_current_0 = s->x[BACK_EMF_X_CURRENT_0];
     const int32_t limit = s->limit;
-    const int32_t innovation_test_t1 = (2 * limit) - 1;
-    const uint32_t innovation_test_t2 = (uint32_t)innovation_test_t1;
-    const uint32_t innovation_test_t3 = innovation_test_t2 + innovation_test_t2;
-    int32_t innovation;
+    const int32_t tested_t1 = (2 * limit) - 1;
+    const uint32_t tested_t2 = (uint32_t)tested_t1;
+    const uint32_t tested_t3 = tested_t2 + tested_t2;
+    int32_t innovation_amps_0;
     if (y_amps_0_v2 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        absent = 1;
-        innovation = 0;
+        absent_amps_0 = 1;
+        innovation_amps_0 = 0;
     } else {
-        const int32_t innovation_v2 = (y_amps_0_v2 >> 6) - x_current_0;
-        if (!(((uint32_t)innovation_v2 + innovation_test_t2) <= innovation_test_t3)) {
+        const int32_t innovation_amps_0_v2 = (y_amps_0_v2 >> 6) - x_current_0;
+        if (!(((uint32_t)innovation_amps_0_v2 + tested_t2) <= tested_t3)) {
             BACK_EMF_BRANCH
             status = BACK_EMF_LARGE_INNOVATION;
         }
-        innovation = innovation_v2;
+        innovation_amps_0 = innovation_amps_0_v2;
     }
-    int32_t absent_v2 = 0;
+
+    /* The innovation of amps[1]. It is 0 if the sample is missing or absurd. */
+    int32_t absent_amps_1 = 0;
     const int32_t y_amps_1_v2 = y[BACK_EMF_Y_AMPS_1];
     const int32_t x_current_1 = s->x[BACK_EMF_X_CURRENT_1];
-    int32_t innovation_v3;
+    int32_t innovation_amps_1;
     if (y_amps_1_v2 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
-        absent_v2 = 1;
-        innovation_v3 = 0;
+        absent_amps_1 = 1;
+        innovation_amps_1 = 0;
     } else {
-        const int32_t innovation_v4 = (y_amps_1_v2 >> 6) - x_current_1;
-        if (!(((uint32_t)innovation_v4 + innovation_test_t2) <= innovation_test_t3)) {
+        const int32_t innovation_amps_1_v2 = (y_amps_1_v2 >> 6) - x_current_1;
+        if (!(((uint32_t)innovation_amps_1_v2 + tested_t2) <= tested_t3)) {
             BACK_EMF_BRANCH
             status |= BACK_EMF_LARGE_INNOVATION;
         }
-        innovation_v3 = innovation_v4;
+        innovation_amps_1 = innovation_amps_1_v2;
     }
-    const int32_t innovation_v5 = innovation;
-    s->innovation[BACK_EMF_Y_AMPS_0] = innovation_v5;
-    const int32_t innovation_v6 = innovation_v3;
-    s->innovation[BACK_EMF_Y_AMPS_1] = innovation_v6;
+
+    /* Publish the innovations. */
+    const int32_t innovation_amps_0_v3 = innovation_amps_0;
+    s->innovation[BACK_EMF_Y_AMPS_0] = innovation_amps_0_v3;
+    const int32_t innovation_amps_1_v3 = innovation_amps_1;
+    s->innovation[BACK_EMF_Y_AMPS_1] = innovation_amps_1_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if ((absent | absent_v2) > 0) {
+    if ((absent_amps_0 | absent_amps_1) > 0) {
         BACK_EMF_BRANCH
-        const int32_t debt_test_t1 = debt + 9;
-        s->debt = (debt_test_t1 < 27) ? debt_test_t1 : 27;
+        const int32_t debt_t1 = debt + 9;
+        s->debt = (debt_t1 < 27) ? debt_t1 : 27;
         s->limit = 3930 * (((limit > 87279393) ? 87279393 : limit) >> 10);
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = limit - ((2834 * (limit >> 9)) >> 5) + 202572;
     }
 
-    /* Correct the estimate. */
-    const int32_t x_current_0_v2 = x_current_0 + (903 * (innovation_v5 >> 10));
+    /* Correct the estimate by the observer's gain or network. */
+    const int32_t x_current_0_v2 = x_current_0 + (903 * (innovation_amps_0_v3 >> 10));
     s->x[BACK_EMF_X_CURRENT_0] = x_current_0_v2;
-    const int32_t x_current_1_v2 = x_current_1 + (903 * (innovation_v6 >> 10));
+    const int32_t x_current_1_v2 = x_current_1 + (903 * (innovation_amps_1_v3 >> 10));
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1_v2;
-    const int32_t x_emf_0 = s->x[BACK_EMF_X_EMF_0] - (2489 * (innovation_v5 >> 11));
+    const int32_t x_emf_0 = s->x[BACK_EMF_X_EMF_0] - (2489 * (innovation_amps_0_v3 >> 11));
     s->x[BACK_EMF_X_EMF_0] = x_emf_0;
-    const int32_t x_emf_1 = s->x[BACK_EMF_X_EMF_1] - (2489 * (innovation_v6 >> 11));
+    const int32_t x_emf_1 = s->x[BACK_EMF_X_EMF_1] - (2489 * (innovation_amps_1_v3 >> 11));
     s->x[BACK_EMF_X_EMF_1] = x_emf_1;
-    const uint32_t x_current_0_test_t1 = (((uint32_t)x_current_0_v2 + 0x20000000u) >> 30u)
+
+    /* Saturate any value just stored that has left its scale. */
+    const uint32_t tested_t4 = (((uint32_t)x_current_0_v2 + 0x20000000u) >> 30u)
         | (((uint32_t)x_current_1_v2 + 0x20000000u) >> 30u);
-    const uint32_t x_current_0_test_t2 = x_current_0_test_t1
-        | (((uint32_t)x_emf_0 + 0x20000000u) >> 30u) | (((uint32_t)x_emf_1 + 0x20000000u) >> 30u);
-    if (BACK_EMF_RARELY(!(x_current_0_test_t2 == 0x0u))) {
+    const uint32_t tested_t5 = tested_t4 | (((uint32_t)x_emf_0 + 0x20000000u) >> 30u)
+        | (((uint32_t)x_emf_1 + 0x20000000u) >> 30u);
+    if (BACK_EMF_RARELY(!(tested_t5 == 0x0u))) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
         const int32_t x_current_0_v3 = s->x[BACK_EMF_X_CURRENT_0];
@@ -438,6 +478,8 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
             s->x[BACK_EMF_X_EMF_1] = (x_emf_1_v2 < 0) ? (int32_t)-536870912 : 536870911;
         }
     }
+
+    /* Gather the flags, and write the estimate. */
     const int32_t x_current_0_v4 = s->x[BACK_EMF_X_CURRENT_0];
     x[BACK_EMF_X_CURRENT_0] = x_current_0_v4;
     const int32_t x_current_1_v4 = s->x[BACK_EMF_X_CURRENT_1];
@@ -446,6 +488,8 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     x[BACK_EMF_X_EMF_0] = x_emf_0_v3;
     const int32_t x_emf_1_v3 = s->x[BACK_EMF_X_EMF_1];
     x[BACK_EMF_X_EMF_1] = x_emf_1_v3;
+
+    /* Raise the flags that the work so far calls for. */
     if (s->debt > 9) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_TOO_MANY_MISSED;
@@ -469,6 +513,8 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
             }
         }
     }
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const int32_t u_volts_0 = u[BACK_EMF_U_VOLTS_0];
     int32_t input;
     if (u_volts_0 == BACK_EMF_MISSING) {
@@ -499,9 +545,11 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     const int32_t x_current_1_v5 = x_current_1_v4 + ((5354 * (input_v4 >> 13)) >> 7)
         - ((2570 * (x_current_1_v4 >> 10)) >> 6) - (2677 * (x_emf_1_v3 >> 12));
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1_v5;
-    const uint32_t x_current_0_test_t3 = (((uint32_t)x_current_0_v5 + 0x20000000u) >> 30u)
+
+    /* Saturate any value just stored that has left its scale. */
+    const uint32_t tested_t6 = (((uint32_t)x_current_0_v5 + 0x20000000u) >> 30u)
         | (((uint32_t)x_current_1_v5 + 0x20000000u) >> 30u);
-    if (BACK_EMF_RARELY(!(x_current_0_test_t3 == 0x0u))) {
+    if (BACK_EMF_RARELY(!(tested_t6 == 0x0u))) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
         const int32_t x_current_0_v6 = s->x[BACK_EMF_X_CURRENT_0];
@@ -515,6 +563,8 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
             s->x[BACK_EMF_X_CURRENT_1] = (x_current_1_v6 < 0) ? (int32_t)-536870912 : 536870911;
         }
     }
+
+    /* Raise the flags that the work so far calls for. */
     if ((input_v2 < -1073741824) || !(input_v2 < 1073741825)) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
@@ -530,6 +580,7 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
 /* Write the whole state as 15 reals, to keep across a power cycle. */
 void back_emf_save(back_emf_state *s, back_emf_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     BACK_EMF_ROLLED
     for (int32_t k1 = 0; k1 < 2; ++k1) {
         saved[3 + k1] = s->innovation[k1];
@@ -548,12 +599,16 @@ void back_emf_save(back_emf_state *s, back_emf_real *saved)
         saved[3 + (9 + k4)] = s->waiting[k4];
     }
     saved[14] = s->debt;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x7c46b327u;
     BACK_EMF_ROLLED
     for (int32_t k5 = 0; k5 < 12; ++k5) {
         const uint32_t digest_t1 = 0x1000193u * (digest ^ (uint32_t)saved[3 + k5]);
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -567,18 +622,22 @@ void back_emf_save(back_emf_state *s, back_emf_real *saved)
 uint32_t back_emf_restore(back_emf_state *s, const back_emf_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x7c46b327u;
     BACK_EMF_ROLLED
     for (int32_t k1 = 0; k1 < 12; ++k1) {
         const uint32_t digest_t1 = 0x1000193u * (digest ^ (uint32_t)saved[3 + k1]);
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const uint32_t digest_test_t2 = digest_v2 & 0xffffu;
-    const int32_t saved_0_test_t1 = (saved[2] == (int32_t)digest_test_t1)
-        ? ((saved[1] == (int32_t)digest_test_t2) ? ((saved[0] == 1) ? (int32_t)0 : 1) : 1) : 1;
-    if (saved_0_test_t1 > 0) {
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const uint32_t tested_t2 = digest_v2 & 0xffffu;
+    const int32_t tested_t3 = (saved[2] == (int32_t)tested_t1)
+        ? ((saved[1] == (int32_t)tested_t2) ? ((saved[0] == 1) ? (int32_t)0 : 1) : 1) : 1;
+    if (tested_t3 > 0) {
         BACK_EMF_BRANCH
         status = BACK_EMF_WEIGHTS_REFUSED;
     } else {

@@ -53,9 +53,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(FORCE_CONTROL_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define FORCE_CONTROL_ARM_ASSEMBLY
-#endif
+#define FORCE_CONTROL_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define FORCE_CONTROL_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -93,7 +93,7 @@ static inline force_control_real force_control_abs(force_control_real x)
 static inline force_control_real force_control_sqrt(force_control_real x)
 {
     force_control_real result;
-#if defined(FORCE_CONTROL_ARM_ASSEMBLY)
+#if FORCE_CONTROL_ARM_ASSEMBLY
     __asm__("vsqrt.f32 %0, %1" : "=t"(result) : "t"(x));
     (void)x;
 #elif defined(__GNUC__) && !defined(FORCE_CONTROL_PORTABLE) && defined(__SSE2__)
@@ -138,7 +138,7 @@ static inline force_control_real force_control_sqrt(force_control_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(FORCE_CONTROL_ARM_ASSEMBLY)
+#if FORCE_CONTROL_ARM_ASSEMBLY
 #define FORCE_CONTROL_PEEK3(p, to) \
     { \
         register force_control_real r0_ __asm__("s13"); \
@@ -210,7 +210,7 @@ static inline force_control_real force_control_sqrt(force_control_real x)
 /* Each of these rounds just as its plain C does. */
 static inline force_control_real force_control_product(force_control_real a, force_control_real b)
 {
-#if defined(FORCE_CONTROL_ARM_ASSEMBLY)
+#if FORCE_CONTROL_ARM_ASSEMBLY
     force_control_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -221,7 +221,14 @@ static inline force_control_real force_control_product(force_control_real a, for
 #endif
 }
 
+#define FORCE_CONTROL_ABSURD 1e+18f /* No usable value is this large. */
 #define FORCE_CONTROL_NAN force_control_from_bits(0x7fc00000u)
+
+/* False only for NaN. */
+#define FORCE_CONTROL_IS_NUMBER(x) ((x) == (x))
+
+/* Where entries lie in the arrays below. */
+#define FORCE_CONTROL_AT_LOAD_CELL 0
 
 static const force_control_real force_control_first_layer_22[48] = {
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
@@ -233,26 +240,26 @@ static const force_control_real force_control_first_layer_22[48] = {
     0.6484375f, -0.1328125f, -1.46875f, -0.3046875f, 1.1523438f
 };
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 12 units
- * of roundoff. */
+/* A ratio of two polynomials, or else 1 or -1. Its relative error is at most 12 units of
+ * roundoff. */
 static inline force_control_real force_control_tanh(force_control_real x)
 {
     force_control_real result;
-    const force_control_real test_t1 = x * x;
-    if (test_t1 > 57.76f) {
+    const force_control_real result_t1 = x * x;
+    if (result_t1 > 57.76f) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {
             result = 1.0f;
         }
     } else {
-        const force_control_real result_t1 =
-            (((test_t1 * ((test_t1 * (test_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * test_t1) + 3.8338615e+06f;
         const force_control_real result_t2 =
-            ((((test_t1 * ((45.581074f * test_t1) + 11474.609f)) + 497042.1f) * test_t1)
-            + 3.8338615e+06f) / result_t1;
-        result = result_t2 * x;
+            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
+            * result_t1) + 3.8338615e+06f;
+        const force_control_real result_t3 =
+            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
+            + 3.8338615e+06f) / result_t2;
+        result = result_t3 * x;
     }
     return result;
 }
@@ -261,6 +268,8 @@ static inline force_control_real force_control_tanh(force_control_real x)
 void force_control_freeze(force_control_state *s)
 {
     s->frozen = 1;
+
+    /* Drop the hidden layer's pending step, and measure the output layer. */
     s->lever[0] = 0.0f;
     s->lever[1] = 0.0f;
     s->lever[2] = 0.0f;
@@ -286,6 +295,7 @@ void force_control_resume(force_control_state *s)
 /* Forget all that was learned. */
 void force_control_reset(force_control_state *s)
 {
+    /* Put back the first weights. */
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t index_t1 = 3 * k1;
@@ -301,6 +311,8 @@ void force_control_reset(force_control_state *s)
     for (int32_t k2 = 0; k2 < 17; ++k2) {
         s->output[k2] = 0.0f;
     }
+
+    /* Drop the hidden layer's pending step, and measure the output layer. */
     s->lever[0] = 0.0f;
     s->lever[1] = 0.0f;
     s->lever[2] = 0.0f;
@@ -329,6 +341,7 @@ void force_control_reset(force_control_state *s)
 /* Write what was learned as 260 reals, to keep across a power cycle. */
 void force_control_save(force_control_state *s, force_control_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 48; ++k1) {
         saved[3 + k1] = s->hidden[k1];
@@ -341,15 +354,19 @@ void force_control_save(force_control_state *s, force_control_real *saved)
     for (int32_t k3 = 0; k3 < 192; ++k3) {
         saved[3 + (65 + k3)] = s->samples[k3];
     }
+
+    /* Work out the checksum. */
     uint32_t digest = 0xb90c7247u;
     FORCE_CONTROL_ROLLED
     for (int32_t k4 = 0; k4 < 257; ++k4) {
         const force_control_real saved_entry = saved[3 + k4];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest
-            ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : force_control_bits(saved_entry)));
+            * (digest ^ (!FORCE_CONTROL_IS_NUMBER(saved_entry) ? 0x7fffffffu
+            : force_control_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -365,23 +382,27 @@ void force_control_save(force_control_state *s, force_control_real *saved)
 uint32_t force_control_restore(force_control_state *s, const force_control_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0xb90c7247u;
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 257; ++k1) {
         const force_control_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest
-            ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : force_control_bits(saved_entry)));
+            * (digest ^ (!FORCE_CONTROL_IS_NUMBER(saved_entry) ? 0x7fffffffu
+            : force_control_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Check the format's version, the checksum and any limits on the numbers. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t faults_t1 = (saved[1] == (force_control_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t faults_t1 = (saved[1] == (force_control_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    int32_t faults = (saved[2] == (force_control_real)digest_test_t2) ? faults_t1 : 1;
+    int32_t faults = (saved[2] == (force_control_real)tested_t2) ? faults_t1 : 1;
     FORCE_CONTROL_ROLLED
     for (int32_t k2 = 0; k2 < 48; ++k2) {
         faults = (force_control_abs(saved[3 + k2]) <= 16.0f) ? faults : 1;
@@ -394,6 +415,8 @@ uint32_t force_control_restore(force_control_state *s, const force_control_real 
     for (int32_t k4 = 0; k4 < 192; ++k4) {
         faults = (force_control_abs(saved[3 + (65 + k4)]) <= 4.0f) ? faults : 1;
     }
+
+    /* Take the numbers back only if all is in order. */
     if (faults > 0) {
         status = FORCE_CONTROL_WEIGHTS_REFUSED;
     } else {
@@ -409,6 +432,8 @@ uint32_t force_control_restore(force_control_state *s, const force_control_real 
         for (int32_t k7 = 0; k7 < 192; ++k7) {
             s->samples[k7] = saved[3 + (65 + k7)];
         }
+
+        /* Drop the hidden layer's pending step, and measure the output layer. */
         s->lever[0] = 0.0f;
         s->lever[1] = 0.0f;
         s->lever[2] = 0.0f;
@@ -436,22 +461,32 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     };
 
     const force_control_real *const x0_or_default = (x0 != NULL) ? x0 : force_control_init_x0;
-    s->slow_value[0] = FORCE_CONTROL_NAN;
-    s->slow_wait[0] = 0;
-    force_control_real x0_0;
-    force_control_real x0_1;
-    force_control_real x0_2;
-    force_control_real x0_3;
-    force_control_real x0_4;
-    FORCE_CONTROL_READ5(&x0_or_default[0], x0_0, x0_1, x0_2, x0_3, x0_4);
-    const force_control_real x_place = (force_control_abs(x0_0) < 1e+18f) ? x0_0 : 0.0f;
-    const force_control_real x_depth = (force_control_abs(x0_1) < 1e+18f) ? x0_1 : 1.5f;
-    const force_control_real x_force = (force_control_abs(x0_2) < 1e+18f) ? x0_2 : 20.0f;
-    const force_control_real x_stiffness = (force_control_abs(x0_3) < 1e+18f) ? x0_3 : 12.0f;
-    const force_control_real x_gradient = (force_control_abs(x0_4) < 1e+18f) ? x0_4 : 0.0f;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    s->slow_value[FORCE_CONTROL_AT_LOAD_CELL] = FORCE_CONTROL_NAN;
+    s->slow_wait[FORCE_CONTROL_AT_LOAD_CELL] = 0;
+    force_control_real x0_place;
+    force_control_real x0_depth;
+    force_control_real x0_force;
+    force_control_real x0_stiffness;
+    force_control_real x0_gradient;
+    FORCE_CONTROL_READ5(&x0_or_default[FORCE_CONTROL_X_PLACE], x0_place, x0_depth, x0_force,
+        x0_stiffness, x0_gradient);
+    const force_control_real x_place = (force_control_abs(x0_place) < FORCE_CONTROL_ABSURD)
+        ? x0_place : 0.0f;
+    const force_control_real x_depth = (force_control_abs(x0_depth) < FORCE_CONTROL_ABSURD)
+        ? x0_depth : 1.5f;
+    const force_control_real x_force = (force_control_abs(x0_force) < FORCE_CONTROL_ABSURD)
+        ? x0_force : 20.0f;
+    const force_control_real x_stiffness = (force_control_abs(x0_stiffness) < FORCE_CONTROL_ABSURD)
+        ? x0_stiffness : 12.0f;
+    const force_control_real x_gradient = (force_control_abs(x0_gradient) < FORCE_CONTROL_ABSURD)
+        ? x0_gradient : 0.0f;
     FORCE_CONTROL_WRITE5(&s->x[FORCE_CONTROL_X_PLACE], x_place, x_depth, x_force, x_stiffness,
         x_gradient);
     s->frozen = 0;
+
+    /* Put back the first weights. */
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t index_t1 = 3 * k1;
@@ -467,6 +502,8 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     for (int32_t k2 = 0; k2 < 17; ++k2) {
         s->output[k2] = 0.0f;
     }
+
+    /* Drop the hidden layer's pending step, and measure the output layer. */
     s->lever[0] = 0.0f;
     s->lever[1] = 0.0f;
     s->lever[2] = 0.0f;
@@ -506,59 +543,71 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     };
 
     (void)u;
+
     uint32_t status = 0u;
+
+    /* load_cell is slow, so a value that it holds counts once. */
     force_control_real sample = FORCE_CONTROL_NAN;
     const force_control_real y_load_cell = y[FORCE_CONTROL_Y_LOAD_CELL];
-    const int32_t slow_wait = s->slow_wait[0];
-    const int32_t slow_wait_v2 = slow_wait - 1;
-    if (!(y_load_cell == y_load_cell)) {
-        s->slow_wait[0] = (slow_wait_v2 > 0) ? slow_wait_v2 : 0;
+    const int32_t slow_wait_load_cell = s->slow_wait[FORCE_CONTROL_AT_LOAD_CELL];
+    const int32_t slow_wait_load_cell_v2 = slow_wait_load_cell - 1;
+    if (!FORCE_CONTROL_IS_NUMBER(y_load_cell)) {
+        s->slow_wait[FORCE_CONTROL_AT_LOAD_CELL] = (slow_wait_load_cell_v2 > 0)
+            ? slow_wait_load_cell_v2 : 0;
     } else {
-        s->slow_wait[0] = slow_wait_v2;
-        if (!(y_load_cell == s->slow_value[0]) || (slow_wait <= 0)) {
+        s->slow_wait[FORCE_CONTROL_AT_LOAD_CELL] = slow_wait_load_cell_v2;
+        if (!(y_load_cell == s->slow_value[FORCE_CONTROL_AT_LOAD_CELL])
+            || (slow_wait_load_cell <= 0)) {
             sample = y_load_cell;
-            s->slow_value[0] = y_load_cell;
-            s->slow_wait[0] = 49;
+            s->slow_value[FORCE_CONTROL_AT_LOAD_CELL] = y_load_cell;
+            s->slow_wait[FORCE_CONTROL_AT_LOAD_CELL] = 49;
         }
     }
+
+    /* A sample at an end of its sensor's range counts as missing. Take each state's sample, or
+     * else keep its last value. */
     const force_control_real y_slide = y[FORCE_CONTROL_Y_SLIDE];
-    const bool abs_y_slide_test = force_control_abs(y_slide) < 1e+18f;
-    if (!abs_y_slide_test) {
-        status = !(y_slide == y_slide) ? (uint32_t)0u : FORCE_CONTROL_BAD_SAMPLE;
+    const bool y_slide_below_absurd = force_control_abs(y_slide) < FORCE_CONTROL_ABSURD;
+    if (!y_slide_below_absurd) {
+        status = !FORCE_CONTROL_IS_NUMBER(y_slide) ? (uint32_t)0u : FORCE_CONTROL_BAD_SAMPLE;
     }
     const force_control_real y_encoder = y[FORCE_CONTROL_Y_ENCODER];
-    const bool abs_y_encoder_test = force_control_abs(y_encoder) < 1e+18f;
-    if (!abs_y_encoder_test) {
-        status |= !(y_encoder == y_encoder) ? (uint32_t)0u : FORCE_CONTROL_BAD_SAMPLE;
+    const bool y_encoder_below_absurd = force_control_abs(y_encoder) < FORCE_CONTROL_ABSURD;
+    if (!y_encoder_below_absurd) {
+        status |= !FORCE_CONTROL_IS_NUMBER(y_encoder) ? (uint32_t)0u : FORCE_CONTROL_BAD_SAMPLE;
     }
     const force_control_real sample_v2 = sample;
-    const bool abs_sample_test = force_control_abs(sample_v2) < 1e+18f;
-    if (!abs_sample_test) {
-        status |= !(sample_v2 == sample_v2) ? (uint32_t)0u : FORCE_CONTROL_BAD_SAMPLE;
+    const bool sample_below_absurd = force_control_abs(sample_v2) < FORCE_CONTROL_ABSURD;
+    if (!sample_below_absurd) {
+        status |= !FORCE_CONTROL_IS_NUMBER(sample_v2) ? (uint32_t)0u : FORCE_CONTROL_BAD_SAMPLE;
     }
+
+    /* Scale the arguments, and hold them within the network's reach. */
     const force_control_real x_place = s->x[FORCE_CONTROL_X_PLACE];
-    const force_control_real x_place_v2 = abs_y_slide_test ? y_slide : x_place;
+    const force_control_real x_place_v2 = y_slide_below_absurd ? y_slide : x_place;
     const force_control_real point_0 = 0.02f * x_place_v2;
     force_control_real point[2];
     point[0] = point_0;
     const force_control_real x_depth = s->x[FORCE_CONTROL_X_DEPTH];
-    const force_control_real x_depth_v2 = abs_y_encoder_test ? y_encoder : x_depth;
+    const force_control_real x_depth_v2 = y_encoder_below_absurd ? y_encoder : x_depth;
     const force_control_real point_1 = 0.4f * (x_depth_v2 - 2.5f);
     point[1] = point_1;
-    const force_control_real point_0_test_t1 = !(point_0 == point_0) ? 0.0f : point_0;
-    const bool abs_point_0_test = (force_control_abs(point_0) <= 2.0f)
+    const force_control_real point_0_t1 = !FORCE_CONTROL_IS_NUMBER(point_0) ? 0.0f : point_0;
+    const bool condition = (force_control_abs(point_0) <= 2.0f)
         && (force_control_abs(point_1) <= 2.0f);
-    const force_control_real point_0_test_t2 = (point_0_test_t1 > -2.0f) ? point_0_test_t1 : -2.0f;
-    const bool abs_point_0_test_v2 = !abs_point_0_test;
-    const force_control_real point_0_v2 = (point_0_test_t2 < 2.0f) ? point_0_test_t2 : 2.0f;
-    const force_control_real point_1_test_t1 = !(point_1 == point_1) ? 0.0f : point_1;
-    const force_control_real point_1_test_t2 = (point_1_test_t1 > -2.0f) ? point_1_test_t1 : -2.0f;
-    const force_control_real point_1_v2 = (point_1_test_t2 < 2.0f) ? point_1_test_t2 : 2.0f;
-    if (abs_point_0_test_v2) {
+    const force_control_real point_0_t2 = (point_0_t1 > -2.0f) ? point_0_t1 : -2.0f;
+    const bool not_condition = !condition;
+    const force_control_real point_0_v2 = (point_0_t2 < 2.0f) ? point_0_t2 : 2.0f;
+    const force_control_real point_1_t1 = !FORCE_CONTROL_IS_NUMBER(point_1) ? 0.0f : point_1;
+    const force_control_real point_1_t2 = (point_1_t1 > -2.0f) ? point_1_t1 : -2.0f;
+    const force_control_real point_1_v2 = (point_1_t2 < 2.0f) ? point_1_t2 : 2.0f;
+    if (not_condition) {
         status |= FORCE_CONTROL_OUT_OF_RANGE;
         point[0] = point_0_v2;
         point[1] = point_1_v2;
     }
+
+    /* Evaluate the network. */
     const force_control_real output_16 = s->output[16];
     force_control_real values[1];
     values[0] = output_16;
@@ -571,6 +620,7 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     force_control_real activations[16];
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
+        /* This neuron first takes the step that the last update left for it. */
         const force_control_real pull_entry = s->pull[k1];
         const int32_t index_t1 = 3 * k1;
         const force_control_real hidden_entry = s->hidden[index_t1] + (pull_entry * lever_0);
@@ -584,6 +634,8 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
             s->hidden[index_t2] = hidden_entry_v2;
             s->hidden[index_t3] = hidden_entry_v3;
         }
+
+        /* Add this neuron to the outputs. */
         const force_control_real activations_entry =
             force_control_tanh((point_0_v3 * s->hidden[index_t1])
             + (s->hidden[index_t2] * point_1_v3) + s->hidden[index_t3]);
@@ -594,8 +646,11 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     s->lever[0] = 0.0f;
     s->lever[1] = 0.0f;
     s->lever[2] = 0.0f;
+
+    /* Gate the errors, so that outliers are not learned from. */
     const force_control_real samples_entry_t1 =
-        (abs_y_slide_test && abs_y_encoder_test && abs_sample_test) ? sample_v2 : FORCE_CONTROL_NAN;
+        (y_slide_below_absurd && y_encoder_below_absurd && sample_below_absurd) ? sample_v2
+        : FORCE_CONTROL_NAN;
     const force_control_real values_v2 = values[0];
     const force_control_real after = values_v2 + s->anchor_offset[0];
     const force_control_real *next_c = &force_control_coefficients[0];
@@ -605,36 +660,35 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     const force_control_real samples_entry = force_control_product(c1[1], samples_entry_t2);
     const force_control_real abs_samples_entry = force_control_abs(samples_entry);
     const force_control_real gate_t1 = force_control_abs(samples_entry - after);
-    const bool abs_point_0_test_v3 = abs_point_0_test && (s->frozen == 0)
-        && (abs_samples_entry <= 2.0f);
+    const bool condition_v2 = condition && (s->frozen == 0) && (abs_samples_entry <= 2.0f);
     const force_control_real gate_t2 = force_control_product(c1[2], gate_t1);
     const force_control_real gate = s->gate[0];
-    const force_control_real samples_entry_test_t1 = gate + c1[3];
-    const force_control_real gate_t3 = force_control_product(c1[4], gate_t2 - gate);
-    const bool samples_entry_test = gate_t1 < samples_entry_test_t1;
-    const force_control_real gate_test_t1 = force_control_product(c1[5], samples_entry_test_t1);
-    const force_control_real gate_test_t2 = gate_test_t1 - c1[6];
+    const force_control_real gate_t3 = gate + c1[3];
+    const force_control_real gate_t4 = force_control_product(c1[4], gate_t2 - gate);
+    const bool samples_entry_test = gate_t1 < gate_t3;
+    const force_control_real gate_t5 = force_control_product(c1[5], gate_t3);
+    const force_control_real gate_t6 = gate_t5 - c1[6];
     force_control_real gate_v2;
-    if (abs_point_0_test_v3) {
+    if (condition_v2) {
         if (samples_entry_test) {
-            gate_v2 = gate + gate_t3;
+            gate_v2 = gate + gate_t4;
         } else {
-            gate_v2 = (gate_test_t2 < 1e+12f) ? gate_test_t2 : 1e+12f;
+            gate_v2 = (gate_t6 < 1e+12f) ? gate_t6 : 1e+12f;
         }
     } else {
         gate_v2 = gate;
     }
     s->gate[0] = gate_v2;
-    const bool abs_point_0_test_v4 = abs_point_0_test_v3 && samples_entry_test;
+    const bool condition_v3 = condition_v2 && samples_entry_test;
     const uint32_t status_v2 = status
         | ((abs_samples_entry > 2.0f) ? (uint32_t)FORCE_CONTROL_OUT_OF_RANGE : 0u)
-        | ((abs_point_0_test_v3 && !abs_point_0_test_v4) ? (uint32_t)FORCE_CONTROL_LARGE_INNOVATION
-        : 0u);
+        | ((condition_v2 && !condition_v3) ? (uint32_t)FORCE_CONTROL_LARGE_INNOVATION : 0u);
     status = status_v2;
     force_control_real after_v2[1];
     after_v2[0] = after;
     const force_control_real power_v2 = power;
-    if (abs_point_0_test_v4) {
+    if (condition_v3) {
+        /* Move the output layer towards the sample, within its radius. */
         const force_control_real output_size = s->output_size;
         const force_control_real output_16_t1 = 8.0f
             / force_control_sqrt((output_size > 64.0f) ? output_size : 64.0f);
@@ -657,6 +711,8 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         }
         const force_control_real total_v2 = total;
         s->output_size = total_v2;
+
+        /* Leave the hidden layer's step for the next evaluation. */
         const force_control_real lever_2_v2 = 1.0f
             / (1.0f + (total_v2 * ((point_0_v3 * point_0_v3) + (point_1_v3 * point_1_v3) + 1.0f)));
         s->lever[0] = point_0_v3 * lever_2_v2;
@@ -664,88 +720,92 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         s->lever[2] = lever_2_v2;
         const force_control_real after_v3 = output_16_t2 + (output_16_t4 * power_v2);
         after_v2[0] = after_v3;
-        const force_control_real point_1_test_t3 = 4.0f * (point_1_v3 + 1.0f);
-        const force_control_real point_0_test_t3 = 4.0f * (point_0_v3 + 1.0f);
-        const force_control_real point_1_test_t4 = (point_1_test_t3 > 0.0f) ? point_1_test_t3
-            : 0.0f;
-        const force_control_real point_0_test_t4 = (point_0_test_t3 > 0.0f) ? point_0_test_t3
-            : 0.0f;
-        const force_control_real point_1_test_t5 = (point_1_test_t4 < 7.0f) ? point_1_test_t4
-            : 7.0f;
-        const force_control_real point_0_test_t5 = (point_0_test_t4 < 7.0f) ? point_0_test_t4
-            : 7.0f;
-        const force_control_real point_1_test_t6 = (point_1_test_t5 < 0.0f) ? -8.388608e+06f
-            : 8.388608e+06f;
-        const force_control_real point_0_test_t6 = (point_0_test_t5 < 0.0f) ? -8.388608e+06f
-            : 8.388608e+06f;
-        force_control_real point_1_test_t7;
-        if (force_control_abs(point_1_test_t5) < 8.388608e+06f) {
-            point_1_test_t7 = point_1_test_t5 + point_1_test_t6 - point_1_test_t6;
+
+        /* Keep the sample for rehearsal. */
+        const force_control_real index_t4 = 4.0f * (point_1_v3 + 1.0f);
+        const force_control_real index_t5 = 4.0f * (point_0_v3 + 1.0f);
+        const force_control_real index_t6 = (index_t4 > 0.0f) ? index_t4 : 0.0f;
+        const force_control_real index_t7 = (index_t5 > 0.0f) ? index_t5 : 0.0f;
+        const force_control_real index_t8 = (index_t6 < 7.0f) ? index_t6 : 7.0f;
+        const force_control_real index_t9 = (index_t7 < 7.0f) ? index_t7 : 7.0f;
+        const force_control_real index_t10 = (index_t8 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
+        const force_control_real index_t11 = (index_t9 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
+        force_control_real index_t12;
+        if (force_control_abs(index_t8) < 8.388608e+06f) {
+            index_t12 = index_t8 + index_t10 - index_t10;
         } else {
-            point_1_test_t7 = point_1_test_t5;
+            index_t12 = index_t8;
         }
-        force_control_real index_t4;
-        if (point_1_test_t5 < point_1_test_t7) {
-            index_t4 = point_1_test_t7 - 1.0f;
+        force_control_real index_t13;
+        if (index_t8 < index_t12) {
+            index_t13 = index_t12 - 1.0f;
         } else {
-            index_t4 = point_1_test_t7;
+            index_t13 = index_t12;
         }
-        force_control_real point_0_test_t7;
-        if (force_control_abs(point_0_test_t5) < 8.388608e+06f) {
-            point_0_test_t7 = point_0_test_t5 + point_0_test_t6 - point_0_test_t6;
+        force_control_real index_t14;
+        if (force_control_abs(index_t9) < 8.388608e+06f) {
+            index_t14 = index_t9 + index_t11 - index_t11;
         } else {
-            point_0_test_t7 = point_0_test_t5;
+            index_t14 = index_t9;
         }
-        force_control_real index_t5;
-        if (point_0_test_t5 < point_0_test_t7) {
-            index_t5 = point_0_test_t7 - 1.0f;
+        force_control_real index_t15;
+        if (index_t9 < index_t14) {
+            index_t15 = index_t14 - 1.0f;
         } else {
-            index_t5 = point_0_test_t7;
+            index_t15 = index_t14;
         }
-        const uint32_t index_t6 = force_control_bits(index_t5 + (8.0f * index_t4) + 8.388608e+06f)
-            & 0xfffffu;
-        const int32_t index_t7 = 3 * ((int32_t)index_t6 & 63);
-        const int32_t index_t8 = index_t7 + 2;
-        if (((force_control_abs(s->samples[index_t8]) <= 2.0f) ? 1.0f : 0.0f) <= 1.0f) {
-            s->samples[index_t7] = point_0_v3;
-            s->samples[index_t7 + 1] = point_1_v3;
-            s->samples[index_t8] = samples_entry;
+        const uint32_t index_t16 =
+            force_control_bits(index_t15 + (8.0f * index_t13) + 8.388608e+06f) & 0xfffffu;
+        const int32_t index_t17 = 3 * ((int32_t)index_t16 & 63);
+        const int32_t index_t18 = index_t17 + 2;
+        if (((force_control_abs(s->samples[index_t18]) <= 2.0f) ? 1.0f : 0.0f) <= 1.0f) {
+            s->samples[index_t17] = point_0_v3;
+            s->samples[index_t17 + 1] = point_1_v3;
+            s->samples[index_t18] = samples_entry;
         }
+
+        /* Anchor the network at this point. */
         s->anchor_x[0] = point_0_v3;
         s->anchor_x[1] = point_1_v3;
         s->anchor_y[0] = after_v3;
         s->anchor_strength = 1.0f;
         s->anchor_offset[0] = 0.0f;
     }
+
+    /* Publish the innovations. */
     force_control_real innovation_slide;
-    if (abs_y_slide_test) {
+    if (y_slide_below_absurd) {
         innovation_slide = y_slide - x_place;
     } else {
         innovation_slide = 0.0f;
     }
     s->innovation[FORCE_CONTROL_Y_SLIDE] = innovation_slide;
     force_control_real innovation_encoder;
-    if (abs_y_encoder_test) {
+    if (y_encoder_below_absurd) {
         innovation_encoder = y_encoder - x_depth;
     } else {
         innovation_encoder = 0.0f;
     }
     s->innovation[FORCE_CONTROL_Y_ENCODER] = innovation_encoder;
     force_control_real innovation_load_cell;
-    if (abs_sample_test) {
+    if (sample_below_absurd) {
         innovation_load_cell = sample_v2 - ((20.0f * after) + 20.0f);
     } else {
         innovation_load_cell = 0.0f;
     }
     s->innovation[FORCE_CONTROL_Y_LOAD_CELL] = innovation_load_cell;
+
+    /* Scale the arguments, and hold them within the network's reach. */
     force_control_real point_v2[2];
     point_v2[0] = point_0;
     point_v2[1] = point_1;
-    if (abs_point_0_test_v2) {
+    if (not_condition) {
         status = status_v2 | FORCE_CONTROL_OUT_OF_RANGE;
         point_v2[0] = point_0_v2;
         point_v2[1] = point_1_v2;
     }
+
+    /* Evaluate the network. */
     force_control_real values_v3[1];
     values_v3[0] = s->output[16];
     force_control_real power_v3 = 1.0f;
@@ -754,39 +814,45 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     force_control_real activations_v2[16];
     FORCE_CONTROL_ROLLED
     for (int32_t k3 = 0; k3 < 16; ++k3) {
-        const int32_t index_t9 = 3 * k3;
-        const force_control_real activations_entry_t1 = (point_0_v4 * s->hidden[index_t9])
-            + (point_1_v4 * s->hidden[index_t9 + 1]) + s->hidden[index_t9 + 2];
+        /* Add this neuron to the outputs. */
+        const int32_t index_t19 = 3 * k3;
+        const force_control_real activations_entry_t1 = (point_0_v4 * s->hidden[index_t19])
+            + (point_1_v4 * s->hidden[index_t19 + 1]) + s->hidden[index_t19 + 2];
         const force_control_real activations_entry_v3 = force_control_tanh(activations_entry_t1);
         activations_v2[k3] = activations_entry_v3;
         values_v3[0] = values_v3[0] + (activations_entry_v3 * s->output[k3]);
         power_v3 = power_v3 + (activations_entry_v3 * activations_entry_v3);
     }
+
+    /* Work out the network's slopes. */
     force_control_real slopes[2];
     slopes[0] = 0.0f;
     slopes[1] = 0.0f;
     FORCE_CONTROL_ROLLED
     for (int32_t k4 = 0; k4 < 16; ++k4) {
         const force_control_real activations_entry_v4 = activations_v2[k4];
-        const int32_t index_t10 = 3 * k4;
+        const int32_t index_t20 = 3 * k4;
         const force_control_real slopes_0_t1 = s->output[k4]
             * (1.0f - (activations_entry_v4 * activations_entry_v4));
-        slopes[0] = slopes[0] + (s->hidden[index_t10] * slopes_0_t1);
-        slopes[1] = slopes[1] + (s->hidden[index_t10 + 1] * slopes_0_t1);
+        slopes[0] = slopes[0] + (s->hidden[index_t20] * slopes_0_t1);
+        slopes[1] = slopes[1] + (s->hidden[index_t20 + 1] * slopes_0_t1);
     }
+
+    /* Keep the estimate. */
     s->x[FORCE_CONTROL_X_PLACE] = x_place_v2;
     s->x[FORCE_CONTROL_X_DEPTH] = x_depth_v2;
     const force_control_real x_force = (20.0f * after_v2[0]) + 20.0f;
     s->x[FORCE_CONTROL_X_FORCE] = x_force;
-    const force_control_real slopes_1_test_t1 = 8.0f * slopes[1];
-    const force_control_real slopes_1_test_t2 = (slopes_1_test_t1 > 4.0f) ? slopes_1_test_t1 : 4.0f;
-    const force_control_real x_stiffness = (slopes_1_test_t2 < 30.0f) ? slopes_1_test_t2 : 30.0f;
+    const force_control_real x_stiffness_t1 = 8.0f * slopes[1];
+    const force_control_real x_stiffness_t2 = (x_stiffness_t1 > 4.0f) ? x_stiffness_t1 : 4.0f;
+    const force_control_real x_stiffness = (x_stiffness_t2 < 30.0f) ? x_stiffness_t2 : 30.0f;
     s->x[FORCE_CONTROL_X_STIFFNESS] = x_stiffness;
-    const force_control_real slopes_0_test_t1 = 0.4f * slopes[0];
-    const force_control_real slopes_0_test_t2 = (slopes_0_test_t1 > -1.0f) ? slopes_0_test_t1
-        : -1.0f;
-    const force_control_real x_gradient = (slopes_0_test_t2 < 1.0f) ? slopes_0_test_t2 : 1.0f;
+    const force_control_real x_gradient_t1 = 0.4f * slopes[0];
+    const force_control_real x_gradient_t2 = (x_gradient_t1 > -1.0f) ? x_gradient_t1 : -1.0f;
+    const force_control_real x_gradient = (x_gradient_t2 < 1.0f) ? x_gradient_t2 : 1.0f;
     s->x[FORCE_CONTROL_X_GRADIENT] = x_gradient;
+
+    /* Gather the flags, and write the estimate. */
     x[FORCE_CONTROL_X_PLACE] = x_place_v2;
     x[FORCE_CONTROL_X_DEPTH] = x_depth_v2;
     x[FORCE_CONTROL_X_FORCE] = x_force;
@@ -799,21 +865,27 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
 uint32_t force_control_predict(force_control_state *s, const force_control_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
     force_control_real input = u_plunge;
-    if (!(force_control_abs(u_plunge) < 1e+18f)) {
+    if (!(force_control_abs(u_plunge) < FORCE_CONTROL_ABSURD)) {
         status = FORCE_CONTROL_BAD_INPUT;
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
+
+    /* Work out this step's values of lowpass, lasting and first. */
     if (s->frozen == 0) {
+        /* Rehearse one stored sample. */
         const int32_t turn = (s->turn + 25) & 63;
         s->turn = turn;
-        const int32_t index_t1 = 3 * turn;
-        const force_control_real samples_entry = s->samples[index_t1 + 2];
-        const force_control_real samples_entry_v2 = s->samples[index_t1];
-        const force_control_real samples_entry_v3 = s->samples[index_t1 + 1];
+        const int32_t turn_row = 3 * turn;
+        const force_control_real samples_entry = s->samples[turn_row + 2];
+        const force_control_real samples_entry_v2 = s->samples[turn_row];
+        const force_control_real samples_entry_v3 = s->samples[turn_row + 1];
         if (force_control_abs(samples_entry) <= 2.0f) {
+            /* Evaluate the network. */
             const force_control_real output_16 = s->output[16];
             force_control_real values[1];
             values[0] = output_16;
@@ -824,29 +896,34 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             force_control_real activations[16];
             FORCE_CONTROL_ROLLED
             for (int32_t k1 = 0; k1 < 16; ++k1) {
+                /* This neuron first takes the step that the last update left for it. */
                 const force_control_real pull_entry = s->pull[k1];
-                const int32_t index_t2 = 3 * k1;
-                const force_control_real hidden_entry = s->hidden[index_t2]
+                const int32_t index_t1 = 3 * k1;
+                const force_control_real hidden_entry = s->hidden[index_t1]
                     + (pull_entry * lever_0);
-                const int32_t index_t3 = index_t2 + 1;
-                const force_control_real hidden_entry_v2 = s->hidden[index_t3]
+                const int32_t index_t2 = index_t1 + 1;
+                const force_control_real hidden_entry_v2 = s->hidden[index_t2]
                     + (pull_entry * lever_1);
-                const int32_t index_t4 = index_t2 + 2;
-                const force_control_real hidden_entry_v3 = s->hidden[index_t4]
+                const int32_t index_t3 = index_t1 + 2;
+                const force_control_real hidden_entry_v3 = s->hidden[index_t3]
                     + (lever_2 * pull_entry);
                 if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
                     + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
-                    s->hidden[index_t2] = hidden_entry;
-                    s->hidden[index_t3] = hidden_entry_v2;
-                    s->hidden[index_t4] = hidden_entry_v3;
+                    s->hidden[index_t1] = hidden_entry;
+                    s->hidden[index_t2] = hidden_entry_v2;
+                    s->hidden[index_t3] = hidden_entry_v3;
                 }
+
+                /* Add this neuron to the outputs. */
                 const force_control_real activations_entry =
-                    force_control_tanh((samples_entry_v2 * s->hidden[index_t2])
-                    + (s->hidden[index_t3] * samples_entry_v3) + s->hidden[index_t4]);
+                    force_control_tanh((samples_entry_v2 * s->hidden[index_t1])
+                    + (s->hidden[index_t2] * samples_entry_v3) + s->hidden[index_t3]);
                 activations[k1] = activations_entry;
                 values[0] = values[0] + (s->output[k1] * activations_entry);
                 power = power + (activations_entry * activations_entry);
             }
+
+            /* Move the output layer towards the sample, within its radius. */
             const force_control_real output_size = s->output_size;
             const force_control_real output_16_t1 = 8.0f
                 / force_control_sqrt((output_size > 64.0f) ? output_size : 64.0f);
@@ -867,6 +944,8 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             }
             const force_control_real total_v2 = total;
             s->output_size = total_v2;
+
+            /* Leave the hidden layer's step for the next evaluation. */
             const force_control_real lever_2_v2 = 1.0f
                 / (1.0f + (((samples_entry_v2 * samples_entry_v2)
                 + (samples_entry_v3 * samples_entry_v3) + 1.0f) * total_v2));
@@ -874,6 +953,8 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             s->lever[1] = samples_entry_v3 * lever_2_v2;
             s->lever[2] = lever_2_v2;
         }
+
+        /* Undo what that did to the values at the anchor. */
         const force_control_real anchor_strength = s->anchor_strength;
         force_control_real anchor_strength_v2;
         if (anchor_strength > 1e-06f) {
@@ -882,6 +963,8 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             anchor_strength_v2 = 0.0f;
         }
         s->anchor_strength = anchor_strength_v2;
+
+        /* Evaluate the network. */
         force_control_real values_v2[1];
         values_v2[0] = s->output[16];
         force_control_real power_v2 = 1.0f;
@@ -889,12 +972,13 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
         const force_control_real anchor_x_1 = s->anchor_x[1];
         FORCE_CONTROL_ROLLED
         for (int32_t k3 = 0; k3 < 16; ++k3) {
-            const int32_t index_t5 = 3 * k3;
-            const force_control_real tanh_t1 = (s->hidden[index_t5] * anchor_x_0)
-                + (anchor_x_1 * s->hidden[index_t5 + 1]) + s->hidden[index_t5 + 2];
-            const force_control_real tanh = force_control_tanh(tanh_t1);
-            values_v2[0] = values_v2[0] + (s->output[k3] * tanh);
-            power_v2 = power_v2 + (tanh * tanh);
+            /* Add this neuron to the outputs. */
+            const int32_t index_t4 = 3 * k3;
+            const force_control_real tanh_value_t1 = (s->hidden[index_t4] * anchor_x_0)
+                + (anchor_x_1 * s->hidden[index_t4 + 1]) + s->hidden[index_t4 + 2];
+            const force_control_real tanh_value = force_control_tanh(tanh_value_t1);
+            values_v2[0] = values_v2[0] + (s->output[k3] * tanh_value);
+            power_v2 = power_v2 + (tanh_value * tanh_value);
         }
         s->anchor_offset[0] = (s->anchor_y[0] - values_v2[0]) * anchor_strength;
     }
@@ -907,21 +991,27 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
 {
     uint32_t status = 0u;
     status |= force_control_correct(s, u, y, x);
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
     force_control_real input = u_plunge;
-    if (!(force_control_abs(u_plunge) < 1e+18f)) {
+    if (!(force_control_abs(u_plunge) < FORCE_CONTROL_ABSURD)) {
         status |= FORCE_CONTROL_BAD_INPUT;
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
+
+    /* Work out this step's values of lowpass, lasting and first. */
     if (s->frozen == 0) {
+        /* Rehearse one stored sample. */
         const int32_t turn = (s->turn + 25) & 63;
         s->turn = turn;
-        const int32_t index_t1 = 3 * turn;
-        const force_control_real samples_entry = s->samples[index_t1 + 2];
-        const force_control_real samples_entry_v2 = s->samples[index_t1];
-        const force_control_real samples_entry_v3 = s->samples[index_t1 + 1];
+        const int32_t turn_row = 3 * turn;
+        const force_control_real samples_entry = s->samples[turn_row + 2];
+        const force_control_real samples_entry_v2 = s->samples[turn_row];
+        const force_control_real samples_entry_v3 = s->samples[turn_row + 1];
         if (force_control_abs(samples_entry) <= 2.0f) {
+            /* Evaluate the network. */
             const force_control_real output_16 = s->output[16];
             force_control_real values[1];
             values[0] = output_16;
@@ -932,29 +1022,34 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             force_control_real activations[16];
             FORCE_CONTROL_ROLLED
             for (int32_t k1 = 0; k1 < 16; ++k1) {
+                /* This neuron first takes the step that the last update left for it. */
                 const force_control_real pull_entry = s->pull[k1];
-                const int32_t index_t2 = 3 * k1;
-                const force_control_real hidden_entry = s->hidden[index_t2]
+                const int32_t index_t1 = 3 * k1;
+                const force_control_real hidden_entry = s->hidden[index_t1]
                     + (pull_entry * lever_0);
-                const int32_t index_t3 = index_t2 + 1;
-                const force_control_real hidden_entry_v2 = s->hidden[index_t3]
+                const int32_t index_t2 = index_t1 + 1;
+                const force_control_real hidden_entry_v2 = s->hidden[index_t2]
                     + (pull_entry * lever_1);
-                const int32_t index_t4 = index_t2 + 2;
-                const force_control_real hidden_entry_v3 = s->hidden[index_t4]
+                const int32_t index_t3 = index_t1 + 2;
+                const force_control_real hidden_entry_v3 = s->hidden[index_t3]
                     + (pull_entry * lever_2);
                 if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
                     + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
-                    s->hidden[index_t2] = hidden_entry;
-                    s->hidden[index_t3] = hidden_entry_v2;
-                    s->hidden[index_t4] = hidden_entry_v3;
+                    s->hidden[index_t1] = hidden_entry;
+                    s->hidden[index_t2] = hidden_entry_v2;
+                    s->hidden[index_t3] = hidden_entry_v3;
                 }
+
+                /* Add this neuron to the outputs. */
                 const force_control_real activations_entry =
-                    force_control_tanh((s->hidden[index_t2] * samples_entry_v2)
-                    + (samples_entry_v3 * s->hidden[index_t3]) + s->hidden[index_t4]);
+                    force_control_tanh((s->hidden[index_t1] * samples_entry_v2)
+                    + (samples_entry_v3 * s->hidden[index_t2]) + s->hidden[index_t3]);
                 activations[k1] = activations_entry;
                 values[0] = values[0] + (activations_entry * s->output[k1]);
                 power = power + (activations_entry * activations_entry);
             }
+
+            /* Move the output layer towards the sample, within its radius. */
             const force_control_real output_size = s->output_size;
             const force_control_real output_16_t1 = 8.0f
                 / force_control_sqrt((output_size > 64.0f) ? output_size : 64.0f);
@@ -975,6 +1070,8 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             }
             const force_control_real total_v2 = total;
             s->output_size = total_v2;
+
+            /* Leave the hidden layer's step for the next evaluation. */
             const force_control_real lever_2_v2 = 1.0f
                 / (1.0f + (total_v2 * ((samples_entry_v2 * samples_entry_v2)
                 + (samples_entry_v3 * samples_entry_v3) + 1.0f)));
@@ -982,6 +1079,8 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             s->lever[1] = samples_entry_v3 * lever_2_v2;
             s->lever[2] = lever_2_v2;
         }
+
+        /* Undo what that did to the values at the anchor. */
         const force_control_real anchor_strength = s->anchor_strength;
         force_control_real anchor_strength_v2;
         if (anchor_strength > 1e-06f) {
@@ -990,6 +1089,8 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             anchor_strength_v2 = 0.0f;
         }
         s->anchor_strength = anchor_strength_v2;
+
+        /* Evaluate the network. */
         force_control_real values_v2[1];
         values_v2[0] = s->output[16];
         force_control_real power_v2 = 1.0f;
@@ -997,12 +1098,13 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
         const force_control_real anchor_x_1 = s->anchor_x[1];
         FORCE_CONTROL_ROLLED
         for (int32_t k3 = 0; k3 < 16; ++k3) {
-            const int32_t index_t5 = 3 * k3;
-            const force_control_real tanh_t1 = (s->hidden[index_t5] * anchor_x_0)
-                + (anchor_x_1 * s->hidden[index_t5 + 1]) + s->hidden[index_t5 + 2];
-            const force_control_real tanh = force_control_tanh(tanh_t1);
-            values_v2[0] = values_v2[0] + (s->output[k3] * tanh);
-            power_v2 = power_v2 + (tanh * tanh);
+            /* Add this neuron to the outputs. */
+            const int32_t index_t4 = 3 * k3;
+            const force_control_real tanh_value_t1 = (s->hidden[index_t4] * anchor_x_0)
+                + (anchor_x_1 * s->hidden[index_t4 + 1]) + s->hidden[index_t4 + 2];
+            const force_control_real tanh_value = force_control_tanh(tanh_value_t1);
+            values_v2[0] = values_v2[0] + (s->output[k3] * tanh_value);
+            power_v2 = power_v2 + (tanh_value * tanh_value);
         }
         s->anchor_offset[0] = anchor_strength * (s->anchor_y[0] - values_v2[0]);
     }

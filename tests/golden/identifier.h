@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x3a64a416b34010cc)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0xc779266a670252b0)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5

@@ -53,9 +53,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(ROBOT_ARM_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define ROBOT_ARM_ARM_ASSEMBLY
-#endif
+#define ROBOT_ARM_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define ROBOT_ARM_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -79,7 +79,7 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(ROBOT_ARM_ARM_ASSEMBLY)
+#if ROBOT_ARM_ARM_ASSEMBLY
 #define ROBOT_ARM_LOAD10(p, to) \
     { \
         register robot_arm_real r0_ __asm__("s6"); \
@@ -155,7 +155,7 @@ static inline robot_arm_real robot_arm_abs(robot_arm_real x)
 /* Each of these rounds just as its plain C does. */
 static inline robot_arm_real robot_arm_product(robot_arm_real a, robot_arm_real b)
 {
-#if defined(ROBOT_ARM_ARM_ASSEMBLY)
+#if ROBOT_ARM_ARM_ASSEMBLY
     robot_arm_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -168,7 +168,7 @@ static inline robot_arm_real robot_arm_product(robot_arm_real a, robot_arm_real 
 
 static inline robot_arm_real robot_arm_add_product(robot_arm_real s, robot_arm_real a, robot_arm_real b)
 {
-#if defined(ROBOT_ARM_ARM_ASSEMBLY)
+#if ROBOT_ARM_ARM_ASSEMBLY
     robot_arm_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -179,26 +179,26 @@ static inline robot_arm_real robot_arm_add_product(robot_arm_real s, robot_arm_r
 #endif
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 12 units
- * of roundoff. */
+/* A ratio of two polynomials, or else 1 or -1. Its relative error is at most 12 units of
+ * roundoff. */
 static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
 {
     robot_arm_real result;
-    const robot_arm_real test_t1 = x * x;
-    if (test_t1 > 57.76f) {
+    const robot_arm_real result_t1 = x * x;
+    if (result_t1 > 57.76f) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {
             result = 1.0f;
         }
     } else {
-        const robot_arm_real result_t1 =
-            (((test_t1 * ((test_t1 * (test_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * test_t1) + 3.8338615e+06f;
         const robot_arm_real result_t2 =
-            ((((test_t1 * ((45.581074f * test_t1) + 11474.609f)) + 497042.1f) * test_t1)
-            + 3.8338615e+06f) / result_t1;
-        result = result_t2 * x;
+            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
+            * result_t1) + 3.8338615e+06f;
+        const robot_arm_real result_t3 =
+            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
+            + 3.8338615e+06f) / result_t2;
+        result = result_t3 * x;
     }
     return result;
 }
@@ -214,6 +214,7 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
     robot_arm_real *u)
 {
     static const robot_arm_real robot_arm_weights_1[12] = {
+        /* A layer's weights, 1 row(s) at a time, column by column. */
         -27.359346f, -4.000002f, 8.999992f, -6.4314113f, -1.8828566f, 4.4077973f, -13.549037f,
         -36.69645f, 33.496284f, -21.094042f, 27.900507f, 8.349529f
     };
@@ -230,12 +231,15 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
     const robot_arm_real x_theta = x[ROBOT_ARM_X_THETA];
     const robot_arm_real x_omega = x[ROBOT_ARM_X_OMEGA];
     const robot_arm_real r_r = r[ROBOT_ARM_R_R];
-    const bool abs_x_theta_test = (robot_arm_abs(x_theta) < 1e+18f)
-        && (robot_arm_abs(x_omega) < 1e+18f) && (robot_arm_abs(r_r) < 1e+18f);
-    if (abs_x_theta_test) {
-        const bool x_theta_test = (x_theta >= -1.5708f) && (x_theta <= 1.5708f)
+    const bool condition = (robot_arm_abs(x_theta) < 1e+18f) && (robot_arm_abs(x_omega) < 1e+18f)
+        && (robot_arm_abs(r_r) < 1e+18f);
+    if (condition) {
+        /* Flag a state or a reference that is outside its range. */
+        const bool condition_v2 = (x_theta >= -1.5708f) && (x_theta <= 1.5708f)
             && ((x_omega >= -4.0f) && (x_omega <= 4.0f)) && ((r_r >= -1.2f) && (r_r <= 1.2f));
-        status = x_theta_test ? (uint32_t)0u : ROBOT_ARM_OUT_OF_RANGE;
+        status = condition_v2 ? (uint32_t)0u : ROBOT_ARM_OUT_OF_RANGE;
+
+        /* Work out the command. */
         const robot_arm_real *next_c = &robot_arm_coefficients[0];
         robot_arm_real c1[10]; /* 0.0005400701f, 0.041254707f, -0.14412758f, 0.10027026f,
             -0.19771992f, 0.23308569f, -0.47865546f, -0.28299928f, -0.017468994f, 0.07008446f */
@@ -268,6 +272,7 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         sums[0] = sums_v5;
         ROBOT_ARM_ROLLED
         for (int32_t k1 = 0; k1 < 8; ++k1) {
+            /* Add 1 more of a layer's inputs to its sums. */
             robot_arm_real neurons[1];
             neurons[0] = robot_arm_tanh(values[k1]);
             sums[0] = sums[0] + (neurons[0] * robot_arm_weights_1[k1 + 4]);
@@ -276,8 +281,11 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         layer[0] = sums[0];
         s->held_u[ROBOT_ARM_U_TORQUE] = layer[0];
     } else {
+        /* An argument is not usable, so the last command stands. */
         status |= ROBOT_ARM_BAD_INPUT;
     }
+
+    /* Write the command. */
     u[ROBOT_ARM_U_TORQUE] = s->held_u[ROBOT_ARM_U_TORQUE];
     return status;
 }

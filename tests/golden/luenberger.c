@@ -53,9 +53,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(PLANT_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define PLANT_ARM_ASSEMBLY
-#endif
+#define PLANT_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define PLANT_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -86,7 +86,7 @@ static inline plant_real plant_abs(plant_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(PLANT_ARM_ASSEMBLY)
+#if PLANT_ARM_ASSEMBLY
 #define PLANT_PEEK8(p, to) \
     { \
         register plant_real r0_ __asm__("s8"); \
@@ -114,7 +114,7 @@ static inline plant_real plant_abs(plant_real x)
 /* Each of these rounds just as its plain C does. */
 static inline plant_real plant_product(plant_real a, plant_real b)
 {
-#if defined(PLANT_ARM_ASSEMBLY)
+#if PLANT_ARM_ASSEMBLY
     plant_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -127,7 +127,7 @@ static inline plant_real plant_product(plant_real a, plant_real b)
 
 static inline plant_real plant_add_product(plant_real s, plant_real a, plant_real b)
 {
-#if defined(PLANT_ARM_ASSEMBLY)
+#if PLANT_ARM_ASSEMBLY
     plant_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -137,6 +137,11 @@ static inline plant_real plant_add_product(plant_real s, plant_real a, plant_rea
     return s + (a * b);
 #endif
 }
+
+#define PLANT_ABSURD 1e+18f /* No usable value is this large. */
+
+/* False only for NaN. */
+#define PLANT_IS_NUMBER(x) ((x) == (x))
 
 static const plant_real plant_coefficients[16] = {
     /* Constants that are loaded in blocks. Each load repeats its values in a comment. */
@@ -154,10 +159,12 @@ void plant_init(plant_state *s, const plant_real *x0)
     };
 
     const plant_real *const x0_or_default = (x0 != NULL) ? x0 : plant_init_x0;
-    const plant_real x0_0 = x0_or_default[0];
-    s->x[PLANT_X_P] = (plant_abs(x0_0) < 1e+18f) ? x0_0 : 0.0f;
-    const plant_real x0_1 = x0_or_default[1];
-    s->x[PLANT_X_V] = (plant_abs(x0_1) < 1e+18f) ? x0_1 : 0.0f;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    const plant_real x0_p = x0_or_default[PLANT_X_P];
+    s->x[PLANT_X_P] = (plant_abs(x0_p) < PLANT_ABSURD) ? x0_p : 0.0f;
+    const plant_real x0_v = x0_or_default[PLANT_X_V];
+    s->x[PLANT_X_V] = (plant_abs(x0_v) < PLANT_ABSURD) ? x0_v : 0.0f;
     s->x_carry[PLANT_X_P] = 0.0f;
     s->x_carry[PLANT_X_V] = 0.0f;
     s->debt = 0;
@@ -170,50 +177,59 @@ void plant_init(plant_state *s, const plant_real *x0)
 uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y, plant_real *x)
 {
     (void)u;
+
     uint32_t status = 0u;
 
-    /* Innovations; a missing sample's is 0. */
+    /* The innovation of gap. It is 0 if the sample is missing or absurd. */
     const plant_real x_p = s->x[PLANT_X_P];
     const plant_real x_carry_p = s->x_carry[PLANT_X_P];
     const plant_real y_gap = y[PLANT_Y_GAP];
-    const plant_real innovation = y_gap - (x_p + x_carry_p);
-    plant_real innovation_v2 = innovation;
-    int32_t absent = 0;
-    const plant_real abs_innovation = plant_abs(innovation);
+    const plant_real innovation_gap = y_gap - (x_p + x_carry_p);
+    plant_real innovation_gap_v2 = innovation_gap;
+    int32_t absent_gap = 0;
+    const plant_real abs_innovation_gap = plant_abs(innovation_gap);
     const plant_real limit = s->limit;
-    if (!(abs_innovation < limit)) {
-        if (abs_innovation < 1e+18f) {
+    if (!(abs_innovation_gap < limit)) {
+        if (abs_innovation_gap < PLANT_ABSURD) {
             status = PLANT_LARGE_INNOVATION;
         } else {
-            status |= !(y_gap == y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
-            innovation_v2 = 0.0f;
-            absent = 1;
+            status |= !PLANT_IS_NUMBER(y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
+            innovation_gap_v2 = 0.0f;
+            absent_gap = 1;
         }
     }
-    const plant_real innovation_v3 = innovation_v2;
-    s->innovation[PLANT_Y_GAP] = innovation_v3;
+
+    /* Publish the innovations. */
+    const plant_real innovation_gap_v3 = innovation_gap_v2;
+    s->innovation[PLANT_Y_GAP] = innovation_gap_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if (absent > 0) {
-        const int32_t debt_test_t1 = debt + 5;
-        s->debt = (debt_test_t1 < 385) ? debt_test_t1 : 385;
-        const plant_real limit_test_t1 = 1.0463552f * limit;
-        s->limit = (limit_test_t1 < 1e+18f) ? limit_test_t1 : 1e+18f;
+    if (absent_gap > 0) {
+        const int32_t debt_t1 = debt + 5;
+        s->debt = (debt_t1 < 385) ? debt_t1 : 385;
+        const plant_real limit_t1 = 1.0463552f * limit;
+        s->limit = (limit_t1 < PLANT_ABSURD) ? limit_t1 : PLANT_ABSURD;
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = (0.988141f * limit) + 0.0026442457f;
     }
 
-    /* Correct the estimate. */
-    const plant_real x_carry_p_v2 = x_carry_p + (0.083099f * innovation_v3);
+    /* Correct the estimate by the observer's gain or network. */
+    const plant_real x_carry_p_v2 = x_carry_p + (0.083099f * innovation_gap_v3);
     s->x_carry[PLANT_X_P] = x_carry_p_v2;
-    const plant_real x_carry_v = s->x_carry[PLANT_X_V] + (0.36011288f * innovation_v3);
+    const plant_real x_carry_v = s->x_carry[PLANT_X_V] + (0.36011288f * innovation_gap_v3);
     s->x_carry[PLANT_X_V] = x_carry_v;
+
+    /* Flag what is outside the ranges that the certificate covers. */
     const plant_real x_p_v2 = x_p + x_carry_p_v2;
     const plant_real x_v = s->x[PLANT_X_V] + x_carry_v;
     const uint32_t status_t1 = status | ((s->debt > 190) ? (uint32_t)PLANT_TOO_MANY_MISSED : 0u)
         | (((x_p_v2 < -2.0f) || (x_p_v2 > 2.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
     status = status_t1 | (((x_v < -3.0f) || (x_v > 3.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+
+    /* Gather the flags, and write the estimate. */
     x[PLANT_X_P] = x_p_v2;
     x[PLANT_X_V] = x_v;
     return status;
@@ -223,49 +239,55 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
 uint32_t plant_predict(plant_state *s, const plant_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const plant_real u_f = u[PLANT_U_F];
     plant_real input = u_f;
-    if (!(plant_abs(u_f) < 1e+18f)) {
+    if (!(plant_abs(u_f) < PLANT_ABSURD)) {
         status = PLANT_BAD_INPUT;
         input = s->held_u[PLANT_U_F];
     }
-    const plant_real input_v2 = input;
-    s->held_u[PLANT_U_F] = input_v2;
+    const plant_real u_f_v2 = input;
+    s->held_u[PLANT_U_F] = u_f_v2;
 
-    /* Predict the next step. */
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
     const plant_real x_p = s->x[PLANT_X_P];
     const plant_real x_carry_p = s->x_carry[PLANT_X_P];
-    const plant_real x_p_test_t1 = x_p + x_carry_p;
+    const plant_real x_p_v2 = x_p + x_carry_p;
     const plant_real x_v = s->x[PLANT_X_V];
     const plant_real x_carry_v = s->x_carry[PLANT_X_V];
-    const plant_real x_p_t1 = x_v + x_carry_v;
-    const plant_real x_p_test_t2 = (x_p_test_t1 > -2.0f) ? x_p_test_t1 : -2.0f;
+    const plant_real x_v_v2 = x_v + x_carry_v;
+    const plant_real x_p_t1 = (x_p_v2 > -2.0f) ? x_p_v2 : -2.0f;
     const plant_real *next_c = &plant_coefficients[0];
     plant_real c1[8]; /* -4.9833336e-05f, 0.009950001f, -2.4916668e-05f, 4.9833336e-05f,
         -0.0049750004f, -0.009950001f, -0.009999834f, 0.009950001f */
     PLANT_PEEK8(next_c, c1);
-    const plant_real x_p_t2 = plant_product(c1[0], x_p_test_t1);
-    const plant_real x_p_t3 = (x_p_test_t2 < 2.0f) ? x_p_test_t2 : 2.0f;
-    const plant_real x_p_t4 = plant_add_product(x_p_t2, c1[1], x_p_t1);
+    const plant_real x_p_t2 = plant_product(c1[0], x_p_v2);
+    const plant_real x_p_t3 = (x_p_t1 < 2.0f) ? x_p_t1 : 2.0f;
+    const plant_real x_p_t4 = plant_add_product(x_p_t2, c1[1], x_v_v2);
     const plant_real x_p_t5 = x_p_t3 * (x_p_t3 * x_p_t3);
     const plant_real x_p_t6 = plant_add_product(x_p_t4, c1[2], x_p_t5);
-    const plant_real x_p_t7 = plant_add_product(x_p_t6, c1[3], input_v2);
+    const plant_real x_p_t7 = plant_add_product(x_p_t6, c1[3], u_f_v2);
     const plant_real x_p_t8 = x_carry_p + x_p_t7;
-    const plant_real x_p_v2 = x_p + x_p_t8;
-    s->x[PLANT_X_P] = x_p_v2;
-    const plant_real x_v_t1 = plant_product(c1[5], x_p_test_t1);
-    const plant_real x_v_t2 = plant_add_product(x_v_t1, c1[6], x_p_t1);
+    const plant_real x_p_v3 = x_p + x_p_t8;
+    s->x[PLANT_X_P] = x_p_v3;
+    const plant_real x_v_t1 = plant_product(c1[5], x_p_v2);
+    const plant_real x_v_t2 = plant_add_product(x_v_t1, c1[6], x_v_v2);
     const plant_real x_v_t3 = plant_add_product(x_v_t2, c1[4], x_p_t5);
-    const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[7], input_v2);
+    const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[7], u_f_v2);
     const plant_real x_v_t5 = x_carry_v + x_v_t4;
-    const plant_real x_v_v2 = x_v + x_v_t5;
-    s->x[PLANT_X_V] = x_v_v2;
-    s->x_carry[PLANT_X_P] = x_p_t8 - (x_p_v2 - x_p);
-    s->x_carry[PLANT_X_V] = x_v_t5 - (x_v_v2 - x_v);
+    const plant_real x_v_v3 = x_v + x_v_t5;
+    s->x[PLANT_X_V] = x_v_v3;
+    s->x_carry[PLANT_X_P] = x_p_t8 - (x_p_v3 - x_p);
+    s->x_carry[PLANT_X_V] = x_v_t5 - (x_v_v3 - x_v);
+
+    /* Flag what is outside the ranges that the certificate covers. */
     const uint32_t status_v2 = status
-        | (((input_v2 < -1.0f) || (input_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+        | (((u_f_v2 < -1.0f) || (u_f_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
     status = status_v2;
-    if (!(plant_abs(x_p_v2 + x_v_v2) < 1e+18f)) {
+
+    /* If the estimate has overflowed, start again. */
+    if (!(plant_abs(x_p_v3 + x_v_v3) < PLANT_ABSURD)) {
         status = status_v2 | PLANT_RESET;
         s->x[PLANT_X_P] = 0.0f;
         s->x[PLANT_X_V] = 0.0f;
@@ -282,41 +304,45 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
 {
     uint32_t status = 0u;
 
-    /* Innovations; a missing sample's is 0. */
+    /* The innovation of gap. It is 0 if the sample is missing or absurd. */
     const plant_real x_p = s->x[PLANT_X_P];
     const plant_real x_carry_p = s->x_carry[PLANT_X_P];
     const plant_real y_gap = y[PLANT_Y_GAP];
-    const plant_real innovation = y_gap - (x_p + x_carry_p);
-    plant_real innovation_v2 = innovation;
-    int32_t absent = 0;
-    const plant_real abs_innovation = plant_abs(innovation);
+    const plant_real innovation_gap = y_gap - (x_p + x_carry_p);
+    plant_real innovation_gap_v2 = innovation_gap;
+    int32_t absent_gap = 0;
+    const plant_real abs_innovation_gap = plant_abs(innovation_gap);
     const plant_real limit = s->limit;
-    if (!(abs_innovation < limit)) {
-        if (abs_innovation < 1e+18f) {
+    if (!(abs_innovation_gap < limit)) {
+        if (abs_innovation_gap < PLANT_ABSURD) {
             status = PLANT_LARGE_INNOVATION;
         } else {
-            status |= !(y_gap == y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
-            innovation_v2 = 0.0f;
-            absent = 1;
+            status |= !PLANT_IS_NUMBER(y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
+            innovation_gap_v2 = 0.0f;
+            absent_gap = 1;
         }
     }
-    const plant_real innovation_v3 = innovation_v2;
-    s->innovation[PLANT_Y_GAP] = innovation_v3;
+
+    /* Publish the innovations. */
+    const plant_real innovation_gap_v3 = innovation_gap_v2;
+    s->innovation[PLANT_Y_GAP] = innovation_gap_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if (absent > 0) {
-        const int32_t debt_test_t1 = debt + 5;
-        s->debt = (debt_test_t1 < 385) ? debt_test_t1 : 385;
-        const plant_real limit_test_t1 = 1.0463552f * limit;
-        s->limit = (limit_test_t1 < 1e+18f) ? limit_test_t1 : 1e+18f;
+    if (absent_gap > 0) {
+        const int32_t debt_t1 = debt + 5;
+        s->debt = (debt_t1 < 385) ? debt_t1 : 385;
+        const plant_real limit_t1 = 1.0463552f * limit;
+        s->limit = (limit_t1 < PLANT_ABSURD) ? limit_t1 : PLANT_ABSURD;
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = (0.988141f * limit) + 0.0026442457f;
     }
 
-    /* Correct the estimate. */
-    const plant_real x_p_t1 = x_carry_p + (0.083099f * innovation_v3);
-    const plant_real x_v_t1 = s->x_carry[PLANT_X_V] + (0.36011288f * innovation_v3);
+    /* Flag what is outside the ranges that the certificate covers. */
+    const plant_real x_p_t1 = x_carry_p + (0.083099f * innovation_gap_v3);
+    const plant_real x_v_t1 = s->x_carry[PLANT_X_V] + (0.36011288f * innovation_gap_v3);
     const plant_real x_p_v2 = x_p + x_p_t1;
     const plant_real x_v = s->x[PLANT_X_V];
     const plant_real x_v_v2 = x_v + x_v_t1;
@@ -325,45 +351,53 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     const uint32_t status_v2 = status_t1
         | (((x_v_v2 < -3.0f) || (x_v_v2 > 3.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
     status = status_v2;
+
+    /* Gather the flags, and write the estimate. */
     x[PLANT_X_P] = x_p_v2;
     x[PLANT_X_V] = x_v_v2;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const plant_real u_f = u[PLANT_U_F];
     plant_real input = u_f;
-    if (!(plant_abs(u_f) < 1e+18f)) {
+    if (!(plant_abs(u_f) < PLANT_ABSURD)) {
         status = status_v2 | PLANT_BAD_INPUT;
         input = s->held_u[PLANT_U_F];
     }
-    const plant_real input_v2 = input;
-    s->held_u[PLANT_U_F] = input_v2;
+    const plant_real u_f_v2 = input;
+    s->held_u[PLANT_U_F] = u_f_v2;
 
-    /* Predict the next step. */
-    const plant_real x_p_test_t1 = (x_p_v2 > -2.0f) ? x_p_v2 : -2.0f;
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
+    const plant_real x_p_t2 = (x_p_v2 > -2.0f) ? x_p_v2 : -2.0f;
     const plant_real *next_c = &plant_coefficients[8];
     plant_real c1[8]; /* -4.9833336e-05f, 0.009950001f, -2.4916668e-05f, 4.9833336e-05f,
         -0.0049750004f, -0.009950001f, -0.009999834f, 0.009950001f */
     PLANT_PEEK8(next_c, c1);
-    const plant_real x_p_t2 = plant_product(c1[0], x_p_v2);
-    const plant_real x_p_t3 = plant_add_product(x_p_t2, c1[1], x_v_v2);
-    const plant_real x_p_t4 = (x_p_test_t1 < 2.0f) ? x_p_test_t1 : 2.0f;
-    const plant_real x_p_t5 = x_p_t4 * (x_p_t4 * x_p_t4);
-    const plant_real x_p_t6 = plant_add_product(x_p_t3, c1[2], x_p_t5);
-    const plant_real x_p_t7 = plant_add_product(x_p_t6, c1[3], input_v2);
-    const plant_real x_p_t8 = x_p_t1 + x_p_t7;
-    const plant_real x_p_v3 = x_p + x_p_t8;
+    const plant_real x_p_t3 = plant_product(c1[0], x_p_v2);
+    const plant_real x_p_t4 = plant_add_product(x_p_t3, c1[1], x_v_v2);
+    const plant_real x_p_t5 = (x_p_t2 < 2.0f) ? x_p_t2 : 2.0f;
+    const plant_real x_p_t6 = x_p_t5 * (x_p_t5 * x_p_t5);
+    const plant_real x_p_t7 = plant_add_product(x_p_t4, c1[2], x_p_t6);
+    const plant_real x_p_t8 = plant_add_product(x_p_t7, c1[3], u_f_v2);
+    const plant_real x_p_t9 = x_p_t1 + x_p_t8;
+    const plant_real x_p_v3 = x_p + x_p_t9;
     s->x[PLANT_X_P] = x_p_v3;
     const plant_real x_v_t2 = plant_product(c1[5], x_p_v2);
     const plant_real x_v_t3 = plant_add_product(x_v_t2, c1[6], x_v_v2);
-    const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[4], x_p_t5);
-    const plant_real x_v_t5 = plant_add_product(x_v_t4, c1[7], input_v2);
+    const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[4], x_p_t6);
+    const plant_real x_v_t5 = plant_add_product(x_v_t4, c1[7], u_f_v2);
     const plant_real x_v_t6 = x_v_t1 + x_v_t5;
     const plant_real x_v_v3 = x_v + x_v_t6;
     s->x[PLANT_X_V] = x_v_v3;
-    s->x_carry[PLANT_X_P] = x_p_t8 - (x_p_v3 - x_p);
+    s->x_carry[PLANT_X_P] = x_p_t9 - (x_p_v3 - x_p);
     s->x_carry[PLANT_X_V] = x_v_t6 - (x_v_v3 - x_v);
+
+    /* Flag what is outside the ranges that the certificate covers. */
     const uint32_t status_v3 = status
-        | (((input_v2 < -1.0f) || (input_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+        | (((u_f_v2 < -1.0f) || (u_f_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
     status = status_v3;
-    if (!(plant_abs(x_p_v3 + x_v_v3) < 1e+18f)) {
+
+    /* If the estimate has overflowed, start again. */
+    if (!(plant_abs(x_p_v3 + x_v_v3) < PLANT_ABSURD)) {
         status = status_v3 | PLANT_RESET;
         s->x[PLANT_X_P] = 0.0f;
         s->x[PLANT_X_V] = 0.0f;
@@ -378,6 +412,7 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
 /* Write the whole state as 12 reals, to keep across a power cycle. */
 void plant_save(plant_state *s, plant_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     PLANT_ROLLED
     for (int32_t k1 = 0; k1 < 1; ++k1) {
         saved[3 + k1] = s->innovation[k1];
@@ -402,14 +437,18 @@ void plant_save(plant_state *s, plant_real *saved)
     const uint32_t saved_11_t1 = (saved_10_t1 >> 16u) & 0xffffu;
     const int32_t saved_11_t2 = (int32_t)saved_11_t1;
     saved[11] = (plant_real)saved_11_t2;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x70609bc8u;
     PLANT_ROLLED
     for (int32_t k5 = 0; k5 < 9; ++k5) {
         const plant_real saved_entry = saved[3 + k5];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : plant_bits(saved_entry)));
+            * (digest ^ (!PLANT_IS_NUMBER(saved_entry) ? 0x7fffffffu : plant_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -425,22 +464,26 @@ void plant_save(plant_state *s, plant_real *saved)
 uint32_t plant_restore(plant_state *s, const plant_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x70609bc8u;
     PLANT_ROLLED
     for (int32_t k1 = 0; k1 < 9; ++k1) {
         const plant_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : plant_bits(saved_entry)));
+            * (digest ^ (!PLANT_IS_NUMBER(saved_entry) ? 0x7fffffffu : plant_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t saved_0_test_t1 = (saved[1] == (plant_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t tested_t5 = (saved[1] == (plant_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    if (((saved[2] == (plant_real)digest_test_t2) ? saved_0_test_t1 : 1) > 0) {
+    if (((saved[2] == (plant_real)tested_t2) ? tested_t5 : 1) > 0) {
         status = PLANT_WEIGHTS_REFUSED;
     } else {
         PLANT_ROLLED

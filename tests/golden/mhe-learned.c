@@ -60,9 +60,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(BICYCLE_LEARNED_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define BICYCLE_LEARNED_ARM_ASSEMBLY
-#endif
+#define BICYCLE_LEARNED_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define BICYCLE_LEARNED_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -100,7 +100,7 @@ static inline bicycle_learned_real bicycle_learned_abs(bicycle_learned_real x)
 static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-#if defined(BICYCLE_LEARNED_ARM_ASSEMBLY)
+#if BICYCLE_LEARNED_ARM_ASSEMBLY
     __asm__("vsqrt.f32 %0, %1" : "=t"(result) : "t"(x));
     (void)x;
 #elif defined(__GNUC__) && !defined(BICYCLE_LEARNED_PORTABLE) && defined(__SSE2__)
@@ -145,7 +145,7 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(BICYCLE_LEARNED_ARM_ASSEMBLY)
+#if BICYCLE_LEARNED_ARM_ASSEMBLY
 #define BICYCLE_LEARNED_LOAD3(p, to) \
     { \
         register bicycle_learned_real r0_ __asm__("s13"); \
@@ -341,7 +341,7 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
 /* Each of these rounds just as its plain C does. */
 static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real a, bicycle_learned_real b)
 {
-#if defined(BICYCLE_LEARNED_ARM_ASSEMBLY)
+#if BICYCLE_LEARNED_ARM_ASSEMBLY
     bicycle_learned_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -354,7 +354,7 @@ static inline bicycle_learned_real bicycle_learned_product(bicycle_learned_real 
 
 static inline bicycle_learned_real bicycle_learned_sum(bicycle_learned_real a, bicycle_learned_real b)
 {
-#if defined(BICYCLE_LEARNED_ARM_ASSEMBLY)
+#if BICYCLE_LEARNED_ARM_ASSEMBLY
     bicycle_learned_real result;
     __asm__ __volatile__("vadd.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -367,7 +367,7 @@ static inline bicycle_learned_real bicycle_learned_sum(bicycle_learned_real a, b
 
 static inline bicycle_learned_real bicycle_learned_add_product(bicycle_learned_real s, bicycle_learned_real a, bicycle_learned_real b)
 {
-#if defined(BICYCLE_LEARNED_ARM_ASSEMBLY)
+#if BICYCLE_LEARNED_ARM_ASSEMBLY
     bicycle_learned_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -380,7 +380,7 @@ static inline bicycle_learned_real bicycle_learned_add_product(bicycle_learned_r
 
 static inline bicycle_learned_real bicycle_learned_sub_product(bicycle_learned_real s, bicycle_learned_real a, bicycle_learned_real b)
 {
-#if defined(BICYCLE_LEARNED_ARM_ASSEMBLY)
+#if BICYCLE_LEARNED_ARM_ASSEMBLY
     bicycle_learned_real result = s;
     __asm__ __volatile__("vmls.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -391,14 +391,66 @@ static inline bicycle_learned_real bicycle_learned_sub_product(bicycle_learned_r
 #endif
 }
 
+#define BICYCLE_LEARNED_ABSURD 1e+18f /* No usable value is this large. */
 #define BICYCLE_LEARNED_INFINITY bicycle_learned_from_bits(0x7f800000u)
 #define BICYCLE_LEARNED_NAN bicycle_learned_from_bits(0x7fc00000u)
+#define BICYCLE_LEARNED_NEVER_HEARD (-1073741824) /* The longest silence. */
+#define BICYCLE_LEARNED_ROUNDER 1.2582912e+07f /* Adding it and taking it away rounds to a whole number. */
+#define BICYCLE_LEARNED_TWO_PI 6.2831855f
+
+/* False only for NaN. */
+#define BICYCLE_LEARNED_IS_NUMBER(x) ((x) == (x))
+
+/* Where entries lie in the arrays below. */
+#define BICYCLE_LEARNED_AT_WINDOW_POINT_X 0
+#define BICYCLE_LEARNED_AT_WINDOW_POINT_Y 1
+#define BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING 2
+#define BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST 3
+#define BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH 4
+#define BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS 5
+#define BICYCLE_LEARNED_AT_WINDOW_DRIVEN_0 6
+#define BICYCLE_LEARNED_AT_WINDOW_DRIVEN_1 7
+#define BICYCLE_LEARNED_AT_WINDOW_SCALES_0 8
+#define BICYCLE_LEARNED_AT_WINDOW_SCALES_1 9
+#define BICYCLE_LEARNED_AT_WINDOW_SCALES_2 10
+#define BICYCLE_LEARNED_AT_WINDOW_SCALES_3 11
+#define BICYCLE_LEARNED_AT_WINDOW_SCALES_4 12
+#define BICYCLE_LEARNED_AT_WINDOW_SCALES_5 13
+#define BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X 14
+#define BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y 15
+#define BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING 16
+#define BICYCLE_LEARNED_AT_WINDOW_D_X 17
+#define BICYCLE_LEARNED_AT_WINDOW_D_Y 18
+#define BICYCLE_LEARNED_AT_WINDOW_D_HEADING 19
+#define BICYCLE_LEARNED_AT_WINDOW_U_X_Y 20
+#define BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING 21
+#define BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING 22
+#define BICYCLE_LEARNED_AT_WINDOW_FILTERED_X 23
+#define BICYCLE_LEARNED_AT_WINDOW_FILTERED_Y 24
+#define BICYCLE_LEARNED_AT_WINDOW_FILTERED_HEADING 25
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X 26
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X 27
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X 28
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y 29
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y 30
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y 31
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING 32
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING 33
+#define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING 34
+#define BICYCLE_LEARNED_AT_D_X 0
+#define BICYCLE_LEARNED_AT_D_Y 1
+#define BICYCLE_LEARNED_AT_D_HEADING 2
+#define BICYCLE_LEARNED_AT_U_X_Y 3
+#define BICYCLE_LEARNED_AT_U_X_HEADING 4
+#define BICYCLE_LEARNED_AT_U_Y_HEADING 5
 
 static const int32_t bicycle_learned_successors_21[11] = {
+    /* The slot that follows each slot of the ring. */
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
 static const bicycle_learned_real bicycle_learned_weights_31[78] = {
+    /* A layer's weights, 6 row(s) at a time, column by column. */
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
     0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
     0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
@@ -415,6 +467,7 @@ static const bicycle_learned_real bicycle_learned_weights_31[78] = {
 };
 
 static const bicycle_learned_real bicycle_learned_weights_32[40] = {
+    /* A layer's weights, 1 row(s) at a time, column by column. */
     0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
     0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
     -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
@@ -431,32 +484,33 @@ static const bicycle_learned_real bicycle_learned_coefficients[151] = {
     -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -1.2619621e-06f, 1.000006f,
     -0.29134533f, -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f,
     -0.10199712f, -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, 0.15915494f,
-    1.2582912e+07f, 1.2582912e+07f, 6.2831855f, 1.7484555e-07f, -9.516593f, 0.028009767f,
+    BICYCLE_LEARNED_ROUNDER, BICYCLE_LEARNED_ROUNDER, 6.2831855f, 1.7484555e-07f, -9.516593f,
+    0.028009767f, -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f,
+    -0.00960221f, 3.4813418f, 0.027949262f, 0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f,
+    -0.008536856f, 0.01107793f, -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
+    -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -1.2619621e-06f, 1.000006f,
+    -0.29134533f, -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f,
+    -0.10199712f, -0.07286887f, 0.04190555f, -0.014886605f, -0.030692225f, -9.516593f, 0.028009767f,
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f,
     0.027949262f, 0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f,
     -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f, -0.0027913756f, -0.009158687f,
     0.048282456f, 0.073475264f, -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
     0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f, -0.07286887f,
-    0.04190555f, -0.014886605f, -0.030692225f, -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f,
-    -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f, 0.027949262f, 0.051179484f,
-    0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -1.457514e-06f, 1.0000039f,
-    -0.0887596f, 0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f,
-    -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f, 0.091909364f, 0.092227116f, 0.0961813f,
-    0.09106889f, 0.020443229f, -0.10199712f, -0.07286887f, 0.04190555f, -0.014886605f,
-    -0.030692225f, 0.31830987f, 1.2582912e+07f, 1.2582912e+07f, 3.1416016f, -8.583069e-06f,
-    -3.2584137e-07f, 1.5707964f, 2.6303815e-06f, -0.00019821367f, -4.371139e-08f, 0.008333232f,
-    -0.16666666f, 2.6303815e-06f, -0.00019821367f, 0.008333232f, -0.16666666f, 0.41421357f,
-    0.085244976f, -0.14025412f, 0.19991335f, -0.33333287f, 0.7853982f, 1.5707964f, 3.1415927f,
-    0.6933594f, -0.00021219444f, 0.0013934535f, 0.008363769f, 0.041666456f, 0.16666573f, 0.5f, 1.0f
+    0.04190555f, -0.014886605f, -0.030692225f, 0.31830987f, BICYCLE_LEARNED_ROUNDER,
+    BICYCLE_LEARNED_ROUNDER, 3.1416016f, -8.583069e-06f, -3.2584137e-07f, 1.5707964f,
+    2.6303815e-06f, -0.00019821367f, -4.371139e-08f, 0.008333232f, -0.16666666f, 2.6303815e-06f,
+    -0.00019821367f, 0.008333232f, -0.16666666f, 0.41421357f, 0.085244976f, -0.14025412f,
+    0.19991335f, -0.33333287f, 0.7853982f, 1.5707964f, 3.1415927f, 0.6933594f, -0.00021219444f,
+    0.0013934535f, 0.008363769f, 0.041666456f, 0.16666573f, 0.5f, 1.0f
 };
 
-/* By a polynomial or a ratio of two, with no C library. Its absolute error is at most 5 units of
- * roundoff for arguments up to 10000 in size. */
+/* Take off the nearest multiple of pi, use a polynomial, and set the sign bit. Its absolute
+ * error is at most 5 units of roundoff for arguments up to 10000 in size. */
 static inline bicycle_learned_real bicycle_learned_sin(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real result_t1 = (0.31830987f * x) + 1.2582912e+07f;
-    const bicycle_learned_real result_t2 = result_t1 - 1.2582912e+07f;
+    const bicycle_learned_real result_t1 = (0.31830987f * x) + BICYCLE_LEARNED_ROUNDER;
+    const bicycle_learned_real result_t2 = result_t1 - BICYCLE_LEARNED_ROUNDER;
     const bicycle_learned_real result_t3 = x - (3.1416016f * result_t2)
         - (-8.583069e-06f * result_t2) - (-3.2584137e-07f * result_t2);
     const bicycle_learned_real result_t4 = ((result_t3 * result_t3) > 3.0f) ? 0.0f : result_t3;
@@ -471,13 +525,13 @@ static inline bicycle_learned_real bicycle_learned_sin(bicycle_learned_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its absolute error is at most 5 units of
- * roundoff for arguments up to 10000 in size. */
+/* Take off the nearest multiple of pi, use a polynomial, and set the sign bit. Its absolute
+ * error is at most 5 units of roundoff for arguments up to 10000 in size. */
 static inline bicycle_learned_real bicycle_learned_cos(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real result_t1 = (0.31830987f * x) + 1.2582912e+07f;
-    const bicycle_learned_real result_t2 = result_t1 - 1.2582912e+07f;
+    const bicycle_learned_real result_t1 = (0.31830987f * x) + BICYCLE_LEARNED_ROUNDER;
+    const bicycle_learned_real result_t2 = result_t1 - BICYCLE_LEARNED_ROUNDER;
     const bicycle_learned_real result_t3 = x - (3.1416016f * result_t2)
         - (-8.583069e-06f * result_t2) - (-3.2584137e-07f * result_t2);
     const bicycle_learned_real result_t4 = ((result_t3 * result_t3) > 3.0f) ? 0.0f : result_t3;
@@ -492,8 +546,8 @@ static inline bicycle_learned_real bicycle_learned_cos(bicycle_learned_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 10 units
- * of roundoff for arguments up to 1.57 in size. */
+/* Take off the nearest multiple of pi, and divide the sine by that of the complement. Its
+ * relative error is at most 10 units of roundoff for arguments up to 1.57 in size. */
 static inline bicycle_learned_real bicycle_learned_tan(bicycle_learned_real x)
 {
     bicycle_learned_real result;
@@ -531,60 +585,60 @@ static inline bicycle_learned_real bicycle_learned_tan(bicycle_learned_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 6 units of
- * roundoff for arguments up to 1e+37 in size. */
+/* Fold the angle into the first half of an octant, use a polynomial, and unfold it. Its relative
+ * error is at most 6 units of roundoff for arguments up to 1e+37 in size. */
 static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
     bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bool test_t1 = y < 0.0f;
+    const bool condition = y < 0.0f;
     const bicycle_learned_real result_t1 = bicycle_learned_abs(x);
     const bicycle_learned_real result_t2 = bicycle_learned_abs(y);
-    const bool result_t3 = x < 0.0f;
-    const bool result_t4 = result_t1 < result_t2;
-    const bicycle_learned_real result_t5 = result_t4 ? result_t2 : result_t1;
-    const bicycle_learned_real result_t6 = result_t4 ? result_t1 : result_t2;
+    const bool condition_v2 = x < 0.0f;
+    const bool condition_v3 = result_t1 < result_t2;
+    const bicycle_learned_real result_t3 = condition_v3 ? result_t2 : result_t1;
+    const bicycle_learned_real result_t4 = condition_v3 ? result_t1 : result_t2;
     const bicycle_learned_real *next_c = &bicycle_learned_coefficients[135];
     bicycle_learned_real c1[8]; /* 0.41421357f, 0.085244976f, -0.14025412f, 0.19991335f,
         -0.33333287f, 0.7853982f, 1.5707964f, 3.1415927f */
     BICYCLE_LEARNED_PEEK8(next_c, c1);
-    const bicycle_learned_real result_t7 = bicycle_learned_product(c1[0], result_t5);
-    const bool result_t8 = result_t7 < result_t6;
-    bicycle_learned_real result_t9;
-    if (result_t8) {
-        result_t9 = result_t6 - result_t5;
+    const bicycle_learned_real tested_t1 = bicycle_learned_product(c1[0], result_t3);
+    const bool condition_test = tested_t1 < result_t4;
+    bicycle_learned_real result_t5;
+    if (condition_test) {
+        result_t5 = result_t4 - result_t3;
     } else {
-        result_t9 = result_t6;
+        result_t5 = result_t4;
     }
-    bicycle_learned_real result_t10;
-    if (result_t8) {
-        result_t10 = result_t6 + result_t5;
+    bicycle_learned_real result_t6;
+    if (condition_test) {
+        result_t6 = result_t4 + result_t3;
     } else {
-        result_t10 = (result_t5 == 0.0f) ? 1.0f : result_t5;
+        result_t6 = (result_t3 == 0.0f) ? 1.0f : result_t3;
     }
-    const bicycle_learned_real result_t11 = result_t9 / result_t10;
-    const bicycle_learned_real result_t12 = result_t11 * result_t11;
-    const bicycle_learned_real result_t13 = bicycle_learned_add_product(c1[2], c1[1], result_t12);
-    const bicycle_learned_real result_t14 =
-        bicycle_learned_add_product(c1[3], result_t13, result_t12);
-    const bicycle_learned_real result_t15 =
-        bicycle_learned_add_product(c1[4], result_t14, result_t12);
-    const bicycle_learned_real result_v2 = result_t11 + (result_t15 * (result_t11 * result_t12));
+    const bicycle_learned_real result_t7 = result_t5 / result_t6;
+    const bicycle_learned_real result_t8 = result_t7 * result_t7;
+    const bicycle_learned_real result_t9 = bicycle_learned_add_product(c1[2], c1[1], result_t8);
+    const bicycle_learned_real result_t10 =
+        bicycle_learned_add_product(c1[3], result_t9, result_t8);
+    const bicycle_learned_real result_t11 =
+        bicycle_learned_add_product(c1[4], result_t10, result_t8);
+    const bicycle_learned_real result_v2 = result_t7 + (result_t11 * (result_t7 * result_t8));
     const bicycle_learned_real result_v3 = result_v2 + c1[5];
-    const bicycle_learned_real result_t16 = result_t8 ? result_v3 : result_v2;
-    const bicycle_learned_real result_v4 = c1[6] - result_t16;
-    const bicycle_learned_real result_t17 = result_t4 ? result_v4 : result_t16;
-    const bicycle_learned_real result_v5 = c1[7] - result_t17;
-    if (test_t1) {
-        result = -(result_t3 ? result_v5 : result_t17);
+    const bicycle_learned_real result_t12 = condition_test ? result_v3 : result_v2;
+    const bicycle_learned_real result_v4 = c1[6] - result_t12;
+    const bicycle_learned_real result_t13 = condition_v3 ? result_v4 : result_t12;
+    const bicycle_learned_real result_v5 = c1[7] - result_t13;
+    if (condition) {
+        result = -(condition_v2 ? result_v5 : result_t13);
     } else {
-        if (result_t3) {
+        if (condition_v2) {
             result = result_v5;
         } else {
-            if (result_t4) {
+            if (condition_v3) {
                 result = result_v4;
             } else {
-                if (result_t8) {
+                if (condition_test) {
                     result = result_v3;
                 } else {
                     result = result_v2;
@@ -595,389 +649,463 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 4 units of
- * roundoff for arguments up to 87 in size. */
+/* Take off the nearest multiple of log(2), use a polynomial, and scale by a power of 2. Its
+ * relative error is at most 4 units of roundoff for arguments up to 87 in size. */
 static inline bicycle_learned_real bicycle_learned_exp(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real test_t1 = (1.442695f * x) + 1.2582912e+07f;
-    const bicycle_learned_real test_t2 = test_t1 - 1.2582912e+07f;
-    if (test_t2 <= -127.0f) {
+    const bicycle_learned_real result_t1 = (1.442695f * x) + BICYCLE_LEARNED_ROUNDER;
+    const bicycle_learned_real result_t2 = result_t1 - BICYCLE_LEARNED_ROUNDER;
+    if (result_t2 <= -127.0f) {
         result = 0.0f;
     } else {
-        if (test_t2 > 127.0f) {
+        if (result_t2 > 127.0f) {
             result = BICYCLE_LEARNED_INFINITY;
         } else {
             const bicycle_learned_real *next_c = &bicycle_learned_coefficients[143];
             bicycle_learned_real c1[8]; /* 0.6933594f, -0.00021219444f, 0.0013934535f, 0.008363769f,
                 0.041666456f, 0.16666573f, 0.5f, 1.0f */
             BICYCLE_LEARNED_PEEK8(next_c, c1);
-            const bicycle_learned_real result_t1 = bicycle_learned_product(c1[0], test_t2);
-            const bicycle_learned_real result_t2 =
-                bicycle_learned_sub_product(x - result_t1, c1[1], test_t2);
-            const bicycle_learned_real result_t3 =
-                bicycle_learned_add_product(c1[3], c1[2], result_t2);
+            const bicycle_learned_real result_t3 = bicycle_learned_product(c1[0], result_t2);
             const bicycle_learned_real result_t4 =
-                bicycle_learned_add_product(c1[4], result_t3, result_t2);
+                bicycle_learned_sub_product(x - result_t3, c1[1], result_t2);
             const bicycle_learned_real result_t5 =
-                bicycle_learned_add_product(c1[5], result_t4, result_t2);
+                bicycle_learned_add_product(c1[3], c1[2], result_t4);
             const bicycle_learned_real result_t6 =
-                bicycle_learned_add_product(c1[6], result_t5, result_t2);
-            const bicycle_learned_real result_t7 = c1[7]
-                + (result_t2 + (result_t2 * result_t2 * result_t6));
-            result = bicycle_learned_from_bits((bicycle_learned_bits(test_t1) + 0x7fu) << 23u)
-                * result_t7;
+                bicycle_learned_add_product(c1[4], result_t5, result_t4);
+            const bicycle_learned_real result_t7 =
+                bicycle_learned_add_product(c1[5], result_t6, result_t4);
+            const bicycle_learned_real result_t8 =
+                bicycle_learned_add_product(c1[6], result_t7, result_t4);
+            const bicycle_learned_real result_t9 = c1[7]
+                + (result_t4 + (result_t4 * result_t4 * result_t8));
+            result = bicycle_learned_from_bits((bicycle_learned_bits(result_t1) + 0x7fu) << 23u)
+                * result_t9;
         }
     }
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 12 units
- * of roundoff. */
+/* A ratio of two polynomials, or else 1 or -1. Its relative error is at most 12 units of
+ * roundoff. */
 static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
 {
     bicycle_learned_real result;
-    const bicycle_learned_real test_t1 = x * x;
-    if (test_t1 > 57.76f) {
+    const bicycle_learned_real result_t1 = x * x;
+    if (result_t1 > 57.76f) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {
             result = 1.0f;
         }
     } else {
-        const bicycle_learned_real result_t1 =
-            (((test_t1 * ((test_t1 * (test_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * test_t1) + 3.8338615e+06f;
         const bicycle_learned_real result_t2 =
-            ((((test_t1 * ((45.581074f * test_t1) + 11474.609f)) + 497042.1f) * test_t1)
-            + 3.8338615e+06f) / result_t1;
-        result = result_t2 * x;
+            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
+            * result_t1) + 3.8338615e+06f;
+        const bicycle_learned_real result_t3 =
+            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
+            + 3.8338615e+06f) / result_t2;
+        result = result_t3 * x;
     }
     return result;
 }
 
+/* Run a Kalman filter over the window. */
 static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
 {
+    /* Start from the first stage's prediction. */
     const int32_t first = s->first;
-    const int32_t index_t1 = 35 * first;
-    const int32_t index_t2 = index_t1 + 14;
+    const int32_t first_row = 35 * first;
     bicycle_learned_real shift[3];
-    shift[0] = s->window[index_t2];
-    shift[1] = s->window[index_t2 + 1];
-    shift[2] = s->window[index_t2 + 2];
-    const int32_t index_t3 = index_t1 + 17;
+    shift[BICYCLE_LEARNED_X_X] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X];
+    shift[BICYCLE_LEARNED_X_Y] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y];
+    shift[BICYCLE_LEARNED_X_HEADING] =
+        s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING];
     bicycle_learned_real covariance[6];
-    covariance[0] = s->window[index_t3];
-    covariance[1] = s->window[index_t3 + 1];
-    covariance[2] = s->window[index_t3 + 2];
-    const int32_t index_t4 = index_t3 + 3;
-    covariance[3] = s->window[index_t4];
-    covariance[4] = s->window[index_t4 + 1];
-    covariance[5] = s->window[index_t4 + 2];
+    covariance[BICYCLE_LEARNED_AT_D_X] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_D_X];
+    covariance[BICYCLE_LEARNED_AT_D_Y] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_D_Y];
+    covariance[BICYCLE_LEARNED_AT_D_HEADING] =
+        s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_D_HEADING];
+    covariance[BICYCLE_LEARNED_AT_U_X_Y] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y];
+    covariance[BICYCLE_LEARNED_AT_U_X_HEADING] =
+        s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING];
+    covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] =
+        s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING];
     int32_t stage = first;
     const int32_t newest = s->newest;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 10; ++k1) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == newest)) {
-            const int32_t index_t5 = 35 * stage_v2;
-            const int32_t index_t6 = index_t5 + 3;
-            const int32_t index_t7 = index_t5 + 8;
-            const bicycle_learned_real window_entry = s->window[index_t6];
-            const bicycle_learned_real window_entry_v2 = s->window[index_t7];
-            const bicycle_learned_real window_entry_v3 = s->window[index_t5];
-            if (window_entry == window_entry) {
-                const bicycle_learned_real covariance_0_t1 = 0.09f * window_entry_v2;
-                const bicycle_learned_real covariance_0 = covariance[0];
-                const bicycle_learned_real covariance_0_t2 = covariance_0_t1 + covariance_0;
-                const bicycle_learned_real covariance_0_t3 = covariance_0_t1
-                    * (1.0f / covariance_0_t2);
-                covariance[0] = covariance_0 * covariance_0_t3;
-                const bicycle_learned_real covariance_3 = covariance[3];
-                covariance[3] = covariance_3 * covariance_0_t3;
-                const bicycle_learned_real covariance_1 = covariance[1];
-                const bicycle_learned_real covariance_1_t1 = covariance_3 * covariance_1;
-                const bicycle_learned_real covariance_1_t2 = covariance_3 * covariance_1_t1;
-                const bicycle_learned_real covariance_1_t3 = covariance_0_t2 + covariance_1_t2;
-                const bicycle_learned_real covariance_1_t4 = 1.0f / covariance_1_t3;
-                covariance[1] = covariance_1_t4 * covariance_0_t2 * covariance_1;
-                const bicycle_learned_real covariance_4 = covariance[4];
-                covariance[4] = covariance_1_t4 * covariance_0_t1 * covariance_4;
-                const bicycle_learned_real covariance_5 = covariance[5];
-                covariance[5] = covariance_5 - (covariance_1_t4 * covariance_4 * covariance_1_t1);
-                const bicycle_learned_real covariance_2 = covariance[2];
-                const bicycle_learned_real covariance_2_t1 = covariance_2 * covariance_4;
-                const bicycle_learned_real covariance_2_t2 = covariance_2_t1 * covariance_4;
-                const bicycle_learned_real covariance_2_t3 = 1.0f
-                    / (covariance_1_t3 + covariance_2_t2);
-                covariance[2] = covariance_2 * (covariance_2_t3 * covariance_1_t3);
-                const bicycle_learned_real shift_0 = shift[0];
-                const bicycle_learned_real shift_0_t1 = covariance_2_t3
-                    * (window_entry - window_entry_v3 - shift_0);
-                shift[0] = shift_0
-                    + ((covariance_0 + covariance_1_t2 + covariance_2_t2) * shift_0_t1);
-                shift[1] = shift[1]
-                    + ((covariance_1_t1 + (covariance_5 * covariance_2_t1)) * shift_0_t1);
-                shift[2] = shift[2] + (covariance_2_t1 * shift_0_t1);
+            /* Use the sample of east that was kept, if there is one. */
+            const int32_t stage_row = 35 * stage_v2;
+            const bicycle_learned_real samples_east =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST];
+            const bicycle_learned_real scales_0 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_0];
+            const bicycle_learned_real point_x =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+            if (BICYCLE_LEARNED_IS_NUMBER(samples_east)) {
+                const bicycle_learned_real R_east = 0.09f * scales_0;
+                const bicycle_learned_real D_x = covariance[BICYCLE_LEARNED_AT_D_X];
+                const bicycle_learned_real spread = R_east + D_x;
+                const bicycle_learned_real D_x_t1 = R_east * (1.0f / spread);
+                covariance[BICYCLE_LEARNED_AT_D_X] = D_x * D_x_t1;
+                const bicycle_learned_real U_x_y = covariance[BICYCLE_LEARNED_AT_U_X_Y];
+                covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y * D_x_t1;
+                const bicycle_learned_real D_y = covariance[BICYCLE_LEARNED_AT_D_Y];
+                const bicycle_learned_real spread_t1 = U_x_y * D_y;
+                const bicycle_learned_real spread_t2 = U_x_y * spread_t1;
+                const bicycle_learned_real spread_v2 = spread + spread_t2;
+                const bicycle_learned_real inverse_spread = 1.0f / spread_v2;
+                covariance[BICYCLE_LEARNED_AT_D_Y] = inverse_spread * spread * D_y;
+                const bicycle_learned_real U_x_heading = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+                covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = inverse_spread * R_east * U_x_heading;
+                const bicycle_learned_real U_y_heading = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+                covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading
+                    - (inverse_spread * U_x_heading * spread_t1);
+                const bicycle_learned_real D_heading = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+                const bicycle_learned_real spread_t3 = D_heading * U_x_heading;
+                const bicycle_learned_real spread_t4 = spread_t3 * U_x_heading;
+                const bicycle_learned_real inverse_spread_v2 = 1.0f / (spread_v2 + spread_t4);
+                covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading
+                    * (inverse_spread_v2 * spread_v2);
+
+                /* Correct the estimate. */
+                const bicycle_learned_real shift_x = shift[BICYCLE_LEARNED_X_X];
+                const bicycle_learned_real shift_x_t1 = inverse_spread_v2
+                    * (samples_east - point_x - shift_x);
+                shift[BICYCLE_LEARNED_X_X] = shift_x + ((D_x + spread_t2 + spread_t4) * shift_x_t1);
+                shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
+                    + ((spread_t1 + (U_y_heading * spread_t3)) * shift_x_t1);
+                shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
+                    + (spread_t3 * shift_x_t1);
             }
-            const bicycle_learned_real window_entry_v4 = s->window[index_t6 + 1];
-            const bicycle_learned_real window_entry_v5 = s->window[index_t7 + 1];
-            const bicycle_learned_real window_entry_v6 = s->window[index_t5 + 1];
-            if (window_entry_v4 == window_entry_v4) {
-                const bicycle_learned_real covariance_1_t5 = 0.09f * window_entry_v5;
-                const bicycle_learned_real covariance_1_v2 = covariance[1];
-                const bicycle_learned_real covariance_1_t6 = covariance_1_t5 + covariance_1_v2;
-                const bicycle_learned_real covariance_1_t7 = 1.0f / covariance_1_t6;
-                const bicycle_learned_real covariance_1_t8 = covariance_1_t5 * covariance_1_t7;
-                covariance[1] = covariance_1_t8 * covariance_1_v2;
-                const bicycle_learned_real covariance_5_v2 = covariance[5];
-                const bicycle_learned_real covariance_4_t1 = covariance[3] * covariance_1_v2;
-                const bicycle_learned_real covariance_4_v2 = covariance[4];
-                covariance[4] = covariance_4_v2
-                    - (covariance_4_t1 * (covariance_5_v2 * covariance_1_t7));
-                covariance[5] = covariance_5_v2 * covariance_1_t8;
-                const bicycle_learned_real covariance_2_v2 = covariance[2];
-                const bicycle_learned_real covariance_2_t4 = covariance_5_v2 * covariance_2_v2;
-                const bicycle_learned_real covariance_2_t5 = covariance_5_v2 * covariance_2_t4;
-                const bicycle_learned_real covariance_2_t6 = 1.0f
-                    / (covariance_1_t6 + covariance_2_t5);
-                covariance[2] = covariance_1_t6 * covariance_2_t6 * covariance_2_v2;
-                const bicycle_learned_real shift_1 = shift[1];
-                const bicycle_learned_real shift_0_t2 = covariance_2_t6
-                    * (window_entry_v4 - window_entry_v6 - shift_1);
-                shift[0] = shift[0]
-                    + ((covariance_4_t1 + (covariance_2_t4 * covariance_4_v2)) * shift_0_t2);
-                shift[1] = shift_1 + (shift_0_t2 * (covariance_1_v2 + covariance_2_t5));
-                shift[2] = shift[2] + (shift_0_t2 * covariance_2_t4);
+
+            /* Use the sample of north that was kept, if there is one. */
+            const bicycle_learned_real samples_north =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH];
+            const bicycle_learned_real scales_1 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_1];
+            const bicycle_learned_real point_y =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
+            if (BICYCLE_LEARNED_IS_NUMBER(samples_north)) {
+                const bicycle_learned_real R_north = 0.09f * scales_1;
+                const bicycle_learned_real D_y_v2 = covariance[BICYCLE_LEARNED_AT_D_Y];
+                const bicycle_learned_real spread_v3 = R_north + D_y_v2;
+                const bicycle_learned_real inverse_spread_v3 = 1.0f / spread_v3;
+                const bicycle_learned_real D_y_t1 = R_north * inverse_spread_v3;
+                covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_t1 * D_y_v2;
+                const bicycle_learned_real U_y_heading_v2 =
+                    covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+                const bicycle_learned_real U_x_heading_t1 = covariance[BICYCLE_LEARNED_AT_U_X_Y]
+                    * D_y_v2;
+                const bicycle_learned_real U_x_heading_v2 =
+                    covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+                covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v2
+                    - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v3));
+                covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
+                const bicycle_learned_real D_heading_v2 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+                const bicycle_learned_real spread_t5 = U_y_heading_v2 * D_heading_v2;
+                const bicycle_learned_real spread_t6 = U_y_heading_v2 * spread_t5;
+                const bicycle_learned_real inverse_spread_v4 = 1.0f / (spread_v3 + spread_t6);
+                covariance[BICYCLE_LEARNED_AT_D_HEADING] = spread_v3 * inverse_spread_v4
+                    * D_heading_v2;
+
+                /* Correct the estimate. */
+                const bicycle_learned_real shift_y = shift[BICYCLE_LEARNED_X_Y];
+                const bicycle_learned_real shift_x_t2 = inverse_spread_v4
+                    * (samples_north - point_y - shift_y);
+                shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
+                    + ((U_x_heading_t1 + (spread_t5 * U_x_heading_v2)) * shift_x_t2);
+                shift[BICYCLE_LEARNED_X_Y] = shift_y + (shift_x_t2 * (D_y_v2 + spread_t6));
+                shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
+                    + (shift_x_t2 * spread_t5);
             }
-            const bicycle_learned_real window_entry_v7 = s->window[index_t6 + 2];
-            const bicycle_learned_real window_entry_v8 = s->window[index_t7 + 2];
-            const int32_t index_t8 = index_t5 + 2;
-            const bicycle_learned_real window_entry_v9 = s->window[index_t8];
-            if (window_entry_v7 == window_entry_v7) {
-                const bicycle_learned_real covariance_2_t7 = 0.00099856f * window_entry_v8;
-                const bicycle_learned_real covariance_2_v3 = covariance[2];
-                const bicycle_learned_real covariance_2_t8 = 1.0f
-                    / (covariance_2_t7 + covariance_2_v3);
-                covariance[2] = covariance_2_t8 * covariance_2_t7 * covariance_2_v3;
-                const bicycle_learned_real shift_0_t3 = window_entry_v7 - window_entry_v9;
-                const bicycle_learned_real shift_2 = shift[2];
-                const bicycle_learned_real shift_0_t4 = shift_0_t3
-                    - (6.2831855f * ((0.15915494f * shift_0_t3) + 1.2582912e+07f - 1.2582912e+07f))
-                    - shift_2;
-                const bicycle_learned_real shift_0_t5 = covariance_2_t8 * shift_0_t4;
-                shift[0] = shift[0] + (covariance_2_v3 * covariance[4] * shift_0_t5);
-                shift[1] = shift[1] + (covariance[5] * covariance_2_v3 * shift_0_t5);
-                shift[2] = shift_2 + (covariance_2_v3 * shift_0_t5);
+
+            /* Use the sample of compass that was kept, if there is one. */
+            const bicycle_learned_real samples_compass =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS];
+            const bicycle_learned_real scales_2 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_2];
+            const bicycle_learned_real point_heading =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
+            if (BICYCLE_LEARNED_IS_NUMBER(samples_compass)) {
+                const bicycle_learned_real R_compass = 0.00099856f * scales_2;
+                const bicycle_learned_real D_heading_v3 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+                const bicycle_learned_real inverse_spread_v5 = 1.0f / (R_compass + D_heading_v3);
+                covariance[BICYCLE_LEARNED_AT_D_HEADING] = inverse_spread_v5 * R_compass
+                    * D_heading_v3;
+
+                /* Correct the estimate. */
+                const bicycle_learned_real shift_x_t3 = samples_compass - point_heading;
+                const bicycle_learned_real shift_heading = shift[BICYCLE_LEARNED_X_HEADING];
+                const bicycle_learned_real shift_x_t4 = shift_x_t3
+                    - (BICYCLE_LEARNED_TWO_PI
+                    * ((0.15915494f * shift_x_t3) + BICYCLE_LEARNED_ROUNDER
+                    - BICYCLE_LEARNED_ROUNDER)) - shift_heading;
+                const bicycle_learned_real shift_x_t5 = inverse_spread_v5 * shift_x_t4;
+                shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
+                    + (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING] * shift_x_t5);
+                shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
+                    + (covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] * D_heading_v3 * shift_x_t5);
+                shift[BICYCLE_LEARNED_X_HEADING] = shift_heading + (D_heading_v3 * shift_x_t5);
             }
-            const int32_t window_entry_t1 = index_t5 + 23;
-            const bicycle_learned_real shift_0_v2 = shift[0];
-            const bicycle_learned_real window_entry_v10 = s->window[index_t7 + 3];
-            const bicycle_learned_real window_entry_v11 = s->window[index_t7 + 4];
-            const bicycle_learned_real window_entry_v12 = s->window[index_t7 + 5];
-            s->window[window_entry_t1] = shift_0_v2;
-            const bicycle_learned_real shift_1_v2 = shift[1];
-            s->window[window_entry_t1 + 1] = shift_1_v2;
-            const bicycle_learned_real shift_2_v2 = shift[2];
-            s->window[window_entry_t1 + 2] = shift_2_v2;
-            const int32_t index_t9 = index_t5 + 6;
-            const bicycle_learned_real sin_t1 = s->window[index_t8] + s->window[index_t9 + 1];
-            const bicycle_learned_real shift_0_t6 = 0.6f * bicycle_learned_sin(sin_t1);
-            const bicycle_learned_real shift_0_v3 = shift_0_v2 - (shift_2_v2 * shift_0_t6);
-            shift[0] = shift_0_v3;
-            const bicycle_learned_real shift_1_t1 = 0.6f * bicycle_learned_cos(sin_t1);
-            const bicycle_learned_real shift_1_v3 = shift_1_v2 + (shift_2_v2 * shift_1_t1);
-            shift[1] = shift_1_v3;
-            const bicycle_learned_real covariance_2_t9 =
-                bicycle_learned_abs(0.01f * window_entry_v12) + 1e-30f;
-            const bicycle_learned_real covariance_2_v4 = covariance[2];
-            const bicycle_learned_real covariance_2_v5 = covariance_2_v4 + covariance_2_t9;
-            covariance[2] = covariance_2_v5;
-            const bicycle_learned_real covariance_4_v3 = covariance[4];
-            const bicycle_learned_real covariance_4_t2 = covariance_4_v3 - shift_0_t6;
-            const bicycle_learned_real window_entry_v13 = 1.0f / covariance_2_v5 * covariance_2_v4;
-            const bicycle_learned_real covariance_4_v4 = window_entry_v13 * covariance_4_t2;
-            covariance[4] = covariance_4_v4;
-            const bicycle_learned_real covariance_5_v3 = covariance[5];
-            const bicycle_learned_real covariance_5_t1 = covariance_5_v3 + shift_1_t1;
-            const bicycle_learned_real covariance_5_v4 = covariance_5_t1 * window_entry_v13;
-            covariance[5] = covariance_5_v4;
-            const int32_t window_entry_t2 = index_t5 + 26;
-            const bicycle_learned_real window_entry_v14 = s->window[index_t9];
-            s->window[window_entry_t2 + 6] = window_entry_v13 * covariance_4_v3;
-            s->window[window_entry_t2 + 7] = window_entry_v13 * covariance_5_v3;
-            s->window[window_entry_t2 + 8] = window_entry_v13;
-            const bicycle_learned_real covariance_1_t9 = window_entry_v13 * covariance_2_t9;
-            const bicycle_learned_real covariance_1_t10 = covariance_5_t1 * covariance_1_t9;
-            const bicycle_learned_real covariance_1_t11 =
-                bicycle_learned_abs(0.01f * window_entry_v11) + 1e-30f;
-            const bicycle_learned_real covariance_1_v3 = covariance[1];
-            const bicycle_learned_real covariance_1_v4 = covariance_1_v3
-                + (covariance_5_t1 * covariance_1_t10) + covariance_1_t11;
-            covariance[1] = covariance_1_v4;
-            const bicycle_learned_real inverse_covariance_1 = 1.0f / covariance_1_v4;
-            const bicycle_learned_real covariance_3_v2 = covariance[3];
-            const bicycle_learned_real covariance_3_t1 = covariance_3_v2 * covariance_1_v3;
-            const bicycle_learned_real covariance_3_v3 =
-                (covariance_3_t1 + (covariance_1_t10 * covariance_4_t2)) * inverse_covariance_1;
-            covariance[3] = covariance_3_v3;
-            const bicycle_learned_real window_entry_v15 =
-                (covariance_3_t1 + (covariance_4_v3 * covariance_1_t10)) * inverse_covariance_1;
-            s->window[window_entry_t2 + 3] = window_entry_v15;
-            const bicycle_learned_real window_entry_v16 = inverse_covariance_1
-                * (covariance_1_v3 + (covariance_1_t10 * covariance_5_v3));
-            s->window[window_entry_t2 + 4] = window_entry_v16;
-            const bicycle_learned_real window_entry_v17 = covariance_1_t10 * inverse_covariance_1;
-            s->window[window_entry_t2 + 5] = window_entry_v17;
-            const bicycle_learned_real covariance_0_t4 = covariance_3_v2 - covariance_3_v3;
-            const bicycle_learned_real covariance_0_t5 = covariance_4_t2
-                - (covariance_5_t1 * covariance_3_v3);
-            const bicycle_learned_real covariance_0_t6 = covariance_0_t4 * covariance_1_v3;
-            const bicycle_learned_real covariance_0_t7 = covariance_0_t5 * covariance_1_t9;
-            const bicycle_learned_real covariance_0_v2 = covariance[0];
-            const bicycle_learned_real covariance_0_t8 = covariance_3_v3 * covariance_1_t11;
-            const bicycle_learned_real covariance_0_v3 = covariance_0_v2
-                + (covariance_0_t6 * covariance_0_t4) + (covariance_0_t5 * covariance_0_t7)
-                + (bicycle_learned_abs(0.01f * window_entry_v10) + 1e-30f)
-                + (covariance_3_v3 * covariance_0_t8);
-            covariance[0] = covariance_0_v3;
-            const bicycle_learned_real inverse_covariance_0 = 1.0f / covariance_0_v3;
-            s->window[window_entry_t2] = inverse_covariance_0
-                * (covariance_0_v2 + (covariance_0_t6 * (covariance_3_v2 - window_entry_v15))
-                + ((covariance_4_v3 - (covariance_5_t1 * window_entry_v15)) * covariance_0_t7)
-                + (window_entry_v15 * covariance_0_t8));
-            s->window[window_entry_t2 + 1] = inverse_covariance_0
-                * ((covariance_0_t6 * (1.0f - window_entry_v16))
-                + ((covariance_5_v3 - (covariance_5_t1 * window_entry_v16)) * covariance_0_t7)
-                + (covariance_0_t8 * window_entry_v16));
-            s->window[window_entry_t2 + 2] = inverse_covariance_0
-                * (((1.0f - (window_entry_v17 * covariance_5_t1)) * covariance_0_t7)
-                - (window_entry_v17 * covariance_0_t6) + (window_entry_v17 * covariance_0_t8));
-            const int32_t successors_entry = bicycle_learned_successors_21[stage_v2];
-            const int32_t index_t10 = 35 * successors_entry;
-            const bicycle_learned_real shift_0_v4 = shift_0_v3
-                + (shift_1_t1 - (s->window[index_t10] - window_entry_v3));
-            shift[0] = shift_0_v4;
-            const bicycle_learned_real shift_1_v4 = shift_1_v3
-                + (shift_0_t6 - (s->window[index_t10 + 1] - window_entry_v6));
-            shift[1] = shift_1_v4;
-            const bicycle_learned_real window_entry_v18 = s->window[index_t10 + 2];
-            const bicycle_learned_real shift_2_t1 =
-                (0.15915494f * (window_entry_v18 - window_entry_v9 - window_entry_v14))
-                + 1.2582912e+07f - 1.2582912e+07f;
-            const bicycle_learned_real shift_2_v3 = shift_2_v2
-                + (window_entry_v14 - (window_entry_v18 - (6.2831855f * shift_2_t1)
-                - window_entry_v9) - (1.7484555e-07f * shift_2_t1));
-            shift[2] = shift_2_v3;
-            const int32_t window_entry_t3 = index_t10 + 14;
-            s->window[window_entry_t3] = shift_0_v4;
-            s->window[window_entry_t3 + 1] = shift_1_v4;
-            s->window[window_entry_t3 + 2] = shift_2_v3;
-            const int32_t window_entry_t4 = index_t10 + 17;
-            s->window[window_entry_t4] = covariance_0_v3;
-            s->window[window_entry_t4 + 1] = covariance_1_v4;
-            s->window[window_entry_t4 + 2] = covariance_2_v5;
-            const int32_t window_entry_t5 = window_entry_t4 + 3;
-            s->window[window_entry_t5] = covariance_3_v3;
-            s->window[window_entry_t5 + 1] = covariance_4_v4;
-            s->window[window_entry_t5 + 2] = covariance_5_v4;
-            stage = successors_entry;
+
+            /* Keep the filtered shift for the smoother. */
+            const bicycle_learned_real shift_x_v2 = shift[BICYCLE_LEARNED_X_X];
+            const bicycle_learned_real scales_3 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_3];
+            const bicycle_learned_real scales_4 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_4];
+            const bicycle_learned_real scales_5 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_5];
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_FILTERED_X] = shift_x_v2;
+            const bicycle_learned_real shift_y_v2 = shift[BICYCLE_LEARNED_X_Y];
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_FILTERED_Y] = shift_y_v2;
+            const bicycle_learned_real shift_heading_v2 = shift[BICYCLE_LEARNED_X_HEADING];
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_FILTERED_HEADING] = shift_heading_v2;
+
+            /* Predict the state and its covariance. Multiply U by the step's Jacobian A, and add
+             * the noise. */
+            const bicycle_learned_real sin_value_t1 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING]
+                + s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_1];
+            const bicycle_learned_real change_y = 0.6f * bicycle_learned_sin(sin_value_t1);
+            const bicycle_learned_real shift_x_v3 = shift_x_v2 - (shift_heading_v2 * change_y);
+            shift[BICYCLE_LEARNED_X_X] = shift_x_v3;
+            const bicycle_learned_real change_x = 0.6f * bicycle_learned_cos(sin_value_t1);
+            const bicycle_learned_real shift_y_v3 = shift_y_v2 + (shift_heading_v2 * change_x);
+            shift[BICYCLE_LEARNED_X_Y] = shift_y_v3;
+
+            /* Factor the result as U D U', by weighted Gram-Schmidt. */
+            const bicycle_learned_real D_heading_t1 = bicycle_learned_abs(0.01f * scales_5)
+                + 1e-30f;
+            const bicycle_learned_real D_heading_v4 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+            const bicycle_learned_real D_heading_v5 = D_heading_v4 + D_heading_t1;
+            covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v5;
+            const bicycle_learned_real U_x_heading_v3 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+            const bicycle_learned_real U_x_heading_t2 = U_x_heading_v3 - change_y;
+            const bicycle_learned_real smoother_heading_heading = 1.0f / D_heading_v5
+                * D_heading_v4;
+            const bicycle_learned_real U_x_heading_v4 = smoother_heading_heading * U_x_heading_t2;
+            covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v4;
+            const bicycle_learned_real U_y_heading_v3 = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+            const bicycle_learned_real U_y_heading_t1 = U_y_heading_v3 + change_x;
+            const bicycle_learned_real U_y_heading_v4 = U_y_heading_t1 * smoother_heading_heading;
+            covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v4;
+            const bicycle_learned_real change_heading =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_0];
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING] =
+                smoother_heading_heading * U_x_heading_v3;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING] =
+                smoother_heading_heading * U_y_heading_v3;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING] =
+                smoother_heading_heading;
+            const bicycle_learned_real D_y_t2 = smoother_heading_heading * D_heading_t1;
+            const bicycle_learned_real D_y_t3 = U_y_heading_t1 * D_y_t2;
+            const bicycle_learned_real D_y_t4 = bicycle_learned_abs(0.01f * scales_4) + 1e-30f;
+            const bicycle_learned_real D_y_v3 = covariance[BICYCLE_LEARNED_AT_D_Y];
+            const bicycle_learned_real D_y_v4 = D_y_v3 + (U_y_heading_t1 * D_y_t3) + D_y_t4;
+            covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_v4;
+            const bicycle_learned_real inverse_D_y = 1.0f / D_y_v4;
+            const bicycle_learned_real U_x_y_v2 = covariance[BICYCLE_LEARNED_AT_U_X_Y];
+            const bicycle_learned_real U_x_y_t1 = U_x_y_v2 * D_y_v3;
+            const bicycle_learned_real U_x_y_v3 = (U_x_y_t1 + (D_y_t3 * U_x_heading_t2))
+                * inverse_D_y;
+            covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y_v3;
+            const bicycle_learned_real smoother_x_y = (U_x_y_t1 + (U_x_heading_v3 * D_y_t3))
+                * inverse_D_y;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] = smoother_x_y;
+            const bicycle_learned_real smoother_y_y = inverse_D_y
+                * (D_y_v3 + (D_y_t3 * U_y_heading_v3));
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y] = smoother_y_y;
+            const bicycle_learned_real smoother_heading_y = D_y_t3 * inverse_D_y;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y] =
+                smoother_heading_y;
+            const bicycle_learned_real D_x_t2 = U_x_y_v2 - U_x_y_v3;
+            const bicycle_learned_real D_x_t3 = U_x_heading_t2 - (U_y_heading_t1 * U_x_y_v3);
+            const bicycle_learned_real D_x_t4 = D_x_t2 * D_y_v3;
+            const bicycle_learned_real D_x_t5 = D_x_t3 * D_y_t2;
+            const bicycle_learned_real D_x_v2 = covariance[BICYCLE_LEARNED_AT_D_X];
+            const bicycle_learned_real D_x_t6 = U_x_y_v3 * D_y_t4;
+            const bicycle_learned_real D_x_v3 = D_x_v2 + (D_x_t4 * D_x_t2) + (D_x_t3 * D_x_t5)
+                + (bicycle_learned_abs(0.01f * scales_3) + 1e-30f) + (U_x_y_v3 * D_x_t6);
+            covariance[BICYCLE_LEARNED_AT_D_X] = D_x_v3;
+            const bicycle_learned_real inverse_D_x = 1.0f / D_x_v3;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] = inverse_D_x
+                * (D_x_v2 + (D_x_t4 * (U_x_y_v2 - smoother_x_y))
+                + ((U_x_heading_v3 - (U_y_heading_t1 * smoother_x_y)) * D_x_t5)
+                + (smoother_x_y * D_x_t6));
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X] = inverse_D_x
+                * ((D_x_t4 * (1.0f - smoother_y_y))
+                + ((U_y_heading_v3 - (U_y_heading_t1 * smoother_y_y)) * D_x_t5)
+                + (D_x_t6 * smoother_y_y));
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X] = inverse_D_x
+                * (((1.0f - (smoother_heading_y * U_y_heading_t1)) * D_x_t5)
+                - (smoother_heading_y * D_x_t4) + (smoother_heading_y * D_x_t6));
+
+            /* Keep the prediction in the next stage, as a shift from that stage's point. */
+            const int32_t next_slot = bicycle_learned_successors_21[stage_v2];
+            const int32_t next_slot_row = 35 * next_slot;
+            const bicycle_learned_real shift_x_v4 = shift_x_v3
+                + (change_x
+                - (s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] - point_x));
+            shift[BICYCLE_LEARNED_X_X] = shift_x_v4;
+            const bicycle_learned_real shift_y_v4 = shift_y_v3
+                + (change_y
+                - (s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] - point_y));
+            shift[BICYCLE_LEARNED_X_Y] = shift_y_v4;
+            const bicycle_learned_real point_heading_v2 =
+                s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
+            const bicycle_learned_real shift_heading_t1 =
+                (0.15915494f * (point_heading_v2 - point_heading - change_heading))
+                + BICYCLE_LEARNED_ROUNDER - BICYCLE_LEARNED_ROUNDER;
+            const bicycle_learned_real shift_heading_v3 = shift_heading_v2
+                + (change_heading - (point_heading_v2 - (6.2831855f * shift_heading_t1)
+                - point_heading) - (1.7484555e-07f * shift_heading_t1));
+            shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v3;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] = shift_x_v4;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y] = shift_y_v4;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING] =
+                shift_heading_v3;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_D_X] = D_x_v3;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_D_Y] = D_y_v4;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_D_HEADING] = D_heading_v5;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y] = U_x_y_v3;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] = U_x_heading_v4;
+            s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING] = U_y_heading_v4;
+            stage = next_slot;
         }
     }
-    s->shift[BICYCLE_LEARNED_X_X] = shift[0];
-    s->shift[BICYCLE_LEARNED_X_Y] = shift[1];
-    s->shift[BICYCLE_LEARNED_X_HEADING] = shift[2];
-    const bicycle_learned_real covariance_0_v4 = covariance[0];
-    const bicycle_learned_real covariance_1_v5 = covariance[1];
-    const bicycle_learned_real covariance_2_v6 = covariance[2];
-    const bicycle_learned_real covariance_3_v4 = covariance[3];
-    const bicycle_learned_real covariance_4_v5 = covariance[4];
-    const bicycle_learned_real covariance_5_v5 = covariance[5];
-    BICYCLE_LEARNED_WRITE6(&s->covariance[0], covariance_0_v4, covariance_1_v5, covariance_2_v6,
-        covariance_3_v4, covariance_4_v5, covariance_5_v5);
+
+    /* Keep the prediction of the newest stage. */
+    s->shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X];
+    s->shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y];
+    s->shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real D_x_v4 = covariance[BICYCLE_LEARNED_AT_D_X];
+    const bicycle_learned_real D_y_v5 = covariance[BICYCLE_LEARNED_AT_D_Y];
+    const bicycle_learned_real D_heading_v6 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+    const bicycle_learned_real U_x_y_v4 = covariance[BICYCLE_LEARNED_AT_U_X_Y];
+    const bicycle_learned_real U_x_heading_v5 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+    const bicycle_learned_real U_y_heading_v5 = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+    BICYCLE_LEARNED_WRITE6(&s->covariance[BICYCLE_LEARNED_AT_D_X], D_x_v4, D_y_v5, D_heading_v6,
+        U_x_y_v4, U_x_heading_v5, U_y_heading_v5);
 }
 
 /* The standard deviations of the estimate that the last correct wrote, in x's order. */
 void bicycle_learned_std(bicycle_learned_state *s, bicycle_learned_real *std)
 {
-    const bicycle_learned_real corrected_3 = s->corrected[3];
-    const bicycle_learned_real corrected_1 = s->corrected[1];
-    const bicycle_learned_real corrected_4 = s->corrected[4];
-    const bicycle_learned_real corrected_2 = s->corrected[2];
-    std[0] = bicycle_learned_sqrt(s->corrected[0] + (corrected_1 * (corrected_3 * corrected_3))
-        + (corrected_4 * corrected_4 * corrected_2));
-    const bicycle_learned_real corrected_5 = s->corrected[5];
-    std[1] = bicycle_learned_sqrt(corrected_1 + (corrected_2 * (corrected_5 * corrected_5)));
-    std[2] = bicycle_learned_sqrt(corrected_2);
+    const bicycle_learned_real U_x_y = s->corrected[BICYCLE_LEARNED_AT_U_X_Y];
+    const bicycle_learned_real D_y = s->corrected[BICYCLE_LEARNED_AT_D_Y];
+    const bicycle_learned_real U_x_heading = s->corrected[BICYCLE_LEARNED_AT_U_X_HEADING];
+    const bicycle_learned_real D_heading = s->corrected[BICYCLE_LEARNED_AT_D_HEADING];
+    std[BICYCLE_LEARNED_X_X] =
+        bicycle_learned_sqrt(s->corrected[BICYCLE_LEARNED_AT_D_X] + (D_y * (U_x_y * U_x_y))
+        + (U_x_heading * U_x_heading * D_heading));
+    const bicycle_learned_real U_y_heading = s->corrected[BICYCLE_LEARNED_AT_U_Y_HEADING];
+    std[BICYCLE_LEARNED_X_Y] =
+        bicycle_learned_sqrt(D_y + (D_heading * (U_y_heading * U_y_heading)));
+    std[BICYCLE_LEARNED_X_HEADING] = bicycle_learned_sqrt(D_heading);
 }
 
 /* The smoothed states of the last 11 steps, 3 values each, oldest first. Steps before the start
  * are NaN. After predict, the last is the prediction. */
 void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *states)
 {
+    /* Steps before the start stay NaN. */
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 33; ++k1) {
         states[k1] = BICYCLE_LEARNED_NAN;
     }
     int32_t row = 10;
     bicycle_learned_real shift[3];
-    shift[0] = s->shift[BICYCLE_LEARNED_X_X];
-    shift[1] = s->shift[BICYCLE_LEARNED_X_Y];
-    shift[2] = s->shift[BICYCLE_LEARNED_X_HEADING];
+    shift[BICYCLE_LEARNED_X_X] = s->shift[BICYCLE_LEARNED_X_X];
+    shift[BICYCLE_LEARNED_X_Y] = s->shift[BICYCLE_LEARNED_X_Y];
+    shift[BICYCLE_LEARNED_X_HEADING] = s->shift[BICYCLE_LEARNED_X_HEADING];
     int32_t stage = s->newest;
     const int32_t oldest = s->oldest;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k2 = 0; k2 < 10; ++k2) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == oldest)) {
-            const bicycle_learned_real shift_2 = shift[2];
-            const int32_t index_t1 = 35 * stage_v2;
+            /* Carry the smoothed shift back by one stage. */
+            const bicycle_learned_real shift_heading = shift[BICYCLE_LEARNED_X_HEADING];
+            const int32_t stage_row = 35 * stage_v2;
             int32_t stage_v3;
             if (stage_v2 < 1) {
                 stage_v3 = stage_v2 + 10;
             } else {
                 stage_v3 = stage_v2 - 1;
             }
-            const int32_t index_t2 = index_t1 + 14;
-            const int32_t index_t3 = index_t1 + 17 + 3;
-            const bicycle_learned_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
-            const bicycle_learned_real shift_1 = shift[1];
-            const bicycle_learned_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (shift_0_t1 * s->window[index_t3 + 2]);
-            const bicycle_learned_real shift_0 = shift[0];
-            const int32_t index_t4 = 35 * stage_v3;
-            const bicycle_learned_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (shift_0_t1 * s->window[index_t3 + 1]) - (s->window[index_t3] * shift_0_t2);
-            const int32_t index_t5 = index_t4 + 26;
-            const int32_t index_t6 = index_t4 + 23;
-            const bicycle_learned_real shift_0_t4 = (s->window[index_t5] * shift_0_t3)
-                + (s->window[index_t5 + 3] * shift_0_t2) + (shift_0_t1 * s->window[index_t5 + 6]);
-            shift[0] = s->window[index_t6] + shift_0_t4;
-            const bicycle_learned_real shift_1_t1 = (shift_0_t3 * s->window[index_t5 + 1])
-                + (s->window[index_t5 + 4] * shift_0_t2) + (s->window[index_t5 + 7] * shift_0_t1);
-            shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_learned_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
-                + (shift_0_t2 * s->window[index_t5 + 5]) + (shift_0_t1 * s->window[index_t5 + 8]);
-            shift[2] = s->window[index_t6 + 2] + shift_2_t1;
+            const bicycle_learned_real shift_x_t1 = shift_heading
+                - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING];
+            const bicycle_learned_real shift_y = shift[BICYCLE_LEARNED_X_Y];
+            const bicycle_learned_real shift_x_t2 = shift_y
+                - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y]
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING]);
+            const bicycle_learned_real shift_x = shift[BICYCLE_LEARNED_X_X];
+            const int32_t stage_row_v2 = 35 * stage_v3;
+            const bicycle_learned_real shift_x_t3 = shift_x
+                - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X]
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING])
+                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y] * shift_x_t2);
+            const bicycle_learned_real shift_x_t4 =
+                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]);
+            shift[BICYCLE_LEARNED_X_X] =
+                s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_X] + shift_x_t4;
+            const bicycle_learned_real shift_y_t1 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X])
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING]
+                * shift_x_t1);
+            shift[BICYCLE_LEARNED_X_Y] =
+                s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_Y] + shift_y_t1;
+            const bicycle_learned_real shift_heading_t1 =
+                (shift_x_t3 * s->window[stage_row_v2
+                + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X])
+                + (shift_x_t2 * s->window[stage_row_v2
+                + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y])
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
+            shift[BICYCLE_LEARNED_X_HEADING] =
+                s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_HEADING]
+                + shift_heading_t1;
+
+            /* Write this stage's smoothed state. */
             const int32_t row_v2 = row;
             const int32_t states_entry_t1 = 3 * row_v2;
-            states[states_entry_t1] = s->window[index_t1] + shift_0;
-            states[states_entry_t1 + 1] = s->window[index_t1 + 1] + shift_1;
-            const bicycle_learned_real states_entry_t2 = s->window[index_t1 + 2] + shift_2;
+            states[states_entry_t1] = s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X]
+                + shift_x;
+            states[states_entry_t1 + 1] = s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y]
+                + shift_y;
+            const bicycle_learned_real states_entry_t2 =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] + shift_heading;
             states[states_entry_t1 + 2] = states_entry_t2
-                - (6.2831855f
-                * ((0.15915494f * states_entry_t2) + 1.2582912e+07f - 1.2582912e+07f));
+                - (BICYCLE_LEARNED_TWO_PI
+                * ((0.15915494f * states_entry_t2) + BICYCLE_LEARNED_ROUNDER
+                - BICYCLE_LEARNED_ROUNDER));
             row = row_v2 - 1;
             stage = stage_v3;
         }
     }
+
+    /* Write this stage's smoothed state. */
     const int32_t states_entry_t3 = 3 * row;
-    const int32_t index_t7 = 35 * oldest;
-    states[states_entry_t3] = s->window[index_t7] + shift[0];
-    states[states_entry_t3 + 1] = s->window[index_t7 + 1] + shift[1];
-    const bicycle_learned_real states_entry_t4 = s->window[index_t7 + 2] + shift[2];
+    const int32_t oldest_row = 35 * oldest;
+    states[states_entry_t3] = s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X]
+        + shift[BICYCLE_LEARNED_X_X];
+    states[states_entry_t3 + 1] = s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y]
+        + shift[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real states_entry_t4 =
+        s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING]
+        + shift[BICYCLE_LEARNED_X_HEADING];
     states[states_entry_t3 + 2] = states_entry_t4
-        - (6.2831855f * ((0.15915494f * states_entry_t4) + 1.2582912e+07f - 1.2582912e+07f));
+        - (BICYCLE_LEARNED_TWO_PI
+        * ((0.15915494f * states_entry_t4) + BICYCLE_LEARNED_ROUNDER - BICYCLE_LEARNED_ROUNDER));
 }
 
 /* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
@@ -989,9 +1117,11 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     };
 
     const bicycle_learned_real *const x0_or_default = (x0 != NULL) ? x0 : bicycle_learned_init_x0;
-    s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0;
-    s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0;
-    s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0u;
+    s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0u;
+    s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0u;
     s->first = 0;
     s->oldest = 0;
     s->newest = 0;
@@ -1002,115 +1132,110 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     sums[3] = 0.0f;
     sums[4] = 0.0f;
     sums[5] = 0.0f;
-    const bicycle_learned_real x0_0 = x0_or_default[0];
-    const bicycle_learned_real window_0 = (bicycle_learned_abs(x0_0) < 1e+18f) ? x0_0 : -0.5f;
+    const bicycle_learned_real x0_x = x0_or_default[BICYCLE_LEARNED_X_X];
+    const bicycle_learned_real point_x = (bicycle_learned_abs(x0_x) < BICYCLE_LEARNED_ABSURD) ? x0_x
+        : -0.5f;
     const bicycle_learned_real *next_c = &bicycle_learned_coefficients[0];
     bicycle_learned_real c1[10]; /* -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f,
         -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f, 0.027949262f */
     BICYCLE_LEARNED_LOAD10(next_c, c1);
-    const bicycle_learned_real window_0_test_t1 = window_0 - c1[0];
-    const bicycle_learned_real window_0_test_t2 = bicycle_learned_product(c1[1], window_0_test_t1);
-    const bicycle_learned_real window_0_test_t3 = (window_0_test_t2 > -1.0f) ? window_0_test_t2
-        : -1.0f;
-    const bicycle_learned_real sums_0_t1 = (window_0_test_t3 < 1.0f) ? window_0_test_t3 : 1.0f;
-    const bicycle_learned_real sums_0 = bicycle_learned_product(c1[2], sums_0_t1);
+    const bicycle_learned_real sums_0_t1 = point_x - c1[0];
+    const bicycle_learned_real sums_0_t2 = bicycle_learned_product(c1[1], sums_0_t1);
+    const bicycle_learned_real sums_0_t3 = (sums_0_t2 > -1.0f) ? sums_0_t2 : -1.0f;
+    const bicycle_learned_real sums_0_t4 = (sums_0_t3 < 1.0f) ? sums_0_t3 : 1.0f;
+    const bicycle_learned_real sums_0 = bicycle_learned_product(c1[2], sums_0_t4);
     sums[0] = sums_0;
-    const bicycle_learned_real sums_1 = bicycle_learned_product(c1[3], sums_0_t1);
+    const bicycle_learned_real sums_1 = bicycle_learned_product(c1[3], sums_0_t4);
     sums[1] = sums_1;
-    const bicycle_learned_real sums_2 = bicycle_learned_product(c1[4], sums_0_t1);
+    const bicycle_learned_real sums_2 = bicycle_learned_product(c1[4], sums_0_t4);
     sums[2] = sums_2;
-    const bicycle_learned_real sums_3 = bicycle_learned_product(c1[5], sums_0_t1);
+    const bicycle_learned_real sums_3 = bicycle_learned_product(c1[5], sums_0_t4);
     sums[3] = sums_3;
-    const bicycle_learned_real sums_4 = bicycle_learned_product(c1[6], sums_0_t1);
+    const bicycle_learned_real sums_4 = bicycle_learned_product(c1[6], sums_0_t4);
     sums[4] = sums_4;
-    const bicycle_learned_real sums_5 = bicycle_learned_product(c1[7], sums_0_t1);
+    const bicycle_learned_real sums_5 = bicycle_learned_product(c1[7], sums_0_t4);
     sums[5] = sums_5;
-    const bicycle_learned_real x0_1 = x0_or_default[1];
-    const bicycle_learned_real window_1 = (bicycle_learned_abs(x0_1) < 1e+18f) ? x0_1 : -0.5f;
-    const bicycle_learned_real window_1_test_t1 = window_1 - c1[8];
-    const bicycle_learned_real window_1_test_t2 = bicycle_learned_product(c1[9], window_1_test_t1);
-    const bicycle_learned_real window_1_test_t3 = (window_1_test_t2 > -1.0f) ? window_1_test_t2
-        : -1.0f;
-    const bicycle_learned_real sums_0_t2 = (window_1_test_t3 < 1.0f) ? window_1_test_t3 : 1.0f;
+    const bicycle_learned_real x0_y = x0_or_default[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real point_y = (bicycle_learned_abs(x0_y) < BICYCLE_LEARNED_ABSURD) ? x0_y
+        : -0.5f;
+    const bicycle_learned_real sums_0_t5 = point_y - c1[8];
+    const bicycle_learned_real sums_0_t6 = bicycle_learned_product(c1[9], sums_0_t5);
+    const bicycle_learned_real sums_0_t7 = (sums_0_t6 > -1.0f) ? sums_0_t6 : -1.0f;
+    const bicycle_learned_real sums_0_t8 = (sums_0_t7 < 1.0f) ? sums_0_t7 : 1.0f;
     bicycle_learned_real c2[6]; /* 0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f,
         -0.008536856f, 0.01107793f */
     BICYCLE_LEARNED_LOAD6(next_c, c2);
-    const bicycle_learned_real sums_0_t3 = bicycle_learned_product(c2[0], sums_0_t2);
-    const bicycle_learned_real sums_0_v2 = sums_0 + sums_0_t3;
+    const bicycle_learned_real sums_0_t9 = bicycle_learned_product(c2[0], sums_0_t8);
+    const bicycle_learned_real sums_0_v2 = sums_0 + sums_0_t9;
     sums[0] = sums_0_v2;
-    const bicycle_learned_real sums_1_t1 = bicycle_learned_product(c2[1], sums_0_t2);
+    const bicycle_learned_real sums_1_t1 = bicycle_learned_product(c2[1], sums_0_t8);
     const bicycle_learned_real sums_1_v2 = sums_1 + sums_1_t1;
     sums[1] = sums_1_v2;
-    const bicycle_learned_real sums_2_t1 = bicycle_learned_product(c2[2], sums_0_t2);
+    const bicycle_learned_real sums_2_t1 = bicycle_learned_product(c2[2], sums_0_t8);
     const bicycle_learned_real sums_2_v2 = sums_2 + sums_2_t1;
     sums[2] = sums_2_v2;
-    const bicycle_learned_real sums_3_t1 = bicycle_learned_product(c2[3], sums_0_t2);
+    const bicycle_learned_real sums_3_t1 = bicycle_learned_product(c2[3], sums_0_t8);
     const bicycle_learned_real sums_3_v2 = sums_3 + sums_3_t1;
     sums[3] = sums_3_v2;
-    const bicycle_learned_real sums_4_t1 = bicycle_learned_product(c2[4], sums_0_t2);
+    const bicycle_learned_real sums_4_t1 = bicycle_learned_product(c2[4], sums_0_t8);
     const bicycle_learned_real sums_4_v2 = sums_4 + sums_4_t1;
     sums[4] = sums_4_v2;
-    const bicycle_learned_real sums_5_t1 = bicycle_learned_product(c2[5], sums_0_t2);
+    const bicycle_learned_real sums_5_t1 = bicycle_learned_product(c2[5], sums_0_t8);
     const bicycle_learned_real sums_5_v2 = sums_5 + sums_5_t1;
     sums[5] = sums_5_v2;
-    const bicycle_learned_real x0_2 = x0_or_default[2];
-    const bicycle_learned_real window_2 = (bicycle_learned_abs(x0_2) < 1e+18f) ? x0_2 : 0.785f;
-    const bicycle_learned_real cos_window_2 = bicycle_learned_cos(window_2);
+    const bicycle_learned_real x0_heading = x0_or_default[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real point_heading =
+        (bicycle_learned_abs(x0_heading) < BICYCLE_LEARNED_ABSURD) ? x0_heading : 0.785f;
+    const bicycle_learned_real cos_point_heading = bicycle_learned_cos(point_heading);
     bicycle_learned_real c3[8]; /* -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
         -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f */
     BICYCLE_LEARNED_LOAD8(next_c, c3);
-    const bicycle_learned_real cos_window_2_test_t1 = cos_window_2 - c3[0];
-    const bicycle_learned_real cos_window_2_test_t2 =
-        bicycle_learned_product(c3[1], cos_window_2_test_t1);
-    const bicycle_learned_real cos_window_2_test_t3 = (cos_window_2_test_t2 > -1.0f)
-        ? cos_window_2_test_t2 : -1.0f;
-    const bicycle_learned_real sums_0_t4 = (cos_window_2_test_t3 < 1.0f) ? cos_window_2_test_t3
-        : 1.0f;
-    const bicycle_learned_real sums_0_t5 = bicycle_learned_product(c3[2], sums_0_t4);
-    const bicycle_learned_real sums_0_v3 = sums_0_v2 + sums_0_t5;
+    const bicycle_learned_real sums_0_t10 = cos_point_heading - c3[0];
+    const bicycle_learned_real sums_0_t11 = bicycle_learned_product(c3[1], sums_0_t10);
+    const bicycle_learned_real sums_0_t12 = (sums_0_t11 > -1.0f) ? sums_0_t11 : -1.0f;
+    const bicycle_learned_real sums_0_t13 = (sums_0_t12 < 1.0f) ? sums_0_t12 : 1.0f;
+    const bicycle_learned_real sums_0_t14 = bicycle_learned_product(c3[2], sums_0_t13);
+    const bicycle_learned_real sums_0_v3 = sums_0_v2 + sums_0_t14;
     sums[0] = sums_0_v3;
-    const bicycle_learned_real sums_1_t2 = bicycle_learned_product(c3[3], sums_0_t4);
+    const bicycle_learned_real sums_1_t2 = bicycle_learned_product(c3[3], sums_0_t13);
     const bicycle_learned_real sums_1_v3 = sums_1_v2 + sums_1_t2;
     sums[1] = sums_1_v3;
-    const bicycle_learned_real sums_2_t2 = bicycle_learned_product(c3[4], sums_0_t4);
+    const bicycle_learned_real sums_2_t2 = bicycle_learned_product(c3[4], sums_0_t13);
     const bicycle_learned_real sums_2_v3 = sums_2_v2 + sums_2_t2;
     sums[2] = sums_2_v3;
-    const bicycle_learned_real sums_3_t2 = bicycle_learned_product(c3[5], sums_0_t4);
+    const bicycle_learned_real sums_3_t2 = bicycle_learned_product(c3[5], sums_0_t13);
     const bicycle_learned_real sums_3_v3 = sums_3_v2 + sums_3_t2;
     sums[3] = sums_3_v3;
-    const bicycle_learned_real sums_4_t2 = bicycle_learned_product(c3[6], sums_0_t4);
+    const bicycle_learned_real sums_4_t2 = bicycle_learned_product(c3[6], sums_0_t13);
     const bicycle_learned_real sums_4_v3 = sums_4_v2 + sums_4_t2;
     sums[4] = sums_4_v3;
-    const bicycle_learned_real sums_5_t2 = bicycle_learned_product(c3[7], sums_0_t4);
+    const bicycle_learned_real sums_5_t2 = bicycle_learned_product(c3[7], sums_0_t13);
     const bicycle_learned_real sums_5_v3 = sums_5_v2 + sums_5_t2;
     sums[5] = sums_5_v3;
-    const bicycle_learned_real sin_window_2 = bicycle_learned_sin(window_2);
+    const bicycle_learned_real sin_point_heading = bicycle_learned_sin(point_heading);
     bicycle_learned_real c4[10]; /* -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
         0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f */
     BICYCLE_LEARNED_LOAD10(next_c, c4);
-    const bicycle_learned_real sin_window_2_test_t1 = sin_window_2 - c4[0];
-    const bicycle_learned_real sin_window_2_test_t2 =
-        bicycle_learned_product(c4[1], sin_window_2_test_t1);
-    const bicycle_learned_real sin_window_2_test_t3 = (sin_window_2_test_t2 > -1.0f)
-        ? sin_window_2_test_t2 : -1.0f;
-    const bicycle_learned_real sums_0_t6 = (sin_window_2_test_t3 < 1.0f) ? sin_window_2_test_t3
-        : 1.0f;
-    const bicycle_learned_real sums_0_t7 = bicycle_learned_product(c4[2], sums_0_t6);
-    const bicycle_learned_real sums_0_v4 = sums_0_v3 + sums_0_t7;
+    const bicycle_learned_real sums_0_t15 = sin_point_heading - c4[0];
+    const bicycle_learned_real sums_0_t16 = bicycle_learned_product(c4[1], sums_0_t15);
+    const bicycle_learned_real sums_0_t17 = (sums_0_t16 > -1.0f) ? sums_0_t16 : -1.0f;
+    const bicycle_learned_real sums_0_t18 = (sums_0_t17 < 1.0f) ? sums_0_t17 : 1.0f;
+    const bicycle_learned_real sums_0_t19 = bicycle_learned_product(c4[2], sums_0_t18);
+    const bicycle_learned_real sums_0_v4 = sums_0_v3 + sums_0_t19;
     sums[0] = sums_0_v4;
-    const bicycle_learned_real sums_1_t3 = bicycle_learned_product(c4[3], sums_0_t6);
+    const bicycle_learned_real sums_1_t3 = bicycle_learned_product(c4[3], sums_0_t18);
     const bicycle_learned_real sums_1_v4 = sums_1_v3 + sums_1_t3;
     sums[1] = sums_1_v4;
-    const bicycle_learned_real sums_2_t3 = bicycle_learned_product(c4[4], sums_0_t6);
+    const bicycle_learned_real sums_2_t3 = bicycle_learned_product(c4[4], sums_0_t18);
     const bicycle_learned_real sums_2_v4 = sums_2_v3 + sums_2_t3;
     sums[2] = sums_2_v4;
-    const bicycle_learned_real sums_3_t3 = bicycle_learned_product(c4[5], sums_0_t6);
+    const bicycle_learned_real sums_3_t3 = bicycle_learned_product(c4[5], sums_0_t18);
     const bicycle_learned_real sums_3_v4 = sums_3_v3 + sums_3_t3;
     sums[3] = sums_3_v4;
-    const bicycle_learned_real sums_4_t3 = bicycle_learned_product(c4[6], sums_0_t6);
+    const bicycle_learned_real sums_4_t3 = bicycle_learned_product(c4[6], sums_0_t18);
     const bicycle_learned_real sums_4_v4 = sums_4_v3 + sums_4_t3;
     sums[4] = sums_4_v4;
-    const bicycle_learned_real sums_5_t3 = bicycle_learned_product(c4[7], sums_0_t6);
+    const bicycle_learned_real sums_5_t3 = bicycle_learned_product(c4[7], sums_0_t18);
     const bicycle_learned_real sums_5_v4 = sums_5_v3 + sums_5_t3;
     sums[5] = sums_5_v4;
     const bicycle_learned_real sums_0_v5 = sums_0_v4 + c4[8];
@@ -1129,18 +1254,19 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     sums[5] = sums_5_v5;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 8; ++k1) {
+        /* Add 1 more of a layer's inputs to its sums. */
         bicycle_learned_real sums_v2[1];
         sums_v2[0] = 0.0f;
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k1];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
-        const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t1);
+        const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
         sums_v2[0] = sums_v3;
-        const bicycle_learned_real sums_t1 = bicycle_learned_product(sums_0_t2, weights1[1]);
-        const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t4, weights1[2]);
+        const bicycle_learned_real sums_t1 = bicycle_learned_product(sums_0_t8, weights1[1]);
+        const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t13, weights1[2]);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
         sums_v2[0] = sums_v4;
-        const bicycle_learned_real sums_t3 = bicycle_learned_product(sums_0_t6, weights1[3]);
+        const bicycle_learned_real sums_t3 = bicycle_learned_product(sums_0_t18, weights1[3]);
         const bicycle_learned_real sums_v5 = bicycle_learned_sum(sums_v4, sums_t2);
         sums_v2[0] = sums_v5;
         const bicycle_learned_real sums_v6 = bicycle_learned_sum(sums_v5, sums_t3);
@@ -1153,9 +1279,9 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
         const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_31[(6 * k1) + 30];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
-        const bicycle_learned_real sums_0_t8 = bicycle_learned_product(neurons_v2, weights2[0]);
+        const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
         const bicycle_learned_real sums_1_t4 = bicycle_learned_product(weights2[1], neurons_v2);
-        const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t8);
+        const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
         sums[0] = sums_0_v6;
         const bicycle_learned_real sums_2_t4 = bicycle_learned_product(neurons_v2, weights2[2]);
         const bicycle_learned_real sums_1_v6 = bicycle_learned_sum(sums[1], sums_1_t4);
@@ -1180,57 +1306,76 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     layer[4] = sums[4];
     layer[5] = sums[5];
     const bicycle_learned_real tanh_layer_0 = bicycle_learned_tanh(layer[0]);
-    s->window[8] = bicycle_learned_exp(6.802395f * ((tanh_layer_0 < 1.0f) ? tanh_layer_0 : 1.0f));
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_0] =
+        bicycle_learned_exp(6.802395f * ((tanh_layer_0 < 1.0f) ? tanh_layer_0 : 1.0f));
     const bicycle_learned_real tanh_layer_1 = bicycle_learned_tanh(layer[1]);
-    s->window[9] = bicycle_learned_exp(6.802395f * ((tanh_layer_1 < 1.0f) ? tanh_layer_1 : 1.0f));
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_1] =
+        bicycle_learned_exp(6.802395f * ((tanh_layer_1 < 1.0f) ? tanh_layer_1 : 1.0f));
     const bicycle_learned_real tanh_layer_2 = bicycle_learned_tanh(layer[2]);
-    s->window[10] = bicycle_learned_exp(6.802395f * ((tanh_layer_2 < 1.0f) ? tanh_layer_2 : 1.0f));
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_2] =
+        bicycle_learned_exp(6.802395f * ((tanh_layer_2 < 1.0f) ? tanh_layer_2 : 1.0f));
     const bicycle_learned_real tanh_layer_3 = bicycle_learned_tanh(layer[3]);
-    s->window[11] = bicycle_learned_exp(6.802395f * ((tanh_layer_3 < 1.0f) ? tanh_layer_3 : 1.0f));
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_3] =
+        bicycle_learned_exp(6.802395f * ((tanh_layer_3 < 1.0f) ? tanh_layer_3 : 1.0f));
     const bicycle_learned_real tanh_layer_4 = bicycle_learned_tanh(layer[4]);
-    s->window[12] = bicycle_learned_exp(6.802395f * ((tanh_layer_4 < 1.0f) ? tanh_layer_4 : 1.0f));
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_4] =
+        bicycle_learned_exp(6.802395f * ((tanh_layer_4 < 1.0f) ? tanh_layer_4 : 1.0f));
     const bicycle_learned_real tanh_layer_5 = bicycle_learned_tanh(layer[5]);
-    s->window[13] = bicycle_learned_exp(6.802395f * ((tanh_layer_5 < 1.0f) ? tanh_layer_5 : 1.0f));
-    s->window[0] = window_0;
-    s->window[1] = window_1;
-    s->window[2] = window_2;
-    s->window[3] = BICYCLE_LEARNED_NAN;
-    s->window[4] = BICYCLE_LEARNED_NAN;
-    s->window[5] = BICYCLE_LEARNED_NAN;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_5] =
+        bicycle_learned_exp(6.802395f * ((tanh_layer_5 < 1.0f) ? tanh_layer_5 : 1.0f));
+
+    /* Open a stage that has no samples yet. */
+    s->window[BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST] = BICYCLE_LEARNED_NAN;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_LEARNED_NAN;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_LEARNED_NAN;
     s->shift[BICYCLE_LEARNED_X_X] = 0.0f;
     s->shift[BICYCLE_LEARNED_X_Y] = 0.0f;
     s->shift[BICYCLE_LEARNED_X_HEADING] = 0.0f;
-    s->window[14] = 0.0f;
-    s->window[15] = 0.0f;
-    s->window[16] = 0.0f;
-    s->refusals[0] = -1073741824;
-    s->refusals[1] = -1073741824;
-    s->refusals[2] = -1073741824;
-    s->doubt[0] = 0.0f;
-    s->doubt[1] = 0.0f;
-    s->doubt[2] = 0.0f;
-    s->covariance[0] = 0.25f;
-    s->covariance[1] = 0.25f;
-    s->covariance[2] = 0.25f;
-    s->covariance[3] = 0.0f;
-    s->covariance[4] = 0.0f;
-    s->covariance[5] = 0.0f;
-    s->corrected[0] = 0.25f;
-    s->corrected[1] = 0.25f;
-    s->corrected[2] = 0.25f;
-    s->corrected[3] = 0.0f;
-    s->corrected[4] = 0.0f;
-    s->corrected[5] = 0.0f;
-    s->window[17] = 0.25f;
-    s->window[18] = 0.25f;
-    s->window[19] = 0.25f;
-    s->window[20] = 0.0f;
-    s->window[21] = 0.0f;
-    s->window[22] = 0.0f;
-    s->watch_x[BICYCLE_LEARNED_X_X] = window_0;
-    s->watch_x[BICYCLE_LEARNED_X_Y] = window_1;
-    s->watch_x[BICYCLE_LEARNED_X_HEADING] = window_2
-        - (6.2831855f * ((0.15915494f * window_2) + 1.2582912e+07f - 1.2582912e+07f));
+    s->window[BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] = 0.0f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y] = 0.0f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING] = 0.0f;
+
+    /* Forget how the sensors have behaved. */
+    s->refusals[BICYCLE_LEARNED_Y_EAST] = BICYCLE_LEARNED_NEVER_HEARD;
+    s->refusals[BICYCLE_LEARNED_Y_NORTH] = BICYCLE_LEARNED_NEVER_HEARD;
+    s->refusals[BICYCLE_LEARNED_Y_COMPASS] = BICYCLE_LEARNED_NEVER_HEARD;
+    s->doubt[BICYCLE_LEARNED_Y_EAST] = 0.0f;
+    s->doubt[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
+    s->doubt[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
+
+    /* Set the covariance of the start. */
+    s->covariance[BICYCLE_LEARNED_AT_D_X] = 0.25f;
+    s->covariance[BICYCLE_LEARNED_AT_D_Y] = 0.25f;
+    s->covariance[BICYCLE_LEARNED_AT_D_HEADING] = 0.25f;
+    s->covariance[BICYCLE_LEARNED_AT_U_X_Y] = 0.0f;
+    s->covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = 0.0f;
+    s->covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = 0.0f;
+
+    /* Set the covariance of the start. */
+    s->corrected[BICYCLE_LEARNED_AT_D_X] = 0.25f;
+    s->corrected[BICYCLE_LEARNED_AT_D_Y] = 0.25f;
+    s->corrected[BICYCLE_LEARNED_AT_D_HEADING] = 0.25f;
+    s->corrected[BICYCLE_LEARNED_AT_U_X_Y] = 0.0f;
+    s->corrected[BICYCLE_LEARNED_AT_U_X_HEADING] = 0.0f;
+    s->corrected[BICYCLE_LEARNED_AT_U_Y_HEADING] = 0.0f;
+
+    /* Set the covariance of the start. */
+    s->window[BICYCLE_LEARNED_AT_WINDOW_D_X] = 0.25f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_D_Y] = 0.25f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_D_HEADING] = 0.25f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_U_X_Y] = 0.0f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] = 0.0f;
+    s->window[BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING] = 0.0f;
+
+    /* Start the certified observer. */
+    s->watch_x[BICYCLE_LEARNED_X_X] = point_x;
+    s->watch_x[BICYCLE_LEARNED_X_Y] = point_y;
+    s->watch_x[BICYCLE_LEARNED_X_HEADING] = point_heading
+        - (BICYCLE_LEARNED_TWO_PI
+        * ((0.15915494f * point_heading) + BICYCLE_LEARNED_ROUNDER - BICYCLE_LEARNED_ROUNDER));
     s->watch_level = 14.058089f;
     s->watch_settling = 23;
     s->watch_debt = 0;
@@ -1239,18 +1384,18 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->innovation[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
     s->held_u[BICYCLE_LEARNED_U_STEER] = 0.0f;
-    s->first_refused[0] = 0.0f;
-    s->first_refused[1] = 0.0f;
-    s->first_refused[2] = 0.0f;
-    s->repeated_sample[0] = 0.0f;
-    s->repeated_sample[1] = 0.0f;
-    s->repeated_sample[2] = 0.0f;
-    s->last_sample[0] = 1e+18f;
-    s->last_sample[1] = 1e+18f;
-    s->last_sample[2] = 1e+18f;
-    s->repeats[0] = -1;
-    s->repeats[1] = -1;
-    s->repeats[2] = -1;
+    s->first_refused[BICYCLE_LEARNED_Y_EAST] = 0.0f;
+    s->first_refused[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
+    s->first_refused[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
+    s->repeated_sample[BICYCLE_LEARNED_Y_EAST] = 0.0f;
+    s->repeated_sample[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
+    s->repeated_sample[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
+    s->last_sample[BICYCLE_LEARNED_Y_EAST] = BICYCLE_LEARNED_ABSURD;
+    s->last_sample[BICYCLE_LEARNED_Y_NORTH] = BICYCLE_LEARNED_ABSURD;
+    s->last_sample[BICYCLE_LEARNED_Y_COMPASS] = BICYCLE_LEARNED_ABSURD;
+    s->repeats[BICYCLE_LEARNED_Y_EAST] = -1;
+    s->repeats[BICYCLE_LEARNED_Y_NORTH] = -1;
+    s->repeats[BICYCLE_LEARNED_Y_COMPASS] = -1;
 }
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -1258,349 +1403,449 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real *y, bicycle_learned_real *x)
 {
     (void)u;
+
     uint32_t status = 0u;
-    s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0;
-    s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0;
-    s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0;
+
+    /* Clear each sensor's flags. */
+    s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0u;
+    s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0u;
+    s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0u;
+
+    /* Begin with what the newest stage has predicted. */
     const bicycle_learned_real shift_x = s->shift[BICYCLE_LEARNED_X_X];
     bicycle_learned_real shift[3];
-    shift[0] = shift_x;
+    shift[BICYCLE_LEARNED_X_X] = shift_x;
     const bicycle_learned_real shift_y = s->shift[BICYCLE_LEARNED_X_Y];
-    shift[1] = shift_y;
+    shift[BICYCLE_LEARNED_X_Y] = shift_y;
     const bicycle_learned_real shift_heading = s->shift[BICYCLE_LEARNED_X_HEADING];
-    shift[2] = shift_heading;
-    const bicycle_learned_real covariance_0 = s->covariance[0];
+    shift[BICYCLE_LEARNED_X_HEADING] = shift_heading;
+    const bicycle_learned_real D_x = s->covariance[BICYCLE_LEARNED_AT_D_X];
     bicycle_learned_real covariance[6];
-    covariance[0] = covariance_0;
-    const bicycle_learned_real covariance_1 = s->covariance[1];
-    covariance[1] = covariance_1;
-    const bicycle_learned_real covariance_2 = s->covariance[2];
-    covariance[2] = covariance_2;
-    const bicycle_learned_real covariance_3 = s->covariance[3];
-    covariance[3] = covariance_3;
-    const bicycle_learned_real covariance_4 = s->covariance[4];
-    covariance[4] = covariance_4;
-    const bicycle_learned_real covariance_5 = s->covariance[5];
-    covariance[5] = covariance_5;
+    covariance[BICYCLE_LEARNED_AT_D_X] = D_x;
+    const bicycle_learned_real D_y = s->covariance[BICYCLE_LEARNED_AT_D_Y];
+    covariance[BICYCLE_LEARNED_AT_D_Y] = D_y;
+    const bicycle_learned_real D_heading = s->covariance[BICYCLE_LEARNED_AT_D_HEADING];
+    covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading;
+    const bicycle_learned_real U_x_y = s->covariance[BICYCLE_LEARNED_AT_U_X_Y];
+    covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y;
+    const bicycle_learned_real U_x_heading = s->covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+    covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading;
+    const bicycle_learned_real U_y_heading = s->covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+    covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading;
+
+    /* Take the sample of east. */
     const bicycle_learned_real y_east = y[BICYCLE_LEARNED_Y_EAST];
     const bicycle_learned_real abs_y_east = bicycle_learned_abs(y_east);
-    const int32_t index_t1 = 35 * s->newest;
-    const bool abs_y_east_test = abs_y_east < 1e+18f;
-    const bicycle_learned_real window_entry = s->window[index_t1];
-    const int32_t index_t2 = index_t1 + 8;
-    const int32_t window_entry_t1 = index_t1 + 3;
-    const bicycle_learned_real window_entry_v2 = s->window[index_t2];
-    const bicycle_learned_real window_entry_v3 = s->window[index_t1 + 1];
-    const bicycle_learned_real window_entry_v4 = s->window[index_t1 + 2];
-    const bicycle_learned_real window_entry_v5 = s->window[index_t2 + 1];
-    const bicycle_learned_real window_entry_v6 = s->window[index_t2 + 2];
-    if (abs_y_east_test) {
-        const bicycle_learned_real innovation_east = y_east - window_entry;
+    const int32_t newest_row = 35 * s->newest;
+    const bool y_east_below_absurd = abs_y_east < BICYCLE_LEARNED_ABSURD;
+    const bicycle_learned_real point_x = s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+    const bicycle_learned_real scales_0 =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_0];
+    const bicycle_learned_real point_y = s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
+    const bicycle_learned_real point_heading =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
+    const bicycle_learned_real scales_1 =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_1];
+    const bicycle_learned_real scales_2 =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_2];
+    if (y_east_below_absurd) {
+        const bicycle_learned_real innovation_east = y_east - point_x;
         s->innovation[BICYCLE_LEARNED_Y_EAST] = innovation_east;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_east >= 4.194304e+06f) {
-            s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 8192;
+            s->sensor_status[BICYCLE_LEARNED_Y_EAST] = BICYCLE_LEARNED_IMPRECISE;
         }
-        const bicycle_learned_real last_sample_0 = s->last_sample[0];
-        s->last_sample[0] = y_east;
-        const bicycle_learned_real y_east_test_t1 = bicycle_learned_abs(y_east - last_sample_0);
-        if (y_east_test_t1 < 0.0375f) {
-            if (y_east_test_t1 > 0.0f) {
-                const int32_t repeats_0 = s->repeats[0];
-                s->repeats[0] = ((repeats_0 >= 3) || (repeats_0 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_learned_real last_sample_east = s->last_sample[BICYCLE_LEARNED_Y_EAST];
+        s->last_sample[BICYCLE_LEARNED_Y_EAST] = y_east;
+        const bicycle_learned_real change_east = bicycle_learned_abs(y_east - last_sample_east);
+        if (change_east < 0.0375f) {
+            if (change_east > 0.0f) {
+                const int32_t repeats_east = s->repeats[BICYCLE_LEARNED_Y_EAST];
+                s->repeats[BICYCLE_LEARNED_Y_EAST] = ((repeats_east >= 3) || (repeats_east < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_0_v2 = s->repeats[0];
-                if (repeats_0_v2 >= 0) {
-                    const bicycle_learned_real repeated_sample_0 = s->repeated_sample[0];
-                    s->repeated_sample[0] = y_east;
-                    const int32_t y_east_test_t2 = (y_east == repeated_sample_0) ? repeats_0_v2 : 0;
-                    if (y_east_test_t2 < 9) {
-                        s->repeats[0] = y_east_test_t2 + 1;
+                const int32_t repeats_east_v2 = s->repeats[BICYCLE_LEARNED_Y_EAST];
+                if (repeats_east_v2 >= 0) {
+                    const bicycle_learned_real repeated_sample_east =
+                        s->repeated_sample[BICYCLE_LEARNED_Y_EAST];
+                    s->repeated_sample[BICYCLE_LEARNED_Y_EAST] = y_east;
+                    const int32_t repeats_before = (y_east == repeated_sample_east)
+                        ? repeats_east_v2 : 0;
+                    if (repeats_before < 9) {
+                        s->repeats[BICYCLE_LEARNED_Y_EAST] = repeats_before + 1;
                     } else {
-                        s->sensor_status[BICYCLE_LEARNED_Y_EAST] |= 2048;
+                        s->sensor_status[BICYCLE_LEARNED_Y_EAST] |= BICYCLE_LEARNED_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_learned_real covariance_0_t1 = 0.09f * window_entry_v2;
-        const bicycle_learned_real covariance_0_t2 = covariance_0_t1 + covariance_0;
-        const bicycle_learned_real covariance_0_t3 = 1.0f / covariance_0_t2 * covariance_0_t1;
-        covariance[0] = covariance_0_t3 * covariance_0;
-        covariance[3] = covariance_0_t3 * covariance_3;
-        const bicycle_learned_real covariance_1_t1 = covariance_3 * covariance_1;
-        const bicycle_learned_real covariance_1_t2 = covariance_3 * covariance_1_t1;
-        const bicycle_learned_real covariance_1_t3 = covariance_0_t2 + covariance_1_t2;
-        const bicycle_learned_real covariance_1_t4 = 1.0f / covariance_1_t3;
-        covariance[1] = covariance_1_t4 * covariance_0_t2 * covariance_1;
-        covariance[4] = covariance_4 * (covariance_1_t4 * covariance_0_t1);
-        covariance[5] = covariance_5 - (covariance_1_t1 * (covariance_1_t4 * covariance_4));
-        const bicycle_learned_real covariance_2_t1 = covariance_2 * covariance_4;
-        const bicycle_learned_real covariance_2_t2 = covariance_2_t1 * covariance_4;
-        const bicycle_learned_real covariance_2_t3 = 1.0f / (covariance_1_t3 + covariance_2_t2);
-        covariance[2] = covariance_2 * (covariance_1_t3 * covariance_2_t3);
-        const bicycle_learned_real shift_0_t1 = innovation_east - shift_x;
-        const bicycle_learned_real shift_0_t2 = covariance_2_t3 * shift_0_t1;
-        shift[0] = shift_x + ((covariance_0 + covariance_1_t2 + covariance_2_t2) * shift_0_t2);
-        shift[1] = shift_y + (shift_0_t2 * (covariance_1_t1 + (covariance_2_t1 * covariance_5)));
-        shift[2] = shift_heading + (covariance_2_t1 * shift_0_t2);
-        s->window[window_entry_t1] = y_east;
-        const bicycle_learned_real doubt_0_t1 = covariance_2_t3 * (shift_0_t1 * shift_0_t1);
-        const bicycle_learned_real doubt_0 = (0.9f * s->doubt[0]) + (0.3125f * doubt_0_t1);
-        s->doubt[0] = doubt_0;
-        s->refusals[0] = 0;
-        if (doubt_0 > 12.5f) {
-            s->sensor_status[BICYCLE_LEARNED_Y_EAST] |= 1024;
-            const bicycle_learned_real window_entry_test_t1 = 312.5f * (doubt_0_t1 + 1.0f);
-            s->doubt[0] = (doubt_0 < window_entry_test_t1) ? doubt_0 : window_entry_test_t1;
+
+        /* Update the covariance and the estimate with east. */
+        const bicycle_learned_real R_east = 0.09f * scales_0;
+        const bicycle_learned_real spread = R_east + D_x;
+        const bicycle_learned_real D_x_t1 = 1.0f / spread * R_east;
+        covariance[BICYCLE_LEARNED_AT_D_X] = D_x_t1 * D_x;
+        covariance[BICYCLE_LEARNED_AT_U_X_Y] = D_x_t1 * U_x_y;
+        const bicycle_learned_real spread_t1 = U_x_y * D_y;
+        const bicycle_learned_real spread_t2 = U_x_y * spread_t1;
+        const bicycle_learned_real spread_v2 = spread + spread_t2;
+        const bicycle_learned_real inverse_spread = 1.0f / spread_v2;
+        covariance[BICYCLE_LEARNED_AT_D_Y] = inverse_spread * spread * D_y;
+        covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading * (inverse_spread * R_east);
+        covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading
+            - (spread_t1 * (inverse_spread * U_x_heading));
+        const bicycle_learned_real spread_east_t1 = D_heading * U_x_heading;
+        const bicycle_learned_real spread_east_t2 = spread_east_t1 * U_x_heading;
+        const bicycle_learned_real inverse_spread_east = 1.0f / (spread_v2 + spread_east_t2);
+        covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading * (spread_v2 * inverse_spread_east);
+
+        /* Correct the estimate. */
+        const bicycle_learned_real innovation_east_v2 = innovation_east - shift_x;
+        const bicycle_learned_real shift_x_t1 = inverse_spread_east * innovation_east_v2;
+        shift[BICYCLE_LEARNED_X_X] = shift_x + ((D_x + spread_t2 + spread_east_t2) * shift_x_t1);
+        shift[BICYCLE_LEARNED_X_Y] = shift_y
+            + (shift_x_t1 * (spread_t1 + (spread_east_t1 * U_y_heading)));
+        shift[BICYCLE_LEARNED_X_HEADING] = shift_heading + (spread_east_t1 * shift_x_t1);
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST] = y_east;
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_learned_real size_east = inverse_spread_east
+            * (innovation_east_v2 * innovation_east_v2);
+        const bicycle_learned_real doubt_east = (0.9f * s->doubt[BICYCLE_LEARNED_Y_EAST])
+            + (0.3125f * size_east);
+        s->doubt[BICYCLE_LEARNED_Y_EAST] = doubt_east;
+        s->refusals[BICYCLE_LEARNED_Y_EAST] = 0;
+        if (doubt_east > 12.5f) {
+            s->sensor_status[BICYCLE_LEARNED_Y_EAST] |= BICYCLE_LEARNED_INCONSISTENT;
+            const bicycle_learned_real doubt_east_t1 = 312.5f * (size_east + 1.0f);
+            s->doubt[BICYCLE_LEARNED_Y_EAST] = (doubt_east < doubt_east_t1) ? doubt_east
+                : doubt_east_t1;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_EAST] = 0.0f;
-        const int32_t refusals_0 = s->refusals[0];
-        const int32_t refusals_0_test_t1 = refusals_0 - 1;
-        const int32_t refusals_0_v2 = (refusals_0 > 0) ? refusals_0
-            : ((refusals_0_test_t1 > -1073741824) ? refusals_0_test_t1 : -1073741824);
-        s->refusals[0] = refusals_0_v2;
-        const int32_t sensor_status_east = s->sensor_status[BICYCLE_LEARNED_Y_EAST]
-            | ((!(y_east == y_east) ? (int32_t)0 : 2)
-            | (((s->doubt[0] > 12.5f) && (refusals_0_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_LEARNED_Y_EAST] = sensor_status_east;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_east = s->refusals[BICYCLE_LEARNED_Y_EAST];
+        const int32_t refusals_east_t1 = refusals_east - 1;
+        const int32_t refusals_east_v2 = (refusals_east > 0) ? refusals_east
+            : ((refusals_east_t1 > BICYCLE_LEARNED_NEVER_HEARD) ? refusals_east_t1
+            : BICYCLE_LEARNED_NEVER_HEARD);
+        s->refusals[BICYCLE_LEARNED_Y_EAST] = refusals_east_v2;
+        const uint32_t sensor_status_east_t1 =
+            (!BICYCLE_LEARNED_IS_NUMBER(y_east) ? (uint32_t)0u : BICYCLE_LEARNED_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_LEARNED_Y_EAST] > 12.5f) && (refusals_east_v2 > -5))
+            ? (uint32_t)BICYCLE_LEARNED_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_LEARNED_Y_EAST] |= sensor_status_east_t1;
     }
+
+    /* Take the sample of north. */
     const bicycle_learned_real y_north = y[BICYCLE_LEARNED_Y_NORTH];
     const bicycle_learned_real abs_y_north = bicycle_learned_abs(y_north);
-    const bool abs_y_north_test = abs_y_north < 1e+18f;
-    if (abs_y_north_test) {
-        const bicycle_learned_real innovation_north = y_north - window_entry_v3;
+    const bool y_north_below_absurd = abs_y_north < BICYCLE_LEARNED_ABSURD;
+    if (y_north_below_absurd) {
+        const bicycle_learned_real innovation_north = y_north - point_y;
         s->innovation[BICYCLE_LEARNED_Y_NORTH] = innovation_north;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_north >= 4.194304e+06f) {
-            s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= 8192;
+            s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= BICYCLE_LEARNED_IMPRECISE;
         }
-        const bicycle_learned_real last_sample_1 = s->last_sample[1];
-        s->last_sample[1] = y_north;
-        const bicycle_learned_real y_north_test_t1 = bicycle_learned_abs(y_north - last_sample_1);
-        if (y_north_test_t1 < 0.0375f) {
-            if (y_north_test_t1 > 0.0f) {
-                const int32_t repeats_1 = s->repeats[1];
-                s->repeats[1] = ((repeats_1 >= 3) || (repeats_1 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_learned_real last_sample_north = s->last_sample[BICYCLE_LEARNED_Y_NORTH];
+        s->last_sample[BICYCLE_LEARNED_Y_NORTH] = y_north;
+        const bicycle_learned_real change_north = bicycle_learned_abs(y_north - last_sample_north);
+        if (change_north < 0.0375f) {
+            if (change_north > 0.0f) {
+                const int32_t repeats_north = s->repeats[BICYCLE_LEARNED_Y_NORTH];
+                s->repeats[BICYCLE_LEARNED_Y_NORTH] = ((repeats_north >= 3) || (repeats_north < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_1_v2 = s->repeats[1];
-                if (repeats_1_v2 >= 0) {
-                    const bicycle_learned_real repeated_sample_1 = s->repeated_sample[1];
-                    s->repeated_sample[1] = y_north;
-                    const int32_t y_north_test_t2 = (y_north == repeated_sample_1) ? repeats_1_v2
-                        : 0;
-                    if (y_north_test_t2 < 9) {
-                        s->repeats[1] = y_north_test_t2 + 1;
+                const int32_t repeats_north_v2 = s->repeats[BICYCLE_LEARNED_Y_NORTH];
+                if (repeats_north_v2 >= 0) {
+                    const bicycle_learned_real repeated_sample_north =
+                        s->repeated_sample[BICYCLE_LEARNED_Y_NORTH];
+                    s->repeated_sample[BICYCLE_LEARNED_Y_NORTH] = y_north;
+                    const int32_t repeats_before_v2 = (y_north == repeated_sample_north)
+                        ? repeats_north_v2 : 0;
+                    if (repeats_before_v2 < 9) {
+                        s->repeats[BICYCLE_LEARNED_Y_NORTH] = repeats_before_v2 + 1;
                     } else {
-                        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= 2048;
+                        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= BICYCLE_LEARNED_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_learned_real covariance_1_t5 = 0.09f * window_entry_v5;
-        const bicycle_learned_real covariance_1_v2 = covariance[1];
-        const bicycle_learned_real covariance_1_t6 = covariance_1_t5 + covariance_1_v2;
-        const bicycle_learned_real covariance_1_t7 = 1.0f / covariance_1_t6;
-        const bicycle_learned_real covariance_1_t8 = covariance_1_t5 * covariance_1_t7;
-        covariance[1] = covariance_1_t8 * covariance_1_v2;
-        const bicycle_learned_real covariance_5_v2 = covariance[5];
-        const bicycle_learned_real covariance_4_t1 = covariance[3] * covariance_1_v2;
-        const bicycle_learned_real covariance_4_v2 = covariance[4];
-        covariance[4] = covariance_4_v2 - (covariance_5_v2 * covariance_1_t7 * covariance_4_t1);
-        covariance[5] = covariance_5_v2 * covariance_1_t8;
-        const bicycle_learned_real covariance_2_v2 = covariance[2];
-        const bicycle_learned_real covariance_2_t4 = covariance_2_v2 * covariance_5_v2;
-        const bicycle_learned_real covariance_2_t5 = covariance_2_t4 * covariance_5_v2;
-        const bicycle_learned_real covariance_2_t6 = 1.0f / (covariance_1_t6 + covariance_2_t5);
-        covariance[2] = covariance_2_v2 * (covariance_2_t6 * covariance_1_t6);
-        const bicycle_learned_real shift_1 = shift[1];
-        const bicycle_learned_real shift_0_t3 = innovation_north - shift_1;
-        const bicycle_learned_real shift_0_t4 = covariance_2_t6 * shift_0_t3;
-        shift[0] = shift[0]
-            + ((covariance_4_t1 + (covariance_2_t4 * covariance_4_v2)) * shift_0_t4);
-        shift[1] = shift_1 + ((covariance_1_v2 + covariance_2_t5) * shift_0_t4);
-        shift[2] = shift[2] + (covariance_2_t4 * shift_0_t4);
-        s->window[window_entry_t1 + 1] = y_north;
-        const bicycle_learned_real doubt_1_t1 = covariance_2_t6 * (shift_0_t3 * shift_0_t3);
-        const bicycle_learned_real doubt_1 = (0.9f * s->doubt[1]) + (0.3125f * doubt_1_t1);
-        s->doubt[1] = doubt_1;
-        s->refusals[1] = 0;
-        if (doubt_1 > 12.5f) {
-            s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= 1024;
-            const bicycle_learned_real window_entry_test_t2 = 312.5f * (doubt_1_t1 + 1.0f);
-            s->doubt[1] = (doubt_1 < window_entry_test_t2) ? doubt_1 : window_entry_test_t2;
+
+        /* Update the covariance and the estimate with north. */
+        const bicycle_learned_real R_north = 0.09f * scales_1;
+        const bicycle_learned_real D_y_v2 = covariance[BICYCLE_LEARNED_AT_D_Y];
+        const bicycle_learned_real spread_v3 = R_north + D_y_v2;
+        const bicycle_learned_real inverse_spread_v2 = 1.0f / spread_v3;
+        const bicycle_learned_real D_y_t1 = R_north * inverse_spread_v2;
+        covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_t1 * D_y_v2;
+        const bicycle_learned_real U_y_heading_v2 = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+        const bicycle_learned_real U_x_heading_t1 = covariance[BICYCLE_LEARNED_AT_U_X_Y] * D_y_v2;
+        const bicycle_learned_real U_x_heading_v2 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+        covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v2
+            - (U_y_heading_v2 * inverse_spread_v2 * U_x_heading_t1);
+        covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
+        const bicycle_learned_real D_heading_v2 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+        const bicycle_learned_real spread_north_t1 = D_heading_v2 * U_y_heading_v2;
+        const bicycle_learned_real spread_north_t2 = spread_north_t1 * U_y_heading_v2;
+        const bicycle_learned_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
+        covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v2
+            * (inverse_spread_north * spread_v3);
+
+        /* Correct the estimate. */
+        const bicycle_learned_real shift_y_v2 = shift[BICYCLE_LEARNED_X_Y];
+        const bicycle_learned_real innovation_north_v2 = innovation_north - shift_y_v2;
+        const bicycle_learned_real shift_x_t2 = inverse_spread_north * innovation_north_v2;
+        shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
+            + ((U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)) * shift_x_t2);
+        shift[BICYCLE_LEARNED_X_Y] = shift_y_v2 + ((D_y_v2 + spread_north_t2) * shift_x_t2);
+        shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
+            + (spread_north_t1 * shift_x_t2);
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH] = y_north;
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_learned_real size_north = inverse_spread_north
+            * (innovation_north_v2 * innovation_north_v2);
+        const bicycle_learned_real doubt_north = (0.9f * s->doubt[BICYCLE_LEARNED_Y_NORTH])
+            + (0.3125f * size_north);
+        s->doubt[BICYCLE_LEARNED_Y_NORTH] = doubt_north;
+        s->refusals[BICYCLE_LEARNED_Y_NORTH] = 0;
+        if (doubt_north > 12.5f) {
+            s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= BICYCLE_LEARNED_INCONSISTENT;
+            const bicycle_learned_real doubt_north_t1 = 312.5f * (size_north + 1.0f);
+            s->doubt[BICYCLE_LEARNED_Y_NORTH] = (doubt_north < doubt_north_t1) ? doubt_north
+                : doubt_north_t1;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
-        const int32_t refusals_1 = s->refusals[1];
-        const int32_t refusals_1_test_t1 = refusals_1 - 1;
-        const int32_t refusals_1_v2 = (refusals_1 > 0) ? refusals_1
-            : ((refusals_1_test_t1 > -1073741824) ? refusals_1_test_t1 : -1073741824);
-        s->refusals[1] = refusals_1_v2;
-        const int32_t sensor_status_north = s->sensor_status[BICYCLE_LEARNED_Y_NORTH]
-            | ((!(y_north == y_north) ? (int32_t)0 : 2)
-            | (((s->doubt[1] > 12.5f) && (refusals_1_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = sensor_status_north;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_north = s->refusals[BICYCLE_LEARNED_Y_NORTH];
+        const int32_t refusals_north_t1 = refusals_north - 1;
+        const int32_t refusals_north_v2 = (refusals_north > 0) ? refusals_north
+            : ((refusals_north_t1 > BICYCLE_LEARNED_NEVER_HEARD) ? refusals_north_t1
+            : BICYCLE_LEARNED_NEVER_HEARD);
+        s->refusals[BICYCLE_LEARNED_Y_NORTH] = refusals_north_v2;
+        const uint32_t sensor_status_north_t1 =
+            (!BICYCLE_LEARNED_IS_NUMBER(y_north) ? (uint32_t)0u : BICYCLE_LEARNED_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_LEARNED_Y_NORTH] > 12.5f) && (refusals_north_v2 > -5))
+            ? (uint32_t)BICYCLE_LEARNED_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_LEARNED_Y_NORTH] |= sensor_status_north_t1;
     }
+
+    /* Take the sample of compass. */
     const bicycle_learned_real y_compass = y[BICYCLE_LEARNED_Y_COMPASS];
     const bicycle_learned_real abs_y_compass = bicycle_learned_abs(y_compass);
-    const bool abs_y_compass_test = abs_y_compass < 1e+18f;
-    if (abs_y_compass_test) {
-        const bicycle_learned_real innovation_compass_t1 = y_compass - window_entry_v4;
+    const bool y_compass_below_absurd = abs_y_compass < BICYCLE_LEARNED_ABSURD;
+    if (y_compass_below_absurd) {
+        const bicycle_learned_real innovation_compass_t1 = y_compass - point_heading;
         const bicycle_learned_real innovation_compass = innovation_compass_t1
-            - (6.2831855f
-            * ((0.15915494f * innovation_compass_t1) + 1.2582912e+07f - 1.2582912e+07f));
+            - (BICYCLE_LEARNED_TWO_PI
+            * ((0.15915494f * innovation_compass_t1) + BICYCLE_LEARNED_ROUNDER
+            - BICYCLE_LEARNED_ROUNDER));
         s->innovation[BICYCLE_LEARNED_Y_COMPASS] = innovation_compass;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_compass >= 524288.0f) {
-            s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= 8192;
+            s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= BICYCLE_LEARNED_IMPRECISE;
         }
-        const bicycle_learned_real last_sample_2 = s->last_sample[2];
-        s->last_sample[2] = y_compass;
-        const bicycle_learned_real y_compass_test_t1 =
-            bicycle_learned_abs(y_compass - last_sample_2);
-        if (y_compass_test_t1 < 0.00395f) {
-            if (y_compass_test_t1 > 0.0f) {
-                const int32_t repeats_2 = s->repeats[2];
-                s->repeats[2] = ((repeats_2 >= 3) || (repeats_2 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_learned_real last_sample_compass = s->last_sample[BICYCLE_LEARNED_Y_COMPASS];
+        s->last_sample[BICYCLE_LEARNED_Y_COMPASS] = y_compass;
+        const bicycle_learned_real change_compass =
+            bicycle_learned_abs(y_compass - last_sample_compass);
+        if (change_compass < 0.00395f) {
+            if (change_compass > 0.0f) {
+                const int32_t repeats_compass = s->repeats[BICYCLE_LEARNED_Y_COMPASS];
+                s->repeats[BICYCLE_LEARNED_Y_COMPASS] =
+                    ((repeats_compass >= 3) || (repeats_compass < -1)) ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_2_v2 = s->repeats[2];
-                if (repeats_2_v2 >= 0) {
-                    const bicycle_learned_real repeated_sample_2 = s->repeated_sample[2];
-                    s->repeated_sample[2] = y_compass;
-                    const int32_t y_compass_test_t2 = (y_compass == repeated_sample_2)
-                        ? repeats_2_v2 : 0;
-                    if (y_compass_test_t2 < 9) {
-                        s->repeats[2] = y_compass_test_t2 + 1;
+                const int32_t repeats_compass_v2 = s->repeats[BICYCLE_LEARNED_Y_COMPASS];
+                if (repeats_compass_v2 >= 0) {
+                    const bicycle_learned_real repeated_sample_compass =
+                        s->repeated_sample[BICYCLE_LEARNED_Y_COMPASS];
+                    s->repeated_sample[BICYCLE_LEARNED_Y_COMPASS] = y_compass;
+                    const int32_t repeats_before_v3 = (y_compass == repeated_sample_compass)
+                        ? repeats_compass_v2 : 0;
+                    if (repeats_before_v3 < 9) {
+                        s->repeats[BICYCLE_LEARNED_Y_COMPASS] = repeats_before_v3 + 1;
                     } else {
-                        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= 2048;
+                        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= BICYCLE_LEARNED_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_learned_real covariance_2_t7 = 0.00099856f * window_entry_v6;
-        const bicycle_learned_real covariance_2_v3 = covariance[2];
-        const bicycle_learned_real covariance_2_t8 = 1.0f / (covariance_2_t7 + covariance_2_v3);
-        covariance[2] = covariance_2_t7 * covariance_2_t8 * covariance_2_v3;
-        const bicycle_learned_real shift_2 = shift[2];
-        const bicycle_learned_real shift_0_t5 = innovation_compass - shift_2;
-        const bicycle_learned_real shift_0_t6 = shift_0_t5
-            - (6.2831855f * ((0.15915494f * shift_0_t5) + 1.2582912e+07f - 1.2582912e+07f));
-        const bicycle_learned_real shift_0_t7 = shift_0_t6 * covariance_2_t8;
-        shift[0] = shift[0] + (shift_0_t7 * (covariance_2_v3 * covariance[4]));
-        shift[1] = shift[1] + (covariance[5] * covariance_2_v3 * shift_0_t7);
-        shift[2] = shift_2 + (covariance_2_v3 * shift_0_t7);
-        s->window[window_entry_t1 + 2] = y_compass;
-        const bicycle_learned_real doubt_2_t1 = shift_0_t6 * shift_0_t6 * covariance_2_t8;
-        const bicycle_learned_real doubt_2 = (0.9f * s->doubt[2]) + (0.3125f * doubt_2_t1);
-        s->doubt[2] = doubt_2;
-        s->refusals[2] = 0;
-        if (doubt_2 > 12.5f) {
-            s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= 1024;
-            const bicycle_learned_real innovation_compass_test_t1 = 312.5f * (doubt_2_t1 + 1.0f);
-            s->doubt[2] = (doubt_2 < innovation_compass_test_t1) ? doubt_2
-                : innovation_compass_test_t1;
+
+        /* Update the covariance and the estimate with compass. */
+        const bicycle_learned_real R_compass = 0.00099856f * scales_2;
+        const bicycle_learned_real D_heading_v3 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+        const bicycle_learned_real inverse_spread_compass = 1.0f / (R_compass + D_heading_v3);
+        covariance[BICYCLE_LEARNED_AT_D_HEADING] = R_compass * inverse_spread_compass
+            * D_heading_v3;
+
+        /* Correct the estimate. */
+        const bicycle_learned_real shift_heading_v2 = shift[BICYCLE_LEARNED_X_HEADING];
+        const bicycle_learned_real innovation_compass_t2 = innovation_compass - shift_heading_v2;
+        const bicycle_learned_real innovation_compass_v2 = innovation_compass_t2
+            - (BICYCLE_LEARNED_TWO_PI
+            * ((0.15915494f * innovation_compass_t2) + BICYCLE_LEARNED_ROUNDER
+            - BICYCLE_LEARNED_ROUNDER));
+        const bicycle_learned_real shift_x_t3 = innovation_compass_v2 * inverse_spread_compass;
+        shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
+            + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING]));
+        shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
+            + (covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] * D_heading_v3 * shift_x_t3);
+        shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v2 + (D_heading_v3 * shift_x_t3);
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS] = y_compass;
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_learned_real size_compass = innovation_compass_v2 * innovation_compass_v2
+            * inverse_spread_compass;
+        const bicycle_learned_real doubt_compass = (0.9f * s->doubt[BICYCLE_LEARNED_Y_COMPASS])
+            + (0.3125f * size_compass);
+        s->doubt[BICYCLE_LEARNED_Y_COMPASS] = doubt_compass;
+        s->refusals[BICYCLE_LEARNED_Y_COMPASS] = 0;
+        if (doubt_compass > 12.5f) {
+            s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= BICYCLE_LEARNED_INCONSISTENT;
+            const bicycle_learned_real doubt_compass_t1 = 312.5f * (size_compass + 1.0f);
+            s->doubt[BICYCLE_LEARNED_Y_COMPASS] = (doubt_compass < doubt_compass_t1) ? doubt_compass
+                : doubt_compass_t1;
         }
     } else {
         s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
-        const int32_t refusals_2 = s->refusals[2];
-        const int32_t refusals_2_test_t1 = refusals_2 - 1;
-        const int32_t refusals_2_v2 = (refusals_2 > 0) ? refusals_2
-            : ((refusals_2_test_t1 > -1073741824) ? refusals_2_test_t1 : -1073741824);
-        s->refusals[2] = refusals_2_v2;
-        const int32_t sensor_status_compass = s->sensor_status[BICYCLE_LEARNED_Y_COMPASS]
-            | ((!(y_compass == y_compass) ? (int32_t)0 : 2)
-            | (((s->doubt[2] > 12.5f) && (refusals_2_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = sensor_status_compass;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_compass = s->refusals[BICYCLE_LEARNED_Y_COMPASS];
+        const int32_t refusals_compass_t1 = refusals_compass - 1;
+        const int32_t refusals_compass_v2 = (refusals_compass > 0) ? refusals_compass
+            : ((refusals_compass_t1 > BICYCLE_LEARNED_NEVER_HEARD) ? refusals_compass_t1
+            : BICYCLE_LEARNED_NEVER_HEARD);
+        s->refusals[BICYCLE_LEARNED_Y_COMPASS] = refusals_compass_v2;
+        const uint32_t sensor_status_compass_t1 =
+            (!BICYCLE_LEARNED_IS_NUMBER(y_compass) ? (uint32_t)0u : BICYCLE_LEARNED_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_LEARNED_Y_COMPASS] > 12.5f) && (refusals_compass_v2 > -5))
+            ? (uint32_t)BICYCLE_LEARNED_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] |= sensor_status_compass_t1;
     }
-    const bicycle_learned_real covariance_0_v2 = covariance[0];
-    s->corrected[0] = covariance_0_v2;
-    const bicycle_learned_real covariance_1_v3 = covariance[1];
-    s->corrected[1] = covariance_1_v3;
-    const bicycle_learned_real covariance_2_v4 = covariance[2];
-    s->corrected[2] = covariance_2_v4;
-    const bicycle_learned_real covariance_3_v2 = covariance[3];
-    s->corrected[3] = covariance_3_v2;
-    const bicycle_learned_real covariance_4_v3 = covariance[4];
-    s->corrected[4] = covariance_4_v3;
-    const bicycle_learned_real covariance_5_v3 = covariance[5];
-    s->corrected[5] = covariance_5_v3;
-    const bicycle_learned_real shift_0 = shift[0];
-    s->shift[BICYCLE_LEARNED_X_X] = shift_0;
-    const bicycle_learned_real shift_1_v2 = shift[1];
-    s->shift[BICYCLE_LEARNED_X_Y] = shift_1_v2;
-    const bicycle_learned_real shift_2_v2 = shift[2];
-    s->shift[BICYCLE_LEARNED_X_HEADING] = shift_2_v2;
-    s->covariance[0] = covariance_0_v2;
-    s->covariance[1] = covariance_1_v3;
-    s->covariance[2] = covariance_2_v4;
-    s->covariance[3] = covariance_3_v2;
-    s->covariance[4] = covariance_4_v3;
-    s->covariance[5] = covariance_5_v3;
-    const bicycle_learned_real estimate_0 = window_entry + shift_0;
+
+    /* Keep the newest estimate, within its bounds. */
+    const bicycle_learned_real D_x_v2 = covariance[BICYCLE_LEARNED_AT_D_X];
+    s->corrected[BICYCLE_LEARNED_AT_D_X] = D_x_v2;
+    const bicycle_learned_real D_y_v3 = covariance[BICYCLE_LEARNED_AT_D_Y];
+    s->corrected[BICYCLE_LEARNED_AT_D_Y] = D_y_v3;
+    const bicycle_learned_real D_heading_v4 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
+    s->corrected[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v4;
+    const bicycle_learned_real U_x_y_v2 = covariance[BICYCLE_LEARNED_AT_U_X_Y];
+    s->corrected[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y_v2;
+    const bicycle_learned_real U_x_heading_v3 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+    s->corrected[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v3;
+    const bicycle_learned_real U_y_heading_v3 = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
+    s->corrected[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v3;
+    const bicycle_learned_real shift_x_v2 = shift[BICYCLE_LEARNED_X_X];
+    s->shift[BICYCLE_LEARNED_X_X] = shift_x_v2;
+    const bicycle_learned_real shift_y_v3 = shift[BICYCLE_LEARNED_X_Y];
+    s->shift[BICYCLE_LEARNED_X_Y] = shift_y_v3;
+    const bicycle_learned_real shift_heading_v3 = shift[BICYCLE_LEARNED_X_HEADING];
+    s->shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v3;
+    s->covariance[BICYCLE_LEARNED_AT_D_X] = D_x_v2;
+    s->covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_v3;
+    s->covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v4;
+    s->covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y_v2;
+    s->covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v3;
+    s->covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v3;
+
+    /* This is the estimate that the supervisor judges. */
+    const bicycle_learned_real estimate_x = point_x + shift_x_v2;
     bicycle_learned_real estimate[3];
-    estimate[0] = estimate_0;
-    estimate[1] = window_entry_v3 + shift_1_v2;
-    const bicycle_learned_real estimate_2_t1 = window_entry_v4 + shift_2_v2;
-    estimate[2] = estimate_2_t1
-        - (6.2831855f * ((0.15915494f * estimate_2_t1) + 1.2582912e+07f - 1.2582912e+07f));
+    estimate[BICYCLE_LEARNED_X_X] = estimate_x;
+    estimate[BICYCLE_LEARNED_X_Y] = point_y + shift_y_v3;
+    const bicycle_learned_real estimate_heading_t1 = point_heading + shift_heading_v3;
+    estimate[BICYCLE_LEARNED_X_HEADING] = estimate_heading_t1
+        - (BICYCLE_LEARNED_TWO_PI
+        * ((0.15915494f * estimate_heading_t1) + BICYCLE_LEARNED_ROUNDER
+        - BICYCLE_LEARNED_ROUNDER));
+
+    /* The certificate needs correct and predict to alternate. */
     if (s->watch_calls == 1) {
         s->watch_debt = 7;
     }
     s->watch_calls = 1;
-    if (abs_y_east_test) {
+
+    /* Correct the certified observer with east, if it is due. */
+    if (y_east_below_absurd) {
         const bicycle_learned_real watch_x_x = s->watch_x[BICYCLE_LEARNED_X_X];
-        const bicycle_learned_real watch_x_x_t1 = y_east - watch_x_x;
-        s->watch_x[BICYCLE_LEARNED_X_X] = watch_x_x + (0.5575576f * watch_x_x_t1);
+        const bicycle_learned_real watch_innovation_east = y_east - watch_x_x;
+        s->watch_x[BICYCLE_LEARNED_X_X] = watch_x_x + (0.5575576f * watch_innovation_east);
         s->watch_x[BICYCLE_LEARNED_X_Y] = s->watch_x[BICYCLE_LEARNED_X_Y]
-            + (-7.3900187e-19f * watch_x_x_t1);
-        const bicycle_learned_real y_east_test_t3 = bicycle_learned_abs(watch_x_x_t1);
-        const bicycle_learned_real y_east_test_t4 = 2.2172115f * y_east_test_t3;
-        if (s->watch_level < y_east_test_t4) {
-            s->watch_level = (y_east_test_t4 < 1e+18f) ? y_east_test_t4 : 1e+18f;
+            + (-7.3900187e-19f * watch_innovation_east);
+        const bicycle_learned_real abs_watch_innovation_east =
+            bicycle_learned_abs(watch_innovation_east);
+        const bicycle_learned_real watch_level_t1 = 2.2172115f * abs_watch_innovation_east;
+        if (s->watch_level < watch_level_t1) {
+            s->watch_level = (watch_level_t1 < BICYCLE_LEARNED_ABSURD) ? watch_level_t1
+                : BICYCLE_LEARNED_ABSURD;
         }
-        if (y_east_test_t3 > 9.775656f) {
+        if (abs_watch_innovation_east > 9.775656f) {
             status = (s->watch_settling == 0) ? (uint32_t)BICYCLE_LEARNED_LARGE_INNOVATION : 0u;
         }
     } else {
-        const int32_t watch_debt_test_t1 = s->watch_debt + 2;
-        s->watch_debt = (watch_debt_test_t1 < 7) ? watch_debt_test_t1 : 7;
+        /* The sample is missing, which adds to the debt. */
+        const int32_t watch_debt_t1 = s->watch_debt + 2;
+        s->watch_debt = (watch_debt_t1 < 7) ? watch_debt_t1 : 7;
         s->watch_settling = 23;
     }
-    if (abs_y_north_test) {
+
+    /* Correct the certified observer with north, if it is due. */
+    if (y_north_below_absurd) {
         const bicycle_learned_real watch_x_y = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real watch_x_x_t2 = y_north - watch_x_y;
+        const bicycle_learned_real watch_innovation_north = y_north - watch_x_y;
         s->watch_x[BICYCLE_LEARNED_X_X] = s->watch_x[BICYCLE_LEARNED_X_X]
-            + (-3.2770295e-19f * watch_x_x_t2);
-        s->watch_x[BICYCLE_LEARNED_X_Y] = watch_x_y + (0.5576659f * watch_x_x_t2);
-        const bicycle_learned_real y_north_test_t3 = bicycle_learned_abs(watch_x_x_t2);
-        const bicycle_learned_real y_north_test_t4 = 2.2169402f * y_north_test_t3;
-        if (s->watch_level < y_north_test_t4) {
-            s->watch_level = (y_north_test_t4 < 1e+18f) ? y_north_test_t4 : 1e+18f;
+            + (-3.2770295e-19f * watch_innovation_north);
+        s->watch_x[BICYCLE_LEARNED_X_Y] = watch_x_y + (0.5576659f * watch_innovation_north);
+        const bicycle_learned_real abs_watch_innovation_north =
+            bicycle_learned_abs(watch_innovation_north);
+        const bicycle_learned_real watch_level_t2 = 2.2169402f * abs_watch_innovation_north;
+        if (s->watch_level < watch_level_t2) {
+            s->watch_level = (watch_level_t2 < BICYCLE_LEARNED_ABSURD) ? watch_level_t2
+                : BICYCLE_LEARNED_ABSURD;
         }
-        if (y_north_test_t3 > 9.775935f) {
+        if (abs_watch_innovation_north > 9.775935f) {
             status |= (s->watch_settling == 0) ? (uint32_t)BICYCLE_LEARNED_LARGE_INNOVATION : 0u;
         }
     } else {
-        const int32_t watch_debt_test_t2 = s->watch_debt + 2;
-        s->watch_debt = (watch_debt_test_t2 < 7) ? watch_debt_test_t2 : 7;
+        /* The sample is missing, which adds to the debt. */
+        const int32_t watch_debt_t2 = s->watch_debt + 2;
+        s->watch_debt = (watch_debt_t2 < 7) ? watch_debt_t2 : 7;
         s->watch_settling = 23;
     }
-    if (abs_y_compass_test) {
+
+    /* Correct the certified observer with compass, if it is due. */
+    if (y_compass_below_absurd) {
         const bicycle_learned_real watch_x_heading = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-        const bicycle_learned_real watch_x_heading_t1 = y_compass - watch_x_heading;
-        const bicycle_learned_real watch_x_heading_t2 = watch_x_heading_t1
-            - (6.2831855f * ((0.15915494f * watch_x_heading_t1) + 1.2582912e+07f - 1.2582912e+07f));
+        const bicycle_learned_real watch_innovation_compass_t1 = y_compass - watch_x_heading;
+        const bicycle_learned_real watch_innovation_compass = watch_innovation_compass_t1
+            - (BICYCLE_LEARNED_TWO_PI
+            * ((0.15915494f * watch_innovation_compass_t1) + BICYCLE_LEARNED_ROUNDER
+            - BICYCLE_LEARNED_ROUNDER));
         s->watch_x[BICYCLE_LEARNED_X_HEADING] = watch_x_heading
-            + (0.92842925f * watch_x_heading_t2);
-        const bicycle_learned_real y_compass_test_t3 = bicycle_learned_abs(watch_x_heading_t2);
-        const bicycle_learned_real y_compass_test_t4 = 8.466048f * y_compass_test_t3;
-        if (s->watch_level < y_compass_test_t4) {
-            s->watch_level = (y_compass_test_t4 < 1e+18f) ? y_compass_test_t4 : 1e+18f;
+            + (0.92842925f * watch_innovation_compass);
+        const bicycle_learned_real abs_watch_innovation_compass =
+            bicycle_learned_abs(watch_innovation_compass);
+        const bicycle_learned_real watch_level_t3 = 8.466048f * abs_watch_innovation_compass;
+        if (s->watch_level < watch_level_t3) {
+            s->watch_level = (watch_level_t3 < BICYCLE_LEARNED_ABSURD) ? watch_level_t3
+                : BICYCLE_LEARNED_ABSURD;
         }
-        if (y_compass_test_t3 > 0.7519987f) {
+        if (abs_watch_innovation_compass > 0.7519987f) {
             status |= (s->watch_settling == 0) ? (uint32_t)BICYCLE_LEARNED_LARGE_INNOVATION : 0u;
         }
     } else {
-        const int32_t watch_debt_test_t3 = s->watch_debt + 6;
-        s->watch_debt = (watch_debt_test_t3 < 7) ? watch_debt_test_t3 : 7;
+        /* The sample is missing, which adds to the debt. */
+        const int32_t watch_debt_t3 = s->watch_debt + 6;
+        s->watch_debt = (watch_debt_t3 < 7) ? watch_debt_t3 : 7;
         s->watch_settling = 23;
     }
     const int32_t watch_debt = s->watch_debt;
@@ -1608,83 +1853,101 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const uint32_t status_v2 = status
         | (watch_debt_test ? (uint32_t)BICYCLE_LEARNED_TOO_MANY_MISSED : 0u);
     status = status_v2;
+
+    /* Hold x within its radius of the certified observer. */
     const bicycle_learned_real watch_x_x_v2 = s->watch_x[BICYCLE_LEARNED_X_X];
-    const bicycle_learned_real watch_debt_test_t4 = estimate_0 - watch_x_x_v2;
-    const bicycle_learned_real watch_debt_test_t5 = s->watch_level
+    const bicycle_learned_real estimate_x_t1 = estimate_x - watch_x_x_v2;
+    const bicycle_learned_real estimate_x_t2 = s->watch_level
         * (1.0f + (0.16666667f * (bicycle_learned_real)watch_debt));
-    const bool watch_debt_test_v2 = !watch_debt_test;
-    const bicycle_learned_real watch_debt_test_t6 = 0.6745497f * watch_debt_test_t5;
-    if (!(bicycle_learned_abs(watch_debt_test_t4) < watch_debt_test_t6)) {
-        const bool abs_estimate_0_test = bicycle_learned_abs(estimate_0) < 1e+18f;
-        const bool abs_watch_x_x_test = bicycle_learned_abs(watch_x_x_v2) < 1e+18f;
-        if (BICYCLE_LEARNED_RARELY(!abs_estimate_0_test
-            || (abs_watch_x_x_test && watch_debt_test_v2))) {
-            const bicycle_learned_real watch_debt_test_t7 = -watch_debt_test_t6;
-            const bicycle_learned_real watch_debt_test_t8 =
-                (watch_debt_test_t7 < watch_debt_test_t4) ? watch_debt_test_t4 : watch_debt_test_t7;
-            const bicycle_learned_real estimate_0_t1 = abs_estimate_0_test
-                ? ((watch_debt_test_t8 < watch_debt_test_t6) ? watch_debt_test_t8
-                : watch_debt_test_t6) : 0.0f;
-            estimate[0] = (abs_watch_x_x_test ? watch_x_x_v2 : -0.5f) + estimate_0_t1;
-            status = status_v2 | ((abs_estimate_0_test
-                && (bicycle_learned_abs(watch_debt_test_t4 - estimate_0_t1) < 0.16863742f))
+    const bool not_watch_debt_test = !watch_debt_test;
+    const bicycle_learned_real estimate_x_t3 = 0.6745497f * estimate_x_t2;
+    if (!(bicycle_learned_abs(estimate_x_t1) < estimate_x_t3)) {
+        const bool estimate_x_below_absurd = bicycle_learned_abs(estimate_x)
+            < BICYCLE_LEARNED_ABSURD;
+        const bool watch_x_x_below_absurd = bicycle_learned_abs(watch_x_x_v2)
+            < BICYCLE_LEARNED_ABSURD;
+        if (BICYCLE_LEARNED_RARELY(!estimate_x_below_absurd
+            || (watch_x_x_below_absurd && not_watch_debt_test))) {
+            const bicycle_learned_real estimate_x_t4 = -estimate_x_t3;
+            const bicycle_learned_real estimate_x_t5 = (estimate_x_t4 < estimate_x_t1)
+                ? estimate_x_t1 : estimate_x_t4;
+            const bicycle_learned_real estimate_x_t6 = estimate_x_below_absurd
+                ? ((estimate_x_t5 < estimate_x_t3) ? estimate_x_t5 : estimate_x_t3) : 0.0f;
+            estimate[BICYCLE_LEARNED_X_X] = (watch_x_x_below_absurd ? watch_x_x_v2 : -0.5f)
+                + estimate_x_t6;
+            status = status_v2 | ((estimate_x_below_absurd
+                && (bicycle_learned_abs(estimate_x_t1 - estimate_x_t6) < 0.16863742f))
                 ? (uint32_t)0u : BICYCLE_LEARNED_SUPERVISED);
         }
     }
-    const bicycle_learned_real watch_debt_test_t9 = 0.6737735f * watch_debt_test_t5;
-    const bicycle_learned_real estimate_1 = estimate[1];
+
+    /* Hold y within its radius of the certified observer. */
+    const bicycle_learned_real estimate_y_t1 = 0.6737735f * estimate_x_t2;
+    const bicycle_learned_real estimate_y = estimate[BICYCLE_LEARNED_X_Y];
     const bicycle_learned_real watch_x_y_v2 = s->watch_x[BICYCLE_LEARNED_X_Y];
-    const bicycle_learned_real watch_debt_test_t10 = estimate_1 - watch_x_y_v2;
-    if (!(bicycle_learned_abs(watch_debt_test_t10) < watch_debt_test_t9)) {
-        const bool abs_estimate_1_test = bicycle_learned_abs(estimate_1) < 1e+18f;
-        const bool abs_watch_x_y_test = bicycle_learned_abs(watch_x_y_v2) < 1e+18f;
-        if (BICYCLE_LEARNED_RARELY(!abs_estimate_1_test
-            || (abs_watch_x_y_test && watch_debt_test_v2))) {
-            const bicycle_learned_real watch_debt_test_t11 = -watch_debt_test_t9;
-            const bicycle_learned_real watch_debt_test_t12 =
-                (watch_debt_test_t11 < watch_debt_test_t10) ? watch_debt_test_t10
-                : watch_debt_test_t11;
-            const bicycle_learned_real estimate_1_t1 = abs_estimate_1_test
-                ? ((watch_debt_test_t12 < watch_debt_test_t9) ? watch_debt_test_t12
-                : watch_debt_test_t9) : 0.0f;
-            estimate[1] = (abs_watch_x_y_test ? watch_x_y_v2 : -0.5f) + estimate_1_t1;
-            status |= (abs_estimate_1_test
-                && (bicycle_learned_abs(watch_debt_test_t10 - estimate_1_t1) < 0.16844338f))
+    const bicycle_learned_real estimate_y_t2 = estimate_y - watch_x_y_v2;
+    if (!(bicycle_learned_abs(estimate_y_t2) < estimate_y_t1)) {
+        const bool estimate_y_below_absurd = bicycle_learned_abs(estimate_y)
+            < BICYCLE_LEARNED_ABSURD;
+        const bool watch_x_y_below_absurd = bicycle_learned_abs(watch_x_y_v2)
+            < BICYCLE_LEARNED_ABSURD;
+        if (BICYCLE_LEARNED_RARELY(!estimate_y_below_absurd
+            || (watch_x_y_below_absurd && not_watch_debt_test))) {
+            const bicycle_learned_real estimate_y_t3 = -estimate_y_t1;
+            const bicycle_learned_real estimate_y_t4 = (estimate_y_t3 < estimate_y_t2)
+                ? estimate_y_t2 : estimate_y_t3;
+            const bicycle_learned_real estimate_y_t5 = estimate_y_below_absurd
+                ? ((estimate_y_t4 < estimate_y_t1) ? estimate_y_t4 : estimate_y_t1) : 0.0f;
+            estimate[BICYCLE_LEARNED_X_Y] = (watch_x_y_below_absurd ? watch_x_y_v2 : -0.5f)
+                + estimate_y_t5;
+            status |= (estimate_y_below_absurd
+                && (bicycle_learned_abs(estimate_y_t2 - estimate_y_t5) < 0.16844338f))
                 ? (uint32_t)0u : BICYCLE_LEARNED_SUPERVISED;
         }
     }
-    const bicycle_learned_real estimate_2 = estimate[2];
+
+    /* Hold heading within its radius of the certified observer. */
+    const bicycle_learned_real estimate_heading = estimate[BICYCLE_LEARNED_X_HEADING];
     const bicycle_learned_real watch_x_heading_v2 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real estimate_2_test_t1 = estimate_2 - watch_x_heading_v2;
-    const bicycle_learned_real estimate_2_test_t2 = 0.14226684f * watch_debt_test_t5;
-    const bool abs_estimate_2_test = bicycle_learned_abs(estimate_2) < 4.0f;
-    const bicycle_learned_real estimate_2_test_t3 = estimate_2_test_t1
-        - (6.2831855f * ((0.15915494f * estimate_2_test_t1) + 1.2582912e+07f - 1.2582912e+07f));
-    if (!((bicycle_learned_abs(estimate_2_test_t3) <= estimate_2_test_t2) && abs_estimate_2_test)) {
-        const bool abs_watch_x_heading_test = bicycle_learned_abs(watch_x_heading_v2) < 1e+18f;
-        if (BICYCLE_LEARNED_RARELY(!abs_estimate_2_test
-            || (abs_watch_x_heading_test && watch_debt_test_v2))) {
-            const bicycle_learned_real watch_debt_test_t13 = -estimate_2_test_t2;
-            const bicycle_learned_real estimate_2_test_t4 =
-                (watch_debt_test_t13 < estimate_2_test_t3) ? estimate_2_test_t3
-                : watch_debt_test_t13;
-            const bicycle_learned_real estimate_2_t2 = abs_estimate_2_test
-                ? ((estimate_2_test_t4 < estimate_2_test_t2) ? estimate_2_test_t4
-                : estimate_2_test_t2) : 0.0f;
-            estimate[2] = (abs_watch_x_heading_test ? watch_x_heading_v2 : 0.785f) + estimate_2_t2;
-            status |= (abs_estimate_2_test
-                && (bicycle_learned_abs(estimate_2_test_t3 - estimate_2_t2) < 0.03556671f))
+    const bicycle_learned_real estimate_heading_t2 = estimate_heading - watch_x_heading_v2;
+    const bicycle_learned_real estimate_heading_t3 = 0.14226684f * estimate_x_t2;
+    const bool estimate_heading_test = bicycle_learned_abs(estimate_heading) < 4.0f;
+    const bicycle_learned_real estimate_heading_t4 = estimate_heading_t2
+        - (BICYCLE_LEARNED_TWO_PI
+        * ((0.15915494f * estimate_heading_t2) + BICYCLE_LEARNED_ROUNDER
+        - BICYCLE_LEARNED_ROUNDER));
+    if (!((bicycle_learned_abs(estimate_heading_t4) <= estimate_heading_t3)
+        && estimate_heading_test)) {
+        const bool watch_x_heading_below_absurd = bicycle_learned_abs(watch_x_heading_v2)
+            < BICYCLE_LEARNED_ABSURD;
+        if (BICYCLE_LEARNED_RARELY(!estimate_heading_test
+            || (watch_x_heading_below_absurd && not_watch_debt_test))) {
+            const bicycle_learned_real estimate_heading_t5 = -estimate_heading_t3;
+            const bicycle_learned_real estimate_heading_t6 =
+                (estimate_heading_t5 < estimate_heading_t4) ? estimate_heading_t4
+                : estimate_heading_t5;
+            const bicycle_learned_real estimate_heading_t7 = estimate_heading_test
+                ? ((estimate_heading_t6 < estimate_heading_t3) ? estimate_heading_t6
+                : estimate_heading_t3) : 0.0f;
+            estimate[BICYCLE_LEARNED_X_HEADING] =
+                (watch_x_heading_below_absurd ? watch_x_heading_v2 : 0.785f) + estimate_heading_t7;
+            status |= (estimate_heading_test
+                && (bicycle_learned_abs(estimate_heading_t4 - estimate_heading_t7) < 0.03556671f))
                 ? (uint32_t)0u : BICYCLE_LEARNED_SUPERVISED;
         }
     }
-    const uint32_t status_t1 = status | (uint32_t)s->sensor_status[BICYCLE_LEARNED_Y_EAST]
-        | (uint32_t)s->sensor_status[BICYCLE_LEARNED_Y_NORTH];
-    status = status_t1 | (uint32_t)s->sensor_status[BICYCLE_LEARNED_Y_COMPASS];
-    x[BICYCLE_LEARNED_X_X] = estimate[0];
-    x[BICYCLE_LEARNED_X_Y] = estimate[1];
-    const bicycle_learned_real estimate_2_v2 = estimate[2];
-    x[BICYCLE_LEARNED_X_HEADING] = estimate_2_v2
-        - (6.2831855f * ((0.15915494f * estimate_2_v2) + 1.2582912e+07f - 1.2582912e+07f));
+
+    /* Gather the flags, and write the estimate. */
+    const uint32_t status_v3 = status | s->sensor_status[BICYCLE_LEARNED_Y_EAST]
+        | s->sensor_status[BICYCLE_LEARNED_Y_NORTH] | s->sensor_status[BICYCLE_LEARNED_Y_COMPASS];
+    status = status_v3;
+    x[BICYCLE_LEARNED_X_X] = estimate[BICYCLE_LEARNED_X_X];
+    x[BICYCLE_LEARNED_X_Y] = estimate[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real estimate_heading_v2 = estimate[BICYCLE_LEARNED_X_HEADING];
+    x[BICYCLE_LEARNED_X_HEADING] = estimate_heading_v2
+        - (BICYCLE_LEARNED_TWO_PI
+        * ((0.15915494f * estimate_heading_v2) + BICYCLE_LEARNED_ROUNDER
+        - BICYCLE_LEARNED_ROUNDER));
     return status;
 }
 
@@ -1692,143 +1955,185 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
 uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_learned_real u_steer = u[BICYCLE_LEARNED_U_STEER];
     bicycle_learned_real input = u_steer;
-    if (!(bicycle_learned_abs(u_steer) < 1e+18f)) {
+    if (!(bicycle_learned_abs(u_steer) < BICYCLE_LEARNED_ABSURD)) {
         status = BICYCLE_LEARNED_BAD_INPUT;
         input = s->held_u[BICYCLE_LEARNED_U_STEER];
     }
-    const bicycle_learned_real input_v2 = input;
-    s->held_u[BICYCLE_LEARNED_U_STEER] = input_v2;
-    status |= (bicycle_learned_abs(input_v2) <= 0.5f) ? (uint32_t)0u : BICYCLE_LEARNED_OUT_OF_RANGE;
+    const bicycle_learned_real u_steer_v2 = input;
+    s->held_u[BICYCLE_LEARNED_U_STEER] = u_steer_v2;
+
+    /* Flag what is outside the ranges that the certificate covers. */
+    status |= (bicycle_learned_abs(u_steer_v2) <= 0.5f) ? (uint32_t)0u
+        : BICYCLE_LEARNED_OUT_OF_RANGE;
+
+    /* Keep what drives this step. */
     const int32_t newest = s->newest;
-    const int32_t window_entry_t1 = 35 * newest;
-    const int32_t window_entry_t2 = window_entry_t1 + 6;
-    const bicycle_learned_real window_entry =
-        bicycle_learned_atan2(0.5f * bicycle_learned_tan(input_v2), 1.0f);
-    const bicycle_learned_real window_entry_v2 = 1.2f * bicycle_learned_sin(window_entry);
-    s->window[window_entry_t2] = window_entry_v2;
-    s->window[window_entry_t2 + 1] = window_entry;
-    const int32_t successors_entry = bicycle_learned_successors_21[newest];
+    const int32_t newest_row = 35 * newest;
+    const bicycle_learned_real def_slip =
+        bicycle_learned_atan2(0.5f * bicycle_learned_tan(u_steer_v2), 1.0f);
+    const bicycle_learned_real change_heading = 1.2f * bicycle_learned_sin(def_slip);
+    s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_0] = change_heading;
+    s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_1] = def_slip;
+    const int32_t next_slot = bicycle_learned_successors_21[newest];
     const int32_t oldest = s->oldest;
-    if (successors_entry == oldest) {
+    if (next_slot == oldest) {
+        /* The window is full, so its oldest stage gives way to a new prior. */
         s->oldest = bicycle_learned_successors_21[oldest];
     }
+
+    /* Smooth backwards over the window, which moves each stage's point. */
     const int32_t oldest_v2 = s->oldest;
     s->first = oldest_v2;
     bicycle_learned_real shift[3];
-    shift[0] = s->shift[BICYCLE_LEARNED_X_X];
-    shift[1] = s->shift[BICYCLE_LEARNED_X_Y];
-    shift[2] = s->shift[BICYCLE_LEARNED_X_HEADING];
+    shift[BICYCLE_LEARNED_X_X] = s->shift[BICYCLE_LEARNED_X_X];
+    shift[BICYCLE_LEARNED_X_Y] = s->shift[BICYCLE_LEARNED_X_Y];
+    shift[BICYCLE_LEARNED_X_HEADING] = s->shift[BICYCLE_LEARNED_X_HEADING];
     int32_t stage = newest;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 10; ++k1) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == oldest_v2)) {
-            const bicycle_learned_real shift_2 = shift[2];
-            const int32_t index_t1 = 35 * stage_v2;
+            /* Carry the smoothed shift back by one stage. */
+            const bicycle_learned_real shift_heading = shift[BICYCLE_LEARNED_X_HEADING];
+            const int32_t stage_row = 35 * stage_v2;
             int32_t stage_v3;
             if (stage_v2 < 1) {
                 stage_v3 = stage_v2 + 10;
             } else {
                 stage_v3 = stage_v2 - 1;
             }
-            const int32_t index_t2 = index_t1 + 14;
-            const int32_t index_t3 = index_t1 + 17 + 3;
-            const bicycle_learned_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
-            const bicycle_learned_real shift_1 = shift[1];
-            const bicycle_learned_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (s->window[index_t3 + 2] * shift_0_t1);
-            const bicycle_learned_real shift_0 = shift[0];
-            const int32_t index_t4 = 35 * stage_v3;
-            const bicycle_learned_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (s->window[index_t3 + 1] * shift_0_t1) - (shift_0_t2 * s->window[index_t3]);
-            const int32_t index_t5 = index_t4 + 26;
-            const int32_t index_t6 = index_t4 + 23;
-            const bicycle_learned_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
-                + (s->window[index_t5 + 3] * shift_0_t2) + (s->window[index_t5 + 6] * shift_0_t1);
-            shift[0] = s->window[index_t6] + shift_0_t4;
-            const bicycle_learned_real shift_1_t1 = (shift_0_t3 * s->window[index_t5 + 1])
-                + (s->window[index_t5 + 4] * shift_0_t2) + (s->window[index_t5 + 7] * shift_0_t1);
-            shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_learned_real shift_2_t1 = (s->window[index_t5 + 2] * shift_0_t3)
-                + (s->window[index_t5 + 5] * shift_0_t2) + (shift_0_t1 * s->window[index_t5 + 8]);
-            shift[2] = s->window[index_t6 + 2] + shift_2_t1;
-            const int32_t index_t7 = index_t1 + 1;
-            const int32_t index_t8 = index_t1 + 2;
-            const bicycle_learned_real window_entry_v3 = s->window[index_t7];
-            const bicycle_learned_real window_entry_v4 = s->window[index_t8];
-            s->window[index_t1] = s->window[index_t1] + shift_0;
-            s->window[index_t7] = window_entry_v3 + shift_1;
-            s->window[index_t8] = window_entry_v4 + shift_2;
+            const bicycle_learned_real shift_x_t1 = shift_heading
+                - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING];
+            const bicycle_learned_real shift_y = shift[BICYCLE_LEARNED_X_Y];
+            const bicycle_learned_real shift_x_t2 = shift_y
+                - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y]
+                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING] * shift_x_t1);
+            const bicycle_learned_real shift_x = shift[BICYCLE_LEARNED_X_X];
+            const int32_t stage_row_v2 = 35 * stage_v3;
+            const bicycle_learned_real shift_x_t3 = shift_x
+                - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X]
+                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] * shift_x_t1)
+                - (shift_x_t2 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y]);
+            const bicycle_learned_real shift_x_t4 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X])
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]
+                * shift_x_t1);
+            shift[BICYCLE_LEARNED_X_X] =
+                s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_X] + shift_x_t4;
+            const bicycle_learned_real shift_y_t1 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X])
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING]
+                * shift_x_t1);
+            shift[BICYCLE_LEARNED_X_Y] =
+                s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_Y] + shift_y_t1;
+            const bicycle_learned_real shift_heading_t1 =
+                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X]
+                * shift_x_t3) + (s->window[stage_row_v2
+                + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y] * shift_x_t2)
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
+            shift[BICYCLE_LEARNED_X_HEADING] =
+                s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_HEADING]
+                + shift_heading_t1;
+
+            /* Move this stage's point to its smoothed value. */
+            const bicycle_learned_real point_y =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
+            const bicycle_learned_real point_heading =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] =
+                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] + shift_x;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y + shift_y;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading
+                + shift_heading;
             stage = stage_v3;
         }
     }
-    const int32_t index_t9 = 35 * oldest_v2;
-    const bicycle_learned_real window_entry_v5 = s->window[index_t9];
-    const bicycle_learned_real window_entry_v6 = window_entry_v5 + shift[0];
-    const int32_t index_t10 = index_t9 + 1;
-    const int32_t index_t11 = index_t9 + 2;
-    const bicycle_learned_real window_entry_v7 = s->window[index_t10];
-    const bicycle_learned_real window_entry_v8 = s->window[index_t11];
-    s->window[index_t9] = window_entry_v6;
-    const bicycle_learned_real window_entry_v9 = window_entry_v7 + shift[1];
-    s->window[index_t10] = window_entry_v9;
-    const bicycle_learned_real window_entry_v10 = window_entry_v8 + shift[2];
-    s->window[index_t11] = window_entry_v10;
-    const int32_t index_t12 = index_t9 + 14;
-    const int32_t index_t13 = index_t12 + 1;
-    const bicycle_learned_real window_entry_v11 = s->window[index_t13];
-    const int32_t index_t14 = index_t12 + 2;
-    const bicycle_learned_real window_entry_v12 = s->window[index_t14];
-    s->window[index_t12] = s->window[index_t12] - (window_entry_v6 - window_entry_v5);
-    s->window[index_t13] = window_entry_v11 - (window_entry_v9 - window_entry_v7);
-    s->window[index_t14] = window_entry_v12 - (window_entry_v10 - window_entry_v8);
-    s->newest = successors_entry;
-    const int32_t window_entry_t3 = 35 * successors_entry;
-    const bicycle_learned_real window_entry_v13 = s->window[window_entry_t1];
-    const bicycle_learned_real window_entry_v14 = s->window[window_entry_t1 + 1];
-    const bicycle_learned_real window_entry_v15 = s->window[window_entry_t1 + 2];
-    s->window[window_entry_t3] = window_entry_v13;
-    const int32_t window_entry_t4 = window_entry_t3 + 1;
-    s->window[window_entry_t4] = window_entry_v14;
-    const int32_t window_entry_t5 = window_entry_t3 + 2;
-    s->window[window_entry_t5] = window_entry_v15;
-    const int32_t window_entry_t6 = window_entry_t3 + 3;
-    s->window[window_entry_t6] = BICYCLE_LEARNED_NAN;
-    s->window[window_entry_t6 + 1] = BICYCLE_LEARNED_NAN;
-    s->window[window_entry_t6 + 2] = BICYCLE_LEARNED_NAN;
+
+    /* Move this stage's point to its smoothed value. */
+    const int32_t oldest_row = 35 * oldest_v2;
+    const bicycle_learned_real point_x = s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+    const bicycle_learned_real point_x_v2 = point_x + shift[BICYCLE_LEARNED_X_X];
+    const bicycle_learned_real point_y_v2 =
+        s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
+    const bicycle_learned_real point_heading_v2 =
+        s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
+    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x_v2;
+    const bicycle_learned_real point_y_v3 = point_y_v2 + shift[BICYCLE_LEARNED_X_Y];
+    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y_v3;
+    const bicycle_learned_real point_heading_v3 = point_heading_v2
+        + shift[BICYCLE_LEARNED_X_HEADING];
+    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading_v3;
+
+    /* The prior is a shift from that point, so it moves the other way. */
+    const bicycle_learned_real predicted_y =
+        s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y];
+    const bicycle_learned_real predicted_heading =
+        s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING];
+    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] =
+        s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] - (point_x_v2 - point_x);
+    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y] = predicted_y
+        - (point_y_v3 - point_y_v2);
+    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING] = predicted_heading
+        - (point_heading_v3 - point_heading_v2);
+
+    /* Move on to a new stage. */
+    s->newest = next_slot;
+
+    /* Open a stage that has no samples yet. */
+    const int32_t next_slot_row = 35 * next_slot;
+    const bicycle_learned_real point_x_v3 =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+    const bicycle_learned_real point_y_v4 =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
+    const bicycle_learned_real point_heading_v4 =
+        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x_v3;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y_v4;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading_v4;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST] = BICYCLE_LEARNED_NAN;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_LEARNED_NAN;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_LEARNED_NAN;
+
+    /* Filter forwards over the window, up to the new stage. */
     bicycle_learned_sweep_forward(s);
-    const bicycle_learned_real shift_x = s->shift[BICYCLE_LEARNED_X_X];
-    const bicycle_learned_real window_entry_v16 = window_entry_v13 + shift_x;
-    s->window[window_entry_t3] = window_entry_v16;
-    const bicycle_learned_real shift_y = s->shift[BICYCLE_LEARNED_X_Y];
-    const bicycle_learned_real window_entry_v17 = window_entry_v14 + shift_y;
-    s->window[window_entry_t4] = window_entry_v17;
-    const bicycle_learned_real shift_heading = s->shift[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real window_entry_t7 = window_entry_v15 + shift_heading;
+
+    /* Move the new stage's point to its prediction. */
+    const bicycle_learned_real shift_x_v2 = s->shift[BICYCLE_LEARNED_X_X];
+    const bicycle_learned_real point_x_v4 = point_x_v3 + shift_x_v2;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x_v4;
+    const bicycle_learned_real shift_y_v2 = s->shift[BICYCLE_LEARNED_X_Y];
+    const bicycle_learned_real point_y_v5 = point_y_v4 + shift_y_v2;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y_v5;
+    const bicycle_learned_real shift_heading_v2 = s->shift[BICYCLE_LEARNED_X_HEADING];
+    const bicycle_learned_real point_heading_t1 = point_heading_v4 + shift_heading_v2;
     const bicycle_learned_real *next_c = &bicycle_learned_coefficients[38];
     bicycle_learned_real c1[10]; /* 0.15915494f, 1.2582912e+07f, 1.2582912e+07f, 6.2831855f,
         1.7484555e-07f, -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f, -0.013766195f */
     BICYCLE_LEARNED_LOAD10(next_c, c1);
-    const bicycle_learned_real window_entry_t8 =
-        bicycle_learned_add_product(c1[1], c1[0], window_entry_t7);
-    const bicycle_learned_real window_entry_t9 = window_entry_t8 - c1[2];
-    const bicycle_learned_real window_entry_t10 = bicycle_learned_product(c1[3], window_entry_t9);
-    const bicycle_learned_real window_entry_v18 = window_entry_t7 - window_entry_t10;
-    s->window[window_entry_t5] = window_entry_v18;
-    const bicycle_learned_real shift_x_v2 = shift_x - (window_entry_v16 - window_entry_v13);
-    s->shift[BICYCLE_LEARNED_X_X] = shift_x_v2;
-    const bicycle_learned_real shift_y_v2 = shift_y - (window_entry_v17 - window_entry_v14);
-    s->shift[BICYCLE_LEARNED_X_Y] = shift_y_v2;
-    const bicycle_learned_real shift_heading_v2 =
-        bicycle_learned_add_product(shift_heading - (window_entry_t7 - window_entry_v15), c1[4],
-        window_entry_t9);
-    s->shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v2;
-    const int32_t window_entry_t11 = window_entry_t3 + 14;
-    s->window[window_entry_t11] = shift_x_v2;
-    s->window[window_entry_t11 + 1] = shift_y_v2;
-    s->window[window_entry_t11 + 2] = shift_heading_v2;
+    const bicycle_learned_real point_heading_t2 =
+        bicycle_learned_add_product(c1[1], c1[0], point_heading_t1);
+    const bicycle_learned_real point_heading_t3 = point_heading_t2 - c1[2];
+    const bicycle_learned_real point_heading_t4 = bicycle_learned_product(c1[3], point_heading_t3);
+    const bicycle_learned_real point_heading_v5 = point_heading_t1 - point_heading_t4;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading_v5;
+    const bicycle_learned_real shift_x_v3 = shift_x_v2 - (point_x_v4 - point_x_v3);
+    s->shift[BICYCLE_LEARNED_X_X] = shift_x_v3;
+    const bicycle_learned_real shift_y_v3 = shift_y_v2 - (point_y_v5 - point_y_v4);
+    s->shift[BICYCLE_LEARNED_X_Y] = shift_y_v3;
+    const bicycle_learned_real shift_heading_v3 =
+        bicycle_learned_add_product(shift_heading_v2 - (point_heading_t1 - point_heading_v4), c1[4],
+        point_heading_t3);
+    s->shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v3;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] = shift_x_v3;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y] = shift_y_v3;
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING] = shift_heading_v3;
     bicycle_learned_real sums[6];
     sums[0] = 0.0f;
     sums[1] = 0.0f;
@@ -1836,111 +2141,99 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     sums[3] = 0.0f;
     sums[4] = 0.0f;
     sums[5] = 0.0f;
-    const bicycle_learned_real window_entry_test_t1 = window_entry_v16 - c1[5];
-    const bicycle_learned_real window_entry_test_t2 =
-        bicycle_learned_product(c1[6], window_entry_test_t1);
-    const bicycle_learned_real window_entry_test_t3 = (window_entry_test_t2 > -1.0f)
-        ? window_entry_test_t2 : -1.0f;
-    const bicycle_learned_real sums_0_t1 = (window_entry_test_t3 < 1.0f) ? window_entry_test_t3
-        : 1.0f;
-    const bicycle_learned_real sums_0 = bicycle_learned_product(c1[7], sums_0_t1);
+    const bicycle_learned_real sums_0_t1 = point_x_v4 - c1[5];
+    const bicycle_learned_real sums_0_t2 = bicycle_learned_product(c1[6], sums_0_t1);
+    const bicycle_learned_real sums_0_t3 = (sums_0_t2 > -1.0f) ? sums_0_t2 : -1.0f;
+    const bicycle_learned_real sums_0_t4 = (sums_0_t3 < 1.0f) ? sums_0_t3 : 1.0f;
+    const bicycle_learned_real sums_0 = bicycle_learned_product(c1[7], sums_0_t4);
     sums[0] = sums_0;
-    const bicycle_learned_real sums_1 = bicycle_learned_product(c1[8], sums_0_t1);
+    const bicycle_learned_real sums_1 = bicycle_learned_product(c1[8], sums_0_t4);
     sums[1] = sums_1;
-    const bicycle_learned_real sums_2 = bicycle_learned_product(c1[9], sums_0_t1);
+    const bicycle_learned_real sums_2 = bicycle_learned_product(c1[9], sums_0_t4);
     sums[2] = sums_2;
     bicycle_learned_real c2[8]; /* 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f,
         0.027949262f, 0.051179484f, 0.04336881f, -0.021768626f */
     BICYCLE_LEARNED_LOAD8(next_c, c2);
-    const bicycle_learned_real sums_3 = bicycle_learned_product(c2[0], sums_0_t1);
+    const bicycle_learned_real sums_3 = bicycle_learned_product(c2[0], sums_0_t4);
     sums[3] = sums_3;
-    const bicycle_learned_real sums_4 = bicycle_learned_product(c2[1], sums_0_t1);
+    const bicycle_learned_real sums_4 = bicycle_learned_product(c2[1], sums_0_t4);
     sums[4] = sums_4;
-    const bicycle_learned_real sums_5 = bicycle_learned_product(c2[2], sums_0_t1);
+    const bicycle_learned_real sums_5 = bicycle_learned_product(c2[2], sums_0_t4);
     sums[5] = sums_5;
-    const bicycle_learned_real window_entry_test_t4 = window_entry_v17 - c2[3];
-    const bicycle_learned_real window_entry_test_t5 =
-        bicycle_learned_product(c2[4], window_entry_test_t4);
-    const bicycle_learned_real window_entry_test_t6 = (window_entry_test_t5 > -1.0f)
-        ? window_entry_test_t5 : -1.0f;
-    const bicycle_learned_real sums_0_t2 = (window_entry_test_t6 < 1.0f) ? window_entry_test_t6
-        : 1.0f;
-    const bicycle_learned_real sums_0_t3 = bicycle_learned_product(c2[5], sums_0_t2);
-    const bicycle_learned_real sums_0_v2 = sums_0 + sums_0_t3;
+    const bicycle_learned_real sums_0_t5 = point_y_v5 - c2[3];
+    const bicycle_learned_real sums_0_t6 = bicycle_learned_product(c2[4], sums_0_t5);
+    const bicycle_learned_real sums_0_t7 = (sums_0_t6 > -1.0f) ? sums_0_t6 : -1.0f;
+    const bicycle_learned_real sums_0_t8 = (sums_0_t7 < 1.0f) ? sums_0_t7 : 1.0f;
+    const bicycle_learned_real sums_0_t9 = bicycle_learned_product(c2[5], sums_0_t8);
+    const bicycle_learned_real sums_0_v2 = sums_0 + sums_0_t9;
     sums[0] = sums_0_v2;
-    const bicycle_learned_real sums_1_t1 = bicycle_learned_product(c2[6], sums_0_t2);
+    const bicycle_learned_real sums_1_t1 = bicycle_learned_product(c2[6], sums_0_t8);
     const bicycle_learned_real sums_1_v2 = sums_1 + sums_1_t1;
     sums[1] = sums_1_v2;
-    const bicycle_learned_real sums_2_t1 = bicycle_learned_product(c2[7], sums_0_t2);
+    const bicycle_learned_real sums_2_t1 = bicycle_learned_product(c2[7], sums_0_t8);
     const bicycle_learned_real sums_2_v2 = sums_2 + sums_2_t1;
     sums[2] = sums_2_v2;
     bicycle_learned_real c3[3]; /* -0.0918737f, -0.008536856f, 0.01107793f */
     BICYCLE_LEARNED_LOAD3(next_c, c3);
-    const bicycle_learned_real sums_3_t1 = bicycle_learned_product(c3[0], sums_0_t2);
+    const bicycle_learned_real sums_3_t1 = bicycle_learned_product(c3[0], sums_0_t8);
     const bicycle_learned_real sums_3_v2 = sums_3 + sums_3_t1;
     sums[3] = sums_3_v2;
-    const bicycle_learned_real sums_4_t1 = bicycle_learned_product(c3[1], sums_0_t2);
+    const bicycle_learned_real sums_4_t1 = bicycle_learned_product(c3[1], sums_0_t8);
     const bicycle_learned_real sums_4_v2 = sums_4 + sums_4_t1;
     sums[4] = sums_4_v2;
-    const bicycle_learned_real sums_5_t1 = bicycle_learned_product(c3[2], sums_0_t2);
+    const bicycle_learned_real sums_5_t1 = bicycle_learned_product(c3[2], sums_0_t8);
     const bicycle_learned_real sums_5_v2 = sums_5 + sums_5_t1;
     sums[5] = sums_5_v2;
-    const bicycle_learned_real cos_window_entry = bicycle_learned_cos(window_entry_v18);
+    const bicycle_learned_real cos_point_heading = bicycle_learned_cos(point_heading_v5);
     bicycle_learned_real c4[8]; /* -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
         -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f */
     BICYCLE_LEARNED_LOAD8(next_c, c4);
-    const bicycle_learned_real cos_window_entry_test_t1 = cos_window_entry - c4[0];
-    const bicycle_learned_real cos_window_entry_test_t2 =
-        bicycle_learned_product(c4[1], cos_window_entry_test_t1);
-    const bicycle_learned_real cos_window_entry_test_t3 = (cos_window_entry_test_t2 > -1.0f)
-        ? cos_window_entry_test_t2 : -1.0f;
-    const bicycle_learned_real sums_0_t4 = (cos_window_entry_test_t3 < 1.0f)
-        ? cos_window_entry_test_t3 : 1.0f;
-    const bicycle_learned_real sums_0_t5 = bicycle_learned_product(c4[2], sums_0_t4);
-    const bicycle_learned_real sums_0_v3 = sums_0_v2 + sums_0_t5;
+    const bicycle_learned_real sums_0_t10 = cos_point_heading - c4[0];
+    const bicycle_learned_real sums_0_t11 = bicycle_learned_product(c4[1], sums_0_t10);
+    const bicycle_learned_real sums_0_t12 = (sums_0_t11 > -1.0f) ? sums_0_t11 : -1.0f;
+    const bicycle_learned_real sums_0_t13 = (sums_0_t12 < 1.0f) ? sums_0_t12 : 1.0f;
+    const bicycle_learned_real sums_0_t14 = bicycle_learned_product(c4[2], sums_0_t13);
+    const bicycle_learned_real sums_0_v3 = sums_0_v2 + sums_0_t14;
     sums[0] = sums_0_v3;
-    const bicycle_learned_real sums_1_t2 = bicycle_learned_product(c4[3], sums_0_t4);
+    const bicycle_learned_real sums_1_t2 = bicycle_learned_product(c4[3], sums_0_t13);
     const bicycle_learned_real sums_1_v3 = sums_1_v2 + sums_1_t2;
     sums[1] = sums_1_v3;
-    const bicycle_learned_real sums_2_t2 = bicycle_learned_product(c4[4], sums_0_t4);
+    const bicycle_learned_real sums_2_t2 = bicycle_learned_product(c4[4], sums_0_t13);
     const bicycle_learned_real sums_2_v3 = sums_2_v2 + sums_2_t2;
     sums[2] = sums_2_v3;
-    const bicycle_learned_real sums_3_t2 = bicycle_learned_product(c4[5], sums_0_t4);
+    const bicycle_learned_real sums_3_t2 = bicycle_learned_product(c4[5], sums_0_t13);
     const bicycle_learned_real sums_3_v3 = sums_3_v2 + sums_3_t2;
     sums[3] = sums_3_v3;
-    const bicycle_learned_real sums_4_t2 = bicycle_learned_product(c4[6], sums_0_t4);
+    const bicycle_learned_real sums_4_t2 = bicycle_learned_product(c4[6], sums_0_t13);
     const bicycle_learned_real sums_4_v3 = sums_4_v2 + sums_4_t2;
     sums[4] = sums_4_v3;
-    const bicycle_learned_real sums_5_t2 = bicycle_learned_product(c4[7], sums_0_t4);
+    const bicycle_learned_real sums_5_t2 = bicycle_learned_product(c4[7], sums_0_t13);
     const bicycle_learned_real sums_5_v3 = sums_5_v2 + sums_5_t2;
     sums[5] = sums_5_v3;
-    const bicycle_learned_real sin_window_entry = bicycle_learned_sin(window_entry_v18);
+    const bicycle_learned_real sin_point_heading = bicycle_learned_sin(point_heading_v5);
     bicycle_learned_real c5[10]; /* -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
         0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f */
     BICYCLE_LEARNED_LOAD10(next_c, c5);
-    const bicycle_learned_real sin_window_entry_test_t1 = sin_window_entry - c5[0];
-    const bicycle_learned_real sin_window_entry_test_t2 =
-        bicycle_learned_product(c5[1], sin_window_entry_test_t1);
-    const bicycle_learned_real sin_window_entry_test_t3 = (sin_window_entry_test_t2 > -1.0f)
-        ? sin_window_entry_test_t2 : -1.0f;
-    const bicycle_learned_real sums_0_t6 = (sin_window_entry_test_t3 < 1.0f)
-        ? sin_window_entry_test_t3 : 1.0f;
-    const bicycle_learned_real sums_0_t7 = bicycle_learned_product(c5[2], sums_0_t6);
-    const bicycle_learned_real sums_0_v4 = sums_0_v3 + sums_0_t7;
+    const bicycle_learned_real sums_0_t15 = sin_point_heading - c5[0];
+    const bicycle_learned_real sums_0_t16 = bicycle_learned_product(c5[1], sums_0_t15);
+    const bicycle_learned_real sums_0_t17 = (sums_0_t16 > -1.0f) ? sums_0_t16 : -1.0f;
+    const bicycle_learned_real sums_0_t18 = (sums_0_t17 < 1.0f) ? sums_0_t17 : 1.0f;
+    const bicycle_learned_real sums_0_t19 = bicycle_learned_product(c5[2], sums_0_t18);
+    const bicycle_learned_real sums_0_v4 = sums_0_v3 + sums_0_t19;
     sums[0] = sums_0_v4;
-    const bicycle_learned_real sums_1_t3 = bicycle_learned_product(c5[3], sums_0_t6);
+    const bicycle_learned_real sums_1_t3 = bicycle_learned_product(c5[3], sums_0_t18);
     const bicycle_learned_real sums_1_v4 = sums_1_v3 + sums_1_t3;
     sums[1] = sums_1_v4;
-    const bicycle_learned_real sums_2_t3 = bicycle_learned_product(c5[4], sums_0_t6);
+    const bicycle_learned_real sums_2_t3 = bicycle_learned_product(c5[4], sums_0_t18);
     const bicycle_learned_real sums_2_v4 = sums_2_v3 + sums_2_t3;
     sums[2] = sums_2_v4;
-    const bicycle_learned_real sums_3_t3 = bicycle_learned_product(c5[5], sums_0_t6);
+    const bicycle_learned_real sums_3_t3 = bicycle_learned_product(c5[5], sums_0_t18);
     const bicycle_learned_real sums_3_v4 = sums_3_v3 + sums_3_t3;
     sums[3] = sums_3_v4;
-    const bicycle_learned_real sums_4_t3 = bicycle_learned_product(c5[6], sums_0_t6);
+    const bicycle_learned_real sums_4_t3 = bicycle_learned_product(c5[6], sums_0_t18);
     const bicycle_learned_real sums_4_v4 = sums_4_v3 + sums_4_t3;
     sums[4] = sums_4_v4;
-    const bicycle_learned_real sums_5_t3 = bicycle_learned_product(c5[7], sums_0_t6);
+    const bicycle_learned_real sums_5_t3 = bicycle_learned_product(c5[7], sums_0_t18);
     const bicycle_learned_real sums_5_v4 = sums_5_v3 + sums_5_t3;
     sums[5] = sums_5_v4;
     const bicycle_learned_real sums_0_v5 = sums_0_v4 + c5[8];
@@ -1959,18 +2252,19 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     sums[5] = sums_5_v5;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k2 = 0; k2 < 8; ++k2) {
+        /* Add 1 more of a layer's inputs to its sums. */
         bicycle_learned_real sums_v2[1];
         sums_v2[0] = 0.0f;
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k2];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
-        const bicycle_learned_real sums_v3 = bicycle_learned_product(sums_0_t1, weights1[0]);
+        const bicycle_learned_real sums_v3 = bicycle_learned_product(sums_0_t4, weights1[0]);
         sums_v2[0] = sums_v3;
-        const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t2);
-        const bicycle_learned_real sums_t2 = bicycle_learned_product(weights1[2], sums_0_t4);
+        const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t8);
+        const bicycle_learned_real sums_t2 = bicycle_learned_product(weights1[2], sums_0_t13);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
         sums_v2[0] = sums_v4;
-        const bicycle_learned_real sums_t3 = bicycle_learned_product(weights1[3], sums_0_t6);
+        const bicycle_learned_real sums_t3 = bicycle_learned_product(weights1[3], sums_0_t18);
         const bicycle_learned_real sums_v5 = bicycle_learned_sum(sums_v4, sums_t2);
         sums_v2[0] = sums_v5;
         const bicycle_learned_real sums_v6 = bicycle_learned_sum(sums_v5, sums_t3);
@@ -1983,9 +2277,9 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_31[(6 * k2) + 30];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
-        const bicycle_learned_real sums_0_t8 = bicycle_learned_product(neurons_v2, weights2[0]);
+        const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
         const bicycle_learned_real sums_1_t4 = bicycle_learned_product(weights2[1], neurons_v2);
-        const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t8);
+        const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
         sums[0] = sums_0_v6;
         const bicycle_learned_real sums_2_t4 = bicycle_learned_product(weights2[2], neurons_v2);
         const bicycle_learned_real sums_1_v6 = bicycle_learned_sum(sums[1], sums_1_t4);
@@ -2009,51 +2303,57 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     layer[3] = sums[3];
     layer[4] = sums[4];
     layer[5] = sums[5];
-    const int32_t window_entry_t12 = window_entry_t3 + 8;
     const bicycle_learned_real tanh_layer_0 = bicycle_learned_tanh(layer[0]);
-    s->window[window_entry_t12] =
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_0] =
         bicycle_learned_exp(6.802395f * ((tanh_layer_0 < 1.0f) ? tanh_layer_0 : 1.0f));
     const bicycle_learned_real tanh_layer_1 = bicycle_learned_tanh(layer[1]);
-    s->window[window_entry_t12 + 1] =
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_1] =
         bicycle_learned_exp(6.802395f * ((tanh_layer_1 < 1.0f) ? tanh_layer_1 : 1.0f));
     const bicycle_learned_real tanh_layer_2 = bicycle_learned_tanh(layer[2]);
-    s->window[window_entry_t12 + 2] =
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_2] =
         bicycle_learned_exp(6.802395f * ((tanh_layer_2 < 1.0f) ? tanh_layer_2 : 1.0f));
     const bicycle_learned_real tanh_layer_3 = bicycle_learned_tanh(layer[3]);
-    s->window[window_entry_t12 + 3] =
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_3] =
         bicycle_learned_exp(6.802395f * ((tanh_layer_3 < 1.0f) ? tanh_layer_3 : 1.0f));
     const bicycle_learned_real tanh_layer_4 = bicycle_learned_tanh(layer[4]);
-    s->window[window_entry_t12 + 4] =
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_4] =
         bicycle_learned_exp(6.802395f * ((tanh_layer_4 < 1.0f) ? tanh_layer_4 : 1.0f));
     const bicycle_learned_real tanh_layer_5 = bicycle_learned_tanh(layer[5]);
-    s->window[window_entry_t12 + 5] =
+    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_5] =
         bicycle_learned_exp(6.802395f * ((tanh_layer_5 < 1.0f) ? tanh_layer_5 : 1.0f));
+
+    /* The certificate needs correct and predict to alternate. */
     if (s->watch_calls == 0) {
         s->watch_debt = 7;
     }
     s->watch_calls = 0;
+
+    /* Move the certified observer on. */
     s->watch_level = 0.85f * s->watch_level;
     const bicycle_learned_real watch_x_heading = s->watch_x[BICYCLE_LEARNED_X_HEADING];
-    const bicycle_learned_real cos_t1 = watch_x_heading + window_entry;
+    const bicycle_learned_real cos_value_t1 = watch_x_heading + def_slip;
     const bicycle_learned_real watch_x_x = s->watch_x[BICYCLE_LEARNED_X_X]
-        + (0.6f * bicycle_learned_cos(cos_t1));
+        + (0.6f * bicycle_learned_cos(cos_value_t1));
     s->watch_x[BICYCLE_LEARNED_X_X] = watch_x_x;
     const bicycle_learned_real watch_x_y = s->watch_x[BICYCLE_LEARNED_X_Y]
-        + (0.6f * bicycle_learned_sin(cos_t1));
+        + (0.6f * bicycle_learned_sin(cos_value_t1));
     s->watch_x[BICYCLE_LEARNED_X_Y] = watch_x_y;
-    const bicycle_learned_real watch_x_heading_t1 = watch_x_heading + window_entry_v2;
+    const bicycle_learned_real watch_x_heading_t1 = watch_x_heading + change_heading;
     const bicycle_learned_real watch_x_heading_v2 = watch_x_heading_t1
-        - (6.2831855f * ((0.15915494f * watch_x_heading_t1) + 1.2582912e+07f - 1.2582912e+07f));
+        - (BICYCLE_LEARNED_TWO_PI
+        * ((0.15915494f * watch_x_heading_t1) + BICYCLE_LEARNED_ROUNDER - BICYCLE_LEARNED_ROUNDER));
     s->watch_x[BICYCLE_LEARNED_X_HEADING] = watch_x_heading_v2;
-    const int32_t watch_debt_test_t1 = s->watch_debt - 1;
-    s->watch_debt = (watch_debt_test_t1 > 0) ? watch_debt_test_t1 : 0;
-    const int32_t watch_settling_test_t1 = s->watch_settling - 1;
-    s->watch_settling = (watch_settling_test_t1 > 0) ? watch_settling_test_t1 : 0;
-    const bicycle_learned_real abs_watch_x_x_test_t1 =
+    const int32_t watch_debt_t1 = s->watch_debt - 1;
+    s->watch_debt = (watch_debt_t1 > 0) ? watch_debt_t1 : 0;
+    const int32_t watch_settling_t1 = s->watch_settling - 1;
+    s->watch_settling = (watch_settling_t1 > 0) ? watch_settling_t1 : 0;
+    const bicycle_learned_real tested_t1 =
         bicycle_learned_abs(bicycle_learned_abs(watch_x_x) + bicycle_learned_abs(watch_x_y)
         + bicycle_learned_abs(watch_x_heading_v2));
-    if (!(abs_watch_x_x_test_t1 < 1e+18f)) {
+    if (!(tested_t1 < BICYCLE_LEARNED_ABSURD)) {
         status |= BICYCLE_LEARNED_RESET;
+
+        /* It has overflowed, so it starts again. */
         s->watch_x[BICYCLE_LEARNED_X_X] = -0.5f;
         s->watch_x[BICYCLE_LEARNED_X_Y] = -0.5f;
         s->watch_x[BICYCLE_LEARNED_X_HEADING] = 0.785f;
@@ -2061,9 +2361,12 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->watch_settling = 23;
         s->watch_debt = 7;
     }
-    const bicycle_learned_real window_entry_test_t7 = window_entry_v16 + window_entry_v17
-        + window_entry_v18 + (1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]));
-    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(window_entry_test_t7) < 1e+18f))) {
+
+    /* If the estimate has overflowed, start again. */
+    const bicycle_learned_real tested_t2 = point_x_v4 + point_y_v5 + point_heading_v5
+        + (1e-12f * (s->covariance[BICYCLE_LEARNED_AT_D_X] + s->covariance[BICYCLE_LEARNED_AT_D_Y]
+        + s->covariance[BICYCLE_LEARNED_AT_D_HEADING]));
+    if (BICYCLE_LEARNED_RARELY(!(bicycle_learned_abs(tested_t2) < BICYCLE_LEARNED_ABSURD))) {
         status |= BICYCLE_LEARNED_RESET;
         s->first = 0;
         s->oldest = 0;
@@ -2080,52 +2383,46 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real c7[10]; /* -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f,
             -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f, 0.027949262f */
         BICYCLE_LEARNED_LOAD10(next_c_v2, c7);
-        const bicycle_learned_real watch_x_x_test_t1 = watch_x_x_v2 - c7[0];
-        const bicycle_learned_real watch_x_x_test_t2 =
-            bicycle_learned_product(c7[1], watch_x_x_test_t1);
-        const bicycle_learned_real watch_x_x_test_t3 = (watch_x_x_test_t2 > -1.0f)
-            ? watch_x_x_test_t2 : -1.0f;
-        const bicycle_learned_real sums_0_t9 = (watch_x_x_test_t3 < 1.0f) ? watch_x_x_test_t3
-            : 1.0f;
-        const bicycle_learned_real sums_0_v7 = bicycle_learned_product(c7[2], sums_0_t9);
+        const bicycle_learned_real sums_0_t21 = watch_x_x_v2 - c7[0];
+        const bicycle_learned_real sums_0_t22 = bicycle_learned_product(c7[1], sums_0_t21);
+        const bicycle_learned_real sums_0_t23 = (sums_0_t22 > -1.0f) ? sums_0_t22 : -1.0f;
+        const bicycle_learned_real sums_0_t24 = (sums_0_t23 < 1.0f) ? sums_0_t23 : 1.0f;
+        const bicycle_learned_real sums_0_v7 = bicycle_learned_product(c7[2], sums_0_t24);
         sums_v8[0] = sums_0_v7;
-        const bicycle_learned_real sums_1_v7 = bicycle_learned_product(c7[3], sums_0_t9);
+        const bicycle_learned_real sums_1_v7 = bicycle_learned_product(c7[3], sums_0_t24);
         sums_v8[1] = sums_1_v7;
-        const bicycle_learned_real sums_2_v7 = bicycle_learned_product(c7[4], sums_0_t9);
+        const bicycle_learned_real sums_2_v7 = bicycle_learned_product(c7[4], sums_0_t24);
         sums_v8[2] = sums_2_v7;
-        const bicycle_learned_real sums_3_v7 = bicycle_learned_product(c7[5], sums_0_t9);
+        const bicycle_learned_real sums_3_v7 = bicycle_learned_product(c7[5], sums_0_t24);
         sums_v8[3] = sums_3_v7;
-        const bicycle_learned_real sums_4_v7 = bicycle_learned_product(c7[6], sums_0_t9);
+        const bicycle_learned_real sums_4_v7 = bicycle_learned_product(c7[6], sums_0_t24);
         sums_v8[4] = sums_4_v7;
-        const bicycle_learned_real sums_5_v7 = bicycle_learned_product(c7[7], sums_0_t9);
+        const bicycle_learned_real sums_5_v7 = bicycle_learned_product(c7[7], sums_0_t24);
         sums_v8[5] = sums_5_v7;
         const bicycle_learned_real watch_x_y_v2 = s->watch_x[BICYCLE_LEARNED_X_Y];
-        const bicycle_learned_real watch_x_y_test_t1 = watch_x_y_v2 - c7[8];
-        const bicycle_learned_real watch_x_y_test_t2 =
-            bicycle_learned_product(c7[9], watch_x_y_test_t1);
-        const bicycle_learned_real watch_x_y_test_t3 = (watch_x_y_test_t2 > -1.0f)
-            ? watch_x_y_test_t2 : -1.0f;
-        const bicycle_learned_real sums_0_t10 = (watch_x_y_test_t3 < 1.0f) ? watch_x_y_test_t3
-            : 1.0f;
+        const bicycle_learned_real sums_0_t25 = watch_x_y_v2 - c7[8];
+        const bicycle_learned_real sums_0_t26 = bicycle_learned_product(c7[9], sums_0_t25);
+        const bicycle_learned_real sums_0_t27 = (sums_0_t26 > -1.0f) ? sums_0_t26 : -1.0f;
+        const bicycle_learned_real sums_0_t28 = (sums_0_t27 < 1.0f) ? sums_0_t27 : 1.0f;
         bicycle_learned_real c8[6]; /* 0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f,
             -0.008536856f, 0.01107793f */
         BICYCLE_LEARNED_LOAD6(next_c_v2, c8);
-        const bicycle_learned_real sums_0_t11 = bicycle_learned_product(c8[0], sums_0_t10);
-        const bicycle_learned_real sums_0_v8 = sums_0_v7 + sums_0_t11;
+        const bicycle_learned_real sums_0_t29 = bicycle_learned_product(c8[0], sums_0_t28);
+        const bicycle_learned_real sums_0_v8 = sums_0_v7 + sums_0_t29;
         sums_v8[0] = sums_0_v8;
-        const bicycle_learned_real sums_1_t5 = bicycle_learned_product(c8[1], sums_0_t10);
+        const bicycle_learned_real sums_1_t5 = bicycle_learned_product(c8[1], sums_0_t28);
         const bicycle_learned_real sums_1_v8 = sums_1_v7 + sums_1_t5;
         sums_v8[1] = sums_1_v8;
-        const bicycle_learned_real sums_2_t5 = bicycle_learned_product(c8[2], sums_0_t10);
+        const bicycle_learned_real sums_2_t5 = bicycle_learned_product(c8[2], sums_0_t28);
         const bicycle_learned_real sums_2_v8 = sums_2_v7 + sums_2_t5;
         sums_v8[2] = sums_2_v8;
-        const bicycle_learned_real sums_3_t5 = bicycle_learned_product(c8[3], sums_0_t10);
+        const bicycle_learned_real sums_3_t5 = bicycle_learned_product(c8[3], sums_0_t28);
         const bicycle_learned_real sums_3_v8 = sums_3_v7 + sums_3_t5;
         sums_v8[3] = sums_3_v8;
-        const bicycle_learned_real sums_4_t5 = bicycle_learned_product(c8[4], sums_0_t10);
+        const bicycle_learned_real sums_4_t5 = bicycle_learned_product(c8[4], sums_0_t28);
         const bicycle_learned_real sums_4_v8 = sums_4_v7 + sums_4_t5;
         sums_v8[4] = sums_4_v8;
-        const bicycle_learned_real sums_5_t5 = bicycle_learned_product(c8[5], sums_0_t10);
+        const bicycle_learned_real sums_5_t5 = bicycle_learned_product(c8[5], sums_0_t28);
         const bicycle_learned_real sums_5_v8 = sums_5_v7 + sums_5_t5;
         sums_v8[5] = sums_5_v8;
         const bicycle_learned_real watch_x_heading_v3 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
@@ -2133,58 +2430,52 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real c9[8]; /* -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
             -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f */
         BICYCLE_LEARNED_LOAD8(next_c_v2, c9);
-        const bicycle_learned_real cos_watch_x_heading_test_t1 = cos_watch_x_heading - c9[0];
-        const bicycle_learned_real cos_watch_x_heading_test_t2 =
-            bicycle_learned_product(c9[1], cos_watch_x_heading_test_t1);
-        const bicycle_learned_real cos_watch_x_heading_test_t3 =
-            (cos_watch_x_heading_test_t2 > -1.0f) ? cos_watch_x_heading_test_t2 : -1.0f;
-        const bicycle_learned_real sums_0_t12 = (cos_watch_x_heading_test_t3 < 1.0f)
-            ? cos_watch_x_heading_test_t3 : 1.0f;
-        const bicycle_learned_real sums_0_t13 = bicycle_learned_product(c9[2], sums_0_t12);
-        const bicycle_learned_real sums_0_v9 = sums_0_v8 + sums_0_t13;
+        const bicycle_learned_real sums_0_t30 = cos_watch_x_heading - c9[0];
+        const bicycle_learned_real sums_0_t31 = bicycle_learned_product(c9[1], sums_0_t30);
+        const bicycle_learned_real sums_0_t32 = (sums_0_t31 > -1.0f) ? sums_0_t31 : -1.0f;
+        const bicycle_learned_real sums_0_t33 = (sums_0_t32 < 1.0f) ? sums_0_t32 : 1.0f;
+        const bicycle_learned_real sums_0_t34 = bicycle_learned_product(c9[2], sums_0_t33);
+        const bicycle_learned_real sums_0_v9 = sums_0_v8 + sums_0_t34;
         sums_v8[0] = sums_0_v9;
-        const bicycle_learned_real sums_1_t6 = bicycle_learned_product(c9[3], sums_0_t12);
+        const bicycle_learned_real sums_1_t6 = bicycle_learned_product(c9[3], sums_0_t33);
         const bicycle_learned_real sums_1_v9 = sums_1_v8 + sums_1_t6;
         sums_v8[1] = sums_1_v9;
-        const bicycle_learned_real sums_2_t6 = bicycle_learned_product(c9[4], sums_0_t12);
+        const bicycle_learned_real sums_2_t6 = bicycle_learned_product(c9[4], sums_0_t33);
         const bicycle_learned_real sums_2_v9 = sums_2_v8 + sums_2_t6;
         sums_v8[2] = sums_2_v9;
-        const bicycle_learned_real sums_3_t6 = bicycle_learned_product(c9[5], sums_0_t12);
+        const bicycle_learned_real sums_3_t6 = bicycle_learned_product(c9[5], sums_0_t33);
         const bicycle_learned_real sums_3_v9 = sums_3_v8 + sums_3_t6;
         sums_v8[3] = sums_3_v9;
-        const bicycle_learned_real sums_4_t6 = bicycle_learned_product(c9[6], sums_0_t12);
+        const bicycle_learned_real sums_4_t6 = bicycle_learned_product(c9[6], sums_0_t33);
         const bicycle_learned_real sums_4_v9 = sums_4_v8 + sums_4_t6;
         sums_v8[4] = sums_4_v9;
-        const bicycle_learned_real sums_5_t6 = bicycle_learned_product(c9[7], sums_0_t12);
+        const bicycle_learned_real sums_5_t6 = bicycle_learned_product(c9[7], sums_0_t33);
         const bicycle_learned_real sums_5_v9 = sums_5_v8 + sums_5_t6;
         sums_v8[5] = sums_5_v9;
         const bicycle_learned_real sin_watch_x_heading = bicycle_learned_sin(watch_x_heading_v3);
         bicycle_learned_real c10[10]; /* -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
             0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f */
         BICYCLE_LEARNED_LOAD10(next_c_v2, c10);
-        const bicycle_learned_real sin_watch_x_heading_test_t1 = sin_watch_x_heading - c10[0];
-        const bicycle_learned_real sin_watch_x_heading_test_t2 =
-            bicycle_learned_product(c10[1], sin_watch_x_heading_test_t1);
-        const bicycle_learned_real sin_watch_x_heading_test_t3 =
-            (sin_watch_x_heading_test_t2 > -1.0f) ? sin_watch_x_heading_test_t2 : -1.0f;
-        const bicycle_learned_real sums_0_t14 = (sin_watch_x_heading_test_t3 < 1.0f)
-            ? sin_watch_x_heading_test_t3 : 1.0f;
-        const bicycle_learned_real sums_0_t15 = bicycle_learned_product(c10[2], sums_0_t14);
-        const bicycle_learned_real sums_0_v10 = sums_0_v9 + sums_0_t15;
+        const bicycle_learned_real sums_0_t35 = sin_watch_x_heading - c10[0];
+        const bicycle_learned_real sums_0_t36 = bicycle_learned_product(c10[1], sums_0_t35);
+        const bicycle_learned_real sums_0_t37 = (sums_0_t36 > -1.0f) ? sums_0_t36 : -1.0f;
+        const bicycle_learned_real sums_0_t38 = (sums_0_t37 < 1.0f) ? sums_0_t37 : 1.0f;
+        const bicycle_learned_real sums_0_t39 = bicycle_learned_product(c10[2], sums_0_t38);
+        const bicycle_learned_real sums_0_v10 = sums_0_v9 + sums_0_t39;
         sums_v8[0] = sums_0_v10;
-        const bicycle_learned_real sums_1_t7 = bicycle_learned_product(c10[3], sums_0_t14);
+        const bicycle_learned_real sums_1_t7 = bicycle_learned_product(c10[3], sums_0_t38);
         const bicycle_learned_real sums_1_v10 = sums_1_v9 + sums_1_t7;
         sums_v8[1] = sums_1_v10;
-        const bicycle_learned_real sums_2_t7 = bicycle_learned_product(c10[4], sums_0_t14);
+        const bicycle_learned_real sums_2_t7 = bicycle_learned_product(c10[4], sums_0_t38);
         const bicycle_learned_real sums_2_v10 = sums_2_v9 + sums_2_t7;
         sums_v8[2] = sums_2_v10;
-        const bicycle_learned_real sums_3_t7 = bicycle_learned_product(c10[5], sums_0_t14);
+        const bicycle_learned_real sums_3_t7 = bicycle_learned_product(c10[5], sums_0_t38);
         const bicycle_learned_real sums_3_v10 = sums_3_v9 + sums_3_t7;
         sums_v8[3] = sums_3_v10;
-        const bicycle_learned_real sums_4_t7 = bicycle_learned_product(c10[6], sums_0_t14);
+        const bicycle_learned_real sums_4_t7 = bicycle_learned_product(c10[6], sums_0_t38);
         const bicycle_learned_real sums_4_v10 = sums_4_v9 + sums_4_t7;
         sums_v8[4] = sums_4_v10;
-        const bicycle_learned_real sums_5_t7 = bicycle_learned_product(c10[7], sums_0_t14);
+        const bicycle_learned_real sums_5_t7 = bicycle_learned_product(c10[7], sums_0_t38);
         const bicycle_learned_real sums_5_v10 = sums_5_v9 + sums_5_t7;
         sums_v8[5] = sums_5_v10;
         const bicycle_learned_real sums_0_v11 = sums_0_v10 + c10[8];
@@ -2203,18 +2494,19 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         sums_v8[5] = sums_5_v11;
         BICYCLE_LEARNED_ROLLED
         for (int32_t k3 = 0; k3 < 8; ++k3) {
+            /* Add 1 more of a layer's inputs to its sums. */
             bicycle_learned_real sums_v9[1];
             sums_v9[0] = 0.0f;
             const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_32[5 * k3];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
-            const bicycle_learned_real sums_v10 = bicycle_learned_product(sums_0_t9, weights3[0]);
+            const bicycle_learned_real sums_v10 = bicycle_learned_product(sums_0_t24, weights3[0]);
             sums_v9[0] = sums_v10;
-            const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t10);
-            const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t12);
+            const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t28);
+            const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t33);
             const bicycle_learned_real sums_v11 = bicycle_learned_sum(sums_v10, sums_t4);
             sums_v9[0] = sums_v11;
-            const bicycle_learned_real sums_t6 = bicycle_learned_product(weights3[3], sums_0_t14);
+            const bicycle_learned_real sums_t6 = bicycle_learned_product(weights3[3], sums_0_t38);
             const bicycle_learned_real sums_v12 = bicycle_learned_sum(sums_v11, sums_t5);
             sums_v9[0] = sums_v12;
             const bicycle_learned_real sums_v13 = bicycle_learned_sum(sums_v12, sums_t6);
@@ -2228,10 +2520,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             bicycle_learned_real weights4[6];
             BICYCLE_LEARNED_PEEK6(next_weights_v4, weights4);
             const bicycle_learned_real neurons_v4 = neurons_v3[0];
-            const bicycle_learned_real sums_0_t16 =
+            const bicycle_learned_real sums_0_t40 =
                 bicycle_learned_product(weights4[0], neurons_v4);
             const bicycle_learned_real sums_1_t8 = bicycle_learned_product(weights4[1], neurons_v4);
-            const bicycle_learned_real sums_0_v12 = bicycle_learned_sum(sums_v8[0], sums_0_t16);
+            const bicycle_learned_real sums_0_v12 = bicycle_learned_sum(sums_v8[0], sums_0_t40);
             sums_v8[0] = sums_0_v12;
             const bicycle_learned_real sums_2_t8 = bicycle_learned_product(weights4[2], neurons_v4);
             const bicycle_learned_real sums_1_v12 = bicycle_learned_sum(sums_v8[1], sums_1_t8);
@@ -2256,59 +2548,69 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         layer_v2[4] = sums_v8[4];
         layer_v2[5] = sums_v8[5];
         const bicycle_learned_real tanh_layer_0_v2 = bicycle_learned_tanh(layer_v2[0]);
-        s->window[8] =
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_0] =
             bicycle_learned_exp(6.802395f * ((tanh_layer_0_v2 < 1.0f) ? tanh_layer_0_v2 : 1.0f));
         const bicycle_learned_real tanh_layer_1_v2 = bicycle_learned_tanh(layer_v2[1]);
-        s->window[9] =
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_1] =
             bicycle_learned_exp(6.802395f * ((tanh_layer_1_v2 < 1.0f) ? tanh_layer_1_v2 : 1.0f));
         const bicycle_learned_real tanh_layer_2_v2 = bicycle_learned_tanh(layer_v2[2]);
-        s->window[10] =
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_2] =
             bicycle_learned_exp(6.802395f * ((tanh_layer_2_v2 < 1.0f) ? tanh_layer_2_v2 : 1.0f));
         const bicycle_learned_real tanh_layer_3_v2 = bicycle_learned_tanh(layer_v2[3]);
-        s->window[11] =
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_3] =
             bicycle_learned_exp(6.802395f * ((tanh_layer_3_v2 < 1.0f) ? tanh_layer_3_v2 : 1.0f));
         const bicycle_learned_real tanh_layer_4_v2 = bicycle_learned_tanh(layer_v2[4]);
-        s->window[12] =
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_4] =
             bicycle_learned_exp(6.802395f * ((tanh_layer_4_v2 < 1.0f) ? tanh_layer_4_v2 : 1.0f));
         const bicycle_learned_real tanh_layer_5_v2 = bicycle_learned_tanh(layer_v2[5]);
-        s->window[13] =
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SCALES_5] =
             bicycle_learned_exp(6.802395f * ((tanh_layer_5_v2 < 1.0f) ? tanh_layer_5_v2 : 1.0f));
-        s->window[0] = watch_x_x_v2;
-        s->window[1] = watch_x_y_v2;
-        s->window[2] = watch_x_heading_v3;
-        s->window[3] = BICYCLE_LEARNED_NAN;
-        s->window[4] = BICYCLE_LEARNED_NAN;
-        s->window[5] = BICYCLE_LEARNED_NAN;
+
+        /* Open a stage that has no samples yet. */
+        s->window[BICYCLE_LEARNED_AT_WINDOW_POINT_X] = watch_x_x_v2;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = watch_x_y_v2;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = watch_x_heading_v3;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST] = BICYCLE_LEARNED_NAN;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_LEARNED_NAN;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_LEARNED_NAN;
         s->shift[BICYCLE_LEARNED_X_X] = 0.0f;
         s->shift[BICYCLE_LEARNED_X_Y] = 0.0f;
         s->shift[BICYCLE_LEARNED_X_HEADING] = 0.0f;
-        s->window[14] = 0.0f;
-        s->window[15] = 0.0f;
-        s->window[16] = 0.0f;
-        s->refusals[0] = -1073741824;
-        s->refusals[1] = -1073741824;
-        s->refusals[2] = -1073741824;
-        s->doubt[0] = 0.0f;
-        s->doubt[1] = 0.0f;
-        s->doubt[2] = 0.0f;
-        s->covariance[0] = 0.25f;
-        s->covariance[1] = 0.25f;
-        s->covariance[2] = 0.25f;
-        s->covariance[3] = 0.0f;
-        s->covariance[4] = 0.0f;
-        s->covariance[5] = 0.0f;
-        s->corrected[0] = 0.25f;
-        s->corrected[1] = 0.25f;
-        s->corrected[2] = 0.25f;
-        s->corrected[3] = 0.0f;
-        s->corrected[4] = 0.0f;
-        s->corrected[5] = 0.0f;
-        s->window[17] = 0.25f;
-        s->window[18] = 0.25f;
-        s->window[19] = 0.25f;
-        s->window[20] = 0.0f;
-        s->window[21] = 0.0f;
-        s->window[22] = 0.0f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] = 0.0f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y] = 0.0f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING] = 0.0f;
+
+        /* Forget how the sensors have behaved. */
+        s->refusals[BICYCLE_LEARNED_Y_EAST] = BICYCLE_LEARNED_NEVER_HEARD;
+        s->refusals[BICYCLE_LEARNED_Y_NORTH] = BICYCLE_LEARNED_NEVER_HEARD;
+        s->refusals[BICYCLE_LEARNED_Y_COMPASS] = BICYCLE_LEARNED_NEVER_HEARD;
+        s->doubt[BICYCLE_LEARNED_Y_EAST] = 0.0f;
+        s->doubt[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
+        s->doubt[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->covariance[BICYCLE_LEARNED_AT_D_X] = 0.25f;
+        s->covariance[BICYCLE_LEARNED_AT_D_Y] = 0.25f;
+        s->covariance[BICYCLE_LEARNED_AT_D_HEADING] = 0.25f;
+        s->covariance[BICYCLE_LEARNED_AT_U_X_Y] = 0.0f;
+        s->covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = 0.0f;
+        s->covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->corrected[BICYCLE_LEARNED_AT_D_X] = 0.25f;
+        s->corrected[BICYCLE_LEARNED_AT_D_Y] = 0.25f;
+        s->corrected[BICYCLE_LEARNED_AT_D_HEADING] = 0.25f;
+        s->corrected[BICYCLE_LEARNED_AT_U_X_Y] = 0.0f;
+        s->corrected[BICYCLE_LEARNED_AT_U_X_HEADING] = 0.0f;
+        s->corrected[BICYCLE_LEARNED_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->window[BICYCLE_LEARNED_AT_WINDOW_D_X] = 0.25f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_D_Y] = 0.25f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_D_HEADING] = 0.25f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_U_X_Y] = 0.0f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] = 0.0f;
+        s->window[BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING] = 0.0f;
     }
     return status;
 }
@@ -2318,6 +2620,7 @@ uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_re
     const bicycle_learned_real *y, bicycle_learned_real *x)
 {
     (void)s;
+
     uint32_t status = 0u;
     status |= bicycle_learned_correct(s, u, y, x);
     status |= bicycle_learned_predict(s, u);
@@ -2327,6 +2630,7 @@ uint32_t bicycle_learned_step(bicycle_learned_state *s, const bicycle_learned_re
 /* Write the whole state as 453 reals, to keep across a power cycle. */
 void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 3; ++k1) {
         saved[3 + k1] = s->innovation[k1];
@@ -2449,15 +2753,19 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
     const uint32_t saved_452_t1 = (saved_451_t1 >> 16u) & 0xffffu;
     const int32_t saved_452_t2 = (int32_t)saved_452_t1;
     saved[452] = (bicycle_learned_real)saved_452_t2;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x7e94d289u;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k15 = 0; k15 < 450; ++k15) {
         const bicycle_learned_real saved_entry = saved[3 + k15];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest
-            ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : bicycle_learned_bits(saved_entry)));
+            * (digest ^ (!BICYCLE_LEARNED_IS_NUMBER(saved_entry) ? 0x7fffffffu
+            : bicycle_learned_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -2473,23 +2781,27 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
 uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x7e94d289u;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 450; ++k1) {
         const bicycle_learned_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest
-            ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : bicycle_learned_bits(saved_entry)));
+            * (digest ^ (!BICYCLE_LEARNED_IS_NUMBER(saved_entry) ? 0x7fffffffu
+            : bicycle_learned_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t saved_0_test_t1 = (saved[1] == (bicycle_learned_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t tested_t5 = (saved[1] == (bicycle_learned_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    if (((saved[2] == (bicycle_learned_real)digest_test_t2) ? saved_0_test_t1 : 1) > 0) {
+    if (((saved[2] == (bicycle_learned_real)tested_t2) ? tested_t5 : 1) > 0) {
         status = BICYCLE_LEARNED_WEIGHTS_REFUSED;
     } else {
         BICYCLE_LEARNED_ROLLED
@@ -2548,7 +2860,8 @@ uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned
             const int32_t sensor_status_entry_t4 = (int32_t)sensor_status_entry_t3;
             const uint32_t sensor_status_entry_t5 = (uint32_t)sensor_status_entry_t4
                 | ((uint32_t)sensor_status_entry_t2 << 16u);
-            s->sensor_status[k13] = (int32_t)sensor_status_entry_t5;
+            const int32_t sensor_status_entry = (int32_t)sensor_status_entry_t5;
+            s->sensor_status[k13] = (uint32_t)sensor_status_entry;
         }
         BICYCLE_LEARNED_ROLLED
         for (int32_t k14 = 0; k14 < 3; ++k14) {

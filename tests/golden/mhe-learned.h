@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x64dbfffaa301b398)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xd1766062263c365d)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3
@@ -72,7 +72,7 @@ typedef struct {
     bicycle_learned_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
     bicycle_learned_real watch_x[3]; /* The certified observer. */
     bicycle_learned_real watch_level; /* Its recent innovations, in usual sizes. */
-    int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
+    uint32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
     int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
     int32_t repeats[3]; /* How often it was repeated; negative for a sensor that may well repeat itself. */
     int32_t oldest; /* The slot of the oldest stage. */

@@ -60,9 +60,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define BICYCLE_ARM_ASSEMBLY
-#endif
+#define BICYCLE_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define BICYCLE_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -100,7 +100,7 @@ static inline bicycle_real bicycle_abs(bicycle_real x)
 static inline bicycle_real bicycle_sqrt(bicycle_real x)
 {
     bicycle_real result;
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     __asm__("vsqrt.f32 %0, %1" : "=t"(result) : "t"(x));
     (void)x;
 #elif defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__SSE2__)
@@ -145,7 +145,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
 #define BICYCLE_LOAD10(p, to) \
     { \
         register bicycle_real r0_ __asm__("s6"); \
@@ -235,7 +235,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
 /* Each of these rounds just as its plain C does. */
 static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 {
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     bicycle_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -248,7 +248,7 @@ static inline bicycle_real bicycle_product(bicycle_real a, bicycle_real b)
 
 static inline bicycle_real bicycle_add_product(bicycle_real s, bicycle_real a, bicycle_real b)
 {
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     bicycle_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -261,7 +261,7 @@ static inline bicycle_real bicycle_add_product(bicycle_real s, bicycle_real a, b
 
 static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, bicycle_real b)
 {
-#if defined(BICYCLE_ARM_ASSEMBLY)
+#if BICYCLE_ARM_ASSEMBLY
     bicycle_real result = s;
     __asm__ __volatile__("vmls.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -272,27 +272,71 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 #endif
 }
 
+#define BICYCLE_ABSURD 1e+18f /* No usable value is this large. */
 #define BICYCLE_NAN bicycle_from_bits(0x7fc00000u)
+#define BICYCLE_NEVER_HEARD (-1073741824) /* The longest silence. */
+#define BICYCLE_ROUNDER 1.2582912e+07f /* Adding it and taking it away rounds to a whole number. */
+
+/* False only for NaN. */
+#define BICYCLE_IS_NUMBER(x) ((x) == (x))
+
+/* Where entries lie in the arrays below. */
+#define BICYCLE_AT_WINDOW_POINT_X 0
+#define BICYCLE_AT_WINDOW_POINT_Y 1
+#define BICYCLE_AT_WINDOW_POINT_HEADING 2
+#define BICYCLE_AT_WINDOW_SAMPLES_EAST 3
+#define BICYCLE_AT_WINDOW_SAMPLES_NORTH 4
+#define BICYCLE_AT_WINDOW_SAMPLES_COMPASS 5
+#define BICYCLE_AT_WINDOW_DRIVEN_0 6
+#define BICYCLE_AT_WINDOW_DRIVEN_1 7
+#define BICYCLE_AT_WINDOW_PREDICTED_X 8
+#define BICYCLE_AT_WINDOW_PREDICTED_Y 9
+#define BICYCLE_AT_WINDOW_PREDICTED_HEADING 10
+#define BICYCLE_AT_WINDOW_D_X 11
+#define BICYCLE_AT_WINDOW_D_Y 12
+#define BICYCLE_AT_WINDOW_D_HEADING 13
+#define BICYCLE_AT_WINDOW_U_X_Y 14
+#define BICYCLE_AT_WINDOW_U_X_HEADING 15
+#define BICYCLE_AT_WINDOW_U_Y_HEADING 16
+#define BICYCLE_AT_WINDOW_FILTERED_X 17
+#define BICYCLE_AT_WINDOW_FILTERED_Y 18
+#define BICYCLE_AT_WINDOW_FILTERED_HEADING 19
+#define BICYCLE_AT_WINDOW_SMOOTHER_X_X 20
+#define BICYCLE_AT_WINDOW_SMOOTHER_Y_X 21
+#define BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X 22
+#define BICYCLE_AT_WINDOW_SMOOTHER_X_Y 23
+#define BICYCLE_AT_WINDOW_SMOOTHER_Y_Y 24
+#define BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y 25
+#define BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING 26
+#define BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING 27
+#define BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING 28
+#define BICYCLE_AT_D_X 0
+#define BICYCLE_AT_D_Y 1
+#define BICYCLE_AT_D_HEADING 2
+#define BICYCLE_AT_U_X_Y 3
+#define BICYCLE_AT_U_X_HEADING 4
+#define BICYCLE_AT_U_Y_HEADING 5
 
 static const int32_t bicycle_successors_21[11] = {
+    /* The slot that follows each slot of the ring. */
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
 static const bicycle_real bicycle_coefficients[24] = {
     /* Constants that are loaded in blocks. Each load repeats its values in a comment. */
-    0.31830987f, 1.2582912e+07f, 1.2582912e+07f, 3.1416016f, -8.583069e-06f, -3.2584137e-07f,
+    0.31830987f, BICYCLE_ROUNDER, BICYCLE_ROUNDER, 3.1416016f, -8.583069e-06f, -3.2584137e-07f,
     1.5707964f, 2.6303815e-06f, -0.00019821367f, -4.371139e-08f, 0.008333232f, -0.16666666f,
     2.6303815e-06f, -0.00019821367f, 0.008333232f, -0.16666666f, 0.41421357f, 0.085244976f,
     -0.14025412f, 0.19991335f, -0.33333287f, 0.7853982f, 1.5707964f, 3.1415927f
 };
 
-/* By a polynomial or a ratio of two, with no C library. Its absolute error is at most 5 units of
- * roundoff for arguments up to 10000 in size. */
+/* Take off the nearest multiple of pi, use a polynomial, and set the sign bit. Its absolute
+ * error is at most 5 units of roundoff for arguments up to 10000 in size. */
 static inline bicycle_real bicycle_sin(bicycle_real x)
 {
     bicycle_real result;
-    const bicycle_real result_t1 = (0.31830987f * x) + 1.2582912e+07f;
-    const bicycle_real result_t2 = result_t1 - 1.2582912e+07f;
+    const bicycle_real result_t1 = (0.31830987f * x) + BICYCLE_ROUNDER;
+    const bicycle_real result_t2 = result_t1 - BICYCLE_ROUNDER;
     const bicycle_real result_t3 = x - (3.1416016f * result_t2) - (-8.583069e-06f * result_t2)
         - (-3.2584137e-07f * result_t2);
     const bicycle_real result_t4 = ((result_t3 * result_t3) > 3.0f) ? 0.0f : result_t3;
@@ -307,13 +351,13 @@ static inline bicycle_real bicycle_sin(bicycle_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its absolute error is at most 5 units of
- * roundoff for arguments up to 10000 in size. */
+/* Take off the nearest multiple of pi, use a polynomial, and set the sign bit. Its absolute
+ * error is at most 5 units of roundoff for arguments up to 10000 in size. */
 static inline bicycle_real bicycle_cos(bicycle_real x)
 {
     bicycle_real result;
-    const bicycle_real result_t1 = (0.31830987f * x) + 1.2582912e+07f;
-    const bicycle_real result_t2 = result_t1 - 1.2582912e+07f;
+    const bicycle_real result_t1 = (0.31830987f * x) + BICYCLE_ROUNDER;
+    const bicycle_real result_t2 = result_t1 - BICYCLE_ROUNDER;
     const bicycle_real result_t3 = x - (3.1416016f * result_t2) - (-8.583069e-06f * result_t2)
         - (-3.2584137e-07f * result_t2);
     const bicycle_real result_t4 = ((result_t3 * result_t3) > 3.0f) ? 0.0f : result_t3;
@@ -327,8 +371,8 @@ static inline bicycle_real bicycle_cos(bicycle_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 10 units
- * of roundoff for arguments up to 1.57 in size. */
+/* Take off the nearest multiple of pi, and divide the sine by that of the complement. Its
+ * relative error is at most 10 units of roundoff for arguments up to 1.57 in size. */
 static inline bicycle_real bicycle_tan(bicycle_real x)
 {
     bicycle_real result;
@@ -360,57 +404,57 @@ static inline bicycle_real bicycle_tan(bicycle_real x)
     return result;
 }
 
-/* By a polynomial or a ratio of two, with no C library. Its relative error is at most 6 units of
- * roundoff for arguments up to 1e+37 in size. */
+/* Fold the angle into the first half of an octant, use a polynomial, and unfold it. Its relative
+ * error is at most 6 units of roundoff for arguments up to 1e+37 in size. */
 static inline bicycle_real bicycle_atan2(bicycle_real y, bicycle_real x)
 {
     bicycle_real result;
-    const bool test_t1 = y < 0.0f;
+    const bool condition = y < 0.0f;
     const bicycle_real result_t1 = bicycle_abs(x);
     const bicycle_real result_t2 = bicycle_abs(y);
-    const bool result_t3 = x < 0.0f;
-    const bool result_t4 = result_t1 < result_t2;
-    const bicycle_real result_t5 = result_t4 ? result_t2 : result_t1;
-    const bicycle_real result_t6 = result_t4 ? result_t1 : result_t2;
+    const bool condition_v2 = x < 0.0f;
+    const bool condition_v3 = result_t1 < result_t2;
+    const bicycle_real result_t3 = condition_v3 ? result_t2 : result_t1;
+    const bicycle_real result_t4 = condition_v3 ? result_t1 : result_t2;
     const bicycle_real *next_c = &bicycle_coefficients[16];
     bicycle_real c1[8]; /* 0.41421357f, 0.085244976f, -0.14025412f, 0.19991335f, -0.33333287f,
         0.7853982f, 1.5707964f, 3.1415927f */
     BICYCLE_PEEK8(next_c, c1);
-    const bicycle_real result_t7 = bicycle_product(c1[0], result_t5);
-    const bool result_t8 = result_t7 < result_t6;
-    bicycle_real result_t9;
-    if (result_t8) {
-        result_t9 = result_t6 - result_t5;
+    const bicycle_real tested_t1 = bicycle_product(c1[0], result_t3);
+    const bool condition_test = tested_t1 < result_t4;
+    bicycle_real result_t5;
+    if (condition_test) {
+        result_t5 = result_t4 - result_t3;
     } else {
-        result_t9 = result_t6;
+        result_t5 = result_t4;
     }
-    bicycle_real result_t10;
-    if (result_t8) {
-        result_t10 = result_t6 + result_t5;
+    bicycle_real result_t6;
+    if (condition_test) {
+        result_t6 = result_t4 + result_t3;
     } else {
-        result_t10 = (result_t5 == 0.0f) ? 1.0f : result_t5;
+        result_t6 = (result_t3 == 0.0f) ? 1.0f : result_t3;
     }
-    const bicycle_real result_t11 = result_t9 / result_t10;
-    const bicycle_real result_t12 = result_t11 * result_t11;
-    const bicycle_real result_t13 = bicycle_add_product(c1[2], c1[1], result_t12);
-    const bicycle_real result_t14 = bicycle_add_product(c1[3], result_t13, result_t12);
-    const bicycle_real result_t15 = bicycle_add_product(c1[4], result_t14, result_t12);
-    const bicycle_real result_v2 = result_t11 + (result_t15 * (result_t11 * result_t12));
+    const bicycle_real result_t7 = result_t5 / result_t6;
+    const bicycle_real result_t8 = result_t7 * result_t7;
+    const bicycle_real result_t9 = bicycle_add_product(c1[2], c1[1], result_t8);
+    const bicycle_real result_t10 = bicycle_add_product(c1[3], result_t9, result_t8);
+    const bicycle_real result_t11 = bicycle_add_product(c1[4], result_t10, result_t8);
+    const bicycle_real result_v2 = result_t7 + (result_t11 * (result_t7 * result_t8));
     const bicycle_real result_v3 = result_v2 + c1[5];
-    const bicycle_real result_t16 = result_t8 ? result_v3 : result_v2;
-    const bicycle_real result_v4 = c1[6] - result_t16;
-    const bicycle_real result_t17 = result_t4 ? result_v4 : result_t16;
-    const bicycle_real result_v5 = c1[7] - result_t17;
-    if (test_t1) {
-        result = -(result_t3 ? result_v5 : result_t17);
+    const bicycle_real result_t12 = condition_test ? result_v3 : result_v2;
+    const bicycle_real result_v4 = c1[6] - result_t12;
+    const bicycle_real result_t13 = condition_v3 ? result_v4 : result_t12;
+    const bicycle_real result_v5 = c1[7] - result_t13;
+    if (condition) {
+        result = -(condition_v2 ? result_v5 : result_t13);
     } else {
-        if (result_t3) {
+        if (condition_v2) {
             result = result_v5;
         } else {
-            if (result_t4) {
+            if (condition_v3) {
                 result = result_v4;
             } else {
-                if (result_t8) {
+                if (condition_test) {
                     result = result_v3;
                 } else {
                     result = result_v2;
@@ -421,297 +465,334 @@ static inline bicycle_real bicycle_atan2(bicycle_real y, bicycle_real x)
     return result;
 }
 
+/* Run a Kalman filter over the window. */
 static void bicycle_sweep_forward(bicycle_state *s)
 {
+    /* Start from the first stage's prediction. */
     const int32_t first = s->first;
-    const int32_t index_t1 = 29 * first;
-    const int32_t index_t2 = index_t1 + 8;
+    const int32_t first_row = 29 * first;
     bicycle_real shift[3];
-    shift[0] = s->window[index_t2];
-    shift[1] = s->window[index_t2 + 1];
-    shift[2] = s->window[index_t2 + 2];
-    const int32_t index_t3 = index_t1 + 11;
+    shift[BICYCLE_X_X] = s->window[first_row + BICYCLE_AT_WINDOW_PREDICTED_X];
+    shift[BICYCLE_X_Y] = s->window[first_row + BICYCLE_AT_WINDOW_PREDICTED_Y];
+    shift[BICYCLE_X_HEADING] = s->window[first_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
     bicycle_real covariance[6];
-    covariance[0] = s->window[index_t3];
-    covariance[1] = s->window[index_t3 + 1];
-    covariance[2] = s->window[index_t3 + 2];
-    const int32_t index_t4 = index_t3 + 3;
-    covariance[3] = s->window[index_t4];
-    covariance[4] = s->window[index_t4 + 1];
-    covariance[5] = s->window[index_t4 + 2];
+    covariance[BICYCLE_AT_D_X] = s->window[first_row + BICYCLE_AT_WINDOW_D_X];
+    covariance[BICYCLE_AT_D_Y] = s->window[first_row + BICYCLE_AT_WINDOW_D_Y];
+    covariance[BICYCLE_AT_D_HEADING] = s->window[first_row + BICYCLE_AT_WINDOW_D_HEADING];
+    covariance[BICYCLE_AT_U_X_Y] = s->window[first_row + BICYCLE_AT_WINDOW_U_X_Y];
+    covariance[BICYCLE_AT_U_X_HEADING] = s->window[first_row + BICYCLE_AT_WINDOW_U_X_HEADING];
+    covariance[BICYCLE_AT_U_Y_HEADING] = s->window[first_row + BICYCLE_AT_WINDOW_U_Y_HEADING];
     int32_t stage = first;
     const int32_t newest = s->newest;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 10; ++k1) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == newest)) {
-            const int32_t index_t5 = 29 * stage_v2;
-            const int32_t index_t6 = index_t5 + 3;
-            const bicycle_real window_entry = s->window[index_t5];
-            const bicycle_real window_entry_v2 = s->window[index_t6];
-            if (window_entry_v2 == window_entry_v2) {
-                const bicycle_real covariance_0 = covariance[0];
-                const bicycle_real covariance_0_t1 = 0.00099856f + covariance_0;
-                const bicycle_real covariance_0_t2 = 0.00099856f * (1.0f / covariance_0_t1);
-                covariance[0] = covariance_0_t2 * covariance_0;
-                const bicycle_real covariance_3 = covariance[3];
-                covariance[3] = covariance_0_t2 * covariance_3;
-                const bicycle_real covariance_1 = covariance[1];
-                const bicycle_real covariance_1_t1 = covariance_1 * covariance_3;
-                const bicycle_real covariance_1_t2 = covariance_1_t1 * covariance_3;
-                const bicycle_real covariance_1_t3 = covariance_0_t1 + covariance_1_t2;
-                const bicycle_real covariance_1_t4 = 1.0f / covariance_1_t3;
-                covariance[1] = covariance_1 * (covariance_0_t1 * covariance_1_t4);
-                const bicycle_real covariance_4 = covariance[4];
-                covariance[4] = 0.00099856f * covariance_1_t4 * covariance_4;
-                const bicycle_real covariance_5 = covariance[5];
-                covariance[5] = covariance_5 - (covariance_1_t4 * covariance_4 * covariance_1_t1);
-                const bicycle_real covariance_2 = covariance[2];
-                const bicycle_real covariance_2_t1 = covariance_2 * covariance_4;
-                const bicycle_real covariance_2_t2 = covariance_2_t1 * covariance_4;
-                const bicycle_real covariance_2_t3 = 1.0f / (covariance_1_t3 + covariance_2_t2);
-                covariance[2] = covariance_2_t3 * covariance_1_t3 * covariance_2;
-                const bicycle_real shift_0 = shift[0];
-                const bicycle_real shift_0_t1 = covariance_2_t3
-                    * (window_entry_v2 - window_entry - shift_0);
-                shift[0] = shift_0
-                    + (shift_0_t1 * (covariance_0 + covariance_1_t2 + covariance_2_t2));
-                shift[1] = shift[1]
-                    + (shift_0_t1 * (covariance_1_t1 + (covariance_5 * covariance_2_t1)));
-                shift[2] = shift[2] + (shift_0_t1 * covariance_2_t1);
+            /* Use the sample of east that was kept, if there is one. */
+            const int32_t stage_row = 29 * stage_v2;
+            const bicycle_real point_x = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X];
+            const bicycle_real samples_east = s->window[stage_row + BICYCLE_AT_WINDOW_SAMPLES_EAST];
+            if (BICYCLE_IS_NUMBER(samples_east)) {
+                const bicycle_real D_x = covariance[BICYCLE_AT_D_X];
+                const bicycle_real spread = 0.00099856f + D_x;
+                const bicycle_real D_x_t1 = 0.00099856f * (1.0f / spread);
+                covariance[BICYCLE_AT_D_X] = D_x_t1 * D_x;
+                const bicycle_real U_x_y = covariance[BICYCLE_AT_U_X_Y];
+                covariance[BICYCLE_AT_U_X_Y] = D_x_t1 * U_x_y;
+                const bicycle_real D_y = covariance[BICYCLE_AT_D_Y];
+                const bicycle_real spread_t1 = D_y * U_x_y;
+                const bicycle_real spread_t2 = spread_t1 * U_x_y;
+                const bicycle_real spread_v2 = spread + spread_t2;
+                const bicycle_real inverse_spread = 1.0f / spread_v2;
+                covariance[BICYCLE_AT_D_Y] = D_y * (spread * inverse_spread);
+                const bicycle_real U_x_heading = covariance[BICYCLE_AT_U_X_HEADING];
+                covariance[BICYCLE_AT_U_X_HEADING] = 0.00099856f * inverse_spread * U_x_heading;
+                const bicycle_real U_y_heading = covariance[BICYCLE_AT_U_Y_HEADING];
+                covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading
+                    - (inverse_spread * U_x_heading * spread_t1);
+                const bicycle_real D_heading = covariance[BICYCLE_AT_D_HEADING];
+                const bicycle_real spread_t3 = D_heading * U_x_heading;
+                const bicycle_real spread_t4 = spread_t3 * U_x_heading;
+                const bicycle_real inverse_spread_v2 = 1.0f / (spread_v2 + spread_t4);
+                covariance[BICYCLE_AT_D_HEADING] = inverse_spread_v2 * spread_v2 * D_heading;
+
+                /* Correct the estimate. */
+                const bicycle_real shift_x = shift[BICYCLE_X_X];
+                const bicycle_real shift_x_t1 = inverse_spread_v2
+                    * (samples_east - point_x - shift_x);
+                shift[BICYCLE_X_X] = shift_x + (shift_x_t1 * (D_x + spread_t2 + spread_t4));
+                shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
+                    + (shift_x_t1 * (spread_t1 + (U_y_heading * spread_t3)));
+                shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t1 * spread_t3);
             }
-            const bicycle_real window_entry_v3 = s->window[index_t6 + 1];
-            const bicycle_real window_entry_v4 = s->window[index_t5 + 1];
-            if (window_entry_v3 == window_entry_v3) {
-                const bicycle_real covariance_1_v2 = covariance[1];
-                const bicycle_real covariance_1_t5 = 0.00099856f + covariance_1_v2;
-                const bicycle_real covariance_1_t6 = 1.0f / covariance_1_t5;
-                const bicycle_real covariance_1_t7 = 0.00099856f * covariance_1_t6;
-                covariance[1] = covariance_1_v2 * covariance_1_t7;
-                const bicycle_real covariance_5_v2 = covariance[5];
-                const bicycle_real covariance_4_t1 = covariance[3] * covariance_1_v2;
-                const bicycle_real covariance_4_v2 = covariance[4];
-                covariance[4] = covariance_4_v2
-                    - (covariance_4_t1 * (covariance_5_v2 * covariance_1_t6));
-                covariance[5] = covariance_1_t7 * covariance_5_v2;
-                const bicycle_real covariance_2_v2 = covariance[2];
-                const bicycle_real covariance_2_t4 = covariance_2_v2 * covariance_5_v2;
-                const bicycle_real covariance_2_t5 = covariance_2_t4 * covariance_5_v2;
-                const bicycle_real covariance_2_t6 = 1.0f / (covariance_1_t5 + covariance_2_t5);
-                covariance[2] = covariance_2_t6 * covariance_1_t5 * covariance_2_v2;
-                const bicycle_real shift_1 = shift[1];
-                const bicycle_real shift_0_t2 = covariance_2_t6
-                    * (window_entry_v3 - window_entry_v4 - shift_1);
-                shift[0] = shift[0]
-                    + ((covariance_4_t1 + (covariance_2_t4 * covariance_4_v2)) * shift_0_t2);
-                shift[1] = shift_1 + ((covariance_1_v2 + covariance_2_t5) * shift_0_t2);
-                shift[2] = shift[2] + (covariance_2_t4 * shift_0_t2);
+
+            /* Use the sample of north that was kept, if there is one. */
+            const bicycle_real samples_north =
+                s->window[stage_row + BICYCLE_AT_WINDOW_SAMPLES_NORTH];
+            const bicycle_real point_y = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y];
+            if (BICYCLE_IS_NUMBER(samples_north)) {
+                const bicycle_real D_y_v2 = covariance[BICYCLE_AT_D_Y];
+                const bicycle_real spread_v3 = 0.00099856f + D_y_v2;
+                const bicycle_real inverse_spread_v3 = 1.0f / spread_v3;
+                const bicycle_real D_y_t1 = 0.00099856f * inverse_spread_v3;
+                covariance[BICYCLE_AT_D_Y] = D_y_v2 * D_y_t1;
+                const bicycle_real U_y_heading_v2 = covariance[BICYCLE_AT_U_Y_HEADING];
+                const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
+                const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
+                covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v2
+                    - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v3));
+                covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t1 * U_y_heading_v2;
+                const bicycle_real D_heading_v2 = covariance[BICYCLE_AT_D_HEADING];
+                const bicycle_real spread_t5 = D_heading_v2 * U_y_heading_v2;
+                const bicycle_real spread_t6 = spread_t5 * U_y_heading_v2;
+                const bicycle_real inverse_spread_v4 = 1.0f / (spread_v3 + spread_t6);
+                covariance[BICYCLE_AT_D_HEADING] = inverse_spread_v4 * spread_v3 * D_heading_v2;
+
+                /* Correct the estimate. */
+                const bicycle_real shift_y = shift[BICYCLE_X_Y];
+                const bicycle_real shift_x_t2 = inverse_spread_v4
+                    * (samples_north - point_y - shift_y);
+                shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
+                    + ((U_x_heading_t1 + (spread_t5 * U_x_heading_v2)) * shift_x_t2);
+                shift[BICYCLE_X_Y] = shift_y + ((D_y_v2 + spread_t6) * shift_x_t2);
+                shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (spread_t5 * shift_x_t2);
             }
-            const bicycle_real window_entry_v5 = s->window[index_t6 + 2];
-            const int32_t index_t7 = index_t5 + 2;
-            const bicycle_real window_entry_v6 = s->window[index_t7];
-            if (window_entry_v5 == window_entry_v5) {
-                const bicycle_real covariance_2_v3 = covariance[2];
-                const bicycle_real covariance_2_t7 = 1.0f / (0.00099856f + covariance_2_v3);
-                covariance[2] = 0.00099856f * covariance_2_t7 * covariance_2_v3;
-                const bicycle_real shift_2 = shift[2];
-                const bicycle_real shift_0_t3 = covariance_2_t7
-                    * (window_entry_v5 - window_entry_v6 - shift_2);
-                shift[0] = shift[0] + (shift_0_t3 * (covariance[4] * covariance_2_v3));
-                shift[1] = shift[1] + (covariance[5] * covariance_2_v3 * shift_0_t3);
-                shift[2] = shift_2 + (shift_0_t3 * covariance_2_v3);
+
+            /* Use the sample of compass that was kept, if there is one. */
+            const bicycle_real samples_compass =
+                s->window[stage_row + BICYCLE_AT_WINDOW_SAMPLES_COMPASS];
+            const bicycle_real point_heading =
+                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+            if (BICYCLE_IS_NUMBER(samples_compass)) {
+                const bicycle_real D_heading_v3 = covariance[BICYCLE_AT_D_HEADING];
+                const bicycle_real inverse_spread_v5 = 1.0f / (0.00099856f + D_heading_v3);
+                covariance[BICYCLE_AT_D_HEADING] = 0.00099856f * inverse_spread_v5 * D_heading_v3;
+
+                /* Correct the estimate. */
+                const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
+                const bicycle_real shift_x_t3 = inverse_spread_v5
+                    * (samples_compass - point_heading - shift_heading);
+                shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
+                    + (shift_x_t3 * (covariance[BICYCLE_AT_U_X_HEADING] * D_heading_v3));
+                shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
+                    + (covariance[BICYCLE_AT_U_Y_HEADING] * D_heading_v3 * shift_x_t3);
+                shift[BICYCLE_X_HEADING] = shift_heading + (shift_x_t3 * D_heading_v3);
             }
-            const int32_t window_entry_t1 = index_t5 + 17;
-            const bicycle_real shift_0_v2 = shift[0];
-            s->window[window_entry_t1] = shift_0_v2;
-            const bicycle_real shift_1_v2 = shift[1];
-            s->window[window_entry_t1 + 1] = shift_1_v2;
-            const bicycle_real shift_2_v2 = shift[2];
-            s->window[window_entry_t1 + 2] = shift_2_v2;
-            const int32_t index_t8 = index_t5 + 6;
-            const bicycle_real sin_t1 = s->window[index_t7] + s->window[index_t8 + 1];
-            const bicycle_real shift_0_t4 = 0.6f * bicycle_sin(sin_t1);
-            const bicycle_real shift_0_v3 = shift_0_v2 - (shift_0_t4 * shift_2_v2);
-            shift[0] = shift_0_v3;
-            const bicycle_real shift_1_t1 = 0.6f * bicycle_cos(sin_t1);
-            const bicycle_real shift_1_v3 = shift_1_v2 + (shift_1_t1 * shift_2_v2);
-            shift[1] = shift_1_v3;
-            const bicycle_real covariance_2_v4 = covariance[2];
-            const bicycle_real covariance_2_v5 = 0.01f + covariance_2_v4;
-            covariance[2] = covariance_2_v5;
-            const bicycle_real covariance_4_v3 = covariance[4];
-            const bicycle_real covariance_4_t2 = covariance_4_v3 - shift_0_t4;
-            const bicycle_real window_entry_v7 = 1.0f / covariance_2_v5 * covariance_2_v4;
-            const bicycle_real covariance_4_v4 = covariance_4_t2 * window_entry_v7;
-            covariance[4] = covariance_4_v4;
-            const bicycle_real covariance_5_v3 = covariance[5];
-            const bicycle_real covariance_5_t1 = covariance_5_v3 + shift_1_t1;
-            const bicycle_real covariance_5_v4 = covariance_5_t1 * window_entry_v7;
-            covariance[5] = covariance_5_v4;
-            const int32_t window_entry_t2 = index_t5 + 20;
-            const bicycle_real window_entry_v8 = s->window[index_t8];
-            s->window[window_entry_t2 + 6] = covariance_4_v3 * window_entry_v7;
-            s->window[window_entry_t2 + 7] = covariance_5_v3 * window_entry_v7;
-            s->window[window_entry_t2 + 8] = window_entry_v7;
-            const bicycle_real covariance_1_t8 = 0.01f * window_entry_v7;
-            const bicycle_real covariance_1_v3 = covariance[1];
-            const bicycle_real covariance_1_t9 = covariance_5_t1 * covariance_1_t8;
-            const bicycle_real covariance_1_v4 = 0.01f + covariance_1_v3
-                + (covariance_1_t9 * covariance_5_t1);
-            covariance[1] = covariance_1_v4;
-            const bicycle_real inverse_covariance_1 = 1.0f / covariance_1_v4;
-            const bicycle_real covariance_3_v2 = covariance[3];
-            const bicycle_real covariance_3_t1 = covariance_1_v3 * covariance_3_v2;
-            const bicycle_real covariance_3_v3 = inverse_covariance_1
-                * (covariance_3_t1 + (covariance_4_t2 * covariance_1_t9));
-            covariance[3] = covariance_3_v3;
-            const bicycle_real window_entry_v9 = inverse_covariance_1
-                * (covariance_3_t1 + (covariance_1_t9 * covariance_4_v3));
-            s->window[window_entry_t2 + 3] = window_entry_v9;
-            const bicycle_real window_entry_v10 = inverse_covariance_1
-                * (covariance_1_v3 + (covariance_1_t9 * covariance_5_v3));
-            s->window[window_entry_t2 + 4] = window_entry_v10;
-            const bicycle_real window_entry_v11 = covariance_1_t9 * inverse_covariance_1;
-            s->window[window_entry_t2 + 5] = window_entry_v11;
-            const bicycle_real covariance_0_t3 = covariance_3_v2 - covariance_3_v3;
-            const bicycle_real covariance_0_v2 = covariance[0];
-            const bicycle_real covariance_0_t4 = covariance_1_v3 * covariance_0_t3;
-            const bicycle_real covariance_0_t5 = covariance_4_t2
-                - (covariance_3_v3 * covariance_5_t1);
-            const bicycle_real covariance_0_t6 = covariance_0_t5 * covariance_1_t8;
-            const bicycle_real covariance_0_t7 = 0.01f * covariance_3_v3;
-            const bicycle_real covariance_0_v3 = 0.01f + covariance_0_v2
-                + (covariance_0_t4 * covariance_0_t3) + (covariance_0_t6 * covariance_0_t5)
-                + (covariance_3_v3 * covariance_0_t7);
-            covariance[0] = covariance_0_v3;
-            const bicycle_real inverse_covariance_0 = 1.0f / covariance_0_v3;
-            s->window[window_entry_t2] = inverse_covariance_0
-                * (covariance_0_v2 + (covariance_0_t4 * (covariance_3_v2 - window_entry_v9))
-                + (covariance_0_t6 * (covariance_4_v3 - (window_entry_v9 * covariance_5_t1)))
-                + (window_entry_v9 * covariance_0_t7));
-            s->window[window_entry_t2 + 1] = inverse_covariance_0
-                * ((covariance_0_t4 * (1.0f - window_entry_v10))
-                + (covariance_0_t6 * (covariance_5_v3 - (window_entry_v10 * covariance_5_t1)))
-                + (window_entry_v10 * covariance_0_t7));
-            s->window[window_entry_t2 + 2] =
-                ((covariance_0_t6 * (1.0f - (window_entry_v11 * covariance_5_t1)))
-                - (window_entry_v11 * covariance_0_t4) + (window_entry_v11 * covariance_0_t7))
-                * inverse_covariance_0;
-            const int32_t successors_entry = bicycle_successors_21[stage_v2];
-            const int32_t index_t9 = 29 * successors_entry;
-            const bicycle_real shift_0_v4 = shift_0_v3
-                + (shift_1_t1 - (s->window[index_t9] - window_entry));
-            shift[0] = shift_0_v4;
-            const bicycle_real shift_1_v4 = shift_1_v3
-                + (shift_0_t4 - (s->window[index_t9 + 1] - window_entry_v4));
-            shift[1] = shift_1_v4;
-            const bicycle_real shift_2_v3 = shift_2_v2
-                + (window_entry_v8 - (s->window[index_t9 + 2] - window_entry_v6));
-            shift[2] = shift_2_v3;
-            const int32_t window_entry_t3 = index_t9 + 8;
-            s->window[window_entry_t3] = shift_0_v4;
-            s->window[window_entry_t3 + 1] = shift_1_v4;
-            s->window[window_entry_t3 + 2] = shift_2_v3;
-            const int32_t window_entry_t4 = index_t9 + 11;
-            s->window[window_entry_t4] = covariance_0_v3;
-            s->window[window_entry_t4 + 1] = covariance_1_v4;
-            s->window[window_entry_t4 + 2] = covariance_2_v5;
-            const int32_t window_entry_t5 = window_entry_t4 + 3;
-            s->window[window_entry_t5] = covariance_3_v3;
-            s->window[window_entry_t5 + 1] = covariance_4_v4;
-            s->window[window_entry_t5 + 2] = covariance_5_v4;
-            stage = successors_entry;
+
+            /* Keep the filtered shift for the smoother. */
+            const bicycle_real shift_x_v2 = shift[BICYCLE_X_X];
+            s->window[stage_row + BICYCLE_AT_WINDOW_FILTERED_X] = shift_x_v2;
+            const bicycle_real shift_y_v2 = shift[BICYCLE_X_Y];
+            s->window[stage_row + BICYCLE_AT_WINDOW_FILTERED_Y] = shift_y_v2;
+            const bicycle_real shift_heading_v2 = shift[BICYCLE_X_HEADING];
+            s->window[stage_row + BICYCLE_AT_WINDOW_FILTERED_HEADING] = shift_heading_v2;
+
+            /* Predict the state and its covariance. Multiply U by the step's Jacobian A, and add
+             * the noise. */
+            const bicycle_real sin_value_t1 = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING]
+                + s->window[stage_row + BICYCLE_AT_WINDOW_DRIVEN_1];
+            const bicycle_real change_y = 0.6f * bicycle_sin(sin_value_t1);
+            const bicycle_real shift_x_v3 = shift_x_v2 - (change_y * shift_heading_v2);
+            shift[BICYCLE_X_X] = shift_x_v3;
+            const bicycle_real change_x = 0.6f * bicycle_cos(sin_value_t1);
+            const bicycle_real shift_y_v3 = shift_y_v2 + (change_x * shift_heading_v2);
+            shift[BICYCLE_X_Y] = shift_y_v3;
+
+            /* Factor the result as U D U', by weighted Gram-Schmidt. */
+            const bicycle_real D_heading_v4 = covariance[BICYCLE_AT_D_HEADING];
+            const bicycle_real D_heading_v5 = 0.01f + D_heading_v4;
+            covariance[BICYCLE_AT_D_HEADING] = D_heading_v5;
+            const bicycle_real U_x_heading_v3 = covariance[BICYCLE_AT_U_X_HEADING];
+            const bicycle_real U_x_heading_t2 = U_x_heading_v3 - change_y;
+            const bicycle_real smoother_heading_heading = 1.0f / D_heading_v5 * D_heading_v4;
+            const bicycle_real U_x_heading_v4 = U_x_heading_t2 * smoother_heading_heading;
+            covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v4;
+            const bicycle_real U_y_heading_v3 = covariance[BICYCLE_AT_U_Y_HEADING];
+            const bicycle_real U_y_heading_t1 = U_y_heading_v3 + change_x;
+            const bicycle_real U_y_heading_v4 = U_y_heading_t1 * smoother_heading_heading;
+            covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v4;
+            const bicycle_real change_heading = s->window[stage_row + BICYCLE_AT_WINDOW_DRIVEN_0];
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] = U_x_heading_v3
+                * smoother_heading_heading;
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING] = U_y_heading_v3
+                * smoother_heading_heading;
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING] =
+                smoother_heading_heading;
+            const bicycle_real D_y_t2 = 0.01f * smoother_heading_heading;
+            const bicycle_real D_y_v3 = covariance[BICYCLE_AT_D_Y];
+            const bicycle_real D_y_t3 = U_y_heading_t1 * D_y_t2;
+            const bicycle_real D_y_v4 = 0.01f + D_y_v3 + (D_y_t3 * U_y_heading_t1);
+            covariance[BICYCLE_AT_D_Y] = D_y_v4;
+            const bicycle_real inverse_D_y = 1.0f / D_y_v4;
+            const bicycle_real U_x_y_v2 = covariance[BICYCLE_AT_U_X_Y];
+            const bicycle_real U_x_y_t1 = D_y_v3 * U_x_y_v2;
+            const bicycle_real U_x_y_v3 = inverse_D_y * (U_x_y_t1 + (U_x_heading_t2 * D_y_t3));
+            covariance[BICYCLE_AT_U_X_Y] = U_x_y_v3;
+            const bicycle_real smoother_x_y = inverse_D_y * (U_x_y_t1 + (D_y_t3 * U_x_heading_v3));
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_Y] = smoother_x_y;
+            const bicycle_real smoother_y_y = inverse_D_y * (D_y_v3 + (D_y_t3 * U_y_heading_v3));
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] = smoother_y_y;
+            const bicycle_real smoother_heading_y = D_y_t3 * inverse_D_y;
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y] = smoother_heading_y;
+            const bicycle_real D_x_t2 = U_x_y_v2 - U_x_y_v3;
+            const bicycle_real D_x_v2 = covariance[BICYCLE_AT_D_X];
+            const bicycle_real D_x_t3 = D_y_v3 * D_x_t2;
+            const bicycle_real D_x_t4 = U_x_heading_t2 - (U_x_y_v3 * U_y_heading_t1);
+            const bicycle_real D_x_t5 = D_x_t4 * D_y_t2;
+            const bicycle_real D_x_t6 = 0.01f * U_x_y_v3;
+            const bicycle_real D_x_v3 = 0.01f + D_x_v2 + (D_x_t3 * D_x_t2) + (D_x_t5 * D_x_t4)
+                + (U_x_y_v3 * D_x_t6);
+            covariance[BICYCLE_AT_D_X] = D_x_v3;
+            const bicycle_real inverse_D_x = 1.0f / D_x_v3;
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_X] = inverse_D_x
+                * (D_x_v2 + (D_x_t3 * (U_x_y_v2 - smoother_x_y))
+                + (D_x_t5 * (U_x_heading_v3 - (smoother_x_y * U_y_heading_t1)))
+                + (smoother_x_y * D_x_t6));
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] = inverse_D_x
+                * ((D_x_t3 * (1.0f - smoother_y_y))
+                + (D_x_t5 * (U_y_heading_v3 - (smoother_y_y * U_y_heading_t1)))
+                + (smoother_y_y * D_x_t6));
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X] =
+                ((D_x_t5 * (1.0f - (smoother_heading_y * U_y_heading_t1)))
+                - (smoother_heading_y * D_x_t3) + (smoother_heading_y * D_x_t6)) * inverse_D_x;
+
+            /* Keep the prediction in the next stage, as a shift from that stage's point. */
+            const int32_t next_slot = bicycle_successors_21[stage_v2];
+            const int32_t next_slot_row = 29 * next_slot;
+            const bicycle_real shift_x_v4 = shift_x_v3
+                + (change_x - (s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] - point_x));
+            shift[BICYCLE_X_X] = shift_x_v4;
+            const bicycle_real shift_y_v4 = shift_y_v3
+                + (change_y - (s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] - point_y));
+            shift[BICYCLE_X_Y] = shift_y_v4;
+            const bicycle_real shift_heading_v3 = shift_heading_v2
+                + (change_heading
+                - (s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] - point_heading));
+            shift[BICYCLE_X_HEADING] = shift_heading_v3;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_X] = shift_x_v4;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_Y] = shift_y_v4;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING] = shift_heading_v3;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_D_X] = D_x_v3;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_D_Y] = D_y_v4;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_D_HEADING] = D_heading_v5;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_U_X_Y] = U_x_y_v3;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_U_X_HEADING] = U_x_heading_v4;
+            s->window[next_slot_row + BICYCLE_AT_WINDOW_U_Y_HEADING] = U_y_heading_v4;
+            stage = next_slot;
         }
     }
-    s->shift[BICYCLE_X_X] = shift[0];
-    s->shift[BICYCLE_X_Y] = shift[1];
-    s->shift[BICYCLE_X_HEADING] = shift[2];
-    const bicycle_real covariance_0_v4 = covariance[0];
-    const bicycle_real covariance_1_v5 = covariance[1];
-    const bicycle_real covariance_2_v6 = covariance[2];
-    const bicycle_real covariance_3_v4 = covariance[3];
-    const bicycle_real covariance_4_v5 = covariance[4];
-    const bicycle_real covariance_5_v5 = covariance[5];
-    BICYCLE_WRITE6(&s->covariance[0], covariance_0_v4, covariance_1_v5, covariance_2_v6,
-        covariance_3_v4, covariance_4_v5, covariance_5_v5);
+
+    /* Keep the prediction of the newest stage. */
+    s->shift[BICYCLE_X_X] = shift[BICYCLE_X_X];
+    s->shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y];
+    s->shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING];
+    const bicycle_real D_x_v4 = covariance[BICYCLE_AT_D_X];
+    const bicycle_real D_y_v5 = covariance[BICYCLE_AT_D_Y];
+    const bicycle_real D_heading_v6 = covariance[BICYCLE_AT_D_HEADING];
+    const bicycle_real U_x_y_v4 = covariance[BICYCLE_AT_U_X_Y];
+    const bicycle_real U_x_heading_v5 = covariance[BICYCLE_AT_U_X_HEADING];
+    const bicycle_real U_y_heading_v5 = covariance[BICYCLE_AT_U_Y_HEADING];
+    BICYCLE_WRITE6(&s->covariance[BICYCLE_AT_D_X], D_x_v4, D_y_v5, D_heading_v6, U_x_y_v4,
+        U_x_heading_v5, U_y_heading_v5);
 }
 
 /* The standard deviations of the estimate that the last correct wrote, in x's order. */
 void bicycle_std(bicycle_state *s, bicycle_real *std)
 {
-    const bicycle_real corrected_3 = s->corrected[3];
-    const bicycle_real corrected_1 = s->corrected[1];
-    const bicycle_real corrected_4 = s->corrected[4];
-    const bicycle_real corrected_2 = s->corrected[2];
-    std[0] = bicycle_sqrt(s->corrected[0] + (corrected_1 * (corrected_3 * corrected_3))
-        + (corrected_4 * corrected_4 * corrected_2));
-    const bicycle_real corrected_5 = s->corrected[5];
-    std[1] = bicycle_sqrt(corrected_1 + (corrected_2 * (corrected_5 * corrected_5)));
-    std[2] = bicycle_sqrt(corrected_2);
+    const bicycle_real U_x_y = s->corrected[BICYCLE_AT_U_X_Y];
+    const bicycle_real D_y = s->corrected[BICYCLE_AT_D_Y];
+    const bicycle_real U_x_heading = s->corrected[BICYCLE_AT_U_X_HEADING];
+    const bicycle_real D_heading = s->corrected[BICYCLE_AT_D_HEADING];
+    std[BICYCLE_X_X] = bicycle_sqrt(s->corrected[BICYCLE_AT_D_X] + (D_y * (U_x_y * U_x_y))
+        + (U_x_heading * U_x_heading * D_heading));
+    const bicycle_real U_y_heading = s->corrected[BICYCLE_AT_U_Y_HEADING];
+    std[BICYCLE_X_Y] = bicycle_sqrt(D_y + (D_heading * (U_y_heading * U_y_heading)));
+    std[BICYCLE_X_HEADING] = bicycle_sqrt(D_heading);
 }
 
 /* The smoothed states of the last 11 steps, 3 values each, oldest first. Steps before the start
  * are NaN. After predict, the last is the prediction. */
 void bicycle_window(bicycle_state *s, bicycle_real *states)
 {
+    /* Steps before the start stay NaN. */
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 33; ++k1) {
         states[k1] = BICYCLE_NAN;
     }
     int32_t row = 10;
     bicycle_real shift[3];
-    shift[0] = s->shift[BICYCLE_X_X];
-    shift[1] = s->shift[BICYCLE_X_Y];
-    shift[2] = s->shift[BICYCLE_X_HEADING];
+    shift[BICYCLE_X_X] = s->shift[BICYCLE_X_X];
+    shift[BICYCLE_X_Y] = s->shift[BICYCLE_X_Y];
+    shift[BICYCLE_X_HEADING] = s->shift[BICYCLE_X_HEADING];
     int32_t stage = s->newest;
     const int32_t oldest = s->oldest;
     BICYCLE_ROLLED
     for (int32_t k2 = 0; k2 < 10; ++k2) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == oldest)) {
-            const bicycle_real shift_2 = shift[2];
-            const int32_t index_t1 = 29 * stage_v2;
+            /* Carry the smoothed shift back by one stage. */
+            const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
+            const int32_t stage_row = 29 * stage_v2;
             int32_t stage_v3;
             if (stage_v2 < 1) {
                 stage_v3 = stage_v2 + 10;
             } else {
                 stage_v3 = stage_v2 - 1;
             }
-            const int32_t index_t2 = index_t1 + 8;
-            const int32_t index_t3 = index_t1 + 11 + 3;
-            const bicycle_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
-            const bicycle_real shift_1 = shift[1];
-            const bicycle_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (shift_0_t1 * s->window[index_t3 + 2]);
-            const bicycle_real shift_0 = shift[0];
-            const int32_t index_t4 = 29 * stage_v3;
-            const bicycle_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (shift_0_t1 * s->window[index_t3 + 1]) - (shift_0_t2 * s->window[index_t3]);
-            const int32_t index_t5 = index_t4 + 20;
-            const int32_t index_t6 = index_t4 + 17;
-            const bicycle_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
-                + (shift_0_t2 * s->window[index_t5 + 3]) + (s->window[index_t5 + 6] * shift_0_t1);
-            shift[0] = s->window[index_t6] + shift_0_t4;
-            const bicycle_real shift_1_t1 = (shift_0_t3 * s->window[index_t5 + 1])
-                + (shift_0_t2 * s->window[index_t5 + 4]) + (shift_0_t1 * s->window[index_t5 + 7]);
-            shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
-                + (shift_0_t2 * s->window[index_t5 + 5]) + (shift_0_t1 * s->window[index_t5 + 8]);
-            shift[2] = s->window[index_t6 + 2] + shift_2_t1;
+            const bicycle_real shift_x_t1 = shift_heading
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
+            const bicycle_real shift_y = shift[BICYCLE_X_Y];
+            const bicycle_real shift_x_t2 = shift_y
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_Y]
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING]);
+            const bicycle_real shift_x = shift[BICYCLE_X_X];
+            const int32_t stage_row_v2 = 29 * stage_v3;
+            const bicycle_real shift_x_t3 = shift_x
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING])
+                - (shift_x_t2 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y]);
+            const bicycle_real shift_x_t4 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y])
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] * shift_x_t1);
+            shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
+                + shift_x_t4;
+            const bicycle_real shift_y_t1 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X])
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y])
+                + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
+            shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
+                + shift_y_t1;
+            const bicycle_real shift_heading_t1 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X])
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y])
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
+            shift[BICYCLE_X_HEADING] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_HEADING]
+                + shift_heading_t1;
+
+            /* Write this stage's smoothed state. */
             const int32_t row_v2 = row;
             const int32_t states_entry_t1 = 3 * row_v2;
-            states[states_entry_t1] = s->window[index_t1] + shift_0;
-            states[states_entry_t1 + 1] = s->window[index_t1 + 1] + shift_1;
-            states[states_entry_t1 + 2] = s->window[index_t1 + 2] + shift_2;
+            states[states_entry_t1] = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] + shift_x;
+            states[states_entry_t1 + 1] = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y]
+                + shift_y;
+            states[states_entry_t1 + 2] = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING]
+                + shift_heading;
             row = row_v2 - 1;
             stage = stage_v3;
         }
     }
+
+    /* Write this stage's smoothed state. */
     const int32_t states_entry_t2 = 3 * row;
-    const int32_t index_t7 = 29 * oldest;
-    states[states_entry_t2] = s->window[index_t7] + shift[0];
-    states[states_entry_t2 + 1] = s->window[index_t7 + 1] + shift[1];
-    states[states_entry_t2 + 2] = s->window[index_t7 + 2] + shift[2];
+    const int32_t oldest_row = 29 * oldest;
+    states[states_entry_t2] = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X]
+        + shift[BICYCLE_X_X];
+    states[states_entry_t2 + 1] = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y]
+        + shift[BICYCLE_X_Y];
+    states[states_entry_t2 + 2] = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING]
+        + shift[BICYCLE_X_HEADING];
 }
 
 /* Start from x0, or from the spec's start where x0 is NULL or an entry is NaN. */
@@ -723,67 +804,80 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     };
 
     const bicycle_real *const x0_or_default = (x0 != NULL) ? x0 : bicycle_init_x0;
-    s->sensor_status[BICYCLE_Y_EAST] = 0;
-    s->sensor_status[BICYCLE_Y_NORTH] = 0;
-    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    s->sensor_status[BICYCLE_Y_EAST] = 0u;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0u;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
     s->first = 0;
     s->oldest = 0;
     s->newest = 0;
-    const bicycle_real x0_0 = x0_or_default[0];
-    s->window[0] = (bicycle_abs(x0_0) < 1e+18f) ? x0_0 : -0.5f;
-    const bicycle_real x0_1 = x0_or_default[1];
-    s->window[1] = (bicycle_abs(x0_1) < 1e+18f) ? x0_1 : -0.5f;
-    const bicycle_real x0_2 = x0_or_default[2];
-    s->window[2] = (bicycle_abs(x0_2) < 1e+18f) ? x0_2 : 0.785f;
-    s->window[3] = BICYCLE_NAN;
-    s->window[4] = BICYCLE_NAN;
-    s->window[5] = BICYCLE_NAN;
+
+    /* Open a stage that has no samples yet. */
+    const bicycle_real x0_x = x0_or_default[BICYCLE_X_X];
+    s->window[BICYCLE_AT_WINDOW_POINT_X] = (bicycle_abs(x0_x) < BICYCLE_ABSURD) ? x0_x : -0.5f;
+    const bicycle_real x0_y = x0_or_default[BICYCLE_X_Y];
+    s->window[BICYCLE_AT_WINDOW_POINT_Y] = (bicycle_abs(x0_y) < BICYCLE_ABSURD) ? x0_y : -0.5f;
+    const bicycle_real x0_heading = x0_or_default[BICYCLE_X_HEADING];
+    s->window[BICYCLE_AT_WINDOW_POINT_HEADING] = (bicycle_abs(x0_heading) < BICYCLE_ABSURD)
+        ? x0_heading : 0.785f;
+    s->window[BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
+    s->window[BICYCLE_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_NAN;
+    s->window[BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_NAN;
     s->shift[BICYCLE_X_X] = 0.0f;
     s->shift[BICYCLE_X_Y] = 0.0f;
     s->shift[BICYCLE_X_HEADING] = 0.0f;
-    s->window[8] = 0.0f;
-    s->window[9] = 0.0f;
-    s->window[10] = 0.0f;
-    s->refusals[0] = -1073741824;
-    s->refusals[1] = -1073741824;
-    s->refusals[2] = -1073741824;
-    s->doubt[0] = 0.0f;
-    s->doubt[1] = 0.0f;
-    s->doubt[2] = 0.0f;
-    s->covariance[0] = 0.25f;
-    s->covariance[1] = 0.25f;
-    s->covariance[2] = 0.25f;
-    s->covariance[3] = 0.0f;
-    s->covariance[4] = 0.0f;
-    s->covariance[5] = 0.0f;
-    s->corrected[0] = 0.25f;
-    s->corrected[1] = 0.25f;
-    s->corrected[2] = 0.25f;
-    s->corrected[3] = 0.0f;
-    s->corrected[4] = 0.0f;
-    s->corrected[5] = 0.0f;
-    s->window[11] = 0.25f;
-    s->window[12] = 0.25f;
-    s->window[13] = 0.25f;
-    s->window[14] = 0.0f;
-    s->window[15] = 0.0f;
-    s->window[16] = 0.0f;
+    s->window[BICYCLE_AT_WINDOW_PREDICTED_X] = 0.0f;
+    s->window[BICYCLE_AT_WINDOW_PREDICTED_Y] = 0.0f;
+    s->window[BICYCLE_AT_WINDOW_PREDICTED_HEADING] = 0.0f;
+
+    /* Forget how the sensors have behaved. */
+    s->refusals[BICYCLE_Y_EAST] = BICYCLE_NEVER_HEARD;
+    s->refusals[BICYCLE_Y_NORTH] = BICYCLE_NEVER_HEARD;
+    s->refusals[BICYCLE_Y_COMPASS] = BICYCLE_NEVER_HEARD;
+    s->doubt[BICYCLE_Y_EAST] = 0.0f;
+    s->doubt[BICYCLE_Y_NORTH] = 0.0f;
+    s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
+
+    /* Set the covariance of the start. */
+    s->covariance[BICYCLE_AT_D_X] = 0.25f;
+    s->covariance[BICYCLE_AT_D_Y] = 0.25f;
+    s->covariance[BICYCLE_AT_D_HEADING] = 0.25f;
+    s->covariance[BICYCLE_AT_U_X_Y] = 0.0f;
+    s->covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
+    s->covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+    /* Set the covariance of the start. */
+    s->corrected[BICYCLE_AT_D_X] = 0.25f;
+    s->corrected[BICYCLE_AT_D_Y] = 0.25f;
+    s->corrected[BICYCLE_AT_D_HEADING] = 0.25f;
+    s->corrected[BICYCLE_AT_U_X_Y] = 0.0f;
+    s->corrected[BICYCLE_AT_U_X_HEADING] = 0.0f;
+    s->corrected[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+    /* Set the covariance of the start. */
+    s->window[BICYCLE_AT_WINDOW_D_X] = 0.25f;
+    s->window[BICYCLE_AT_WINDOW_D_Y] = 0.25f;
+    s->window[BICYCLE_AT_WINDOW_D_HEADING] = 0.25f;
+    s->window[BICYCLE_AT_WINDOW_U_X_Y] = 0.0f;
+    s->window[BICYCLE_AT_WINDOW_U_X_HEADING] = 0.0f;
+    s->window[BICYCLE_AT_WINDOW_U_Y_HEADING] = 0.0f;
     s->innovation[BICYCLE_Y_EAST] = 0.0f;
     s->innovation[BICYCLE_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
     s->held_u[BICYCLE_U_STEER] = 0.0f;
-    s->first_refused[0] = 0.0f;
-    s->first_refused[1] = 0.0f;
-    s->first_refused[2] = 0.0f;
-    s->repeated_sample[0] = 0.0f;
-    s->repeated_sample[1] = 0.0f;
-    s->repeated_sample[2] = 0.0f;
-    s->last_sample[0] = 1e+18f;
-    s->last_sample[1] = 1e+18f;
-    s->last_sample[2] = 1e+18f;
-    s->repeats[0] = -1;
-    s->repeats[1] = -1;
-    s->repeats[2] = -1;
+    s->first_refused[BICYCLE_Y_EAST] = 0.0f;
+    s->first_refused[BICYCLE_Y_NORTH] = 0.0f;
+    s->first_refused[BICYCLE_Y_COMPASS] = 0.0f;
+    s->repeated_sample[BICYCLE_Y_EAST] = 0.0f;
+    s->repeated_sample[BICYCLE_Y_NORTH] = 0.0f;
+    s->repeated_sample[BICYCLE_Y_COMPASS] = 0.0f;
+    s->last_sample[BICYCLE_Y_EAST] = BICYCLE_ABSURD;
+    s->last_sample[BICYCLE_Y_NORTH] = BICYCLE_ABSURD;
+    s->last_sample[BICYCLE_Y_COMPASS] = BICYCLE_ABSURD;
+    s->repeats[BICYCLE_Y_EAST] = -1;
+    s->repeats[BICYCLE_Y_NORTH] = -1;
+    s->repeats[BICYCLE_Y_COMPASS] = -1;
 }
 
 /* Use this step's samples y, in which NaN is a missing one, and write the estimate to x. */
@@ -791,271 +885,333 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     bicycle_real *x)
 {
     (void)u;
-    s->sensor_status[BICYCLE_Y_EAST] = 0;
-    s->sensor_status[BICYCLE_Y_NORTH] = 0;
-    s->sensor_status[BICYCLE_Y_COMPASS] = 0;
+
+    /* Clear each sensor's flags. */
+    s->sensor_status[BICYCLE_Y_EAST] = 0u;
+    s->sensor_status[BICYCLE_Y_NORTH] = 0u;
+    s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
+
+    /* Begin with what the newest stage has predicted. */
     const bicycle_real shift_x = s->shift[BICYCLE_X_X];
     bicycle_real shift[3];
-    shift[0] = shift_x;
+    shift[BICYCLE_X_X] = shift_x;
     const bicycle_real shift_y = s->shift[BICYCLE_X_Y];
-    shift[1] = shift_y;
+    shift[BICYCLE_X_Y] = shift_y;
     const bicycle_real shift_heading = s->shift[BICYCLE_X_HEADING];
-    shift[2] = shift_heading;
-    const bicycle_real covariance_0 = s->covariance[0];
+    shift[BICYCLE_X_HEADING] = shift_heading;
+    const bicycle_real D_x = s->covariance[BICYCLE_AT_D_X];
     bicycle_real covariance[6];
-    covariance[0] = covariance_0;
-    const bicycle_real covariance_1 = s->covariance[1];
-    covariance[1] = covariance_1;
-    const bicycle_real covariance_2 = s->covariance[2];
-    covariance[2] = covariance_2;
-    const bicycle_real covariance_3 = s->covariance[3];
-    covariance[3] = covariance_3;
-    const bicycle_real covariance_4 = s->covariance[4];
-    covariance[4] = covariance_4;
-    const bicycle_real covariance_5 = s->covariance[5];
-    covariance[5] = covariance_5;
+    covariance[BICYCLE_AT_D_X] = D_x;
+    const bicycle_real D_y = s->covariance[BICYCLE_AT_D_Y];
+    covariance[BICYCLE_AT_D_Y] = D_y;
+    const bicycle_real D_heading = s->covariance[BICYCLE_AT_D_HEADING];
+    covariance[BICYCLE_AT_D_HEADING] = D_heading;
+    const bicycle_real U_x_y = s->covariance[BICYCLE_AT_U_X_Y];
+    covariance[BICYCLE_AT_U_X_Y] = U_x_y;
+    const bicycle_real U_x_heading = s->covariance[BICYCLE_AT_U_X_HEADING];
+    covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading;
+    const bicycle_real U_y_heading = s->covariance[BICYCLE_AT_U_Y_HEADING];
+    covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading;
+
+    /* Take the sample of east. */
     const bicycle_real y_east = y[BICYCLE_Y_EAST];
     const bicycle_real abs_y_east = bicycle_abs(y_east);
-    const int32_t index_t1 = 29 * s->newest;
-    const bicycle_real window_entry = s->window[index_t1];
-    const int32_t window_entry_t1 = index_t1 + 3;
-    const bicycle_real window_entry_v2 = s->window[index_t1 + 1];
-    const bicycle_real window_entry_v3 = s->window[index_t1 + 2];
-    if (abs_y_east < 1e+18f) {
-        const bicycle_real innovation_east = y_east - window_entry;
+    const int32_t newest_row = 29 * s->newest;
+    const bicycle_real point_x = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_y = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
+    const bicycle_real point_heading = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+    if (abs_y_east < BICYCLE_ABSURD) {
+        const bicycle_real innovation_east = y_east - point_x;
         s->innovation[BICYCLE_Y_EAST] = innovation_east;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_east >= 524288.0f) {
-            s->sensor_status[BICYCLE_Y_EAST] = 8192;
+            s->sensor_status[BICYCLE_Y_EAST] = BICYCLE_IMPRECISE;
         }
-        const bicycle_real last_sample_0 = s->last_sample[0];
-        s->last_sample[0] = y_east;
-        const bicycle_real y_east_test_t1 = bicycle_abs(y_east - last_sample_0);
-        if (y_east_test_t1 < 0.00395f) {
-            if (y_east_test_t1 > 0.0f) {
-                const int32_t repeats_0 = s->repeats[0];
-                s->repeats[0] = ((repeats_0 >= 3) || (repeats_0 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_real last_sample_east = s->last_sample[BICYCLE_Y_EAST];
+        s->last_sample[BICYCLE_Y_EAST] = y_east;
+        const bicycle_real change_east = bicycle_abs(y_east - last_sample_east);
+        if (change_east < 0.00395f) {
+            if (change_east > 0.0f) {
+                const int32_t repeats_east = s->repeats[BICYCLE_Y_EAST];
+                s->repeats[BICYCLE_Y_EAST] = ((repeats_east >= 3) || (repeats_east < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_0_v2 = s->repeats[0];
-                if (repeats_0_v2 >= 0) {
-                    const bicycle_real repeated_sample_0 = s->repeated_sample[0];
-                    s->repeated_sample[0] = y_east;
-                    const int32_t y_east_test_t2 = (y_east == repeated_sample_0) ? repeats_0_v2 : 0;
-                    if (y_east_test_t2 < 9) {
-                        s->repeats[0] = y_east_test_t2 + 1;
+                const int32_t repeats_east_v2 = s->repeats[BICYCLE_Y_EAST];
+                if (repeats_east_v2 >= 0) {
+                    const bicycle_real repeated_sample_east = s->repeated_sample[BICYCLE_Y_EAST];
+                    s->repeated_sample[BICYCLE_Y_EAST] = y_east;
+                    const int32_t repeats_before = (y_east == repeated_sample_east)
+                        ? repeats_east_v2 : 0;
+                    if (repeats_before < 9) {
+                        s->repeats[BICYCLE_Y_EAST] = repeats_before + 1;
                     } else {
-                        s->sensor_status[BICYCLE_Y_EAST] |= 2048;
+                        s->sensor_status[BICYCLE_Y_EAST] |= BICYCLE_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_real covariance_0_t1 = 0.00099856f + covariance_0;
-        const bicycle_real covariance_0_t2 = 0.00099856f * (1.0f / covariance_0_t1);
-        covariance[0] = covariance_0_t2 * covariance_0;
-        covariance[3] = covariance_0_t2 * covariance_3;
-        const bicycle_real covariance_1_t1 = covariance_1 * covariance_3;
-        const bicycle_real covariance_1_t2 = covariance_1_t1 * covariance_3;
-        const bicycle_real covariance_1_t3 = covariance_0_t1 + covariance_1_t2;
-        const bicycle_real covariance_1_t4 = 1.0f / covariance_1_t3;
-        covariance[1] = covariance_1_t4 * covariance_0_t1 * covariance_1;
-        covariance[4] = 0.00099856f * covariance_1_t4 * covariance_4;
-        covariance[5] = covariance_5 - (covariance_1_t4 * covariance_4 * covariance_1_t1);
-        const bicycle_real covariance_2_t1 = covariance_2 * covariance_4;
-        const bicycle_real covariance_2_t2 = covariance_2_t1 * covariance_4;
-        const bicycle_real covariance_2_t3 = 1.0f / (covariance_1_t3 + covariance_2_t2);
-        covariance[2] = covariance_2 * (covariance_1_t3 * covariance_2_t3);
-        const bicycle_real shift_0_t1 = innovation_east - shift_x;
-        const bicycle_real shift_0_t2 = shift_0_t1 * covariance_2_t3;
-        shift[0] = shift_x + ((covariance_0 + covariance_1_t2 + covariance_2_t2) * shift_0_t2);
-        shift[1] = shift_y + (shift_0_t2 * (covariance_1_t1 + (covariance_5 * covariance_2_t1)));
-        shift[2] = shift_heading + (shift_0_t2 * covariance_2_t1);
-        s->window[window_entry_t1] = y_east;
-        const bicycle_real doubt_0_t1 = shift_0_t1 * shift_0_t1 * covariance_2_t3;
-        const bicycle_real doubt_0 = (0.9f * s->doubt[0]) + (0.3125f * doubt_0_t1);
-        s->doubt[0] = doubt_0;
-        s->refusals[0] = 0;
-        if (doubt_0 > 12.5f) {
-            s->sensor_status[BICYCLE_Y_EAST] |= 1024;
-            const bicycle_real covariance_1_test_t1 = 312.5f * (doubt_0_t1 + 1.0f);
-            s->doubt[0] = (doubt_0 < covariance_1_test_t1) ? doubt_0 : covariance_1_test_t1;
+
+        /* Update the covariance and the estimate with east. */
+        const bicycle_real spread = 0.00099856f + D_x;
+        const bicycle_real D_x_t1 = 0.00099856f * (1.0f / spread);
+        covariance[BICYCLE_AT_D_X] = D_x_t1 * D_x;
+        covariance[BICYCLE_AT_U_X_Y] = D_x_t1 * U_x_y;
+        const bicycle_real spread_t1 = D_y * U_x_y;
+        const bicycle_real spread_t2 = spread_t1 * U_x_y;
+        const bicycle_real spread_v2 = spread + spread_t2;
+        const bicycle_real inverse_spread = 1.0f / spread_v2;
+        covariance[BICYCLE_AT_D_Y] = inverse_spread * spread * D_y;
+        covariance[BICYCLE_AT_U_X_HEADING] = 0.00099856f * inverse_spread * U_x_heading;
+        covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading
+            - (inverse_spread * U_x_heading * spread_t1);
+        const bicycle_real spread_east_t1 = D_heading * U_x_heading;
+        const bicycle_real spread_east_t2 = spread_east_t1 * U_x_heading;
+        const bicycle_real inverse_spread_east = 1.0f / (spread_v2 + spread_east_t2);
+        covariance[BICYCLE_AT_D_HEADING] = D_heading * (spread_v2 * inverse_spread_east);
+
+        /* Correct the estimate. */
+        const bicycle_real innovation_east_v2 = innovation_east - shift_x;
+        const bicycle_real shift_x_t1 = innovation_east_v2 * inverse_spread_east;
+        shift[BICYCLE_X_X] = shift_x + ((D_x + spread_t2 + spread_east_t2) * shift_x_t1);
+        shift[BICYCLE_X_Y] = shift_y + (shift_x_t1 * (spread_t1 + (U_y_heading * spread_east_t1)));
+        shift[BICYCLE_X_HEADING] = shift_heading + (shift_x_t1 * spread_east_t1);
+        s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_EAST] = y_east;
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_real size_east = innovation_east_v2 * innovation_east_v2
+            * inverse_spread_east;
+        const bicycle_real doubt_east = (0.9f * s->doubt[BICYCLE_Y_EAST]) + (0.3125f * size_east);
+        s->doubt[BICYCLE_Y_EAST] = doubt_east;
+        s->refusals[BICYCLE_Y_EAST] = 0;
+        if (doubt_east > 12.5f) {
+            s->sensor_status[BICYCLE_Y_EAST] |= BICYCLE_INCONSISTENT;
+            const bicycle_real doubt_east_t1 = 312.5f * (size_east + 1.0f);
+            s->doubt[BICYCLE_Y_EAST] = (doubt_east < doubt_east_t1) ? doubt_east : doubt_east_t1;
         }
     } else {
         s->innovation[BICYCLE_Y_EAST] = 0.0f;
-        const int32_t refusals_0 = s->refusals[0];
-        const int32_t refusals_0_test_t1 = refusals_0 - 1;
-        const int32_t refusals_0_v2 = (refusals_0 > 0) ? refusals_0
-            : ((refusals_0_test_t1 > -1073741824) ? refusals_0_test_t1 : -1073741824);
-        s->refusals[0] = refusals_0_v2;
-        const int32_t sensor_status_east = s->sensor_status[BICYCLE_Y_EAST]
-            | ((!(y_east == y_east) ? (int32_t)0 : 2)
-            | (((s->doubt[0] > 12.5f) && (refusals_0_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_Y_EAST] = sensor_status_east;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_east = s->refusals[BICYCLE_Y_EAST];
+        const int32_t refusals_east_t1 = refusals_east - 1;
+        const int32_t refusals_east_v2 = (refusals_east > 0) ? refusals_east
+            : ((refusals_east_t1 > BICYCLE_NEVER_HEARD) ? refusals_east_t1 : BICYCLE_NEVER_HEARD);
+        s->refusals[BICYCLE_Y_EAST] = refusals_east_v2;
+        const uint32_t sensor_status_east_t1 =
+            (!BICYCLE_IS_NUMBER(y_east) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_Y_EAST] > 12.5f) && (refusals_east_v2 > -5))
+            ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_Y_EAST] |= sensor_status_east_t1;
     }
+
+    /* Take the sample of north. */
     const bicycle_real y_north = y[BICYCLE_Y_NORTH];
     const bicycle_real abs_y_north = bicycle_abs(y_north);
-    if (abs_y_north < 1e+18f) {
-        const bicycle_real innovation_north = y_north - window_entry_v2;
+    if (abs_y_north < BICYCLE_ABSURD) {
+        const bicycle_real innovation_north = y_north - point_y;
         s->innovation[BICYCLE_Y_NORTH] = innovation_north;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_north >= 524288.0f) {
-            s->sensor_status[BICYCLE_Y_NORTH] |= 8192;
+            s->sensor_status[BICYCLE_Y_NORTH] |= BICYCLE_IMPRECISE;
         }
-        const bicycle_real last_sample_1 = s->last_sample[1];
-        s->last_sample[1] = y_north;
-        const bicycle_real y_north_test_t1 = bicycle_abs(y_north - last_sample_1);
-        if (y_north_test_t1 < 0.00395f) {
-            if (y_north_test_t1 > 0.0f) {
-                const int32_t repeats_1 = s->repeats[1];
-                s->repeats[1] = ((repeats_1 >= 3) || (repeats_1 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_real last_sample_north = s->last_sample[BICYCLE_Y_NORTH];
+        s->last_sample[BICYCLE_Y_NORTH] = y_north;
+        const bicycle_real change_north = bicycle_abs(y_north - last_sample_north);
+        if (change_north < 0.00395f) {
+            if (change_north > 0.0f) {
+                const int32_t repeats_north = s->repeats[BICYCLE_Y_NORTH];
+                s->repeats[BICYCLE_Y_NORTH] = ((repeats_north >= 3) || (repeats_north < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_1_v2 = s->repeats[1];
-                if (repeats_1_v2 >= 0) {
-                    const bicycle_real repeated_sample_1 = s->repeated_sample[1];
-                    s->repeated_sample[1] = y_north;
-                    const int32_t y_north_test_t2 = (y_north == repeated_sample_1) ? repeats_1_v2
-                        : 0;
-                    if (y_north_test_t2 < 9) {
-                        s->repeats[1] = y_north_test_t2 + 1;
+                const int32_t repeats_north_v2 = s->repeats[BICYCLE_Y_NORTH];
+                if (repeats_north_v2 >= 0) {
+                    const bicycle_real repeated_sample_north = s->repeated_sample[BICYCLE_Y_NORTH];
+                    s->repeated_sample[BICYCLE_Y_NORTH] = y_north;
+                    const int32_t repeats_before_v2 = (y_north == repeated_sample_north)
+                        ? repeats_north_v2 : 0;
+                    if (repeats_before_v2 < 9) {
+                        s->repeats[BICYCLE_Y_NORTH] = repeats_before_v2 + 1;
                     } else {
-                        s->sensor_status[BICYCLE_Y_NORTH] |= 2048;
+                        s->sensor_status[BICYCLE_Y_NORTH] |= BICYCLE_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_real covariance_1_v2 = covariance[1];
-        const bicycle_real covariance_1_t5 = 0.00099856f + covariance_1_v2;
-        const bicycle_real covariance_1_t6 = 1.0f / covariance_1_t5;
-        const bicycle_real covariance_1_t7 = 0.00099856f * covariance_1_t6;
-        covariance[1] = covariance_1_t7 * covariance_1_v2;
-        const bicycle_real covariance_5_v2 = covariance[5];
-        const bicycle_real covariance_4_t1 = covariance[3] * covariance_1_v2;
-        const bicycle_real covariance_4_v2 = covariance[4];
-        covariance[4] = covariance_4_v2 - (covariance_4_t1 * (covariance_5_v2 * covariance_1_t6));
-        covariance[5] = covariance_5_v2 * covariance_1_t7;
-        const bicycle_real covariance_2_v2 = covariance[2];
-        const bicycle_real covariance_2_t4 = covariance_5_v2 * covariance_2_v2;
-        const bicycle_real covariance_2_t5 = covariance_2_t4 * covariance_5_v2;
-        const bicycle_real covariance_2_t6 = 1.0f / (covariance_1_t5 + covariance_2_t5);
-        covariance[2] = covariance_2_t6 * covariance_1_t5 * covariance_2_v2;
-        const bicycle_real shift_1 = shift[1];
-        const bicycle_real shift_0_t3 = innovation_north - shift_1;
-        const bicycle_real shift_0_t4 = covariance_2_t6 * shift_0_t3;
-        shift[0] = shift[0]
-            + ((covariance_4_t1 + (covariance_2_t4 * covariance_4_v2)) * shift_0_t4);
-        shift[1] = shift_1 + (shift_0_t4 * (covariance_1_v2 + covariance_2_t5));
-        shift[2] = shift[2] + (covariance_2_t4 * shift_0_t4);
-        s->window[window_entry_t1 + 1] = y_north;
-        const bicycle_real doubt_1_t1 = shift_0_t3 * shift_0_t3 * covariance_2_t6;
-        const bicycle_real doubt_1 = (0.9f * s->doubt[1]) + (0.3125f * doubt_1_t1);
-        s->doubt[1] = doubt_1;
-        s->refusals[1] = 0;
-        if (doubt_1 > 12.5f) {
-            s->sensor_status[BICYCLE_Y_NORTH] |= 1024;
-            const bicycle_real covariance_5_test_t1 = 312.5f * (doubt_1_t1 + 1.0f);
-            s->doubt[1] = (doubt_1 < covariance_5_test_t1) ? doubt_1 : covariance_5_test_t1;
+
+        /* Update the covariance and the estimate with north. */
+        const bicycle_real D_y_v2 = covariance[BICYCLE_AT_D_Y];
+        const bicycle_real spread_v3 = 0.00099856f + D_y_v2;
+        const bicycle_real inverse_spread_v2 = 1.0f / spread_v3;
+        const bicycle_real D_y_t1 = 0.00099856f * inverse_spread_v2;
+        covariance[BICYCLE_AT_D_Y] = D_y_t1 * D_y_v2;
+        const bicycle_real U_y_heading_v2 = covariance[BICYCLE_AT_U_Y_HEADING];
+        const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
+        const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
+        covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v2
+            - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v2));
+        covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
+        const bicycle_real D_heading_v2 = covariance[BICYCLE_AT_D_HEADING];
+        const bicycle_real spread_north_t1 = U_y_heading_v2 * D_heading_v2;
+        const bicycle_real spread_north_t2 = spread_north_t1 * U_y_heading_v2;
+        const bicycle_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
+        covariance[BICYCLE_AT_D_HEADING] = inverse_spread_north * spread_v3 * D_heading_v2;
+
+        /* Correct the estimate. */
+        const bicycle_real shift_y_v2 = shift[BICYCLE_X_Y];
+        const bicycle_real innovation_north_v2 = innovation_north - shift_y_v2;
+        const bicycle_real shift_x_t2 = inverse_spread_north * innovation_north_v2;
+        shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
+            + ((U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)) * shift_x_t2);
+        shift[BICYCLE_X_Y] = shift_y_v2 + (shift_x_t2 * (D_y_v2 + spread_north_t2));
+        shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (spread_north_t1 * shift_x_t2);
+        s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_NORTH] = y_north;
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_real size_north = innovation_north_v2 * innovation_north_v2
+            * inverse_spread_north;
+        const bicycle_real doubt_north = (0.9f * s->doubt[BICYCLE_Y_NORTH])
+            + (0.3125f * size_north);
+        s->doubt[BICYCLE_Y_NORTH] = doubt_north;
+        s->refusals[BICYCLE_Y_NORTH] = 0;
+        if (doubt_north > 12.5f) {
+            s->sensor_status[BICYCLE_Y_NORTH] |= BICYCLE_INCONSISTENT;
+            const bicycle_real doubt_north_t1 = 312.5f * (size_north + 1.0f);
+            s->doubt[BICYCLE_Y_NORTH] = (doubt_north < doubt_north_t1) ? doubt_north
+                : doubt_north_t1;
         }
     } else {
         s->innovation[BICYCLE_Y_NORTH] = 0.0f;
-        const int32_t refusals_1 = s->refusals[1];
-        const int32_t refusals_1_test_t1 = refusals_1 - 1;
-        const int32_t refusals_1_v2 = (refusals_1 > 0) ? refusals_1
-            : ((refusals_1_test_t1 > -1073741824) ? refusals_1_test_t1 : -1073741824);
-        s->refusals[1] = refusals_1_v2;
-        const int32_t sensor_status_north = s->sensor_status[BICYCLE_Y_NORTH]
-            | ((!(y_north == y_north) ? (int32_t)0 : 2)
-            | (((s->doubt[1] > 12.5f) && (refusals_1_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_Y_NORTH] = sensor_status_north;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_north = s->refusals[BICYCLE_Y_NORTH];
+        const int32_t refusals_north_t1 = refusals_north - 1;
+        const int32_t refusals_north_v2 = (refusals_north > 0) ? refusals_north
+            : ((refusals_north_t1 > BICYCLE_NEVER_HEARD) ? refusals_north_t1 : BICYCLE_NEVER_HEARD);
+        s->refusals[BICYCLE_Y_NORTH] = refusals_north_v2;
+        const uint32_t sensor_status_north_t1 =
+            (!BICYCLE_IS_NUMBER(y_north) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_Y_NORTH] > 12.5f) && (refusals_north_v2 > -5))
+            ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_Y_NORTH] |= sensor_status_north_t1;
     }
+
+    /* Take the sample of compass. */
     const bicycle_real y_compass = y[BICYCLE_Y_COMPASS];
     const bicycle_real abs_y_compass = bicycle_abs(y_compass);
-    if (abs_y_compass < 1e+18f) {
-        const bicycle_real innovation_compass = y_compass - window_entry_v3;
+    if (abs_y_compass < BICYCLE_ABSURD) {
+        const bicycle_real innovation_compass = y_compass - point_heading;
         s->innovation[BICYCLE_Y_COMPASS] = innovation_compass;
+
+        /* Flag a sample that is too large for its precision, or a frozen sensor. */
         if (abs_y_compass >= 524288.0f) {
-            s->sensor_status[BICYCLE_Y_COMPASS] |= 8192;
+            s->sensor_status[BICYCLE_Y_COMPASS] |= BICYCLE_IMPRECISE;
         }
-        const bicycle_real last_sample_2 = s->last_sample[2];
-        s->last_sample[2] = y_compass;
-        const bicycle_real y_compass_test_t1 = bicycle_abs(y_compass - last_sample_2);
-        if (y_compass_test_t1 < 0.00395f) {
-            if (y_compass_test_t1 > 0.0f) {
-                const int32_t repeats_2 = s->repeats[2];
-                s->repeats[2] = ((repeats_2 >= 3) || (repeats_2 < -1)) ? (int32_t)-2 : 0;
+        const bicycle_real last_sample_compass = s->last_sample[BICYCLE_Y_COMPASS];
+        s->last_sample[BICYCLE_Y_COMPASS] = y_compass;
+        const bicycle_real change_compass = bicycle_abs(y_compass - last_sample_compass);
+        if (change_compass < 0.00395f) {
+            if (change_compass > 0.0f) {
+                const int32_t repeats_compass = s->repeats[BICYCLE_Y_COMPASS];
+                s->repeats[BICYCLE_Y_COMPASS] = ((repeats_compass >= 3) || (repeats_compass < -1))
+                    ? (int32_t)-2 : 0;
             } else {
-                const int32_t repeats_2_v2 = s->repeats[2];
-                if (repeats_2_v2 >= 0) {
-                    const bicycle_real repeated_sample_2 = s->repeated_sample[2];
-                    s->repeated_sample[2] = y_compass;
-                    const int32_t y_compass_test_t2 = (y_compass == repeated_sample_2)
-                        ? repeats_2_v2 : 0;
-                    if (y_compass_test_t2 < 9) {
-                        s->repeats[2] = y_compass_test_t2 + 1;
+                const int32_t repeats_compass_v2 = s->repeats[BICYCLE_Y_COMPASS];
+                if (repeats_compass_v2 >= 0) {
+                    const bicycle_real repeated_sample_compass =
+                        s->repeated_sample[BICYCLE_Y_COMPASS];
+                    s->repeated_sample[BICYCLE_Y_COMPASS] = y_compass;
+                    const int32_t repeats_before_v3 = (y_compass == repeated_sample_compass)
+                        ? repeats_compass_v2 : 0;
+                    if (repeats_before_v3 < 9) {
+                        s->repeats[BICYCLE_Y_COMPASS] = repeats_before_v3 + 1;
                     } else {
-                        s->sensor_status[BICYCLE_Y_COMPASS] |= 2048;
+                        s->sensor_status[BICYCLE_Y_COMPASS] |= BICYCLE_FROZEN;
                     }
                 }
             }
         }
-        const bicycle_real covariance_2_v3 = covariance[2];
-        const bicycle_real covariance_2_t7 = 1.0f / (0.00099856f + covariance_2_v3);
-        covariance[2] = 0.00099856f * covariance_2_t7 * covariance_2_v3;
-        const bicycle_real shift_2 = shift[2];
-        const bicycle_real shift_0_t5 = innovation_compass - shift_2;
-        const bicycle_real shift_0_t6 = covariance_2_t7 * shift_0_t5;
-        shift[0] = shift[0] + (covariance[4] * covariance_2_v3 * shift_0_t6);
-        shift[1] = shift[1] + (shift_0_t6 * (covariance[5] * covariance_2_v3));
-        shift[2] = shift_2 + (shift_0_t6 * covariance_2_v3);
-        s->window[window_entry_t1 + 2] = y_compass;
-        const bicycle_real doubt_2_t1 = covariance_2_t7 * (shift_0_t5 * shift_0_t5);
-        const bicycle_real doubt_2 = (0.9f * s->doubt[2]) + (0.3125f * doubt_2_t1);
-        s->doubt[2] = doubt_2;
-        s->refusals[2] = 0;
-        if (doubt_2 > 12.5f) {
-            s->sensor_status[BICYCLE_Y_COMPASS] |= 1024;
-            const bicycle_real innovation_compass_test_t1 = 312.5f * (doubt_2_t1 + 1.0f);
-            s->doubt[2] = (doubt_2 < innovation_compass_test_t1) ? doubt_2
-                : innovation_compass_test_t1;
+
+        /* Update the covariance and the estimate with compass. */
+        const bicycle_real D_heading_v3 = covariance[BICYCLE_AT_D_HEADING];
+        const bicycle_real inverse_spread_compass = 1.0f / (0.00099856f + D_heading_v3);
+        covariance[BICYCLE_AT_D_HEADING] = 0.00099856f * inverse_spread_compass * D_heading_v3;
+
+        /* Correct the estimate. */
+        const bicycle_real shift_heading_v2 = shift[BICYCLE_X_HEADING];
+        const bicycle_real innovation_compass_v2 = innovation_compass - shift_heading_v2;
+        const bicycle_real shift_x_t3 = inverse_spread_compass * innovation_compass_v2;
+        shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
+            + (covariance[BICYCLE_AT_U_X_HEADING] * D_heading_v3 * shift_x_t3);
+        shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
+            + (shift_x_t3 * (covariance[BICYCLE_AT_U_Y_HEADING] * D_heading_v3));
+        shift[BICYCLE_X_HEADING] = shift_heading_v2 + (shift_x_t3 * D_heading_v3);
+        s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = y_compass;
+
+        /* Follow the innovations' size, and flag it if it stays too large. */
+        const bicycle_real size_compass = inverse_spread_compass
+            * (innovation_compass_v2 * innovation_compass_v2);
+        const bicycle_real doubt_compass = (0.9f * s->doubt[BICYCLE_Y_COMPASS])
+            + (0.3125f * size_compass);
+        s->doubt[BICYCLE_Y_COMPASS] = doubt_compass;
+        s->refusals[BICYCLE_Y_COMPASS] = 0;
+        if (doubt_compass > 12.5f) {
+            s->sensor_status[BICYCLE_Y_COMPASS] |= BICYCLE_INCONSISTENT;
+            const bicycle_real doubt_compass_t1 = 312.5f * (size_compass + 1.0f);
+            s->doubt[BICYCLE_Y_COMPASS] = (doubt_compass < doubt_compass_t1) ? doubt_compass
+                : doubt_compass_t1;
         }
     } else {
         s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
-        const int32_t refusals_2 = s->refusals[2];
-        const int32_t refusals_2_test_t1 = refusals_2 - 1;
-        const int32_t refusals_2_v2 = (refusals_2 > 0) ? refusals_2
-            : ((refusals_2_test_t1 > -1073741824) ? refusals_2_test_t1 : -1073741824);
-        s->refusals[2] = refusals_2_v2;
-        const int32_t sensor_status_compass = s->sensor_status[BICYCLE_Y_COMPASS]
-            | ((!(y_compass == y_compass) ? (int32_t)0 : 2)
-            | (((s->doubt[2] > 12.5f) && (refusals_2_v2 > -5)) ? (int32_t)1024 : 0));
-        s->sensor_status[BICYCLE_Y_COMPASS] = sensor_status_compass;
+
+        /* There is no usable sample. Count the silence, and flag a bad value. */
+        const int32_t refusals_compass = s->refusals[BICYCLE_Y_COMPASS];
+        const int32_t refusals_compass_t1 = refusals_compass - 1;
+        const int32_t refusals_compass_v2 = (refusals_compass > 0) ? refusals_compass
+            : ((refusals_compass_t1 > BICYCLE_NEVER_HEARD) ? refusals_compass_t1
+            : BICYCLE_NEVER_HEARD);
+        s->refusals[BICYCLE_Y_COMPASS] = refusals_compass_v2;
+        const uint32_t sensor_status_compass_t1 =
+            (!BICYCLE_IS_NUMBER(y_compass) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
+            | (((s->doubt[BICYCLE_Y_COMPASS] > 12.5f) && (refusals_compass_v2 > -5))
+            ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
+        s->sensor_status[BICYCLE_Y_COMPASS] |= sensor_status_compass_t1;
     }
-    const bicycle_real covariance_0_v2 = covariance[0];
-    s->corrected[0] = covariance_0_v2;
-    const bicycle_real covariance_1_v3 = covariance[1];
-    s->corrected[1] = covariance_1_v3;
-    const bicycle_real covariance_2_v4 = covariance[2];
-    s->corrected[2] = covariance_2_v4;
-    const bicycle_real covariance_3_v2 = covariance[3];
-    s->corrected[3] = covariance_3_v2;
-    const bicycle_real covariance_4_v3 = covariance[4];
-    s->corrected[4] = covariance_4_v3;
-    const bicycle_real covariance_5_v3 = covariance[5];
-    s->corrected[5] = covariance_5_v3;
-    const bicycle_real shift_0 = shift[0];
-    s->shift[BICYCLE_X_X] = shift_0;
-    const bicycle_real shift_1_v2 = shift[1];
-    s->shift[BICYCLE_X_Y] = shift_1_v2;
-    const bicycle_real shift_2_v2 = shift[2];
-    s->shift[BICYCLE_X_HEADING] = shift_2_v2;
-    s->covariance[0] = covariance_0_v2;
-    s->covariance[1] = covariance_1_v3;
-    s->covariance[2] = covariance_2_v4;
-    s->covariance[3] = covariance_3_v2;
-    s->covariance[4] = covariance_4_v3;
-    s->covariance[5] = covariance_5_v3;
-    const uint32_t status_t1 = (uint32_t)s->sensor_status[BICYCLE_Y_EAST]
-        | (uint32_t)s->sensor_status[BICYCLE_Y_NORTH];
-    uint32_t status = status_t1 | (uint32_t)s->sensor_status[BICYCLE_Y_COMPASS];
-    x[BICYCLE_X_X] = window_entry + shift_0;
-    x[BICYCLE_X_Y] = window_entry_v2 + shift_1_v2;
-    x[BICYCLE_X_HEADING] = window_entry_v3 + shift_2_v2;
+
+    /* Keep the newest estimate, within its bounds. */
+    const bicycle_real D_x_v2 = covariance[BICYCLE_AT_D_X];
+    s->corrected[BICYCLE_AT_D_X] = D_x_v2;
+    const bicycle_real D_y_v3 = covariance[BICYCLE_AT_D_Y];
+    s->corrected[BICYCLE_AT_D_Y] = D_y_v3;
+    const bicycle_real D_heading_v4 = covariance[BICYCLE_AT_D_HEADING];
+    s->corrected[BICYCLE_AT_D_HEADING] = D_heading_v4;
+    const bicycle_real U_x_y_v2 = covariance[BICYCLE_AT_U_X_Y];
+    s->corrected[BICYCLE_AT_U_X_Y] = U_x_y_v2;
+    const bicycle_real U_x_heading_v3 = covariance[BICYCLE_AT_U_X_HEADING];
+    s->corrected[BICYCLE_AT_U_X_HEADING] = U_x_heading_v3;
+    const bicycle_real U_y_heading_v3 = covariance[BICYCLE_AT_U_Y_HEADING];
+    s->corrected[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v3;
+    const bicycle_real shift_x_v2 = shift[BICYCLE_X_X];
+    s->shift[BICYCLE_X_X] = shift_x_v2;
+    const bicycle_real shift_y_v3 = shift[BICYCLE_X_Y];
+    s->shift[BICYCLE_X_Y] = shift_y_v3;
+    const bicycle_real shift_heading_v3 = shift[BICYCLE_X_HEADING];
+    s->shift[BICYCLE_X_HEADING] = shift_heading_v3;
+    s->covariance[BICYCLE_AT_D_X] = D_x_v2;
+    s->covariance[BICYCLE_AT_D_Y] = D_y_v3;
+    s->covariance[BICYCLE_AT_D_HEADING] = D_heading_v4;
+    s->covariance[BICYCLE_AT_U_X_Y] = U_x_y_v2;
+    s->covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v3;
+    s->covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v3;
+
+    /* Gather the flags, and write the estimate. */
+    const uint32_t status_v2 = s->sensor_status[BICYCLE_Y_EAST] | s->sensor_status[BICYCLE_Y_NORTH]
+        | s->sensor_status[BICYCLE_Y_COMPASS];
+    uint32_t status = status_v2;
+    x[BICYCLE_X_X] = point_x + shift_x_v2;
+    x[BICYCLE_X_Y] = point_y + shift_y_v3;
+    x[BICYCLE_X_HEADING] = point_heading + shift_heading_v3;
     return status;
 }
 
@@ -1063,173 +1219,211 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
-    if (!(bicycle_abs(u_steer) < 1e+18f)) {
+    if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status = BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real input_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = input_v2;
-    status |= (bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+    const bicycle_real u_steer_v2 = input;
+    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
+    status |= (bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+
+    /* Keep what drives this step. */
     const int32_t newest = s->newest;
-    const int32_t window_entry_t1 = 29 * newest;
-    const int32_t window_entry_t2 = window_entry_t1 + 6;
-    const bicycle_real window_entry = bicycle_atan2(0.5f * bicycle_tan(input_v2), 1.0f);
-    s->window[window_entry_t2] = 1.2f * bicycle_sin(window_entry);
-    s->window[window_entry_t2 + 1] = window_entry;
-    const int32_t successors_entry = bicycle_successors_21[newest];
+    const int32_t newest_row = 29 * newest;
+    const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(u_steer_v2), 1.0f);
+    s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_0] = 1.2f * bicycle_sin(def_slip);
+    s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_1] = def_slip;
+    const int32_t next_slot = bicycle_successors_21[newest];
     const int32_t oldest = s->oldest;
-    if (successors_entry == oldest) {
+    if (next_slot == oldest) {
+        /* The window is full, so its oldest stage gives way to a new prior. */
         s->oldest = bicycle_successors_21[oldest];
     }
+
+    /* Smooth backwards over the window, which moves each stage's point. */
     const int32_t oldest_v2 = s->oldest;
     s->first = oldest_v2;
     bicycle_real shift[3];
-    shift[0] = s->shift[BICYCLE_X_X];
-    shift[1] = s->shift[BICYCLE_X_Y];
-    shift[2] = s->shift[BICYCLE_X_HEADING];
+    shift[BICYCLE_X_X] = s->shift[BICYCLE_X_X];
+    shift[BICYCLE_X_Y] = s->shift[BICYCLE_X_Y];
+    shift[BICYCLE_X_HEADING] = s->shift[BICYCLE_X_HEADING];
     int32_t stage = newest;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 10; ++k1) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == oldest_v2)) {
-            const bicycle_real shift_2 = shift[2];
-            const int32_t index_t1 = 29 * stage_v2;
+            /* Carry the smoothed shift back by one stage. */
+            const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
+            const int32_t stage_row = 29 * stage_v2;
             int32_t stage_v3;
             if (stage_v2 < 1) {
                 stage_v3 = stage_v2 + 10;
             } else {
                 stage_v3 = stage_v2 - 1;
             }
-            const int32_t index_t2 = index_t1 + 8;
-            const int32_t index_t3 = index_t1 + 11 + 3;
-            const bicycle_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
-            const bicycle_real shift_1 = shift[1];
-            const bicycle_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (shift_0_t1 * s->window[index_t3 + 2]);
-            const bicycle_real shift_0 = shift[0];
-            const int32_t index_t4 = 29 * stage_v3;
-            const bicycle_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (shift_0_t1 * s->window[index_t3 + 1]) - (shift_0_t2 * s->window[index_t3]);
-            const int32_t index_t5 = index_t4 + 20;
-            const int32_t index_t6 = index_t4 + 17;
-            const bicycle_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
-                + (shift_0_t2 * s->window[index_t5 + 3]) + (s->window[index_t5 + 6] * shift_0_t1);
-            shift[0] = s->window[index_t6] + shift_0_t4;
-            const bicycle_real shift_1_t1 = (s->window[index_t5 + 1] * shift_0_t3)
-                + (shift_0_t2 * s->window[index_t5 + 4]) + (shift_0_t1 * s->window[index_t5 + 7]);
-            shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
-                + (shift_0_t2 * s->window[index_t5 + 5]) + (shift_0_t1 * s->window[index_t5 + 8]);
-            shift[2] = s->window[index_t6 + 2] + shift_2_t1;
-            const int32_t index_t7 = index_t1 + 1;
-            const int32_t index_t8 = index_t1 + 2;
-            const bicycle_real window_entry_v2 = s->window[index_t7];
-            const bicycle_real window_entry_v3 = s->window[index_t8];
-            s->window[index_t1] = s->window[index_t1] + shift_0;
-            s->window[index_t7] = window_entry_v2 + shift_1;
-            s->window[index_t8] = window_entry_v3 + shift_2;
+            const bicycle_real shift_x_t1 = shift_heading
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
+            const bicycle_real shift_y = shift[BICYCLE_X_Y];
+            const bicycle_real shift_x_t2 = shift_y
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_Y]
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING]);
+            const bicycle_real shift_x = shift[BICYCLE_X_X];
+            const int32_t stage_row_v2 = 29 * stage_v3;
+            const bicycle_real shift_x_t3 = shift_x
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING])
+                - (shift_x_t2 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y]);
+            const bicycle_real shift_x_t4 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y])
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] * shift_x_t1);
+            shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
+                + shift_x_t4;
+            const bicycle_real shift_y_t1 =
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y])
+                + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
+            shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
+                + shift_y_t1;
+            const bicycle_real shift_heading_t1 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X])
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y])
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
+            shift[BICYCLE_X_HEADING] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_HEADING]
+                + shift_heading_t1;
+
+            /* Move this stage's point to its smoothed value. */
+            const bicycle_real point_y = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y];
+            const bicycle_real point_heading =
+                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] =
+                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] + shift_x;
+            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y + shift_y;
+            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading + shift_heading;
             stage = stage_v3;
         }
     }
-    const int32_t index_t9 = 29 * oldest_v2;
-    const bicycle_real window_entry_v4 = s->window[index_t9];
-    const bicycle_real window_entry_v5 = window_entry_v4 + shift[0];
-    const int32_t index_t10 = index_t9 + 1;
-    const int32_t index_t11 = index_t9 + 2;
-    const bicycle_real window_entry_v6 = s->window[index_t10];
-    const bicycle_real window_entry_v7 = s->window[index_t11];
-    s->window[index_t9] = window_entry_v5;
-    const bicycle_real window_entry_v8 = window_entry_v6 + shift[1];
-    s->window[index_t10] = window_entry_v8;
-    const bicycle_real window_entry_v9 = window_entry_v7 + shift[2];
-    s->window[index_t11] = window_entry_v9;
-    const int32_t index_t12 = index_t9 + 8;
-    const int32_t index_t13 = index_t12 + 1;
-    const bicycle_real window_entry_v10 = s->window[index_t13];
-    const int32_t index_t14 = index_t12 + 2;
-    const bicycle_real window_entry_v11 = s->window[index_t14];
-    s->window[index_t12] = s->window[index_t12] - (window_entry_v5 - window_entry_v4);
-    s->window[index_t13] = window_entry_v10 - (window_entry_v8 - window_entry_v6);
-    s->window[index_t14] = window_entry_v11 - (window_entry_v9 - window_entry_v7);
-    s->newest = successors_entry;
-    const int32_t window_entry_t3 = 29 * successors_entry;
-    const bicycle_real window_entry_v12 = s->window[window_entry_t1];
-    const bicycle_real window_entry_v13 = s->window[window_entry_t1 + 1];
-    const bicycle_real window_entry_v14 = s->window[window_entry_t1 + 2];
-    s->window[window_entry_t3] = window_entry_v12;
-    const int32_t window_entry_t4 = window_entry_t3 + 1;
-    s->window[window_entry_t4] = window_entry_v13;
-    const int32_t window_entry_t5 = window_entry_t3 + 2;
-    s->window[window_entry_t5] = window_entry_v14;
-    const int32_t window_entry_t6 = window_entry_t3 + 3;
-    s->window[window_entry_t6] = BICYCLE_NAN;
-    s->window[window_entry_t6 + 1] = BICYCLE_NAN;
-    s->window[window_entry_t6 + 2] = BICYCLE_NAN;
+
+    /* Move this stage's point to its smoothed value. */
+    const int32_t oldest_row = 29 * oldest_v2;
+    const bicycle_real point_x = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x_v2 = point_x + shift[BICYCLE_X_X];
+    const bicycle_real point_y_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y];
+    const bicycle_real point_heading_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v2;
+    const bicycle_real point_y_v3 = point_y_v2 + shift[BICYCLE_X_Y];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v3;
+    const bicycle_real point_heading_v3 = point_heading_v2 + shift[BICYCLE_X_HEADING];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v3;
+
+    /* The prior is a shift from that point, so it moves the other way. */
+    const bicycle_real predicted_y = s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_Y];
+    const bicycle_real predicted_heading =
+        s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_X] =
+        s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_X] - (point_x_v2 - point_x);
+    s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_Y] = predicted_y - (point_y_v3 - point_y_v2);
+    s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING] = predicted_heading
+        - (point_heading_v3 - point_heading_v2);
+
+    /* Move on to a new stage. */
+    s->newest = next_slot;
+
+    /* Open a stage that has no samples yet. */
+    const int32_t next_slot_row = 29 * next_slot;
+    const bicycle_real point_x_v3 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_y_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
+    const bicycle_real point_heading_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v4;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v4;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_NAN;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_NAN;
+
+    /* Filter forwards over the window, up to the new stage. */
     bicycle_sweep_forward(s);
-    const bicycle_real shift_x = s->shift[BICYCLE_X_X];
-    const bicycle_real window_entry_v15 = window_entry_v12 + shift_x;
-    s->window[window_entry_t3] = window_entry_v15;
-    const bicycle_real shift_y = s->shift[BICYCLE_X_Y];
-    const bicycle_real window_entry_v16 = window_entry_v13 + shift_y;
-    s->window[window_entry_t4] = window_entry_v16;
-    const bicycle_real shift_heading = s->shift[BICYCLE_X_HEADING];
-    const bicycle_real window_entry_v17 = window_entry_v14 + shift_heading;
-    s->window[window_entry_t5] = window_entry_v17;
-    const bicycle_real shift_x_v2 = shift_x - (window_entry_v15 - window_entry_v12);
-    s->shift[BICYCLE_X_X] = shift_x_v2;
-    const bicycle_real shift_y_v2 = shift_y - (window_entry_v16 - window_entry_v13);
-    s->shift[BICYCLE_X_Y] = shift_y_v2;
-    const bicycle_real shift_heading_v2 = shift_heading - (window_entry_v17 - window_entry_v14);
-    s->shift[BICYCLE_X_HEADING] = shift_heading_v2;
-    const int32_t window_entry_t7 = window_entry_t3 + 8;
-    s->window[window_entry_t7] = shift_x_v2;
-    s->window[window_entry_t7 + 1] = shift_y_v2;
-    s->window[window_entry_t7 + 2] = shift_heading_v2;
-    const bicycle_real window_entry_test_t1 = window_entry_v15 + window_entry_v16 + window_entry_v17
-        + (1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]));
-    if (BICYCLE_RARELY(!(bicycle_abs(window_entry_test_t1) < 1e+18f))) {
+
+    /* Move the new stage's point to its prediction. */
+    const bicycle_real shift_x_v2 = s->shift[BICYCLE_X_X];
+    const bicycle_real point_x_v4 = point_x_v3 + shift_x_v2;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v4;
+    const bicycle_real shift_y_v2 = s->shift[BICYCLE_X_Y];
+    const bicycle_real point_y_v5 = point_y_v4 + shift_y_v2;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v5;
+    const bicycle_real shift_heading_v2 = s->shift[BICYCLE_X_HEADING];
+    const bicycle_real point_heading_v5 = point_heading_v4 + shift_heading_v2;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v5;
+    const bicycle_real shift_x_v3 = shift_x_v2 - (point_x_v4 - point_x_v3);
+    s->shift[BICYCLE_X_X] = shift_x_v3;
+    const bicycle_real shift_y_v3 = shift_y_v2 - (point_y_v5 - point_y_v4);
+    s->shift[BICYCLE_X_Y] = shift_y_v3;
+    const bicycle_real shift_heading_v3 = shift_heading_v2 - (point_heading_v5 - point_heading_v4);
+    s->shift[BICYCLE_X_HEADING] = shift_heading_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_X] = shift_x_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_Y] = shift_y_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING] = shift_heading_v3;
+
+    /* If the estimate has overflowed, start again. */
+    const bicycle_real tested_t1 = point_x_v4 + point_y_v5 + point_heading_v5
+        + (1e-12f * (s->covariance[BICYCLE_AT_D_X] + s->covariance[BICYCLE_AT_D_Y]
+        + s->covariance[BICYCLE_AT_D_HEADING]));
+    if (BICYCLE_RARELY(!(bicycle_abs(tested_t1) < BICYCLE_ABSURD))) {
         status |= BICYCLE_RESET;
         s->first = 0;
         s->oldest = 0;
         s->newest = 0;
-        s->window[0] = -0.5f;
-        s->window[1] = -0.5f;
-        s->window[2] = 0.785f;
-        s->window[3] = BICYCLE_NAN;
-        s->window[4] = BICYCLE_NAN;
-        s->window[5] = BICYCLE_NAN;
+
+        /* Open a stage that has no samples yet. */
+        s->window[BICYCLE_AT_WINDOW_POINT_X] = -0.5f;
+        s->window[BICYCLE_AT_WINDOW_POINT_Y] = -0.5f;
+        s->window[BICYCLE_AT_WINDOW_POINT_HEADING] = 0.785f;
+        s->window[BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
+        s->window[BICYCLE_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_NAN;
+        s->window[BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_NAN;
         s->shift[BICYCLE_X_X] = 0.0f;
         s->shift[BICYCLE_X_Y] = 0.0f;
         s->shift[BICYCLE_X_HEADING] = 0.0f;
-        s->window[8] = 0.0f;
-        s->window[9] = 0.0f;
-        s->window[10] = 0.0f;
-        s->refusals[0] = -1073741824;
-        s->refusals[1] = -1073741824;
-        s->refusals[2] = -1073741824;
-        s->doubt[0] = 0.0f;
-        s->doubt[1] = 0.0f;
-        s->doubt[2] = 0.0f;
-        s->covariance[0] = 0.25f;
-        s->covariance[1] = 0.25f;
-        s->covariance[2] = 0.25f;
-        s->covariance[3] = 0.0f;
-        s->covariance[4] = 0.0f;
-        s->covariance[5] = 0.0f;
-        s->corrected[0] = 0.25f;
-        s->corrected[1] = 0.25f;
-        s->corrected[2] = 0.25f;
-        s->corrected[3] = 0.0f;
-        s->corrected[4] = 0.0f;
-        s->corrected[5] = 0.0f;
-        s->window[11] = 0.25f;
-        s->window[12] = 0.25f;
-        s->window[13] = 0.25f;
-        s->window[14] = 0.0f;
-        s->window[15] = 0.0f;
-        s->window[16] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_PREDICTED_X] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_PREDICTED_Y] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_PREDICTED_HEADING] = 0.0f;
+
+        /* Forget how the sensors have behaved. */
+        s->refusals[BICYCLE_Y_EAST] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_NORTH] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_COMPASS] = BICYCLE_NEVER_HEARD;
+        s->doubt[BICYCLE_Y_EAST] = 0.0f;
+        s->doubt[BICYCLE_Y_NORTH] = 0.0f;
+        s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->covariance[BICYCLE_AT_D_X] = 0.25f;
+        s->covariance[BICYCLE_AT_D_Y] = 0.25f;
+        s->covariance[BICYCLE_AT_D_HEADING] = 0.25f;
+        s->covariance[BICYCLE_AT_U_X_Y] = 0.0f;
+        s->covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
+        s->covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->corrected[BICYCLE_AT_D_X] = 0.25f;
+        s->corrected[BICYCLE_AT_D_Y] = 0.25f;
+        s->corrected[BICYCLE_AT_D_HEADING] = 0.25f;
+        s->corrected[BICYCLE_AT_U_X_Y] = 0.0f;
+        s->corrected[BICYCLE_AT_U_X_HEADING] = 0.0f;
+        s->corrected[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->window[BICYCLE_AT_WINDOW_D_X] = 0.25f;
+        s->window[BICYCLE_AT_WINDOW_D_Y] = 0.25f;
+        s->window[BICYCLE_AT_WINDOW_D_HEADING] = 0.25f;
+        s->window[BICYCLE_AT_WINDOW_U_X_Y] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_U_X_HEADING] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_U_Y_HEADING] = 0.0f;
     }
     return status;
 }
@@ -1240,173 +1434,211 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 {
     uint32_t status = 0u;
     status |= bicycle_correct(s, u, y, x);
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
     bicycle_real input = u_steer;
-    if (!(bicycle_abs(u_steer) < 1e+18f)) {
+    if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status |= BICYCLE_BAD_INPUT;
         input = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real input_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = input_v2;
-    status |= (bicycle_abs(input_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+    const bicycle_real u_steer_v2 = input;
+    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
+    status |= (bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+
+    /* Keep what drives this step. */
     const int32_t newest = s->newest;
-    const int32_t window_entry_t1 = 29 * newest;
-    const int32_t window_entry_t2 = window_entry_t1 + 6;
-    const bicycle_real window_entry = bicycle_atan2(0.5f * bicycle_tan(input_v2), 1.0f);
-    s->window[window_entry_t2] = 1.2f * bicycle_sin(window_entry);
-    s->window[window_entry_t2 + 1] = window_entry;
-    const int32_t successors_entry = bicycle_successors_21[newest];
+    const int32_t newest_row = 29 * newest;
+    const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(u_steer_v2), 1.0f);
+    s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_0] = 1.2f * bicycle_sin(def_slip);
+    s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_1] = def_slip;
+    const int32_t next_slot = bicycle_successors_21[newest];
     const int32_t oldest = s->oldest;
-    if (successors_entry == oldest) {
+    if (next_slot == oldest) {
+        /* The window is full, so its oldest stage gives way to a new prior. */
         s->oldest = bicycle_successors_21[oldest];
     }
+
+    /* Smooth backwards over the window, which moves each stage's point. */
     const int32_t oldest_v2 = s->oldest;
     s->first = oldest_v2;
     bicycle_real shift[3];
-    shift[0] = s->shift[BICYCLE_X_X];
-    shift[1] = s->shift[BICYCLE_X_Y];
-    shift[2] = s->shift[BICYCLE_X_HEADING];
+    shift[BICYCLE_X_X] = s->shift[BICYCLE_X_X];
+    shift[BICYCLE_X_Y] = s->shift[BICYCLE_X_Y];
+    shift[BICYCLE_X_HEADING] = s->shift[BICYCLE_X_HEADING];
     int32_t stage = newest;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 10; ++k1) {
         const int32_t stage_v2 = stage;
         if (!(stage_v2 == oldest_v2)) {
-            const bicycle_real shift_2 = shift[2];
-            const int32_t index_t1 = 29 * stage_v2;
+            /* Carry the smoothed shift back by one stage. */
+            const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
+            const int32_t stage_row = 29 * stage_v2;
             int32_t stage_v3;
             if (stage_v2 < 1) {
                 stage_v3 = stage_v2 + 10;
             } else {
                 stage_v3 = stage_v2 - 1;
             }
-            const int32_t index_t2 = index_t1 + 8;
-            const int32_t index_t3 = index_t1 + 11 + 3;
-            const bicycle_real shift_0_t1 = shift_2 - s->window[index_t2 + 2];
-            const bicycle_real shift_1 = shift[1];
-            const bicycle_real shift_0_t2 = shift_1 - s->window[index_t2 + 1]
-                - (s->window[index_t3 + 2] * shift_0_t1);
-            const bicycle_real shift_0 = shift[0];
-            const int32_t index_t4 = 29 * stage_v3;
-            const bicycle_real shift_0_t3 = shift_0 - s->window[index_t2]
-                - (s->window[index_t3 + 1] * shift_0_t1) - (s->window[index_t3] * shift_0_t2);
-            const int32_t index_t5 = index_t4 + 20;
-            const int32_t index_t6 = index_t4 + 17;
-            const bicycle_real shift_0_t4 = (shift_0_t3 * s->window[index_t5])
-                + (s->window[index_t5 + 3] * shift_0_t2) + (s->window[index_t5 + 6] * shift_0_t1);
-            shift[0] = s->window[index_t6] + shift_0_t4;
-            const bicycle_real shift_1_t1 = (s->window[index_t5 + 1] * shift_0_t3)
-                + (s->window[index_t5 + 4] * shift_0_t2) + (shift_0_t1 * s->window[index_t5 + 7]);
-            shift[1] = s->window[index_t6 + 1] + shift_1_t1;
-            const bicycle_real shift_2_t1 = (shift_0_t3 * s->window[index_t5 + 2])
-                + (s->window[index_t5 + 5] * shift_0_t2) + (s->window[index_t5 + 8] * shift_0_t1);
-            shift[2] = s->window[index_t6 + 2] + shift_2_t1;
-            const int32_t index_t7 = index_t1 + 1;
-            const int32_t index_t8 = index_t1 + 2;
-            const bicycle_real window_entry_v2 = s->window[index_t7];
-            const bicycle_real window_entry_v3 = s->window[index_t8];
-            s->window[index_t1] = s->window[index_t1] + shift_0;
-            s->window[index_t7] = window_entry_v2 + shift_1;
-            s->window[index_t8] = window_entry_v3 + shift_2;
+            const bicycle_real shift_x_t1 = shift_heading
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
+            const bicycle_real shift_y = shift[BICYCLE_X_Y];
+            const bicycle_real shift_x_t2 = shift_y
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_Y]
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING] * shift_x_t1);
+            const bicycle_real shift_x = shift[BICYCLE_X_X];
+            const int32_t stage_row_v2 = 29 * stage_v3;
+            const bicycle_real shift_x_t3 = shift_x
+                - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING] * shift_x_t1)
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y] * shift_x_t2);
+            const bicycle_real shift_x_t4 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] * shift_x_t1);
+            shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
+                + shift_x_t4;
+            const bicycle_real shift_y_t1 =
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
+            shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
+                + shift_y_t1;
+            const bicycle_real shift_heading_t1 =
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X])
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]
+                * shift_x_t1);
+            shift[BICYCLE_X_HEADING] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_HEADING]
+                + shift_heading_t1;
+
+            /* Move this stage's point to its smoothed value. */
+            const bicycle_real point_y = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y];
+            const bicycle_real point_heading =
+                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] =
+                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] + shift_x;
+            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y + shift_y;
+            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading + shift_heading;
             stage = stage_v3;
         }
     }
-    const int32_t index_t9 = 29 * oldest_v2;
-    const bicycle_real window_entry_v4 = s->window[index_t9];
-    const bicycle_real window_entry_v5 = window_entry_v4 + shift[0];
-    const int32_t index_t10 = index_t9 + 1;
-    const int32_t index_t11 = index_t9 + 2;
-    const bicycle_real window_entry_v6 = s->window[index_t10];
-    const bicycle_real window_entry_v7 = s->window[index_t11];
-    s->window[index_t9] = window_entry_v5;
-    const bicycle_real window_entry_v8 = window_entry_v6 + shift[1];
-    s->window[index_t10] = window_entry_v8;
-    const bicycle_real window_entry_v9 = window_entry_v7 + shift[2];
-    s->window[index_t11] = window_entry_v9;
-    const int32_t index_t12 = index_t9 + 8;
-    const int32_t index_t13 = index_t12 + 1;
-    const bicycle_real window_entry_v10 = s->window[index_t13];
-    const int32_t index_t14 = index_t12 + 2;
-    const bicycle_real window_entry_v11 = s->window[index_t14];
-    s->window[index_t12] = s->window[index_t12] - (window_entry_v5 - window_entry_v4);
-    s->window[index_t13] = window_entry_v10 - (window_entry_v8 - window_entry_v6);
-    s->window[index_t14] = window_entry_v11 - (window_entry_v9 - window_entry_v7);
-    s->newest = successors_entry;
-    const int32_t window_entry_t3 = 29 * successors_entry;
-    const bicycle_real window_entry_v12 = s->window[window_entry_t1];
-    const bicycle_real window_entry_v13 = s->window[window_entry_t1 + 1];
-    const bicycle_real window_entry_v14 = s->window[window_entry_t1 + 2];
-    s->window[window_entry_t3] = window_entry_v12;
-    const int32_t window_entry_t4 = window_entry_t3 + 1;
-    s->window[window_entry_t4] = window_entry_v13;
-    const int32_t window_entry_t5 = window_entry_t3 + 2;
-    s->window[window_entry_t5] = window_entry_v14;
-    const int32_t window_entry_t6 = window_entry_t3 + 3;
-    s->window[window_entry_t6] = BICYCLE_NAN;
-    s->window[window_entry_t6 + 1] = BICYCLE_NAN;
-    s->window[window_entry_t6 + 2] = BICYCLE_NAN;
+
+    /* Move this stage's point to its smoothed value. */
+    const int32_t oldest_row = 29 * oldest_v2;
+    const bicycle_real point_x = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x_v2 = point_x + shift[BICYCLE_X_X];
+    const bicycle_real point_y_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y];
+    const bicycle_real point_heading_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v2;
+    const bicycle_real point_y_v3 = point_y_v2 + shift[BICYCLE_X_Y];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v3;
+    const bicycle_real point_heading_v3 = point_heading_v2 + shift[BICYCLE_X_HEADING];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v3;
+
+    /* The prior is a shift from that point, so it moves the other way. */
+    const bicycle_real predicted_y = s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_Y];
+    const bicycle_real predicted_heading =
+        s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
+    s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_X] =
+        s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_X] - (point_x_v2 - point_x);
+    s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_Y] = predicted_y - (point_y_v3 - point_y_v2);
+    s->window[oldest_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING] = predicted_heading
+        - (point_heading_v3 - point_heading_v2);
+
+    /* Move on to a new stage. */
+    s->newest = next_slot;
+
+    /* Open a stage that has no samples yet. */
+    const int32_t next_slot_row = 29 * next_slot;
+    const bicycle_real point_x_v3 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_y_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
+    const bicycle_real point_heading_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v4;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v4;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_NAN;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_NAN;
+
+    /* Filter forwards over the window, up to the new stage. */
     bicycle_sweep_forward(s);
-    const bicycle_real shift_x = s->shift[BICYCLE_X_X];
-    const bicycle_real window_entry_v15 = window_entry_v12 + shift_x;
-    s->window[window_entry_t3] = window_entry_v15;
-    const bicycle_real shift_y = s->shift[BICYCLE_X_Y];
-    const bicycle_real window_entry_v16 = window_entry_v13 + shift_y;
-    s->window[window_entry_t4] = window_entry_v16;
-    const bicycle_real shift_heading = s->shift[BICYCLE_X_HEADING];
-    const bicycle_real window_entry_v17 = window_entry_v14 + shift_heading;
-    s->window[window_entry_t5] = window_entry_v17;
-    const bicycle_real shift_x_v2 = shift_x - (window_entry_v15 - window_entry_v12);
-    s->shift[BICYCLE_X_X] = shift_x_v2;
-    const bicycle_real shift_y_v2 = shift_y - (window_entry_v16 - window_entry_v13);
-    s->shift[BICYCLE_X_Y] = shift_y_v2;
-    const bicycle_real shift_heading_v2 = shift_heading - (window_entry_v17 - window_entry_v14);
-    s->shift[BICYCLE_X_HEADING] = shift_heading_v2;
-    const int32_t window_entry_t7 = window_entry_t3 + 8;
-    s->window[window_entry_t7] = shift_x_v2;
-    s->window[window_entry_t7 + 1] = shift_y_v2;
-    s->window[window_entry_t7 + 2] = shift_heading_v2;
-    const bicycle_real window_entry_test_t1 = window_entry_v15 + window_entry_v16 + window_entry_v17
-        + (1e-12f * (s->covariance[0] + s->covariance[1] + s->covariance[2]));
-    if (BICYCLE_RARELY(!(bicycle_abs(window_entry_test_t1) < 1e+18f))) {
+
+    /* Move the new stage's point to its prediction. */
+    const bicycle_real shift_x_v2 = s->shift[BICYCLE_X_X];
+    const bicycle_real point_x_v4 = point_x_v3 + shift_x_v2;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v4;
+    const bicycle_real shift_y_v2 = s->shift[BICYCLE_X_Y];
+    const bicycle_real point_y_v5 = point_y_v4 + shift_y_v2;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v5;
+    const bicycle_real shift_heading_v2 = s->shift[BICYCLE_X_HEADING];
+    const bicycle_real point_heading_v5 = point_heading_v4 + shift_heading_v2;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v5;
+    const bicycle_real shift_x_v3 = shift_x_v2 - (point_x_v4 - point_x_v3);
+    s->shift[BICYCLE_X_X] = shift_x_v3;
+    const bicycle_real shift_y_v3 = shift_y_v2 - (point_y_v5 - point_y_v4);
+    s->shift[BICYCLE_X_Y] = shift_y_v3;
+    const bicycle_real shift_heading_v3 = shift_heading_v2 - (point_heading_v5 - point_heading_v4);
+    s->shift[BICYCLE_X_HEADING] = shift_heading_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_X] = shift_x_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_Y] = shift_y_v3;
+    s->window[next_slot_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING] = shift_heading_v3;
+
+    /* If the estimate has overflowed, start again. */
+    const bicycle_real tested_t1 = point_x_v4 + point_y_v5 + point_heading_v5
+        + (1e-12f * (s->covariance[BICYCLE_AT_D_X] + s->covariance[BICYCLE_AT_D_Y]
+        + s->covariance[BICYCLE_AT_D_HEADING]));
+    if (BICYCLE_RARELY(!(bicycle_abs(tested_t1) < BICYCLE_ABSURD))) {
         status |= BICYCLE_RESET;
         s->first = 0;
         s->oldest = 0;
         s->newest = 0;
-        s->window[0] = -0.5f;
-        s->window[1] = -0.5f;
-        s->window[2] = 0.785f;
-        s->window[3] = BICYCLE_NAN;
-        s->window[4] = BICYCLE_NAN;
-        s->window[5] = BICYCLE_NAN;
+
+        /* Open a stage that has no samples yet. */
+        s->window[BICYCLE_AT_WINDOW_POINT_X] = -0.5f;
+        s->window[BICYCLE_AT_WINDOW_POINT_Y] = -0.5f;
+        s->window[BICYCLE_AT_WINDOW_POINT_HEADING] = 0.785f;
+        s->window[BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
+        s->window[BICYCLE_AT_WINDOW_SAMPLES_NORTH] = BICYCLE_NAN;
+        s->window[BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = BICYCLE_NAN;
         s->shift[BICYCLE_X_X] = 0.0f;
         s->shift[BICYCLE_X_Y] = 0.0f;
         s->shift[BICYCLE_X_HEADING] = 0.0f;
-        s->window[8] = 0.0f;
-        s->window[9] = 0.0f;
-        s->window[10] = 0.0f;
-        s->refusals[0] = -1073741824;
-        s->refusals[1] = -1073741824;
-        s->refusals[2] = -1073741824;
-        s->doubt[0] = 0.0f;
-        s->doubt[1] = 0.0f;
-        s->doubt[2] = 0.0f;
-        s->covariance[0] = 0.25f;
-        s->covariance[1] = 0.25f;
-        s->covariance[2] = 0.25f;
-        s->covariance[3] = 0.0f;
-        s->covariance[4] = 0.0f;
-        s->covariance[5] = 0.0f;
-        s->corrected[0] = 0.25f;
-        s->corrected[1] = 0.25f;
-        s->corrected[2] = 0.25f;
-        s->corrected[3] = 0.0f;
-        s->corrected[4] = 0.0f;
-        s->corrected[5] = 0.0f;
-        s->window[11] = 0.25f;
-        s->window[12] = 0.25f;
-        s->window[13] = 0.25f;
-        s->window[14] = 0.0f;
-        s->window[15] = 0.0f;
-        s->window[16] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_PREDICTED_X] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_PREDICTED_Y] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_PREDICTED_HEADING] = 0.0f;
+
+        /* Forget how the sensors have behaved. */
+        s->refusals[BICYCLE_Y_EAST] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_NORTH] = BICYCLE_NEVER_HEARD;
+        s->refusals[BICYCLE_Y_COMPASS] = BICYCLE_NEVER_HEARD;
+        s->doubt[BICYCLE_Y_EAST] = 0.0f;
+        s->doubt[BICYCLE_Y_NORTH] = 0.0f;
+        s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->covariance[BICYCLE_AT_D_X] = 0.25f;
+        s->covariance[BICYCLE_AT_D_Y] = 0.25f;
+        s->covariance[BICYCLE_AT_D_HEADING] = 0.25f;
+        s->covariance[BICYCLE_AT_U_X_Y] = 0.0f;
+        s->covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
+        s->covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->corrected[BICYCLE_AT_D_X] = 0.25f;
+        s->corrected[BICYCLE_AT_D_Y] = 0.25f;
+        s->corrected[BICYCLE_AT_D_HEADING] = 0.25f;
+        s->corrected[BICYCLE_AT_U_X_Y] = 0.0f;
+        s->corrected[BICYCLE_AT_U_X_HEADING] = 0.0f;
+        s->corrected[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the covariance of the start. */
+        s->window[BICYCLE_AT_WINDOW_D_X] = 0.25f;
+        s->window[BICYCLE_AT_WINDOW_D_Y] = 0.25f;
+        s->window[BICYCLE_AT_WINDOW_D_HEADING] = 0.25f;
+        s->window[BICYCLE_AT_WINDOW_U_X_Y] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_U_X_HEADING] = 0.0f;
+        s->window[BICYCLE_AT_WINDOW_U_Y_HEADING] = 0.0f;
     }
     return status;
 }
@@ -1414,6 +1646,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 /* Write the whole state as 377 reals, to keep across a power cycle. */
 void bicycle_save(bicycle_state *s, bicycle_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 3; ++k1) {
         saved[3 + k1] = s->innovation[k1];
@@ -1509,14 +1742,19 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
     const int32_t saved_376_t2 = (int32_t)saved_376_t1;
     const bicycle_real saved_376 = (bicycle_real)saved_376_t2;
     BICYCLE_WRITE6(&saved[371], saved_371, saved_372, saved_373, saved_374, saved_375, saved_376);
+
+    /* Work out the checksum. */
     uint32_t digest = 0xbe8f271u;
     BICYCLE_ROLLED
     for (int32_t k14 = 0; k14 < 374; ++k14) {
         const bicycle_real saved_entry = saved[3 + k14];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
+            * (digest
+            ^ (!BICYCLE_IS_NUMBER(saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -1532,22 +1770,27 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
 uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0xbe8f271u;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 374; ++k1) {
         const bicycle_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
+            * (digest
+            ^ (!BICYCLE_IS_NUMBER(saved_entry) ? 0x7fffffffu : bicycle_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t saved_0_test_t1 = (saved[1] == (bicycle_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t tested_t5 = (saved[1] == (bicycle_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    if (((saved[2] == (bicycle_real)digest_test_t2) ? saved_0_test_t1 : 1) > 0) {
+    if (((saved[2] == (bicycle_real)tested_t2) ? tested_t5 : 1) > 0) {
         status = BICYCLE_WEIGHTS_REFUSED;
     } else {
         BICYCLE_ROLLED
@@ -1601,7 +1844,8 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
             const int32_t sensor_status_entry_t4 = (int32_t)sensor_status_entry_t3;
             const uint32_t sensor_status_entry_t5 = (uint32_t)sensor_status_entry_t4
                 | ((uint32_t)sensor_status_entry_t2 << 16u);
-            s->sensor_status[k12] = (int32_t)sensor_status_entry_t5;
+            const int32_t sensor_status_entry = (int32_t)sensor_status_entry_t5;
+            s->sensor_status[k12] = (uint32_t)sensor_status_entry;
         }
         BICYCLE_ROLLED
         for (int32_t k13 = 0; k13 < 3; ++k13) {

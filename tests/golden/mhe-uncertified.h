@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xb65dcd1f05e76374)
+#define BICYCLE_FINGERPRINT UINT64_C(0xc0a10c4a820fd58c)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3
@@ -70,7 +70,7 @@ typedef struct {
     bicycle_real shift[3]; /* The estimate less the newest point. */
     bicycle_real covariance[6]; /* The newest covariance, as U D U': D, then U. */
     bicycle_real corrected[6]; /* The last estimate's covariance, as U D U': D, then U. */
-    int32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
+    uint32_t sensor_status[3]; /* Each sensor's own status flags, from the last correct. */
     int32_t refusals[3]; /* Above 0, the patience that left-out samples have used. Below, the steps of silence. */
     int32_t repeats[3]; /* How often it was repeated; negative for a sensor that may well repeat itself. */
     int32_t oldest; /* The slot of the oldest stage. */

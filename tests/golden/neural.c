@@ -53,9 +53,9 @@
 #endif
 
 #if defined(__GNUC__) && !defined(PENDULUM_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
-#if (__ARM_FP & 4) != 0
-#define PENDULUM_ARM_ASSEMBLY
-#endif
+#define PENDULUM_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
+#else
+#define PENDULUM_ARM_ASSEMBLY 0
 #endif
 
 typedef union {
@@ -86,7 +86,7 @@ static inline pendulum_real pendulum_abs(pendulum_real x)
  * READn(p, a, b, ...) sets a, b, ... to the n numbers at p, and WRITEn stores them there.
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
-#if defined(PENDULUM_ARM_ASSEMBLY)
+#if PENDULUM_ARM_ASSEMBLY
 #define PENDULUM_LOAD10(p, to) \
     { \
         register pendulum_real r0_ __asm__("s6"); \
@@ -137,7 +137,7 @@ static inline pendulum_real pendulum_abs(pendulum_real x)
 /* Each of these rounds just as its plain C does. */
 static inline pendulum_real pendulum_product(pendulum_real a, pendulum_real b)
 {
-#if defined(PENDULUM_ARM_ASSEMBLY)
+#if PENDULUM_ARM_ASSEMBLY
     pendulum_real result;
     __asm__ __volatile__("vmul.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -150,7 +150,7 @@ static inline pendulum_real pendulum_product(pendulum_real a, pendulum_real b)
 
 static inline pendulum_real pendulum_add_product(pendulum_real s, pendulum_real a, pendulum_real b)
 {
-#if defined(PENDULUM_ARM_ASSEMBLY)
+#if PENDULUM_ARM_ASSEMBLY
     pendulum_real result = s;
     __asm__ __volatile__("vmla.f32 %0, %1, %2" : "+t"(result) : "t"(a), "t"(b));
     (void)a;
@@ -160,6 +160,11 @@ static inline pendulum_real pendulum_add_product(pendulum_real s, pendulum_real 
     return s + (a * b);
 #endif
 }
+
+#define PENDULUM_ABSURD 1e+18f /* No usable value is this large. */
+
+/* False only for NaN. */
+#define PENDULUM_IS_NUMBER(x) ((x) == (x))
 
 static const pendulum_real pendulum_coefficients[32] = {
     /* Constants that are loaded in blocks. Each load repeats its values in a comment. */
@@ -179,12 +184,14 @@ void pendulum_init(pendulum_state *s, const pendulum_real *x0)
     };
 
     const pendulum_real *const x0_or_default = (x0 != NULL) ? x0 : pendulum_init_x0;
-    const pendulum_real x0_0 = x0_or_default[0];
-    s->x[PENDULUM_X_ANGLE] = (pendulum_abs(x0_0) < 1e+18f) ? x0_0 : 0.0f;
-    const pendulum_real x0_1 = x0_or_default[1];
-    s->x[PENDULUM_X_SPEED] = (pendulum_abs(x0_1) < 1e+18f) ? x0_1 : 0.0f;
-    const pendulum_real x0_2 = x0_or_default[2];
-    s->x[PENDULUM_X_LOAD] = (pendulum_abs(x0_2) < 1e+18f) ? x0_2 : 0.0f;
+
+    /* Start from x0, with the spec's value for each entry that is not usable. */
+    const pendulum_real x0_angle = x0_or_default[PENDULUM_X_ANGLE];
+    s->x[PENDULUM_X_ANGLE] = (pendulum_abs(x0_angle) < PENDULUM_ABSURD) ? x0_angle : 0.0f;
+    const pendulum_real x0_speed = x0_or_default[PENDULUM_X_SPEED];
+    s->x[PENDULUM_X_SPEED] = (pendulum_abs(x0_speed) < PENDULUM_ABSURD) ? x0_speed : 0.0f;
+    const pendulum_real x0_load = x0_or_default[PENDULUM_X_LOAD];
+    s->x[PENDULUM_X_LOAD] = (pendulum_abs(x0_load) < PENDULUM_ABSURD) ? x0_load : 0.0f;
     s->x_carry[PENDULUM_X_ANGLE] = 0.0f;
     s->x_carry[PENDULUM_X_SPEED] = 0.0f;
     s->x_carry[PENDULUM_X_LOAD] = 0.0f;
@@ -200,74 +207,87 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
     pendulum_real *x)
 {
     (void)u;
+
     uint32_t status = 0u;
 
-    /* Innovations; a missing sample's is 0. */
+    /* The innovation of encoder. It is 0 if the sample is missing or absurd. */
     const pendulum_real x_angle = s->x[PENDULUM_X_ANGLE];
     const pendulum_real x_carry_angle = s->x_carry[PENDULUM_X_ANGLE];
     const pendulum_real y_encoder = y[PENDULUM_Y_ENCODER];
-    const pendulum_real innovation = y_encoder - (x_angle + x_carry_angle);
-    pendulum_real innovation_v2 = innovation;
-    int32_t absent = 0;
-    const pendulum_real abs_innovation = pendulum_abs(innovation);
+    const pendulum_real innovation_encoder = y_encoder - (x_angle + x_carry_angle);
+    pendulum_real innovation_encoder_v2 = innovation_encoder;
+    int32_t absent_encoder = 0;
+    const pendulum_real abs_innovation_encoder = pendulum_abs(innovation_encoder);
     const pendulum_real limit = s->limit;
-    if (!(abs_innovation < limit)) {
-        if (abs_innovation < 1e+18f) {
+    if (!(abs_innovation_encoder < limit)) {
+        if (abs_innovation_encoder < PENDULUM_ABSURD) {
             status = PENDULUM_LARGE_INNOVATION;
         } else {
-            status |= !(y_encoder == y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
-            innovation_v2 = 0.0f;
-            absent = 1;
+            status |= !PENDULUM_IS_NUMBER(y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
+            innovation_encoder_v2 = 0.0f;
+            absent_encoder = 1;
         }
     }
-    const pendulum_real innovation_v3 = innovation_v2;
-    s->innovation[PENDULUM_Y_ENCODER] = innovation_v3;
+
+    /* Publish the innovations. */
+    const pendulum_real innovation_encoder_v3 = innovation_encoder_v2;
+    s->innovation[PENDULUM_Y_ENCODER] = innovation_encoder_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if (absent > 0) {
-        const int32_t debt_test_t1 = debt + 199;
-        s->debt = (debt_test_t1 < 3383) ? debt_test_t1 : 3383;
-        const pendulum_real limit_test_t1 = 1.3124951f * limit;
-        s->limit = (limit_test_t1 < 1e+18f) ? limit_test_t1 : 1e+18f;
+    if (absent_encoder > 0) {
+        const int32_t debt_t1 = debt + 199;
+        s->debt = (debt_t1 < 3383) ? debt_t1 : 3383;
+        const pendulum_real limit_t1 = 1.3124951f * limit;
+        s->limit = (limit_t1 < PENDULUM_ABSURD) ? limit_t1 : PENDULUM_ABSURD;
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = (0.9986239f * limit) + 0.00032002805f;
     }
     status |= (s->debt > 1592) ? (uint32_t)PENDULUM_TOO_MANY_MISSED : 0u;
 
-    /* Correct the estimate. */
+    /* Correct the estimate by the observer's gain or network. */
     const pendulum_real *next_c = &pendulum_coefficients[0];
     pendulum_real c1[10]; /* 303.47855f, -127.95629f, 0.14058225f, -0.09557754f, 1.0f, 1.0f,
         0.000991712f, 0.00014094173f, -0.008010984f, 0.035727542f */
     PENDULUM_LOAD10(next_c, c1);
-    const pendulum_real filter_t1 = pendulum_product(c1[0], innovation_v3);
+    const pendulum_real filter_t1 = pendulum_product(c1[0], innovation_encoder_v3);
     const pendulum_real filter = s->filter[0];
     const pendulum_real filter_t2 = pendulum_add_product(filter_t1, c1[1], filter);
-    const pendulum_real filter_t3 = pendulum_product(c1[2], innovation_v3);
+    const pendulum_real filter_t3 = pendulum_product(c1[2], innovation_encoder_v3);
     const pendulum_real filter_t4 = pendulum_add_product(filter_t3, c1[3], filter);
     const pendulum_real filter_t5 = filter_t2 + c1[4];
     const pendulum_real filter_t6 = filter_t2 - c1[5];
     const pendulum_real filter_t7 = pendulum_abs(filter_t5) - pendulum_abs(filter_t6);
     const pendulum_real filter_t8 = pendulum_add_product(filter_t4, c1[6], filter_t7);
     s->filter[0] = filter + filter_t8;
-    const pendulum_real x_carry_angle_t1 = pendulum_product(c1[8], innovation_v3);
-    const pendulum_real x_carry_angle_t2 = pendulum_add_product(x_carry_angle_t1, c1[9], filter);
-    const pendulum_real x_carry_angle_t3 = pendulum_add_product(x_carry_angle_t2, c1[7], filter_t7);
-    const pendulum_real x_carry_angle_v2 = x_carry_angle + x_carry_angle_t3;
+    const pendulum_real correction_angle_t1 = pendulum_product(c1[8], innovation_encoder_v3);
+    const pendulum_real correction_angle_t2 =
+        pendulum_add_product(correction_angle_t1, c1[9], filter);
+    const pendulum_real correction_angle =
+        pendulum_add_product(correction_angle_t2, c1[7], filter_t7);
+    const pendulum_real x_carry_angle_v2 = x_carry_angle + correction_angle;
     s->x_carry[PENDULUM_X_ANGLE] = x_carry_angle_v2;
     pendulum_real c2[6]; /* 0.0050201304f, -0.28399685f, 1.2562482f, 0.08711032f, -6.213966f,
         24.455807f */
     PENDULUM_PEEK6(next_c, c2);
-    const pendulum_real x_carry_speed_t1 = pendulum_product(c2[1], innovation_v3);
-    const pendulum_real x_carry_speed_t2 = pendulum_add_product(x_carry_speed_t1, c2[2], filter);
-    const pendulum_real x_carry_speed_t3 = pendulum_add_product(x_carry_speed_t2, c2[0], filter_t7);
-    const pendulum_real x_carry_speed = s->x_carry[PENDULUM_X_SPEED] + x_carry_speed_t3;
+    const pendulum_real correction_speed_t1 = pendulum_product(c2[1], innovation_encoder_v3);
+    const pendulum_real correction_speed_t2 =
+        pendulum_add_product(correction_speed_t1, c2[2], filter);
+    const pendulum_real correction_speed =
+        pendulum_add_product(correction_speed_t2, c2[0], filter_t7);
+    const pendulum_real x_carry_speed = s->x_carry[PENDULUM_X_SPEED] + correction_speed;
     s->x_carry[PENDULUM_X_SPEED] = x_carry_speed;
-    const pendulum_real x_carry_load_t1 = pendulum_product(c2[4], innovation_v3);
-    const pendulum_real x_carry_load_t2 = pendulum_add_product(x_carry_load_t1, c2[5], filter);
-    const pendulum_real x_carry_load_t3 = pendulum_add_product(x_carry_load_t2, c2[3], filter_t7);
-    const pendulum_real x_carry_load = s->x_carry[PENDULUM_X_LOAD] + x_carry_load_t3;
+    const pendulum_real correction_load_t1 = pendulum_product(c2[4], innovation_encoder_v3);
+    const pendulum_real correction_load_t2 =
+        pendulum_add_product(correction_load_t1, c2[5], filter);
+    const pendulum_real correction_load =
+        pendulum_add_product(correction_load_t2, c2[3], filter_t7);
+    const pendulum_real x_carry_load = s->x_carry[PENDULUM_X_LOAD] + correction_load;
     s->x_carry[PENDULUM_X_LOAD] = x_carry_load;
+
+    /* Gather the flags, and write the estimate. */
     x[PENDULUM_X_ANGLE] = x_angle + x_carry_angle_v2;
     x[PENDULUM_X_SPEED] = s->x[PENDULUM_X_SPEED] + x_carry_speed;
     x[PENDULUM_X_LOAD] = s->x[PENDULUM_X_LOAD] + x_carry_load;
@@ -278,34 +298,39 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
 uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
 {
     uint32_t status = 0u;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const pendulum_real u_torque = u[PENDULUM_U_TORQUE];
     pendulum_real input = u_torque;
-    if (!(pendulum_abs(u_torque) < 1e+18f)) {
+    if (!(pendulum_abs(u_torque) < PENDULUM_ABSURD)) {
         status = PENDULUM_BAD_INPUT;
         input = s->held_u[PENDULUM_U_TORQUE];
     }
-    const pendulum_real input_v2 = input;
-    s->held_u[PENDULUM_U_TORQUE] = input_v2;
+    const pendulum_real u_torque_v2 = input;
+    s->held_u[PENDULUM_U_TORQUE] = u_torque_v2;
 
-    /* Predict the next step. */
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
     const pendulum_real x_speed = s->x[PENDULUM_X_SPEED];
     const pendulum_real x_carry_speed = s->x_carry[PENDULUM_X_SPEED];
     const pendulum_real x_load = s->x[PENDULUM_X_LOAD];
     const pendulum_real x_carry_load = s->x_carry[PENDULUM_X_LOAD];
     const pendulum_real x_load_v2 = x_load + x_carry_load;
     const pendulum_real x_angle_t1 = s->x_carry[PENDULUM_X_ANGLE]
-        + ((0.001f * (x_speed + x_carry_speed)) + (5e-07f * x_load_v2) + (5e-07f * input_v2));
+        + ((0.001f * (x_speed + x_carry_speed)) + (5e-07f * x_load_v2) + (5e-07f * u_torque_v2));
     const pendulum_real x_angle = s->x[PENDULUM_X_ANGLE];
     const pendulum_real x_angle_v2 = x_angle + x_angle_t1;
     s->x[PENDULUM_X_ANGLE] = x_angle_v2;
-    const pendulum_real x_speed_t1 = x_carry_speed + ((0.001f * x_load_v2) + (0.001f * input_v2));
+    const pendulum_real x_speed_t1 = x_carry_speed
+        + ((0.001f * x_load_v2) + (0.001f * u_torque_v2));
     const pendulum_real x_speed_v2 = x_speed + x_speed_t1;
     s->x[PENDULUM_X_SPEED] = x_speed_v2;
     s->x[PENDULUM_X_LOAD] = x_load_v2;
     s->x_carry[PENDULUM_X_ANGLE] = x_angle_t1 - (x_angle_v2 - x_angle);
     s->x_carry[PENDULUM_X_SPEED] = x_speed_t1 - (x_speed_v2 - x_speed);
     s->x_carry[PENDULUM_X_LOAD] = x_carry_load - (x_load_v2 - x_load);
-    if (!(pendulum_abs(x_angle_v2 + x_speed_v2 + x_load_v2) < 1e+18f)) {
+
+    /* If the estimate has overflowed, start again. */
+    if (!(pendulum_abs(x_angle_v2 + x_speed_v2 + x_load_v2) < PENDULUM_ABSURD)) {
         status |= PENDULUM_RESET;
         s->x[PENDULUM_X_ANGLE] = 0.0f;
         s->x[PENDULUM_X_SPEED] = 0.0f;
@@ -326,100 +351,116 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
 {
     uint32_t status = 0u;
 
-    /* Innovations; a missing sample's is 0. */
+    /* The innovation of encoder. It is 0 if the sample is missing or absurd. */
     const pendulum_real x_angle = s->x[PENDULUM_X_ANGLE];
     const pendulum_real x_carry_angle = s->x_carry[PENDULUM_X_ANGLE];
     const pendulum_real y_encoder = y[PENDULUM_Y_ENCODER];
-    const pendulum_real innovation = y_encoder - (x_angle + x_carry_angle);
-    pendulum_real innovation_v2 = innovation;
-    int32_t absent = 0;
-    const pendulum_real abs_innovation = pendulum_abs(innovation);
+    const pendulum_real innovation_encoder = y_encoder - (x_angle + x_carry_angle);
+    pendulum_real innovation_encoder_v2 = innovation_encoder;
+    int32_t absent_encoder = 0;
+    const pendulum_real abs_innovation_encoder = pendulum_abs(innovation_encoder);
     const pendulum_real limit = s->limit;
-    if (!(abs_innovation < limit)) {
-        if (abs_innovation < 1e+18f) {
+    if (!(abs_innovation_encoder < limit)) {
+        if (abs_innovation_encoder < PENDULUM_ABSURD) {
             status = PENDULUM_LARGE_INNOVATION;
         } else {
-            status |= !(y_encoder == y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
-            innovation_v2 = 0.0f;
-            absent = 1;
+            status |= !PENDULUM_IS_NUMBER(y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
+            innovation_encoder_v2 = 0.0f;
+            absent_encoder = 1;
         }
     }
-    const pendulum_real innovation_v3 = innovation_v2;
-    s->innovation[PENDULUM_Y_ENCODER] = innovation_v3;
+
+    /* Publish the innovations. */
+    const pendulum_real innovation_encoder_v3 = innovation_encoder_v2;
+    s->innovation[PENDULUM_Y_ENCODER] = innovation_encoder_v3;
+
+    /* A step with samples off their schedule adds to the debt; others repay it. */
     const int32_t debt = s->debt;
-    if (absent > 0) {
-        const int32_t debt_test_t1 = debt + 199;
-        s->debt = (debt_test_t1 < 3383) ? debt_test_t1 : 3383;
-        const pendulum_real limit_test_t1 = 1.3124951f * limit;
-        s->limit = (limit_test_t1 < 1e+18f) ? limit_test_t1 : 1e+18f;
+    if (absent_encoder > 0) {
+        const int32_t debt_t1 = debt + 199;
+        s->debt = (debt_t1 < 3383) ? debt_t1 : 3383;
+        const pendulum_real limit_t1 = 1.3124951f * limit;
+        s->limit = (limit_t1 < PENDULUM_ABSURD) ? limit_t1 : PENDULUM_ABSURD;
     } else {
-        const int32_t debt_test_t2 = debt - 1;
-        s->debt = (debt_test_t2 > 0) ? debt_test_t2 : 0;
+        const int32_t debt_t2 = debt - 1;
+        s->debt = (debt_t2 > 0) ? debt_t2 : 0;
         s->limit = (0.9986239f * limit) + 0.00032002805f;
     }
     const uint32_t status_v2 = status
         | ((s->debt > 1592) ? (uint32_t)PENDULUM_TOO_MANY_MISSED : 0u);
     status = status_v2;
 
-    /* Correct the estimate. */
+    /* Correct the estimate by the observer's gain or network. */
     const pendulum_real *next_c = &pendulum_coefficients[16];
     pendulum_real c1[10]; /* 303.47855f, -127.95629f, 0.14058225f, -0.09557754f, 1.0f, 1.0f,
         0.000991712f, 0.00014094173f, -0.008010984f, 0.035727542f */
     PENDULUM_LOAD10(next_c, c1);
-    const pendulum_real filter_t1 = pendulum_product(c1[0], innovation_v3);
+    const pendulum_real filter_t1 = pendulum_product(c1[0], innovation_encoder_v3);
     const pendulum_real filter = s->filter[0];
     const pendulum_real filter_t2 = pendulum_add_product(filter_t1, c1[1], filter);
-    const pendulum_real filter_t3 = pendulum_product(c1[2], innovation_v3);
+    const pendulum_real filter_t3 = pendulum_product(c1[2], innovation_encoder_v3);
     const pendulum_real filter_t4 = pendulum_add_product(filter_t3, c1[3], filter);
     const pendulum_real filter_t5 = filter_t2 + c1[4];
     const pendulum_real filter_t6 = filter_t2 - c1[5];
     const pendulum_real filter_t7 = pendulum_abs(filter_t5) - pendulum_abs(filter_t6);
     const pendulum_real filter_t8 = pendulum_add_product(filter_t4, c1[6], filter_t7);
     s->filter[0] = filter + filter_t8;
-    const pendulum_real x_angle_t1 = pendulum_product(c1[8], innovation_v3);
-    const pendulum_real x_angle_t2 = pendulum_add_product(x_angle_t1, c1[9], filter);
-    const pendulum_real x_angle_t3 = pendulum_add_product(x_angle_t2, c1[7], filter_t7);
-    const pendulum_real x_angle_t4 = x_carry_angle + x_angle_t3;
-    x[PENDULUM_X_ANGLE] = x_angle + x_angle_t4;
+
+    /* Gather the flags, and write the estimate. */
+    const pendulum_real correction_angle_t1 = pendulum_product(c1[8], innovation_encoder_v3);
+    const pendulum_real correction_angle_t2 =
+        pendulum_add_product(correction_angle_t1, c1[9], filter);
+    const pendulum_real correction_angle =
+        pendulum_add_product(correction_angle_t2, c1[7], filter_t7);
+    const pendulum_real x_angle_t1 = x_carry_angle + correction_angle;
+    x[PENDULUM_X_ANGLE] = x_angle + x_angle_t1;
     pendulum_real c2[6]; /* 0.0050201304f, -0.28399685f, 1.2562482f, 0.08711032f, -6.213966f,
         24.455807f */
     PENDULUM_PEEK6(next_c, c2);
-    const pendulum_real x_speed_t1 = pendulum_product(c2[1], innovation_v3);
-    const pendulum_real x_speed_t2 = pendulum_add_product(x_speed_t1, c2[2], filter);
-    const pendulum_real x_speed_t3 = pendulum_add_product(x_speed_t2, c2[0], filter_t7);
-    const pendulum_real x_speed_t4 = s->x_carry[PENDULUM_X_SPEED] + x_speed_t3;
+    const pendulum_real correction_speed_t1 = pendulum_product(c2[1], innovation_encoder_v3);
+    const pendulum_real correction_speed_t2 =
+        pendulum_add_product(correction_speed_t1, c2[2], filter);
+    const pendulum_real correction_speed =
+        pendulum_add_product(correction_speed_t2, c2[0], filter_t7);
+    const pendulum_real x_speed_t1 = s->x_carry[PENDULUM_X_SPEED] + correction_speed;
     const pendulum_real x_speed = s->x[PENDULUM_X_SPEED];
-    const pendulum_real x_speed_v2 = x_speed + x_speed_t4;
+    const pendulum_real x_speed_v2 = x_speed + x_speed_t1;
     x[PENDULUM_X_SPEED] = x_speed_v2;
-    const pendulum_real x_load_t1 = pendulum_product(c2[4], innovation_v3);
-    const pendulum_real x_load_t2 = pendulum_add_product(x_load_t1, c2[5], filter);
-    const pendulum_real x_load_t3 = pendulum_add_product(x_load_t2, c2[3], filter_t7);
-    const pendulum_real x_load_t4 = s->x_carry[PENDULUM_X_LOAD] + x_load_t3;
+    const pendulum_real correction_load_t1 = pendulum_product(c2[4], innovation_encoder_v3);
+    const pendulum_real correction_load_t2 =
+        pendulum_add_product(correction_load_t1, c2[5], filter);
+    const pendulum_real correction_load =
+        pendulum_add_product(correction_load_t2, c2[3], filter_t7);
+    const pendulum_real x_load_t1 = s->x_carry[PENDULUM_X_LOAD] + correction_load;
     const pendulum_real x_load = s->x[PENDULUM_X_LOAD];
-    const pendulum_real x_load_v2 = x_load + x_load_t4;
+    const pendulum_real x_load_v2 = x_load + x_load_t1;
     x[PENDULUM_X_LOAD] = x_load_v2;
+
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     const pendulum_real u_torque = u[PENDULUM_U_TORQUE];
     pendulum_real input = u_torque;
-    if (!(pendulum_abs(u_torque) < 1e+18f)) {
+    if (!(pendulum_abs(u_torque) < PENDULUM_ABSURD)) {
         status = status_v2 | PENDULUM_BAD_INPUT;
         input = s->held_u[PENDULUM_U_TORQUE];
     }
-    const pendulum_real input_v2 = input;
-    s->held_u[PENDULUM_U_TORQUE] = input_v2;
+    const pendulum_real u_torque_v2 = input;
+    s->held_u[PENDULUM_U_TORQUE] = u_torque_v2;
 
-    /* Predict the next step. */
-    const pendulum_real x_angle_t5 = x_angle_t4
-        + ((0.001f * x_speed_v2) + (5e-07f * x_load_v2) + (5e-07f * input_v2));
-    const pendulum_real x_angle_v2 = x_angle + x_angle_t5;
+    /* Add the step's change to the state. What rounding loses stays in the carry. */
+    const pendulum_real x_angle_t2 = x_angle_t1
+        + ((0.001f * x_speed_v2) + (5e-07f * x_load_v2) + (5e-07f * u_torque_v2));
+    const pendulum_real x_angle_v2 = x_angle + x_angle_t2;
     s->x[PENDULUM_X_ANGLE] = x_angle_v2;
-    const pendulum_real x_speed_t5 = x_speed_t4 + ((0.001f * x_load_v2) + (0.001f * input_v2));
-    const pendulum_real x_speed_v3 = x_speed + x_speed_t5;
+    const pendulum_real x_speed_t2 = x_speed_t1 + ((0.001f * x_load_v2) + (0.001f * u_torque_v2));
+    const pendulum_real x_speed_v3 = x_speed + x_speed_t2;
     s->x[PENDULUM_X_SPEED] = x_speed_v3;
     s->x[PENDULUM_X_LOAD] = x_load_v2;
-    s->x_carry[PENDULUM_X_ANGLE] = x_angle_t5 - (x_angle_v2 - x_angle);
-    s->x_carry[PENDULUM_X_SPEED] = x_speed_t5 - (x_speed_v3 - x_speed);
-    s->x_carry[PENDULUM_X_LOAD] = x_load_t4 - (x_load_v2 - x_load);
-    if (!(pendulum_abs(x_angle_v2 + x_speed_v3 + x_load_v2) < 1e+18f)) {
+    s->x_carry[PENDULUM_X_ANGLE] = x_angle_t2 - (x_angle_v2 - x_angle);
+    s->x_carry[PENDULUM_X_SPEED] = x_speed_t2 - (x_speed_v3 - x_speed);
+    s->x_carry[PENDULUM_X_LOAD] = x_load_t1 - (x_load_v2 - x_load);
+
+    /* If the estimate has overflowed, start again. */
+    if (!(pendulum_abs(x_angle_v2 + x_speed_v3 + x_load_v2) < PENDULUM_ABSURD)) {
         status |= PENDULUM_RESET;
         s->x[PENDULUM_X_ANGLE] = 0.0f;
         s->x[PENDULUM_X_SPEED] = 0.0f;
@@ -437,6 +478,7 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
 /* Write the whole state as 15 reals, to keep across a power cycle. */
 void pendulum_save(pendulum_state *s, pendulum_real *saved)
 {
+    /* Copy the numbers out, after room for a header. */
     PENDULUM_ROLLED
     for (int32_t k1 = 0; k1 < 1; ++k1) {
         saved[3 + k1] = s->innovation[k1];
@@ -465,14 +507,19 @@ void pendulum_save(pendulum_state *s, pendulum_real *saved)
     const uint32_t saved_14_t1 = (saved_13_t1 >> 16u) & 0xffffu;
     const int32_t saved_14_t2 = (int32_t)saved_14_t1;
     saved[14] = (pendulum_real)saved_14_t2;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x4c1d1925u;
     PENDULUM_ROLLED
     for (int32_t k6 = 0; k6 < 12; ++k6) {
         const pendulum_real saved_entry = saved[3 + k6];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : pendulum_bits(saved_entry)));
+            * (digest
+            ^ (!PENDULUM_IS_NUMBER(saved_entry) ? 0x7fffffffu : pendulum_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* The header has the format's version and the halves of the checksum. */
     saved[0] = 1.0f;
     const uint32_t digest_v2 = digest;
     const uint32_t saved_1_t1 = digest_v2 & 0xffffu;
@@ -488,22 +535,27 @@ void pendulum_save(pendulum_state *s, pendulum_real *saved)
 uint32_t pendulum_restore(pendulum_state *s, const pendulum_real *saved)
 {
     uint32_t status = 0u;
+
+    /* Work out the checksum. */
     uint32_t digest = 0x4c1d1925u;
     PENDULUM_ROLLED
     for (int32_t k1 = 0; k1 < 12; ++k1) {
         const pendulum_real saved_entry = saved[3 + k1];
         const uint32_t digest_t1 = 0x1000193u
-            * (digest ^ (!(saved_entry == saved_entry) ? 0x7fffffffu : pendulum_bits(saved_entry)));
+            * (digest
+            ^ (!PENDULUM_IS_NUMBER(saved_entry) ? 0x7fffffffu : pendulum_bits(saved_entry)));
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
+
+    /* Take the numbers back only if all is in order. */
     const uint32_t digest_v2 = digest;
-    const uint32_t digest_test_t1 = (digest_v2 >> 16u) & 0xffffu;
-    const int32_t digest_test_t2 = (int32_t)digest_test_t1;
-    const uint32_t digest_test_t3 = digest_v2 & 0xffffu;
-    const int32_t digest_test_t4 = (int32_t)digest_test_t3;
-    const int32_t saved_0_test_t1 = (saved[1] == (pendulum_real)digest_test_t4)
+    const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
+    const int32_t tested_t2 = (int32_t)tested_t1;
+    const uint32_t tested_t3 = digest_v2 & 0xffffu;
+    const int32_t tested_t4 = (int32_t)tested_t3;
+    const int32_t tested_t5 = (saved[1] == (pendulum_real)tested_t4)
         ? ((saved[0] == 1.0f) ? (int32_t)0 : 1) : 1;
-    if (((saved[2] == (pendulum_real)digest_test_t2) ? saved_0_test_t1 : 1) > 0) {
+    if (((saved[2] == (pendulum_real)tested_t2) ? tested_t5 : 1) > 0) {
         status = PENDULUM_WEIGHTS_REFUSED;
     } else {
         PENDULUM_ROLLED

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x0ba8ccd2e6cae612)
+#define PENDULUM_FINGERPRINT UINT64_C(0xe95dc0c42a716c96)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
