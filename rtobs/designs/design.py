@@ -66,5 +66,5 @@ class Design(StoredFile):
         from rtobs.designs.casadi_functions import casadi_functions  # CasADi imports slowly.
 
         if self.model.precision.is_fixed:
-            raise InputError('CasADi has no integers. Design with precision = "float32" for it.')
+            raise InputError('CasADi has no fixed point. Design with precision = "float32" for it.')
         return casadi_functions(self.model, self.program())

@@ -58,12 +58,12 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
             else f"Its values reach {size:.3g}. Narrow any range that is far wider than its signal"
         )
         raise CheckFailed(
-            f"estimator.precision: fixed32 costs {cost:.1%} of the accuracy of {name}, and the"
+            f"estimator.precision: fixed32 raises the error of {name} by {cost:.1%}, and the"
             f' limit is {most:.0%}. {remedy}, or set precision = "float32" under [estimator].'
         )
     if cost > most:
         raise CheckFailed(
-            f"estimator.precision: float32 costs {cost:.1%} of the accuracy of {name}, and the"
+            f"estimator.precision: float32 raises the error of {name} by {cost:.1%}, and the"
             f" limit is {MOST_COST:.0%}. Its values reach {size:.3g}, where float32 moves in steps"
             f' of {np.spacing(np.float32(size)):.2g}. Set precision = "float64" under [estimator],'
             " or measure it from an origin near its working point."

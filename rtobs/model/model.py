@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
@@ -232,12 +232,12 @@ class Model:
         for (name, sensor), every, delay in rows:
             if sensor.period and self._in_steps(sensor.period).denominator != 1:
                 notes.append(
-                    f"The period of {name}, {sensor.period:g} s, is no multiple of dt: it is"
-                    f" expected every {every} step(s), where the two coincide. Samples in between"
-                    " are still used."
+                    f"The period of {name}, {sensor.period:g} s, is not a multiple of dt. It is"
+                    f" expected every {counted(every, 'step')}, where the two coincide. Samples in"
+                    " between are still used."
                 )
             if self._in_steps(sensor.delay).denominator != 1 and not sensor.delay_input:
-                notes.append(f"The delay of {name} is rounded to {delay} step(s).")
+                notes.append(f"The delay of {name} is rounded to {counted(delay, 'step')}.")
         return notes
 
     def _in_steps(self, seconds: float) -> Fraction:

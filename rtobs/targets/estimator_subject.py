@@ -139,7 +139,7 @@ class EstimatorSubject(Subject):
             ratio = f" ({error / best:.2f})" if best else ""
             parts.append(f"{name} {self._with_unit(name, error)}{ratio}")
         listed = ", ".join(parts) + (", ..." if len(ours) > len(parts) else "")
-        listed += "; in brackets, over the best baseline's" * bool(others)
+        listed += "; in brackets, as a share of the best baseline's" * bool(others)
         return Check(
             "Accuracy", Outcome.INFORMATION, f"RMSE {listed}" if ours else "no ground truth"
         )

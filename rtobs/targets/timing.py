@@ -88,13 +88,13 @@ class StepTiming:
             return Check("Latency", Outcome.FAILED, detail)
         if worst is None or step.us is None:
             return Check("Latency", Outcome.FAILED, "no step ran, so nothing was timed")
-        limit = f"of {figure(self.budget_us)} us"
+        limit = f"the budget is {figure(self.budget_us)} us"
         if step.bound_us is None:
-            detail = f"worst step seen {figure(step.us)} us {limit}, {self.origin}"
+            detail = f"the worst step seen took {figure(step.us)} us, {self.origin}; {limit}"
         else:
             detail = (
-                f"at most {figure(step.bound_us)} us {limit} on any path, a bound within the model;"
-                f" worst step seen {figure(step.us)} us, {self.origin}"
+                f"no path takes over {figure(step.bound_us)} us in the cycle model, and {limit};"
+                f" the worst step seen took {figure(step.us)} us, {self.origin}"
             )
         detail += f"; {step.instructions:,.0f} instructions" if step.instructions else ""
         passed = worst <= self.budget_us

@@ -107,7 +107,7 @@ def _size_check(
     name: str, size: int | None, parts: str, limit: int | None, options: list[str]
 ) -> list[Check]:
     if size is None:
-        unsized = Check(name, Outcome.NOT_JUDGED, "not judged: this run cannot size it")
+        unsized = Check(name, Outcome.NOT_JUDGED, "not judged: this run cannot measure it")
         return [] if limit is None else [unsized]
     if limit is None:
         return [Check(name, Outcome.INFORMATION, f"{size:,} bytes ({parts})")]

@@ -227,7 +227,7 @@ def test_memories_and_a_start_from_a_formula_match_float64():
 def test_design_fails_where_a_range_is_too_wide_for_its_signal():
     states = {"x": {"next": "0.3 * x + 0.7 * u * u", "range": [-1e8, 1e8]}}
     model = custom(states, {"u": {"range": [-1e4, 1e4]}}, simulation={"inputs": {"u": "sin(t)"}})
-    with pytest.raises(CheckFailed, match=r"fixed32 costs .* of the accuracy of x.*Narrow"):
+    with pytest.raises(CheckFailed, match=r"fixed32 raises the error of x .*Narrow"):
         design(model)
 
 
@@ -237,7 +237,7 @@ def test_what_it_cannot_do_is_refused_by_name(emf, tmp_path):
         design(model_of(states, inputs={"f": {}}, estimator=FIXED))
     with pytest.raises(InputError, match='"luenberger" or "neural" or "custom"'):
         design(model_of(states, inputs={"f": {}}, estimator=FIXED | {"kind": "ekf"}))
-    with pytest.raises(InputError, match="CasADi has no integers"):
+    with pytest.raises(InputError, match="CasADi has no fixed point"):
         emf.to_casadi()
     for backend in ("casadi", "acados"):
         with pytest.raises(InputError, match="backend"):

@@ -53,12 +53,12 @@ def test_float32_that_costs_accuracy_fails_with_the_remedy(has_truth):
 
     near, far = (integrator("ekf", initial=origin) for origin in (1.0, 6.4e6))
     assert check_precision(build(near), [far_log(near, 1.0)]) < 1e-3
-    with pytest.raises(CheckFailed, match=r'float32 costs.*precision = "float64"'):
+    with pytest.raises(CheckFailed, match=r'float32 raises.*precision = "float64"'):
         design(far, far_log(far, 6.4e6))
 
 
 def test_without_a_log_the_replay_is_on_a_simulation():
-    with pytest.raises(CheckFailed, match="float32 costs"):
+    with pytest.raises(CheckFailed, match="float32 raises"):
         design(integrator("ekf", initial=6.4e6))
     assert design(integrator("ekf", precision="float64", initial=6.4e6)).estimator.kind == "ekf"
 

@@ -144,7 +144,8 @@ class FitSummary:
             )
         if self.undetermined:
             lines.append(
-                f"The logs cannot determine {', '.join(self.undetermined)}, so the spec's are kept."
+                f"The logs cannot determine {', '.join(self.undetermined)}, so the spec's values"
+                " are kept."
             )
         return lines
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rtobs.base.errors import CheckFailed
+from rtobs.base.errors import CheckFailed, counted
 from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
 from rtobs.base.records import located
@@ -75,7 +75,7 @@ class ObserverDesigner:
                 notes += ["The logs have too little truth to tune on, so the spec's gain is kept."]
             return Designed(observer_of(gain.rounded(self.model.precision), certificate), {}, notes)
         ratios = self._ratios(self.linear.rmse / self.trainer.untrained.rmse)
-        note = f"Held-out RMSE over that of the spec's own gain: {ratios}."
+        note = f"Held-out RMSE, as a share of that with the untuned gain: {ratios}."
         return Designed(self.linear.observer, notes=[note])
 
     def neural(self, settings: NeuralSettings, fits: Fits) -> Designed[Observer]:
@@ -170,17 +170,16 @@ class ObserverDesigner:
         network, n = trained.network, self.model.state_space.error_size
         if trained is self.linear:
             note = (
-                "No network that has a certificate and fits the budget beats the linear"
-                " observer by 2% on held-out data and matches it under outliers, so the linear"
-                " observer is kept."
+                "The linear observer is kept. A network would have to beat it by 2% on held-out"
+                " data, match it under outliers, have a certificate and fit the budget. None did."
             )
             return Designed(trained.observer, notes=[note])
         outcome = self._beside_linear(trained)
         outcome.notes.insert(
             0,
-            f"Training chose {len(network.output) - n} linear filter state(s) and"
-            f" {sum(network.widths)} neuron(s): the smallest design that is within"
-            " 2% of the best held-out error that the budget allows.",
+            f"Training chose {counted(len(network.output) - n, 'linear filter state')} and"
+            f" {counted(sum(network.widths), 'neuron')}. That is the smallest design within 2% of"
+            " the best held-out error that the budget allows.",
         )
         return outcome
 
@@ -196,7 +195,7 @@ class ObserverDesigner:
 
     def _beside_linear(self, trained: Trained) -> Designed[Observer]:
         ratios = self._ratios(trained.rmse / self.linear.rmse)
-        note = f"Its held-out RMSE over the best linear observer's: {ratios}."
+        note = f"Its held-out RMSE, as a share of the best linear observer's: {ratios}."
         return Designed(trained.observer, {BEST_LINEAR: self.linear.observer}, [note])
 
     def _ratios(self, ratios: Floats) -> str:

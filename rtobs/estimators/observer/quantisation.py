@@ -38,8 +38,8 @@ def require_coverable(plant: ObservedPlant) -> None:
     require_ranges(plant.model, plant.assumed.space.wraps.tolist())
     if confined := plant.assumed.confined:
         raise InputError(
-            f"states.{confined[0]}: the equations tell its turns apart, so in fixed32 it must be a"
-            " plain number. Remove angle = true from the state, and keep it on its sensor."
+            f"states.{confined[0]}: a whole turn changes the equations, so in fixed32 this state"
+            " cannot wrap. Remove angle = true from the state, and keep it on its sensor."
         )
     for table, part in (("states", plant.change), ("sensors", plant.sensing)):
         if any(node.op in ("floor", "nearest") for node in ordered(part.exact.terms)):

@@ -86,9 +86,9 @@ def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]
         found = _first_certified(observer, fit.retreats(point, weights.origin))
         ours, theirs = (training.cost(n, held_out)[0] for n in (found.network, weights.template))
     return found, [
-        "The network controller's held-out quadratic cost is"
-        f" {math.exp(2 * (ours - theirs)):.2f} of that of the linear-quadratic regulator, with the"
-        " same observer."
+        "On held-out runs, the network controller's quadratic cost is"
+        f" {math.exp(2 * (ours - theirs)):.2f} times that of the linear-quadratic regulator with"
+        " the same observer."
     ]
 
 
