@@ -48,6 +48,8 @@ class AcadosLibrary:
         if spec.varying_substeps:  # Its stages are straight code, so it only flags a stiff step.
             spec = spec.changed(varying_substeps=False, substeps=None)
         require_plain_equations(Model(spec), "The acados backend cannot {}. Use rtobs's own.")
+        if design.model.settable.names:
+            raise InputError("The acados backend cannot take a settable parameter.")
         self.acados = Installation()
         mhe = mhe.changed(short_cuts=NO_SHORT_CUTS)  # The arrival cost is kept in factors.
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))

@@ -45,6 +45,8 @@ class Assumptions:
         ranges += [entry.range for entry in model.spec.inputs.values()]
         pairs = zip((*model.x, *model.u), ranges, strict=True)
         self.box = {node: Interval(*ends) if ends else EVERYTHING for node, ends in pairs}
+        self.parameters = {p: widened(model.dynamics.box[p], model.precision) for p in model.p}
+        """A settable one is to a proof as an input is: anywhere in its range, at every step."""
         plain = compress(zip(model.x, states, strict=True), ~whole.wraps)
         self.constraints = {node: state.bounds for node, state in plain if state.bounds}
 

@@ -28,7 +28,6 @@ class Custom(Estimator):
         inputs_before=True,
         formula_start=True,
         memories=True,
-        settable=True,
         exponential=True,
         comparison=False,
     )

@@ -53,7 +53,7 @@ class Supports:
     formula_start: bool = False
     memories: bool = False
     """`lowpass` and its kin in its equations. Every kind takes them in outputs."""
-    settable: bool = False
+    settable: bool = True
     exponential: bool = False
     """It can step the model with an exponential integrator, or in varying sub-steps."""
     covariance: bool = False
@@ -123,7 +123,6 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
     formulas = model.formulas
     return [
-        ("settable", model.settable.names, "take a settable parameter"),
         ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
         ("exponential", model.spec.varying_substeps, "take varying_substeps"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
@@ -142,10 +141,10 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     ]
 
 
-def require_plain_equations(model: Model, message: str) -> None:
-    """`message` has a place for the task that is refused."""
-    for _, is_asked, task in beyond_plain_equations(model):
-        if is_asked:
+def require_plain_equations(model: Model, message: str, *but: str) -> None:
+    """`message` has a place for the task that is refused. `but` names features that are taken."""
+    for feature, is_asked, task in beyond_plain_equations(model):
+        if is_asked and feature not in but:
             raise InputError(message.format(task))
 
 
@@ -170,9 +169,9 @@ def supporting_kind(model: Model) -> type[Estimator]:
         if is_asked and not getattr(kind.supports, feature):
             able = " or ".join(f'"{other}"' for other in kinds_with(feature))
             raise InputError(f"estimator.kind: {name!r} cannot {task}. Use kind = {able}.")
-    if controller and controller.kind and model.settable.names:
+    if controller and controller.kind == "network" and model.settable.names:
         raise InputError(
-            "controller.kind: a controller is designed for one plant, so no parameter can be"
+            "controller.kind: a network's loop is certified for one plant, so no parameter can be"
             " settable. Remove one or the other."
         )
     for what, is_asked in (

@@ -28,7 +28,7 @@ from rtobs.proofs.intervals import EVERYTHING, Interval
 LARGEST_TURN, LARGEST_DECAY = 0.5, 1.0
 # Decay times step. Below this, a step's noise is overstated by at most 13% if it does not decay.
 STIFF_DECAY = 0.25
-_SERIES_ERROR = 1e-12  # Of each coefficient of an exponential that names parameters.
+_REGROUPING = 2.0**-40  # Of a weight that is a sum of up to 8,000 products of doubles.
 FINE_SUBSTEPS = 64  # Of an exponential integrator, where nothing has chosen fewer.
 
 
@@ -73,10 +73,13 @@ class Dynamics:
 
     @cached_property
     def held(self) -> tuple[LinearForm, Floats]:
-        """The change over a step with the nonlinear terms held, and its coefficients' errors."""
+        """The change over a step with the nonlinear terms held, and its coefficients' errors.
+
+        If it `holds_split`, they leave out `SplitRates.integral_error`.
+        """
         if self.holds_split:
             form = LinearForm.of(self.split.change("exponential1", self.dt) + self.jumps, self.x)
-            return form, _SERIES_ERROR * abs(np.hstack([form.of_state, form.of_terms]))
+            return form, _REGROUPING * abs(np.hstack([form.of_state, form.of_terms]))
         return hold(LinearForm.of(self.rates + self.jumps, self.x), self.dt, self.discrete)
 
     @property

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from flint import arb, arb_mat, ctx
 
 from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
@@ -24,6 +25,7 @@ from rtobs.proofs.intervals import Interval, enclose
 Exponential = Literal["exponential1", "exponential2", "exponential2c", "exponential4"]
 # With an eigenvalue times the short time below the first, the series is exact to 5e-16.
 _SHORT, _POWERS = 0.25, 10
+_ULP = 2.0**-52
 _HEADROOM = 64.0  # On a coefficient whose parameters have no range, as while they are fitted.
 _SMOOTH = ("const", "symbol", "add", "sub", "neg", "mul", "sin", "cos")
 MOST_PRODUCTS = 150  # In one product of matrices that name parameters: five coupled states.
@@ -109,6 +111,34 @@ class SplitRates:
         curve = 4 / h**2 * third
         inner = self._driven(2 / h * second - curve, a + b)
         return as_exprs(to_end + inner + self._driven(curve - second / h, c))
+
+    def integral_error(self, majorant: Floats, h: float) -> Floats:
+        """A bound on each entry's error in the series for the integral of exp(A s) up to `h`.
+
+        It holds for every A with |A| <= `largest` and |exp(A s)| <= exp(`majorant` s). It counts
+        the powers that are left out, and the rounding of the constants that are folded.
+        """
+        doublings, n = _doublings(self.pace * h), len(self.x)
+        with ctx.workprec(160):
+            short, one = arb(h) / 2**doublings, arb_mat(np.eye(n).tolist())
+            sizes, slip = arb_mat(self.largest.tolist()), arb(n + 4) * _ULP
+            step = sizes * short
+            whole, move = step.exp(), (arb_mat(majorant.tolist()) * short).exp()
+            tail = step ** (_POWERS + 1) / math.factorial(_POWERS + 2)
+            # Bounds on the integral and on exp(A h) less the identity, and on the error of each.
+            total, total_error = whole * short, (tail + one * (slip * _POWERS)) * whole * short
+            growth_error = sizes * (total_error + total * slip)
+            for _ in range(doublings):
+                # |2 + G| = |1 + exp(A h)| as computed; then the terms of (2 + G) v, each alone.
+                factor, terms = one + move + growth_error, 3 * one + move + growth_error
+                growth = _smaller(sizes * total, one + move) + growth_error
+                rounding = terms * (total + total_error) * slip
+                total_error = factor * total_error + growth_error * total + rounding
+                squared = move * growth_error + growth_error * (move + growth_error)
+                growth_error = squared + terms * growth * slip
+                total, move = (one + move) * total, move * move
+            bounds = [float(entry.abs_upper()) for entry in total_error.entries()]
+        return np.asarray(np.nextafter(bounds, np.inf).reshape(n, n))
 
     def noise(self, density: Exprs, dt: float, extra: Floats) -> Exprs:
         """The covariance after `dt` of white noise that spreads through A + `extra`.
@@ -199,6 +229,12 @@ def _integrals(rates: Exprs, time: Value, doublings: int, count: int) -> list[Ex
         ]
         growth, h = 2 * growth + times(growth, growth), 2 * h
     return [*map(as_exprs, sums)]
+
+
+def _smaller(a: Any, b: Any) -> Any:
+    """Of two matrices of balls that bound the same entries."""
+    pairs = zip(a.entries(), b.entries(), strict=True)
+    return arb_mat(a.nrows(), a.ncols(), [min(x.abs_upper(), y.abs_upper()) for x, y in pairs])
 
 
 def _series(step: Any, first: int, times: Callable[[Any, Any], Any]) -> Any:

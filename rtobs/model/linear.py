@@ -99,6 +99,11 @@ def hold(form: LinearForm, dt: float, discrete: NDArray[np.bool_]) -> tuple[Line
     return LinearForm(form.x, change[:, :n], change[:, n:], form.terms), errors
 
 
+def majorant(rates: Floats) -> Floats:
+    """With its off-diagonal entries made positive, a matrix's exponential bounds the original's."""
+    return np.where(np.eye(len(rates), dtype=bool), rates, abs(rates))
+
+
 def accumulated_noise(rates: Floats, density: Floats, dt: float) -> Floats:
     """The covariance after `dt` of x' = rates @ x + white noise of the given density matrix."""
     # A short step, then doubled. Unlike a norm or a matrix exponential's solve, this pace and these

@@ -66,12 +66,6 @@ def _assumes(figures: ObserverFigures, model: Model) -> Iterator[str]:
         step += " (with its coefficients as stored)"
     yield from shared.assumptions(figures, model, step, "the claim starts afresh there")
     yield "The inputs that you pass in are those that really act."
-    if (settable := model.settable).names:
-        ranges = ", ".join(map(within, settable.names, settable.low, settable.high))
-        yield (
-            f"The true plant has the parameters that you last set, which may be any of: {ranges}."
-            " The effect of a wrong value must fit within the limits above."
-        )
     if any(side.is_finite for side in assumed.box.values()):
         yield "The model's prediction from the true state stays in range too, all through the step."
     if not figures.covers_rounding:

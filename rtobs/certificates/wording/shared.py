@@ -90,6 +90,14 @@ def assumptions(figures: Figures, model: Model, step: str, after_late_start: str
         yield f"{name} is due {when}, and is off by at most {at_least(bound, sensor.unit)}.{late}"
     if ranged := [within(s, r.low, r.high) for s, r in assumed.box.items() if r.is_finite]:
         yield f"The true states and the inputs stay in their ranges: {', '.join(ranged)}."
+    if (settable := model.settable).names:
+        ranges = ", ".join(map(within, settable.names, settable.low, settable.high))
+        yield (
+            f"The true plant has the parameters that you last set, which may be any of: {ranges}."
+            " The effect of a wrong value must fit within the limits above."
+        )
+        if any(model.sensor_delay):
+            yield "With a late sensor, to change them during a run counts as a broken assumption."
     if sampled := ", ".join(model.states[i] for i in direct_sensors(model)):
         yield (
             f"These states start from their first sample, unless you give init a value: {sampled}."

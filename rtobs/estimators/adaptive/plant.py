@@ -12,7 +12,7 @@ from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.graph import symbols_in
 from rtobs.estimators.observer.plant import ObservedPlant, Part
-from rtobs.model.linear import LinearForm, hold
+from rtobs.model.linear import LinearForm, hold, majorant
 from rtobs.model.model import Model, symbols
 from rtobs.proofs.enclosure import may_jump, value_range
 from rtobs.proofs.intervals import Interval
@@ -48,10 +48,16 @@ class AdaptivePlant(ObservedPlant):
         kinks: bool = True,
     ) -> None:
         self.delayed_scale = delayed_scale
+        model = model.adjustable
         _require_plain_delays(model)
         super().__init__(model, by_size, kinks)
-        self.pushes = _pushes(model, unknown_bounds)
-        self.unknown = _PUSH_ROUNDING * abs(self.pushes).sum(axis=1)
+        is_split = model.dynamics.holds_split
+        rates = (self.nominal if is_split else model).dynamics.flow.of_state
+        self.pushes = largest = _pushes(model, rates, unknown_bounds)
+        if is_split:  # The true term acts through the linear part as the parameters make it.
+            widest = _pushes(model, majorant(self.held_flow()[0].of_state), unknown_bounds)
+            largest = np.maximum(abs(self.pushes), widest)
+        self.unknown = _PUSH_ROUNDING * abs(largest).sum(axis=1)
         self.running, self.delay_paths = self.change, list[DelayPath]()
         if model.delayed:
             self.change = self._with_delayed_inputs(self.running)
@@ -123,10 +129,10 @@ def _with_inputs(part: Part, sizes: list[tuple[int, float]]) -> Part:
     return Part(part.exact, stored, added | part.channels)
 
 
-def _pushes(model: Model, bounds: Floats) -> Floats:
+def _pushes(model: Model, rates: Floats, bounds: Floats) -> Floats:
     """What each unknown term at its bound, held over a step, does to the states."""
     dynamics, columns = model.dynamics, np.diag(bounds)[:, bounds > 0]
-    form = LinearForm(model.x, dynamics.flow.of_state, columns, symbols(map(str, columns.T)))
+    form = LinearForm(model.x, rates, columns, symbols(map(str, columns.T)))
     return model.precision.round(hold(form, model.dt, dynamics.discrete)[0].of_terms)
 
 

@@ -26,15 +26,13 @@ from rtobs.estimators.observer.steps import ObserverSteps
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log
-from rtobs.model.control_laws import laws_of
+from rtobs.model.control_laws import gain_ratio, laws_of
 from rtobs.model.model import Model
 from rtobs.networks.network import Network
 
 
 class Observer(Estimator):
-    supports = Supports(
-        settable=True, fixed_point=True, generated_controller=True, training_without_truth=False
-    )
+    supports = Supports(fixed_point=True, generated_controller=True, training_without_truth=False)
 
     network: Network
     certificate: Certificate
@@ -123,7 +121,7 @@ def add_control(frame: Frame, controller: NetworkController | None) -> None:
             require_fitting(model, controller.network)
             return controller.network.record(program, x)
         laws = [model.scope.expression("controller", law) for law in laws_of(model).values()]
-        return substitute(as_exprs(laws), model.bind(x))
+        return substitute(as_exprs([gain_ratio(model) * law for law in laws]), model.bind(x))
 
     def control(x: Array, u: Array) -> None:
         asked = commands(x.read())

@@ -7,7 +7,7 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed, InputError
 from rtobs.base.floats import Floats
-from rtobs.certificates.assumptions import Assumptions, disturbance_bound, widened
+from rtobs.certificates.assumptions import Assumptions, disturbance_bound
 from rtobs.certificates.channels import Term, analyse_term, moves_with
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.graph import substitute, symbols_in
@@ -55,9 +55,7 @@ class ObservedPlant:
         self.by_size, self.kinks = by_size, kinks
         step = model.dynamics.held[0].expressions()
         self.assumed = Assumptions(model, step)
-        # A settable parameter is to the proof as an input is: anywhere in its range.
-        ranges = {p: widened(model.dynamics.box[p], model.precision) for p in model.p}
-        self.box = self.assumed.box | ranges
+        self.box = self.assumed.box | self.assumed.parameters
         for name, delay in zip(model.sensors, model.sensor_delay, strict=True):
             if delay:
                 raise InputError(f'sensors.{name}.delay: only kind = "ekf" or "mhe" takes a delay.')

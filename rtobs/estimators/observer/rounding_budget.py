@@ -12,7 +12,7 @@ from rtobs.certificates.sectors import offset
 from rtobs.codegen.precision import Precision
 from rtobs.estimators.observer.error_system import NoiseBudget
 from rtobs.estimators.observer.plant import ObservedPlant, Part
-from rtobs.model.linear import LinearForm, hold
+from rtobs.model.linear import LinearForm, hold, majorant
 from rtobs.networks.bounds import network_rounding
 from rtobs.networks.network import Network
 from rtobs.proofs.enclosure import value_range
@@ -47,6 +47,7 @@ def rounding_budget(plant: ObservedPlant, network: Network, peaks: Peaks) -> Noi
     with np.errstate(all="ignore"):
         change, process = _part_error(plant, plant.change, estimates[:n], model.dynamics.held[1])
         process += slip * (estimates[:n] + change) + holding_error(plant)
+        process += series_error(plant, estimates[:n])
         expected, sensor = _part_error(plant, plant.sensing, estimates[:n], 0.0)
         sensor += slip * (2 * expected + peaks.innovations + model.sensor_space.periods)
         update, output = _network_error(
@@ -108,12 +109,21 @@ def holding_error(plant: ObservedPlant) -> Floats:
             steepest = np.abs(term.slopes).max(axis=1)
             by_slope = steepest @ abs(term.directions) @ speeds * dynamics.dt
         swings[expression] = np.fmin(term.size, by_slope)
-    # With its off-diagonal entries made positive, a matrix's exponential bounds the original's.
-    majorant = np.where(np.eye(len(flow.x), dtype=bool), flow.of_state, abs(flow.of_state))
-    form = LinearForm(flow.x, majorant, abs(flow.of_terms), flow.terms)
+    form = LinearForm(flow.x, majorant(flow.of_state), abs(flow.of_terms), flow.terms)
     held, gaps = hold(form, dynamics.dt, dynamics.discrete)
     weights = abs(held.of_terms) + gaps[:, len(flow.x) :]
     return np.asarray(weights @ [swings.get(term, 0.0) for term in flow.terms])
+
+
+def series_error(plant: ObservedPlant, states: Floats) -> Floats:
+    """Between the exponential and the series that stands for it where parameters are settable."""
+    dynamics = plant.model.dynamics
+    if not dynamics.holds_split:
+        return 0 * states
+    flow = plant.held_flow()[0]
+    terms = [value_range(term, plant.box).magnitude for term in flow.terms]
+    speeds = dynamics.split.largest @ states + flow.of_terms @ terms
+    return np.asarray(dynamics.split.integral_error(majorant(flow.of_state), dynamics.dt) @ speeds)
 
 
 def _network_error(network: Network, inputs: Floats, precision: Precision) -> tuple[Floats, Floats]:

@@ -34,6 +34,7 @@ from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
 from rtobs.model.noise import NOISE_BOUND_STDS
 from rtobs.model.spec import Sensor, Spec
+from rtobs.model.typical import span
 
 # At level 1 the estimate may be this many of the observer's standard deviations away from it.
 _REACH_STDS = 3.0
@@ -55,6 +56,7 @@ _Remedies = Iterator[tuple[str, Spec]]
 
 def design_numbers(model: Model) -> SupervisorNumbers:
     plant = SupervisedPlant(model)
+    model = plant.model
     sampled = model.dynamics.sampled_jacobians
     changes, sensings = sampled(plant.change), sampled(model.measures)
     hidden = list[str]()
@@ -251,19 +253,23 @@ def _faster(model: Model) -> _Remedies:
 
 
 def _narrower(model: Model) -> _Remedies:
+    spec = model.spec
     for name in _curved(model):
-        table = "states" if name in model.states else "inputs"
-        entry = getattr(model.spec, table)[name]
+        table = next(t for t in ("states", "inputs", "parameters") if name in getattr(spec, t))
+        entry = getattr(spec, table)[name]
         if table == "states":
             middle, half = entry.nominal, entry.initial_std or 1.0
+        elif table == "inputs":
+            middle, half = 0.0, span(model.sized_inputs[name])[1]
         else:
-            middle, half = 0.0, 1.0
+            middle = entry.value
         if entry.range:
             low, high = entry.range
-            middle = middle if table == "states" and low < middle < high else (low + high) / 2
+            middle = middle if table != "inputs" and low < middle < high else (low + high) / 2
             half = min((high - low) / 20, middle - low, high - middle)
         if middle - half < middle + half:
-            changed = _with(model.spec, table, name, range=(middle - half, middle + half))
+            unsized = {"typical": None} if table == "inputs" else {}
+            changed = _with(spec, table, name, range=(middle - half, middle + half), **unsized)
             verb = "narrow" if entry.range else "set"
             yield (
                 f"{verb} {table}.{name}.range (tried: [{middle - half:g}, {middle + half:g}])",
@@ -283,7 +289,7 @@ def _curved(model: Model) -> list[str]:
     """The signals in terms that are not linear in the state."""
     terms = LinearForm.of([*model.dynamics.equations, *model.measures], model.x).terms
     named = symbols_in(term for term in terms if not symbols_in([term]).isdisjoint(model.x))
-    return [str(node) for node in (*model.x, *model.u) if node in named]
+    return [str(node) for node in (*model.x, *model.u, *model.p) if node in named]
 
 
 def _with(spec: Spec, table: str, name: str, **changes: Any) -> Spec:

@@ -42,6 +42,7 @@ def whole_step(dynamics: Dynamics) -> Exprs:
 
 class SupervisedPlant:
     def __init__(self, model: Model) -> None:
+        model = model.adjustable
         self.model, self.size = model, model.state_space.error_size
         self.lag = max(model.sensor_delay)
         """The observer runs this many steps behind, where every sample has arrived."""
@@ -52,6 +53,7 @@ class SupervisedPlant:
         self.space = self.assumed.space
         self.box = {node: widened(side, model.precision) for node, side in self.assumed.box.items()}
         self._check_limits()
+        self.box |= self.assumed.parameters
 
     @cached_property
     def stages(self) -> list[Stage]:
