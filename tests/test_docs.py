@@ -29,7 +29,6 @@ FEATURES = {
     "A sensor with `value` or `when`": "formula_sensors",
     "Noise on an input, or as an expression": "formula_noise",
     "Uneven steps": "varying_dt",
-    "Settable parameters": "settable",
     "Rotations": "rotations",
     "Inputs that act before their row": "inputs_before",
     "A first estimate that is an expression": "formula_start",

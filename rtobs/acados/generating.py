@@ -47,13 +47,12 @@ class AcadosLibrary:
         spec = design.spec
         if spec.varying_substeps:  # Its stages are straight code, so it only flags a stiff step.
             spec = spec.changed(varying_substeps=False, substeps=None)
-        require_plain_equations(Model(spec), "The acados backend cannot {}. Use rtobs's own.")
-        if design.model.settable.names:
-            raise InputError("The acados backend cannot take a settable parameter.")
+        refusal = "The acados backend cannot {}. Use rtobs's own."
+        require_plain_equations(Model(spec), refusal, "exponential")
         self.acados = Installation()
         mhe = mhe.changed(short_cuts=NO_SHORT_CUTS)  # The arrival cost is kept in factors.
         self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
-        frame = _SplitFrame(self.model, f"{mhe.title}, solved by acados,")
+        frame = _SplitFrame(self.model.adjustable, f"{mhe.title}, solved by acados,")
         steps = AcadosSteps(mhe.stages(frame), mhe.horizon, mhe.discount)
         outer = mhe.supervisor.wrap(frame, steps) if mhe.supervisor else steps
         self.program = frame.assemble(outer)

@@ -35,6 +35,8 @@ class StageProblem:
             "spread": n * n,  # Turns the controls into process noise.
             "u": len(model.inputs),
             "sensed_u": len(model.inputs),
+            "parameters": len(model.p),  # As they were in this step.
+            "sensed_parameters": len(model.p),
             "sample": m,
             "weight": m,  # Zero for a missing sample.
             "give": m,  # The error that Huber's loss forgives for each unit of cost.
@@ -89,11 +91,13 @@ class StageProblem:
 
     def errors(self) -> Exprs:
         """Samples less what the state predicts."""
-        bound = self.model.bind(self.state, self._given("sensed_u"))
+        bound = self.model.bind(
+            self.state, self._given("sensed_u"), self._given("sensed_parameters")
+        )
         return as_exprs(self._given("sample") - substitute(self.model.measures, bound))
 
     def _following(self) -> Exprs:
-        bound = self.model.bind(self.state, self._given("u"))
+        bound = self.model.bind(self.state, self._given("u"), self._given("parameters"))
         change, target = substitute(whole_step(self.model.dynamics), bound), self._given("target")
         moved = (self._given("point") - target) + self._given("scale") * self.x + change
         linked = self._given("linked")[0] > 0

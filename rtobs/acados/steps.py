@@ -33,6 +33,7 @@ class AcadosSteps(Steps):
         self.stage = stage = StageProblem(self.model, stages.is_huber)
         n, inputs, self.last = len(self.model.states), len(self.model.inputs), horizon + 1
         own = {"point": n, "target": n, "u": inputs, "sensed_u": inputs, "output": n}
+        own |= dict.fromkeys(("parameters", "sensed_parameters"), len(self.model.p))
         self.window = Window(program, horizon, own | stages.fields)
         shift = program.state("prior", n, doc="Its mean less the oldest point.", labels="x")
         self.prior = Gaussian.state(stages.structure, shift, "prior_covariance", "The prior's")
@@ -59,6 +60,7 @@ class AcadosSteps(Steps):
         stages, window, newest = self.stages, self.window, self._newest()
         newest["sensed"].write(stages.sensed(u))
         newest["sensed_u"].write(u)
+        newest["sensed_parameters"].write(self.model.p)
         stages.store_late(window, u, y)
         belief = Gaussian.local(stages.structure, self.prior)
         with window.forwards(window.oldest.get()) as (here, following):
@@ -99,6 +101,7 @@ class AcadosSteps(Steps):
         stages.check_step(newest["point"].read(), u)
         newest["driven"].write(stages.driven(u))
         newest["u"].write(u)
+        newest["parameters"].write(self.model.p)
         point = newest["point"].read()
         predicted = point + self.model.dynamics.defined.change(
             self.program, self.model.bind(point, u)
@@ -161,11 +164,11 @@ class AcadosSteps(Steps):
             with program.when(is_linked):
                 fields["linked"].write(1.0)
                 fields["spread"].write(_root(stages.noise(stage["scales"].read())) / fade.get())
-                for key in ("target", "u"):
+                for key in ("target", "u", "parameters"):
                     fields[key].write(stage[key].read())
                 fade.set(fade.get() * math.sqrt(self.discount or 1.0))
             fields["real"].write(1.0)
-            for key in ("point", "sensed_u"):
+            for key in ("point", "sensed_u", "sensed_parameters"):
                 fields[key].write(stage[key].read())
             self._pose_samples(fields, stage, fade.get())
             first.set(row)
@@ -179,6 +182,8 @@ class AcadosSteps(Steps):
         self.problem.at(row).write(0.0)
         fields = self.stage.fields(self.problem.at(row))
         fields["scale"].write(scale)
+        for key in ("parameters", "sensed_parameters"):  # Zero may be outside their ranges.
+            fields[key].write(self.model.p)
         return fields
 
     def _pose_samples(self, fields: dict[str, Array], stage: Stage, fade: Expr) -> None:

@@ -53,7 +53,6 @@ class Supports:
     formula_start: bool = False
     memories: bool = False
     """`lowpass` and its kin in its equations. Every kind takes them in outputs."""
-    settable: bool = True
     exponential: bool = False
     """It can step the model with an exponential integrator, or in varying sub-steps."""
     covariance: bool = False

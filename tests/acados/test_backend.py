@@ -200,3 +200,23 @@ def test_hil_compares_it_with_the_default_backend_on_the_host():
 def test_a_board_without_double_precision_is_refused():
     with pytest.raises(InputError, match="host or cortex-m7"):
         run_hil(mhe(bicycle()), backend="acados")
+
+
+@needs_acados
+def test_it_follows_parameters_that_are_set_during_a_run():
+    lines = {name: {"value": 1.0, "settable": True, "range": [0.5, 4]} for name in ("k", "gain")}
+    spec = {
+        "name": "lag",
+        "dt": 0.1,
+        "parameters": lines,
+        "inputs": {"u": {"range": [-1, 1]}},
+        "states": {"x": {"next": "x + 0.1 * (u - x) / k", "noise_std": 0.05, "initial_std": 1}},
+        "sensors": {"y": {"measures": "gain * x", "noise_std": 0.1, "gate": False}},
+    }
+    design, found = mhe(spec, horizon=3), []
+    log = simulate(design.model, rows=20)
+    for runtime in (AcadosRuntime(design), Runtime(design)):
+        before = runtime.run(log[:10]).x
+        runtime.set_parameters({"k": 3.0, "gain": 2.0})
+        found.append(np.r_[before, runtime.run(log[10:]).x])
+    np.testing.assert_allclose(*found, atol=1e-7)

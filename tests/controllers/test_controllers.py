@@ -12,6 +12,7 @@ from rtobs.estimators.observer.conclusions import figures_of
 from rtobs.frame.status import Status
 from rtobs.hil.board import load_board
 from rtobs.hil.build import Build
+from rtobs.model.spec import Parameter, State
 from rtobs.networks.importing import network_from_arrays
 from rtobs.targets.driving import Driver
 from rtobs.targets.modes import Mode
@@ -162,3 +163,18 @@ def test_the_target_closes_the_loop_as_python_does(name, request):
 def test_bad_controllers_are_refused_by_name(plant, controller, message):
     with pytest.raises(InputError, match=message):
         build(plant(controller=controller))
+
+
+def test_the_rejecting_law_follows_a_settable_gain(rejecting):
+    def with_mass(low):
+        states = rejecting.spec.states | {"v": State(rate="f / mass + d")}
+        mass = Parameter(value=2.0, settable=True, range=(low, 4.0))
+        return rtobs.Model(rejecting.spec.changed(states=states, parameters={"mass": mass}))
+
+    runtime, x = rtobs.Runtime(build(with_mass(1.0))), [0.1, -0.2, 0.3]
+    [usual] = rtobs.Runtime(rejecting).call("control", x)
+    assert runtime.call("control", x)[0] == pytest.approx(usual)
+    runtime.set_parameters([3.0])
+    assert runtime.call("control", x)[0] == pytest.approx(1.5 * usual)
+    with pytest.raises(rtobs.InputError, match="divides by the input's gain"):
+        build(with_mass(-1.0))

@@ -9,10 +9,12 @@ import rtobs
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import as_exprs, symbol
 from rtobs.codegen.graph import evaluate
+from rtobs.designs.designer import build
 from rtobs.estimators.kalman.envelope import FORGETTING, MARGIN, MOMENT
 from rtobs.model.language import FUNCTIONS, parse
 from rtobs.proofs.remainders import remainder_bounds
 from support.enveloped import enveloped
+from support.specs import model_of
 
 A, B, RA, RB = map(symbol, ("a", "b", "ra", "rb"))
 LOST = rtobs.Status.ENVELOPE_LOST
@@ -213,6 +215,23 @@ def test_a_sample_that_defies_it_loses_it_until_init_and_the_target_agrees():
     runtime.reset()
     assert np.isfinite(runtime.run(log[:40], details=True).envelope).all()
     assert rtobs.run_hil(design, log=log).summary["mismatches"] == 0
+
+
+def test_it_is_that_of_a_design_for_the_parameters_that_are_set():
+    def lag(k):
+        states = {"x": {"rate": "-k * x", "noise_std": 1.0, "initial_std": 0.1}}
+        keys = {"kind": "ekf", "envelope": True}
+        return build(
+            model_of(states, {"y": "x + 0.1 * sin(x)"}, parameters={"k": k}, estimator=keys)
+        )
+
+    runtime = rtobs.Runtime(lag({"value": 1.0, "settable": True, "range": [1, 300]}))
+    runtime.set_parameters([200.0])
+    log = rtobs.simulate((own := lag(200.0)).model, rows=40)
+    log.y[::2] = np.nan
+    expected = rtobs.estimate(own, log, details=True).envelope
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(runtime.run(log, details=True).envelope, expected, rtol=1e-3)
 
 
 def test_what_the_proof_does_not_cover_is_refused():

@@ -9,7 +9,7 @@ from rtobs.base.errors import counted
 from rtobs.certificates.claim import RISK, Claim, at_least, at_most
 from rtobs.certificates.figures import ObserverFigures, OtherSteps, Regional
 from rtobs.certificates.wording import controller, shared
-from rtobs.certificates.wording.phrases import allowed, promised, unknown_terms, within
+from rtobs.certificates.wording.phrases import allowed, promised, unknown_terms
 from rtobs.model.model import Model
 
 _NEARLY_SETTLED = 0.1

@@ -19,6 +19,7 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant, symbol
 from rtobs.codegen.graph import ordered, substitute
+from rtobs.codegen.matrices import nonzero
 from rtobs.estimators.estimator import require_plain_equations
 from rtobs.estimators.supervisor.plant import whole_step
 from rtobs.frame.estimate_store import EstimateStore
@@ -120,11 +121,13 @@ class Envelope(Steps):
     def predict(self, u: Exprs) -> Iterable[Expr]:
         model, present, before, n = self.model, self._bind(u), self._read(), len(self.radii)
         step = substitute(jacobian(self.change, model.x) + np.eye(n), present)
-        noise = model.noise.process_covariance()
+        noise = as_exprs(model.noise.process_covariance())
+        if model.noise.follows_parameters:
+            noise = model.noise.step_covariance(as_exprs(model.noise.process_std**2))
         base = _symmetric(step @ before @ step.T) + _EXTRA_NOISE * noise
         # What rounding can take from a sum is a share of its terms' sizes, not of the sum.
         base += np.diag(self.slack * n * ((step * step) @ np.diag(before)))
-        base += np.diag(self.least * (np.diag(noise) == 0))  # Such as a copy of an input.
+        base += np.diag(self.least * ~nonzero(np.diag(noise)))  # Such as a copy of an input.
         lower, pivots = _factored(base)
         after, cost = base + noise, constant(0)
         for i, rest in enumerate(substitute(self.change_rest, present)):
@@ -208,8 +211,6 @@ def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
     try:
         if len(model.states) > MOST_STATES or model.dynamics.substeps > MOST_SUBSTEPS:
             raise InputError(f"it takes at most {MOST_STATES} states and {MOST_SUBSTEPS} sub-steps")
-        if len(model.p):
-            raise InputError("it cannot take settable parameters")
         if any(model.sensor_delay):
             raise InputError("it cannot take a sensor with a delay")
         change, moving = whole_step(model.dynamics), dict(zip(model.x, radii, strict=True))

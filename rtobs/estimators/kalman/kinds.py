@@ -60,7 +60,6 @@ class Filter(Estimator):
         formula_noise=True,
         formula_start=True,
         memories=True,
-        settable=True,
         exponential=True,
         covariance=True,
     )
