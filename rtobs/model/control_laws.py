@@ -6,7 +6,7 @@ import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.expr import Expr, constant
+from rtobs.codegen.expr import Expr, as_expr, constant
 from rtobs.model.coefficients import steady_nodes
 from rtobs.model.linear import summands
 from rtobs.model.model import Model
@@ -37,7 +37,7 @@ def gain_ratio(model: Model) -> Expr:
             "controller.kind: the law divides by the input's gain, which the settable parameters"
             " can make 0. Narrow their ranges."
         )
-    return _input_gain(nominal) / gain
+    return as_expr(_input_gain(nominal) / gain)
 
 
 def _rejecting(model: Model, input_gain: float) -> str:
