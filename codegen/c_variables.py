@@ -120,8 +120,8 @@ class Variables:
         return {"neg": f"minus_{stem}", "copy": stem}.get(node.op)
 
     def _test(self, node: Expr) -> str | None:
-        """After the first thing with a name that it looks at."""
-        seen = (arg for inner in ordered([node], self._stems) for arg in inner.args)
+        """After what it compares, if that has a name."""
+        seen = (*node.args, *(a for arg in node.args if arg.op in ("abs", "eq") for a in arg.args))
         stem = next((self._stems[arg] for arg in seen if arg in self._stems), None)
         inner = node.args[0]
         if node.op == "not" and inner.op == "eq" and inner.args[0] is inner.args[1] and stem:

@@ -210,7 +210,7 @@ class _Panels:
         table = weights
         if not isinstance(table, Array):  # In the order of use, for block loads.
             chosen = table[first : first + count * height, [*rest, *looped]]
-            doc = f"A layer's weights, {height} row(s) at a time, column by column."
+            doc = f"A layer's weights, column by column in panels of height {height}."
             in_order = chosen.reshape(count, height, -1).swapaxes(1, 2)
             table = program.constants("weights", in_order, doc=doc)
         sums = program.local("sums", height, initial=0.0)
@@ -226,7 +226,7 @@ class _Panels:
             add(value, column, 0, place)
         if streamed and turns:
             with program.loop(turns) as turn:
-                program.note(f"Add {width} more of a layer's inputs to its sums.")
+                program.note("Add the next of a layer's inputs, times their weights, to its sums.")
                 if isinstance(streamed, _Neurons):
                     # Stored, they are all computed before the block of their weights is loaded.
                     read = program.local("neurons", width, initial=streamed.turn(turn))
@@ -245,7 +245,7 @@ def _joined(signals: Sequence[Signal]) -> Exprs:
 
 def _in_memory(program: Program, signal: Signal) -> Array:
     if isinstance(signal, np.ndarray):
-        return program.local("values", len(signal), initial=signal)
+        return program.local("layer_values", len(signal), initial=signal)
     return signal.stored if isinstance(signal, _Neurons) else signal
 
 

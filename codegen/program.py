@@ -263,7 +263,7 @@ class Program:
         if self.precision is FIXED32 and memory.type is REAL and memory.role != "local":
             del known[index]  # The store will round it, and may saturate it.
         self._known[memory] = known
-        if self.notes and memory.role == "local" and memory.type is REAL:
+        if self.notes and memory.role == "local" and not memory.holds_flags:
             self.notes[-1].stores_locals = True
         self._blocks[-1].append(Store(memory, index, value, self.notes))
 

@@ -26,6 +26,7 @@ class EstimateStore:
         self.carry = program.state(f"{name}_carry", carried, doc=doc, labels=labels)
 
     def reset(self, x: Exprs) -> None:
+        self._program.note("Set the state.")
         self.rounded.write(x)
         self.carry.write(0.0)
 

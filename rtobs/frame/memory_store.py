@@ -29,7 +29,8 @@ class MemoryStore:
 
     def refresh(self, u: Exprs, parameters: Exprs, since: Value) -> None:
         """Work out this step's values. It may be repeated within a step."""
-        self.program.note("Work out this step's values of lowpass, lasting and first.")
+        if self.model.memories:
+            self.program.note("Work out this step's values of lowpass, lasting and first.")
         present = self.model.bind(u=u, p=parameters) | {SINCE: since}
         values = remembered(self.model.memories, self._before.read(), present)
         self.program.names.stand_for(values.values(), values)

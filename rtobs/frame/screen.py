@@ -43,6 +43,7 @@ class Screen:
         self._last.write(math.nan)
         self._wait.write(0)
         if self.flags is not None:
+            self.program.note("Clear each sensor's flags.")
             self.flags.write(0)
 
     def report(self, sensor: int, flags: Value) -> None:
@@ -60,14 +61,14 @@ class Screen:
 
     def passed(self, y: Array) -> Array:
         """Begin a `correct`. The result has NaN in place of each such sample."""
-        self.program.note("Clear each sensor's flags.")
         self._clear()
         if not (self._slow or any(self._ranges[: len(y)])):
             return y
         samples = y.read()
         for k, j in enumerate(self._slow):
             samples[j] = self._once(k, samples[j], self.model.sensor_every[j])
-        self.program.note("A sample at an end of its sensor's range counts as missing.")
+        if any(self._ranges):
+            self.program.note("A sample at an end of its sensor's range counts as missing.")
         usable = [self.unsaturated(j, value) for j, value in enumerate(samples)]
         return self.program.local("samples", len(y), initial=usable).named(self.model.sensors)
 

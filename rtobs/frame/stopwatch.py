@@ -29,6 +29,7 @@ class Stopwatch:
 
     def advance(self, seconds: Expr) -> None:
         """Too long a time is cut short, and one that is negative or no number counts as `dt`."""
+        self.program.note("Take the step's length, as a multiple of dt.")
         given = seconds * (1 / self.dt)
         is_sound = (given >= 0) & (given <= FASTEST_PACE)
         self.program.flag(ops.select(is_sound, 0, int(Status.BAD_INPUT)))
@@ -40,6 +41,7 @@ class Stopwatch:
 
     def tell(self) -> None:
         """Begin a `correct`."""
+        self.program.note("Count the whole steps of dt since the last correct.")
         self.ticks.set(self.program.as_index(ops.maximum(self._rest.get(), 0.0)))
         self._rest.set(self._rest.get() - ops.cast(self.ticks.get(), self._rest.memory.type))
 

@@ -33,13 +33,13 @@ class OnlineNetwork:
         )
         self._size = program.state("output_size", doc="The sum of the squares of output.")
         self._pull = program.state("pull", n, doc="The next step of hidden is pull times lever.")
-        self._lever = program.state("lever", columns)
+        self._lever = program.state("lever", columns, doc="See pull.")
 
     def forget(self) -> None:
         """Put back the first weights; `settle` must follow."""
         program = self.program
         program.note("Put back the first weights.")
-        first = program.constants("first_layer", self.law.first_layer.reshape(self.hidden.shape))
+        first = program.constants("first_layer", self.law.first_layer.reshape(self.hidden.shape), doc="The hidden layer's first weights.")
         with program.loop(self.law.hidden) as j:
             self.hidden.at(j).write(first.at(j).read())
             self._pull[j] = 0.0

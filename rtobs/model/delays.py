@@ -68,6 +68,7 @@ class History(Ring):
         )
         self.signals = list(signals)
         self._rows = program.state(name, self.size, len(signals), doc="Recent values.")
+        self._rows.named(map(str, signals))
 
     def fill(self, values: Iterable[Value]) -> None:
         row = list(values)

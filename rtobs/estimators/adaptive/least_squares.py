@@ -55,6 +55,7 @@ class LeastSquares:
         doc = "Of the estimate to each weight."
         self._sensitivity = program.state("sensitivity", self.terms, size, n, doc=doc)
         self._offset = program.state("offset", n, doc="The estimate in hindsight, less x.")
+        self._offset.named(frame.model.errors)
         self._freshness = program.state("freshness", doc="Falls from 1 as the start is forgotten.")
         doc = "1 if sensitivity and offset must start again."
         self._lost = program.state("lost", kind=INT, doc=doc)
@@ -110,10 +111,12 @@ class LeastSquares:
             floor = GATE_STDS * ops.sqrt(variances[j])
             admitted.append(self._gate.admits(j, error, floor, present))
         shares = as_exprs([ops.select(condition, 1.0, 0.0) for condition in admitted])
-        used_gain, pushes = gain * shares, program.constants("pushes", plant.pushes.T)
+        used_gain, pushes = gain * shares, program.constants("pushes", plant.pushes.T, doc="How each unknown term moves the states.")
         drifts, size = self._table("drift"), len(features)
         sensors = np.c_[shares, innovations, variances]
         samples = program.local("samples", *sensors.shape, initial=sensors)
+        parts = ("admitted", "innovation", "variance")
+        samples.named((f"{part}_{name}" for name in self.frame.model.sensors for part in parts), "")
         driving = program.local("features", size, initial=features)
         regressors, seen = (
             program.local(name, len(sense), k) for name, k in (("regressors", size), ("seen", 1))

@@ -72,6 +72,7 @@ class LongStep:
             noise = np.diag(own) + 0.5 * (mixed + mixed.T) + product(mixed, slopes.T) * (1 / 3)
             return as_exprs(np.column_stack([slopes, noise, effects, change]))
 
+        program.note("Work out the change, the Jacobian and the noise over the step's length.")
         whole = program.local("stretch", n, self.width)
         if self.is_linear:
             length, halvings = self._halved(belief, pace)
@@ -107,12 +108,14 @@ class LongStep:
         expected.write(0.0)
         # A last turn only looks at how the last piece has ended.
         with program.loop(MOST_PIECES + 1) as k, program.when(k <= pieces):
+            program.note("Linearise the model at the start of this piece of the step.")
             piece.write(short := short_step(space.retract(point, moved.read()), length))
             with program.when(halvings > 0):
                 # Where the rates are not as the linearisation said, half of that was missed.
                 missed = abs(short[:, -1] - expected.read()) * reached.read()
                 doubt.write(doubt.read() + missed)
             with program.when(k < pieces):
+                program.note("Add the piece to the step.")
                 self._double(belief, piece, halvings)
                 moved.write(space.combined(moved.read(), piece.read()[:, -1]))
                 self._follow(belief, whole, piece)
@@ -122,6 +125,7 @@ class LongStep:
                 # A state that decays forgets what was missed.
                 reached.write([0.5 * span / (1 + abs(short[i, i]) * span) for i in range(n)])
                 doubt.write(doubt.read() * [abs(1 + piece[i, i]) for i in range(n)])
+        program.note("Flag a step over which linearising has missed too much.")
         allowed = belief.variances() + as_exprs([whole[i, n + i] for i in range(n)])
         for error, variance in zip(doubt.read(), allowed, strict=True):
             program.flag(ops.select(error * error > variance, int(Status.TOO_STIFF), 0))
@@ -132,6 +136,7 @@ class LongStep:
         length = program.local("length", initial=pace)
         count = program.local("halvings", kind=INT, initial=0)
         with program.loop(self._most_halvings), program.when(length.get() > self.shortest):
+            program.note("Halve the length until it is short enough for one step.")
             length.set(0.5 * length.get())
             count.set(count.get() + 1)
         return length.get(), count.get()
@@ -145,6 +150,7 @@ class LongStep:
         twin = program.local("twin", *stretch.shape)
         with program.loop(self._most_halvings) as k, program.when(k < times):
             with program.loop(self.n) as i:
+                program.note("Double the stretch, by following it with itself.")
                 twin.at(i).write(stretch.at(i).read())
             self._follow(belief, stretch, twin)
 
@@ -153,11 +159,13 @@ class LongStep:
         program, n = belief.structure.program, self.n
         pushed = program.local("pushed", *first.shape)
         with program.loop(n) as i:
+            program.note("Push the first stretch through the second.")
             row = program.local("row", self.width, initial=first.at(i).read())
             with program.loop(n) as k:
                 row.write(row.read() + second[i, k] * first.at(k).read())
             pushed.at(i).write(row.read())
         with program.loop(n) as i:
+            program.note("Add the second stretch's own change and noise.")
             first.at(i).write(pushed.at(i).read() + second.at(i).read())
             with program.loop(n) as j:
                 half, slopes = pushed.at(i).part(n, n).read(), second.at(j).part(0, n).read()
@@ -166,6 +174,7 @@ class LongStep:
     def _factors(self, belief: Gaussian, stretch: Array, input_std: Exprs) -> Factors:
         """Q as U D U', which takes its place, and then the inputs' noise."""
         program, n, coupled = belief.structure.program, self.n, belief.structure.coupled
+        program.note("Factor the step's noise as U D U'.")
         least = LEAST_VARIANCE[program.precision.bits]
         for e in range(n):  # Rounding must not leave it indefinite.
             stretch[e, n + e] = stretch[e, n + e] * (1 + 256 * program.precision.roundoff)

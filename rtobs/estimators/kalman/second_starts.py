@@ -47,6 +47,7 @@ class SecondStarts:
         program, model = self.program, self.model
         is_due = (self._count.get() >= CONTRADICTIONS) & (self._starts.get() < MOST_STARTS)
         with program.when(is_due):
+            program.note("The bounds keep contradicting the samples, so try another start.")
             variances, step = belief.variances(), as_exprs(np.zeros(len(model.errors)))
             for e in hidable(model):
                 is_hidden = variances[e] > (_UNDETERMINED * model.noise.initial_std[e]) ** 2

@@ -67,7 +67,10 @@ class Stages(Sampling):
 
     def scales(self, predicted: Exprs) -> Exprs:
         """The learned factors on the variances of the sensors, then of the states; or none."""
-        return self.weighting(predicted) if self.weighting else as_exprs([])
+        if not self.weighting:
+            return as_exprs([])
+        self.program.note("Work out the learned factors on the variances.")
+        return self.weighting(predicted)
 
     def start(self, belief: Gaussian) -> None:
         self.program.note("Set the covariance of the start.")
