@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from rtobs.codegen.c_names import CNames
 from rtobs.codegen.expr import BOOL, Expr
-from rtobs.codegen.graph import ordered
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.names import variable
 from rtobs.codegen.statements import (

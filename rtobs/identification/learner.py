@@ -31,8 +31,8 @@ class Anchor:
         doc = "The latest sample's scaled arguments."
         self._point = program.state("anchor_x", len(network.law.arguments), doc=doc)
         self._values = program.state("anchor_y", values, doc="The network's values just after it.")
-        self._strength = program.state("anchor_strength")
-        self.offset = program.state("anchor_offset", values)
+        self._strength = program.state("anchor_strength", doc="Fades from 1 after each sample.")
+        self.offset = program.state("anchor_offset", values, doc="Undoes what rehearsal did there.")
 
     def hold(self, point: Exprs | float, values: Exprs | float, strength: float = 1.0) -> None:
         self._point.write(point)

@@ -39,7 +39,11 @@ class OnlineNetwork:
         """Put back the first weights; `settle` must follow."""
         program = self.program
         program.note("Put back the first weights.")
-        first = program.constants("first_layer", self.law.first_layer.reshape(self.hidden.shape), doc="The hidden layer's first weights.")
+        first = program.constants(
+            "first_layer",
+            self.law.first_layer.reshape(self.hidden.shape),
+            doc="The hidden layer's first weights.",
+        )
         with program.loop(self.law.hidden) as j:
             self.hidden.at(j).write(first.at(j).read())
             self._pull[j] = 0.0

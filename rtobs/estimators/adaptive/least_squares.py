@@ -111,18 +111,23 @@ class LeastSquares:
             floor = GATE_STDS * ops.sqrt(variances[j])
             admitted.append(self._gate.admits(j, error, floor, present))
         shares = as_exprs([ops.select(condition, 1.0, 0.0) for condition in admitted])
-        used_gain, pushes = gain * shares, program.constants("pushes", plant.pushes.T, doc="How each unknown term moves the states.")
+        used_gain, pushes = (
+            gain * shares,
+            program.constants(
+                "pushes", plant.pushes.T, doc="How each unknown term moves the states."
+            ),
+        )
         drifts, size = self._table("drift"), len(features)
         sensors = np.c_[shares, innovations, variances]
         samples = program.local("samples", *sensors.shape, initial=sensors)
-        parts = ("admitted", "innovation", "variance")
-        samples.named((f"{part}_{name}" for name in self.frame.model.sensors for part in parts), "")
         driving = program.local("features", size, initial=features)
         regressors, seen = (
             program.local(name, len(sense), k) for name, k in (("regressors", size), ("seen", 1))
         )
         # Loops cost a small observer more than they save it.
         is_small = size * len(sense) * len(move) <= _LARGEST_UNROLLED
+        parts, sensed = ("admitted", "innovation", "variance"), self.frame.model.sensors
+        samples.named([f"{part}_{y}" for y in sensed for part in parts] if is_small else parts, "")
         each = Structure(program, np.ones((1, 1), bool), unroll=is_small).each
         with program.loop(self.terms) as b:
             program.note("For each unknown term: how each of its weights moves the samples.")

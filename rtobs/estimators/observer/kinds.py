@@ -124,6 +124,8 @@ def add_control(frame: Frame, controller: NetworkController | None) -> None:
         return substitute(as_exprs([gain_ratio(model) * law for law in laws]), model.bind(x))
 
     def control(x: Array, u: Array) -> None:
+        program.note("Work out the command, and hold it within the inputs' ranges.")
+        program.names.stand_for(x.read(), model.x)
         asked = commands(x.read())
         usable = ops.total(abs(value) for value in (*x.read(), *asked)) < frame.absurd
         program.flag(ops.select(usable, 0, int(Status.BAD_INPUT)))
