@@ -325,6 +325,12 @@ static inline memristor_3_real memristor_3_add_product(memristor_3_real s, memri
 #define MEMRISTOR_3_IS_NUMBER(x) ((x) == (x))
 
 /* Where entries lie in the arrays below. */
+#define MEMRISTOR_3_AT_ADMITTED_Y1 0
+#define MEMRISTOR_3_AT_INNOVATION_Y1 1
+#define MEMRISTOR_3_AT_VARIANCE_Y1 2
+#define MEMRISTOR_3_AT_ADMITTED_Y2 3
+#define MEMRISTOR_3_AT_INNOVATION_Y2 4
+#define MEMRISTOR_3_AT_VARIANCE_Y2 5
 #define MEMRISTOR_3_AT_0 0
 #define MEMRISTOR_3_AT_1 1
 #define MEMRISTOR_3_AT_2 2
@@ -400,9 +406,9 @@ void memristor_3_freeze(memristor_3_state *s)
     for (int32_t k1 = 0; k1 < 63; ++k1) {
         s->sensitivity[k1] = 0.0f;
     }
-    s->offset[0] = 0.0f;
-    s->offset[1] = 0.0f;
-    s->offset[2] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X1] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X2] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X3] = 0.0f;
     s->gate[0] = 0.0f;
     s->gate[1] = 0.0f;
     s->freshness = 1.0f;
@@ -437,9 +443,9 @@ void memristor_3_reset(memristor_3_state *s)
     for (int32_t k4 = 0; k4 < 63; ++k4) {
         s->sensitivity[k4] = 0.0f;
     }
-    s->offset[0] = 0.0f;
-    s->offset[1] = 0.0f;
-    s->offset[2] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X1] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X2] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X3] = 0.0f;
     s->gate[0] = 0.0f;
     s->gate[1] = 0.0f;
     s->freshness = 1.0f;
@@ -534,9 +540,9 @@ uint32_t memristor_3_restore(memristor_3_state *s, const memristor_3_real *saved
         for (int32_t k6 = 0; k6 < 63; ++k6) {
             s->sensitivity[k6] = 0.0f;
         }
-        s->offset[0] = 0.0f;
-        s->offset[1] = 0.0f;
-        s->offset[2] = 0.0f;
+        s->offset[MEMRISTOR_3_X_X1] = 0.0f;
+        s->offset[MEMRISTOR_3_X_X2] = 0.0f;
+        s->offset[MEMRISTOR_3_X_X3] = 0.0f;
         s->gate[0] = 0.0f;
         s->gate[1] = 0.0f;
         s->freshness = 1.0f;
@@ -559,11 +565,13 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     s->history_newest = 0;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
-        const int32_t history_entry_t1 = 3 * k1;
-        s->history[history_entry_t1] = 0.0f;
-        s->history[history_entry_t1 + 1] = 0.0f;
-        s->history[history_entry_t1 + 2] = 0.0f;
+        const int32_t history_x1_t1 = 3 * k1;
+        s->history[history_x1_t1 + MEMRISTOR_3_X_X1] = 0.0f;
+        s->history[history_x1_t1 + MEMRISTOR_3_X_X2] = 0.0f;
+        s->history[history_x1_t1 + MEMRISTOR_3_X_X3] = 0.0f;
     }
+
+    /* Set the state. */
     const memristor_3_real x0_x1 = x0_or_default[MEMRISTOR_3_X_X1];
     const memristor_3_real x_x1 = (memristor_3_abs(x0_x1) < MEMRISTOR_3_ABSURD) ? x0_x1 : 0.4f;
     s->x[MEMRISTOR_3_X_X1] = x_x1;
@@ -580,9 +588,9 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     s->limit = 17.508085f;
     s->pending[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->pending[MEMRISTOR_3_Y_Y2] = 0.0f;
-    s->history[0] = x_x1;
-    s->history[1] = x_x2;
-    s->history[2] = x_x3;
+    s->history[MEMRISTOR_3_X_X1] = x_x1;
+    s->history[MEMRISTOR_3_X_X2] = x_x2;
+    s->history[MEMRISTOR_3_X_X3] = x_x3;
     s->history_reach = 0;
     s->frozen = 0;
 
@@ -605,9 +613,9 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     for (int32_t k5 = 0; k5 < 63; ++k5) {
         s->sensitivity[k5] = 0.0f;
     }
-    s->offset[0] = 0.0f;
-    s->offset[1] = 0.0f;
-    s->offset[2] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X1] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X2] = 0.0f;
+    s->offset[MEMRISTOR_3_X_X3] = 0.0f;
     s->gate[0] = 0.0f;
     s->gate[1] = 0.0f;
     s->freshness = 1.0f;
@@ -627,7 +635,8 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u,
 
     uint32_t status = 0u;
 
-    /* The innovation of y1. It is 0 if the sample is missing or absurd. */
+    /* Check the inputs. The last good value stands in for one that is not usable. The innovation
+     * of y1. It is 0 if the sample is missing or absurd. */
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
     const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;
@@ -714,6 +723,7 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u,
 uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
 {
     static const memristor_3_real memristor_3_pushes_31[9] = {
+        /* How each unknown term moves the states. */
         0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014975277f
     };
 
@@ -764,17 +774,15 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
     const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;
-    s->history[history_newest_row] = x_x1_v2;
-    const int32_t history_entry_t1 = history_newest_row + 1;
+    s->history[history_newest_row + MEMRISTOR_3_X_X1] = x_x1_v2;
     const memristor_3_real x_x2 = s->x[MEMRISTOR_3_X_X2];
     const memristor_3_real x_carry_x2 = s->x_carry[MEMRISTOR_3_X_X2];
     const memristor_3_real x_x2_v2 = x_x2 + x_carry_x2;
-    s->history[history_entry_t1] = x_x2_v2;
-    const int32_t history_entry_t2 = history_newest_row + 2;
+    s->history[history_newest_row + MEMRISTOR_3_X_X2] = x_x2_v2;
     const memristor_3_real x_x3 = s->x[MEMRISTOR_3_X_X3];
     const memristor_3_real x_carry_x3 = s->x_carry[MEMRISTOR_3_X_X3];
     const memristor_3_real x_x3_v2 = x_x3 + x_carry_x3;
-    s->history[history_entry_t2] = x_x3_v2;
+    s->history[history_newest_row + MEMRISTOR_3_X_X3] = x_x3_v2;
     const int32_t history_reach_t1 = s->history_reach + 1;
     const int32_t history_reach = (history_reach_t1 < 52) ? history_reach_t1 : 52;
     s->history_reach = history_reach;
@@ -796,20 +804,23 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         index_t5 = index_t2;
     }
     const int32_t index_t6 = 3 * index_t5;
-    const memristor_3_real values_0 = (0.25f * (s->history[index_t4] - 0.14821526f))
-        + (0.25f * (s->history[index_t6] - 0.14821526f));
-    memristor_3_real values[3];
-    values[0] = values_0;
-    const memristor_3_real values_1 = (0.25f * (s->history[index_t4 + 1] - 0.21898374f))
-        + (0.25f * (s->history[index_t6 + 1] - 0.21898374f));
-    values[1] = values_1;
-    const memristor_3_real values_2 = (0.25f * (s->history[index_t4 + 2] - 0.078061424f))
-        + (0.25f * (s->history[index_t6 + 2] - 0.078061424f));
-    values[2] = values_2;
+    const memristor_3_real layer_values_0 =
+        (0.25f * (s->history[index_t4 + MEMRISTOR_3_X_X1] - 0.14821526f))
+        + (0.25f * (s->history[index_t6 + MEMRISTOR_3_X_X1] - 0.14821526f));
+    memristor_3_real layer_values[3];
+    layer_values[0] = layer_values_0;
+    const memristor_3_real layer_values_1 =
+        (0.25f * (s->history[index_t4 + MEMRISTOR_3_X_X2] - 0.21898374f))
+        + (0.25f * (s->history[index_t6 + MEMRISTOR_3_X_X2] - 0.21898374f));
+    layer_values[1] = layer_values_1;
+    const memristor_3_real layer_values_2 =
+        (0.25f * (s->history[index_t4 + MEMRISTOR_3_X_X3] - 0.078061424f))
+        + (0.25f * (s->history[index_t6 + MEMRISTOR_3_X_X3] - 0.078061424f));
+    layer_values[2] = layer_values_2;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 3; ++k1) {
         /* Work out a layer's neurons. */
-        values[k1] = memristor_3_tanh(values[k1]);
+        layer_values[k1] = memristor_3_tanh(layer_values[k1]);
     }
     const bool frozen_test = s->frozen == 0;
     const memristor_3_real pending_y1 = s->pending[MEMRISTOR_3_Y_Y1];
@@ -821,11 +832,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real features_1 = (features_1_t2 < 4.0f) ? features_1_t2 : 4.0f;
     const memristor_3_real features_2 = (features_2_t2 < 4.0f) ? features_2_t2 : 4.0f;
     const memristor_3_real features_3_t1 = x_x3_v2 - 0.078061424f;
-    const memristor_3_real values_0_v2 = values[0];
+    const memristor_3_real layer_values_0_v2 = layer_values[0];
     const memristor_3_real features_3_t2 = (features_3_t1 > -4.0f) ? features_3_t1 : -4.0f;
-    const memristor_3_real values_1_v2 = values[1];
+    const memristor_3_real layer_values_1_v2 = layer_values[1];
     const memristor_3_real features_3 = (features_3_t2 < 4.0f) ? features_3_t2 : 4.0f;
-    const memristor_3_real values_2_v2 = values[2];
+    const memristor_3_real layer_values_2_v2 = layer_values[2];
     if (frozen_test) {
         if (s->lost > 0) {
             /* Drop all that depends on earlier estimates. */
@@ -833,9 +844,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             for (int32_t k2 = 0; k2 < 63; ++k2) {
                 s->sensitivity[k2] = 0.0f;
             }
-            s->offset[0] = 0.0f;
-            s->offset[1] = 0.0f;
-            s->offset[2] = 0.0f;
+            s->offset[MEMRISTOR_3_X_X1] = 0.0f;
+            s->offset[MEMRISTOR_3_X_X2] = 0.0f;
+            s->offset[MEMRISTOR_3_X_X3] = 0.0f;
             s->gate[0] = 0.0f;
             s->gate[1] = 0.0f;
             s->freshness = 1.0f;
@@ -851,27 +862,27 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             s->freshness = freshness_test ? freshness_t1 : 0.0f;
 
             /* Gate the innovations, so that outliers are not learned from. */
-            const memristor_3_real samples_2 = memristor_3_add_product(c1[2], c1[1], freshness);
-            const memristor_3_real offset_0 = s->offset[0];
-            const memristor_3_real offset_2 = s->offset[2];
+            const memristor_3_real variance_y1 = memristor_3_add_product(c1[2], c1[1], freshness);
+            const memristor_3_real offset_x1 = s->offset[MEMRISTOR_3_X_X1];
+            const memristor_3_real offset_x3 = s->offset[MEMRISTOR_3_X_X3];
             const memristor_3_real gate_0_t1 =
-                memristor_3_product(c1[3], memristor_3_sqrt(samples_2));
+                memristor_3_product(c1[3], memristor_3_sqrt(variance_y1));
             const memristor_3_real gate_0 = s->gate[0];
             const memristor_3_real gate_0_t2 = gate_0 + gate_0_t1;
             const memristor_3_real gate_0_t3 =
-                memristor_3_abs(pending_y1 - (offset_0 + s->offset[1] + offset_2));
+                memristor_3_abs(pending_y1 - (offset_x1 + s->offset[MEMRISTOR_3_X_X2] + offset_x3));
             const memristor_3_real gate_0_t4 = memristor_3_product(c1[4], gate_0_t2);
             const memristor_3_real gate_0_t5 = gate_0_t4 - gate_0_t1;
             const memristor_3_real gate_0_t6 = memristor_3_product(c1[5], gate_0_t3);
             const memristor_3_real gate_0_t7 = memristor_3_product(c1[6], gate_0_t6 - gate_0);
-            const bool sqrt_samples_2_test = gate_0_t3 < gate_0_t2;
+            const bool condition = gate_0_t3 < gate_0_t2;
             const memristor_3_real limit = s->limit;
             const memristor_3_real abs_pending_y1 = memristor_3_abs(pending_y1);
-            const bool condition = (abs_pending_y1 > 0.0f) && (abs_pending_y1 < limit)
+            const bool condition_v2 = (abs_pending_y1 > 0.0f) && (abs_pending_y1 < limit)
                 && (gate_0_t3 < limit);
             memristor_3_real gate_0_v2;
-            if (condition) {
-                if (sqrt_samples_2_test) {
+            if (condition_v2) {
+                if (condition) {
                     gate_0_v2 = gate_0 + gate_0_t7;
                 } else {
                     gate_0_v2 = (gate_0_t5 < 1e+12f) ? gate_0_t5 : 1e+12f;
@@ -880,10 +891,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 gate_0_v2 = gate_0;
             }
             s->gate[0] = gate_0_v2;
-            const memristor_3_real samples_5 = memristor_3_add_product(c1[8], c1[7], freshness);
+            const memristor_3_real variance_y2 = memristor_3_add_product(c1[8], c1[7], freshness);
             const memristor_3_real gate_1_t1 =
-                memristor_3_product(c1[9], memristor_3_sqrt(samples_5));
-            const memristor_3_real gate_1_t2 = memristor_3_abs(pending_y2 - (offset_0 + offset_2));
+                memristor_3_product(c1[9], memristor_3_sqrt(variance_y2));
+            const memristor_3_real gate_1_t2 =
+                memristor_3_abs(pending_y2 - (offset_x1 + offset_x3));
             const memristor_3_real gate_1 = s->gate[1];
             const memristor_3_real gate_1_t3 = gate_1 + gate_1_t1;
             memristor_3_real c2[9]; /* 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.046375245f, 0.085674636f,
@@ -893,14 +905,14 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real gate_1_t5 = memristor_3_product(c2[1], gate_1_t3);
             const memristor_3_real gate_1_t6 = gate_1_t5 - gate_1_t1;
             const memristor_3_real gate_1_t7 = memristor_3_product(c2[2], gate_1_t4 - gate_1);
-            const bool sqrt_samples_5_test = gate_1_t2 < gate_1_t3;
+            const bool condition_v3 = gate_1_t2 < gate_1_t3;
             const memristor_3_real tested_t1 = memristor_3_product(c2[3], limit);
             const memristor_3_real abs_pending_y2 = memristor_3_abs(pending_y2);
-            const bool condition_v2 = (abs_pending_y2 > 0.0f) && (abs_pending_y2 < tested_t1)
+            const bool condition_v4 = (abs_pending_y2 > 0.0f) && (abs_pending_y2 < tested_t1)
                 && (gate_1_t2 < tested_t1);
             memristor_3_real gate_1_v2;
-            if (condition_v2) {
-                if (sqrt_samples_5_test) {
+            if (condition_v4) {
+                if (condition_v3) {
                     gate_1_v2 = gate_1 + gate_1_t7;
                 } else {
                     gate_1_v2 = (gate_1_t6 < 1e+12f) ? gate_1_t6 : 1e+12f;
@@ -909,29 +921,29 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 gate_1_v2 = gate_1;
             }
             s->gate[1] = gate_1_v2;
-            const memristor_3_real samples_0 = (condition && sqrt_samples_2_test) ? 1.0f : 0.0f;
+            const memristor_3_real admitted_y1 = (condition_v2 && condition) ? 1.0f : 0.0f;
             memristor_3_real samples[6];
-            samples[0] = samples_0;
-            samples[1] = pending_y1;
-            samples[2] = samples_2;
-            const memristor_3_real samples_3 = (condition_v2 && sqrt_samples_5_test) ? 1.0f : 0.0f;
-            samples[3] = samples_3;
-            samples[4] = pending_y2;
-            samples[5] = samples_5;
+            samples[MEMRISTOR_3_AT_ADMITTED_Y1] = admitted_y1;
+            samples[MEMRISTOR_3_AT_INNOVATION_Y1] = pending_y1;
+            samples[MEMRISTOR_3_AT_VARIANCE_Y1] = variance_y1;
+            const memristor_3_real admitted_y2 = (condition_v4 && condition_v3) ? 1.0f : 0.0f;
+            samples[MEMRISTOR_3_AT_ADMITTED_Y2] = admitted_y2;
+            samples[MEMRISTOR_3_AT_INNOVATION_Y2] = pending_y2;
+            samples[MEMRISTOR_3_AT_VARIANCE_Y2] = variance_y2;
             memristor_3_real features[7];
             features[0] = 1.0f;
             features[1] = features_1;
             features[2] = features_2;
             features[3] = features_3;
-            features[4] = values_0_v2;
-            features[5] = values_1_v2;
-            features[6] = values_2_v2;
-            const memristor_3_real sensitivity_entry_t1 = memristor_3_product(c2[4], samples_0);
-            const memristor_3_real sensitivity_entry_t2 = memristor_3_product(c2[5], samples_3);
-            const memristor_3_real sensitivity_entry_t3 = memristor_3_product(c2[6], samples_0);
-            const memristor_3_real sensitivity_entry_t4 = memristor_3_product(c2[7], samples_3);
-            const memristor_3_real sensitivity_entry_t5 = memristor_3_product(c2[8], samples_0);
-            const memristor_3_real sensitivity_entry_t6 = 0.07434001f * samples_3;
+            features[4] = layer_values_0_v2;
+            features[5] = layer_values_1_v2;
+            features[6] = layer_values_2_v2;
+            const memristor_3_real sensitivity_entry_t1 = memristor_3_product(c2[4], admitted_y1);
+            const memristor_3_real sensitivity_entry_t2 = memristor_3_product(c2[5], admitted_y2);
+            const memristor_3_real sensitivity_entry_t3 = memristor_3_product(c2[6], admitted_y1);
+            const memristor_3_real sensitivity_entry_t4 = memristor_3_product(c2[7], admitted_y2);
+            const memristor_3_real sensitivity_entry_t5 = memristor_3_product(c2[8], admitted_y1);
+            const memristor_3_real sensitivity_entry_t6 = 0.07434001f * admitted_y2;
             MEMRISTOR_3_ROLLED
             for (int32_t k3 = 0; k3 < 3; ++k3) {
                 /* For each unknown term: how each of its weights moves the samples. */
@@ -985,23 +997,23 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v17 = s->sensitivity[index_t24];
                 const memristor_3_real sensitivity_entry_v18 = s->sensitivity[index_t25];
                 const int32_t index_t26 = index_t8 + 18;
-                const memristor_3_real offset_0_v2 = s->offset[0];
+                const memristor_3_real offset_x1_v2 = s->offset[MEMRISTOR_3_X_X1];
                 const memristor_3_real sensitivity_entry_v19 = s->sensitivity[index_t26];
                 const int32_t index_t27 = index_t26 + 1;
                 const int32_t index_t28 = index_t26 + 2;
                 const memristor_3_real sensitivity_entry_v20 = s->sensitivity[index_t27];
                 const memristor_3_real sensitivity_entry_v21 = s->sensitivity[index_t28];
-                const memristor_3_real offset_1 = s->offset[1];
-                const memristor_3_real offset_2_v2 = s->offset[2];
-                if (samples[0] > 0.0f) {
+                const memristor_3_real offset_x2 = s->offset[MEMRISTOR_3_X_X2];
+                const memristor_3_real offset_x3_v2 = s->offset[MEMRISTOR_3_X_X3];
+                if (samples[MEMRISTOR_3_AT_ADMITTED_Y1] > 0.0f) {
                     const memristor_3_real D_0_value =
                         s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0];
                     const memristor_3_real spread_t2 = D_0_value * spread_t1;
-                    const memristor_3_real samples_2_v2 = samples[2];
-                    const memristor_3_real spread = samples_2_v2 + (spread_t1 * spread_t2);
+                    const memristor_3_real variance_y1_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y1];
+                    const memristor_3_real spread = variance_y1_v2 + (spread_t1 * spread_t2);
                     const memristor_3_real inverse_spread = 1.0f / spread;
                     s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0] = D_0_value
-                        * (inverse_spread * samples_2_v2);
+                        * (inverse_spread * variance_y1_v2);
                     const memristor_3_real U_0_1_value =
                         s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real D_1_value =
@@ -1224,7 +1236,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
 
                     /* Correct the estimate. */
                     const memristor_3_real shift_0_t1 =
-                        (samples[1] - (offset_0_v2 + offset_1 + offset_2_v2)) * inverse_spread_v7;
+                        (samples[MEMRISTOR_3_AT_INNOVATION_Y1]
+                        - (offset_x1_v2 + offset_x2 + offset_x3_v2)) * inverse_spread_v7;
                     shift[MEMRISTOR_3_AT_0] = shift_0_t1
                         * (U_0_6_value_t2 + (U_0_6_value * spread_t8));
                     shift[MEMRISTOR_3_AT_1] = shift_0_t1
@@ -1240,15 +1253,15 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     shift[MEMRISTOR_3_AT_6] = shift_0_t1 * spread_t8;
                 }
                 const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
-                if (samples[3] > 0.0f) {
+                if (samples[MEMRISTOR_3_AT_ADMITTED_Y2] > 0.0f) {
                     const memristor_3_real D_0_value_v2 =
                         s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0];
                     const memristor_3_real spread_t10 = D_0_value_v2 * spread_t9;
-                    const memristor_3_real samples_5_v2 = samples[5];
-                    const memristor_3_real spread_v7 = samples_5_v2 + (spread_t10 * spread_t9);
+                    const memristor_3_real variance_y2_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y2];
+                    const memristor_3_real spread_v7 = variance_y2_v2 + (spread_t10 * spread_t9);
                     const memristor_3_real inverse_spread_v8 = 1.0f / spread_v7;
                     s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0] = inverse_spread_v8
-                        * samples_5_v2 * D_0_value_v2;
+                        * variance_y2_v2 * D_0_value_v2;
                     const memristor_3_real U_0_1_value_v2 =
                         s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real U_0_1_value_t3 = sensitivity_entry_v4
@@ -1486,8 +1499,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         + (shift_3 * U_0_3_value_t6) + (U_0_4_value_t6 * shift_4)
                         + (shift_5 * U_0_5_value_t6) + (U_0_6_value_t6 * shift_6);
                     const memristor_3_real shift_0_t3 =
-                        (samples[4] - (offset_0_v2 + offset_2_v2 + shift_0_t2))
-                        * inverse_spread_v14;
+                        (samples[MEMRISTOR_3_AT_INNOVATION_Y2]
+                        - (offset_x1_v2 + offset_x3_v2 + shift_0_t2)) * inverse_spread_v14;
                     shift[MEMRISTOR_3_AT_0] = shift_0
                         + ((U_0_6_value_t7 + (U_0_6_value_v3 * spread_t16)) * shift_0_t3);
                     shift[MEMRISTOR_3_AT_1] = shift_1
@@ -1565,37 +1578,37 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     if (!(memristor_3_abs(weights_entry_v14) <= 4.0f)) {
                         s->weights[index_t35] = (weights_entry_v14 < 0.0f) ? -4.0f : 4.0f;
                     }
-                    const memristor_3_real offset_0_t1 = s->weights[index_t29] - weights_entry;
-                    const memristor_3_real offset_0_t2 = s->weights[index_t30] - weights_entry_v3;
-                    const memristor_3_real offset_0_t3 = s->weights[index_t31] - weights_entry_v4;
-                    const memristor_3_real offset_0_t4 = s->weights[index_t32] - weights_entry_v5;
-                    const memristor_3_real offset_0_t5 = s->weights[index_t33] - weights_entry_v6;
-                    const memristor_3_real offset_0_t6 = s->weights[index_t34] - weights_entry_v7;
-                    const memristor_3_real offset_0_t7 = s->weights[index_t35] - weights_entry_v8;
-                    const memristor_3_real offset_0_t8 = (offset_0_t1 * sensitivity_entry)
-                        + (offset_0_t2 * sensitivity_entry_v4)
-                        + (offset_0_t3 * sensitivity_entry_v7)
-                        + (sensitivity_entry_v10 * offset_0_t4)
-                        + (sensitivity_entry_v13 * offset_0_t5)
-                        + (offset_0_t6 * sensitivity_entry_v16)
-                        + (offset_0_t7 * sensitivity_entry_v19);
-                    s->offset[0] = offset_0_v2 + offset_0_t8;
-                    const memristor_3_real offset_1_t1 = (sensitivity_entry_v2 * offset_0_t1)
-                        + (sensitivity_entry_v5 * offset_0_t2)
-                        + (sensitivity_entry_v8 * offset_0_t3)
-                        + (offset_0_t4 * sensitivity_entry_v11)
-                        + (offset_0_t5 * sensitivity_entry_v14)
-                        + (offset_0_t6 * sensitivity_entry_v17)
-                        + (sensitivity_entry_v20 * offset_0_t7);
-                    s->offset[1] = offset_1 + offset_1_t1;
-                    const memristor_3_real offset_2_t1 = (offset_0_t1 * sensitivity_entry_v3)
-                        + (sensitivity_entry_v6 * offset_0_t2)
-                        + (offset_0_t3 * sensitivity_entry_v9)
-                        + (sensitivity_entry_v12 * offset_0_t4)
-                        + (offset_0_t5 * sensitivity_entry_v15)
-                        + (offset_0_t6 * sensitivity_entry_v18)
-                        + (sensitivity_entry_v21 * offset_0_t7);
-                    s->offset[2] = offset_2_v2 + offset_2_t1;
+                    const memristor_3_real offset_x1_t1 = s->weights[index_t29] - weights_entry;
+                    const memristor_3_real offset_x1_t2 = s->weights[index_t30] - weights_entry_v3;
+                    const memristor_3_real offset_x1_t3 = s->weights[index_t31] - weights_entry_v4;
+                    const memristor_3_real offset_x1_t4 = s->weights[index_t32] - weights_entry_v5;
+                    const memristor_3_real offset_x1_t5 = s->weights[index_t33] - weights_entry_v6;
+                    const memristor_3_real offset_x1_t6 = s->weights[index_t34] - weights_entry_v7;
+                    const memristor_3_real offset_x1_t7 = s->weights[index_t35] - weights_entry_v8;
+                    const memristor_3_real offset_x1_t8 = (offset_x1_t1 * sensitivity_entry)
+                        + (offset_x1_t2 * sensitivity_entry_v4)
+                        + (offset_x1_t3 * sensitivity_entry_v7)
+                        + (sensitivity_entry_v10 * offset_x1_t4)
+                        + (sensitivity_entry_v13 * offset_x1_t5)
+                        + (offset_x1_t6 * sensitivity_entry_v16)
+                        + (offset_x1_t7 * sensitivity_entry_v19);
+                    s->offset[MEMRISTOR_3_X_X1] = offset_x1_v2 + offset_x1_t8;
+                    const memristor_3_real offset_x2_t1 = (sensitivity_entry_v2 * offset_x1_t1)
+                        + (sensitivity_entry_v5 * offset_x1_t2)
+                        + (sensitivity_entry_v8 * offset_x1_t3)
+                        + (offset_x1_t4 * sensitivity_entry_v11)
+                        + (offset_x1_t5 * sensitivity_entry_v14)
+                        + (offset_x1_t6 * sensitivity_entry_v17)
+                        + (sensitivity_entry_v20 * offset_x1_t7);
+                    s->offset[MEMRISTOR_3_X_X2] = offset_x2 + offset_x2_t1;
+                    const memristor_3_real offset_x3_t1 = (offset_x1_t1 * sensitivity_entry_v3)
+                        + (sensitivity_entry_v6 * offset_x1_t2)
+                        + (offset_x1_t3 * sensitivity_entry_v9)
+                        + (sensitivity_entry_v12 * offset_x1_t4)
+                        + (offset_x1_t5 * sensitivity_entry_v15)
+                        + (offset_x1_t6 * sensitivity_entry_v18)
+                        + (sensitivity_entry_v21 * offset_x1_t7);
+                    s->offset[MEMRISTOR_3_X_X3] = offset_x3_v2 + offset_x3_t1;
                 } else {
                     MEMRISTOR_3_ROLLED
                     for (int32_t k4 = 0; k4 < 28; ++k4) {
@@ -1849,30 +1862,30 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             }
 
             /* Move the estimate in hindsight on by a step, and check that it is plausible. */
-            const memristor_3_real offset_0_v3 = s->offset[0];
-            const memristor_3_real offset_1_v2 = s->offset[1];
-            const memristor_3_real offset_2_v3 = s->offset[2];
-            const memristor_3_real offset_0_t9 = offset_0_v3 + offset_1_v2 + offset_2_v3;
-            const memristor_3_real offset_0_t10 = offset_0_v3 + offset_2_v3;
-            const memristor_3_real offset_0_t11 = offset_0_v3
-                - ((sensitivity_entry_t1 * offset_0_t9) + (sensitivity_entry_t2 * offset_0_t10))
+            const memristor_3_real offset_x1_v3 = s->offset[MEMRISTOR_3_X_X1];
+            const memristor_3_real offset_x2_v2 = s->offset[MEMRISTOR_3_X_X2];
+            const memristor_3_real offset_x3_v3 = s->offset[MEMRISTOR_3_X_X3];
+            const memristor_3_real offset_x1_t9 = offset_x1_v3 + offset_x2_v2 + offset_x3_v3;
+            const memristor_3_real offset_x1_t10 = offset_x1_v3 + offset_x3_v3;
+            const memristor_3_real offset_x1_t11 = offset_x1_v3
+                - ((sensitivity_entry_t1 * offset_x1_t9) + (sensitivity_entry_t2 * offset_x1_t10))
                 - (((0.046375245f - sensitivity_entry_t1) * pending_y1)
                 + ((0.085674636f - sensitivity_entry_t2) * pending_y2));
-            s->offset[0] = offset_0_t11 + (-0.0024968777f * offset_0_t11);
-            const memristor_3_real offset_1_t2 = offset_1_v2
-                - ((offset_0_t9 * sensitivity_entry_t3) + (sensitivity_entry_t4 * offset_0_t10))
+            s->offset[MEMRISTOR_3_X_X1] = offset_x1_t11 + (-0.0024968777f * offset_x1_t11);
+            const memristor_3_real offset_x2_t2 = offset_x2_v2
+                - ((offset_x1_t9 * sensitivity_entry_t3) + (sensitivity_entry_t4 * offset_x1_t10))
                 - ((pending_y1 * (0.116822146f - sensitivity_entry_t3))
                 + (pending_y2 * (-0.07321182f - sensitivity_entry_t4)));
-            s->offset[1] = offset_1_t2 + (-0.0024968777f * offset_1_t2);
-            const memristor_3_real offset_2_t2 = offset_2_v3
-                - ((offset_0_t9 * sensitivity_entry_t5) + (sensitivity_entry_t6 * offset_0_t10))
+            s->offset[MEMRISTOR_3_X_X2] = offset_x2_t2 + (-0.0024968777f * offset_x2_t2);
+            const memristor_3_real offset_x3_t2 = offset_x3_v3
+                - ((offset_x1_t9 * sensitivity_entry_t5) + (sensitivity_entry_t6 * offset_x1_t10))
                 - (((0.04042759f - sensitivity_entry_t5) * pending_y1)
                 + (pending_y2 * (0.07434001f - sensitivity_entry_t6)));
-            s->offset[2] = offset_2_t2 + (-0.003294561f * offset_2_t2);
+            s->offset[MEMRISTOR_3_X_X3] = offset_x3_t2 + (-0.003294561f * offset_x3_t2);
             const memristor_3_real tested_t3 =
-                memristor_3_abs(offset_0_t11 + offset_1_t2 + offset_2_t2);
+                memristor_3_abs(offset_x1_t11 + offset_x2_t2 + offset_x3_t2);
             if (!((tested_t3 < MEMRISTOR_3_ABSURD) && (tested_t3 < limit)
-                && (memristor_3_abs(offset_0_t11 + offset_2_t2) < tested_t1))) {
+                && (memristor_3_abs(offset_x1_t11 + offset_x3_t2) < tested_t1))) {
                 s->lost = 1;
             }
         }
@@ -1886,39 +1899,43 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         const memristor_3_real terms_entry_t1 = s->weights[index_t37]
             + (s->weights[index_t37 + 1] * features_1) + (s->weights[index_t37 + 2] * features_2);
         const memristor_3_real terms_entry_t2 = terms_entry_t1
-            + (s->weights[index_t37 + 3] * features_3) + (s->weights[index_t37 + 4] * values_0_v2)
-            + (values_1_v2 * s->weights[index_t37 + 5]);
-        terms[k5] = terms_entry_t2 + (s->weights[index_t37 + 6] * values_2_v2);
+            + (s->weights[index_t37 + 3] * features_3)
+            + (s->weights[index_t37 + 4] * layer_values_0_v2)
+            + (layer_values_1_v2 * s->weights[index_t37 + 5]);
+        terms[k5] = terms_entry_t2 + (s->weights[index_t37 + 6] * layer_values_2_v2);
     }
     const memristor_3_real terms_0 = terms[0];
-    const memristor_3_real offset_0_t12 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
+    const memristor_3_real offset_x1_t12 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
     const memristor_3_real terms_1 = terms[1];
-    const memristor_3_real offset_1_t3 = (terms_1 > -1.0f) ? terms_1 : -1.0f;
-    const memristor_3_real offset_0_t13 = (offset_0_t12 < 1.0f) ? offset_0_t12 : 1.0f;
-    const memristor_3_real offset_1_t4 = (offset_1_t3 < 1.0f) ? offset_1_t3 : 1.0f;
+    const memristor_3_real offset_x2_t3 = (terms_1 > -1.0f) ? terms_1 : -1.0f;
+    const memristor_3_real offset_x1_t13 = (offset_x1_t12 < 1.0f) ? offset_x1_t12 : 1.0f;
+    const memristor_3_real offset_x2_t4 = (offset_x2_t3 < 1.0f) ? offset_x2_t3 : 1.0f;
     const memristor_3_real terms_2 = terms[2];
-    const memristor_3_real offset_2_t3 = (terms_2 > -1.0f) ? terms_2 : -1.0f;
-    const memristor_3_real offset_2_t4 = (offset_2_t3 < 1.0f) ? offset_2_t3 : 1.0f;
+    const memristor_3_real offset_x3_t3 = (terms_2 > -1.0f) ? terms_2 : -1.0f;
+    const memristor_3_real offset_x3_t4 = (offset_x3_t3 < 1.0f) ? offset_x3_t3 : 1.0f;
     if (frozen_test) {
         /* Allow for what the limit has cut off the terms. */
-        s->offset[0] = s->offset[0] + (0.0014981265f * (terms_0 - offset_0_t13));
-        s->offset[1] = s->offset[1] + (0.0014981265f * (terms_1 - offset_1_t4));
-        s->offset[2] = s->offset[2] + (0.0014975277f * (terms_2 - offset_2_t4));
+        s->offset[MEMRISTOR_3_X_X1] = s->offset[MEMRISTOR_3_X_X1]
+            + (0.0014981265f * (terms_0 - offset_x1_t13));
+        s->offset[MEMRISTOR_3_X_X2] = s->offset[MEMRISTOR_3_X_X2]
+            + (0.0014981265f * (terms_1 - offset_x2_t4));
+        s->offset[MEMRISTOR_3_X_X3] = s->offset[MEMRISTOR_3_X_X3]
+            + (0.0014975277f * (terms_2 - offset_x3_t4));
     }
     s->pending[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->pending[MEMRISTOR_3_Y_Y2] = 0.0f;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const memristor_3_real x_x1_t1 = x_carry_x1
-        + ((-0.0024968777f * x_x1_v2) + (0.000998751f * u_u1_v2) + (0.0014981265f * offset_0_t13));
+        + ((-0.0024968777f * x_x1_v2) + (0.000998751f * u_u1_v2) + (0.0014981265f * offset_x1_t13));
     const memristor_3_real x_x1_v3 = x_x1 + x_x1_t1;
     s->x[MEMRISTOR_3_X_X1] = x_x1_v3;
     const memristor_3_real x_x2_t1 = x_carry_x2
-        + ((-0.0024968777f * x_x2_v2) + (0.000998751f * u_u2_v2) + (0.0014981265f * offset_1_t4));
+        + ((-0.0024968777f * x_x2_v2) + (0.000998751f * u_u2_v2) + (0.0014981265f * offset_x2_t4));
     const memristor_3_real x_x2_v3 = x_x2 + x_x2_t1;
     s->x[MEMRISTOR_3_X_X2] = x_x2_v3;
     const memristor_3_real x_x3_t1 = x_carry_x3
-        + ((-0.003294561f * x_x3_v2) + (0.0009983518f * u_u3_v2) + (0.0014975277f * offset_2_t4));
+        + ((-0.003294561f * x_x3_v2) + (0.0009983518f * u_u3_v2) + (0.0014975277f * offset_x3_t4));
     const memristor_3_real x_x3_v3 = x_x3 + x_x3_t1;
     s->x[MEMRISTOR_3_X_X3] = x_x3_v3;
     s->x_carry[MEMRISTOR_3_X_X1] = x_x1_t1 - (x_x1_v3 - x_x1);
@@ -1928,6 +1945,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     /* If the estimate has overflowed, start again. */
     if (MEMRISTOR_3_RARELY(!(memristor_3_abs(x_x1_v3 + x_x2_v3 + x_x3_v3) < MEMRISTOR_3_ABSURD))) {
         status |= MEMRISTOR_3_RESET;
+
+        /* Set the state. */
         s->x[MEMRISTOR_3_X_X1] = 0.4f;
         s->x[MEMRISTOR_3_X_X2] = 0.5f;
         s->x[MEMRISTOR_3_X_X3] = 0.6f;
@@ -1936,9 +1955,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         s->x_carry[MEMRISTOR_3_X_X3] = 0.0f;
         s->debt = 0;
         s->limit = 17.508085f;
-        s->history[history_newest_row] = 0.4f;
-        s->history[history_entry_t1] = 0.5f;
-        s->history[history_entry_t2] = 0.6f;
+        s->history[history_newest_row + MEMRISTOR_3_X_X1] = 0.4f;
+        s->history[history_newest_row + MEMRISTOR_3_X_X2] = 0.5f;
+        s->history[history_newest_row + MEMRISTOR_3_X_X3] = 0.6f;
         s->history_reach = 0;
         s->lost = 1;
     }
@@ -1951,7 +1970,8 @@ uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u,
 {
     uint32_t status = 0u;
 
-    /* The innovation of y1. It is 0 if the sample is missing or absurd. */
+    /* Check the inputs. The last good value stands in for one that is not usable. The innovation
+     * of y1. It is 0 if the sample is missing or absurd. */
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
     const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;

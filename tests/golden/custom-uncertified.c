@@ -176,7 +176,7 @@ void tracker_init(tracker_state *s, const tracker_real *x0)
 
     const tracker_real *const x0_or_default = (x0 != NULL) ? x0 : tracker_init_x0;
 
-    /* Start from x0, with the spec's value for each entry that is not usable. */
+    /* Set the state. */
     const tracker_real x0_phase = x0_or_default[TRACKER_X_PHASE];
     s->x[TRACKER_X_PHASE] = (tracker_abs(x0_phase) < TRACKER_ABSURD) ? x0_phase : 0.0f;
     const tracker_real x0_speed = x0_or_default[TRACKER_X_SPEED];
@@ -260,6 +260,8 @@ uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
     /* If the estimate has overflowed, start again. */
     if (!(tracker_abs(x_phase_v3 + x_speed_v3) < TRACKER_ABSURD)) {
         status |= TRACKER_RESET;
+
+        /* Set the state. */
         s->x[TRACKER_X_PHASE] = 0.0f;
         s->x[TRACKER_X_SPEED] = 0.0f;
         s->x_carry[TRACKER_X_PHASE] = 0.0f;
@@ -333,6 +335,8 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
     /* If the estimate has overflowed, start again. */
     if (!(tracker_abs(x_phase_v3 + x_speed_v3) < TRACKER_ABSURD)) {
         status |= TRACKER_RESET;
+
+        /* Set the state. */
         s->x[TRACKER_X_PHASE] = 0.0f;
         s->x[TRACKER_X_SPEED] = 0.0f;
         s->x_carry[TRACKER_X_PHASE] = 0.0f;
@@ -397,7 +401,8 @@ uint32_t tracker_restore(tracker_state *s, const tracker_real *saved)
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const int32_t tested_t2 = (int32_t)tested_t1;

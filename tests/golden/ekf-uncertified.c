@@ -353,7 +353,7 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
 
     const bicycle_real *const x0_or_default = (x0 != NULL) ? x0 : bicycle_init_x0;
 
-    /* Start from x0, with the spec's value for each entry that is not usable. */
+    /* Clear each sensor's flags. */
     s->sensor_status[BICYCLE_Y_EAST] = 0u;
     s->sensor_status[BICYCLE_Y_NORTH] = 0u;
     s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
@@ -365,6 +365,8 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->x_covariance[BICYCLE_AT_U_X_Y] = 0.0f;
     s->x_covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
     s->x_covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+    /* Set the state. */
     const bicycle_real x0_x = x0_or_default[BICYCLE_X_X];
     s->x[BICYCLE_X_X] = (bicycle_abs(x0_x) < BICYCLE_ABSURD) ? x0_x : -0.5f;
     const bicycle_real x0_y = x0_or_default[BICYCLE_X_Y];
@@ -414,7 +416,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 {
     (void)u;
 
-    /* Clear each sensor's flags. */
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     s->sensor_status[BICYCLE_Y_EAST] = 0u;
     s->sensor_status[BICYCLE_Y_NORTH] = 0u;
     s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
@@ -825,6 +827,8 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
         s->x_covariance[BICYCLE_AT_U_X_Y] = 0.0f;
         s->x_covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
         s->x_covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the state. */
         s->x[BICYCLE_X_X] = -0.5f;
         s->x[BICYCLE_X_Y] = -0.5f;
         s->x[BICYCLE_X_HEADING] = 0.785f;
@@ -930,6 +934,8 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
         s->x_covariance[BICYCLE_AT_U_X_Y] = 0.0f;
         s->x_covariance[BICYCLE_AT_U_X_HEADING] = 0.0f;
         s->x_covariance[BICYCLE_AT_U_Y_HEADING] = 0.0f;
+
+        /* Set the state. */
         s->x[BICYCLE_X_X] = -0.5f;
         s->x[BICYCLE_X_Y] = -0.5f;
         s->x[BICYCLE_X_HEADING] = 0.785f;
@@ -1065,7 +1071,8 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const int32_t tested_t2 = (int32_t)tested_t1;

@@ -63,6 +63,8 @@ void back_emf_init(back_emf_state *s, const back_emf_real *x0)
     const int32_t x0_current_1 = x0_or_default[BACK_EMF_X_CURRENT_1];
     const bool not_x0_current_1_test = !(x0_current_1 == BACK_EMF_MISSING);
     s->waiting[BACK_EMF_X_CURRENT_1] = not_x0_current_1_test ? (int32_t)0 : 1;
+
+    /* Set the state. */
     const int32_t x_current_0 = not_x0_current_0_test ? x0_current_0 : 0;
     s->x[BACK_EMF_X_CURRENT_0] = x_current_0;
     const int32_t x_current_1 = not_x0_current_1_test ? x0_current_1 : 0;
@@ -631,7 +633,8 @@ uint32_t back_emf_restore(back_emf_state *s, const back_emf_real *saved)
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const uint32_t tested_t2 = digest_v2 & 0xffffu;

@@ -231,6 +231,7 @@ static inline force_control_real force_control_product(force_control_real a, for
 #define FORCE_CONTROL_AT_LOAD_CELL 0
 
 static const force_control_real force_control_first_layer_22[48] = {
+    /* The hidden layer's first weights. */
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
     0.83984375f, 0.6875f, 1.2148438f, 0.8828125f, 0.8046875f, -0.73046875f, -1.3125f, 0.36328125f,
     -1.4960938f, 0.09765625f, -0.3125f, -1.4921875f, -0.140625f, 0.21484375f, -1.2929688f,
@@ -564,8 +565,7 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         }
     }
 
-    /* A sample at an end of its sensor's range counts as missing. Take each state's sample, or
-     * else keep its last value. */
+    /* Take each state's sample, or else keep its last value. */
     const force_control_real y_slide = y[FORCE_CONTROL_Y_SLIDE];
     const bool y_slide_below_absurd = force_control_abs(y_slide) < FORCE_CONTROL_ABSURD;
     if (!y_slide_below_absurd) {
@@ -665,12 +665,12 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     const force_control_real gate = s->gate[0];
     const force_control_real gate_t3 = gate + c1[3];
     const force_control_real gate_t4 = force_control_product(c1[4], gate_t2 - gate);
-    const bool samples_entry_test = gate_t1 < gate_t3;
+    const bool condition_v3 = gate_t1 < gate_t3;
     const force_control_real gate_t5 = force_control_product(c1[5], gate_t3);
     const force_control_real gate_t6 = gate_t5 - c1[6];
     force_control_real gate_v2;
     if (condition_v2) {
-        if (samples_entry_test) {
+        if (condition_v3) {
             gate_v2 = gate + gate_t4;
         } else {
             gate_v2 = (gate_t6 < 1e+12f) ? gate_t6 : 1e+12f;
@@ -679,15 +679,15 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         gate_v2 = gate;
     }
     s->gate[0] = gate_v2;
-    const bool condition_v3 = condition_v2 && samples_entry_test;
+    const bool condition_v4 = condition_v2 && condition_v3;
     const uint32_t status_v2 = status
         | ((abs_samples_entry > 2.0f) ? (uint32_t)FORCE_CONTROL_OUT_OF_RANGE : 0u)
-        | ((condition_v2 && !condition_v3) ? (uint32_t)FORCE_CONTROL_LARGE_INNOVATION : 0u);
+        | ((condition_v2 && !condition_v4) ? (uint32_t)FORCE_CONTROL_LARGE_INNOVATION : 0u);
     status = status_v2;
     force_control_real after_v2[1];
     after_v2[0] = after;
     const force_control_real power_v2 = power;
-    if (condition_v3) {
+    if (condition_v4) {
         /* Move the output layer towards the sample, within its radius. */
         const force_control_real output_size = s->output_size;
         const force_control_real output_16_t1 = 8.0f
@@ -874,8 +874,6 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
-
-    /* Work out this step's values of lowpass, lasting and first. */
     if (s->frozen == 0) {
         /* Rehearse one stored sample. */
         const int32_t turn = (s->turn + 25) & 63;
@@ -1000,8 +998,6 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
         input = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
     s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
-
-    /* Work out this step's values of lowpass, lasting and first. */
     if (s->frozen == 0) {
         /* Rehearse one stored sample. */
         const int32_t turn = (s->turn + 25) & 63;

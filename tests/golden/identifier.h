@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0xc779266a670252b0)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x8e034fe08d8a445e)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5
@@ -69,13 +69,13 @@ typedef struct {
     force_control_real output[17]; /* A row per neuron, then the biases. */
     force_control_real output_size; /* The sum of the squares of output. */
     force_control_real pull[16]; /* The next step of hidden is pull times lever. */
-    force_control_real lever[3];
+    force_control_real lever[3]; /* See pull. */
     force_control_real gate[1]; /* A larger error counts as an outlier, and is not learned from. */
     force_control_real samples[192]; /* Scaled samples for replay: arguments, then values or 4. */
     force_control_real anchor_x[2]; /* The latest sample's scaled arguments. */
     force_control_real anchor_y[1]; /* The network's values just after it. */
-    force_control_real anchor_strength;
-    force_control_real anchor_offset[1];
+    force_control_real anchor_strength; /* Fades from 1 after each sample. */
+    force_control_real anchor_offset[1]; /* Undoes what rehearsal did there. */
     force_control_real x[5]; /* The latest estimate. */
     int32_t slow_wait[1]; /* Steps until that value counts again. */
     int32_t frozen; /* 1 while learning is frozen. */

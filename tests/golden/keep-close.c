@@ -214,7 +214,7 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
     robot_arm_real *u)
 {
     static const robot_arm_real robot_arm_weights_1[12] = {
-        /* A layer's weights, 1 row(s) at a time, column by column. */
+        /* A layer's weights, column by column in panels of height 1. */
         -27.359346f, -4.000002f, 8.999992f, -6.4314113f, -1.8828566f, 4.4077973f, -13.549037f,
         -36.69645f, 33.496284f, -21.094042f, 27.900507f, 8.349529f
     };
@@ -244,20 +244,20 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         robot_arm_real c1[10]; /* 0.0005400701f, 0.041254707f, -0.14412758f, 0.10027026f,
             -0.19771992f, 0.23308569f, -0.47865546f, -0.28299928f, -0.017468994f, 0.07008446f */
         ROBOT_ARM_LOAD10(next_c, c1);
-        const robot_arm_real values_0 = robot_arm_add_product(c1[1], c1[0], x_theta);
-        const robot_arm_real values_1 = robot_arm_add_product(c1[3], c1[2], x_theta);
-        const robot_arm_real values_2 = robot_arm_add_product(c1[5], c1[4], x_theta);
-        const robot_arm_real values_3 = robot_arm_add_product(c1[7], c1[6], x_theta);
-        const robot_arm_real values_4 = robot_arm_add_product(c1[9], c1[8], x_theta);
+        const robot_arm_real layer_values_0 = robot_arm_add_product(c1[1], c1[0], x_theta);
+        const robot_arm_real layer_values_1 = robot_arm_add_product(c1[3], c1[2], x_theta);
+        const robot_arm_real layer_values_2 = robot_arm_add_product(c1[5], c1[4], x_theta);
+        const robot_arm_real layer_values_3 = robot_arm_add_product(c1[7], c1[6], x_theta);
+        const robot_arm_real layer_values_4 = robot_arm_add_product(c1[9], c1[8], x_theta);
         robot_arm_real c2[10]; /* 0.08163307f, -0.23056582f, 0.49991298f, -0.34672683f,
             0.0048693256f, 0.14904119f, -27.359346f, -4.000002f, 8.999992f, -6.4314113f */
         ROBOT_ARM_PEEK10(next_c, c2);
-        const robot_arm_real values_5 = robot_arm_add_product(c2[1], c2[0], x_theta);
-        const robot_arm_real values_6 = robot_arm_add_product(c2[3], c2[2], x_theta);
-        const robot_arm_real values_7 = robot_arm_add_product(c2[5], c2[4], x_theta);
-        robot_arm_real values[8];
-        ROBOT_ARM_WRITE8(&values[0], values_0, values_1, values_2, values_3, values_4, values_5,
-            values_6, values_7);
+        const robot_arm_real layer_values_5 = robot_arm_add_product(c2[1], c2[0], x_theta);
+        const robot_arm_real layer_values_6 = robot_arm_add_product(c2[3], c2[2], x_theta);
+        const robot_arm_real layer_values_7 = robot_arm_add_product(c2[5], c2[4], x_theta);
+        robot_arm_real layer_values[8];
+        ROBOT_ARM_WRITE8(&layer_values[0], layer_values_0, layer_values_1, layer_values_2,
+            layer_values_3, layer_values_4, layer_values_5, layer_values_6, layer_values_7);
         robot_arm_real sums[1];
         sums[0] = 0.0f;
         const robot_arm_real sums_v2 = robot_arm_product(c2[6], x_theta);
@@ -272,9 +272,9 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         sums[0] = sums_v5;
         ROBOT_ARM_ROLLED
         for (int32_t k1 = 0; k1 < 8; ++k1) {
-            /* Add 1 more of a layer's inputs to its sums. */
+            /* Add the next of a layer's inputs, times their weights, to its sums. */
             robot_arm_real neurons[1];
-            neurons[0] = robot_arm_tanh(values[k1]);
+            neurons[0] = robot_arm_tanh(layer_values[k1]);
             sums[0] = sums[0] + (neurons[0] * robot_arm_weights_1[k1 + 4]);
         }
         robot_arm_real layer[1];

@@ -160,7 +160,7 @@ void plant_init(plant_state *s, const plant_real *x0)
 
     const plant_real *const x0_or_default = (x0 != NULL) ? x0 : plant_init_x0;
 
-    /* Start from x0, with the spec's value for each entry that is not usable. */
+    /* Set the state. */
     const plant_real x0_p = x0_or_default[PLANT_X_P];
     s->x[PLANT_X_P] = (plant_abs(x0_p) < PLANT_ABSURD) ? x0_p : 0.0f;
     const plant_real x0_v = x0_or_default[PLANT_X_V];
@@ -180,7 +180,8 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
 
     uint32_t status = 0u;
 
-    /* The innovation of gap. It is 0 if the sample is missing or absurd. */
+    /* Check the inputs. The last good value stands in for one that is not usable. The innovation
+     * of gap. It is 0 if the sample is missing or absurd. */
     const plant_real x_p = s->x[PLANT_X_P];
     const plant_real x_carry_p = s->x_carry[PLANT_X_P];
     const plant_real y_gap = y[PLANT_Y_GAP];
@@ -289,6 +290,8 @@ uint32_t plant_predict(plant_state *s, const plant_real *u)
     /* If the estimate has overflowed, start again. */
     if (!(plant_abs(x_p_v3 + x_v_v3) < PLANT_ABSURD)) {
         status = status_v2 | PLANT_RESET;
+
+        /* Set the state. */
         s->x[PLANT_X_P] = 0.0f;
         s->x[PLANT_X_V] = 0.0f;
         s->x_carry[PLANT_X_P] = 0.0f;
@@ -304,7 +307,8 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
 {
     uint32_t status = 0u;
 
-    /* The innovation of gap. It is 0 if the sample is missing or absurd. */
+    /* Check the inputs. The last good value stands in for one that is not usable. The innovation
+     * of gap. It is 0 if the sample is missing or absurd. */
     const plant_real x_p = s->x[PLANT_X_P];
     const plant_real x_carry_p = s->x_carry[PLANT_X_P];
     const plant_real y_gap = y[PLANT_Y_GAP];
@@ -399,6 +403,8 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     /* If the estimate has overflowed, start again. */
     if (!(plant_abs(x_p_v3 + x_v_v3) < PLANT_ABSURD)) {
         status = status_v3 | PLANT_RESET;
+
+        /* Set the state. */
         s->x[PLANT_X_P] = 0.0f;
         s->x[PLANT_X_V] = 0.0f;
         s->x_carry[PLANT_X_P] = 0.0f;
@@ -475,7 +481,8 @@ uint32_t plant_restore(plant_state *s, const plant_real *saved)
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const int32_t tested_t2 = (int32_t)tested_t1;

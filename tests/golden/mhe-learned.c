@@ -450,7 +450,7 @@ static const int32_t bicycle_learned_successors_21[11] = {
 };
 
 static const bicycle_learned_real bicycle_learned_weights_31[78] = {
-    /* A layer's weights, 6 row(s) at a time, column by column. */
+    /* A layer's weights, column by column in panels of height 6. */
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
     0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
     0.02642019f, -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f, -0.29134533f,
@@ -467,7 +467,7 @@ static const bicycle_learned_real bicycle_learned_weights_31[78] = {
 };
 
 static const bicycle_learned_real bicycle_learned_weights_32[40] = {
-    /* A layer's weights, 1 row(s) at a time, column by column. */
+    /* A layer's weights, column by column in panels of height 1. */
     0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
     0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
     -0.56184614f, -0.30078304f, -0.22677973f, -0.12698126f, 0.18974067f, 0.44402713f, -0.12709904f,
@@ -603,15 +603,15 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
         -0.33333287f, 0.7853982f, 1.5707964f, 3.1415927f */
     BICYCLE_LEARNED_PEEK8(next_c, c1);
     const bicycle_learned_real tested_t1 = bicycle_learned_product(c1[0], result_t3);
-    const bool condition_test = tested_t1 < result_t4;
+    const bool condition_v4 = tested_t1 < result_t4;
     bicycle_learned_real result_t5;
-    if (condition_test) {
+    if (condition_v4) {
         result_t5 = result_t4 - result_t3;
     } else {
         result_t5 = result_t4;
     }
     bicycle_learned_real result_t6;
-    if (condition_test) {
+    if (condition_v4) {
         result_t6 = result_t4 + result_t3;
     } else {
         result_t6 = (result_t3 == 0.0f) ? 1.0f : result_t3;
@@ -625,7 +625,7 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
         bicycle_learned_add_product(c1[4], result_t10, result_t8);
     const bicycle_learned_real result_v2 = result_t7 + (result_t11 * (result_t7 * result_t8));
     const bicycle_learned_real result_v3 = result_v2 + c1[5];
-    const bicycle_learned_real result_t12 = condition_test ? result_v3 : result_v2;
+    const bicycle_learned_real result_t12 = condition_v4 ? result_v3 : result_v2;
     const bicycle_learned_real result_v4 = c1[6] - result_t12;
     const bicycle_learned_real result_t13 = condition_v3 ? result_v4 : result_t12;
     const bicycle_learned_real result_v5 = c1[7] - result_t13;
@@ -638,7 +638,7 @@ static inline bicycle_learned_real bicycle_learned_atan2(bicycle_learned_real y,
             if (condition_v3) {
                 result = result_v4;
             } else {
-                if (condition_test) {
+                if (condition_v4) {
                     result = result_v3;
                 } else {
                     result = result_v2;
@@ -1118,13 +1118,15 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
 
     const bicycle_learned_real *const x0_or_default = (x0 != NULL) ? x0 : bicycle_learned_init_x0;
 
-    /* Start from x0, with the spec's value for each entry that is not usable. */
+    /* Clear each sensor's flags. */
     s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0u;
     s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0u;
     s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0u;
     s->first = 0;
     s->oldest = 0;
     s->newest = 0;
+
+    /* Work out the learned factors on the variances. */
     bicycle_learned_real sums[6];
     sums[0] = 0.0f;
     sums[1] = 0.0f;
@@ -1254,7 +1256,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     sums[5] = sums_5_v5;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 8; ++k1) {
-        /* Add 1 more of a layer's inputs to its sums. */
+        /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
         sums_v2[0] = 0.0f;
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k1];
@@ -1406,7 +1408,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
 
     uint32_t status = 0u;
 
-    /* Clear each sensor's flags. */
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     s->sensor_status[BICYCLE_LEARNED_Y_EAST] = 0u;
     s->sensor_status[BICYCLE_LEARNED_Y_NORTH] = 0u;
     s->sensor_status[BICYCLE_LEARNED_Y_COMPASS] = 0u;
@@ -2134,6 +2136,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X] = shift_x_v3;
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y] = shift_y_v3;
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING] = shift_heading_v3;
+
+    /* Work out the learned factors on the variances. */
     bicycle_learned_real sums[6];
     sums[0] = 0.0f;
     sums[1] = 0.0f;
@@ -2252,7 +2256,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     sums[5] = sums_5_v5;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k2 = 0; k2 < 8; ++k2) {
-        /* Add 1 more of a layer's inputs to its sums. */
+        /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
         sums_v2[0] = 0.0f;
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_32[5 * k2];
@@ -2371,6 +2375,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         s->first = 0;
         s->oldest = 0;
         s->newest = 0;
+
+        /* Work out the learned factors on the variances. */
         bicycle_learned_real sums_v8[6];
         sums_v8[0] = 0.0f;
         sums_v8[1] = 0.0f;
@@ -2494,7 +2500,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         sums_v8[5] = sums_5_v11;
         BICYCLE_LEARNED_ROLLED
         for (int32_t k3 = 0; k3 < 8; ++k3) {
-            /* Add 1 more of a layer's inputs to its sums. */
+            /* Add the next of a layer's inputs, times their weights, to its sums. */
             bicycle_learned_real sums_v9[1];
             sums_v9[0] = 0.0f;
             const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_32[5 * k3];
@@ -2793,7 +2799,8 @@ uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const int32_t tested_t2 = (int32_t)tested_t1;

@@ -421,15 +421,15 @@ static inline bicycle_real bicycle_atan2(bicycle_real y, bicycle_real x)
         0.7853982f, 1.5707964f, 3.1415927f */
     BICYCLE_PEEK8(next_c, c1);
     const bicycle_real tested_t1 = bicycle_product(c1[0], result_t3);
-    const bool condition_test = tested_t1 < result_t4;
+    const bool condition_v4 = tested_t1 < result_t4;
     bicycle_real result_t5;
-    if (condition_test) {
+    if (condition_v4) {
         result_t5 = result_t4 - result_t3;
     } else {
         result_t5 = result_t4;
     }
     bicycle_real result_t6;
-    if (condition_test) {
+    if (condition_v4) {
         result_t6 = result_t4 + result_t3;
     } else {
         result_t6 = (result_t3 == 0.0f) ? 1.0f : result_t3;
@@ -441,7 +441,7 @@ static inline bicycle_real bicycle_atan2(bicycle_real y, bicycle_real x)
     const bicycle_real result_t11 = bicycle_add_product(c1[4], result_t10, result_t8);
     const bicycle_real result_v2 = result_t7 + (result_t11 * (result_t7 * result_t8));
     const bicycle_real result_v3 = result_v2 + c1[5];
-    const bicycle_real result_t12 = condition_test ? result_v3 : result_v2;
+    const bicycle_real result_t12 = condition_v4 ? result_v3 : result_v2;
     const bicycle_real result_v4 = c1[6] - result_t12;
     const bicycle_real result_t13 = condition_v3 ? result_v4 : result_t12;
     const bicycle_real result_v5 = c1[7] - result_t13;
@@ -454,7 +454,7 @@ static inline bicycle_real bicycle_atan2(bicycle_real y, bicycle_real x)
             if (condition_v3) {
                 result = result_v4;
             } else {
-                if (condition_test) {
+                if (condition_v4) {
                     result = result_v3;
                 } else {
                     result = result_v2;
@@ -805,7 +805,7 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
 
     const bicycle_real *const x0_or_default = (x0 != NULL) ? x0 : bicycle_init_x0;
 
-    /* Start from x0, with the spec's value for each entry that is not usable. */
+    /* Clear each sensor's flags. */
     s->sensor_status[BICYCLE_Y_EAST] = 0u;
     s->sensor_status[BICYCLE_Y_NORTH] = 0u;
     s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
@@ -886,7 +886,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
 {
     (void)u;
 
-    /* Clear each sensor's flags. */
+    /* Check the inputs. The last good value stands in for one that is not usable. */
     s->sensor_status[BICYCLE_Y_EAST] = 0u;
     s->sensor_status[BICYCLE_Y_NORTH] = 0u;
     s->sensor_status[BICYCLE_Y_COMPASS] = 0u;
@@ -1782,7 +1782,8 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const int32_t tested_t2 = (int32_t)tested_t1;

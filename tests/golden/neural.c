@@ -185,7 +185,7 @@ void pendulum_init(pendulum_state *s, const pendulum_real *x0)
 
     const pendulum_real *const x0_or_default = (x0 != NULL) ? x0 : pendulum_init_x0;
 
-    /* Start from x0, with the spec's value for each entry that is not usable. */
+    /* Set the state. */
     const pendulum_real x0_angle = x0_or_default[PENDULUM_X_ANGLE];
     s->x[PENDULUM_X_ANGLE] = (pendulum_abs(x0_angle) < PENDULUM_ABSURD) ? x0_angle : 0.0f;
     const pendulum_real x0_speed = x0_or_default[PENDULUM_X_SPEED];
@@ -210,7 +210,8 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
 
     uint32_t status = 0u;
 
-    /* The innovation of encoder. It is 0 if the sample is missing or absurd. */
+    /* Check the inputs. The last good value stands in for one that is not usable. The innovation
+     * of encoder. It is 0 if the sample is missing or absurd. */
     const pendulum_real x_angle = s->x[PENDULUM_X_ANGLE];
     const pendulum_real x_carry_angle = s->x_carry[PENDULUM_X_ANGLE];
     const pendulum_real y_encoder = y[PENDULUM_Y_ENCODER];
@@ -332,6 +333,8 @@ uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
     /* If the estimate has overflowed, start again. */
     if (!(pendulum_abs(x_angle_v2 + x_speed_v2 + x_load_v2) < PENDULUM_ABSURD)) {
         status |= PENDULUM_RESET;
+
+        /* Set the state. */
         s->x[PENDULUM_X_ANGLE] = 0.0f;
         s->x[PENDULUM_X_SPEED] = 0.0f;
         s->x[PENDULUM_X_LOAD] = 0.0f;
@@ -351,7 +354,8 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
 {
     uint32_t status = 0u;
 
-    /* The innovation of encoder. It is 0 if the sample is missing or absurd. */
+    /* Check the inputs. The last good value stands in for one that is not usable. The innovation
+     * of encoder. It is 0 if the sample is missing or absurd. */
     const pendulum_real x_angle = s->x[PENDULUM_X_ANGLE];
     const pendulum_real x_carry_angle = s->x_carry[PENDULUM_X_ANGLE];
     const pendulum_real y_encoder = y[PENDULUM_Y_ENCODER];
@@ -462,6 +466,8 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
     /* If the estimate has overflowed, start again. */
     if (!(pendulum_abs(x_angle_v2 + x_speed_v3 + x_load_v2) < PENDULUM_ABSURD)) {
         status |= PENDULUM_RESET;
+
+        /* Set the state. */
         s->x[PENDULUM_X_ANGLE] = 0.0f;
         s->x[PENDULUM_X_SPEED] = 0.0f;
         s->x[PENDULUM_X_LOAD] = 0.0f;
@@ -547,7 +553,8 @@ uint32_t pendulum_restore(pendulum_state *s, const pendulum_real *saved)
         digest = digest_t1 ^ (digest_t1 >> 15u);
     }
 
-    /* Take the numbers back only if all is in order. */
+    /* Check the format's version, the checksum and any limits on the numbers. Take the numbers
+     * back only if all is in order. */
     const uint32_t digest_v2 = digest;
     const uint32_t tested_t1 = (digest_v2 >> 16u) & 0xffffu;
     const int32_t tested_t2 = (int32_t)tested_t1;
