@@ -1,5 +1,6 @@
 """Hold the manual to the code: run its blocks, follow its links, and check its tables."""
 
+import inspect
 import re
 import shutil
 import tomllib
@@ -83,6 +84,16 @@ def test_the_index_lists_every_page():
     assert [name(page) for page in PAGES if page not in listed and page.stem != "README"] == []
 
 
+def test_every_page_that_the_code_names_exists():
+    folders = ("rtobs", "codegen", "hil", "firmware_templates", "benchmarks")
+    files = [path for folder in folders for path in (ROOT / folder).rglob("*.*")]
+    sources = [path for path in files if path.suffix in {".py", ".toml", ".j2", ".c", ".h"}]
+    text = " ".join(path.read_text("utf-8") for path in sources)
+    named = set(re.findall(r"docs/[\w/-]+\.md", text))
+    assert named
+    assert [page for page in named if not (ROOT / page).is_file()] == []
+
+
 def test_the_table_of_features_is_what_the_kinds_support(pendulum):
     text = (DOCS / "reference" / "estimators.md").read_text("utf-8")
     lines = re.search(r"^\| Feature .*?\n\n", text, re.MULTILINE | re.DOTALL)[0].split("\n")[:-2]
@@ -113,3 +124,8 @@ def test_the_python_page_names_the_whole_api():
     text = (DOCS / "reference" / "python.md").read_text("utf-8")
     assert [name for name in rtobs.__all__ if f"`{name}" not in text] == []
     assert all(callable(getattr(rtobs, name)) for name in rtobs.__all__)
+    for function, arguments in re.findall(r"`(\w+)\(([^`]*)\)`", text):
+        if function in rtobs.__all__:
+            shown = re.findall(r"(?:^|, )(\w+)", arguments)
+            real = inspect.signature(getattr(rtobs, function)).parameters
+            assert [argument for argument in real if argument in shown] == shown, function

@@ -116,8 +116,9 @@ class Dynamics:
             return "rk4"
         if self._integrator and not self.can_split:
             raise InputError(
-                "integrator: it takes no rotation, nor parameters that are set or fitted in the"
-                " linear part of more than five coupled states. Remove the key."
+                "integrator: an exponential integrator cannot step a rotation, or more than five"
+                " coupled states whose linear part has settable or fitted parameters. Remove the"
+                " key."
             )
         if self._integrator or self._substeps:
             return self._integrator or "rk4"

@@ -231,4 +231,4 @@ def test_the_fixtures_work_in_a_users_project(design_file):
     (design_file.parent / "test_mine.py").write_text(USERS_TESTS)
     command = [sys.executable, "-m", "pytest", "-q", "--rtobs-board", "host"]
     done = subprocess.run(command, cwd=design_file.parent, capture_output=True, text=True)
-    assert "1 failed, 2 passed" in done.stdout and "Latency: worst step" in done.stdout
+    assert "1 failed, 2 passed" in done.stdout and "Latency: the worst step" in done.stdout
