@@ -1,7 +1,7 @@
 """Expressions that bound how far a function is from its tangent, for code to compute as it runs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,8 +11,9 @@ from rtobs.base.errors import InputError
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import chain
 from rtobs.codegen.expr import BOOL, Expr, Exprs, Value, as_exprs, constant
-from rtobs.codegen.graph import fold, rebuild, substitute
+from rtobs.codegen.graph import fold, ordered, rebuild, substitute, symbols_in
 from rtobs.codegen.numeric import Curve
+from rtobs.proofs.enclosure import JUMPS
 
 _ZERO, _NEVER = constant(0), constant(False, BOOL)
 _TANH_CURVATURE = 0.77  # Just above 4 / 27**0.5.
@@ -45,6 +46,15 @@ def remainder_bounds(roots: Exprs, radii: Mapping[Expr, Expr], cuts_count: bool 
     known = {node: _Spread(radius) for node, radius in radii.items()}
     plain = fold(roots, {}, _elementary)
     return as_exprs([spread.rest for spread in fold(plain, known, partial(_spread, cuts_count))])
+
+
+def shrinks_in_proportion(root: Expr, moving: Collection[Expr]) -> bool:
+    """Whether errors within a share of the radii leave at most that share of the remainder.
+
+    Each operation's own bound is convex and starts from 0, except that of a jump.
+    """
+    nodes = ordered(fold([root], {}, _elementary))
+    return symbols_in(node for node in nodes if node.op in JUMPS).isdisjoint(moving)
 
 
 def _elementary(node: Expr, *args: Expr) -> Expr:

@@ -1,5 +1,7 @@
 """The run-time envelope: its remainders, its martingale, and the bound in simulation."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,7 +14,7 @@ from rtobs.codegen.graph import evaluate
 from rtobs.designs.designer import build
 from rtobs.estimators.kalman.envelope import FORGETTING, MARGIN, MOMENT
 from rtobs.model.language import FUNCTIONS, parse
-from rtobs.proofs.remainders import remainder_bounds
+from rtobs.proofs.remainders import remainder_bounds, shrinks_in_proportion
 from support.enveloped import enveloped
 from support.specs import model_of
 
@@ -42,6 +44,9 @@ def test_no_point_of_the_box_exceeds_a_remainder_and_some_come_close(text):
     claimed = np.isfinite(bound + value).ravel()
     assert claimed.sum() > 100 and (gap[claimed] <= bound[claimed] + 1e-12).all()
     assert (gap[claimed] / (bound[claimed] + 1e-12)).max() > 0.5
+    shares = np.maximum(abs(da) / ra, abs(db) / rb)
+    is_within_shares = (gap <= shares * bound + 1e-12)[claimed].all()
+    assert is_within_shares == shrinks_in_proportion(root, [A, B])
 
 
 def test_the_moment_is_one_that_forgetting_keeps():
@@ -141,6 +146,25 @@ def test_each_term_is_needed_where_the_errors_are_worst(jumping, centre, std):
     assert (log_moment(state, errors + jump, 0.01) <= allowed + 1e-9).all()
 
 
+@pytest.mark.parametrize("std", [0.003, 0.03, 0.3])
+def test_a_remainder_in_proportion_to_the_error_is_paid_for_in_full(std):
+    """At a kink, every error to one side meets just its share of the remainder."""
+    kinked = rtobs.Runtime(kinked_design())
+    kinked.reset([-1e-12])
+    state = kinked.state
+    state["envelope_matrix"] = std**2
+    errors = np.linspace(-1, 1, 2001) * std * np.sqrt(float(state["envelope_level"]) + MARGIN)
+    allowed = np.maximum(log_moment(state, errors, 0), 0) / (1 + FORGETTING)
+    kinked.predict([])
+    excess = log_moment(state, errors + 0.1 * abs(errors), 0.01) - allowed
+    assert excess.max() <= 1e-9
+
+
+@cache
+def kinked_design():
+    return scalar("x + 0.1 * abs(x)", state={"initial_std": 0.1}, precision="float64")
+
+
 @pytest.fixture(scope="module")
 def ranged():
     return rtobs.Runtime(scalar(sensor={"range": [-1, 1]}))
@@ -193,7 +217,7 @@ def test_a_first_sample_that_leaves_the_turn_open_is_refused(measures, is_angle)
         scalar("x", measures, {"angle": is_angle}, {"angle": True})
 
 
-@pytest.mark.parametrize("name", ["tilt", "reactor"])
+@pytest.mark.parametrize("name", ["tilt", "reactor", "bicycle"])
 def test_it_holds_and_is_close(name):
     design = rtobs.design(rtobs.Model.from_dict(enveloped(name)))
     log = rtobs.simulate(design.model, seed=2, rows=30_000)

@@ -29,7 +29,7 @@ from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.linear import summands
 from rtobs.model.model import Model
 from rtobs.model.periods import is_whole
-from rtobs.proofs.remainders import remainder_bounds
+from rtobs.proofs.remainders import remainder_bounds, shrinks_in_proportion
 
 MOST_STATES, MOST_SUBSTEPS = 12, 8
 CHANCE = 4e-10  # That U first exceeds its limit in a step.
@@ -129,13 +129,18 @@ class Envelope(Steps):
         base += np.diag(self.slack * n * ((step * step) @ np.diag(before)))
         base += np.diag(self.least * ~nonzero(np.diag(noise)))  # Such as a copy of an input.
         lower, pivots = _factored(base)
-        after, cost = base + noise, constant(0)
+        after, level, shared = base.copy(), self.level.get(), constant(0)
         for i, rest in enumerate(substitute(self.change_rest, present)):
-            spent, added = self._paid(rest, _inverse_entry(lower, pivots, i))
-            after[i, i], cost = after[i, i] + added, cost + spent
-        growth = math.prod(_factored(after)[1] / pivots)
-        level = self.level.get() + cost + ops.log(growth)
-        self._write(after * as_exprs(ops.maximum(1 + FORGETTING, level / self.settled)))
+            # Such a remainder is at its bound only where V is, so it costs only a share of V.
+            is_shared = shrinks_in_proportion(self.change[i], model.x)
+            worth = self.settled + MARGIN * is_shared
+            spent, added = self._paid(rest, _inverse_entry(lower, pivots, i), worth)
+            after[i, i] += added
+            level, shared = (level, shared + spent) if is_shared else (level + spent, shared)
+        after = after * as_exprs(1 + shared / (self.level.get() + MARGIN)) + noise
+        growth = math.prod(_factored(base + noise)[1] / pivots)  # No less than for `after`.
+        widening = ops.maximum(1 + FORGETTING, (level + ops.log(growth)) / self.settled)
+        self._write(after * as_exprs(widening))
         self.level.set(self.settled)
         self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
         self.z.settle(substitute(self.change, present))
@@ -158,7 +163,7 @@ class Envelope(Steps):
         self._require(
             (abs(innovation) <= reach) & (reach < float(model.sensor_space.largest_difference[j]))
         )
-        spent, added = self._paid(rest, own / (noise * (own + noise)))
+        spent, added = self._paid(rest, own / (noise * (own + noise)), self.settled)
         total = noise + added
         gain = shared * (1 / (own + total))
         shift.write(shift.read() + gain * innovation)
@@ -166,14 +171,16 @@ class Envelope(Steps):
         growth = total * (own + total) / (total * total + own * added)
         self.level.set(self.level.get() + spent + ops.log(growth))
 
-    def _paid(self, rest: Expr, harm: Expr) -> tuple[Expr, Expr]:
-        """A bounded term raises S by k and a variance by rest^2 / k. Any k is sound; this one
-        keeps Y small, if `harm` is the rise of its log-determinant per unit of variance."""
+    def _paid(self, rest: Expr, harm: Expr, level: float) -> tuple[Expr, Expr]:
+        """A bounded term raises V by k and a variance by rest^2 / k. Any k is sound.
+
+        This one keeps Y small, if Y grows by k / `level`, and its log-determinant by `harm` for
+        each unit of variance.
+        """
         if rest.equals(0):
             return rest, rest
         ratio = ops.sqrt(
-            _LEVEL_SHARE * self.settled / len(self.radii) * harm
-            + self.model.precision.smallest_normal
+            _LEVEL_SHARE * level / len(self.radii) * harm + self.model.precision.smallest_normal
         )
         return rest * ratio, rest / ratio
 
