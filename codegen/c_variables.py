@@ -104,6 +104,8 @@ class Variables:
         number = self.names.particular.get(b)
         if node.op == "lt" and a.op == "abs" and a.args[0] in self._stems and number:
             return f"{self._stems[a.args[0]]}_below_{number[0]}"
+        if node in self._rows:
+            return f"{self._stems[b]}_row" if b in self._stems else "row"
         if node.type is BOOL:
             return self._test(node)
         if not (stem := self._stems.get(b)) or len(stem) > _LONGEST_DERIVED:
@@ -112,8 +114,6 @@ class Variables:
             return f"{node.op}_{stem}"
         if node.op == "div" and a.equals(1):
             return f"inverse_{stem}"
-        if node in self._rows:
-            return f"{stem}_row"
         if node.op == "mul" and a is b:
             return f"{stem}_squared"
         return {"neg": f"minus_{stem}", "copy": stem}.get(node.op)

@@ -68,6 +68,7 @@ class CustomSteps(Steps):
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         frame, model = self.frame, self.frame.model
+        frame.program.note("Step the spec's equations.")
         x, space = self.store.read(), model.state_space
         program, values = frame.program, model.bind(x, u, frame.parameters())
         if model.spec.varying_substeps:

@@ -75,7 +75,9 @@ def _of_a_step(
     named = [*others, *_prefixed("rate", states, dynamics.rates)]
     nodes = as_exprs([node for _, node in named])
     held = dynamics.half_way(dynamics.turns) if dynamics.rotations else {}
-    points = {"": dynamics.x}
+    points = {0: dynamics.x}
+    if dynamics.method == "rk4" and not dynamics.is_exact:
+        points |= enumerate(dynamics.stages[0], 2)
     for stage, point in points.items():
         there = substitute(nodes, dict(zip(dynamics.x, point, strict=True)))
         suffix = f"_stage{stage}" if stage else "_half_way"

@@ -212,13 +212,10 @@ class Dynamics:
         """As `substep`, with the rotations held."""
         if self.flow.is_linear:
             return hold(self.flow, self.dt, self.discrete)[0].expressions()
-        h, slopes = self.dt / self.substeps, [self.rates]
+        h = self.dt / self.substeps
         if self.is_exact or self.method != "rk4":
             return self.split.change("exponential1" if self.is_exact else self.method, h)
-        for fraction in (0.5, 0.5, 1.0):
-            ahead = self.x + fraction * h * slopes[-1]
-            slopes.append(substitute(self.rates, dict(zip(self.x, ahead, strict=True))))
-        k1, k2, k3, k4 = slopes
+        k1, k2, k3, k4 = self.stages[1]
         mean = [
             # A rate that no stage changes needs no averaging.
             h * a if a is b is c is d else h / 6 * (a + d) + h / 3 * (b + c)
@@ -226,14 +223,26 @@ class Dynamics:
         ]
         return as_exprs(mean)
 
+    @cached_property
+    def stages(self) -> tuple[list[Exprs], list[Exprs]]:
+        """Of a Runge-Kutta sub-step: the three points after the first, and the four rates."""
+        h, points, slopes = self.dt / self.substeps, list[Exprs](), [self.rates]
+        for fraction in (0.5, 0.5, 1.0):
+            points.append(self.x + fraction * h * slopes[-1])
+            slopes.append(substitute(self.rates, dict(zip(self.x, points[-1], strict=True))))
+        return points, slopes
+
     def change(self, program: Program, values: Mapping[Expr, Value]) -> Exprs:
         """Record the step from the given value of every symbol; return next x less x."""
+        program.names.stand_for(values.values(), values)
         jumps = substitute(self.jumps, values)
         if self.substeps == 1:
             return as_exprs(substitute(self.substep, values) + jumps)
         start, moved = substitute(self.x, values), program.local("moved", len(self.x), initial=0.0)
         with program.loop(self.substeps):
             here = dict(zip(self.x, start + moved.read(), strict=True))
+            program.note("Integrate the model over one sub-step.")
+            program.names.stand_for(here.values(), here)
             moved.write(moved.read() + substitute(self.substep, {**values, **here}))
         return as_exprs(moved.read() + jumps)
 

@@ -26,8 +26,13 @@ DEVIATIONS = {
     "2.5": r"\.h:\d+ #define ",
     "8.7": r"\.c:\d+ (uint32_t|void) \w+\(",
     "10.1": r">>",
-    "19.2": r"typedef union|_pun pun;",
+    "14.3": r"\.c:\d+ ",
+    "19.2": r"union \{ .* \} pun;",
 }
+# cppcheck's own checks for what those rules forbid.
+RULES = {"shiftNegativeLHS": "10.1"} | dict.fromkeys(
+    ["knownConditionTrueFalse", "identicalInnerCondition", "duplicateCondition"], "14.3"
+)
 
 
 def findings(library, defines):
@@ -41,9 +46,7 @@ def findings(library, defines):
     for report in (done.stdout + done.stderr).splitlines():
         rule, file, number = report.removeprefix("misra-c2012-").split(" ")
         line = library.files[file].split("\n")[int(number) - 1].strip()
-        # cppcheck has a check of its own for the same shifts as rule 10.1.
-        rule = "10.1" if rule == "shiftNegativeLHS" else rule
-        found.append((rule, f"{file}:{number} {line}"))
+        found.append((RULES.get(rule, rule), f"{file}:{number} {line}"))
     # The header always has unused macros, so this tells a clean file from one that was not read.
     assert any(rule == "2.5" for rule, _ in found), found
     return [

@@ -71,6 +71,7 @@ class Envelope(Steps):
 
     def init(self, x0: Exprs) -> None:
         self.inner.init(x0)
+        self.program.note("Start the envelope's own filter.")
         self.z.reset(x0)
         variances = self._widening * self.model.noise.initial_std**2 + self.least
         self._write(as_exprs(np.diag(variances)))
@@ -92,6 +93,7 @@ class Envelope(Steps):
     def correct(self, u: Exprs, y: Array) -> Exprs:
         model, program, samples = self.model, self.program, y.read()
         estimate = self.inner.correct(u, y)
+        program.note("Correct the envelope's own filter.")
         present = self._bind(u)
         shift = program.local("envelope_shift", len(self.radii), initial=0.0)
         for j, sample in enumerate(samples):
@@ -105,6 +107,7 @@ class Envelope(Steps):
         for j, sensor in enumerate(model.spec.sensors.values()):
             if sensor.range and (flags := self.frame.screen.flags):
                 self._require(ops.equal(flags[j] & int(Status.SATURATED), 0))
+        program.note("The bound is that filter's radius, plus its distance from the estimate.")
         z = self.z.read()
         rounding = 8 * model.precision.roundoff * abs(z)
         bound = self._radii() + abs(model.state_space.difference(estimate, z)) + rounding
@@ -120,6 +123,9 @@ class Envelope(Steps):
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
         model, present, before, n = self.model, self._bind(u), self._read(), len(self.radii)
+        self.program.note(
+            "Predict the envelope, and widen it for the error of linearising the step."
+        )
         step = substitute(jacobian(self.change, model.x) + np.eye(n), present)
         noise = as_exprs(model.noise.process_covariance())
         if model.noise.follows_parameters:
@@ -144,6 +150,7 @@ class Envelope(Steps):
         self.level.set(self.settled)
         self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
         self.z.settle(substitute(self.change, present))
+        self.program.note("The envelope is lost unless the start and the inputs were sound.")
         self._require(~self.frame.first_samples.is_waiting(), self.frame.inputs.are_own())
         return self.inner.predict(u)
 
@@ -153,6 +160,7 @@ class Envelope(Steps):
 
     def _observe(self, j: int, sample: Expr, present: dict[Expr, Expr], shift: Array) -> None:
         model, before = self.model, self._read()
+        self.program.note(f"Use {model.sensors[j]}, and allow for the error of linearising it.")
         expected, rest = substitute(as_exprs([model.measures[j], self.sensor_rest[j]]), present)
         row = substitute(jacobian([model.measures[j]], model.x)[0], present)
         shared, std = before @ row, float(model.noise.sensor_std[j])

@@ -24,7 +24,7 @@ class Window(Ring):
         listed = ", ".join(f"{name} ({size})" for name, size in fields.items() if size)
         doc = f"A ring of {steps + 1} stages, each of: {listed}."
         self.ring = program.state("window", steps + 1, sum(fields.values()), doc=doc)
-        self.ring.named(_entries(program, fields))
+        self.ring.named(_entries(program, fields), "")
         self.oldest = program.state("oldest", kind=INT, doc="The slot of the oldest stage.")
         super().__init__(program, steps + 1, "newest", "The slot of the newest stage.")
         doc = "The slot that follows each slot of the ring."
@@ -42,7 +42,7 @@ class Window(Ring):
 
     def stage(self, record: Array) -> Stage:
         if record.memory is not self.ring.memory:
-            record.named(self.ring.memory.entries.values())
+            record.named(self.ring.memory.entries.values(), "")
         return {name: record.part(self.starts[name], size) for name, size in self.fields.items()}
 
     def shift(self, state: int, change: Expr) -> None:
