@@ -7,6 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   19.2      A union reads the bits of a real, since memcpy would need a C library.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define MEMRISTOR_3_PORTABLE to compile it with no assembly.
  */
 #include "memristor_3.h"
@@ -65,14 +66,9 @@
 #define MEMRISTOR_3_ARM_ASSEMBLY 0
 #endif
 
-typedef union {
-    memristor_3_real real;
-    uint32_t word;
-} memristor_3_pun;
-
 static inline uint32_t memristor_3_bits(memristor_3_real x)
 {
-    memristor_3_pun pun;
+    union { memristor_3_real real; uint32_t word; } pun;
     pun.real = x;
     return pun.word;
 }
@@ -82,7 +78,7 @@ static inline memristor_3_real memristor_3_abs(memristor_3_real x)
 #if defined(__GNUC__) && !defined(MEMRISTOR_3_PORTABLE)
     return __builtin_fabsf(x);
 #else
-    memristor_3_pun pun;
+    union { memristor_3_real real; uint32_t word; } pun;
     pun.real = x;
     pun.word &= ~((uint32_t)1u << 31u);
     return pun.real;
@@ -100,7 +96,7 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
     result = x;
     __asm__("sqrtss %0, %0" : "+x"(result));
 #else
-    memristor_3_pun pun;
+    union { memristor_3_real real; uint32_t word; } pun;
     if ((x > 0.0f) && (x <= FLT_MAX)) {
         const uint32_t hidden = (uint32_t)1u << 23u;
         uint32_t exponent = 127u;
@@ -185,17 +181,19 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
     }
 #define MEMRISTOR_3_READ5(p, a, b, c, d, e) \
     { \
+        const memristor_3_real *const from_ = (p); \
         register memristor_3_real r0_ __asm__("s11"); \
         register memristor_3_real r1_ __asm__("s12"); \
         register memristor_3_real r2_ __asm__("s13"); \
         register memristor_3_real r3_ __asm__("s14"); \
         register memristor_3_real r4_ __asm__("s15"); \
         __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
-            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_) : [from] "r"(p) : "memory"); \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_) : [from] "r"(from_) : "memory"); \
         (a) = r0_; (b) = r1_; (c) = r2_; (d) = r3_; (e) = r4_; \
     }
 #define MEMRISTOR_3_READ7(p, a, b, c, d, e, f, g) \
     { \
+        const memristor_3_real *const from_ = (p); \
         register memristor_3_real r0_ __asm__("s9"); \
         register memristor_3_real r1_ __asm__("s10"); \
         register memristor_3_real r2_ __asm__("s11"); \
@@ -205,7 +203,7 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
         register memristor_3_real r6_ __asm__("s15"); \
         __asm__ __volatile__("vldmia %[from], {s9-s15}" : \
             "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_), \
-            "=t"(r5_), "=t"(r6_) : [from] "r"(p) : "memory"); \
+            "=t"(r5_), "=t"(r6_) : [from] "r"(from_) : "memory"); \
         (a) = r0_; (b) = r1_; (c) = r2_; (d) = r3_; (e) = r4_; \
         (f) = r5_; (g) = r6_; \
     }
@@ -565,10 +563,10 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     s->history_newest = 0;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
-        const int32_t history_x1_t1 = 3 * k1;
-        s->history[history_x1_t1 + MEMRISTOR_3_X_X1] = 0.0f;
-        s->history[history_x1_t1 + MEMRISTOR_3_X_X2] = 0.0f;
-        s->history[history_x1_t1 + MEMRISTOR_3_X_X3] = 0.0f;
+        const int32_t row = 3 * k1;
+        s->history[row + MEMRISTOR_3_X_X1] = 0.0f;
+        s->history[row + MEMRISTOR_3_X_X2] = 0.0f;
+        s->history[row + MEMRISTOR_3_X_X3] = 0.0f;
     }
 
     /* Set the state. */
@@ -788,34 +786,34 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     s->history_reach = history_reach;
 
     /* Work out the features, and learn the unknown terms from them. */
-    const int32_t index_t1 = history_newest - ((history_reach > 25) ? 25 : history_reach);
-    const int32_t index_t2 = history_newest - ((history_reach > 50) ? 50 : history_reach);
-    int32_t index_t3;
-    if (index_t1 < 0) {
-        index_t3 = index_t1 + 52;
+    const int32_t row_t1 = history_newest - ((history_reach > 25) ? 25 : history_reach);
+    const int32_t row_t2 = history_newest - ((history_reach > 50) ? 50 : history_reach);
+    int32_t row_t3;
+    if (row_t1 < 0) {
+        row_t3 = row_t1 + 52;
     } else {
-        index_t3 = index_t1;
+        row_t3 = row_t1;
     }
-    const int32_t index_t4 = 3 * index_t3;
-    int32_t index_t5;
-    if (index_t2 < 0) {
-        index_t5 = index_t2 + 52;
+    const int32_t row = 3 * row_t3;
+    int32_t row_t4;
+    if (row_t2 < 0) {
+        row_t4 = row_t2 + 52;
     } else {
-        index_t5 = index_t2;
+        row_t4 = row_t2;
     }
-    const int32_t index_t6 = 3 * index_t5;
+    const int32_t row_v2 = 3 * row_t4;
     const memristor_3_real layer_values_0 =
-        (0.25f * (s->history[index_t4 + MEMRISTOR_3_X_X1] - 0.14821526f))
-        + (0.25f * (s->history[index_t6 + MEMRISTOR_3_X_X1] - 0.14821526f));
+        (0.25f * (s->history[row + MEMRISTOR_3_X_X1] - 0.14821526f))
+        + (0.25f * (s->history[row_v2 + MEMRISTOR_3_X_X1] - 0.14821526f));
     memristor_3_real layer_values[3];
     layer_values[0] = layer_values_0;
     const memristor_3_real layer_values_1 =
-        (0.25f * (s->history[index_t4 + MEMRISTOR_3_X_X2] - 0.21898374f))
-        + (0.25f * (s->history[index_t6 + MEMRISTOR_3_X_X2] - 0.21898374f));
+        (0.25f * (s->history[row + MEMRISTOR_3_X_X2] - 0.21898374f))
+        + (0.25f * (s->history[row_v2 + MEMRISTOR_3_X_X2] - 0.21898374f));
     layer_values[1] = layer_values_1;
     const memristor_3_real layer_values_2 =
-        (0.25f * (s->history[index_t4 + MEMRISTOR_3_X_X3] - 0.078061424f))
-        + (0.25f * (s->history[index_t6 + MEMRISTOR_3_X_X3] - 0.078061424f));
+        (0.25f * (s->history[row + MEMRISTOR_3_X_X3] - 0.078061424f))
+        + (0.25f * (s->history[row_v2 + MEMRISTOR_3_X_X3] - 0.078061424f));
     layer_values[2] = layer_values_2;
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 3; ++k1) {
@@ -957,190 +955,184 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 shift[MEMRISTOR_3_AT_6] = 0.0f;
 
                 /* Update the weights by least squares, one sample at a time. */
-                const int32_t index_t7 = 28 * k3;
-                const int32_t index_t8 = 21 * k3;
-                const memristor_3_real sensitivity_entry = s->sensitivity[index_t8];
-                const int32_t index_t9 = index_t8 + 1;
-                const int32_t index_t10 = index_t8 + 2;
-                const memristor_3_real sensitivity_entry_v2 = s->sensitivity[index_t9];
-                const memristor_3_real sensitivity_entry_v3 = s->sensitivity[index_t10];
+                const int32_t row_v3 = 28 * k3;
+                const int32_t index_t1 = 21 * k3;
+                const memristor_3_real sensitivity_entry = s->sensitivity[index_t1];
+                const int32_t index_t2 = index_t1 + 1;
+                const int32_t index_t3 = index_t1 + 2;
+                const memristor_3_real sensitivity_entry_v2 = s->sensitivity[index_t2];
+                const memristor_3_real sensitivity_entry_v3 = s->sensitivity[index_t3];
                 const memristor_3_real spread_t1 = sensitivity_entry + sensitivity_entry_v2
                     + sensitivity_entry_v3;
-                const int32_t index_t11 = index_t8 + 3;
-                const memristor_3_real sensitivity_entry_v4 = s->sensitivity[index_t11];
-                const int32_t index_t12 = index_t11 + 1;
-                const int32_t index_t13 = index_t11 + 2;
-                const memristor_3_real sensitivity_entry_v5 = s->sensitivity[index_t12];
-                const memristor_3_real sensitivity_entry_v6 = s->sensitivity[index_t13];
-                const int32_t index_t14 = index_t8 + 6;
-                const memristor_3_real sensitivity_entry_v7 = s->sensitivity[index_t14];
-                const int32_t index_t15 = index_t14 + 1;
-                const int32_t index_t16 = index_t14 + 2;
-                const memristor_3_real sensitivity_entry_v8 = s->sensitivity[index_t15];
-                const memristor_3_real sensitivity_entry_v9 = s->sensitivity[index_t16];
-                const int32_t index_t17 = index_t8 + 9;
-                const memristor_3_real sensitivity_entry_v10 = s->sensitivity[index_t17];
-                const int32_t index_t18 = index_t17 + 1;
-                const int32_t index_t19 = index_t17 + 2;
-                const memristor_3_real sensitivity_entry_v11 = s->sensitivity[index_t18];
-                const memristor_3_real sensitivity_entry_v12 = s->sensitivity[index_t19];
-                const int32_t index_t20 = index_t8 + 12;
-                const memristor_3_real sensitivity_entry_v13 = s->sensitivity[index_t20];
-                const int32_t index_t21 = index_t20 + 1;
-                const int32_t index_t22 = index_t20 + 2;
-                const memristor_3_real sensitivity_entry_v14 = s->sensitivity[index_t21];
-                const memristor_3_real sensitivity_entry_v15 = s->sensitivity[index_t22];
-                const int32_t index_t23 = index_t8 + 15;
-                const memristor_3_real sensitivity_entry_v16 = s->sensitivity[index_t23];
-                const int32_t index_t24 = index_t23 + 1;
-                const int32_t index_t25 = index_t23 + 2;
-                const memristor_3_real sensitivity_entry_v17 = s->sensitivity[index_t24];
-                const memristor_3_real sensitivity_entry_v18 = s->sensitivity[index_t25];
-                const int32_t index_t26 = index_t8 + 18;
+                const int32_t index_t4 = index_t1 + 3;
+                const memristor_3_real sensitivity_entry_v4 = s->sensitivity[index_t4];
+                const int32_t index_t5 = index_t4 + 1;
+                const int32_t index_t6 = index_t4 + 2;
+                const memristor_3_real sensitivity_entry_v5 = s->sensitivity[index_t5];
+                const memristor_3_real sensitivity_entry_v6 = s->sensitivity[index_t6];
+                const int32_t index_t7 = index_t1 + 6;
+                const memristor_3_real sensitivity_entry_v7 = s->sensitivity[index_t7];
+                const int32_t index_t8 = index_t7 + 1;
+                const int32_t index_t9 = index_t7 + 2;
+                const memristor_3_real sensitivity_entry_v8 = s->sensitivity[index_t8];
+                const memristor_3_real sensitivity_entry_v9 = s->sensitivity[index_t9];
+                const int32_t index_t10 = index_t1 + 9;
+                const memristor_3_real sensitivity_entry_v10 = s->sensitivity[index_t10];
+                const int32_t index_t11 = index_t10 + 1;
+                const int32_t index_t12 = index_t10 + 2;
+                const memristor_3_real sensitivity_entry_v11 = s->sensitivity[index_t11];
+                const memristor_3_real sensitivity_entry_v12 = s->sensitivity[index_t12];
+                const int32_t index_t13 = index_t1 + 12;
+                const memristor_3_real sensitivity_entry_v13 = s->sensitivity[index_t13];
+                const int32_t index_t14 = index_t13 + 1;
+                const int32_t index_t15 = index_t13 + 2;
+                const memristor_3_real sensitivity_entry_v14 = s->sensitivity[index_t14];
+                const memristor_3_real sensitivity_entry_v15 = s->sensitivity[index_t15];
+                const int32_t index_t16 = index_t1 + 15;
+                const memristor_3_real sensitivity_entry_v16 = s->sensitivity[index_t16];
+                const int32_t index_t17 = index_t16 + 1;
+                const int32_t index_t18 = index_t16 + 2;
+                const memristor_3_real sensitivity_entry_v17 = s->sensitivity[index_t17];
+                const memristor_3_real sensitivity_entry_v18 = s->sensitivity[index_t18];
+                const int32_t index_t19 = index_t1 + 18;
                 const memristor_3_real offset_x1_v2 = s->offset[MEMRISTOR_3_X_X1];
-                const memristor_3_real sensitivity_entry_v19 = s->sensitivity[index_t26];
-                const int32_t index_t27 = index_t26 + 1;
-                const int32_t index_t28 = index_t26 + 2;
-                const memristor_3_real sensitivity_entry_v20 = s->sensitivity[index_t27];
-                const memristor_3_real sensitivity_entry_v21 = s->sensitivity[index_t28];
+                const memristor_3_real sensitivity_entry_v19 = s->sensitivity[index_t19];
+                const int32_t index_t20 = index_t19 + 1;
+                const int32_t index_t21 = index_t19 + 2;
+                const memristor_3_real sensitivity_entry_v20 = s->sensitivity[index_t20];
+                const memristor_3_real sensitivity_entry_v21 = s->sensitivity[index_t21];
                 const memristor_3_real offset_x2 = s->offset[MEMRISTOR_3_X_X2];
                 const memristor_3_real offset_x3_v2 = s->offset[MEMRISTOR_3_X_X3];
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y1] > 0.0f) {
                     const memristor_3_real D_0_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0];
                     const memristor_3_real spread_t2 = D_0_value * spread_t1;
                     const memristor_3_real variance_y1_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y1];
                     const memristor_3_real spread = variance_y1_v2 + (spread_t1 * spread_t2);
                     const memristor_3_real inverse_spread = 1.0f / spread;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0] = D_0_value
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0] = D_0_value
                         * (inverse_spread * variance_y1_v2);
                     const memristor_3_real U_0_1_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real D_1_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
                     const memristor_3_real U_0_1_value_t1 = sensitivity_entry_v4
                         + sensitivity_entry_v5 + sensitivity_entry_v6;
                     const memristor_3_real U_0_1_value_t2 = (U_0_1_value * spread_t1)
                         + U_0_1_value_t1;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value
                         - (U_0_1_value_t2 * inverse_spread * spread_t2);
                     const memristor_3_real spread_t3 = U_0_1_value_t2 * D_1_value;
                     const memristor_3_real spread_v2 = spread + (U_0_1_value_t2 * spread_t3);
                     const memristor_3_real inverse_spread_v2 = 1.0f / spread_v2;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v2
-                        * spread * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v2
+                        * spread * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
                     const memristor_3_real U_0_2_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
                     const memristor_3_real U_0_2_value_t1 = spread_t2 + (U_0_1_value * spread_t3);
                     const memristor_3_real U_0_2_value_t2 = sensitivity_entry_v7
                         + sensitivity_entry_v8 + sensitivity_entry_v9;
                     const memristor_3_real D_2_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
                     const memristor_3_real U_0_2_value_t3 = (spread_t1 * U_0_2_value)
-                        + (U_0_1_value_t1 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_1_2]) + U_0_2_value_t2;
+                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2])
+                        + U_0_2_value_t2;
                     const memristor_3_real U_0_2_value_t4 = inverse_spread_v2 * U_0_2_value_t3;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value
                         - (U_0_2_value_t4 * U_0_2_value_t1);
                     const memristor_3_real U_1_2_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value
                         - (U_0_2_value_t4 * spread_t3);
                     const memristor_3_real spread_t4 = D_2_value * U_0_2_value_t3;
                     const memristor_3_real spread_v3 = spread_v2 + (spread_t4 * U_0_2_value_t3);
                     const memristor_3_real inverse_spread_v3 = 1.0f / spread_v3;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2] = spread_v2
-                        * inverse_spread_v3
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2] = spread_v2
+                        * inverse_spread_v3 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
                     const memristor_3_real U_0_3_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
                     const memristor_3_real U_0_3_value_t1 = (U_0_3_value * spread_t1)
-                        + (U_0_1_value_t1 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_1_3])
+                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3])
                         + (U_0_2_value_t2
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3]);
+                        * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3]);
                     const memristor_3_real U_0_3_value_t2 = sensitivity_entry_v10
                         + sensitivity_entry_v11 + sensitivity_entry_v12;
                     const memristor_3_real U_0_3_value_t3 = U_0_2_value_t1
                         + (spread_t4 * U_0_2_value);
                     const memristor_3_real U_0_3_value_t4 = U_0_3_value_t1 + U_0_3_value_t2;
                     const memristor_3_real D_3_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
                     const memristor_3_real U_0_3_value_t5 = U_0_3_value_t4 * inverse_spread_v3;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value
                         - (U_0_3_value_t5 * U_0_3_value_t3);
                     const memristor_3_real U_1_3_value_t1 = spread_t3 + (spread_t4 * U_1_2_value);
                     const memristor_3_real U_1_3_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value
                         - (U_1_3_value_t1 * U_0_3_value_t5);
                     const memristor_3_real U_2_3_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value
                         - (spread_t4 * U_0_3_value_t5);
                     const memristor_3_real spread_t5 = U_0_3_value_t4 * D_3_value;
                     const memristor_3_real spread_v4 = spread_v3 + (spread_t5 * U_0_3_value_t4);
                     const memristor_3_real inverse_spread_v4 = 1.0f / spread_v4;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v3
-                        * inverse_spread_v4
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v3
+                        * inverse_spread_v4 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
                     const memristor_3_real U_0_4_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
                     const memristor_3_real U_0_4_value_t1 = (spread_t1 * U_0_4_value)
-                        + (U_0_1_value_t1 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_1_4])
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]
+                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]
                         * U_0_2_value_t2);
                     const memristor_3_real U_0_4_value_t2 = sensitivity_entry_v13
                         + sensitivity_entry_v14 + sensitivity_entry_v15;
                     const memristor_3_real U_0_4_value_t3 = U_0_3_value_t3
                         + (U_0_3_value * spread_t5);
                     const memristor_3_real U_0_4_value_t4 = U_0_4_value_t1
-                        + (U_0_3_value_t2 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_3_4]) + U_0_4_value_t2;
+                        + (U_0_3_value_t2 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4])
+                        + U_0_4_value_t2;
                     const memristor_3_real D_4_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4];
                     const memristor_3_real U_0_4_value_t5 = U_0_4_value_t4 * inverse_spread_v4;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value
                         - (U_0_4_value_t3 * U_0_4_value_t5);
                     const memristor_3_real U_1_4_value_t1 = U_1_3_value_t1
                         + (spread_t5 * U_1_3_value);
                     const memristor_3_real U_1_4_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value
                         - (U_0_4_value_t5 * U_1_4_value_t1);
                     const memristor_3_real U_2_4_value_t1 = spread_t4 + (U_2_3_value * spread_t5);
                     const memristor_3_real U_2_4_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value
                         - (U_0_4_value_t5 * U_2_4_value_t1);
                     const memristor_3_real U_3_4_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value
                         - (U_0_4_value_t5 * spread_t5);
                     const memristor_3_real spread_t6 = D_4_value * U_0_4_value_t4;
                     const memristor_3_real spread_v5 = spread_v4 + (spread_t6 * U_0_4_value_t4);
                     const memristor_3_real inverse_spread_v5 = 1.0f / spread_v5;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4]
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4]
                         * (inverse_spread_v5 * spread_v4);
                     const memristor_3_real U_0_5_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
                     const memristor_3_real U_0_5_value_t1 = (spread_t1 * U_0_5_value)
-                        + (U_0_1_value_t1 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
+                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
                         + (U_0_2_value_t2
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]);
+                        * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]);
                     const memristor_3_real U_0_5_value_t2 = sensitivity_entry_v16
                         + sensitivity_entry_v17 + sensitivity_entry_v18;
                     const memristor_3_real U_0_5_value_t3 = U_0_4_value_t3
                         + (spread_t6 * U_0_4_value);
                     const memristor_3_real D_5_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5];
                     const memristor_3_real U_0_5_value_t4 = U_0_5_value_t1
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5]
-                        * U_0_3_value_t2) + (U_0_4_value_t2
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5] * U_0_3_value_t2)
+                        + (U_0_4_value_t2 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
                         + U_0_5_value_t2;
                     const memristor_3_real U_1_5_value_t1 = U_1_4_value_t1
                         + (spread_t6 * U_1_4_value);
@@ -1150,45 +1142,45 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_5_value_v2 = U_0_5_value
                         - (U_0_5_value_t3 * U_0_5_value_t5);
                     const memristor_3_real U_1_5_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
                     const memristor_3_real U_1_5_value_v2 = U_1_5_value
                         - (U_1_5_value_t1 * U_0_5_value_t5);
                     const memristor_3_real U_2_5_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
                     const memristor_3_real U_2_5_value_v2 = U_2_5_value
                         - (U_2_5_value_t1 * U_0_5_value_t5);
                     const memristor_3_real U_3_5_value_t1 = spread_t5 + (spread_t6 * U_3_4_value);
                     const memristor_3_real U_4_5_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
                     const memristor_3_real U_4_5_value_v2 = U_4_5_value
                         - (spread_t6 * U_0_5_value_t5);
                     const memristor_3_real U_3_5_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
                     const memristor_3_real U_3_5_value_v2 = U_3_5_value
                         - (U_3_5_value_t1 * U_0_5_value_t5);
-                    MEMRISTOR_3_WRITE5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
+                    MEMRISTOR_3_WRITE5(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
                         U_0_5_value_v2, U_1_5_value_v2, U_2_5_value_v2, U_3_5_value_v2,
                         U_4_5_value_v2);
                     const memristor_3_real spread_t7 = U_0_5_value_t4 * D_5_value;
                     const memristor_3_real spread_v6 = spread_v5 + (U_0_5_value_t4 * spread_t7);
                     const memristor_3_real inverse_spread_v6 = 1.0f / spread_v6;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5]
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5]
                         * (inverse_spread_v6 * spread_v5);
                     const memristor_3_real U_0_6_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
                     const memristor_3_real U_0_6_value_t1 = U_0_6_value * spread_t1;
                     memristor_3_real U_1_6_value;
                     memristor_3_real U_2_6_value;
                     memristor_3_real U_3_6_value;
                     memristor_3_real U_4_6_value;
                     memristor_3_real U_5_6_value;
-                    MEMRISTOR_3_READ5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6],
+                    MEMRISTOR_3_READ5(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_6],
                         U_1_6_value, U_2_6_value, U_3_6_value, U_4_6_value, U_5_6_value);
                     const memristor_3_real U_0_6_value_t2 = U_0_5_value_t3
                         + (U_0_5_value * spread_t7);
                     const memristor_3_real D_6_value =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6];
                     const memristor_3_real U_1_6_value_t1 = U_1_5_value_t1
                         + (U_1_5_value * spread_t7);
                     const memristor_3_real U_0_6_value_t3 = U_0_6_value_t1
@@ -1204,34 +1196,34 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_6_value_v2 = U_0_6_value
                         - (U_0_6_value_t4 * U_0_6_value_t2);
                     const memristor_3_real U_1_6_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
                     const memristor_3_real U_1_6_value_v3 = U_1_6_value_v2
                         - (U_0_6_value_t4 * U_1_6_value_t1);
                     const memristor_3_real U_2_6_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
                     const memristor_3_real U_2_6_value_v3 = U_2_6_value_v2
                         - (U_0_6_value_t4 * U_2_6_value_t1);
                     const memristor_3_real U_3_6_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
                     const memristor_3_real U_3_6_value_v3 = U_3_6_value_v2
                         - (U_3_6_value_t1 * U_0_6_value_t4);
                     const memristor_3_real U_4_6_value_t1 = spread_t6 + (U_4_5_value * spread_t7);
                     const memristor_3_real U_5_6_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
                     const memristor_3_real U_5_6_value_v3 = U_5_6_value_v2
                         - (U_0_6_value_t4 * spread_t7);
                     const memristor_3_real U_4_6_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
                     const memristor_3_real U_4_6_value_v3 = U_4_6_value_v2
                         - (U_0_6_value_t4 * U_4_6_value_t1);
-                    MEMRISTOR_3_WRITE6(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
+                    MEMRISTOR_3_WRITE6(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
                         U_0_6_value_v2, U_1_6_value_v3, U_2_6_value_v3, U_3_6_value_v3,
                         U_4_6_value_v3, U_5_6_value_v3);
                     const memristor_3_real spread_t8 = U_0_6_value_t3 * D_6_value;
                     const memristor_3_real inverse_spread_v7 = 1.0f
                         / (spread_v6 + (U_0_6_value_t3 * spread_t8));
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6]
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6]
                         * (spread_v6 * inverse_spread_v7);
 
                     /* Correct the estimate. */
@@ -1255,142 +1247,140 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y2] > 0.0f) {
                     const memristor_3_real D_0_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0];
                     const memristor_3_real spread_t10 = D_0_value_v2 * spread_t9;
                     const memristor_3_real variance_y2_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y2];
                     const memristor_3_real spread_v7 = variance_y2_v2 + (spread_t10 * spread_t9);
                     const memristor_3_real inverse_spread_v8 = 1.0f / spread_v7;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0] = inverse_spread_v8
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0] = inverse_spread_v8
                         * variance_y2_v2 * D_0_value_v2;
                     const memristor_3_real U_0_1_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real U_0_1_value_t3 = sensitivity_entry_v4
                         + sensitivity_entry_v6;
                     const memristor_3_real D_1_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
                     const memristor_3_real U_0_1_value_t4 = (U_0_1_value_v2 * spread_t9)
                         + U_0_1_value_t3;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value_v2
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value_v2
                         - (inverse_spread_v8 * U_0_1_value_t4 * spread_t10);
                     const memristor_3_real spread_t11 = D_1_value_v2 * U_0_1_value_t4;
                     const memristor_3_real spread_v8 = spread_v7 + (spread_t11 * U_0_1_value_t4);
                     const memristor_3_real inverse_spread_v9 = 1.0f / spread_v8;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v9
-                        * spread_v7 * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v9
+                        * spread_v7 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
                     const memristor_3_real U_0_2_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
                     const memristor_3_real U_0_2_value_t5 = sensitivity_entry_v7
                         + sensitivity_entry_v9;
                     const memristor_3_real U_0_2_value_t6 = spread_t10
                         + (U_0_1_value_v2 * spread_t11);
                     const memristor_3_real U_0_2_value_t7 = (U_0_2_value_v2 * spread_t9)
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2]
-                        * U_0_1_value_t3) + U_0_2_value_t5;
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] * U_0_1_value_t3)
+                        + U_0_2_value_t5;
                     const memristor_3_real D_2_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
                     const memristor_3_real U_0_2_value_t8 = U_0_2_value_t7 * inverse_spread_v9;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value_v2
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value_v2
                         - (U_0_2_value_t8 * U_0_2_value_t6);
                     const memristor_3_real U_1_2_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value_v2
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value_v2
                         - (U_0_2_value_t8 * spread_t11);
                     const memristor_3_real spread_t12 = U_0_2_value_t7 * D_2_value_v2;
                     const memristor_3_real spread_v9 = spread_v8 + (U_0_2_value_t7 * spread_t12);
                     const memristor_3_real inverse_spread_v10 = 1.0f / spread_v9;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2] = inverse_spread_v10
-                        * spread_v8 * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2] = inverse_spread_v10
+                        * spread_v8 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
                     const memristor_3_real U_0_3_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
                     const memristor_3_real U_0_3_value_t6 = sensitivity_entry_v10
                         + sensitivity_entry_v12;
                     const memristor_3_real U_0_3_value_t7 = (U_0_3_value_v2 * spread_t9)
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3]
-                        * U_0_1_value_t3) + (s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_2_3] * U_0_2_value_t5);
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] * U_0_1_value_t3)
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3]
+                        * U_0_2_value_t5);
                     const memristor_3_real U_0_3_value_t8 = U_0_2_value_t6
                         + (U_0_2_value_v2 * spread_t12);
                     const memristor_3_real U_0_3_value_t9 = U_0_3_value_t7 + U_0_3_value_t6;
                     const memristor_3_real D_3_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
                     const memristor_3_real U_0_3_value_t10 = inverse_spread_v10 * U_0_3_value_t9;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value_v2
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value_v2
                         - (U_0_3_value_t8 * U_0_3_value_t10);
                     const memristor_3_real U_1_3_value_t2 = spread_t11
                         + (U_1_2_value_v2 * spread_t12);
                     const memristor_3_real U_1_3_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value_v2
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value_v2
                         - (U_1_3_value_t2 * U_0_3_value_t10);
                     const memristor_3_real U_2_3_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value_v2
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value_v2
                         - (spread_t12 * U_0_3_value_t10);
                     const memristor_3_real spread_t13 = U_0_3_value_t9 * D_3_value_v2;
                     const memristor_3_real spread_v10 = spread_v9 + (spread_t13 * U_0_3_value_t9);
                     const memristor_3_real inverse_spread_v11 = 1.0f / spread_v10;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v9
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v9
                         * inverse_spread_v11
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                        * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
                     const memristor_3_real U_0_4_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
                     const memristor_3_real U_0_4_value_t6 = sensitivity_entry_v13
                         + sensitivity_entry_v15;
                     const memristor_3_real U_0_4_value_t7 = (U_0_4_value_v2 * spread_t9)
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4]
-                        * U_0_1_value_t3) + (s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_2_4] * U_0_2_value_t5);
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] * U_0_1_value_t3)
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]
+                        * U_0_2_value_t5);
                     const memristor_3_real U_0_4_value_t8 = U_0_3_value_t8
                         + (spread_t13 * U_0_3_value_v2);
                     const memristor_3_real D_4_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4];
                     const memristor_3_real U_0_4_value_t9 = U_0_4_value_t7
-                        + (U_0_3_value_t6 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_3_4]) + U_0_4_value_t6;
+                        + (U_0_3_value_t6 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4])
+                        + U_0_4_value_t6;
                     const memristor_3_real U_0_4_value_t10 = U_0_4_value_t9 * inverse_spread_v11;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value_v2
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value_v2
                         - (U_0_4_value_t8 * U_0_4_value_t10);
                     const memristor_3_real U_1_4_value_t2 = U_1_3_value_t2
                         + (spread_t13 * U_1_3_value_v2);
                     const memristor_3_real U_1_4_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value_v2
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value_v2
                         - (U_1_4_value_t2 * U_0_4_value_t10);
                     const memristor_3_real U_2_4_value_t2 = spread_t12
                         + (spread_t13 * U_2_3_value_v2);
                     const memristor_3_real U_2_4_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value_v2
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value_v2
                         - (U_2_4_value_t2 * U_0_4_value_t10);
                     const memristor_3_real U_3_4_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value_v2
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value_v2
                         - (spread_t13 * U_0_4_value_t10);
                     const memristor_3_real spread_t14 = U_0_4_value_t9 * D_4_value_v2;
                     const memristor_3_real spread_v11 = spread_v10 + (spread_t14 * U_0_4_value_t9);
                     const memristor_3_real inverse_spread_v12 = 1.0f / spread_v11;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_4]
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4]
                         * (spread_v10 * inverse_spread_v12);
                     const memristor_3_real U_0_5_value_v3 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
                     const memristor_3_real U_0_5_value_t6 = sensitivity_entry_v16
                         + sensitivity_entry_v18;
                     const memristor_3_real U_0_5_value_t7 = (U_0_5_value_v3 * spread_t9)
-                        + (U_0_1_value_t3 * s->covariance[index_t7
-                        + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]
+                        + (U_0_1_value_t3 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]
                         * U_0_2_value_t5);
                     const memristor_3_real U_0_5_value_t8 = U_0_4_value_t8
                         + (spread_t14 * U_0_4_value_v2);
                     const memristor_3_real D_5_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5];
                     const memristor_3_real U_1_5_value_t2 = U_1_4_value_t2
                         + (spread_t14 * U_1_4_value_v2);
                     const memristor_3_real U_0_5_value_t9 = U_0_5_value_t7
-                        + (s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5]
-                        * U_0_3_value_t6) + (U_0_4_value_t6
-                        * s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5] * U_0_3_value_t6)
+                        + (U_0_4_value_t6 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
                         + U_0_5_value_t6;
                     const memristor_3_real U_2_5_value_t2 = U_2_4_value_t2
                         + (spread_t14 * U_2_4_value_v2);
@@ -1400,39 +1390,39 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_5_value_v4 = U_0_5_value_v3
                         - (U_0_5_value_t8 * U_0_5_value_t10);
                     const memristor_3_real U_1_5_value_v3 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
                     const memristor_3_real U_1_5_value_v4 = U_1_5_value_v3
                         - (U_1_5_value_t2 * U_0_5_value_t10);
                     const memristor_3_real U_2_5_value_v3 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
                     const memristor_3_real U_2_5_value_v4 = U_2_5_value_v3
                         - (U_2_5_value_t2 * U_0_5_value_t10);
                     const memristor_3_real U_3_5_value_v3 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
                     const memristor_3_real U_3_5_value_v4 = U_3_5_value_v3
                         - (U_3_5_value_t2 * U_0_5_value_t10);
                     const memristor_3_real U_4_5_value_v3 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
                     const memristor_3_real U_4_5_value_v4 = U_4_5_value_v3
                         - (spread_t14 * U_0_5_value_t10);
-                    MEMRISTOR_3_WRITE5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
+                    MEMRISTOR_3_WRITE5(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
                         U_0_5_value_v4, U_1_5_value_v4, U_2_5_value_v4, U_3_5_value_v4,
                         U_4_5_value_v4);
                     const memristor_3_real spread_t15 = U_0_5_value_t9 * D_5_value_v2;
                     const memristor_3_real spread_v12 = spread_v11 + (spread_t15 * U_0_5_value_t9);
                     const memristor_3_real inverse_spread_v13 = 1.0f / spread_v12;
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_5]
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5]
                         * (spread_v11 * inverse_spread_v13);
                     const memristor_3_real U_0_6_value_v3 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
                     const memristor_3_real U_0_6_value_t5 = U_0_6_value_v3 * spread_t9;
                     memristor_3_real U_1_6_value_v4;
                     memristor_3_real U_2_6_value_v4;
                     memristor_3_real U_3_6_value_v4;
                     memristor_3_real U_4_6_value_v4;
                     memristor_3_real U_5_6_value_v4;
-                    MEMRISTOR_3_READ5(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6],
+                    MEMRISTOR_3_READ5(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_6],
                         U_1_6_value_v4, U_2_6_value_v4, U_3_6_value_v4, U_4_6_value_v4,
                         U_5_6_value_v4);
                     const memristor_3_real U_0_6_value_t6 = sensitivity_entry_v19
@@ -1440,7 +1430,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_6_value_t7 = U_0_5_value_t8
                         + (spread_t15 * U_0_5_value_v3);
                     const memristor_3_real D_6_value_v2 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6];
                     const memristor_3_real U_1_6_value_t2 = U_1_5_value_t2
                         + (U_1_5_value_v3 * spread_t15);
                     const memristor_3_real U_2_6_value_t2 = U_2_5_value_t2
@@ -1457,33 +1447,33 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_6_value_v4 = U_0_6_value_v3
                         - (U_0_6_value_t7 * U_0_6_value_t9);
                     const memristor_3_real U_1_6_value_v5 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
                     const memristor_3_real U_1_6_value_v6 = U_1_6_value_v5
                         - (U_1_6_value_t2 * U_0_6_value_t9);
                     const memristor_3_real U_2_6_value_v5 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
                     const memristor_3_real U_2_6_value_v6 = U_2_6_value_v5
                         - (U_0_6_value_t9 * U_2_6_value_t2);
                     const memristor_3_real U_3_6_value_v5 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
                     const memristor_3_real U_3_6_value_v6 = U_3_6_value_v5
                         - (U_0_6_value_t9 * U_3_6_value_t2);
                     const memristor_3_real U_4_6_value_v5 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
                     const memristor_3_real U_4_6_value_v6 = U_4_6_value_v5
                         - (U_4_6_value_t2 * U_0_6_value_t9);
                     const memristor_3_real U_5_6_value_v5 =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
                     const memristor_3_real U_5_6_value_v6 = U_5_6_value_v5
                         - (U_0_6_value_t9 * spread_t15);
-                    MEMRISTOR_3_WRITE6(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
+                    MEMRISTOR_3_WRITE6(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
                         U_0_6_value_v4, U_1_6_value_v6, U_2_6_value_v6, U_3_6_value_v6,
                         U_4_6_value_v6, U_5_6_value_v6);
                     const memristor_3_real spread_t16 = U_0_6_value_t8 * D_6_value_v2;
                     const memristor_3_real inverse_spread_v14 = 1.0f
                         / (spread_v12 + (U_0_6_value_t8 * spread_t16));
-                    s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
-                        s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_6]
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6]
                         * (inverse_spread_v14 * spread_v12);
 
                     /* Correct the estimate. */
@@ -1529,62 +1519,62 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     + memristor_3_abs(sensitivity_entry_v2);
                 if (memristor_3_abs(tested_t2 + memristor_3_abs(sensitivity_entry_v3))
                     < MEMRISTOR_3_ABSURD) {
-                    const int32_t index_t29 = 7 * k3;
-                    const memristor_3_real weights_entry = s->weights[index_t29];
+                    const int32_t row_v4 = 7 * k3;
+                    const memristor_3_real weights_entry = s->weights[row_v4];
                     const memristor_3_real weights_entry_v2 = weights_entry + shift_0_v2;
-                    const int32_t index_t30 = index_t29 + 1;
-                    const int32_t index_t31 = index_t29 + 2;
-                    const memristor_3_real weights_entry_v3 = s->weights[index_t30];
-                    const memristor_3_real weights_entry_v4 = s->weights[index_t31];
-                    const int32_t index_t32 = index_t29 + 3;
-                    const int32_t index_t33 = index_t29 + 4;
-                    const memristor_3_real weights_entry_v5 = s->weights[index_t32];
-                    const memristor_3_real weights_entry_v6 = s->weights[index_t33];
-                    const int32_t index_t34 = index_t29 + 5;
-                    const int32_t index_t35 = index_t29 + 6;
-                    const memristor_3_real weights_entry_v7 = s->weights[index_t34];
-                    const memristor_3_real weights_entry_v8 = s->weights[index_t35];
-                    s->weights[index_t29] = weights_entry_v2;
+                    const int32_t index_t22 = row_v4 + 1;
+                    const int32_t index_t23 = row_v4 + 2;
+                    const memristor_3_real weights_entry_v3 = s->weights[index_t22];
+                    const memristor_3_real weights_entry_v4 = s->weights[index_t23];
+                    const int32_t index_t24 = row_v4 + 3;
+                    const int32_t index_t25 = row_v4 + 4;
+                    const memristor_3_real weights_entry_v5 = s->weights[index_t24];
+                    const memristor_3_real weights_entry_v6 = s->weights[index_t25];
+                    const int32_t index_t26 = row_v4 + 5;
+                    const int32_t index_t27 = row_v4 + 6;
+                    const memristor_3_real weights_entry_v7 = s->weights[index_t26];
+                    const memristor_3_real weights_entry_v8 = s->weights[index_t27];
+                    s->weights[row_v4] = weights_entry_v2;
                     if (!(memristor_3_abs(weights_entry_v2) <= 4.0f)) {
-                        s->weights[index_t29] = (weights_entry_v2 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[row_v4] = (weights_entry_v2 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v9 = weights_entry_v3 + shift_1_v2;
-                    s->weights[index_t30] = weights_entry_v9;
+                    s->weights[index_t22] = weights_entry_v9;
                     if (!(memristor_3_abs(weights_entry_v9) <= 4.0f)) {
-                        s->weights[index_t30] = (weights_entry_v9 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t22] = (weights_entry_v9 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v10 = weights_entry_v4 + shift_2_v2;
-                    s->weights[index_t31] = weights_entry_v10;
+                    s->weights[index_t23] = weights_entry_v10;
                     if (!(memristor_3_abs(weights_entry_v10) <= 4.0f)) {
-                        s->weights[index_t31] = (weights_entry_v10 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t23] = (weights_entry_v10 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v11 = weights_entry_v5 + shift_3_v2;
-                    s->weights[index_t32] = weights_entry_v11;
+                    s->weights[index_t24] = weights_entry_v11;
                     if (!(memristor_3_abs(weights_entry_v11) <= 4.0f)) {
-                        s->weights[index_t32] = (weights_entry_v11 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t24] = (weights_entry_v11 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v12 = weights_entry_v6 + shift_4_v2;
-                    s->weights[index_t33] = weights_entry_v12;
+                    s->weights[index_t25] = weights_entry_v12;
                     if (!(memristor_3_abs(weights_entry_v12) <= 4.0f)) {
-                        s->weights[index_t33] = (weights_entry_v12 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t25] = (weights_entry_v12 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v13 = weights_entry_v7 + shift_5_v2;
-                    s->weights[index_t34] = weights_entry_v13;
+                    s->weights[index_t26] = weights_entry_v13;
                     if (!(memristor_3_abs(weights_entry_v13) <= 4.0f)) {
-                        s->weights[index_t34] = (weights_entry_v13 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t26] = (weights_entry_v13 < 0.0f) ? -4.0f : 4.0f;
                     }
                     const memristor_3_real weights_entry_v14 = weights_entry_v8 + shift_6_v2;
-                    s->weights[index_t35] = weights_entry_v14;
+                    s->weights[index_t27] = weights_entry_v14;
                     if (!(memristor_3_abs(weights_entry_v14) <= 4.0f)) {
-                        s->weights[index_t35] = (weights_entry_v14 < 0.0f) ? -4.0f : 4.0f;
+                        s->weights[index_t27] = (weights_entry_v14 < 0.0f) ? -4.0f : 4.0f;
                     }
-                    const memristor_3_real offset_x1_t1 = s->weights[index_t29] - weights_entry;
-                    const memristor_3_real offset_x1_t2 = s->weights[index_t30] - weights_entry_v3;
-                    const memristor_3_real offset_x1_t3 = s->weights[index_t31] - weights_entry_v4;
-                    const memristor_3_real offset_x1_t4 = s->weights[index_t32] - weights_entry_v5;
-                    const memristor_3_real offset_x1_t5 = s->weights[index_t33] - weights_entry_v6;
-                    const memristor_3_real offset_x1_t6 = s->weights[index_t34] - weights_entry_v7;
-                    const memristor_3_real offset_x1_t7 = s->weights[index_t35] - weights_entry_v8;
+                    const memristor_3_real offset_x1_t1 = s->weights[row_v4] - weights_entry;
+                    const memristor_3_real offset_x1_t2 = s->weights[index_t22] - weights_entry_v3;
+                    const memristor_3_real offset_x1_t3 = s->weights[index_t23] - weights_entry_v4;
+                    const memristor_3_real offset_x1_t4 = s->weights[index_t24] - weights_entry_v5;
+                    const memristor_3_real offset_x1_t5 = s->weights[index_t25] - weights_entry_v6;
+                    const memristor_3_real offset_x1_t6 = s->weights[index_t26] - weights_entry_v7;
+                    const memristor_3_real offset_x1_t7 = s->weights[index_t27] - weights_entry_v8;
                     const memristor_3_real offset_x1_t8 = (offset_x1_t1 * sensitivity_entry)
                         + (offset_x1_t2 * sensitivity_entry_v4)
                         + (offset_x1_t3 * sensitivity_entry_v7)
@@ -1612,7 +1602,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 } else {
                     MEMRISTOR_3_ROLLED
                     for (int32_t k4 = 0; k4 < 28; ++k4) {
-                        s->covariance[index_t7 + k4] = memristor_3_prior_25[k4];
+                        s->covariance[row_v3 + k4] = memristor_3_prior_25[k4];
                     }
                     s->lost = 1;
                 }
@@ -1625,13 +1615,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 memristor_3_real D_4_value_v3;
                 memristor_3_real D_5_value_v3;
                 memristor_3_real D_6_value_v3;
-                MEMRISTOR_3_READ7(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0],
+                MEMRISTOR_3_READ7(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0],
                     D_0_value_v3, D_1_value_v3, D_2_value_v3, D_3_value_v3, D_4_value_v3,
                     D_5_value_v3, D_6_value_v3);
-                const int32_t index_t36 = 2 * k3;
+                const int32_t row_v5 = 2 * k3;
                 const memristor_3_real D_0_value_t1 = memristor_3_abs(D_0_value_v3)
-                    + memristor_3_drift_32[index_t36];
-                const memristor_3_real drift_entry = memristor_3_drift_32[index_t36 + 1];
+                    + memristor_3_drift_32[row_v5];
+                const memristor_3_real drift_entry = memristor_3_drift_32[row_v5 + 1];
                 const memristor_3_real D_1_value_t1 = memristor_3_abs(D_1_value_v3) + drift_entry;
                 const memristor_3_real D_0_value_v4 = (D_0_value_t1 < 0.25f) ? D_0_value_t1 : 0.25f;
                 const memristor_3_real D_1_value_v4 = (D_1_value_t1 < 0.03f) ? D_1_value_t1 : 0.03f;
@@ -1645,7 +1635,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real D_5_value_v4 = (D_5_value_t1 < 0.03f) ? D_5_value_t1 : 0.03f;
                 const memristor_3_real D_6_value_t1 = memristor_3_abs(D_6_value_v3) + drift_entry;
                 const memristor_3_real D_6_value_v4 = (D_6_value_t1 < 0.03f) ? D_6_value_t1 : 0.03f;
-                MEMRISTOR_3_WRITE7(&s->covariance[index_t7 + MEMRISTOR_3_AT_COVARIANCE_D_0],
+                MEMRISTOR_3_WRITE7(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0],
                     D_0_value_v4, D_1_value_v4, D_2_value_v4, D_3_value_v4, D_4_value_v4,
                     D_5_value_v4, D_6_value_v4);
 
@@ -1660,24 +1650,24 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 MEMRISTOR_3_PEEK3(next_pushes, pushes1);
                 const memristor_3_real sensitivity_entry_v22 =
                     memristor_3_add_product(sensitivity_entry_t8, features_0, pushes1[0]);
-                s->sensitivity[index_t8] = sensitivity_entry_v22;
+                s->sensitivity[index_t1] = sensitivity_entry_v22;
                 const memristor_3_real sensitivity_entry_t9 = sensitivity_entry_v2
                     - ((spread_t1 * sensitivity_entry_t3) + (sensitivity_entry_t4 * spread_t9));
                 const memristor_3_real sensitivity_entry_v23 =
                     memristor_3_add_product(sensitivity_entry_t9
                     + (-0.0024968777f * sensitivity_entry_t9), features_0, pushes1[1]);
-                s->sensitivity[index_t9] = sensitivity_entry_v23;
+                s->sensitivity[index_t2] = sensitivity_entry_v23;
                 const memristor_3_real sensitivity_entry_t10 = sensitivity_entry_v3
                     - ((spread_t1 * sensitivity_entry_t5) + (sensitivity_entry_t6 * spread_t9));
                 const memristor_3_real sensitivity_entry_v24 =
                     memristor_3_add_product(sensitivity_entry_t10
                     + (-0.003294561f * sensitivity_entry_t10), features_0, pushes1[2]);
-                s->sensitivity[index_t10] = sensitivity_entry_v24;
+                s->sensitivity[index_t3] = sensitivity_entry_v24;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
-                const memristor_3_real sensitivity_entry_v25 = s->sensitivity[index_t11];
-                const memristor_3_real sensitivity_entry_v26 = s->sensitivity[index_t12];
-                const memristor_3_real sensitivity_entry_v27 = s->sensitivity[index_t13];
+                const memristor_3_real sensitivity_entry_v25 = s->sensitivity[index_t4];
+                const memristor_3_real sensitivity_entry_v26 = s->sensitivity[index_t5];
+                const memristor_3_real sensitivity_entry_v27 = s->sensitivity[index_t6];
                 const memristor_3_real sensitivity_entry_t11 = sensitivity_entry_v25
                     + sensitivity_entry_v26 + sensitivity_entry_v27;
                 const memristor_3_real sensitivity_entry_t12 = sensitivity_entry_v25
@@ -1689,26 +1679,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v28 =
                     memristor_3_add_product(sensitivity_entry_t13
                     + (-0.0024968777f * sensitivity_entry_t13), pushes1[0], features_1_v2);
-                s->sensitivity[index_t11] = sensitivity_entry_v28;
+                s->sensitivity[index_t4] = sensitivity_entry_v28;
                 const memristor_3_real sensitivity_entry_t14 = sensitivity_entry_v26
                     - ((sensitivity_entry_t11 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v29 =
                     memristor_3_add_product(sensitivity_entry_t14
                     + (-0.0024968777f * sensitivity_entry_t14), features_1_v2, pushes1[1]);
-                s->sensitivity[index_t12] = sensitivity_entry_v29;
+                s->sensitivity[index_t5] = sensitivity_entry_v29;
                 const memristor_3_real sensitivity_entry_t15 = sensitivity_entry_v27
                     - ((sensitivity_entry_t11 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v30 =
                     memristor_3_add_product(sensitivity_entry_t15
                     + (-0.003294561f * sensitivity_entry_t15), pushes1[2], features_1_v2);
-                s->sensitivity[index_t13] = sensitivity_entry_v30;
+                s->sensitivity[index_t6] = sensitivity_entry_v30;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
-                const memristor_3_real sensitivity_entry_v31 = s->sensitivity[index_t14];
-                const memristor_3_real sensitivity_entry_v32 = s->sensitivity[index_t15];
-                const memristor_3_real sensitivity_entry_v33 = s->sensitivity[index_t16];
+                const memristor_3_real sensitivity_entry_v31 = s->sensitivity[index_t7];
+                const memristor_3_real sensitivity_entry_v32 = s->sensitivity[index_t8];
+                const memristor_3_real sensitivity_entry_v33 = s->sensitivity[index_t9];
                 const memristor_3_real sensitivity_entry_t16 = sensitivity_entry_v31
                     + sensitivity_entry_v32 + sensitivity_entry_v33;
                 const memristor_3_real sensitivity_entry_t17 = sensitivity_entry_v31
@@ -1720,26 +1710,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v34 =
                     memristor_3_add_product(sensitivity_entry_t18
                     + (-0.0024968777f * sensitivity_entry_t18), features_2_v2, pushes1[0]);
-                s->sensitivity[index_t14] = sensitivity_entry_v34;
+                s->sensitivity[index_t7] = sensitivity_entry_v34;
                 const memristor_3_real sensitivity_entry_t19 = sensitivity_entry_v32
                     - ((sensitivity_entry_t16 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v35 =
                     memristor_3_add_product(sensitivity_entry_t19
                     + (-0.0024968777f * sensitivity_entry_t19), features_2_v2, pushes1[1]);
-                s->sensitivity[index_t15] = sensitivity_entry_v35;
+                s->sensitivity[index_t8] = sensitivity_entry_v35;
                 const memristor_3_real sensitivity_entry_t20 = sensitivity_entry_v33
                     - ((sensitivity_entry_t16 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v36 =
                     memristor_3_add_product(sensitivity_entry_t20
                     + (-0.003294561f * sensitivity_entry_t20), pushes1[2], features_2_v2);
-                s->sensitivity[index_t16] = sensitivity_entry_v36;
+                s->sensitivity[index_t9] = sensitivity_entry_v36;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
-                const memristor_3_real sensitivity_entry_v37 = s->sensitivity[index_t17];
-                const memristor_3_real sensitivity_entry_v38 = s->sensitivity[index_t18];
-                const memristor_3_real sensitivity_entry_v39 = s->sensitivity[index_t19];
+                const memristor_3_real sensitivity_entry_v37 = s->sensitivity[index_t10];
+                const memristor_3_real sensitivity_entry_v38 = s->sensitivity[index_t11];
+                const memristor_3_real sensitivity_entry_v39 = s->sensitivity[index_t12];
                 const memristor_3_real sensitivity_entry_t21 = sensitivity_entry_v37
                     + sensitivity_entry_v38 + sensitivity_entry_v39;
                 const memristor_3_real sensitivity_entry_t22 = sensitivity_entry_v37
@@ -1751,26 +1741,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v40 =
                     memristor_3_add_product(sensitivity_entry_t23
                     + (-0.0024968777f * sensitivity_entry_t23), pushes1[0], features_3_v2);
-                s->sensitivity[index_t17] = sensitivity_entry_v40;
+                s->sensitivity[index_t10] = sensitivity_entry_v40;
                 const memristor_3_real sensitivity_entry_t24 = sensitivity_entry_v38
                     - ((sensitivity_entry_t3 * sensitivity_entry_t21)
                     + (sensitivity_entry_t4 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v41 =
                     memristor_3_add_product(sensitivity_entry_t24
                     + (-0.0024968777f * sensitivity_entry_t24), features_3_v2, pushes1[1]);
-                s->sensitivity[index_t18] = sensitivity_entry_v41;
+                s->sensitivity[index_t11] = sensitivity_entry_v41;
                 const memristor_3_real sensitivity_entry_t25 = sensitivity_entry_v39
                     - ((sensitivity_entry_t5 * sensitivity_entry_t21)
                     + (sensitivity_entry_t6 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v42 =
                     memristor_3_add_product(sensitivity_entry_t25
                     + (-0.003294561f * sensitivity_entry_t25), pushes1[2], features_3_v2);
-                s->sensitivity[index_t19] = sensitivity_entry_v42;
+                s->sensitivity[index_t12] = sensitivity_entry_v42;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
-                const memristor_3_real sensitivity_entry_v43 = s->sensitivity[index_t20];
-                const memristor_3_real sensitivity_entry_v44 = s->sensitivity[index_t21];
-                const memristor_3_real sensitivity_entry_v45 = s->sensitivity[index_t22];
+                const memristor_3_real sensitivity_entry_v43 = s->sensitivity[index_t13];
+                const memristor_3_real sensitivity_entry_v44 = s->sensitivity[index_t14];
+                const memristor_3_real sensitivity_entry_v45 = s->sensitivity[index_t15];
                 const memristor_3_real sensitivity_entry_t26 = sensitivity_entry_v43
                     + sensitivity_entry_v44 + sensitivity_entry_v45;
                 const memristor_3_real sensitivity_entry_t27 = sensitivity_entry_v43
@@ -1782,26 +1772,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v46 =
                     memristor_3_add_product(sensitivity_entry_t28
                     + (-0.0024968777f * sensitivity_entry_t28), features_4, pushes1[0]);
-                s->sensitivity[index_t20] = sensitivity_entry_v46;
+                s->sensitivity[index_t13] = sensitivity_entry_v46;
                 const memristor_3_real sensitivity_entry_t29 = sensitivity_entry_v44
                     - ((sensitivity_entry_t26 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v47 =
                     memristor_3_add_product(sensitivity_entry_t29
                     + (-0.0024968777f * sensitivity_entry_t29), features_4, pushes1[1]);
-                s->sensitivity[index_t21] = sensitivity_entry_v47;
+                s->sensitivity[index_t14] = sensitivity_entry_v47;
                 const memristor_3_real sensitivity_entry_t30 = sensitivity_entry_v45
                     - ((sensitivity_entry_t26 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v48 =
                     memristor_3_add_product(sensitivity_entry_t30
                     + (-0.003294561f * sensitivity_entry_t30), pushes1[2], features_4);
-                s->sensitivity[index_t22] = sensitivity_entry_v48;
+                s->sensitivity[index_t15] = sensitivity_entry_v48;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
-                const memristor_3_real sensitivity_entry_v49 = s->sensitivity[index_t23];
-                const memristor_3_real sensitivity_entry_v50 = s->sensitivity[index_t24];
-                const memristor_3_real sensitivity_entry_v51 = s->sensitivity[index_t25];
+                const memristor_3_real sensitivity_entry_v49 = s->sensitivity[index_t16];
+                const memristor_3_real sensitivity_entry_v50 = s->sensitivity[index_t17];
+                const memristor_3_real sensitivity_entry_v51 = s->sensitivity[index_t18];
                 const memristor_3_real sensitivity_entry_t31 = sensitivity_entry_v49
                     + sensitivity_entry_v50 + sensitivity_entry_v51;
                 const memristor_3_real sensitivity_entry_t32 = sensitivity_entry_v49
@@ -1813,26 +1803,26 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v52 =
                     memristor_3_add_product(sensitivity_entry_t33
                     + (-0.0024968777f * sensitivity_entry_t33), features_5, pushes1[0]);
-                s->sensitivity[index_t23] = sensitivity_entry_v52;
+                s->sensitivity[index_t16] = sensitivity_entry_v52;
                 const memristor_3_real sensitivity_entry_t34 = sensitivity_entry_v50
                     - ((sensitivity_entry_t3 * sensitivity_entry_t31)
                     + (sensitivity_entry_t4 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v53 =
                     memristor_3_add_product(sensitivity_entry_t34
                     + (-0.0024968777f * sensitivity_entry_t34), features_5, pushes1[1]);
-                s->sensitivity[index_t24] = sensitivity_entry_v53;
+                s->sensitivity[index_t17] = sensitivity_entry_v53;
                 const memristor_3_real sensitivity_entry_t35 = sensitivity_entry_v51
                     - ((sensitivity_entry_t5 * sensitivity_entry_t31)
                     + (sensitivity_entry_t6 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v54 =
                     memristor_3_add_product(sensitivity_entry_t35
                     + (-0.003294561f * sensitivity_entry_t35), features_5, pushes1[2]);
-                s->sensitivity[index_t25] = sensitivity_entry_v54;
+                s->sensitivity[index_t18] = sensitivity_entry_v54;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
-                const memristor_3_real sensitivity_entry_v55 = s->sensitivity[index_t26];
-                const memristor_3_real sensitivity_entry_v56 = s->sensitivity[index_t27];
-                const memristor_3_real sensitivity_entry_v57 = s->sensitivity[index_t28];
+                const memristor_3_real sensitivity_entry_v55 = s->sensitivity[index_t19];
+                const memristor_3_real sensitivity_entry_v56 = s->sensitivity[index_t20];
+                const memristor_3_real sensitivity_entry_v57 = s->sensitivity[index_t21];
                 const memristor_3_real sensitivity_entry_t36 = sensitivity_entry_v55
                     + sensitivity_entry_v56 + sensitivity_entry_v57;
                 const memristor_3_real sensitivity_entry_t37 = sensitivity_entry_v55
@@ -1844,21 +1834,21 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v58 =
                     memristor_3_add_product(sensitivity_entry_t38
                     + (-0.0024968777f * sensitivity_entry_t38), features_6, pushes1[0]);
-                s->sensitivity[index_t26] = sensitivity_entry_v58;
+                s->sensitivity[index_t19] = sensitivity_entry_v58;
                 const memristor_3_real sensitivity_entry_t39 = sensitivity_entry_v56
                     - ((sensitivity_entry_t36 * sensitivity_entry_t3)
                     + (sensitivity_entry_t4 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v59 =
                     memristor_3_add_product(sensitivity_entry_t39
                     + (-0.0024968777f * sensitivity_entry_t39), features_6, pushes1[1]);
-                s->sensitivity[index_t27] = sensitivity_entry_v59;
+                s->sensitivity[index_t20] = sensitivity_entry_v59;
                 const memristor_3_real sensitivity_entry_t40 = sensitivity_entry_v57
                     - ((sensitivity_entry_t36 * sensitivity_entry_t5)
                     + (sensitivity_entry_t6 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v60 =
                     memristor_3_add_product(sensitivity_entry_t40
                     + (-0.003294561f * sensitivity_entry_t40), pushes1[2], features_6);
-                s->sensitivity[index_t28] = sensitivity_entry_v60;
+                s->sensitivity[index_t21] = sensitivity_entry_v60;
             }
 
             /* Move the estimate in hindsight on by a step, and check that it is plausible. */
@@ -1895,14 +1885,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     memristor_3_real terms[3];
     MEMRISTOR_3_ROLLED
     for (int32_t k5 = 0; k5 < 3; ++k5) {
-        const int32_t index_t37 = 7 * k5;
-        const memristor_3_real terms_entry_t1 = s->weights[index_t37]
-            + (s->weights[index_t37 + 1] * features_1) + (s->weights[index_t37 + 2] * features_2);
+        const int32_t row_v6 = 7 * k5;
+        const memristor_3_real terms_entry_t1 = s->weights[row_v6]
+            + (s->weights[row_v6 + 1] * features_1) + (s->weights[row_v6 + 2] * features_2);
         const memristor_3_real terms_entry_t2 = terms_entry_t1
-            + (s->weights[index_t37 + 3] * features_3)
-            + (s->weights[index_t37 + 4] * layer_values_0_v2)
-            + (layer_values_1_v2 * s->weights[index_t37 + 5]);
-        terms[k5] = terms_entry_t2 + (s->weights[index_t37 + 6] * layer_values_2_v2);
+            + (s->weights[row_v6 + 3] * features_3) + (s->weights[row_v6 + 4] * layer_values_0_v2)
+            + (layer_values_1_v2 * s->weights[row_v6 + 5]);
+        terms[k5] = terms_entry_t2 + (s->weights[row_v6 + 6] * layer_values_2_v2);
     }
     const memristor_3_real terms_0 = terms[0];
     const memristor_3_real offset_x1_t12 = (terms_0 > -1.0f) ? terms_0 : -1.0f;

@@ -7,6 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   19.2      A union reads the bits of a real, since memcpy would need a C library.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define TRACKER_PORTABLE to compile it with no assembly.
  */
 #include "tracker.h"
@@ -58,14 +59,9 @@
 #define TRACKER_ARM_ASSEMBLY 0
 #endif
 
-typedef union {
-    tracker_real real;
-    uint32_t word;
-} tracker_pun;
-
 static inline uint32_t tracker_bits(tracker_real x)
 {
-    tracker_pun pun;
+    union { tracker_real real; uint32_t word; } pun;
     pun.real = x;
     return pun.word;
 }
@@ -75,7 +71,7 @@ static inline tracker_real tracker_abs(tracker_real x)
 #if defined(__GNUC__) && !defined(TRACKER_PORTABLE)
     return __builtin_fabsf(x);
 #else
-    tracker_pun pun;
+    union { tracker_real real; uint32_t word; } pun;
     pun.real = x;
     pun.word &= ~((uint32_t)1u << 31u);
     return pun.real;

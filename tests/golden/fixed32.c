@@ -8,6 +8,7 @@
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   2.3       The two unused types below are checks of the compiler.
  *   10.1      Signed integers are shifted right. The first of those checks covers that.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define BACK_EMF_PORTABLE to compile it with no assembly.
  */
 #include "back_emf.h"

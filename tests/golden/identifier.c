@@ -7,6 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   19.2      A union reads the bits of a real, since memcpy would need a C library.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define FORCE_CONTROL_PORTABLE to compile it with no assembly.
  */
 #include "force_control.h"
@@ -58,21 +59,16 @@
 #define FORCE_CONTROL_ARM_ASSEMBLY 0
 #endif
 
-typedef union {
-    force_control_real real;
-    uint32_t word;
-} force_control_pun;
-
 static inline uint32_t force_control_bits(force_control_real x)
 {
-    force_control_pun pun;
+    union { force_control_real real; uint32_t word; } pun;
     pun.real = x;
     return pun.word;
 }
 
 static inline force_control_real force_control_from_bits(uint32_t word)
 {
-    force_control_pun pun;
+    union { force_control_real real; uint32_t word; } pun;
     pun.word = word;
     return pun.real;
 }
@@ -82,7 +78,7 @@ static inline force_control_real force_control_abs(force_control_real x)
 #if defined(__GNUC__) && !defined(FORCE_CONTROL_PORTABLE)
     return __builtin_fabsf(x);
 #else
-    force_control_pun pun;
+    union { force_control_real real; uint32_t word; } pun;
     pun.real = x;
     pun.word &= ~((uint32_t)1u << 31u);
     return pun.real;
@@ -100,7 +96,7 @@ static inline force_control_real force_control_sqrt(force_control_real x)
     result = x;
     __asm__("sqrtss %0, %0" : "+x"(result));
 #else
-    force_control_pun pun;
+    union { force_control_real real; uint32_t word; } pun;
     if ((x > 0.0f) && (x <= FLT_MAX)) {
         const uint32_t hidden = (uint32_t)1u << 23u;
         uint32_t exponent = 127u;
@@ -165,13 +161,14 @@ static inline force_control_real force_control_sqrt(force_control_real x)
     }
 #define FORCE_CONTROL_READ5(p, a, b, c, d, e) \
     { \
+        const force_control_real *const from_ = (p); \
         register force_control_real r0_ __asm__("s11"); \
         register force_control_real r1_ __asm__("s12"); \
         register force_control_real r2_ __asm__("s13"); \
         register force_control_real r3_ __asm__("s14"); \
         register force_control_real r4_ __asm__("s15"); \
         __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
-            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_) : [from] "r"(p) : "memory"); \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_) : [from] "r"(from_) : "memory"); \
         (a) = r0_; (b) = r1_; (c) = r2_; (d) = r3_; (e) = r4_; \
     }
 #define FORCE_CONTROL_WRITE5(p, a, b, c, d, e) \
@@ -299,13 +296,13 @@ void force_control_reset(force_control_state *s)
     /* Put back the first weights. */
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
-        const int32_t index_t1 = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_22[index_t1];
+        const int32_t row = 3 * k1;
+        const force_control_real *next_first_layer = &force_control_first_layer_22[row];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
-        s->hidden[index_t1] = first_layer1[0];
-        s->hidden[index_t1 + 1] = first_layer1[1];
-        s->hidden[index_t1 + 2] = first_layer1[2];
+        s->hidden[row] = first_layer1[0];
+        s->hidden[row + 1] = first_layer1[1];
+        s->hidden[row + 2] = first_layer1[2];
         s->pull[k1] = 0.0f;
     }
     FORCE_CONTROL_ROLLED
@@ -332,10 +329,10 @@ void force_control_reset(force_control_state *s)
     s->turn = 0;
     FORCE_CONTROL_ROLLED
     for (int32_t k4 = 0; k4 < 64; ++k4) {
-        const int32_t samples_entry_t1 = 3 * k4;
-        s->samples[samples_entry_t1] = 4.0f;
-        s->samples[samples_entry_t1 + 1] = 4.0f;
-        s->samples[samples_entry_t1 + 2] = 4.0f;
+        const int32_t row_v2 = 3 * k4;
+        s->samples[row_v2] = 4.0f;
+        s->samples[row_v2 + 1] = 4.0f;
+        s->samples[row_v2 + 2] = 4.0f;
     }
 }
 
@@ -490,13 +487,13 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     /* Put back the first weights. */
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
-        const int32_t index_t1 = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_22[index_t1];
+        const int32_t row = 3 * k1;
+        const force_control_real *next_first_layer = &force_control_first_layer_22[row];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
-        s->hidden[index_t1] = first_layer1[0];
-        s->hidden[index_t1 + 1] = first_layer1[1];
-        s->hidden[index_t1 + 2] = first_layer1[2];
+        s->hidden[row] = first_layer1[0];
+        s->hidden[row + 1] = first_layer1[1];
+        s->hidden[row + 2] = first_layer1[2];
         s->pull[k1] = 0.0f;
     }
     FORCE_CONTROL_ROLLED
@@ -523,10 +520,10 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     s->turn = 0;
     FORCE_CONTROL_ROLLED
     for (int32_t k4 = 0; k4 < 64; ++k4) {
-        const int32_t samples_entry_t1 = 3 * k4;
-        s->samples[samples_entry_t1] = 4.0f;
-        s->samples[samples_entry_t1 + 1] = 4.0f;
-        s->samples[samples_entry_t1 + 2] = 4.0f;
+        const int32_t row_v2 = 3 * k4;
+        s->samples[row_v2] = 4.0f;
+        s->samples[row_v2 + 1] = 4.0f;
+        s->samples[row_v2 + 2] = 4.0f;
     }
     s->innovation[FORCE_CONTROL_Y_SLIDE] = 0.0f;
     s->innovation[FORCE_CONTROL_Y_ENCODER] = 0.0f;
@@ -622,23 +619,23 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         /* This neuron first takes the step that the last update left for it. */
         const force_control_real pull_entry = s->pull[k1];
-        const int32_t index_t1 = 3 * k1;
-        const force_control_real hidden_entry = s->hidden[index_t1] + (pull_entry * lever_0);
-        const int32_t index_t2 = index_t1 + 1;
-        const force_control_real hidden_entry_v2 = s->hidden[index_t2] + (pull_entry * lever_1);
-        const int32_t index_t3 = index_t1 + 2;
-        const force_control_real hidden_entry_v3 = s->hidden[index_t3] + (pull_entry * lever_2);
+        const int32_t row = 3 * k1;
+        const force_control_real hidden_entry = s->hidden[row] + (pull_entry * lever_0);
+        const int32_t index_t1 = row + 1;
+        const force_control_real hidden_entry_v2 = s->hidden[index_t1] + (pull_entry * lever_1);
+        const int32_t index_t2 = row + 2;
+        const force_control_real hidden_entry_v3 = s->hidden[index_t2] + (pull_entry * lever_2);
         if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
             + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
-            s->hidden[index_t1] = hidden_entry;
-            s->hidden[index_t2] = hidden_entry_v2;
-            s->hidden[index_t3] = hidden_entry_v3;
+            s->hidden[row] = hidden_entry;
+            s->hidden[index_t1] = hidden_entry_v2;
+            s->hidden[index_t2] = hidden_entry_v3;
         }
 
         /* Add this neuron to the outputs. */
         const force_control_real activations_entry =
-            force_control_tanh((point_0_v3 * s->hidden[index_t1])
-            + (s->hidden[index_t2] * point_1_v3) + s->hidden[index_t3]);
+            force_control_tanh((point_0_v3 * s->hidden[row]) + (s->hidden[index_t1] * point_1_v3)
+            + s->hidden[index_t2]);
         activations[k1] = activations_entry;
         values[0] = values[0] + (activations_entry * s->output[k1]);
         power = power + (activations_entry * activations_entry);
@@ -722,46 +719,46 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         after_v2[0] = after_v3;
 
         /* Keep the sample for rehearsal. */
-        const force_control_real index_t4 = 4.0f * (point_1_v3 + 1.0f);
-        const force_control_real index_t5 = 4.0f * (point_0_v3 + 1.0f);
-        const force_control_real index_t6 = (index_t4 > 0.0f) ? index_t4 : 0.0f;
-        const force_control_real index_t7 = (index_t5 > 0.0f) ? index_t5 : 0.0f;
-        const force_control_real index_t8 = (index_t6 < 7.0f) ? index_t6 : 7.0f;
-        const force_control_real index_t9 = (index_t7 < 7.0f) ? index_t7 : 7.0f;
-        const force_control_real index_t10 = (index_t8 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
-        const force_control_real index_t11 = (index_t9 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
-        force_control_real index_t12;
-        if (force_control_abs(index_t8) < 8.388608e+06f) {
-            index_t12 = index_t8 + index_t10 - index_t10;
+        const force_control_real row_t1 = 4.0f * (point_1_v3 + 1.0f);
+        const force_control_real row_t2 = 4.0f * (point_0_v3 + 1.0f);
+        const force_control_real row_t3 = (row_t1 > 0.0f) ? row_t1 : 0.0f;
+        const force_control_real row_t4 = (row_t2 > 0.0f) ? row_t2 : 0.0f;
+        const force_control_real row_t5 = (row_t3 < 7.0f) ? row_t3 : 7.0f;
+        const force_control_real row_t6 = (row_t4 < 7.0f) ? row_t4 : 7.0f;
+        const force_control_real row_t7 = (row_t5 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
+        const force_control_real row_t8 = (row_t6 < 0.0f) ? -8.388608e+06f : 8.388608e+06f;
+        force_control_real row_t9;
+        if (force_control_abs(row_t5) < 8.388608e+06f) {
+            row_t9 = row_t5 + row_t7 - row_t7;
         } else {
-            index_t12 = index_t8;
+            row_t9 = row_t5;
         }
-        force_control_real index_t13;
-        if (index_t8 < index_t12) {
-            index_t13 = index_t12 - 1.0f;
+        force_control_real row_t10;
+        if (row_t5 < row_t9) {
+            row_t10 = row_t9 - 1.0f;
         } else {
-            index_t13 = index_t12;
+            row_t10 = row_t9;
         }
-        force_control_real index_t14;
-        if (force_control_abs(index_t9) < 8.388608e+06f) {
-            index_t14 = index_t9 + index_t11 - index_t11;
+        force_control_real row_t11;
+        if (force_control_abs(row_t6) < 8.388608e+06f) {
+            row_t11 = row_t6 + row_t8 - row_t8;
         } else {
-            index_t14 = index_t9;
+            row_t11 = row_t6;
         }
-        force_control_real index_t15;
-        if (index_t9 < index_t14) {
-            index_t15 = index_t14 - 1.0f;
+        force_control_real row_t12;
+        if (row_t6 < row_t11) {
+            row_t12 = row_t11 - 1.0f;
         } else {
-            index_t15 = index_t14;
+            row_t12 = row_t11;
         }
-        const uint32_t index_t16 =
-            force_control_bits(index_t15 + (8.0f * index_t13) + 8.388608e+06f) & 0xfffffu;
-        const int32_t index_t17 = 3 * ((int32_t)index_t16 & 63);
-        const int32_t index_t18 = index_t17 + 2;
-        if (((force_control_abs(s->samples[index_t18]) <= 2.0f) ? 1.0f : 0.0f) <= 1.0f) {
-            s->samples[index_t17] = point_0_v3;
-            s->samples[index_t17 + 1] = point_1_v3;
-            s->samples[index_t18] = samples_entry;
+        const uint32_t row_t13 = force_control_bits(row_t12 + (8.0f * row_t10) + 8.388608e+06f)
+            & 0xfffffu;
+        const int32_t row_v2 = 3 * ((int32_t)row_t13 & 63);
+        const int32_t index_t3 = row_v2 + 2;
+        if (((force_control_abs(s->samples[index_t3]) <= 2.0f) ? 1.0f : 0.0f) <= 1.0f) {
+            s->samples[row_v2] = point_0_v3;
+            s->samples[row_v2 + 1] = point_1_v3;
+            s->samples[index_t3] = samples_entry;
         }
 
         /* Anchor the network at this point. */
@@ -815,9 +812,9 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     FORCE_CONTROL_ROLLED
     for (int32_t k3 = 0; k3 < 16; ++k3) {
         /* Add this neuron to the outputs. */
-        const int32_t index_t19 = 3 * k3;
-        const force_control_real activations_entry_t1 = (point_0_v4 * s->hidden[index_t19])
-            + (point_1_v4 * s->hidden[index_t19 + 1]) + s->hidden[index_t19 + 2];
+        const int32_t row_v3 = 3 * k3;
+        const force_control_real activations_entry_t1 = (point_0_v4 * s->hidden[row_v3])
+            + (point_1_v4 * s->hidden[row_v3 + 1]) + s->hidden[row_v3 + 2];
         const force_control_real activations_entry_v3 = force_control_tanh(activations_entry_t1);
         activations_v2[k3] = activations_entry_v3;
         values_v3[0] = values_v3[0] + (activations_entry_v3 * s->output[k3]);
@@ -831,11 +828,11 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     FORCE_CONTROL_ROLLED
     for (int32_t k4 = 0; k4 < 16; ++k4) {
         const force_control_real activations_entry_v4 = activations_v2[k4];
-        const int32_t index_t20 = 3 * k4;
+        const int32_t row_v4 = 3 * k4;
         const force_control_real slopes_0_t1 = s->output[k4]
             * (1.0f - (activations_entry_v4 * activations_entry_v4));
-        slopes[0] = slopes[0] + (s->hidden[index_t20] * slopes_0_t1);
-        slopes[1] = slopes[1] + (s->hidden[index_t20 + 1] * slopes_0_t1);
+        slopes[0] = slopes[0] + (s->hidden[row_v4] * slopes_0_t1);
+        slopes[1] = slopes[1] + (s->hidden[row_v4 + 1] * slopes_0_t1);
     }
 
     /* Keep the estimate. */
@@ -896,26 +893,25 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
             for (int32_t k1 = 0; k1 < 16; ++k1) {
                 /* This neuron first takes the step that the last update left for it. */
                 const force_control_real pull_entry = s->pull[k1];
-                const int32_t index_t1 = 3 * k1;
-                const force_control_real hidden_entry = s->hidden[index_t1]
-                    + (pull_entry * lever_0);
-                const int32_t index_t2 = index_t1 + 1;
-                const force_control_real hidden_entry_v2 = s->hidden[index_t2]
+                const int32_t row = 3 * k1;
+                const force_control_real hidden_entry = s->hidden[row] + (pull_entry * lever_0);
+                const int32_t index_t1 = row + 1;
+                const force_control_real hidden_entry_v2 = s->hidden[index_t1]
                     + (pull_entry * lever_1);
-                const int32_t index_t3 = index_t1 + 2;
-                const force_control_real hidden_entry_v3 = s->hidden[index_t3]
+                const int32_t index_t2 = row + 2;
+                const force_control_real hidden_entry_v3 = s->hidden[index_t2]
                     + (lever_2 * pull_entry);
                 if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
                     + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
-                    s->hidden[index_t1] = hidden_entry;
-                    s->hidden[index_t2] = hidden_entry_v2;
-                    s->hidden[index_t3] = hidden_entry_v3;
+                    s->hidden[row] = hidden_entry;
+                    s->hidden[index_t1] = hidden_entry_v2;
+                    s->hidden[index_t2] = hidden_entry_v3;
                 }
 
                 /* Add this neuron to the outputs. */
                 const force_control_real activations_entry =
-                    force_control_tanh((samples_entry_v2 * s->hidden[index_t1])
-                    + (s->hidden[index_t2] * samples_entry_v3) + s->hidden[index_t3]);
+                    force_control_tanh((samples_entry_v2 * s->hidden[row])
+                    + (s->hidden[index_t1] * samples_entry_v3) + s->hidden[index_t2]);
                 activations[k1] = activations_entry;
                 values[0] = values[0] + (s->output[k1] * activations_entry);
                 power = power + (activations_entry * activations_entry);
@@ -971,9 +967,9 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
         FORCE_CONTROL_ROLLED
         for (int32_t k3 = 0; k3 < 16; ++k3) {
             /* Add this neuron to the outputs. */
-            const int32_t index_t4 = 3 * k3;
-            const force_control_real tanh_value_t1 = (s->hidden[index_t4] * anchor_x_0)
-                + (anchor_x_1 * s->hidden[index_t4 + 1]) + s->hidden[index_t4 + 2];
+            const int32_t row_v2 = 3 * k3;
+            const force_control_real tanh_value_t1 = (s->hidden[row_v2] * anchor_x_0)
+                + (anchor_x_1 * s->hidden[row_v2 + 1]) + s->hidden[row_v2 + 2];
             const force_control_real tanh_value = force_control_tanh(tanh_value_t1);
             values_v2[0] = values_v2[0] + (s->output[k3] * tanh_value);
             power_v2 = power_v2 + (tanh_value * tanh_value);
@@ -1020,26 +1016,25 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
             for (int32_t k1 = 0; k1 < 16; ++k1) {
                 /* This neuron first takes the step that the last update left for it. */
                 const force_control_real pull_entry = s->pull[k1];
-                const int32_t index_t1 = 3 * k1;
-                const force_control_real hidden_entry = s->hidden[index_t1]
-                    + (pull_entry * lever_0);
-                const int32_t index_t2 = index_t1 + 1;
-                const force_control_real hidden_entry_v2 = s->hidden[index_t2]
+                const int32_t row = 3 * k1;
+                const force_control_real hidden_entry = s->hidden[row] + (pull_entry * lever_0);
+                const int32_t index_t1 = row + 1;
+                const force_control_real hidden_entry_v2 = s->hidden[index_t1]
                     + (pull_entry * lever_1);
-                const int32_t index_t3 = index_t1 + 2;
-                const force_control_real hidden_entry_v3 = s->hidden[index_t3]
+                const int32_t index_t2 = row + 2;
+                const force_control_real hidden_entry_v3 = s->hidden[index_t2]
                     + (pull_entry * lever_2);
                 if (((hidden_entry * hidden_entry) + (hidden_entry_v2 * hidden_entry_v2)
                     + (hidden_entry_v3 * hidden_entry_v3)) < 256.0f) {
-                    s->hidden[index_t1] = hidden_entry;
-                    s->hidden[index_t2] = hidden_entry_v2;
-                    s->hidden[index_t3] = hidden_entry_v3;
+                    s->hidden[row] = hidden_entry;
+                    s->hidden[index_t1] = hidden_entry_v2;
+                    s->hidden[index_t2] = hidden_entry_v3;
                 }
 
                 /* Add this neuron to the outputs. */
                 const force_control_real activations_entry =
-                    force_control_tanh((s->hidden[index_t1] * samples_entry_v2)
-                    + (samples_entry_v3 * s->hidden[index_t2]) + s->hidden[index_t3]);
+                    force_control_tanh((s->hidden[row] * samples_entry_v2)
+                    + (samples_entry_v3 * s->hidden[index_t1]) + s->hidden[index_t2]);
                 activations[k1] = activations_entry;
                 values[0] = values[0] + (activations_entry * s->output[k1]);
                 power = power + (activations_entry * activations_entry);
@@ -1095,9 +1090,9 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
         FORCE_CONTROL_ROLLED
         for (int32_t k3 = 0; k3 < 16; ++k3) {
             /* Add this neuron to the outputs. */
-            const int32_t index_t4 = 3 * k3;
-            const force_control_real tanh_value_t1 = (s->hidden[index_t4] * anchor_x_0)
-                + (anchor_x_1 * s->hidden[index_t4 + 1]) + s->hidden[index_t4 + 2];
+            const int32_t row_v2 = 3 * k3;
+            const force_control_real tanh_value_t1 = (s->hidden[row_v2] * anchor_x_0)
+                + (anchor_x_1 * s->hidden[row_v2 + 1]) + s->hidden[row_v2 + 2];
             const force_control_real tanh_value = force_control_tanh(tanh_value_t1);
             values_v2[0] = values_v2[0] + (s->output[k3] * tanh_value);
             power_v2 = power_v2 + (tanh_value * tanh_value);

@@ -7,6 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   19.2      A union reads the bits of a real, since memcpy would need a C library.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define ROBOT_ARM_PORTABLE to compile it with no assembly.
  */
 #include "robot_arm.h"
@@ -58,17 +59,12 @@
 #define ROBOT_ARM_ARM_ASSEMBLY 0
 #endif
 
-typedef union {
-    robot_arm_real real;
-    uint32_t word;
-} robot_arm_pun;
-
 static inline robot_arm_real robot_arm_abs(robot_arm_real x)
 {
 #if defined(__GNUC__) && !defined(ROBOT_ARM_PORTABLE)
     return __builtin_fabsf(x);
 #else
-    robot_arm_pun pun;
+    union { robot_arm_real real; uint32_t word; } pun;
     pun.real = x;
     pun.word &= ~((uint32_t)1u << 31u);
     return pun.real;

@@ -7,6 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   19.2      A union reads the bits of a real, since memcpy would need a C library.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define PLANT_PORTABLE to compile it with no assembly.
  */
 #include "plant.h"
@@ -58,14 +59,9 @@
 #define PLANT_ARM_ASSEMBLY 0
 #endif
 
-typedef union {
-    plant_real real;
-    uint32_t word;
-} plant_pun;
-
 static inline uint32_t plant_bits(plant_real x)
 {
-    plant_pun pun;
+    union { plant_real real; uint32_t word; } pun;
     pun.real = x;
     return pun.word;
 }
@@ -75,7 +71,7 @@ static inline plant_real plant_abs(plant_real x)
 #if defined(__GNUC__) && !defined(PLANT_PORTABLE)
     return __builtin_fabsf(x);
 #else
-    plant_pun pun;
+    union { plant_real real; uint32_t word; } pun;
     pun.real = x;
     pun.word &= ~((uint32_t)1u << 31u);
     return pun.real;

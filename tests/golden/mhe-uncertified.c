@@ -7,6 +7,7 @@
  * It follows MISRA C:2012 as far as cppcheck checks it, but for these rules:
  *   2.5, 8.7  The header offers constants and functions that this file need not use itself.
  *   19.2      A union reads the bits of a real, since memcpy would need a C library.
+ *   14.3      A guard keeps its usual form even where a constant or an earlier test settles it.
  * Define BICYCLE_PORTABLE to compile it with no assembly.
  */
 #include "bicycle.h"
@@ -65,21 +66,16 @@
 #define BICYCLE_ARM_ASSEMBLY 0
 #endif
 
-typedef union {
-    bicycle_real real;
-    uint32_t word;
-} bicycle_pun;
-
 static inline uint32_t bicycle_bits(bicycle_real x)
 {
-    bicycle_pun pun;
+    union { bicycle_real real; uint32_t word; } pun;
     pun.real = x;
     return pun.word;
 }
 
 static inline bicycle_real bicycle_from_bits(uint32_t word)
 {
-    bicycle_pun pun;
+    union { bicycle_real real; uint32_t word; } pun;
     pun.word = word;
     return pun.real;
 }
@@ -89,7 +85,7 @@ static inline bicycle_real bicycle_abs(bicycle_real x)
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE)
     return __builtin_fabsf(x);
 #else
-    bicycle_pun pun;
+    union { bicycle_real real; uint32_t word; } pun;
     pun.real = x;
     pun.word &= ~((uint32_t)1u << 31u);
     return pun.real;
@@ -107,7 +103,7 @@ static inline bicycle_real bicycle_sqrt(bicycle_real x)
     result = x;
     __asm__("sqrtss %0, %0" : "+x"(result));
 #else
-    bicycle_pun pun;
+    union { bicycle_real real; uint32_t word; } pun;
     if ((x > 0.0f) && (x <= FLT_MAX)) {
         const uint32_t hidden = (uint32_t)1u << 23u;
         uint32_t exponent = 127u;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x020039f2f65351e6)
+#define PENDULUM_FINGERPRINT UINT64_C(0xfaff233343b4bcfd)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
