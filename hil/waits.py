@@ -26,7 +26,7 @@ class _Cache:
         line = -self._uses if line is None else line
         hit = held.get(line, 0) > self._horizon
         if line >= 0:
-            self._misses[line] += not hit
+            self._misses[line] += not hit and line in self._recent
             if is_sure and self._capacity:
                 held[line] = self._uses
         self._recent[line] = self._uses
@@ -38,14 +38,15 @@ class _Cache:
     def join(self, first: Held, second: Held) -> tuple[Held, list[int]]:
         """What both paths hold, and how many misses each pays now so as to hold it.
 
-        Paying ahead for a line that keeps missing spares a branch in a loop a miss on each turn.
+        Paying ahead for a line that keeps missing, though nothing has pushed it out, spares a
+        branch in a loop a miss on each turn.
         """
         both, owed, horizon = {}, [0, 0], self._horizon
         for line in first.keys() | second.keys():
             a, b = first.get(line, 0), second.get(line, 0)
             if a > horizon and b > horizon:
                 both[line] = a if a < b else b
-            elif (a > horizon or b > horizon) and self._misses[line] > 1:
+            elif (a > horizon or b > horizon) and self._misses[line]:
                 both[line] = max(a, b)
                 owed[a > b] += 1
         return both, owed
