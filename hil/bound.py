@@ -30,10 +30,19 @@ _MOST_BLIND_TURNS, _MOST_ARGUMENTS, _DEEPEST_CALL = 64, 16, 50
 _SOFT_FLOAT = re.compile(r"__aeabi_[fd](add|sub|mul|div)|__(add|sub|mul|div)[sd]f3")
 
 
-def call_bound(code: PricedCode, wait_states: int, function: str) -> int:
-    """Within the cycle model. Raises `Unbounded` with the reason if there is none."""
-    entry = next(symbol.start for symbol in code.image.functions if symbol.name == function)
-    return _PathAnalysis(code, wait_states).bound(entry)
+def call_bound(code: PricedCode, wait_states: int, *functions: str) -> int:
+    """Of these calls in turn, or of any one alone, within the cycle model.
+
+    Raises `Unbounded` with the reason if there is none.
+    """
+    entries = {symbol.name: symbol.start for symbol in code.image.functions}
+    total, alone, state = 0, 0, dict[int, int]()
+    for function in functions:
+        if state:
+            alone = max(alone, _PathAnalysis(code, wait_states).run(entries[function], {}).time.now)
+        end = _PathAnalysis(code, wait_states).run(entries[function], state)
+        total, state = total + end.time.now, end.known.of_state()
+    return max(total, alone)
 
 
 @dataclass
@@ -54,9 +63,9 @@ class _PathAnalysis:
         self._literals: dict[int, list[int]] = {}
         self._work = 0
 
-    def bound(self, entry: int) -> int:
+    def run(self, entry: int, state: dict[int, int]) -> _Path:
         machine, image = self._machine, self._code.image
-        known = Knowledge(image.flash, image.text_start, [UNKNOWN] * machine.REGISTERS)
+        known = Knowledge(image.flash, image.text_start, [UNKNOWN] * machine.REGISTERS, dict(state))
         known.registers[machine.STACK_POINTER] = STACK_TOP
         for i in range(_MOST_ARGUMENTS):  # All are pointers, and the later ones are on the stack.
             pointer, beyond = FIRST_ARGUMENT + i * ARGUMENT_SPACING, i - len(machine.ARGUMENTS)
@@ -66,7 +75,7 @@ class _PathAnalysis:
                 known.store(STACK_TOP + 4 * beyond, pointer)
         path = _Path(known, Elapsed())
         self._arrive(path, entry)
-        return self._call(path, entry, None, 0).time.now
+        return self._call(path, entry, None, 0)
 
     def _call(self, start: _Path, entry: int, caller: int | None, depth: int) -> _Path:
         """All paths through a function, joined at the address that it returns to."""

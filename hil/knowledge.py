@@ -1,7 +1,8 @@
-"""What is known of the registers and the stack at one point of a call, whatever the data.
+"""What is known of the registers and memory at one point of a call, whatever the data.
 
 A value is a known 32-bit word, or else negative: the complement of the set of regions that it may
-point into. Nothing is known of the state or the arguments, so what is known holds for all of them.
+point into. Of the state, only what the code has just stored is known, and of the other arguments
+nothing, so what is known holds for all of them.
 """
 
 from collections.abc import Callable
@@ -26,15 +27,20 @@ class Knowledge:
     flash: bytes
     origin: int
     registers: list[int]
-    stack: dict[int, int] = field(default_factory=dict)
-    """By the address of a word. A missing one is unknown."""
+    words: dict[int, int] = field(default_factory=dict)
+    """Of the stack and the state, by address. A missing one is unknown."""
     is_sure: bool = True
     """False during an instruction that may or may not take effect."""
     reads: list[int] = field(default_factory=list)
     """The address of each read that may be of flash, for the caller to take."""
 
     def copy(self) -> "Knowledge":
-        return Knowledge(self.flash, self.origin, self.registers.copy(), self.stack.copy())
+        return Knowledge(self.flash, self.origin, self.registers.copy(), self.words.copy())
+
+    def of_state(self) -> dict[int, int]:
+        """The numbers in the state, which outlast the call."""
+        words = self.words.items()
+        return {at: word for at, word in words if self.regions(at) == ARGUMENTS and word >= 0}
 
     def regions(self, value: int) -> int:
         if value < 0:
@@ -62,8 +68,8 @@ class Knowledge:
 
     def join(self, other: "Knowledge") -> None:
         self.join_registers(other.registers)
-        for at in {at for at, _ in self.stack.items() ^ other.stack.items()}:
-            self._keep(at, self.blur(self.stack.get(at, UNKNOWN), other.stack.get(at, UNKNOWN)))
+        for at in {at for at, _ in self.words.items() ^ other.words.items()}:
+            self._keep(at, self.blur(self.words.get(at, UNKNOWN), other.words.get(at, UNKNOWN)))
 
     def load(self, address: int, size: int = 4, is_signed: bool = False) -> int:
         if address < 0:
@@ -73,7 +79,7 @@ class Knowledge:
         if 0 <= address - self.origin < len(self.flash):
             self.reads.append(address)
             return self.constant(address, size, is_signed)
-        word = self.stack.get(address & ~3, UNKNOWN)
+        word = self.words.get(address & ~3, UNKNOWN)
         if size == 4 and not address & 3:
             return word
         if word < 0 or (address & 3) + size > 4:
@@ -87,23 +93,23 @@ class Knowledge:
 
     def store(self, address: int, value: int, size: int = 4) -> None:
         if address < 0:
-            if address == UNKNOWN or ~address & STACK:  # It may land on any word of the stack.
-                for at, old in list(self.stack.items()):
+            for at, old in list(self.words.items()):  # It may land on any word of its regions.
+                if address == UNKNOWN or ~address & self.regions(at):
                     self._keep(at, self.blur(old, value))
-        elif abs(address - STACK_TOP) < _REACH:
+        elif abs(address - STACK_TOP) < _REACH or 0 <= address - FIRST_ARGUMENT < _REACH:
             if size < 4 or address & 3:
                 self._keep(address & ~3, UNKNOWN)
                 self._keep(address + size - 1 & ~3, UNKNOWN)
             elif self.is_sure:
                 self._keep(address, value)
             else:
-                self._keep(address, self.either(value, self.stack.get(address, UNKNOWN)))
+                self._keep(address, self.either(value, self.words.get(address, UNKNOWN)))
 
     def _keep(self, address: int, value: int) -> None:
         if value == UNKNOWN:
-            self.stack.pop(address, None)
+            self.words.pop(address, None)
         else:
-            self.stack[address] = value
+            self.words[address] = value
 
 
 Effect = Callable[[Knowledge], None]

@@ -57,6 +57,6 @@ def _bound(latency: Latency, sequences: Sequences) -> int:
     code = priced_code(build.emulated_firmware, build.board.core)
     waits = build.board.flash_wait_states
     return max(
-        sum(call_bound(code, waits, f"{build.library.name}_{name}") for name in names)
+        call_bound(code, waits, *(f"{build.library.name}_{name}" for name in names))
         for names in sequences
     )

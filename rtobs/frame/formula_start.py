@@ -1,7 +1,7 @@
 """States whose `initial` is a formula start from the first row on which it has a value."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -49,16 +49,15 @@ class FormulaStart:
         """Make no attempt in the next `correct`."""
         self._stage.set(_POSTPONED)
 
-    def attempt(
+    def attempted(
         self, present: Mapping[Expr, Value], inputs: Inputs, init: Callable[[Exprs], None]
-    ) -> Expr:
-        """Return whether it has started on this row."""
+    ) -> Iterator[None]:
+        """Try to start if that is still to do, and record the caller's loop body in that branch."""
         program, formulas = self.program, as_exprs([*self._formulas.values()])
         program.note("Start from the spec's formulas, on the first step on which they have values.")
         program.names.stand_for(present.values(), present)
         is_sound = inputs.are_own(self.model.scope.memories.sources(formulas))
         stage = ops.select(is_sound, _STARTED, _PROVISIONAL)
-        started = program.local("started", kind=INT, initial=0)
         with program.when(stage < self._stage.get()):
             x0 = self._x0.read()
             for i, value in zip(self._formulas, substitute(formulas, present), strict=True):
@@ -66,9 +65,8 @@ class FormulaStart:
             x0 = self.model.state_space.normalised(x0)
             with program.when(self._is_usable(ops.total(np.abs(x0)))):
                 self._stage.set(stage)
-                started.set(1)
                 init(x0)
-        return started.get() > 0
+            yield
 
     def follow(self, estimate: Exprs) -> None:
         """A start on a later row keeps the other states' estimates."""

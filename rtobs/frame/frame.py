@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Protocol
 
@@ -151,23 +152,40 @@ class Frame:
                 stopwatch.reset()
             for field in (self.innovation, *self._clocks):
                 field.write(0)
-            for begin in (self.inputs.reset, self.turns.reset, *self.beginnings):
-                begin()
+            for reset in (self.inputs.reset, self.turns.reset, *self.beginnings):
+                reset()
+
+        def first_row(u: Array) -> None:
+            self._remember(self._inputs(u, model.sensed_inputs))
+
+        def begin(u: Array) -> None:
+            assert begun is not None
+            if model.memories:
+                program.call(remembering, u)
+            begun.set(1)
 
         def correct(u: Array, y: Array, x: Array) -> None:
+            if begun is not None:
+                with program.when(ops.equal(begun.get(), 0)):
+                    begin(u)
             inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
             if stopwatch:
                 stopwatch.tell()
             if begun is None:
                 self._memories.refresh(inputs, self.parameters(), self.pace())
-            else:
-                with program.when(ops.equal(begun.get(), 0)):
-                    self._remember(inputs)
-                    begun.set(1)
-            if starter:
-                present = model.bind(u=self._with_memories(inputs), p=self.parameters())
-                present |= dict(zip(model.formulas.samples, y.read(), strict=True))
-                self.turns.spend(starter.attempt(present, self.inputs, steps.init))
+            if not starter:
+                use(inputs, y, x)
+                return
+            present = model.bind(u=self._with_memories(inputs), p=self.parameters())
+            present |= dict(zip(model.formulas.samples, y.read(), strict=True))
+            for _ in starter.attempted(present, self.inputs, steps.init):
+                if self.turns.are_all:  # The start takes the turn, so no step pays for both.
+                    with self.turns.skipped():
+                        use(inputs, y, x)
+            with program.otherwise() if self.turns.are_all else nullcontext():
+                use(inputs, y, x)
+
+        def use(inputs: Exprs, y: Array, x: Array) -> None:
             samples = self._received(steps, inputs, y)
             estimate = steps.correct(self._for_steps(inputs), samples)
             program.note("Gather the flags, and write the estimate.")
@@ -200,7 +218,7 @@ class Frame:
                 steps.restart(lambda: program.call(restart))
                 if starter:
                     starter.arm(as_exprs(default_start(model)), as_exprs(model.initial))
-                    if before and self.turns.sensors:  # No step pays for both.
+                    if before and self.turns.are_all:  # No step pays for both.
                         starter.postpone()
                 self.turns.end_round()
 
@@ -208,6 +226,8 @@ class Frame:
             if begun is not None:
                 with program.when(begun.get() > 0):
                     program.call(predicting, u)
+                with program.otherwise():
+                    begin(u)
             program.call(correcting, u, y, x)
             if begun is None:
                 program.call(predicting, u)
@@ -216,6 +236,11 @@ class Frame:
             self.first_samples.arm(as_exprs(default_start(model)))
             steps.init(as_exprs(model.initial))
 
+        if before and model.memories:
+            doc = "Start the memories, on a row that no predict has led up to."
+            remembering = program.function(
+                "first_row", first_row, u, doc=doc, public=False, returns_status=False
+            )
         doc = "Start again from the spec's initial state."
         restart = program.function("restart", afresh, doc=doc, public=False, returns_status=False)
         doc = "Start from x0, or from the spec's start where x0 is NULL or an entry is NaN."

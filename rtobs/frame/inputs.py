@@ -33,7 +33,7 @@ class Inputs:
             group = used[first : first + _BITS]
             unusable = program.local("unusable", kind=INT, initial=0)
             for bit, i in enumerate(group):
-                value = program.local("input", initial=u[i])
+                value = program.local("input", initial=u[i]).named([self.model.inputs[i]])
                 with program.when(~self._is_usable(u[i])):
                     unusable.set(unusable.get() | 1 << bit)
                     if len(used) <= _FEW:

@@ -1,9 +1,10 @@
 """Sensors that take turns, one entry in each step, so that no step pays for them all."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rtobs.codegen import ops
-from rtobs.codegen.expr import BOOL, INT, Expr, constant
+from rtobs.codegen.expr import INT, Expr
 from rtobs.codegen.program import Program
 from rtobs.model.model import Model
 
@@ -16,7 +17,8 @@ class Turns:
         self.round, self._predicts_first = len(self.sensors) + 1, model.inputs_act_before
         doc = f"Which of the sensors that take turns is next; {len(self.sensors)} for none."
         self._turn = program.state("sensor_turn", int(bool(self.sensors)), kind=INT, doc=doc)
-        self._is_spent = constant(False, BOOL)
+        self.are_all = 0 < len(self.sensors) == len(model.measures)
+        self._is_skipped = False
 
     def reset(self) -> None:
         self._turn.write(0)
@@ -34,15 +36,18 @@ class Turns:
         """In `predict`, whether the `correct` of its step has no sensor's turn."""
         return ops.equal(self._turn[0], len(self.sensors) * self._predicts_first)
 
-    def spend(self, condition: Expr) -> None:
-        """In this `correct`, other work takes the turn if the condition holds."""
-        self._is_spent = condition
+    @contextmanager
+    def skipped(self) -> Iterator[None]:
+        """In what is recorded meanwhile, no sensor has its turn."""
+        self._is_skipped = True
+        yield
+        self._is_skipped = False
 
     def present(self) -> Iterator[int]:
         """Record the caller's loop body for each sensor, to run only on its turn."""
-        for turn in self._turn.read():
+        for turn in () if self._is_skipped else self._turn.read():
             self.program.note("Of the sensors that take turns, use the one whose turn it is.")
-            with self.program.when(~self._is_spent & (turn < len(self.sensors))):
+            with self.program.when(turn < len(self.sensors)):
                 yield from (self.sensors[k] for k in cases(self.program, turn, len(self.sensors)))
 
 
