@@ -7,6 +7,7 @@ from rtobs.codegen.expr import REAL, Expr, Type, Value, apply, as_expr, constant
 from rtobs.codegen.numeric import Curve, Surface
 
 LARGEST_UNROLLED_POWER = 64
+_PARTS = 4
 
 
 def select(condition: Expr, if_true: Value, if_false: Value) -> Expr:
@@ -138,6 +139,12 @@ def power(base: Value, exponent: Value) -> Expr:
 def total(terms: Iterable[Value]) -> Expr:
     """The sum, from left to right."""
     return sum(terms, start=constant(0))  # type: ignore[return-value]
+
+
+def staggered_total(terms: Iterable[Value]) -> Expr:
+    """A sum in interleaved parts, so that no addition has to wait for the one before."""
+    listed = list(terms)
+    return total(total(listed[part::_PARTS]) for part in range(_PARTS))
 
 
 def dot(left: Iterable[Value], right: Iterable[Value]) -> Expr:

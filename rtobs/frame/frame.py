@@ -213,7 +213,7 @@ class Frame:
                 begun.set(1)
             watched = list(steps.predict(self._for_steps(inputs)))
             program.note("If the estimate has overflowed, start again.")
-            with program.when(~self.is_usable(ops.total(watched))):
+            with program.when(~self.is_usable(ops.staggered_total(watched))):
                 program.flag(int(Status.RESET))
                 steps.restart(lambda: program.call(restart))
                 if starter:

@@ -74,6 +74,8 @@ class EkfSteps(Steps):
 
     def correct(self, u: Exprs, y: Array) -> Exprs:
         stages, point = self.stages, self.track.point.read()
+        if stages.is_rational and not any(stages.model.sensor_delay):
+            self.track.store.clear_turns()
         stages.program.note("Take a working copy of the prediction.")
         belief = self.track.belief.draft()
         stages.use_prompt(belief, point, u, y, self.scales.read(), self._newest(), self.listener)

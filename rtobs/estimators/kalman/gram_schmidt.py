@@ -1,6 +1,6 @@
 """Weighted Gram-Schmidt from the last row up, which gives a sum of independent terms as U D U'."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,6 @@ from rtobs.codegen.matrices import Matrix, Pattern, Structure, rounded_up
 
 # So many entries of the pivot stay in a small core's registers while it goes down the rows.
 CHUNK = 8
-PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class GramSchmidt:
         for start, size in self._chunks(first, count):
             weighted = self.rows[0].row(j, start, size) * weights.part(start, size).read()
             for m, i in each_row(j + 1):
-                part = _total(self.rows[m].row(i, start, size) * weighted)
+                part = ops.staggered_total(self.rows[m].row(i, start, size) * weighted)
                 sums[m][i] = part if start is first else sums[m][i] + part
         self.diagonal[j] = variance = sums[0][j] + self.least
         # Correlations fade along a chain of states until they are subnormal, which slows a host.
@@ -122,9 +121,3 @@ class _Pivot:
         for k, entry in enumerate(entries - self.row * share):
             rows[i, k] = entry
         return share
-
-
-def _total(terms: Iterable[Expr]) -> Expr:
-    """A sum in interleaved parts, so that no addition has to wait for the one before."""
-    listed = list(terms)
-    return ops.total(ops.total(listed[part::PARTS]) for part in range(PARTS))

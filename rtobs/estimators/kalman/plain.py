@@ -47,7 +47,7 @@ class PlainGaussian(Gaussian):
 
     def size(self) -> Expr:
         """A negative variance, which only rounding can cause, counts as an overflow."""
-        deficit = ops.total(abs(variance) - variance for variance in self.variances())
+        deficit = ops.staggered_total(abs(variance) - variance for variance in self.variances())
         return ops.select(deficit > 0, np.inf, super().size())
 
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:

@@ -40,7 +40,8 @@ class Sample:
     def innovation(self, belief: Gaussian, smoothed: bool = False) -> Expr:
         """On the turn that is nearest to the belief, or to a `smoothed` point."""
         innovation = self.residual - ops.dot(self.row, belief.shift.read())
-        return innovation if smoothed else self.space.nearest(self.sensor, innovation)
+        is_nearest = smoothed or innovation is self.residual
+        return innovation if is_nearest else self.space.nearest(self.sensor, innovation)
 
 
 class Sampling:

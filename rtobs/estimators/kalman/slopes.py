@@ -17,6 +17,7 @@ from rtobs.model.algebra import cross
 from rtobs.model.dynamics import Dynamics
 
 _STEEP_AT_ZERO = ("sqrt", "atan2")
+_LEAST_SQUARE = 1e-37  # Whose inverse float32 still holds.
 
 
 def tangents(outputs: Iterable[Expr], direction: Mapping[Expr, Expr]) -> Exprs:
@@ -25,9 +26,11 @@ def tangents(outputs: Iterable[Expr], direction: Mapping[Expr, Expr]) -> Exprs:
     def tangent(node: Expr, *changes: Expr) -> Expr:
         total = ops.total(chain(node, k, c) for k, c in enumerate(changes) if not c.equals(0))
         if node.op in _STEEP_AT_ZERO and not total.equals(0):
-            gradient = [chain(node, k, constant(1)) for k in range(len(changes))]
-            size = node if node.op == "sqrt" else ops.dot(node.args, node.args)
-            return ops.dot((ops.select(size > 0, slope, 0.0) for slope in gradient), changes)
+            if node.op == "sqrt":
+                return ops.select(node > 0, chain(node, 0, constant(1)), 0.0) * changes[0]
+            (y, x), size = node.args, ops.dot(node.args, node.args)
+            inverse = ops.select(size > _LEAST_SQUARE, 1 / size, 0.0)
+            return ops.dot((x * inverse, -y * inverse), changes)
         return total
 
     return as_exprs(fold(outputs, dict(direction), tangent))
