@@ -16,7 +16,7 @@ _LEAST_FACTOR = 1e-15
 def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array | Exprs, Exprs]:
     """Each sensor's sample, which is NaN unless it counts, and the factor on its `noise_std`.
 
-    Call it within `correct`, and use a sensor that takes turns only on its own.
+    Call it within `correct`. A sensor that takes turns is yet to be screened, on its own turn.
     """
     model, formulas = frame.model, frame.model.formulas
     if not (formulas.values or formulas.conditions or formulas.delays or model.noise.varies):
@@ -32,8 +32,8 @@ def arrivals(frame: Frame, u: Exprs, y: Array, prediction: Exprs) -> tuple[Array
             counts &= substitute(np.array([formulas.conditions[j]]), present)[0]
         if j in formulas.values:
             value = substitute(as_exprs([formulas.values[j]]), present)[0]
-            value = frame.screen.unsaturated(j, value)
             if j not in frame.turns.sensors:
+                value = frame.screen.unsaturated(j, value)
                 counts &= frame.is_due(model.sensor_every[j])
             # The last good value of an input is no new reading.
             counts &= frame.inputs.are_own(symbols_in([formulas.values[j], model.measures[j]]))

@@ -50,9 +50,9 @@ class Screen:
         assert self.flags is not None
         self.flags[sensor] = self.flags[sensor] | flags
 
-    def withdraw(self, sensor: int, flags: int) -> None:
-        assert self.flags is not None
-        self.flags[sensor] = self.flags[sensor] & ~flags
+    def keep_only(self, sensor: Index, flags: int) -> None:
+        if self.flags is not None:
+            self.flags[sensor] = self.flags[sensor] & int(flags) if flags else 0
 
     def flag_all(self) -> None:
         """End a `correct`: the step's status takes the flags of every sensor."""
@@ -80,11 +80,10 @@ class Screen:
         return ops.select(saturated, math.nan, value)
 
     def _clear(self) -> None:
-        """A sensor that waits for its turn stays inconsistent, as a slow one does."""
-        for j in range(len(self.flags or ())):
-            assert self.flags is not None
-            waits = j in self.model.taking_turns
-            self.flags[j] = self.flags[j] & int(Status.INCONSISTENT) if waits else 0
+        """A sensor that takes turns is cleared by whoever takes the next."""
+        for j in range(len(self._ranges)):
+            if self.flags is not None and j not in self.model.taking_turns:
+                self.flags[j] = 0
 
     def _once(self, k: int, value: Expr, every: int) -> Expr:
         """An equal value counts again after a period, since the plant may be at rest."""

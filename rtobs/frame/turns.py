@@ -17,11 +17,14 @@ class Turns:
         self.round, self._predicts_first = len(self.sensors) + 1, model.inputs_act_before
         doc = f"Which of the sensors that take turns is next; {len(self.sensors)} for none."
         self._turn = program.state("sensor_turn", int(bool(self.sensors)), kind=INT, doc=doc)
+        doc = "The sensor that last had one."
+        self.last = program.state("last_turn", len(self._turn), kind=INT, doc=doc)
         self.are_all = 0 < len(self.sensors) == len(model.measures)
         self._is_skipped = False
 
     def reset(self) -> None:
         self._turn.write(0)
+        self.last.write(self.sensors[:1])
 
     def end_round(self) -> None:
         self._turn.write(len(self.sensors))
@@ -48,7 +51,9 @@ class Turns:
         for turn in () if self._is_skipped else self._turn.read():
             self.program.note("Of the sensors that take turns, use the one whose turn it is.")
             with self.program.when(turn < len(self.sensors)):
-                yield from (self.sensors[k] for k in cases(self.program, turn, len(self.sensors)))
+                for k in cases(self.program, turn, len(self.sensors)):
+                    self.last[0] = self.sensors[k]
+                    yield self.sensors[k]
 
 
 def cases(program: Program, index: Expr, stop: int, start: int = 0) -> Iterator[int]:

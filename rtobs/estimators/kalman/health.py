@@ -118,9 +118,6 @@ class Health:
         can_drop = self._is_gated(j) and self.witnesses[j].sensors
         return dropped.get() > 0 if can_drop else constant(False, BOOL)
 
-    def take_turn(self, j: int) -> None:
-        self.frame.screen.withdraw(j, int(Status.INCONSISTENT))
-
     def miss(self, j: int, value: Expr) -> None:
         """For a step with no usable sample. An inconsistency stands between slow samples."""
         self.program.note("There is no usable sample. Count the silence, and flag a bad value.")

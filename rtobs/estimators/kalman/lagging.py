@@ -115,9 +115,9 @@ class LaggingEkfSteps(Steps):
         self._newest()["sensed"].write(u[self.sensed])
         samples, factors = arrivals(stages.frame, u, y, point)
         due = program.local("due", 2, len(factors), initial=math.nan)
-        for j in stages.prompt_sensors():
-            for _ in stages.arriving(j, samples[j], point, stages.sensed(u)):
-                self._keep(self._newest(), j, samples[j], factors[j])
+        for j, value in stages.prompt_samples(samples):
+            for _ in stages.arriving(j, value, point, stages.sensed(u)):
+                self._keep(self._newest(), j, value, factors[j])
         for j in np.flatnonzero(self.model.sensor_delay).tolist():
             stages.frame.innovation[j] = 0.0
             for slot in stages.taken_at(window, j, u, samples[j]):

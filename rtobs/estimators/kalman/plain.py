@@ -32,6 +32,10 @@ class PlainGaussian(Gaussian):
     def fits_in_registers(self) -> bool:
         return len(self.factored) <= MOST_IN_REGISTERS
 
+    def draft(self) -> Gaussian:
+        """A time update leaves the shift alone, so that needs no copy either."""
+        return super().draft() if self.fits_in_registers() else self
+
     def covariance(self) -> Exprs:
         indices = range(self.structure.size)
         return as_exprs([[self._entry(i, j) for j in indices] for i in indices])

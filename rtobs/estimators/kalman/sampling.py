@@ -15,6 +15,7 @@ from rtobs.estimators.kalman.huber import PullLimits
 from rtobs.estimators.kalman.window import Stage, Window
 from rtobs.frame.arrivals import arrivals
 from rtobs.frame.frame import Frame
+from rtobs.frame.status import Status
 from rtobs.model.ages import sample_age
 from rtobs.model.noise import Levels
 from rtobs.model.space import Space
@@ -163,18 +164,19 @@ class Sampling:
                     arrived.set(1)
         return arrived.get() > 0
 
-    def prompt_sensors(self) -> Iterator[int]:
+    def prompt_samples(self, samples: Array | Exprs) -> Iterator[tuple[int, Expr]]:
         """Record the caller's loop body for each sensor with no delay, on the steps that it has."""
-        turns = self.frame.turns
+        frame = self.frame
         for j, delay in enumerate(self.model.sensor_delay):
-            if j in turns.sensors:
-                self.frame.innovation[j] = 0.0
-            elif not delay:
-                yield j
-        for j in turns.present():
-            if self.health:
-                self.health.take_turn(j)
-            yield j
+            if not delay and j not in frame.turns.sensors:
+                yield j, samples[j]
+        for last in frame.turns.last.read():
+            self.program.note("Of the last turn, only an inconsistency stands.")
+            frame.innovation[last] = 0.0
+            frame.screen.keep_only(last, Status.INCONSISTENT)
+        for j in frame.turns.present():
+            frame.screen.keep_only(j, 0)
+            yield j, frame.screen.unsaturated(j, samples[j])
 
     def use_prompt(
         self,
@@ -188,14 +190,14 @@ class Sampling:
     ) -> None:
         """Use the samples that have no delay, and keep them in `stage` if there is one."""
         samples, factors = arrivals(self.frame, u, y, point)
-        for j in self.prompt_sensors():
-            for sample in self.arriving(j, samples[j], point, self.sensed(u)):
+        for j, value in self.prompt_samples(samples):
+            for sample in self.arriving(j, value, point, self.sensed(u)):
                 weighed = replace(sample, factor=factors[j])
                 limits = stage["limits"] if stage else None
                 for _ in self._admitted(belief, weighed, scales):
                     self.update(belief, weighed, scales, listener, limits)
                     if stage:
-                        self._keep(stage, j, samples[j], factors[j])
+                        self._keep(stage, j, value, factors[j])
 
     def use_new(self, belief: Gaussian, sample: Sample) -> None:
         """Use a sample if it passes its gate, in a filter with fixed weights."""

@@ -91,9 +91,13 @@ class Stages(Sampling):
                 [s * s for s in levels.input_std[self.process.noisy] * inputs],
             )
         noise = self.process.factors(std * std * (scales[sensors:] if len(scales) else 1.0))
-        least = LEAST_VARIANCE[self.program.precision.bits]
-        positive = [v if v.equals(0) else abs(v) + least for v in (*noise.variances, *of_inputs)]
-        return Factors(np.hstack([noise.columns, columns]), as_exprs(positive))
+        least, variances = (
+            LEAST_VARIANCE[self.program.precision.bits],
+            [*noise.variances, *of_inputs],
+        )
+        if not self.is_plain:  # The factors divide by them.
+            variances = [v if v.equals(0) else abs(v) + least for v in variances]
+        return Factors(np.hstack([noise.columns, columns]), as_exprs(variances))
 
     def move(
         self,
