@@ -206,13 +206,13 @@ uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const tracker_real u_encoder = u[TRACKER_U_ENCODER];
-    tracker_real input = u_encoder;
+    tracker_real input_encoder = u_encoder;
     if (!(tracker_abs(u_encoder) < TRACKER_ABSURD)) {
         status = TRACKER_BAD_INPUT;
-        input = s->held_u[TRACKER_U_ENCODER];
+        input_encoder = s->held_u[TRACKER_U_ENCODER];
     }
-    const tracker_real u_encoder_v2 = input;
-    s->held_u[TRACKER_U_ENCODER] = u_encoder_v2;
+    const tracker_real input_encoder_v2 = input_encoder;
+    s->held_u[TRACKER_U_ENCODER] = input_encoder_v2;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const tracker_real x_phase = s->x[TRACKER_X_PHASE];
@@ -221,12 +221,12 @@ uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
     const tracker_real x_speed = s->x[TRACKER_X_SPEED];
     const tracker_real x_carry_speed = s->x_carry[TRACKER_X_SPEED];
     const tracker_real x_speed_v2 = x_speed + x_carry_speed;
-    const tracker_real change_phase_t1 = u_encoder_v2 - x_phase_v2;
+    const tracker_real change_phase_t1 = input_encoder_v2 - x_phase_v2;
     const tracker_real *next_c = &tracker_coefficients[0];
     tracker_real c1[8]; /* -0.12f, 0.12f, 0.15915494f, -0.75398225f, 0.001f, 0.15915494f,
         6.2831855f, -22.619467f */
     TRACKER_LOAD8(next_c, c1);
-    const tracker_real change_phase_t2 = tracker_product(c1[1], u_encoder_v2);
+    const tracker_real change_phase_t2 = tracker_product(c1[1], input_encoder_v2);
     const tracker_real change_phase_t3 = tracker_add_product(change_phase_t2, c1[0], x_phase_v2);
     const tracker_real change_phase_t4 = tracker_product(c1[2], change_phase_t1);
     const tracker_real change_phase_t5 = change_phase_t4 + TRACKER_ROUNDER - TRACKER_ROUNDER;
@@ -242,7 +242,7 @@ uint32_t tracker_predict(tracker_state *s, const tracker_real *u)
     s->x[TRACKER_X_PHASE] = x_phase_v3;
     tracker_real c2[3]; /* -3.6f, 3.6f, 1.7484555e-07f */
     TRACKER_PEEK3(next_c, c2);
-    const tracker_real change_speed_t1 = tracker_product(c2[1], u_encoder_v2);
+    const tracker_real change_speed_t1 = tracker_product(c2[1], input_encoder_v2);
     const tracker_real change_speed_t2 = tracker_add_product(change_speed_t1, c2[0], x_phase_v2);
     const tracker_real change_speed = tracker_add_product(change_speed_t2, c1[7], change_phase_t5);
     const tracker_real x_speed_t1 = x_carry_speed + change_speed;
@@ -287,21 +287,21 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const tracker_real u_encoder = u[TRACKER_U_ENCODER];
-    tracker_real input = u_encoder;
+    tracker_real input_encoder = u_encoder;
     if (!(tracker_abs(u_encoder) < TRACKER_ABSURD)) {
         status = TRACKER_BAD_INPUT;
-        input = s->held_u[TRACKER_U_ENCODER];
+        input_encoder = s->held_u[TRACKER_U_ENCODER];
     }
-    const tracker_real u_encoder_v2 = input;
-    s->held_u[TRACKER_U_ENCODER] = u_encoder_v2;
+    const tracker_real input_encoder_v2 = input_encoder;
+    s->held_u[TRACKER_U_ENCODER] = input_encoder_v2;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
-    const tracker_real change_phase_t1 = u_encoder_v2 - x_phase_v2;
+    const tracker_real change_phase_t1 = input_encoder_v2 - x_phase_v2;
     const tracker_real *next_c = &tracker_coefficients[11];
     tracker_real c1[8]; /* -0.12f, 0.12f, 0.15915494f, -0.75398225f, 0.001f, 0.15915494f,
         6.2831855f, -22.619467f */
     TRACKER_LOAD8(next_c, c1);
-    const tracker_real change_phase_t2 = tracker_product(c1[1], u_encoder_v2);
+    const tracker_real change_phase_t2 = tracker_product(c1[1], input_encoder_v2);
     const tracker_real change_phase_t3 = tracker_add_product(change_phase_t2, c1[0], x_phase_v2);
     const tracker_real change_phase_t4 = tracker_product(c1[2], change_phase_t1);
     const tracker_real change_phase_t5 = change_phase_t4 + TRACKER_ROUNDER - TRACKER_ROUNDER;
@@ -317,7 +317,7 @@ uint32_t tracker_step(tracker_state *s, const tracker_real *u, const tracker_rea
     s->x[TRACKER_X_PHASE] = x_phase_v3;
     tracker_real c2[3]; /* -3.6f, 3.6f, 1.7484555e-07f */
     TRACKER_PEEK3(next_c, c2);
-    const tracker_real change_speed_t1 = tracker_product(c2[1], u_encoder_v2);
+    const tracker_real change_speed_t1 = tracker_product(c2[1], input_encoder_v2);
     const tracker_real change_speed_t2 = tracker_add_product(change_speed_t1, c2[0], x_phase_v2);
     const tracker_real change_speed = tracker_add_product(change_speed_t2, c1[7], change_phase_t5);
     const tracker_real x_speed_t1 = x_carry_speed + change_speed;

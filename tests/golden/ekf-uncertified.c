@@ -745,15 +745,15 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
-    bicycle_real input = u_steer;
+    bicycle_real input_steer = u_steer;
     if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status = BICYCLE_BAD_INPUT;
-        input = s->held_u[BICYCLE_U_STEER];
+        input_steer = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real u_steer_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
+    const bicycle_real input_steer_v2 = input_steer;
+    s->held_u[BICYCLE_U_STEER] = input_steer_v2;
     const uint32_t status_v2 = status
-        | ((bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
+        | ((bicycle_abs(input_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
     status = status_v2;
 
     /* Predict the state and its covariance. Multiply U by the step's Jacobian A, and add the
@@ -766,7 +766,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real D_y = s->x_covariance[BICYCLE_AT_D_Y];
     const bicycle_real D_y_t1 = 1.0f / D_heading_v2 * D_heading;
     const bicycle_real D_y_t2 = 0.01f * D_y_t1;
-    const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(u_steer_v2);
+    const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(input_steer_v2);
     const bicycle_real inverse_sqrt_value = 1.0f
         / bicycle_sqrt(1.0f + (sqrt_value_t1 * sqrt_value_t1));
     const bicycle_real A_y_heading_t1 = sqrt_value_t1 * inverse_sqrt_value;
@@ -852,15 +852,15 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
-    bicycle_real input = u_steer;
+    bicycle_real input_steer = u_steer;
     if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status |= BICYCLE_BAD_INPUT;
-        input = s->held_u[BICYCLE_U_STEER];
+        input_steer = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real u_steer_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
+    const bicycle_real input_steer_v2 = input_steer;
+    s->held_u[BICYCLE_U_STEER] = input_steer_v2;
     const uint32_t status_v2 = status
-        | ((bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
+        | ((bicycle_abs(input_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u);
     status = status_v2;
 
     /* Predict the state and its covariance. Multiply U by the step's Jacobian A, and add the
@@ -873,7 +873,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real D_y = s->x_covariance[BICYCLE_AT_D_Y];
     const bicycle_real D_y_t1 = 1.0f / D_heading_v2 * D_heading;
     const bicycle_real D_y_t2 = 0.01f * D_y_t1;
-    const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(u_steer_v2);
+    const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(input_steer_v2);
     const bicycle_real inverse_sqrt_value = 1.0f
         / bicycle_sqrt(1.0f + (sqrt_value_t1 * sqrt_value_t1));
     const bicycle_real A_y_heading_t1 = sqrt_value_t1 * inverse_sqrt_value;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xfe491393dfe37225)
+#define BICYCLE_FINGERPRINT UINT64_C(0x6acbbdae3ae1889d)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3

@@ -290,35 +290,35 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const int32_t u_volts_0 = u[BACK_EMF_U_VOLTS_0];
-    int32_t input;
+    int32_t input_volts_0;
     if (u_volts_0 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
         status = BACK_EMF_BAD_INPUT;
-        input = s->held_u[BACK_EMF_U_VOLTS_0];
+        input_volts_0 = s->held_u[BACK_EMF_U_VOLTS_0];
     } else {
-        input = u_volts_0;
+        input_volts_0 = u_volts_0;
     }
-    const int32_t input_v2 = input;
-    s->held_u[BACK_EMF_U_VOLTS_0] = input_v2;
+    const int32_t input_volts_0_v2 = input_volts_0;
+    s->held_u[BACK_EMF_U_VOLTS_0] = input_volts_0_v2;
     const int32_t u_volts_1 = u[BACK_EMF_U_VOLTS_1];
-    int32_t input_v3;
+    int32_t input_volts_1;
     if (u_volts_1 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_BAD_INPUT;
-        input_v3 = s->held_u[BACK_EMF_U_VOLTS_1];
+        input_volts_1 = s->held_u[BACK_EMF_U_VOLTS_1];
     } else {
-        input_v3 = u_volts_1;
+        input_volts_1 = u_volts_1;
     }
-    const int32_t input_v4 = input_v3;
-    s->held_u[BACK_EMF_U_VOLTS_1] = input_v4;
+    const int32_t input_volts_1_v2 = input_volts_1;
+    s->held_u[BACK_EMF_U_VOLTS_1] = input_volts_1_v2;
 
     /* Predict the next step. */
     const int32_t x_current_0 = s->x[BACK_EMF_X_CURRENT_0];
-    const int32_t x_current_0_v2 = x_current_0 + ((5354 * (input_v2 >> 13)) >> 7)
+    const int32_t x_current_0_v2 = x_current_0 + ((5354 * (input_volts_0_v2 >> 13)) >> 7)
         - ((2570 * (x_current_0 >> 10)) >> 6) - (2677 * (s->x[BACK_EMF_X_EMF_0] >> 12));
     s->x[BACK_EMF_X_CURRENT_0] = x_current_0_v2;
     const int32_t x_current_1 = s->x[BACK_EMF_X_CURRENT_1];
-    const int32_t x_current_1_v2 = x_current_1 + ((5354 * (input_v4 >> 13)) >> 7)
+    const int32_t x_current_1_v2 = x_current_1 + ((5354 * (input_volts_1_v2 >> 13)) >> 7)
         - ((2570 * (x_current_1 >> 10)) >> 6) - (2677 * (s->x[BACK_EMF_X_EMF_1] >> 12));
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1_v2;
 
@@ -341,11 +341,11 @@ uint32_t back_emf_predict(back_emf_state *s, const back_emf_real *u)
     }
 
     /* Raise the flags that the work so far calls for. */
-    if ((input_v2 < -1073741824) || !(input_v2 < 1073741825)) {
+    if ((input_volts_0_v2 < -1073741824) || !(input_volts_0_v2 < 1073741825)) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
     } else {
-        if ((input_v4 < -1073741824) || !(input_v4 < 1073741825)) {
+        if ((input_volts_1_v2 < -1073741824) || !(input_volts_1_v2 < 1073741825)) {
             BACK_EMF_BRANCH
             status |= BACK_EMF_OUT_OF_RANGE;
         }
@@ -519,33 +519,33 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const int32_t u_volts_0 = u[BACK_EMF_U_VOLTS_0];
-    int32_t input;
+    int32_t input_volts_0;
     if (u_volts_0 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_BAD_INPUT;
-        input = s->held_u[BACK_EMF_U_VOLTS_0];
+        input_volts_0 = s->held_u[BACK_EMF_U_VOLTS_0];
     } else {
-        input = u_volts_0;
+        input_volts_0 = u_volts_0;
     }
-    const int32_t input_v2 = input;
-    s->held_u[BACK_EMF_U_VOLTS_0] = input_v2;
+    const int32_t input_volts_0_v2 = input_volts_0;
+    s->held_u[BACK_EMF_U_VOLTS_0] = input_volts_0_v2;
     const int32_t u_volts_1 = u[BACK_EMF_U_VOLTS_1];
-    int32_t input_v3;
+    int32_t input_volts_1;
     if (u_volts_1 == BACK_EMF_MISSING) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_BAD_INPUT;
-        input_v3 = s->held_u[BACK_EMF_U_VOLTS_1];
+        input_volts_1 = s->held_u[BACK_EMF_U_VOLTS_1];
     } else {
-        input_v3 = u_volts_1;
+        input_volts_1 = u_volts_1;
     }
-    const int32_t input_v4 = input_v3;
-    s->held_u[BACK_EMF_U_VOLTS_1] = input_v4;
+    const int32_t input_volts_1_v2 = input_volts_1;
+    s->held_u[BACK_EMF_U_VOLTS_1] = input_volts_1_v2;
 
     /* Predict the next step. */
-    const int32_t x_current_0_v5 = x_current_0_v4 + ((5354 * (input_v2 >> 13)) >> 7)
+    const int32_t x_current_0_v5 = x_current_0_v4 + ((5354 * (input_volts_0_v2 >> 13)) >> 7)
         - ((2570 * (x_current_0_v4 >> 10)) >> 6) - (2677 * (x_emf_0_v3 >> 12));
     s->x[BACK_EMF_X_CURRENT_0] = x_current_0_v5;
-    const int32_t x_current_1_v5 = x_current_1_v4 + ((5354 * (input_v4 >> 13)) >> 7)
+    const int32_t x_current_1_v5 = x_current_1_v4 + ((5354 * (input_volts_1_v2 >> 13)) >> 7)
         - ((2570 * (x_current_1_v4 >> 10)) >> 6) - (2677 * (x_emf_1_v3 >> 12));
     s->x[BACK_EMF_X_CURRENT_1] = x_current_1_v5;
 
@@ -568,11 +568,11 @@ uint32_t back_emf_step(back_emf_state *s, const back_emf_real *u, const back_emf
     }
 
     /* Raise the flags that the work so far calls for. */
-    if ((input_v2 < -1073741824) || !(input_v2 < 1073741825)) {
+    if ((input_volts_0_v2 < -1073741824) || !(input_volts_0_v2 < 1073741825)) {
         BACK_EMF_BRANCH
         status |= BACK_EMF_OUT_OF_RANGE;
     } else {
-        if ((input_v4 < -1073741824) || !(input_v4 < 1073741825)) {
+        if ((input_volts_1_v2 < -1073741824) || !(input_volts_1_v2 < 1073741825)) {
             BACK_EMF_BRANCH
             status |= BACK_EMF_OUT_OF_RANGE;
         }

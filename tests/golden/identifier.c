@@ -227,7 +227,7 @@ static inline force_control_real force_control_product(force_control_real a, for
 /* Where entries lie in the arrays below. */
 #define FORCE_CONTROL_AT_LOAD_CELL 0
 
-static const force_control_real force_control_first_layer_22[48] = {
+static const force_control_real force_control_first_layer_23[48] = {
     /* The hidden layer's first weights. */
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
     0.83984375f, 0.6875f, 1.2148438f, 0.8828125f, 0.8046875f, -0.73046875f, -1.3125f, 0.36328125f,
@@ -297,7 +297,7 @@ void force_control_reset(force_control_state *s)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t row = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_22[row];
+        const force_control_real *next_first_layer = &force_control_first_layer_23[row];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
         s->hidden[row] = first_layer1[0];
@@ -488,7 +488,7 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t row = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_22[row];
+        const force_control_real *next_first_layer = &force_control_first_layer_23[row];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
         s->hidden[row] = first_layer1[0];
@@ -865,12 +865,12 @@ uint32_t force_control_predict(force_control_state *s, const force_control_real 
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
-    force_control_real input = u_plunge;
+    force_control_real input_plunge = u_plunge;
     if (!(force_control_abs(u_plunge) < FORCE_CONTROL_ABSURD)) {
         status = FORCE_CONTROL_BAD_INPUT;
-        input = s->held_u[FORCE_CONTROL_U_PLUNGE];
+        input_plunge = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
-    s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
+    s->held_u[FORCE_CONTROL_U_PLUNGE] = input_plunge;
     if (s->frozen == 0) {
         /* Rehearse one stored sample. */
         const int32_t turn = (s->turn + 25) & 63;
@@ -988,12 +988,12 @@ uint32_t force_control_step(force_control_state *s, const force_control_real *u,
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const force_control_real u_plunge = u[FORCE_CONTROL_U_PLUNGE];
-    force_control_real input = u_plunge;
+    force_control_real input_plunge = u_plunge;
     if (!(force_control_abs(u_plunge) < FORCE_CONTROL_ABSURD)) {
         status |= FORCE_CONTROL_BAD_INPUT;
-        input = s->held_u[FORCE_CONTROL_U_PLUNGE];
+        input_plunge = s->held_u[FORCE_CONTROL_U_PLUNGE];
     }
-    s->held_u[FORCE_CONTROL_U_PLUNGE] = input;
+    s->held_u[FORCE_CONTROL_U_PLUNGE] = input_plunge;
     if (s->frozen == 0) {
         /* Rehearse one stored sample. */
         const int32_t turn = (s->turn + 25) & 63;

@@ -239,13 +239,13 @@ uint32_t plant_predict(plant_state *s, const plant_real *u)
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const plant_real u_f = u[PLANT_U_F];
-    plant_real input = u_f;
+    plant_real input_f = u_f;
     if (!(plant_abs(u_f) < PLANT_ABSURD)) {
         status = PLANT_BAD_INPUT;
-        input = s->held_u[PLANT_U_F];
+        input_f = s->held_u[PLANT_U_F];
     }
-    const plant_real u_f_v2 = input;
-    s->held_u[PLANT_U_F] = u_f_v2;
+    const plant_real input_f_v2 = input_f;
+    s->held_u[PLANT_U_F] = input_f_v2;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const plant_real x_p = s->x[PLANT_X_P];
@@ -264,14 +264,14 @@ uint32_t plant_predict(plant_state *s, const plant_real *u)
     const plant_real x_p_t4 = plant_add_product(x_p_t2, c1[1], x_v_v2);
     const plant_real x_p_t5 = x_p_t3 * (x_p_t3 * x_p_t3);
     const plant_real x_p_t6 = plant_add_product(x_p_t4, c1[2], x_p_t5);
-    const plant_real x_p_t7 = plant_add_product(x_p_t6, c1[3], u_f_v2);
+    const plant_real x_p_t7 = plant_add_product(x_p_t6, c1[3], input_f_v2);
     const plant_real x_p_t8 = x_carry_p + x_p_t7;
     const plant_real x_p_v3 = x_p + x_p_t8;
     s->x[PLANT_X_P] = x_p_v3;
     const plant_real x_v_t1 = plant_product(c1[5], x_p_v2);
     const plant_real x_v_t2 = plant_add_product(x_v_t1, c1[6], x_v_v2);
     const plant_real x_v_t3 = plant_add_product(x_v_t2, c1[4], x_p_t5);
-    const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[7], u_f_v2);
+    const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[7], input_f_v2);
     const plant_real x_v_t5 = x_carry_v + x_v_t4;
     const plant_real x_v_v3 = x_v + x_v_t5;
     s->x[PLANT_X_V] = x_v_v3;
@@ -280,7 +280,7 @@ uint32_t plant_predict(plant_state *s, const plant_real *u)
 
     /* Flag what is outside the ranges that the certificate covers. */
     const uint32_t status_v2 = status
-        | (((u_f_v2 < -1.0f) || (u_f_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+        | (((input_f_v2 < -1.0f) || (input_f_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
     status = status_v2;
 
     /* If the estimate has overflowed, start again. */
@@ -358,13 +358,13 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const plant_real u_f = u[PLANT_U_F];
-    plant_real input = u_f;
+    plant_real input_f = u_f;
     if (!(plant_abs(u_f) < PLANT_ABSURD)) {
         status = status_v2 | PLANT_BAD_INPUT;
-        input = s->held_u[PLANT_U_F];
+        input_f = s->held_u[PLANT_U_F];
     }
-    const plant_real u_f_v2 = input;
-    s->held_u[PLANT_U_F] = u_f_v2;
+    const plant_real input_f_v2 = input_f;
+    s->held_u[PLANT_U_F] = input_f_v2;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const plant_real x_p_t2 = (x_p_v2 > -2.0f) ? x_p_v2 : -2.0f;
@@ -377,14 +377,14 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     const plant_real x_p_t5 = (x_p_t2 < 2.0f) ? x_p_t2 : 2.0f;
     const plant_real x_p_t6 = x_p_t5 * (x_p_t5 * x_p_t5);
     const plant_real x_p_t7 = plant_add_product(x_p_t4, c1[2], x_p_t6);
-    const plant_real x_p_t8 = plant_add_product(x_p_t7, c1[3], u_f_v2);
+    const plant_real x_p_t8 = plant_add_product(x_p_t7, c1[3], input_f_v2);
     const plant_real x_p_t9 = x_p_t1 + x_p_t8;
     const plant_real x_p_v3 = x_p + x_p_t9;
     s->x[PLANT_X_P] = x_p_v3;
     const plant_real x_v_t2 = plant_product(c1[5], x_p_v2);
     const plant_real x_v_t3 = plant_add_product(x_v_t2, c1[6], x_v_v2);
     const plant_real x_v_t4 = plant_add_product(x_v_t3, c1[4], x_p_t6);
-    const plant_real x_v_t5 = plant_add_product(x_v_t4, c1[7], u_f_v2);
+    const plant_real x_v_t5 = plant_add_product(x_v_t4, c1[7], input_f_v2);
     const plant_real x_v_t6 = x_v_t1 + x_v_t5;
     const plant_real x_v_v3 = x_v + x_v_t6;
     s->x[PLANT_X_V] = x_v_v3;
@@ -393,7 +393,7 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
 
     /* Flag what is outside the ranges that the certificate covers. */
     const uint32_t status_v3 = status
-        | (((u_f_v2 < -1.0f) || (u_f_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
+        | (((input_f_v2 < -1.0f) || (input_f_v2 > 1.0f)) ? (uint32_t)PLANT_OUT_OF_RANGE : 0u);
     status = status_v3;
 
     /* If the estimate has overflowed, start again. */

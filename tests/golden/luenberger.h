@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PLANT_FINGERPRINT UINT64_C(0xeadeb7229006f0c0)
+#define PLANT_FINGERPRINT UINT64_C(0x3028871588bead7f)
 
 #define PLANT_NSAVED 12
 #define PLANT_NX 2

@@ -313,7 +313,7 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 #define BICYCLE_AT_U_X_HEADING 4
 #define BICYCLE_AT_U_Y_HEADING 5
 
-static const int32_t bicycle_successors_21[11] = {
+static const int32_t bicycle_successors_22[11] = {
     /* The slot that follows each slot of the ring. */
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
@@ -653,7 +653,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
                 - (smoother_heading_y * D_x_t3) + (smoother_heading_y * D_x_t6)) * inverse_D_x;
 
             /* Keep the prediction in the next stage, as a shift from that stage's point. */
-            const int32_t next_slot = bicycle_successors_21[stage_v2];
+            const int32_t next_slot = bicycle_successors_22[stage_v2];
             const int32_t next_slot_row = 29 * next_slot;
             const bicycle_real shift_x_v4 = shift_x_v3
                 + (change_x - (s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] - point_x));
@@ -1218,26 +1218,26 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
-    bicycle_real input = u_steer;
+    bicycle_real input_steer = u_steer;
     if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status = BICYCLE_BAD_INPUT;
-        input = s->held_u[BICYCLE_U_STEER];
+        input_steer = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real u_steer_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
-    status |= (bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+    const bicycle_real input_steer_v2 = input_steer;
+    s->held_u[BICYCLE_U_STEER] = input_steer_v2;
+    status |= (bicycle_abs(input_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
 
     /* Keep what drives this step. */
     const int32_t newest = s->newest;
     const int32_t newest_row = 29 * newest;
-    const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(u_steer_v2), 1.0f);
+    const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(input_steer_v2), 1.0f);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_0] = 1.2f * bicycle_sin(def_slip);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_1] = def_slip;
-    const int32_t next_slot = bicycle_successors_21[newest];
+    const int32_t next_slot = bicycle_successors_22[newest];
     const int32_t oldest = s->oldest;
     if (next_slot == oldest) {
         /* The window is full, so its oldest stage gives way to a new prior. */
-        s->oldest = bicycle_successors_21[oldest];
+        s->oldest = bicycle_successors_22[oldest];
     }
 
     /* Smooth backwards over the window, which moves each stage's point. */
@@ -1433,26 +1433,26 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const bicycle_real u_steer = u[BICYCLE_U_STEER];
-    bicycle_real input = u_steer;
+    bicycle_real input_steer = u_steer;
     if (!(bicycle_abs(u_steer) < BICYCLE_ABSURD)) {
         status |= BICYCLE_BAD_INPUT;
-        input = s->held_u[BICYCLE_U_STEER];
+        input_steer = s->held_u[BICYCLE_U_STEER];
     }
-    const bicycle_real u_steer_v2 = input;
-    s->held_u[BICYCLE_U_STEER] = u_steer_v2;
-    status |= (bicycle_abs(u_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
+    const bicycle_real input_steer_v2 = input_steer;
+    s->held_u[BICYCLE_U_STEER] = input_steer_v2;
+    status |= (bicycle_abs(input_steer_v2) > 0.5f) ? (uint32_t)BICYCLE_OUT_OF_RANGE : 0u;
 
     /* Keep what drives this step. */
     const int32_t newest = s->newest;
     const int32_t newest_row = 29 * newest;
-    const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(u_steer_v2), 1.0f);
+    const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(input_steer_v2), 1.0f);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_0] = 1.2f * bicycle_sin(def_slip);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_1] = def_slip;
-    const int32_t next_slot = bicycle_successors_21[newest];
+    const int32_t next_slot = bicycle_successors_22[newest];
     const int32_t oldest = s->oldest;
     if (next_slot == oldest) {
         /* The window is full, so its oldest stage gives way to a new prior. */
-        s->oldest = bicycle_successors_21[oldest];
+        s->oldest = bicycle_successors_22[oldest];
     }
 
     /* Smooth backwards over the window, which moves each stage's point. */

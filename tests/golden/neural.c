@@ -298,13 +298,13 @@ uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const pendulum_real u_torque = u[PENDULUM_U_TORQUE];
-    pendulum_real input = u_torque;
+    pendulum_real input_torque = u_torque;
     if (!(pendulum_abs(u_torque) < PENDULUM_ABSURD)) {
         status = PENDULUM_BAD_INPUT;
-        input = s->held_u[PENDULUM_U_TORQUE];
+        input_torque = s->held_u[PENDULUM_U_TORQUE];
     }
-    const pendulum_real u_torque_v2 = input;
-    s->held_u[PENDULUM_U_TORQUE] = u_torque_v2;
+    const pendulum_real input_torque_v2 = input_torque;
+    s->held_u[PENDULUM_U_TORQUE] = input_torque_v2;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const pendulum_real x_speed = s->x[PENDULUM_X_SPEED];
@@ -313,12 +313,13 @@ uint32_t pendulum_predict(pendulum_state *s, const pendulum_real *u)
     const pendulum_real x_carry_load = s->x_carry[PENDULUM_X_LOAD];
     const pendulum_real x_load_v2 = x_load + x_carry_load;
     const pendulum_real x_angle_t1 = s->x_carry[PENDULUM_X_ANGLE]
-        + ((0.001f * (x_speed + x_carry_speed)) + (5e-07f * x_load_v2) + (5e-07f * u_torque_v2));
+        + ((0.001f * (x_speed + x_carry_speed)) + (5e-07f * x_load_v2)
+        + (5e-07f * input_torque_v2));
     const pendulum_real x_angle = s->x[PENDULUM_X_ANGLE];
     const pendulum_real x_angle_v2 = x_angle + x_angle_t1;
     s->x[PENDULUM_X_ANGLE] = x_angle_v2;
     const pendulum_real x_speed_t1 = x_carry_speed
-        + ((0.001f * x_load_v2) + (0.001f * u_torque_v2));
+        + ((0.001f * x_load_v2) + (0.001f * input_torque_v2));
     const pendulum_real x_speed_v2 = x_speed + x_speed_t1;
     s->x[PENDULUM_X_SPEED] = x_speed_v2;
     s->x[PENDULUM_X_LOAD] = x_load_v2;
@@ -438,20 +439,21 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
 
     /* Check the inputs. The last good value stands in for one that is not usable. */
     const pendulum_real u_torque = u[PENDULUM_U_TORQUE];
-    pendulum_real input = u_torque;
+    pendulum_real input_torque = u_torque;
     if (!(pendulum_abs(u_torque) < PENDULUM_ABSURD)) {
         status = status_v2 | PENDULUM_BAD_INPUT;
-        input = s->held_u[PENDULUM_U_TORQUE];
+        input_torque = s->held_u[PENDULUM_U_TORQUE];
     }
-    const pendulum_real u_torque_v2 = input;
-    s->held_u[PENDULUM_U_TORQUE] = u_torque_v2;
+    const pendulum_real input_torque_v2 = input_torque;
+    s->held_u[PENDULUM_U_TORQUE] = input_torque_v2;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const pendulum_real x_angle_t2 = x_angle_t1
-        + ((0.001f * x_speed_v2) + (5e-07f * x_load_v2) + (5e-07f * u_torque_v2));
+        + ((0.001f * x_speed_v2) + (5e-07f * x_load_v2) + (5e-07f * input_torque_v2));
     const pendulum_real x_angle_v2 = x_angle + x_angle_t2;
     s->x[PENDULUM_X_ANGLE] = x_angle_v2;
-    const pendulum_real x_speed_t2 = x_speed_t1 + ((0.001f * x_load_v2) + (0.001f * u_torque_v2));
+    const pendulum_real x_speed_t2 = x_speed_t1
+        + ((0.001f * x_load_v2) + (0.001f * input_torque_v2));
     const pendulum_real x_speed_v3 = x_speed + x_speed_t2;
     s->x[PENDULUM_X_SPEED] = x_speed_v3;
     s->x[PENDULUM_X_LOAD] = x_load_v2;
