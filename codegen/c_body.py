@@ -9,7 +9,7 @@ from rtobs.codegen.c_names import POOL, CNames
 from rtobs.codegen.c_variables import Variables, bare_name, declarations, named_column
 from rtobs.codegen.expr import REAL, Expr
 from rtobs.codegen.passes.block_loads import BlockLoad
-from rtobs.codegen.passes.pipeline import Routine
+from rtobs.codegen.passes.pipeline import KERNEL_RESULT, Routine
 from rtobs.codegen.statements import (
     STATUS,
     Block,
@@ -292,7 +292,10 @@ def _headings(block: Block, depth: int) -> list[_Notes]:
 
 
 def _odds(branch: If) -> str | None:
-    """Of its condition. A side that alone raises a flag is the rare one."""
+    """Of its condition. A side that alone raises a flag is rare, as is a kernel's special value."""
+    results = [s for s in walk(branch.body) if isinstance(s, Store)]
+    if results and all(s.memory is KERNEL_RESULT and s.value.is_constant for s in results):
+        return "RARELY" if any(isinstance(s, Let) for s in branch.otherwise) else None
     flagged = [
         side
         for side in children(branch)

@@ -16,7 +16,7 @@ from rtobs.codegen.precision import Precision
 from rtobs.codegen.program import Program
 from rtobs.codegen.statements import Block, Call, Function, If, Let, Memory, Store, rewritten, walk
 
-_KERNEL_RESULT = Memory("result", (), REAL, "output")
+KERNEL_RESULT = Memory("result", (), REAL, "output")
 
 
 @dataclass(frozen=True)
@@ -87,5 +87,5 @@ def _kernel(name: str, precision: Precision) -> tuple[Block, list[Expr]]:
 def _branches(value: Expr) -> Block:
     """A kernel's last choice becomes a branch, so that a special case costs the others nothing."""
     if value.op != "select":
-        return [Store(_KERNEL_RESULT, constant(0, INT), value)]
+        return [Store(KERNEL_RESULT, constant(0, INT), value)]
     return [If(value.args[0], _branches(value.args[1]), _branches(value.args[2]))]
