@@ -376,7 +376,7 @@ static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
 {
     memristor_3_real result;
     const memristor_3_real result_t1 = x * x;
-    if (result_t1 > 57.76f) {
+    if (MEMRISTOR_3_RARELY(result_t1 > 57.76f)) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {

@@ -53,6 +53,13 @@
 #define FORCE_CONTROL_ROLLED
 #endif
 
+/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+#if defined(__GNUC__)
+#define FORCE_CONTROL_RARELY(condition) (__builtin_expect((condition), 0) != 0)
+#else
+#define FORCE_CONTROL_RARELY(condition) (condition)
+#endif
+
 #if defined(__GNUC__) && !defined(FORCE_CONTROL_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
 #define FORCE_CONTROL_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
 #else
@@ -244,7 +251,7 @@ static inline force_control_real force_control_tanh(force_control_real x)
 {
     force_control_real result;
     const force_control_real result_t1 = x * x;
-    if (result_t1 > 57.76f) {
+    if (FORCE_CONTROL_RARELY(result_t1 > 57.76f)) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {

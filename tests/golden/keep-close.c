@@ -53,6 +53,13 @@
 #define ROBOT_ARM_ROLLED
 #endif
 
+/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+#if defined(__GNUC__)
+#define ROBOT_ARM_RARELY(condition) (__builtin_expect((condition), 0) != 0)
+#else
+#define ROBOT_ARM_RARELY(condition) (condition)
+#endif
+
 #if defined(__GNUC__) && !defined(ROBOT_ARM_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
 #define ROBOT_ARM_ARM_ASSEMBLY ((__ARM_FP & 4) != 0)
 #else
@@ -181,7 +188,7 @@ static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
 {
     robot_arm_real result;
     const robot_arm_real result_t1 = x * x;
-    if (result_t1 > 57.76f) {
+    if (ROBOT_ARM_RARELY(result_t1 > 57.76f)) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {

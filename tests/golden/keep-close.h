@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define ROBOT_ARM_FINGERPRINT UINT64_C(0xed7a082691f9a45f)
+#define ROBOT_ARM_FINGERPRINT UINT64_C(0x58a2649f563238ff)
 
 #define ROBOT_ARM_NX 2
 #define ROBOT_ARM_X_THETA 0 /* rad */

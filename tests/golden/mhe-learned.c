@@ -652,10 +652,10 @@ static inline bicycle_learned_real bicycle_learned_exp(bicycle_learned_real x)
     bicycle_learned_real result;
     const bicycle_learned_real result_t1 = (1.442695f * x) + BICYCLE_LEARNED_ROUNDER;
     const bicycle_learned_real result_t2 = result_t1 - BICYCLE_LEARNED_ROUNDER;
-    if (result_t2 <= -127.0f) {
+    if (BICYCLE_LEARNED_RARELY(result_t2 <= -127.0f)) {
         result = 0.0f;
     } else {
-        if (result_t2 > 127.0f) {
+        if (BICYCLE_LEARNED_RARELY(result_t2 > 127.0f)) {
             result = BICYCLE_LEARNED_INFINITY;
         } else {
             const bicycle_learned_real *next_c = &bicycle_learned_coefficients[143];
@@ -688,7 +688,7 @@ static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
 {
     bicycle_learned_real result;
     const bicycle_learned_real result_t1 = x * x;
-    if (result_t1 > 57.76f) {
+    if (BICYCLE_LEARNED_RARELY(result_t1 > 57.76f)) {
         if (x < 0.0f) {
             result = -1.0f;
         } else {
