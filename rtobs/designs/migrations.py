@@ -22,6 +22,7 @@ def to_version_2(design: Json) -> Json:
     _keep_ignoring_bounds(spec)
     _keep_the_exact_filter(spec)
     _keep_runge_kutta(spec)
+    _keep_learning_from_each_sample(spec)
     _keep_inputs_within_one(spec)
     _keep_certified_sensors_unwrapped(design)
     return design
@@ -55,6 +56,11 @@ def _keep_the_exact_filter(spec: Json) -> None:
 def _keep_runge_kutta(spec: Json) -> None:
     if _table(spec, "estimator").get("kind") in ("ekf", "mhe"):
         spec.setdefault("integrator", "rk4")
+
+
+def _keep_learning_from_each_sample(spec: Json) -> None:
+    if (estimator := _table(spec, "estimator")).get("kind") == "adaptive":
+        estimator.setdefault("samples", "each")
 
 
 def _keep_inputs_within_one(spec: Json) -> None:

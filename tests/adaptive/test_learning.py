@@ -73,6 +73,28 @@ def test_it_finds_a_linear_term_from_a_log_that_has_no_truth():
     )
 
 
+def test_a_blend_of_unlike_sensors_that_miss_samples_learns_as_well_as_each_in_turn():
+    states = {"x": {"rate": "v", "range": [-2, 2]}, "v": {"rate": "u", "range": [-4, 4]}}
+    sensors = {
+        "a": {"measures": "x", "noise_std": 0.01},
+        "b": {"measures": "1000 * v", "noise_std": 30},
+    }
+    estimator = {"kind": "adaptive", "unknown": {"v": 20.0}, "cells": 0}
+    tables = {"inputs": {"u": {}}, "sensors": sensors, "estimator": estimator}
+    true = {"v": {"rate": "u + 1 - 3 * x - 0.5 * v"}}
+    simulation = {"inputs": {"u": "2 * sin(t) + 4 * sin(3.1 * t)"}, "states": true}
+    log = simulate(model_of(states, simulation=simulation, **tables), rows=20_000)
+    log.y[np.random.default_rng(0).random(log.y.shape) < 0.2] = np.nan
+    design = build(model_of(states, **tables))
+    errors = []
+    for each in (design, design.changed(estimator=design.estimator.changed(blends=False))):
+        runtime = Runtime(each)
+        errors.append(rmse(runtime.run(log).x, log, 2000))
+        slopes = 20 * runtime.state["weights"][0, 1:] / [2, 4]
+        np.testing.assert_allclose(slopes, [-3, -0.5], atol=0.15)
+    assert errors[0] != errors[1] and errors[0] <= 1.03 * errors[1]
+
+
 def test_restored_weights_work_frozen_after_a_power_cycle(excited, log):
     before, after = Runtime(excited), Runtime(excited)
     learning = before.run(log).x

@@ -70,7 +70,7 @@ class AdaptiveDesigner:
 
     def best(self, features: Features) -> Adaptive:
         """The most accurate choice on the logs that has a certificate."""
-        tuner = _Tuner(self.plant, features, self.logs)
+        tuner = _Tuner(self.plant, features, self.logs, self.settings.samples == "blended")
         for rank, gain in enumerate(tuner.ranked_gains()):
             for candidate in self._near(gain, repair=rank < _MOST_REPAIRS):
                 if found := self._certified(candidate, features, tuner):
@@ -109,6 +109,7 @@ class AdaptiveDesigner:
                         unknown=self.bounds,
                         features=features,
                         rates=tuner.rates(network.output)[1],
+                        blends=tuner.blends,
                         delayed_scale=plant.delayed_scale,
                         certificate=certificate,
                     )
@@ -132,15 +133,17 @@ class AdaptiveDesigner:
 
 
 class _Tuner:
-    def __init__(self, plant: AdaptivePlant, features: Features, logs: Sequence[Log]) -> None:
-        self.plant, self.is_integrator = plant, features.size == 1
+    def __init__(
+        self, plant: AdaptivePlant, features: Features, logs: Sequence[Log], blends: bool
+    ) -> None:
+        self.plant, self.is_integrator, self.blends = plant, features.size == 1, blends
         (n, terms), m = plant.pushes.shape, len(plant.model.sensors)
         shapes = {"gain": [n, m], "variances": [m], "unsettled": [m], "drift": [terms, 2]}
 
         def steps(frame: Frame) -> Steps:
             names = ["gain", *Rates.model_fields]
             numbers = {k: frame.program.parameter(k, *shapes.get(k, [])) for k in names}
-            return AdaptiveSteps(frame, plant, features, numbers)
+            return AdaptiveSteps(frame, plant, features, numbers, blends)
 
         self.grid = GridSearch(plant.model, steps, logs) if logs else None
 

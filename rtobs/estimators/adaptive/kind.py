@@ -40,6 +40,8 @@ class Adaptive(Estimator):
     """The bound on the unknown term in each state's equation; 0 where there is none."""
     features: Features
     rates: Rates
+    blends: bool = False
+    """Whether each term learns from one blend of the samples, and not from each in turn."""
     delayed_scale: Numbers
     certificate: Certificate
     frozen_weights: Numbers | None = None
@@ -71,7 +73,7 @@ class Adaptive(Estimator):
         features, spec = self.features.checked(model), model.spec
         numbers = {"gain": self.gain, **dict(self.rates)}
         steps = AdaptiveSteps(
-            frame, plant, features, numbers, self.certificate, self.frozen_weights
+            frame, plant, features, numbers, self.blends, self.certificate, self.frozen_weights
         )
         # The weights stand for what these equations leave out, in terms of these features.
         equations = [(name, state.rate, state.next) for name, state in spec.states.items()]

@@ -1,7 +1,7 @@
 """What a design stores of the learning. The certificate depends on none of it."""
 
 from itertools import product
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -28,6 +28,7 @@ class AdaptiveSettings(Record):
     cells: Annotated[Count, Field(le=MOST_CELLS)] | None = None
     window: NonNegative | None = None
     seed: Count = 0
+    samples: Literal["blended", "each"] = "blended"
 
     def unknown_bounds(self, model: Model) -> Floats:
         if self.unknown:

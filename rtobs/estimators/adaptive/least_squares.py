@@ -29,7 +29,10 @@ PRIOR_VARIANCES = 0.25, 0.03  # Of a term's constant weight, and of its others.
 GATE_STDS = 5.0
 _LARGEST_UNROLLED = 150  # Features times sensors times states.
 _LARGEST_PACKED = 18  # Saved covariances have this layout.
+_LEAST_INFORMATION = 1e-30
 
+_Update = Callable[[Gaussian, Array], None]
+"""Use a step's samples on the weights of one term, which have this sensitivity."""
 Plausible = Callable[[int, Expr], Expr]
 """Whether that sensor could have such an innovation under the certificate's assumptions."""
 
@@ -38,9 +41,14 @@ class LeastSquares:
     """`numbers` has the observer's `gain` and the fields of `Rates`, as values or parameters."""
 
     def __init__(
-        self, frame: Frame, plant: AdaptivePlant, size: int, numbers: Mapping[str, Floats | Array]
+        self,
+        frame: Frame,
+        plant: AdaptivePlant,
+        size: int,
+        numbers: Mapping[str, Floats | Array],
+        blends: bool,
     ) -> None:
-        self.frame, self.plant, self._numbers = frame, plant, numbers
+        self.frame, self.plant, self._numbers, self._blends = frame, plant, numbers, blends
         self.program = program = frame.program
         n, self.terms = plant.pushes.shape
         self.control, self._gate = LearningControl(program), Gate(program, len(plant.model.sensors))
@@ -118,31 +126,16 @@ class LeastSquares:
             ),
         )
         drifts, size = self._table("drift"), len(features)
-        sensors = np.c_[shares, innovations, variances]
-        samples = program.local("samples", *sensors.shape, initial=sensors)
         driving = program.local("features", size, initial=features)
-        regressors, seen = (
-            program.local(name, len(sense), k) for name, k in (("regressors", size), ("seen", 1))
-        )
         # Loops cost a small observer more than they save it.
         is_small = size * len(sense) * len(move) <= _LARGEST_UNROLLED
-        parts, sensed = ("admitted", "innovation", "variance"), self.frame.model.sensors
-        samples.named([f"{part}_{y}" for y in sensed for part in parts] if is_small else parts, "")
-        each = Structure(program, np.ones((1, 1), bool), unroll=is_small).each
+        structure = Structure(program, np.ones((1, 1), bool), unroll=is_small)
+        use = self._blended if self._blends and len(sense) > 1 else self._in_turn
+        update = use(np.c_[shares, innovations, variances], structure)
         with program.loop(self.terms) as b:
-            program.note("For each unknown term: how each of its weights moves the samples.")
             sensitivity, shift = self._sensitivity.at(b), program.local("shift", size, initial=0.0)
             gaussian = Gaussian(self._unrolled, shift, self._covariances.at(b))
-            for k in each(size):
-                for j, slope in enumerate(sense @ sensitivity.at(k).read()):
-                    regressors[j, k] = slope
-            seen.write((sense @ self._offset.read())[:, None])
-            program.note("Update the weights by least squares, one sample at a time.")
-            for j in each(len(sense)):
-                with program.when(samples[j, 0] > 0):
-                    row = regressors.at(j).read()
-                    known = seen[j, 0] + ops.dot(row, shift.read())
-                    gaussian.observe(row, samples[j, 1] - known, samples[j, 2])
+            update(gaussian, sensitivity)
             # The constant feature has the largest sensitivity, give or take a small factor.
             program.note("Apply the update within the weights' bounds, unless it has overflowed.")
             checked = ops.total([*shift.read(), *map(abs, sensitivity.at(0).read())])
@@ -156,7 +149,7 @@ class LeastSquares:
             for k in range(size):
                 grown = abs(gaussian.diagonal[k]) + drifts[b, min(k, 1)]
                 gaussian.diagonal[k] = ops.minimum(grown, PRIOR_VARIANCES[min(k, 1)])
-            for k in each(size):
+            for k in structure.each(size):
                 program.note("Move the estimate's sensitivity to this weight on by a step.")
                 before = sensitivity.at(k).read()
                 corrected = before - used_gain @ (sense @ before)
@@ -172,6 +165,56 @@ class LeastSquares:
         near = [plausible(j, seen) for j, seen in enumerate(sense @ offset)]
         with program.when(~reduce(operator.and_, near, self.frame.is_usable(ops.total(offset)))):
             self.lose_track()
+
+    def _in_turn(self, sensors: Exprs, structure: Structure) -> _Update:
+        """`sensors` has a row for each: 1 if it is admitted, its innovation, and its variance."""
+        program, sense, size = self.program, self.plant.sensing.middle(), self._structure.size
+        samples = program.local("samples", *sensors.shape, initial=sensors)
+        parts, sensed = ("admitted", "innovation", "variance"), self.frame.model.sensors
+        names = [f"{part}_{y}" for y in sensed for part in parts] if structure.unrolled else parts
+        samples.named(names, "")
+        regressors, seen = (
+            program.local(name, len(sense), k) for name, k in (("regressors", size), ("seen", 1))
+        )
+
+        def update(gaussian: Gaussian, sensitivity: Array) -> None:
+            program.note("For each unknown term: how each of its weights moves the samples.")
+            for k in structure.each(size):
+                for j, slope in enumerate(sense @ sensitivity.at(k).read()):
+                    regressors[j, k] = slope
+            seen.write((sense @ self._offset.read())[:, None])
+            program.note("Update the weights by least squares, one sample at a time.")
+            for j in structure.each(len(sense)):
+                with program.when(samples[j, 0] > 0):
+                    row = regressors.at(j).read()
+                    known = seen[j, 0] + ops.dot(row, gaussian.shift.read())
+                    gaussian.observe(row, samples[j, 1] - known, samples[j, 2])
+
+        return update
+
+    def _blended(self, sensors: Exprs, structure: Structure) -> _Update:
+        """One sum of the samples serves a term: the one that says most about its constant weight.
+
+        Its other weights show in the sensors in much the same proportions, so little is lost.
+        """
+        program, sense, size = self.program, self.plant.sensing.middle(), self._structure.size
+        shares, innovations, variances = sensors.T
+        regressor = program.local("regressor", size)
+
+        def update(gaussian: Gaussian, sensitivity: Array) -> None:
+            program.note("For each unknown term: blend the samples in which it shows into one.")
+            shown = sense @ sensitivity.at(0).read()
+            weighted = shown * (shares / variances)
+            information = ops.dot(weighted, shown)
+            with program.when(information > _LEAST_INFORMATION):
+                blend = weighted * (1 / ops.sqrt(information))  # Its noise has the variance 1.
+                for k in structure.each(size):
+                    regressor[k] = ops.dot(blend, sense @ sensitivity.at(k).read())
+                error = ops.dot(blend, innovations - sense @ self._offset.read())
+                program.note("Update the weights by least squares.")
+                gaussian.observe(regressor.read(), error, 1.0)
+
+        return update
 
     def _project(self, weights: Array, shift: Exprs) -> Exprs:
         """Move the weights, within their box; return how far they went."""

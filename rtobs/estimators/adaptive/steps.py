@@ -31,6 +31,7 @@ class AdaptiveSteps(ObserverSteps):
         plant: AdaptivePlant,
         features: Features,
         numbers: Mapping[str, Floats | Array],
+        blends: bool,
         certificate: Certificate | None = None,
         frozen_weights: Floats | None = None,
     ) -> None:
@@ -38,7 +39,8 @@ class AdaptiveSteps(ObserverSteps):
         network = Network(output=np.zeros(gain.shape) if isinstance(gain, Array) else gain)
         weights = [gain] if isinstance(gain, Array) else []
         super().__init__(frame, plant, network, certificate, weights)
-        self.features, self.learner = features, LeastSquares(frame, plant, features.size, numbers)
+        self.features = features
+        self.learner = LeastSquares(frame, plant, features.size, numbers, blends)
         doc = "Innovations that are not yet learned from."
         self._pending = self.program.state("pending", len(model.sensors), doc=doc, labels="y")
         self._frozen_weights = frozen_weights
