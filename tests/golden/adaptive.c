@@ -919,6 +919,14 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 gate_1_v2 = gate_1;
             }
             s->gate[1] = gate_1_v2;
+            memristor_3_real features[7];
+            features[0] = 1.0f;
+            features[1] = features_1;
+            features[2] = features_2;
+            features[3] = features_3;
+            features[4] = layer_values_0_v2;
+            features[5] = layer_values_1_v2;
+            features[6] = layer_values_2_v2;
             const memristor_3_real admitted_y1 = (condition_v2 && condition) ? 1.0f : 0.0f;
             memristor_3_real samples[6];
             samples[MEMRISTOR_3_AT_ADMITTED_Y1] = admitted_y1;
@@ -928,14 +936,6 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             samples[MEMRISTOR_3_AT_ADMITTED_Y2] = admitted_y2;
             samples[MEMRISTOR_3_AT_INNOVATION_Y2] = pending_y2;
             samples[MEMRISTOR_3_AT_VARIANCE_Y2] = variance_y2;
-            memristor_3_real features[7];
-            features[0] = 1.0f;
-            features[1] = features_1;
-            features[2] = features_2;
-            features[3] = features_3;
-            features[4] = layer_values_0_v2;
-            features[5] = layer_values_1_v2;
-            features[6] = layer_values_2_v2;
             const memristor_3_real sensitivity_entry_t1 = memristor_3_product(c2[4], admitted_y1);
             const memristor_3_real sensitivity_entry_t2 = memristor_3_product(c2[5], admitted_y2);
             const memristor_3_real sensitivity_entry_t3 = memristor_3_product(c2[6], admitted_y1);
@@ -944,7 +944,6 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real sensitivity_entry_t6 = 0.07434001f * admitted_y2;
             MEMRISTOR_3_ROLLED
             for (int32_t k3 = 0; k3 < 3; ++k3) {
-                /* For each unknown term: how each of its weights moves the samples. */
                 memristor_3_real shift[7];
                 shift[MEMRISTOR_3_AT_0] = 0.0f;
                 shift[MEMRISTOR_3_AT_1] = 0.0f;
@@ -954,7 +953,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 shift[MEMRISTOR_3_AT_5] = 0.0f;
                 shift[MEMRISTOR_3_AT_6] = 0.0f;
 
-                /* Update the weights by least squares, one sample at a time. */
+                /* For each unknown term: how each of its weights moves the samples. Update the
+                 * weights by least squares, one sample at a time. */
                 const int32_t row_v3 = 28 * k3;
                 const int32_t index_t1 = 21 * k3;
                 const memristor_3_real sensitivity_entry = s->sensitivity[index_t1];
