@@ -7,6 +7,7 @@ print(run.cost("step").instructions.max(), run.flash_bytes)
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
@@ -103,6 +104,17 @@ def emulate(build: Build, script: Iterable[Calls]) -> tuple[Emulator, Target]:
     for calls in script:
         target.run(calls)
     return emulator, target
+
+
+def repeated_cold(run: BoardRun, rows: int) -> BoardRun:
+    """The first rows of each series again, in the emulator, with empty caches for every call."""
+    emulator, twin = emulate(run.build, [])
+    emulator.meter.keep_cold()
+    for trace in run.traces:
+        twin.run(_calls_of(replace(trace, inputs=trace.inputs[:rows]), run.build.program))
+    cold = BoardRun(run.build, traces=twin.traces)
+    _take_counts(cold, emulator)
+    return cold
 
 
 def _emulator(build: Build) -> Emulator:

@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from rtobs.hil.bound import call_bound
 from rtobs.hil.cycles import priced_code
 from rtobs.hil.knowledge import Unbounded
 from rtobs.hil.latency import Latency
+from rtobs.hil.run import BoardRun
+from rtobs.hil.session import repeated_cold
 
+# Of each series of calls. Only a short step is much slower when cold, and it gets all its rows.
+_COLD_CYCLES, _COLD_ROWS = 2_000_000, (24, 1000)
 Sequences = Sequence[Sequence[str]]
 """Ways to make one step, each a list of functions."""
 
@@ -44,6 +50,20 @@ class WorstStep:
     def judged_us(self) -> float | None:
         """What a budget must allow. A real board can outlast the model, as an interrupt does."""
         return None if self.us is None else max(self.us, self.bound_us or 0.0)
+
+
+def cold_cycles(run: BoardRun, step: WorstStep, sequences: Sequences) -> int | None:
+    """The worst step seen under the bound's own assumption, which shows how tight the bound is."""
+    if step.bound_cycles is None or run.error:
+        return None
+    rows = int(np.clip(_COLD_CYCLES // step.bound_cycles, *_COLD_ROWS))
+    totals = (
+        trace.modelled[:, [trace.functions.index(name) for name in names], -1].sum(axis=1).max()
+        for trace in repeated_cold(run, rows).traces
+        for names in sequences
+        if trace.modelled is not None and len(trace) and {*names} <= {*trace.functions}
+    )
+    return int(max(totals, default=0)) or None
 
 
 def _bound(latency: Latency, sequences: Sequences) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rtobs.hil.calls import FreeRun
 from rtobs.hil.latency import Latency, Timing, Unit, spread
-from rtobs.hil.worst_step import WorstStep
+from rtobs.hil.worst_step import WorstStep, cold_cycles
 from rtobs.report.page import Check, Outcome
 from rtobs.targets.driving import AGAIN, STRESS
 from rtobs.targets.subject import REPLAY, Subject
@@ -40,6 +40,7 @@ class StepTiming:
                 )
                 self.lines += [line] if len(ordinary.us) else []
         self.step, self._subject = WorstStep.of(latency, subject.sequences), subject
+        self.cold_cycles = cold_cycles(latency.run, self.step, subject.sequences)
 
     @property
     def origin(self) -> str:
@@ -70,6 +71,7 @@ class StepTiming:
             "worst_us": worst,
             "worst_cycles": self.step.cycles,
             "worst_instructions": self.step.instructions,
+            "cold_cycles": self.cold_cycles,
             "bound_cycles": self.step.bound_cycles,
             "bound_us": self.step.bound_us,
             "no_bound": self.step.no_bound,

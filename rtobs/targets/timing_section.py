@@ -53,10 +53,12 @@ def _bound_text(timing: StepTiming) -> str:
     step = timing.step
     if step.bound_us is None:
         return f"The budget is judged on the worst step seen. There is no bound: {step.no_bound}."
+    cold = timing.cold_cycles
+    seen = f" From cold caches, the worst step seen took {cold:,} cycles." if cold else ""
     return (
         f"No path through the binary takes more than {step.bound_cycles:,} cycles, or"
         f" {figure(step.bound_us)} µs, even from cold caches. This is a bound within the model, and"
-        " the budget must allow for it."
+        f" the budget must allow for it.{seen}"
     )
 
 

@@ -232,3 +232,9 @@ def test_the_fixtures_work_in_a_users_project(design_file):
     command = [sys.executable, "-m", "pytest", "-q", "--rtobs-board", "host"]
     done = subprocess.run(command, cwd=design_file.parent, capture_output=True, text=True)
     assert "1 failed, 2 passed" in done.stdout and "Latency: the worst step" in done.stdout
+
+
+def test_a_short_step_is_slower_from_cold_caches_and_the_bound_is_close_above_that(observer):
+    latency = run_hil(observer, steps=20).summary["latency"]
+    assert 1.1 * latency["worst_cycles"] < latency["cold_cycles"] <= latency["bound_cycles"]
+    assert latency["bound_cycles"] <= 1.2 * latency["cold_cycles"]
