@@ -125,11 +125,11 @@ class Variables:
         inner = node.args[0]
         if node.op == "not" and inner.op == "eq" and inner.args[0] is inner.args[1] and stem:
             return f"{self._stems.get(inner.args[0], 'value')}_is_nan"
-        if node.op == "not" and inner in self._stems:
+        if node.op == "not" and inner in self._stems and self._stems[inner] != "condition":
             return f"not_{self._stems[inner]}"
-        if node.op in ("and", "or") or not stem:
+        if node.op in ("and", "or") or stem in (None, "condition"):
             return "condition"
-        return f"{stem.removeprefix('abs_').removesuffix('_test')}_test"
+        return f"{str(stem).removeprefix('abs_').removesuffix('_test')}_test"
 
     def _purpose(self, statement: Statement) -> str:
         """What its operands are steps towards."""

@@ -17,6 +17,8 @@ class ValueNames:
     given: dict[Expr, str] = field(default_factory=dict)
     formulas: Callable[[], Mapping[Expr, str]] = dict
     """Names of expressions over a model's symbols, for wherever the program works them out."""
+    approximations: dict[Expr, str] = field(default_factory=dict)
+    """More of those, for forms that only an estimator has."""
     tables: dict[Curve | Surface, str] = field(default_factory=dict)
     numbers: dict[Expr, tuple[str, str]] = field(default_factory=dict)
     """Constants so particular that they mean the same wherever they occur: name and meaning."""
@@ -43,7 +45,8 @@ class ValueNames:
     def resolved(self, last_rewrite: Mapping[Expr, Expr]) -> dict[Expr, str]:
         """The names of the nodes that the last pass has made. A formula's name comes first."""
         rewrites = [*self._rewrites, last_rewrite]
-        formulas, meanings, names = self.formulas(), dict(self._meanings), dict(self.given)
+        formulas = {**self.approximations, **self.formulas()}
+        meanings, names = dict(self._meanings), dict(self.given)
         for node in ordered(node for done in rewrites for node in done):
             is_loaded = node.op == "symbol" and node.data.startswith("%")
             if not (is_loaded or node in meanings) and all(arg in meanings for arg in node.args):

@@ -52,6 +52,7 @@ class EstimateStore:
     def clear_turns(self) -> None:
         """Where there are none, this tells the compiler so."""
         for _, error in self.space.rotations:
+            self._program.note("No turn is left in the carry.")
             self.carry.part(error.start, 3).write(0.0)
 
     def add(self, change: Exprs) -> None:

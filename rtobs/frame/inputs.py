@@ -35,6 +35,8 @@ class Inputs:
             for bit, i in enumerate(group):
                 value = program.local("input", initial=u[i]).named([self.model.inputs[i]])
                 with program.when(~self._is_usable(u[i])):
+                    if len(used) > _FEW:
+                        program.note(f"Bit {bit} of the mask stands for {self.model.inputs[i]}.")
                     unusable.set(unusable.get() | 1 << bit)
                     if len(used) <= _FEW:
                         program.flag(ops.select(needed.get(i, _ALWAYS), bad, 0))

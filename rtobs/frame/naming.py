@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
-from rtobs.codegen.graph import ordered, substitute, symbols_in
+from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.names import unused
 from rtobs.codegen.program import Program
 from rtobs.codegen.value_names import DEFINED
 from rtobs.model.coefficients import gathered
 from rtobs.model.domains import everywhere_defined
 from rtobs.model.dynamics import Dynamics
+from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
 
 
@@ -22,15 +23,14 @@ def name_after(model: Model, program: Program) -> None:
 
 
 def memory_names(model: Model) -> list[str]:
-    """Such as `lowpass_gyro[0]`, after the function and the first named thing that it reads."""
+    """Such as `lowpass_gyro[0]`, or else the function and a number."""
     if not model.memories:
         return []
     known = {node: name.removeprefix(DEFINED) for name, node in _written(model)}
     known |= dict(zip(model.u, model.inputs, strict=True))
     names: list[str] = []
-    for memory in model.memories.values():
-        read = (arg for node in reversed(ordered([memory.typical], known)) for arg in node.args)
-        source = next((known[n] for n in (memory.typical, *read) if n in known), "value")
+    for k, memory in enumerate(model.memories.values()):
+        source = known.get(memory.typical, k)
         names.append(unused(f"{memory.function}_{source}", names, "_again"))
     return names
 
@@ -83,4 +83,11 @@ def _of_a_step(
         suffix = f"_stage{stage}" if stage else "_half_way"
         names = (name + suffix for name, _ in named[: len(nodes)])
         named += [*zip(names, substitute(there, held), strict=True)]
+    for (stored, _), turn in zip(dynamics.space.rotations, dynamics.turns, strict=True):
+        rotation = whole_name(states[stored.start])
+        for axis, angle in zip("xyz", turn, strict=True):
+            named += [
+                (f"turn_{rotation}_{axis}", angle),
+                (f"half_turn_{rotation}_{axis}", 0.5 * angle),
+            ]
     return [*named, *_prefixed("change", states, dynamics.substep + dynamics.jumps)]

@@ -85,11 +85,15 @@ class Motion(Split):
         changes = substitute(changes, {PACE: _SHARE}) if counts else changes
         # Sweeps would repeat the addition theorems, while an input's arctangent is taken once.
         whole = (changes if swept else without_arctangents(changes)).ravel()
+        self.names: dict[Expr, str] = {}
         if rational:
             halves = [0.5 * turn for turn in dynamics.turns]
             after = dynamics.turned(dynamics.turned(model.x, halves), halves)
             turned = [after[stored] for stored, _ in dynamics.space.rotations]
             whole = with_rational_turns(np.concatenate([whole, *turned]), dynamics)
+            for suffix, x in (("half_way", dynamics.turned(model.x, halves)), ("turned", after)):
+                pairs = zip(with_rational_turns(x, dynamics), model.states, strict=True)
+                self.names |= {node: f"x_{name}_{suffix}" for node, name in pairs if node.args}
         super().__init__(whole, model, "driven")
         rows = self.expressions[: changes.size].reshape(changes.shape)
         self.substep, self.jumps = rows[:2]

@@ -39,6 +39,7 @@ class Stages(Sampling):
         frame.parameters = lambda: self.levels().parameters
         self.is_plain, self.is_rational = short_cuts.is_plain, short_cuts.is_rational
         self.motion, self.process = self.equations(swept, short_cuts, levels is None)
+        self.program.names.approximations |= self.motion.names
         # Constraints, delays and differentiation each make further copies of a stage's code.
         bounded = any(state.bounds or state.noise_bound for state in model.spec.states.values())
         replays = any(model.sensor_delay) and not short_cuts.lagging
