@@ -600,12 +600,12 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     const bool condition = (force_control_abs(point_0) <= 2.0f)
         && (force_control_abs(point_1) <= 2.0f);
     const force_control_real point_0_t2 = (point_0_t1 > -2.0f) ? point_0_t1 : -2.0f;
-    const bool not_condition = !condition;
+    const bool condition_v2 = !condition;
     const force_control_real point_0_v2 = (point_0_t2 < 2.0f) ? point_0_t2 : 2.0f;
     const force_control_real point_1_t1 = !FORCE_CONTROL_IS_NUMBER(point_1) ? 0.0f : point_1;
     const force_control_real point_1_t2 = (point_1_t1 > -2.0f) ? point_1_t1 : -2.0f;
     const force_control_real point_1_v2 = (point_1_t2 < 2.0f) ? point_1_t2 : 2.0f;
-    if (not_condition) {
+    if (condition_v2) {
         status |= FORCE_CONTROL_OUT_OF_RANGE;
         point[0] = point_0_v2;
         point[1] = point_1_v2;
@@ -664,17 +664,17 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     const force_control_real samples_entry = force_control_product(c1[1], samples_entry_t2);
     const force_control_real abs_samples_entry = force_control_abs(samples_entry);
     const force_control_real gate_t1 = force_control_abs(samples_entry - after);
-    const bool condition_v2 = condition && (s->frozen == 0) && (abs_samples_entry <= 2.0f);
+    const bool condition_v3 = condition && (s->frozen == 0) && (abs_samples_entry <= 2.0f);
     const force_control_real gate_t2 = force_control_product(c1[2], gate_t1);
     const force_control_real gate = s->gate[0];
     const force_control_real gate_t3 = gate + c1[3];
     const force_control_real gate_t4 = force_control_product(c1[4], gate_t2 - gate);
-    const bool condition_v3 = gate_t1 < gate_t3;
+    const bool condition_v4 = gate_t1 < gate_t3;
     const force_control_real gate_t5 = force_control_product(c1[5], gate_t3);
     const force_control_real gate_t6 = gate_t5 - c1[6];
     force_control_real gate_v2;
-    if (condition_v2) {
-        if (condition_v3) {
+    if (condition_v3) {
+        if (condition_v4) {
             gate_v2 = gate + gate_t4;
         } else {
             gate_v2 = (gate_t6 < 1e+12f) ? gate_t6 : 1e+12f;
@@ -683,15 +683,15 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
         gate_v2 = gate;
     }
     s->gate[0] = gate_v2;
-    const bool condition_v4 = condition_v2 && condition_v3;
+    const bool condition_v5 = condition_v3 && condition_v4;
     const uint32_t status_v2 = status
         | ((abs_samples_entry > 2.0f) ? (uint32_t)FORCE_CONTROL_OUT_OF_RANGE : 0u)
-        | ((condition_v2 && !condition_v4) ? (uint32_t)FORCE_CONTROL_LARGE_INNOVATION : 0u);
+        | ((condition_v3 && !condition_v5) ? (uint32_t)FORCE_CONTROL_LARGE_INNOVATION : 0u);
     status = status_v2;
     force_control_real after_v2[1];
     after_v2[0] = after;
     const force_control_real power_v2 = power;
-    if (condition_v4) {
+    if (condition_v5) {
         /* Move the output layer towards the sample, within its radius. */
         const force_control_real output_size = s->output_size;
         const force_control_real output_16_t1 = 8.0f
@@ -803,7 +803,7 @@ uint32_t force_control_correct(force_control_state *s, const force_control_real 
     force_control_real point_v2[2];
     point_v2[0] = point_0;
     point_v2[1] = point_1;
-    if (not_condition) {
+    if (condition_v2) {
         status = status_v2 | FORCE_CONTROL_OUT_OF_RANGE;
         point_v2[0] = point_0_v2;
         point_v2[1] = point_1_v2;
