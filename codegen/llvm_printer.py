@@ -1,4 +1,4 @@
-"""Print a program as LLVM assembly, for Numba to link.
+"""Print a program as LLVM assembly, for the Numba runtime.
 
 Numba's type inference would take minutes on a large estimator written as Python. Here every value
 has its type already, and no instruction has a fast-math flag, so the bits are those of the C.
@@ -27,9 +27,6 @@ from rtobs.codegen.statements import (
     Store,
 )
 
-NAMESPACE = "NAMESPACE"
-"""Every global starts with this; the loader replaces it so that programs cannot collide."""
-
 _CACHE_LINE = 64  # A vector that straddles two takes twice as long to load or store.
 _REAL_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _REAL_OPS |= {"lt": "fcmp olt", "le": "fcmp ole", "eq": "fcmp oeq"}
@@ -43,6 +40,11 @@ _BINARY = {REAL: _REAL_OPS, INT: _INT_OPS, WORD: _WORD_OPS, BOOL: _WHOLE_OPS}
 
 def print_llvm(program: Program) -> str:
     return _Module(program).text
+
+
+def entry_name(name: str) -> str:
+    """Of a public function's twin that takes one list of addresses, the state's first."""
+    return f"enter_{name}"
 
 
 class _Module:
@@ -65,6 +67,8 @@ class _Module:
             self._kernel(name, kernel)
         for function, routine in self.lowered.functions.items():
             self._function(function, routine.body)
+            if function.public:
+                self._entry(function)
         self.text = "\n".join(self.lines)
 
     def _intrinsic(self, op: str) -> str:
@@ -89,11 +93,11 @@ class _Module:
     def _table(self, name: str, values: Sequence[float], kind: Type) -> None:
         entries = ", ".join(f"{self.types[kind]} {self._literal(v, kind)}" for v in values)
         shape = f"[{len(values)} x {self.types[kind]}]"
-        self.lines.append(f"@{NAMESPACE}.{name} = internal constant {shape} [{entries}]")
+        self.lines.append(f"@rtobs.{name} = internal constant {shape} [{entries}]")
 
     def _kernel(self, name: str, kernel: Routine) -> None:
         self.registers |= {argument: f"%{argument}" for argument in kernel.arguments}
-        head = f"{self.types[REAL]} @{NAMESPACE}.{name}({self._typed(*kernel.arguments)})"
+        head = f"{self.types[REAL]} @rtobs.{name}({self._typed(*kernel.arguments)})"
         self.lines.append(f"define internal {head} {{")
         self.lines.append(f"  %result = alloca {self.types[REAL]}")
         self._block(kernel.body)
@@ -103,7 +107,7 @@ class _Module:
     def _function(self, function: Function, body: Block) -> None:
         pointer = "ptr" if function.public else "ptr noalias"
         arguments = ", ".join(["ptr %s", *(f"{pointer} %{m.name}" for m in function.arguments)])
-        self.lines.append(f"define i32 @{NAMESPACE}_{function.name}({arguments}) {{")
+        self.lines.append(f"define i32 @rtobs_{function.name}({arguments}) {{")
         for memory in function.locals:
             shape = f"[{memory.size} x {self.types[memory.type]}]"
             aligned = f", align {_CACHE_LINE}" if memory.size >= _CACHE_LINE else ""
@@ -113,8 +117,16 @@ class _Module:
         status = self._assign("load i32, ptr %status")
         self.lines += [f"  ret i32 {status}", "}"]
 
+    def _entry(self, function: Function) -> None:
+        self.lines.append(f"define i32 @{entry_name(function.name)}(ptr %addresses) {{")
+        count = len(function.arguments) + 1
+        slots = [self._assign(f"getelementptr ptr, ptr %addresses, i32 {i}") for i in range(count)]
+        listed = ", ".join(f"ptr {self._assign(f'load ptr, ptr {slot}')}" for slot in slots)
+        status = self._assign(f"call i32 @rtobs_{function.name}({listed})")
+        self.lines += [f"  ret i32 {status}", "}"]
+
     def _address(self, memory: Memory, index: Expr) -> str:
-        base = f"@{NAMESPACE}.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
+        base = f"@rtobs.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
         if memory.in_state:
             base = self._assign(f"getelementptr i8, ptr %s, i32 {self.offsets[memory]}")
         kind = self.types[memory.type]
@@ -153,7 +165,7 @@ class _Module:
     def _call(self, call: Call) -> None:
         places = ["%s", *(self._address(*argument) for argument in call.arguments)]
         listed = ", ".join(f"ptr {place}" for place in places)
-        flags = self._assign(f"call i32 @{NAMESPACE}_{call.function.name}({listed})")
+        flags = self._assign(f"call i32 @rtobs_{call.function.name}({listed})")
         before = self._assign("load i32, ptr %status")
         after = self._assign(f"or i32 {before}, {flags}")
         self.lines.append(f"  store i32 {after}, ptr %status")
@@ -195,11 +207,11 @@ class _Module:
         if op in ("bits", "from_bits", "cast"):
             return f"{self._conversion(node)} {self._typed(a)} to {result}"
         if op == "lookup":
-            table = f"@{NAMESPACE}.{self.lowered.lookups[node.data]}"
+            table = f"@rtobs.{self.lowered.lookups[node.data]}"
             address = self._assign(f"getelementptr {result}, ptr {table}, {self._typed(a)}")
             return f"load {result}, ptr {address}"
         if op in KERNELS or (op in ("abs", "sqrt") and a.type is REAL):
-            callee = f"@{NAMESPACE}.{op}" if op in KERNELS else self._intrinsic(op)
+            callee = f"@rtobs.{op}" if op in KERNELS else self._intrinsic(op)
             return f"call {result} {callee}({self._typed(*node.args)})"
         raise NotImplementedError(f"LLVM has no {op} of {a.type.value}.")
 

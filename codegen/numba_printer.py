@@ -1,37 +1,19 @@
-"""Print a program as a Numba module, cached on disk, and call it on NumPy arrays."""
+"""Call a program on NumPy arrays, as machine code that Numba drives."""
 
-import hashlib
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from types import ModuleType
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rtobs.base.storage import cached_file
-from rtobs.codegen.c_printer import templates
-from rtobs.codegen.llvm_printer import NAMESPACE, print_llvm
+from rtobs.codegen.llvm_printer import entry_name, print_llvm
+from rtobs.codegen.machine_code import function_address
+from rtobs.codegen.numba_calls import each_row, once
 from rtobs.codegen.program import Program
 
 Buffer = NDArray[Any]
-
-
-def print_numba(program: Program) -> tuple[str, str]:
-    """The module's name, which is a digest of its text, and that text."""
-    text = (
-        templates("rtobs.codegen")
-        .get_template("numba_module.py.j2")
-        .render(
-            assembly=print_llvm(program),
-            namespace=NAMESPACE,
-            functions=[function for function in program.functions.values() if function.public],
-        )
-    )
-    name = f"rtobs_program_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-    return name, text.replace(NAMESPACE, name)
 
 
 class Runner(ABC):
@@ -67,13 +49,14 @@ class Compiled(Runner):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._module = _load(*print_numba(program))
+        assembly = print_llvm(program)
+        self._entry = cache(lambda name: function_address(assembly, entry_name(name)))
 
     def bind(self, name: str, state: Buffer, *buffers: Buffer) -> Callable[[], int]:
         self._check(name, state, buffers, ())
         addresses = np.array([array.ctypes.data for array in (state, *buffers)], np.intp)
-        call = partial(getattr(self._module, f"once_{name}"), addresses)
-        call.__dict__["buffers"] = (state, *buffers)
+        call = partial(once, self._entry(name), addresses.ctypes.data)
+        call.__dict__["buffers"] = (addresses, state, *buffers)
         return call
 
     def run(
@@ -104,20 +87,13 @@ class Compiled(Runner):
         if len(trail) != rows or trail.shape[1] > state.nbytes or not trail.flags.c_contiguous:
             raise ValueError("The trail does not fit the rows or the state.")
         status = np.empty(rows, np.uint32)
-        addresses = np.array([array.ctypes.data for array in buffers], np.intp)
-        strides = np.array(
-            [a.shape[1] * a.itemsize if a.ndim == 2 else 0 for a in buffers], np.intp
-        )
-        run = getattr(self._module, f"rows_{name}")
-        run(
-            status,
-            state.ctypes.data,
-            addresses,
-            strides,
-            trail.ctypes.data,
-            trail.shape[1],
-            backwards,
-        )
+        arrays = state, *buffers
+        addresses = np.array([array.ctypes.data for array in arrays], np.intp)
+        strides = np.array([a[:1].nbytes if a.ndim == 2 else 0 for a in arrays], np.intp)
+        if backwards:
+            addresses, strides = addresses + (rows - 1) * strides, -strides
+        kept = trail.ctypes.data, trail.shape[1]
+        each_row(self._entry(name), status, addresses, strides, *kept, backwards)
         return status
 
     def _check(self, name: str, state: Buffer, buffers: Any, rows: tuple[int, ...]) -> None:
@@ -130,13 +106,3 @@ class Compiled(Runner):
                     f"{formal.name} must be contiguous {self.real} of shape {(*rows, formal.size)},"
                     f" not {array.dtype} of shape {array.shape}."
                 )
-
-
-def _load(name: str, text: str) -> ModuleType:
-    if name not in sys.modules:
-        # Numba keeps its compiled code beside this file.
-        module = ModuleType(name)
-        module.__file__ = str(cached_file(f"numba/{name}.py", text.encode))
-        exec(compile(text, module.__file__, "exec"), module.__dict__)
-        sys.modules[name] = module
-    return sys.modules[name]

@@ -35,8 +35,8 @@ def test_estimates_append_through_stdout_and_survive_a_damaged_cache(tmp_path):
     for _ in range(2):
         with (tmp_path / "all.csv").open("ab") as file:
             subprocess.run(command, cwd=tmp_path, env=environment, stdout=file, check=True)
-        compiled = list(tmp_path.glob("cache/**/*.nbc"))
-        assert compiled
+        compiled = [*tmp_path.glob("cache/**/*.nbc"), *tmp_path.glob("cache/**/*.o")]
+        assert {path.suffix for path in compiled} == {".nbc", ".o"}
         for path in compiled:
             flip_a_bit(path)
     lines = (tmp_path / "all.csv").read_text().splitlines()
