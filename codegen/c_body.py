@@ -293,6 +293,8 @@ def _headings(block: Block, depth: int) -> list[_Notes]:
 
 def _odds(branch: If) -> str | None:
     """Of its condition. A side that alone raises a flag is rare, as is a kernel's special value."""
+    if branch.usually is not None:
+        return "USUALLY" if branch.usually else "RARELY"
     results = [s for s in walk(branch.body) if isinstance(s, Store)]
     if results and all(s.memory is KERNEL_RESULT and s.value.is_constant for s in results):
         return "RARELY" if any(isinstance(s, Let) for s in branch.otherwise) else None

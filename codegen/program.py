@@ -226,8 +226,8 @@ class Program:
             yield turn
 
     @contextmanager
-    def when(self, condition: Expr) -> Iterator[If]:
-        branch = If(as_expr(condition, BOOL))
+    def when(self, condition: Expr, usually: bool | None = None) -> Iterator[If]:
+        branch = If(as_expr(condition, BOOL), usually=usually)
         self._blocks[-1].append(branch)
         with self._branch(branch.body):
             self._depth -= branch.condition.is_constant  # The C will have no branch here.

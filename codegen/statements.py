@@ -103,6 +103,8 @@ class If:
     condition: Expr
     body: Block = field(default_factory=list)
     otherwise: Block = field(default_factory=list)
+    usually: bool | None = None
+    """The condition's value on nearly every step, if known. The other side goes out of the way."""
 
 
 @dataclass(eq=False)
@@ -194,7 +196,7 @@ def rewritten(
             case If() if new[0].is_constant:
                 result += blocks[0 if new[0].data else 1]
             case If():
-                result.append(If(new[0], *blocks))
+                result.append(If(new[0], blocks[0], blocks[1], statement.usually))
             case Loop():
                 result.append(replace(statement, body=blocks[0]))
             case _:

@@ -54,7 +54,8 @@ class BlockMoves:
                 if isinstance(statement, Loop):
                     statement = replace(statement, body=self.gathered(statement.body))
                 elif isinstance(statement, If):
-                    statement = If(statement.condition, *map(self.gathered, children(statement)))
+                    body, otherwise = map(self.gathered, children(statement))
+                    statement = replace(statement, body=body, otherwise=otherwise)
                 result.append(statement)
         return result
 

@@ -39,7 +39,9 @@ def without_calls(body: Block, record: Recorder, done: dict[Expr, Expr]) -> Bloc
                     sides = (
                         visit(side, dict(made)) for side in (statement.body, statement.otherwise)
                     )
-                    result.append(If(condition, *sides))
+                    result.append(
+                        replace(statement, condition=condition, body=sides[0], otherwise=sides[1])
+                    )
                 case Loop():
                     result.append(replace(statement, body=visit(statement.body, dict(made))))
                 case _:

@@ -30,7 +30,7 @@ def _block(block: Block, uses: Counter[Expr]) -> Block:
                 result.append(replace(statement, body=_block(statement.body, uses)))
             elif isinstance(statement, If):
                 sides = _block(statement.body, uses), _block(statement.otherwise, uses)
-                result.append(If(statement.condition, *sides))
+                result.append(If(statement.condition, *sides, statement.usually))
             else:
                 result.append(statement)
         result += _list_schedule(_groups(values, uses))

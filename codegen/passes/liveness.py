@@ -88,9 +88,8 @@ def _prune(block: Block, unseen: _Unseen, needed: set[Expr]) -> Block:
             case If():
                 other = unseen.copy()
                 body = _prune(statement.body, unseen, needed)
-                statement = If(
-                    statement.condition, body, _prune(statement.otherwise, other, needed)
-                )
+                otherwise = _prune(statement.otherwise, other, needed)
+                statement = replace(statement, body=body, otherwise=otherwise)
                 unseen.meet(other)
                 if not (statement.body or statement.otherwise):
                     continue

@@ -49,7 +49,7 @@ class FirstSamples:
             program.note(
                 f"{model.states[i]} starts from its first sample, unless init gave it a value."
             )
-            with program.when(self._waiting[k] > 0):
+            with program.when(self._waiting[k] > 0, usually=False):
                 at_zero = model.bind([0.0] * len(model.x), u, p)
                 value = None
                 for j, slope in reversed(slopes.items()):

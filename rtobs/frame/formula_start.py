@@ -58,7 +58,7 @@ class FormulaStart:
         program.names.stand_for(present.values(), present)
         is_sound = inputs.are_own(self.model.scope.memories.sources(formulas))
         stage = ops.select(is_sound, _STARTED, _PROVISIONAL)
-        with program.when(stage < self._stage.get()):
+        with program.when(stage < self._stage.get(), usually=False):
             x0 = self._x0.read()
             for i, value in zip(self._formulas, substitute(formulas, present), strict=True):
                 x0[i] = ops.select(ops.is_nan(x0[i]), value, x0[i])
@@ -71,7 +71,7 @@ class FormulaStart:
     def follow(self, estimate: Exprs) -> None:
         """A start on a later row keeps the other states' estimates."""
         self.program.note("Until the formulas have given a start, keep the estimate for it.")
-        with self.program.when(~ops.equal(self._stage.get(), _STARTED)):
+        with self.program.when(~ops.equal(self._stage.get(), _STARTED), usually=False):
             self._stage.set(ops.select(self._stage.get() < _STARTED, _WAITING, self._stage.get()))
             pairs = zip(self._x0.read(), estimate, strict=True)
             self._x0.write(

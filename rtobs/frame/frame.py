@@ -166,7 +166,7 @@ class Frame:
 
         def correct(u: Array, y: Array, x: Array) -> None:
             if begun is not None:
-                with program.when(ops.equal(begun.get(), 0)):
+                with program.when(ops.equal(begun.get(), 0), usually=False):
                     begin(u)
             inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
             if stopwatch:
@@ -224,7 +224,7 @@ class Frame:
 
         def step(u: Array, y: Array, x: Array) -> None:
             if begun is not None:
-                with program.when(begun.get() > 0):
+                with program.when(begun.get() > 0, usually=True):
                     program.call(predicting, u)
                 with program.otherwise():
                     begin(u)

@@ -45,9 +45,9 @@ class MemoryStore:
         may_wait = program.local("may_wait", kind=INT, initial=0)
         program.forget(self.latest)
         program.forget(self._before)
-        with program.when(~inputs.are_own()):
+        with program.when(~inputs.are_own(), usually=False):
             may_wait.set(ops.select(ops.is_nan(ops.total(self._before.read())), 1, 0))
-        with program.when(may_wait.get() > 0):
+        with program.when(may_wait.get() > 0, usually=False):
             for k, node in enumerate(self.model.memories):
                 with program.when(inputs.are_own(sources([node])) | ~ops.is_nan(self._before[k])):
                     self._before[k] = self.latest[k]

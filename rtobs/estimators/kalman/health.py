@@ -143,7 +143,7 @@ class Health:
         passes = square < variance * room
         if j in self.fellows:
             passes = self._passes_jointly(j, room, square * (1 / variance))
-        with self.program.when(passes):
+        with self.program.when(passes, usually=True):
             yield
             self._count(j, doubt, square * (1 / variance))
         with self.program.otherwise():

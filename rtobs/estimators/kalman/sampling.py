@@ -108,7 +108,7 @@ class Sampling:
     ) -> Iterator[None]:
         """As `arriving`, for a caller who judges the sample and knows its innovation."""
         self.program.note(f"Take the sample of {self._name(sensor)}.")
-        with self.program.when(is_usable):
+        with self.program.when(is_usable, usually=True):
             self.frame.innovation[sensor] = innovation
             is_frozen = self.health.hear(sensor, value) if self.health else NEVER
             with nullcontext() if is_frozen is NEVER else self.program.when(~is_frozen):
