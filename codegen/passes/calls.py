@@ -36,11 +36,11 @@ def without_calls(body: Block, record: Recorder, done: dict[Expr, Expr]) -> Bloc
                     pass
                 case If():
                     (condition,) = fold([statement.condition], done, rebuild)
-                    sides = (
+                    body, otherwise = (
                         visit(side, dict(made)) for side in (statement.body, statement.otherwise)
                     )
                     result.append(
-                        replace(statement, condition=condition, body=sides[0], otherwise=sides[1])
+                        replace(statement, condition=condition, body=body, otherwise=otherwise)
                     )
                 case Loop():
                     result.append(replace(statement, body=visit(statement.body, dict(made))))
