@@ -53,11 +53,13 @@
 #define BICYCLE_ROLLED
 #endif
 
-/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+/* Code that seldom runs goes out of the way, so that the rest is quick to fetch. */
 #if defined(__GNUC__)
 #define BICYCLE_RARELY(condition) (__builtin_expect((condition), 0) != 0)
+#define BICYCLE_USUALLY(condition) (__builtin_expect((condition), 1) != 0)
 #else
 #define BICYCLE_RARELY(condition) (condition)
+#define BICYCLE_USUALLY(condition) (condition)
 #endif
 
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
@@ -443,7 +445,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real y_east = y[BICYCLE_Y_EAST];
     const bicycle_real abs_y_east = bicycle_abs(y_east);
     const bicycle_real x_x = s->x[BICYCLE_X_X];
-    if (abs_y_east < BICYCLE_ABSURD) {
+    if (BICYCLE_USUALLY(abs_y_east < BICYCLE_ABSURD)) {
         const bicycle_real innovation_east = y_east - x_x;
         s->innovation[BICYCLE_Y_EAST] = innovation_east;
 
@@ -532,7 +534,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real y_north = y[BICYCLE_Y_NORTH];
     const bicycle_real abs_y_north = bicycle_abs(y_north);
     const bicycle_real x_y = s->x[BICYCLE_X_Y];
-    if (abs_y_north < BICYCLE_ABSURD) {
+    if (BICYCLE_USUALLY(abs_y_north < BICYCLE_ABSURD)) {
         const bicycle_real innovation_north = y_north - x_y;
         s->innovation[BICYCLE_Y_NORTH] = innovation_north;
 
@@ -624,7 +626,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real y_compass = y[BICYCLE_Y_COMPASS];
     const bicycle_real abs_y_compass = bicycle_abs(y_compass);
     const bicycle_real x_heading = s->x[BICYCLE_X_HEADING];
-    if (abs_y_compass < BICYCLE_ABSURD) {
+    if (BICYCLE_USUALLY(abs_y_compass < BICYCLE_ABSURD)) {
         const bicycle_real innovation_compass = y_compass - x_heading;
         s->innovation[BICYCLE_Y_COMPASS] = innovation_compass;
 

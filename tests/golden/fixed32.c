@@ -38,7 +38,7 @@ typedef char back_emf_needs_casts_that_wrap[((int32_t)0xffffffffu == -1) ? 1 : -
 #define BACK_EMF_ROLLED
 #endif
 
-/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+/* Code that seldom runs goes out of the way, so that the rest is quick to fetch. */
 #if defined(__GNUC__)
 #define BACK_EMF_RARELY(condition) (__builtin_expect((condition), 0) != 0)
 #else

@@ -53,7 +53,7 @@
 #define FORCE_CONTROL_ROLLED
 #endif
 
-/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+/* Code that seldom runs goes out of the way, so that the rest is quick to fetch. */
 #if defined(__GNUC__)
 #define FORCE_CONTROL_RARELY(condition) (__builtin_expect((condition), 0) != 0)
 #else

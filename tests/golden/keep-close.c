@@ -53,7 +53,7 @@
 #define ROBOT_ARM_ROLLED
 #endif
 
-/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+/* Code that seldom runs goes out of the way, so that the rest is quick to fetch. */
 #if defined(__GNUC__)
 #define ROBOT_ARM_RARELY(condition) (__builtin_expect((condition), 0) != 0)
 #else

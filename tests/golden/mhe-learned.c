@@ -53,11 +53,13 @@
 #define BICYCLE_LEARNED_ROLLED
 #endif
 
-/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+/* Code that seldom runs goes out of the way, so that the rest is quick to fetch. */
 #if defined(__GNUC__)
 #define BICYCLE_LEARNED_RARELY(condition) (__builtin_expect((condition), 0) != 0)
+#define BICYCLE_LEARNED_USUALLY(condition) (__builtin_expect((condition), 1) != 0)
 #else
 #define BICYCLE_LEARNED_RARELY(condition) (condition)
+#define BICYCLE_LEARNED_USUALLY(condition) (condition)
 #endif
 
 #if defined(__GNUC__) && !defined(BICYCLE_LEARNED_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
@@ -1446,7 +1448,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_1];
     const bicycle_learned_real scales_2 =
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_2];
-    if (y_east_below_absurd) {
+    if (BICYCLE_LEARNED_USUALLY(y_east_below_absurd)) {
         const bicycle_learned_real innovation_east = y_east - point_x;
         s->innovation[BICYCLE_LEARNED_Y_EAST] = innovation_east;
 
@@ -1541,7 +1543,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real y_north = y[BICYCLE_LEARNED_Y_NORTH];
     const bicycle_learned_real abs_y_north = bicycle_learned_abs(y_north);
     const bool y_north_below_absurd = abs_y_north < BICYCLE_LEARNED_ABSURD;
-    if (y_north_below_absurd) {
+    if (BICYCLE_LEARNED_USUALLY(y_north_below_absurd)) {
         const bicycle_learned_real innovation_north = y_north - point_y;
         s->innovation[BICYCLE_LEARNED_Y_NORTH] = innovation_north;
 
@@ -1639,7 +1641,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real y_compass = y[BICYCLE_LEARNED_Y_COMPASS];
     const bicycle_learned_real abs_y_compass = bicycle_learned_abs(y_compass);
     const bool y_compass_below_absurd = abs_y_compass < BICYCLE_LEARNED_ABSURD;
-    if (y_compass_below_absurd) {
+    if (BICYCLE_LEARNED_USUALLY(y_compass_below_absurd)) {
         const bicycle_learned_real innovation_compass_t1 = y_compass - point_heading;
         const bicycle_learned_real innovation_compass = innovation_compass_t1
             - (BICYCLE_LEARNED_TWO_PI

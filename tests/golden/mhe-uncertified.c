@@ -53,11 +53,13 @@
 #define BICYCLE_ROLLED
 #endif
 
-/* Code that raises a flag goes out of the way, so that the rest is quick to fetch. */
+/* Code that seldom runs goes out of the way, so that the rest is quick to fetch. */
 #if defined(__GNUC__)
 #define BICYCLE_RARELY(condition) (__builtin_expect((condition), 0) != 0)
+#define BICYCLE_USUALLY(condition) (__builtin_expect((condition), 1) != 0)
 #else
 #define BICYCLE_RARELY(condition) (condition)
+#define BICYCLE_USUALLY(condition) (condition)
 #endif
 
 #if defined(__GNUC__) && !defined(BICYCLE_PORTABLE) && defined(__arm__) && defined(__ARM_FP)
@@ -916,7 +918,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real point_x = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
     const bicycle_real point_y = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
     const bicycle_real point_heading = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-    if (abs_y_east < BICYCLE_ABSURD) {
+    if (BICYCLE_USUALLY(abs_y_east < BICYCLE_ABSURD)) {
         const bicycle_real innovation_east = y_east - point_x;
         s->innovation[BICYCLE_Y_EAST] = innovation_east;
 
@@ -1004,7 +1006,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     /* Take the sample of north. */
     const bicycle_real y_north = y[BICYCLE_Y_NORTH];
     const bicycle_real abs_y_north = bicycle_abs(y_north);
-    if (abs_y_north < BICYCLE_ABSURD) {
+    if (BICYCLE_USUALLY(abs_y_north < BICYCLE_ABSURD)) {
         const bicycle_real innovation_north = y_north - point_y;
         s->innovation[BICYCLE_Y_NORTH] = innovation_north;
 
@@ -1096,7 +1098,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     /* Take the sample of compass. */
     const bicycle_real y_compass = y[BICYCLE_Y_COMPASS];
     const bicycle_real abs_y_compass = bicycle_abs(y_compass);
-    if (abs_y_compass < BICYCLE_ABSURD) {
+    if (BICYCLE_USUALLY(abs_y_compass < BICYCLE_ABSURD)) {
         const bicycle_real innovation_compass = y_compass - point_heading;
         s->innovation[BICYCLE_Y_COMPASS] = innovation_compass;
 
