@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from rtobs.codegen.c_expressions import CALL_WIDTH, CExpressions, Text, binary
 from rtobs.codegen.c_layout import INDENT, broken, remark
 from rtobs.codegen.c_names import POOL, CNames
-from rtobs.codegen.c_variables import Variables, bare_name, declarations, named_column
+from rtobs.codegen.c_variables import Variables, accessed, bare_name, declarations, named_column
 from rtobs.codegen.expr import REAL, Expr
+from rtobs.codegen.names import identifier
 from rtobs.codegen.passes.block_loads import BlockLoad
 from rtobs.codegen.passes.pipeline import KERNEL_RESULT, Routine
 from rtobs.codegen.statements import (
@@ -91,9 +92,25 @@ class CBody:
                 nearby = {load.base for load in self.plan.loads[statement]}
         return inlined
 
+    def _superseded(self, block: Block) -> set[Store]:
+        """Stores to a local array that only kept the work in order, since another soon follows."""
+        found, later = set[Store](), dict[Memory, set[Expr]]()
+        for statement in reversed(block):
+            if isinstance(statement, Store) and statement.memory.role == "local":
+                memory, index, value = statement.memory, statement.index, statement.value
+                is_needed = not value.is_constant and self.uses[value] == 1
+                if memory.shape and index in later.get(memory, ()) and not is_needed:
+                    found |= {statement} if index.is_constant else set()
+                later.setdefault(memory, set()).add(index)
+                continue
+            for memory in (memory for inner in walk([statement]) for memory in accessed(inner)):
+                later.pop(memory, None)
+        return found
+
     def _block(self, block: Block, indent: str, shown: _Notes) -> Iterator[str]:
         """`shown` are the headings that are already over the block."""
         inlined, depth = self._inlined(block), len(indent) // len(INDENT) - 1
+        superseded = self._superseded(block)
         loads = (load for statement in block for load in self.plan.loads.get(statement, []))
         pointers: dict[object, str | None] = {(x.memory, x.base, x.offset): None for x in loads}
         for statement, notes in zip(block, _headings(block, depth), strict=True):
@@ -112,7 +129,8 @@ class CBody:
             if isinstance(statement, Store) and statement in self.plan.stored:
                 yield from self._block_store(self.plan.stores.get(statement, []), indent)
             elif isinstance(statement, Store):
-                yield from broken(indent, self._store(statement, bool(declared)))
+                if statement not in superseded:
+                    yield from broken(indent, self._store(statement, bool(declared)))
             elif not isinstance(statement, Let | Load):
                 yield from self._control(statement, indent, shown)
             elif statement.node not in self.plan.absorbed and self.uses[statement.node]:
@@ -260,8 +278,11 @@ class CBody:
             return Text(f"{name}[{self.names.index(memory, index.data)}]", width=width)
         column = named_column(memory, index)
         text = self.expressions.text(column[0] if column else index)
-        if column:
+        if column and column[1]:
             text = binary(text, "+", Text(self.names.index(memory, column[1])))
+        elif column:  # MISRA takes adding 0 for dead code.
+            name_of_first = identifier(memory.entries[0])
+            text = Text(f"{text.code} /* {name_of_first} */", width=text.width + 6)
         return Text(f"{name}[{text.code}]", width=CALL_WIDTH + text.width)
 
 

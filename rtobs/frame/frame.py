@@ -147,6 +147,7 @@ class Frame:
             steps.init(model.state_space.normalised(start))
             if starter:
                 starter.arm(x0.read(), start)
+            program.note("Clear the rest of the state.")
             self._memories.reset()
             if stopwatch:
                 stopwatch.reset()

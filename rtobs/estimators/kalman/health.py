@@ -150,9 +150,10 @@ class Health:
             self._refuse(j, innovation, variance, variance * room)
 
     def check_step(self, x: Exprs, u: Exprs) -> None:
-        self.program.note("Flag a state at which the model is too fast for its sub-steps.")
         self.program.names.stand_for(x, self.model.x)
         stiff = substitute(np.array([too_stiff(self.model)]), self.model.bind(x, u))[0]
+        if not stiff.is_constant:
+            self.program.note("Flag a state at which the model is too fast for its sub-steps.")
         self.program.flag(ops.select(stiff, int(Status.TOO_STIFF), 0))
 
     def _passes_jointly(self, j: int, room: Expr, size: Expr) -> Expr:
