@@ -336,7 +336,6 @@ static inline memristor_3_real memristor_3_add_product(memristor_3_real s, memri
 #define MEMRISTOR_3_AT_4 4
 #define MEMRISTOR_3_AT_5 5
 #define MEMRISTOR_3_AT_6 6
-#define MEMRISTOR_3_AT_COVARIANCE_D_0 0
 #define MEMRISTOR_3_AT_COVARIANCE_D_1 1
 #define MEMRISTOR_3_AT_COVARIANCE_D_2 2
 #define MEMRISTOR_3_AT_COVARIANCE_D_3 3
@@ -564,7 +563,7 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     MEMRISTOR_3_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
         const int32_t row = 3 * k1;
-        s->history[row + MEMRISTOR_3_X_X1] = 0.0f;
+        s->history[row /* x1 */] = 0.0f;
         s->history[row + MEMRISTOR_3_X_X2] = 0.0f;
         s->history[row + MEMRISTOR_3_X_X3] = 0.0f;
     }
@@ -618,6 +617,8 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
     s->gate[1] = 0.0f;
     s->freshness = 1.0f;
     s->lost = 0;
+
+    /* Clear the rest of the state. */
     s->innovation[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->innovation[MEMRISTOR_3_Y_Y2] = 0.0f;
     s->held_u[MEMRISTOR_3_U_U1] = 0.0f;
@@ -772,7 +773,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     const memristor_3_real x_x1 = s->x[MEMRISTOR_3_X_X1];
     const memristor_3_real x_carry_x1 = s->x_carry[MEMRISTOR_3_X_X1];
     const memristor_3_real x_x1_v2 = x_x1 + x_carry_x1;
-    s->history[history_newest_row + MEMRISTOR_3_X_X1] = x_x1_v2;
+    s->history[history_newest_row /* x1 */] = x_x1_v2;
     const memristor_3_real x_x2 = s->x[MEMRISTOR_3_X_X2];
     const memristor_3_real x_carry_x2 = s->x_carry[MEMRISTOR_3_X_X2];
     const memristor_3_real x_x2_v2 = x_x2 + x_carry_x2;
@@ -802,9 +803,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         row_t4 = row_t2;
     }
     const int32_t row_v2 = 3 * row_t4;
-    const memristor_3_real layer_values_0 =
-        (0.25f * (s->history[row + MEMRISTOR_3_X_X1] - 0.14821526f))
-        + (0.25f * (s->history[row_v2 + MEMRISTOR_3_X_X1] - 0.14821526f));
+    const memristor_3_real layer_values_0 = (0.25f * (s->history[row /* x1 */] - 0.14821526f))
+        + (0.25f * (s->history[row_v2 /* x1 */] - 0.14821526f));
     memristor_3_real layer_values[3];
     layer_values[0] = layer_values_0;
     const memristor_3_real layer_values_1 =
@@ -1004,14 +1004,12 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real offset_x2 = s->offset[MEMRISTOR_3_X_X2];
                 const memristor_3_real offset_x3_v2 = s->offset[MEMRISTOR_3_X_X3];
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y1] > 0.0f) {
-                    const memristor_3_real D_0_value =
-                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0];
+                    const memristor_3_real D_0_value = s->covariance[row_v3 /* D_0 */];
                     const memristor_3_real spread_t2 = D_0_value * spread_t1;
                     const memristor_3_real variance_y1_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y1];
                     const memristor_3_real spread = variance_y1_v2 + (spread_t1 * spread_t2);
                     const memristor_3_real inverse_spread = 1.0f / spread;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0] = D_0_value
-                        * (inverse_spread * variance_y1_v2);
+                    s->covariance[row_v3 /* D_0 */] = D_0_value * (inverse_spread * variance_y1_v2);
                     const memristor_3_real U_0_1_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real D_1_value =
@@ -1246,14 +1244,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 }
                 const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y2] > 0.0f) {
-                    const memristor_3_real D_0_value_v2 =
-                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0];
+                    const memristor_3_real D_0_value_v2 = s->covariance[row_v3 /* D_0 */];
                     const memristor_3_real spread_t10 = D_0_value_v2 * spread_t9;
                     const memristor_3_real variance_y2_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y2];
                     const memristor_3_real spread_v7 = variance_y2_v2 + (spread_t10 * spread_t9);
                     const memristor_3_real inverse_spread_v8 = 1.0f / spread_v7;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0] = inverse_spread_v8
-                        * variance_y2_v2 * D_0_value_v2;
+                    s->covariance[row_v3 /* D_0 */] = inverse_spread_v8 * variance_y2_v2
+                        * D_0_value_v2;
                     const memristor_3_real U_0_1_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real U_0_1_value_t3 = sensitivity_entry_v4
@@ -1615,9 +1612,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 memristor_3_real D_4_value_v3;
                 memristor_3_real D_5_value_v3;
                 memristor_3_real D_6_value_v3;
-                MEMRISTOR_3_READ7(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0],
-                    D_0_value_v3, D_1_value_v3, D_2_value_v3, D_3_value_v3, D_4_value_v3,
-                    D_5_value_v3, D_6_value_v3);
+                MEMRISTOR_3_READ7(&s->covariance[row_v3 /* D_0 */], D_0_value_v3, D_1_value_v3,
+                    D_2_value_v3, D_3_value_v3, D_4_value_v3, D_5_value_v3, D_6_value_v3);
                 const int32_t row_v5 = 2 * k3;
                 const memristor_3_real D_0_value_t1 = memristor_3_abs(D_0_value_v3)
                     + memristor_3_drift_33[row_v5];
@@ -1635,9 +1631,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real D_5_value_v4 = (D_5_value_t1 < 0.03f) ? D_5_value_t1 : 0.03f;
                 const memristor_3_real D_6_value_t1 = memristor_3_abs(D_6_value_v3) + drift_entry;
                 const memristor_3_real D_6_value_v4 = (D_6_value_t1 < 0.03f) ? D_6_value_t1 : 0.03f;
-                MEMRISTOR_3_WRITE7(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_0],
-                    D_0_value_v4, D_1_value_v4, D_2_value_v4, D_3_value_v4, D_4_value_v4,
-                    D_5_value_v4, D_6_value_v4);
+                MEMRISTOR_3_WRITE7(&s->covariance[row_v3 /* D_0 */], D_0_value_v4, D_1_value_v4,
+                    D_2_value_v4, D_3_value_v4, D_4_value_v4, D_5_value_v4, D_6_value_v4);
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real features_0 = features[0];
@@ -1944,7 +1939,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         s->x_carry[MEMRISTOR_3_X_X3] = 0.0f;
         s->debt = 0;
         s->limit = 17.508085f;
-        s->history[history_newest_row + MEMRISTOR_3_X_X1] = 0.4f;
+        s->history[history_newest_row /* x1 */] = 0.4f;
         s->history[history_newest_row + MEMRISTOR_3_X_X2] = 0.5f;
         s->history[history_newest_row + MEMRISTOR_3_X_X3] = 0.6f;
         s->history_reach = 0;

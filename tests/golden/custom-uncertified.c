@@ -179,6 +179,8 @@ void tracker_init(tracker_state *s, const tracker_real *x0)
     s->x[TRACKER_X_SPEED] = (tracker_abs(x0_speed) < TRACKER_ABSURD) ? x0_speed : 0.0f;
     s->x_carry[TRACKER_X_PHASE] = 0.0f;
     s->x_carry[TRACKER_X_SPEED] = 0.0f;
+
+    /* Clear the rest of the state. */
     s->held_u[TRACKER_U_ENCODER] = 0.0f;
 }
 

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define TRACKER_FINGERPRINT UINT64_C(0xf029290aeb2089f5)
+#define TRACKER_FINGERPRINT UINT64_C(0x8e6056917ad4ab94)
 
 #define TRACKER_NSAVED 8
 #define TRACKER_NX 2

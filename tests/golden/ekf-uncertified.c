@@ -382,6 +382,8 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->doubt[BICYCLE_Y_EAST] = 0.0f;
     s->doubt[BICYCLE_Y_NORTH] = 0.0f;
     s->doubt[BICYCLE_Y_COMPASS] = 0.0f;
+
+    /* Clear the rest of the state. */
     s->innovation[BICYCLE_Y_EAST] = 0.0f;
     s->innovation[BICYCLE_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_Y_COMPASS] = 0.0f;

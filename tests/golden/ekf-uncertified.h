@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x4caa2fb3bc190004)
+#define BICYCLE_FINGERPRINT UINT64_C(0x13923cc6d22dc28a)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3

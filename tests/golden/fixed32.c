@@ -78,6 +78,8 @@ void back_emf_init(back_emf_state *s, const back_emf_real *x0)
     s->x[BACK_EMF_X_EMF_1] = x_emf_1;
     s->debt = 0;
     s->limit = 30305056;
+
+    /* Clear the rest of the state. */
     s->innovation[BACK_EMF_Y_AMPS_0] = 0;
     s->innovation[BACK_EMF_Y_AMPS_1] = 0;
     s->held_u[BACK_EMF_U_VOLTS_0] = 0;

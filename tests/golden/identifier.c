@@ -532,6 +532,8 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
         s->samples[row_v2 + 1] = 4.0f;
         s->samples[row_v2 + 2] = 4.0f;
     }
+
+    /* Clear the rest of the state. */
     s->innovation[FORCE_CONTROL_Y_SLIDE] = 0.0f;
     s->innovation[FORCE_CONTROL_Y_ENCODER] = 0.0f;
     s->innovation[FORCE_CONTROL_Y_LOAD_CELL] = 0.0f;

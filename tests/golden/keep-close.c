@@ -262,15 +262,11 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         ROBOT_ARM_WRITE8(&layer_values[0], layer_values_0, layer_values_1, layer_values_2,
             layer_values_3, layer_values_4, layer_values_5, layer_values_6, layer_values_7);
         robot_arm_real sums[1];
-        sums[0] = 0.0f;
         const robot_arm_real sums_v2 = robot_arm_product(c2[6], x_theta);
-        sums[0] = sums_v2;
         const robot_arm_real sums_t1 = robot_arm_product(c2[7], x_omega);
         const robot_arm_real sums_v3 = sums_v2 + sums_t1;
-        sums[0] = sums_v3;
         const robot_arm_real sums_t2 = robot_arm_product(c2[8], r_r);
         const robot_arm_real sums_v4 = sums_v3 + sums_t2;
-        sums[0] = sums_v4;
         const robot_arm_real sums_v5 = sums_v4 + c2[9];
         sums[0] = sums_v5;
         ROBOT_ARM_ROLLED

@@ -165,6 +165,8 @@ void plant_init(plant_state *s, const plant_real *x0)
     s->x_carry[PLANT_X_V] = 0.0f;
     s->debt = 0;
     s->limit = 1.5673947f;
+
+    /* Clear the rest of the state. */
     s->innovation[PLANT_Y_GAP] = 0.0f;
     s->held_u[PLANT_U_F] = 0.0f;
 }

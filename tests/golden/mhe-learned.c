@@ -741,8 +741,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
                 s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST];
             const bicycle_learned_real scales_0 =
                 s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_0];
-            const bicycle_learned_real point_x =
-                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+            const bicycle_learned_real point_x = s->window[stage_row /* point_x */];
             if (BICYCLE_LEARNED_IS_NUMBER(samples_east)) {
                 const bicycle_learned_real R_east = 0.09f * scales_0;
                 const bicycle_learned_real D_x = covariance[BICYCLE_LEARNED_AT_D_X];
@@ -871,10 +870,8 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
                 + s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_1];
             const bicycle_learned_real change_y = 0.6f * bicycle_learned_sin(sin_value_t1);
             const bicycle_learned_real shift_x_v3 = shift_x_v2 - (shift_heading_v2 * change_y);
-            shift[BICYCLE_LEARNED_X_X] = shift_x_v3;
             const bicycle_learned_real change_x = 0.6f * bicycle_learned_cos(sin_value_t1);
             const bicycle_learned_real shift_y_v3 = shift_y_v2 + (shift_heading_v2 * change_x);
-            shift[BICYCLE_LEARNED_X_Y] = shift_y_v3;
 
             /* Factor the result as U D U', by weighted Gram-Schmidt. */
             const bicycle_learned_real D_heading_t1 = bicycle_learned_abs(0.01f * scales_5)
@@ -947,8 +944,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             const int32_t next_slot = bicycle_learned_successors_22[stage_v2];
             const int32_t next_slot_row = 35 * next_slot;
             const bicycle_learned_real shift_x_v4 = shift_x_v3
-                + (change_x
-                - (s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] - point_x));
+                + (change_x - (s->window[next_slot_row /* point_x */] - point_x));
             shift[BICYCLE_LEARNED_X_X] = shift_x_v4;
             const bicycle_learned_real shift_y_v4 = shift_y_v3
                 + (change_y
@@ -1076,8 +1072,7 @@ void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *stat
             /* Write this stage's smoothed state. */
             const int32_t row_v2 = row;
             const int32_t states_entry_t1 = 3 * row_v2;
-            states[states_entry_t1] = s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X]
-                + shift_x;
+            states[states_entry_t1] = s->window[stage_row /* point_x */] + shift_x;
             states[states_entry_t1 + 1] = s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y]
                 + shift_y;
             const bicycle_learned_real states_entry_t2 =
@@ -1094,8 +1089,7 @@ void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *stat
     /* Write this stage's smoothed state. */
     const int32_t states_entry_t3 = 3 * row;
     const int32_t oldest_row = 35 * oldest;
-    states[states_entry_t3] = s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X]
-        + shift[BICYCLE_LEARNED_X_X];
+    states[states_entry_t3] = s->window[oldest_row /* point_x */] + shift[BICYCLE_LEARNED_X_X];
     states[states_entry_t3 + 1] = s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y]
         + shift[BICYCLE_LEARNED_X_Y];
     const bicycle_learned_real states_entry_t4 =
@@ -1126,12 +1120,6 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
 
     /* Work out the learned factors on the variances. */
     bicycle_learned_real sums[6];
-    sums[0] = 0.0f;
-    sums[1] = 0.0f;
-    sums[2] = 0.0f;
-    sums[3] = 0.0f;
-    sums[4] = 0.0f;
-    sums[5] = 0.0f;
     const bicycle_learned_real x0_x = x0_or_default[BICYCLE_LEARNED_X_X];
     const bicycle_learned_real point_x = (bicycle_learned_abs(x0_x) < BICYCLE_LEARNED_ABSURD) ? x0_x
         : -0.5f;
@@ -1144,17 +1132,11 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     const bicycle_learned_real sums_0_t3 = (sums_0_t2 > -1.0f) ? sums_0_t2 : -1.0f;
     const bicycle_learned_real sums_0_t4 = (sums_0_t3 < 1.0f) ? sums_0_t3 : 1.0f;
     const bicycle_learned_real sums_0 = bicycle_learned_product(c1[2], sums_0_t4);
-    sums[0] = sums_0;
     const bicycle_learned_real sums_1 = bicycle_learned_product(c1[3], sums_0_t4);
-    sums[1] = sums_1;
     const bicycle_learned_real sums_2 = bicycle_learned_product(c1[4], sums_0_t4);
-    sums[2] = sums_2;
     const bicycle_learned_real sums_3 = bicycle_learned_product(c1[5], sums_0_t4);
-    sums[3] = sums_3;
     const bicycle_learned_real sums_4 = bicycle_learned_product(c1[6], sums_0_t4);
-    sums[4] = sums_4;
     const bicycle_learned_real sums_5 = bicycle_learned_product(c1[7], sums_0_t4);
-    sums[5] = sums_5;
     const bicycle_learned_real x0_y = x0_or_default[BICYCLE_LEARNED_X_Y];
     const bicycle_learned_real point_y = (bicycle_learned_abs(x0_y) < BICYCLE_LEARNED_ABSURD) ? x0_y
         : -0.5f;
@@ -1167,22 +1149,16 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     BICYCLE_LEARNED_LOAD6(next_c, c2);
     const bicycle_learned_real sums_0_t9 = bicycle_learned_product(c2[0], sums_0_t8);
     const bicycle_learned_real sums_0_v2 = sums_0 + sums_0_t9;
-    sums[0] = sums_0_v2;
     const bicycle_learned_real sums_1_t1 = bicycle_learned_product(c2[1], sums_0_t8);
     const bicycle_learned_real sums_1_v2 = sums_1 + sums_1_t1;
-    sums[1] = sums_1_v2;
     const bicycle_learned_real sums_2_t1 = bicycle_learned_product(c2[2], sums_0_t8);
     const bicycle_learned_real sums_2_v2 = sums_2 + sums_2_t1;
-    sums[2] = sums_2_v2;
     const bicycle_learned_real sums_3_t1 = bicycle_learned_product(c2[3], sums_0_t8);
     const bicycle_learned_real sums_3_v2 = sums_3 + sums_3_t1;
-    sums[3] = sums_3_v2;
     const bicycle_learned_real sums_4_t1 = bicycle_learned_product(c2[4], sums_0_t8);
     const bicycle_learned_real sums_4_v2 = sums_4 + sums_4_t1;
-    sums[4] = sums_4_v2;
     const bicycle_learned_real sums_5_t1 = bicycle_learned_product(c2[5], sums_0_t8);
     const bicycle_learned_real sums_5_v2 = sums_5 + sums_5_t1;
-    sums[5] = sums_5_v2;
     const bicycle_learned_real x0_heading = x0_or_default[BICYCLE_LEARNED_X_HEADING];
     const bicycle_learned_real point_heading =
         (bicycle_learned_abs(x0_heading) < BICYCLE_LEARNED_ABSURD) ? x0_heading : 0.785f;
@@ -1196,22 +1172,16 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     const bicycle_learned_real sums_0_t13 = (sums_0_t12 < 1.0f) ? sums_0_t12 : 1.0f;
     const bicycle_learned_real sums_0_t14 = bicycle_learned_product(c3[2], sums_0_t13);
     const bicycle_learned_real sums_0_v3 = sums_0_v2 + sums_0_t14;
-    sums[0] = sums_0_v3;
     const bicycle_learned_real sums_1_t2 = bicycle_learned_product(c3[3], sums_0_t13);
     const bicycle_learned_real sums_1_v3 = sums_1_v2 + sums_1_t2;
-    sums[1] = sums_1_v3;
     const bicycle_learned_real sums_2_t2 = bicycle_learned_product(c3[4], sums_0_t13);
     const bicycle_learned_real sums_2_v3 = sums_2_v2 + sums_2_t2;
-    sums[2] = sums_2_v3;
     const bicycle_learned_real sums_3_t2 = bicycle_learned_product(c3[5], sums_0_t13);
     const bicycle_learned_real sums_3_v3 = sums_3_v2 + sums_3_t2;
-    sums[3] = sums_3_v3;
     const bicycle_learned_real sums_4_t2 = bicycle_learned_product(c3[6], sums_0_t13);
     const bicycle_learned_real sums_4_v3 = sums_4_v2 + sums_4_t2;
-    sums[4] = sums_4_v3;
     const bicycle_learned_real sums_5_t2 = bicycle_learned_product(c3[7], sums_0_t13);
     const bicycle_learned_real sums_5_v3 = sums_5_v2 + sums_5_t2;
-    sums[5] = sums_5_v3;
     const bicycle_learned_real sin_point_heading = bicycle_learned_sin(point_heading);
     bicycle_learned_real c4[10]; /* -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
         0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f */
@@ -1222,22 +1192,16 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     const bicycle_learned_real sums_0_t18 = (sums_0_t17 < 1.0f) ? sums_0_t17 : 1.0f;
     const bicycle_learned_real sums_0_t19 = bicycle_learned_product(c4[2], sums_0_t18);
     const bicycle_learned_real sums_0_v4 = sums_0_v3 + sums_0_t19;
-    sums[0] = sums_0_v4;
     const bicycle_learned_real sums_1_t3 = bicycle_learned_product(c4[3], sums_0_t18);
     const bicycle_learned_real sums_1_v4 = sums_1_v3 + sums_1_t3;
-    sums[1] = sums_1_v4;
     const bicycle_learned_real sums_2_t3 = bicycle_learned_product(c4[4], sums_0_t18);
     const bicycle_learned_real sums_2_v4 = sums_2_v3 + sums_2_t3;
-    sums[2] = sums_2_v4;
     const bicycle_learned_real sums_3_t3 = bicycle_learned_product(c4[5], sums_0_t18);
     const bicycle_learned_real sums_3_v4 = sums_3_v3 + sums_3_t3;
-    sums[3] = sums_3_v4;
     const bicycle_learned_real sums_4_t3 = bicycle_learned_product(c4[6], sums_0_t18);
     const bicycle_learned_real sums_4_v4 = sums_4_v3 + sums_4_t3;
-    sums[4] = sums_4_v4;
     const bicycle_learned_real sums_5_t3 = bicycle_learned_product(c4[7], sums_0_t18);
     const bicycle_learned_real sums_5_v4 = sums_5_v3 + sums_5_t3;
-    sums[5] = sums_5_v4;
     const bicycle_learned_real sums_0_v5 = sums_0_v4 + c4[8];
     sums[0] = sums_0_v5;
     const bicycle_learned_real sums_1_v5 = sums_1_v4 + c4[9];
@@ -1256,21 +1220,16 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     for (int32_t k1 = 0; k1 < 8; ++k1) {
         /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
-        sums_v2[0] = 0.0f;
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_33[5 * k1];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
-        sums_v2[0] = sums_v3;
         const bicycle_learned_real sums_t1 = bicycle_learned_product(sums_0_t8, weights1[1]);
         const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t13, weights1[2]);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
-        sums_v2[0] = sums_v4;
         const bicycle_learned_real sums_t3 = bicycle_learned_product(sums_0_t18, weights1[3]);
         const bicycle_learned_real sums_v5 = bicycle_learned_sum(sums_v4, sums_t2);
-        sums_v2[0] = sums_v5;
         const bicycle_learned_real sums_v6 = bicycle_learned_sum(sums_v5, sums_t3);
-        sums_v2[0] = sums_v6;
         const bicycle_learned_real sums_v7 = sums_v6 + weights1[4];
         sums_v2[0] = sums_v7;
         bicycle_learned_real neurons[1];
@@ -1380,6 +1339,8 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     s->watch_settling = 23;
     s->watch_debt = 0;
     s->watch_calls = 0;
+
+    /* Clear the rest of the state. */
     s->innovation[BICYCLE_LEARNED_Y_EAST] = 0.0f;
     s->innovation[BICYCLE_LEARNED_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_LEARNED_Y_COMPASS] = 0.0f;
@@ -1438,7 +1399,7 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real abs_y_east = bicycle_learned_abs(y_east);
     const int32_t newest_row = 35 * s->newest;
     const bool y_east_below_absurd = abs_y_east < BICYCLE_LEARNED_ABSURD;
-    const bicycle_learned_real point_x = s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+    const bicycle_learned_real point_x = s->window[newest_row /* point_x */];
     const bicycle_learned_real scales_0 =
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SCALES_0];
     const bicycle_learned_real point_y = s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
@@ -2047,8 +2008,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
                 s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
             const bicycle_learned_real point_heading =
                 s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
-            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] =
-                s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] + shift_x;
+            s->window[stage_row /* point_x */] = s->window[stage_row /* point_x */] + shift_x;
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y + shift_y;
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading
                 + shift_heading;
@@ -2058,13 +2018,13 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
 
     /* Move this stage's point to its smoothed value. */
     const int32_t oldest_row = 35 * oldest_v2;
-    const bicycle_learned_real point_x = s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+    const bicycle_learned_real point_x = s->window[oldest_row /* point_x */];
     const bicycle_learned_real point_x_v2 = point_x + shift[BICYCLE_LEARNED_X_X];
     const bicycle_learned_real point_y_v2 =
         s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
     const bicycle_learned_real point_heading_v2 =
         s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
-    s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x_v2;
+    s->window[oldest_row /* point_x */] = point_x_v2;
     const bicycle_learned_real point_y_v3 = point_y_v2 + shift[BICYCLE_LEARNED_X_Y];
     s->window[oldest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y_v3;
     const bicycle_learned_real point_heading_v3 = point_heading_v2
@@ -2088,13 +2048,12 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
 
     /* Open a stage that has no samples yet. */
     const int32_t next_slot_row = 35 * next_slot;
-    const bicycle_learned_real point_x_v3 =
-        s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X];
+    const bicycle_learned_real point_x_v3 = s->window[newest_row /* point_x */];
     const bicycle_learned_real point_y_v4 =
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y];
     const bicycle_learned_real point_heading_v4 =
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING];
-    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x_v3;
+    s->window[next_slot_row /* point_x */] = point_x_v3;
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y_v4;
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING] = point_heading_v4;
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST] = BICYCLE_LEARNED_NAN;
@@ -2107,7 +2066,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     /* Move the new stage's point to its prediction. */
     const bicycle_learned_real shift_x_v2 = s->shift[BICYCLE_LEARNED_X_X];
     const bicycle_learned_real point_x_v4 = point_x_v3 + shift_x_v2;
-    s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_X] = point_x_v4;
+    s->window[next_slot_row /* point_x */] = point_x_v4;
     const bicycle_learned_real shift_y_v2 = s->shift[BICYCLE_LEARNED_X_Y];
     const bicycle_learned_real point_y_v5 = point_y_v4 + shift_y_v2;
     s->window[next_slot_row + BICYCLE_LEARNED_AT_WINDOW_POINT_Y] = point_y_v5;
@@ -2137,55 +2096,37 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
 
     /* Work out the learned factors on the variances. */
     bicycle_learned_real sums[6];
-    sums[0] = 0.0f;
-    sums[1] = 0.0f;
-    sums[2] = 0.0f;
-    sums[3] = 0.0f;
-    sums[4] = 0.0f;
-    sums[5] = 0.0f;
     const bicycle_learned_real sums_0_t1 = point_x_v4 - c1[5];
     const bicycle_learned_real sums_0_t2 = bicycle_learned_product(c1[6], sums_0_t1);
     const bicycle_learned_real sums_0_t3 = (sums_0_t2 > -1.0f) ? sums_0_t2 : -1.0f;
     const bicycle_learned_real sums_0_t4 = (sums_0_t3 < 1.0f) ? sums_0_t3 : 1.0f;
     const bicycle_learned_real sums_0 = bicycle_learned_product(c1[7], sums_0_t4);
-    sums[0] = sums_0;
     const bicycle_learned_real sums_1 = bicycle_learned_product(c1[8], sums_0_t4);
-    sums[1] = sums_1;
     const bicycle_learned_real sums_2 = bicycle_learned_product(c1[9], sums_0_t4);
-    sums[2] = sums_2;
     bicycle_learned_real c2[8]; /* 0.047122683f, 0.04018797f, -0.00960221f, 3.4813418f,
         0.027949262f, 0.051179484f, 0.04336881f, -0.021768626f */
     BICYCLE_LEARNED_LOAD8(next_c, c2);
     const bicycle_learned_real sums_3 = bicycle_learned_product(c2[0], sums_0_t4);
-    sums[3] = sums_3;
     const bicycle_learned_real sums_4 = bicycle_learned_product(c2[1], sums_0_t4);
-    sums[4] = sums_4;
     const bicycle_learned_real sums_5 = bicycle_learned_product(c2[2], sums_0_t4);
-    sums[5] = sums_5;
     const bicycle_learned_real sums_0_t5 = point_y_v5 - c2[3];
     const bicycle_learned_real sums_0_t6 = bicycle_learned_product(c2[4], sums_0_t5);
     const bicycle_learned_real sums_0_t7 = (sums_0_t6 > -1.0f) ? sums_0_t6 : -1.0f;
     const bicycle_learned_real sums_0_t8 = (sums_0_t7 < 1.0f) ? sums_0_t7 : 1.0f;
     const bicycle_learned_real sums_0_t9 = bicycle_learned_product(c2[5], sums_0_t8);
     const bicycle_learned_real sums_0_v2 = sums_0 + sums_0_t9;
-    sums[0] = sums_0_v2;
     const bicycle_learned_real sums_1_t1 = bicycle_learned_product(c2[6], sums_0_t8);
     const bicycle_learned_real sums_1_v2 = sums_1 + sums_1_t1;
-    sums[1] = sums_1_v2;
     const bicycle_learned_real sums_2_t1 = bicycle_learned_product(c2[7], sums_0_t8);
     const bicycle_learned_real sums_2_v2 = sums_2 + sums_2_t1;
-    sums[2] = sums_2_v2;
     bicycle_learned_real c3[3]; /* -0.0918737f, -0.008536856f, 0.01107793f */
     BICYCLE_LEARNED_LOAD3(next_c, c3);
     const bicycle_learned_real sums_3_t1 = bicycle_learned_product(c3[0], sums_0_t8);
     const bicycle_learned_real sums_3_v2 = sums_3 + sums_3_t1;
-    sums[3] = sums_3_v2;
     const bicycle_learned_real sums_4_t1 = bicycle_learned_product(c3[1], sums_0_t8);
     const bicycle_learned_real sums_4_v2 = sums_4 + sums_4_t1;
-    sums[4] = sums_4_v2;
     const bicycle_learned_real sums_5_t1 = bicycle_learned_product(c3[2], sums_0_t8);
     const bicycle_learned_real sums_5_v2 = sums_5 + sums_5_t1;
-    sums[5] = sums_5_v2;
     const bicycle_learned_real cos_point_heading = bicycle_learned_cos(point_heading_v5);
     bicycle_learned_real c4[8]; /* -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
         -0.0027913756f, -0.009158687f, 0.048282456f, 0.073475264f */
@@ -2196,22 +2137,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real sums_0_t13 = (sums_0_t12 < 1.0f) ? sums_0_t12 : 1.0f;
     const bicycle_learned_real sums_0_t14 = bicycle_learned_product(c4[2], sums_0_t13);
     const bicycle_learned_real sums_0_v3 = sums_0_v2 + sums_0_t14;
-    sums[0] = sums_0_v3;
     const bicycle_learned_real sums_1_t2 = bicycle_learned_product(c4[3], sums_0_t13);
     const bicycle_learned_real sums_1_v3 = sums_1_v2 + sums_1_t2;
-    sums[1] = sums_1_v3;
     const bicycle_learned_real sums_2_t2 = bicycle_learned_product(c4[4], sums_0_t13);
     const bicycle_learned_real sums_2_v3 = sums_2_v2 + sums_2_t2;
-    sums[2] = sums_2_v3;
     const bicycle_learned_real sums_3_t2 = bicycle_learned_product(c4[5], sums_0_t13);
     const bicycle_learned_real sums_3_v3 = sums_3_v2 + sums_3_t2;
-    sums[3] = sums_3_v3;
     const bicycle_learned_real sums_4_t2 = bicycle_learned_product(c4[6], sums_0_t13);
     const bicycle_learned_real sums_4_v3 = sums_4_v2 + sums_4_t2;
-    sums[4] = sums_4_v3;
     const bicycle_learned_real sums_5_t2 = bicycle_learned_product(c4[7], sums_0_t13);
     const bicycle_learned_real sums_5_v3 = sums_5_v2 + sums_5_t2;
-    sums[5] = sums_5_v3;
     const bicycle_learned_real sin_point_heading = bicycle_learned_sin(point_heading_v5);
     bicycle_learned_real c5[10]; /* -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
         0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f */
@@ -2222,22 +2157,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real sums_0_t18 = (sums_0_t17 < 1.0f) ? sums_0_t17 : 1.0f;
     const bicycle_learned_real sums_0_t19 = bicycle_learned_product(c5[2], sums_0_t18);
     const bicycle_learned_real sums_0_v4 = sums_0_v3 + sums_0_t19;
-    sums[0] = sums_0_v4;
     const bicycle_learned_real sums_1_t3 = bicycle_learned_product(c5[3], sums_0_t18);
     const bicycle_learned_real sums_1_v4 = sums_1_v3 + sums_1_t3;
-    sums[1] = sums_1_v4;
     const bicycle_learned_real sums_2_t3 = bicycle_learned_product(c5[4], sums_0_t18);
     const bicycle_learned_real sums_2_v4 = sums_2_v3 + sums_2_t3;
-    sums[2] = sums_2_v4;
     const bicycle_learned_real sums_3_t3 = bicycle_learned_product(c5[5], sums_0_t18);
     const bicycle_learned_real sums_3_v4 = sums_3_v3 + sums_3_t3;
-    sums[3] = sums_3_v4;
     const bicycle_learned_real sums_4_t3 = bicycle_learned_product(c5[6], sums_0_t18);
     const bicycle_learned_real sums_4_v4 = sums_4_v3 + sums_4_t3;
-    sums[4] = sums_4_v4;
     const bicycle_learned_real sums_5_t3 = bicycle_learned_product(c5[7], sums_0_t18);
     const bicycle_learned_real sums_5_v4 = sums_5_v3 + sums_5_t3;
-    sums[5] = sums_5_v4;
     const bicycle_learned_real sums_0_v5 = sums_0_v4 + c5[8];
     sums[0] = sums_0_v5;
     const bicycle_learned_real sums_1_v5 = sums_1_v4 + c5[9];
@@ -2256,21 +2185,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     for (int32_t k2 = 0; k2 < 8; ++k2) {
         /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
-        sums_v2[0] = 0.0f;
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_33[5 * k2];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(sums_0_t4, weights1[0]);
-        sums_v2[0] = sums_v3;
         const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t8);
         const bicycle_learned_real sums_t2 = bicycle_learned_product(weights1[2], sums_0_t13);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
-        sums_v2[0] = sums_v4;
         const bicycle_learned_real sums_t3 = bicycle_learned_product(weights1[3], sums_0_t18);
         const bicycle_learned_real sums_v5 = bicycle_learned_sum(sums_v4, sums_t2);
-        sums_v2[0] = sums_v5;
         const bicycle_learned_real sums_v6 = bicycle_learned_sum(sums_v5, sums_t3);
-        sums_v2[0] = sums_v6;
         const bicycle_learned_real sums_v7 = sums_v6 + weights1[4];
         sums_v2[0] = sums_v7;
         bicycle_learned_real neurons[1];
@@ -2376,12 +2300,6 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
 
         /* Work out the learned factors on the variances. */
         bicycle_learned_real sums_v8[6];
-        sums_v8[0] = 0.0f;
-        sums_v8[1] = 0.0f;
-        sums_v8[2] = 0.0f;
-        sums_v8[3] = 0.0f;
-        sums_v8[4] = 0.0f;
-        sums_v8[5] = 0.0f;
         const bicycle_learned_real watch_x_x_v2 = s->watch_x[BICYCLE_LEARNED_X_X];
         const bicycle_learned_real *next_c_v2 = &bicycle_learned_coefficients[81];
         bicycle_learned_real c7[10]; /* -9.516593f, 0.028009767f, -0.024696704f, 0.07200527f,
@@ -2392,17 +2310,11 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real sums_0_t23 = (sums_0_t22 > -1.0f) ? sums_0_t22 : -1.0f;
         const bicycle_learned_real sums_0_t24 = (sums_0_t23 < 1.0f) ? sums_0_t23 : 1.0f;
         const bicycle_learned_real sums_0_v7 = bicycle_learned_product(c7[2], sums_0_t24);
-        sums_v8[0] = sums_0_v7;
         const bicycle_learned_real sums_1_v7 = bicycle_learned_product(c7[3], sums_0_t24);
-        sums_v8[1] = sums_1_v7;
         const bicycle_learned_real sums_2_v7 = bicycle_learned_product(c7[4], sums_0_t24);
-        sums_v8[2] = sums_2_v7;
         const bicycle_learned_real sums_3_v7 = bicycle_learned_product(c7[5], sums_0_t24);
-        sums_v8[3] = sums_3_v7;
         const bicycle_learned_real sums_4_v7 = bicycle_learned_product(c7[6], sums_0_t24);
-        sums_v8[4] = sums_4_v7;
         const bicycle_learned_real sums_5_v7 = bicycle_learned_product(c7[7], sums_0_t24);
-        sums_v8[5] = sums_5_v7;
         const bicycle_learned_real watch_x_y_v2 = s->watch_x[BICYCLE_LEARNED_X_Y];
         const bicycle_learned_real sums_0_t25 = watch_x_y_v2 - c7[8];
         const bicycle_learned_real sums_0_t26 = bicycle_learned_product(c7[9], sums_0_t25);
@@ -2413,22 +2325,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         BICYCLE_LEARNED_LOAD6(next_c_v2, c8);
         const bicycle_learned_real sums_0_t29 = bicycle_learned_product(c8[0], sums_0_t28);
         const bicycle_learned_real sums_0_v8 = sums_0_v7 + sums_0_t29;
-        sums_v8[0] = sums_0_v8;
         const bicycle_learned_real sums_1_t5 = bicycle_learned_product(c8[1], sums_0_t28);
         const bicycle_learned_real sums_1_v8 = sums_1_v7 + sums_1_t5;
-        sums_v8[1] = sums_1_v8;
         const bicycle_learned_real sums_2_t5 = bicycle_learned_product(c8[2], sums_0_t28);
         const bicycle_learned_real sums_2_v8 = sums_2_v7 + sums_2_t5;
-        sums_v8[2] = sums_2_v8;
         const bicycle_learned_real sums_3_t5 = bicycle_learned_product(c8[3], sums_0_t28);
         const bicycle_learned_real sums_3_v8 = sums_3_v7 + sums_3_t5;
-        sums_v8[3] = sums_3_v8;
         const bicycle_learned_real sums_4_t5 = bicycle_learned_product(c8[4], sums_0_t28);
         const bicycle_learned_real sums_4_v8 = sums_4_v7 + sums_4_t5;
-        sums_v8[4] = sums_4_v8;
         const bicycle_learned_real sums_5_t5 = bicycle_learned_product(c8[5], sums_0_t28);
         const bicycle_learned_real sums_5_v8 = sums_5_v7 + sums_5_t5;
-        sums_v8[5] = sums_5_v8;
         const bicycle_learned_real watch_x_heading_v3 = s->watch_x[BICYCLE_LEARNED_X_HEADING];
         const bicycle_learned_real cos_watch_x_heading = bicycle_learned_cos(watch_x_heading_v3);
         bicycle_learned_real c9[8]; /* -1.457514e-06f, 1.0000039f, -0.0887596f, 0.02642019f,
@@ -2440,22 +2346,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real sums_0_t33 = (sums_0_t32 < 1.0f) ? sums_0_t32 : 1.0f;
         const bicycle_learned_real sums_0_t34 = bicycle_learned_product(c9[2], sums_0_t33);
         const bicycle_learned_real sums_0_v9 = sums_0_v8 + sums_0_t34;
-        sums_v8[0] = sums_0_v9;
         const bicycle_learned_real sums_1_t6 = bicycle_learned_product(c9[3], sums_0_t33);
         const bicycle_learned_real sums_1_v9 = sums_1_v8 + sums_1_t6;
-        sums_v8[1] = sums_1_v9;
         const bicycle_learned_real sums_2_t6 = bicycle_learned_product(c9[4], sums_0_t33);
         const bicycle_learned_real sums_2_v9 = sums_2_v8 + sums_2_t6;
-        sums_v8[2] = sums_2_v9;
         const bicycle_learned_real sums_3_t6 = bicycle_learned_product(c9[5], sums_0_t33);
         const bicycle_learned_real sums_3_v9 = sums_3_v8 + sums_3_t6;
-        sums_v8[3] = sums_3_v9;
         const bicycle_learned_real sums_4_t6 = bicycle_learned_product(c9[6], sums_0_t33);
         const bicycle_learned_real sums_4_v9 = sums_4_v8 + sums_4_t6;
-        sums_v8[4] = sums_4_v9;
         const bicycle_learned_real sums_5_t6 = bicycle_learned_product(c9[7], sums_0_t33);
         const bicycle_learned_real sums_5_v9 = sums_5_v8 + sums_5_t6;
-        sums_v8[5] = sums_5_v9;
         const bicycle_learned_real sin_watch_x_heading = bicycle_learned_sin(watch_x_heading_v3);
         bicycle_learned_real c10[10]; /* -1.2619621e-06f, 1.000006f, -0.29134533f, -0.34739593f,
             0.091909364f, 0.092227116f, 0.0961813f, 0.09106889f, 0.020443229f, -0.10199712f */
@@ -2466,22 +2366,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real sums_0_t38 = (sums_0_t37 < 1.0f) ? sums_0_t37 : 1.0f;
         const bicycle_learned_real sums_0_t39 = bicycle_learned_product(c10[2], sums_0_t38);
         const bicycle_learned_real sums_0_v10 = sums_0_v9 + sums_0_t39;
-        sums_v8[0] = sums_0_v10;
         const bicycle_learned_real sums_1_t7 = bicycle_learned_product(c10[3], sums_0_t38);
         const bicycle_learned_real sums_1_v10 = sums_1_v9 + sums_1_t7;
-        sums_v8[1] = sums_1_v10;
         const bicycle_learned_real sums_2_t7 = bicycle_learned_product(c10[4], sums_0_t38);
         const bicycle_learned_real sums_2_v10 = sums_2_v9 + sums_2_t7;
-        sums_v8[2] = sums_2_v10;
         const bicycle_learned_real sums_3_t7 = bicycle_learned_product(c10[5], sums_0_t38);
         const bicycle_learned_real sums_3_v10 = sums_3_v9 + sums_3_t7;
-        sums_v8[3] = sums_3_v10;
         const bicycle_learned_real sums_4_t7 = bicycle_learned_product(c10[6], sums_0_t38);
         const bicycle_learned_real sums_4_v10 = sums_4_v9 + sums_4_t7;
-        sums_v8[4] = sums_4_v10;
         const bicycle_learned_real sums_5_t7 = bicycle_learned_product(c10[7], sums_0_t38);
         const bicycle_learned_real sums_5_v10 = sums_5_v9 + sums_5_t7;
-        sums_v8[5] = sums_5_v10;
         const bicycle_learned_real sums_0_v11 = sums_0_v10 + c10[8];
         sums_v8[0] = sums_0_v11;
         const bicycle_learned_real sums_1_v11 = sums_1_v10 + c10[9];
@@ -2500,21 +2394,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         for (int32_t k3 = 0; k3 < 8; ++k3) {
             /* Add the next of a layer's inputs, times their weights, to its sums. */
             bicycle_learned_real sums_v9[1];
-            sums_v9[0] = 0.0f;
             const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_33[5 * k3];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
             const bicycle_learned_real sums_v10 = bicycle_learned_product(sums_0_t24, weights3[0]);
-            sums_v9[0] = sums_v10;
             const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t28);
             const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t33);
             const bicycle_learned_real sums_v11 = bicycle_learned_sum(sums_v10, sums_t4);
-            sums_v9[0] = sums_v11;
             const bicycle_learned_real sums_t6 = bicycle_learned_product(weights3[3], sums_0_t38);
             const bicycle_learned_real sums_v12 = bicycle_learned_sum(sums_v11, sums_t5);
-            sums_v9[0] = sums_v12;
             const bicycle_learned_real sums_v13 = bicycle_learned_sum(sums_v12, sums_t6);
-            sums_v9[0] = sums_v13;
             const bicycle_learned_real sums_v14 = sums_v13 + weights3[4];
             sums_v9[0] = sums_v14;
             bicycle_learned_real neurons_v3[1];

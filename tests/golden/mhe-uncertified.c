@@ -488,7 +488,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
         if (!(stage_v2 == newest)) {
             /* Use the sample of east that was kept, if there is one. */
             const int32_t stage_row = 29 * stage_v2;
-            const bicycle_real point_x = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X];
+            const bicycle_real point_x = s->window[stage_row /* point_x */];
             const bicycle_real samples_east = s->window[stage_row + BICYCLE_AT_WINDOW_SAMPLES_EAST];
             if (BICYCLE_IS_NUMBER(samples_east)) {
                 const bicycle_real D_x = covariance[BICYCLE_AT_D_X];
@@ -591,10 +591,8 @@ static void bicycle_sweep_forward(bicycle_state *s)
                 + s->window[stage_row + BICYCLE_AT_WINDOW_DRIVEN_1];
             const bicycle_real change_y = 0.6f * bicycle_sin(sin_value_t1);
             const bicycle_real shift_x_v3 = shift_x_v2 - (change_y * shift_heading_v2);
-            shift[BICYCLE_X_X] = shift_x_v3;
             const bicycle_real change_x = 0.6f * bicycle_cos(sin_value_t1);
             const bicycle_real shift_y_v3 = shift_y_v2 + (change_x * shift_heading_v2);
-            shift[BICYCLE_X_Y] = shift_y_v3;
 
             /* Factor the result as U D U', by weighted Gram-Schmidt. */
             const bicycle_real D_heading_v4 = covariance[BICYCLE_AT_D_HEADING];
@@ -658,7 +656,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
             const int32_t next_slot = bicycle_successors_22[stage_v2];
             const int32_t next_slot_row = 29 * next_slot;
             const bicycle_real shift_x_v4 = shift_x_v3
-                + (change_x - (s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] - point_x));
+                + (change_x - (s->window[next_slot_row /* point_x */] - point_x));
             shift[BICYCLE_X_X] = shift_x_v4;
             const bicycle_real shift_y_v4 = shift_y_v3
                 + (change_y - (s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] - point_y));
@@ -772,7 +770,7 @@ void bicycle_window(bicycle_state *s, bicycle_real *states)
             /* Write this stage's smoothed state. */
             const int32_t row_v2 = row;
             const int32_t states_entry_t1 = 3 * row_v2;
-            states[states_entry_t1] = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] + shift_x;
+            states[states_entry_t1] = s->window[stage_row /* point_x */] + shift_x;
             states[states_entry_t1 + 1] = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y]
                 + shift_y;
             states[states_entry_t1 + 2] = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING]
@@ -785,8 +783,7 @@ void bicycle_window(bicycle_state *s, bicycle_real *states)
     /* Write this stage's smoothed state. */
     const int32_t states_entry_t2 = 3 * row;
     const int32_t oldest_row = 29 * oldest;
-    states[states_entry_t2] = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X]
-        + shift[BICYCLE_X_X];
+    states[states_entry_t2] = s->window[oldest_row /* point_x */] + shift[BICYCLE_X_X];
     states[states_entry_t2 + 1] = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y]
         + shift[BICYCLE_X_Y];
     states[states_entry_t2 + 2] = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING]
@@ -860,6 +857,8 @@ void bicycle_init(bicycle_state *s, const bicycle_real *x0)
     s->window[BICYCLE_AT_WINDOW_U_X_Y] = 0.0f;
     s->window[BICYCLE_AT_WINDOW_U_X_HEADING] = 0.0f;
     s->window[BICYCLE_AT_WINDOW_U_Y_HEADING] = 0.0f;
+
+    /* Clear the rest of the state. */
     s->innovation[BICYCLE_Y_EAST] = 0.0f;
     s->innovation[BICYCLE_Y_NORTH] = 0.0f;
     s->innovation[BICYCLE_Y_COMPASS] = 0.0f;
@@ -915,7 +914,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
     const bicycle_real y_east = y[BICYCLE_Y_EAST];
     const bicycle_real abs_y_east = bicycle_abs(y_east);
     const int32_t newest_row = 29 * s->newest;
-    const bicycle_real point_x = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x = s->window[newest_row /* point_x */];
     const bicycle_real point_y = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
     const bicycle_real point_heading = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
     if (BICYCLE_USUALLY(abs_y_east < BICYCLE_ABSURD)) {
@@ -1299,8 +1298,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             const bicycle_real point_y = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y];
             const bicycle_real point_heading =
                 s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] =
-                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] + shift_x;
+            s->window[stage_row /* point_x */] = s->window[stage_row /* point_x */] + shift_x;
             s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y + shift_y;
             s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading + shift_heading;
             stage = stage_v3;
@@ -1309,11 +1307,11 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 
     /* Move this stage's point to its smoothed value. */
     const int32_t oldest_row = 29 * oldest_v2;
-    const bicycle_real point_x = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x = s->window[oldest_row /* point_x */];
     const bicycle_real point_x_v2 = point_x + shift[BICYCLE_X_X];
     const bicycle_real point_y_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y];
     const bicycle_real point_heading_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v2;
+    s->window[oldest_row /* point_x */] = point_x_v2;
     const bicycle_real point_y_v3 = point_y_v2 + shift[BICYCLE_X_Y];
     s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v3;
     const bicycle_real point_heading_v3 = point_heading_v2 + shift[BICYCLE_X_HEADING];
@@ -1334,10 +1332,10 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
 
     /* Open a stage that has no samples yet. */
     const int32_t next_slot_row = 29 * next_slot;
-    const bicycle_real point_x_v3 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x_v3 = s->window[newest_row /* point_x */];
     const bicycle_real point_y_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
     const bicycle_real point_heading_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v3;
+    s->window[next_slot_row /* point_x */] = point_x_v3;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v4;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v4;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
@@ -1350,7 +1348,7 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     /* Move the new stage's point to its prediction. */
     const bicycle_real shift_x_v2 = s->shift[BICYCLE_X_X];
     const bicycle_real point_x_v4 = point_x_v3 + shift_x_v2;
-    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v4;
+    s->window[next_slot_row /* point_x */] = point_x_v4;
     const bicycle_real shift_y_v2 = s->shift[BICYCLE_X_Y];
     const bicycle_real point_y_v5 = point_y_v4 + shift_y_v2;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v5;
@@ -1514,8 +1512,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
             const bicycle_real point_y = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y];
             const bicycle_real point_heading =
                 s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-            s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] =
-                s->window[stage_row + BICYCLE_AT_WINDOW_POINT_X] + shift_x;
+            s->window[stage_row /* point_x */] = s->window[stage_row /* point_x */] + shift_x;
             s->window[stage_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y + shift_y;
             s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading + shift_heading;
             stage = stage_v3;
@@ -1524,11 +1521,11 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 
     /* Move this stage's point to its smoothed value. */
     const int32_t oldest_row = 29 * oldest_v2;
-    const bicycle_real point_x = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x = s->window[oldest_row /* point_x */];
     const bicycle_real point_x_v2 = point_x + shift[BICYCLE_X_X];
     const bicycle_real point_y_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y];
     const bicycle_real point_heading_v2 = s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-    s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v2;
+    s->window[oldest_row /* point_x */] = point_x_v2;
     const bicycle_real point_y_v3 = point_y_v2 + shift[BICYCLE_X_Y];
     s->window[oldest_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v3;
     const bicycle_real point_heading_v3 = point_heading_v2 + shift[BICYCLE_X_HEADING];
@@ -1549,10 +1546,10 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
 
     /* Open a stage that has no samples yet. */
     const int32_t next_slot_row = 29 * next_slot;
-    const bicycle_real point_x_v3 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_X];
+    const bicycle_real point_x_v3 = s->window[newest_row /* point_x */];
     const bicycle_real point_y_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_Y];
     const bicycle_real point_heading_v4 = s->window[newest_row + BICYCLE_AT_WINDOW_POINT_HEADING];
-    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v3;
+    s->window[next_slot_row /* point_x */] = point_x_v3;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v4;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_HEADING] = point_heading_v4;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_SAMPLES_EAST] = BICYCLE_NAN;
@@ -1565,7 +1562,7 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     /* Move the new stage's point to its prediction. */
     const bicycle_real shift_x_v2 = s->shift[BICYCLE_X_X];
     const bicycle_real point_x_v4 = point_x_v3 + shift_x_v2;
-    s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_X] = point_x_v4;
+    s->window[next_slot_row /* point_x */] = point_x_v4;
     const bicycle_real shift_y_v2 = s->shift[BICYCLE_X_Y];
     const bicycle_real point_y_v5 = point_y_v4 + shift_y_v2;
     s->window[next_slot_row + BICYCLE_AT_WINDOW_POINT_Y] = point_y_v5;

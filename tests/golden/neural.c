@@ -194,6 +194,8 @@ void pendulum_init(pendulum_state *s, const pendulum_real *x0)
     s->filter[0] = 0.0f;
     s->debt = 0;
     s->limit = 2.8911262f;
+
+    /* Clear the rest of the state. */
     s->innovation[PENDULUM_Y_ENCODER] = 0.0f;
     s->held_u[PENDULUM_U_TORQUE] = 0.0f;
 }

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0x8ed563b6fe9c0725)
+#define PENDULUM_FINGERPRINT UINT64_C(0xc4cc33252ed3f27e)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3
