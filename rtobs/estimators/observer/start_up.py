@@ -30,7 +30,8 @@ _SHARES, _GROUPS = np.linspace(0, 1, 9), 4
 _SETTLED_STDS = 0.25
 _MOST_TIME_CONSTANTS = 15
 _ENOUGH = 2 * np.log(0.9)  # Any further lead would be paid for in noise.
-_MOST_TUNED, _MOST_FACTOR, _ITERATIONS = 40, 8.0, 60
+_MOST_TUNED, _MOST_FACTOR, _EVALUATIONS = 100, 8.0, 1500
+_LEFT_TO_THE_NETWORK = 0.02  # Of the linear observer's sums of squares.
 _MARGIN = 0.02
 _RETREATS = 1.0, 0.95, 0.85, 0.7, 0.4
 
@@ -89,19 +90,36 @@ def tuned_start(proved: Guarantee, linear: Network) -> Certificate:
                 {"type": "ineq", "fun": lambda v: v[-1] - judged(*v[:-1])[0]},
                 {"type": "ineq", "fun": lambda v: judged(*v[:-1])[1] - _MARGIN},
             ],
-            options={"maxiter": _ITERATIONS, "ftol": 1e-5},
+            options={"maxiter": min(60, _EVALUATIONS // len(held)), "ftol": 1e-5},
         ).x[:-1]
     # The gains that pass the proofs are a convex set, so a retreat towards the held one finds it.
     for shares in (held + part * (best - held) for part in _RETREATS):
         ratios, margins = judged(*shares)
         if margins.min() > 0 and ratios.max() < judged(*held)[0].max():
             network = gain(shares).rounded(plant.model.precision)
-            steps = _duration(plant, network, _first_gain(plant)[1])
+            steps = _handover(proved, network, start.first, _LEFT_TO_THE_NETWORK * baseline)
             tuned = certificate.changed(start=start.changed(gain=network.output, steps=steps))
             with suppress(CheckFailed):
                 type(proved)(plant, proved.network, tuned).check()
                 return tuned
     return certificate
+
+
+def _handover(proved: Guarantee, gain: Network, first: Floats, allowed: Floats) -> int:
+    """Later than `_duration` if the network would ring, as resonators do, on what is then left."""
+    plant, (n, size) = proved.plant, (len(first), proved.size)
+    at_rest = _held(proved.network, np.ones(proved.network.widths[0]))
+    moves, covariance = _error_moves(plant, gain, _first_gain(plant)[1])
+    steps = _duration(plant, gain, covariance[:n, :n])
+    starts = (np.eye(n) - first @ plant.sensing.middle()) * plant.model.noise.initial_std
+    for _ in range(3):
+        cycles = np.linalg.matrix_power(reduce(np.matmul, moves[::-1]), steps // len(moves))
+        left = (cycles @ np.pad(starts, ((0, size - n), (0, 0)))).T
+        squares = np.array([_transient(plant, at_rest, np.outer(e, e))[:n] for e in left])
+        if (squares <= allowed).all() or 2 * steps > LONGEST_START:
+            break
+        steps *= 2
+    return steps
 
 
 def _margins(proved: Guarantee, gain: Network) -> Floats:
