@@ -168,13 +168,12 @@ def started(design, log, mask):
     runs = [log[first : first + SETTLED] for first in range(SETTLED, ROWS - SETTLED, 500)]
     stds = mask * design.model.noise.initial_std
     offsets = np.random.default_rng(0).normal(0, stds, (len(runs), 3))
-    errors = [
-        [
-            rtobs.estimate(each, run, run.truth[0] + offset).x - run.truth
-            for run, offset in zip(runs, offsets, strict=True)
-        ]
-        for each in (design, design.changed(estimator=design.baselines[BEST_LINEAR]))
-    ]
+    errors = [], []
+    both = design, design.changed(estimator=design.baselines[BEST_LINEAR])
+    for found, runtime in zip(errors, map(rtobs.Runtime, both), strict=True):
+        for run, offset in zip(runs, offsets, strict=True):
+            runtime.reset(run.truth[0] + offset)
+            found.append(runtime.run(run).x - run.truth)
     return np.square(errors).mean(axis=1)[..., 1:]
 
 

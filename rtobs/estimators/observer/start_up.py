@@ -30,7 +30,7 @@ _SHARES, _GROUPS = np.linspace(0, 1, 9), 4
 _SETTLED_STDS = 0.25
 _MOST_TIME_CONSTANTS = 15
 _ENOUGH = 2 * np.log(0.9)  # Any further lead would be paid for in noise.
-_MOST_TUNED, _MOST_FACTOR, _EVALUATIONS = 100, 8.0, 1500
+_MOST_TUNED, _MOST_FACTOR, _ITERATIONS = 100, 8.0, 60
 _LEFT_TO_THE_NETWORK = 0.02  # Of the linear observer's sums of squares.
 _MARGIN = 0.02
 _RETREATS = 1.0, 0.95, 0.85, 0.7, 0.4
@@ -90,7 +90,7 @@ def tuned_start(proved: Guarantee, linear: Network) -> Certificate:
                 {"type": "ineq", "fun": lambda v: v[-1] - judged(*v[:-1])[0]},
                 {"type": "ineq", "fun": lambda v: judged(*v[:-1])[1] - _MARGIN},
             ],
-            options={"maxiter": min(60, _EVALUATIONS // len(held)), "ftol": 1e-5},
+            options={"maxiter": _ITERATIONS, "ftol": 1e-5},
         ).x[:-1]
     # The gains that pass the proofs are a convex set, so a retreat towards the held one finds it.
     for shares in (held + part * (best - held) for part in _RETREATS):
