@@ -6,6 +6,7 @@ from scipy.linalg import expm
 
 import rtobs
 from rtobs.base.errors import CheckFailed, InputError
+from rtobs.codegen.c_printer import print_c
 from rtobs.controllers.simulating import controlled_run
 from rtobs.designs.designer import build
 from rtobs.estimators.observer.conclusions import figures_of
@@ -17,6 +18,8 @@ from rtobs.networks.importing import network_from_arrays
 from rtobs.targets.driving import Driver
 from rtobs.targets.modes import Mode
 from rtobs.targets.sources import subject_of
+from support.boards import needs
+from support.misra import ARM, findings
 from support.networks import chain, forward, linear_model
 from support.specs import model_of
 
@@ -178,3 +181,8 @@ def test_the_rejecting_law_follows_a_settable_gain(rejecting):
     assert runtime.call("control", x)[0] == pytest.approx(1.5 * usual)
     with pytest.raises(rtobs.InputError, match="divides by the input's gain"):
         build(with_mass(-1.0))
+
+
+@needs("cppcheck")
+def test_a_controllers_c_keeps_to_the_coding_standard(balanced):
+    assert findings(print_c(balanced.program()), ARM) == []
