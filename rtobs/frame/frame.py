@@ -159,17 +159,24 @@ class Frame:
         def first_row(u: Array) -> None:
             self._remember(self._inputs(u, model.sensed_inputs))
 
-        def begin(u: Array) -> None:
-            assert begun is not None
-            if model.memories:
-                program.call(remembering, u)
-            begun.set(1)
-
         def correct(u: Array, y: Array, x: Array) -> None:
             if begun is not None:
                 with program.when(ops.equal(begun.get(), 0), usually=False):
-                    begin(u)
+                    if model.memories:
+                        program.call(remembering, u)
+                    begun.set(1)
             inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
+            if self.inputs.are_shared:
+                program.call(after_checks, y, x)
+            else:
+                checked(inputs, y, x)
+
+        def checked_before(y: Array, x: Array) -> None:
+            inputs = self.inputs.taken(model.sensed_inputs)
+            program.names.stand_for(inputs, model.u)
+            checked(inputs, y, x)
+
+        def checked(inputs: Exprs, y: Array, x: Array) -> None:
             if stopwatch:
                 stopwatch.tell()
             if begun is None:
@@ -224,14 +231,16 @@ class Frame:
                 self.turns.end_round()
 
         def step(u: Array, y: Array, x: Array) -> None:
-            if begun is not None:
-                with program.when(begun.get() > 0, usually=True):
-                    program.call(predicting, u)
-                with program.otherwise():
-                    begin(u)
-            program.call(correcting, u, y, x)
             if begun is None:
+                program.call(correcting, u, y, x)
                 program.call(predicting, u)
+                return
+            with program.when(begun.get() > 0, usually=True):
+                program.call(predicting, u)
+                if self.inputs.are_shared:
+                    program.call(after_checks, y, x)
+            with program.otherwise() if self.inputs.are_shared else nullcontext():
+                program.call(correcting, u, y, x)
 
         def afresh() -> None:
             self.first_samples.arm(as_exprs(default_start(model)))
@@ -253,6 +262,11 @@ class Frame:
         doc = (
             "Use this step's samples y, in which NaN is a missing one, and write the estimate to x."
         )
+        if self.inputs.are_shared:
+            told = "The rest of correct, once the inputs are checked."
+            after_checks = program.function(
+                "use_samples", checked_before, y, x, doc=told, public=False
+            )
         correcting = program.function("correct", correct, u | y, x, doc=doc)
         doc = "Move on one step, during which the inputs u act."
         moving = _with_advance(program, model, predict) if stopwatch else predict

@@ -20,10 +20,17 @@ class Inputs:
         doc = "The last usable inputs."
         self.held = program.state("held_u", len(model.inputs), doc=doc, labels="u")
         self._bits: dict[Expr, tuple[Expr, int]] = {}
+        sensed = {*model.sensed_inputs}
+        self.are_shared = model.inputs_act_before and len(sensed) > _FEW
+        """Whether `step` checks them only once, in `predict`."""
+        self.are_shared &= sensed <= {*model.driving_inputs} and len(model.u) <= _BITS
+        doc = "A bit for each input that was not usable."
+        self._mask = program.state("unusable_u", int(self.are_shared), kind=INT, doc=doc)
 
     def reset(self) -> None:
         ranges = (entry.range or (0.0, 0.0) for entry in self.model.spec.inputs.values())
         self.held.write([min(max(0.0, low), high) for low, high in ranges])
+        self._mask.write(0)
 
     def take(self, u: Array, used: list[int], needed: Mapping[int, Expr]) -> Exprs:
         """An input that has a condition in `needed` is missed only while that holds."""
@@ -31,8 +38,9 @@ class Inputs:
         self._bits, bad = {}, int(Status.BAD_INPUT)
         for first in range(0, len(used), _BITS):
             group = used[first : first + _BITS]
+            bits = group if self.are_shared else range(len(group))
             unusable = program.local("unusable", kind=INT, initial=0)
-            for bit, i in enumerate(group):
+            for bit, i in zip(bits, group, strict=True):
                 value = program.local("input", initial=u[i]).named([self.model.inputs[i]])
                 with program.when(~self._is_usable(u[i])):
                     if len(used) > _FEW:
@@ -42,13 +50,20 @@ class Inputs:
                         program.flag(ops.select(needed.get(i, _ALWAYS), bad, 0))
                     value.set(self.held[i])
                 self.held[i] = values[i] = value.get()
-            self._bits |= {symbols[i]: (unusable.get(), 1 << bit) for bit, i in enumerate(group)}
+            for bit, i in zip(bits, group, strict=True):
+                self._bits[symbols[i]] = unusable.get(), 1 << bit
+            self._mask.write(unusable.get())
         if len(used) > _FEW:
             is_bad = ~self.are_own(symbols[i] for i in used if i not in needed)
             for i in filter(needed.__contains__, used):
                 is_bad |= needed[i] & ~self.are_own([symbols[i]])
             program.flag(ops.select(is_bad, bad, 0))
         return values
+
+    def taken(self, used: list[int]) -> Exprs:
+        """As the last `take` left them, in whichever function that was."""
+        self._bits = {self.model.u[i]: (self._mask[0], 1 << i) for i in used}
+        return as_exprs([value if i in used else 0.0 for i, value in enumerate(self.held.read())])
 
     def are_own(self, symbols: Iterable[Expr] | None = None) -> Expr:
         """Whether no held value stands in for any of these, or of all, in the present function."""
