@@ -22,10 +22,13 @@ class MemoryStore:
         names = memory_names(model)
         self.latest.named(names, "")
         self._before.named(names, "last")
+        doc = "1 until all the inputs of a step have been usable."
+        self._may_wait = program.state("memories_wait", int(count > 0), kind=INT, doc=doc)
 
     def reset(self) -> None:
         self.latest.write(math.nan)
         self._before.write(math.nan)
+        self._may_wait.write(1)
 
     def refresh(self, u: Exprs, parameters: Exprs, since: Value) -> None:
         """Work out this step's values. It may be repeated within a step."""
@@ -42,14 +45,12 @@ class MemoryStore:
         if not self.model.memories:
             return
         program.note("Keep those values for the next step, unless one would start from a stand-in.")
-        may_wait = program.local("may_wait", kind=INT, initial=0)
         program.forget(self.latest)
         program.forget(self._before)
-        with program.when(~inputs.are_own(), usually=False):
-            may_wait.set(ops.select(ops.is_nan(ops.total(self._before.read())), 1, 0))
-        with program.when(may_wait.get() > 0, usually=False):
+        with program.when(~inputs.are_own() & (self._may_wait[0] > 0), usually=False):
             for k, node in enumerate(self.model.memories):
                 with program.when(inputs.are_own(sources([node])) | ~ops.is_nan(self._before[k])):
                     self._before[k] = self.latest[k]
         with program.otherwise():
             self._before.write(self.latest.read())
+            self._may_wait.write(0)

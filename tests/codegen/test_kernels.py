@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
+from rtobs.codegen.c_printer import print_c
 from rtobs.codegen.expr import apply
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.kernels.exponential import TANH_RATIONALS, tanh_within
@@ -97,3 +98,20 @@ def test_each_shorter_tanh_keeps_the_stated_error_within_its_reach():
     )
     _, (got,) = compiled.run("all", compiled.new_state(), len(points), points)
     assert abs(got / np.tanh(points) - 1).max() <= KERNELS["tanh"].relative * FLOAT32.roundoff
+
+
+@both_precisions
+def test_a_length_is_compared_without_its_root_and_with_the_same_result(precision):
+    program, limits = Program("near", precision), [0.035, 0.5, 3.0, 0.0, -1.0]
+
+    def trace(v, r):
+        length = apply("sqrt", v[0] * v[0] + v[1] * v[1])
+        r.write([apply("select", length < limit, 1.0, 0.0) for limit in limits])
+
+    program.function("run", trace, {"v": 2}, {"r": len(limits)})
+    assert "sqrt" not in print_c(program).source
+    angles, limits = np.linspace(0, 1.5, 200), np.array(limits, precision.dtype)
+    v = np.concatenate([limit * np.c_[np.cos(angles), np.sin(angles)] for limit in limits])
+    v, compiled = v.astype(precision.dtype), Compiled(program)
+    found = compiled.run("run", compiled.new_state(), len(v), v)[1][0]
+    np.testing.assert_array_equal(found, np.sqrt((v * v).sum(axis=1))[:, None] < limits)

@@ -5,6 +5,7 @@ import pytest
 
 from rtobs.codegen import ops
 from rtobs.codegen.c_printer import print_c
+from rtobs.codegen.expr import INT
 from rtobs.codegen.precision import FLOAT32
 from rtobs.codegen.program import Program
 from rtobs.hil.board import load_board
@@ -20,9 +21,10 @@ SWITCHES = 6
 EVERY_PATH = (np.arange(2**SWITCHES)[:, None] >> np.arange(SWITCHES) & 1).astype(float)
 
 
-def bound(build, function):
+def bound(build, *functions):
     code = priced_code(build.firmware, build.board.core)
-    return call_bound(code, build.board.flash_wait_states, f"{build.library.name}_{function}")
+    names = (f"{build.library.name}_{function}" for function in functions)
+    return call_bound(code, build.board.flash_wait_states, *names)
 
 
 def cycles(build, function, rows, cold):
@@ -80,6 +82,30 @@ def test_no_path_of_a_random_program_outlasts_the_bound_and_one_comes_close(seed
     for name in build.program.functions:
         warm, cold = (cycles(build, name, EVERY_PATH, cold).max() for cold in (False, True))
         assert warm <= cold <= bound(build, name) <= 1.2 * cold
+
+
+@pytest.mark.parametrize("may_be_overwritten", [False, True])
+def test_a_second_call_is_spared_only_the_work_that_the_first_rules_out(may_be_overwritten):
+    program = Program("pair", FLOAT32)
+    pending = program.state("pending", 2, kind=INT)
+
+    def first(v, r):
+        pending[0] = 0
+        if may_be_overwritten:
+            pending[program.as_index(v[0])] = 1
+        r[0] = v[0]
+
+    def second(v, r):
+        r[0] = v[0]
+        with program.when(pending[0] > 0), program.loop(50):
+            r[0] = ops.sqrt(r[0])
+
+    for work in (first, second):
+        program.function(work.__name__, work, {"v": 1}, {"r": 1})
+    build = Build(program, load_board())
+    alone = [bound(build, name) for name in program.functions]
+    together = bound(build, "first", "second")
+    assert together == (sum(alone) if may_be_overwritten else alone[1]) > 700
 
 
 def written_in_c(board, statements):

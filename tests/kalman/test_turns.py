@@ -35,11 +35,13 @@ def test_turns_give_the_filter_of_a_sensor_that_reports_its_entries_on_those_row
     seen[100:200, 1] += 30
     logged, y = tracker(1.0), np.where(np.arange(300)[:, None] % 3 == [0, 1], seen, np.nan)
     logged["sensors"]["fix"] = {"measures": "p", "noise_std": 1, "period": 0.3, "gate_timeout": 2}
+    logged["sensors"]["fix"]["range"] = [-2, 50]
     found, expected = (
         runtime(spec, kind=kind).run(log_of(seen, samples, 2), details=True)
-        for spec, samples in ((tracker(1.0, gate_timeout=2), y[:, :0]), (logged, y))
+        for spec, samples in ((tracker(1.0, gate_timeout=2, range=[-2, 50]), y[:, :0]), (logged, y))
     )
     assert (expected.sensor_status[:, 1] & Status.LEFT_OUT).any()
+    assert (expected.sensor_status & Status.SATURATED).any()
     np.testing.assert_allclose([found.x, found.std], [expected.x, expected.std], atol=1e-5)
     flags, heard = found.sensor_status, np.isfinite(y)
     np.testing.assert_array_equal(flags[heard], expected.sensor_status[heard])
@@ -87,6 +89,19 @@ def test_after_an_overflow_the_formula_starts_the_filter_on_the_next_row(ahrs):
     run = running.run(replace(log[:20], u=spoilt), details=True)
     assert np.flatnonzero(run.status & Status.RESET).tolist() == [10] and np.isfinite(run.x).all()
     assert abs(running.model.state_space.difference(run.x, log.truth[:20])[11, :3]).max() < 0.2
+
+
+def test_a_step_checks_its_inputs_as_predict_and_correct_do(ahrs):
+    _, running, log = ahrs
+    u = np.where(np.random.default_rng(0).random((60, 9)) < 0.1, np.nan, log.u[:60])
+    running.reset()
+    whole = running.run(replace(log[:60], u=u))
+    np.testing.assert_array_equal(whole.status, Status.BAD_INPUT * np.isnan(u).any(axis=1))
+    running.reset()
+    for k, row in enumerate(u):
+        if k:
+            running.predict(row)
+        np.testing.assert_array_equal(running.correct(row, []), whole.x[k])
 
 
 @pytest.mark.parametrize(("order", "angle", "error"), [(1, 0.1, 2.1e-5), (4, 2.0, 1e-7)])
