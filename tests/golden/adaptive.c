@@ -364,7 +364,7 @@ static inline memristor_3_real memristor_3_add_product(memristor_3_real s, memri
 #define MEMRISTOR_3_AT_COVARIANCE_U_4_6 26
 #define MEMRISTOR_3_AT_COVARIANCE_U_5_6 27
 
-static const memristor_3_real memristor_3_prior_26[28] = {
+static const memristor_3_real memristor_3_prior_28[28] = {
     0.25f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.03f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f,
     0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f, 0.0f
 };
@@ -431,7 +431,7 @@ void memristor_3_reset(memristor_3_state *s)
         const int32_t covariance_entry_t1 = 28 * k2;
         MEMRISTOR_3_ROLLED
         for (int32_t k3 = 0; k3 < 28; ++k3) {
-            s->covariance[covariance_entry_t1 + k3] = memristor_3_prior_26[k3];
+            s->covariance[covariance_entry_t1 + k3] = memristor_3_prior_28[k3];
         }
     }
 
@@ -601,7 +601,7 @@ void memristor_3_init(memristor_3_state *s, const memristor_3_real *x0)
         const int32_t covariance_entry_t1 = 28 * k3;
         MEMRISTOR_3_ROLLED
         for (int32_t k4 = 0; k4 < 28; ++k4) {
-            s->covariance[covariance_entry_t1 + k4] = memristor_3_prior_26[k4];
+            s->covariance[covariance_entry_t1 + k4] = memristor_3_prior_28[k4];
         }
     }
 
@@ -721,12 +721,12 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u,
 /* Move on one step, during which the inputs u act. */
 uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
 {
-    static const memristor_3_real memristor_3_pushes_32[9] = {
+    static const memristor_3_real memristor_3_pushes_34[9] = {
         /* How each unknown term moves the states. */
         0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014981265f, 0.0f, 0.0f, 0.0f, 0.0014975277f
     };
 
-    static const memristor_3_real memristor_3_drift_33[6] = {
+    static const memristor_3_real memristor_3_drift_35[6] = {
         4.4552504e-08f, 4.4552506e-10f, 3.408375e-08f, 3.4083752e-10f, 7.762828e-08f, 7.7628287e-10f
     };
 
@@ -1599,7 +1599,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 } else {
                     MEMRISTOR_3_ROLLED
                     for (int32_t k4 = 0; k4 < 28; ++k4) {
-                        s->covariance[row_v3 + k4] = memristor_3_prior_26[k4];
+                        s->covariance[row_v3 + k4] = memristor_3_prior_28[k4];
                     }
                     s->lost = 1;
                 }
@@ -1616,8 +1616,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     D_2_value_v3, D_3_value_v3, D_4_value_v3, D_5_value_v3, D_6_value_v3);
                 const int32_t row_v5 = 2 * k3;
                 const memristor_3_real D_0_value_t1 = memristor_3_abs(D_0_value_v3)
-                    + memristor_3_drift_33[row_v5];
-                const memristor_3_real drift_entry = memristor_3_drift_33[row_v5 + 1];
+                    + memristor_3_drift_35[row_v5];
+                const memristor_3_real drift_entry = memristor_3_drift_35[row_v5 + 1];
                 const memristor_3_real D_1_value_t1 = memristor_3_abs(D_1_value_v3) + drift_entry;
                 const memristor_3_real D_0_value_v4 = (D_0_value_t1 < 0.25f) ? D_0_value_t1 : 0.25f;
                 const memristor_3_real D_1_value_v4 = (D_1_value_t1 < 0.03f) ? D_1_value_t1 : 0.03f;
@@ -1640,7 +1640,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     - ((sensitivity_entry_t1 * spread_t1) + (sensitivity_entry_t2 * spread_t9));
                 const memristor_3_real sensitivity_entry_t8 = sensitivity_entry_t7
                     + (-0.0024968777f * sensitivity_entry_t7);
-                const memristor_3_real *next_pushes = &memristor_3_pushes_32[3 * k3];
+                const memristor_3_real *next_pushes = &memristor_3_pushes_34[3 * k3];
                 memristor_3_real pushes1[3];
                 MEMRISTOR_3_PEEK3(next_pushes, pushes1);
                 const memristor_3_real sensitivity_entry_v22 =

@@ -234,7 +234,7 @@ static inline force_control_real force_control_product(force_control_real a, for
 /* Where entries lie in the arrays below. */
 #define FORCE_CONTROL_AT_LOAD_CELL 0
 
-static const force_control_real force_control_first_layer_23[48] = {
+static const force_control_real force_control_first_layer_25[48] = {
     /* The hidden layer's first weights. */
     1.0351562f, -1.0859375f, -1.234375f, 1.4804688f, 0.2421875f, -0.015625f, -1.2421875f,
     0.83984375f, 0.6875f, 1.2148438f, 0.8828125f, 0.8046875f, -0.73046875f, -1.3125f, 0.36328125f,
@@ -304,7 +304,7 @@ void force_control_reset(force_control_state *s)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t row = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_23[row];
+        const force_control_real *next_first_layer = &force_control_first_layer_25[row];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
         s->hidden[row] = first_layer1[0];
@@ -495,7 +495,7 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t row = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_23[row];
+        const force_control_real *next_first_layer = &force_control_first_layer_25[row];
         force_control_real first_layer1[3];
         FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
         s->hidden[row] = first_layer1[0];

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x5b0943a1322f4ef4)
+#define FORCE_CONTROL_FINGERPRINT UINT64_C(0x9336440c561b148a)
 
 #define FORCE_CONTROL_NSAVED 260
 #define FORCE_CONTROL_NX 5

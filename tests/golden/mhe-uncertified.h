@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x87d401d99a87b6dc)
+#define BICYCLE_FINGERPRINT UINT64_C(0x5d6ab79602931bf1)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3
