@@ -84,7 +84,7 @@ def tune(model: Model, logs: Any) -> "Fit":
             model = _with_logged_substeps(_with_logged_sizes(model, recordings), recordings)
             fit = Tuner(model, recordings, build).tune(model)
         else:
-            fit = fit_custom(model, logs, build)
+            fit = fit_custom(with_varying_substeps(model), logs, build)
         check_precision(fit.design, fit.data.logs, fit.data.initials)
         return replace(fit, design=_with_assumption_notes(fit.design, fit.data.logs, "the logs"))
 

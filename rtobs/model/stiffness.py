@@ -205,7 +205,7 @@ def substep_note(model: Model) -> str:
         return (
             f"Each step takes as many Runge-Kutta sub-steps as it needs, up to {count}, and one"
             f" that needs more is flagged. For a quicker step of fixed length, give"
-            f" {', '.join(pacing_inputs(model)) or 'the inputs'} a range, or design with --log."
+            f" {', '.join(pacing_inputs(model)) or 'the inputs'} a range."
         )
     note = f"Each step takes {count} Runge-Kutta sub-step{'s' * (count > 1)}."
     if (method := model.dynamics.method) != "rk4":

@@ -59,8 +59,11 @@ def sized_inputs(spec: Spec, dynamics: Dynamics) -> dict[str, Input]:
         own = [jacobian(changes[i : i + 1], dynamics.x[i : i + 1]) for i in range(len(changes))]
         decays = np.nan_to_num(np.median(abs(sampled(np.ravel(own), quiet)), axis=0), posinf=0)
         weights = 1 / np.maximum(decays, 1 / HELD_STEPS) / spreads
+        sources = [symbols_in([change]) for change in changes]
         for name in unknown:
-            if (size := _size(symbol(name), changes, weights, points)) != 1:
+            rows = [symbol(name) in each for each in sources]
+            size = _size(symbol(name), changes[rows], weights[rows], points) if any(rows) else 1
+            if size != 1:
                 inputs[name] = inputs[name].changed(typical=(-size, size))
                 points[symbol(name)] = size * points[symbol(name)]
     return inputs
