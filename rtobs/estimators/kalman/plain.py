@@ -63,9 +63,7 @@ class PlainGaussian(Gaussian):
         before = [self._entry(i, seen[0]) for i in range(len(row))]
         inverse = 1 / (ops.dot(row, shared) + variance)
         given = [*shared[group], inverse, innovation]
-        declare = program.local if self.fits_in_registers() else program.scratch
-        kept = declare("shared", len(given))
-        self._name_shared(kept, group).write(given)
+        kept = self._keep_shared(given, group)
         if self.fits_in_registers():
             self._subtract(group, kept)
         else:
@@ -133,6 +131,14 @@ class PlainGaussian(Gaussian):
         seen = [j for j, entry in enumerate(row) if not entry.equals(0)]
         columns = ([self._entry(i, j) for j in seen] for i in range(len(row)))
         return as_exprs([ops.dot(row[seen], column) for column in columns])
+
+    def _keep_shared(self, given: list[Expr], group: list[int]) -> Array:
+        """Put what `_subtract` needs where it can read it."""
+        program = self.structure.program
+        declare = program.local if self.fits_in_registers() else program.scratch
+        kept = self._name_shared(declare("shared", len(given)), group)
+        kept.write(given)
+        return kept
 
     def _name_shared(self, shared: Array, group: list[int]) -> Array:
         covariances = (f"with_{self.structure.names[i]}" for i in group)

@@ -12,7 +12,7 @@ import numpy as np
 
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, Value, as_expr, as_exprs
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
 from rtobs.codegen.graph import substitute
 from rtobs.codegen.matrices import nonzero, product
 from rtobs.estimators.kalman.gaussian import Factors, Gaussian
@@ -22,6 +22,11 @@ from rtobs.estimators.kalman.slopes import error_slopes
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
+
+
+MOST_COPIED = (
+    10  # States. So few are updated in line, where a copy of their own stays in registers.
+)
 
 
 class _Slopes:
@@ -43,37 +48,37 @@ class _Slopes:
 
 
 class _Update:
-    """What a stage keeps of one sensor's update: the innovation over its variance, or NaN if there
-    was none, then the gains, then the slopes.
+    """What a stage keeps of one sensor's update: the sample's covariances with the states, the
+    inverse of its variance or NaN if there was none, its innovation, and then the slopes.
 
-    A sensor of one state keeps 1 - slope * gain in place of that state's gain, to lose no digits.
+    A sensor of one state keeps 1 - slope * gain in place of that covariance, to lose no digits.
     """
 
     def __init__(self, row: Exprs, coupled: Exprs) -> None:
         self.slopes, self.seen = _Slopes(row), np.flatnonzero(nonzero(row)).tolist()
         self.group = np.flatnonzero(coupled[self.seen].any(axis=0)).tolist()
-        self.size = 1 + len(self.group) + len(self.slopes)
+        self.size = len(self.group) + 2 + len(self.slopes)
 
-    def keep(
-        self, memory: Array, belief: PlainGaussian, row: Exprs, innovation: Expr, variance: Value
-    ) -> None:
-        inverse = 1 / belief.spread(row, as_expr(variance))
-        gains = belief._times(row) * inverse
+    def inverse_in(self, memory: Array) -> Array:
+        return memory.at(len(self.group))
+
+    def complete(self, memory: Array, row: Exprs, variance: Value) -> None:
+        """After the update, which has left the first entries there."""
         if len(self.seen) == 1:
-            gains[self.seen] = variance * inverse
-        memory.part(0, 1 + len(self.group)).write([innovation * inverse, *gains[self.group]])
+            memory[self.group.index(*self.seen)] = variance * self.inverse_in(memory).get()
         self.slopes.keep(row, self._slopes_in(memory))
 
     def pulled(self, memory: Array, later: Exprs) -> Exprs:
-        gains = dict(zip(self.group, memory.part(1, len(self.group)).read(), strict=True))
-        pull = later.copy()
+        *values, inverse, innovation = memory.part(0, len(self.group) + 2).read()
+        shared, pull = dict(zip(self.group, values, strict=True)), later.copy()
         if len(self.seen) == 1:
-            pull[self.seen] *= gains.pop(self.seen[0])
-        force = memory[0] - ops.dot(gains.values(), later[[*gains]])
+            pull[self.seen] *= shared.pop(self.seen[0])
+        explained = ops.staggered_total(value * later[i] for i, value in shared.items())
+        force = (innovation - explained) * inverse
         return as_exprs(pull + self.slopes.kept(self._slopes_in(memory)) * force)
 
     def _slopes_in(self, memory: Array) -> Array:
-        return memory.part(1 + len(self.group), len(self.slopes))
+        return memory.part(len(self.group) + 2, len(self.slopes))
 
 
 class _Watched(PlainGaussian):
@@ -87,9 +92,13 @@ class _Watched(PlainGaussian):
         self.sensor = sensor
 
     def observe(self, row: Exprs, innovation: Expr, variance: Value) -> None:
-        memory = self.stage[f"update_{self.sensor}"]
-        self.updates[self.sensor].keep(memory, self, row, innovation, variance)
         super().observe(row, innovation, variance)
+        self.updates[self.sensor].complete(self.stage[f"update_{self.sensor}"], row, variance)
+
+    def _keep_shared(self, given: list[Expr], group: list[int]) -> Array:
+        kept = self.stage[f"update_{self.sensor}"].part(0, len(given))
+        kept.write(given)
+        return kept if len(group) > MOST_COPIED else super()._keep_shared(given, group)
 
 
 class PlainSweeps(Sweeps):
@@ -159,8 +168,8 @@ class PlainSweeps(Sweeps):
         return substitute(motion.substep + motion.jumps, values)
 
     def _clear(self, stage: Stage) -> None:
-        for j in range(len(self._updates)):
-            stage[f"update_{j}"][0] = math.nan
+        for j, update in enumerate(self._updates):
+            update.inverse_in(stage[f"update_{j}"]).set(math.nan)
 
     def _call(self, trace: Callable[..., None], slot: Expr | None = None, *vectors: Array) -> None:
         """A large stage's work is a function, so that the program holds one copy of it."""
@@ -185,7 +194,7 @@ class PlainSweeps(Sweeps):
             self.program.note(
                 f"Add the pull of {[*self.stages.model.spec.sensors][j]}, if it had a sample."
             )
-            with self.program.when(~ops.is_nan(memory[0])):
+            with self.program.when(~ops.is_nan(update.inverse_in(memory).get())):
                 pull.write(update.pulled(memory, pull.read()))
 
     def _smoothed(self, record: Array, pull: Array, shift: Array) -> None:
