@@ -24,11 +24,6 @@ from rtobs.estimators.kalman.sweeps import Sweeps
 from rtobs.estimators.kalman.window import Stage
 
 
-MOST_COPIED = (
-    10  # States. So few are updated in line, where a copy of their own stays in registers.
-)
-
-
 class _Slopes:
     """A matrix of which a stage keeps only the distinct entries that vary."""
 
@@ -98,7 +93,7 @@ class _Watched(PlainGaussian):
     def _keep_shared(self, given: list[Expr], group: list[int]) -> Array:
         kept = self.stage[f"update_{self.sensor}"].part(0, len(given))
         kept.write(given)
-        return kept if len(group) > MOST_COPIED else super()._keep_shared(given, group)
+        return super()._keep_shared(given, group) if self.fits_in_registers() else kept
 
 
 class PlainSweeps(Sweeps):

@@ -152,7 +152,8 @@ class Sweeps:
     def _filter(self) -> None:
         window, first = self.window, self._first.get()
         self.program.note("Start from the first stage's prediction.")
-        belief = self.working_copy(window.at(first))
+        belief = self.newest.draft()
+        belief.assign(self.predicted(window.at(first)))
         with window.forwards(first) as (here, following):
             self.measure(belief, window.at(here))
             self.advance(belief, window.at(here), window.at(following), in_sweep=True)
