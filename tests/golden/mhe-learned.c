@@ -400,6 +400,12 @@ static inline bicycle_learned_real bicycle_learned_sub_product(bicycle_learned_r
 #define BICYCLE_LEARNED_IS_NUMBER(x) ((x) == (x))
 
 /* Where entries lie in the arrays below. */
+#define BICYCLE_LEARNED_AT_D_X 0
+#define BICYCLE_LEARNED_AT_D_Y 1
+#define BICYCLE_LEARNED_AT_D_HEADING 2
+#define BICYCLE_LEARNED_AT_U_X_Y 3
+#define BICYCLE_LEARNED_AT_U_X_HEADING 4
+#define BICYCLE_LEARNED_AT_U_Y_HEADING 5
 #define BICYCLE_LEARNED_AT_WINDOW_POINT_X 0
 #define BICYCLE_LEARNED_AT_WINDOW_POINT_Y 1
 #define BICYCLE_LEARNED_AT_WINDOW_POINT_HEADING 2
@@ -435,12 +441,6 @@ static inline bicycle_learned_real bicycle_learned_sub_product(bicycle_learned_r
 #define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING 32
 #define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING 33
 #define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING 34
-#define BICYCLE_LEARNED_AT_D_X 0
-#define BICYCLE_LEARNED_AT_D_Y 1
-#define BICYCLE_LEARNED_AT_D_HEADING 2
-#define BICYCLE_LEARNED_AT_U_X_Y 3
-#define BICYCLE_LEARNED_AT_U_X_HEADING 4
-#define BICYCLE_LEARNED_AT_U_Y_HEADING 5
 
 static const int32_t bicycle_learned_successors_24[11] = {
     /* The slot that follows each slot of the ring. */
@@ -712,14 +712,23 @@ static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
 static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
 {
     /* Start from the first stage's prediction. */
+    bicycle_learned_real shift[3];
+    shift[BICYCLE_LEARNED_X_X] = s->shift[BICYCLE_LEARNED_X_X];
+    shift[BICYCLE_LEARNED_X_Y] = s->shift[BICYCLE_LEARNED_X_Y];
+    shift[BICYCLE_LEARNED_X_HEADING] = s->shift[BICYCLE_LEARNED_X_HEADING];
+    bicycle_learned_real covariance[6];
+    covariance[BICYCLE_LEARNED_AT_D_X] = s->covariance[BICYCLE_LEARNED_AT_D_X];
+    covariance[BICYCLE_LEARNED_AT_D_Y] = s->covariance[BICYCLE_LEARNED_AT_D_Y];
+    covariance[BICYCLE_LEARNED_AT_D_HEADING] = s->covariance[BICYCLE_LEARNED_AT_D_HEADING];
+    covariance[BICYCLE_LEARNED_AT_U_X_Y] = s->covariance[BICYCLE_LEARNED_AT_U_X_Y];
+    covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = s->covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
+    covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = s->covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
     const int32_t first = s->first;
     const int32_t first_row = 35 * first;
-    bicycle_learned_real shift[3];
     shift[BICYCLE_LEARNED_X_X] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X];
     shift[BICYCLE_LEARNED_X_Y] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y];
     shift[BICYCLE_LEARNED_X_HEADING] =
         s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_HEADING];
-    bicycle_learned_real covariance[6];
     covariance[BICYCLE_LEARNED_AT_D_X] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_D_X];
     covariance[BICYCLE_LEARNED_AT_D_Y] = s->window[first_row + BICYCLE_LEARNED_AT_WINDOW_D_Y];
     covariance[BICYCLE_LEARNED_AT_D_HEADING] =
@@ -746,35 +755,35 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
                 const bicycle_learned_real R_east = 0.09f * scales_0;
                 const bicycle_learned_real D_x = covariance[BICYCLE_LEARNED_AT_D_X];
                 const bicycle_learned_real spread = R_east + D_x;
-                const bicycle_learned_real D_x_t1 = R_east * (1.0f / spread);
+                const bicycle_learned_real D_x_t1 = 1.0f / spread * R_east;
                 covariance[BICYCLE_LEARNED_AT_D_X] = D_x * D_x_t1;
                 const bicycle_learned_real U_x_y = covariance[BICYCLE_LEARNED_AT_U_X_Y];
-                covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y * D_x_t1;
+                covariance[BICYCLE_LEARNED_AT_U_X_Y] = D_x_t1 * U_x_y;
                 const bicycle_learned_real D_y = covariance[BICYCLE_LEARNED_AT_D_Y];
                 const bicycle_learned_real spread_t1 = U_x_y * D_y;
-                const bicycle_learned_real spread_t2 = U_x_y * spread_t1;
+                const bicycle_learned_real spread_t2 = spread_t1 * U_x_y;
                 const bicycle_learned_real spread_v2 = spread + spread_t2;
                 const bicycle_learned_real inverse_spread = 1.0f / spread_v2;
                 covariance[BICYCLE_LEARNED_AT_D_Y] = inverse_spread * spread * D_y;
                 const bicycle_learned_real U_x_heading = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
-                covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = inverse_spread * R_east * U_x_heading;
+                covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = R_east * inverse_spread * U_x_heading;
                 const bicycle_learned_real U_y_heading = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
                 covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading
-                    - (inverse_spread * U_x_heading * spread_t1);
+                    - (spread_t1 * (inverse_spread * U_x_heading));
                 const bicycle_learned_real D_heading = covariance[BICYCLE_LEARNED_AT_D_HEADING];
                 const bicycle_learned_real spread_t3 = D_heading * U_x_heading;
                 const bicycle_learned_real spread_t4 = spread_t3 * U_x_heading;
                 const bicycle_learned_real inverse_spread_v2 = 1.0f / (spread_v2 + spread_t4);
-                covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading
-                    * (inverse_spread_v2 * spread_v2);
+                covariance[BICYCLE_LEARNED_AT_D_HEADING] = spread_v2 * inverse_spread_v2
+                    * D_heading;
 
                 /* Correct the estimate. */
                 const bicycle_learned_real shift_x = shift[BICYCLE_LEARNED_X_X];
-                const bicycle_learned_real shift_x_t1 = inverse_spread_v2
-                    * (samples_east - point_x - shift_x);
-                shift[BICYCLE_LEARNED_X_X] = shift_x + ((D_x + spread_t2 + spread_t4) * shift_x_t1);
+                const bicycle_learned_real shift_x_t1 = (samples_east - point_x - shift_x)
+                    * inverse_spread_v2;
+                shift[BICYCLE_LEARNED_X_X] = shift_x + (shift_x_t1 * (D_x + spread_t2 + spread_t4));
                 shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
-                    + ((spread_t1 + (U_y_heading * spread_t3)) * shift_x_t1);
+                    + ((spread_t1 + (spread_t3 * U_y_heading)) * shift_x_t1);
                 shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
                     + (spread_t3 * shift_x_t1);
             }
@@ -791,31 +800,31 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
                 const bicycle_learned_real D_y_v2 = covariance[BICYCLE_LEARNED_AT_D_Y];
                 const bicycle_learned_real spread_v3 = R_north + D_y_v2;
                 const bicycle_learned_real inverse_spread_v3 = 1.0f / spread_v3;
-                const bicycle_learned_real D_y_t1 = R_north * inverse_spread_v3;
+                const bicycle_learned_real D_y_t1 = inverse_spread_v3 * R_north;
                 covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_t1 * D_y_v2;
                 const bicycle_learned_real U_y_heading_v2 =
                     covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
-                const bicycle_learned_real U_x_heading_t1 = covariance[BICYCLE_LEARNED_AT_U_X_Y]
-                    * D_y_v2;
+                const bicycle_learned_real U_x_heading_t1 = D_y_v2
+                    * covariance[BICYCLE_LEARNED_AT_U_X_Y];
                 const bicycle_learned_real U_x_heading_v2 =
                     covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
                 covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v2
-                    - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v3));
-                covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
+                    - (inverse_spread_v3 * U_y_heading_v2 * U_x_heading_t1);
+                covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = D_y_t1 * U_y_heading_v2;
                 const bicycle_learned_real D_heading_v2 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
-                const bicycle_learned_real spread_t5 = U_y_heading_v2 * D_heading_v2;
+                const bicycle_learned_real spread_t5 = D_heading_v2 * U_y_heading_v2;
                 const bicycle_learned_real spread_t6 = U_y_heading_v2 * spread_t5;
                 const bicycle_learned_real inverse_spread_v4 = 1.0f / (spread_v3 + spread_t6);
-                covariance[BICYCLE_LEARNED_AT_D_HEADING] = spread_v3 * inverse_spread_v4
-                    * D_heading_v2;
+                covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v2
+                    * (inverse_spread_v4 * spread_v3);
 
                 /* Correct the estimate. */
                 const bicycle_learned_real shift_y = shift[BICYCLE_LEARNED_X_Y];
                 const bicycle_learned_real shift_x_t2 = inverse_spread_v4
                     * (samples_north - point_y - shift_y);
                 shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
-                    + ((U_x_heading_t1 + (spread_t5 * U_x_heading_v2)) * shift_x_t2);
-                shift[BICYCLE_LEARNED_X_Y] = shift_y + (shift_x_t2 * (D_y_v2 + spread_t6));
+                    + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_t5)));
+                shift[BICYCLE_LEARNED_X_Y] = shift_y + ((D_y_v2 + spread_t6) * shift_x_t2);
                 shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
                     + (shift_x_t2 * spread_t5);
             }
@@ -843,10 +852,10 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
                     - BICYCLE_LEARNED_ROUNDER)) - shift_heading;
                 const bicycle_learned_real shift_x_t5 = inverse_spread_v5 * shift_x_t4;
                 shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
-                    + (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING] * shift_x_t5);
+                    + (shift_x_t5 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING]));
                 shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
-                    + (covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] * D_heading_v3 * shift_x_t5);
-                shift[BICYCLE_LEARNED_X_HEADING] = shift_heading + (D_heading_v3 * shift_x_t5);
+                    + (shift_x_t5 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_Y_HEADING]));
+                shift[BICYCLE_LEARNED_X_HEADING] = shift_heading + (shift_x_t5 * D_heading_v3);
             }
 
             /* Keep the filtered shift for the smoother. */
@@ -871,7 +880,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             const bicycle_learned_real change_y = 0.6f * bicycle_learned_sin(sin_value_t1);
             const bicycle_learned_real shift_x_v3 = shift_x_v2 - (shift_heading_v2 * change_y);
             const bicycle_learned_real change_x = 0.6f * bicycle_learned_cos(sin_value_t1);
-            const bicycle_learned_real shift_y_v3 = shift_y_v2 + (shift_heading_v2 * change_x);
+            const bicycle_learned_real shift_y_v3 = shift_y_v2 + (change_x * shift_heading_v2);
 
             /* Factor the result as U D U', by weighted Gram-Schmidt. */
             const bicycle_learned_real D_heading_t1 = bicycle_learned_abs(0.01f * scales_5)
@@ -881,64 +890,64 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
             covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v5;
             const bicycle_learned_real U_x_heading_v3 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
             const bicycle_learned_real U_x_heading_t2 = U_x_heading_v3 - change_y;
-            const bicycle_learned_real smoother_heading_heading = 1.0f / D_heading_v5
-                * D_heading_v4;
+            const bicycle_learned_real smoother_heading_heading = D_heading_v4
+                * (1.0f / D_heading_v5);
             const bicycle_learned_real U_x_heading_v4 = smoother_heading_heading * U_x_heading_t2;
             covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v4;
             const bicycle_learned_real U_y_heading_v3 = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
             const bicycle_learned_real U_y_heading_t1 = U_y_heading_v3 + change_x;
-            const bicycle_learned_real U_y_heading_v4 = U_y_heading_t1 * smoother_heading_heading;
+            const bicycle_learned_real U_y_heading_v4 = smoother_heading_heading * U_y_heading_t1;
             covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v4;
             const bicycle_learned_real change_heading =
                 s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_0];
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING] =
                 smoother_heading_heading * U_x_heading_v3;
-            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING] =
-                smoother_heading_heading * U_y_heading_v3;
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING] = U_y_heading_v3
+                * smoother_heading_heading;
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING] =
                 smoother_heading_heading;
             const bicycle_learned_real D_y_t2 = smoother_heading_heading * D_heading_t1;
-            const bicycle_learned_real D_y_t3 = U_y_heading_t1 * D_y_t2;
+            const bicycle_learned_real D_y_t3 = D_y_t2 * U_y_heading_t1;
             const bicycle_learned_real D_y_t4 = bicycle_learned_abs(0.01f * scales_4) + 1e-30f;
             const bicycle_learned_real D_y_v3 = covariance[BICYCLE_LEARNED_AT_D_Y];
-            const bicycle_learned_real D_y_v4 = D_y_v3 + (U_y_heading_t1 * D_y_t3) + D_y_t4;
+            const bicycle_learned_real D_y_v4 = D_y_v3 + (D_y_t3 * U_y_heading_t1) + D_y_t4;
             covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_v4;
             const bicycle_learned_real inverse_D_y = 1.0f / D_y_v4;
             const bicycle_learned_real U_x_y_v2 = covariance[BICYCLE_LEARNED_AT_U_X_Y];
             const bicycle_learned_real U_x_y_t1 = U_x_y_v2 * D_y_v3;
-            const bicycle_learned_real U_x_y_v3 = (U_x_y_t1 + (D_y_t3 * U_x_heading_t2))
+            const bicycle_learned_real U_x_y_v3 = (U_x_y_t1 + (U_x_heading_t2 * D_y_t3))
                 * inverse_D_y;
             covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y_v3;
-            const bicycle_learned_real smoother_x_y = (U_x_y_t1 + (U_x_heading_v3 * D_y_t3))
-                * inverse_D_y;
+            const bicycle_learned_real smoother_x_y = inverse_D_y
+                * (U_x_y_t1 + (D_y_t3 * U_x_heading_v3));
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] = smoother_x_y;
             const bicycle_learned_real smoother_y_y = inverse_D_y
-                * (D_y_v3 + (D_y_t3 * U_y_heading_v3));
+                * (D_y_v3 + (U_y_heading_v3 * D_y_t3));
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y] = smoother_y_y;
-            const bicycle_learned_real smoother_heading_y = D_y_t3 * inverse_D_y;
+            const bicycle_learned_real smoother_heading_y = inverse_D_y * D_y_t3;
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y] =
                 smoother_heading_y;
             const bicycle_learned_real D_x_t2 = U_x_y_v2 - U_x_y_v3;
             const bicycle_learned_real D_x_t3 = U_x_heading_t2 - (U_y_heading_t1 * U_x_y_v3);
-            const bicycle_learned_real D_x_t4 = D_x_t2 * D_y_v3;
-            const bicycle_learned_real D_x_t5 = D_x_t3 * D_y_t2;
+            const bicycle_learned_real D_x_t4 = D_y_v3 * D_x_t2;
+            const bicycle_learned_real D_x_t5 = D_y_t2 * D_x_t3;
             const bicycle_learned_real D_x_v2 = covariance[BICYCLE_LEARNED_AT_D_X];
-            const bicycle_learned_real D_x_t6 = U_x_y_v3 * D_y_t4;
-            const bicycle_learned_real D_x_v3 = D_x_v2 + (D_x_t4 * D_x_t2) + (D_x_t3 * D_x_t5)
-                + (bicycle_learned_abs(0.01f * scales_3) + 1e-30f) + (U_x_y_v3 * D_x_t6);
+            const bicycle_learned_real D_x_t6 = D_y_t4 * U_x_y_v3;
+            const bicycle_learned_real D_x_v3 = D_x_v2 + (D_x_t4 * D_x_t2) + (D_x_t5 * D_x_t3)
+                + (bicycle_learned_abs(0.01f * scales_3) + 1e-30f) + (D_x_t6 * U_x_y_v3);
             covariance[BICYCLE_LEARNED_AT_D_X] = D_x_v3;
             const bicycle_learned_real inverse_D_x = 1.0f / D_x_v3;
-            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] = inverse_D_x
-                * (D_x_v2 + (D_x_t4 * (U_x_y_v2 - smoother_x_y))
-                + ((U_x_heading_v3 - (U_y_heading_t1 * smoother_x_y)) * D_x_t5)
-                + (smoother_x_y * D_x_t6));
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] =
+                (D_x_v2 + ((U_x_y_v2 - smoother_x_y) * D_x_t4)
+                + ((U_x_heading_v3 - (smoother_x_y * U_y_heading_t1)) * D_x_t5)
+                + (smoother_x_y * D_x_t6)) * inverse_D_x;
             s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X] = inverse_D_x
-                * ((D_x_t4 * (1.0f - smoother_y_y))
-                + ((U_y_heading_v3 - (U_y_heading_t1 * smoother_y_y)) * D_x_t5)
+                * (((1.0f - smoother_y_y) * D_x_t4)
+                + (D_x_t5 * (U_y_heading_v3 - (U_y_heading_t1 * smoother_y_y)))
                 + (D_x_t6 * smoother_y_y));
-            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X] = inverse_D_x
-                * (((1.0f - (smoother_heading_y * U_y_heading_t1)) * D_x_t5)
-                - (smoother_heading_y * D_x_t4) + (smoother_heading_y * D_x_t6));
+            s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X] =
+                ((D_x_t5 * (1.0f - (smoother_heading_y * U_y_heading_t1)))
+                - (smoother_heading_y * D_x_t4) + (smoother_heading_y * D_x_t6)) * inverse_D_x;
 
             /* Keep the prediction in the next stage, as a shift from that stage's point. */
             const int32_t next_slot = bicycle_learned_successors_24[stage_v2];
@@ -995,8 +1004,8 @@ void bicycle_learned_std(bicycle_learned_state *s, bicycle_learned_real *std)
     const bicycle_learned_real U_x_heading = s->corrected[BICYCLE_LEARNED_AT_U_X_HEADING];
     const bicycle_learned_real D_heading = s->corrected[BICYCLE_LEARNED_AT_D_HEADING];
     std[BICYCLE_LEARNED_X_X] =
-        bicycle_learned_sqrt(s->corrected[BICYCLE_LEARNED_AT_D_X] + (D_y * (U_x_y * U_x_y))
-        + (U_x_heading * U_x_heading * D_heading));
+        bicycle_learned_sqrt(s->corrected[BICYCLE_LEARNED_AT_D_X] + (U_x_y * U_x_y * D_y)
+        + (D_heading * (U_x_heading * U_x_heading)));
     const bicycle_learned_real U_y_heading = s->corrected[BICYCLE_LEARNED_AT_U_Y_HEADING];
     std[BICYCLE_LEARNED_X_Y] =
         bicycle_learned_sqrt(D_y + (D_heading * (U_y_heading * U_y_heading)));
@@ -1037,15 +1046,15 @@ void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *stat
             const bicycle_learned_real shift_y = shift[BICYCLE_LEARNED_X_Y];
             const bicycle_learned_real shift_x_t2 = shift_y
                 - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_Y]
-                - (shift_x_t1 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING]);
+                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_Y_HEADING] * shift_x_t1);
             const bicycle_learned_real shift_x = shift[BICYCLE_LEARNED_X_X];
             const int32_t stage_row_v2 = 35 * stage_v3;
             const bicycle_learned_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X]
-                - (shift_x_t1 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING])
-                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y] * shift_x_t2);
+                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] * shift_x_t1)
+                - (shift_x_t2 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y]);
             const bicycle_learned_real shift_x_t4 =
-                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X])
                 + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
                 + (shift_x_t1
                 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]);
@@ -1053,7 +1062,7 @@ void bicycle_learned_window(bicycle_learned_state *s, bicycle_learned_real *stat
                 s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_X] + shift_x_t4;
             const bicycle_learned_real shift_y_t1 =
                 (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X])
-                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y])
                 + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING]
                 * shift_x_t1);
             shift[BICYCLE_LEARNED_X_Y] =
@@ -1242,16 +1251,16 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
         const bicycle_learned_real sums_1_t4 = bicycle_learned_product(weights2[1], neurons_v2);
         const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
         sums[0] = sums_0_v6;
-        const bicycle_learned_real sums_2_t4 = bicycle_learned_product(neurons_v2, weights2[2]);
+        const bicycle_learned_real sums_2_t4 = bicycle_learned_product(weights2[2], neurons_v2);
         const bicycle_learned_real sums_1_v6 = bicycle_learned_sum(sums[1], sums_1_t4);
         sums[1] = sums_1_v6;
-        const bicycle_learned_real sums_3_t4 = bicycle_learned_product(neurons_v2, weights2[3]);
+        const bicycle_learned_real sums_3_t4 = bicycle_learned_product(weights2[3], neurons_v2);
         const bicycle_learned_real sums_2_v6 = bicycle_learned_sum(sums[2], sums_2_t4);
         sums[2] = sums_2_v6;
         const bicycle_learned_real sums_4_t4 = bicycle_learned_product(neurons_v2, weights2[4]);
         const bicycle_learned_real sums_3_v6 = bicycle_learned_sum(sums[3], sums_3_t4);
         sums[3] = sums_3_v6;
-        const bicycle_learned_real sums_5_t4 = bicycle_learned_product(neurons_v2, weights2[5]);
+        const bicycle_learned_real sums_5_t4 = bicycle_learned_product(weights2[5], neurons_v2);
         const bicycle_learned_real sums_4_v6 = bicycle_learned_sum(sums[4], sums_4_t4);
         sums[4] = sums_4_v6;
         const bicycle_learned_real sums_5_v6 = bicycle_learned_sum(sums[5], sums_5_t4);
@@ -1446,28 +1455,28 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real R_east = 0.09f * scales_0;
         const bicycle_learned_real spread = R_east + D_x;
         const bicycle_learned_real D_x_t1 = 1.0f / spread * R_east;
-        covariance[BICYCLE_LEARNED_AT_D_X] = D_x_t1 * D_x;
-        covariance[BICYCLE_LEARNED_AT_U_X_Y] = D_x_t1 * U_x_y;
-        const bicycle_learned_real spread_t1 = U_x_y * D_y;
-        const bicycle_learned_real spread_t2 = U_x_y * spread_t1;
+        covariance[BICYCLE_LEARNED_AT_D_X] = D_x * D_x_t1;
+        covariance[BICYCLE_LEARNED_AT_U_X_Y] = U_x_y * D_x_t1;
+        const bicycle_learned_real spread_t1 = D_y * U_x_y;
+        const bicycle_learned_real spread_t2 = spread_t1 * U_x_y;
         const bicycle_learned_real spread_v2 = spread + spread_t2;
         const bicycle_learned_real inverse_spread = 1.0f / spread_v2;
-        covariance[BICYCLE_LEARNED_AT_D_Y] = inverse_spread * spread * D_y;
-        covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading * (inverse_spread * R_east);
+        covariance[BICYCLE_LEARNED_AT_D_Y] = D_y * (spread * inverse_spread);
+        covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = inverse_spread * R_east * U_x_heading;
         covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading
             - (spread_t1 * (inverse_spread * U_x_heading));
         const bicycle_learned_real spread_east_t1 = D_heading * U_x_heading;
         const bicycle_learned_real spread_east_t2 = spread_east_t1 * U_x_heading;
         const bicycle_learned_real inverse_spread_east = 1.0f / (spread_v2 + spread_east_t2);
-        covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading * (spread_v2 * inverse_spread_east);
+        covariance[BICYCLE_LEARNED_AT_D_HEADING] = spread_v2 * inverse_spread_east * D_heading;
 
         /* Correct the estimate. */
         const bicycle_learned_real innovation_east_v2 = innovation_east - shift_x;
-        const bicycle_learned_real shift_x_t1 = inverse_spread_east * innovation_east_v2;
+        const bicycle_learned_real shift_x_t1 = innovation_east_v2 * inverse_spread_east;
         shift[BICYCLE_LEARNED_X_X] = shift_x + ((D_x + spread_t2 + spread_east_t2) * shift_x_t1);
         shift[BICYCLE_LEARNED_X_Y] = shift_y
-            + (shift_x_t1 * (spread_t1 + (spread_east_t1 * U_y_heading)));
-        shift[BICYCLE_LEARNED_X_HEADING] = shift_heading + (spread_east_t1 * shift_x_t1);
+            + ((spread_t1 + (U_y_heading * spread_east_t1)) * shift_x_t1);
+        shift[BICYCLE_LEARNED_X_HEADING] = shift_heading + (shift_x_t1 * spread_east_t1);
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_EAST] = y_east;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
@@ -1548,29 +1557,29 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real U_x_heading_t1 = covariance[BICYCLE_LEARNED_AT_U_X_Y] * D_y_v2;
         const bicycle_learned_real U_x_heading_v2 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
         covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v2
-            - (U_y_heading_v2 * inverse_spread_v2 * U_x_heading_t1);
+            - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v2));
         covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
         const bicycle_learned_real D_heading_v2 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
-        const bicycle_learned_real spread_north_t1 = D_heading_v2 * U_y_heading_v2;
-        const bicycle_learned_real spread_north_t2 = spread_north_t1 * U_y_heading_v2;
+        const bicycle_learned_real spread_north_t1 = U_y_heading_v2 * D_heading_v2;
+        const bicycle_learned_real spread_north_t2 = U_y_heading_v2 * spread_north_t1;
         const bicycle_learned_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
         covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v2
-            * (inverse_spread_north * spread_v3);
+            * (spread_v3 * inverse_spread_north);
 
         /* Correct the estimate. */
         const bicycle_learned_real shift_y_v2 = shift[BICYCLE_LEARNED_X_Y];
         const bicycle_learned_real innovation_north_v2 = innovation_north - shift_y_v2;
-        const bicycle_learned_real shift_x_t2 = inverse_spread_north * innovation_north_v2;
+        const bicycle_learned_real shift_x_t2 = innovation_north_v2 * inverse_spread_north;
         shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
-            + ((U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)) * shift_x_t2);
+            + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_north_t1)));
         shift[BICYCLE_LEARNED_X_Y] = shift_y_v2 + ((D_y_v2 + spread_north_t2) * shift_x_t2);
         shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
             + (spread_north_t1 * shift_x_t2);
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH] = y_north;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
-        const bicycle_learned_real size_north = inverse_spread_north
-            * (innovation_north_v2 * innovation_north_v2);
+        const bicycle_learned_real size_north = innovation_north_v2 * innovation_north_v2
+            * inverse_spread_north;
         const bicycle_learned_real doubt_north = (0.9f * s->doubt[BICYCLE_LEARNED_Y_NORTH])
             + (0.3125f * size_north);
         s->doubt[BICYCLE_LEARNED_Y_NORTH] = doubt_north;
@@ -1644,8 +1653,8 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real R_compass = 0.00099856f * scales_2;
         const bicycle_learned_real D_heading_v3 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
         const bicycle_learned_real inverse_spread_compass = 1.0f / (R_compass + D_heading_v3);
-        covariance[BICYCLE_LEARNED_AT_D_HEADING] = R_compass * inverse_spread_compass
-            * D_heading_v3;
+        covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v3
+            * (R_compass * inverse_spread_compass);
 
         /* Correct the estimate. */
         const bicycle_learned_real shift_heading_v2 = shift[BICYCLE_LEARNED_X_HEADING];
@@ -1654,11 +1663,11 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
             - (BICYCLE_LEARNED_TWO_PI
             * ((0.15915494f * innovation_compass_t2) + BICYCLE_LEARNED_ROUNDER
             - BICYCLE_LEARNED_ROUNDER));
-        const bicycle_learned_real shift_x_t3 = innovation_compass_v2 * inverse_spread_compass;
+        const bicycle_learned_real shift_x_t3 = inverse_spread_compass * innovation_compass_v2;
         shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
             + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING]));
         shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
-            + (covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] * D_heading_v3 * shift_x_t3);
+            + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_Y_HEADING]));
         shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v2 + (D_heading_v3 * shift_x_t3);
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS] = y_compass;
 
@@ -1980,14 +1989,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
                 - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] * shift_x_t1)
                 - (shift_x_t2 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y]);
             const bicycle_learned_real shift_x_t4 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X])
+                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
                 + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
-                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]
-                * shift_x_t1);
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]);
             shift[BICYCLE_LEARNED_X_X] =
                 s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_X] + shift_x_t4;
             const bicycle_learned_real shift_y_t1 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X])
+                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
                 + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
                 + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING]
                 * shift_x_t1);
@@ -1997,8 +2006,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
                 (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X]
                 * shift_x_t3) + (s->window[stage_row_v2
                 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y] * shift_x_t2)
-                + (shift_x_t1
-                * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING]
+                * shift_x_t1);
             shift[BICYCLE_LEARNED_X_HEADING] =
                 s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_HEADING]
                 + shift_heading_t1;
@@ -2188,9 +2197,9 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real *next_weights = &bicycle_learned_weights_35[5 * k2];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
-        const bicycle_learned_real sums_v3 = bicycle_learned_product(sums_0_t4, weights1[0]);
+        const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
         const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t8);
-        const bicycle_learned_real sums_t2 = bicycle_learned_product(weights1[2], sums_0_t13);
+        const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t13, weights1[2]);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
         const bicycle_learned_real sums_t3 = bicycle_learned_product(weights1[3], sums_0_t18);
         const bicycle_learned_real sums_v5 = bicycle_learned_sum(sums_v4, sums_t2);
@@ -2204,10 +2213,10 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
-        const bicycle_learned_real sums_1_t4 = bicycle_learned_product(weights2[1], neurons_v2);
+        const bicycle_learned_real sums_1_t4 = bicycle_learned_product(neurons_v2, weights2[1]);
         const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
         sums[0] = sums_0_v6;
-        const bicycle_learned_real sums_2_t4 = bicycle_learned_product(weights2[2], neurons_v2);
+        const bicycle_learned_real sums_2_t4 = bicycle_learned_product(neurons_v2, weights2[2]);
         const bicycle_learned_real sums_1_v6 = bicycle_learned_sum(sums[1], sums_1_t4);
         sums[1] = sums_1_v6;
         const bicycle_learned_real sums_3_t4 = bicycle_learned_product(weights2[3], neurons_v2);
@@ -2216,7 +2225,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real sums_4_t4 = bicycle_learned_product(weights2[4], neurons_v2);
         const bicycle_learned_real sums_3_v6 = bicycle_learned_sum(sums[3], sums_3_t4);
         sums[3] = sums_3_v6;
-        const bicycle_learned_real sums_5_t4 = bicycle_learned_product(weights2[5], neurons_v2);
+        const bicycle_learned_real sums_5_t4 = bicycle_learned_product(neurons_v2, weights2[5]);
         const bicycle_learned_real sums_4_v6 = bicycle_learned_sum(sums[4], sums_4_t4);
         sums[4] = sums_4_v6;
         const bicycle_learned_real sums_5_v6 = bicycle_learned_sum(sums[5], sums_5_t4);
@@ -2397,11 +2406,11 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_35[5 * k3];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
-            const bicycle_learned_real sums_v10 = bicycle_learned_product(sums_0_t24, weights3[0]);
+            const bicycle_learned_real sums_v10 = bicycle_learned_product(weights3[0], sums_0_t24);
             const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t28);
             const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t33);
             const bicycle_learned_real sums_v11 = bicycle_learned_sum(sums_v10, sums_t4);
-            const bicycle_learned_real sums_t6 = bicycle_learned_product(weights3[3], sums_0_t38);
+            const bicycle_learned_real sums_t6 = bicycle_learned_product(sums_0_t38, weights3[3]);
             const bicycle_learned_real sums_v12 = bicycle_learned_sum(sums_v11, sums_t5);
             const bicycle_learned_real sums_v13 = bicycle_learned_sum(sums_v12, sums_t6);
             const bicycle_learned_real sums_v14 = sums_v13 + weights3[4];
@@ -2415,16 +2424,16 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real neurons_v4 = neurons_v3[0];
             const bicycle_learned_real sums_0_t40 =
                 bicycle_learned_product(weights4[0], neurons_v4);
-            const bicycle_learned_real sums_1_t8 = bicycle_learned_product(weights4[1], neurons_v4);
+            const bicycle_learned_real sums_1_t8 = bicycle_learned_product(neurons_v4, weights4[1]);
             const bicycle_learned_real sums_0_v12 = bicycle_learned_sum(sums_v8[0], sums_0_t40);
             sums_v8[0] = sums_0_v12;
             const bicycle_learned_real sums_2_t8 = bicycle_learned_product(weights4[2], neurons_v4);
             const bicycle_learned_real sums_1_v12 = bicycle_learned_sum(sums_v8[1], sums_1_t8);
             sums_v8[1] = sums_1_v12;
-            const bicycle_learned_real sums_3_t8 = bicycle_learned_product(weights4[3], neurons_v4);
+            const bicycle_learned_real sums_3_t8 = bicycle_learned_product(neurons_v4, weights4[3]);
             const bicycle_learned_real sums_2_v12 = bicycle_learned_sum(sums_v8[2], sums_2_t8);
             sums_v8[2] = sums_2_v12;
-            const bicycle_learned_real sums_4_t8 = bicycle_learned_product(weights4[4], neurons_v4);
+            const bicycle_learned_real sums_4_t8 = bicycle_learned_product(neurons_v4, weights4[4]);
             const bicycle_learned_real sums_3_v12 = bicycle_learned_sum(sums_v8[3], sums_3_t8);
             sums_v8[3] = sums_3_v12;
             const bicycle_learned_real sums_5_t8 = bicycle_learned_product(weights4[5], neurons_v4);

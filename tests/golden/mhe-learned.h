@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xe32fa3fd93b4afce)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xca22df004094c167)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3

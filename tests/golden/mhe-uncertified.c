@@ -279,6 +279,12 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 #define BICYCLE_IS_NUMBER(x) ((x) == (x))
 
 /* Where entries lie in the arrays below. */
+#define BICYCLE_AT_D_X 0
+#define BICYCLE_AT_D_Y 1
+#define BICYCLE_AT_D_HEADING 2
+#define BICYCLE_AT_U_X_Y 3
+#define BICYCLE_AT_U_X_HEADING 4
+#define BICYCLE_AT_U_Y_HEADING 5
 #define BICYCLE_AT_WINDOW_POINT_X 0
 #define BICYCLE_AT_WINDOW_POINT_Y 1
 #define BICYCLE_AT_WINDOW_POINT_HEADING 2
@@ -308,12 +314,6 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 #define BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING 26
 #define BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING 27
 #define BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING 28
-#define BICYCLE_AT_D_X 0
-#define BICYCLE_AT_D_Y 1
-#define BICYCLE_AT_D_HEADING 2
-#define BICYCLE_AT_U_X_Y 3
-#define BICYCLE_AT_U_X_HEADING 4
-#define BICYCLE_AT_U_Y_HEADING 5
 
 static const int32_t bicycle_successors_24[11] = {
     /* The slot that follows each slot of the ring. */
@@ -467,13 +467,22 @@ static inline bicycle_real bicycle_atan2(bicycle_real y, bicycle_real x)
 static void bicycle_sweep_forward(bicycle_state *s)
 {
     /* Start from the first stage's prediction. */
+    bicycle_real shift[3];
+    shift[BICYCLE_X_X] = s->shift[BICYCLE_X_X];
+    shift[BICYCLE_X_Y] = s->shift[BICYCLE_X_Y];
+    shift[BICYCLE_X_HEADING] = s->shift[BICYCLE_X_HEADING];
+    bicycle_real covariance[6];
+    covariance[BICYCLE_AT_D_X] = s->covariance[BICYCLE_AT_D_X];
+    covariance[BICYCLE_AT_D_Y] = s->covariance[BICYCLE_AT_D_Y];
+    covariance[BICYCLE_AT_D_HEADING] = s->covariance[BICYCLE_AT_D_HEADING];
+    covariance[BICYCLE_AT_U_X_Y] = s->covariance[BICYCLE_AT_U_X_Y];
+    covariance[BICYCLE_AT_U_X_HEADING] = s->covariance[BICYCLE_AT_U_X_HEADING];
+    covariance[BICYCLE_AT_U_Y_HEADING] = s->covariance[BICYCLE_AT_U_Y_HEADING];
     const int32_t first = s->first;
     const int32_t first_row = 29 * first;
-    bicycle_real shift[3];
     shift[BICYCLE_X_X] = s->window[first_row + BICYCLE_AT_WINDOW_PREDICTED_X];
     shift[BICYCLE_X_Y] = s->window[first_row + BICYCLE_AT_WINDOW_PREDICTED_Y];
     shift[BICYCLE_X_HEADING] = s->window[first_row + BICYCLE_AT_WINDOW_PREDICTED_HEADING];
-    bicycle_real covariance[6];
     covariance[BICYCLE_AT_D_X] = s->window[first_row + BICYCLE_AT_WINDOW_D_X];
     covariance[BICYCLE_AT_D_Y] = s->window[first_row + BICYCLE_AT_WINDOW_D_Y];
     covariance[BICYCLE_AT_D_HEADING] = s->window[first_row + BICYCLE_AT_WINDOW_D_HEADING];
@@ -496,32 +505,32 @@ static void bicycle_sweep_forward(bicycle_state *s)
                 const bicycle_real D_x_t1 = 0.00099856f * (1.0f / spread);
                 covariance[BICYCLE_AT_D_X] = D_x_t1 * D_x;
                 const bicycle_real U_x_y = covariance[BICYCLE_AT_U_X_Y];
-                covariance[BICYCLE_AT_U_X_Y] = D_x_t1 * U_x_y;
+                covariance[BICYCLE_AT_U_X_Y] = U_x_y * D_x_t1;
                 const bicycle_real D_y = covariance[BICYCLE_AT_D_Y];
-                const bicycle_real spread_t1 = D_y * U_x_y;
-                const bicycle_real spread_t2 = spread_t1 * U_x_y;
+                const bicycle_real spread_t1 = U_x_y * D_y;
+                const bicycle_real spread_t2 = U_x_y * spread_t1;
                 const bicycle_real spread_v2 = spread + spread_t2;
                 const bicycle_real inverse_spread = 1.0f / spread_v2;
-                covariance[BICYCLE_AT_D_Y] = D_y * (spread * inverse_spread);
+                covariance[BICYCLE_AT_D_Y] = D_y * (inverse_spread * spread);
                 const bicycle_real U_x_heading = covariance[BICYCLE_AT_U_X_HEADING];
                 covariance[BICYCLE_AT_U_X_HEADING] = 0.00099856f * inverse_spread * U_x_heading;
                 const bicycle_real U_y_heading = covariance[BICYCLE_AT_U_Y_HEADING];
                 covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading
-                    - (inverse_spread * U_x_heading * spread_t1);
+                    - (spread_t1 * (inverse_spread * U_x_heading));
                 const bicycle_real D_heading = covariance[BICYCLE_AT_D_HEADING];
                 const bicycle_real spread_t3 = D_heading * U_x_heading;
                 const bicycle_real spread_t4 = spread_t3 * U_x_heading;
                 const bicycle_real inverse_spread_v2 = 1.0f / (spread_v2 + spread_t4);
-                covariance[BICYCLE_AT_D_HEADING] = inverse_spread_v2 * spread_v2 * D_heading;
+                covariance[BICYCLE_AT_D_HEADING] = D_heading * (spread_v2 * inverse_spread_v2);
 
                 /* Correct the estimate. */
                 const bicycle_real shift_x = shift[BICYCLE_X_X];
-                const bicycle_real shift_x_t1 = inverse_spread_v2
-                    * (samples_east - point_x - shift_x);
+                const bicycle_real shift_x_t1 = (samples_east - point_x - shift_x)
+                    * inverse_spread_v2;
                 shift[BICYCLE_X_X] = shift_x + (shift_x_t1 * (D_x + spread_t2 + spread_t4));
                 shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
-                    + (shift_x_t1 * (spread_t1 + (U_y_heading * spread_t3)));
-                shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t1 * spread_t3);
+                    + (shift_x_t1 * (spread_t1 + (spread_t3 * U_y_heading)));
+                shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (spread_t3 * shift_x_t1);
             }
 
             /* Use the sample of north that was kept, if there is one. */
@@ -533,27 +542,27 @@ static void bicycle_sweep_forward(bicycle_state *s)
                 const bicycle_real spread_v3 = 0.00099856f + D_y_v2;
                 const bicycle_real inverse_spread_v3 = 1.0f / spread_v3;
                 const bicycle_real D_y_t1 = 0.00099856f * inverse_spread_v3;
-                covariance[BICYCLE_AT_D_Y] = D_y_v2 * D_y_t1;
+                covariance[BICYCLE_AT_D_Y] = D_y_t1 * D_y_v2;
                 const bicycle_real U_y_heading_v2 = covariance[BICYCLE_AT_U_Y_HEADING];
                 const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
                 const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
                 covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v2
-                    - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v3));
+                    - (inverse_spread_v3 * U_y_heading_v2 * U_x_heading_t1);
                 covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t1 * U_y_heading_v2;
                 const bicycle_real D_heading_v2 = covariance[BICYCLE_AT_D_HEADING];
                 const bicycle_real spread_t5 = D_heading_v2 * U_y_heading_v2;
-                const bicycle_real spread_t6 = spread_t5 * U_y_heading_v2;
+                const bicycle_real spread_t6 = U_y_heading_v2 * spread_t5;
                 const bicycle_real inverse_spread_v4 = 1.0f / (spread_v3 + spread_t6);
-                covariance[BICYCLE_AT_D_HEADING] = inverse_spread_v4 * spread_v3 * D_heading_v2;
+                covariance[BICYCLE_AT_D_HEADING] = spread_v3 * inverse_spread_v4 * D_heading_v2;
 
                 /* Correct the estimate. */
                 const bicycle_real shift_y = shift[BICYCLE_X_Y];
-                const bicycle_real shift_x_t2 = inverse_spread_v4
-                    * (samples_north - point_y - shift_y);
+                const bicycle_real shift_x_t2 = (samples_north - point_y - shift_y)
+                    * inverse_spread_v4;
                 shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
                     + ((U_x_heading_t1 + (spread_t5 * U_x_heading_v2)) * shift_x_t2);
                 shift[BICYCLE_X_Y] = shift_y + ((D_y_v2 + spread_t6) * shift_x_t2);
-                shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (spread_t5 * shift_x_t2);
+                shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t2 * spread_t5);
             }
 
             /* Use the sample of compass that was kept, if there is one. */
@@ -564,17 +573,17 @@ static void bicycle_sweep_forward(bicycle_state *s)
             if (BICYCLE_IS_NUMBER(samples_compass)) {
                 const bicycle_real D_heading_v3 = covariance[BICYCLE_AT_D_HEADING];
                 const bicycle_real inverse_spread_v5 = 1.0f / (0.00099856f + D_heading_v3);
-                covariance[BICYCLE_AT_D_HEADING] = 0.00099856f * inverse_spread_v5 * D_heading_v3;
+                covariance[BICYCLE_AT_D_HEADING] = D_heading_v3 * (0.00099856f * inverse_spread_v5);
 
                 /* Correct the estimate. */
                 const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
-                const bicycle_real shift_x_t3 = inverse_spread_v5
-                    * (samples_compass - point_heading - shift_heading);
+                const bicycle_real shift_x_t3 = (samples_compass - point_heading - shift_heading)
+                    * inverse_spread_v5;
                 shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
                     + (shift_x_t3 * (covariance[BICYCLE_AT_U_X_HEADING] * D_heading_v3));
                 shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
                     + (covariance[BICYCLE_AT_U_Y_HEADING] * D_heading_v3 * shift_x_t3);
-                shift[BICYCLE_X_HEADING] = shift_heading + (shift_x_t3 * D_heading_v3);
+                shift[BICYCLE_X_HEADING] = shift_heading + (D_heading_v3 * shift_x_t3);
             }
 
             /* Keep the filtered shift for the smoother. */
@@ -590,7 +599,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
             const bicycle_real sin_value_t1 = s->window[stage_row + BICYCLE_AT_WINDOW_POINT_HEADING]
                 + s->window[stage_row + BICYCLE_AT_WINDOW_DRIVEN_1];
             const bicycle_real change_y = 0.6f * bicycle_sin(sin_value_t1);
-            const bicycle_real shift_x_v3 = shift_x_v2 - (change_y * shift_heading_v2);
+            const bicycle_real shift_x_v3 = shift_x_v2 - (shift_heading_v2 * change_y);
             const bicycle_real change_x = 0.6f * bicycle_cos(sin_value_t1);
             const bicycle_real shift_y_v3 = shift_y_v2 + (change_x * shift_heading_v2);
 
@@ -600,7 +609,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
             covariance[BICYCLE_AT_D_HEADING] = D_heading_v5;
             const bicycle_real U_x_heading_v3 = covariance[BICYCLE_AT_U_X_HEADING];
             const bicycle_real U_x_heading_t2 = U_x_heading_v3 - change_y;
-            const bicycle_real smoother_heading_heading = 1.0f / D_heading_v5 * D_heading_v4;
+            const bicycle_real smoother_heading_heading = D_heading_v4 * (1.0f / D_heading_v5);
             const bicycle_real U_x_heading_v4 = U_x_heading_t2 * smoother_heading_heading;
             covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v4;
             const bicycle_real U_y_heading_v3 = covariance[BICYCLE_AT_U_Y_HEADING];
@@ -608,16 +617,16 @@ static void bicycle_sweep_forward(bicycle_state *s)
             const bicycle_real U_y_heading_v4 = U_y_heading_t1 * smoother_heading_heading;
             covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v4;
             const bicycle_real change_heading = s->window[stage_row + BICYCLE_AT_WINDOW_DRIVEN_0];
-            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] = U_x_heading_v3
-                * smoother_heading_heading;
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] = smoother_heading_heading
+                * U_x_heading_v3;
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING] = U_y_heading_v3
                 * smoother_heading_heading;
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING] =
                 smoother_heading_heading;
             const bicycle_real D_y_t2 = 0.01f * smoother_heading_heading;
             const bicycle_real D_y_v3 = covariance[BICYCLE_AT_D_Y];
-            const bicycle_real D_y_t3 = U_y_heading_t1 * D_y_t2;
-            const bicycle_real D_y_v4 = 0.01f + D_y_v3 + (D_y_t3 * U_y_heading_t1);
+            const bicycle_real D_y_t3 = D_y_t2 * U_y_heading_t1;
+            const bicycle_real D_y_v4 = 0.01f + D_y_v3 + (U_y_heading_t1 * D_y_t3);
             covariance[BICYCLE_AT_D_Y] = D_y_v4;
             const bicycle_real inverse_D_y = 1.0f / D_y_v4;
             const bicycle_real U_x_y_v2 = covariance[BICYCLE_AT_U_X_Y];
@@ -626,31 +635,31 @@ static void bicycle_sweep_forward(bicycle_state *s)
             covariance[BICYCLE_AT_U_X_Y] = U_x_y_v3;
             const bicycle_real smoother_x_y = inverse_D_y * (U_x_y_t1 + (D_y_t3 * U_x_heading_v3));
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_Y] = smoother_x_y;
-            const bicycle_real smoother_y_y = inverse_D_y * (D_y_v3 + (D_y_t3 * U_y_heading_v3));
+            const bicycle_real smoother_y_y = inverse_D_y * (D_y_v3 + (U_y_heading_v3 * D_y_t3));
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] = smoother_y_y;
-            const bicycle_real smoother_heading_y = D_y_t3 * inverse_D_y;
+            const bicycle_real smoother_heading_y = inverse_D_y * D_y_t3;
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y] = smoother_heading_y;
             const bicycle_real D_x_t2 = U_x_y_v2 - U_x_y_v3;
             const bicycle_real D_x_v2 = covariance[BICYCLE_AT_D_X];
-            const bicycle_real D_x_t3 = D_y_v3 * D_x_t2;
-            const bicycle_real D_x_t4 = U_x_heading_t2 - (U_x_y_v3 * U_y_heading_t1);
-            const bicycle_real D_x_t5 = D_x_t4 * D_y_t2;
+            const bicycle_real D_x_t3 = D_x_t2 * D_y_v3;
+            const bicycle_real D_x_t4 = U_x_heading_t2 - (U_y_heading_t1 * U_x_y_v3);
+            const bicycle_real D_x_t5 = D_y_t2 * D_x_t4;
             const bicycle_real D_x_t6 = 0.01f * U_x_y_v3;
-            const bicycle_real D_x_v3 = 0.01f + D_x_v2 + (D_x_t3 * D_x_t2) + (D_x_t5 * D_x_t4)
-                + (U_x_y_v3 * D_x_t6);
+            const bicycle_real D_x_v3 = 0.01f + D_x_v2 + (D_x_t2 * D_x_t3) + (D_x_t4 * D_x_t5)
+                + (D_x_t6 * U_x_y_v3);
             covariance[BICYCLE_AT_D_X] = D_x_v3;
             const bicycle_real inverse_D_x = 1.0f / D_x_v3;
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_X_X] = inverse_D_x
-                * (D_x_v2 + (D_x_t3 * (U_x_y_v2 - smoother_x_y))
+                * (D_x_v2 + ((U_x_y_v2 - smoother_x_y) * D_x_t3)
                 + (D_x_t5 * (U_x_heading_v3 - (smoother_x_y * U_y_heading_t1)))
                 + (smoother_x_y * D_x_t6));
             s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] = inverse_D_x
                 * ((D_x_t3 * (1.0f - smoother_y_y))
-                + (D_x_t5 * (U_y_heading_v3 - (smoother_y_y * U_y_heading_t1)))
-                + (smoother_y_y * D_x_t6));
-            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X] =
-                ((D_x_t5 * (1.0f - (smoother_heading_y * U_y_heading_t1)))
-                - (smoother_heading_y * D_x_t3) + (smoother_heading_y * D_x_t6)) * inverse_D_x;
+                + ((U_y_heading_v3 - (U_y_heading_t1 * smoother_y_y)) * D_x_t5)
+                + (D_x_t6 * smoother_y_y));
+            s->window[stage_row + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X] = inverse_D_x
+                * ((D_x_t5 * (1.0f - (smoother_heading_y * U_y_heading_t1)))
+                - (smoother_heading_y * D_x_t3) + (smoother_heading_y * D_x_t6));
 
             /* Keep the prediction in the next stage, as a shift from that stage's point. */
             const int32_t next_slot = bicycle_successors_24[stage_v2];
@@ -702,7 +711,7 @@ void bicycle_std(bicycle_state *s, bicycle_real *std)
     std[BICYCLE_X_X] = bicycle_sqrt(s->corrected[BICYCLE_AT_D_X] + (D_y * (U_x_y * U_x_y))
         + (U_x_heading * U_x_heading * D_heading));
     const bicycle_real U_y_heading = s->corrected[BICYCLE_AT_U_Y_HEADING];
-    std[BICYCLE_X_Y] = bicycle_sqrt(D_y + (D_heading * (U_y_heading * U_y_heading)));
+    std[BICYCLE_X_Y] = bicycle_sqrt(D_y + (U_y_heading * U_y_heading * D_heading));
     std[BICYCLE_X_HEADING] = bicycle_sqrt(D_heading);
 }
 
@@ -745,17 +754,17 @@ void bicycle_window(bicycle_state *s, bicycle_real *states)
             const int32_t stage_row_v2 = 29 * stage_v3;
             const bicycle_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
-                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING])
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING] * shift_x_t1)
                 - (shift_x_t2 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y]);
             const bicycle_real shift_x_t4 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
                 + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y])
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] * shift_x_t1);
+                + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING]);
             shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
                 + shift_x_t4;
             const bicycle_real shift_y_t1 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X])
-                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y])
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
                 + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
             shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
                 + shift_y_t1;
@@ -955,24 +964,24 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         covariance[BICYCLE_AT_D_X] = D_x_t1 * D_x;
         covariance[BICYCLE_AT_U_X_Y] = D_x_t1 * U_x_y;
         const bicycle_real spread_t1 = D_y * U_x_y;
-        const bicycle_real spread_t2 = spread_t1 * U_x_y;
+        const bicycle_real spread_t2 = U_x_y * spread_t1;
         const bicycle_real spread_v2 = spread + spread_t2;
         const bicycle_real inverse_spread = 1.0f / spread_v2;
         covariance[BICYCLE_AT_D_Y] = inverse_spread * spread * D_y;
         covariance[BICYCLE_AT_U_X_HEADING] = 0.00099856f * inverse_spread * U_x_heading;
         covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading
-            - (inverse_spread * U_x_heading * spread_t1);
-        const bicycle_real spread_east_t1 = D_heading * U_x_heading;
-        const bicycle_real spread_east_t2 = spread_east_t1 * U_x_heading;
+            - (spread_t1 * (U_x_heading * inverse_spread));
+        const bicycle_real spread_east_t1 = U_x_heading * D_heading;
+        const bicycle_real spread_east_t2 = U_x_heading * spread_east_t1;
         const bicycle_real inverse_spread_east = 1.0f / (spread_v2 + spread_east_t2);
         covariance[BICYCLE_AT_D_HEADING] = D_heading * (spread_v2 * inverse_spread_east);
 
         /* Correct the estimate. */
         const bicycle_real innovation_east_v2 = innovation_east - shift_x;
         const bicycle_real shift_x_t1 = innovation_east_v2 * inverse_spread_east;
-        shift[BICYCLE_X_X] = shift_x + ((D_x + spread_t2 + spread_east_t2) * shift_x_t1);
-        shift[BICYCLE_X_Y] = shift_y + (shift_x_t1 * (spread_t1 + (U_y_heading * spread_east_t1)));
-        shift[BICYCLE_X_HEADING] = shift_heading + (shift_x_t1 * spread_east_t1);
+        shift[BICYCLE_X_X] = shift_x + (shift_x_t1 * (D_x + spread_t2 + spread_east_t2));
+        shift[BICYCLE_X_Y] = shift_y + ((spread_t1 + (spread_east_t1 * U_y_heading)) * shift_x_t1);
+        shift[BICYCLE_X_HEADING] = shift_heading + (spread_east_t1 * shift_x_t1);
         s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_EAST] = y_east;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
@@ -1042,7 +1051,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const bicycle_real spread_v3 = 0.00099856f + D_y_v2;
         const bicycle_real inverse_spread_v2 = 1.0f / spread_v3;
         const bicycle_real D_y_t1 = 0.00099856f * inverse_spread_v2;
-        covariance[BICYCLE_AT_D_Y] = D_y_t1 * D_y_v2;
+        covariance[BICYCLE_AT_D_Y] = D_y_v2 * D_y_t1;
         const bicycle_real U_y_heading_v2 = covariance[BICYCLE_AT_U_Y_HEADING];
         const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
         const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
@@ -1051,23 +1060,23 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         covariance[BICYCLE_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
         const bicycle_real D_heading_v2 = covariance[BICYCLE_AT_D_HEADING];
         const bicycle_real spread_north_t1 = U_y_heading_v2 * D_heading_v2;
-        const bicycle_real spread_north_t2 = spread_north_t1 * U_y_heading_v2;
+        const bicycle_real spread_north_t2 = U_y_heading_v2 * spread_north_t1;
         const bicycle_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
-        covariance[BICYCLE_AT_D_HEADING] = inverse_spread_north * spread_v3 * D_heading_v2;
+        covariance[BICYCLE_AT_D_HEADING] = D_heading_v2 * (spread_v3 * inverse_spread_north);
 
         /* Correct the estimate. */
         const bicycle_real shift_y_v2 = shift[BICYCLE_X_Y];
         const bicycle_real innovation_north_v2 = innovation_north - shift_y_v2;
         const bicycle_real shift_x_t2 = inverse_spread_north * innovation_north_v2;
         shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
-            + ((U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)) * shift_x_t2);
+            + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_north_t1)));
         shift[BICYCLE_X_Y] = shift_y_v2 + (shift_x_t2 * (D_y_v2 + spread_north_t2));
-        shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (spread_north_t1 * shift_x_t2);
+        shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t2 * spread_north_t1);
         s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_NORTH] = y_north;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
-        const bicycle_real size_north = innovation_north_v2 * innovation_north_v2
-            * inverse_spread_north;
+        const bicycle_real size_north = inverse_spread_north
+            * (innovation_north_v2 * innovation_north_v2);
         const bicycle_real doubt_north = (0.9f * s->doubt[BICYCLE_Y_NORTH])
             + (0.3125f * size_north);
         s->doubt[BICYCLE_Y_NORTH] = doubt_north;
@@ -1140,10 +1149,10 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const bicycle_real innovation_compass_v2 = innovation_compass - shift_heading_v2;
         const bicycle_real shift_x_t3 = inverse_spread_compass * innovation_compass_v2;
         shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
-            + (covariance[BICYCLE_AT_U_X_HEADING] * D_heading_v3 * shift_x_t3);
+            + (D_heading_v3 * covariance[BICYCLE_AT_U_X_HEADING] * shift_x_t3);
         shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
-            + (shift_x_t3 * (covariance[BICYCLE_AT_U_Y_HEADING] * D_heading_v3));
-        shift[BICYCLE_X_HEADING] = shift_heading_v2 + (shift_x_t3 * D_heading_v3);
+            + (D_heading_v3 * covariance[BICYCLE_AT_U_Y_HEADING] * shift_x_t3);
+        shift[BICYCLE_X_HEADING] = shift_heading_v2 + (D_heading_v3 * shift_x_t3);
         s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = y_compass;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
@@ -1272,8 +1281,8 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             const int32_t stage_row_v2 = 29 * stage_v3;
             const bicycle_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
-                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING])
-                - (shift_x_t2 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y]);
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING] * shift_x_t1)
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y] * shift_x_t2);
             const bicycle_real shift_x_t4 =
                 (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
                 + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y])
@@ -1281,16 +1290,16 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
                 + shift_x_t4;
             const bicycle_real shift_y_t1 =
-                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
-                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y])
-                + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X])
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING] * shift_x_t1);
             shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
                 + shift_y_t1;
             const bicycle_real shift_heading_t1 =
                 (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X])
-                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y])
-                + (shift_x_t1
-                * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y] * shift_x_t2)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]
+                * shift_x_t1);
             shift[BICYCLE_X_HEADING] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_HEADING]
                 + shift_heading_t1;
 
@@ -1481,12 +1490,12 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
             const bicycle_real shift_y = shift[BICYCLE_X_Y];
             const bicycle_real shift_x_t2 = shift_y
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_Y]
-                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING] * shift_x_t1);
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING]);
             const bicycle_real shift_x = shift[BICYCLE_X_X];
             const int32_t stage_row_v2 = 29 * stage_v3;
             const bicycle_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
-                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING] * shift_x_t1)
+                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING])
                 - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y] * shift_x_t2);
             const bicycle_real shift_x_t4 =
                 (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
@@ -1495,16 +1504,16 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
             shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
                 + shift_x_t4;
             const bicycle_real shift_y_t1 =
-                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X])
                 + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
                 + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
             shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
                 + shift_y_t1;
             const bicycle_real shift_heading_t1 =
                 (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_X])
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y] * shift_x_t2)
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]
-                * shift_x_t1);
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_Y])
+                + (shift_x_t1
+                * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING]);
             shift[BICYCLE_X_HEADING] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_HEADING]
                 + shift_heading_t1;
 
