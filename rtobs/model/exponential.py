@@ -20,6 +20,7 @@ from rtobs.codegen.graph import evaluate, ordered, substitute, symbols_in
 from rtobs.codegen.matrices import nonzero, product
 from rtobs.model.coefficients import steady_nodes
 from rtobs.model.linear import summands
+from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import Interval, enclose
 
 Exponential = Literal["exponential1", "exponential2", "exponential2c", "exponential4"]
@@ -55,7 +56,9 @@ class SplitRates:
         terms = list(dict.fromkeys(term for row in rows for term in row if term not in states))
         weights = as_exprs([[row.get(term, 0.0) for term in (*x, *terms)] for row in rows])
         own = weights[:, : len(x)]
-        spans = zip(enclose(own.flat, box), evaluate(own.flat, samples), strict=True)
+        quick = zip(own.flat, enclose(own.flat, box), strict=True)
+        closer = [span if span.is_finite else value_range(entry, box) for entry, span in quick]
+        spans = zip(closer, evaluate(own.flat, samples), strict=True)
         sizes = [
             max(-span.low, span.high) if span.is_finite else _HEADROOM * np.max(np.abs(seen))
             for span, seen in spans

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import eigvalsh
 
 import rtobs
 from rtobs.codegen.derivatives import jacobian
@@ -256,6 +257,31 @@ def test_it_is_that_of_a_design_for_the_parameters_that_are_set():
     expected = rtobs.estimate(own, log, details=True).envelope
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(runtime.run(log, details=True).envelope, expected, rtol=1e-3)
+
+
+def damped(states, is_settable):
+    k = {"value": 1.0, "settable": True, "range": [0.5, 2]} if is_settable else 1.0
+    keys = {"kind": "ekf", "envelope": True, "precision": "float64"}
+    lines = {n: {"rate": r, "initial_std": 0.0, "noise_std": 0.0} for n, r in states.items()}
+    lines["w"]["noise_std"] = 0.1
+    return model_of(lines, parameters={"k": k}, estimator=keys)
+
+
+def test_a_settable_parameter_takes_nothing_from_the_noise_that_is_covered():
+    """From a known start, the matrix after one step must hold that step's noise."""
+    states = {"a": "w", "w": "-sin(a) - k * w"}
+    runtime = rtobs.Runtime(build(model := damped(states, True)))
+    runtime.predict([])
+    matrix = runtime.state["envelope_matrix"][[[0, 1], [1, 2]]]
+    for covered in (damped(states, False), model.adjustable):
+        assert eigvalsh(covered.noise.process_covariance(), matrix).max() < 1
+
+
+def test_a_linear_model_whose_noise_it_cannot_follow_is_refused():
+    """Noise on w reaches a within the step. Without that, errors were six times the envelope."""
+    ring = {f"c{i}": f"-k * c{i} + 0.01 * {f'c{i + 1}' if i < 4 else 'w'}" for i in range(5)}
+    with pytest.raises(rtobs.InputError, match="envelope: it cannot follow noise through"):
+        build(damped({"a": "w", "w": "-k * w + 0.01 * c0", **ring}, True))
 
 
 def test_what_the_proof_does_not_cover_is_refused():

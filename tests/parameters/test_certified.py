@@ -192,6 +192,15 @@ def test_the_allowance_counts_the_series(monkeypatch):
     assert 1 <= allowed / (24 * worst.item()) < 1.5
 
 
+def test_the_series_covers_a_rate_whose_peak_lies_between_the_samples():
+    """One pass of intervals finds no bound for it, and nearly all samples are close to 0."""
+    line = {"value": 2.0, "settable": True, "range": [1e-30, 2]}
+    state = {"rate": "-a / (k * k - 2 * k + 1.02)**2", "range": [-1, 1]}
+    model = model_of({"a": state}, dt=0.002, parameters={"k": line}).adjustable
+    [found] = numbers(model.dynamics.held[0].expressions(), model.bind([1.0], p=[1.0]))
+    assert abs(found - np.expm1(-2500 * 0.002)) < 1e-12
+
+
 def test_a_nonlinear_plant_is_stepped_as_well_as_its_bound_says():
     settable = {"value": 30.0, "settable": True, "range": [20, 400]}
     states = {

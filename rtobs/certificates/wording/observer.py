@@ -107,9 +107,9 @@ def _concludes(figures: ObserverFigures, model: Model) -> Iterator[str]:
     if figures.likely is not None:
         yield (
             "If the noise is instead Gaussian and white, at the spec's levels, these bounds apply"
-            f" once the error has settled: {promised(model, figures.likely)}. In any one step, each"
-            f" is exceeded with a probability of at most {RISK:g}. They leave out rounding,"
-            " outliers, load steps and missed samples."
+            f" in the long run, when no initial error is left: {promised(model, figures.likely)}."
+            f" In any one step, each is exceeded with a probability of at most {RISK:g}. They leave"
+            " out rounding, outliers, load steps and missed samples."
         )
     excess = (error.transient / (_NEARLY_SETTLED * error.settled))[: len(model.states)]
     settling = math.log(max(1.0, np.max(excess))) / error.rate

@@ -70,6 +70,6 @@ def _concludes(figures: SupervisorFigures, model: Model) -> Iterator[str]:
     yield (
         "While TOO_MANY_MISSED is set, the filter's estimate passes unsupervised and nothing is"
         f" claimed. After a broken assumption, the claim starts afresh at any later {when}, with"
-        " the observer's error in that step as the initial error. The bound that the error never"
+        " the observer's error for that step as the initial error. The bound that the error never"
         " exceeds does not start afresh, because the supervisor may have loosened its hold."
     )

@@ -17,7 +17,7 @@ from rtobs.certificates.assumptions import Assumptions
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant, symbol
+from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant
 from rtobs.codegen.graph import ordered, substitute
 from rtobs.codegen.matrices import nonzero
 from rtobs.estimators.estimator import require_plain_equations
@@ -27,7 +27,7 @@ from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
 from rtobs.model.direct_sensors import direct_sensors
 from rtobs.model.linear import summands
-from rtobs.model.model import Model
+from rtobs.model.model import Model, symbols
 from rtobs.model.periods import is_whole
 from rtobs.proofs.remainders import remainder_bounds, shrinks_in_proportion
 
@@ -48,8 +48,9 @@ class Envelope(Steps):
     def __init__(self, frame: Frame, inner: Steps) -> None:
         self.frame, self.inner, self.program, self.model = frame, inner, frame.program, frame.model
         model, program, n = frame.model, frame.program, len(frame.model.states)
-        self.radii = as_exprs([symbol(f"%radius{i}") for i in range(n)])
+        self.radii = symbols(f"%radius{i}" for i in range(n))
         self.change, self.change_rest, self.sensor_rest = _equations(model, self.radii)
+        self.step_noise = _step_noise(model)
         self.settled = float(np.clip(_LEVEL_PER_STATE * n, 25, 80))
         self.slack = 4 * (n + 2) * model.precision.roundoff
         self.least = (model.precision.roundoff * model.state_space.scale) ** 2
@@ -127,9 +128,7 @@ class Envelope(Steps):
             "Predict the envelope, and widen it for the error of linearising the step."
         )
         step = substitute(jacobian(self.change, model.x) + np.eye(n), present)
-        noise = as_exprs(model.noise.process_covariance())
-        if model.noise.follows_parameters:
-            noise = model.noise.step_covariance(as_exprs(model.noise.process_std**2))
+        noise = self.step_noise
         base = _symmetric(step @ before @ step.T) + _EXTRA_NOISE * noise
         # What rounding can take from a sum is a share of its terms' sizes, not of the sum.
         base += np.diag(self.slack * n * ((step * step) @ np.diag(before)))
@@ -219,6 +218,12 @@ class Envelope(Steps):
         self._matrix.write(matrix[np.triu_indices(len(matrix))])
 
 
+def require_envelope(model: Model) -> None:
+    """Refuse at once what the proof does not cover, and not only when code is generated."""
+    _equations(model, symbols(f"%radius{name}" for name in model.states))
+    _step_noise(model)
+
+
 def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
     """The change over a step, and the remainders of that and of the sensors."""
     require_plain_equations(model, "estimator.envelope: its proof cannot {}. Remove the key.")
@@ -242,6 +247,22 @@ def _equations(model: Model, radii: Exprs) -> tuple[Exprs, Exprs, Exprs]:
         return change, remainder_bounds(change, moving), as_exprs(sensors)
     except (InputError, CheckFailed) as error:
         raise InputError(f"estimator.envelope: {str(error).rstrip('.')}. Remove the key.") from None
+
+
+def _step_noise(model: Model) -> Exprs:
+    """To make a parameter settable must take nothing from the noise that is covered."""
+    dynamics, noise = model.dynamics, model.noise
+    if not noise.follows_parameters:
+        if dynamics.is_settable and not (dynamics.flow.is_linear or dynamics.split.nonlinear):
+            raise InputError(
+                "estimator.envelope: it cannot follow noise through more than five coupled states"
+                " with settable parameters. Fix the parameters, or remove the key."
+            )
+        return as_exprs(noise.process_covariance())
+    spread = noise.step_covariance(as_exprs(noise.process_std**2))
+    # In a nonlinear model with fixed parameters, each noise stays with its own state.
+    own = model.dt * noise.process_std**2 * ~dynamics.discrete
+    return as_exprs(spread + np.diag(own)) if dynamics.split.nonlinear else spread
 
 
 def _require_clear_starts(model: Model) -> None:

@@ -15,7 +15,7 @@ from rtobs.estimators.estimator import (
     own_keys,
     require_plain_equations,
 )
-from rtobs.estimators.kalman.envelope import Envelope
+from rtobs.estimators.kalman.envelope import Envelope, require_envelope
 from rtobs.estimators.kalman.lag_trial import safe_lagging
 from rtobs.estimators.kalman.lagging import LaggingEkfSteps
 from rtobs.estimators.kalman.mhe import MheSteps
@@ -130,6 +130,8 @@ class Ekf(Filter):
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
         settings = EkfSettings.parse(own_keys(model), "estimator")
         notes: list[str] = []
+        if settings.envelope:
+            require_envelope(model.adjustable)
         ekf = cls(envelope=settings.envelope, truncate=settings.truncate).completed(
             model, logs, settings, notes
         )
