@@ -82,7 +82,9 @@ def test_without_truth_a_plain_network_learns_from_the_innovations():
     }
     model = Model.from_dict(spec)
     seen, unseen = (Simulator(model).run(k) for k in range(2))
-    design = build(model, [replace(seen, truth=np.full_like(seen.truth, np.nan))])
+    blind = replace(seen, truth=np.full_like(seen.truth, np.nan))
+    design = build(model, [blind[:2000], blind[2000:]])  # Each starts from its first sample.
+    assert np.isfinite(design.estimator.weights.centre).all()
     assert not design.estimator.weights.network.output[:, 0].any()
     assert rmse(design, [unseen]) < 0.8 * rmse(design.changed(estimator=Ekf()), [unseen])
 

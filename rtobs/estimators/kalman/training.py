@@ -143,7 +143,7 @@ class _Objective:
         self.training, self.validation = (data.batch(held, runs) for held in (False, True))
         visited = model.bind(np.concatenate([estimates[run.log][run.rows] for run in runs]).T)
         inputs = np.array(evaluate(features(model, start.features, model.x), visited))
-        low, high = np.quantile(inputs, [0.001, 0.999], axis=1)
+        low, high = np.nanquantile(inputs, [0.001, 0.999], axis=1)  # A start may be left open.
         spread = np.where(high - low > 1e-12 * abs(high), (high - low) / 2, 1.0)
         self.weights = start.changed(centre=(low + high) / 2, spread=spread)
         self.replay = Replay(model, self._steps, self._observe, 1)
