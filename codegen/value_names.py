@@ -45,8 +45,8 @@ class ValueNames:
     def resolved(self, last_rewrite: Mapping[Expr, Expr]) -> dict[Expr, str]:
         """The names of the nodes that the last pass has made. A formula's name comes first."""
         rewrites = [*self._rewrites, last_rewrite]
-        formulas = {**self.approximations, **self.formulas()}
-        meanings, names = dict(self._meanings), dict(self.given)
+        formulas = _with_negatives({**self.approximations, **self.formulas()})
+        meanings, names = dict(self._meanings), _with_negatives(self.given)
         for node in ordered(node for done in rewrites for node in done):
             is_loaded = node.op == "symbol" and node.data.startswith("%")
             if not (is_loaded or node in meanings) and all(arg in meanings for arg in node.args):
@@ -57,9 +57,7 @@ class ValueNames:
                 names.setdefault(node, f"{self.tables[node.data]}_value")
         for done in rewrites:
             names |= {done[old]: name for old, name in names.items() if old in done}
-        # The sign of a value mostly moves into the sums that use it.
-        negated = {n.args[0]: f"minus_{name}" for n, name in names.items() if n.op == "neg"}
-        return negated | names
+        return names
 
     def lookups(self) -> dict[tuple[float, ...], str]:
         """The name of each array that the tables become."""
@@ -72,3 +70,8 @@ class ValueNames:
                 parts |= {f"{a}_scales": b.slopes for a, b in zip("xy", table.axes, strict=True)}
             names |= {values: f"{name}_{part}" for part, values in parts.items()}
         return names
+
+
+def _with_negatives(names: Mapping[Expr, str]) -> dict[Expr, str]:
+    """The sign of a value mostly moves into the sums that use it."""
+    return {n.args[0]: f"minus_{name}" for n, name in names.items() if n.op == "neg"} | {**names}

@@ -10,7 +10,7 @@ from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.names import unused
 from rtobs.codegen.program import Program
 from rtobs.codegen.value_names import DEFINED
-from rtobs.model.coefficients import gathered
+from rtobs.model.coefficients import gathered, steady_nodes
 from rtobs.model.domains import everywhere_defined
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.entries import whole_name
@@ -67,6 +67,13 @@ def _definitions(model: Model) -> Iterator[tuple[str, Expr]]:
     nodes = gathered(nodes, model.p) if model.is_adjustable else nodes
     for form in (nodes, everywhere_defined(nodes, box)):
         yield from zip((name for name, _ in entries), form, strict=True)
+    # A factor that is a constant or a parameter mostly merges with others.
+    steady = steady_nodes(nodes, model.p)
+    for (name, _), node in zip(entries, gathered(nodes, model.p), strict=True):
+        product = node.args[0] if node.op == "neg" else node
+        varying = [arg for arg in product.args if not (arg in steady or arg.is_constant)]
+        if product.op == "mul" and len(varying) == 1:
+            yield f"unscaled_{name}", -varying[0] if node.op == "neg" else varying[0]
 
 
 def _of_a_step(
@@ -75,12 +82,13 @@ def _of_a_step(
     named = [*others, *_prefixed("rate", states, dynamics.rates)]
     nodes = as_exprs([node for _, node in named])
     held = dynamics.half_way(dynamics.turns) if dynamics.rotations else {}
-    points = {0: dynamics.x}
+    points = {"_half_way": dynamics.x}
     if dynamics.method == "rk4" and not dynamics.is_exact:
-        points |= enumerate(dynamics.stages[0], 2)
-    for stage, point in points.items():
+        points |= {f"_stage{k}": point for k, point in enumerate(dynamics.stages[0], 2)}
+    elif dynamics.method.startswith("exponential2") and not dynamics.is_exact:
+        points["_mid_step"] = dynamics.x + dynamics.split.to_middle(dynamics.dt / dynamics.substeps)
+    for suffix, point in points.items():
         there = substitute(nodes, dict(zip(dynamics.x, point, strict=True)))
-        suffix = f"_stage{stage}" if stage else "_half_way"
         names = (name + suffix for name, _ in named[: len(nodes)])
         named += [*zip(names, substitute(there, held), strict=True)]
     for (stored, _), turn in zip(dynamics.space.rotations, dynamics.turns, strict=True):

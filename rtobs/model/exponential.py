@@ -100,7 +100,7 @@ class SplitRates:
             return self._held(whole[0], self.terms)
         if method != "exponential4":
             share, variance = self._moments(h)
-            middle = self._held(self._integrals(h, share=share)[0], self.terms)
+            middle = self.to_middle(h)
             terms = self._terms_after(middle)
             if method == "exponential2c":
                 terms = terms + self._curvatures(middle) * (0.5 * variance / (share * share))
@@ -114,6 +114,10 @@ class SplitRates:
         curve = 4 / h**2 * third
         inner = self._driven(2 / h * second - curve, a + b)
         return as_exprs(to_end + inner + self._driven(curve - second / h, c))
+
+    def to_middle(self, h: float) -> Exprs:
+        """The change up to the time at which the second-order methods sample the terms."""
+        return self._held(self._integrals(h, share=self._moments(h)[0])[0], self.terms)
 
     def integral_error(self, majorant: Floats, h: float) -> Floats:
         """A bound on each entry's error in the series for the integral of exp(A s) up to `h`.

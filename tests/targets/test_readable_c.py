@@ -131,3 +131,21 @@ def test_breaking_a_line_changes_only_its_spaces():
     code = f"const float total = {' + '.join(f'(gain_{k} * f(a, b[{k} + 1]))' for k in range(30))};"
     lines = list(broken("    ", code))
     assert max(map(len, lines)) <= 100 and " ".join(line.strip() for line in lines) == code
+
+
+def test_a_definition_is_found_without_its_parameter_and_within_the_step():
+    spec = {
+        "dt": 0.01,
+        "name": "motor",
+        "integrator": "exponential2",
+        "parameters": {"flux": {"value": 2, "settable": True, "range": [1, 3]}},
+        "define": {"emf": "flux * speed * cos(angle)"},
+        "states": {
+            "current": {"rate": "-50 * current - emf"},
+            "angle": {"rate": "speed"},
+            "speed": {"rate": "emf"},
+        },
+        "estimator": {"kind": "custom"},
+    }
+    product = r"unscaled_def_emf_mid_step =[^;]*cos[^;]*x_angle[^;]*;"
+    assert re.search(product, source_of(spec))
