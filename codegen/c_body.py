@@ -73,6 +73,8 @@ class CBody:
         if isinstance(statement, Load | Store) and reads[:1] == [statement.index]:
             column = named_column(statement.memory, statement.index)
             return [column[0], *reads[1:]] if column else reads
+        if isinstance(statement, Call):
+            return [(named_column(*pair) or pair[1:])[0] for pair in statement.arguments]
         return reads
 
     def _inlined(self, block: Block) -> set[Expr]:
