@@ -168,11 +168,6 @@ def supporting_kind(model: Model) -> type[Estimator]:
         if is_asked and not getattr(kind.supports, feature):
             able = " or ".join(f'"{other}"' for other in kinds_with(feature))
             raise InputError(f"estimator.kind: {name!r} cannot {task}. Use kind = {able}.")
-    if controller and controller.kind == "network" and model.settable.names:
-        raise InputError(
-            "controller.kind: a network's loop is certified for one plant, so no parameter can be"
-            " settable. Remove one or the other."
-        )
     for what, is_asked in (
         ("delayed states", model.delayed),
         ("rotations", model.state_space.rotations),

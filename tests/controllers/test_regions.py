@@ -221,3 +221,18 @@ def test_the_claim_keeps_misses_and_larger_first_errors_from_the_controller():
     assert "controlled state" in controlled and "from an initial error within x" in controlled
     assert "while no sample is missed" in claim.conclusions[-1]
     assert "from an initial error within x" in claim.conclusions[-1]
+
+
+@pytest.mark.parametrize(
+    ("following", "ends"),
+    [("x + k * x + u", [0, 0.4]), ("x + k + u", [0, 1])],
+    ids=["slope", "drift"],
+)
+def test_the_loop_is_certified_for_every_value_of_a_settable_parameter(following, ends):
+    """The worst disturbance takes x to 0.5 at the spec's own value, and to 2.5 at the other end."""
+    settable = {"k": {"value": 0.0, "settable": True, "range": ends}}
+    keys = {"state": {"range": [-50, 50]}, "d": 0.25, "parameters": settable}
+    _, verified = held(following, gain(-0.5), **keys)
+    assert 2.5 <= verified().settled[0] < 5
+    with pytest.raises(InputError, match="no settable parameter may change the input's effect"):
+        held("x + (1 + k) * u", gain(-0.5), **keys)

@@ -85,7 +85,8 @@ def step_matrices(model: Model) -> tuple[Floats, Floats]:
     if not is_linear(model):
         raise InputError(
             "controller.kind: training a network needs x' = A x + B u and y = C x, with no constant"
-            " terms. Write the model about its operating point, or give your own `network`."
+            " terms and nothing settable. Write the model about its operating point, or give your"
+            " own `network`."
         )
     held, which = model.dynamics.held[0], input_columns(model)
     return model.precision.round(held.of_state), model.precision.round(held.of_terms) @ which

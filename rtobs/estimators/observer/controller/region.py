@@ -45,7 +45,12 @@ def input_columns(model: Model) -> Floats:
     """Which input each of the step's terms is, if any. Refuses a model that no proof covers."""
     terms = model.dynamics.held[0].terms
     which = np.reshape([[float(term is u) for u in model.u] for term in terms], (-1, len(model.u)))
-    others = symbols_in(terms[~which.any(axis=1)]).difference(model.x)
+    others = symbols_in(terms[~which.any(axis=1)]).difference(model.x, model.p)
+    if others and len(model.p):
+        raise InputError(
+            'controller.kind: "network" needs a constant B in x+ = f(x) + B u, so no settable'
+            " parameter may change the input's effect, or the linear part of a `rate`."
+        )
     if not which.any() or others or any(model.state_space.periods) or model.sensed_inputs:
         raise InputError(
             'controller.kind: "network" needs x\' = f(x) + B u and y = h(x), with a constant B and'
@@ -82,8 +87,9 @@ class RegionalLoop:
         return True
 
     def _box(self, reach: Floats) -> dict[Expr, Interval]:
-        pairs = zip(self.observer.plant.model.x, reach.tolist(), strict=False)
-        return {x: Interval(-size, size) for x, size in pairs}
+        plant = self.observer.plant
+        pairs = zip(plant.model.x, reach.tolist(), strict=False)
+        return {x: Interval(-size, size) for x, size in pairs} | plant.assumed.parameters
 
     def step(self, reach: Floats, matrix: Matrix = np.asarray) -> Step | None:
         """True while everything is within its reach. None if a term has no bound there."""
@@ -95,7 +101,7 @@ class RegionalLoop:
             k: analyse_term(stored.terms[k], model.x, box, model.precision)
             for k in plant.change.channels
         }
-        origin = dict.fromkeys((*model.x, *model.u), Interval(0.0, 0.0))
+        origin = box | dict.fromkeys((*model.x, *model.u), Interval(0.0, 0.0))
         drifts = [value_range(ops.dot(row, stored.terms), origin) for row in stored.of_terms]
         spans = [*drifts, *(term.values for term in terms.values())]
         if not all(span.is_finite for span in spans):

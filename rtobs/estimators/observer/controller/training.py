@@ -49,9 +49,9 @@ def require_controllable(model: Model) -> None:
     """What can be refused before any long work."""
     settings = model.spec.controller
     if settings and settings.network is not None:
-        input_columns(model)
+        input_columns(model.adjustable)
     else:
-        regulator(model)
+        regulator(model.adjustable)
 
 
 def design_controller(observer: Guarantee) -> tuple[NetworkController, list[str]]:
