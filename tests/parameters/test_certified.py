@@ -51,19 +51,22 @@ def winding(kind="luenberger", ranges=RANGES, **keys):
     [{}, {"kind": "ekf", "certify": True}, {"kind": "adaptive", "unknown": {"current": 1000.0}}],
     ids=["luenberger", "supervised", "adaptive"],
 )
-def test_the_bounds_hold_at_the_corners(keys):
+def test_the_bounds_hold_at_the_corners_and_while_jumping_between_them(keys):
     design = build(winding(**keys))
     claim, runtime = design.verify(), rtobs.Runtime(design)
     assert claim.covers_rounding
     assert any("resistance in [0.06, 0.24]" in sentence for sentence in claim.assumptions)
     bounds, rng, worst = np.array([*claim.error_bounds.values()]), np.random.default_rng(0), 0
-    for resistance, inductance in design.model.settable.corners(4):
-        runtime.set_parameters([resistance, inductance])
+    assert any("as float32 holds them" in sentence for sentence in claim.assumptions)
+    corners = design.model.settable.corners(4)
+    steps = [expm(np.outer([5e-5 / henry, 0, 0], [-ohm, -1, 1]))[:2] for ohm, henry in corners]
+    for run in (*np.tile(range(4), (1500, 1)).T, rng.integers(4, size=1500)):
         runtime.reset()
-        rates = np.array([[-resistance, -1, 1], [0, 0, 0], [0, 0, 0]]) / inductance
-        unknown = keys.get("unknown", {}).get("current", 0) * inductance  # In volts.
-        step, x = expm(rates * 5e-5)[:2], np.array([5.0, 3.0])
-        for k in range(1500):
+        x = np.array([5.0, 3.0])
+        for k, corner in enumerate(run):
+            runtime.set_parameters(corners[corner])
+            step = steps[corner]
+            unknown = keys.get("unknown", {}).get("current", 0) * corners[corner, 1]  # In volts.
             # Extreme noises, which keep their sign for a while and then alternate.
             signs = (-1.0) ** (k // 100) * np.ones(3) if k < 800 else rng.choice([-1, 1], 3)
             volts = 8.0 * (-1) ** (k // 40)

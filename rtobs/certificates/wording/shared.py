@@ -93,8 +93,9 @@ def assumptions(figures: Figures, model: Model, step: str, after_late_start: str
     if (settable := model.settable).names:
         ranges = ", ".join(map(within, settable.names, settable.low, settable.high))
         yield (
-            f"The true plant has the parameters that you last set, which may be any of: {ranges}."
-            " The effect of a wrong value must fit within the limits above."
+            "The true plant has the parameters that you last set, as"
+            f" {model.precision.name} holds them. They may be any of: {ranges}. The effect of a"
+            " wrong value must fit within the limits above."
         )
         if any(model.sensor_delay):
             yield "With a late sensor, to change them during a run counts as a broken assumption."
