@@ -82,6 +82,9 @@ def estimate(
             for name, score in scores.items()
         ),
     ]
+    lines += ["These leave out the first tenth of the log, in which the estimate settles."] * bool(
+        scores
+    )
     lines += [*health.lines(), *(f"Warning: {warning}" for warning in health.warnings())]
     summary = {"estimates": str(output), "rows": len(log), "rmse": scores, "notes": log.notes}
     summary["flags"] = {flag.name: count for flag, count in flags.items()}

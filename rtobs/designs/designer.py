@@ -50,7 +50,7 @@ def design(model: Model, logs: Any = ()) -> Design:
         result = build(model)
         runs = [] if model.precision is FLOAT64 else [_simulated(result)]
         check_precision(result, runs)
-        return _with_assumption_notes(result, runs, "the simulation")
+        return _with_assumption_notes(result, [], runs)
 
 
 def _simulated(design: Design) -> Log:
@@ -60,14 +60,17 @@ def _simulated(design: Design) -> Log:
     return run if model.spec.simulation else before_saturation(design, before_runaway(model, run))
 
 
-def _with_assumption_notes(design: Design, runs: Sequence[Log], of: str) -> Design:
-    """Runs without truth cannot be judged, so a simulation stands in for them."""
-    claim = design.verify()
-    if claim and claim.disturbance_bounds and all(np.isnan(run.truth).all() for run in runs):
-        runs, of = [], "the simulation"
+def _with_assumption_notes(
+    design: Design, logs: Sequence[Log], simulated: Sequence[Log] = ()
+) -> Design:
+    """The user's [simulation] stands in for missing truth. An invented run would show nothing."""
+    model, claim = design.model, design.verify()
+    notes = assumption_notes(model, claim, logs, "the logs")
+    lacks_truth = all(np.isnan(log.truth).all() for log in logs)
+    if claim and claim.disturbance_bounds and lacks_truth and model.spec.simulation:
         with suppress(InputError):  # A design does not depend on its [simulation].
-            runs = [_simulated(design)]
-    notes = assumption_notes(design.model, claim, runs, of)
+            runs = simulated or [_simulated(design)]
+            notes += assumption_notes(model, claim, runs, "the simulation")
     return design.changed(notes=[*design.notes, *notes]) if notes else design
 
 
@@ -86,7 +89,7 @@ def tune(model: Model, logs: Any) -> "Fit":
         else:
             fit = fit_custom(with_varying_substeps(model), logs, build)
         check_precision(fit.design, fit.data.logs, fit.data.initials)
-        return replace(fit, design=_with_assumption_notes(fit.design, fit.data.logs, "the logs"))
+        return replace(fit, design=_with_assumption_notes(fit.design, fit.data.logs))
 
 
 def build(model: Model, logs: Sequence[Log] = ()) -> Design:

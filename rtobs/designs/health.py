@@ -16,7 +16,10 @@ MOST_FLAGGED_SHARE = 0.5
 MOST_ERROR_OVER_STD = 3.0
 _REMEDIES = {
     Status.BAD_SAMPLE: ("was infinite or absurd", "Check its column."),
-    Status.LEFT_OUT: ("was left out", "If it is sound, raise its noise_std or that of the states."),
+    Status.LEFT_OUT: (
+        "was left out",
+        "Unless those samples were outliers, raise the sensor's noise_std or that of the states.",
+    ),
     Status.INCONSISTENT: ("was inconsistent", "Check the model, or tune the noise on this log."),
     Status.FROZEN: ("was frozen", "If it is only slow, give it a period."),
     Status.SATURATED: ("was saturated", "Check its range."),
@@ -64,10 +67,16 @@ class HealthSummary:
         return lines + self.sensor_lines()
 
     def sensor_lines(self) -> list[str]:
-        return [
-            f"{name} {_REMEDIES[flag][0]} on {counted(count, 'row')}. {_REMEDIES[flag][1]}"
-            for (name, flag), count in sorted(self.by_sensor.items())
-        ]
+        """One for each flag, so that its remedy is given once."""
+        lines = []
+        for flag, (fault, remedy) in _REMEDIES.items():
+            counts = {name: self.by_sensor[name, flag] for name in self.model.spec.sensors}
+            found = [(name, counted(count, "row")) for name, count in counts.items() if count]
+            if found:
+                (name, rows), *others = found
+                listed = "".join(f", {other} on {more}" for other, more in others)
+                lines.append(f"{name} {fault} on {rows}{listed}. {remedy}")
+        return lines
 
     def warnings(self) -> list[str]:
         """Reasons not to trust the run."""

@@ -8,7 +8,7 @@ from rtobs.base.errors import InputError
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, constant
-from rtobs.codegen.graph import substitute
+from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Frame, Steps
@@ -43,7 +43,7 @@ class Custom(Estimator):
                 )
         if model.precision.is_fixed:
             require_ranges(model, model.state_space.wraps.tolist())
-        return Designed(cls())
+        return Designed(cls(), notes=_holding_notes(model))
 
     def verify(self, model: Model) -> None:
         return None
@@ -51,6 +51,19 @@ class Custom(Estimator):
     def steps(self, frame: Frame) -> Steps:
         frame.flags_ranges |= frame.program.precision.is_fixed  # Beyond them, signals saturate.
         return CustomSteps(frame)
+
+
+def _holding_notes(model: Model) -> list[str]:
+    """A loop that compares a state with a held sample settles half a step away from the signal."""
+    rows = zip(model.spec.states.values(), model.dynamics.equations, strict=True)
+    rates = symbols_in(equation for state, equation in rows if state.rate is not None)
+    if rates.isdisjoint(model.u) or rates.isdisjoint(model.x):
+        return []
+    return [
+        "Each `rate` is integrated with the inputs held over the step, so a state that follows a"
+        f" sampled signal {'leads' if model.inputs_act_before else 'lags'} it by a further"
+        f" {model.dt / 2:g} s. For the usual difference equation of a loop, write `next`."
+    ]
 
 
 class CustomSteps(Steps):

@@ -371,8 +371,10 @@ def _usage(name: str, title: str, model: Model) -> str:
     loop = f"""status = {name}_correct(&s, u, y, x);  // reads {reads} of u
         // compute u from x, and apply it
         status |= {name}_predict(&s, u);"""
+    y = "y" if model.sensors else "NULL"
+    if not (model.sensors or model.spec.varying_dt):
+        loop = f"status = {name}_step(&s, u, {y}, x);  // x is from before this u acts"
     if model.inputs_act_before:
-        y = "y" if model.sensors else "NULL"
         loop = f"status = {name}_step(&s, u, {y}, x);  // u is of the step that has just ended"
         if model.spec.varying_dt:
             loop = f"""status = {name}_predict(&s, u);  // the time that has just passed

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
@@ -48,7 +49,11 @@ def place(model: Model, tables: Sequence[RawTable]) -> Log:
             for table, steps in zip(tables, placed, strict=True):
                 if name in table.columns:
                     cells = table.columns.pop(name)
-                    _fill(row, steps, cells, hold=name in model.inputs)
+                    _fill(row, steps, cells)
+                    if name in model.inputs:
+                        has_row = np.zeros(count, bool)
+                        has_row[steps] = True
+                        bridge_gaps(model, name, row, has_row)
                     if TIME in table.columns:
                         _resample(model, name, row, t, table.columns[TIME], cells)
         return block.T
@@ -117,17 +122,21 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
     return leader
 
 
-def _fill(row: Floats, steps: clock.Steps, cells: Floats, hold: bool) -> None:
-    """The last sample of a step counts. With `hold`, steps that have no row keep the one before."""
+def _fill(row: Floats, steps: clock.Steps, cells: Floats) -> None:
+    """The last sample of a step counts."""
     present = ~np.isnan(cells)
     at, samples = steps[present], cells[present]
     is_last = np.diff(at, append=np.int32(-1)) != 0
     row[at[is_last]] = samples[is_last]
-    if hold and len(at):
-        no_row = np.ones(len(row), bool)
-        no_row[steps] = False
-        gaps = np.flatnonzero(no_row)
-        row[gaps] = samples[np.maximum(np.searchsorted(at, gaps.astype(np.int32)) - 1, 0)]
+
+
+def bridge_gaps(model: Model, name: str, column: Floats, has_row: NDArray[np.bool_]) -> None:
+    """Where an input has no row, give it the value of the row that describes that time."""
+    given, gaps = np.flatnonzero(has_row & ~np.isnan(column)), np.flatnonzero(~has_row)
+    from_later = model.inputs_act_before and model.inputs.index(name) in model.driving_inputs
+    if len(given):
+        source = np.searchsorted(given, gaps) - (not from_later)
+        column[gaps] = column[given[np.clip(source, 0, len(given) - 1)]]
 
 
 def _summary(steps: clock.Steps, moves: Floats, dt: float, count_gaps: bool) -> list[str]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.logs import clock
 from rtobs.logs.headers import TIME
 from rtobs.logs.log import Log
+from rtobs.logs.placing import bridge_gaps
 from rtobs.logs.table import RawTable
 from rtobs.model.model import Model
 
@@ -48,7 +48,7 @@ def on_own_stamps(model: Model, tables: Sequence[RawTable]) -> Log:
             if name in table.columns:  # A row with none of its inputs is only some sensor's.
                 own = [table.columns[other] for other in model.inputs if other in table.columns]
                 has_row[rows[~np.isnan(own).all(axis=0)]] = True
-        _hold(u[:, i], has_row, model.inputs_act_before and i in model.driving_inputs)
+        bridge_gaps(model, name, u[:, i], has_row)
     if len(t) > 1 and (longest := np.diff(t).max()) > _SLEEP * dt:
         notes.append(f"Its longest step is {longest:.6g} s, over which the inputs are held.")
     return Log(t, u, y, truth, tuple(notes))
@@ -64,10 +64,3 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> None:
     for table in tables:
         with located(table.origin):
             clock.check_overlap(table, leader, model.dt)
-
-
-def _hold(column: Floats, has_row: NDArray[np.bool_], from_later: bool) -> None:
-    given, gaps = np.flatnonzero(has_row & ~np.isnan(column)), np.flatnonzero(~has_row)
-    if len(given):
-        source = np.searchsorted(given, gaps) - (not from_later)
-        column[gaps] = column[given[np.clip(source, 0, len(given) - 1)]]

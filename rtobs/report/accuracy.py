@@ -1,6 +1,7 @@
 """The sections that set the estimate against the truth and against simpler estimators."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -12,7 +13,7 @@ from rtobs.logs.log import Log
 from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
 from rtobs.report.page import Bullets, Picture, ReportTable, Section
-from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, trace
+from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, time_origin, trace
 
 MOST_PLOTTED = 12
 _START_SHARE = 0.1
@@ -51,6 +52,7 @@ def accuracy_section(
 def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]) -> Section:
     """Every estimator against the truth, from the very start. `estimates` has the design first."""
     states, inputs = model.states[:MOST_PLOTTED], model.inputs[:MOST_PLOTTED]
+    log, origin = _on_readable_clock(log)
     cut = max(1, int(_START_SHARE * len(log)))
 
     def draw_states(axes: Any) -> None:
@@ -62,13 +64,13 @@ def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]
                     x = estimates[title][part, i]
                     trace(panel, t, x, color=colour, label=title, zorder=3 - 0.1 * k)
             row[0].set_ylabel(f"{states[i]}\n{model.spec.states[states[i]].unit}"[:48].strip())
-        label_time(axes)
+        label_time(axes, origin=origin)
 
     def draw_inputs(axes: Any) -> None:
         for j, (panel,) in enumerate(axes):
             trace(panel, log.t, log.u[:, j], color=OURS)
             panel.set_ylabel(f"{inputs[j]}\n{model.spec.inputs[inputs[j]].unit}"[:48].strip())
-        label_time(axes, legend=False)
+        label_time(axes, legend=False, origin=origin)
 
     pictures = [picture("Every estimator: its start, and the rest.", draw_states, len(states), 2)]
     if inputs:
@@ -76,7 +78,13 @@ def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]
     return Section("Trajectories", pictures)
 
 
+def _on_readable_clock(log: Log) -> tuple[Log, float]:
+    origin = time_origin(log.t[0])
+    return replace(log, t=log.t - origin), origin
+
+
 def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) -> None:
+    log, origin = _on_readable_clock(log)
     start, own = int(SETTLING_SHARE * len(log)), next(iter(estimates.values()))
     for i, row in enumerate(axes):
         name, missed = model.scored[i], errors(model, own, log.truth)[:, i]
@@ -106,7 +114,7 @@ def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) ->
             colour = OTHERS[(k - 1) % len(OTHERS)] if k else OURS
             trace(row[1], log.t[start:], error, color=colour, zorder=3 - 0.1 * k, linewidth=0.8)
         row[1].set_ylabel("error" if name in model.states else "error, rad")
-    label_time(axes, legend=False)
+    label_time(axes, legend=False, origin=origin)
     styles = [{"color": colour} for colour in (OURS, *OTHERS * len(estimates))]
     keys = dict(zip(estimates, styles, strict=False)) | {
         "Truth": {"color": TRUTH, "linestyle": "--"}

@@ -81,6 +81,11 @@ class Page:
         return [check.detail for check in self.checks if check.outcome is Outcome.WARNING]
 
     @property
+    def is_judged(self) -> bool:
+        idle = Outcome.NOT_JUDGED, Outcome.INFORMATION
+        return any(check.outcome not in idle for check in self.checks)
+
+    @property
     def verdict(self) -> str:
         return "FAILED" if not self.passed else "PASSED" + " WITH WARNINGS" * bool(self.warnings)
 

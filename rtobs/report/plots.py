@@ -16,6 +16,7 @@ from rtobs.report.page import Picture
 TRUTH, OURS = "#1c2430", "#0b6bcb"
 OTHERS = ("#e08a1e", "#7b4fb5", "#17753d", "#b3261e")
 _BUCKETS = 2000
+_LARGEST_TIME = 1e5
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.grid": True,
@@ -42,10 +43,19 @@ def picture(
     return Picture(base64.b64encode(image.getvalue()).decode(), caption)
 
 
-def label_time(axes: Any, legend: bool = True) -> None:
+def time_origin(start: float) -> float:
+    """What to take from a log's times before they are drawn. Nobody can read seconds since 1970."""
+    return start if abs(start) > _LARGEST_TIME else 0.0
+
+
+def time_label(origin: float) -> str:
+    return f"time (s) from {origin:.1f}" if origin else "time (s)"
+
+
+def label_time(axes: Any, legend: bool = True, origin: float = 0.0) -> None:
     """Name the bottom row's axes, and set the first panel's legend above them all."""
     for panel in axes[-1]:
-        panel.set_xlabel("time (s)")
+        panel.set_xlabel(time_label(origin))
     if legend:
         keys = axes[0, 0].get_legend_handles_labels()
         axes[0, 0].figure.legend(*keys, loc="outside upper center", ncols=3)

@@ -66,7 +66,10 @@ class EstimatorSubject(Subject):
     def simulated(self, simulator: Simulator, rows: int, length: int) -> list[Signals]:
         """Runs of up to `length` steps, with at least `rows` in all."""
         logs = enough_runs(rows, lambda number: simulator.run(number, length))
-        return self.keep(logs, "a simulated run that training did not use")
+        if self.model.spec.simulation:
+            return self.keep(logs, "a simulated run that training did not use")
+        outliers = " and some outliers" * bool(self.model.sensors)
+        return self.keep(logs, f"an invented run with random inputs{outliers}")
 
     def close_loop(self, target: Target, rows: int) -> list[Signals]:
         if self.model.inputs_act_before:
@@ -139,6 +142,7 @@ class EstimatorSubject(Subject):
             ratio = f" ({error / best:.2f})" if best else ""
             parts.append(f"{name} {self._with_unit(name, error)}{ratio}")
         listed = ", ".join(parts) + (", ..." if len(ours) > len(parts) else "")
+        listed += f" on {self.origin}"
         listed += "; in brackets, as a share of the best baseline's" * bool(others)
         return Check(
             "Accuracy", Outcome.INFORMATION, f"RMSE {listed}" if ours else "no ground truth"

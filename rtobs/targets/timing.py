@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from rtobs.base.errors import counted
 from rtobs.hil.calls import FreeRun
 from rtobs.hil.latency import Latency, Timing, Unit, spread
 from rtobs.hil.worst_step import WorstStep, cold_cycles
@@ -49,7 +50,7 @@ class StepTiming:
         if self.clock.method == "measured":
             place = "" if board.real_time else " in a simulator"
             return f"measured by {greeting.clock if greeting else 'the target'}{rate}{place}"
-        return f"modelled{rate} with {board.flash_wait_states} flash wait states"
+        return f"modelled{rate} with {counted(board.flash_wait_states, 'flash wait state')}"
 
     def checks(self) -> list[Check]:
         run = self.latency.run

@@ -131,6 +131,17 @@ def test_an_allowance_for_holding_alone_is_checked():
             design.changed(estimator=design.estimator.changed(certificate=edited)).verify()
 
 
+def test_assumptions_are_checked_only_on_runs_that_the_user_described():
+    def failures(**tables):
+        tables |= {"inputs": {"u": {"range": [-1, 1]}}, "estimator": {"kind": "luenberger"}}
+        notes = rtobs.design(scalar("0.5 * x + u", d=0.1, v=0.1, **tables)).notes
+        return [note for note in notes if "assumptions fail" in note]
+
+    assert not failures()
+    (note,) = failures(simulation={"outliers": {"fraction": 0.1, "size": 50}})
+    assert "of the simulation" in note
+
+
 def test_each_broken_assumption_is_counted():
     model = scalar("0.5 * x + u", d=0.1, v=0.1, inputs={"u": {"range": [-1, 1]}})
     claim, (u, y, x) = observer(model, gain(0.5)).verify(), np.zeros((3, 100, 1))

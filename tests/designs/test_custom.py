@@ -32,9 +32,20 @@ def test_a_phase_locked_loop_is_its_recursion_and_has_the_targets_bits():
         rows.append((phase + 0.001 * (speed + 120 * slip), speed + 3.6 * slip))
     x = rtobs.estimate(design, {"t": t, "encoder": encoder}).x
     assert abs(wrap(x - rows)).max() < 1e-3 and x[-1, 1] == pytest.approx(40, abs=0.01)
+    assert not design.notes
     result = rtobs.run_hil(design, steps=100)
     assert result.passed and not result.summary["certified"]
     assert not result.summary["accuracy"]["rmse"]
+
+
+@pytest.mark.parametrize(("inputs_act", "word"), [("after", "lags"), ("before", "leads")])
+def test_a_loop_written_with_rates_says_how_far_it_trails(inputs_act, word):
+    states = {"phase": {"rate": "speed + 120 * slip"}, "speed": {"rate": "3600 * slip"}}
+    spec = TRACKER | {"states": states, "inputs_act": inputs_act, "inputs": {"encoder": {}}}
+    design, t = rtobs.design(rtobs.Model.from_dict(spec)), 0.001 * np.arange(500)
+    ahead = rtobs.estimate(design, {"t": t, "encoder": 4 * t}).x[-1, 0] / 4 - t[-1]
+    assert ahead == pytest.approx(0.0005 if word == "leads" else -0.0005, rel=0.05)
+    assert any(f"{word} it by a further 0.0005 s" in note for note in design.notes)
 
 
 def test_a_mahony_filter_finds_the_tilt_and_the_bias():

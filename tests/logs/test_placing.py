@@ -35,6 +35,15 @@ def test_gaps_hold_inputs_and_repeats_keep_the_last_sample():
     assert all(part in note for part in ("1 moved", "2 repeated", "1 followed a gap (2 step"))
 
 
+@pytest.mark.parametrize("varying_dt", [False, True])
+def test_an_input_that_acts_before_its_row_covers_the_gap_before_it(varying_dt):
+    spec = cart().spec.changed(inputs_act="before", varying_dt=varying_dt)
+    t, travelled = np.array([0, 1, 2, 6, 7, 8, 9]) / 10, np.array([0, 1, 2, 30, 31, 32, 33])
+    speeds = np.r_[0, np.diff(travelled) / np.diff(t)]
+    log = log_from_arrays(Model(spec), travelled, speeds, t)
+    assert log.u[1:, 0] @ np.diff(log.t) == pytest.approx(33)
+
+
 @given(st.integers(0, 999), st.floats(0, 0.45), st.sampled_from([0, -3.3, 1.7e9]))
 def test_jitter_alone_loses_no_row(seed, jitter, start):
     rows = np.arange(300.0)

@@ -102,7 +102,7 @@ class FitSummary:
             unit = fit.design.model.error_unit(name)
             was = f" (was {earlier[name]:.3g})" if name in earlier else ""
             parts.append(f"{name} {size:.3g} {unit}".rstrip() + was)
-        return f"{'RMSE' if fit.score.rmse else 'mean innovation'} of {', '.join(parts)}"
+        return f"{'RMSE' if fit.score.rmse else 'mean absolute innovation'} of {', '.join(parts)}"
 
     def innovations(self) -> str:
         after = self.residuals[AFTER]
@@ -136,7 +136,8 @@ class FitSummary:
                     f"Fitted {tuned.variable.name} = {tuned.value:.5g}{error}"
                     f" (was {tuned.variable.given:g})."
                 )
-        lines.append(f"Innovations are {self.innovations()}.")
+        if self.fit.design.model.sensors:
+            lines.append(f"Innovations are {self.innovations()}.")
         if not self.fit.score.rmse and any(r.is_misfit for r in self.residuals[AFTER].values()):
             lines.append(
                 "The model misses something, so better innovations need not mean better estimates."
