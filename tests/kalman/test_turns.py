@@ -91,6 +91,17 @@ def test_after_an_overflow_the_formula_starts_the_filter_on_the_next_row(ahrs):
     assert abs(running.model.state_space.difference(run.x, log.truth[:20])[11, :3]).max() < 0.2
 
 
+@pytest.mark.parametrize(("radians", "flags"), [(3.9, 0), (4.1, Status.TOO_STIFF)])
+def test_a_quick_turn_is_exact_or_flagged(ahrs, radians, flags):
+    _, running, log = ahrs
+    running.reset({"attitude": [1.0, 0, 0, 0]})
+    turn = radians * np.array([0.6, 0, 0.8])
+    running.predict([*turn / running.model.dt, *log.u[0, 3:]])
+    assert running.status == flags
+    found = Rotation.from_quat(running.state["x"][:4], scalar_first=True)
+    assert (found * Rotation.from_rotvec(-turn)).magnitude() < 1e-6
+
+
 def test_a_step_checks_its_inputs_as_predict_and_correct_do(ahrs):
     _, running, log = ahrs
     u = np.where(np.random.default_rng(0).random((60, 9)) < 0.1, np.nan, log.u[:60])

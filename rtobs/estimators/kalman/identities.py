@@ -6,6 +6,8 @@ from rtobs.codegen.graph import fold, ordered, rebuild, substitute
 from rtobs.model import rotations
 from rtobs.model.dynamics import Dynamics
 
+LARGEST_RATIONAL_TURN = 4.0  # Radians in a step, up to which it is as exact as float32.
+
 
 def without_arctangents(roots: Exprs) -> Exprs:
     """Take sines and cosines of arctangents, as of a slip angle, by the addition theorems.
@@ -40,7 +42,7 @@ def without_mirrored_sines(roots: Exprs) -> Exprs:
 
 
 def with_rational_turns(roots: Exprs, dynamics: Dynamics) -> Exprs:
-    """Turn by Pade's form. It is as exact as float32 for up to four radians in a step."""
+    """Make each half of a step's turn by Pade's form, with no root and no sine."""
     halves = [0.5 * turn for turn in dynamics.turns]
     exact = [entry for half in halves for entry in rotations.exp(half)]
     rational = [entry for half in halves for entry in rotations.rational_exp(half, 4)]

@@ -7,15 +7,18 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
+from rtobs.codegen.graph import substitute
 from rtobs.codegen.matrices import Matrix, Structure
 from rtobs.estimators.kalman.equations import Motion
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
+from rtobs.estimators.kalman.identities import LARGEST_RATIONAL_TURN
 from rtobs.estimators.kalman.noise import ProcessNoise
 from rtobs.estimators.kalman.plain import PlainGaussian
 from rtobs.estimators.kalman.sampling import Sampling
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.weights import Weighting
 from rtobs.frame.frame import Frame
+from rtobs.frame.status import Status
 from rtobs.model.noise import Levels
 
 # A variance may be this many times an absurd value before it counts as overflowed.
@@ -80,6 +83,11 @@ class Stages(Sampling):
     def check_step(self, point: Exprs, u: Exprs) -> None:
         if self.health:
             self.health.check_step(point, u)
+        if self.is_rational:
+            present = self.model.bind(point, u, self.levels().parameters)
+            for turn in substitute(0.5 * as_exprs(self.model.dynamics.defined.turns), present):
+                is_far = ops.dot(turn, turn) > (0.5 * LARGEST_RATIONAL_TURN) ** 2
+                self.program.flag(ops.select(is_far, int(Status.TOO_STIFF), 0))
 
     def noise(self, scales: Exprs, at: tuple[Exprs, Exprs] | None = None) -> Factors:
         """Of the step from a point with its `driven` terms; or only the states' steady noise."""

@@ -15,6 +15,7 @@ from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.graph import ordered
 from rtobs.codegen.matrices import Pattern, nonzero
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE
+from rtobs.estimators.kalman.identities import LARGEST_RATIONAL_TURN
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Pruning, ShortCuts
 from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
 from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
@@ -29,7 +30,7 @@ LARGEST_DRIFT = 0.04  # The same, from rounding at its worst: 2% of a standard d
 LARGEST_ROUND = 0.04  # The same, over a round of turns with no sample.
 LARGEST_GROWTH = 1e8  # Of a variance in an outage. Beyond it, the filter has lost that state.
 LARGEST_TURN = 0.1  # The same for a rotation's standard deviation, in radians.
-LARGEST_RATIONAL_TURN = 0.5  # Radians in a step.
+TURN_HEADROOM = 8  # Between the largest turn that is tried, and that at which a step is flagged.
 # The least eigenvalue of a correlation matrix. Rounding errors grow by its inverse.
 LEAST_INDEPENDENCE = {32: 3e-5, 64: 1e-7}
 OUTAGE_ALLOWANCE = 30  # On that limit while no sample comes, and so nothing is subtracted.
@@ -57,7 +58,7 @@ def turns_slowly(model: Model) -> bool:
     if not dynamics.rotations or dynamics.substeps > 1:
         return False
     turns = sampled(as_exprs(dynamics.turns), trial_points(model.adjustable))
-    return bool((np.linalg.norm(turns, axis=-1) <= LARGEST_RATIONAL_TURN).all())
+    return bool((np.linalg.norm(turns, axis=-1) * TURN_HEADROOM <= LARGEST_RATIONAL_TURN).all())
 
 
 def may_move_in_rounds(model: Model) -> bool:
