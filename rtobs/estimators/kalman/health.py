@@ -72,6 +72,12 @@ class Health:
             "never_heard",
             "The longest silence.",
         )
+        asking = (j for j in range(count) if self._is_gated(j))
+        asked = sorted({k for j in asking for k in self.witnesses[j].sensors})
+        doc = "Of each witness: 1 if it agrees with the estimate, -1 if not, and 0 if it is silent."
+        self.votes = state("votes", len(asked), kind=INT, doc=doc)
+        self.votes.named(self.names[k] for k in asked)
+        self._ballots = {k: self.votes.at(place) for place, k in enumerate(asked)}
         frame.beginnings.append(self._begin)
 
     def reset(self) -> None:
@@ -79,6 +85,7 @@ class Health:
         """Forget how the samples have compared with the estimate."""
         self.run.write(-_LONGEST_RUN)
         self.doubt.write(0.0)
+        self.votes.write(0)
 
     def _begin(self) -> None:
         for field in (self.first, self.stuck, self.taken):
@@ -112,8 +119,11 @@ class Health:
                     self.report(j, int(Status.FROZEN))
                     # With no other sensor to go by, coasting would be no better.
                     for k in self.witnesses[j].sensors if self._is_gated(j) else ():
-                        dropped.set(ops.select(self._is_live(k), 1, dropped.get()))
+                        dropped.set(
+                            ops.select(ops.equal(self._ballots[k].get(), 0), dropped.get(), 1)
+                        )
                     self.run[j] = ops.select(dropped.get() > 0, -_LONGEST_RUN, self.run[j])
+                    self._fall_silent(j, dropped.get() > 0)
                     self.report(j, dropped.get() * int(Status.LEFT_OUT))
         can_drop = self._is_gated(j) and self.witnesses[j].sensors
         return dropped.get() > 0 if can_drop else constant(False, BOOL)
@@ -124,6 +134,7 @@ class Health:
         run, ticks = self.run[j], self._ticks(j)
         going = ops.minimum(run + ticks, _LONGEST_RUN) if self.sensors[j].gate_timeout else run
         self.run[j] = ops.select(run > 0, going, ops.maximum(run - ticks, -_LONGEST_RUN))
+        self._fall_silent(j, ~self._is_live(j))
         stands = self._is_inconsistent(j) & self._is_live(j)
         bad = ops.select(ops.is_nan(value), 0, int(Status.BAD_SAMPLE))
         self.report(j, bad | ops.select(stands, int(Status.INCONSISTENT), 0))
@@ -173,14 +184,17 @@ class Health:
         self.program.named(f"size_{self.names[j]}", size)
         weight = WIDENING * self._gate(j) ** 2
         self.doubt[j], self.run[j] = MEMORY * doubt + (1 - MEMORY) * weight * size, 0
+        self._vote(j, 1)
         with self.program.when(self._is_inconsistent(j)):
             self.report(j, int(Status.INCONSISTENT))
+            self._vote(j, -1)
             # A jump is forgotten as soon as the filter has followed it.
             self.doubt[j] = ops.minimum(self.doubt[j], 100 * weight * (size + 1))
 
     def _refuse(self, j: int, innovation: Expr, variance: Expr, limit: Expr) -> None:
         self.program.note("Leave the sample out. If that goes on too long, widen the gate.")
         self.report(j, int(Status.LEFT_OUT))
+        self._vote(j, -1)
         run, square = ops.maximum(self.run[j], 0), innovation * innovation
         if timeout := self.sensors[j].gate_timeout:
             # It is the sample after this one that will be believed.
@@ -210,16 +224,21 @@ class Health:
             math.ceil(PATIENCE / max(min(samples, seconds / period), CREEPING[0]))
             for samples, seconds in (CREEPING, ABRUPT, CONTRADICTED)
         )
-        votes = as_expr(0, INT)
-        for k in self.witnesses[j].sensors:
-            troubled = (self.run[k] > 0) | self._is_inconsistent(k)
-            votes = votes + ops.select(self._is_live(k), ops.select(troubled, -1, 1), 0)
+        votes = sum((self._ballots[k].get() for k in self.witnesses[j].sensors), as_expr(0, INT))
         alone = ops.select(creeps | (votes < 0), quick, slow)
         # Until a sensor has once agreed, the start is as likely to be wrong as the sample.
         is_new = self.run[j] <= -_LONGEST_RUN
         alone = ops.select(is_new | self._is_inconsistent(j), PATIENCE, alone)
         held = -quick if self.witnesses[j].are_twins else ops.select(is_new, PATIENCE, slowest)
         return ops.select(votes > 0, held, alone)
+
+    def _vote(self, j: int, vote: int) -> None:
+        if j in self._ballots:
+            self._ballots[j].set(vote)
+
+    def _fall_silent(self, j: int, condition: Expr) -> None:
+        if j in self._ballots:
+            self._ballots[j].set(ops.select(condition, 0, self._ballots[j].get()))
 
     def _ticks(self, j: int) -> Index:
         """The steps since the sensor was last heard or missed."""
