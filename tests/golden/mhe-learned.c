@@ -442,12 +442,12 @@ static inline bicycle_learned_real bicycle_learned_sub_product(bicycle_learned_r
 #define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_Y_HEADING 33
 #define BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING 34
 
-static const int32_t bicycle_learned_successors_24[11] = {
+static const int32_t bicycle_learned_successors_25[11] = {
     /* The slot that follows each slot of the ring. */
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
 
-static const bicycle_learned_real bicycle_learned_weights_34[78] = {
+static const bicycle_learned_real bicycle_learned_weights_35[78] = {
     /* A layer's weights, column by column in panels of height 6. */
     -0.024696704f, 0.07200527f, -0.013766195f, 0.047122683f, 0.04018797f, -0.00960221f,
     0.051179484f, 0.04336881f, -0.021768626f, -0.0918737f, -0.008536856f, 0.01107793f, -0.0887596f,
@@ -464,7 +464,7 @@ static const bicycle_learned_real bicycle_learned_weights_34[78] = {
     0.008131852f, 0.010328776f
 };
 
-static const bicycle_learned_real bicycle_learned_weights_35[40] = {
+static const bicycle_learned_real bicycle_learned_weights_36[40] = {
     /* A layer's weights, column by column in panels of height 1. */
     0.05186985f, -0.05242083f, 0.28550693f, 0.045768704f, -0.22859007f, 0.13637413f, 0.568542f,
     0.37538317f, -0.3389085f, -0.5219546f, -0.29052684f, -0.017617004f, -1.0376034f, -0.07469263f,
@@ -950,7 +950,7 @@ static void bicycle_learned_sweep_forward(bicycle_learned_state *s)
                 - (smoother_heading_y * D_x_t4) + (smoother_heading_y * D_x_t6)) * inverse_D_x;
 
             /* Keep the prediction in the next stage, as a shift from that stage's point. */
-            const int32_t next_slot = bicycle_learned_successors_24[stage_v2];
+            const int32_t next_slot = bicycle_learned_successors_25[stage_v2];
             const int32_t next_slot_row = 35 * next_slot;
             const bicycle_learned_real shift_x_v4 = shift_x_v3
                 + (change_x - (s->window[next_slot_row /* point_x */] - point_x));
@@ -1229,7 +1229,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     for (int32_t k1 = 0; k1 < 8; ++k1) {
         /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
-        const bicycle_learned_real *next_weights = &bicycle_learned_weights_35[5 * k1];
+        const bicycle_learned_real *next_weights = &bicycle_learned_weights_36[5 * k1];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
@@ -1244,7 +1244,7 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
         const bicycle_learned_real neurons_v2 = neurons[0];
-        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_34[(6 * k1) + 30];
+        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_35[(6 * k1) + 30];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
@@ -1948,11 +1948,11 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     const bicycle_learned_real change_heading = 1.2f * bicycle_learned_sin(def_slip);
     s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_0] = change_heading;
     s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_DRIVEN_1] = def_slip;
-    const int32_t next_slot = bicycle_learned_successors_24[newest];
+    const int32_t next_slot = bicycle_learned_successors_25[newest];
     const int32_t oldest = s->oldest;
     if (next_slot == oldest) {
         /* The window is full, so its oldest stage gives way to a new prior. */
-        s->oldest = bicycle_learned_successors_24[oldest];
+        s->oldest = bicycle_learned_successors_25[oldest];
     }
 
     /* Smooth backwards over the window, which moves each stage's point. */
@@ -2194,7 +2194,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     for (int32_t k2 = 0; k2 < 8; ++k2) {
         /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
-        const bicycle_learned_real *next_weights = &bicycle_learned_weights_35[5 * k2];
+        const bicycle_learned_real *next_weights = &bicycle_learned_weights_36[5 * k2];
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_PEEK5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
@@ -2209,7 +2209,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
         const bicycle_learned_real neurons_v2 = neurons[0];
-        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_34[(6 * k2) + 30];
+        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_35[(6 * k2) + 30];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
@@ -2403,7 +2403,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         for (int32_t k3 = 0; k3 < 8; ++k3) {
             /* Add the next of a layer's inputs, times their weights, to its sums. */
             bicycle_learned_real sums_v9[1];
-            const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_35[5 * k3];
+            const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_36[5 * k3];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
             const bicycle_learned_real sums_v10 = bicycle_learned_product(weights3[0], sums_0_t24);
@@ -2418,7 +2418,7 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             bicycle_learned_real neurons_v3[1];
             neurons_v3[0] = bicycle_learned_tanh(sums_v9[0]);
             const bicycle_learned_real *next_weights_v4 =
-                &bicycle_learned_weights_34[(6 * k3) + 30];
+                &bicycle_learned_weights_35[(6 * k3) + 30];
             bicycle_learned_real weights4[6];
             BICYCLE_LEARNED_PEEK6(next_weights_v4, weights4);
             const bicycle_learned_real neurons_v4 = neurons_v3[0];

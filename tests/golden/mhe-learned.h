@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0xca22df004094c167)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x295123871ff3a72b)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3

@@ -315,7 +315,7 @@ static inline bicycle_real bicycle_sub_product(bicycle_real s, bicycle_real a, b
 #define BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING 27
 #define BICYCLE_AT_WINDOW_SMOOTHER_HEADING_HEADING 28
 
-static const int32_t bicycle_successors_24[11] = {
+static const int32_t bicycle_successors_25[11] = {
     /* The slot that follows each slot of the ring. */
     1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 0
 };
@@ -662,7 +662,7 @@ static void bicycle_sweep_forward(bicycle_state *s)
                 - (smoother_heading_y * D_x_t3) + (smoother_heading_y * D_x_t6));
 
             /* Keep the prediction in the next stage, as a shift from that stage's point. */
-            const int32_t next_slot = bicycle_successors_24[stage_v2];
+            const int32_t next_slot = bicycle_successors_25[stage_v2];
             const int32_t next_slot_row = 29 * next_slot;
             const bicycle_real shift_x_v4 = shift_x_v3
                 + (change_x - (s->window[next_slot_row /* point_x */] - point_x));
@@ -1243,11 +1243,11 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(input_steer_v2), 1.0f);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_0] = 1.2f * bicycle_sin(def_slip);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_1] = def_slip;
-    const int32_t next_slot = bicycle_successors_24[newest];
+    const int32_t next_slot = bicycle_successors_25[newest];
     const int32_t oldest = s->oldest;
     if (next_slot == oldest) {
         /* The window is full, so its oldest stage gives way to a new prior. */
-        s->oldest = bicycle_successors_24[oldest];
+        s->oldest = bicycle_successors_25[oldest];
     }
 
     /* Smooth backwards over the window, which moves each stage's point. */
@@ -1457,11 +1457,11 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real def_slip = bicycle_atan2(0.5f * bicycle_tan(input_steer_v2), 1.0f);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_0] = 1.2f * bicycle_sin(def_slip);
     s->window[newest_row + BICYCLE_AT_WINDOW_DRIVEN_1] = def_slip;
-    const int32_t next_slot = bicycle_successors_24[newest];
+    const int32_t next_slot = bicycle_successors_25[newest];
     const int32_t oldest = s->oldest;
     if (next_slot == oldest) {
         /* The window is full, so its oldest stage gives way to a new prior. */
-        s->oldest = bicycle_successors_24[oldest];
+        s->oldest = bicycle_successors_25[oldest];
     }
 
     /* Smooth backwards over the window, which moves each stage's point. */
