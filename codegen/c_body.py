@@ -1,7 +1,7 @@
 """Print scheduled statements as C."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 
 from rtobs.codegen.c_expressions import CALL_WIDTH, CExpressions, Text, binary
 from rtobs.codegen.c_layout import INDENT, broken, remark
@@ -109,12 +109,15 @@ class CBody:
                 later.pop(memory, None)
         return found
 
-    def _block(self, block: Block, indent: str, shown: _Notes) -> Iterator[str]:
-        """`shown` are the headings that are already over the block."""
+    def _block(
+        self, block: Block, indent: str, shown: _Notes, streams: Mapping[object, str | None] = {}
+    ) -> Iterator[str]:
+        """`shown` are the headings that are already over the block, and `streams` its pointers."""
         inlined, depth = self._inlined(block), len(indent) // len(INDENT) - 1
         superseded = self._superseded(block)
         loads = (load for statement in block for load in self.plan.loads.get(statement, []))
         pointers: dict[object, str | None] = {(x.memory, x.base, x.offset): None for x in loads}
+        pointers |= streams
         for statement, notes in zip(block, _headings(block, depth), strict=True):
             fresh = [note for note in notes if note not in shown]
             for k, note in enumerate(fresh):
@@ -161,8 +164,7 @@ class CBody:
         stem = bare_name(load.memory) if load.memory else "c"
         pointer = pointers.pop((load.memory, load.base, load.offset), None)
         if pointer is None:
-            pointer = self.variables.fresh(f"next_{stem}")
-            yield from broken(indent, f"const {real} *{pointer} = {self._address(load)};")
+            pointer = yield from self._pointer(load, indent)
         end, macro = (load.memory, load.base, load.offset + size), "PEEK"
         if end in pointers:
             pointers[end], macro = pointer, "LOAD"
@@ -172,6 +174,12 @@ class CBody:
         listed = f" /* {', '.join(map(self.names.literal, values))} */" if values else ""
         yield from broken(indent, f"{real} {array}[{size}];{listed}")
         yield from self._macro(macro, size, [pointer, array], indent)
+
+    def _pointer(self, load: BlockLoad, indent: str) -> Generator[str, None, str]:
+        pointer = self.variables.fresh(f"next_{bare_name(load.memory) if load.memory else 'c'}")
+        declared = f"const {self.names.type(REAL)} *{pointer}"
+        yield from broken(indent, f"{declared} = {self._address(load)};")
+        return pointer
 
     def _block_store(self, stores: list[Store], indent: str) -> Iterator[str]:
         if stores:
@@ -242,9 +250,14 @@ class CBody:
                 limit, body = limited(statement)
                 stop = count if limit is None else self.expressions.text(limit).operand
                 up, down = f"0; {k} < {stop}; ++{k}", f"{count - 1}; {k} >= 0; --{k}"
+                streams: dict[object, str | None] = {}
+                for loads in self.plan.streams.get(statement, []):
+                    table, start = (loads[0].memory, loads[0].base), loads[0].offset
+                    streams[*table, start] = yield from self._pointer(loads[0], indent)
+                    streams[*table, start + sum(len(load.nodes) for load in loads)] = None
                 yield f"{indent}{upper}_ROLLED"
                 yield f"{indent}for (int32_t {k} = {down if statement.reverse else up}) {{"
-                yield from self._block(body, deeper, shown)
+                yield from self._block(body, deeper, shown, streams)
                 yield f"{indent}}}"
             case If():
                 condition = self._code(statement.condition)

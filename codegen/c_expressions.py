@@ -105,7 +105,7 @@ class CExpressions:
         if op == "mul" and not self.plan.loaded.isdisjoint(args):
             return self._call("product", args)
         if node in self.plan.pinned:
-            return self._call("sum", args)
+            return self._call("product" if op == "mul" else "sum", args)
         if op in _ARITHMETIC and len(args) == 3:
             return self._call(f"{op}_product", args)
         if op in ("add", "sub") and b.is_constant and b.data < 0 and self._may_negate(b):

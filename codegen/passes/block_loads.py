@@ -9,7 +9,7 @@ the code to fetch. So other products are left alone, as are those of a loop that
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
 from rtobs.codegen.kernels.catalogue import KERNELS
@@ -39,7 +39,7 @@ LONGEST_CACHED = 300  # Statements of a loop's body.
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
 
 
-@dataclass(frozen=True)
+@dataclass
 class BlockLoad:
     """Consecutive entries from base + offset on, of `memory` or else of the pool."""
 
@@ -56,10 +56,12 @@ class LoadPlan:
     pool: list[float] = field(default_factory=list)
     loads: dict[Statement, list[BlockLoad]] = field(default_factory=dict)
     """What to load just before a statement."""
+    streams: dict[Loop, list[list[BlockLoad]]] = field(default_factory=dict)
+    """For each table that a loop reads straight through, the blocks of its first turn."""
     loaded: set[Expr] = field(default_factory=set)
     """The values that come from blocks."""
     pinned: set[Expr] = field(default_factory=set)
-    """Sums that the C compiler must leave where they are."""
+    """Sums and products that the C compiler must leave where they are."""
     absorbed: set[Expr] = field(default_factory=set)
     """Nodes that need no statement of their own any more."""
     arguments: dict[Expr, tuple[Expr, ...]] = field(default_factory=dict)
@@ -106,6 +108,7 @@ def _plan_block(
             )
             result.loaded |= loaded
             if cached:
+                _abreast(result, run)
                 _stagger(result, run, loaded)
             else:
                 _fuse(result, run, uses, loaded)
@@ -119,7 +122,24 @@ def _plan_block(
                 )
             for child in children(statement):
                 _plan_block(result, child, uses, pooled_inside, cached_inside)
+            if isinstance(statement, Loop) and not (statement.reverse or statement.is_lanes):
+                _stream(result, statement)
     block[:] = [statement for _, run in runs for statement in run]
+
+
+def _stream(result: LoadPlan, loop: Loop) -> None:
+    """A pointer that the loads themselves move on spares each turn the work on its address."""
+    tables: dict[Memory, list[BlockLoad]] = {}
+    for load in (load for statement in loop.body for load in result.loads.get(statement, [])):
+        if load.memory and load.memory.role == "constant":
+            tables.setdefault(load.memory, []).append(load)
+    for loads in tables.values():
+        ends = [*accumulate((len(load.nodes) for load in loads), initial=loads[0].offset)]
+        base = loop.counter * (ends[-1] - ends[0])
+        if [(x.base, x.offset) for x in loads] == [(base, start) for start in ends[:-1]]:
+            for load in loads:
+                load.base = constant(0, INT)
+            result.streams.setdefault(loop, []).append(loads)
 
 
 def ends_run(statement: Statement) -> bool:
@@ -182,7 +202,7 @@ def _table_blocks(result: LoadPlan, run: Block) -> set[Expr]:
     places, loaded = {statement: k for k, statement in enumerate(run)}, set[Expr]()
     for (memory, base), row in rows.items():
         offsets = sorted(row)
-        if len(row) < SMALLEST_BLOCK or offsets[-1] - offsets[0] >= len(row):
+        if len(row) == 1 or offsets[-1] - offsets[0] >= len(row):
             continue
         count = -(-len(row) // LARGEST_BLOCK)
         for start, end in pairwise(len(row) * k // count for k in range(count + 1)):
@@ -199,6 +219,20 @@ def split_index(index: Expr) -> tuple[Expr, int]:
     while index.op == "add" and index.args[1].is_constant:
         index, offset = index.args[0], offset + index.args[1].data
     return (constant(0, INT), offset + index.data) if index.is_constant else (index, offset)
+
+
+def _abreast(result: LoadPlan, run: Block) -> None:
+    """Work out the neurons that precede a block side by side, so that none waits for itself."""
+    first = next((k for k, statement in enumerate(run) if statement in result.loads), 0)
+    stores = [s for s in run[:first] if isinstance(s, Store)]
+    head = run[: run.index(stores[-1]) + 1] if stores else []
+    work = [s for s in head if isinstance(s, Let) and s.node.type is REAL]
+    read = {s.memory for s in head if isinstance(s, Load)}
+    is_free = all(s.memory.role == "local" and s.memory not in read for s in stores)
+    if is_free and sum(let.node.op == "div" for let in work) > 1:
+        work.sort(key=lambda let: let.node.depth)
+        run[: len(head)] = [*(s for s in head if s not in {*work, *stores}), *work, *stores]
+        result.pinned.update(let.node for let in work if let.node.op in ("add", "mul"))
 
 
 def _stagger(result: LoadPlan, run: Block, loaded: set[Expr]) -> None:
