@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, pairwise
 
 from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
+from rtobs.codegen.graph import ordered
 from rtobs.codegen.kernels.catalogue import KERNELS
 from rtobs.codegen.statements import (
     Block,
@@ -108,7 +109,7 @@ def _plan_block(
             )
             result.loaded |= loaded
             if cached:
-                _abreast(result, run)
+                _neurons_abreast(result, run)
                 _stagger(result, run, loaded)
             else:
                 _fuse(result, run, uses, loaded)
@@ -221,23 +222,30 @@ def split_index(index: Expr) -> tuple[Expr, int]:
     return (constant(0, INT), offset + index.data) if index.is_constant else (index, offset)
 
 
-def _abreast(result: LoadPlan, run: Block) -> None:
-    """Work out the neurons that precede a block side by side, so that none waits for itself."""
+def _neurons_abreast(result: LoadPlan, run: Block) -> None:
+    """Those that a turn works out and stores before it loads a block of their weights."""
     first = next((k for k, statement in enumerate(run) if statement in result.loads), 0)
     stores = [s for s in run[:first] if isinstance(s, Store)]
     head = run[: run.index(stores[-1]) + 1] if stores else []
-    work = [s for s in head if isinstance(s, Let) and s.node.type is REAL]
     read = {s.memory for s in head if isinstance(s, Load)}
     is_free = all(s.memory.role == "local" and s.memory not in read for s in stores)
-    if is_free and sum(let.node.op == "div" for let in work) > 1:
-        work.sort(key=lambda let: let.node.depth)
-        run[: len(head)] = [*(s for s in head if s not in {*work, *stores}), *work, *stores]
-        result.pinned.update(let.node for let in work if let.node.op in ("add", "mul"))
+    if is_free and sum(isinstance(s, Let) and s.node.op == "div" for s in head) > 1:
+        run[: len(head)] = abreast(result, head)
+
+
+def abreast(result: LoadPlan, run: Block) -> Block:
+    """Its chains of arithmetic side by side, so that none waits for itself. Stores come last."""
+    work = [s for s in run if isinstance(s, Let) and s.node.type is REAL]
+    stores = [s for s in run if isinstance(s, Store)]
+    chains = {node: k for k, node in enumerate(ordered(store.value for store in stores))}
+    work.sort(key=lambda let: (let.node.depth, chains.get(let.node, 0)))
+    result.pinned.update(let.node for let in work if let.node.op in ("add", "mul"))
+    return [*(s for s in run if s not in {*work, *stores}), *work, *stores]
 
 
 def _stagger(result: LoadPlan, run: Block, loaded: set[Expr]) -> None:
     """Move each product before the sum of the one before, which then need not wait."""
-    ordered: Block = []
+    order: Block = []
     products, since, place = set[Expr](), set[Expr](), None
     for statement in run:
         reads = result.reads(statement)
@@ -245,16 +253,16 @@ def _stagger(result: LoadPlan, run: Block, loaded: set[Expr]) -> None:
         if isinstance(statement, Let) and statement.node.op == "mul" and loaded & {*reads}:
             products.add(statement.node)
             is_free = since.isdisjoint(reads) and statement not in result.loads
-            ordered.insert(place if place is not None and is_free else len(ordered), statement)
+            order.insert(place if place is not None and is_free else len(order), statement)
             place = None
             continue
         if isinstance(statement, Let) and statement.node.op == "add" and products & {*reads}:
             result.pinned.add(statement.node)
-            since, place = set(), len(ordered)
+            since, place = set(), len(order)
         if isinstance(statement, Let | Load) and statement.node not in loaded:
             since.add(statement.node)
-        ordered.append(statement)
-    run[:] = ordered
+        order.append(statement)
+    run[:] = order
 
 
 def _fuse(result: LoadPlan, run: Block, uses: Counter[Expr], loaded: set[Expr]) -> None:

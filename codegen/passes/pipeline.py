@@ -6,7 +6,7 @@ from functools import partial
 
 from rtobs.codegen.expr import INT, REAL, Expr, constant, symbol
 from rtobs.codegen.kernels.catalogue import KERNELS
-from rtobs.codegen.passes.block_loads import LoadPlan, plan_loads
+from rtobs.codegen.passes.block_loads import LoadPlan, abreast, plan_loads
 from rtobs.codegen.passes.block_moves import BlockMoves
 from rtobs.codegen.passes.expand import expand
 from rtobs.codegen.passes.interleave import interleave
@@ -76,6 +76,9 @@ def for_microcontroller(lowered: Lowered) -> Lowered:
     kernels = {
         k: run_passes(v, k not in ("sin", "cos", "tanh")) for k, v in lowered.kernels.items()
     }
+    if tanh := kernels.get("tanh"):
+        for rational in (s.otherwise for s in tanh.body if isinstance(s, If)):
+            rational[:] = abreast(tanh.plan, rational)
     return Lowered(functions, kernels, lowered.lookups, tuple(pool))
 
 
