@@ -135,6 +135,23 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
 #if MEMRISTOR_3_ARM_ASSEMBLY
+#define MEMRISTOR_3_LOAD2(p, to) \
+    { \
+        register memristor_3_real r0_ __asm__("s14"); \
+        register memristor_3_real r1_ __asm__("s15"); \
+        __asm__ __volatile__("vldmia %[from]!, {s14-s15}" : \
+            "=t"(r0_), "=t"(r1_), [from] "+r"(p)); \
+        (to)[0] = r0_; (to)[1] = r1_; \
+    }
+#define MEMRISTOR_3_LOAD3(p, to) \
+    { \
+        register memristor_3_real r0_ __asm__("s13"); \
+        register memristor_3_real r1_ __asm__("s14"); \
+        register memristor_3_real r2_ __asm__("s15"); \
+        __asm__ __volatile__("vldmia %[from]!, {s13-s15}" : \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), [from] "+r"(p)); \
+        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; \
+    }
 #define MEMRISTOR_3_LOAD10(p, to) \
     { \
         register memristor_3_real r0_ __asm__("s6"); \
@@ -152,15 +169,6 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
             "=t"(r5_), "=t"(r6_), "=t"(r7_), "=t"(r8_), "=t"(r9_), [from] "+r"(p)); \
         (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
         (to)[5] = r5_; (to)[6] = r6_; (to)[7] = r7_; (to)[8] = r8_; (to)[9] = r9_; \
-    }
-#define MEMRISTOR_3_PEEK3(p, to) \
-    { \
-        register memristor_3_real r0_ __asm__("s13"); \
-        register memristor_3_real r1_ __asm__("s14"); \
-        register memristor_3_real r2_ __asm__("s15"); \
-        __asm__ __volatile__("vldmia %[from], {s13-s15}" : \
-            "=t"(r0_), "=t"(r1_), "=t"(r2_) : [from] "r"(p)); \
-        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; \
     }
 #define MEMRISTOR_3_PEEK9(p, to) \
     { \
@@ -246,16 +254,22 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
             "t"(r5_), "t"(r6_) : "memory"); \
     }
 #else
+#define MEMRISTOR_3_LOAD2(p, to) \
+    { \
+        (to)[0] = (p)[0]; (to)[1] = (p)[1]; \
+        (p) = &(p)[2]; \
+    }
+#define MEMRISTOR_3_LOAD3(p, to) \
+    { \
+        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; \
+        (p) = &(p)[3]; \
+    }
 #define MEMRISTOR_3_LOAD10(p, to) \
     { \
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
         (to)[4] = (p)[4]; (to)[5] = (p)[5]; (to)[6] = (p)[6]; (to)[7] = (p)[7]; \
         (to)[8] = (p)[8]; (to)[9] = (p)[9]; \
         (p) = &(p)[10]; \
-    }
-#define MEMRISTOR_3_PEEK3(p, to) \
-    { \
-        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; \
     }
 #define MEMRISTOR_3_PEEK9(p, to) \
     { \
@@ -301,6 +315,19 @@ static inline memristor_3_real memristor_3_product(memristor_3_real a, memristor
     return result;
 #else
     return a * b;
+#endif
+}
+
+static inline memristor_3_real memristor_3_sum(memristor_3_real a, memristor_3_real b)
+{
+#if MEMRISTOR_3_ARM_ASSEMBLY
+    memristor_3_real result;
+    __asm__ __volatile__("vadd.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
+    (void)a;
+    (void)b;
+    return result;
+#else
+    return a + b;
 #endif
 }
 
@@ -382,13 +409,21 @@ static inline memristor_3_real memristor_3_tanh(memristor_3_real x)
             result = 1.0f;
         }
     } else {
-        const memristor_3_real result_t2 =
-            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * result_t1) + 3.8338615e+06f;
-        const memristor_3_real result_t3 =
-            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
-            + 3.8338615e+06f) / result_t2;
-        result = result_t3 * x;
+        const memristor_3_real result_t2 = memristor_3_sum(result_t1, 937.8998f);
+        const memristor_3_real result_t3 = memristor_3_product(45.581074f, result_t1);
+        const memristor_3_real result_t4 = memristor_3_product(result_t1, result_t2);
+        const memristor_3_real result_t5 = memristor_3_sum(result_t3, 11474.609f);
+        const memristor_3_real result_t6 = memristor_3_sum(result_t4, 91961.086f);
+        const memristor_3_real result_t7 = memristor_3_product(result_t1, result_t5);
+        const memristor_3_real result_t8 = memristor_3_product(result_t1, result_t6);
+        const memristor_3_real result_t9 = memristor_3_sum(result_t7, 497042.1f);
+        const memristor_3_real result_t10 = memristor_3_sum(result_t8, 1.774994e+06f);
+        const memristor_3_real result_t11 = memristor_3_product(result_t9, result_t1);
+        const memristor_3_real result_t12 = memristor_3_product(result_t10, result_t1);
+        const memristor_3_real result_t13 = memristor_3_sum(result_t11, 3.8338615e+06f);
+        const memristor_3_real result_t14 = memristor_3_sum(result_t12, 3.8338615e+06f);
+        const memristor_3_real result_v2 = memristor_3_product(result_t13 / result_t14, x);
+        result = result_v2;
     }
     return result;
 }
@@ -942,6 +977,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real sensitivity_entry_t4 = memristor_3_product(c2[7], admitted_y2);
             const memristor_3_real sensitivity_entry_t5 = memristor_3_product(c2[8], admitted_y1);
             const memristor_3_real sensitivity_entry_t6 = 0.07434001f * admitted_y2;
+            const memristor_3_real *next_drift = &memristor_3_drift_35[0];
+            const memristor_3_real *next_pushes = &memristor_3_pushes_34[0];
             MEMRISTOR_3_ROLLED
             for (int32_t k3 = 0; k3 < 3; ++k3) {
                 memristor_3_real shift[7];
@@ -1614,22 +1651,23 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 memristor_3_real D_6_value_v3;
                 MEMRISTOR_3_READ7(&s->covariance[row_v3 /* D_0 */], D_0_value_v3, D_1_value_v3,
                     D_2_value_v3, D_3_value_v3, D_4_value_v3, D_5_value_v3, D_6_value_v3);
-                const int32_t row_v5 = 2 * k3;
-                const memristor_3_real D_0_value_t1 = memristor_3_abs(D_0_value_v3)
-                    + memristor_3_drift_35[row_v5];
-                const memristor_3_real drift_entry = memristor_3_drift_35[row_v5 + 1];
-                const memristor_3_real D_1_value_t1 = memristor_3_abs(D_1_value_v3) + drift_entry;
+                const memristor_3_real abs_D_0 = memristor_3_abs(D_0_value_v3);
+                const memristor_3_real abs_D_1 = memristor_3_abs(D_1_value_v3);
+                memristor_3_real drift1[2];
+                MEMRISTOR_3_LOAD2(next_drift, drift1);
+                const memristor_3_real D_0_value_t1 = abs_D_0 + drift1[0];
+                const memristor_3_real D_1_value_t1 = abs_D_1 + drift1[1];
                 const memristor_3_real D_0_value_v4 = (D_0_value_t1 < 0.25f) ? D_0_value_t1 : 0.25f;
                 const memristor_3_real D_1_value_v4 = (D_1_value_t1 < 0.03f) ? D_1_value_t1 : 0.03f;
-                const memristor_3_real D_2_value_t1 = memristor_3_abs(D_2_value_v3) + drift_entry;
-                const memristor_3_real D_3_value_t1 = memristor_3_abs(D_3_value_v3) + drift_entry;
+                const memristor_3_real D_2_value_t1 = memristor_3_abs(D_2_value_v3) + drift1[1];
+                const memristor_3_real D_3_value_t1 = memristor_3_abs(D_3_value_v3) + drift1[1];
                 const memristor_3_real D_2_value_v4 = (D_2_value_t1 < 0.03f) ? D_2_value_t1 : 0.03f;
                 const memristor_3_real D_3_value_v4 = (D_3_value_t1 < 0.03f) ? D_3_value_t1 : 0.03f;
-                const memristor_3_real D_4_value_t1 = memristor_3_abs(D_4_value_v3) + drift_entry;
-                const memristor_3_real D_5_value_t1 = memristor_3_abs(D_5_value_v3) + drift_entry;
+                const memristor_3_real D_4_value_t1 = memristor_3_abs(D_4_value_v3) + drift1[1];
+                const memristor_3_real D_5_value_t1 = memristor_3_abs(D_5_value_v3) + drift1[1];
                 const memristor_3_real D_4_value_v4 = (D_4_value_t1 < 0.03f) ? D_4_value_t1 : 0.03f;
                 const memristor_3_real D_5_value_v4 = (D_5_value_t1 < 0.03f) ? D_5_value_t1 : 0.03f;
-                const memristor_3_real D_6_value_t1 = memristor_3_abs(D_6_value_v3) + drift_entry;
+                const memristor_3_real D_6_value_t1 = memristor_3_abs(D_6_value_v3) + drift1[1];
                 const memristor_3_real D_6_value_v4 = (D_6_value_t1 < 0.03f) ? D_6_value_t1 : 0.03f;
                 MEMRISTOR_3_WRITE7(&s->covariance[row_v3 /* D_0 */], D_0_value_v4, D_1_value_v4,
                     D_2_value_v4, D_3_value_v4, D_4_value_v4, D_5_value_v4, D_6_value_v4);
@@ -1640,9 +1678,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     - ((sensitivity_entry_t1 * spread_t1) + (sensitivity_entry_t2 * spread_t9));
                 const memristor_3_real sensitivity_entry_t8 = sensitivity_entry_t7
                     + (-0.0024968777f * sensitivity_entry_t7);
-                const memristor_3_real *next_pushes = &memristor_3_pushes_34[3 * k3];
                 memristor_3_real pushes1[3];
-                MEMRISTOR_3_PEEK3(next_pushes, pushes1);
+                MEMRISTOR_3_LOAD3(next_pushes, pushes1);
                 const memristor_3_real sensitivity_entry_v22 =
                     memristor_3_add_product(sensitivity_entry_t8, features_0, pushes1[0]);
                 s->sensitivity[index_t1] = sensitivity_entry_v22;
@@ -1880,13 +1917,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
     memristor_3_real terms[3];
     MEMRISTOR_3_ROLLED
     for (int32_t k5 = 0; k5 < 3; ++k5) {
-        const int32_t row_v6 = 7 * k5;
-        const memristor_3_real terms_entry_t1 = s->weights[row_v6]
-            + (s->weights[row_v6 + 1] * features_1) + (s->weights[row_v6 + 2] * features_2);
+        const int32_t row_v5 = 7 * k5;
+        const memristor_3_real terms_entry_t1 = s->weights[row_v5]
+            + (s->weights[row_v5 + 1] * features_1) + (s->weights[row_v5 + 2] * features_2);
         const memristor_3_real terms_entry_t2 = terms_entry_t1
-            + (s->weights[row_v6 + 3] * features_3) + (s->weights[row_v6 + 4] * layer_values_0_v2)
-            + (layer_values_1_v2 * s->weights[row_v6 + 5]);
-        terms[k5] = terms_entry_t2 + (s->weights[row_v6 + 6] * layer_values_2_v2);
+            + (s->weights[row_v5 + 3] * features_3) + (s->weights[row_v5 + 4] * layer_values_0_v2)
+            + (layer_values_1_v2 * s->weights[row_v5 + 5]);
+        terms[k5] = terms_entry_t2 + (s->weights[row_v5 + 6] * layer_values_2_v2);
     }
     const memristor_3_real terms_0 = terms[0];
     const memristor_3_real offset_x1_t12 = (terms_0 > -1.0f) ? terms_0 : -1.0f;

@@ -142,13 +142,13 @@ static inline force_control_real force_control_sqrt(force_control_real x)
  * The plain C after #else says it all. The assembly only saves instructions; it is volatile
  * because reordering it would cost copies. */
 #if FORCE_CONTROL_ARM_ASSEMBLY
-#define FORCE_CONTROL_PEEK3(p, to) \
+#define FORCE_CONTROL_LOAD3(p, to) \
     { \
         register force_control_real r0_ __asm__("s13"); \
         register force_control_real r1_ __asm__("s14"); \
         register force_control_real r2_ __asm__("s15"); \
-        __asm__ __volatile__("vldmia %[from], {s13-s15}" : \
-            "=t"(r0_), "=t"(r1_), "=t"(r2_) : [from] "r"(p)); \
+        __asm__ __volatile__("vldmia %[from]!, {s13-s15}" : \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), [from] "+r"(p)); \
         (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; \
     }
 #define FORCE_CONTROL_PEEK7(p, to) \
@@ -190,9 +190,10 @@ static inline force_control_real force_control_sqrt(force_control_real x)
             "t"(r0_), "t"(r1_), "t"(r2_), "t"(r3_), "t"(r4_) : "memory"); \
     }
 #else
-#define FORCE_CONTROL_PEEK3(p, to) \
+#define FORCE_CONTROL_LOAD3(p, to) \
     { \
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; \
+        (p) = &(p)[3]; \
     }
 #define FORCE_CONTROL_PEEK7(p, to) \
     { \
@@ -222,6 +223,19 @@ static inline force_control_real force_control_product(force_control_real a, for
     return result;
 #else
     return a * b;
+#endif
+}
+
+static inline force_control_real force_control_sum(force_control_real a, force_control_real b)
+{
+#if FORCE_CONTROL_ARM_ASSEMBLY
+    force_control_real result;
+    __asm__ __volatile__("vadd.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
+    (void)a;
+    (void)b;
+    return result;
+#else
+    return a + b;
 #endif
 }
 
@@ -258,13 +272,21 @@ static inline force_control_real force_control_tanh(force_control_real x)
             result = 1.0f;
         }
     } else {
-        const force_control_real result_t2 =
-            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * result_t1) + 3.8338615e+06f;
-        const force_control_real result_t3 =
-            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
-            + 3.8338615e+06f) / result_t2;
-        result = result_t3 * x;
+        const force_control_real result_t2 = force_control_sum(result_t1, 937.8998f);
+        const force_control_real result_t3 = force_control_product(45.581074f, result_t1);
+        const force_control_real result_t4 = force_control_product(result_t1, result_t2);
+        const force_control_real result_t5 = force_control_sum(result_t3, 11474.609f);
+        const force_control_real result_t6 = force_control_sum(result_t4, 91961.086f);
+        const force_control_real result_t7 = force_control_product(result_t1, result_t5);
+        const force_control_real result_t8 = force_control_product(result_t1, result_t6);
+        const force_control_real result_t9 = force_control_sum(result_t7, 497042.1f);
+        const force_control_real result_t10 = force_control_sum(result_t8, 1.774994e+06f);
+        const force_control_real result_t11 = force_control_product(result_t9, result_t1);
+        const force_control_real result_t12 = force_control_product(result_t10, result_t1);
+        const force_control_real result_t13 = force_control_sum(result_t11, 3.8338615e+06f);
+        const force_control_real result_t14 = force_control_sum(result_t12, 3.8338615e+06f);
+        const force_control_real result_v2 = force_control_product(result_t13 / result_t14, x);
+        result = result_v2;
     }
     return result;
 }
@@ -301,12 +323,12 @@ void force_control_resume(force_control_state *s)
 void force_control_reset(force_control_state *s)
 {
     /* Put back the first weights. */
+    const force_control_real *next_first_layer = &force_control_first_layer_25[0];
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t row = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_25[row];
         force_control_real first_layer1[3];
-        FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
+        FORCE_CONTROL_LOAD3(next_first_layer, first_layer1);
         s->hidden[row] = first_layer1[0];
         s->hidden[row + 1] = first_layer1[1];
         s->hidden[row + 2] = first_layer1[2];
@@ -492,12 +514,12 @@ void force_control_init(force_control_state *s, const force_control_real *x0)
     s->frozen = 0;
 
     /* Put back the first weights. */
+    const force_control_real *next_first_layer = &force_control_first_layer_25[0];
     FORCE_CONTROL_ROLLED
     for (int32_t k1 = 0; k1 < 16; ++k1) {
         const int32_t row = 3 * k1;
-        const force_control_real *next_first_layer = &force_control_first_layer_25[row];
         force_control_real first_layer1[3];
-        FORCE_CONTROL_PEEK3(next_first_layer, first_layer1);
+        FORCE_CONTROL_LOAD3(next_first_layer, first_layer1);
         s->hidden[row] = first_layer1[0];
         s->hidden[row + 1] = first_layer1[1];
         s->hidden[row + 2] = first_layer1[2];

@@ -169,6 +169,19 @@ static inline robot_arm_real robot_arm_product(robot_arm_real a, robot_arm_real 
 #endif
 }
 
+static inline robot_arm_real robot_arm_sum(robot_arm_real a, robot_arm_real b)
+{
+#if ROBOT_ARM_ARM_ASSEMBLY
+    robot_arm_real result;
+    __asm__ __volatile__("vadd.f32 %0, %1, %2" : "=t"(result) : "t"(a), "t"(b));
+    (void)a;
+    (void)b;
+    return result;
+#else
+    return a + b;
+#endif
+}
+
 static inline robot_arm_real robot_arm_add_product(robot_arm_real s, robot_arm_real a, robot_arm_real b)
 {
 #if ROBOT_ARM_ARM_ASSEMBLY
@@ -195,13 +208,21 @@ static inline robot_arm_real robot_arm_tanh(robot_arm_real x)
             result = 1.0f;
         }
     } else {
-        const robot_arm_real result_t2 =
-            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * result_t1) + 3.8338615e+06f;
-        const robot_arm_real result_t3 =
-            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
-            + 3.8338615e+06f) / result_t2;
-        result = result_t3 * x;
+        const robot_arm_real result_t2 = robot_arm_sum(result_t1, 937.8998f);
+        const robot_arm_real result_t3 = robot_arm_product(45.581074f, result_t1);
+        const robot_arm_real result_t4 = robot_arm_product(result_t1, result_t2);
+        const robot_arm_real result_t5 = robot_arm_sum(result_t3, 11474.609f);
+        const robot_arm_real result_t6 = robot_arm_sum(result_t4, 91961.086f);
+        const robot_arm_real result_t7 = robot_arm_product(result_t1, result_t5);
+        const robot_arm_real result_t8 = robot_arm_product(result_t1, result_t6);
+        const robot_arm_real result_t9 = robot_arm_sum(result_t7, 497042.1f);
+        const robot_arm_real result_t10 = robot_arm_sum(result_t8, 1.774994e+06f);
+        const robot_arm_real result_t11 = robot_arm_product(result_t9, result_t1);
+        const robot_arm_real result_t12 = robot_arm_product(result_t10, result_t1);
+        const robot_arm_real result_t13 = robot_arm_sum(result_t11, 3.8338615e+06f);
+        const robot_arm_real result_t14 = robot_arm_sum(result_t12, 3.8338615e+06f);
+        const robot_arm_real result_v2 = robot_arm_product(result_t13 / result_t14, x);
+        result = result_v2;
     }
     return result;
 }
