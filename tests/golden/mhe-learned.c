@@ -153,6 +153,17 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
             "=t"(r0_), "=t"(r1_), "=t"(r2_), [from] "+r"(p)); \
         (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; \
     }
+#define BICYCLE_LEARNED_LOAD5(p, to) \
+    { \
+        register bicycle_learned_real r0_ __asm__("s11"); \
+        register bicycle_learned_real r1_ __asm__("s12"); \
+        register bicycle_learned_real r2_ __asm__("s13"); \
+        register bicycle_learned_real r3_ __asm__("s14"); \
+        register bicycle_learned_real r4_ __asm__("s15"); \
+        __asm__ __volatile__("vldmia %[from]!, {s11-s15}" : \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_), [from] "+r"(p)); \
+        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
+    }
 #define BICYCLE_LEARNED_LOAD6(p, to) \
     { \
         register bicycle_learned_real r0_ __asm__("s10"); \
@@ -210,17 +221,6 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         __asm__ __volatile__("vldmia %[from], {s12-s15}" : \
             "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_) : [from] "r"(p)); \
         (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; \
-    }
-#define BICYCLE_LEARNED_PEEK5(p, to) \
-    { \
-        register bicycle_learned_real r0_ __asm__("s11"); \
-        register bicycle_learned_real r1_ __asm__("s12"); \
-        register bicycle_learned_real r2_ __asm__("s13"); \
-        register bicycle_learned_real r3_ __asm__("s14"); \
-        register bicycle_learned_real r4_ __asm__("s15"); \
-        __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
-            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_) : [from] "r"(p)); \
-        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
     }
 #define BICYCLE_LEARNED_PEEK6(p, to) \
     { \
@@ -286,6 +286,12 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; \
         (p) = &(p)[3]; \
     }
+#define BICYCLE_LEARNED_LOAD5(p, to) \
+    { \
+        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
+        (to)[4] = (p)[4]; \
+        (p) = &(p)[5]; \
+    }
 #define BICYCLE_LEARNED_LOAD6(p, to) \
     { \
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
@@ -308,11 +314,6 @@ static inline bicycle_learned_real bicycle_learned_sqrt(bicycle_learned_real x)
 #define BICYCLE_LEARNED_PEEK4(p, to) \
     { \
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
-    }
-#define BICYCLE_LEARNED_PEEK5(p, to) \
-    { \
-        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
-        (to)[4] = (p)[4]; \
     }
 #define BICYCLE_LEARNED_PEEK6(p, to) \
     { \
@@ -697,13 +698,21 @@ static inline bicycle_learned_real bicycle_learned_tanh(bicycle_learned_real x)
             result = 1.0f;
         }
     } else {
-        const bicycle_learned_real result_t2 =
-            (((result_t1 * ((result_t1 * (result_t1 + 937.8998f)) + 91961.086f)) + 1.774994e+06f)
-            * result_t1) + 3.8338615e+06f;
-        const bicycle_learned_real result_t3 =
-            ((((result_t1 * ((45.581074f * result_t1) + 11474.609f)) + 497042.1f) * result_t1)
-            + 3.8338615e+06f) / result_t2;
-        result = result_t3 * x;
+        const bicycle_learned_real result_t2 = bicycle_learned_sum(result_t1, 937.8998f);
+        const bicycle_learned_real result_t3 = bicycle_learned_product(45.581074f, result_t1);
+        const bicycle_learned_real result_t4 = bicycle_learned_product(result_t1, result_t2);
+        const bicycle_learned_real result_t5 = bicycle_learned_sum(result_t3, 11474.609f);
+        const bicycle_learned_real result_t6 = bicycle_learned_sum(result_t4, 91961.086f);
+        const bicycle_learned_real result_t7 = bicycle_learned_product(result_t1, result_t5);
+        const bicycle_learned_real result_t8 = bicycle_learned_product(result_t1, result_t6);
+        const bicycle_learned_real result_t9 = bicycle_learned_sum(result_t7, 497042.1f);
+        const bicycle_learned_real result_t10 = bicycle_learned_sum(result_t8, 1.774994e+06f);
+        const bicycle_learned_real result_t11 = bicycle_learned_product(result_t9, result_t1);
+        const bicycle_learned_real result_t12 = bicycle_learned_product(result_t10, result_t1);
+        const bicycle_learned_real result_t13 = bicycle_learned_sum(result_t11, 3.8338615e+06f);
+        const bicycle_learned_real result_t14 = bicycle_learned_sum(result_t12, 3.8338615e+06f);
+        const bicycle_learned_real result_v2 = bicycle_learned_product(result_t13 / result_t14, x);
+        result = result_v2;
     }
     return result;
 }
@@ -1225,13 +1234,14 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
     sums[4] = sums_4_v5;
     const bicycle_learned_real sums_5_v5 = sums_5_v4 + c5[3];
     sums[5] = sums_5_v5;
+    const bicycle_learned_real *next_weights = &bicycle_learned_weights_36[0];
+    const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_35[30];
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 8; ++k1) {
         /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
-        const bicycle_learned_real *next_weights = &bicycle_learned_weights_36[5 * k1];
         bicycle_learned_real weights1[5];
-        BICYCLE_LEARNED_PEEK5(next_weights, weights1);
+        BICYCLE_LEARNED_LOAD5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
         const bicycle_learned_real sums_t1 = bicycle_learned_product(sums_0_t8, weights1[1]);
         const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t13, weights1[2]);
@@ -1244,9 +1254,8 @@ void bicycle_learned_init(bicycle_learned_state *s, const bicycle_learned_real *
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
         const bicycle_learned_real neurons_v2 = neurons[0];
-        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_35[(6 * k1) + 30];
         bicycle_learned_real weights2[6];
-        BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
+        BICYCLE_LEARNED_LOAD6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
         const bicycle_learned_real sums_1_t4 = bicycle_learned_product(weights2[1], neurons_v2);
         const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
@@ -2190,13 +2199,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
     sums[4] = sums_4_v5;
     const bicycle_learned_real sums_5_v5 = sums_5_v4 + c6[3];
     sums[5] = sums_5_v5;
+    const bicycle_learned_real *next_weights = &bicycle_learned_weights_36[0];
+    const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_35[30];
     BICYCLE_LEARNED_ROLLED
     for (int32_t k2 = 0; k2 < 8; ++k2) {
         /* Add the next of a layer's inputs, times their weights, to its sums. */
         bicycle_learned_real sums_v2[1];
-        const bicycle_learned_real *next_weights = &bicycle_learned_weights_36[5 * k2];
         bicycle_learned_real weights1[5];
-        BICYCLE_LEARNED_PEEK5(next_weights, weights1);
+        BICYCLE_LEARNED_LOAD5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
         const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t8);
         const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t13, weights1[2]);
@@ -2209,9 +2219,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
         const bicycle_learned_real neurons_v2 = neurons[0];
-        const bicycle_learned_real *next_weights_v2 = &bicycle_learned_weights_35[(6 * k2) + 30];
         bicycle_learned_real weights2[6];
-        BICYCLE_LEARNED_PEEK6(next_weights_v2, weights2);
+        BICYCLE_LEARNED_LOAD6(next_weights_v2, weights2);
         const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
         const bicycle_learned_real sums_1_t4 = bicycle_learned_product(neurons_v2, weights2[1]);
         const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
@@ -2399,13 +2408,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         sums_v8[4] = sums_4_v11;
         const bicycle_learned_real sums_5_v11 = sums_5_v10 + c11[3];
         sums_v8[5] = sums_5_v11;
+        const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_36[0];
+        const bicycle_learned_real *next_weights_v4 = &bicycle_learned_weights_35[30];
         BICYCLE_LEARNED_ROLLED
         for (int32_t k3 = 0; k3 < 8; ++k3) {
             /* Add the next of a layer's inputs, times their weights, to its sums. */
             bicycle_learned_real sums_v9[1];
-            const bicycle_learned_real *next_weights_v3 = &bicycle_learned_weights_36[5 * k3];
             bicycle_learned_real weights3[5];
-            BICYCLE_LEARNED_PEEK5(next_weights_v3, weights3);
+            BICYCLE_LEARNED_LOAD5(next_weights_v3, weights3);
             const bicycle_learned_real sums_v10 = bicycle_learned_product(weights3[0], sums_0_t24);
             const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t28);
             const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t33);
@@ -2417,10 +2427,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             sums_v9[0] = sums_v14;
             bicycle_learned_real neurons_v3[1];
             neurons_v3[0] = bicycle_learned_tanh(sums_v9[0]);
-            const bicycle_learned_real *next_weights_v4 =
-                &bicycle_learned_weights_35[(6 * k3) + 30];
             bicycle_learned_real weights4[6];
-            BICYCLE_LEARNED_PEEK6(next_weights_v4, weights4);
+            BICYCLE_LEARNED_LOAD6(next_weights_v4, weights4);
             const bicycle_learned_real neurons_v4 = neurons_v3[0];
             const bicycle_learned_real sums_0_t40 =
                 bicycle_learned_product(weights4[0], neurons_v4);
