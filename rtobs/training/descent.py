@@ -15,27 +15,35 @@ Objective = Callable[[Floats], tuple[float, Floats]]
 _LARGEST_DENSE = 600
 _ROUGHNESS, _TRIES = 1e-3, 8
 _PATIENCE, _PROGRESS = 60, 1e-4
+_PATIENT_FACTOR = 3
 
 
-def descend(objective: Objective, x: Floats, evaluations: int) -> tuple[Floats, float]:
-    """The best point seen, and its value. Steps of about 1 should be large but not absurd."""
+def descend(
+    objective: Objective, x: Floats, evaluations: int, patient: bool = False
+) -> tuple[Floats, float]:
+    """The best point seen, and its value. Steps of about 1 should be large but not absurd.
+
+    A `patient` one climbs larger bumps and waits longer, so it follows a rough, narrow valley.
+    """
     if len(x) > _LARGEST_DENSE:
         found = minimize(objective, x, jac=True, method="L-BFGS-B", options={"maxfun": evaluations})
         return found.x, float(found.fun)
     value, slope = objective(x)
     best, lowest, mark = x, value, value
     inverse, used, last_progress = np.eye(len(x)), 1, 0
-    while used < min(evaluations, last_progress + _PATIENCE + len(x)) and abs(slope).max() > 1e-5:
+    factor = _PATIENT_FACTOR if patient else 1
+    roughness, patience = factor * _ROUGHNESS, factor * (_PATIENCE + len(x))
+    while used < min(evaluations, last_progress + patience) and abs(slope).max() > 1e-5:
         direction = -inverse @ slope
         direction /= max(1.0, float(np.linalg.norm(direction)))
         length, low, high, promise = 1.0, 0.0, np.inf, float(slope @ direction)
-        accepted, allowance = None, _ROUGHNESS * (1 - used / evaluations)
+        accepted, allowance = None, roughness * (1 - used / evaluations)
         for _ in range(_TRIES):
             new, new_slope = objective(x + length * direction)
             used += 1
             if new < lowest:
                 best, lowest = x + length * direction, new
-            if new > min(value + 1e-4 * length * promise + allowance, lowest + 3 * _ROUGHNESS):
+            if new > min(value + 1e-4 * length * promise + allowance, lowest + 3 * roughness):
                 high = length
             else:
                 accepted, low = (length * direction, new, new_slope), length

@@ -48,7 +48,7 @@ class NetworkFit:
             ).x
         return Point(vector, scales)
 
-    def descend(self, point: Point, mixture: Mixture, evaluations: int) -> Point:
+    def descend(self, point: Point, mixture: Mixture, evaluations: int, patient: bool = False) -> Point:
         def objective(scaled: Floats) -> tuple[float, Floats]:
             vector, scales = np.split(_STEP_UNIT * scaled, [len(point.vector)])
             value, slope = self._objective(vector, scales, mixture)
@@ -57,7 +57,7 @@ class NetworkFit:
         # The margin's cost grows with the cube of the number of channels.
         share = min(1.0, _CHANNELS_AT_FULL_EFFORT / max(len(point.log_scales), 1)) ** 2
         start = np.r_[point.vector, point.log_scales] / _STEP_UNIT
-        best, lowest = descend(objective, start, max(int(share * evaluations), 12))
+        best, lowest = descend(objective, start, max(int(share * evaluations), 12), patient)
         vector, scales = np.split(_STEP_UNIT * best, [len(point.vector)])
         return Point(vector, scales, lowest)
 

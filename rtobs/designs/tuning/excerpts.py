@@ -21,7 +21,7 @@ from rtobs.model.spec import EstimatorChoice, Spec
 from rtobs.training.data import WINDOW_SHARE, Dataset, Excerpt, first_inputs
 from rtobs.training.loss import Batch
 
-MOST_ROWS = 120_000
+MOST_ROWS = 200_000
 FEWEST_SAMPLES = 24
 FITTING_RESTARTS, VALIDATION_RESTARTS = (12, 128), 16
 RECOVERY_SHARE = 0.5

@@ -22,6 +22,8 @@ ROLES = 3
 _SEARCH_ROWS, _SEARCH_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
 _SEARCH_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
 _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
+_ROUND_EFFORT, _ROUND_EVALUATIONS, _MOST_ROUNDS = 3.0, 600, 3
+_GRADUAL_SHARE = 0.25
 _PROMISING, _SMALL_GAIN = 0.01, 0.1
 _HIDDEN, _ACTIVATION = [3], "tanh"
 
@@ -63,6 +65,27 @@ def from_many_starts(
     return fit.descend(
         points[0], mixture(rows), np.clip(evaluations, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS)
     )
+
+
+def _untangled(fit: NetworkFit, point: Point, fresh: Floats, mixture: Mixture) -> Point:
+    """Where a step in the load looks like an outlier, reacting to one and not the other is hard.
+
+    A network that first learns to clip seldom finds it, so a `fresh` one meets outliers gradually.
+    """
+    clean, *others = mixture
+    gradual = fit.start(fresh)
+    for parts in ([], [(_GRADUAL_SHARE * share, loss) for share, loss in others], others):
+        gradual = fit.descend(gradual, [clean, *parts], _ROUND_EVALUATIONS // 2)
+
+    def further(point: Point) -> Point:
+        for _ in range(_MOST_ROUNDS):
+            before = point.value
+            point = fit.descend(fit.start(point.vector), mixture, _ROUND_EVALUATIONS, patient=True)
+            if point.value > before - _PROMISING / 2:
+                break
+        return point
+
+    return min(map(further, (point, gradual)), key=lambda each: each.value)
 
 
 class FilteredTraining:
@@ -110,11 +133,14 @@ class FilteredTraining:
         mixture = self._mixture(rows)
         evaluations = trainer.evaluations(whole.template, rows, effort * _RESIZING_EFFORT)
 
-        def resized(family: Weights) -> tuple[Point, Candidate]:
+        def resized(family: Weights, thorough: bool = False) -> tuple[Point, Candidate]:
             own = NetworkFit(family, fit.margin)
             found = own.descend(
                 own.start(family.origin), mixture, max(evaluations, _FEWEST_EVALUATIONS)
             )
+            if thorough:
+                fresh = family.vector(self.form.active(whole, clipping=False))
+                found = _untangled(own, found, fresh, mixture)
             return found, Candidate(
                 trainer,
                 own.retreats(found, family.vector(whole.template.matrices)),
@@ -129,7 +155,9 @@ class FilteredTraining:
             return float(np.nan_to_num(value, nan=np.inf))
 
         trained = whole.template.with_matrices(weights.matrices(point.vector))
-        yield resized(Weights(trained, whole.units))[1]
+        affordable = trainer.evaluations(whole.template, rows, effort * _ROUND_EFFORT)
+        is_worthwhile = self.form.alert and self.resists and affordable >= _ROUND_EVALUATIONS
+        yield resized(Weights(trained, whole.units), is_worthwhile)[1]
         while options := [*smaller(weights, point.vector, self.sensors)]:
             weights = min(options, key=untrained_loss)
             point, candidate = resized(weights)
