@@ -17,6 +17,7 @@ from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
 from rtobs.training.loss import Batch, Mask
 
 BLOCKS, HELD_EVERY = 12, 4
+_MOST_BLOCKS, _BLOCK_SAMPLES = 96, 100
 WINDOW_SHARE, SHORTEST_RUN = 0.25, 200
 # The likelihood allows for the initial error, and a log's one transient is often early.
 _SENSOR_SETTLING_ROWS = 20
@@ -25,10 +26,16 @@ _SCORED_PER_RESTART = 1000  # Neighbouring errors are alike, so more would only 
 
 
 def held_out(logs: Sequence[Floats]) -> list[Mask]:
-    """Every fourth of twelve blocks of each column's samples, so that all regimes are in both."""
+    """Every fourth block of each column's samples.
+
+    A long log has many blocks, so that all its regimes are on both sides. With few, whatever
+    happens only once, as at the end of a discharge, would be hidden from the fit or from its check.
+    """
     masks = []
     for present in map(np.isfinite, logs):
-        blocks = (np.cumsum(present, axis=0) - 1) * BLOCKS // np.maximum(present.sum(axis=0), 1)
+        samples = np.maximum(present.sum(axis=0), 1)
+        count = np.clip(samples // (HELD_EVERY * _BLOCK_SAMPLES) * HELD_EVERY, BLOCKS, _MOST_BLOCKS)
+        blocks = (np.cumsum(present, axis=0) - 1) * count // samples
         masks.append(present & (blocks % HELD_EVERY == HELD_EVERY - 1))
     return masks
 
@@ -119,10 +126,12 @@ class Dataset:
         seed: int,
         settling_share: float,
         window_share: float = WINDOW_SHARE,
+        to_end: bool = False,
     ) -> list[Run]:
         """Windows spread evenly over the logs, each from a wrong guess, so that sensors matter.
 
-        `references` has each log's best known state, row by row.
+        `references` has each log's best known state, row by row. With `to_end`, each runs on
+        past its window, to the end of its log.
         """
         rng, lengths = np.random.default_rng(seed), np.array([len(x) for x in references])
         errors = initial_errors(self.model, count, rng)
@@ -134,7 +143,7 @@ class Dataset:
             window = max(int(window_share * length), min(SHORTEST_RUN, (length + 1) // 2))
             first = int((1 - (ends[log] - place) / length) * (length - window + 1))
             initial = perturbed(self.model, references[log][first], error)
-            rows = slice(first, first + window)
+            rows = slice(first, length if to_end else first + window)
             runs.append(Run(log, rows, initial, int(settling_share * window)))
         return runs
 

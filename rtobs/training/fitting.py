@@ -48,7 +48,9 @@ class NetworkFit:
             ).x
         return Point(vector, scales)
 
-    def descend(self, point: Point, mixture: Mixture, evaluations: int, patient: bool = False) -> Point:
+    def descend(
+        self, point: Point, mixture: Mixture, evaluations: int, patient: bool = False
+    ) -> Point:
         def objective(scaled: Floats) -> tuple[float, Floats]:
             vector, scales = np.split(_STEP_UNIT * scaled, [len(point.vector)])
             value, slope = self._objective(vector, scales, mixture)

@@ -19,14 +19,14 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice, Spec
 from rtobs.training.data import WINDOW_SHARE, Dataset, Excerpt, first_inputs
-from rtobs.training.loss import Batch
+from rtobs.training.loss import Batch, Mask
 
 MOST_ROWS = 200_000
 FEWEST_SAMPLES = 24
-FITTING_RESTARTS, VALIDATION_RESTARTS = (12, 128), 16
+FITTING_RESTARTS, VALIDATION_RESTARTS = (8, 52), 16
 RECOVERY_SHARE = 0.5
 """Unscored in a validating restart: a narrow-band observer recovers slowly, and may be best."""
-_PIECES = 4
+_PIECES, _TIME_CONSTANTS = 4, 3
 _SMALL_MODEL_ROWS = 3_600_000
 
 
@@ -65,17 +65,34 @@ def excerpts(whole: Dataset, can_filter: bool) -> Dataset:
 
 def with_restarts(data: Dataset, estimates: Sequence[Floats], held: bool | None) -> Batch:
     """Each log whole, and restarts from the truth that is not held out, or else the estimates."""
-    pairs = zip(data.training_logs, estimates, strict=True)
-    references = [np.where(np.isfinite(log.truth), log.truth, x) for log, x in pairs]
-    affordable = affordable_rows(data.model) / WINDOW_SHARE / max(map(len, data.logs))
-    is_check = held is not False
-    count = VALIDATION_RESTARTS if is_check else int(np.clip(affordable, *FITTING_RESTARTS))
+    model, is_check, is_cold = data.model, held is not False, _driven_states(data)
+    references = [
+        np.where(np.isfinite(log.truth), log.truth, np.where(is_cold, default_start(model), x))
+        for log, x in zip(data.training_logs, estimates, strict=True)
+    ]
     share = RECOVERY_SHARE if is_check else SETTLING_SHARE
-    window = WINDOW_SHARE
-    if data.model.estimate_remembers and 4 * sum(map(len, data.logs)) > affordable_rows(data.model):
-        count, window = min(count, VALIDATION_RESTARTS), WINDOW_SHARE / 4
-    restarts = data.restarts(references, count, int(is_check), share, window)
-    return data.batch(held, (), restarts, by_run=True)
+    if model.estimate_remembers and 4 * sum(map(len, data.logs)) > affordable_rows(model):
+        window = WINDOW_SHARE / 4
+        runs = data.restarts(references, VALIDATION_RESTARTS, int(is_check), share, window)
+    else:
+        # Short runs would reward following the model's slow errors, to be rid of the start sooner.
+        affordable = affordable_rows(model) / max(map(len, data.logs)) * 2 / (1 + WINDOW_SHARE)
+        count = VALIDATION_RESTARTS if is_check else int(np.clip(affordable, *FITTING_RESTARTS))
+        runs = data.restarts(references, count, int(is_check), share, to_end=True)
+    return data.batch(held, (), runs, by_run=True)
+
+
+def _driven_states(data: Dataset) -> Mask:
+    """Those with no truth that decay by themselves, such as the current in an RC branch.
+
+    They restart from the spec's guess, as after a real reset. A smoother hides the model's errors
+    in them, so a restart from its estimate would reward the filter that hides them likewise.
+    """
+    dynamics = data.model.dynamics
+    changes = dynamics.sampled_jacobians(dynamics.dt * dynamics.rates + dynamics.jumps)
+    slowest = np.diagonal(changes, axis1=1, axis2=2).max(axis=0) if len(changes) else 0.0
+    has_truth = np.any([np.isfinite(log.truth).any(axis=0) for log in data.logs], axis=0)
+    return np.asarray((slowest * max(map(len, data.logs)) < -_TIME_CONSTANTS) & ~has_truth)
 
 
 def affordable_rows(model: Model) -> int:

@@ -12,7 +12,7 @@ from rtobs.designs.smoother import Smoother
 from rtobs.designs.tuning.excerpts import as_filter, with_restarts
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.forecasts import forecast_objection
-from rtobs.designs.tuning.information import is_open, spreads
+from rtobs.designs.tuning.information import independence, is_open, spreads
 from rtobs.designs.tuning.restraint import moving_states, restrained, unexcited
 from rtobs.designs.tuning.search import Objective, descend, search
 from rtobs.designs.tuning.variables import Variable, Variables
@@ -25,7 +25,11 @@ from rtobs.training.loss import Batch, Mask
 FOLDS = 3
 _CLEARLY = 0.01
 LIKELIHOOD_WEIGHT = 0.05
-"""Beside the truth. It settles what the error leaves open, such as the scale of all the noise."""
+"""Beside the truth. It settles what the error leaves open, such as the scale of all the noise.
+
+It counts only as far as the innovations are independent. A model's slow errors look like a precise
+sensor to the likelihood, which would have the filter follow them.
+"""
 OUTLIER_THRESHOLD = 3.0
 
 
@@ -79,6 +83,7 @@ class _Fitting:
         # At rest, the truth rewards whatever switches the filter off.
         is_at_rest = self.pinned.any() and not self.moving.any()
         self.by_truth = plain.has_truth and not is_at_rest
+        self.weight = LIKELIHOOD_WEIGHT if self.by_truth and is_shipped else 1.0
         if self.by_truth:
             error = Objective(replay, plain, True, 0.0).loss
             if error(self.own) < error(likeliest):
@@ -90,9 +95,7 @@ class _Fitting:
         objective, found = self._training(every), np.where(self.pinned, 0.0, self.likeliest)
         candidates = [found]
         if self.by_truth:
-            start = min(own, found, key=objective.loss)
-            objective = replace(objective, centre=np.where(variables.is_parameter, found, start))
-            found = search(objective, start)
+            objective, found = self._fitted_to_truth(objective, found)
         found, kept = restrained(objective, found, self.plain)
         found = self._share_that_carries_over(objective, found) * found
         if self.by_truth:
@@ -111,6 +114,21 @@ class _Fitting:
             self.notes,
         )
 
+    def _fitted_to_truth(self, objective: Objective, likeliest: Floats) -> tuple[Objective, Floats]:
+        start = found = min(self.own, likeliest, key=objective.loss)
+        centre = np.where(self.variables.is_parameter, likeliest, start)
+        for attempt in range(2):
+            if self.is_shipped:
+                weight = LIKELIHOOD_WEIGHT * independence(self.replay, found, self.plain)
+                if attempt and self.weight - weight < LIKELIHOOD_WEIGHT / 4:
+                    break
+                self.weight = weight
+            elif attempt:
+                break
+            objective = replace(objective, likelihood_weight=self.weight, centre=centre)
+            found = search(objective, found)
+        return objective, found
+
     def _batch(self, logs: Sequence[int], held: bool | None) -> Batch:
         data = Dataset(self.data.model, [self.data.logs[k] for k in logs])
         if not self.by_truth:
@@ -118,10 +136,9 @@ class _Fitting:
         return with_restarts(data, [self.starts[k] for k in logs], held)
 
     def _training(self, logs: Sequence[int]) -> Objective:
-        weight = LIKELIHOOD_WEIGHT if self.by_truth and self.is_shipped else 1.0
         batch = self._batch(logs, False)
         by_truth = self.by_truth and batch.has_truth
-        return Objective(self.replay, batch, by_truth, weight, pinned=self.pinned)
+        return Objective(self.replay, batch, by_truth, self.weight, pinned=self.pinned)
 
     def _check(self, logs: Sequence[int], held: bool | None) -> Objective:
         batch = self._batch(logs, held)

@@ -56,6 +56,15 @@ def spreads(
     return result
 
 
+def independence(replay: FilterReplay, position: Floats, batch: Batch) -> float:
+    """The share of the innovations that are news, which is about 1 if the model is right."""
+    with np.errstate(all="ignore"):
+        _, innovation, variance = replay.run(replay.variables.values(position), batch)
+        scored = batch.scores_sensor & (variance > 0)
+        shares = _independent_share(innovation / np.sqrt(variance), scored)
+    return float(np.nan_to_num(shares) @ scored.sum(axis=0) / scored.sum()) if scored.any() else 1.0
+
+
 def is_open(variables: Variables, position: Floats, spread: Floats) -> Mask:
     """Which of them these `spreads` leave undetermined."""
     slopes = variables.slopes(position)

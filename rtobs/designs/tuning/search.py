@@ -18,7 +18,7 @@ PRIOR_SPREAD = 3.0
 TRUTH_PRIOR = 0.01
 """The share of the error that a variable must save to move by a factor of e."""
 _ROUNDING = 1.0
-_FAILED = 1e30
+_FAILED, _NUDGE = 1e30, 1e-5
 _STRIDE, _MOST_STRIDES = np.log(3), 10
 _SMALLEST_GAIN, _SMALLEST_COSTLY_GAIN = 1e-5, 5e-3
 _COSTLY_VARIABLES = 16
@@ -57,9 +57,13 @@ class Objective:
 
     def value_and_gradient(self, position: Floats) -> tuple[float, Floats]:
         loss, backward = self._forward(position)
-        gradient = backward() * self.replay.variables.slopes(position) if loss < _FAILED else np.nan
-        if not np.isfinite(gradient).all():
+        if loss >= _FAILED:
             return _FAILED, np.zeros_like(position)
+        gradient = backward() * self.replay.variables.slopes(position)
+        # One infinite slope, such as a root's at 0, spoils every product that it enters.
+        for index in np.flatnonzero(~np.isfinite(gradient)):
+            nudged = self.loss(position + _NUDGE * (np.arange(len(position)) == index))
+            gradient[index] = (nudged - loss) / _NUDGE if nudged < _FAILED else 0.0
         penalty, pull = self._prior(position)
         return loss + penalty, gradient + pull
 
