@@ -133,6 +133,12 @@ class Batch:
             slopes = error * ratios[:, space.distance_of]
         return loss, space.by_value(x, self._spread(slopes))
 
+    def run_losses(self, x: Floats) -> Floats:
+        """The loss of each run that is scored `by_run`; NaN for one with no truth."""
+        parts = self._parts(self.model.state_space.distances(self._scored_errors(x)))
+        pairs = zip(parts, self._counts, strict=True)
+        return np.array([log_rms([a], n[None])[0] if n.any() else np.nan for a, n in pairs])
+
     def rmse(self, x: Floats) -> Floats:
         """Of each of `model.scored`; NaN for one with no truth."""
         with np.errstate(all="ignore"):

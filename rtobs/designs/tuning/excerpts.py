@@ -26,7 +26,7 @@ FEWEST_SAMPLES = 24
 FITTING_RESTARTS, VALIDATION_RESTARTS = (8, 52), 16
 RECOVERY_SHARE = 0.5
 """Unscored in a validating restart: a narrow-band observer recovers slowly, and may be best."""
-_PIECES, _TIME_CONSTANTS = 4, 3
+_PIECES, _TIME_CONSTANTS, _LOST = 4, 3, 5
 _SMALL_MODEL_ROWS = 3_600_000
 
 
@@ -80,6 +80,23 @@ def with_restarts(data: Dataset, estimates: Sequence[Floats], held: bool | None)
         count = VALIDATION_RESTARTS if is_check else int(np.clip(affordable, *FITTING_RESTARTS))
         runs = data.restarts(references, count, int(is_check), share, to_end=True)
     return data.batch(held, (), runs, by_run=True)
+
+
+def without_lost(batch: Batch, x: Floats, whole: int) -> Batch:
+    """With no truth in the restarts whose estimates `x` are far worse than the usual restart's.
+
+    They have locked on to something wrong, and the few of them would outweigh all other runs.
+    The first runs are `whole` logs.
+    """
+    with np.errstate(all="ignore"):
+        losses = batch.run_losses(x)[whole:]
+    if not np.isfinite(losses).any():
+        return batch
+    truth, bar = batch.truth.copy(), np.nanmedian(losses) + np.log(_LOST)
+    for loss, (_, rows) in zip(losses, batch.runs[whole:], strict=True):
+        if loss > bar:
+            truth[rows] = np.nan
+    return replace(batch, truth=truth)
 
 
 def _driven_states(data: Dataset) -> Mask:

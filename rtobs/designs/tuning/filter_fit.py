@@ -9,7 +9,7 @@ from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
 from rtobs.designs.design import Design
 from rtobs.designs.smoother import Smoother
-from rtobs.designs.tuning.excerpts import as_filter, with_restarts
+from rtobs.designs.tuning.excerpts import as_filter, with_restarts, without_lost
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.forecasts import forecast_objection
 from rtobs.designs.tuning.information import independence, is_open, spreads
@@ -50,6 +50,8 @@ class FilterFit:
     tuned: list[Tuned]
     smoothed: list[Floats]
     """The smoother's states for each log."""
+    validation: Batch
+    """The held-out samples, with restarts if there is truth."""
     held_loss: tuple[float, float]
     """The negative log-likelihood per held-out sample, before and after."""
     size_ratios: tuple[Floats, Floats]
@@ -84,10 +86,11 @@ class _Fitting:
         is_at_rest = self.pinned.any() and not self.moving.any()
         self.by_truth = plain.has_truth and not is_at_rest
         self.weight = LIKELIHOOD_WEIGHT if self.by_truth and is_shipped else 1.0
+        self.rough = likeliest
         if self.by_truth:
             error = Objective(replay, plain, True, 0.0).loss
             if error(self.own) < error(likeliest):
-                self.starts = _smoothed(variables, self.own, data)
+                self.rough, self.starts = self.own, _smoothed(variables, self.own, data)
 
     def result(self) -> FilterFit:
         variables, replay, data, own = self.variables, self.replay, self.data, self.own
@@ -109,6 +112,7 @@ class _Fitting:
             position,
             _tuned(variables, position, spreads(replay, position, self.plain, kept), kept),
             _smoothed(variables, position, data),
+            self._batch(every, True, self.plain.has_truth),
             (likelihood.loss(own), likelihood.loss(position)),
             (_size_ratios(replay, own, everything), _size_ratios(replay, position, everything)),
             self.notes,
@@ -129,19 +133,21 @@ class _Fitting:
             found = search(objective, found)
         return objective, found
 
-    def _batch(self, logs: Sequence[int], held: bool | None) -> Batch:
-        data = Dataset(self.data.model, [self.data.logs[k] for k in logs])
-        if not self.by_truth:
+    def _batch(self, logs: Sequence[int], held: bool | None, restarts: bool) -> Batch:
+        data, replay = Dataset(self.data.model, [self.data.logs[k] for k in logs]), self.replay
+        if not restarts:
             return data.batch(held, by_run=True)
-        return with_restarts(data, [self.starts[k] for k in logs], held)
+        batch = with_restarts(data, [self.starts[k] for k in logs], held)
+        x = replay.run(replay.variables.values(self.rough), batch)[0]
+        return without_lost(batch, x, len(logs))
 
     def _training(self, logs: Sequence[int]) -> Objective:
-        batch = self._batch(logs, False)
+        batch = self._batch(logs, False, self.by_truth)
         by_truth = self.by_truth and batch.has_truth
         return Objective(self.replay, batch, by_truth, self.weight, pinned=self.pinned)
 
     def _check(self, logs: Sequence[int], held: bool | None) -> Objective:
-        batch = self._batch(logs, held)
+        batch = self._batch(logs, held, self.by_truth)
         by_truth = self.by_truth and self.is_shipped and batch.has_truth
         return Objective(self.replay, batch, by_truth, 0.0 if by_truth else 1.0)
 
@@ -154,7 +160,11 @@ class _Fitting:
             # Logs at rest neither teach nor test anything.
             if position.any() and self.moving[seen].any() and self.moving[unseen].any():
                 refit = replace(self._training(seen), centre=objective.centre, pinned=position == 0)
-                found, check = descend(refit, position), self._check(unseen, None)
+                # A descent that stops early would stay near the fit, which has seen these logs.
+                start = (
+                    np.where(refit.pinned, 0.0, refit.centre) if objective.is_costly else position
+                )
+                found, check = descend(refit, start), self._check(unseen, None)
                 losses = np.array([check.loss(share * found) for share in shares])
                 changes.append(losses - losses[-1])
         if not changes:

@@ -11,7 +11,7 @@ from rtobs.codegen.expr import as_exprs
 from rtobs.codegen.graph import numbers
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Estimates, Runtime
-from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings, with_restarts
+from rtobs.designs.tuning.excerpts import as_filter, excerpts, recordings
 from rtobs.designs.tuning.filter_fit import FilterFit, Tuned, fit_filter
 from rtobs.designs.tuning.learning.learner import Learned, learn
 from rtobs.estimators.estimator import supporting_kind
@@ -144,11 +144,9 @@ class Tuner:
     @cached_property
     def _validation(self) -> Batch:
         """The same for every kind, so that scores can be compared."""
-        plain = self.data.batch(held=True, by_run=True)
-        if not (plain.has_truth and self.can_filter):
-            return plain
-        smoothed = self._filter(supporting_kind(self.model).supports.covariance).smoothed
-        return with_restarts(self.data, smoothed, held=True)
+        if not self.can_filter:
+            return self.data.batch(held=True, by_run=True)
+        return self._filter(supporting_kind(self.model).supports.covariance).validation
 
     def _attempt(self, model: Model, logs: Sequence[Log]) -> Design | CheckFailed:
         try:

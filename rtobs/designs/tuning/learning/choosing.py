@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
 from rtobs.base.errors import CheckFailed
-from rtobs.base.floats import Floats
+from rtobs.designs.tuning.learning.consensus import can_invent_logs, taught, with_invented_logs
 from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTable, FreeTerm
 from rtobs.designs.tuning.learning.problem import LearningProblem
 from rtobs.designs.tuning.learning.regression import Iterate
@@ -18,6 +19,7 @@ CLEARLY = 0.02
 _LEVELLED, _DRIFTING = np.log(10), np.log(3)
 _FIRST_STRENGTH, _STRENGTH_STEP = 3e-3, 3.0
 _ITERATIONS, _MOST_STARTS, _FEWEST_VOTERS = 25, 16, 6
+_INVENTED_LOGS, _PUPILS = (3, 10), 2
 _WORK = 5e6  # Rows times calls times numbers, over the starts of one size. So designs repeat.
 
 
@@ -26,6 +28,9 @@ class _Candidate:
     point: Iterate
     merit: float
     """The logarithm of the error to expect of it."""
+
+
+_merit = attrgetter("merit")
 
 
 def best_fit(problem: LearningProblem, widths_are_given: dict[str, bool]) -> tuple[Iterate, float]:
@@ -126,7 +131,7 @@ def _with_networks(physics: Iterate, memory: float, is_given: dict[str, bool]) -
             for term in scaled
         ]
         problem = physics.problem.with_terms(terms, physics.position, same_shapes=not sizes)
-        work = len(physics.path.x) * len(problem.equations.calls) * problem.size
+        work = _work(problem)
         count = int(np.clip(_WORK / work, 1 + (work < _WORK), _MOST_STARTS))
         iterations = _ITERATIONS // (1 + (count < _FEWEST_VOTERS))
         starts = (_started(physics, FreeNetwork, problem, seed) for seed in range(count))
@@ -135,10 +140,43 @@ def _with_networks(physics: Iterate, memory: float, is_given: dict[str, bool]) -
         if len(lowest) > 1 and not lowest[1] < lowest[0] - CLEARLY:
             break
     every = [found for size in sizes for found in size]
-    merits = _with_disagreement(every)
-    is_good = merits <= merits.min() + CLEARLY
-    best = min(np.flatnonzero(is_good), key=lambda k: (every[k].point.problem.size, merits[k]))
-    return every[int(best)].point
+    can_vote = len(every) >= _FEWEST_VOTERS and _runs_freely(min(every, key=_merit))
+    judged = _with_disagreement(every) if can_vote else every
+    lowest = min(map(_merit, judged))
+    if can_vote and (pupil := _smallest_pupil(every, judged, memory)):
+        return pupil
+    good = [found for found in judged if found.merit <= lowest + CLEARLY]
+    return min(good, key=lambda found: (found.point.problem.size, found.merit)).point
+
+
+def _smallest_pupil(
+    voters: list[_Candidate], pupils: list[_Candidate], memory: float
+) -> Iterate | None:
+    """That can follow the better voters' consensus as closely as the best of them predicts."""
+    voters, pupils = sorted(voters, key=_merit), sorted(pupils, key=_merit)
+    sizes = sorted({found.point.problem.size for found in pupils})
+    by_size = [[a.point for a in pupils if a.point.problem.size == size] for size in sizes]
+    problem, (fewest, most) = by_size[0][0].problem, _INVENTED_LOGS
+    count = min(int(_WORK / _work(problem) / 4), most)
+    if count < fewest or not can_invent_logs(problem):
+        return None
+    rows = with_invented_logs([a.point for a in voters[: max(len(voters) // 3, 3)]], count)
+    for points in by_size:
+        results = [taught(point, rows, memory) for point in points[:_PUPILS]]
+        score, point = min(results, key=lambda result: result[0])
+        if score < voters[0].merit and point.score < pupils[0].merit:
+            return point
+    return None
+
+
+def _work(problem: LearningProblem) -> int:
+    return len(problem.rows.log) * len(problem.equations.calls) * problem.size
+
+
+def _runs_freely(candidate: _Candidate) -> bool:
+    problem, point = candidate.point.problem, candidate.point
+    residuals = problem.residuals(problem.free_run(point.position), point.setting)
+    return problem.score(residuals, point.setting) < candidate.merit + _DRIFTING
 
 
 def _relaxed(point: Iterate, memory: float, iterations: int) -> Iterator[_Candidate]:
@@ -158,27 +196,21 @@ def _relaxed(point: Iterate, memory: float, iterations: int) -> Iterator[_Candid
         best = merit
 
 
-def _with_disagreement(candidates: list[_Candidate]) -> Floats:
+def _with_disagreement(candidates: list[_Candidate]) -> list[_Candidate]:
     """Their merits, with an error added for how far each is from the better ones elsewhere.
 
     Each runs freely through the logs' inputs in reverse, which are as rich but are new to it.
-    That says nothing of a plant which cannot run freely.
     """
     merits = np.array([candidate.merit for candidate in candidates])
     best = candidates[merits.argmin()].point
-    problem, weights = best.problem, best.setting.weights
-    forwards = problem.residuals(problem.free_run(best.position), best.setting)
-    if (
-        len(merits) < _FEWEST_VOTERS
-        or not problem.score(forwards, best.setting) < merits.min() + _DRIFTING
-    ):
-        return merits
+    weights = best.setting.weights
     runs = (a.point.problem.free_run(a.point.position, order=-1) for a in candidates)
     errors = np.array([(run.errors[::-1] * weights)[weights > 0] for run in runs])
     errors = np.nan_to_num(errors, nan=1e30, posinf=1e30, neginf=1e30)
     usual = np.median(errors[merits <= np.median(merits)], axis=0)
     squares = ((errors - usual) ** 2).sum(axis=1) * np.exp(2 * best.setting.offset)
-    return np.asarray(np.log(np.exp(2 * merits) + squares) / 2)
+    merits = np.log(np.exp(2 * merits) + squares) / 2
+    return [replace(a, merit=merit) for a, merit in zip(candidates, merits, strict=True)]
 
 
 def _weakest(point: Iterate) -> float:

@@ -1,6 +1,7 @@
 """What a fit of terms minimises: a predictor's errors, each weighed by its usual size."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,6 +75,14 @@ class LearningProblem:
         kept, origin = self.predictor if same_shapes else None, self.origin + position[: self.free]
         return LearningProblem(
             self.model, self.variables, self.equations, self.rows, terms, kept, origin
+        )
+
+    def on(self, rows: Rows) -> "LearningProblem":
+        """The same, on other rows that have the same signals."""
+        predictor = copy(self.predictor)
+        predictor.given = rows.given
+        return LearningProblem(
+            self.model, self.variables, self.equations, rows, self.terms, predictor, self.origin
         )
 
     def part(self, term: int) -> slice:

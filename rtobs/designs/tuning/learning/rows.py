@@ -1,6 +1,6 @@
 """The logs laid end to end, as the predictor reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,6 +65,13 @@ class Rows:
         blocks = np.concatenate([np.arange(length) * BLOCKS // length for length in lengths])
         fold = (source if by_log else blocks + 5 * which) % BLOCKS
         return cls(np.vstack(given), np.vstack(rough), restart, which, fold, bool(by_log))
+
+    def repeated(self, givens: Sequence[Floats]) -> "Rows":
+        """Once for each of these values of `given`, as further logs."""
+        count, logs = len(givens), self.log[-1] + 1
+        rough, restart = (np.tile(a, (count, 1)) for a in (self.rough, self.restart))
+        log = np.concatenate([self.log + k * logs for k in range(count)])
+        return Rows(np.vstack(givens), rough, restart, log, np.tile(self.fold, count), self.by_log)
 
     @property
     def is_first(self) -> NDArray[np.bool_]:
