@@ -126,7 +126,7 @@ def test_the_pieces_of_a_long_log_are_those_where_it_moves(moving):
     log = replace(log, u=scale * log.u, y=scale * log.y, truth=scale * log.truth)
     data = excerpts(recordings(model, [log]), True)
     rows = np.concatenate([piece.t for piece in data.logs]).astype(int)
-    assert 100_000 < len(set(rows)) == len(rows) <= 120_000
+    assert 170_000 < len(set(rows)) == len(rows) <= 200_000
     assert (scale[rows] == 1).sum() >= min(moving.stop - moving.start, 80_000)
     for piece, run in zip(data.logs, Dataset(model, data.logs).whole(), strict=True):
         assert run.initial == pytest.approx(piece.truth[0], abs=1.2) or not piece.t[0]

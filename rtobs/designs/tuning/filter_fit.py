@@ -194,7 +194,8 @@ class _Fitting:
                 if objections:
                     self.notes.append(f"The spec's noise levels are kept, since {objections[0]}.")
                 return position
-        self.notes += [f"The spec's values are kept, since {why}." for why in objections[:1]]
+        what = "values" if self.variables.is_parameter.any() else "noise levels"
+        self.notes += [f"The spec's {what} are kept, since {why}." for why in objections[:1]]
         return self.own
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from rtobs.designs.health import HealthSummary
 from rtobs.designs.runtime import estimate
 from rtobs.designs.tuning.excerpts import VALIDATION_RESTARTS
+from rtobs.designs.tuning.filter_fit import Tuned
 from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
 from rtobs.designs.tuning.term_report import terms_section
 from rtobs.report.accuracy import MOST_PLOTTED, accuracy_section
@@ -109,11 +110,7 @@ def _values(findings: FitSummary) -> Section:
             tuned.variable.title,
             f"{tuned.variable.given:.6g}",
             f"{findings.value(tuned):.6g}",
-            f"{tuned.standard_error:.2g}"
-            if tuned.standard_error is not None
-            else ("not determined", "bounded on one side" * bool(findings.fit.filter))[
-                tuned.is_determined
-            ],
+            _certainty(findings, tuned),
         ]
         for tuned in findings.tuned
     ]
@@ -125,6 +122,16 @@ def _values(findings: FitSummary) -> Section:
         " the logs demand."
     )
     return Section("Values", [ReportTable(["Value", BEFORE, AFTER, "Standard error"], rows), text])
+
+
+def _certainty(findings: FitSummary, tuned: Tuned) -> str:
+    if not tuned.is_determined:
+        return "not determined"
+    if findings.value(tuned) == tuned.variable.given:
+        return "kept as given"
+    if tuned.standard_error is None:
+        return "bounded on one side" * bool(findings.fit.filter)
+    return f"{tuned.standard_error:.2g}"
 
 
 def _residuals(findings: FitSummary) -> Section:

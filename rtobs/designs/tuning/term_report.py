@@ -115,6 +115,7 @@ def _picture(given: Spec, model: Model, term: LearnedTerm) -> Picture:
             counts.hist(term.arguments[:, j], 50, color=_COVERAGE, alpha=0.6)
             counts.set(axisbelow=True, ylim=(0, 3 * counts.get_ylim()[1]))
             counts.axis("off")
+            panel.set(zorder=counts.get_zorder() + 1, facecolor="none")
             if len(names) > 1:
                 seen = values(term.arguments)[:, i]
                 panel.plot(term.arguments[:, j], seen, ".", color=OTHERS[0], markersize=1)

@@ -34,7 +34,14 @@ from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.resonators import resonant
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.start_up import tuned_start
-from rtobs.estimators.observer.training import MOST_ROWS, Candidate, Trained, Trainer, best_linear
+from rtobs.estimators.observer.training import (
+    MOST_ROWS,
+    OUTLIER_SHARE,
+    Candidate,
+    Trained,
+    Trainer,
+    best_linear,
+)
 from rtobs.logs.log import Log
 from rtobs.model.control_laws import laws_of
 from rtobs.model.model import Model
@@ -206,14 +213,19 @@ class ObserverDesigner:
 def _worth_keeping(
     trained: Iterator[Candidate], linear: Candidate, fits: Fits, must_resist: bool
 ) -> list[Candidate]:
-    """Networks of other sizes must resist outliers as the first does, unless it is too large."""
+    """Networks of other sizes must resist outliers as the first does, unless it is too large.
+
+    One that is more accurate may resist less, at the rate at which training trades the two.
+    """
     first = next(trained)
     resists = must_resist and first.loss_with_outliers < linear.loss_with_outliers
     limit = first.loss_with_outliers + _TOLERANCE_WITH_OUTLIERS if resists else np.inf
     kept = [first]
     for candidate in trained if first.loss < linear.loss - TOLERANCE else ():
         smallest = min(kept, key=lambda each: size(each.shipped))
-        is_close = candidate.loss < first.loss + TOLERANCE and candidate.loss_with_outliers <= limit
+        earned = max(first.loss - candidate.loss, 0.0) / OUTLIER_SHARE
+        is_close = candidate.loss < first.loss + TOLERANCE
+        is_close &= candidate.loss_with_outliers <= limit + earned
         if is_close or (smallest.certified and not smallest.within(fits)):
             kept.append(candidate)
         elif size(candidate.shipped) < size(first.shipped):

@@ -24,9 +24,9 @@ def can_invent_logs(problem: LearningProblem) -> bool:
 
 def taught(pupil: Iterate, rows: Rows, memory: float) -> tuple[float, Iterate]:
     """Its score on these rows once it is fitted to them, and that fit on its own rows again."""
-    problem, share = pupil.problem.on(rows), len(pupil.path.x) / len(rows.log)
+    problem = pupil.problem.on(rows)
     start = problem.settled(pupil.position, problem.free_run(pupil.position), memory)
-    point = Iterate(problem, pupil.position, share * pupil.strengths, *start)
+    point = Iterate(problem, pupil.position, pupil.strengths, *start)
     for _ in range(_ROUNDS):
         point = point.descended(_ITERATIONS).settled(memory)
     return point.score, pupil.moved(point.position).settled(memory)
