@@ -43,6 +43,15 @@ def cell(design, log):
     return 100 * distance(design, log, ["soc"], round(300 / design.model.dt))
 
 
+def reading(model, path):
+    """A log of the cell has a row for each second, which the battery's spec takes ten times."""
+    if (model.name, path.stem[:4]) != ("battery", "cell"):
+        return read_log(model, path)
+    rows = np.repeat(np.genfromtxt(path, delimiter=",", names=True), round(1 / model.dt))
+    columns = {name: rows[name] for name in ("current", "voltage", "soc")}
+    return read_log(model, columns | {"t": model.dt * np.arange(len(rows))})
+
+
 def cycles(number):
     return " ".join(f"cell_{t}C_{number}" for t in ("25", "10", "0", "minus10", "minus20"))
 
@@ -51,6 +60,8 @@ def cycles(number):
 STUDIES = {
     "emps": (emps, "emps", "emps", "19.96 N"),
     "battery": (battery, "battery_cycle1", "battery_us06", "0.69 points"),
+    "battery:2": (battery, "battery_cycle1", "cell_25C_2", "0.97 points, on other cycles"),
+    "battery:both": (battery, "battery_cycle1 battery_us06", "cell_25C_2", "none"),
     "uwb": (uwb, "uwb", "uwb", "0.062 m"),
     "emps-learned": (emps, "emps", "emps", "17.6 N (our prototype)"),
     "cell": (cell, cycles(1), cycles(2), "1.53 points (our prototype)"),
@@ -66,11 +77,11 @@ def main():
     print("|---|---|---|---|---|---|---|")
     for name in sys.argv[1:] or STUDIES:
         score, tuned_on, scored_on, prototype = STUDIES[name]
-        model = Model.load(Path(__file__).parent / "recorded" / f"{name}.toml")
+        model = Model.load(Path(__file__).parent / "recorded" / f"{name.partition(':')[0]}.toml")
         started = time.process_time()
         fit = tune(model, [data / f"{stem}.csv" for stem in tuned_on.split()])
         seconds = time.process_time() - started
-        logs = [read_log(model, data / f"{stem}.csv") for stem in scored_on.split()]
+        logs = [reading(model, data / f"{stem}.csv") for stem in scored_on.split()]
         before, after = (
             f"{np.mean([score(design, log) for log in logs]):.4g}"
             for design in (fit.before, fit.design)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from operator import attrgetter
 
 import numpy as np
 
@@ -30,7 +29,8 @@ class _Candidate:
     """The logarithm of the error to expect of it."""
 
 
-_merit = attrgetter("merit")
+def _merit(candidate: _Candidate) -> float:
+    return candidate.merit
 
 
 def best_fit(problem: LearningProblem, widths_are_given: dict[str, bool]) -> tuple[Iterate, float]:
