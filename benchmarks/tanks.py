@@ -75,9 +75,8 @@ def main():
     errors = [free_run(fit.design, new, rig(values, new)) for new in inputs]
     (term,) = fit.learned.terms
     print(f"Learned in {seconds:.0f} CPU seconds")
-    print(
-        f"Blocks left out: {term.error_with['level']:.3f} V ({term.error_without['level']:.3f} V without the network)"
-    )
+    held, without = term.error_with["level"], term.error_without["level"]
+    print(f"Blocks left out: {held:.3f} V, or {without:.3f} V without the network")
     print(f"Free run on the record that it learned: {free_run(fit.design, pump, level):.3f} V")
     print(f"The rig on that record: {np.std(rig(values, pump) - level):.3f} V")
     print(f"Free runs against the rig: {np.mean(errors):.3f} V, at worst {max(errors):.3f} V")
