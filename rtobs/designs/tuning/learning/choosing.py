@@ -142,10 +142,10 @@ def _with_networks(physics: Iterate, memory: float, is_given: dict[str, bool]) -
     every = [found for size in sizes for found in size]
     can_vote = len(every) >= _FEWEST_VOTERS and _runs_freely(min(every, key=_merit))
     judged = _with_disagreement(every) if can_vote else every
-    lowest = min(map(_merit, judged))
     if can_vote and (pupil := _smallest_pupil(every, judged, memory)):
         return pupil
-    good = [found for found in judged if found.merit <= lowest + CLEARLY]
+    bar = min(map(_merit, judged)) + CLEARLY
+    good = [found for found in judged if found.merit <= bar]
     return min(good, key=lambda found: (found.point.problem.size, found.merit)).point
 
 
@@ -176,7 +176,7 @@ def _work(problem: LearningProblem) -> int:
 def _runs_freely(candidate: _Candidate) -> bool:
     problem, point = candidate.point.problem, candidate.point
     residuals = problem.residuals(problem.free_run(point.position), point.setting)
-    return problem.score(residuals, point.setting) < candidate.merit + _DRIFTING
+    return bool(problem.score(residuals, point.setting) < candidate.merit + _DRIFTING)
 
 
 def _relaxed(point: Iterate, memory: float, iterations: int) -> Iterator[_Candidate]:
