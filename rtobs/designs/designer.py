@@ -28,7 +28,7 @@ from rtobs.model.stiffness import (
     substep_note,
     with_varying_substeps,
 )
-from rtobs.model.typical import is_unsized, logged_span, span
+from rtobs.model.typical import is_unsized, logged_span, regressors, span
 from rtobs.simulation.simulator import Simulator
 
 if TYPE_CHECKING:
@@ -128,12 +128,12 @@ def _takes_substeps(model: Model) -> bool:
 
 
 def _with_logged_sizes(model: Model, logs: Sequence[Log]) -> Model:
-    """For the inputs that set the model's pace, and those whose size was guessed wrongly."""
-    inputs, pacing = dict(model.spec.inputs), pacing_inputs(model)
+    """For the inputs whose size shapes the design, and those whose size was guessed wrongly."""
+    inputs, telling = dict(model.spec.inputs), {*pacing_inputs(model), *regressors(model)}
     for name, column in zip(model.inputs, np.vstack([log.u for log in logs]).T, strict=True):
         if is_unsized(inputs[name]) and (seen := logged_span(column)):
             misjudged = np.abs(seen).max() / np.abs(span(model.sized_inputs[name])).max()
-            if name in pacing or not 1 / _MISJUDGED < misjudged < _MISJUDGED:
+            if name in telling or not 1 / _MISJUDGED < misjudged < _MISJUDGED:
                 inputs[name] = inputs[name].changed(typical=seen)
     if inputs == model.spec.inputs:
         return model

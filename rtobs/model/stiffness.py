@@ -18,11 +18,10 @@ from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.matrices import nonzero
 from rtobs.codegen.program import Program
 from rtobs.model.dynamics import LARGEST_DECAY, LARGEST_TURN, Dynamics, sampled
-from rtobs.model.linear import summands
 from rtobs.model.model import Model
 from rtobs.model.pace import PACE, paced
 from rtobs.model.spec import MOST_SUBSTEPS
-from rtobs.model.typical import WILD_SHARE, is_unsized
+from rtobs.model.typical import WILD_SHARE, multipliers, unsized_among
 from rtobs.proofs.intervals import enclose
 
 # Eigenvalue times sub-step: a little past what the sub-steps are chosen for, and short of 2.78,
@@ -119,16 +118,13 @@ def pacing_signals(dynamics: Dynamics) -> set[Expr]:
     named = symbols_in(slopes.flat) - states - {*dynamics.parameters}
     if not (free := {node for node in named if not dynamics.box[node].is_finite}):
         return set()
-    terms = (term for entry in slopes.flat for term in summands(entry))
-    direct = symbols_in([*np.diag(slopes), *(t for t in terms if not states & symbols_in([t]))])
+    direct = symbols_in(np.diag(slopes)) | multipliers(slopes, states)
     return free & direct & symbols_in(mode.size for mode in _possible(dynamics, dynamics.dt))
 
 
 def pacing_inputs(model: Model) -> list[str]:
     """Those behind `pacing_signals` of which the spec gives no size."""
-    named = model.scope.memories.sources(pacing_signals(model.adjustable.dynamics))
-    lines = zip(model.u, model.spec.inputs.items(), strict=True)
-    return [name for node, (name, line) in lines if node in named and is_unsized(line)]
+    return unsized_among(model, pacing_signals(model.adjustable.dynamics))
 
 
 def with_varying_substeps(model: Model) -> Model:

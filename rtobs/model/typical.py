@@ -1,6 +1,7 @@
 """The points at which a design judges its model: over the ranges, or else where signals matter."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +10,11 @@ from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.graph import symbols_in
 from rtobs.model.dynamics import Dynamics, sampled
+from rtobs.model.linear import summands
 from rtobs.model.spec import Input, Spec, State, rotations_in
+
+if TYPE_CHECKING:
+    from rtobs.model.model import Model
 
 SAMPLE_POINTS = 64
 HELD_STEPS = 200  # For which an invented input keeps its value.
@@ -80,6 +85,24 @@ def logged_span(column: Floats) -> tuple[float, float] | None:
 
 def is_unsized(line: Input) -> bool:
     return not (line.range or line.typical)
+
+
+def unsized_among(model: "Model", signals: Iterable[Expr]) -> list[str]:
+    """The inputs behind these signals of which the spec gives no size."""
+    named = model.scope.memories.sources(signals)
+    lines = zip(model.u, model.spec.inputs.items(), strict=True)
+    return [name for node, (name, line) in lines if node in named and is_unsized(line)]
+
+
+def multipliers(slopes: Exprs, states: set[Expr]) -> set[Expr]:
+    """The signals that multiply a state itself, in the equations that have these slopes."""
+    terms = (term for entry in slopes.flat for term in summands(entry))
+    return symbols_in(term for term in terms if states.isdisjoint(symbols_in([term])))
+
+
+def regressors(model: "Model") -> list[str]:
+    """The inputs of unknown size that scale a state in a sensor, and so its sample's precision."""
+    return unsized_among(model, multipliers(jacobian(model.measures, model.x), set(model.x)))
 
 
 def _size(node: Expr, changes: Exprs, weights: Floats, points: Mapping[Expr, Floats]) -> float:

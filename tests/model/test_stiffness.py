@@ -113,3 +113,12 @@ def test_the_edge_of_a_domain_does_not_reset_the_filter(term):
     got = rtobs.estimate(build(model), Log(0.01 * np.arange(300), 0 * y[:, :1], y, np.nan * y))
     assert not (got.status & rtobs.Status.RESET).any()
     assert abs(got.x - [0, 5]).max() < 0.05
+
+
+@pytest.mark.parametrize(("keys", "form"), [({}, "factored"), ({"range": [-1, 1]}, "plain")])
+def test_a_sample_that_an_input_may_make_very_precise_keeps_the_covariance_factored(keys, form):
+    """In a plain one, an input of a million makes a variance negative."""
+    states = {name: {"rate": f"-{name}", "noise_std": 0.1} for name in "ab"}
+    sensors = {"y": {"measures": "a * p + b", "noise_std": 1.0}}
+    design = build(model_of(states, sensors, inputs={"p": keys}, estimator=EKF))
+    assert design.estimator.short_cuts.covariance == form
