@@ -21,6 +21,7 @@ from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_j
 from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
 from rtobs.model.dynamics import sampled
 from rtobs.model.model import Model
+from rtobs.model.typical import regressors
 
 POINTS = 8
 DOUBLINGS = 17  # Each phase lasts 131,072 steps.
@@ -48,6 +49,7 @@ def safe_short_cuts(model: Model, may_be_plain: bool, may_prune: bool) -> ShortC
         whole = as_exprs(2.0 * trial.jacobians.any(axis=0))  # Sub-steps fill it in.
         matrices = pruning.matrices(model) if pruning else [whole]
         is_small = _operations(matrices) <= MOST_OPERATIONS
+        may_be_plain &= not regressors(model)
         is_plain = may_be_plain and is_small and trial.suits_plain_form()
     return ShortCuts(covariance="plain" if is_plain else "factored", pruning=pruning)
 
