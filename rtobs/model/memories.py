@@ -63,7 +63,9 @@ class Memories:
         if seconds.is_constant and seconds.data <= 0:
             raise InputError("the time constant of lowpass must be above 0.")
         before, step = _or_else(x), self._dt * SINCE if self._is_uneven else self._dt
-        return self._symbol(before + (1 - ops.exp(-step / seconds)) * (x - before), x, "lowpass")
+        # This is 1 - exp(-step / seconds), which would round to 0 for a long time constant.
+        half = ops.tanh(0.5 * step / seconds)
+        return self._symbol(before + 2 * half / (1 + half) * (x - before), x, "lowpass")
 
     def _lasting(self, holds: Expr, seconds: Expr) -> Expr:
         if seconds.is_constant and not 0 <= seconds.data <= LONGEST_COUNT * self._dt:

@@ -1,5 +1,7 @@
 """`varying_dt`: steps of any length, against closed forms and SciPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
@@ -12,7 +14,7 @@ from rtobs.frame.status import Status
 from rtobs.logs.reading import read_log
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import simulate
-from support.kalman import cart, runtime
+from support.kalman import cart, log_of, runtime
 
 NAN = float("nan")
 
@@ -143,3 +145,12 @@ def test_what_cannot_follow_the_clock_is_refused():
         Model.from_dict(_cart() | {"states": {"p": {"next": "p + u"}}})
     with pytest.raises(InputError, match="varying_dt = true"):
         Runtime(design(Model.from_dict(cart()[1] | {"estimator": {"kind": "ekf"}}))).advance([0], 1)
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.05, 1e6])
+def test_a_lowpass_keeps_its_digits_whatever_its_time_constant(seconds):
+    spec = cart(dt=0.01)[1] | {"varying_dt": True, "outputs": {"slow": f"lowpass(u, {seconds})"}}
+    u = np.r_[0.0, np.ones(9)][:, None]
+    log = replace(log_of(u, np.zeros_like(u), 2), t=0.01 * np.arange(10))
+    found = runtime(spec, kind="ekf").run(log).outputs[:, 0]
+    np.testing.assert_allclose(found, -np.expm1(-log.t / seconds), rtol=1e-5)
