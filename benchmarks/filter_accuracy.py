@@ -10,8 +10,8 @@ import numpy as np
 from scipy import optimize
 
 import rtobs
+from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
-from rtobs.model.spec import read_toml
 from rtobs.simulation.simulator import Simulator
 
 EXAMPLES = Path(rtobs.__file__).parent / "examples"

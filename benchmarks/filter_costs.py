@@ -12,10 +12,10 @@ import casadi
 import numpy as np
 
 import rtobs
+from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
-from rtobs.model.spec import read_toml
 
 EXAMPLES = Path(rtobs.__file__).parent / "examples"
 NOISE_BOUND, HORIZON = 0.3, 10

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import rtobs
+from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.logs.log import Log
-from rtobs.model.spec import read_toml
 
 BEFORE = AFTER = 20_000  # Steps.
 FIXES, ALL = slice(6), slice(None)

@@ -1,14 +1,13 @@
 """Boards and cores, each described by a small TOML file."""
 
 import math
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from rtobs.base.errors import InputError, suggest
-from rtobs.base.records import Count, Positive, Record, located, read_text
+from rtobs.base.records import Count, Positive, Record, located, read_toml
 
 DEFAULT_BOARD = "cortex-m4f"
 TEMPLATES = Path(__file__).parent.parent / "firmware_templates"
@@ -116,7 +115,7 @@ class Board(Record):
 
 
 def load_core(name: str) -> Core:
-    return Core.parse(_read(_CORES / f"{name}.toml"))
+    return Core.parse(read_toml(_CORES / f"{name}.toml"))
 
 
 def boards() -> list[Board]:
@@ -147,7 +146,7 @@ def _builtin(name: str) -> Path:
 
 
 def _settings(path: Path) -> dict[str, Any]:
-    own = _read(path)
+    own = read_toml(path)
     if isinstance(own.get("sources"), list):
         own["sources"] = [_source(path.parent, str(name)) for name in own["sources"]]
     if "base" not in own:
@@ -183,10 +182,3 @@ def _require_complete(board: Board) -> None:
 
 def _names(folder: Path) -> list[str]:
     return sorted(path.stem for path in folder.glob("*.toml"))
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path, 2**20))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"is not valid TOML: {error}.") from None

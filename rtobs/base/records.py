@@ -1,5 +1,6 @@
 """The base of everything read from users' files, and messages that name the key and the fix."""
 
+import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,8 @@ from pydantic import (
 
 from rtobs.base.errors import InputError, suggest
 from rtobs.base.floats import Floats
+
+LARGEST_TOML = 2 * 2**20
 
 Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
@@ -133,3 +136,11 @@ def read_text(path: Path, largest_bytes: int) -> str:
         raise InputError("is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with located(path):
+        try:
+            return tomllib.loads(read_text(path, LARGEST_TOML))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"is not valid TOML: {error}.") from None

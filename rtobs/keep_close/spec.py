@@ -6,7 +6,16 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from rtobs.base.errors import InputError
-from rtobs.base.records import Count, NonNegative, Number, Positive, Range, Record, located
+from rtobs.base.records import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Range,
+    Record,
+    located,
+    read_toml,
+)
 from rtobs.codegen.precision import PrecisionName
 from rtobs.keep_close.uncertainty import Uncertainty
 from rtobs.model.budget import Budget
@@ -17,7 +26,6 @@ from rtobs.model.spec import (
     Parameter,
     Table,
     Unit,
-    read_toml,
     require_distinct,
 )
 from rtobs.networks.activations import ActivationName

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.base.errors import InputError, counted, suggest
-from rtobs.base.records import located
+from rtobs.base.records import located, read_toml
 from rtobs.logs.arrays import frames_of
 from rtobs.logs.frames import read_frames
 from rtobs.logs.headers import TIME, Wanted
@@ -20,7 +20,6 @@ from rtobs.logs.table import RawTable
 from rtobs.logs.uneven import on_own_stamps
 from rtobs.model.log_settings import LogSettings
 from rtobs.model.model import Model
-from rtobs.model.spec import read_toml
 
 
 def read_log(model: Model, source: Any, settings: LogSettings | None = None) -> Log:

@@ -12,7 +12,7 @@ import numpy as np
 
 from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
-from rtobs.base.records import located
+from rtobs.base.records import located, read_toml
 from rtobs.codegen.expr import Expr, Exprs, as_exprs, symbol
 from rtobs.codegen.precision import PRECISIONS
 from rtobs.model.coefficients import gathered
@@ -28,7 +28,7 @@ from rtobs.model.scales import error_scales
 from rtobs.model.scope import Scope
 from rtobs.model.settable import Settable
 from rtobs.model.space import Space
-from rtobs.model.spec import Input, Spec, State, error_states, read_toml, rotations_in
+from rtobs.model.spec import Input, Spec, State, error_states, rotations_in
 from rtobs.model.terms import loaded_terms
 from rtobs.model.typical import SAMPLE_POINTS, sized_inputs, typical_values
 from rtobs.model.unfolding import unfolded_spec

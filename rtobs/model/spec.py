@@ -1,10 +1,8 @@
 """The spec: a plant, its sensors and what to build, as written in TOML."""
 
-import tomllib
 from collections.abc import Mapping
 from itertools import pairwise
 from math import prod
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,15 +15,12 @@ from pydantic import (
     model_validator,
 )
 
-from rtobs.base.errors import InputError
 from rtobs.base.records import (
     NonNegative,
     Number,
     Positive,
     Range,
     Record,
-    located,
-    read_text,
     rising,
 )
 from rtobs.codegen.precision import PrecisionName
@@ -38,7 +33,6 @@ from rtobs.model.terms import NetworkTerm
 from rtobs.networks.activations import ActivationName
 from rtobs.networks.network import Network, Widths
 
-LARGEST_FILE = 2 * 2**20
 MOST_SIGNALS = 64
 MOST_OUTPUTS = 256
 MOST_DEFINITIONS = 20_000
@@ -321,11 +315,3 @@ def require_distinct(spec: Record, *tables: str) -> None:
         for name in map(whole_name, getattr(spec, table)):
             if (other := owners.setdefault(name, table)) != table:
                 raise ValueError(f"{table}.{name}: [{other}] has this name too; rename one")
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    with located(path):
-        try:
-            return tomllib.loads(read_text(path, LARGEST_FILE))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"is not valid TOML: {error}.") from None

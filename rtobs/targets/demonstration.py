@@ -1,6 +1,5 @@
 """`demo`: a bundled example, from its spec to a report."""
 
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from rtobs.base.errors import InputError, suggest
 from rtobs.base.outputs import OutputFolder
+from rtobs.base.records import read_toml
 from rtobs.designs.designer import design
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.hil.toolchain import Toolchain
@@ -51,7 +51,7 @@ def demo(
 
 def _design(spec: Path) -> tuple[Any, Page | None, dict[str, Any]]:
     """The design, and the report of a keep-close analysis if the spec asks for one."""
-    if "ideal" in tomllib.loads(spec.read_text(encoding="utf-8")):
+    if "ideal" in read_toml(spec):
         from rtobs.keep_close.run import analyse
 
         outcome = analyse(spec)

@@ -6,11 +6,11 @@ import casadi
 import numpy as np
 
 import rtobs
+from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
-from rtobs.model.spec import read_toml
 
 
 def runtime(spec, **estimator):
