@@ -51,7 +51,7 @@ class AcadosLibrary:
         require_plain_equations(Model(spec), refusal, "exponential")
         self.acados = Installation()
         mhe = mhe.changed(short_cuts=NO_SHORT_CUTS)  # The arrival cost is kept in factors.
-        self.model = Model(spec.changed(estimator=spec.estimator.changed(precision="float64")))
+        self.model = Model(spec.in_precision("float64"))
         frame = _SplitFrame(self.model.adjustable, f"{mhe.title}, solved by acados,")
         steps = AcadosSteps(mhe.stages(frame), mhe.horizon, mhe.discount)
         outer = mhe.supervisor.wrap(frame, steps) if mhe.supervisor else steps

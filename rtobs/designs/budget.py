@@ -57,7 +57,7 @@ def fits_budget(model: Model, estimator: Estimator) -> bool:
     spec, budget = model.spec, model.spec.budget
     if budget.latency_us is None and budget.flash_bytes is None and budget.ram_bytes is None:
         return True
-    if spec.controller and spec.controller.kind == "network":
+    if spec.controller_kind == "network":
         spec = spec.changed(controller=None)  # It is trained later.
     program = Design(spec=spec, estimator=estimator).program()
     log = Simulator(model).run(rows=_ROWS)

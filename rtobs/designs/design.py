@@ -50,9 +50,7 @@ class Design(StoredFile):
     def program(self) -> Program:
         model = self.model
         if model.precision.is_fixed and not self.estimator.supports.fixed_point:  # A baseline.
-            model = Model(
-                self.spec.changed(estimator=self.spec.estimator.changed(precision="float32"))
-            )
+            model = Model(self.spec.in_precision("float32"))
         with located(self._source):
             program = self.estimator.program(model)
             if program.precision.is_fixed:

@@ -36,7 +36,7 @@ def check_precision(design: Design, logs: Sequence[Log], initials: Sequence[Floa
     model, spec = design.model, design.spec
     if model.precision is FLOAT64:
         return 0.0
-    wide = spec.changed(estimator=spec.estimator.changed(precision="float64"))
+    wide = spec.in_precision("float64")
     narrow, exact = Runtime(design), Runtime(Design(spec=wide, estimator=design.estimator))
     steps = max(_OPERATIONS // _work(narrow.program.functions["step"].body), _FEWEST_STEPS)
     share = min(1.0, steps / sum(map(len, logs)))

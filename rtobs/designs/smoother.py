@@ -38,8 +38,7 @@ class Smoother(Runtime):
 
     def __init__(self, design: Design, initial: Initial = None) -> None:
         require_covariance(design, "smooth")
-        wide = design.spec.estimator.changed(precision="float64")
-        spec = design.spec.changed(estimator=wide)
+        spec = design.spec.in_precision("float64")
         super().__init__(Design(spec=spec, estimator=design.estimator), initial)
         self._hindsight = Compiled(Hindsight(self.model).program)
 

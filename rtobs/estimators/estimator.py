@@ -122,7 +122,7 @@ def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
     formulas = model.formulas
     return [
-        ("exponential", model.spec.integrator not in (None, "rk4"), "take this integrator"),
+        ("exponential", model.spec.is_exponential, "take this integrator"),
         ("exponential", model.spec.varying_substeps, "take varying_substeps"),
         ("rotations", model.state_space.rotations, "estimate a rotation"),
         ("varying_dt", model.spec.varying_dt, "take varying_dt"),
@@ -149,7 +149,7 @@ def require_plain_equations(model: Model, message: str, *but: str) -> None:
 
 def supporting_kind(model: Model) -> type[Estimator]:
     """The spec's kind, unless the spec asks for something that it cannot do."""
-    name, controller = model.spec.estimator.kind, model.spec.controller
+    name, controller = model.spec.estimator.kind, model.spec.controller_kind
     kind = kind_named(name)
     is_gated = any(sensor.gate or sensor.gate_timeout for sensor in model.spec.sensors.values())
     if kind.supports.sensors != bool(model.spec.sensors):
@@ -161,7 +161,7 @@ def supporting_kind(model: Model) -> type[Estimator]:
     for feature, is_asked, task in (
         ("delayed_states", model.delayed, "estimate a model with delayed states"),
         ("covariance", is_gated, "gate a sensor's samples"),
-        ("generated_controller", controller and controller.kind, "generate a controller.kind"),
+        ("generated_controller", controller, "generate a controller.kind"),
         ("fixed_point", model.precision.is_fixed, 'take precision = "fixed32"'),
         *beyond_plain_equations(model),
     ):
@@ -171,7 +171,7 @@ def supporting_kind(model: Model) -> type[Estimator]:
     for what, is_asked in (
         ("delayed states", model.delayed),
         ("rotations", model.state_space.rotations),
-        ("network controller", controller and controller.kind == "network"),
+        ("network controller", controller == "network"),
     ):
         if is_asked and model.precision.is_fixed:
             raise InputError(f'estimator.precision: fixed32 takes no {what}. Use "float32".')

@@ -60,7 +60,7 @@ class Wanted:
     signals: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.signals = self.signals or [*self.model.inputs, *self.model.sensors, *self.model.states]
+        self.signals = self.signals or self.model.signals
 
     def rule(self, name: str) -> Column:
         return self.settings.time if name in CLOCK else self.settings.columns.get(name, Column())

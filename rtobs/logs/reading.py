@@ -38,8 +38,7 @@ def read_log(model: Model, source: Any, settings: LogSettings | None = None) -> 
 
 def read_logs(model: Model, sources: Any, settings: LogSettings | None = None) -> list[Log]:
     """Neighbours join into one recording until it is complete and a signal comes up again."""
-    signals = [*model.inputs, *model.sensors, *model.states]
-    wanted = Wanted(model, (settings or model.spec.log).unfolded(signals))
+    wanted = Wanted(model, (settings or model.spec.log).unfolded(model.signals))
     for name in wanted.settings.columns:
         if name not in wanted.signals:
             with located(model.source):
@@ -135,7 +134,7 @@ def _starts_another(model: Model, group: Sequence[RawTable], tables: Sequence[Ra
 def _recording(tables: Sequence[RawTable], wanted: Wanted) -> Log:
     model = wanted.model
     with located(tables[0].file if len({table.file for table in tables}) == 1 else None):
-        for name in (*model.inputs, *model.sensors, *model.states):
+        for name in model.signals:
             columns = [table.columns[name] for table in tables if name in table.columns]
             remark = next((t.left_out[name] for t in tables if name in t.left_out), None)
             if not columns and remark and name in model.inputs:

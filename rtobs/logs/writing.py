@@ -44,8 +44,10 @@ def write_columns(path: Path, pieces: Iterable[Columns]) -> None:
 
 def write_log(model: Model, log: Log, path: str | Path) -> None:
     """Under the signals' own names, such that the spec's [log] reads the same values back."""
-    wanted, names = Wanted(model, model.spec.log), [*model.inputs, *model.sensors, *model.states]
-    columns = dict(zip(["t", *names], [log.t, *log.u.T, *log.y.T, *log.truth.T], strict=True))
+    wanted = Wanted(model, model.spec.log)
+    columns = dict(
+        zip(["t", *model.signals], [log.t, *log.u.T, *log.y.T, *log.truth.T], strict=True)
+    )
     for name, source in wanted.choose(list(columns)).items():
         if name in model.sensors and source.header in model.states:
             columns.pop(source.header, None)  # It would be read back as the sensor's samples.

@@ -64,6 +64,8 @@ class Model:
         self.spec, self.source, self.name, self.dt = spec, source, spec.name, spec.dt
         self.precision = PRECISIONS[spec.estimator.precision]
         self.states, self.inputs, self.sensors = [*spec.states], [*spec.inputs], spec.logged_sensors
+        self.signals = [*self.inputs, *self.sensors, *self.states]
+        """The columns that a log may have."""
         self.x, self.u, self.p = (symbols(names) for names in (self.states, self.inputs, free))
         self.initial = np.array([state.nominal for state in spec.states.values()])
         nominal = as_exprs([spec.parameters[name].value for name in free])
@@ -315,7 +317,7 @@ def dynamics_of(
     ranges = {symbol(name): signal.range for name, signal in signals.items()}
     if model and model.is_adjustable:
         ranges |= {node: spec.parameters[str(node)].range for node in model.p}
-    is_coarse = model is None and spec.integrator not in (None, "rk4")
+    is_coarse = model is None and spec.is_exponential
     x, samples = symbols(states), scope.memories.sampled({**samples, **past})
     dynamics = Dynamics(
         x,

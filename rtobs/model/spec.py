@@ -264,7 +264,7 @@ class Spec(Record):
                 raise ValueError(f"states.{name}.next: with varying_dt, give a rate instead")
         if self.simulation and self.simulation.intervals and not self.varying_dt:
             raise ValueError("simulation.intervals: uneven steps need varying_dt = true")
-        is_counted = self.substeps and self.integrator in (None, "rk4") and not self.varying_dt
+        is_counted = self.substeps and not (self.is_exponential or self.varying_dt)
         if self.varying_substeps and not is_counted:
             raise ValueError("varying_substeps: it needs substeps of rk4, and no varying_dt")
         for name in (name for name, line in self.inputs.items() if line.range and line.typical):
@@ -293,6 +293,19 @@ class Spec(Record):
     def _logged_first(cls, sensors: dict[str, Sensor]) -> dict[str, Sensor]:
         """So a sensor has one index, whether among them all or in y."""
         return dict(sorted(sensors.items(), key=lambda line: line[1].value is not None))
+
+    def in_precision(self, name: PrecisionName) -> Self:
+        return self.changed(estimator=self.estimator.changed(precision=name))
+
+    @property
+    def controller_kind(self) -> str | None:
+        """Of the controller that is generated with the estimator, if there is one."""
+        return self.controller.kind if self.controller else None
+
+    @property
+    def is_exponential(self) -> bool:
+        """Whether it names an exponential integrator."""
+        return self.integrator not in (None, "rk4")
 
     @property
     def logged_sensors(self) -> list[str]:

@@ -228,7 +228,7 @@ class TruePlant:
 
     def _change(self, values: Mapping[Expr, Value]) -> Exprs:
         dynamics, spec = self.dynamics, self.model.spec
-        is_given = spec.substeps and spec.integrator in (None, "rk4") and not spec.varying_substeps
+        is_given = spec.substeps and not (spec.is_exponential or spec.varying_substeps)
         if not self.settings.intervals:
             if not is_given and pacing_signals(dynamics):
                 return varying_change(self.program, dynamics, values, MOST_SUBSTEPS)

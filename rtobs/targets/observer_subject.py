@@ -8,7 +8,6 @@ from rtobs.designs.design import Design
 from rtobs.designs.runtime import estimate
 from rtobs.estimators.estimator import own_keys
 from rtobs.estimators.observer.baselines import given_baselines
-from rtobs.estimators.observer.kinds import kind_of
 from rtobs.logs.log import Log
 from rtobs.report.page import Section
 from rtobs.simulation.simulator import Simulator
@@ -20,7 +19,7 @@ class ObserverSubject(EstimatorSubject):
     def __init__(self, design: Design) -> None:
         super().__init__(design)
         self.design = design.changed(baselines=design.baselines | given_baselines(self.model))
-        self.is_controlled = kind_of(self.model) is not None
+        self.is_controlled = design.spec.controller_kind is not None
         if self.is_controlled:
             self.sequences = (("correct", "control", "predict"), ("step",))
 

@@ -105,9 +105,8 @@ def _error(variables: Variables, bounds: Floats, batch: Batch) -> Callable[[Floa
     for name, k in zip(names, free, strict=True):
         lines[name] = lines[name].changed(settable=True, range=(float(low[k]), float(high[k])))
     substeps = Model(spec, free=names).dynamics.substeps
-    wide = spec.estimator.changed(precision="float64")
-    spec = spec.changed(parameters=lines, estimator=wide, substeps=spec.substeps or 4 * substeps)
-    runtime = Runtime(Design(spec=spec, estimator=Custom()))
+    spec = spec.changed(parameters=lines, substeps=spec.substeps or 4 * substeps)
+    runtime = Runtime(Design(spec=spec.in_precision("float64"), estimator=Custom()))
 
     def error(position: Floats) -> float:
         values = np.clip(variables.values(position), low, high)[free].tolist()

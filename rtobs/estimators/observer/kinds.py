@@ -61,7 +61,7 @@ class Observer(Estimator):
             figures = replace(figures, other_steps=other)
         if self.controller:
             figures = replace(figures, controlled=self.controller.verify(guarantee, figures.error))
-        elif kind_of(model) == "network":
+        elif model.spec.controller_kind == "network":
             raise CheckFailed("the spec asks for a network controller, but the design has none.")
         return claim(figures)
 
@@ -106,14 +106,10 @@ def observer_of(network: Network, certificate: Certificate) -> Observer:
     return (Neural if network.layers else Luenberger)(network=network, certificate=certificate)
 
 
-def kind_of(model: Model) -> str | None:
-    return model.spec.controller.kind if model.spec.controller else None
-
-
 def add_control(frame: Frame, controller: NetworkController | None) -> None:
     """Add `control(x) -> u`, where the design has a controller."""
     program, model = frame.program, frame.model
-    if controller is None and kind_of(model) != "rejecting":
+    if controller is None and model.spec.controller_kind != "rejecting":
         return
 
     def commands(x: Exprs) -> Exprs:
