@@ -16,7 +16,7 @@ from rtobs.codegen.fixed.real_units import InRealUnits, decoded
 from rtobs.codegen.numba_printer import Buffer, Compiled, Runner
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
-from rtobs.estimators.estimator import kinds_with
+from rtobs.estimators.estimator import quoted_kinds
 from rtobs.frame.formula_start import default_start
 from rtobs.frame.frame import record_step
 from rtobs.frame.status import Status
@@ -292,7 +292,7 @@ def runtime_for(
 
 def require_covariance(design: Design, task: str) -> None:
     if not design.estimator.supports.covariance:
-        able = " or ".join(f'"{kind}"' for kind in kinds_with("covariance"))
+        able = quoted_kinds("covariance")
         raise InputError(f"A {design.estimator.kind!r} design cannot {task}. Use kind = {able}.")
 
 

@@ -118,6 +118,11 @@ def kinds_with(feature: str) -> list[str]:
     return [name for name in KINDS if getattr(kind_named(name).supports, feature)]
 
 
+def quoted_kinds(feature: str) -> str:
+    """The same for a message, as in `"ekf" or "mhe"`."""
+    return " or ".join(f'"{name}"' for name in kinds_with(feature))
+
+
 def beyond_plain_equations(model: Model) -> list[tuple[str, Any, str]]:
     """Each `Supports` field, whether the spec asks for it, and the task. No certificate has one."""
     formulas = model.formulas
@@ -166,7 +171,7 @@ def supporting_kind(model: Model) -> type[Estimator]:
         *beyond_plain_equations(model),
     ):
         if is_asked and not getattr(kind.supports, feature):
-            able = " or ".join(f'"{other}"' for other in kinds_with(feature))
+            able = quoted_kinds(feature)
             raise InputError(f"estimator.kind: {name!r} cannot {task}. Use kind = {able}.")
     for what, is_asked in (
         ("delayed states", model.delayed),
@@ -182,16 +187,17 @@ def unused_keys(model: Model) -> Iterator[str]:
     """A note on each key of the plant that this kind does not act on, though another kind would."""
     spec, name = model.spec, model.spec.estimator.kind
     is_filter, keys = kind_named(name).supports.covariance, own_keys(model)
-    filters = 'That is for kind = "ekf" or "mhe"'
     robust = [n for n, sensor in spec.sensors.items() if sensor.loss == "huber"]
     if robust and not is_filter:
         others = ', or "neural", which is trained against outliers' * (name != "neural")
-        yield f"{name!r} does not use the `loss` of {robust[0]}. {filters}{others}."
+        able = quoted_kinds("covariance") + others
+        yield f"{name!r} does not use the `loss` of {robust[0]}. That is for kind = {able}."
     for n, sensor in spec.sensors.items():
         if n not in robust and sensor.huber_threshold != HUBER_THRESHOLD:
             yield f'The `huber_threshold` of {n} has no effect without loss = "huber".'
     if not is_filter and (bounded := [n for n, state in spec.states.items() if state.bounds]):
-        yield f"{name!r} does not keep {bounded[0]} to its `bounds`. {filters}."
+        able = quoted_kinds("covariance")
+        yield f"{name!r} does not keep {bounded[0]} to its `bounds`. That is for kind = {able}."
     if is_filter and not keys.get("certify") and any(s.noise_bound for s in spec.sensors.values()):
         yield "A sensor's `noise_bound` has no effect without certify = true."
 
