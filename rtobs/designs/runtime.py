@@ -9,20 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rtobs.base.errors import InputError, suggest
-from rtobs.codegen import ops
-from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import REAL
 from rtobs.codegen.fixed.real_units import InRealUnits, decoded
 from rtobs.codegen.numba_printer import Buffer, Compiled, Runner
-from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
+from rtobs.designs.detailed_steps import add_detailed_steps, flags_each_sensor
 from rtobs.estimators.estimator import quoted_kinds
 from rtobs.frame.formula_start import default_start
-from rtobs.frame.frame import record_step
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log
 from rtobs.model.entries import by_entry
-from rtobs.model.model import Model
 from rtobs.model.settable import Values
 
 Initial = Mapping[str, ArrayLike] | ArrayLike | None
@@ -148,7 +143,9 @@ class Runtime:
         is_plain = not (model.outputs or model.spec.varying_dt)
         name = "detailed_step" if details else "step" if is_plain else "logged_step"
         status, (x, *rest) = self.compiled.run(name, self.state, len(log), log.timed(model), log.y)
-        flags = rest.pop().astype(np.uint32) if details and _watches(self.program) else None
+        flags = (
+            rest.pop().astype(np.uint32) if details and flags_each_sensor(self.program) else None
+        )
         outputs = rest.pop() if self.model.outputs else None
         envelope = rest.pop() if details and "envelope" in self.program.functions else None
         found = Estimates(log.t, x, status, *rest)
@@ -188,7 +185,7 @@ class Runtime:
     @property
     def sensor_status(self) -> Buffer:
         """Each sensor's own flags, from the latest `correct`."""
-        if not _watches(self.program):
+        if not flags_each_sensor(self.program):
             raise InputError('Only kind = "ekf" and "mhe" keep flags for each sensor.')
         return np.array(self.state["sensor_status"])
 
@@ -231,51 +228,6 @@ class Runtime:
         return Compiled(program)
 
 
-def _watches(program: Program) -> bool:
-    return any(field.name == "sensor_status" for field in program.fields())
-
-
-def add_detailed_steps(program: Program, model: Model) -> None:
-    """Steps that also give the outputs, and the innovations and standard deviations."""
-    functions = program.functions
-    inputs, y, x = (memory.size for memory in functions["step"].arguments)
-    fields = {memory.name: program.view(memory) for memory in program.memories}
-
-    if program.precision.is_fixed:
-        program.scales["innovation"] = program.scales.get("s->innovation", [])[:y]
-        program.scales["outputs"] = program.scales.get("out", [])
-
-    def add(name: str, extras: dict[str, int]) -> None:
-        def step(u: Array, y: Array, x: Array, *arrays: Array) -> None:
-            def look() -> None:
-                for key, array in zip(extras, arrays, strict=True):
-                    if key in ("innovation", "sensor_status"):
-                        values = fields[key].read()[: len(array)]
-                        array.write(
-                            [v if v.type is program.number else ops.cast(v, REAL) for v in values]
-                        )
-                    else:
-                        program.call(
-                            functions[key], *(u.part(0, inputs), x) * (key == "outputs"), array
-                        )
-
-            record_step(program, model, u, y, x, look)
-
-        program.function(
-            name, step, {"u": inputs + model.spec.varying_dt, "y": y}, {"x": x} | extras
-        )
-
-    sizes = {
-        key: functions[key].arguments[-1].size
-        for key in ("std", "envelope", "outputs")
-        if key in functions
-    }
-    flags = {"sensor_status": len(model.measures)} if _watches(program) else {}
-    add("detailed_step", {"innovation": y} | sizes | flags)
-    if model.outputs or model.spec.varying_dt:
-        add("logged_step", {"outputs": sizes["outputs"]} if model.outputs else {})
-
-
 def runtime_for(
     design: Design, initial: Initial = None, smooth: bool = False, parameters: Values | None = None
 ) -> Runtime:
@@ -305,7 +257,7 @@ def estimate(
     parameters: Values | None = None,
 ) -> Estimates:
     """Run the design over a whole log: a `Log`, or anything else that `read_log` takes."""
-    from rtobs.logs.reading import read_log  # Stepping alone should not wait for polars to load.
+    from rtobs.logs.reading import read_log  # Stepping alone needs none of the readers.
 
     return runtime_for(design, initial, smooth, parameters).run(
         read_log(design.model, log), details

@@ -8,13 +8,8 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.numba_printer import Buffer, Compiled
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
-from rtobs.designs.runtime import (
-    Estimates,
-    Initial,
-    Runtime,
-    add_detailed_steps,
-    require_covariance,
-)
+from rtobs.designs.detailed_steps import add_detailed_steps
+from rtobs.designs.runtime import Estimates, Initial, Runtime, require_covariance
 from rtobs.estimators.kalman.hindsight import Hindsight
 from rtobs.estimators.kalman.journal import BLANK, FIRST, KIND, Journal
 from rtobs.estimators.kalman.kinds import Ekf, Filter
