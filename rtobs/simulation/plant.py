@@ -1,16 +1,15 @@
 """The true plant's equations, as a float64 program."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from rtobs.base.errors import InputError, suggest
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
-from rtobs.codegen.expr import Expr, Exprs, Value, apply, as_exprs, symbol
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, symbol
 from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
-from rtobs.model.ages import sample_age
 from rtobs.model.control_laws import laws_of
 from rtobs.model.delays import Delays, History
 from rtobs.model.entries import whole_name
@@ -25,6 +24,7 @@ from rtobs.model.spec import MOST_SUBSTEPS, Input, State, error_states
 from rtobs.model.stiffness import pacing_signals, varying_change
 from rtobs.model.typical import typical_values
 from rtobs.simulation.defaults import default_input, default_simulation, stabilising_feedback
+from rtobs.simulation.sampler import Sampler
 
 
 class TruePlant:
@@ -241,7 +241,7 @@ class TruePlant:
 
     def _record_functions(self) -> None:
         program, model = self.program, self.model
-        sampler = _Sampler(program, model, self.sensors)
+        sampler = Sampler(program, model, self.sensors)
         inputs, sensors, states = map(len, (model.inputs, model.sensors, model.states))
         space, rows = self.dynamics.space, 1 + len(self.varying)
         errors = space.error_size
@@ -333,46 +333,6 @@ class TruePlant:
         known = chance | {"estimate": states}
         program.function("sense", sense, known, {"u": inputs, "y": sensors})
         program.function("advance", advance, known, {"u": inputs, "truth": states})
-
-
-class _Sampler:
-    """From clean readings to samples: delay, noise, wrapping and resolution."""
-
-    def __init__(self, program: Program, model: Model, sensors: Sequence[TrueSensor]) -> None:
-        self.model, self.sensors, longest = (
-            model,
-            sensors,
-            max(model.sensor_delay, default=0),
-        )
-        signals = [*symbols(model.sensors)] * 2 + [SINCE]
-        self._past = History(program, signals, longest, "readings") if longest else None
-
-    def samples(
-        self, clean: Exprs, noise_std: Exprs, noise: Exprs, values: Mapping[Expr, Value]
-    ) -> Exprs:
-        """Call once a step. `noise` is in standard deviations, and NaN where there is no sample."""
-        model, count, samples = self.model, len(clean), []
-        if past := self._past:
-            past.push([*clean, *noise_std, values.get(SINCE, 1.0)])
-        for j, true in enumerate(self.sensors):
-            value, std = clean[j], noise_std[j]
-            if past:
-                age = sample_age(past.program, model, j, values, self._pace)
-                value, std = past.whole_steps_ago(age)[[j, count + j]]
-            if true.noise_std is None:  # The model's formula reads what arrives with the sample.
-                std = noise_std[j]
-            # Adding 0 times the noise would be folded away, and with it a missing sample's NaN.
-            sample = ops.select(ops.is_nan(noise[j]), noise[j], value + std * noise[j])
-            sample = model.sensor_space.nearest(j, sample, float(model.periods.sensor_centres[j]))
-            if true.resolution:
-                sample = apply("nearest", sample / true.resolution) * true.resolution
-            samples.append(sample)
-        return as_exprs(samples)
-
-    def _pace(self, steps_ago: Expr) -> Expr:
-        assert self._past
-        pace: Expr = self._past.whole_steps_ago(steps_ago)[-1]
-        return pace
 
 
 def _expressions(
