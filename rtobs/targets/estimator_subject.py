@@ -10,13 +10,14 @@ from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.designs.design import Design
 from rtobs.designs.health import HealthSummary
-from rtobs.designs.runtime import Runtime, estimate
+from rtobs.designs.runtime import estimate
 from rtobs.frame.formula_start import default_start
 from rtobs.hil.calls import Calls
 from rtobs.hil.run import BoardRun
 from rtobs.hil.target import Target
 from rtobs.logs.accuracy import rmse
 from rtobs.logs.log import Log
+from rtobs.logs.reading import read_logs
 from rtobs.report.page import Bullets, Check, Outcome, Section
 from rtobs.simulation.simulator import FIRST_TRAINING_RUN, Simulator
 from rtobs.targets.subject import REPLAY, Findings, Signals, Subject
@@ -56,8 +57,6 @@ class EstimatorSubject(Subject):
         return [Calls.once("set_parameters", p, label="parameters") for p in values]
 
     def episodes(self, log: Any, rows: int, most_rows: int) -> list[Signals]:
-        from rtobs.logs.reading import read_logs
-
         if log is not None:
             return self.keep(read_logs(self.model, log), "the log")
         simulator = Simulator(self.model)
@@ -164,18 +163,6 @@ class EstimatorSubject(Subject):
 
     def _with_unit(self, state: str, value: float) -> str:
         return f"{value:.3g} {self.model.error_unit(state)}".rstrip()
-
-
-class ControlledSubject(EstimatorSubject):
-    """Replays a run in which the controller acted on what was learned, not on the truth."""
-
-    def simulated(self, simulator: Simulator, rows: int, length: int) -> list[Signals]:
-        if self.design.spec.controller:
-            runtime = Runtime(self.design)
-            run = simulator.close_loop(runtime.correct, runtime.predict, rows=length)
-            if len(run) >= rows:
-                return self.keep([run], "a simulated loop closed around the identifier")
-        return super().simulated(simulator, rows, length)
 
 
 def enough_runs(rows: int, run: Callable[[int], Log]) -> list[Log]:

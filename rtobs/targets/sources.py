@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from rtobs.designs.design import Design
-from rtobs.targets.estimator_subject import ControlledSubject, EstimatorSubject
+from rtobs.targets.estimator_subject import EstimatorSubject
+from rtobs.targets.identifier_subject import IdentifierSubject
 from rtobs.targets.observer_subject import ObserverSubject
 from rtobs.targets.stored import load_stored
 from rtobs.targets.subject import Subject
@@ -13,7 +14,7 @@ from rtobs.targets.subject import Subject
 _SUBJECTS: dict[str, type[EstimatorSubject]] = {
     "luenberger": ObserverSubject,
     "neural": ObserverSubject,
-    "identifier": ControlledSubject,
+    "identifier": IdentifierSubject,
 }
 
 
