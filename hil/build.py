@@ -1,6 +1,5 @@
 """Build a program for a board, and size the library by itself."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -39,11 +38,11 @@ class Build:
             return self.firmware
         return self._link(load_board(str(self.board.core)))
 
-    def flash_bytes(self, functions: Iterable[str] | None = None) -> int | None:
-        """Code and constants of these functions, or of all, with the compiler's helpers."""
+    def flash_bytes(self) -> int | None:
+        """Code and constants of the library, with the compiler's helpers."""
         if not self.board.core:
             return None
-        kept = [f"{self.library.name}_{name}" for name in functions or signatures(self.program)]
+        kept = [f"{self.library.name}_{name}" for name in signatures(self.program)]
         script = self._sources(load_board(self.board.core))[LINKER_SCRIPT]
         script = script.replace("*(.vectors)", f"*({' '.join(f'.text.{name}' for name in kept)})")
         files = {LINKER_SCRIPT: script.replace("rtobs_reset", kept[0])}

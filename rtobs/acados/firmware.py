@@ -37,9 +37,8 @@ class AcadosBuild(Build):
         self.state_bytes = self.solver.program.layout().itemsize
         self._heap_bytes = 0
 
-    def flash_bytes(self, functions: object = None) -> int | None:
-        """The firmware's, less the serial server's. Solvers are chosen through tables, so a
-        choice of functions drops nothing."""
+    def flash_bytes(self) -> int | None:
+        """The firmware's, less the serial server's."""
         if not self.board.core:
             return None
         plain = Build(self.program, self.board, self.toolchain.command[0])

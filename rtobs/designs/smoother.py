@@ -57,7 +57,7 @@ class Smoother(Runtime):
         lag = max(model.sensor_delay) + model.inputs_act_before
         u, y = (np.full((lag, signal.shape[1]), np.nan) for signal in signals[0])
         signals.append((u, y))
-        kinds = self._go_back(result, signals, [*copies, self.state.copy()], lag)
+        kinds = self._go_back(result, signals, [*copies, self.state.copy()])
         self._mend(result, kinds)
         if result.outputs is not None:
             buffers = [np.ascontiguousarray(a, float) for a in (log.timed(model), log.y)]
@@ -67,11 +67,7 @@ class Smoother(Runtime):
         return result
 
     def _go_back(
-        self,
-        result: Estimates,
-        signals: list[tuple[Buffer, Buffer]],
-        states: list[Buffer],
-        lag: int,
+        self, result: Estimates, signals: list[tuple[Buffer, Buffer]], states: list[Buffer]
     ) -> Buffer:
         """Improve `x` and `std` in place, and return the kind of each row's entry."""
         back, end = self._hindsight, len(result.x)

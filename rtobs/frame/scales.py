@@ -56,7 +56,7 @@ def in_fixed_point(
     fineness = _GRAIN_OF_RANGE / (4 if model.sensors else 1)
     u = [Scale.filling(box[node].magnitude, fineness * box[node].magnitude) for node in model.u]
     u = [replace(scale, rounds=not model.sensors) for scale in u]  # An observer corrects a bias.
-    memories = [_memory(node, model, box) for node in model.memories]
+    memories = [_memory(node, box) for node in model.memories]
     x0 = [replace(scale, may_be_missing=True) for scale in x]
     own = {
         "x": states,
@@ -99,7 +99,7 @@ def _parameter(low: float, high: float) -> Scale:
     return replace(scale, error=scale.unit / 2)
 
 
-def _memory(node: Expr, model: Model, box: dict[Expr, Interval]) -> Scale:
+def _memory(node: Expr, box: dict[Expr, Interval]) -> Scale:
     low, high = box[node]
     if not box[node].is_finite:
         raise InputError("estimator.precision: an argument of lowpass or first has no bound.")

@@ -80,7 +80,7 @@ def assign(parts: Sequence[P], wanted: Wanted) -> list[tuple[P, Wanted]]:
     for at, part in enumerate(parts):
         found = within(part, wanted, wanted.signals).find(part.headers)
         ranks = {
-            name: _rank(part, wanted, name, sources[0].rule.column)
+            name: _rank(wanted, name, sources[0].rule.column)
             for name, sources in found.items()
             if name not in CLOCK
         }
@@ -149,8 +149,8 @@ def _misfit(table: RawTable, parts: Sequence[Part], wanted: Wanted) -> str | Non
     return None
 
 
-def _rank(part: Part, wanted: Wanted, name: str, found_as: str | int | None) -> int:
-    """2 if the user named this part, 1 if only the column, and 0 for the signal's own name."""
+def _rank(wanted: Wanted, name: str, found_as: str | int | None) -> int:
+    """2 if the user named the part too, 1 if only the column, and 0 for the signal's own name."""
     if found_as is None:
         return 0
     return 1 if found_as == wanted.rule(name).column else 2

@@ -60,8 +60,8 @@ def around_gain(
     return Weights(template, unit_network.matrices)
 
 
-def resisting(weights: Weights, watched: int, share: float = 0.5) -> Floats:
-    """Past their thresholds, the neurons take back `share` of the gain on the first inputs."""
+def resisting(weights: Weights, watched: int) -> Floats:
+    """Past their thresholds, the neurons take back half of the gain on the first inputs."""
     *layers, output = (matrix.copy() for matrix in weights.template.matrices)
     inputs, path = weights.template.input_size, np.eye(weights.template.input_size)
     for layer in weights.template.layers:
@@ -70,7 +70,7 @@ def resisting(weights: Weights, watched: int, share: float = 0.5) -> Floats:
     lengths[lengths == 0] = 1
     for row, unit in zip(output, weights.units[-1], strict=True):
         own = unit[inputs:] != 0
-        taken = share * row[:inputs] * (np.arange(inputs) < watched)
+        taken = 0.5 * row[:inputs] * (np.arange(inputs) < watched)
         row[inputs:][own] = (taken / lengths) @ np.linalg.pinv(path[own] / lengths)
     return weights.vector([*layers, output])
 
