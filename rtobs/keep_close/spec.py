@@ -1,7 +1,7 @@
 """The keep-close spec: a plant, an ideal law, uncertainty and a network, as written in TOML."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
@@ -138,6 +138,9 @@ class KeepCloseSpec(Record):
     analysis: AnalysisSettings = AnalysisSettings()
     scenarios: Annotated[dict[str, Scenario], Field(max_length=8)] = {}
     budget: Budget = Budget()
+    # A `Scope` asks for these two tables, which this kind of spec lacks.
+    sensors: ClassVar[dict[str, Any]] = {}
+    networks: ClassVar[dict[str, Any]] = {}
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

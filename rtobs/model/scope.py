@@ -19,7 +19,7 @@ from rtobs.model.entries import described, shapes_of, split, whole_name
 from rtobs.model.language import FUNCTIONS, Function, parse
 from rtobs.model.memories import Memories
 from rtobs.model.spec import Parameter, Table
-from rtobs.model.terms import MOST_ARGUMENTS, TermCalls
+from rtobs.model.terms import MOST_ARGUMENTS, NetworkTerm, TermCalls
 
 _ANY_COUNT = tuple(range(1, MOST_ARGUMENTS + 1))
 
@@ -37,6 +37,10 @@ class Declarations(Protocol):
     def define(self) -> Mapping[str, str]: ...
     @property
     def states(self) -> Mapping[str, object]: ...
+    @property
+    def sensors(self) -> Mapping[str, object]: ...
+    @property
+    def networks(self) -> Mapping[str, NetworkTerm]: ...
 
 
 class Scope:
@@ -62,7 +66,7 @@ class Scope:
         own = {n: (f"define.{n}", text) for n, text in spec.define.items() if n not in hidden}
         definitions = {**own, **(definitions or {})}
         shapes = shapes_of([*given, *definitions])
-        self._shapes = shapes_of(getattr(spec, "sensors", ())) | shapes
+        self._shapes = shapes_of(spec.sensors) | shapes
         self._terms: dict[str, Term] = {}
         # Definitions replace the NaNs; they are here so that they are suggested.
         self.values: dict[str, Any] = {n: np.empty(s, object) for n, s in shapes.items() if s}
@@ -70,8 +74,7 @@ class Scope:
             self._set(name, value if isinstance(value, np.ndarray) else as_expr(value))
         self.delays = delays or Delays(map(symbol, spec.states), spec.dt)
         self.memories = memories or Memories(spec.dt)
-        # A keep-close spec has no networks, as it has no sensors.
-        self.terms = {n: TermCalls(n, term) for n, term in getattr(spec, "networks", {}).items()}
+        self.terms = {n: TermCalls(n, term) for n, term in spec.networks.items()}
         self.tables = {name: _interpolated(table) for name, table in spec.tables.items()}
         self.functions: Mapping[str, Function] = {
             **FUNCTIONS,
