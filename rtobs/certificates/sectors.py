@@ -6,7 +6,9 @@ from rtobs.base.floats import Floats
 from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import symbol
 from rtobs.networks.activations import ACTIVATIONS
+from rtobs.networks.bounds import enclose_network
 from rtobs.networks.network import Network
+from rtobs.proofs.affine import Affine
 from rtobs.proofs.intervals import Interval, enclose, outward
 
 _NARROWEST = 0.99  # A sector needs some width, since its multiplier is found relative to it.
@@ -69,9 +71,6 @@ def _at_rest(network: Network) -> list[Interval]:
     """Each layer's arguments, and then the result."""
     if rests_at_zero(network):
         return [Interval(*np.zeros((2, len(matrix)))) for matrix in network.matrices]
-    from rtobs.networks.bounds import enclose_network
-    from rtobs.proofs.affine import Affine
-
     origin = np.zeros((1, network.input_size))
     forms = enclose_network(network, Affine.of_boxes(origin, origin), origin[:0])
     spans = [*forms.preactivations, forms.value[0, :, :].range]

@@ -53,12 +53,10 @@ def estimate_to_csv(
             if result.outputs is not None:
                 states |= dict(zip(model.outputs, result.outputs.astype(float).T, strict=True))
             columns = {"t": piece.t, **states}
-            if std and result.std is not None:
-                for name, sizes in zip(model.errors, result.std.astype(float).T, strict=True):
-                    columns[_beside(name, "std", states)] = sizes
-            if std and result.envelope is not None:
-                for name, sizes in zip(model.errors, result.envelope.astype(float).T, strict=True):
-                    columns[_beside(name, "envelope", states)] = sizes
+            for suffix, sizes in (("std", result.std), ("envelope", result.envelope)):
+                if std and sizes is not None:
+                    for name, column in zip(model.errors, sizes.astype(float).T, strict=True):
+                        columns[_beside(name, suffix, states)] = column
             columns["status"] = result.status
             if result.sensor_status is not None:
                 for name, flags in zip(model.spec.sensors, result.sensor_status.T, strict=True):

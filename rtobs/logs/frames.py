@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError, counted
 from rtobs.base.floats import Floats
+from rtobs.base.records import located
 from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Source, Wanted
 from rtobs.logs.parts import Part, assign, described
 from rtobs.logs.stamps import from_nanoseconds
@@ -39,10 +40,8 @@ def read_frames(file: str | None, frames: Sequence[Frame], wanted: Wanted) -> li
     tables = []
     for frame, own in chosen:
         table = RawTable(file, frame.name, headers=frame.headers, notes=list(frame.notes))
-        try:
+        with located(frame.name or None):
             tables += _read(frame, own, table)
-        except InputError as error:
-            raise InputError(f"{frame.name}: {error}" if frame.name else str(error)) from None
     return described(tables or [RawTable(file)], frames, wanted)
 
 

@@ -113,7 +113,7 @@ class StepTiming:
             options.append("choose a core with an FPU")
         if self.clock.core_mhz:
             needed = math.ceil(self.clock.core_mhz * worst / self.budget_us)
-            faster = build.board.model_copy(update={"clock_mhz": needed})
+            faster = build.board.changed(clock_mhz=needed)
             waits = faster.flash_wait_states > build.board.flash_wait_states
             more = " (and more for the added wait states)" * waits
             options.append(f"run the core at {needed:,} MHz{more}")

@@ -158,7 +158,7 @@ def _with_rounding(ideal: Guarantee) -> Certificate | None:
             break
         allowance = ideal.with_region(extents=extents).rounding_within(peaks)
         if is_fixed:  # A stored design must still verify if the compiler rounds a little otherwise.
-            allowance = allowance.model_copy(update={k: 1.5 * bound for k, bound in allowance})
+            allowance = allowance.changed(**{k: 1.5 * bound for k, bound in allowance})
         if not all(np.isfinite(bound).all() for _, bound in allowance):
             break
         found = search.attempt(max(phase.regular.growth for phase in ideal.phases), allowance)

@@ -232,7 +232,7 @@ class Guarantee:
         own, *others = (
             rounding_budget(self.plant, each, peaks) for each in (self.network, *self.stand_ins)
         )
-        return own.model_copy(update={"output": np.max([b.output for b in (own, *others)], axis=0)})
+        return own.changed(output=np.max([b.output for b in (own, *others)], axis=0))
 
     @cached_property
     def alarm(self) -> Alarm:

@@ -70,7 +70,7 @@ class FixedGuarantee(Guarantee):
         """The usual terms remain: of the discretisation, and of constants that are doubles."""
         usual = super().rounding_within(peaks)
         more = quantisation_budget(self.plant, self.network, self.certificate)
-        return usual.model_copy(update={key: bound + getattr(more, key) for key, bound in usual})
+        return usual.changed(**{key: bound + getattr(more, key) for key, bound in usual})
 
 
 def guarantee_type(model: Model) -> type[Guarantee]:
