@@ -69,7 +69,7 @@ def run_with_faults(program, faults, before, after):
 
 
 def worst_observer_step(built, log):
-    """The dearest `correct`, plus the dearest `predict`, plus what `step` adds to the two."""
+    """The slowest `correct`, plus the slowest `predict`, plus what `step` adds to the two."""
     u, y = log.u[:20], log.y[:20]
     start, halves = Calls.once("init", built.model.initial), {"correct": (u, y), "predict": (u,)}
     before = [start, Calls({"step": (u, y)}), start, Calls(halves, "halves")]

@@ -36,7 +36,7 @@ class BasicBlock:
 
 
 def breakdown(emulator: Emulator, library: CLibrary, steps: int) -> list[Share]:
-    """Per step, the dearest first: each maths kernel, and each commented part of a function."""
+    """Per step, the costliest first: each maths kernel, and each commented part of a function."""
     instructions, parts = emulator.meter.instructions, _parts(library)
     lines = _lines(emulator.image, library, instructions)
     owners = _owners(emulator.image, instructions)

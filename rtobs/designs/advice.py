@@ -1,4 +1,4 @@
-"""What makes a design dear, for the advice that follows a missed budget."""
+"""What makes a design costly, for the advice that follows a missed budget."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ NOISE_SHARE = 0.05  # Of a step's noise, so the error adds 0.25% to its variance
 SMALL_ERROR, LARGE_ERROR = 1e-3, 1e-2  # Of what the nonlinear terms do in a step.
 SLOWEST_POLE = 0.02  # Times dt. A slower linear part is no burden to RK4.
 # Of RK4's operations: the most where RK4 is accurate enough, and where it is not.
-WORTHWHILE, DEAREST = 0.8, 2.0
+WORTHWHILE, COSTLIEST = 0.8, 2.0
 _SUBSTEPS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
 _KERNEL_OPERATIONS = {"div": 8, "sqrt": 8} | dict.fromkeys(
     ("sin", "cos", "tan", "atan2", "exp", "log", "tanh", "pow", "interp", "interp2"), 20
@@ -45,7 +45,7 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
     given, asked = model.adjustable.dynamics.defined, model.spec.integrator
     methods = [asked] if asked else get_args(Exponential)
     costs = {method: _operations(given.stepped_by(method, 1)) for method in methods}
-    ceiling = np.inf if asked else DEAREST * _operations(given) * given.substeps
+    ceiling = np.inf if asked else COSTLIEST * _operations(given) * given.substeps
     ways = sorted((costs[m] * n, m, n) for m, n in product(methods, _SUBSTEPS))
     if ways[0][0] > ceiling:
         return
@@ -68,7 +68,7 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
         allowed = np.minimum(NOISE_SHARE * noise, LARGE_ERROR * effect)
     allowed = np.fmax(allowed, np.minimum(usual, small)) + 1e-9 * size(truth)
     if (usual <= allowed).all():
-        ceiling *= WORTHWHILE / DEAREST
+        ceiling *= WORTHWHILE / COSTLIEST
     for cost, method, substeps in ways if usable.any() else ():
         tried = given.stepped_by(method, substeps)
         if cost <= ceiling and (size(_change(tried, points) - truth) <= allowed).all():
