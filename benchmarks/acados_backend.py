@@ -1,10 +1,9 @@
 """The acados backend beside the default one, from Python: agreement, and CPU time per step."""
 
 import time
-import tomllib
-from importlib.resources import files
 
 import numpy as np
+from common import example
 
 from rtobs.acados.runtime import AcadosRuntime
 from rtobs.designs.designer import build
@@ -16,8 +15,8 @@ from rtobs.simulation.simulator import simulate
 ROWS = 2000
 
 
-def example(name, **state_keys):
-    spec = tomllib.loads((files("rtobs") / "examples" / f"{name}.toml").read_text("utf-8"))
+def problem(name, **state_keys):
+    spec = example(name)
     spec["estimator"] |= {"precision": "float64", "certify": False}
     for state in spec["states"].values():
         state |= state_keys
@@ -36,9 +35,9 @@ if __name__ == "__main__":
     print("| Problem | Default, us | acados, us | Median gap | Largest gap |")
     print("|---|---|---|---|---|")
     problems = {
-        "bicycle": example("bicycle"),
-        "bicycle, noise_bound = 0.2": example("bicycle", noise_bound=0.2),
-        "cartpole": example("cartpole"),
+        "bicycle": problem("bicycle"),
+        "bicycle, noise_bound = 0.2": problem("bicycle", noise_bound=0.2),
+        "cartpole": problem("cartpole"),
     }
     for title, spec in problems.items():
         design = build(Model.from_dict(spec))

@@ -4,22 +4,19 @@ The tuned EKF is written here in NumPy. All six of its noise levels are tuned on
 are scored, which favours it. The RMSE is that of the whole state vector, over every row.
 """
 
-from pathlib import Path
-
 import numpy as np
+from common import example
 from scipy import optimize
 
 import rtobs
-from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.simulation.simulator import Simulator
 
-EXAMPLES = Path(rtobs.__file__).parent / "examples"
 RUNS, ROWS = 200, 150
 
 
 def multi_rate():
-    return read_toml(EXAMPLES / "bicycle.toml")
+    return example("bicycle")
 
 
 def outliers():
@@ -32,7 +29,7 @@ def outliers():
 
 
 def learned():
-    return read_toml(EXAMPLES / "bicycle-learned.toml")
+    return example("bicycle-learned")
 
 
 def learned_linear():

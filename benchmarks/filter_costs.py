@@ -6,24 +6,22 @@ and absurd ones. Instructions are counted by emulation; cycles are modelled.
 
 import shutil
 import time
-from pathlib import Path
 
 import casadi
 import numpy as np
+from common import example
 
 import rtobs
-from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
 
-EXAMPLES = Path(rtobs.__file__).parent / "examples"
 NOISE_BOUND, HORIZON = 0.3, 10
 
 
 def bicycle(noise_bound=None, **estimator):
     """The example, uncertified, with every sensor on every step and the default simulation."""
-    spec = read_toml(EXAMPLES / "bicycle.toml") | {"estimator": estimator, "simulation": None}
+    spec = example("bicycle") | {"estimator": estimator, "simulation": None}
     for sensor in spec["sensors"].values():
         del sensor["period"]
     for state in spec["states"].values():
@@ -100,8 +98,8 @@ def main():
         "Bicycle EKF": bicycle(kind="ekf"),
         "Bicycle MHE, horizon 10": bicycle(kind="mhe"),
         bounded: bicycle(NOISE_BOUND, kind="mhe"),
-        "Cart-pole MHE, horizon 20": read_toml(EXAMPLES / "cartpole.toml"),
-        "The `bicycle` example, certified": read_toml(EXAMPLES / "bicycle.toml"),
+        "Cart-pole MHE, horizon 20": example("cartpole"),
+        "The `bicycle` example, certified": example("bicycle"),
     }
     designs = {name: build(rtobs.Model.from_dict(spec)) for name, spec in specs.items()}
     for compiler in (None, *filter(shutil.which, ["arm-none-eabi-gcc"])):

@@ -7,16 +7,14 @@ to time those in place of the usual plants. GCC takes minutes over the peer at 2
 
 import shutil
 import sys
-from pathlib import Path
 
 from scaling import chain
 from symbolic_peer import COMPILER, run_peer, takes
 
 import rtobs
 from rtobs.designs.designer import build
+from rtobs.targets.catalogue import EXAMPLES
 from rtobs.targets.comparison import board_cost
-
-EXAMPLES = Path(rtobs.__file__).parent / "examples"
 
 
 def ungated(model):

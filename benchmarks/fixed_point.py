@@ -1,9 +1,7 @@
 """Fixed point beside float32 on a Cortex-M0+: the worst step, and the error in simulation."""
 
-import tomllib
-from importlib.resources import files
-
 import numpy as np
+from common import example
 
 import rtobs
 from rtobs.hil.latency import Latency
@@ -13,7 +11,7 @@ RANGES = {"angle": 3.2, "speed": 20, "load": 30, "torque": 30}
 
 
 def spec_of(name, precision):
-    spec = tomllib.loads((files("rtobs") / "examples" / f"{name}.toml").read_text("utf-8"))
+    spec = example(name)
     spec["estimator"]["precision"] = precision
     if name == "pendulum":
         for key, entry in (spec["states"] | spec["inputs"]).items():

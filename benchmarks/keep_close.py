@@ -5,10 +5,9 @@ Exits with 1 if an example misses its target. Takes about two minutes of one cor
 
 import sys
 import time
-import tomllib
-from importlib.resources import files
 
 import numpy as np
+from common import example
 
 from rtobs.hil.calls import Calls
 from rtobs.hil.session import run_on_board
@@ -17,10 +16,6 @@ from rtobs.keep_close.spec import KeepCloseSpec
 
 # The most for gamma, for its ratio to the lower bound, and for the seconds.
 TARGETS = {"robot-arm": (0.004, 2, 60), "lander": (np.inf, 10, 300)}
-
-
-def example(name):
-    return tomllib.loads((files("rtobs") / "examples" / f"{name}.toml").read_text())
 
 
 def arm(drive="torque", filters=True, block=None, **controller):

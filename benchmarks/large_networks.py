@@ -8,7 +8,8 @@ import time
 from itertools import pairwise
 
 import numpy as np
-from pendulum import MODEL, header, row
+from common import header, row
+from pendulum import MODEL
 
 import rtobs
 from rtobs.designs.designer import build

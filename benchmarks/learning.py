@@ -5,7 +5,6 @@ state overwritten between calls so that the rare branches are taken, alone and t
 """
 
 import time
-from importlib.resources import files
 from itertools import product
 
 import numpy as np
@@ -18,6 +17,7 @@ from rtobs.hil.session import run_on_board
 from rtobs.identification.identifier import Identifier
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
+from rtobs.targets.catalogue import EXAMPLES
 from rtobs.targets.comparison import board_cost
 
 LONG_RUN = 10_000_000
@@ -30,7 +30,7 @@ IDENTIFIER_FAULTS = {"output_size": [1e3], "hidden": [15], "gate": [-1, 1e9]}
 
 
 def example(name):
-    return Model.load(str(files("rtobs") / "examples" / f"{name}.toml"))
+    return Model.load(EXAMPLES / f"{name}.toml")
 
 
 def rms_length(errors):

@@ -1,4 +1,4 @@
-"""Time and peak memory of `rtobs estimate` as the log grows. See docs/reference/logs.md. Unix only.
+"""Time and peak memory of `rtobs estimate` as the log grows. Unix only.
 
 python benchmarks/long_logs.py [MOST_ROWS]
 """
@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from rtobs.designs.designer import build
 from rtobs.logs.writing import write_columns
 from rtobs.model.model import Model
+from rtobs.targets.catalogue import EXAMPLES
 
 PIECE = 100_000
 
@@ -26,8 +26,7 @@ def pieces(model, rows):
     for first in range(0, rows, PIECE):
         steps = np.arange(first, min(first + PIECE, rows))
         t = (steps + rng.uniform(-0.1, 0.1, len(steps))) * model.dt
-        names = *model.inputs, *model.sensors, *model.states
-        yield {"t": t} | {name: np.sin(t + k) for k, name in enumerate(names)}
+        yield {"t": t} | {name: np.sin(t + k) for k, name in enumerate(model.signals)}
 
 
 def measure(*arguments):
@@ -44,7 +43,7 @@ def measure(*arguments):
 
 def main():
     most = int(sys.argv[1]) if sys.argv[1:] else 10_000_000
-    model = Model.load(str(files("rtobs") / "examples" / "motor.toml"))
+    model = Model.load(EXAMPLES / "motor.toml")
     with tempfile.TemporaryDirectory() as folder:
         design, log, output = (Path(folder, name) for name in ("d.json", "log.csv", "out.csv"))
         build(model).save(design)

@@ -3,12 +3,10 @@
 The fixes come without delay here, and every sample is used.
 """
 
-from pathlib import Path
-
 import numpy as np
+from common import example
 
 import rtobs
-from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.logs.log import Log
 
@@ -17,7 +15,7 @@ FIXES, ALL = slice(6), slice(None)
 
 
 def runtime(**estimator):
-    spec = read_toml(Path(rtobs.__file__).parent / "examples" / "ins.toml")
+    spec = example("ins")
     spec["estimator"] |= estimator
     for sensor in spec["sensors"].values():
         sensor |= {"delay": 0, "gate": False}

@@ -9,6 +9,7 @@ import time
 from functools import cache
 
 import numpy as np
+from common import header, row
 from scipy import optimize, signal
 
 import rtobs
@@ -112,16 +113,6 @@ def score(design, logs, baseline=None):
 
 def pair(ratios):
     return f"{ratios[0]:.2f} / {ratios[1]:.2f}"
-
-
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def header(*titles):
-    print()
-    row(*titles)
-    print("|---" * len(titles) + "|")
 
 
 def accuracy(model):

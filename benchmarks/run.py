@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
+NOT_BENCHMARKS = ("common", "run", "symbolic_peer")
 
 
 def main(names):
-    scripts = sorted(path.stem for path in HERE.glob("*.py") if path.stem != "run")
+    scripts = sorted(path.stem for path in HERE.glob("*.py") if path.stem not in NOT_BENCHMARKS)
     # One thread each, so that CPU time is also the time that a user waits.
     environment, failed = os.environ | {"OPENBLAS_NUM_THREADS": "1"}, []
     for name in names or scripts:

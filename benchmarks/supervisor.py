@@ -1,10 +1,9 @@
 """What `certify = true` costs: accuracy in simulation, an emulated M4F's work, and design time."""
 
 import time
-import tomllib
-from importlib.resources import files
 
 import numpy as np
+from common import example
 
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
@@ -16,10 +15,6 @@ from rtobs.simulation.simulator import Simulator
 from rtobs.targets.comparison import board_cost
 
 RUNS = 200
-
-
-def example(name):
-    return tomllib.loads((files("rtobs") / "examples" / f"{name}.toml").read_text("utf-8"))
 
 
 def outliers():
