@@ -18,7 +18,7 @@ from rtobs.base.floats import Floats
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs
-from rtobs.codegen.matrices import Structure
+from rtobs.codegen.matrices import Structure, nonzero
 from rtobs.estimators.adaptive.plant import AdaptivePlant
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.frame.frame import Frame
@@ -132,6 +132,7 @@ class LeastSquares:
         structure = Structure(program, np.ones((1, 1), bool), unroll=is_small)
         use = self._blended if self._blends and len(sense) > 1 else self._in_turn
         update = use(np.c_[shares, innovations, variances], structure)
+        closed_loop = _closed_loop(move, gain, shares, sense)
         with program.loop(self.terms) as b:
             sensitivity, shift = self._sensitivity.at(b), program.local("shift", size, initial=0.0)
             gaussian = Gaussian(self._unrolled, shift, self._covariances.at(b))
@@ -152,9 +153,8 @@ class LeastSquares:
             for k in structure.each(size):
                 program.note("Move the estimate's sensitivity to this weight on by a step.")
                 before = sensitivity.at(k).read()
-                corrected = before - used_gain @ (sense @ before)
                 pushed = pushes.at(b).read() * driving[k]
-                sensitivity.at(k).write(corrected + move @ corrected + pushed)
+                sensitivity.at(k).write(closed_loop(before) + pushed)
         program.note("Move the estimate in hindsight on by a step, and check that it is plausible.")
         offset = self._offset.read()
         offset = (
@@ -258,3 +258,17 @@ class LeastSquares:
 
     def _number(self, name: str) -> Exprs:
         return self._table(name).read()
+
+
+def _closed_loop(
+    move: Floats, gain: Exprs, shares: Exprs, sense: Floats
+) -> Callable[[Exprs], Exprs]:
+    """A correction and a step of an error: as one matrix, where that has the fewer products."""
+    change = as_exprs(move - (gain + move @ gain) * shares @ sense)
+    apart = sum(nonzero(as_exprs(matrix)).sum() for matrix in (move, gain, sense))
+
+    def in_turn(error: Exprs) -> Exprs:
+        corrected = error - gain * shares @ (sense @ error)
+        return as_exprs(corrected + move @ corrected)
+
+    return in_turn if apart < nonzero(change).sum() else lambda error: error + change @ error

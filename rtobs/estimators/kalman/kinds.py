@@ -198,11 +198,11 @@ class Mhe(Filter):
             iterations=settings.iterations or (ITERATIONS_WITH_CONSTRAINTS if constrained else 1),
             discount=settings.discount,
         ).completed(model, logs, settings, notes)
-        if settings.covariance == "auto" and mhe._may_be_plain(model):
+        if mhe._may_take_short_cuts(model):
             # Whoever asks for more iterations or for double precision wants the very optimum.
             is_rough = mhe.iterations == 1 and model.precision.bits == 32
-            found = safe_short_cuts(model, True, is_rough and settings.jacobian == "auto")
-            mhe = mhe.taking(found, fits) if found.is_plain else mhe
+            may_prune = is_rough and settings.jacobian == "auto"
+            mhe = mhe.taking(safe_short_cuts(model, settings.covariance == "auto", may_prune), fits)
         if mhe.horizon > settings.horizon:
             notes.append(f"The horizon is raised to {mhe.horizon} steps, the longest delay.")
         cheap = Ekf(truncate=True, weights=mhe.weights)
@@ -212,11 +212,11 @@ class Mhe(Filter):
     def steps_of(self, stages: Stages) -> Steps:
         if self.horizon < max(stages.model.sensor_delay):
             raise InputError("estimator.horizon: is shorter than a sensor's delay. Design again.")
-        if stages.is_plain and not self._may_be_plain(stages.model):
+        if stages.is_plain and not self._may_take_short_cuts(stages.model):
             raise InputError("estimator.short_cuts: they do not fit the spec. Design again.")
         return MheSteps(stages, self.horizon, self.iterations, self.discount)
 
-    def _may_be_plain(self, model: Model) -> bool:
+    def _may_take_short_cuts(self, model: Model) -> bool:
         """The trial knows nothing of bounds, a discount or learned weights."""
         is_bounded = _uses(model, "bounds") or _uses(model, "noise_bound")
         return not (is_bounded or self.discount or self.weights or model.dynamics.substeps > 1)
