@@ -85,3 +85,12 @@ def test_a_discount_keeps_the_factors(pendulums):
     forged = discounted.estimator.changed(short_cuts=pendulums[0].estimator.short_cuts)
     with pytest.raises(InputError, match="short_cuts"):
         discounted.changed(estimator=forged).program()
+
+
+def test_a_factored_window_takes_the_sparse_jacobian_and_stays_by_the_exact_one(pendulums):
+    _, factored, log = pendulums
+    exact = designed(PENDULUM, covariance="factored", jacobian="exact")
+    assert factored.estimator.short_cuts.pruning and not exact.estimator.short_cuts.pruning
+    found, expected = (Runtime(each).run(log, details=True) for each in (factored, exact))
+    assert (abs(found.x - expected.x) < 0.02 * expected.std).all()
+    np.testing.assert_allclose(found.std, expected.std, rtol=0.01)
