@@ -152,6 +152,33 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
             "=t"(r0_), "=t"(r1_), "=t"(r2_), [from] "+r"(p)); \
         (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; \
     }
+#define MEMRISTOR_3_LOAD5(p, to) \
+    { \
+        register memristor_3_real r0_ __asm__("s11"); \
+        register memristor_3_real r1_ __asm__("s12"); \
+        register memristor_3_real r2_ __asm__("s13"); \
+        register memristor_3_real r3_ __asm__("s14"); \
+        register memristor_3_real r4_ __asm__("s15"); \
+        __asm__ __volatile__("vldmia %[from]!, {s11-s15}" : \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_), [from] "+r"(p)); \
+        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
+    }
+#define MEMRISTOR_3_LOAD8(p, to) \
+    { \
+        register memristor_3_real r0_ __asm__("s8"); \
+        register memristor_3_real r1_ __asm__("s9"); \
+        register memristor_3_real r2_ __asm__("s10"); \
+        register memristor_3_real r3_ __asm__("s11"); \
+        register memristor_3_real r4_ __asm__("s12"); \
+        register memristor_3_real r5_ __asm__("s13"); \
+        register memristor_3_real r6_ __asm__("s14"); \
+        register memristor_3_real r7_ __asm__("s15"); \
+        __asm__ __volatile__("vldmia %[from]!, {s8-s15}" : \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_), \
+            "=t"(r5_), "=t"(r6_), "=t"(r7_), [from] "+r"(p)); \
+        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
+        (to)[5] = r5_; (to)[6] = r6_; (to)[7] = r7_; \
+    }
 #define MEMRISTOR_3_LOAD10(p, to) \
     { \
         register memristor_3_real r0_ __asm__("s6"); \
@@ -169,6 +196,17 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
             "=t"(r5_), "=t"(r6_), "=t"(r7_), "=t"(r8_), "=t"(r9_), [from] "+r"(p)); \
         (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
         (to)[5] = r5_; (to)[6] = r6_; (to)[7] = r7_; (to)[8] = r8_; (to)[9] = r9_; \
+    }
+#define MEMRISTOR_3_PEEK5(p, to) \
+    { \
+        register memristor_3_real r0_ __asm__("s11"); \
+        register memristor_3_real r1_ __asm__("s12"); \
+        register memristor_3_real r2_ __asm__("s13"); \
+        register memristor_3_real r3_ __asm__("s14"); \
+        register memristor_3_real r4_ __asm__("s15"); \
+        __asm__ __volatile__("vldmia %[from], {s11-s15}" : \
+            "=t"(r0_), "=t"(r1_), "=t"(r2_), "=t"(r3_), "=t"(r4_) : [from] "r"(p)); \
+        (to)[0] = r0_; (to)[1] = r1_; (to)[2] = r2_; (to)[3] = r3_; (to)[4] = r4_; \
     }
 #define MEMRISTOR_3_PEEK9(p, to) \
     { \
@@ -264,12 +302,29 @@ static inline memristor_3_real memristor_3_sqrt(memristor_3_real x)
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; \
         (p) = &(p)[3]; \
     }
+#define MEMRISTOR_3_LOAD5(p, to) \
+    { \
+        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
+        (to)[4] = (p)[4]; \
+        (p) = &(p)[5]; \
+    }
+#define MEMRISTOR_3_LOAD8(p, to) \
+    { \
+        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
+        (to)[4] = (p)[4]; (to)[5] = (p)[5]; (to)[6] = (p)[6]; (to)[7] = (p)[7]; \
+        (p) = &(p)[8]; \
+    }
 #define MEMRISTOR_3_LOAD10(p, to) \
     { \
         (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
         (to)[4] = (p)[4]; (to)[5] = (p)[5]; (to)[6] = (p)[6]; (to)[7] = (p)[7]; \
         (to)[8] = (p)[8]; (to)[9] = (p)[9]; \
         (p) = &(p)[10]; \
+    }
+#define MEMRISTOR_3_PEEK5(p, to) \
+    { \
+        (to)[0] = (p)[0]; (to)[1] = (p)[1]; (to)[2] = (p)[2]; (to)[3] = (p)[3]; \
+        (to)[4] = (p)[4]; \
     }
 #define MEMRISTOR_3_PEEK9(p, to) \
     { \
@@ -765,11 +820,16 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         4.4552504e-08f, 4.4552506e-10f, 3.408375e-08f, 3.4083752e-10f, 7.762828e-08f, 7.7628287e-10f
     };
 
-    static const memristor_3_real memristor_3_coefficients[19] = {
+    static const memristor_3_real memristor_3_coefficients[47] = {
         /* Constants that are loaded in blocks. Each load repeats its values in a comment. */
         0.83806854f, 6.9252615f, 1.2556898e-06f, 5.0f, 1.5f, 6.0f, 0.03125f, 5.1706467f,
-        1.190497e-06f, 5.0f, 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.046375245f, 0.085674636f,
-        0.116822146f, -0.07321182f, 0.04042759f
+        1.190497e-06f, 5.0f, 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.04625945f, 0.116530456f,
+        0.085460715f, -0.0024968777f, -0.0024968777f, -0.07302902f, 0.0402944f, 0.07409509f,
+        -0.003294561f, 0.046375245f, 0.085674636f, 0.046375245f, 0.085674636f, -0.0024968777f,
+        0.116822146f, -0.07321182f, 0.116822146f, -0.07321182f, -0.0024968777f, 0.04042759f,
+        0.07434001f, 0.04042759f, 0.07434001f, -0.003294561f, 0.0014981265f, -0.0024968777f,
+        0.000998751f, 0.0014981265f, -0.0024968777f, 0.000998751f, 0.0014975277f, -0.003294561f,
+        0.0009983518f
     };
 
     uint32_t status = 0u;
@@ -931,9 +991,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 memristor_3_abs(pending_y2 - (offset_x1 + offset_x3));
             const memristor_3_real gate_1 = s->gate[1];
             const memristor_3_real gate_1_t3 = gate_1 + gate_1_t1;
-            memristor_3_real c2[9]; /* 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.046375245f, 0.085674636f,
-                0.116822146f, -0.07321182f, 0.04042759f */
-            MEMRISTOR_3_PEEK9(next_c, c2);
+            memristor_3_real c2[8]; /* 6.0f, 1.5f, 0.03125f, 0.8950307f, 0.04625945f, 0.116530456f,
+                0.085460715f, -0.0024968777f */
+            MEMRISTOR_3_LOAD8(next_c, c2);
             const memristor_3_real gate_1_t4 = memristor_3_product(c2[0], gate_1_t2);
             const memristor_3_real gate_1_t5 = memristor_3_product(c2[1], gate_1_t3);
             const memristor_3_real gate_1_t6 = gate_1_t5 - gate_1_t1;
@@ -972,11 +1032,23 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             samples[MEMRISTOR_3_AT_INNOVATION_Y2] = pending_y2;
             samples[MEMRISTOR_3_AT_VARIANCE_Y2] = variance_y2;
             const memristor_3_real sensitivity_entry_t1 = memristor_3_product(c2[4], admitted_y1);
-            const memristor_3_real sensitivity_entry_t2 = memristor_3_product(c2[5], admitted_y2);
-            const memristor_3_real sensitivity_entry_t3 = memristor_3_product(c2[6], admitted_y1);
-            const memristor_3_real sensitivity_entry_t4 = memristor_3_product(c2[7], admitted_y2);
-            const memristor_3_real sensitivity_entry_t5 = memristor_3_product(c2[8], admitted_y1);
-            const memristor_3_real sensitivity_entry_t6 = 0.07434001f * admitted_y2;
+            const memristor_3_real sensitivity_entry_t2 = memristor_3_product(c2[5], admitted_y1);
+            const memristor_3_real sensitivity_entry_t3 = memristor_3_product(c2[6], admitted_y2);
+            const memristor_3_real sensitivity_entry_t4 = sensitivity_entry_t1
+                + sensitivity_entry_t3;
+            const memristor_3_real sensitivity_entry_t5 = c2[7] - sensitivity_entry_t2;
+            memristor_3_real c3[5]; /* -0.0024968777f, -0.07302902f, 0.0402944f, 0.07409509f,
+                -0.003294561f */
+            MEMRISTOR_3_LOAD5(next_c, c3);
+            const memristor_3_real sensitivity_entry_t6 = c3[0] - sensitivity_entry_t4;
+            const memristor_3_real sensitivity_entry_t7 = memristor_3_product(c3[1], admitted_y2);
+            const memristor_3_real sensitivity_entry_t8 = sensitivity_entry_t2
+                + sensitivity_entry_t7;
+            const memristor_3_real sensitivity_entry_t9 = memristor_3_product(c3[2], admitted_y1);
+            const memristor_3_real sensitivity_entry_t10 = memristor_3_product(c3[3], admitted_y2);
+            const memristor_3_real sensitivity_entry_t11 = sensitivity_entry_t9
+                + sensitivity_entry_t10;
+            const memristor_3_real sensitivity_entry_t12 = c3[4] - sensitivity_entry_t11;
             const memristor_3_real *next_drift = &memristor_3_drift_35[0];
             const memristor_3_real *next_pushes = &memristor_3_pushes_34[0];
             MEMRISTOR_3_ROLLED
@@ -999,8 +1071,6 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const int32_t index_t3 = index_t1 + 2;
                 const memristor_3_real sensitivity_entry_v2 = s->sensitivity[index_t2];
                 const memristor_3_real sensitivity_entry_v3 = s->sensitivity[index_t3];
-                const memristor_3_real spread_t1 = sensitivity_entry + sensitivity_entry_v2
-                    + sensitivity_entry_v3;
                 const int32_t index_t4 = index_t1 + 3;
                 const memristor_3_real sensitivity_entry_v4 = s->sensitivity[index_t4];
                 const int32_t index_t5 = index_t4 + 1;
@@ -1041,6 +1111,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real offset_x2 = s->offset[MEMRISTOR_3_X_X2];
                 const memristor_3_real offset_x3_v2 = s->offset[MEMRISTOR_3_X_X3];
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y1] > 0.0f) {
+                    const memristor_3_real spread_t1 = sensitivity_entry + sensitivity_entry_v2
+                        + sensitivity_entry_v3;
                     const memristor_3_real D_0_value = s->covariance[row_v3 /* D_0 */];
                     const memristor_3_real spread_t2 = D_0_value * spread_t1;
                     const memristor_3_real variance_y1_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y1];
@@ -1279,8 +1351,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         * (spread_t7 + (U_5_6_value_v2 * spread_t8));
                     shift[MEMRISTOR_3_AT_6] = shift_0_t1 * spread_t8;
                 }
-                const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y2] > 0.0f) {
+                    const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
                     const memristor_3_real D_0_value_v2 = s->covariance[row_v3 /* D_0 */];
                     const memristor_3_real spread_t10 = D_0_value_v2 * spread_t9;
                     const memristor_3_real variance_y2_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y2];
@@ -1674,240 +1746,217 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real features_0 = features[0];
-                const memristor_3_real sensitivity_entry_t7 = sensitivity_entry
-                    - ((sensitivity_entry_t1 * spread_t1) + (sensitivity_entry_t2 * spread_t9));
-                const memristor_3_real sensitivity_entry_t8 = sensitivity_entry_t7
-                    + (-0.0024968777f * sensitivity_entry_t7);
+                const memristor_3_real sensitivity_entry_t13 = sensitivity_entry
+                    + ((sensitivity_entry_t6 * sensitivity_entry)
+                    - (sensitivity_entry_v2 * sensitivity_entry_t1)
+                    - (sensitivity_entry_v3 * sensitivity_entry_t4));
                 memristor_3_real pushes1[3];
                 MEMRISTOR_3_LOAD3(next_pushes, pushes1);
                 const memristor_3_real sensitivity_entry_v22 =
-                    memristor_3_add_product(sensitivity_entry_t8, features_0, pushes1[0]);
+                    memristor_3_add_product(sensitivity_entry_t13, features_0, pushes1[0]);
                 s->sensitivity[index_t1] = sensitivity_entry_v22;
-                const memristor_3_real sensitivity_entry_t9 = sensitivity_entry_v2
-                    - ((spread_t1 * sensitivity_entry_t3) + (sensitivity_entry_t4 * spread_t9));
                 const memristor_3_real sensitivity_entry_v23 =
-                    memristor_3_add_product(sensitivity_entry_t9
-                    + (-0.0024968777f * sensitivity_entry_t9), features_0, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v2
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v2)
+                    - (sensitivity_entry_t8 * sensitivity_entry)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v3)), features_0, pushes1[1]);
                 s->sensitivity[index_t2] = sensitivity_entry_v23;
-                const memristor_3_real sensitivity_entry_t10 = sensitivity_entry_v3
-                    - ((spread_t1 * sensitivity_entry_t5) + (sensitivity_entry_t6 * spread_t9));
                 const memristor_3_real sensitivity_entry_v24 =
-                    memristor_3_add_product(sensitivity_entry_t10
-                    + (-0.003294561f * sensitivity_entry_t10), features_0, pushes1[2]);
+                    memristor_3_add_product(sensitivity_entry_v3
+                    + (-(sensitivity_entry_t11 * sensitivity_entry)
+                    - (sensitivity_entry_v2 * sensitivity_entry_t9)
+                    + (sensitivity_entry_v3 * sensitivity_entry_t12)), features_0, pushes1[2]);
                 s->sensitivity[index_t3] = sensitivity_entry_v24;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v25 = s->sensitivity[index_t4];
                 const memristor_3_real sensitivity_entry_v26 = s->sensitivity[index_t5];
                 const memristor_3_real sensitivity_entry_v27 = s->sensitivity[index_t6];
-                const memristor_3_real sensitivity_entry_t11 = sensitivity_entry_v25
-                    + sensitivity_entry_v26 + sensitivity_entry_v27;
-                const memristor_3_real sensitivity_entry_t12 = sensitivity_entry_v25
-                    + sensitivity_entry_v27;
-                const memristor_3_real sensitivity_entry_t13 = sensitivity_entry_v25
-                    - ((sensitivity_entry_t1 * sensitivity_entry_t11)
-                    + (sensitivity_entry_t12 * sensitivity_entry_t2));
                 const memristor_3_real features_1_v2 = features[1];
                 const memristor_3_real sensitivity_entry_v28 =
-                    memristor_3_add_product(sensitivity_entry_t13
-                    + (-0.0024968777f * sensitivity_entry_t13), pushes1[0], features_1_v2);
+                    memristor_3_add_product(sensitivity_entry_v25
+                    + ((sensitivity_entry_t6 * sensitivity_entry_v25)
+                    - (sensitivity_entry_v26 * sensitivity_entry_t1)
+                    - (sensitivity_entry_v27 * sensitivity_entry_t4)), pushes1[0], features_1_v2);
                 s->sensitivity[index_t4] = sensitivity_entry_v28;
-                const memristor_3_real sensitivity_entry_t14 = sensitivity_entry_v26
-                    - ((sensitivity_entry_t11 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t4 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v29 =
-                    memristor_3_add_product(sensitivity_entry_t14
-                    + (-0.0024968777f * sensitivity_entry_t14), features_1_v2, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v26
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v26)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v25)
+                    - (sensitivity_entry_v27 * sensitivity_entry_t8)), features_1_v2, pushes1[1]);
                 s->sensitivity[index_t5] = sensitivity_entry_v29;
-                const memristor_3_real sensitivity_entry_t15 = sensitivity_entry_v27
-                    - ((sensitivity_entry_t11 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t6 * sensitivity_entry_t12));
                 const memristor_3_real sensitivity_entry_v30 =
-                    memristor_3_add_product(sensitivity_entry_t15
-                    + (-0.003294561f * sensitivity_entry_t15), pushes1[2], features_1_v2);
+                    memristor_3_add_product(sensitivity_entry_v27
+                    + (-(sensitivity_entry_t11 * sensitivity_entry_v25)
+                    - (sensitivity_entry_v26 * sensitivity_entry_t9)
+                    + (sensitivity_entry_v27 * sensitivity_entry_t12)), pushes1[2], features_1_v2);
                 s->sensitivity[index_t6] = sensitivity_entry_v30;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v31 = s->sensitivity[index_t7];
                 const memristor_3_real sensitivity_entry_v32 = s->sensitivity[index_t8];
                 const memristor_3_real sensitivity_entry_v33 = s->sensitivity[index_t9];
-                const memristor_3_real sensitivity_entry_t16 = sensitivity_entry_v31
-                    + sensitivity_entry_v32 + sensitivity_entry_v33;
-                const memristor_3_real sensitivity_entry_t17 = sensitivity_entry_v31
-                    + sensitivity_entry_v33;
-                const memristor_3_real sensitivity_entry_t18 = sensitivity_entry_v31
-                    - ((sensitivity_entry_t1 * sensitivity_entry_t16)
-                    + (sensitivity_entry_t17 * sensitivity_entry_t2));
                 const memristor_3_real features_2_v2 = features[2];
                 const memristor_3_real sensitivity_entry_v34 =
-                    memristor_3_add_product(sensitivity_entry_t18
-                    + (-0.0024968777f * sensitivity_entry_t18), features_2_v2, pushes1[0]);
+                    memristor_3_add_product(sensitivity_entry_v31
+                    + ((sensitivity_entry_t6 * sensitivity_entry_v31)
+                    - (sensitivity_entry_v32 * sensitivity_entry_t1)
+                    - (sensitivity_entry_v33 * sensitivity_entry_t4)), features_2_v2, pushes1[0]);
                 s->sensitivity[index_t7] = sensitivity_entry_v34;
-                const memristor_3_real sensitivity_entry_t19 = sensitivity_entry_v32
-                    - ((sensitivity_entry_t16 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t4 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v35 =
-                    memristor_3_add_product(sensitivity_entry_t19
-                    + (-0.0024968777f * sensitivity_entry_t19), features_2_v2, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v32
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v32)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v31)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v33)), features_2_v2, pushes1[1]);
                 s->sensitivity[index_t8] = sensitivity_entry_v35;
-                const memristor_3_real sensitivity_entry_t20 = sensitivity_entry_v33
-                    - ((sensitivity_entry_t16 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t6 * sensitivity_entry_t17));
                 const memristor_3_real sensitivity_entry_v36 =
-                    memristor_3_add_product(sensitivity_entry_t20
-                    + (-0.003294561f * sensitivity_entry_t20), pushes1[2], features_2_v2);
+                    memristor_3_add_product(sensitivity_entry_v33
+                    + (-(sensitivity_entry_t11 * sensitivity_entry_v31)
+                    - (sensitivity_entry_t9 * sensitivity_entry_v32)
+                    + (sensitivity_entry_v33 * sensitivity_entry_t12)), pushes1[2], features_2_v2);
                 s->sensitivity[index_t9] = sensitivity_entry_v36;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v37 = s->sensitivity[index_t10];
                 const memristor_3_real sensitivity_entry_v38 = s->sensitivity[index_t11];
                 const memristor_3_real sensitivity_entry_v39 = s->sensitivity[index_t12];
-                const memristor_3_real sensitivity_entry_t21 = sensitivity_entry_v37
-                    + sensitivity_entry_v38 + sensitivity_entry_v39;
-                const memristor_3_real sensitivity_entry_t22 = sensitivity_entry_v37
-                    + sensitivity_entry_v39;
-                const memristor_3_real sensitivity_entry_t23 = sensitivity_entry_v37
-                    - ((sensitivity_entry_t1 * sensitivity_entry_t21)
-                    + (sensitivity_entry_t2 * sensitivity_entry_t22));
                 const memristor_3_real features_3_v2 = features[3];
                 const memristor_3_real sensitivity_entry_v40 =
-                    memristor_3_add_product(sensitivity_entry_t23
-                    + (-0.0024968777f * sensitivity_entry_t23), pushes1[0], features_3_v2);
+                    memristor_3_add_product(sensitivity_entry_v37
+                    + ((sensitivity_entry_t6 * sensitivity_entry_v37)
+                    - (sensitivity_entry_v38 * sensitivity_entry_t1)
+                    - (sensitivity_entry_v39 * sensitivity_entry_t4)), pushes1[0], features_3_v2);
                 s->sensitivity[index_t10] = sensitivity_entry_v40;
-                const memristor_3_real sensitivity_entry_t24 = sensitivity_entry_v38
-                    - ((sensitivity_entry_t3 * sensitivity_entry_t21)
-                    + (sensitivity_entry_t4 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v41 =
-                    memristor_3_add_product(sensitivity_entry_t24
-                    + (-0.0024968777f * sensitivity_entry_t24), features_3_v2, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v38
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v38)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v37)
+                    - (sensitivity_entry_v39 * sensitivity_entry_t8)), features_3_v2, pushes1[1]);
                 s->sensitivity[index_t11] = sensitivity_entry_v41;
-                const memristor_3_real sensitivity_entry_t25 = sensitivity_entry_v39
-                    - ((sensitivity_entry_t5 * sensitivity_entry_t21)
-                    + (sensitivity_entry_t6 * sensitivity_entry_t22));
                 const memristor_3_real sensitivity_entry_v42 =
-                    memristor_3_add_product(sensitivity_entry_t25
-                    + (-0.003294561f * sensitivity_entry_t25), pushes1[2], features_3_v2);
+                    memristor_3_add_product(sensitivity_entry_v39
+                    + (-(sensitivity_entry_t11 * sensitivity_entry_v37)
+                    - (sensitivity_entry_v38 * sensitivity_entry_t9)
+                    + (sensitivity_entry_v39 * sensitivity_entry_t12)), pushes1[2], features_3_v2);
                 s->sensitivity[index_t12] = sensitivity_entry_v42;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v43 = s->sensitivity[index_t13];
                 const memristor_3_real sensitivity_entry_v44 = s->sensitivity[index_t14];
                 const memristor_3_real sensitivity_entry_v45 = s->sensitivity[index_t15];
-                const memristor_3_real sensitivity_entry_t26 = sensitivity_entry_v43
-                    + sensitivity_entry_v44 + sensitivity_entry_v45;
-                const memristor_3_real sensitivity_entry_t27 = sensitivity_entry_v43
-                    + sensitivity_entry_v45;
-                const memristor_3_real sensitivity_entry_t28 = sensitivity_entry_v43
-                    - ((sensitivity_entry_t1 * sensitivity_entry_t26)
-                    + (sensitivity_entry_t2 * sensitivity_entry_t27));
                 const memristor_3_real features_4 = features[4];
                 const memristor_3_real sensitivity_entry_v46 =
-                    memristor_3_add_product(sensitivity_entry_t28
-                    + (-0.0024968777f * sensitivity_entry_t28), features_4, pushes1[0]);
+                    memristor_3_add_product(sensitivity_entry_v43
+                    + ((sensitivity_entry_t6 * sensitivity_entry_v43)
+                    - (sensitivity_entry_t1 * sensitivity_entry_v44)
+                    - (sensitivity_entry_v45 * sensitivity_entry_t4)), features_4, pushes1[0]);
                 s->sensitivity[index_t13] = sensitivity_entry_v46;
-                const memristor_3_real sensitivity_entry_t29 = sensitivity_entry_v44
-                    - ((sensitivity_entry_t26 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t4 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v47 =
-                    memristor_3_add_product(sensitivity_entry_t29
-                    + (-0.0024968777f * sensitivity_entry_t29), features_4, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v44
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v44)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v43)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v45)), features_4, pushes1[1]);
                 s->sensitivity[index_t14] = sensitivity_entry_v47;
-                const memristor_3_real sensitivity_entry_t30 = sensitivity_entry_v45
-                    - ((sensitivity_entry_t26 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t6 * sensitivity_entry_t27));
                 const memristor_3_real sensitivity_entry_v48 =
-                    memristor_3_add_product(sensitivity_entry_t30
-                    + (-0.003294561f * sensitivity_entry_t30), pushes1[2], features_4);
+                    memristor_3_add_product(sensitivity_entry_v45
+                    + (-(sensitivity_entry_t11 * sensitivity_entry_v43)
+                    - (sensitivity_entry_t9 * sensitivity_entry_v44)
+                    + (sensitivity_entry_v45 * sensitivity_entry_t12)), pushes1[2], features_4);
                 s->sensitivity[index_t15] = sensitivity_entry_v48;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v49 = s->sensitivity[index_t16];
                 const memristor_3_real sensitivity_entry_v50 = s->sensitivity[index_t17];
                 const memristor_3_real sensitivity_entry_v51 = s->sensitivity[index_t18];
-                const memristor_3_real sensitivity_entry_t31 = sensitivity_entry_v49
-                    + sensitivity_entry_v50 + sensitivity_entry_v51;
-                const memristor_3_real sensitivity_entry_t32 = sensitivity_entry_v49
-                    + sensitivity_entry_v51;
-                const memristor_3_real sensitivity_entry_t33 = sensitivity_entry_v49
-                    - ((sensitivity_entry_t1 * sensitivity_entry_t31)
-                    + (sensitivity_entry_t32 * sensitivity_entry_t2));
                 const memristor_3_real features_5 = features[5];
                 const memristor_3_real sensitivity_entry_v52 =
-                    memristor_3_add_product(sensitivity_entry_t33
-                    + (-0.0024968777f * sensitivity_entry_t33), features_5, pushes1[0]);
+                    memristor_3_add_product(sensitivity_entry_v49
+                    + ((sensitivity_entry_t6 * sensitivity_entry_v49)
+                    - (sensitivity_entry_t1 * sensitivity_entry_v50)
+                    - (sensitivity_entry_v51 * sensitivity_entry_t4)), features_5, pushes1[0]);
                 s->sensitivity[index_t16] = sensitivity_entry_v52;
-                const memristor_3_real sensitivity_entry_t34 = sensitivity_entry_v50
-                    - ((sensitivity_entry_t3 * sensitivity_entry_t31)
-                    + (sensitivity_entry_t4 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v53 =
-                    memristor_3_add_product(sensitivity_entry_t34
-                    + (-0.0024968777f * sensitivity_entry_t34), features_5, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v50
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v50)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v49)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v51)), features_5, pushes1[1]);
                 s->sensitivity[index_t17] = sensitivity_entry_v53;
-                const memristor_3_real sensitivity_entry_t35 = sensitivity_entry_v51
-                    - ((sensitivity_entry_t5 * sensitivity_entry_t31)
-                    + (sensitivity_entry_t6 * sensitivity_entry_t32));
                 const memristor_3_real sensitivity_entry_v54 =
-                    memristor_3_add_product(sensitivity_entry_t35
-                    + (-0.003294561f * sensitivity_entry_t35), features_5, pushes1[2]);
+                    memristor_3_add_product(sensitivity_entry_v51
+                    + (-(sensitivity_entry_t11 * sensitivity_entry_v49)
+                    - (sensitivity_entry_t9 * sensitivity_entry_v50)
+                    + (sensitivity_entry_v51 * sensitivity_entry_t12)), features_5, pushes1[2]);
                 s->sensitivity[index_t18] = sensitivity_entry_v54;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
                 const memristor_3_real sensitivity_entry_v55 = s->sensitivity[index_t19];
                 const memristor_3_real sensitivity_entry_v56 = s->sensitivity[index_t20];
                 const memristor_3_real sensitivity_entry_v57 = s->sensitivity[index_t21];
-                const memristor_3_real sensitivity_entry_t36 = sensitivity_entry_v55
-                    + sensitivity_entry_v56 + sensitivity_entry_v57;
-                const memristor_3_real sensitivity_entry_t37 = sensitivity_entry_v55
-                    + sensitivity_entry_v57;
-                const memristor_3_real sensitivity_entry_t38 = sensitivity_entry_v55
-                    - ((sensitivity_entry_t1 * sensitivity_entry_t36)
-                    + (sensitivity_entry_t37 * sensitivity_entry_t2));
                 const memristor_3_real features_6 = features[6];
                 const memristor_3_real sensitivity_entry_v58 =
-                    memristor_3_add_product(sensitivity_entry_t38
-                    + (-0.0024968777f * sensitivity_entry_t38), features_6, pushes1[0]);
+                    memristor_3_add_product(sensitivity_entry_v55
+                    + ((sensitivity_entry_t6 * sensitivity_entry_v55)
+                    - (sensitivity_entry_v56 * sensitivity_entry_t1)
+                    - (sensitivity_entry_v57 * sensitivity_entry_t4)), features_6, pushes1[0]);
                 s->sensitivity[index_t19] = sensitivity_entry_v58;
-                const memristor_3_real sensitivity_entry_t39 = sensitivity_entry_v56
-                    - ((sensitivity_entry_t36 * sensitivity_entry_t3)
-                    + (sensitivity_entry_t4 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v59 =
-                    memristor_3_add_product(sensitivity_entry_t39
-                    + (-0.0024968777f * sensitivity_entry_t39), features_6, pushes1[1]);
+                    memristor_3_add_product(sensitivity_entry_v56
+                    + ((sensitivity_entry_t5 * sensitivity_entry_v56)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v55)
+                    - (sensitivity_entry_t8 * sensitivity_entry_v57)), features_6, pushes1[1]);
                 s->sensitivity[index_t20] = sensitivity_entry_v59;
-                const memristor_3_real sensitivity_entry_t40 = sensitivity_entry_v57
-                    - ((sensitivity_entry_t36 * sensitivity_entry_t5)
-                    + (sensitivity_entry_t6 * sensitivity_entry_t37));
                 const memristor_3_real sensitivity_entry_v60 =
-                    memristor_3_add_product(sensitivity_entry_t40
-                    + (-0.003294561f * sensitivity_entry_t40), pushes1[2], features_6);
+                    memristor_3_add_product(sensitivity_entry_v57
+                    + (-(sensitivity_entry_t11 * sensitivity_entry_v55)
+                    - (sensitivity_entry_t9 * sensitivity_entry_v56)
+                    + (sensitivity_entry_v57 * sensitivity_entry_t12)), pushes1[2], features_6);
                 s->sensitivity[index_t21] = sensitivity_entry_v60;
             }
 
             /* Move the estimate in hindsight on by a step, and check that it is plausible. */
+            memristor_3_real c4[10]; /* 0.046375245f, 0.085674636f, 0.046375245f, 0.085674636f,
+                -0.0024968777f, 0.116822146f, -0.07321182f, 0.116822146f, -0.07321182f,
+                -0.0024968777f */
+            MEMRISTOR_3_LOAD10(next_c, c4);
+            const memristor_3_real offset_x1_t9 = memristor_3_product(c4[0], admitted_y1);
             const memristor_3_real offset_x1_v3 = s->offset[MEMRISTOR_3_X_X1];
             const memristor_3_real offset_x2_v2 = s->offset[MEMRISTOR_3_X_X2];
+            const memristor_3_real offset_x1_t10 = memristor_3_product(c4[1], admitted_y2);
             const memristor_3_real offset_x3_v3 = s->offset[MEMRISTOR_3_X_X3];
-            const memristor_3_real offset_x1_t9 = offset_x1_v3 + offset_x2_v2 + offset_x3_v3;
-            const memristor_3_real offset_x1_t10 = offset_x1_v3 + offset_x3_v3;
-            const memristor_3_real offset_x1_t11 = offset_x1_v3
-                - ((sensitivity_entry_t1 * offset_x1_t9) + (sensitivity_entry_t2 * offset_x1_t10))
-                - (((0.046375245f - sensitivity_entry_t1) * pending_y1)
-                + ((0.085674636f - sensitivity_entry_t2) * pending_y2));
-            s->offset[MEMRISTOR_3_X_X1] = offset_x1_t11 + (-0.0024968777f * offset_x1_t11);
-            const memristor_3_real offset_x2_t2 = offset_x2_v2
-                - ((offset_x1_t9 * sensitivity_entry_t3) + (sensitivity_entry_t4 * offset_x1_t10))
-                - ((pending_y1 * (0.116822146f - sensitivity_entry_t3))
-                + (pending_y2 * (-0.07321182f - sensitivity_entry_t4)));
-            s->offset[MEMRISTOR_3_X_X2] = offset_x2_t2 + (-0.0024968777f * offset_x2_t2);
-            const memristor_3_real offset_x3_t2 = offset_x3_v3
-                - ((offset_x1_t9 * sensitivity_entry_t5) + (sensitivity_entry_t6 * offset_x1_t10))
-                - (((0.04042759f - sensitivity_entry_t5) * pending_y1)
-                + (pending_y2 * (0.07434001f - sensitivity_entry_t6)));
-            s->offset[MEMRISTOR_3_X_X3] = offset_x3_t2 + (-0.003294561f * offset_x3_t2);
+            const memristor_3_real offset_x1_t11 = offset_x1_v3 + offset_x2_v2 + offset_x3_v3;
+            const memristor_3_real offset_x1_t12 = offset_x1_v3 + offset_x3_v3;
+            const memristor_3_real offset_x1_t13 = c4[2] - offset_x1_t9;
+            const memristor_3_real offset_x1_t14 = c4[3] - offset_x1_t10;
+            const memristor_3_real offset_x1_t15 = offset_x1_v3
+                - ((offset_x1_t9 * offset_x1_t11) + (offset_x1_t10 * offset_x1_t12))
+                - ((offset_x1_t13 * pending_y1) + (offset_x1_t14 * pending_y2));
+            const memristor_3_real offset_x1_t16 = memristor_3_product(c4[4], offset_x1_t15);
+            s->offset[MEMRISTOR_3_X_X1] = offset_x1_t15 + offset_x1_t16;
+            const memristor_3_real offset_x2_t2 = memristor_3_product(c4[5], admitted_y1);
+            const memristor_3_real offset_x2_t3 = memristor_3_product(c4[6], admitted_y2);
+            const memristor_3_real offset_x2_t4 = c4[7] - offset_x2_t2;
+            const memristor_3_real offset_x2_t5 = c4[8] - offset_x2_t3;
+            const memristor_3_real offset_x2_t6 = offset_x2_v2
+                - ((offset_x1_t11 * offset_x2_t2) + (offset_x2_t3 * offset_x1_t12))
+                - ((pending_y1 * offset_x2_t4) + (pending_y2 * offset_x2_t5));
+            const memristor_3_real offset_x2_t7 = memristor_3_product(c4[9], offset_x2_t6);
+            s->offset[MEMRISTOR_3_X_X2] = offset_x2_t6 + offset_x2_t7;
+            memristor_3_real c5[5]; /* 0.04042759f, 0.07434001f, 0.04042759f, 0.07434001f,
+                -0.003294561f */
+            MEMRISTOR_3_PEEK5(next_c, c5);
+            const memristor_3_real offset_x3_t2 = memristor_3_product(c5[0], admitted_y1);
+            const memristor_3_real offset_x3_t3 = memristor_3_product(c5[1], admitted_y2);
+            const memristor_3_real offset_x3_t4 = c5[2] - offset_x3_t2;
+            const memristor_3_real offset_x3_t5 = c5[3] - offset_x3_t3;
+            const memristor_3_real offset_x3_t6 = offset_x3_v3
+                - ((offset_x1_t11 * offset_x3_t2) + (offset_x3_t3 * offset_x1_t12))
+                - ((offset_x3_t4 * pending_y1) + (pending_y2 * offset_x3_t5));
+            const memristor_3_real offset_x3_t7 = memristor_3_product(c5[4], offset_x3_t6);
+            s->offset[MEMRISTOR_3_X_X3] = offset_x3_t6 + offset_x3_t7;
             const memristor_3_real tested_t3 =
-                memristor_3_abs(offset_x1_t11 + offset_x2_t2 + offset_x3_t2);
+                memristor_3_abs(offset_x1_t15 + offset_x2_t6 + offset_x3_t6);
             if (!((tested_t3 < MEMRISTOR_3_ABSURD) && (tested_t3 < limit)
-                && (memristor_3_abs(offset_x1_t11 + offset_x3_t2) < tested_t1))) {
+                && (memristor_3_abs(offset_x1_t15 + offset_x3_t6) < tested_t1))) {
                 s->lost = 1;
             }
         }
@@ -1926,42 +1975,52 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         terms[k5] = terms_entry_t2 + (s->weights[row_v5 + 6] * layer_values_2_v2);
     }
     const memristor_3_real terms_0 = terms[0];
-    const memristor_3_real offset_x1_t12 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
+    const memristor_3_real offset_x1_t17 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
     const memristor_3_real terms_1 = terms[1];
-    const memristor_3_real offset_x2_t3 = (terms_1 > -1.0f) ? terms_1 : -1.0f;
-    const memristor_3_real offset_x1_t13 = (offset_x1_t12 < 1.0f) ? offset_x1_t12 : 1.0f;
-    const memristor_3_real offset_x2_t4 = (offset_x2_t3 < 1.0f) ? offset_x2_t3 : 1.0f;
+    const memristor_3_real offset_x2_t8 = (terms_1 > -1.0f) ? terms_1 : -1.0f;
+    const memristor_3_real offset_x1_t18 = (offset_x1_t17 < 1.0f) ? offset_x1_t17 : 1.0f;
+    const memristor_3_real offset_x2_t9 = (offset_x2_t8 < 1.0f) ? offset_x2_t8 : 1.0f;
     const memristor_3_real terms_2 = terms[2];
-    const memristor_3_real offset_x3_t3 = (terms_2 > -1.0f) ? terms_2 : -1.0f;
-    const memristor_3_real offset_x3_t4 = (offset_x3_t3 < 1.0f) ? offset_x3_t3 : 1.0f;
+    const memristor_3_real offset_x3_t8 = (terms_2 > -1.0f) ? terms_2 : -1.0f;
+    const memristor_3_real offset_x3_t9 = (offset_x3_t8 < 1.0f) ? offset_x3_t8 : 1.0f;
     if (frozen_test) {
         /* Allow for what the limit has cut off the terms. */
         s->offset[MEMRISTOR_3_X_X1] = s->offset[MEMRISTOR_3_X_X1]
-            + (0.0014981265f * (terms_0 - offset_x1_t13));
+            + (0.0014981265f * (terms_0 - offset_x1_t18));
         s->offset[MEMRISTOR_3_X_X2] = s->offset[MEMRISTOR_3_X_X2]
-            + (0.0014981265f * (terms_1 - offset_x2_t4));
+            + (0.0014981265f * (terms_1 - offset_x2_t9));
         s->offset[MEMRISTOR_3_X_X3] = s->offset[MEMRISTOR_3_X_X3]
-            + (0.0014975277f * (terms_2 - offset_x3_t4));
+            + (0.0014975277f * (terms_2 - offset_x3_t9));
     }
     s->pending[MEMRISTOR_3_Y_Y1] = 0.0f;
     s->pending[MEMRISTOR_3_Y_Y2] = 0.0f;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
-    const memristor_3_real x_x1_t1 = x_carry_x1
-        + ((-0.0024968777f * x_x1_v2) + (0.000998751f * u_u1_v2) + (0.0014981265f * offset_x1_t13));
-    const memristor_3_real x_x1_v3 = x_x1 + x_x1_t1;
+    const memristor_3_real *next_c_v2 = &memristor_3_coefficients[38];
+    memristor_3_real c6[9]; /* 0.0014981265f, -0.0024968777f, 0.000998751f, 0.0014981265f,
+        -0.0024968777f, 0.000998751f, 0.0014975277f, -0.003294561f, 0.0009983518f */
+    MEMRISTOR_3_PEEK9(next_c_v2, c6);
+    const memristor_3_real x_x1_t1 = memristor_3_product(c6[1], x_x1_v2);
+    const memristor_3_real x_x1_t2 = memristor_3_add_product(x_x1_t1, c6[2], u_u1_v2);
+    const memristor_3_real x_x1_t3 = memristor_3_add_product(x_x1_t2, c6[0], offset_x1_t18);
+    const memristor_3_real x_x1_t4 = x_carry_x1 + x_x1_t3;
+    const memristor_3_real x_x1_v3 = x_x1 + x_x1_t4;
     s->x[MEMRISTOR_3_X_X1] = x_x1_v3;
-    const memristor_3_real x_x2_t1 = x_carry_x2
-        + ((-0.0024968777f * x_x2_v2) + (0.000998751f * u_u2_v2) + (0.0014981265f * offset_x2_t4));
-    const memristor_3_real x_x2_v3 = x_x2 + x_x2_t1;
+    const memristor_3_real x_x2_t1 = memristor_3_product(c6[4], x_x2_v2);
+    const memristor_3_real x_x2_t2 = memristor_3_add_product(x_x2_t1, c6[5], u_u2_v2);
+    const memristor_3_real x_x2_t3 = memristor_3_add_product(x_x2_t2, c6[3], offset_x2_t9);
+    const memristor_3_real x_x2_t4 = x_carry_x2 + x_x2_t3;
+    const memristor_3_real x_x2_v3 = x_x2 + x_x2_t4;
     s->x[MEMRISTOR_3_X_X2] = x_x2_v3;
-    const memristor_3_real x_x3_t1 = x_carry_x3
-        + ((-0.003294561f * x_x3_v2) + (0.0009983518f * u_u3_v2) + (0.0014975277f * offset_x3_t4));
-    const memristor_3_real x_x3_v3 = x_x3 + x_x3_t1;
+    const memristor_3_real x_x3_t1 = memristor_3_product(c6[7], x_x3_v2);
+    const memristor_3_real x_x3_t2 = memristor_3_add_product(x_x3_t1, c6[8], u_u3_v2);
+    const memristor_3_real x_x3_t3 = memristor_3_add_product(x_x3_t2, c6[6], offset_x3_t9);
+    const memristor_3_real x_x3_t4 = x_carry_x3 + x_x3_t3;
+    const memristor_3_real x_x3_v3 = x_x3 + x_x3_t4;
     s->x[MEMRISTOR_3_X_X3] = x_x3_v3;
-    s->x_carry[MEMRISTOR_3_X_X1] = x_x1_t1 - (x_x1_v3 - x_x1);
-    s->x_carry[MEMRISTOR_3_X_X2] = x_x2_t1 - (x_x2_v3 - x_x2);
-    s->x_carry[MEMRISTOR_3_X_X3] = x_x3_t1 - (x_x3_v3 - x_x3);
+    s->x_carry[MEMRISTOR_3_X_X1] = x_x1_t4 - (x_x1_v3 - x_x1);
+    s->x_carry[MEMRISTOR_3_X_X2] = x_x2_t4 - (x_x2_v3 - x_x2);
+    s->x_carry[MEMRISTOR_3_X_X3] = x_x3_t4 - (x_x3_v3 - x_x3);
 
     /* If the estimate has overflowed, start again. */
     if (MEMRISTOR_3_RARELY(!(memristor_3_abs(x_x1_v3 + x_x2_v3 + x_x3_v3) < MEMRISTOR_3_ABSURD))) {
