@@ -109,6 +109,8 @@ class Sweeps:
         )
         defect = self.space.overshoot(point, change, target) - remainder
         belief.shift.write(belief.shift.read() + (defect + mean))
+        if not belief.fits_in_registers():  # A plain copy is quicker than keeping so many values.
+            self.program.forget(belief.factored)
         self.predicted(following).assign(belief)
 
     def smoothed_shifts(
