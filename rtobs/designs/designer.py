@@ -137,7 +137,7 @@ def _with_logged_sizes(model: Model, logs: Sequence[Log]) -> Model:
                 inputs[name] = inputs[name].changed(typical=seen)
     if inputs == model.spec.inputs:
         return model
-    return Model(model.spec.changed(inputs=inputs), model.source)
+    return model.changed(inputs=inputs)
 
 
 def _with_logged_substeps(model: Model, logs: Sequence[Log]) -> Model:
@@ -146,7 +146,7 @@ def _with_logged_substeps(model: Model, logs: Sequence[Log]) -> Model:
     count = max(logged_substeps(model.adjustable, log.u, log.y, log.truth) for log in logs)
     if count <= model.adjustable.dynamics.substeps:
         return model
-    return Model(model.spec.changed(substeps=count), model.source)
+    return model.changed(substeps=count)
 
 
 @contextmanager

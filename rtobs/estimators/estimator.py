@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from rtobs.base.errors import InputError, suggest
 from rtobs.base.records import Record
 from rtobs.certificates.claim import Claim
+from rtobs.codegen.precision import PrecisionName
 from rtobs.codegen.program import Program
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.scales import in_fixed_point, scales_of_ranges
@@ -111,6 +112,12 @@ def kind_named(name: object) -> type[Estimator]:
     module, _, attribute = KINDS[name].rpartition(".")
     kind: type[Estimator] = getattr(import_module(module), attribute)
     return kind
+
+
+def precision_for(kind: str, model: Model) -> PrecisionName:
+    """The model's own, unless it is fixed point and this kind has none."""
+    is_unable = model.precision.is_fixed and not kind_named(kind).supports.fixed_point
+    return "float32" if is_unable else model.spec.estimator.precision
 
 
 def kinds_with(feature: str) -> list[str]:

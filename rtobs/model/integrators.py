@@ -37,7 +37,7 @@ def with_integrator(model: Model, is_noisy: bool) -> Model:
         found = next(_accurate(model, is_noisy), None)
     if found is None:
         return model
-    return Model(spec.changed(integrator=found.method, substeps=found.substeps), model.source)
+    return model.changed(integrator=found.method, substeps=found.substeps)
 
 
 def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:

@@ -118,6 +118,10 @@ class Model:
         """From the tables and keys of a spec, as nested dictionaries."""
         return cls(unfolded_spec(spec))
 
+    def changed(self, **keys: Any) -> "Model":
+        """The model of its spec with these keys or tables replaced."""
+        return Model(self.spec.changed(**keys), self.source)
+
     def bind(
         self,
         x: Iterable[Item] | None = None,

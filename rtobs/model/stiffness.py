@@ -135,7 +135,7 @@ def with_varying_substeps(model: Model) -> Model:
     if not pacing_inputs(model):
         return model
     most = min(MOST_SUBSTEPS, max(_MOST_VARYING, 4 * model.adjustable.dynamics.substeps))
-    return Model(spec.changed(integrator="rk4", substeps=most, varying_substeps=True), model.source)
+    return model.changed(integrator="rk4", substeps=most, varying_substeps=True)
 
 
 def substep_count(dynamics: Dynamics, most: int) -> Expr:

@@ -12,7 +12,7 @@ from rtobs.designs.design import Design
 from rtobs.designs.designer import build, designing
 from rtobs.designs.precision import check_precision
 from rtobs.designs.tuning.tuner import Tuner, score
-from rtobs.estimators.estimator import checked_kind, kind_named, kinds_with, own_keys
+from rtobs.estimators.estimator import checked_kind, kind_named, kinds_with, own_keys, precision_for
 from rtobs.hil.board import DEFAULT_BOARD, Board, load_board
 from rtobs.logs.reading import read_logs
 from rtobs.model.model import Model
@@ -137,7 +137,5 @@ def _as_kind(model: Model, kind: str) -> Model:
     """The spec's keys of [estimator] carry over to each kind that has them."""
     known = kind_named(kind).Settings.model_fields
     keys = {key: value for key, value in own_keys(model).items() if key in known}
-    is_unable = model.precision.is_fixed and not kind_named(kind).supports.fixed_point
-    precision = "float32" if is_unable else model.precision.name
-    choice = EstimatorChoice(kind=kind, precision=precision, **keys)
-    return Model(model.spec.changed(estimator=choice), model.source)
+    choice = EstimatorChoice(kind=kind, precision=precision_for(kind, model), **keys)
+    return model.changed(estimator=choice)

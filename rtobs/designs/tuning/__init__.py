@@ -1,1 +1,1 @@
-"""Tuning on logs: the fit, its validation and report, and the comparison of kinds."""
+"""Tuning on logs: the fit, its validation and its report."""

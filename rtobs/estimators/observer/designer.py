@@ -13,7 +13,14 @@ from rtobs.base.progress import progress
 from rtobs.base.records import located
 from rtobs.certificates.claim import at_least, at_most
 from rtobs.certificates.sectors import offset
-from rtobs.estimators.estimator import Designed, Estimator, Fits, kind_named, supporting_kind
+from rtobs.estimators.estimator import (
+    Designed,
+    Estimator,
+    Fits,
+    kind_named,
+    precision_for,
+    supporting_kind,
+)
 from rtobs.estimators.observer.baselines import GIVEN_KINDS, given_baselines
 from rtobs.estimators.observer.budgeted import keeping_bounds, within_bounds
 from rtobs.estimators.observer.certificate import Certificate
@@ -262,7 +269,7 @@ def design_observer(
     # Bad input is refused before any long work.
     laws_of(model)
     given_baselines(model)
-    controlled = bool(model.spec.controller and model.spec.controller.kind == "network")
+    controlled = model.spec.controller_kind == "network"
     if controlled:
         require_controllable(model)
     designer, allowed = ObserverDesigner(model, logs), keeping_bounds(model, fits)
@@ -298,9 +305,7 @@ def _variant(
         own = {key: getattr(settings, key) for key in settings.model_fields_set} | keys
         own.pop("kind", None)
         return designer.neural(NeuralSettings.parse(own), lambda _: True).estimator
-    is_unable = model.precision.is_fixed and not kind_named(keys["kind"]).supports.fixed_point
-    precision = "float32" if is_unable else model.precision.name
-    choice = EstimatorChoice.parse({"precision": precision} | keys)
+    choice = EstimatorChoice.parse({"precision": precision_for(keys["kind"], model)} | keys)
     kind_named(choice.kind).Settings.parse(choice.model_extra)
     other = Model(model.spec.changed(estimator=choice, controller=None))
     return supporting_kind(other).design(other, [], lambda _: True).estimator
