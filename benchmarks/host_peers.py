@@ -75,10 +75,8 @@ class Chain:
                 )
 
         ekf = Masses(len(unit), len(seen))
-        ekf.x, (ekf.P, ekf.Q, ekf.R) = (
-            log.initial.copy(),
-            map(np.diag, (self.prior, self.noise, self.errors)),
-        )
+        ekf.x = log.initial.copy()
+        ekf.P, ekf.Q, ekf.R = map(np.diag, (self.prior, self.noise, self.errors))
         for u, y in log.rows:
             ekf.update(y, lambda _: seen, lambda x: x[1::2])
             estimates.append(ekf.x_post)
@@ -231,11 +229,9 @@ def compare_chains():
         compare(f"EKF, {size}", build(model), log, peers, max(HORIZONS))
         problem = plant.casadi_step, plant.seen, plant.noise, plant.errors, plant.prior
         for horizon in HORIZONS:
-            design, peers, inside = (
-                build(chain(masses, {"kind": "mhe", "horizon": horizon})),
-                {},
-                [],
-            )
+            design = build(chain(masses, {"kind": "mhe", "horizon": horizon}))
+            peers = {}
+            inside = []
             if find_spec("acados_template"):
                 peers["acados"] = acados_mhe(*problem, horizon, inside), log
             compare(f"MHE, {size}, horizon {horizon}", design, log, peers, max(HORIZONS), inside)

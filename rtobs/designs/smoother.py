@@ -111,10 +111,8 @@ class Smoother(Runtime):
 
 
 def _add_sweeps(program: Program, model: Model, journal: Journal) -> None:
-    signals, size = (
-        {"u": len(model.inputs) + model.spec.varying_dt, "y": len(model.sensors)},
-        len(model.states),
-    )
+    signals = {"u": len(model.inputs) + model.spec.varying_dt, "y": len(model.sensors)}
+    size = len(model.states)
 
     def write_down(u: Array, y: Array, entry: Array) -> None:
         record_step(program, model, u, y, program.local("filtered", size), lambda: None)

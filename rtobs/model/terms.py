@@ -61,10 +61,8 @@ class TermCalls:
 
     def __call__(self, *given: Expr | Exprs) -> Expr | Exprs:
         """A vector counts as its entries."""
-        arguments, weights = (
-            as_exprs(np.concatenate([as_exprs(part).ravel() for part in given])),
-            self.settings.weights,
-        )
+        arguments = as_exprs(np.concatenate([as_exprs(part).ravel() for part in given]))
+        weights = self.settings.weights
         needed = weights.input_size if weights else len((self.arguments or [arguments])[0])
         if len(arguments) != needed:
             raise InputError(

@@ -39,10 +39,8 @@ def enclose_network(network: Network, inputs: Affine, directions: Floats) -> Net
                 value, slopes = value.named(count), slopes.named(count + width)
                 count += 2 * width
             weights, bias = _split(layer.weights, layer.biased)
-            curve, before = (
-                ACTIVATIONS[layer.activation].build(ARGUMENT),
-                value.mapped(weights, bias),
-            )
+            curve = ACTIVATIONS[layer.activation].build(ARGUMENT)
+            before = value.mapped(weights, bias)
             preactivations.append(before[0, :, :].range)
             value, slopes = before.through(curve), slopes.mapped(weights)
             if len(directions):

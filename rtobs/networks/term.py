@@ -89,10 +89,8 @@ class NetworkRoutine(Subroutine):
                 after[0, k], after[1, k] = substitute(_curve(layer), {ARGUMENT: before[k]})
             values = after.at(0).read()
             gains.append(after.at(1))
-        outputs, slopes = (
-            last(arguments, values, 1.0),
-            program.local("slopes", self.outputs, self.inputs),
-        )
+        outputs = last(arguments, values, 1.0)
+        slopes = program.local("slopes", self.outputs, self.inputs)
         program.note("The slopes of the outputs by each argument in turn.")
         with program.loop(self.inputs) as j:
             moved = first = as_exprs(

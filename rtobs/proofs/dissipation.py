@@ -85,10 +85,8 @@ class StepProof(Record):
         """The quadratic form over z that must be positive."""
         z = np.eye(step.following.shape[1])
         e, w, inputs = (matrix(z[at]) for at in (slice(step.states), step.channels, step.inputs))
-        above, below = (
-            w - np.diag(step.low) @ step.arguments,
-            np.diag(step.high) @ step.arguments - w,
-        )
+        above = w - np.diag(step.low) @ step.arguments
+        below = np.diag(step.high) @ step.arguments - w
         spent = step.following.T @ (after @ step.following) + above.T @ (
             np.diag(self.sectors) @ below
         )

@@ -87,10 +87,8 @@ def _spread(cuts_count: bool, node: Expr, *args: _Spread) -> _Spread:
     ]
     if node.op == "abs":
         gains = [constant(1)]
-    linear, carried = (
-        ops.dot(gains, (g.linear for g in args)),
-        ops.dot(gains, (g.rest for g in args)),
-    )
+    linear = ops.dot(gains, (g.linear for g in args))
+    carried = ops.dot(gains, (g.rest for g in args))
     return _Spread(linear, carried + _own(node, a.total, b.total, cuts_count))
 
 

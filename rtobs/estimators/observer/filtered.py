@@ -51,10 +51,8 @@ class Filtered:
         linear = block_diag(self.linear, -np.diag(paces))
         linear[-2 * m :, :m] = paces[:, None] * np.tile(np.eye(m), (2, 1))
         neuron, role = np.arange(self.widths[0]), self._roles(self.widths[0])
-        own, varies = (
-            neuron[:, None] % m == np.arange(m),
-            (neuron >= len(_WATCHED) * m) | bool(seed),
-        )
+        own = neuron[:, None] % m == np.arange(m)
+        varies = (neuron >= len(_WATCHED) * m) | bool(seed)
         varied = np.exp(rng.uniform(-0.7, 1, len(role)) * varies)
         layers = [
             self._spread(varied[:, None] * _WATCHED[role], own),

@@ -76,11 +76,9 @@ class Guarantee:
     def with_region(self, **changes: object) -> "Guarantee":
         """For a certificate that differs in anything but its proofs and bounds."""
         other = type(self)(self.plant, self.network, self.certificate.changed(**changes))
-        other._any_samples, other._first, other._inverses = (
-            self._any_samples,
-            self._first,
-            self._inverses,
-        )
+        other._any_samples = self._any_samples
+        other._first = self._first
+        other._inverses = self._inverses
         return other
 
     def check_steps(self) -> None:

@@ -113,10 +113,8 @@ class ObserverSteps(Steps):
         name = self.model.sensors[sensor]
         program.note(f"The innovation of {name}. It is 0 if the sample is missing or absurd.")
         raw = ops.select(frame.is_usable(raw), self.model.sensor_space.nearest(sensor, raw), raw)
-        used, absent = (
-            program.local("innovation", initial=raw).named([name]),
-            program.local("absent", kind=INT, initial=0).named([name]),
-        )
+        used = program.local("innovation", initial=raw).named([name])
+        absent = program.local("absent", kind=INT, initial=0).named([name])
         # One comparison clears an ordinary sample; only the others are told apart.
         with program.when(
             ~(self.watch.is_ordinary(sensor, raw) if self.watch else frame.is_usable(raw))

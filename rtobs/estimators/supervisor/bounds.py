@@ -141,11 +141,9 @@ class Recursion:
         innovation, heard = np.zeros((2, len(plant.model.sensors)))
         for stage, radius, box in zip(self.stages, radii, boxes, strict=True):
             if (j := stage.sensor) is not None:
-                centre, whole, noise = (
-                    stage.centre[0],
-                    stage.deviation.whole[0],
-                    self.rounding.noise(stage)[0],
-                )
+                centre = stage.centre[0]
+                whole = stage.deviation.whole[0]
+                noise = self.rounding.noise(stage)[0]
                 seen = min(radius * stage.reading_size, centre @ box) + whole @ box
                 innovation[j] = np.maximum(innovation[j], (seen + noise) * UP)
                 if plant.lag and not plant.model.sensor_delay[j]:
