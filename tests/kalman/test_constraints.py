@@ -6,7 +6,8 @@ from scipy.stats import truncnorm
 
 from rtobs.frame.status import Status
 from rtobs.simulation.simulator import Simulator
-from support.kalman import LinearPlant, cart, corrected, example, log_of, textbook
+from support.examples import example_spec
+from support.kalman import LinearPlant, cart, corrected, log_of, textbook
 
 SWING = LinearPlant([[0.95, 0.2], [-0.2, 0.95]], [0, 0.1], [[1, 0]], [0], [0.1, 0.1], [0.3])
 NO_OWN_NOISE = LinearPlant([[1, 0.1], [-0.1, 0.95]], [0, 0.1], [[1, 0]], [0], [0, 0.1], [0.3])
@@ -49,7 +50,7 @@ def test_correlated_noise_has_its_bounds_too():
 
 
 def test_noise_bounds_settle_again_after_wild_samples():
-    spec = example("bicycle") | {"estimator": {"kind": "mhe"}}
+    spec = example_spec("bicycle") | {"estimator": {"kind": "mhe"}}
     spec["simulation"]["outliers"] = {"fraction": 0.02, "size": 50}
     for sensor in spec["sensors"].values():
         del sensor["period"]

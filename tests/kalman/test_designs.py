@@ -16,13 +16,14 @@ from rtobs.hil.session import run_on_board
 from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator
+from support.examples import example_spec
 from support.host_c import HostC, assert_same_bits
-from support.kalman import LinearPlant, example, log_of
+from support.kalman import LinearPlant, log_of
 
 
 @pytest.fixture(scope="module")
 def learned():
-    spec = example("bicycle-learned")
+    spec = example_spec("bicycle-learned")
     spec["estimator"]["horizon"] = 3
     return build(Model.from_dict(spec))
 
@@ -95,7 +96,7 @@ def test_a_design_that_lost_its_certificate_fails(learned):
 
 
 def test_the_multi_rate_example_is_certified_and_names_its_schedule():
-    design = build(Model.from_dict(example("bicycle")))
+    design = build(Model.from_dict(example_spec("bicycle")))
     assert design.verify().decay_rate > 0
     assert "every 3 step" in " ".join(design.notes)
 

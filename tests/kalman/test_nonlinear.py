@@ -6,7 +6,8 @@ import pytest
 
 from rtobs.logs.accuracy import errors
 from rtobs.simulation.simulator import Simulator
-from support.kalman import corrected, example, log_of, runtime, textbook
+from support.examples import example_spec
+from support.kalman import corrected, log_of, runtime, textbook
 
 KINDS = pytest.mark.parametrize("kind", ["ekf", "mhe"])
 DT, SUBSTEPS = 0.1, 2
@@ -84,7 +85,7 @@ def test_a_length_of_zero_has_no_slope_and_does_no_harm(kind):
 
 
 def bicycle(kind, angle=False, **sensor_keys):
-    spec = example("bicycle") | {"estimator": {"kind": kind}}
+    spec = example_spec("bicycle") | {"estimator": {"kind": kind}}
     spec["states"]["heading"]["angle"] = angle
     for sensor in spec["sensors"].values():
         sensor.update(sensor_keys)

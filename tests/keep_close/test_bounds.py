@@ -13,7 +13,8 @@ from rtobs.keep_close.scenarios import scenario_runners
 from rtobs.keep_close.simulation import LoopSimulator
 from rtobs.keep_close.spec import KeepCloseSpec
 from rtobs.keep_close.training import make_controller
-from support.loops import BLOCKS, RandomLoop, bounds, certified, example, first_order, linear
+from support.examples import example_spec
+from support.loops import BLOCKS, RandomLoop, bounds, certified, first_order, linear
 
 READS = {"inputs": ["x", "r"]}
 
@@ -198,7 +199,7 @@ def test_the_obstacle_is_named(spec, gains, message):
 
 def test_the_lander_has_six_finite_bounds():
     """Briefly trained; benchmarks/keep_close.py runs the example whole."""
-    spec = example("lander")
+    spec = example_spec("lander")
     spec["controller"]["iterations"] = 120
     spec["analysis"] = {"form": "residual"}
     controller, certificate = certified(spec)

@@ -18,7 +18,8 @@ from rtobs.networks.bounds import enclose_network, preactivation_ranges
 from rtobs.proofs.affine import Affine, enclose_affine
 from rtobs.proofs.branching import Partition
 from rtobs.proofs.intervals import Interval
-from support.loops import ACTIVATIONS, apply, example, random_network
+from support.examples import example_spec
+from support.loops import ACTIVATIONS, apply, random_network
 
 
 def boxes(rng, count, size):
@@ -107,7 +108,7 @@ def test_any_stored_partition_covers_the_box_or_is_refused():
 
 
 def test_sector_and_box_hold_the_residual_of_a_dense_network_tightly():
-    spec, rng = example("robot-arm"), np.random.default_rng(3)
+    spec, rng = example_spec("robot-arm"), np.random.default_rng(3)
     network = random_network(rng, 3, [5], ["tanh"], 1, size=0.3)
     network.output[0, :3] = [-1, -4, 9]
     controller = make_controller(ClosedLoop(KeepCloseSpec.parse(spec)), None, network)

@@ -1,8 +1,5 @@
 """A design that is set to some parameters behaves as one that was made for them."""
 
-import tomllib
-from importlib.resources import files
-
 import numpy as np
 import pytest
 from scipy.linalg import expm
@@ -14,6 +11,7 @@ from rtobs.codegen.statements import Let, walk
 from rtobs.designs.designer import build
 from rtobs.frame.status import Status
 from rtobs.model.spec import Parameter
+from support.examples import example_spec
 from support.host_c import HostC, assert_same_bits
 from support.tuning import lag, lag_log
 
@@ -22,7 +20,7 @@ RANGES = {"k": (0.0, 4000.0), "c": (0.1, 900.0), "gain": (0.5, 2.0)}
 
 
 def motor(**fixed):
-    spec = tomllib.loads((files("rtobs") / "examples" / "pmsm.toml").read_text("utf-8"))
+    spec = example_spec("pmsm")
     spec["parameters"] |= fixed
     return rtobs.Model.from_dict(spec)
 

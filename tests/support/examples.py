@@ -1,9 +1,14 @@
-"""The bundled examples, as models."""
+"""The bundled examples."""
 
-from importlib.resources import files
-
+from rtobs.base.records import read_toml
 from rtobs.model.model import Model
+from rtobs.targets.catalogue import EXAMPLES
 
 
 def example(name):
-    return Model.load(str(files("rtobs") / "examples" / f"{name}.toml"))
+    return Model.load(EXAMPLES / f"{name}.toml")
+
+
+def example_spec(name):
+    """As tables that a test can change."""
+    return read_toml(EXAMPLES / f"{name}.toml")

@@ -7,14 +7,14 @@ from scipy.spatial.transform import Rotation
 
 from rtobs.logs.accuracy import errors
 from rtobs.model.model import Model
+from support.examples import example_spec
 from support.inertial import EYE, FIELD, GRAVITY, corrected, skew
-from support.kalman import example
 
 PARTS = {"position": slice(0, 3), "velocity": slice(3, 6), "attitude": slice(6, 7)}
 
 
 def ins(uneven=False, varying_delay=False, **estimator):
-    spec = example("ins")
+    spec = example_spec("ins")
     spec["estimator"] |= estimator
     if uneven:
         spec |= {"dt": 0.02, "varying_dt": True}

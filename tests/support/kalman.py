@@ -1,12 +1,8 @@
 """Random linear plants, and textbook filters and smoothers to hold the generated ones against."""
 
-from pathlib import Path
-
 import casadi
 import numpy as np
 
-import rtobs
-from rtobs.base.records import read_toml
 from rtobs.designs.designer import build
 from rtobs.designs.runtime import Runtime
 from rtobs.logs.log import Log
@@ -163,10 +159,6 @@ def cart(density=0.25, dt=0.1, sensor_std=0.2, **keys):
         "states": {name: state | keys.get(name, {}) for name, state in states.items()},
         "sensors": {"y": {"measures": "p", "noise_std": sensor_std}},
     }
-
-
-def example(name):
-    return read_toml(Path(rtobs.__file__).parent / "examples" / f"{name}.toml")
 
 
 def corrected(estimator, log):

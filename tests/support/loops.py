@@ -1,8 +1,5 @@
 """Keep-close problems for tests, and a simulation that shares no code with the product."""
 
-import tomllib
-from importlib.resources import files
-
 import numpy as np
 
 from rtobs.keep_close.certificate import Proven
@@ -26,10 +23,6 @@ BLOCKS = {
     "dynamics": {"size": 0.25, "decay": 0.8, "corner": 3.0},
     "delay": {"longest": 0.04},
 }
-
-
-def example(name):
-    return tomllib.loads((files("rtobs") / "examples" / f"{name}.toml").read_text())
 
 
 def first_order(**changes):
