@@ -1,4 +1,4 @@
-"""Samples that wait their turn, so that a burst of them does not make one step dear.
+"""Samples that wait their turn, so that a burst of them does not make one step costly.
 
 A sample is linearised once, where it was taken. It is then used as if the estimate's error had
 stayed the same since, apart from corrections; `lag_trial.py` checks that it nearly does.

@@ -82,7 +82,6 @@ class Health:
 
     def reset(self) -> None:
         self.program.note("Forget how the sensors have behaved.")
-        """Forget how the samples have compared with the estimate."""
         self.run.write(-_LONGEST_RUN)
         self.doubt.write(0.0)
         self.votes.write(0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
+from rtobs.estimators.estimator import own_keys
 from rtobs.estimators.kalman.equations import Sensing
 from rtobs.estimators.kalman.gaussian import Gaussian
 from rtobs.estimators.kalman.health import Health
@@ -58,7 +59,7 @@ class Sampling:
         self.pulls = PullLimits(self.program, limits)
         # A likelihood needs every sample: with a gate, it would gain by leaving them out.
         self.health = None if self.program.flat else Health(frame)
-        is_certified = (model.spec.estimator.model_extra or {}).get("certify")
+        is_certified = own_keys(model).get("certify")
         frame.screen.allows_jitter = not is_certified
         frame.flags_ranges = bool(self.health) and not is_certified
         # A late sample is judged when it is first used; until then its limit is NaN.
