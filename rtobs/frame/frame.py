@@ -49,6 +49,11 @@ class Steps(Protocol):
         afresh()
 
 
+def absurd_size(model: Model) -> float:
+    """No usable value is this large. Its square, or its product with a sensible gain, fits."""
+    return 1e18 if model.precision.bits == 32 else 1e150
+
+
 class Frame:
     def __init__(self, model: Model, title: str, trainable: bool = False) -> None:
         """A `trainable` frame is float64, and can be differentiated."""
@@ -69,8 +74,7 @@ class Frame:
             program.labels["std"] = [Label(name, model.error_unit(name)) for name in model.errors]
         program.flags = {int(flag): Label(str(flag.name), text) for flag, text in MEANINGS.items()}
         program.held_flag = int(Status.BEYOND_TRAINING)
-        # Its square, and its product with any sensible gain, still fit the format.
-        self.absurd = 1e18 if model.precision.bits == 32 else 1e150
+        self.absurd = absurd_size(model)
         program.names.numbers[constant(self.absurd)] = "absurd", "No usable value is this large."
         name_after(model, program)
         doc = "The last sample less its prediction; 0 if it was missing."

@@ -13,7 +13,7 @@ from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime
 from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.frame.formula_start import default_start
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import absurd_size
 from rtobs.logs.accuracy import SETTLING_SHARE
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
@@ -128,7 +128,7 @@ def _usable(model: Model, log: Log, source: int) -> Excerpt:
 
     Truth that only copies a sensor goes too: it would teach the estimator to copy that sensor.
     """
-    absurd = Frame(model, "").absurd
+    absurd = absurd_size(model)
     u, y, truth = (np.where(abs(a) < absurd, a, np.nan) for a in (log.u, log.y, log.truth))
     notes = list(log.notes)
     for (name, state), (sensor, samples) in product(

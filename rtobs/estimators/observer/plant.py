@@ -11,7 +11,7 @@ from rtobs.certificates.assumptions import Assumptions, disturbance_bound
 from rtobs.certificates.channels import Term, analyse_term, moves_with
 from rtobs.codegen.expr import Expr, Exprs
 from rtobs.codegen.graph import substitute, symbols_in
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import absurd_size
 from rtobs.frame.schedule import cycle
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
@@ -60,7 +60,7 @@ class ObservedPlant:
             if delay:
                 raise InputError(f'sensors.{name}.delay: only kind = "ekf" or "mhe" takes a delay.')
         # The guard adds up the states, of which there are fewer than 100.
-        self.largest = Frame(model, "").absurd / 100
+        self.largest = absurd_size(model) / 100
         self._check_sizes()
         self.cycle = cycle(model)
         # How far an unknown term, and so too a learned one, may move each state in a step.

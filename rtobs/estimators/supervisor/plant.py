@@ -13,7 +13,7 @@ from rtobs.certificates.assumptions import Assumptions, disturbance_bound, widen
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Exprs, as_exprs
 from rtobs.codegen.graph import ordered, substitute, symbols_in
-from rtobs.frame.frame import Frame
+from rtobs.frame.frame import absurd_size
 from rtobs.model.dynamics import Dynamics
 from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
@@ -47,7 +47,7 @@ class SupervisedPlant:
         self.lag = max(model.sensor_delay)
         """The observer runs this many steps behind, where every sample has arrived."""
         self.period = math.lcm(*model.sensor_every)
-        self.absurd = Frame(model, "").absurd
+        self.absurd = absurd_size(model)
         """The size from which the generated code takes a value for an overflow."""
         self.assumed = Assumptions(model)
         self.space = self.assumed.space
