@@ -49,7 +49,7 @@ class Adaptive(Estimator):
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
-        from rtobs.estimators.adaptive.designer import AdaptiveDesigner
+        from rtobs.estimators.adaptive.designer import AdaptiveDesigner  # It loads SciPy.
 
         settings = AdaptiveSettings.parse(own_keys(model), "estimator")
         designer = AdaptiveDesigner(model, settings, logs)

@@ -36,7 +36,7 @@ class Observer(Estimator):
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
-        from rtobs.estimators.observer.designer import design_observer
+        from rtobs.estimators.observer.designer import design_observer  # It loads SciPy.
 
         if model.precision.is_fixed:
             require_coverable(ObservedPlant(model))

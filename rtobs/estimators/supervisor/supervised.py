@@ -38,7 +38,7 @@ class Supervisor(SupervisorNumbers):
     @classmethod
     def design(cls, model: Model) -> Self:
         """Raise `CheckFailed`, which names the obstacle, if there is no certificate."""
-        from rtobs.estimators.supervisor.design import design_numbers
+        from rtobs.estimators.supervisor.design import design_numbers  # It loads SciPy.
 
         return cls(**dict(design_numbers(model)))
 
