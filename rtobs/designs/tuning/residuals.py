@@ -10,7 +10,7 @@ from rtobs.base.floats import Floats
 LAGS = 20
 SIGNIFICANCE = 0.01
 CONSISTENT_WITHIN = 1.25
-_WILD_MEDIANS = 15  # Ten standard deviations of a Gaussian.
+WILD_MEDIANS = 15  # Ten standard deviations of a Gaussian.
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,7 @@ class Residuals:
             float(np.sqrt(np.mean(innovation**2))),
             correlation.tolist(),
             float(chdtrc(max(len(lags), 1), statistic)),
-            float(
-                np.mean(abs(innovation) > _WILD_MEDIANS * (np.median(abs(innovation)) or np.inf))
-            ),
+            float(np.mean(abs(innovation) > WILD_MEDIANS * (np.median(abs(innovation)) or np.inf))),
             size_ratio,
         )
 

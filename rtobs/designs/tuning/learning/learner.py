@@ -1,5 +1,6 @@
 """Learn a spec's terms, keep those that help on held-out rows, and say what was found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
@@ -14,9 +15,11 @@ from rtobs.designs.tuning.learning.choosing import CLEARLY, WIDTHS, best_fit
 from rtobs.designs.tuning.learning.equations import Equations
 from rtobs.designs.tuning.learning.free_terms import FreeNetwork, FreeTable, FreeTerm
 from rtobs.designs.tuning.learning.problem import LearningProblem
-from rtobs.designs.tuning.learning.regression import Iterate
+from rtobs.designs.tuning.learning.regression import Iterate, Refits
 from rtobs.designs.tuning.learning.rows import Rows
+from rtobs.designs.tuning.learning.unseen import as_if_unseen
 from rtobs.designs.tuning.variables import Variables
+from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.spec import MOST_SUBSTEPS, Spec
 from rtobs.training.data import Dataset
@@ -51,6 +54,8 @@ class Learned:
     memory: float
     by_log: bool
     """Whether whole logs were held out, or blocks of rows."""
+    unseen: Sequence[Log] = ()
+    """If noise levels need them, the logs with the networks' errors on rows left out."""
 
     def onto(self, spec: Spec) -> Spec:
         """Another spec for the same plant."""
@@ -63,7 +68,10 @@ class Learned:
             f" {'as given' if term.name in self.spec.tables else 'zero'}."
             for term in self.terms
             if not term.is_kept
-        ]
+        ] + [
+            "The noise levels allow for the networks' errors on rows left out. On these logs, that"
+            " can make the innovations slightly correlated."
+        ] * bool(self.unseen)
 
     def settled(self) -> Spec:
         """With nothing to fit that has been fitted here."""
@@ -126,14 +134,19 @@ def learn(data: Dataset, can_filter: bool) -> Learned | None:
         point, memory = best_fit(
             LearningProblem(model, variables, equations, rows, terms), is_given
         )
-        point, found = _pruned(point, memory)
-        return Learned(_spec_at(point), spec, found, _parameters(point), memory, rows.by_log)
+        point, found, refits = _pruned(point, memory)
+        # With truth, the restarts of the noise fit already keep a filter from trusting its model.
+        is_blind = all(np.isnan(log.truth).all() for log in data.logs)
+        has_network = any(term.is_kept and term.name in spec.networks for term in found)
+        unseen = as_if_unseen(data.logs, point, refits, memory) if is_blind and has_network else []
+        parameters = _parameters(point)
+        return Learned(_spec_at(point), spec, found, parameters, memory, rows.by_log, unseen)
 
 
-def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm]]:
-    """Without the terms that do not help."""
+def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm], Refits]:
+    """Without the terms that do not help, and with its refits."""
     problem, found = point.problem, []
-    score, sizes = _held_out(point)
+    score, sizes, refits = _held_out(point)
     for k, term in enumerate(problem.terms):
         position, strengths = point.position.copy(), point.strengths.copy()
         position[problem.part(k)], strengths[k] = 0.0, np.inf
@@ -141,7 +154,7 @@ def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm]]:
             position[: problem.free] = 0.0  # Where the physics alone had them.
         without = replace(point.moved(position), strengths=strengths).settled(memory)
         without = without.descended(_REFIT_ITERATIONS // 3).settled(memory)
-        rival, rival_sizes = _held_out(without)
+        rival, rival_sizes, rival_refits = _held_out(without)
         # A table is computed either way, so it need only help at all.
         is_kept = not rival < score + CLEARLY * isinstance(term, FreeNetwork)
         arguments = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
@@ -151,17 +164,20 @@ def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm]]:
         found.append(LearnedTerm(term.name, is_kept, sizes, rival_sizes, shown, names))
         if not is_kept:
             point, score, sizes = without.descended(_REFIT_ITERATIONS), rival, rival_sizes
-    return point, found
+            refits = rival_refits
+    return point, found, refits
 
 
-def _held_out(point: Iterate) -> tuple[float, dict[str, float]]:
+def _held_out(point: Iterate) -> tuple[float, dict[str, float], Refits]:
     """Tables are so nearly linear that one Newton step refits them."""
-    problem = point.problem
+    problem, refits = point.problem, Refits()
     if any(isinstance(term, FreeNetwork) for term in problem.terms):
-        residuals = point.refitted_residuals(_GROUPS, _REFIT_ITERATIONS)
+        refits, residuals = point.refits(_GROUPS, _REFIT_ITERATIONS), np.zeros_like(point.residuals)
+        for rows, refit in refits:
+            residuals[rows] = refit.residuals[rows]
     else:
         residuals = point.held_out_residuals()
-    return problem.score(residuals, point.setting), problem.sizes(residuals, point.setting)
+    return problem.score(residuals, point.setting), problem.sizes(residuals, point.setting), refits
 
 
 def _spec_at(point: Iterate) -> Spec:

@@ -121,13 +121,11 @@ class Iterate:
         residuals[present] = held
         return residuals
 
-    def refitted_residuals(self, groups: int, iterations: int) -> Floats:
-        """Those of each group of folds, from a real fit to the others that starts here."""
-        fold, residuals = self.problem.rows.fold, np.zeros_like(self.residuals)
-        for group in range(min(groups, fold.max() + 1)):
-            rows = fold % groups == group
-            residuals[rows] = self.descended(iterations, np.unique(fold[rows])).residuals[rows]
-        return residuals
+    def refits(self, groups: int, iterations: int) -> "Refits":
+        """The rows of each group of folds, and a real fit to the others that starts here."""
+        fold = self.problem.rows.fold
+        parts = [fold % groups == group for group in range(min(groups, fold.max() + 1))]
+        return [(rows, self.descended(iterations, np.unique(fold[rows]))) for rows in parts]
 
     def parameter_spreads(self) -> Floats:
         """Standard errors from how the folds disagree, so correlated errors are allowed for."""
@@ -152,6 +150,9 @@ class Iterate:
         moving = np.repeat([True, *is_free], np.diff(self.problem.edges, prepend=0))
         prior = self.problem.prior(np.where(is_free, strengths, 0.0))
         return prior[np.ix_(moving, moving)], moving
+
+
+Refits = list[tuple[Mask, Iterate]]
 
 
 def _solved(matrix: Floats, vector: Floats) -> Floats:
