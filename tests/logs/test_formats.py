@@ -280,6 +280,19 @@ def test_a_ros_bag(tmp_path):
     assert {k: h for k, h in enumerate(heights) if h == h} == {k: SPEED[k] for k in (10, 20, 30)}
 
 
+def test_a_late_sensor_in_a_bag_goes_by_its_arrival(tmp_path):
+    fix = [(10**10 + 3 * 10**7, {"header": ros_header(10**10), "z": 7.0})]
+    imu = "std_msgs/Header header\ngeometry_msgs/Vector3 rates\ngeometry_msgs/Quaternion turn"
+    topics = {"/imu": (imu, imu_messages(range(ROWS)))}
+    write_mcap(
+        path := tmp_path / "bag.mcap", topics | {"/fix": ("std_msgs/Header header\nfloat64 z", fix)}
+    )
+    spec = drone(columns={"gyro": "/imu.rates", "height": "/fix.z"}).spec
+    for steps in (0, 3):
+        sensors = {"height": spec.sensors["height"].changed(delay=0.01 * steps)}
+        assert read_log(Model(spec.changed(sensors=sensors)), path).y[steps, 0] == 7
+
+
 def test_a_bag_that_was_split_or_cut_off(tmp_path):
     model = drone(columns={"gyro": [f"/imu/data.rates.{axis}" for axis in "xyz"]})
     write_bag(tmp_path / "bag_9.mcap", range(25))

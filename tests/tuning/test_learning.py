@@ -102,6 +102,18 @@ def test_a_network_that_does_not_help_stays_zero(rubbing):
     assert any("f is zero" in note for note in build(rubbing).notes)
 
 
+def test_a_table_is_learned_from_samples_of_varying_age():
+    rng, table = np.random.default_rng(0), {"x": [-2.0, 2.0], "y": [-1.0, 1.0], "fit": True}
+    u, age = steps(rng, 600), np.repeat(rng.integers(0, 4, 60), 10)
+    late = {"y": {"measures": "x", "noise_std": 0.05, "delay": "age"}}
+    inputs = {"u": {}, "age": {"range": [0, 8]}}
+    model = plant("0.8 * x + push(u)", tables={"push": table}, inputs=inputs, sensors=late)
+    y = lfilter([0, 1], [1, -0.8], u)[np.maximum(np.arange(600) - age, 0)]
+    log = log_from_arrays(model, y + 0.05 * rng.normal(size=600), np.c_[u, age])
+    learned = learn(recordings(model, [log]), True)
+    assert learned.spec.tables["push"].y == pytest.approx([-2, 2], abs=0.02)
+
+
 def test_the_slopes_of_the_errors_match_differences():
     model = Model.from_dict(
         {

@@ -118,6 +118,16 @@ def test_a_tuned_design_that_cannot_be_certified_is_not_returned():
     assert fit.design.spec == model.spec and "no certificate" in fit.design.notes[-1]
 
 
+def test_a_parameter_is_fitted_under_an_exponential_integrator():
+    spec, rate = lag(0.3, 0.5).spec, "u - gain * x - 1e-9 * x**3"
+    state = spec.states["x"].changed(next=None, rate=rate)
+    gain = spec.parameters["gain"].changed(value=0.5, fit=True)
+    changes = {"states": {"x": state}, "parameters": {"gain": gain}, "integrator": "exponential1"}
+    model = Model(spec.changed(**changes))
+    fitted = design(model, lag_log(model, 1000, truth=False)).spec.parameters["gain"].value
+    assert fitted == pytest.approx(-np.log(0.9), rel=0.15)
+
+
 def test_too_short_a_log_is_refused():
     with pytest.raises(InputError, match="10 sensor sample"):
         design(lag(1, 1), lag_log(lag(1, 1), 10))
@@ -131,4 +141,16 @@ def test_unusable_values_are_passed_over_and_outliers_are_pointed_out():
     assert clean.fit.design.spec.sensors["y"].noise_std == pytest.approx(0.5, rel=0.1)
     assert "huber" not in clean.innovations()
     log.y[1500] = 40
-    assert 'outliers in y, so try loss = "huber"' in FitSummary.of(tune(model, log)).innovations()
+    ungated = model.spec.changed(sensors={"y": model.spec.sensors["y"].changed(gate=False)})
+    assert "outliers in y" in FitSummary.of(tune(Model(ungated), log)).innovations()
+
+
+@pytest.mark.parametrize("share", [0.02, 0.08])
+def test_spikes_that_the_gate_leaves_out_do_not_raise_the_noise(share):
+    model = lag(1.0, 2.0)
+    log = lag_log(model, truth=False)
+    log.y[np.random.default_rng(0).random(len(log)) < share] += 30
+    spec = (tuned := design(model, log)).spec
+    assert spec.sensors["y"].noise_std == pytest.approx(0.5, rel=0.15)
+    assert spec.states["x"].noise_std == pytest.approx(0.3, rel=0.2)
+    assert any("spikes in y" in note for note in tuned.notes)

@@ -12,6 +12,7 @@ from rtobs.designs.smoother import Smoother
 from rtobs.designs.tuning.excerpts import as_filter, with_restarts, without_lost
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.forecasts import forecast_objection
+from rtobs.designs.tuning.glitches import glitch_notes, without_glitches
 from rtobs.designs.tuning.information import independence, is_open, spreads
 from rtobs.designs.tuning.restraint import moving_states, restrained, unexcited
 from rtobs.designs.tuning.search import Objective, descend, search
@@ -23,7 +24,7 @@ from rtobs.training.data import Dataset, Excerpt
 from rtobs.training.loss import Batch, Mask
 
 FOLDS = 3
-_CLEARLY = 0.01
+_CLEARLY, _CLEARLY_MORE = 0.01, np.log(1.2)
 LIKELIHOOD_WEIGHT = 0.05
 """Beside the truth. It settles what the error leaves open, such as the scale of all the noise.
 
@@ -59,10 +60,11 @@ class FilterFit:
     notes: list[str]
 
 
-def fit_filter(data: Dataset, is_shipped: bool) -> FilterFit:
+def fit_filter(data: Dataset, is_shipped: bool, unseen: Dataset | None = None) -> FilterFit:
     """Unless the filter itself `is_shipped`, it only measures the plant for another kind.
 
-    The noise levels should then be the real ones, and outliers should not sway them.
+    The noise levels should then be the real ones, and outliers should not sway them. `unseen` is
+    `data` with the errors that its learned networks make on new rows.
     """
     spec = as_filter(data.model.spec)
     if not is_shipped:
@@ -70,15 +72,20 @@ def fit_filter(data: Dataset, is_shipped: bool) -> FilterFit:
         spec = spec.changed(sensors={n: s.changed(**robust) for n, s in spec.sensors.items()})
     with progress("Fitting noise levels and parameters"):
         variables = Variables(spec, not is_shipped, uneven_vectors(spec, data))
-        return _Fitting(variables, data, is_shipped).result()
+        return _Fitting(variables, data, is_shipped).result(unseen)
 
 
 class _Fitting:
     def __init__(self, variables: Variables, data: Dataset, is_shipped: bool) -> None:
-        self.variables, self.data, self.is_shipped = variables, data, is_shipped
+        self.variables, self.is_shipped = variables, is_shipped
         self.own, self.notes = np.zeros(len(variables)), list[str]()
-        self.plain = plain = data.batch(held=False, by_run=True)
-        self.replay, self.likeliest = replay, likeliest = _likeliest(variables, plain)
+        self.given, plain = data, data.batch(held=False, by_run=True)
+        replay, likeliest = _likeliest(variables, plain)
+        if is_shipped:
+            data, likeliest = without_glitches(replay, likeliest, data)
+            plain = data.batch(held=False, by_run=True)
+            self.notes += glitch_notes(self.given, data)
+        self.data, self.plain, self.replay, self.likeliest = data, plain, replay, likeliest
         self.starts = _smoothed(variables, likeliest, data)
         self.moving = moving_states(replay, likeliest, plain, self.starts)
         self.pinned = unexcited(replay, likeliest, plain, self.moving.max(axis=0))
@@ -92,7 +99,7 @@ class _Fitting:
             if error(self.own) < error(likeliest):
                 self.rough, self.starts = self.own, _smoothed(variables, self.own, data)
 
-    def result(self) -> FilterFit:
+    def result(self, unseen: Dataset | None) -> FilterFit:
         variables, replay, data, own = self.variables, self.replay, self.data, self.own
         every = range(len(data.logs))
         objective, found = self._training(every), np.where(self.pinned, 0.0, self.likeliest)
@@ -106,17 +113,32 @@ class _Fitting:
         else:
             candidates = [found, found * variables.is_parameter]
         position = self._first_that_holds(candidates)
+        if unseen:
+            position = self._allowing_for(unseen, position)
         likelihood, everything = Objective(replay, data.batch(True, by_run=True)), data.batch()
         return FilterFit(
             variables,
             position,
             _tuned(variables, position, spreads(replay, position, self.plain, kept), kept),
             _smoothed(variables, position, data),
-            self._batch(every, True, self.plain.has_truth),
+            self._batch(self.given, every, True, self.plain.has_truth),
             (likelihood.loss(own), likelihood.loss(position)),
             (_size_ratios(replay, own, everything), _size_ratios(replay, position, everything)),
             self.notes,
         )
+
+    def _allowing_for(self, unseen: Dataset, position: Floats) -> Floats:
+        """With each process noise raised to the likeliest on those logs."""
+        pairs = zip(unseen.logs, self.data.logs, strict=True)
+        logs = [replace(a, y=np.where(np.isnan(kept.y), np.nan, a.y)) for a, kept in pairs]
+        batch = replace(unseen, logs=logs).batch(None, by_run=True)
+        found = search(Objective(self.replay, batch, pinned=self.pinned), position)
+        is_raised = self.variables.is_process & (found > position + _CLEARLY_MORE)
+        self.notes += [
+            "The process noise is raised for the networks' errors on rows left out. That can make"
+            " the innovations of these logs slightly correlated."
+        ] * bool(is_raised.any())
+        return np.where(is_raised, found, position)
 
     def _fitted_to_truth(self, objective: Objective, likeliest: Floats) -> tuple[Objective, Floats]:
         start = found = min(self.own, likeliest, key=objective.loss)
@@ -133,8 +155,10 @@ class _Fitting:
             found = search(objective, found)
         return objective, found
 
-    def _batch(self, logs: Sequence[int], held: bool | None, restarts: bool) -> Batch:
-        data, replay = Dataset(self.data.model, [self.data.logs[k] for k in logs]), self.replay
+    def _batch(
+        self, data: Dataset, logs: Sequence[int], held: bool | None, restarts: bool
+    ) -> Batch:
+        data, replay = Dataset(data.model, [data.logs[k] for k in logs]), self.replay
         if not restarts:
             return data.batch(held, by_run=True)
         batch = with_restarts(data, [self.starts[k] for k in logs], held)
@@ -142,12 +166,12 @@ class _Fitting:
         return without_lost(batch, x, len(logs))
 
     def _training(self, logs: Sequence[int]) -> Objective:
-        batch = self._batch(logs, False, self.by_truth)
+        batch = self._batch(self.data, logs, False, self.by_truth)
         by_truth = self.by_truth and batch.has_truth
         return Objective(self.replay, batch, by_truth, self.weight, pinned=self.pinned)
 
     def _check(self, logs: Sequence[int], held: bool | None) -> Objective:
-        batch = self._batch(logs, held, self.by_truth)
+        batch = self._batch(self.data, logs, held, self.by_truth)
         by_truth = self.by_truth and self.is_shipped and batch.has_truth
         return Objective(self.replay, batch, by_truth, 0.0 if by_truth else 1.0)
 

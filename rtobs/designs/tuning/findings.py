@@ -115,9 +115,10 @@ class FitSummary:
         found = [f"{fault} for {', '.join(names)}" for fault, names in faults.items() if names]
         text = "; ".join(found) or "white" + ", and of the predicted size" * bool(self.fit.filter)
         spec = self.fit.design.spec
-        wild = [n for n, r in after.items() if r.outliers and spec.sensors[n].loss != "huber"]
+        exposed = [n for n, s in spec.sensors.items() if s.loss != "huber" and s.gate is False]
+        wild = [name for name, r in after.items() if r.outliers and name in exposed]
         if wild and self.fit.design.estimator.supports.covariance:
-            text += f'; there are outliers in {", ".join(wild)}, so try loss = "huber"'
+            text += f'; there are outliers in {", ".join(wild)}, so try its gate, or loss = "huber"'
         return text
 
     def lines(self) -> list[str]:

@@ -23,7 +23,7 @@ from rtobs.report.page import (
     Section,
     certificate_check,
 )
-from rtobs.report.plots import OTHERS, OURS, picture, trace
+from rtobs.report.plots import OTHERS, OURS, picture, time_label, time_origin, trace
 from rtobs.training.data import Excerpt
 
 _COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
@@ -81,14 +81,15 @@ def _held_out(findings: FitSummary) -> Section:
     for key, title in (
         ("rmse", "RMSE of {}"),
         ("error_over_std", "Error of {} over its reported std"),
-        ("innovation", "Mean innovation of {}"),
+        ("innovation", "Mean absolute innovation of {}"),
     ):
         earlier = getattr(before, key, {})
         for name, size in getattr(after, key).items():
             unit = fit.design.model.error_unit(name) * (key != "error_over_std")
             was = f"{earlier[name]:.3g}" if name in earlier else ""
             rows.append([title.format(name), unit, was, f"{size:.3g}"])
-    if fit.filter and fit.is_tuned:
+    # The filter that measured these already had the learned terms, so it has no "before".
+    if fit.filter and fit.is_tuned and not fit.learned:
         losses = (f"{loss:.3f}" for loss in fit.filter.held_loss)
         rows.append(["Negative log-likelihood per sample", "", *losses])
     text = "A quarter of each column's samples was held out, and served only to choose among fits."
@@ -171,7 +172,8 @@ def _residuals(findings: FitSummary) -> Section:
 def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
     logs, model = findings.fit.data.logs, findings.fit.design.model
     settled = np.concatenate([np.arange(len(log)) >= len(log) // 10 for log in logs])
-    y, t = np.vstack([log.y for log in logs]), logs[0].t[0] + model.dt * np.flatnonzero(settled)
+    y, origin = np.vstack([log.y for log in logs]), time_origin(logs[0].t[0])
+    t = logs[0].t[0] - origin + model.dt * np.flatnonzero(settled)
     for (over_time, by_lag), name in zip(axes, sensors, strict=True):
         j = model.sensors.index(name)
         for title, run in findings.runs.items():
@@ -188,7 +190,7 @@ def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
         by_lag.locator_params(axis="x", integer=True)
         over_time.set_ylabel(f"{name}\n{model.spec.sensors[name].unit}"[:48].strip())
         by_lag.set_ylabel("correlation")
-    axes[-1, 0].set_xlabel("time (s)")
+    axes[-1, 0].set_xlabel(time_label(origin))
     axes[-1, 1].set_xlabel("lag (samples)")
     legend = axes[0, 1].get_legend_handles_labels()
     axes[0, 0].figure.legend(*legend, loc="outside upper center", ncols=2)

@@ -98,7 +98,7 @@ def _picture(given: Spec, model: Model, term: LearnedTerm) -> Picture:
     def values(points: Floats, of: Exprs = results) -> Floats:
         return sampled(of, dict(zip(arguments, points.T, strict=True)))
 
-    names = [name or f"argument {k + 1}" for k, name in enumerate(term.argument_names)]
+    names = term.argument_names
     if table and table.z is not None:
         caption = f"The map {term.name}, with dots where the logs went, and its curves."
         return picture(

@@ -75,7 +75,9 @@ class Tuner:
             self.notes += self.learned.notes()
             self.model = Model(self.learned.settled(), model.source)
             self.whole, self.data = (replace(a, model=self.model) for a in (self.whole, self.data))
-        self._filter = cache(lambda is_shipped: fit_filter(self.data, is_shipped))
+        unseen = self.learned.unseen if self.learned else ()
+        self._unseen = replace(self.data, logs=unseen) if unseen else None
+        self._filter = cache(lambda is_shipped: fit_filter(self.data, is_shipped, self._unseen))
 
     def tune(self, model: Model) -> Fit:
         """`model` differs from the tuner's own at most in [estimator]."""
@@ -128,7 +130,9 @@ class Tuner:
 
     def _harm(self, before: Design, after: Design) -> str:
         """What speaks against `after` on the whole of every log, run as a user would run it."""
-        batches = [self.whole.batch(None, [run]) for run in self.whole.whole()]
+        # On the rows that a network has learned, trusting the model always looks best.
+        logs = self._unseen or self.whole
+        batches = [logs.batch(None, [run]) for run in logs.whole()]
         old, new = ([score(design, a) for a in batches] for design in (before, after))
         changes = np.array([_changes(a, b, old) for a, b in zip(old, new, strict=True)])
         slack = _LUCKY_START if any(a.rmse for a in old) else _WIDER_INNOVATIONS

@@ -52,12 +52,13 @@ class ProcessNoise(Split):
         own, inputs, columns = np.split(values, [n, n + len(self.noisy)])
         return own, inputs, columns.reshape(self._driven.shape)
 
-    def factors(self, variances: Exprs) -> Factors:
+    def factors(self, variances: Exprs, parameters: Exprs) -> Factors:
         """U D U', with U unit upper triangular."""
         n = len(variances)
         rest, upper = as_exprs(np.zeros((n, n))), as_exprs(np.eye(n))
         if self.model.noise.follows_parameters:
             rest = self.model.noise.step_covariance(variances)
+            rest = substitute(rest, self.model.bind(p=parameters))
             # It is worked out on the target, in the filter's own precision.
             rest[np.diag_indices(n)] *= 1 + 16 * self.model.precision.roundoff
         for variance, source in zip(variances, self.sources, strict=False):

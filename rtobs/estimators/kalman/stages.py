@@ -99,7 +99,8 @@ class Stages(Sampling):
                 std * own,
                 [s * s for s in levels.input_std[self.process.noisy] * inputs],
             )
-        noise = self.process.factors(std * std * (scales[sensors:] if len(scales) else 1.0))
+        learned = scales[sensors:] if len(scales) else 1.0
+        noise = self.process.factors(std * std * learned, levels.parameters)
         least, variances = (
             LEAST_VARIANCE[self.program.precision.bits],
             [*noise.variances, *of_inputs],

@@ -18,7 +18,7 @@ from rtobs.base.errors import InputError
 from rtobs.logs.arrays import WIDEST
 from rtobs.logs.frames import Frame, read_frames
 from rtobs.logs.headers import Wanted
-from rtobs.logs.parts import Part, needed
+from rtobs.logs.parts import Part, needed, within
 from rtobs.logs.table import RawTable
 
 _RECEIVED, _STAMP = "log_time", "header.stamp"
@@ -57,7 +57,7 @@ class _Topic:
 
     def __init__(self, schema: Any, channel: Any, message: Any, wanted: Wanted) -> None:
         self.part = Part(channel.topic, [], is_topic=True)
-        self.schema, self.received = schema, array("q")
+        self.schema, self.received, self.is_late = schema, array("q"), False
         self.fields: dict[str, tuple[Callable[[Any], Any], Any]] = {}
         decoders: Any = DecoderFactory()
         try:
@@ -80,6 +80,7 @@ class _Topic:
             if is_entry and isinstance(_getter(header.partition("[")[0])(first), list):
                 paths.setdefault(header, header)
         self.part.headers = [*paths, _RECEIVED] if _RECEIVED not in paths else [*paths]
+        self.is_late = _holds_late_sensor(self.part, wanted)
         used = {self.part.headers[index] for index in needed(self.part, wanted)}
         for header in (used | {_STAMP}) & paths.keys() if used else ():
             get = _getter(paths[header])
@@ -106,10 +107,18 @@ class _Topic:
             is_time = isinstance(kept, array) and kept.typecode == "q"
             return np.frombuffer(kept, "timedelta64[ns]") if is_time else np.asarray(kept)
 
-        clock = _STAMP if stamps.any() else _RECEIVED  # Many nodes leave the stamp at zero.
+        # Many nodes leave the stamp at zero.
+        clock = _STAMP if stamps.any() and not self.is_late else _RECEIVED
         return Frame(
             part.name, part.headers, is_topic=True, remark=part.remark, load=load, clock=clock
         )
+
+
+def _holds_late_sensor(part: Part, wanted: Wanted) -> bool:
+    """Its stamp is the time of capture, from which the sensor's `delay` would be taken again."""
+    sensors = wanted.model.spec.sensors
+    found = within(part, wanted, wanted.signals).find(part.headers)
+    return any(sensors[name].delay for name in found.keys() & sensors.keys())
 
 
 def _paths(header: str, path: str, value: Any) -> Iterator[tuple[str, str]]:

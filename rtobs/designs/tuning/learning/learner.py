@@ -9,6 +9,7 @@ import numpy as np
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
+from rtobs.codegen.expr import Expr
 from rtobs.codegen.graph import symbols_in
 from rtobs.designs.tuning.filter_fit import Tuned
 from rtobs.designs.tuning.learning.choosing import CLEARLY, WIDTHS, best_fit
@@ -41,7 +42,6 @@ class LearnedTerm:
     arguments: Floats
     """Some of the points at which the logs call it."""
     argument_names: list[str]
-    """Empty for one that is not simply a state or an input."""
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,7 @@ class Learned:
             f" {'as given' if term.name in self.spec.tables else 'zero'}."
             for term in self.terms
             if not term.is_kept
-        ] + [
-            "The noise levels allow for the networks' errors on rows left out. On these logs, that"
-            " can make the innovations slightly correlated."
-        ] * bool(self.unseen)
+        ]
 
     def settled(self) -> Spec:
         """With nothing to fit that has been fitted here."""
@@ -160,12 +157,20 @@ def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm], 
         arguments = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
         shown = arguments[:: 1 + len(arguments) // _SHOWN_ROWS]
         first = next(call for call in problem.equations.calls if call.term == term.name)
-        names = [str(a).removeprefix("acting ") * (a.op == "symbol") for a in first.arguments]
+        names = [_title(argument, k) for k, argument in enumerate(first.arguments, 1)]
         found.append(LearnedTerm(term.name, is_kept, sizes, rival_sizes, shown, names))
         if not is_kept:
             point, score, sizes = without.descended(_REFIT_ITERATIONS), rival, rival_sizes
             refits = rival_refits
     return point, found, refits
+
+
+def _title(argument: Expr, number: int) -> str:
+    names = sorted({str(node).removeprefix("acting ") for node in symbols_in([argument])})
+    if argument.op == "symbol":
+        return names[0]
+    names = [name for name in names if " " not in name][:3]  # Without other calls' results.
+    return f"argument {number}" + f", from {' and '.join(names)}" * bool(names)
 
 
 def _held_out(point: Iterate) -> tuple[float, dict[str, float], Refits]:

@@ -23,6 +23,7 @@ from rtobs.training.loss import Mask
 OUTLIER = 5.0
 """Errors beyond this many times their RMS count only in proportion."""
 _LONGEST_CORRELATION = 100.0
+_MOST_DOUBT, _FIRST_ROWS = 1e4, 16
 _PARAMETER_SAMPLES = 1000
 """A parameter's guess counts as it would beside this many independent samples."""
 _DRIFT = 0.1
@@ -130,6 +131,10 @@ class LearningProblem:
         process, followed = self._unexplained
         noise = np.where(followed > 0, followed, self._noise(path))[self.rows.log]
         growth, widest = np.exp(0.5 / memory), start + self.rows.rough.var(axis=0)
+        if self._has_wrong_start:
+            # Beside this `noise` it would linger, and the parameters would bend to explain it.
+            ratios = (noise / self._floors**2)[:, : len(self.model.measures)]
+            start = start * np.fmin(ratios.max(), _MOST_DOUBT)
         start = start + 1e-6 * widest  # What is known exactly could never be forgotten.
         gains, widening = kalman_gains(
             slopes, used, self.rows.is_first, start, process, noise, growth, widest
@@ -209,6 +214,16 @@ class LearningProblem:
         equations = self.equations
         reached = equations.reached_by([*equations.p, *equations.results])[len(equations.x) :]
         return np.array(reached)[self.columns]
+
+    @cached_property
+    def _has_wrong_start(self) -> bool:
+        """Whether a log's first rows take a state further from its guess than `initial_std`."""
+        rows, spread = self.rows, np.sqrt(self._initial_variances)
+        for first in np.flatnonzero(rows.is_first):
+            early = rows.rough[first : first + _FIRST_ROWS]
+            if (abs(early - rows.restart[first, 1:]) > spread)[:, spread > 0].any():
+                return True
+        return False
 
     @cached_property
     def _initial_variances(self) -> Floats:

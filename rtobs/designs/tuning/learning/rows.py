@@ -17,6 +17,7 @@ from rtobs.designs.runtime import Runtime
 from rtobs.designs.tuning.excerpts import as_filter
 from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.logs.log import Log
+from rtobs.model.ages import taken_rows
 from rtobs.model.memories import Remembered, remembered
 from rtobs.model.model import Model
 from rtobs.training.data import BLOCKS, Dataset, Excerpt
@@ -96,10 +97,10 @@ def _held(u: Floats) -> Floats:
 def _samples(model: Model, log: Log) -> Floats:
     """At the step when they were taken, and without those that are saturated."""
     y = np.full(log.y.shape, np.nan)
-    for column, late, name, delay in zip(
-        y.T, log.y.T, model.sensors, model.sensor_delay, strict=False
-    ):
-        column[: len(late[delay:])] = late[delay:]
+    for j, (column, late, name) in enumerate(zip(y.T, log.y.T, model.sensors, strict=True)):
+        arrived = np.flatnonzero(~np.isnan(late))
+        taken = taken_rows(model, j, log.timed(model), arrived)
+        column[taken[taken >= 0]] = late[arrived[taken >= 0]]
         low, high = model.spec.sensors[name].range or (-np.inf, np.inf)
         column[(column <= low) | (column >= high)] = np.nan
     return y

@@ -1,7 +1,7 @@
 """The logs as they would look to a network that had not been fitted to them.
 
 A network fits its own rows better than any new ones. Noise levels tuned on those rows would trust
-the model too much, so they are tuned on logs that also carry its errors on rows left out.
+the model too much, so the process noise must also cover its errors on rows left out.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,69 @@
+"""A heated block with a slow probe, whose fan the model knows nothing of."""
+
+import numpy as np
+import pytest
+from scipy.linalg import expm
+
+import rtobs
+from rtobs.designs.tuning.learning import choosing
+
+DT = 2.0
+HEATER = {
+    "name": "heater",
+    "dt": DT,
+    "parameters": {
+        name: {"value": guess, "fit": True}
+        for name, guess in (("capacity", 60.0), ("resistance", 8.0), ("lag", 5.0))
+    },
+    "inputs": {"power": {"range": [0, 40]}, "fan": {"range": [0, 1]}},
+    "networks": {"loss": {"hidden": [3]}},
+    "states": {
+        "block": {
+            "rate": "(power - block / resistance - loss(block, fan)) / capacity",
+            "noise_std": 0.05,
+            "initial_std": 20,
+        },
+        "probe": {"rate": "(block - probe) / lag"},
+    },
+    "sensors": {"reading": {"measures": "probe", "noise_std": 0.2}},
+    "estimator": {"kind": "ekf"},
+}
+
+
+def run(model, seed, start=0.0, rows=1040):
+    rng, x = np.random.default_rng(seed), np.full((rows + 1, 2), start)
+    power, fan = rng.uniform(0, 40, rows // 32 + 1), rng.integers(0, 6, rows // 52) / 5
+    u = np.c_[np.repeat(power, 32)[:rows], np.repeat(fan, 52)]
+    for k, (watts, speed) in enumerate(u):
+        cooling = 1 / 11 + 0.28 * speed**0.7
+        rates = np.array([[-cooling / 42, 0, watts / 42], [1 / 7.5, -1 / 7.5, 0], [0, 0, 0]])
+        x[k + 1] = expm(DT * rates)[:2] @ [*x[k], 1]
+    return rtobs.log_from_arrays(model, x[:-1, 1] + 0.15 * rng.normal(size=rows), u), x[:-1, 0]
+
+
+@pytest.fixture(scope="module")
+def from_a_hot_start():
+    model = rtobs.Model.from_dict(HEATER)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choosing, "_WORK", 3e4)  # Fewer starts, to be quick.
+        return rtobs.design(model, run(model, 1, start=70.0)[0])
+
+
+def test_a_wrong_start_does_not_swap_the_time_constants(from_a_hot_start):
+    fitted = from_a_hot_start.spec.parameters
+    assert fitted["capacity"].value == pytest.approx(42, rel=0.1)
+    assert fitted["lag"].value == pytest.approx(7.5, rel=0.4)
+    log, block = run(from_a_hot_start.model, 9)
+    assert np.std(rtobs.estimate(from_a_hot_start, log).x[100:, 0] - block[100:]) < 1.5
+
+
+def test_the_process_noise_covers_the_networks_errors_on_new_rows(from_a_hot_start):
+    assert any("process noise is raised" in note for note in from_a_hot_start.notes)
+    known = rtobs.Model(from_a_hot_start.spec)
+    trusting = rtobs.design(known, run(known, 1, start=70.0)[0])
+    log, block = run(known, 9)
+    ours, theirs = (
+        np.std(rtobs.estimate(a, log).x[100:, 0] - block[100:])
+        for a in (from_a_hot_start, trusting)
+    )
+    assert ours < 0.95 * theirs
