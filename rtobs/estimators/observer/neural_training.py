@@ -23,7 +23,7 @@ _SEARCH_ROWS, _SEARCH_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
 _SEARCH_EFFORT, _FINAL_EFFORT, _RESIZING_EFFORT = 2.0, 5.5, 0.6
 _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
 _ROUND_EFFORT, _ROUND_EVALUATIONS, _MOST_ROUNDS = 3.0, 600, 3
-_GRADUAL_SHARE = 0.25
+_LENIENCE = 0.25
 _PROMISING, _SMALL_GAIN = 0.01, 0.1
 _HIDDEN, _ACTIVATION = [3], "tanh"
 
@@ -71,16 +71,19 @@ def _untangled(fit: NetworkFit, point: Point, fresh: Floats, mixture: Mixture) -
     """Where a step in the load looks like an outlier, reacting to one and not the other is hard.
 
     A network that first learns to clip seldom finds it, so a `fresh` one meets outliers gradually.
+    In the end they count for less, which opens the way to a quicker reaction. The designer judges
+    whether that was worth the resistance.
     """
     clean, *others = mixture
+    lenient = [clean, *((_LENIENCE * share, loss) for share, loss in others)]
     gradual = fit.start(fresh)
-    for parts in ([], [(_GRADUAL_SHARE * share, loss) for share, loss in others], others):
-        gradual = fit.descend(gradual, [clean, *parts], _ROUND_EVALUATIONS // 2)
+    for stage in ([clean], lenient, mixture):
+        gradual = fit.descend(gradual, stage, _ROUND_EVALUATIONS // 2)
 
     def further(point: Point) -> Point:
         for _ in range(_MOST_ROUNDS):
             before = point.value
-            point = fit.descend(fit.start(point.vector), mixture, _ROUND_EVALUATIONS, patient=True)
+            point = fit.descend(fit.start(point.vector), lenient, _ROUND_EVALUATIONS, patient=True)
             if point.value > before - _PROMISING / 2:
                 break
         return point
