@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rtobs.base.errors import InputError
-from rtobs.logs.frames import Frame
+from rtobs.logs.frames import LogFrame
 
 WIDEST = 1024
 """Of a matrix whose columns are offered as signals. A wider one is an image or a table."""
@@ -15,7 +15,7 @@ _TIME = re.compile(r"(?i)t|time|timestamps?|tout")
 _OWN_TIME = re.compile(r"(t|time)_\w+|\w+_(t|time)")  # As in t_gps.
 
 
-def frames_of(source: Any) -> list[Frame]:
+def frames_of(source: Any) -> list[LogFrame]:
     if hasattr(source, "collect_schema"):
         from rtobs.logs.formats.parquet import polars_frame
 
@@ -30,12 +30,12 @@ def frames_of(source: Any) -> list[Frame]:
     return [_pandas_frame(source)]
 
 
-def nested_frames(tree: Any) -> list[Frame]:
+def nested_frames(tree: Any) -> list[LogFrame]:
     """A frame for the arrays of each length in each structure. It may use an outer one's clock."""
-    return list(_frames("", tree, {})) or [Frame.of("", {})]
+    return list(_frames("", tree, {})) or [LogFrame.of("", {})]
 
 
-def _frames(path: str, tree: Any, outer: Mapping[int, tuple[str, Any]]) -> Iterator[Frame]:
+def _frames(path: str, tree: Any, outer: Mapping[int, tuple[str, Any]]) -> Iterator[LogFrame]:
     members = dict(member for key, value in _fields(tree) for member in _members(key, value))
     inner = {key: value for key, value in members.items() if _fields(value)}
     arrays = {key: _squeezed(value) for key, value in members.items() if key not in inner}
@@ -51,7 +51,7 @@ def _frames(path: str, tree: Any, outer: Mapping[int, tuple[str, Any]]) -> Itera
         if rows in clocks and not (clock and clocks[rows][0] not in columns):
             clock = clocks[rows][0]
             columns.setdefault(*clocks[rows])
-        yield Frame.of(path, columns, clock=clock)
+        yield LogFrame.of(path, columns, clock=clock)
     for key, value in inner.items():
         yield from _frames(f"{path}.{key}" if path else key, value, clocks)
 
@@ -99,10 +99,10 @@ def _columns(key: str, array: Any, lengths: list[int]) -> Iterator[tuple[str, An
             yield key + "".join(f"[{i}]" for i in index), entries[index]
 
 
-def _pandas_frame(frame: Any) -> Frame:
+def _pandas_frame(frame: Any) -> LogFrame:
     columns = list(frame.items())
     # pandas often keeps the clock in the index.
     index = getattr(frame, "index", None)
     if index is not None and index.name not in frame and (index.name or index.dtype.kind in "mM"):
         columns.append((index.name or "datetime", index))
-    return Frame("", [str(key).strip() for key, _ in columns], load=lambda k: columns[k][1])
+    return LogFrame("", [str(key).strip() for key, _ in columns], load=lambda k: columns[k][1])

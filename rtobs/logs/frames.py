@@ -1,4 +1,4 @@
-"""`Frame`: named columns of one length. Every format but CSV becomes one or more of them."""
+"""`LogFrame`: named columns of one length. Every format but CSV becomes one or more of them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _STALE = 1.0  # Seconds before the recording began.
 
 
 @dataclass
-class Frame(Part):
+class LogFrame(Part):
     load: Callable[[int], Any] = field(kw_only=True)
     """Gives a column by its index. Only the columns that are wanted need ever be read."""
     begins: float = -np.inf
@@ -31,11 +31,11 @@ class Frame(Part):
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, name: str, columns: Mapping[str, Any], **more: Any) -> "Frame":
+    def of(cls, name: str, columns: Mapping[str, Any], **more: Any) -> "LogFrame":
         return cls(name, list(columns), load=list(columns.values()).__getitem__, **more)
 
 
-def read_frames(file: str | None, frames: Sequence[Frame], wanted: Wanted) -> list[RawTable]:
+def read_frames(file: str | None, frames: Sequence[LogFrame], wanted: Wanted) -> list[RawTable]:
     chosen = assign(frames, wanted)
     tables = []
     for frame, own in chosen:
@@ -45,7 +45,7 @@ def read_frames(file: str | None, frames: Sequence[Frame], wanted: Wanted) -> li
     return described(tables or [RawTable(file)], frames, wanted)
 
 
-def _read(frame: Frame, wanted: Wanted, table: RawTable) -> list[RawTable]:
+def _read(frame: LogFrame, wanted: Wanted, table: RawTable) -> list[RawTable]:
     sources = _sources(frame, wanted)
     indices = {k for s in sources.values() for k in (s.index, *(k for k, _ in s.where))}
     columns = {index: frame.load(index) for index in sorted(indices)}
@@ -79,7 +79,7 @@ def _read(frame: Frame, wanted: Wanted, table: RawTable) -> list[RawTable]:
     return tables
 
 
-def _sources(frame: Frame, wanted: Wanted) -> dict[str, Source]:
+def _sources(frame: LogFrame, wanted: Wanted) -> dict[str, Source]:
     sources, rule = wanted.choose(frame.headers), wanted.settings.time
     is_named = TIME in sources and (sources[TIME].rule.column or ADDED_TIME in sources)
     is_signal = any(s.header == frame.clock for name, s in sources.items() if name not in CLOCK)

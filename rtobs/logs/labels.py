@@ -8,7 +8,7 @@ import polars as pl
 
 from rtobs.base.errors import InputError, counted
 from rtobs.logs.csv_file import COMPARED_LINES
-from rtobs.logs.frames import Frame
+from rtobs.logs.frames import LogFrame
 from rtobs.logs.headers import CLOCK, TIME, Wanted
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -34,7 +34,7 @@ def has_labels(lines: Sequence[str], wanted: Wanted, has_header: bool) -> bool:
     return (not has_header and not wanted.positions) or _has_signals(wanted, labels)
 
 
-def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wanted) -> Frame:
+def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wanted) -> LogFrame:
     """A row begins at each line with the time or, failing that, with the commonest label."""
     pieces, lines_read, notes, above = [], 0, [], list[str]()
     for text, stamps in blocks:
@@ -51,7 +51,7 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
     counts = pairs.group_by("label", maintain_order=True).len()
     headers = [label for label in counts["label"].cast(pl.String) if label != _STAMP]
     if not headers:
-        return Frame.of("", {})
+        return LogFrame.of("", {})
     found = wanted.find(headers)
     used = {sources[0].header for sources in found.values()} or set(headers)
     sizes = {label: size for label, size in counts.iter_rows() if label in used}
@@ -83,7 +83,7 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
     is_stamped = len(headers) < len(counts) and not wanted.settings.time.column
     headers += [_STAMP] * is_stamped
     clock = _STAMP if is_stamped else None
-    return Frame("", headers, load=load, clock=clock, lines=starts, notes=notes)
+    return LogFrame("", headers, load=load, clock=clock, lines=starts, notes=notes)
 
 
 def _is_cut(last: str, above: Sequence[str]) -> bool:

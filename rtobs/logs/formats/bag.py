@@ -16,7 +16,7 @@ from mcap_ros2.decoder import DecoderFactory
 
 from rtobs.base.errors import InputError
 from rtobs.logs.arrays import WIDEST
-from rtobs.logs.frames import Frame, read_frames
+from rtobs.logs.frames import LogFrame, read_frames
 from rtobs.logs.headers import Wanted
 from rtobs.logs.parts import Part, needed, within
 from rtobs.logs.table import RawTable
@@ -98,7 +98,7 @@ class _Topic:
             for get, values in self.fields.values():
                 values.append(get(decoded))
 
-    def frame(self) -> Frame:
+    def frame(self) -> LogFrame:
         columns = {_RECEIVED: self.received} | {h: kept for h, (_, kept) in self.fields.items()}
         part, stamps = self.part, np.asarray(columns.get(_STAMP, [0]))
 
@@ -109,7 +109,7 @@ class _Topic:
 
         # Many nodes leave the stamp at zero.
         clock = _STAMP if stamps.any() and not self.is_late else _RECEIVED
-        return Frame(
+        return LogFrame(
             part.name, part.headers, is_topic=True, remark=part.remark, load=load, clock=clock
         )
 

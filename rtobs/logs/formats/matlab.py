@@ -8,7 +8,7 @@ import numpy as np
 from pymatreader import read_mat
 
 from rtobs.logs.arrays import nested_frames
-from rtobs.logs.frames import Frame, read_frames
+from rtobs.logs.frames import LogFrame, read_frames
 from rtobs.logs.headers import Wanted
 from rtobs.logs.table import RawTable
 
@@ -25,7 +25,7 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
         variables = read_mat(path, ignore_fields=["#subsystem#"])
     remark = _OBJECTS if any("objects" in str(c.message) for c in complaints) else ""
     frames = nested_frames(_plain(variables))
-    return read_frames(str(path), [*frames, Frame.of("", {}, remark=remark)], wanted)
+    return read_frames(str(path), [*frames, LogFrame.of("", {}, remark=remark)], wanted)
 
 
 def _plain(value: Any) -> Any:

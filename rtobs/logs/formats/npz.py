@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from rtobs.logs.arrays import nested_frames
-from rtobs.logs.frames import Frame, read_frames
+from rtobs.logs.frames import LogFrame, read_frames
 from rtobs.logs.headers import Wanted
 from rtobs.logs.table import RawTable
 
@@ -24,4 +24,6 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
                     if "allow_pickle" not in str(error):
                         raise
                     remark = f"{name!r} holds Python objects, which could run code. Save numbers."
-    return read_frames(str(path), [*nested_frames(arrays), Frame.of("", {}, remark=remark)], wanted)
+    return read_frames(
+        str(path), [*nested_frames(arrays), LogFrame.of("", {}, remark=remark)], wanted
+    )

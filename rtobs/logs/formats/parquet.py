@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from rtobs.logs.arrays import WIDEST
-from rtobs.logs.frames import Frame, read_frames
+from rtobs.logs.frames import LogFrame, read_frames
 from rtobs.logs.headers import Wanted
 from rtobs.logs.table import RawTable
 
@@ -22,7 +22,7 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
         return read_frames(str(path), [polars_frame(scan(file))], wanted)
 
 
-def polars_frame(table: pl.LazyFrame) -> Frame:
+def polars_frame(table: pl.LazyFrame) -> LogFrame:
     schema = table.collect_schema()
     columns = [
         column
@@ -36,7 +36,7 @@ def polars_frame(table: pl.LazyFrame) -> Frame:
 
     has_clock = _PANDAS_INDEX in schema and schema[_PANDAS_INDEX].is_temporal()
     clock = _PANDAS_INDEX if has_clock else None
-    return Frame("", [header for header, _ in columns], load=load, clock=clock)
+    return LogFrame("", [header for header, _ in columns], load=load, clock=clock)
 
 
 def _flat(

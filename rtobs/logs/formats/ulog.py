@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyulog import ULog
 
-from rtobs.logs.frames import Frame, read_frames
+from rtobs.logs.frames import LogFrame, read_frames
 from rtobs.logs.headers import Wanted
 from rtobs.logs.table import RawTable
 
@@ -23,7 +23,7 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
             columns[name] = columns[name].astype("timedelta64[us]")
         name = f"{topic.name}_{topic.multi_id}" if topic.multi_id else topic.name
         begins = log.start_timestamp / 1e6
-        frames.append(Frame.of(name, columns, is_topic=True, clock=_CLOCKS[0], begins=begins))
+        frames.append(LogFrame.of(name, columns, is_topic=True, clock=_CLOCKS[0], begins=begins))
     tables = read_frames(str(path), frames, wanted)
     if log.file_corruption:
         tables[0].notes.append("The file is damaged in places, and those messages were left out.")
