@@ -25,7 +25,7 @@ import rtobs
 from rtobs.designs.designer import build
 
 Q, R, PRIOR = 0.1**2, 0.0316**2, 0.5**2
-MASSES, HORIZONS = (4, 14), (5, 100)
+MASSES, HORIZONS = (4, 7, 14), (5, 100)
 
 
 def casadi_step(x, steer):
