@@ -50,8 +50,8 @@ def test_damage_and_another_design_are_refused_and_change_nothing():
             other.restore(numbers)
 
 
-@pytest.mark.parametrize("name", ["adaptive", "identifier"])
-def test_weights_that_the_first_release_saved_are_taken_back(name):
+@pytest.mark.parametrize("name", ["adaptive", "identifier", "version-2/pmsm-uncertified"])
+def test_what_a_release_saved_is_taken_back(name):
     runtime = rtobs.Runtime(rtobs.Design.load(STORED / f"{name}.json"))
     saved = np.loadtxt(STORED / f"{name}.saved.txt", np.float32)
     runtime.restore(saved)

@@ -6,9 +6,7 @@ import pytest
 import rtobs
 from rtobs.estimators.estimator import KINDS
 from rtobs.targets.stored import load_stored
-from support.recorded import FILES, measured_costs, recorded_costs
-
-each_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+from support.recorded import FILES, STORED, measured_costs, recorded_costs
 
 
 def test_every_kind_has_a_stored_design():
@@ -16,7 +14,7 @@ def test_every_kind_has_a_stored_design():
     assert {d.estimator.kind for d in stored if isinstance(d, rtobs.Design)} >= set(KINDS)
 
 
-@each_file
+@pytest.mark.parametrize("path", sorted(STORED.rglob("*.json")), ids=lambda path: path.stem)
 def test_it_opens_whole_and_still_verifies(path):
     stored = load_stored(path)
     assert (stored.verify() is None) == path.stem.endswith("uncertified")
@@ -30,7 +28,7 @@ def test_it_opens_whole_and_still_verifies(path):
         np.testing.assert_allclose(x, then, rtol=1e-4, atol=1e-4 * abs(then).max())
 
 
-@each_file
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_its_cycles_flash_and_ram_have_not_grown(path):
     now, before = measured_costs(path), recorded_costs()[path.stem]
     assert all(a <= b for a, b in zip(now, before, strict=True)), f"{before} became {now}"
