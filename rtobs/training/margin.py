@@ -103,7 +103,9 @@ class Margin:
         signals = response @ (rows @ entering)
         loop = scales[:, None] * signals[:, channels]
         squares, vectors = np.linalg.eigh(loop.conj().mT @ loop)
-        squares = np.maximum(squares, LARGEST_GAIN**2)
+        over = squares[:, -1] > LARGEST_GAIN**2  # The other frequencies have no slope.
+        closing, response, signals, loop = closing[over], response[over], signals[over], loop[over]
+        squares, vectors = np.maximum(squares[over], LARGEST_GAIN**2), vectors[over]
         excess = np.log(squares / LARGEST_GAIN**2) / 2
         by_loop = (loop @ (vectors * (2 * excess / squares)[:, None, :]) @ vectors.conj().mT).conj()
         back = (scales[:, None] * response[:, channels]).mT @ by_loop
