@@ -69,7 +69,7 @@ def test_every_block_runs_and_prints_what_the_page_shows(
     run_page(page, capsys)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in links(page):
         assert target.is_file()
