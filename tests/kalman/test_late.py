@@ -1,5 +1,6 @@
 """Late samples: the EKF that runs behind them, and delays that vary."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,6 @@ import pytest
 from rtobs.base.errors import InputError
 from rtobs.designs.designer import design
 from rtobs.designs.runtime import Runtime
-from rtobs.estimators.kalman.lag_trial import safe_lagging
 from rtobs.frame.status import Status
 from rtobs.model.model import Model
 from rtobs.simulation.simulator import Simulator, simulate
@@ -104,8 +104,18 @@ def test_correct_may_be_skipped_where_there_is_no_sample():
 
 
 def test_a_prompt_sensor_that_matters_keeps_the_replay():
-    model = Model.from_dict(_spring(prompt={"measures": "v", "noise_std": 0.1}))
-    assert safe_lagging(model) is None
+    spec = _spring(prompt={"measures": "v", "noise_std": 0.1})
+    chosen = design(Model.from_dict(spec | {"estimator": {"kind": "ekf"}}))
+    assert not chosen.estimator.short_cuts.lagging
+    assert re.search(r'replays up to.*"behind" avoids that.* \d+%', " ".join(chosen.notes))
+
+
+def test_running_behind_can_be_asked_for_unless_something_rules_it_out():
+    spec = _spring(prompt={"measures": "v", "noise_std": 0.1})
+    spec["estimator"] = {"kind": "ekf", "late_samples": "behind"}
+    assert design(Model.from_dict(spec)).estimator.short_cuts.lagging
+    with pytest.raises(InputError, match="cannot run behind with varying_dt"):
+        design(Model.from_dict(spec | {"varying_dt": True}))
 
 
 def _aged(delay="age", limits=(0.0, 0.5)):

@@ -16,7 +16,7 @@ from rtobs.estimators.estimator import (
     require_plain_equations,
 )
 from rtobs.estimators.kalman.envelope import Envelope, require_envelope
-from rtobs.estimators.kalman.lag_trial import safe_lagging
+from rtobs.estimators.kalman.lag_trial import LARGEST_LOSS, best_lagging
 from rtobs.estimators.kalman.lagging import LaggingEkfSteps
 from rtobs.estimators.kalman.mhe import MheSteps
 from rtobs.estimators.kalman.replaying import ekf_steps
@@ -30,7 +30,7 @@ from rtobs.estimators.kalman.settings import (
     Iterations,
     MheSettings,
 )
-from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
+from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Lagging, ShortCuts
 from rtobs.estimators.kalman.stages import Stages
 from rtobs.estimators.kalman.trial import (
     may_move_in_rounds,
@@ -135,6 +135,9 @@ class Ekf(Filter):
         ekf = cls(envelope=settings.envelope, truncate=settings.truncate).completed(
             model, logs, settings, notes
         )
+        lagging, why_replay = _late_samples(model, settings)
+        if settings.late_samples == "behind":
+            ekf = ekf.changed(short_cuts=ShortCuts(lagging=lagging))
         # The trial knows only the spec's noise levels and its step.
         if ekf.weights is None and not model.spec.varying_dt:
             # Whoever asks for double precision wants its digits.
@@ -144,11 +147,16 @@ class Ekf(Filter):
                 found = found.changed(turns="rational")
             if may_prune and found.is_plain and suits_rounds(model):
                 found = found.changed(time_update="each round")
-            # A bound or a certificate must hold for the very estimate that is output.
-            is_free = not (settings.certify or (settings.truncate and _uses(model, "bounds")))
-            if is_free and settings.late_samples == "auto" and model.precision.bits == 32:
-                found = found.changed(lagging=safe_lagging(model))
-            ekf = ekf.taking(found, fits)
+            ekf = ekf.taking(found.changed(lagging=lagging), fits)
+        if (lag := max(model.sensor_delay, default=0)) and settings.late_samples == "auto":
+            notes.append(
+                f"The filter runs {lag * model.dt:g} s behind and carries its estimate to the"
+                " present, so a late sample adds little to the worst step."
+                ' late_samples = "replay" is exact, and slower.'
+                if ekf.short_cuts.lagging
+                else f"A late sample replays up to {lag} step{'s' * (lag > 1)}, which lengthens the"
+                f" worst step. {why_replay}"
+            )
         if _uses(model, "bounds") and not settings.truncate:
             notes.append("This EKF ignores `bounds`. Remove truncate = false to keep to them.")
         if _uses(model, "noise_bound") and not settings.certify:
@@ -220,6 +228,30 @@ class Mhe(Filter):
         """The trial knows nothing of bounds, a discount or learned weights."""
         is_bounded = _uses(model, "bounds") or _uses(model, "noise_bound")
         return not (is_bounded or self.discount or self.weights or model.dynamics.substeps > 1)
+
+
+def _late_samples(model: Model, settings: EkfSettings) -> tuple[Lagging | None, str]:
+    """How to run behind if the filter should, and what to say if it replays after all."""
+    if settings.late_samples == "replay" or not any(model.sensor_delay):
+        return None, ""
+    obstacles = {
+        # A bound or a certificate must hold for the very estimate that is output.
+        "with certify = true": settings.certify,
+        "with `bounds`": settings.truncate and _uses(model, "bounds"),
+        "with learned weights": settings.weights != "fixed",
+        "with varying_dt": model.spec.varying_dt,
+    }
+    obstacle = next((name for name, is_met in obstacles.items() if is_met), None)
+    lagging, loss = (None, 0.0) if obstacle else best_lagging(model)
+    if lagging is None:
+        why = f"The filter cannot run behind {obstacle or 'on this model'}."
+        if settings.late_samples == "behind":
+            raise InputError(f"estimator.late_samples: {why} Remove the key.")
+        return None, why
+    is_harmless = loss <= LARGEST_LOSS and model.precision.bits == 32
+    return lagging if is_harmless or settings.late_samples == "behind" else None, (
+        f'late_samples = "behind" avoids that, and may raise an error by about {loss:.0%}.'
+    )
 
 
 def _uses(model: Model, key: str) -> bool:

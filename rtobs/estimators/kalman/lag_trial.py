@@ -20,22 +20,21 @@ LARGEST_STALENESS = 0.1  # How far a waiting sample's error drifts, in variances
 SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
 
 
-def safe_lagging(model: Model) -> Lagging | None:
-    """With the fewest samples in a step that pass, if any number does."""
-    if not any(model.sensor_delay):
-        return None
+def best_lagging(model: Model) -> tuple[Lagging | None, float]:
+    """With the fewest samples in a step that pass, and its loss, which may exceed the limit."""
     with np.errstate(all="ignore"):
         trial, count = _LagTrial(model.adjustable), len(model.measures)
-        if not len(trial.jacobians):
-            return None
+        if not len(trial.jacobians) or not math.isfinite(unavoidable := trial.loss(0)):
+            return None, math.inf
+        allowed = LARGEST_LOSS + unavoidable * (unavoidable > LARGEST_LOSS)
         least = min(math.ceil(SPARE_TURNS * trial.rates.sum()), count)
         # One number stands for all that wait as long.
         waits = {count // most: most for most in range(count - 1, least - 1, -1)} | {0: count}
         for wait, most in sorted(waits.items(), reverse=True):
-            if trial.loss(wait) <= LARGEST_LOSS and trial.staleness(wait) <= LARGEST_STALENESS:
-                over_step, over_lag = (matrix.tolist() for matrix in trial.transitions)
-                return Lagging(samples_per_step=most, over_step=over_step, over_lag=over_lag)
-    return None
+            if (loss := trial.loss(wait)) <= allowed and trial.staleness(wait) <= LARGEST_STALENESS:
+                step, lag = (matrix.tolist() for matrix in trial.transitions)
+                return Lagging(samples_per_step=most, over_step=step, over_lag=lag), loss
+    return None, math.inf
 
 
 class _LagTrial(Trial):

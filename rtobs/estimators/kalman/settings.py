@@ -35,7 +35,7 @@ class FilterSettings(Record):
 
 
 class EkfSettings(FilterSettings):
-    late_samples: Literal["auto", "replay"] = "auto"
+    late_samples: Literal["auto", "replay", "behind"] = "auto"
     truncate: StrictBool = True
     envelope: StrictBool = False
 
