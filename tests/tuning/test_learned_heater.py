@@ -5,7 +5,9 @@ import pytest
 from scipy.linalg import expm
 
 import rtobs
+from rtobs.designs.tuning.findings import FitSummary
 from rtobs.designs.tuning.learning import choosing
+from rtobs.designs.tuning.tuner import tune
 
 DT = 2.0
 HEATER = {
@@ -42,11 +44,16 @@ def run(model, seed, start=0.0, rows=1040):
 
 
 @pytest.fixture(scope="module")
-def from_a_hot_start():
+def fit():
     model = rtobs.Model.from_dict(HEATER)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choosing, "_WORK", 3e4)  # Fewer starts, to be quick.
-        return rtobs.design(model, run(model, 1, start=70.0)[0])
+        return tune(model, run(model, 1, start=70.0)[0])
+
+
+@pytest.fixture(scope="module")
+def from_a_hot_start(fit):
+    return fit.design
 
 
 def test_a_wrong_start_does_not_swap_the_time_constants(from_a_hot_start):
@@ -67,3 +74,18 @@ def test_the_process_noise_covers_the_networks_errors_on_new_rows(from_a_hot_sta
         for a in (from_a_hot_start, trusting)
     )
     assert ours < 0.95 * theirs
+
+
+def test_the_limits_are_where_the_plant_went_and_not_where_its_estimate_began(from_a_hot_start):
+    block = run(from_a_hot_start.model, 1, start=70.0)[1]
+    low, high = from_a_hot_start.spec.networks["loss"].limits[0]
+    assert 0 < block.min() - low < 8 and 0 < high - block.max() < 8
+    cold = rtobs.estimate(from_a_hot_start, run(from_a_hot_start.model, 9)[0])
+    is_beyond = cold.status & rtobs.Status.BEYOND_TRAINING > 0
+    assert is_beyond[cold.x[:, 0] < 30].all() and (cold.x[:, 0] < 30).any()
+
+
+def test_a_parameter_that_the_network_can_mimic_gets_no_standard_error(fit):
+    lines = {line.split()[1]: line for line in FitSummary.of(fit).lines()}
+    assert "+/-" in lines["capacity"] and "+/-" in lines["lag"]
+    assert "+/-" not in lines["resistance"] and "network can do its job" in lines["resistance"]

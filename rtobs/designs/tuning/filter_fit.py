@@ -42,6 +42,8 @@ class Tuned:
     """None if the logs leave the value open, at least on one side."""
     is_determined: bool
     """If not, the value is the spec's."""
+    is_shared: bool = False
+    """Whether a network can do its job, so that the logs determine only their joint effect."""
 
 
 @dataclass(frozen=True)

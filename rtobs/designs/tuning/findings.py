@@ -136,6 +136,8 @@ class FitSummary:
                 lines.append(
                     f"Fitted {tuned.variable.name} = {tuned.value:.5g}{error}"
                     f" (was {tuned.variable.given:g})."
+                    + " A network can do its job too, so this need not be its physical value."
+                    * tuned.is_shared
                 )
         if self.fit.design.model.sensors:
             lines.append(f"Innovations are {self.innovations()}.")

@@ -130,6 +130,8 @@ def _certainty(findings: FitSummary, tuned: Tuned) -> str:
         return "not determined"
     if findings.value(tuned) == tuned.variable.given:
         return "kept as given"
+    if tuned.is_shared:
+        return "unknown, since a network can do its job"
     if tuned.standard_error is None:
         return "bounded on one side" * bool(findings.fit.filter)
     return f"{tuned.standard_error:.2g}"

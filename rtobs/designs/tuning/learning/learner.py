@@ -28,6 +28,7 @@ from rtobs.training.data import Dataset
 MOST_NUMBERS = 2500
 MARGIN = 0.05
 """A network's limits lie this share of an argument's span beyond what training saw."""
+_LONGEST_START = 0.05  # Of a log.
 _GROUPS, _REFIT_ITERATIONS = 4, 12
 _SHOWN_ROWS = 4000
 
@@ -193,8 +194,7 @@ def _spec_at(point: Iterate) -> Spec:
         if isinstance(term, FreeTable):
             tables[term.name] = term.entry(numbers)
             continue
-        seen = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
-        low, high, given = seen.min(axis=0), seen.max(axis=0), networks[term.name]
+        (low, high), given = _span_seen(point, term.name), networks[term.name]
         margin = MARGIN * (high - low) + 1e-6 * np.maximum(abs(high), 1e-30)
         networks[term.name] = given.changed(
             hidden=[*term.hidden],
@@ -206,13 +206,29 @@ def _spec_at(point: Iterate) -> Spec:
     return problem.variables.spec_at(problem.parameters(point.position), spec)
 
 
+def _span_seen(point: Iterate, term: str) -> tuple[Floats, Floats]:
+    """Of its arguments, but for where they still show the guess that a log started from."""
+    problem, path, rows = point.problem, point.path, point.problem.rows
+    firsts = np.flatnonzero(rows.is_first)
+    ends = firsts + (_LONGEST_START * np.bincount(rows.log)).astype(int)
+    is_early, restart = np.arange(len(rows.log)) < ends[rows.log], rows.restart.copy()
+    restart[firsts, 1:] = path.x[ends]
+    other = problem.predictor.run(problem.values(point.position), restart, point.setting.gains)
+    seen, otherwise = (problem.predictor.arguments(each, term) for each in (path, other))
+    is_guess = abs(seen - otherwise) > MARGIN * np.ptp(seen[~is_early], axis=(0, 1))
+    seen = np.where(is_guess & is_early[:, None, None], np.nan, seen)
+    return np.nanmin(seen, axis=(0, 1)), np.nanmax(seen, axis=(0, 1))
+
+
 def _parameters(point: Iterate) -> list[Tuned]:
     variables, position = point.problem.variables, point.problem.parameters(point.position)
     values, slopes = variables.stored(position), variables.slopes(position)
-    pairs = zip(np.flatnonzero(variables.is_parameter), point.parameter_spreads(), strict=True)
+    spreads, shared = point.parameter_spreads(), point.shared_parameters().tolist()
+    own = np.flatnonzero(variables.is_parameter)
+    errors = np.where(shared, 0.0, spreads * slopes[own]).tolist()
     return [
-        Tuned(variables.entries[i], values[i], float(spread * slopes[i]) or None, bool(spread))
-        for i, spread in pairs
+        Tuned(variables.entries[i], values[i], errors[k] or None, bool(spreads[k]), shared[k])
+        for k, i in enumerate(own)
     ]
 
 

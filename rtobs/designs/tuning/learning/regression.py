@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtobs.base.floats import Floats
+from rtobs.designs.tuning.learning.free_terms import FreeNetwork
 from rtobs.designs.tuning.learning.predictor import Path
 from rtobs.designs.tuning.learning.problem import LearningProblem, Setting
 from rtobs.training.loss import Mask
@@ -15,6 +16,8 @@ from rtobs.training.loss import Mask
 _SMALLEST_GAIN = 1e-3
 _TRIES = 8
 _LONGEST_PARAMETER_STEP = 1.0
+_WEAK = 1e-4  # A factor that leaves a prior next to no say.
+_SHARED = 20.0  # The factor by which free networks widen the error of a parameter that they mimic.
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,18 @@ class Iterate:
             for own, pull in zip(normals, pulls, strict=True)
         ]
         return np.asarray(np.std(steps, axis=0) * (len(steps) - 1) ** 0.5)[: self.problem.free]
+
+    def shared_parameters(self) -> Mask:
+        """Those whose effect the networks can mimic, so that only the prior holds them."""
+        is_network = [isinstance(term, FreeNetwork) for term in self.problem.terms]
+        free, normal = self.problem.free, self._by_fold[1].sum(axis=0)
+
+        def variances(of_networks: float) -> Floats:
+            prior, moving = self._prior(self.strengths * np.where(is_network, of_networks, 1.0))
+            prior[:free, :free] = _WEAK * self.problem.prior(0.0)[:free, :free]
+            return np.diag(_solved(normal[np.ix_(moving, moving)] + prior, np.eye(len(prior))))
+
+        return variances(_WEAK)[:free] > _SHARED**2 * variances(np.inf)[:free]
 
     @cached_property
     def _by_fold(self) -> tuple[list[tuple[Mask, Floats]], Floats, Floats]:
