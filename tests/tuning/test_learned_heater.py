@@ -5,9 +5,9 @@ import pytest
 from scipy.linalg import expm
 
 import rtobs
+from rtobs.designs.designer import tune
 from rtobs.designs.tuning.findings import FitSummary
 from rtobs.designs.tuning.learning import choosing
-from rtobs.designs.tuning.tuner import tune
 
 DT = 2.0
 HEATER = {
