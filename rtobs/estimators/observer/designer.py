@@ -47,6 +47,7 @@ from rtobs.estimators.observer.training import (
     Candidate,
     Trained,
     Trainer,
+    affordable_rows,
     best_linear,
 )
 from rtobs.logs.log import Log
@@ -74,7 +75,9 @@ class ObserverDesigner:
     @cached_property
     def trainer(self) -> Trainer:
         plant, gain, certificate, _ = certified_gain(self.model)
-        logs = self.logs if can_train_on(self.logs) else simulated_logs(self.model, MOST_ROWS, 5)
+        # Rows that a large plant cannot afford to train on would only slow each validation.
+        rows = min(MOST_ROWS, 2 * affordable_rows(gain))
+        logs = self.logs if can_train_on(self.logs) else simulated_logs(self.model, rows, 5)
         return Trainer(plant, gain, certificate, logs)
 
     @cached_property

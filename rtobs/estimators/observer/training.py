@@ -99,8 +99,7 @@ class Trainer:
         return NetworkFit(family, Margin(close, push, network, decay, self.model.state_space.scale))
 
     def rows_for(self, network: Network) -> int:
-        affordable = max(_ROWS_TIMES_WEIGHTS // _weights(network), 10_000)
-        return min(MOST_ROWS, self.data.rows, affordable)
+        return min(MOST_ROWS, self.data.rows, affordable_rows(network))
 
     def evaluations(self, network: Network, rows: int, effort: float) -> int:
         """How many the effort pays for. It is about CPU seconds, but counted, so runs repeat."""
@@ -219,6 +218,10 @@ def best_linear(trainer: Trainer) -> Trained:
     point = fit.descend(fit.start(weights.origin), mixture, LINEAR_EVALUATIONS)
     tuned = Candidate(trainer, fit.retreats(point, weights.vector_of(own))).certified
     return tuned if tuned and tuned.loss < trainer.untrained.loss else trainer.untrained
+
+
+def affordable_rows(network: Network) -> int:
+    return max(_ROWS_TIMES_WEIGHTS // _weights(network), 10_000)
 
 
 def _weights(network: Network) -> int:
