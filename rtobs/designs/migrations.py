@@ -51,6 +51,7 @@ def _keep_the_exact_filter(spec: Json) -> None:
         estimator.setdefault("jacobian", "exact")
     if estimator.get("kind") == "ekf":
         estimator.setdefault("late_samples", "replay")
+        estimator.setdefault("underweight", False)
 
 
 def _keep_runge_kutta(spec: Json) -> None:

@@ -14,6 +14,7 @@ from rtobs.estimators.kalman.hindsight import Hindsight
 from rtobs.estimators.kalman.journal import BLANK, FIRST, KIND, Journal
 from rtobs.estimators.kalman.kinds import Ekf, Filter
 from rtobs.estimators.kalman.replaying import ekf_steps
+from rtobs.estimators.kalman.underweighting import bent_sensors
 from rtobs.frame.frame import Frame, record_step
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log
@@ -101,7 +102,8 @@ class Smoother(Runtime):
         assert isinstance(given, Filter)
         self._is_truncated = given.truncate if isinstance(given, Ekf) else True
         frame = Frame(model.adjustable, "Smoother")
-        stages = Ekf(weights=given.weights, robust=given.robust).stages(frame)
+        bent = given.underweighted if isinstance(given, Ekf) else bent_sensors(model)
+        stages = Ekf(weights=given.weights, robust=given.robust, underweighted=bent).stages(frame)
         steps = ekf_steps(stages, truncated=self._is_truncated, track=Journal)
         assert isinstance(steps.complete, Journal)
         program, self._journal = frame.assemble(steps), steps.complete

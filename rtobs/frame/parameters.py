@@ -104,6 +104,7 @@ class SettableProgram(Program):
         stored = {node: (self.values.memory, k) for k, node in enumerate(self.symbols)}
         # A change of sign is free where it is used.
         fresh = {n for n in steady if n.type is REAL and n.args and n.op not in ("neg", "copy")}
+        fresh -= steady_nodes(roots, ())  # `derive` would load such a constant from itself.
         ends = {*stored, *(self.derived if self._is_closed else fresh)}
         used = [*roots, *(arg for node in ordered(roots, ends) for arg in node.args)]
         return {

@@ -1,6 +1,6 @@
 """Choose how a design steps its model: the cheapest way that is accurate enough."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from typing import Any, get_args
 
@@ -13,6 +13,7 @@ from rtobs.model.coefficients import steady_nodes
 from rtobs.model.dynamics import FINE_SUBSTEPS, Dynamics, sampled
 from rtobs.model.exponential import Exponential
 from rtobs.model.model import Model
+from rtobs.model.typical import trial_points
 
 NOISE_SHARE = 0.05  # Of a step's noise, so the error adds 0.25% to its variance.
 SMALL_ERROR, LARGE_ERROR = 1e-3, 1e-2  # Of what the nonlinear terms do in a step.
@@ -41,7 +42,7 @@ def with_integrator(model: Model, is_noisy: bool) -> Model:
 
 
 def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
-    """Cheapest first. The errors are root mean squares, for each state and set of parameters."""
+    """Cheapest first."""
     given, asked = model.adjustable.dynamics.defined, model.spec.integrator
     methods = [asked] if asked else get_args(Exponential)
     costs = {method: _operations(given.stepped_by(method, 1)) for method in methods}
@@ -49,7 +50,27 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
     ways = sorted((costs[m] * n, m, n) for m, n in product(methods, _SUBSTEPS))
     if ways[0][0] > ceiling:
         return
-    points, count = _points(model)
+    is_accurate = _judge(model, given.samples, is_noisy)
+    # A signal with no range may go far beyond its typical values, and a low order fails first.
+    is_accurate_far_out = _judge(model, trial_points(model.adjustable), is_noisy)
+    if not _is_tried(given) or is_accurate(given):
+        ceiling *= WORTHWHILE / COSTLIEST
+    for cost, method, substeps in ways:
+        tried = given.stepped_by(method, substeps)
+        is_trusted = asked or method == "exponential4"
+        if cost <= ceiling and is_accurate(tried) and (is_trusted or is_accurate_far_out(tried)):
+            yield tried
+
+
+def _is_tried(given: Dynamics) -> bool:
+    return given.method == "rk4" and given.substeps <= _SUBSTEPS[-1]
+
+
+def _judge(
+    model: Model, samples: Mapping[Expr, Floats], is_noisy: bool
+) -> Callable[[Dynamics], bool]:
+    """The errors are root mean squares, for each state and set of parameters."""
+    given, (points, count) = model.adjustable.dynamics.defined, _points(model, samples)
     fine = given.stepped_by("exponential4", FINE_SUBSTEPS)
     truth = _change(fine, points)
     usable = np.isfinite(truth).all(axis=1, keepdims=True)
@@ -60,26 +81,21 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
 
     effect = size(model.dt * sampled(given.split.rest(model.dt), points))
     allowed = small = SMALL_ERROR * effect
-    is_tried = given.method == "rk4" and given.substeps <= _SUBSTEPS[-1]
-    usual = size(_change(given, points) - truth) if is_tried else small
+    usual = size(_change(given, points) - truth) if _is_tried(given) else small
     if is_noisy:
         spread = fine.spread(as_exprs(model.noise.process_std**2))
         noise = size(np.sqrt(sampled(np.diag(spread), points)))
         allowed = np.minimum(NOISE_SHARE * noise, LARGE_ERROR * effect)
     allowed = np.fmax(allowed, np.minimum(usual, small)) + 1e-9 * size(truth)
-    if (usual <= allowed).all():
-        ceiling *= WORTHWHILE / COSTLIEST
-    for cost, method, substeps in ways if usable.any() else ():
-        tried = given.stepped_by(method, substeps)
-        if cost <= ceiling and (size(_change(tried, points) - truth) <= allowed).all():
-            yield tried
+    return lambda tried: bool(
+        usable.any() and (size(_change(tried, points) - truth) <= allowed).all()
+    )
 
 
-def _points(model: Model) -> tuple[dict[Expr, Floats], int]:
-    """The typical points, once for the spec's parameters and once for each of some corners."""
-    samples, p = model.adjustable.dynamics.samples, model.adjustable.p
+def _points(model: Model, samples: Mapping[Expr, Floats]) -> tuple[dict[Expr, Floats], int]:
+    """The samples, once for the spec's parameters and once for each of some corners."""
     sets = np.array([model.settable.nominal, *model.settable.corners(_MOST_SETTINGS)])
-    rows = len(samples[model.x[0]])
+    rows, p = len(samples[model.x[0]]), model.adjustable.p
     points = {node: np.tile(values, len(sets)) for node, values in samples.items()}
     return points | dict(zip(p, np.repeat(sets, rows, axis=0).T, strict=True)), len(sets)
 

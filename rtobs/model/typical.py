@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rtobs.model.model import Model
 
 SAMPLE_POINTS = 64
+STRETCH = 10.0
 HELD_STEPS = 200  # For which an invented input keeps its value.
 # What an input of size 1 may do to the state that feels it most, in spreads of that state. The
 # upper limit is the wider, since a state with no range may travel far beyond its initial_std.
@@ -38,6 +39,17 @@ def typical_values(signals: Mapping[str, State | Input]) -> dict[Expr, Floats]:
         drawn[:, 0] = [samples[node][0] or 1e-30 for node in nodes]
         samples |= dict(zip(nodes, drawn / np.linalg.norm(drawn, axis=0), strict=True))
     return samples
+
+
+def trial_points(model: "Model") -> dict[Expr, Floats]:
+    """The model's typical points, of which every other one is stretched where no range forbids."""
+    points, dynamics = dict(model.dynamics.samples), model.dynamics
+    turning = {node for stored, _ in dynamics.space.rotations for node in model.x[stored]}
+    for node in (*model.x, *model.u):
+        values, limits = points[node], dynamics.box[node]
+        if node not in turning and np.isinf(limits.high):
+            points[node] = values[0] + np.resize([1, STRETCH], len(values)) * (values - values[0])
+    return points
 
 
 def span(signal: State | Input) -> tuple[float, float]:

@@ -107,7 +107,7 @@ def test_a_prompt_sensor_that_matters_keeps_the_replay():
     spec = _spring(prompt={"measures": "v", "noise_std": 0.1})
     chosen = design(Model.from_dict(spec | {"estimator": {"kind": "ekf"}}))
     assert not chosen.estimator.short_cuts.lagging
-    assert re.search(r'replays up to.*"behind" avoids that.* \d+%', " ".join(chosen.notes))
+    assert re.search(r'replays up to.*"behind" avoids that, but may', " ".join(chosen.notes))
 
 
 def test_running_behind_can_be_asked_for_unless_something_rules_it_out():
@@ -116,6 +116,21 @@ def test_running_behind_can_be_asked_for_unless_something_rules_it_out():
     assert design(Model.from_dict(spec)).estimator.short_cuts.lagging
     with pytest.raises(InputError, match="cannot run behind with varying_dt"):
         design(Model.from_dict(spec | {"varying_dt": True}))
+
+
+def test_it_runs_behind_with_settable_parameters_and_an_input_that_sets_the_pace():
+    states = {
+        "heat": {"rate": "flow * (20 - heat) - k * (heat - wall)", "noise_std": 0.05},
+        "wall": {"rate": "0.2 * k * (heat - wall)", "noise_std": 0.02},
+    }
+    spec = {"name": "pipe", "dt": 0.1, "inputs": {"flow": {}}, "states": states}
+    spec["parameters"] = {"k": {"value": 0.5, "settable": True, "range": [0.05, 5]}}
+    spec["sensors"] = {"y": {"measures": "heat", "noise_std": 0.1, "delay": 0.5}}
+    spec["estimator"] = {"kind": "ekf", "late_samples": "behind"}
+    behind = Runtime(design(Model.from_dict(spec)))
+    for _ in range(300):
+        x = behind.step([50.0], [20.0])
+    assert np.allclose(x, 20, atol=1.0)
 
 
 def _aged(delay="age", limits=(0.0, 0.5)):

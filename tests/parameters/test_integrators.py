@@ -82,3 +82,26 @@ def test_runge_kutta_stays_where_it_is_asked_for_or_enough():
 def test_a_certified_kind_refuses_the_key():
     with pytest.raises(rtobs.InputError, match="cannot take this integrator"):
         build(servo(100, integrator="exponential2", estimator={"kind": "luenberger"}))
+
+
+def test_a_speed_with_no_range_does_not_get_a_step_that_only_suits_its_start():
+    """An induction motor, whose speed starts near zero and then runs up."""
+    flux = "1.2 * i - 8 * psi + w * [-psi[1], psi[0]]"
+    states = {
+        "i": {"size": 2, "rate": "(v - 1.5 * i - flux) / 0.01", "noise_std": 1},
+        "psi": {"size": 2, "rate": "flux", "noise_std": 0.005, "initial_std": 0.1},
+        "w": {"rate": "0", "noise_std": 30, "initial_std": 10},
+    }
+    spec = {"name": "motor", "dt": 2e-4, "inputs": {"v": {"size": 2}}, "define": {"flux": flux}}
+    spec |= {"states": states, "sensors": {"amps": {"measures": "i", "noise_std": 0.03}}}
+    model = with_integrator(rtobs.Model.from_dict(spec | {"estimator": {"kind": "ekf"}}), True)
+
+    def rates(_, z):
+        change = 1.2 * z[0] + (300j - 8) * z[1]
+        return [(280j - 1.5 * z[0] - change) / 0.01, change]
+
+    x = np.array([6, 5, 0.9, 0, 300])
+    exact = solve_ivp(rates, (0, 2e-4), [6 + 5j, 0.9], rtol=1e-11, atol=1e-13).y[:, -1]
+    for _ in range(model.dynamics.substeps):
+        x = x + numbers(model.dynamics.substep, model.bind(x, [0, 280]))
+    assert abs(x[0] + 1j * x[1] - exact[0]) < 0.05 * 2e-4**0.5  # A twentieth of the step's noise.

@@ -38,6 +38,7 @@ from rtobs.estimators.kalman.trial import (
     suits_rounds,
     turns_slowly,
 )
+from rtobs.estimators.kalman.underweighting import bent_sensors
 from rtobs.estimators.kalman.uneven import stages_for
 from rtobs.estimators.kalman.weights import LearnedWeights
 from rtobs.estimators.supervisor.supervised import Supervisor
@@ -125,6 +126,7 @@ class Ekf(Filter):
     kind: str = "ekf"
     truncate: bool = False
     envelope: bool = False
+    underweighted: list[int] = []
 
     @classmethod
     def design(cls, model: Model, logs: Sequence[Log], fits: Fits) -> Designed[Estimator]:
@@ -135,6 +137,13 @@ class Ekf(Filter):
         ekf = cls(envelope=settings.envelope, truncate=settings.truncate).completed(
             model, logs, settings, notes
         )
+        if settings.underweight and (bent := bent_sensors(model)):
+            ekf = ekf.changed(underweighted=bent)
+            names = ", ".join([*model.spec.sensors][j] for j in bent)
+            notes.append(
+                f"The slope of {names} changes across the first estimate's error, so such a sample"
+                " counts for less while the filter is unsure. underweight = false turns that off."
+            )
         lagging, why_replay = _late_samples(model, settings)
         if settings.late_samples == "behind":
             ekf = ekf.changed(short_cuts=ShortCuts(lagging=lagging))
@@ -163,6 +172,11 @@ class Ekf(Filter):
             notes.append('An EKF ignores the states\' `noise_bound`. Use kind = "mhe".')
         plain = {} if ekf.description(model) == "EKF" else {"EKF": cls(robust=False)}
         return Designed(ekf, {**plain}, notes)
+
+    def stages(self, frame: Frame) -> Stages:
+        stages = super().stages(frame)
+        stages.underweighted = self.underweighted
+        return stages
 
     def steps_of(self, stages: Stages) -> Steps:
         if self.short_cuts.lagging:
@@ -249,9 +263,9 @@ def _late_samples(model: Model, settings: EkfSettings) -> tuple[Lagging | None, 
             raise InputError(f"estimator.late_samples: {why} Remove the key.")
         return None, why
     is_harmless = loss <= LARGEST_LOSS and model.precision.bits == 32
-    return lagging if is_harmless or settings.late_samples == "behind" else None, (
-        f'late_samples = "behind" avoids that, and may raise an error by about {loss:.0%}.'
-    )
+    price = f"raise an error by up to {loss:.0%}" if loss < 1 else "more than double an error"
+    offer = f'late_samples = "behind" avoids that, but may {price}.'
+    return lagging if is_harmless or settings.late_samples == "behind" else None, offer
 
 
 def _uses(model: Model, key: str) -> bool:

@@ -28,6 +28,7 @@ from rtobs.frame.arrivals import arrivals
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Steps
 from rtobs.model.space import Space
+from rtobs.model.stiffness import varying_change
 
 RUNNER_STEPS = 2
 _COASTING = "A state that the filter had, then its change since."
@@ -196,6 +197,8 @@ class LaggingEkfSteps(Steps):
             if stages.is_rational:
                 step = with_rational_turns(dynamics.substep + dynamics.jumps, dynamics)
                 change = substitute(step, present)
+            elif model.spec.varying_substeps:
+                change = varying_change(program, dynamics, present, dynamics.substeps)
             else:
                 change = dynamics.change(program, present)
             state.moved.write(state.moved.read() + change)

@@ -1,7 +1,7 @@
 """How a filter takes its samples: as they arrive, through their gates, and again from a window."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -23,6 +23,7 @@ from rtobs.model.space import Space
 
 NEVER = constant(False, BOOL)
 NO_SCALES = as_exprs([])
+LEAST_NOISE_SHARE = 0.1  # Of the prediction's variance, for a sensor that is underweighted.
 
 Listener = Callable[[int, Expr, Expr], None]
 """Called with a sensor's index, the innovation of its update and that innovation's variance."""
@@ -55,6 +56,7 @@ class Sampling:
         varying = [j for j, f in enumerate(model.formulas.sensor_factors) if not f.is_constant]
         self._factor_slots = {j: k for k, j in enumerate(varying)}
         self.is_huber = [robust and s.loss == "huber" for s in model.spec.sensors.values()]
+        self.underweighted: Sequence[int] = ()
         limits = len(model.measures) * any(self.is_huber)
         self.pulls = PullLimits(self.program, limits)
         # A likelihood needs every sample: with a gate, it would gain by leaving them out.
@@ -226,7 +228,7 @@ class Sampling:
             f"Update the covariance and the estimate with {self._name(sample.sensor)}."
         )
         j, innovation = sample.sensor, sample.innovation(belief)
-        variance = self._variance(sample, scales)
+        variance = self._weighed(belief, sample, scales)
         if listener or self.is_huber[j]:
             own = belief.variance(sample.row)
         if listener:
@@ -288,6 +290,13 @@ class Sampling:
         variance: Expr = std * std * (scales[sensor] if len(scales) else 1.0)
         return self.program.named(f"R_{self._name(sensor)}", variance)
 
+    def _weighed(self, belief: Gaussian, sample: Sample, scales: Exprs) -> Expr:
+        """The variance with which it enters the update."""
+        variance = self._variance(sample, scales)
+        if sample.sensor not in self.underweighted:
+            return variance
+        return ops.maximum(variance, LEAST_NOISE_SHARE * belief.variance(sample.row))
+
     def _use_again(
         self,
         belief: Gaussian,
@@ -298,7 +307,7 @@ class Sampling:
         listener: Listener | None,
     ) -> None:
         j, innovation = sample.sensor, sample.innovation(belief, smoothed)
-        variance = self._variance(sample, scales)
+        variance = self._weighed(belief, sample, scales)
         if listener:
             listener(j, innovation, belief.variance(sample.row) + variance)
         if self.is_huber[j] and smoothed:

@@ -37,6 +37,7 @@ class FilterSettings(Record):
 class EkfSettings(FilterSettings):
     late_samples: Literal["auto", "replay", "behind"] = "auto"
     truncate: StrictBool = True
+    underweight: StrictBool = True
     envelope: StrictBool = False
 
 

@@ -10,8 +10,9 @@ from rtobs.base.records import Number, Record
 from rtobs.codegen.expr import Exprs
 from rtobs.estimators.kalman.equations import Motion
 from rtobs.estimators.kalman.slopes import substep_jacobian
-from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
+from rtobs.estimators.kalman.sparse_jacobian import Terms
 from rtobs.model.model import Model
+from rtobs.model.typical import trial_points
 
 _UNFIT = "estimator.short_cuts: they do not fit the spec. Design again."
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -23,7 +23,6 @@ from rtobs.model.linear import LinearForm
 from rtobs.model.model import Model
 
 # A signal with no range is also tried this many times as far from its nominal value as is typical.
-STRETCH = 10.0
 ONE = constant(1)
 _Term: TypeAlias = tuple[int, int, float, Expr, bool]
 
@@ -88,17 +87,6 @@ class Terms:
             middle[self.rows[k], self.columns[k]] += float(self.weights[k]) * self.factors[k]
         is_sheared = (self.shear != np.eye(len(middle))).any()
         return [as_exprs(self.shear), middle, as_exprs(self.shear)] if is_sheared else [middle]
-
-
-def trial_points(model: Model) -> dict[Expr, Floats]:
-    """The model's typical points, of which every other one is stretched where no range forbids."""
-    points, dynamics = dict(model.dynamics.samples), model.dynamics
-    turning = {node for stored, _ in dynamics.space.rotations for node in model.x[stored]}
-    for node in (*model.x, *model.u):
-        values, limits = points[node], dynamics.box[node]
-        if node not in turning and np.isinf(limits.high):
-            points[node] = values[0] + np.resize([1, STRETCH], len(values)) * (values - values[0])
-    return points
 
 
 def _integrations(rates: Exprs, jumps: Exprs) -> Floats:

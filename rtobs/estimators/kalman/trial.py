@@ -18,10 +18,10 @@ from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE
 from rtobs.estimators.kalman.identities import LARGEST_RATIONAL_TURN
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Pruning, ShortCuts
 from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
-from rtobs.estimators.kalman.sparse_jacobian import Terms, trial_points
+from rtobs.estimators.kalman.sparse_jacobian import Terms
 from rtobs.model.dynamics import sampled
 from rtobs.model.model import Model
-from rtobs.model.typical import regressors
+from rtobs.model.typical import regressors, trial_points
 
 POINTS = 8
 DOUBLINGS = 17  # Each phase lasts 131,072 steps.
