@@ -16,6 +16,8 @@ def savings(design: Design, of_time: bool) -> list[str]:
     model, options = design.model, []
     steps, name = max(zip(model.sensor_delay, model.spec.sensors, strict=True), default=(0, ""))
     lags = isinstance(design.estimator, Ekf) and design.estimator.short_cuts.lagging
+    if steps and of_time and isinstance(design.estimator, Ekf) and not lags:
+        options.append('try `late_samples = "behind"`')
     if steps and not (of_time and lags):
         options.append(f"shorten `sensors.{name}.delay` from {counted(steps, 'step')}")
     takes_substeps = design.estimator.supports.covariance  # The others solve their linear part.

@@ -7,13 +7,15 @@ from typing import Any, get_args
 import numpy as np
 
 from rtobs.base.floats import Floats
+from rtobs.codegen.derivatives import jacobian
 from rtobs.codegen.expr import Expr, as_exprs
-from rtobs.codegen.graph import evaluate, ordered
+from rtobs.codegen.graph import evaluate, ordered, symbols_in
 from rtobs.model.coefficients import steady_nodes
 from rtobs.model.dynamics import FINE_SUBSTEPS, Dynamics, sampled
 from rtobs.model.exponential import Exponential
 from rtobs.model.model import Model
 from rtobs.model.typical import trial_points
+from rtobs.proofs.intervals import enclose
 
 NOISE_SHARE = 0.05  # Of a step's noise, so the error adds 0.25% to its variance.
 SMALL_ERROR, LARGE_ERROR = 1e-3, 1e-2  # Of what the nonlinear terms do in a step.
@@ -44,7 +46,8 @@ def with_integrator(model: Model, is_noisy: bool) -> Model:
 def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
     """Cheapest first."""
     given, asked = model.adjustable.dynamics.defined, model.spec.integrator
-    methods = [asked] if asked else get_args(Exponential)
+    methods = ["exponential4"] if _may_speed_up(given) else get_args(Exponential)
+    methods = [asked] if asked else methods
     costs = {method: _operations(given.stepped_by(method, 1)) for method in methods}
     ceiling = np.inf if asked else COSTLIEST * _operations(given) * given.substeps
     ways = sorted((costs[m] * n, m, n) for m, n in product(methods, _SUBSTEPS))
@@ -60,6 +63,15 @@ def _accurate(model: Model, is_noisy: bool) -> Iterator[Dynamics]:
         is_trusted = asked or method == "exponential4"
         if cost <= ceiling and is_accurate(tried) and (is_trusted or is_accurate_far_out(tried)):
             yield tried
+
+
+def _may_speed_up(given: Dynamics) -> bool:
+    """Whether a signal with no range, such as a speed, steepens the nonlinear terms without end."""
+    slopes = [*jacobian(given.split.rest(given.dt), given.x).flat]
+    return any(
+        not (span.is_finite or all(given.box[node].is_finite for node in symbols_in([slope])))
+        for slope, span in zip(slopes, enclose(slopes, given.box), strict=True)
+    )
 
 
 def _is_tried(given: Dynamics) -> bool:

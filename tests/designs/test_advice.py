@@ -22,6 +22,7 @@ def test_a_filter_that_misses_its_budgets_is_told_of_its_delay_and_sub_steps():
     design = swinging(replaying, 0.05, substeps=4, budget={"latency_us": 1, "ram_bytes": 8})
     latency, ram = run_hil(design, steps=20).failures
     assert "`sensors.camera.delay` from 5" in latency and "`substeps` from 4" in latency
+    assert '"behind"' in latency and '"behind"' not in ram
     assert "delay" in ram and "substeps" not in ram and "2 states" in ram
     assert "[estimator]" not in latency + ram
 

@@ -121,15 +121,16 @@ def test_running_behind_can_be_asked_for_unless_something_rules_it_out():
 def test_it_runs_behind_with_settable_parameters_and_an_input_that_sets_the_pace():
     states = {
         "heat": {"rate": "flow * (20 - heat) - k * (heat - wall)", "noise_std": 0.05},
-        "wall": {"rate": "0.2 * k * (heat - wall)", "noise_std": 0.02},
+        "wall": {"rate": "0.2 * k * (heat - wall)", "noise_std": 0.02, "initial_std": 20},
     }
     spec = {"name": "pipe", "dt": 0.1, "inputs": {"flow": {}}, "states": states}
     spec["parameters"] = {"k": {"value": 0.5, "settable": True, "range": [0.05, 5]}}
-    spec["sensors"] = {"y": {"measures": "heat", "noise_std": 0.1, "delay": 0.5}}
+    spec["parameters"]["gain"] = {"value": 100.0, "settable": True, "range": [50, 200]}
+    spec["sensors"] = {"y": {"measures": "gain * heat", "noise_std": 10, "delay": 0.5}}
     spec["estimator"] = {"kind": "ekf", "late_samples": "behind"}
     behind = Runtime(design(Model.from_dict(spec)))
     for _ in range(300):
-        x = behind.step([50.0], [20.0])
+        x = behind.step([50.0], [2000.0])
     assert np.allclose(x, 20, atol=1.0)
 
 

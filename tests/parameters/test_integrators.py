@@ -90,7 +90,7 @@ def test_a_speed_with_no_range_does_not_get_a_step_that_only_suits_its_start():
     states = {
         "i": {"size": 2, "rate": "(v - 1.5 * i - flux) / 0.01", "noise_std": 1},
         "psi": {"size": 2, "rate": "flux", "noise_std": 0.005, "initial_std": 0.1},
-        "w": {"rate": "0", "noise_std": 30, "initial_std": 10},
+        "w": {"rate": "0", "noise_std": 30},
     }
     spec = {"name": "motor", "dt": 2e-4, "inputs": {"v": {"size": 2}}, "define": {"flux": flux}}
     spec |= {"states": states, "sensors": {"amps": {"measures": "i", "noise_std": 0.03}}}
