@@ -16,7 +16,7 @@ from rtobs.training.data import Dataset, Run, initial_errors, perturbed
 from rtobs.training.loss import Batch
 
 FEWEST_ROWS, FEWEST_TRUTHS = 50, 20
-_SEGMENTS, _RINGING, _JUMP_STDS = 8, 2, 3
+_SEGMENTS, _RINGING, _QUIET, _JUMP_STDS = 8, 2, 6, 3
 
 
 def can_train_on(logs: Sequence[Log]) -> bool:
@@ -39,7 +39,9 @@ class ObserverData:
             known = self._known(run)
             rows = slice(max(0, int(known[0]) - settling), int(known[-1]) + 1)
             self._spans.append(replace(run, rows=rows))
-            whole.append(replace(run, settling=min(settling, known[len(known) // 2])))
+            # Resonators ring on long after the linear observer has settled.
+            quiet = max(settling, min(_QUIET * settling, known[len(known) // 4]))
+            whole.append(replace(run, settling=min(quiet, known[len(known) // 2])))
         self.rows: int = sum(span.rows.stop - span.rows.start for span in self._spans)
         self.held_out = data.batch(True, whole)
         self.held_out_with_outliers = self._with_outliers(self.held_out, 1)

@@ -116,7 +116,10 @@ def resonant(trainer: Trainer, linear: Trained, count: int | None) -> list[Candi
     plain = np.divide(gain, family.gain_units, out=0 * gain, where=family.gain_units > 0).ravel()
     lines = peaks(trainer.residuals(linear.network) / sigma, decay)
     if count is None:
-        lines = [line for line in lines[:MOST_RESONATORS] if line[2] and len(plant.cycle) == 1]
+        clear = [line for line in lines[:MOST_RESONATORS] if line[2] and len(plant.cycle) == 1]
+        # Beside clear peaks, a doubtful one is worth a trial: the held-out rows judge it.
+        lines = [*clear, *(line for line in lines if clear and line not in clear)]
+        lines = lines[: min(len(clear) + 1, MOST_RESONATORS)]
     start, found = plain, list[Candidate]()
     # Each size starts afresh: a resonator trained to cover two peaks does not let go of either.
     for size, (sensor, angle, _) in enumerate(
