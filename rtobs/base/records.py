@@ -83,6 +83,16 @@ class Record(BaseModel):
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    def without_defaults(self) -> dict[str, Any]:
+        """As JSON holds it. Pydantic's own `exclude_defaults` fails on arrays."""
+        dumped, kept = self.model_dump(mode="json"), dict[str, Any]()
+        for key, field in type(self).model_fields.items():
+            if isinstance(value := getattr(self, key), Record):
+                kept[key] = value.without_defaults()
+            elif isinstance(value, np.ndarray) or value != field.default:
+                kept[key] = dumped[key]
+        return kept
+
 
 def _describe(problem: Any, place: Sequence[str]) -> str:
     key = ".".join(str(part) for part in (*place, *problem["loc"]) if part != "[key]")

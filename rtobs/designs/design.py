@@ -55,8 +55,9 @@ class Design(StoredFile):
             program = self.estimator.program(model)
             if program.precision.is_fixed:
                 program = self.estimator.in_integers(program, model)
+        # Without defaults, so that a key which a later release adds leaves saved states valid.
         spec = self.spec.model_dump_json(exclude_defaults=True)
-        save_whole_state(program, spec, self.estimator.model_dump_json(exclude_none=True))
+        save_whole_state(program, spec, self.estimator.without_defaults())
         return program
 
     def to_casadi(self) -> dict[str, Any]:

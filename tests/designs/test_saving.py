@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pydantic import create_model
 
 import rtobs
 from support.host_c import HostC, assert_same_bits
@@ -48,6 +49,15 @@ def test_damage_and_another_design_are_refused_and_change_nothing():
     for numbers in (saved, saved[1:]):
         with pytest.raises(rtobs.InputError, match="another design"):
             other.restore(numbers)
+
+
+def test_a_key_that_the_format_gains_leaves_saved_states_valid():
+    design, runtime, _ = halves("ekf-uncertified")
+    later = create_model("Later", __base__=type(design.estimator), novelty=(int, 0))
+    fields = dict(design.estimator)
+    rtobs.Runtime(design.changed(estimator=later(**fields))).restore(runtime.save())
+    with pytest.raises(rtobs.InputError, match="another design"):
+        rtobs.Runtime(design.changed(estimator=later(**fields, novelty=1))).restore(runtime.save())
 
 
 @pytest.mark.parametrize("name", ["adaptive", "identifier", "version-2/pmsm-uncertified"])

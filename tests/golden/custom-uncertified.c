@@ -361,7 +361,7 @@ void tracker_save(tracker_state *s, tracker_real *saved)
     }
 
     /* Work out the checksum. */
-    uint32_t digest = 0xb950076au;
+    uint32_t digest = 0x3699ccd5u;
     TRACKER_ROLLED
     for (int32_t k4 = 0; k4 < 5; ++k4) {
         const tracker_real saved_entry = saved[3 + k4];
@@ -389,7 +389,7 @@ uint32_t tracker_restore(tracker_state *s, const tracker_real *saved)
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0xb950076au;
+    uint32_t digest = 0x3699ccd5u;
     TRACKER_ROLLED
     for (int32_t k1 = 0; k1 < 5; ++k1) {
         const tracker_real saved_entry = saved[3 + k1];

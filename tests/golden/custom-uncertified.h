@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define TRACKER_FINGERPRINT UINT64_C(0x8e6056917ad4ab94)
+#define TRACKER_FINGERPRINT UINT64_C(0x6305a1237120ea7e)
 
 #define TRACKER_NSAVED 8
 #define TRACKER_NX 2

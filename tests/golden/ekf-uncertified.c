@@ -1033,7 +1033,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
     }
 
     /* Work out the checksum. */
-    uint32_t digest = 0xa0708d08u;
+    uint32_t digest = 0x8d052726u;
     BICYCLE_ROLLED
     for (int32_t k14 = 0; k14 < 52; ++k14) {
         const bicycle_real saved_entry = saved[3 + k14];
@@ -1061,7 +1061,7 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0xa0708d08u;
+    uint32_t digest = 0x8d052726u;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 52; ++k1) {
         const bicycle_real saved_entry = saved[3 + k1];

@@ -606,7 +606,7 @@ void back_emf_save(back_emf_state *s, back_emf_real *saved)
     saved[14] = s->debt;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x7c46b327u;
+    uint32_t digest = 0x8832481du;
     BACK_EMF_ROLLED
     for (int32_t k5 = 0; k5 < 12; ++k5) {
         const uint32_t digest_t1 = 0x1000193u * (digest ^ (uint32_t)saved[3 + k5]);
@@ -629,7 +629,7 @@ uint32_t back_emf_restore(back_emf_state *s, const back_emf_real *saved)
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x7c46b327u;
+    uint32_t digest = 0x8832481du;
     BACK_EMF_ROLLED
     for (int32_t k1 = 0; k1 < 12; ++k1) {
         const uint32_t digest_t1 = 0x1000193u * (digest ^ (uint32_t)saved[3 + k1]);

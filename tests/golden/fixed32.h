@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BACK_EMF_FINGERPRINT UINT64_C(0x2e019a18d1b87ab3)
+#define BACK_EMF_FINGERPRINT UINT64_C(0x22aa56d00ffaf368)
 
 #define BACK_EMF_NSAVED 15
 #define BACK_EMF_NX 4

@@ -443,7 +443,7 @@ void plant_save(plant_state *s, plant_real *saved)
     saved[11] = (plant_real)saved_11_t2;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x70609bc8u;
+    uint32_t digest = 0xd2d61bau;
     PLANT_ROLLED
     for (int32_t k5 = 0; k5 < 9; ++k5) {
         const plant_real saved_entry = saved[3 + k5];
@@ -470,7 +470,7 @@ uint32_t plant_restore(plant_state *s, const plant_real *saved)
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x70609bc8u;
+    uint32_t digest = 0xd2d61bau;
     PLANT_ROLLED
     for (int32_t k1 = 0; k1 < 9; ++k1) {
         const plant_real saved_entry = saved[3 + k1];

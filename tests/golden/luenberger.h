@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PLANT_FINGERPRINT UINT64_C(0x006d919ee5d338a8)
+#define PLANT_FINGERPRINT UINT64_C(0x5c86700df6bf2dda)
 
 #define PLANT_NSAVED 12
 #define PLANT_NX 2

@@ -2665,7 +2665,7 @@ void bicycle_learned_save(bicycle_learned_state *s, bicycle_learned_real *saved)
     saved[452] = (bicycle_learned_real)saved_452_t2;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x7e94d289u;
+    uint32_t digest = 0x67d5572u;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k15 = 0; k15 < 450; ++k15) {
         const bicycle_learned_real saved_entry = saved[3 + k15];
@@ -2693,7 +2693,7 @@ uint32_t bicycle_learned_restore(bicycle_learned_state *s, const bicycle_learned
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x7e94d289u;
+    uint32_t digest = 0x67d5572u;
     BICYCLE_LEARNED_ROLLED
     for (int32_t k1 = 0; k1 < 450; ++k1) {
         const bicycle_learned_real saved_entry = saved[3 + k1];

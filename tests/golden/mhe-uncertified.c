@@ -1748,7 +1748,7 @@ void bicycle_save(bicycle_state *s, bicycle_real *saved)
     BICYCLE_WRITE6(&saved[371], saved_371, saved_372, saved_373, saved_374, saved_375, saved_376);
 
     /* Work out the checksum. */
-    uint32_t digest = 0xbe8f271u;
+    uint32_t digest = 0x666cd61eu;
     BICYCLE_ROLLED
     for (int32_t k14 = 0; k14 < 374; ++k14) {
         const bicycle_real saved_entry = saved[3 + k14];
@@ -1776,7 +1776,7 @@ uint32_t bicycle_restore(bicycle_state *s, const bicycle_real *saved)
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0xbe8f271u;
+    uint32_t digest = 0x666cd61eu;
     BICYCLE_ROLLED
     for (int32_t k1 = 0; k1 < 374; ++k1) {
         const bicycle_real saved_entry = saved[3 + k1];

@@ -515,7 +515,7 @@ void pendulum_save(pendulum_state *s, pendulum_real *saved)
     saved[14] = (pendulum_real)saved_14_t2;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x4c1d1925u;
+    uint32_t digest = 0x61719aa9u;
     PENDULUM_ROLLED
     for (int32_t k6 = 0; k6 < 12; ++k6) {
         const pendulum_real saved_entry = saved[3 + k6];
@@ -543,7 +543,7 @@ uint32_t pendulum_restore(pendulum_state *s, const pendulum_real *saved)
     uint32_t status = 0u;
 
     /* Work out the checksum. */
-    uint32_t digest = 0x4c1d1925u;
+    uint32_t digest = 0x61719aa9u;
     PENDULUM_ROLLED
     for (int32_t k1 = 0; k1 < 12; ++k1) {
         const pendulum_real saved_entry = saved[3 + k1];
