@@ -33,7 +33,7 @@ from rtobs.training.weights import Family, Weights
 DECAY_SHARE = 0.1
 """The least decay that training must keep, as a share of its starting point's."""
 OUTLIER_SHARE, ENOUGH_WITH_OUTLIERS, _SOFTNESS = 0.08, 0.42, 0.1
-JUMP_SHARE, ENOUGH_WITH_JUMPS = 4.0, 1.5
+JUMP_SHARE, ENOUGH_WITH_JUMPS, MOST_FOR_ONE_STATE = 4.0, 1.5, 2.2
 MOST_ROWS, LINEAR_EVALUATIONS = 200_000, 60
 _ROWS_TIMES_WEIGHTS = 12_000_000
 _SETTLING_TIME_CONSTANTS = 15
@@ -71,7 +71,11 @@ class Runner:
 
     def loss_and_slopes(self, network: Network, data: Batch) -> tuple[float, list[Floats]]:
         loss, by_estimates = data.loss(self.estimates(network, data))
-        return loss, list(self._replay(network).gradient(by_estimates).values())
+        return loss, self.slopes(network, by_estimates)
+
+    def slopes(self, network: Network, by_estimates: Floats) -> list[Floats]:
+        """Through the network's latest `estimates`."""
+        return list(self._replay(network).gradient(by_estimates).values())
 
     def _replay(self, network: Network) -> Replay:
         def steps(frame: Frame) -> ObserverSteps:
@@ -123,17 +127,29 @@ class Trainer:
             parts.append((OUTLIER_SHARE, self._shortfall(wild, linear, ENOUGH_WITH_OUTLIERS)))
         if plain is not None:
             jumps = self.data.after_jumps(self.reference)
-            parts.append((JUMP_SHARE, self._shortfall(jumps, plain, ENOUGH_WITH_JUMPS)))
+            behind = self._shortfall(jumps, plain, ENOUGH_WITH_JUMPS, MOST_FOR_ONE_STATE)
+            parts.append((JUMP_SHARE, behind))
         return parts
 
-    def _shortfall(self, data: Batch, baseline: Network, ratio: float) -> Loss:
-        """A loss that fades once the RMSE is below `ratio` times the baseline's."""
+    def _shortfall(self, data: Batch, baseline: Network, ratio: float, each: float = 0.0) -> Loss:
+        """A loss that fades once the RMSE is below `ratio` times the baseline's.
+
+        That is a mean over the states, in which one could be given up for the others. Given
+        `each`, no state's RMSE may be more than so many times the baseline's either.
+        """
         enough = self.runner.loss(baseline, data) + np.log(ratio)
+        limits = each * data.rmse(self.runner.estimates(baseline, data))
 
         def shortfall(network: Network) -> tuple[float, list[Floats]]:
-            loss, slopes = self.runner.loss_and_slopes(network, data)
+            x = self.runner.estimates(network, data)
+            loss, by_estimates = data.loss(x)
             excess = (loss - enough) / _SOFTNESS
-            return _SOFTNESS * np.logaddexp(0, excess), [expit(excess) * slope for slope in slopes]
+            value, weights = np.logaddexp(0, excess), expit(excess)
+            if each:
+                own = np.where(limits > 0, np.log(data.rmse(x) / limits), -np.inf) / _SOFTNESS
+                value += np.logaddexp(0, own).sum() / max(np.isfinite(limits).sum(), 1)
+                weights = weights + expit(own)
+            return _SOFTNESS * value, self.runner.slopes(network, weights * by_estimates)
 
         return shortfall
 
