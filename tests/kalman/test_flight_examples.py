@@ -51,6 +51,14 @@ def test_ahrs_recovers_from_a_start_in_motion(waved):
     assert abs(waved(1.0, 1300)[0][-1000:]).max() < 5
 
 
+def test_ahrs_is_as_accurate_as_it_says_in_its_own_simulation():
+    model = example("ahrs")
+    log = rtobs.simulate(model)
+    run = rtobs.estimate(Design(spec=model.spec, estimator=Ekf()), log, details=True)
+    errors = model.state_space.difference(run.x, log.truth)
+    assert (np.sum(errors**2, axis=0) < 1.5**2 * np.sum(run.std**2, axis=0)).all()
+
+
 def warmed(**simulation):
     state = {"rate": "0", "initial": "2 * first(air)", "initial_std": 0.01}
     sensor = {"measures": "heat", "value": "first(air)", "noise_std": 1e-4, "gate": False}
