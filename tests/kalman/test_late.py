@@ -89,6 +89,17 @@ def test_a_fast_linear_plant_loses_nothing():
     assert np.allclose(ours.std, exact.std, rtol=1e-2)
 
 
+@pytest.mark.parametrize("rate", ["-4 * p - p**3 - 0.5 * v + u", "u - 0.3 * v * abs(v)"])
+def test_a_nonlinear_plant_is_judged_where_it_runs(rate):
+    spec = _spring()
+    spec["states"]["v"] = {"rate": rate, "noise_std": 0.1}
+    behind, replaying = (runtime(spec, late_samples=how) for how in ("auto", "replay"))
+    assert "runner" in behind.state.dtype.names
+    log = simulate(behind.model, seed=5, rows=2000)
+    ours, exact = (np.std((_run(each, log).x - log.truth)[300:], 0) for each in (behind, replaying))
+    assert (ours < 1.03 * exact).all()
+
+
 def test_correct_may_be_skipped_where_there_is_no_sample():
     spec = _spring(weak={"measures": "v", "noise_std": 20, "period": 0.07})
     spec["sensors"]["late"]["period"] = 0.05

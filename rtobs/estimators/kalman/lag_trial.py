@@ -8,20 +8,50 @@ import math
 
 import numpy as np
 
+from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
 from rtobs.estimators.kalman.short_cuts import Lagging
 from rtobs.estimators.kalman.trial import DOUBLINGS, SETTLED, Trial, informed
 from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
+from rtobs.model.typical import logged_span
+from rtobs.simulation.simulator import Simulator
 
 LARGEST_LOSS = 0.03  # Of any state's standard deviation, or a vector's, against a replay's.
-ENTRY_ALLOWANCE = 3  # On that limit, for one entry of a vector.
+ALLOWANCE = 3  # On that limit, for one entry of a vector or at one point.
 LARGEST_STALENESS = 0.1  # How far a waiting sample's error drifts, in variances of its noise.
 SPARE_TURNS = 1.25  # A backlog must drain faster than it fills.
+MOST_ROWS = 20_000
 
 
 def best_lagging(model: Model) -> tuple[Lagging | None, float]:
     """With the fewest samples in a step that pass, and its loss, which may exceed the limit."""
+    lagging, loss = _best_lagging(model)
+    if loss <= LARGEST_LOSS:
+        return lagging, loss
+    # Signals with no range were tried far out, where a nonlinear plant may be quite another one.
+    try:
+        return min((lagging, loss), _best_lagging(_where_it_runs(model)), key=lambda each: each[1])
+    except InputError:  # A design does not depend on its [simulation].
+        return lagging, loss
+
+
+def _where_it_runs(model: Model) -> Model:
+    """With the ranges that a simulation shows, for the signals that the spec gives none."""
+    simulator = Simulator(model)
+    run = simulator.run(rows=min(simulator.rows, MOST_ROWS))
+    states, inputs = dict(model.spec.states), dict(model.spec.inputs)
+    for (name, state), column in zip(model.spec.states.items(), run.truth.T, strict=True):
+        if not (state.range or state.rotation) and (seen := logged_span(column)):
+            start = {"initial": float(np.median(column)), "initial_std": state.nominal_std}
+            states[name] = state.changed(range=seen, **start)
+    for (name, line), column in zip(model.spec.inputs.items(), run.u.T, strict=True):
+        if not line.range and (seen := logged_span(column)):
+            inputs[name] = line.changed(range=line.typical or seen, typical=None)
+    return model.changed(states=states, inputs=inputs)
+
+
+def _best_lagging(model: Model) -> tuple[Lagging | None, float]:
     with np.errstate(all="ignore"):
         trial, count = _LagTrial(model.adjustable), len(model.measures)
         if not len(trial.jacobians) or not math.isfinite(unavoidable := trial.loss(0)):
@@ -62,7 +92,8 @@ class _LagTrial(Trial):
         ours, best = _variances(late), _variances(replayed)
         names = np.array([*map(whole_name, self.model.errors)])
         together = names[:, None] == names
-        return max(_excess(ours @ together, best @ together), _excess(ours, best) / ENTRY_ALLOWANCE)
+        usual = _ratios(ours @ together, best @ together).mean(axis=1)
+        return max(_excess(usual), _excess(_ratios(ours, best)) / ALLOWANCE)
 
     def staleness(self, wait: int) -> float:
         """At the start, and once settled."""
@@ -84,9 +115,12 @@ class _LagTrial(Trial):
         return covariance
 
 
-def _excess(ours: Floats, best: Floats) -> float:
-    ratio = np.max(np.where(ours == best, 1.0, ours / best))
-    return float(np.sqrt(ratio)) - 1 if ratio >= 0 else math.inf
+def _ratios(ours: Floats, best: Floats) -> Floats:
+    return np.where(ours == best, 1.0, ours / best)
+
+
+def _excess(ratios: Floats) -> float:
+    return float(np.sqrt(ratios.max())) - 1 if ratios.max() >= 0 else math.inf
 
 
 def _variances(covariances: Floats) -> Floats:
