@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from rtobs.base.errors import InputError
+from rtobs.base.floats import Floats
 from rtobs.logs.headers import CLOCK, DATE, Source, Wanted
 from rtobs.logs.stamps import from_nanoseconds
-from rtobs.logs.table import Rows, among
+from rtobs.logs.table import Lines, RawTable, Rows, among
 from rtobs.model.log_settings import Cell
 
-_MISSING = ["", "-", "--", "#n/a", "<na>", "n/a", "na", "nan", "none", "null"]
-_SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
+MISSING = ["", "-", "--", "#n/a", "<na>", "n/a", "na", "nan", "none", "null"]
+SWITCHES = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0}
 _GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SAMPLED_CELLS = 5000
 UNCLEAR = "?"
@@ -24,19 +25,27 @@ _DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
 class CellParser:
     """Reads a table's text, in one piece or in blocks, and remembers what earlier cells showed."""
 
-    def __init__(self, wanted: Wanted, sources: dict[str, Source], separator: str = ",") -> None:
-        self.wanted, self.sources, self.separator = wanted, sources, separator
+    def __init__(
+        self, wanted: Wanted, sources: dict[str, Source], table: RawTable, separator: str
+    ) -> None:
+        self.wanted, self.sources, self.table, self.separator = wanted, sources, table, separator
         self.mark: str | None = wanted.settings.decimal
         self.dated: set[str] = set()
         self.in_nanoseconds: set[str] = set()
 
-    def parse(self, columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
-        """Numbers, NaN for a missing sample, and null for text."""
+    def parse(self, columns: dict[str, pl.Series], lines: Lines) -> dict[str, Floats]:
+        """A missing sample becomes NaN, and other text is refused."""
         if self.mark in (None, UNCLEAR):
             self.mark = decimal_mark(columns.values(), self.separator)
-        return {name: self._parse(name, cells) for name, cells in columns.items()}
+        parsed = {name: self._parse(name, cells) for name, cells in columns.items()}
+        self.table.has_dates |= bool(self.dated)
+        for name, values in parsed.items():
+            for row in values.is_null().arg_true().head(1):
+                place = f"{self.table.row_word} {lines[row]}"
+                raise self._unreadable(name, place, columns[name][row])
+        return {name: values.to_numpy() for name, values in parsed.items()}
 
-    def unreadable(self, name: str, place: str, cell: str) -> InputError:
+    def _unreadable(self, name: str, place: str, cell: str) -> InputError:
         cell, header = cell.strip(), self.sources[name].header
         advice = "Correct it, or if it means no reading, list it in missing = [...] under [log]."
         if name in self.dated and re.search(_DATE_OR_TIME, cell):
@@ -133,7 +142,7 @@ def numbers(cells: pl.Series, mark: str | None, grouped: bool) -> pl.Series:
         text = text.str.replace(".", "?", literal=True)
     values = text.cast(pl.Float64, strict=False)
     if values.null_count():
-        switches = cells.str.to_lowercase().replace_strict(_SWITCHES, default=None)
+        switches = cells.str.to_lowercase().replace_strict(SWITCHES, default=None)
         values = values.fill_null(switches)
     return _or_missing(values, cells)
 
@@ -149,6 +158,7 @@ def date_times(cells: pl.Series, layout: str | None) -> pl.Series:
     # A spreadsheet's date cells come in ISO form, whatever layout it shows them in.
     if not parsed or parsed[0].is_null().all():
         text = cells.str.replace("T", " ").str.replace_all("/", "-").str.replace(",", ".")
+        text = text.str.strip_prefix("0 days ")  # As pandas writes durations.
         text = text.str.replace(r"^(\d\d?:\d\d\.\d+)$", "00:$1")  # Minutes and seconds.
         text = text.str.replace(r"^(\d\d?:)", "1970-01-01 $1")
         text = text.str.replace(r"^([\d-]+)$", "$1 00:00")
@@ -162,5 +172,5 @@ def date_times(cells: pl.Series, layout: str | None) -> pl.Series:
 def _or_missing(values: pl.Series, cells: pl.Series) -> pl.Series:
     if not values.null_count():
         return values
-    missing = cells.str.to_lowercase().is_in(_MISSING)
+    missing = cells.str.to_lowercase().is_in(MISSING)
     return pl.Series([float("nan")]).zip_with(missing, values)

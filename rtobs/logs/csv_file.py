@@ -1,234 +1,146 @@
-"""Read the rows of a CSV file as people save it, a block of text at a time."""
+"""Cut the lines of a CSV file into cells, and sort its rows of data from the text among them."""
 
-import re
-from array import array
-from dataclasses import replace
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError, counted
-from rtobs.logs.cells import CellParser, date_times, text_among, tidy
-from rtobs.logs.csv_layout import Layout, any_signal, named, split, with_units
-from rtobs.logs.headers import ADDED_TIME, CLOCK, DATE, TIME, Conditions, Source, Wanted
-from rtobs.logs.table import RawTable, Rows
-from rtobs.model.log_settings import TimeColumn
+from rtobs.logs.cells import MISSING, SWITCHES, tidy
+from rtobs.logs.csv_layout import COMMENT, NUMERIC, Layout, any_signal, cells_of, named, unit_row
+from rtobs.logs.frames import OWN_CLOCK, Block, LogFrame, choices, chosen_rows, indices_of
+from rtobs.logs.headers import DATE, TIME, Source, Wanted
+from rtobs.logs.table import Lines, Rows
 
-COMPARED_LINES = 200
-_COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
+Text = tuple[str, pl.Series | None]
+"""Whole lines, and apart from them any stamps that a serial monitor put in front."""
+_UNQUOTED = "\x01"  # Parts the cells once their quotes are gone.
+# What begins like a number is one, or a damaged one that is to be reported.
+_LIKE_A_NUMBER = r"^\s*[+-]?\d([\d.,:/ -]{2}|\.?\d*$)"
 
 
-class CsvReader:
-    def __init__(self, wanted: Wanted, layout: Layout, table: RawTable) -> None:
-        """`table` is empty, and says where the text comes from."""
-        self.table, self.word = table, table.row_word
-        self.wanted, self.separator, self.headers = wanted, layout.separator, layout.headers
-        self.sources, self.lines_read = wanted.choose(self.headers), layout.first_row
-        self.is_ragged = layout.is_ragged
-        self.parser = CellParser(wanted, self.sources, self.separator)
-        # These grow in place, which NumPy's arrays cannot.
-        self.values = {name: array("d") for name in self.sources}
-        self.kept = {s.where: array("b") for s in self.sources.values() if s.where}
-        self.lines, self.unclaimed, self.received = array("i"), array("i"), array("d")
-        self.skipped: list[int] = []
-        self.unit_row: list[str] = []
-        self.mentions = re.compile(rf"(?i)\b(?:{any_signal(wanted).pattern})(?!\w)")
-        self.notes: list[str] = []
+class CsvFrame(LogFrame):
+    def __init__(self, name: str, layout: Layout, texts: Iterable[Text], wanted: Wanted) -> None:
+        """The `texts` begin below the header. Only a sheet has a `name`."""
+        super().__init__(name, layout.headers, units=layout.units, separator=layout.separator)
+        self.layout, self.texts, self.wanted = layout, texts, wanted
+        self.row_word, self.skipped, self.has_begun = "row" if name else "line", list[int](), False
+        if 2 * sum(bool(NUMERIC.fullmatch(cell)) for cell in self.headers) > len(self.headers):
+            self.remark = "If it has no header, give positions, such as time = 1 under [log]."
 
-    def read(self, text: str, stamps: pl.Series | None = None) -> None:
-        """`stamps` are those that a serial monitor gave to the lines."""
-        if self.sources.keys() <= {*CLOCK}:
-            return
-        if not text.endswith("\n"):
-            text = self._without_cut_line(text)
-        frame = self._frame(text)
-        lines = self._line_numbers(text, len(frame))
-        self.lines_read += text.count("\n")
-        kept = {
-            where: np.all([text_among(frame[str(k)], values) for k, values in where], axis=0)
-            for where in self.kept
-        }
-        cells = self._cells(frame, kept)
-        parsed = self.parser.parse(cells)
-        is_data = self._data_rows(text, lines, cells, {n: parsed[n] for n in cells if n != DATE})
-        if kept and all(s.where for name, s in self.sources.items() if name not in CLOCK):
-            is_claimed = np.any(list(kept.values()), axis=0)
-            self.unclaimed.frombytes(lines[is_data & ~is_claimed].tobytes())
-            is_data &= is_claimed
-        if not self.is_ragged:
-            self._check_widths(text, frame, lines, is_data)
-        for name, column in parsed.items():
-            if (unread := np.flatnonzero(column.is_null().to_numpy() & is_data)).size:
-                row = int(unread[0])
-                raise self.parser.unreadable(name, f"{self.word} {lines[row]}", cells[name][row])
-            rows = is_data & kept.get(self.sources[name].where, True)
-            self.values[name].frombytes(column.to_numpy()[rows].tobytes())
-        for where, rows in kept.items():
-            self.kept[where].frombytes(rows[is_data].tobytes())
-        self.lines.frombytes(lines[is_data].tobytes())
-        if stamps is not None and TIME not in cells and len(lines):
-            seconds = date_times(tidy(stamps.gather(lines[is_data] - lines[0])), None)
-            self.received.frombytes(seconds.to_numpy().tobytes())
-
-    def tables(self) -> list[RawTable]:
-        table = self.table
+    def blocks(self, sources: Mapping[str, Source]) -> Iterator[Block]:
+        first, width = self.layout.first_row + 1, len(self.headers)
+        indices = sorted({*indices_of(sources), width - 1, width} - {OWN_CLOCK})
+        read = {n: s.index for n, s in sources.items() if s.index != OWN_CLOCK and n != DATE}
+        for text, stamps in self.texts:
+            bare, separator = _bare(text, self.separator, first)
+            cells = pl.read_csv(
+                f"{separator.join(map(str, range(width + 1)))}\n{bare}".encode(),
+                columns=indices,
+                separator=separator,
+                quote_char=None,
+                infer_schema=False,
+                truncate_ragged_lines=True,
+            )
+            columns = dict(zip(indices, cells.iter_columns(), strict=True))
+            lines = np.arange(first, first := first + len(cells), dtype=np.int32)
+            is_data = self._data_rows(text, lines, {n: columns[k] for n, k in read.items()}, read)
+            is_even = not columns[width - 1].has_nulls() and columns[width].is_null().all()
+            if not (is_even or self.layout.is_ragged):
+                chosen = [chosen_rows(where, columns, len(lines)) for where in choices(sources)]
+                rows = is_data & np.any(chosen, axis=0)
+                self._check_widths(_lines(bare).filter(rows), lines[rows], separator)
+            if stamps is not None:
+                columns[OWN_CLOCK] = stamps.head(len(lines))
+            self.has_begun |= bool(is_data.any())
+            yield lines[is_data], {k: column.filter(is_data) for k, column in columns.items()}
+        if not self.has_begun:
+            raise InputError("has no rows of numbers.")
         if self.skipped:
             self.notes.append(
-                f"Skipped {counted(len(self.skipped), self.word)} of text among the data, the"
-                f" first at {self.word} {self.skipped[0]}."
+                f"Skipped {counted(len(self.skipped), self.row_word)} of text among the data, the"
+                f" first at {self.row_word} {self.skipped[0]}."
             )
-        table.headers, table.lines = self.headers, np.frombuffer(self.lines, np.int32)
-        table.has_dates, table.notes = bool(self.parser.dated), self.notes
-        if self.unclaimed:
-            table.note_unclaimed(len(self.unclaimed), self.unclaimed[0])
-        # A monitor's stamps tell when a line arrived, so they only stand in for the sender's own.
-        time = self.wanted.settings.time
-        if self.received and self.wanted.settings.clock == "column" and not time.column:
-            self.sources[TIME] = Source(-1, "stamp", TimeColumn(offset=time.offset))
-            self.values[TIME], table.has_dates = self.received, True
-        values = {name: np.frombuffer(self.values.pop(name)) for name in self.sources}
-        if time.format:
-            values.pop(ADDED_TIME, None)
-        kept = {where: np.frombuffer(rows, bool) for where, rows in self.kept.items()}
-        return table.filled(self.wanted, self.sources, values, kept)
-
-    def _cells(self, frame: pl.DataFrame, kept: dict[Conditions, Rows]) -> dict[str, pl.Series]:
-        cells = {name: frame[str(source.index)] for name, source in self.sources.items()}
-        for name, source in self.sources.items():
-            if source.where:
-                cells[name] = cells[name].set(pl.Series(~kept[source.where]), None)
-        if ADDED_TIME in cells and self.wanted.settings.time.format:
-            cells[TIME] = tidy(tidy(cells[TIME]) + " " + tidy(cells.pop(ADDED_TIME)))
-        return cells
-
-    def _frame(self, text: str) -> pl.DataFrame:
-        width = len(self.headers)
-        tested = (index for where in self.kept for index, _ in where)
-        kept = sorted({width - 1, width, *tested, *(s.index for s in self.sources.values())})
-        try:
-            return split(text, self.separator, width + 1, kept)
-        except pl.exceptions.PolarsError as error:
-            odd = (k for k, line in enumerate(text.split("\n")) if line.count('"') % 2)
-            if (at := next(odd, None)) is None:
-                raise InputError(f"is not CSV: {str(error).splitlines()[0][:200]}.") from None
-            raise InputError(
-                f"line {self.lines_read + at + 1}: a quotation mark is never closed."
-            ) from None
-
-    def _line_numbers(self, text: str, rows: int) -> NDArray[np.int32]:
-        starts = np.arange(rows)
-        if text.count("\n") != rows:  # Some quoted cell spans lines.
-            open_after = np.cumsum([line.count('"') for line in text.split("\n")]) % 2
-            starts = np.resize(np.r_[0, np.flatnonzero(open_after == 0) + 1], rows)
-        return np.asarray(self.lines_read + 1 + starts, np.int32)
 
     def _data_rows(
-        self,
-        text: str,
-        lines: NDArray[np.int32],
-        cells: dict[str, pl.Series],
-        parsed: dict[str, pl.Series],
-    ) -> NDArray[np.bool_]:
-        """Leaves out blank rows, comments and rows of text. Takes units from above the data."""
-        is_data = np.any([~np.isnan(column.to_numpy()) for column in parsed.values()], axis=0)
-        has_text = np.any([column.is_null().to_numpy() for column in parsed.values()], axis=0)
-        if not is_data.all():
-            # Without a clock, a row that spells out its missing samples still takes its step.
-            for name, column in cells.items():
-                if TIME not in cells:
-                    is_data |= (tidy(column) != "").to_numpy() & ~has_text
-                # What begins like a number is a damaged one, to be reported.
-                if name == TIME or TIME not in cells:
-                    is_data |= tidy(column).str.contains(r"^[+-]?\d[\d.,:/ -]{2}").to_numpy()
-        if not has_text.any():
-            return np.asarray(is_data)
-        texts = pl.Series(text.split("\n")).gather(lines - lines[0])
-        is_data &= ~texts.str.contains(_COMMENT).to_numpy()
-        first = 0 if self.lines else int(np.argmax(np.r_[is_data, True]))
-        follows_header = -1
-        rows = np.flatnonzero(has_text & ~is_data)
-        for row, line in zip(rows.tolist(), texts.gather(rows), strict=True):
-            if row >= first and row != follows_header and not self.mentions.search(line):
-                continue
-            stated = [(column[row] or "").strip() for column in cells.values()]
-            if self.unit_row == stated:
-                continue
-            if self._repeats_header(line, lines[row], row >= first):
-                follows_header = row + 1
-            elif row < first and not self.unit_row and not re.match(_COMMENT, line):
-                self.unit_row = stated
-                for name, unit in zip(cells, stated, strict=True):
-                    source = self.sources[name]
-                    self.sources[name] = replace(source, unit=source.unit or unit)
-            elif row == follows_header and self.unit_row and stated != self.unit_row:
-                raise InputError(f"{self.word} {lines[row]}: the units change. Split it there.")
-        self.skipped += lines[first:][(has_text & ~is_data)[first:]].tolist()
-        return np.asarray(is_data)
+        self, text: str, lines: Lines, cells: Mapping[str, pl.Series], read: Mapping[str, int]
+    ) -> Rows:
+        """Leaves out blank rows, comments and rows of text."""
+        lead = cells.get(TIME, next(iter(cells.values())))
+        is_data = lead.str.contains(_LIKE_A_NUMBER).fill_null(False).to_numpy(writable=True)
+        if is_data.all() and not any(mark in text for mark in "#%/"):
+            return is_data
+        others, texts = np.flatnonzero(~is_data), _lines(text)
+        words = [tidy(column.gather(others)).str.to_lowercase() for column in cells.values()]
+        words = [own.replace(MISSING[1:], MISSING[1]) for own in words]
+        values = (w.str.contains(f"^(?:{NUMERIC.pattern})$") | w.is_in([*SWITCHES]) for w in words)
+        is_blank = np.zeros(len(lines), bool)
+        is_blank[others] = is_spelt = np.all([own.is_in(MISSING) for own in words], axis=0)
+        # Without a clock, a row that spells out its missing samples still takes its step.
+        is_step = is_spelt & np.any([own != "" for own in words], axis=0) & (TIME not in cells)
+        is_data[others] = np.any([*values, is_step], axis=0)
+        is_data &= ~texts.str.contains(COMMENT).to_numpy()
+        is_among = np.logical_or.accumulate(is_data) | self.has_begun
+        self.skipped += lines[is_among & ~is_data & ~is_blank].tolist()
+        mentions = texts.filter(~is_data).str.contains(any_signal(self.wanted)).to_numpy()
+        for row in np.flatnonzero(~is_data)[mentions].tolist():
+            around = texts[max(row - 1, 0) : row + 4].to_list()
+            if fault := self._other_header(around, min(row, 1), is_among[row], {*read.values()}):
+                raise InputError(f"{self.row_word} {lines[row]}: {fault}. Split the file there.")
+        return is_data
 
-    def _repeats_header(self, line: str, number: int, is_among_data: bool) -> bool:
-        """Refuses a header that would put the rows below it under other names or units."""
-        cells = [cell.strip(' "') for cell in line.lstrip("#%").split(self.separator)]
-        headers = with_units(cells, self.separator)
-        indices = [source.index for source in self.sources.values()]
-        if all(headers[k : k + 1] == [self.headers[k]] for k in indices):
-            return True
+    def _other_header(self, lines: list[str], at: int, is_among: bool, read: set[int]) -> str:
+        """How that line would put the rows below it under other names or units, if it would."""
+        headers = cells_of(lines[at], self.separator)
+        if all(headers[k : k + 1] == [self.headers[k]] for k in read):
+            units = unit_row(lines, at, self.separator, self.wanted)
+            is_changed = any(units[k : k + 1] != self.units[k : k + 1] for k in read)
+            return "the units change" * bool(units and self.units and is_changed)
         # A row of units, or a remark, may well hold the names of a few signals.
-        fewest = 2 if is_among_data and self.separator != " " else max(len(set(indices)), 2)
-        if len(headers) < fewest or len(named(self.wanted, headers)) < fewest:
-            return False
-        raise InputError(
-            f"{self.word} {number}: is a second header, with other columns or units than the"
-            " first. Split the file there."
-        )
+        fewest = 2 if is_among and self.separator != " " else max(len(read), 2)
+        is_header = len(headers) >= fewest and len(named(self.wanted, headers)) >= fewest
+        return "is a second header, with other columns or units than the first" * is_header
 
-    def _check_widths(
-        self, text: str, frame: pl.DataFrame, lines: NDArray[np.int32], is_data: NDArray[np.bool_]
-    ) -> None:
+    def _check_widths(self, texts: pl.Series, lines: Lines, separator: str) -> None:
         """A row with a cell too many or too few has its values under the wrong names."""
-        width = len(self.headers)
-        last, beyond = frame[str(width - 1)], frame[str(width)]
-        if beyond.null_count() < len(beyond):
-            long = np.flatnonzero((tidy(beyond) != "").to_numpy() & is_data)
-            if long.size:
-                raise InputError(
-                    f"{self.word} {lines[long[0]]}: has more cells than the {width} that the"
-                    f" header names. Name every column, and quote any cell with"
-                    f" {self.separator!r} in it."
-                )
-        if self.separator == " ":
-            if (short := np.flatnonzero((tidy(last) == "").to_numpy() & is_data)).size:
-                raise InputError(
-                    f"line {lines[short[0]]}: has fewer than {width} cells, and spaces do not show"
-                    " which is blank. Write NaN for a missing sample."
-                )
-        elif last.null_count():
-            codes = np.frombuffer(text.encode(), np.uint8)
-            ends = np.flatnonzero(codes == ord("\n"))
-            before = np.searchsorted(np.flatnonzero(codes == ord(self.separator)), ends)
-            counts = np.diff(before, prepend=0)[lines - lines[0]] + 1
-            short = np.flatnonzero((counts < width) & is_data)
-            # Some writers never pad their rows; then being short means nothing.
-            if 0 < len(short) <= 0.1 * is_data.sum() and len(ends) == len(frame):
-                raise InputError(
-                    f"line {lines[short[0]]}: has {counted(counts[short[0]], 'cell')} where the"
-                    f" others have {width}, so part of it was lost. Complete or delete it."
-                )
-
-    def _without_cut_line(self, text: str) -> str:
-        """A last line with no line end is kept, unless it is visibly shorter than the others."""
-        body, _, last = text.rpartition("\n")
-        above = [line.split(self.separator) for line in body.rsplit("\n", COMPARED_LINES)[1:]]
-        cells, number = last.split(self.separator), self.lines_read + text.count("\n") + 1
-        above = [row for row in above if len(row) > 1 or row[0].strip()]
-        is_cut = last.count('"') % 2 or len(cells) < min(map(len, above), default=0)
-        if not is_cut and any(s.index == len(cells) - 1 for s in self.sources.values()):
-            lengths = [len(row[len(cells) - 1]) for row in above if len(row) >= len(cells)]
-            is_cut = bool(re.search(r"(\d[eE][+-]?|^\s*[+-])$", cells[-1])) or (
-                len(lengths) >= 8 and len(cells[-1]) < min(lengths)
+        width, ends = len(self.headers), texts.str.strip_chars_end(f"{separator} \t")
+        widths, filled = (a.str.count_matches(separator, literal=True) + 1 for a in (texts, ends))
+        if (long := lines[(filled > width).to_numpy()]).size:
+            raise InputError(
+                f"{self.row_word} {long[0]}: has more cells than the {width} that the header names."
+                f" Name every column, and quote any cell with {self.separator!r} in it."
             )
-            if not is_cut and last.strip():
-                self.notes.append(f"Line {number} has no line end; it was taken as complete.")
-        if is_cut and last.strip():
-            self.notes.append(f"Line {number} is cut off, and was left out.")
-        return f"{body}\n" if is_cut else f"{text}\n"
+        short = (widths < width).arg_true()
+        # Some writers never pad their rows. Being short then means nothing, except among spaces.
+        if 0 < len(short) <= len(lines) * (1 if self.separator == " " else 0.1):
+            raise InputError(
+                f"line {lines[short[0]]}: has {counted(widths[short[0]], 'cell')} where the header"
+                f" has {width}. Complete or delete it, and write NaN for a missing sample."
+            )
+
+
+def _lines(text: str) -> pl.Series:
+    return pl.Series(text.split("\n")[:-1], dtype=pl.String)
+
+
+def _bare(text: str, separator: str, first: int) -> tuple[str, str]:
+    """With no quotes and no padding of spaces, but as many lines. Also its separator."""
+    if separator == " ":
+        spaced = _lines(text).str.strip_chars().str.replace_all(r"[ \t]{2,}|\t", " ")
+        text = spaced.str.join("\n").item() + "\n"
+    if '"' not in text:
+        return text, separator
+    # The blank line shows a quotation that runs past the end.
+    reader = csv.reader(io.StringIO(f"{text}\n"), delimiter=separator, skipinitialspace=True)
+    rows, done, lines = [], 0, text.count("\n")
+    with suppress(csv.Error):
+        for cells in takewhile(lambda _: reader.line_num <= lines, reader):
+            rows.append(_UNQUOTED.join(cells).replace("\n", " ") + "\n" * (reader.line_num - done))
+            done = reader.line_num
+    if done < lines:
+        raise InputError(f"line {first + done}: a quotation mark is never closed.")
+    return "".join(rows), _UNQUOTED

@@ -1,20 +1,20 @@
-"""Find a CSV file's header and its separator, and cut its lines into cells."""
+"""Find a CSV file's header, its separator and its row of units."""
 
 import csv
-import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import takewhile
 from statistics import mode
 from typing import NamedTuple
 
-import polars as pl
-
 from rtobs.base.errors import InputError
-from rtobs.logs.headers import DATE, Wanted
+from rtobs.logs.cells import SWITCHES
+from rtobs.logs.headers import DATE, TIME, Wanted, time_unit
 
+COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
 _SEPARATORS = ",;\t| "
 _WORD = re.compile(r"[^\W\d_eE]")
-_NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,:/ eETZ+-]*|(?i:nan)")
+NUMERIC = re.compile("(?i:[+\N{MINUS SIGN}-]?" r"[.,]?\d[\d.,:/ etz+-]*|nan|[+-]?inf)")
 
 
 class Layout(NamedTuple):
@@ -24,13 +24,14 @@ class Layout(NamedTuple):
     headers: list[str]
     is_ragged: bool = False
     """Whether each kind of row has its own number of cells."""
+    units: Sequence[str] = ()
 
 
-def any_signal(wanted: Wanted) -> re.Pattern[str]:
-    """Finds what may be a signal's name in a line."""
+def any_signal(wanted: Wanted) -> str:
+    """A pattern for what may be a signal's name in a line."""
     mapped = [wanted.rule(name).column for name in wanted.signals]
     names = [name.lstrip("#%") for name in (*mapped, *wanted.signals) if isinstance(name, str)]
-    return re.compile("|".join(re.escape(n).replace("_", r"[_\s]+") for n in names), re.I)
+    return "(?i)" + "|".join(re.sub(r"[\W_]+", r"[\\W_]+", name) for name in names)
 
 
 def named(wanted: Wanted, headers: Sequence[str]) -> set[int]:
@@ -44,29 +45,51 @@ def find_layout(lines: Sequence[str], wanted: Wanted, separators: str = _SEPARAT
     """The header is the line that names the most signals."""
     if not "".join(lines).strip():
         raise InputError("is empty.")
-    mentions = any_signal(wanted)
-    worded = [at for at, line in enumerate(lines) if _WORD.search(line)]
+    mentions = re.compile(any_signal(wanted))
+    worded = [at for at, line in enumerate(lines) if _WORD.search(line)][:1] or [0]
     # Rows of data may have text in them too, but a header comes before them.
     candidates = [at for at, line in enumerate(lines) if mentions.search(line)][:50]
-    best, choice = (-1, False, 0), Layout(1, ",", [""])
-    for at in candidates or worded[:1] or [0]:
-        line = lines[at].lstrip("#%")
-        for separator in [s for s in separators if s in line.strip()] or [","]:
-            headers = _row(line, separator, padded=bool(wanted.positions))
-            rank = len(named(wanted, headers)), separator != " ", len(headers)
+    best, layout = (False, -1, False, 0), Layout(1, ",", [""])
+    for at in [*candidates, *worded]:
+        for separator in [s for s in separators if s in lines[at].lstrip("#%").strip()] or [","]:
+            headers = cells_of(lines[at], separator, padded=bool(wanted.positions))
+            is_worded = len(headers) > 1 and 2 * sum(map(_is_number, headers)) < len(headers)
+            rank = is_worded, len(named(wanted, headers)), separator != " ", len(headers)
             if rank > best:
-                best, choice = rank, Layout(at + 1, separator, headers)
-    if wanted.positions and (best[0] < 2 or _has_numbers(choice.headers)):
+                best, layout = rank, Layout(at + 1, separator, headers)
+    if wanted.positions and (best[1] < 2 or _has_numbers(layout.headers)):
         return _counted(lines, wanted, separators)
-    return choice
+    return layout._replace(units=unit_row(lines, layout.first_row - 1, layout.separator, wanted))
 
 
-def lacks_header(layout: Layout) -> bool:
-    return 2 * sum(bool(_NUMERIC.fullmatch(cell)) for cell in layout.headers) > len(layout.headers)
+def unit_row(lines: Sequence[str], header: int, separator: str, wanted: Wanted) -> list[str]:
+    """The row beside that line which has the clock's unit, or else the first text below it."""
+    found = wanted.find(cells_of(lines[header], separator, padded=True))
+    indices = {name: sources[0].index for name, sources in found.items() if name != DATE}
+
+    def is_text(line: str) -> bool:
+        cells = dict(enumerate(cells_of(line, separator)))
+        return not any(_is_value(cells.get(index, "")) for index in indices.values())
+
+    below = list(takewhile(is_text, lines[header + 1 :]))
+    for line in [*below, *filter(is_text, lines[:header][-1:])] if TIME in indices else ():
+        cells = cells_of(line, separator)
+        if len(cells) > max(indices[TIME], 1) and time_unit(cells[indices[TIME]]):
+            return cells
+    plain = (cells_of(line, separator) for line in below if not re.match(COMMENT, line))
+    return next(filter(any, plain), [])
+
+
+def _is_value(cell: str) -> bool:
+    return _is_number(cell) or cell.lower() in (*SWITCHES, "null", "na")
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMERIC.fullmatch(cell))
 
 
 def _has_numbers(cells: Sequence[str]) -> bool:
-    return any(_NUMERIC.fullmatch(cell) for cell in cells)
+    return any(map(_is_number, cells))
 
 
 def _counted(lines: Sequence[str], wanted: Wanted, separators: str) -> Layout:
@@ -78,7 +101,7 @@ def _counted(lines: Sequence[str], wanted: Wanted, separators: str) -> Layout:
         ranked.remove(",")
     usual = (s for s in ranked if 2 * sum(s in line for line in last) > len(last))
     separator = next(usual, ranked[0])
-    rows = [_row(line, separator, padded=True) for line in lines]
+    rows = [cells_of(line, separator, padded=True) for line in lines]
     numeric = [at for at, row in enumerate(rows) if _has_numbers(row)] or [0]
     width = mode(len(rows[at]) for at in reversed(numeric))
     full = [at for at in numeric if len(rows[at]) == width]
@@ -94,41 +117,22 @@ def _counted(lines: Sequence[str], wanted: Wanted, separators: str) -> Layout:
     headers = [f"column {k + 1}" for k in range(width)]
     above = [at for at in range(first) if len(rows[at]) == width and at not in numeric]
     if width > 1 and above and any(rows[above[0]]) and first - above[0] <= 2:
-        own = _row(lines[above[0]].lstrip("#%"), separator, padded=True)
-        headers, first = [a or b for a, b in zip(own, headers, strict=False)], above[0] + 1
+        headers = [a or b for a, b in zip(rows[above[0]], headers, strict=True)]
+        units = unit_row(lines, above[0], separator, wanted)
+        return Layout(above[0] + 1, separator, headers, is_ragged, units)
     return Layout(first, separator, headers, is_ragged)
 
 
-def _row(line: str, separator: str, padded: bool = False) -> list[str]:
+def cells_of(line: str, separator: str, padded: bool = False) -> list[str]:
+    """Unless `padded`, without the blank ones at its end."""
+    line = re.sub(r"^[#%]+ *", "", line.strip("\n"))
     try:
-        cells = next(csv.reader([line.strip("\n")], delimiter=separator, skipinitialspace=True), [])
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     except csv.Error:
         return []
-    while cells and not cells[-1].strip() and not padded:
+    cells = [cell.strip().strip('"') for cell in cells]
+    while cells and not cells[-1] and not padded:
         cells.pop()
-    return with_units((cell.strip().strip('"') for cell in cells), separator) or [""]
-
-
-def with_units(cells: Iterable[str], separator: str) -> list[str]:
-    """Spaces that separate columns also part a name from its unit in brackets."""
-    if separator != " ":
-        return list(cells)
-    return re.sub(r"\n+(?=[(\[])", " ", "\n".join(filter(None, cells))).split("\n")
-
-
-def split(text: str, separator: str, width: int, kept: Sequence[int]) -> pl.DataFrame:
-    """A row per line, blank ones included, with columns named by their index."""
-    if separator == " ":
-        text = re.sub(r"(?m)^ +| +(?= )", "", text)
-    quoted = '"' in text and re.search(rf'(?m)(^|[{separator}]) *"', text)
-    if quoted:
-        text = re.sub(rf'(?<=[{separator}]) +(?=")|(?<=") +(?=[{separator}\n])', "", text)
-    header = separator.join(map(str, range(width)))
-    return pl.read_csv(
-        io.BytesIO(f"{header}\n{text}".encode()),
-        columns=list(kept),
-        separator=separator,
-        quote_char='"' if quoted else None,
-        infer_schema=False,
-        truncate_ragged_lines=True,
-    )
+    if separator == " ":  # Spaces also part a name from its unit in brackets.
+        cells = re.sub(r"\n(?=[(\[])(?<![)\]]\n)", " ", "\n".join(filter(None, cells))).split("\n")
+    return cells or [""]

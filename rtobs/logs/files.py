@@ -4,7 +4,6 @@ import bz2
 import gzip
 import lzma
 import re
-import zipfile
 import zlib
 from collections.abc import Callable
 from importlib import import_module
@@ -30,13 +29,14 @@ class Format(NamedTuple):
 
 
 _TO_MCAP = "Convert a bag with `rosbags-convert --src FILE --dst FOLDER --dst-storage mcap`."
-_UNPACK = "Unpack it first."
+_ZIP = rb"PK\x03\x04.{26}"  # The name of its first member follows.
+_WORKBOOK = rb"\xd0\xcf\x11\xe0|" + _ZIP + rb"(\[Content_Types|_rels/|docProps/|xl/|mimetype)"
 _FORMATS = (
     Format("a Parquet file", rb"PAR1\x15", ".parquet .pq", "parquet"),
     Format("an Arrow file", rb"ARROW1\0", ".arrow .feather", "parquet"),
     Format("a MATLAB file", rb"MATLAB [57]\.\d MAT-file", ".mat", "matlab"),
-    Format("a NumPy file", rb"\x93NUMPY", ".npy .npz", "npz"),
-    Format("a workbook", rb"\xd0\xcf\x11\xe0", ".xlsx .xlsm .xlsb .xls .ods", "workbook"),
+    Format("a NumPy file", rb"\x93NUMPY|" + _ZIP + rb"[^\0]*\.npy", ".npy .npz", "npz"),
+    Format("a workbook", _WORKBOOK, ".xlsx .xlsm .xlsb .xls .ods", "workbook"),
     Format("a PX4 log", rb"ULog\x01\x12\x35", ".ulg", "ulog"),
     Format("an MCAP file", rb"\x89MCAP", ".mcap", "bag"),
     Format("a ROS 1 bag", rb"#ROSBAG V", ".bag", remedy=_TO_MCAP),
@@ -104,14 +104,25 @@ _FORMATS = (
         ".wav",
         remedy="Read it with `scipy.io.wavfile.read`, and save its channels with `numpy.savez`.",
     ),
-    Format("a zip archive", rb"PK\x03\x04", ".zip", remedy=_UNPACK),
-    Format("an archive", rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar *\0", ".7z .rar .tar", remedy=_UNPACK),
     Format(
-        "compressed by zstd or lz4",
-        rb"\x28\xb5\x2f\xfd|\x04\x22\x4d\x18",
-        ".zst .lz4",
-        remedy=_UNPACK,
+        "JSON",
+        rb'[\[\s]*\{\s*"',
+        "",
+        remedy='Convert it with `polars.read_json(FILE).write_parquet("log.parquet")`, or with'
+        " `read_ndjson` if each line is an object.",
     ),
+    Format(
+        "an archive",
+        _ZIP + rb"|7z\xbc\xaf|Rar!\x1a|.{257}ustar *\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18",
+        ".zip .7z .rar .tar .zst .lz4",
+        remedy="Unpack it first.",
+    ),
+)
+_UNKNOWN = Format(
+    "a binary file of an unknown format",
+    None,
+    "",
+    remedy="Export it as CSV, Parquet, .mat, .xlsx or .npz with the program that wrote it.",
 )
 _PACKINGS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -146,30 +157,21 @@ def read_file(path: Path, wanted: Wanted) -> list[RawTable]:
 
 
 def is_binary_name(path: Path) -> bool:
-    return any(path.suffix.lower() in known.suffixes.split() for known in _FORMATS)
+    return _named(path.suffix) is not _UNKNOWN
 
 
 def _named(suffix: str) -> Format:
-    return next(known for known in _FORMATS if suffix in known.suffixes.split())
+    return next((known for known in _FORMATS if suffix.lower() in known.suffixes.split()), _UNKNOWN)
 
 
 def _format(path: Path, start: bytes, wanted: Wanted) -> Format | None:
     """None for text. The bytes count for more than the name, since instruments save CSV as .xls."""
-    if start.startswith(b"PK\x03\x04") and path.is_file() and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-        if all(name.endswith(".npy") for name in names):
-            return _named(".npz")
-        if "content.xml" in names or any(name.startswith("xl/") for name in names):
-            return _named(".xlsx")
-    elif start.startswith(b"PK\x03\x04") and is_binary_name(path):
-        return _named(path.suffix.lower())  # Cut off, so its reader will say so.
     for known in _FORMATS:
         if known.start and re.match(known.start, start, re.DOTALL):
             return known
     if wanted.settings.encoding == "utf-16":
         return None
-    if re.match(rb"\xff\xfe|\xfe\xff|([^\0]\0){4}[^\0]\0[ -~]\0", start):
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError(
             'is not UTF-8 text. Save it as "CSV UTF-8", or for UTF-16 set encoding = "utf-16"'
             " under [log]."
@@ -177,14 +179,7 @@ def _format(path: Path, start: bytes, wanted: Wanted) -> Format | None:
     # A serial capture may begin with a little noise, and a memory card's file end in zeros.
     if 16 * len(re.findall(rb"[\0-\x08\x0e-\x1a]", start.rstrip(b"\0"))) <= len(start):
         return None
-    if is_binary_name(path):
-        return _named(path.suffix.lower())
-    return Format(
-        "a binary file of an unknown format",
-        None,
-        "",
-        remedy="Export it as CSV, Parquet, .mat, .xlsx or .npz with the program that wrote it.",
-    )
+    return _named(path.suffix)
 
 
 def _read_binary(found: Format, path: Path, wanted: Wanted) -> list[RawTable]:

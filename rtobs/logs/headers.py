@@ -27,9 +27,11 @@ _SPELLINGS = {
     "h": "hr hour hours",
 }
 _TIME_UNITS = {word: unit for unit, more in _SPELLINGS.items() for word in (unit, *more.split())}
-_TIME_WITH_UNIT = re.compile(rf"(?:{'|'.join(_TIME_HEADERS)})[ _/]*({'|'.join(_TIME_UNITS)})")
+_TIME_WITH_UNIT = re.compile(
+    rf"(?:(?:{'|'.join(_TIME_HEADERS)})[ _/]*|(?=millis$|micros$))({'|'.join(_TIME_UNITS)})"
+)
 # An index, as in q[0], is part of the name.
-_NAME_WITH_UNIT = re.compile(r"(.+?)\s*[(\[](?!\d+[)\]])(.*)[)\]]")
+_NAME_WITH_UNIT = re.compile(r"(.+?)(?:\s*[(\[](?!\d+[)\]])(.*)[)\]]| / (\S+))")
 _FRACTION = re.compile(r"(.*?)(?:nano|n|u|m)(secs?)")  # As in stamp.sec and stamp.nanosec.
 
 Conditions = tuple[tuple[int, tuple[Cell, ...]], ...]
@@ -45,6 +47,11 @@ class Source:
     rule: Column
     unit: str = ""
     where: Conditions = ()
+
+    @property
+    def name(self) -> str:
+        """The header without its unit."""
+        return _parted(self.header)[0]
 
     def in_seconds(self) -> "Source":
         """For a clock whose cells show their own unit, as dates do."""
@@ -85,7 +92,7 @@ class Wanted:
             if sources := self._sources(name, [name], headers):
                 found[name] = sources
         # A signal called T must not claim the clock's column, nor one called x that of X.
-        exact = {s.index for name, ss in found.items() for s in ss if s.header == name}
+        exact = {s.index for name, ss in found.items() for s in ss if s.name == name}
         if self.settings.clock == "column":
             free = [_CLAIMED if index in exact else header for index, header in enumerate(headers)]
             found |= (clock := self._clock(free))
@@ -95,7 +102,7 @@ class Wanted:
             for name, sources in found.items()
             if name in CLOCK
             or sources[0].rule.column
-            or sources[0].header == name
+            or sources[0].name == name
             or sources[0].index not in exact
         }
         # A sensor's column is never also truth: tuning would learn to copy the sensor.
@@ -125,11 +132,11 @@ class Wanted:
 
     def conversion(self, name: str, source: Source) -> tuple[float, float]:
         """The scale and the offset that bring a column to its signal's unit."""
-        rule, unit = source.rule, re.sub(r"^[(\[]([^(\[]*)[)\]]$", r"\1", source.unit).strip()
+        rule, unit = source.rule, _unbracketed(source.unit)
         if rule.scale is not None:
             return rule.scale, rule.offset
         if isinstance(rule, TimeColumn):
-            if known := rule.unit or _TIME_UNITS.get(unit.casefold()):
+            if known := rule.unit or time_unit(unit):
                 return SECONDS[known], rule.offset
             with suppress(ValueError):  # Such as (UTC). The pace of the rows is checked later.
                 return units.conversion(unit, "s")[0], rule.offset
@@ -224,24 +231,33 @@ class Wanted:
 def matches(wanted: Header, headers: Sequence[str], rule: Column | None = None) -> list[Source]:
     """The columns that go by this name or position, in the strictest spelling that finds any."""
     rule = rule or Column()
-    split = [_NAME_WITH_UNIT.fullmatch(header) for header in headers]
+    parted = list(map(_parted, headers))
+    every = [Source(k, headers[k], rule, unit) for k, (_, unit) in enumerate(parted)]
     if isinstance(wanted, int):
-        chosen = list(enumerate(split))[wanted - 1 : wanted]
-        return [Source(k, headers[k], rule, parts[2] if parts else "") for k, parts in chosen]
-    bare = [parts[1] if parts else header for parts, header in zip(split, headers, strict=True)]
+        return every[wanted - 1 : wanted]
+    bare = [name for name, _ in parted]
     for names, spell in ((headers, str), (bare, str), (headers, _plain), (bare, _plain)):
-        sources = [
-            Source(index, headers[index], rule, parts[2] if parts else "")
-            for index, (name, parts) in enumerate(zip(names, split, strict=True))
-            if spell(name) == spell(wanted)
-        ]
-        if sources:
+        if sources := [s for s in every if spell(names[s.index]) == spell(wanted)]:
             return sources
     return []
 
 
+def _parted(header: str) -> tuple[str, str]:
+    parts = _NAME_WITH_UNIT.fullmatch(header)
+    return (parts[1], parts[2] or parts[3] or "") if parts else (header, "")
+
+
+def time_unit(text: str) -> str:
+    """The key in `SECONDS`, or nothing. Most logs then need no Pint, which starts slowly."""
+    return _TIME_UNITS.get(_unbracketed(text).casefold(), "")
+
+
+def _unbracketed(unit: str) -> str:
+    return re.sub(r"^[(\[]([^(\[]*)[)\]]$", r"\1", unit).strip()
+
+
 def _suffixed(headers: Sequence[str], wanted: Wanted) -> list[Source]:
-    """Time columns such as time_ms."""
+    """Time columns such as time_ms, or Arduino's millis."""
     rule = wanted.settings.time
     found = enumerate(_TIME_WITH_UNIT.fullmatch(header.casefold()) for header in headers)
     return [Source(i, headers[i], rule, m[1]) for i, m in found if m and rule.column is None]

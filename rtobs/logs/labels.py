@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from rtobs.base.errors import InputError, counted
-from rtobs.logs.csv_file import COMPARED_LINES
-from rtobs.logs.frames import LogFrame
+from rtobs.logs import units
+from rtobs.logs.csv_file import Text
+from rtobs.logs.frames import OWN_CLOCK, LogFrame
 from rtobs.logs.headers import CLOCK, TIME, Wanted
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -21,6 +22,7 @@ _PAIR = (
     rf"({_LABEL}) *[:=] *([^\s,;|]*(?:(?:, *| +){_NUMBER})*)"
     r"(?: ([^\s\d,;|:=][^\s,;|:=]*)(?: *[,;|\t]|  | *$))?"
 )
+_SAMPLED = 2**16  # Characters.
 _GLUED_UNIT = r"^([+-]?[\d.]+)([^\d.,:\s+eE-][^\s,]*)$"
 
 
@@ -34,19 +36,13 @@ def has_labels(lines: Sequence[str], wanted: Wanted, has_header: bool) -> bool:
     return (not has_header and not wanted.positions) or _has_signals(wanted, labels)
 
 
-def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wanted) -> LogFrame:
+def labelled_frame(texts: Iterable[Text], wanted: Wanted) -> LogFrame:
     """A row begins at each line with the time or, failing that, with the commonest label."""
-    pieces, lines_read, notes, above = [], 0, [], list[str]()
-    for text, stamps in blocks:
-        *whole, last = _COLOUR.sub("", text).split("\n")
-        above = (above + whole[-COMPARED_LINES:])[-COMPARED_LINES:]
-        if last.strip():
-            is_cut = _is_cut(last, above)
-            fate = "is cut off, and was left out" if is_cut else "has no line end, and was kept"
-            notes.append(f"Line {lines_read + len(whole) + 1} {fate}.")
-            whole += [last] * (not is_cut)
-        pieces.append(_pairs(whole, lines_read, stamps, wanted.settings.decimal == ","))
-        lines_read += len(whole)
+    pieces, lines_read, notes = [], 0, []
+    for text, stamps in texts:
+        lines = _with_units_marked(_COLOUR.sub("", text), wanted).split("\n")[:-1]
+        pieces.append(_pairs(lines, lines_read, stamps, wanted.settings.decimal == ","))
+        lines_read += len(lines)
     pairs = pl.concat(pieces)
     counts = pairs.group_by("label", maintain_order=True).len()
     headers = [label for label in counts["label"].cast(pl.String) if label != _STAMP]
@@ -63,15 +59,16 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
         notes.append(f"Left out {counted(early, 'value')} from before the first {leader!r}.")
 
     def load(index: int) -> pl.Series:
-        if len(alike := [h for h in headers if _bare(h) == _bare(headers[index])]) > 1:
+        label = _STAMP if index == OWN_CLOCK else headers[index]
+        if len(alike := [h for h in headers if _bare(h) == _bare(label)]) > 1:
             raise InputError(f"has both {alike[0]!r} and {alike[1]!r}. Print one unit throughout.")
-        own = pairs.filter(pl.col("label") == headers[index])
-        own = own.filter(pl.col("line").is_in(starts) if headers[index] == _STAMP else True)
+        own = pairs.filter(pl.col("label") == label)
+        own = own.filter(pl.col("line").is_in(starts) if label == _STAMP else True)
         own = own.filter(pl.col("line") >= starts[0])
         rows = np.searchsorted(starts, own["line"].to_numpy(), "right") - 1
         if (again := np.flatnonzero(np.diff(rows) == 0)).size:
             raise InputError(
-                f"line {own['line'][int(again[0]) + 1]}: has {headers[index]!r} again, with no new"
+                f"line {own['line'][int(again[0]) + 1]}: has {label!r} again, with no new"
                 f" {leader!r}. Complete or delete the line."
             )
         return (
@@ -80,21 +77,16 @@ def labelled_frame(blocks: Iterable[tuple[str, pl.Series | None]], wanted: Wante
             .scatter(rows, own["value"])
         )
 
-    is_stamped = len(headers) < len(counts) and not wanted.settings.time.column
-    headers += [_STAMP] * is_stamped
-    clock = _STAMP if is_stamped else None
-    return LogFrame("", headers, load=load, clock=clock, lines=starts, notes=notes)
+    return LogFrame("", headers, load=load, lines=starts, row_word="line", notes=notes)
 
 
-def _is_cut(last: str, above: Sequence[str]) -> bool:
-    """Unless some line above has the same labels, and ends in no longer a value."""
-
-    def outline(line: str) -> tuple[list[str], int]:
-        pairs = re.findall(_PAIR, line)
-        return [pair[0] for pair in pairs], len(pairs[-1][1]) if pairs else 0
-
-    labels, length = outline(last)
-    return not any(own == labels and size <= length for own, size in map(outline, above))
+def _with_units_marked(text: str, wanted: Wanted) -> str:
+    """In `volts: 3 mV angle: 1`, put a comma after the unit, unless it is part of a signal."""
+    between = set(re.findall(r"\d ([^\s\d,;|:=][^\s,;|:=]*) ([\w ]+?) *[:=]", text[:_SAMPLED]))
+    for word in sorted({w for w, rest in between if not _has_signals(wanted, [f"{w} {rest}"])}):
+        if units.is_unit(word):
+            text = re.sub(rf"(?<=[\dnN]) {re.escape(word)}(?= )", r"\g<0>,", text)
+    return text
 
 
 def _bare(header: str) -> str:

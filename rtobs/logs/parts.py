@@ -126,6 +126,7 @@ def described(tables: list[RawTable], parts: Sequence[Part], wanted: Wanted) -> 
         if isinstance(header, str) and "." in header and not any(name in t.columns for t in tables):
             left_out[name] = f"There is no {header!r}, so {name} has no truth."
     first, *others = kept or [RawTable(tables[0].file)]
+    first.headers = first.headers or [header for part in parts for header in part.headers]
     if sum(part.is_topic for part in parts) > 1:
         for table in kept:
             unmapped = [n for n in table.columns if n != TIME and not wanted.rule(n).column]
@@ -157,7 +158,7 @@ def _rank(wanted: Wanted, name: str, found_as: str | int | None) -> int:
 
 
 def offer_of_columns(parts: Sequence[Part], name: str, header: str) -> str:
-    every = [part.full(own) for part in parts for own in part.headers]
+    every = [part.full(own[:80]) for part in parts for own in part.headers if own]
     names = list(dict.fromkeys(part.name for part in parts))
     sentences = [suggest(header, every)]
     if any(names):

@@ -49,7 +49,7 @@ def place(model: Model, tables: Sequence[RawTable]) -> Log:
             for table, steps in zip(tables, placed, strict=True):
                 if name in table.columns:
                     cells = table.columns.pop(name)
-                    _fill(row, steps, cells)
+                    fill(row, steps, cells)
                     if name in model.inputs:
                         has_row = np.zeros(count, bool)
                         has_row[steps] = True
@@ -122,7 +122,7 @@ def _check_clocks(model: Model, tables: Sequence[RawTable]) -> RawTable:
     return leader
 
 
-def _fill(row: Floats, steps: clock.Steps, cells: Floats) -> None:
+def fill(row: Floats, steps: NDArray[np.integer], cells: Floats) -> None:
     """The last sample of a step counts."""
     present = ~np.isnan(cells)
     at, samples = steps[present], cells[present]

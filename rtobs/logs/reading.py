@@ -14,7 +14,6 @@ from rtobs.logs.arrays import frames_of
 from rtobs.logs.frames import read_frames
 from rtobs.logs.headers import TIME, Wanted
 from rtobs.logs.log import Log
-from rtobs.logs.parts import Part, offer_of_columns
 from rtobs.logs.placing import place
 from rtobs.logs.table import RawTable
 from rtobs.logs.uneven import on_own_stamps
@@ -114,8 +113,8 @@ def _tables(source: Any, wanted: Wanted) -> list[RawTable]:
                 time = wanted.settings.time
                 raise InputError(
                     f"has no time column {time.columns or time.column or 't'!r}. Under [log], name"
-                    ' it with time = "HEADER", or set clock = "rows" if each row is one step.'
-                    f" {suggest('time', table.headers)}"
+                    ' it with time = "HEADER" or its position, or set clock = "rows" if each row'
+                    f" is one step. {suggest('time', table.headers)}"
                 )
             if not len(table.lines):
                 raise InputError("has no rows of numbers.")
@@ -152,12 +151,10 @@ def _recording(tables: Sequence[RawTable], wanted: Wanted) -> Log:
 
 def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError:
     header = wanted.rule(name).column or name
-    headers = [cell[:80] for table in tables for cell in table.headers if cell]
     if isinstance(header, int):
-        advice = f"It has {counted(len(headers), 'column')}, and {name} is mapped to that one."
-    elif offer := next((table.offer for table in tables if table.offer), None):
-        advice = offer(name, header)
+        width = sum(len(table.headers) for table in tables)
+        advice = f"It has {counted(width, 'column')}, and {name} is mapped to that one."
     else:
-        advice = offer_of_columns([Part("", headers)], name, header)
+        advice = next(table.offer for table in tables if table.offer)(name, header)
     is_one = len({table.file for table in tables}) == 1
     return InputError(f"{'has no' if is_one else 'No file has a'} column {header!r}. {advice}")

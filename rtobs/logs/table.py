@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from rtobs.logs.stamps import COUNTERS, DAY, added, unwrap
 from rtobs.model.log_settings import Cell
 
 Rows = NDArray[np.bool_]
+Lines = NDArray[np.int32]
 
 
 @dataclass
@@ -25,7 +26,7 @@ class RawTable:
     """The topic, the sheet or the choice of rows, in a file that has several."""
     row_word: str = "row"
     headers: list[str] = field(default_factory=list)
-    lines: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    lines: Lines = field(default_factory=lambda: np.empty(0, np.int32))
     """Each row's line in the file, or its position in the frame."""
     columns: dict[str, Floats] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -51,42 +52,24 @@ class RawTable:
         prefix = "".join(f"{head}: " for head in heads)
         return [prefix + note for note in notes]
 
-    def note_unclaimed(self, count: int, first_line: int) -> None:
-        self.notes.append(
-            f"No signal's `where` takes {counted(count, 'row')}, the first at {self.row_word}"
-            f" {first_line}."
-        )
-
-    def filled(
+    def fill(
         self,
         wanted: Wanted,
         sources: Mapping[str, Source],
-        values: dict[str, Floats],
-        kept: Mapping[Conditions, Rows],
-    ) -> list["RawTable"]:
-        """Take `values` over, in the signals' units, with a table for each choice of rows.
-
-        The clock's values cover every row, and a signal's only those that `kept` gives it.
-        """
-        clock = {key: values.pop(key) for key in CLOCK if key in values}
-        tables: dict[Conditions, RawTable] = {}
-        for name, cells in values.items():
-            where = sources[name].where
-            if where and not len(cells):
-                self.left_out[name] = f"No row has {self._worded(where)}, so {name} has no samples."
-                continue
-            if where not in tables:
-                rows = kept[where] if where else slice(None)
-                part = ", ".join(filter(None, (self.part, self._worded(where))))
-                table = tables[where] = replace(self, part=part, lines=self.lines[rows], columns={})
-                table.notes, self.notes = self.notes, []
-                if TIME in clock:
-                    own = {key: t[rows].copy() if kept else t for key, t in clock.items()}
-                    table._add_clock(wanted, sources, own)
-            tables[where]._add(wanted, name, sources[name], cells)
-        if self.left_out and not tables:
-            raise InputError(next(iter(self.left_out.values())))
-        return list(tables.values()) or [self]
+        values: Mapping[str, Floats],
+        where: Conditions,
+    ) -> None:
+        """Take `values` over, in the signals' units. They are from the rows that `where` chose."""
+        signals = [name for name in sources if name not in CLOCK]
+        if where and not len(self.lines):
+            why = f"No row has {self._worded(where)}"
+            self.left_out = {name: f"{why}, so {name} has no samples." for name in signals}
+            return
+        self.part = ", ".join(filter(None, (self.part, self._worded(where))))
+        if TIME in values:
+            self._add_clock(wanted, sources, values)
+        for name in signals:
+            self._add(wanted, name, sources[name], values[name])
 
     def _add(self, wanted: Wanted, name: str, source: Source, cells: Floats) -> None:
         if missing := wanted.missing(name):

@@ -9,7 +9,7 @@ from rtobs.base.records import located
 from rtobs.logs import clock
 from rtobs.logs.headers import TIME
 from rtobs.logs.log import Log
-from rtobs.logs.placing import bridge_gaps
+from rtobs.logs.placing import bridge_gaps, fill
 from rtobs.logs.table import RawTable
 from rtobs.model.model import Model
 
@@ -37,8 +37,7 @@ def on_own_stamps(model: Model, tables: Sequence[RawTable]) -> Log:
         for row, name in zip(block, names, strict=True):
             for table, rows in zip(tables, placed, strict=True):
                 if name in table.columns:
-                    present = ~np.isnan(cells := table.columns[name])
-                    row[rows[present]] = cells[present]
+                    fill(row, rows, table.columns[name])
         return block.T
 
     u, y, truth = map(gather, (model.inputs, model.sensors, model.states))

@@ -70,6 +70,10 @@ def conversion(stated: str, own: str) -> tuple[float, float]:
     raise Unrelated("no conversion between them is known")
 
 
+def is_unit(text: str) -> bool:
+    return bool(_readings(text))
+
+
 def _readings(text: str) -> list[Any]:
     """The units that the text could mean, Pint's own reading first."""
     for pattern, replacement in _SPELLINGS:

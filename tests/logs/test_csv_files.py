@@ -99,6 +99,13 @@ SAME = {
     "header and units again": with_line("s,V,rad,", 0).replace(
         LINES[9], f"{HEADER}\ns,V,rad,\n{LINES[9]}"
     ),
+    "units as a comment": "# " + with_line("# s,V,rad,rad/s", 0),
+    "a row made a comment": with_column("id", "1").replace("1,0.05,", "#1,0.05,9,9,9\n1,0.05,"),
+    "spaces above tabs": "# t volts encoder speed\n" + "\n".join(LINES).replace(",", "\t") + "\n",
+    "units after a slash": CLEAN.replace(HEADER, "t / s,volts / V,encoder / rad,speed"),
+    "millis": "millis,volts,encoder,speed\n"
+    + "".join(f"{10 * k}{line[4:]}\n" for k, line in enumerate(LINES)),
+    "pandas durations": CLEAN.replace("\n0.", "\n0 days 00:00:00."),
     "minutes and seconds": CLEAN.replace("\n0.", "\n00:00."),
     "time of day": CLEAN.replace("\n0.", "\n00:00:00."),
 }
@@ -112,7 +119,7 @@ def test_a_file_as_saved_equals_the_clean_one(saved, form):
 @pytest.mark.parametrize("form", ["decimal commas", "quoted text", "blank rows", "unit row"])
 def test_blocks_join_without_a_seam(saved, monkeypatch, form):
     monkeypatch.setattr(text_file, "BLOCK_CHARACTERS", 50)
-    monkeypatch.setattr(text_file, "MOST_TITLE_LINES", 1)
+    monkeypatch.setattr(text_file, "MOST_TITLE_LINES", 2)
     assert_clean(read_log(motor(), saved(SAME[form])))
 
 
@@ -133,9 +140,13 @@ REFUSED = {
     "is in A, and the spec has volts in V": CLEAN.replace("volts", "volts (A)"),
     "is in counts, and the spec has encoder in rad": with_line("s,V,counts,", 0),
     "milli or mega": CLEAN.replace("volts", "VOLTS (MV)"),
-    "line 7: has fewer than 4 cells": with_line("0.045,1,,3").replace(",", "  "),
+    "line 7: has 3 cells .*write NaN": with_line("0.045,1,,3").replace(",", "  "),
     "line 7: is a second header": with_line("t,encoder,volts,speed"),
     "line 8: is a second header": with_line("t,volts (mV),encoder,speed", 6),
+    "line 8: the units change": with_line("s,V,rad,", 0).replace(
+        LINES[5], f"{HEADER}\ns,mV,rad,\n{LINES[5]}"
+    ),
+    "no column 'volts'. Choose from: t, id, value": "t,id,value\n0,volts,1\n0,encoder,2\n",
     "line 3: cannot read '1.000'.*decimal": "t;volts;encoder\n0;1;999\n1;1;1.000\n",
     "line 3: cannot read '1.001'.*decimal": "t\tvolts\tencoder\n0\t1\t999\n1\t1\t1.001\n",
     '10 s apart.*unit = "ms"': SAME["milliseconds"].replace("(ms)", ""),
@@ -226,6 +237,26 @@ def test_stated_units_are_converted_unless_a_scale_is_given(saved):
     log = read_log(motor(), path)
     np.testing.assert_allclose([log.u[:, 0], log.y[:, 0]], [VOLTS / 1000, np.radians(ANGLE)])
     assert_clean(read_log(motor(columns={"volts": {"scale": 1}, "encoder": {"scale": 1}}), path))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        f"# {HEADER}\n# s,mV,rad,",
+        f"s,mV,rad,rad/s\n{HEADER}",
+        f"{HEADER}\nClock,Motor,Shaft,Tacho\ns,mV,rad,",
+        f"{HEADER},start\nSecond,mV,rad,,-3e-7",
+    ],
+)
+def test_a_row_of_units_counts_wherever_it_stands(saved, head):
+    log = read_log(motor(), saved("\n".join([head, *LINES, ""])))
+    np.testing.assert_array_equal(log.u[:, 0], VOLTS / 1000)
+
+
+def test_a_temperature_with_a_unit_is_not_the_clock(saved):
+    model = motor(sensors={"T": {"measures": "speed", "noise_std": 1, "unit": "K"}})
+    log = read_log(model, saved(CLEAN.replace(HEADER, "time (s),volts,encoder,T (K)")))
+    np.testing.assert_array_equal(np.c_[log.t, log.y], np.c_[T, ANGLE, SPEED])
 
 
 def test_no_time_column(saved):

@@ -322,6 +322,17 @@ VECTORS = {
         simulink,
         {"columns": {"gyro": "out.signals.values[0]", "height": "out.signals.values[1]"}},
     ),
+    "labels.mat": (simulink, {"columns": {"height": "h"}}),
+    "workspace.mat": (
+        lambda path: savemat(
+            path,
+            {
+                name: {"time": T, "signals": {"values": values, "label": ""}}
+                for name, values in (("gyro", GYRO), ("height", RULER))
+            },
+        ),
+        {},
+    ),
     "matrix.mat": (
         lambda path: savemat(path, {"data": np.c_[T, GYRO, RULER]}),
         {"time": 1, "columns": {"gyro": [2, 3, 4], "height": "data[4]"}},
@@ -405,6 +416,7 @@ OTHERS = {
     "TDMS.*npTDMS": ("a.tdms", b"TDSm\x0e\0\0\0"),
     "HDF5.*h5py": ("a.h5", b"\x89HDF\r\n\x1a\n"),
     "telemetry log.*mavlogdump": ("a.tlog", bytes(range(32))),
+    "JSON.*read_json": ("a.txt", b'{"t": 0, "push": 1}\n'),
     "unknown format.*Export it": ("a.bin", bytes(range(256))),
     "PX4 log, and packed": ("a.ulg.gz", gzip.compress(b"ULog\x01\x12\x35\x01")),
     "cannot be read: Compressed file ended": ("a.csv.gz", gzip.compress(b"t,push\n" * 99)[:-9]),

@@ -127,6 +127,11 @@ def test_a_label_with_several_numbers_is_a_vector(read):
     np.testing.assert_array_equal(np.c_[log.u, log.y], np.c_[PUSH, FAR, -np.ones(12), NEAR])
 
 
+def test_a_unit_before_the_next_label_counts(read):
+    log = read(text("Time: {ms} ms near: {y} mm Motor heat: 3 push: {u} kN gear: 2"), cart())
+    np.testing.assert_array_equal(np.c_[log.t, log.u, log.y], np.c_[K / 10, 1e3 * PUSH, NEAR / 1e3])
+
+
 def test_a_decimal_comma_does_not_split_a_lone_column(read):
     model = cart(clock="rows", decimal=",", columns={"push": 1, "near": 1})
     np.testing.assert_array_equal(read(text("{y}").replace(".", ","), model).y[:, 0], NEAR)

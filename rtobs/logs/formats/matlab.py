@@ -28,9 +28,23 @@ def read(path: Path, wanted: Wanted) -> list[RawTable]:
     return read_frames(str(path), [*frames, LogFrame.of("", {}, remark=remark)], wanted)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, name: str = "") -> Any:
     """Without objects, and without what SciPy adds."""
     if isinstance(value, dict):
-        return {k: _plain(v) for k, v in value.items() if k != "None" and not k.startswith("__")}
+        own = {k: _plain(v, k) for k, v in value.items() if k != "None" and not k.startswith("__")}
+        return _simulink_signals(own, name) | own
     is_words = isinstance(value, np.ndarray) and value.dtype == np.uint32 and value.size
     return None if is_words and value.flat[0] == _REFERENCE else value
+
+
+def _simulink_signals(structure: dict[str, Any], name: str) -> dict[str, Any]:
+    """Of a "structure with time", by their labels. A lone one also goes by the variable's name."""
+    signals = structure.get("signals")
+    if not isinstance(signals, dict) or not {"values", "label"} <= signals.keys():
+        return {}
+    labels, values = signals["label"], signals["values"]
+    if not isinstance(labels, list) or not labels:
+        labels, values = [name, labels], [values, values]
+    # Simulink puts a name that it inherited in angle brackets.
+    pairs = zip(labels, values, strict=True)
+    return {label.strip("<>"): cells for label, cells in pairs if isinstance(label, str) and label}

@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -11,47 +10,33 @@ from typing import Any
 
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum
 
-from rtobs.base.records import located
-from rtobs.logs.csv_file import CsvReader
+from rtobs.logs.csv_file import CsvFrame, Text
 from rtobs.logs.csv_layout import find_layout
+from rtobs.logs.frames import read_frames
 from rtobs.logs.headers import Wanted
-from rtobs.logs.parts import Part, assign, described, within
+from rtobs.logs.parts import Part, within
 from rtobs.logs.table import RawTable
 from rtobs.logs.text_file import MOST_TITLE_LINES
 
 _BLOCK_ROWS = 50_000
 
 
-@dataclass
-class _Sheet(Part):
-    cells: Any
-    head: list[str]
-
-
 def read(path: Path, wanted: Wanted) -> list[RawTable]:
-    mark, sheets, tables = wanted.settings.decimal or ".", [], []
-    with (
-        path.open("rb") as file,
-        CalamineWorkbook.from_filelike(file) as book,
-    ):
-        for entry in book.sheets_metadata:
-            if entry.typ == SheetTypeEnum.WorkSheet:
-                cells = book.get_sheet_by_name(entry.name, load_merged_cells=False)
-                head = _text(islice(_rows(cells), MOST_TITLE_LINES), mark).splitlines(True)
-                if head:
-                    own = within(Part(entry.name, []), wanted, wanted.signals)
-                    sheets.append(
-                        _Sheet(entry.name, find_layout(head, own, ",").headers, cells, head)
-                    )
-    for sheet, own in assign(sheets, wanted):
-        with located(sheet.name):
-            layout = find_layout(sheet.head, own, ",")
-            reader = CsvReader(own, layout, RawTable(str(path), sheet.name))
-            rows = islice(_rows(sheet.cells), layout.first_row, None)
-            while text := _text(islice(rows, _BLOCK_ROWS), mark):
-                reader.read(text)
-            tables += reader.tables()
-    return described(tables or [RawTable(str(path))], sheets, wanted)
+    mark, frames = wanted.settings.decimal or ".", []
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        for name in (a.name for a in book.sheets_metadata if a.typ == SheetTypeEnum.WorkSheet):
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            if head := _text(islice(_rows(sheet), MOST_TITLE_LINES), mark).splitlines(True):
+                own = within(Part(name, []), wanted, wanted.signals)
+                layout = find_layout(head, own, ",")
+                texts = _texts(islice(_rows(sheet), layout.first_row, None), mark)
+                frames.append(CsvFrame(name, layout, texts, own))
+    return read_frames(str(path), frames, wanted)
+
+
+def _texts(rows: Iterator[list[Any]], mark: str) -> Iterator[Text]:
+    while text := _text(islice(rows, _BLOCK_ROWS), mark):
+        yield text, None
 
 
 def _rows(sheet: Any) -> Iterator[list[Any]]:
