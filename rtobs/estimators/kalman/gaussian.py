@@ -36,6 +36,7 @@ class Gaussian:
 
     LAYOUT = ", as U D U': D, then U."
     LETTERS = "D", "U"  # What the C calls the entries on the diagonal, and above it.
+    FLOOR = 0.0  # The least share of each state's variance that is its own.
 
     def __init__(self, structure: Structure, shift: Array, factored: Array) -> None:
         self.structure, self.shift, n = structure, shift, structure.size

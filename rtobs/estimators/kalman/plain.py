@@ -112,7 +112,7 @@ class PlainGaussian(Gaussian):
         for matrix in matrices:
             both = product(matrix, product(matrix, covariance).T)
             covariance = np.where(places[:, None] >= places, both, both.T)
-        covariance = covariance + noise
+        covariance = covariance * (1 - self.FLOOR * (1 - np.eye(len(noise)))) + noise
         for place, i in enumerate(order):
             for j in order[place:]:
                 self._set(i, j, covariance[i, j])
@@ -177,3 +177,12 @@ class PlainGaussian(Gaussian):
             for b, j in enumerate(group):
                 for i in (i for i in gains if i < j):
                     self.upper[i, j] = self.upper[i, j] - gains[i] * shared[b]
+
+
+class FlooredGaussian(PlainGaussian):
+    """Each step weakens every correlation by more than rounding can have strengthened it.
+
+    The covariance then stays positive however alike the states' errors become.
+    """
+
+    FLOOR = 2.0**-21

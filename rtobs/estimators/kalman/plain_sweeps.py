@@ -82,6 +82,7 @@ class _Watched(PlainGaussian):
     def __init__(self, belief: Gaussian, updates: list[_Update], stage: Stage) -> None:
         super().__init__(belief.structure, belief.shift, belief.factored)
         self.updates, self.stage, self.sensor = updates, stage, 0
+        self.FLOOR = belief.FLOOR
 
     def listen(self, sensor: int, innovation: Expr, variance: Expr) -> None:
         self.sensor = sensor

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
+from rtobs.codegen.matrices import nonzero
 from rtobs.estimators.estimator import own_keys
 from rtobs.estimators.kalman.equations import Sensing
 from rtobs.estimators.kalman.gaussian import Gaussian
@@ -293,6 +294,8 @@ class Sampling:
     def _weighed(self, belief: Gaussian, sample: Sample, scales: Exprs) -> Expr:
         """The variance with which it enters the update."""
         variance = self._variance(sample, scales)
+        if belief.FLOOR and nonzero(sample.row).sum() > 1:  # Or it would undo the floor.
+            variance += belief.FLOOR * ops.dot(sample.row * sample.row, belief.diagonal.read())
         if sample.sensor not in self.underweighted:
             return variance
         return ops.maximum(variance, LEAST_NOISE_SHARE * belief.variance(sample.row))

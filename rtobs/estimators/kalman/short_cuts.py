@@ -14,6 +14,7 @@ from rtobs.estimators.kalman.sparse_jacobian import Terms
 from rtobs.model.model import Model
 from rtobs.model.typical import trial_points
 
+Form = Literal["factored", "plain", "floored"]
 _UNFIT = "estimator.short_cuts: they do not fit the spec. Design again."
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -48,7 +49,7 @@ class Lagging(Record):
 
 
 class ShortCuts(Record):
-    covariance: Literal["factored", "plain"] = "factored"
+    covariance: Form = "factored"
     pruning: Pruning | None = None
     lagging: Lagging | None = None
     turns: Literal["exact", "rational"] = "exact"
@@ -56,7 +57,7 @@ class ShortCuts(Record):
 
     @property
     def is_plain(self) -> bool:
-        return self.covariance == "plain"
+        return self.covariance != "factored"
 
     @property
     def is_rational(self) -> bool:

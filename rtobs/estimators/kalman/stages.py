@@ -13,7 +13,7 @@ from rtobs.estimators.kalman.equations import Motion
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE, Factors, Gaussian
 from rtobs.estimators.kalman.identities import LARGEST_RATIONAL_TURN
 from rtobs.estimators.kalman.noise import ProcessNoise
-from rtobs.estimators.kalman.plain import PlainGaussian
+from rtobs.estimators.kalman.plain import FlooredGaussian, PlainGaussian
 from rtobs.estimators.kalman.sampling import Sampling
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, ShortCuts
 from rtobs.estimators.kalman.weights import Weighting
@@ -23,6 +23,7 @@ from rtobs.model.noise import Levels
 
 # A variance may be this many times an absurd value before it counts as overflowed.
 _VARIANCE_HEADROOM = 1e12
+_FORMS = {"factored": Gaussian, "plain": PlainGaussian, "floored": FlooredGaussian}
 
 
 class Stages(Sampling):
@@ -50,7 +51,7 @@ class Stages(Sampling):
         links = self.motion.links() | self.sensing.links() | self.process.links()
         self.structure = Structure(self.program, links, once, self.is_plain or None)
         self.structure.names = model.errors
-        self.gaussian = PlainGaussian if self.is_plain else Gaussian
+        self.gaussian = _FORMS[short_cuts.covariance]
         self.scale_count = len(model.measures) + self.structure.size if weighting else 0
         self.fields |= {"driven": self.driven_size(), "scales": self.scale_count}
 

@@ -1,7 +1,8 @@
 """Try a model's filter at design time, to find the short cuts that leave its covariance right.
 
 At typical points, the trial follows the exact covariance from the start until it has settled,
-through a long outage of all or some sensors, and through the recovery.
+through a long outage of all or some sensors, and through the recovery. An outage ends early once
+an error has outgrown the model's slopes, since the exact covariance then describes nothing.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,9 @@ from rtobs.codegen.graph import ordered
 from rtobs.codegen.matrices import Pattern, nonzero
 from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE
 from rtobs.estimators.kalman.identities import LARGEST_RATIONAL_TURN
-from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Pruning, ShortCuts
+from rtobs.estimators.kalman.linear_range import linear_ranges
+from rtobs.estimators.kalman.plain import FlooredGaussian
+from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Form, Pruning, ShortCuts
 from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
 from rtobs.estimators.kalman.sparse_jacobian import Terms
 from rtobs.model.dynamics import sampled
@@ -50,8 +53,8 @@ def safe_short_cuts(model: Model, may_be_plain: bool, may_prune: bool) -> ShortC
         matrices = pruning.matrices(model) if pruning else [whole]
         is_small = _operations(matrices) <= MOST_OPERATIONS
         may_be_plain &= not regressors(model)
-        is_plain = may_be_plain and is_small and trial.suits_plain_form()
-    return ShortCuts(covariance="plain" if is_plain else "factored", pruning=pruning)
+        form = trial.quickest_form() if may_be_plain and is_small else "factored"
+    return ShortCuts(covariance=form, pruning=pruning)
 
 
 def turns_slowly(model: Model) -> bool:
@@ -140,43 +143,70 @@ class Trial:
         before = after = self.covariances[0, [SETTLED + 1, DOUBLINGS + 1]]
         for _ in range(steps):
             after = self.jacobians @ after @ self.jacobians.mT + self.noise
-        stale = _relative(after - before, _deviations(before))[self._is_oriented(before)]
+        stale = _relative(after - before, _deviations(before))[_is_within(before, self._limits)]
         # To second order, so many such steps make one with the sum of the changes.
         like_summed = self.jacobians - (steps - 1) / 2 * change @ change
         return bool((abs(stale) <= LARGEST_ROUND).all()) and self._is_like_exact(like_summed)
 
-    def suits_plain_form(self) -> bool:
-        bits, before = self.model.precision.bits, self.covariances
-        std, judged = _deviations(before), self._is_oriented(before)
-        # Only at the start may a state be known exactly.
-        if not (np.isfinite(before).all() and (std[:, 1:] ** 2 > LEAST_VARIANCE[bits]).all()):
-            return False
-        after = informed(before, self.information(self.rates > 0))
-        # A sample of several states leaves them as correlated as it is more precise than they were.
-        mixed = self.rows * ((self.rows != 0).sum(axis=-1, keepdims=True) > 1)
-        precision = ((abs(mixed) @ std[..., None]) ** 2).max(axis=(-2, -1), initial=1)
-        least = _independence(before)
-        least[1] *= OUTAGE_ALLOWANCE
-        least[2, 0] *= OUTAGE_ALLOWANCE
-        least[::2] = np.min([least, _independence(after), 1 / precision], axis=0)[::2]
-        is_apart = (least[judged] >= LEAST_INDEPENDENCE[bits]).all()
-        return bool(is_apart) and all(map(self._outlasts_rounding, range(DOUBLINGS, 4, -4)))
+    def quickest_form(self) -> Form:
+        bits, before = self.model.precision.bits, self._followed(self.jacobians, self._turn_limits)
+        is_apart = self._is_apart(before)
+        if is_apart[_is_within(before, self._turn_limits)].all():
+            return "plain" if self._outlasts(0.0, self._turn_limits) else "factored"
+        # With a floor, states that are almost equal only cost a little of the next samples' worth.
+        is_lost = ~_is_within(before[1], self._limits).all(axis=0)
+        after = informed(before[0], self.information(self.rates > 0))
+        is_vague = np.minimum.accumulate(~_is_within(after, self._ranges))
+        is_apart[0, 1:] |= is_vague[:-1]
+        may_floor = bits == 32 and is_apart[0].all() and is_apart[1:, :, ~is_lost].all()
+        is_harmless = may_floor and self._outlasts(FlooredGaussian.FLOOR, self._limits)
+        return "floored" if is_harmless else "factored"
 
     @cached_property
     def covariances(self) -> Floats:
-        return self._followed(self.jacobians)
+        return self._followed(self.jacobians, self._outage_limits)
+
+    @cached_property
+    def _turn_limits(self) -> Floats:
+        """On standard deviations. A filter that has lost its bearings has no true covariance."""
+        limits = np.full(len(self.exact), np.inf)
+        for _, axes in self.model.state_space.rotations:
+            limits[axes] = np.maximum(LARGEST_TURN, 1.5 * self.model.noise.initial_std[axes])
+        return limits
+
+    @cached_property
+    def _ranges(self) -> Floats:
+        """The same for the other states that the slopes depend on."""
+        return np.maximum(linear_ranges(self.model, self._settled), 1.5 * self._settled)
+
+    @cached_property
+    def _settled(self) -> Floats:
+        span = [*_doubled(self.jacobians, self.noise, self.information(self.rates))][SETTLED]
+        return np.asarray(np.median(_deviations(_after(self.start, *span)), axis=0))
+
+    @cached_property
+    def _outage_limits(self) -> Floats:
+        """From further out, this trial's own rounding would spoil the recovery."""
+        grown = np.fmax(LARGEST_GROWTH**0.5 * self._settled, 1.5 * self.model.noise.initial_std)
+        return np.fmin(self._limits, grown)
+
+    @cached_property
+    def _limits(self) -> Floats:
+        others = np.maximum(self._ranges, 1.5 * self.model.noise.initial_std)
+        return np.where(np.isinf(self._turn_limits), others, self._turn_limits)
 
     def _is_like_exact(self, jacobians: Floats) -> bool:
         std = _deviations(self.covariances)
         largest = LARGEST_GROWTH * np.maximum(std[0, SETTLED + 1], std[0, 0]) ** 2
-        judged = (std**2 <= largest).all(axis=-1)
-        judged[2] &= judged[1, -1]
-        judged &= self._is_oriented(self.covariances)
-        change = _relative(self._followed(jacobians) - self.covariances, std)
+        judged = (std**2 <= largest).all(axis=-1) & _is_within(self.covariances, self._limits)
+        change = _relative(self._followed(jacobians, self._outage_limits) - self.covariances, std)
         return bool((abs(change[judged]) <= LARGEST_CHANGE).all())
 
-    def _followed(self, jacobians: Floats) -> Floats:
-        """By phase, doubling and point: the predicted covariance after 0, 1, 2, 4, ... steps."""
+    def _followed(self, jacobians: Floats, limits: Floats) -> Floats:
+        """By phase, doubling and point: the predicted covariance after 0, 1, 2, 4, ... steps.
+
+        Each phase begins where the one before was last within the `limits`.
+        """
         # Half the points lose every sensor, and the others a random half of them.
         remains = np.random.default_rng(0).random((len(jacobians), len(self.rates))) < 0.5
         remains[np.arange(len(jacobians)) % 4 < 2] = False
@@ -186,27 +216,38 @@ class Trial:
         )
         phases, last = [], self.start
         for spans in (seeing, blind, seeing):
-            phases.append([last, *(q + f @ informed(last, g) @ f.mT for f, q, g in spans)])
+            phases.append([last, *(_after(last, *span) for span in spans)])
             reached = np.array(phases[-1])
-            ends = np.minimum.accumulate(self._is_oriented(reached)).sum(axis=0) - 1
-            last = reached[ends, range(len(last))]
+            ends = np.minimum.accumulate(_is_within(reached, limits)).sum(axis=0) - 1
+            last = reached[np.maximum(ends, 0), range(len(last))]
         return np.array(phases)
 
-    def _is_oriented(self, covariances: Floats) -> Pattern:
-        """A filter that has lost its bearings is no longer described by any covariance."""
-        largest = np.full(covariances.shape[-1], np.inf)
-        for _, axes in self.model.state_space.rotations:
-            largest[axes] = np.maximum(LARGEST_TURN, 1.5 * self.model.noise.initial_std[axes])
-        return np.asarray(~(_deviations(covariances) > largest).any(axis=-1))
+    def _is_apart(self, before: Floats) -> Pattern:
+        """Where the states are independent enough for subtraction to keep their digits."""
+        bits, std = self.model.precision.bits, _deviations(before)
+        after = informed(before, self.information(self.rates > 0))
+        # A sample of several states leaves them as correlated as it is more precise than they were.
+        mixed = self.rows * ((self.rows != 0).sum(axis=-1, keepdims=True) > 1)
+        precision = ((abs(mixed) @ std[..., None]) ** 2).max(axis=(-2, -1), initial=1)
+        least = _independence(before)
+        least[1] *= OUTAGE_ALLOWANCE
+        least[2, 0] *= OUTAGE_ALLOWANCE
+        least[::2] = np.min([least, _independence(after), 1 / precision], axis=0)[::2]
+        # Only at the start may a state be known exactly.
+        least[:, 1:] *= (std[:, 1:] ** 2 > LEAST_VARIANCE[bits]).all(axis=-1)
+        return np.asarray(least >= LEAST_INDEPENDENCE[bits])
 
-    def _outlasts_rounding(self, doublings: int) -> bool:
-        """Whether so many steps come out right if their typical rounding errors all add up."""
-        exact = self.covariances[0, doublings + 1]
-        rounding = self.model.precision.roundoff / 2 * exact * np.eye(exact.shape[-1])
-        spans = _doubled(self.jacobians, self.noise + rounding, self.information(self.rates))
-        f, q, g = next(span for k, span in enumerate(spans) if k == doublings)
-        change = _relative(q + f @ informed(self.start, g) @ f.mT - exact, _deviations(exact))
-        return bool((abs(change[self._is_oriented(exact)]) <= LARGEST_DRIFT).all())
+    def _outlasts(self, floor: float, limits: Floats) -> bool:
+        """Whether long runs come out right with this floor, if typical roundings all add up."""
+        for doublings in range(DOUBLINGS, 4, -4):
+            exact = self.covariances[0, doublings + 1]
+            rounding = self.model.precision.roundoff / 2 * exact * np.eye(exact.shape[-1])
+            noise = self.noise + rounding + floor * _lack_of_independence(exact)
+            span = [*_doubled(self.jacobians, noise, self.information(self.rates))][doublings]
+            change = _relative(_after(self.start, *span) - exact, _deviations(exact))
+            if not (abs(change[_is_within(exact, limits)]) <= LARGEST_DRIFT).all():
+                return False
+        return True
 
     def information(self, weights: Floats) -> Floats:
         return np.asarray((self.rows * weights[..., None]).mT @ self.rows)
@@ -232,6 +273,16 @@ def _doubled(f: Floats, q: Floats, g: Floats) -> Iterator[tuple[Floats, Floats, 
         f, q, g = f @ kept @ f, q + f @ kept @ q @ f.mT, g + f.mT @ g @ kept @ f
 
 
+def _after(covariances: Floats, f: Floats, q: Floats, g: Floats) -> Floats:
+    moved = f @ informed(covariances, g) @ f.mT
+    return np.asarray(q + (moved + moved.mT) / 2)
+
+
+def _is_within(covariances: Floats, limits: Floats) -> Pattern:
+    """One that has overflowed is beyond any limit there is."""
+    return np.asarray(((_deviations(covariances) <= limits) | np.isinf(limits)).all(axis=-1))
+
+
 def _inverse(matrices: Floats) -> Floats:
     """NaN where an unstable point has overflowed, or has left nothing to invert."""
     is_regular = np.isfinite(np.linalg.slogdet(matrices)[1])[..., None, None]
@@ -252,9 +303,19 @@ def _relative(matrices: Floats, std: Floats) -> Floats:
     return np.asarray(matrices / std[..., :, None] / std[..., None, :])
 
 
-def _independence(covariances: Floats) -> Floats:
-    """The least eigenvalue of the correlations. A state that is known exactly is independent."""
+def _correlations(covariances: Floats) -> Floats:
+    """A state that is known exactly is independent. All are zero after an overflow."""
     std = _deviations(covariances)
     correlations = _relative(covariances, std) + (std == 0)[..., None] * np.eye(std.shape[-1])
-    is_finite = np.isfinite(correlations).all(axis=(-2, -1), keepdims=True)
-    return np.linalg.eigvalsh(np.where(is_finite, correlations, 0.0))[..., 0]
+    return np.where(np.isfinite(correlations).all(axis=(-2, -1), keepdims=True), correlations, 0.0)
+
+
+def _independence(covariances: Floats) -> Floats:
+    return np.linalg.eigvalsh(_correlations(covariances))[..., 0]
+
+
+def _lack_of_independence(covariances: Floats) -> Floats:
+    """The variance that dropping all correlations would add."""
+    shares, directions = np.linalg.eigh(_correlations(covariances))
+    scaled = _deviations(covariances)[..., None] * directions
+    return np.asarray(scaled * np.maximum(1 - shares, 0)[..., None, :] @ scaled.mT)
