@@ -90,6 +90,7 @@ class Program:
         self._open: list[Function] = []
         self._blocks: list[Block] = []
         self._known: dict[Memory, dict[Expr, Expr]] = {}
+        self._flags_before: dict[If, dict[Memory, dict[Expr, Expr]]] = {}
         self._symbols = 0
 
     def state(
@@ -229,7 +230,8 @@ class Program:
     def when(self, condition: Expr, usually: bool | None = None) -> Iterator[If]:
         branch = If(as_expr(condition, BOOL), usually=usually)
         self._blocks[-1].append(branch)
-        with self._branch(branch.body):
+        self._flags_before[branch] = {m: dict(v) for m, v in self._known.items() if m.holds_flags}
+        with self._branch(branch.body, self._known):
             self._depth -= branch.condition.is_constant  # The C will have no branch here.
             yield branch
 
@@ -239,7 +241,8 @@ class Program:
         branch = self._blocks[-1][-1]
         if not isinstance(branch, If) or branch.otherwise:
             raise ValueError("otherwise() must directly follow when().")
-        with self._branch(branch.otherwise):
+        # Whatever else the first side wrote is loaded again, which spares registers.
+        with self._branch(branch.otherwise, self._known | self._flags_before[branch]):
             yield
 
     def load(self, memory: Memory, index: Expr) -> Expr:
@@ -377,7 +380,7 @@ class Program:
         self._forget(written(loop.body))
 
     @contextmanager
-    def _branch(self, block: Block) -> Iterator[None]:
-        with self._inside(block, self._known):
+    def _branch(self, block: Block, known: Mapping[Memory, dict[Expr, Expr]]) -> Iterator[None]:
+        with self._inside(block, known):
             yield
         self._forget(written(block))

@@ -60,13 +60,9 @@ def prune(body: Block) -> Block:
     statements, size = list(walk(body)), -1
     while size != len(statements):  # A loop's dead loads only come to light on the next pass.
         stored = {s.memory for s in statements if isinstance(s, Store) and s.memory.role == "local"}
-        unread = _Unseen(set(stored), {})
-        for statement in statements:
-            unread.read_by(statement)
-        # Stores to an array that is read at all stay: they keep its values' computation early.
-        scalars = {memory for memory in stored if not memory.shape}
-        private = {memory for memory in unread.memories | scalars if memory.name != STATUS}
-        body = _prune(body, _Unseen(private, {}), set())
+        loaded = {s.memory for s in statements if isinstance(s, Load) and s.memory.shape}
+        private = {memory for memory in stored if memory.name != STATUS}
+        body = _prune(body, _Unseen(private, {}), set(), loaded & stored)
         statements, size = list(walk(body)), len(statements)
     return body
 
@@ -75,20 +71,23 @@ def _is_tracked(memory: Memory) -> bool:
     return memory.in_state or not memory.shape
 
 
-def _prune(block: Block, unseen: _Unseen, needed: set[Expr]) -> Block:
+def _prune(block: Block, unseen: _Unseen, needed: set[Expr], arrays: set[Memory]) -> Block:
+    """A dead store to one of the `arrays` stays if its value is needed, to compute that early."""
     result: Block = []
     for statement in reversed(block):
         match statement:
             case Load() if statement.node not in needed:
                 continue
+            case Store() if statement.memory in arrays and statement.value in needed:
+                pass
             case Store() if unseen.covers(statement.memory, statement.index):
                 continue
             case Store() if statement.index.is_constant and _is_tracked(statement.memory):
                 unseen.entries.setdefault(statement.memory, set()).add(statement.index)
             case If():
                 other = unseen.copy()
-                body = _prune(statement.body, unseen, needed)
-                otherwise = _prune(statement.otherwise, other, needed)
+                body = _prune(statement.body, unseen, needed, arrays)
+                otherwise = _prune(statement.otherwise, other, needed, arrays)
                 statement = replace(statement, body=body, otherwise=otherwise)
                 unseen.meet(other)
                 if not (statement.body or statement.otherwise):
@@ -96,7 +95,8 @@ def _prune(block: Block, unseen: _Unseen, needed: set[Expr]) -> Block:
             case Loop():
                 for inner in walk(statement.body):
                     unseen.read_by(inner)
-                statement = replace(statement, body=_prune(statement.body, unseen.copy(), needed))
+                body = _prune(statement.body, unseen.copy(), needed, arrays)
+                statement = replace(statement, body=body)
                 if not statement.body:
                     continue
         unseen.read_by(statement)

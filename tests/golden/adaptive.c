@@ -744,7 +744,7 @@ uint32_t memristor_3_correct(memristor_3_state *s, const memristor_3_real *u,
         if (abs_innovation_y1 < MEMRISTOR_3_ABSURD) {
             status = MEMRISTOR_3_LARGE_INNOVATION;
         } else {
-            status |= !MEMRISTOR_3_IS_NUMBER(y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
+            status = !MEMRISTOR_3_IS_NUMBER(y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
             innovation_y1_v2 = 0.0f;
             absent_y1 = 1;
         }
@@ -1116,7 +1116,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real D_0_value = s->covariance[row_v3 /* D_0 */];
                     const memristor_3_real spread_t2 = D_0_value * spread_t1;
                     const memristor_3_real variance_y1_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y1];
-                    const memristor_3_real spread = variance_y1_v2 + (spread_t1 * spread_t2);
+                    const memristor_3_real spread = variance_y1_v2 + (spread_t2 * spread_t1);
                     const memristor_3_real inverse_spread = 1.0f / spread;
                     s->covariance[row_v3 /* D_0 */] = D_0_value * (inverse_spread * variance_y1_v2);
                     const memristor_3_real U_0_1_value =
@@ -1128,12 +1128,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_1_value_t2 = (U_0_1_value * spread_t1)
                         + U_0_1_value_t1;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value
-                        - (U_0_1_value_t2 * inverse_spread * spread_t2);
-                    const memristor_3_real spread_t3 = U_0_1_value_t2 * D_1_value;
+                        - (inverse_spread * U_0_1_value_t2 * spread_t2);
+                    const memristor_3_real spread_t3 = D_1_value * U_0_1_value_t2;
                     const memristor_3_real spread_v2 = spread + (U_0_1_value_t2 * spread_t3);
                     const memristor_3_real inverse_spread_v2 = 1.0f / spread_v2;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v2
-                        * spread * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1]
+                        * (spread * inverse_spread_v2);
                     const memristor_3_real U_0_2_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
                     const memristor_3_real U_0_2_value_t1 = spread_t2 + (U_0_1_value * spread_t3);
@@ -1141,38 +1142,38 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         + sensitivity_entry_v8 + sensitivity_entry_v9;
                     const memristor_3_real D_2_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
-                    const memristor_3_real U_0_2_value_t3 = (spread_t1 * U_0_2_value)
-                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2])
+                    const memristor_3_real U_0_2_value_t3 = (U_0_2_value * spread_t1)
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] * U_0_1_value_t1)
                         + U_0_2_value_t2;
-                    const memristor_3_real U_0_2_value_t4 = inverse_spread_v2 * U_0_2_value_t3;
+                    const memristor_3_real U_0_2_value_t4 = U_0_2_value_t3 * inverse_spread_v2;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2] = U_0_2_value
-                        - (U_0_2_value_t4 * U_0_2_value_t1);
+                        - (U_0_2_value_t1 * U_0_2_value_t4);
                     const memristor_3_real U_1_2_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] = U_1_2_value
                         - (U_0_2_value_t4 * spread_t3);
                     const memristor_3_real spread_t4 = D_2_value * U_0_2_value_t3;
-                    const memristor_3_real spread_v3 = spread_v2 + (spread_t4 * U_0_2_value_t3);
+                    const memristor_3_real spread_v3 = spread_v2 + (U_0_2_value_t3 * spread_t4);
                     const memristor_3_real inverse_spread_v3 = 1.0f / spread_v3;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2] = spread_v2
                         * inverse_spread_v3 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
                     const memristor_3_real U_0_3_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
                     const memristor_3_real U_0_3_value_t1 = (U_0_3_value * spread_t1)
-                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] * U_0_1_value_t1)
                         + (U_0_2_value_t2
                         * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3]);
                     const memristor_3_real U_0_3_value_t2 = sensitivity_entry_v10
                         + sensitivity_entry_v11 + sensitivity_entry_v12;
                     const memristor_3_real U_0_3_value_t3 = U_0_2_value_t1
-                        + (spread_t4 * U_0_2_value);
+                        + (U_0_2_value * spread_t4);
                     const memristor_3_real U_0_3_value_t4 = U_0_3_value_t1 + U_0_3_value_t2;
                     const memristor_3_real D_3_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
                     const memristor_3_real U_0_3_value_t5 = U_0_3_value_t4 * inverse_spread_v3;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value
                         - (U_0_3_value_t5 * U_0_3_value_t3);
-                    const memristor_3_real U_1_3_value_t1 = spread_t3 + (spread_t4 * U_1_2_value);
+                    const memristor_3_real U_1_3_value_t1 = spread_t3 + (U_1_2_value * spread_t4);
                     const memristor_3_real U_1_3_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] = U_1_3_value
@@ -1180,28 +1181,29 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_2_3_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value
-                        - (spread_t4 * U_0_3_value_t5);
+                        - (U_0_3_value_t5 * spread_t4);
                     const memristor_3_real spread_t5 = U_0_3_value_t4 * D_3_value;
                     const memristor_3_real spread_v4 = spread_v3 + (spread_t5 * U_0_3_value_t4);
                     const memristor_3_real inverse_spread_v4 = 1.0f / spread_v4;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v3
-                        * inverse_spread_v4 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3]
+                        * (inverse_spread_v4 * spread_v3);
                     const memristor_3_real U_0_4_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
                     const memristor_3_real U_0_4_value_t1 = (spread_t1 * U_0_4_value)
-                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4])
-                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]
-                        * U_0_2_value_t2);
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] * U_0_1_value_t1)
+                        + (U_0_2_value_t2
+                        * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]);
                     const memristor_3_real U_0_4_value_t2 = sensitivity_entry_v13
                         + sensitivity_entry_v14 + sensitivity_entry_v15;
                     const memristor_3_real U_0_4_value_t3 = U_0_3_value_t3
-                        + (U_0_3_value * spread_t5);
+                        + (spread_t5 * U_0_3_value);
                     const memristor_3_real U_0_4_value_t4 = U_0_4_value_t1
-                        + (U_0_3_value_t2 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] * U_0_3_value_t2)
                         + U_0_4_value_t2;
                     const memristor_3_real D_4_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4];
-                    const memristor_3_real U_0_4_value_t5 = U_0_4_value_t4 * inverse_spread_v4;
+                    const memristor_3_real U_0_4_value_t5 = inverse_spread_v4 * U_0_4_value_t4;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value
                         - (U_0_4_value_t3 * U_0_4_value_t5);
                     const memristor_3_real U_1_4_value_t1 = U_1_3_value_t1
@@ -1209,28 +1211,27 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_1_4_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] = U_1_4_value
-                        - (U_0_4_value_t5 * U_1_4_value_t1);
-                    const memristor_3_real U_2_4_value_t1 = spread_t4 + (U_2_3_value * spread_t5);
+                        - (U_1_4_value_t1 * U_0_4_value_t5);
+                    const memristor_3_real U_2_4_value_t1 = spread_t4 + (spread_t5 * U_2_3_value);
                     const memristor_3_real U_2_4_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value
-                        - (U_0_4_value_t5 * U_2_4_value_t1);
+                        - (U_2_4_value_t1 * U_0_4_value_t5);
                     const memristor_3_real U_3_4_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value
-                        - (U_0_4_value_t5 * spread_t5);
+                        - (spread_t5 * U_0_4_value_t5);
                     const memristor_3_real spread_t6 = D_4_value * U_0_4_value_t4;
                     const memristor_3_real spread_v5 = spread_v4 + (spread_t6 * U_0_4_value_t4);
                     const memristor_3_real inverse_spread_v5 = 1.0f / spread_v5;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
-                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4]
-                        * (inverse_spread_v5 * spread_v4);
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4] = inverse_spread_v5
+                        * spread_v4 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4];
                     const memristor_3_real U_0_5_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_5];
-                    const memristor_3_real U_0_5_value_t1 = (spread_t1 * U_0_5_value)
-                        + (U_0_1_value_t1 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5])
-                        + (U_0_2_value_t2
-                        * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]);
+                    const memristor_3_real U_0_5_value_t1 = (U_0_5_value * spread_t1)
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5] * U_0_1_value_t1)
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5]
+                        * U_0_2_value_t2);
                     const memristor_3_real U_0_5_value_t2 = sensitivity_entry_v16
                         + sensitivity_entry_v17 + sensitivity_entry_v18;
                     const memristor_3_real U_0_5_value_t3 = U_0_4_value_t3
@@ -1238,14 +1239,14 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real D_5_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5];
                     const memristor_3_real U_0_5_value_t4 = U_0_5_value_t1
-                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5] * U_0_3_value_t2)
-                        + (U_0_4_value_t2 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
+                        + (U_0_3_value_t2 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5] * U_0_4_value_t2)
                         + U_0_5_value_t2;
                     const memristor_3_real U_1_5_value_t1 = U_1_4_value_t1
                         + (spread_t6 * U_1_4_value);
-                    const memristor_3_real U_0_5_value_t5 = U_0_5_value_t4 * inverse_spread_v5;
+                    const memristor_3_real U_0_5_value_t5 = inverse_spread_v5 * U_0_5_value_t4;
                     const memristor_3_real U_2_5_value_t1 = U_2_4_value_t1
-                        + (U_2_4_value * spread_t6);
+                        + (spread_t6 * U_2_4_value);
                     const memristor_3_real U_0_5_value_v2 = U_0_5_value
                         - (U_0_5_value_t3 * U_0_5_value_t5);
                     const memristor_3_real U_1_5_value =
@@ -1269,11 +1270,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                         U_0_5_value_v2, U_1_5_value_v2, U_2_5_value_v2, U_3_5_value_v2,
                         U_4_5_value_v2);
                     const memristor_3_real spread_t7 = U_0_5_value_t4 * D_5_value;
-                    const memristor_3_real spread_v6 = spread_v5 + (U_0_5_value_t4 * spread_t7);
+                    const memristor_3_real spread_v6 = spread_v5 + (spread_t7 * U_0_5_value_t4);
                     const memristor_3_real inverse_spread_v6 = 1.0f / spread_v6;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5]
-                        * (inverse_spread_v6 * spread_v5);
+                        * (spread_v5 * inverse_spread_v6);
                     const memristor_3_real U_0_6_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
                     const memristor_3_real U_0_6_value_t1 = U_0_6_value * spread_t1;
@@ -1289,10 +1290,10 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real D_6_value =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6];
                     const memristor_3_real U_1_6_value_t1 = U_1_5_value_t1
-                        + (U_1_5_value * spread_t7);
+                        + (spread_t7 * U_1_5_value);
                     const memristor_3_real U_0_6_value_t3 = U_0_6_value_t1
-                        + (U_0_1_value_t1 * U_1_6_value) + (U_0_2_value_t2 * U_2_6_value)
-                        + (U_3_6_value * U_0_3_value_t2) + (U_0_4_value_t2 * U_4_6_value)
+                        + (U_1_6_value * U_0_1_value_t1) + (U_2_6_value * U_0_2_value_t2)
+                        + (U_3_6_value * U_0_3_value_t2) + (U_4_6_value * U_0_4_value_t2)
                         + (U_0_5_value_t2 * U_5_6_value)
                         + (sensitivity_entry_v19 + sensitivity_entry_v20 + sensitivity_entry_v21);
                     const memristor_3_real U_2_6_value_t1 = U_2_5_value_t1
@@ -1305,15 +1306,15 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_1_6_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_6];
                     const memristor_3_real U_1_6_value_v3 = U_1_6_value_v2
-                        - (U_0_6_value_t4 * U_1_6_value_t1);
+                        - (U_1_6_value_t1 * U_0_6_value_t4);
                     const memristor_3_real U_2_6_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
                     const memristor_3_real U_2_6_value_v3 = U_2_6_value_v2
-                        - (U_0_6_value_t4 * U_2_6_value_t1);
+                        - (U_2_6_value_t1 * U_0_6_value_t4);
                     const memristor_3_real U_3_6_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
                     const memristor_3_real U_3_6_value_v3 = U_3_6_value_v2
-                        - (U_3_6_value_t1 * U_0_6_value_t4);
+                        - (U_0_6_value_t4 * U_3_6_value_t1);
                     const memristor_3_real U_4_6_value_t1 = spread_t6 + (U_4_5_value * spread_t7);
                     const memristor_3_real U_5_6_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
@@ -1326,30 +1327,29 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     MEMRISTOR_3_WRITE6(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
                         U_0_6_value_v2, U_1_6_value_v3, U_2_6_value_v3, U_3_6_value_v3,
                         U_4_6_value_v3, U_5_6_value_v3);
-                    const memristor_3_real spread_t8 = U_0_6_value_t3 * D_6_value;
+                    const memristor_3_real spread_t8 = D_6_value * U_0_6_value_t3;
                     const memristor_3_real inverse_spread_v7 = 1.0f
-                        / (spread_v6 + (U_0_6_value_t3 * spread_t8));
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
-                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6]
-                        * (spread_v6 * inverse_spread_v7);
+                        / (spread_v6 + (spread_t8 * U_0_6_value_t3));
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6] = spread_v6
+                        * inverse_spread_v7 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6];
 
                     /* Correct the estimate. */
                     const memristor_3_real shift_0_t1 =
                         (samples[MEMRISTOR_3_AT_INNOVATION_Y1]
                         - (offset_x1_v2 + offset_x2 + offset_x3_v2)) * inverse_spread_v7;
-                    shift[MEMRISTOR_3_AT_0] = shift_0_t1
-                        * (U_0_6_value_t2 + (U_0_6_value * spread_t8));
-                    shift[MEMRISTOR_3_AT_1] = shift_0_t1
-                        * (U_1_6_value_t1 + (U_1_6_value_v2 * spread_t8));
-                    shift[MEMRISTOR_3_AT_2] = shift_0_t1
-                        * (U_2_6_value_t1 + (U_2_6_value_v2 * spread_t8));
-                    shift[MEMRISTOR_3_AT_3] = (U_3_6_value_t1 + (spread_t8 * U_3_6_value_v2))
+                    shift[MEMRISTOR_3_AT_0] = (U_0_6_value_t2 + (spread_t8 * U_0_6_value))
                         * shift_0_t1;
-                    shift[MEMRISTOR_3_AT_4] = shift_0_t1
-                        * (U_4_6_value_t1 + (spread_t8 * U_4_6_value_v2));
-                    shift[MEMRISTOR_3_AT_5] = shift_0_t1
-                        * (spread_t7 + (U_5_6_value_v2 * spread_t8));
-                    shift[MEMRISTOR_3_AT_6] = shift_0_t1 * spread_t8;
+                    shift[MEMRISTOR_3_AT_1] = (U_1_6_value_t1 + (spread_t8 * U_1_6_value_v2))
+                        * shift_0_t1;
+                    shift[MEMRISTOR_3_AT_2] = (U_2_6_value_t1 + (spread_t8 * U_2_6_value_v2))
+                        * shift_0_t1;
+                    shift[MEMRISTOR_3_AT_3] = shift_0_t1
+                        * (U_3_6_value_t1 + (spread_t8 * U_3_6_value_v2));
+                    shift[MEMRISTOR_3_AT_4] = (U_4_6_value_t1 + (spread_t8 * U_4_6_value_v2))
+                        * shift_0_t1;
+                    shift[MEMRISTOR_3_AT_5] = (spread_t7 + (spread_t8 * U_5_6_value_v2))
+                        * shift_0_t1;
+                    shift[MEMRISTOR_3_AT_6] = spread_t8 * shift_0_t1;
                 }
                 if (samples[MEMRISTOR_3_AT_ADMITTED_Y2] > 0.0f) {
                     const memristor_3_real spread_t9 = sensitivity_entry + sensitivity_entry_v3;
@@ -1358,8 +1358,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real variance_y2_v2 = samples[MEMRISTOR_3_AT_VARIANCE_Y2];
                     const memristor_3_real spread_v7 = variance_y2_v2 + (spread_t10 * spread_t9);
                     const memristor_3_real inverse_spread_v8 = 1.0f / spread_v7;
-                    s->covariance[row_v3 /* D_0 */] = inverse_spread_v8 * variance_y2_v2
-                        * D_0_value_v2;
+                    s->covariance[row_v3 /* D_0 */] = D_0_value_v2
+                        * (variance_y2_v2 * inverse_spread_v8);
                     const memristor_3_real U_0_1_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1];
                     const memristor_3_real U_0_1_value_t3 = sensitivity_entry_v4
@@ -1369,20 +1369,20 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_1_value_t4 = (U_0_1_value_v2 * spread_t9)
                         + U_0_1_value_t3;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_1] = U_0_1_value_v2
-                        - (inverse_spread_v8 * U_0_1_value_t4 * spread_t10);
+                        - (spread_t10 * (inverse_spread_v8 * U_0_1_value_t4));
                     const memristor_3_real spread_t11 = D_1_value_v2 * U_0_1_value_t4;
                     const memristor_3_real spread_v8 = spread_v7 + (spread_t11 * U_0_1_value_t4);
                     const memristor_3_real inverse_spread_v9 = 1.0f / spread_v8;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1] = inverse_spread_v9
-                        * spread_v7 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1] = spread_v7
+                        * inverse_spread_v9 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_1];
                     const memristor_3_real U_0_2_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_2];
                     const memristor_3_real U_0_2_value_t5 = sensitivity_entry_v7
                         + sensitivity_entry_v9;
                     const memristor_3_real U_0_2_value_t6 = spread_t10
-                        + (U_0_1_value_v2 * spread_t11);
-                    const memristor_3_real U_0_2_value_t7 = (U_0_2_value_v2 * spread_t9)
-                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2] * U_0_1_value_t3)
+                        + (spread_t11 * U_0_1_value_v2);
+                    const memristor_3_real U_0_2_value_t7 = (spread_t9 * U_0_2_value_v2)
+                        + (U_0_1_value_t3 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_2])
                         + U_0_2_value_t5;
                     const memristor_3_real D_2_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
@@ -1396,24 +1396,25 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real spread_t12 = U_0_2_value_t7 * D_2_value_v2;
                     const memristor_3_real spread_v9 = spread_v8 + (U_0_2_value_t7 * spread_t12);
                     const memristor_3_real inverse_spread_v10 = 1.0f / spread_v9;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2] = inverse_spread_v10
-                        * spread_v8 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2] =
+                        s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_2]
+                        * (spread_v8 * inverse_spread_v10);
                     const memristor_3_real U_0_3_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3];
                     const memristor_3_real U_0_3_value_t6 = sensitivity_entry_v10
                         + sensitivity_entry_v12;
                     const memristor_3_real U_0_3_value_t7 = (U_0_3_value_v2 * spread_t9)
-                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3] * U_0_1_value_t3)
+                        + (U_0_1_value_t3 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_3])
                         + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3]
                         * U_0_2_value_t5);
                     const memristor_3_real U_0_3_value_t8 = U_0_2_value_t6
-                        + (U_0_2_value_v2 * spread_t12);
+                        + (spread_t12 * U_0_2_value_v2);
                     const memristor_3_real U_0_3_value_t9 = U_0_3_value_t7 + U_0_3_value_t6;
                     const memristor_3_real D_3_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
-                    const memristor_3_real U_0_3_value_t10 = inverse_spread_v10 * U_0_3_value_t9;
+                    const memristor_3_real U_0_3_value_t10 = U_0_3_value_t9 * inverse_spread_v10;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_3] = U_0_3_value_v2
-                        - (U_0_3_value_t8 * U_0_3_value_t10);
+                        - (U_0_3_value_t10 * U_0_3_value_t8);
                     const memristor_3_real U_1_3_value_t2 = spread_t11
                         + (U_1_2_value_v2 * spread_t12);
                     const memristor_3_real U_1_3_value_v2 =
@@ -1423,19 +1424,18 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_2_3_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_3] = U_2_3_value_v2
-                        - (spread_t12 * U_0_3_value_t10);
-                    const memristor_3_real spread_t13 = U_0_3_value_t9 * D_3_value_v2;
+                        - (U_0_3_value_t10 * spread_t12);
+                    const memristor_3_real spread_t13 = D_3_value_v2 * U_0_3_value_t9;
                     const memristor_3_real spread_v10 = spread_v9 + (spread_t13 * U_0_3_value_t9);
                     const memristor_3_real inverse_spread_v11 = 1.0f / spread_v10;
-                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3] = spread_v9
-                        * inverse_spread_v11
-                        * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
+                    s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3] = inverse_spread_v11
+                        * spread_v9 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_3];
                     const memristor_3_real U_0_4_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4];
                     const memristor_3_real U_0_4_value_t6 = sensitivity_entry_v13
                         + sensitivity_entry_v15;
                     const memristor_3_real U_0_4_value_t7 = (U_0_4_value_v2 * spread_t9)
-                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4] * U_0_1_value_t3)
+                        + (U_0_1_value_t3 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_4])
                         + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4]
                         * U_0_2_value_t5);
                     const memristor_3_real U_0_4_value_t8 = U_0_3_value_t8
@@ -1443,11 +1443,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real D_4_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4];
                     const memristor_3_real U_0_4_value_t9 = U_0_4_value_t7
-                        + (U_0_3_value_t6 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] * U_0_3_value_t6)
                         + U_0_4_value_t6;
-                    const memristor_3_real U_0_4_value_t10 = U_0_4_value_t9 * inverse_spread_v11;
+                    const memristor_3_real U_0_4_value_t10 = inverse_spread_v11 * U_0_4_value_t9;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_4] = U_0_4_value_v2
-                        - (U_0_4_value_t8 * U_0_4_value_t10);
+                        - (U_0_4_value_t10 * U_0_4_value_t8);
                     const memristor_3_real U_1_4_value_t2 = U_1_3_value_t2
                         + (spread_t13 * U_1_3_value_v2);
                     const memristor_3_real U_1_4_value_v2 =
@@ -1459,13 +1459,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_2_4_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_4] = U_2_4_value_v2
-                        - (U_2_4_value_t2 * U_0_4_value_t10);
+                        - (U_0_4_value_t10 * U_2_4_value_t2);
                     const memristor_3_real U_3_4_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4];
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_4] = U_3_4_value_v2
                         - (spread_t13 * U_0_4_value_t10);
                     const memristor_3_real spread_t14 = U_0_4_value_t9 * D_4_value_v2;
-                    const memristor_3_real spread_v11 = spread_v10 + (spread_t14 * U_0_4_value_t9);
+                    const memristor_3_real spread_v11 = spread_v10 + (U_0_4_value_t9 * spread_t14);
                     const memristor_3_real inverse_spread_v12 = 1.0f / spread_v11;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4] =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_4]
@@ -1483,22 +1483,22 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real D_5_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5];
                     const memristor_3_real U_1_5_value_t2 = U_1_4_value_t2
-                        + (spread_t14 * U_1_4_value_v2);
+                        + (U_1_4_value_v2 * spread_t14);
                     const memristor_3_real U_0_5_value_t9 = U_0_5_value_t7
                         + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5] * U_0_3_value_t6)
-                        + (U_0_4_value_t6 * s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5])
+                        + (s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5] * U_0_4_value_t6)
                         + U_0_5_value_t6;
                     const memristor_3_real U_2_5_value_t2 = U_2_4_value_t2
-                        + (spread_t14 * U_2_4_value_v2);
+                        + (U_2_4_value_v2 * spread_t14);
                     const memristor_3_real U_0_5_value_t10 = U_0_5_value_t9 * inverse_spread_v12;
                     const memristor_3_real U_3_5_value_t2 = spread_t13
                         + (U_3_4_value_v2 * spread_t14);
                     const memristor_3_real U_0_5_value_v4 = U_0_5_value_v3
-                        - (U_0_5_value_t8 * U_0_5_value_t10);
+                        - (U_0_5_value_t10 * U_0_5_value_t8);
                     const memristor_3_real U_1_5_value_v3 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_1_5];
                     const memristor_3_real U_1_5_value_v4 = U_1_5_value_v3
-                        - (U_1_5_value_t2 * U_0_5_value_t10);
+                        - (U_0_5_value_t10 * U_1_5_value_t2);
                     const memristor_3_real U_2_5_value_v3 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_5];
                     const memristor_3_real U_2_5_value_v4 = U_2_5_value_v3
@@ -1506,20 +1506,20 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_3_5_value_v3 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_5];
                     const memristor_3_real U_3_5_value_v4 = U_3_5_value_v3
-                        - (U_3_5_value_t2 * U_0_5_value_t10);
+                        - (U_0_5_value_t10 * U_3_5_value_t2);
                     const memristor_3_real U_4_5_value_v3 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_5];
                     const memristor_3_real U_4_5_value_v4 = U_4_5_value_v3
-                        - (spread_t14 * U_0_5_value_t10);
+                        - (U_0_5_value_t10 * spread_t14);
                     MEMRISTOR_3_WRITE5(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_5],
                         U_0_5_value_v4, U_1_5_value_v4, U_2_5_value_v4, U_3_5_value_v4,
                         U_4_5_value_v4);
                     const memristor_3_real spread_t15 = U_0_5_value_t9 * D_5_value_v2;
-                    const memristor_3_real spread_v12 = spread_v11 + (spread_t15 * U_0_5_value_t9);
+                    const memristor_3_real spread_v12 = spread_v11 + (U_0_5_value_t9 * spread_t15);
                     const memristor_3_real inverse_spread_v13 = 1.0f / spread_v12;
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5] =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_5]
-                        * (spread_v11 * inverse_spread_v13);
+                        * (inverse_spread_v13 * spread_v11);
                     const memristor_3_real U_0_6_value_v3 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6];
                     const memristor_3_real U_0_6_value_t5 = U_0_6_value_v3 * spread_t9;
@@ -1534,20 +1534,20 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_0_6_value_t6 = sensitivity_entry_v19
                         + sensitivity_entry_v21;
                     const memristor_3_real U_0_6_value_t7 = U_0_5_value_t8
-                        + (spread_t15 * U_0_5_value_v3);
+                        + (U_0_5_value_v3 * spread_t15);
                     const memristor_3_real D_6_value_v2 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6];
                     const memristor_3_real U_1_6_value_t2 = U_1_5_value_t2
-                        + (U_1_5_value_v3 * spread_t15);
+                        + (spread_t15 * U_1_5_value_v3);
                     const memristor_3_real U_2_6_value_t2 = U_2_5_value_t2
-                        + (spread_t15 * U_2_5_value_v3);
+                        + (U_2_5_value_v3 * spread_t15);
                     const memristor_3_real U_0_6_value_t8 = U_0_6_value_t5
-                        + (U_0_1_value_t3 * U_1_6_value_v4) + (U_0_2_value_t5 * U_2_6_value_v4)
-                        + (U_3_6_value_v4 * U_0_3_value_t6) + (U_0_4_value_t6 * U_4_6_value_v4)
+                        + (U_1_6_value_v4 * U_0_1_value_t3) + (U_2_6_value_v4 * U_0_2_value_t5)
+                        + (U_0_3_value_t6 * U_3_6_value_v4) + (U_4_6_value_v4 * U_0_4_value_t6)
                         + (U_5_6_value_v4 * U_0_5_value_t6) + U_0_6_value_t6;
                     const memristor_3_real U_3_6_value_t2 = U_3_5_value_t2
                         + (U_3_5_value_v3 * spread_t15);
-                    const memristor_3_real U_0_6_value_t9 = U_0_6_value_t8 * inverse_spread_v13;
+                    const memristor_3_real U_0_6_value_t9 = inverse_spread_v13 * U_0_6_value_t8;
                     const memristor_3_real U_4_6_value_t2 = spread_t14
                         + (U_4_5_value_v3 * spread_t15);
                     const memristor_3_real U_0_6_value_v4 = U_0_6_value_v3
@@ -1559,11 +1559,11 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_2_6_value_v5 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_2_6];
                     const memristor_3_real U_2_6_value_v6 = U_2_6_value_v5
-                        - (U_0_6_value_t9 * U_2_6_value_t2);
+                        - (U_2_6_value_t2 * U_0_6_value_t9);
                     const memristor_3_real U_3_6_value_v5 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_3_6];
                     const memristor_3_real U_3_6_value_v6 = U_3_6_value_v5
-                        - (U_0_6_value_t9 * U_3_6_value_t2);
+                        - (U_3_6_value_t2 * U_0_6_value_t9);
                     const memristor_3_real U_4_6_value_v5 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_4_6];
                     const memristor_3_real U_4_6_value_v6 = U_4_6_value_v5
@@ -1571,16 +1571,16 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real U_5_6_value_v5 =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_5_6];
                     const memristor_3_real U_5_6_value_v6 = U_5_6_value_v5
-                        - (U_0_6_value_t9 * spread_t15);
+                        - (spread_t15 * U_0_6_value_t9);
                     MEMRISTOR_3_WRITE6(&s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_U_0_6],
                         U_0_6_value_v4, U_1_6_value_v6, U_2_6_value_v6, U_3_6_value_v6,
                         U_4_6_value_v6, U_5_6_value_v6);
-                    const memristor_3_real spread_t16 = U_0_6_value_t8 * D_6_value_v2;
+                    const memristor_3_real spread_t16 = D_6_value_v2 * U_0_6_value_t8;
                     const memristor_3_real inverse_spread_v14 = 1.0f
-                        / (spread_v12 + (U_0_6_value_t8 * spread_t16));
+                        / (spread_v12 + (spread_t16 * U_0_6_value_t8));
                     s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6] =
                         s->covariance[row_v3 + MEMRISTOR_3_AT_COVARIANCE_D_6]
-                        * (inverse_spread_v14 * spread_v12);
+                        * (spread_v12 * inverse_spread_v14);
 
                     /* Correct the estimate. */
                     const memristor_3_real shift_0 = shift[MEMRISTOR_3_AT_0];
@@ -1591,25 +1591,25 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real shift_5 = shift[MEMRISTOR_3_AT_5];
                     const memristor_3_real shift_6 = shift[MEMRISTOR_3_AT_6];
                     const memristor_3_real shift_0_t2 = (shift_0 * spread_t9)
-                        + (shift_1 * U_0_1_value_t3) + (U_0_2_value_t5 * shift_2)
-                        + (shift_3 * U_0_3_value_t6) + (U_0_4_value_t6 * shift_4)
-                        + (shift_5 * U_0_5_value_t6) + (U_0_6_value_t6 * shift_6);
+                        + (shift_1 * U_0_1_value_t3) + (shift_2 * U_0_2_value_t5)
+                        + (U_0_3_value_t6 * shift_3) + (shift_4 * U_0_4_value_t6)
+                        + (shift_5 * U_0_5_value_t6) + (shift_6 * U_0_6_value_t6);
                     const memristor_3_real shift_0_t3 =
                         (samples[MEMRISTOR_3_AT_INNOVATION_Y2]
                         - (offset_x1_v2 + offset_x3_v2 + shift_0_t2)) * inverse_spread_v14;
                     shift[MEMRISTOR_3_AT_0] = shift_0
-                        + ((U_0_6_value_t7 + (U_0_6_value_v3 * spread_t16)) * shift_0_t3);
+                        + ((U_0_6_value_t7 + (spread_t16 * U_0_6_value_v3)) * shift_0_t3);
                     shift[MEMRISTOR_3_AT_1] = shift_1
-                        + (shift_0_t3 * (U_1_6_value_t2 + (U_1_6_value_v5 * spread_t16)));
+                        + (shift_0_t3 * (U_1_6_value_t2 + (spread_t16 * U_1_6_value_v5)));
                     shift[MEMRISTOR_3_AT_2] = shift_2
-                        + (shift_0_t3 * (U_2_6_value_t2 + (spread_t16 * U_2_6_value_v5)));
+                        + ((U_2_6_value_t2 + (spread_t16 * U_2_6_value_v5)) * shift_0_t3);
                     shift[MEMRISTOR_3_AT_3] = shift_3
-                        + (shift_0_t3 * (U_3_6_value_t2 + (spread_t16 * U_3_6_value_v5)));
+                        + ((U_3_6_value_t2 + (spread_t16 * U_3_6_value_v5)) * shift_0_t3);
                     shift[MEMRISTOR_3_AT_4] = shift_4
-                        + (shift_0_t3 * (U_4_6_value_t2 + (spread_t16 * U_4_6_value_v5)));
+                        + ((U_4_6_value_t2 + (spread_t16 * U_4_6_value_v5)) * shift_0_t3);
                     shift[MEMRISTOR_3_AT_5] = shift_5
-                        + (shift_0_t3 * (spread_t15 + (U_5_6_value_v5 * spread_t16)));
-                    shift[MEMRISTOR_3_AT_6] = shift_6 + (shift_0_t3 * spread_t16);
+                        + ((spread_t15 + (spread_t16 * U_5_6_value_v5)) * shift_0_t3);
+                    shift[MEMRISTOR_3_AT_6] = shift_6 + (spread_t16 * shift_0_t3);
                 }
 
                 /* Apply the update within the weights' bounds, unless it has overflowed. */
@@ -1683,24 +1683,24 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     const memristor_3_real offset_x1_t7 = s->weights[index_t27] - weights_entry_v8;
                     const memristor_3_real offset_x1_t8 = (offset_x1_t1 * sensitivity_entry)
                         + (offset_x1_t2 * sensitivity_entry_v4)
-                        + (offset_x1_t3 * sensitivity_entry_v7)
-                        + (sensitivity_entry_v10 * offset_x1_t4)
+                        + (sensitivity_entry_v7 * offset_x1_t3)
+                        + (offset_x1_t4 * sensitivity_entry_v10)
                         + (sensitivity_entry_v13 * offset_x1_t5)
                         + (offset_x1_t6 * sensitivity_entry_v16)
                         + (offset_x1_t7 * sensitivity_entry_v19);
                     s->offset[MEMRISTOR_3_X_X1] = offset_x1_v2 + offset_x1_t8;
-                    const memristor_3_real offset_x2_t1 = (sensitivity_entry_v2 * offset_x1_t1)
-                        + (sensitivity_entry_v5 * offset_x1_t2)
-                        + (sensitivity_entry_v8 * offset_x1_t3)
-                        + (offset_x1_t4 * sensitivity_entry_v11)
-                        + (offset_x1_t5 * sensitivity_entry_v14)
+                    const memristor_3_real offset_x2_t1 = (offset_x1_t1 * sensitivity_entry_v2)
+                        + (offset_x1_t2 * sensitivity_entry_v5)
+                        + (offset_x1_t3 * sensitivity_entry_v8)
+                        + (sensitivity_entry_v11 * offset_x1_t4)
+                        + (sensitivity_entry_v14 * offset_x1_t5)
                         + (offset_x1_t6 * sensitivity_entry_v17)
-                        + (sensitivity_entry_v20 * offset_x1_t7);
+                        + (offset_x1_t7 * sensitivity_entry_v20);
                     s->offset[MEMRISTOR_3_X_X2] = offset_x2 + offset_x2_t1;
                     const memristor_3_real offset_x3_t1 = (offset_x1_t1 * sensitivity_entry_v3)
                         + (sensitivity_entry_v6 * offset_x1_t2)
-                        + (offset_x1_t3 * sensitivity_entry_v9)
-                        + (sensitivity_entry_v12 * offset_x1_t4)
+                        + (sensitivity_entry_v9 * offset_x1_t3)
+                        + (offset_x1_t4 * sensitivity_entry_v12)
                         + (offset_x1_t5 * sensitivity_entry_v15)
                         + (offset_x1_t6 * sensitivity_entry_v18)
                         + (sensitivity_entry_v21 * offset_x1_t7);
@@ -1748,7 +1748,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real features_0 = features[0];
                 const memristor_3_real sensitivity_entry_t13 = sensitivity_entry
                     + ((sensitivity_entry_t6 * sensitivity_entry)
-                    - (sensitivity_entry_v2 * sensitivity_entry_t1)
+                    - (sensitivity_entry_t1 * sensitivity_entry_v2)
                     - (sensitivity_entry_v3 * sensitivity_entry_t4));
                 memristor_3_real pushes1[3];
                 MEMRISTOR_3_LOAD3(next_pushes, pushes1);
@@ -1759,13 +1759,13 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                     memristor_3_add_product(sensitivity_entry_v2
                     + ((sensitivity_entry_t5 * sensitivity_entry_v2)
                     - (sensitivity_entry_t8 * sensitivity_entry)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v3)), features_0, pushes1[1]);
+                    - (sensitivity_entry_v3 * sensitivity_entry_t8)), features_0, pushes1[1]);
                 s->sensitivity[index_t2] = sensitivity_entry_v23;
                 const memristor_3_real sensitivity_entry_v24 =
                     memristor_3_add_product(sensitivity_entry_v3
-                    + (-(sensitivity_entry_t11 * sensitivity_entry)
+                    + (-(sensitivity_entry * sensitivity_entry_t11)
                     - (sensitivity_entry_v2 * sensitivity_entry_t9)
-                    + (sensitivity_entry_v3 * sensitivity_entry_t12)), features_0, pushes1[2]);
+                    + (sensitivity_entry_t12 * sensitivity_entry_v3)), features_0, pushes1[2]);
                 s->sensitivity[index_t3] = sensitivity_entry_v24;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
@@ -1775,21 +1775,21 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real features_1_v2 = features[1];
                 const memristor_3_real sensitivity_entry_v28 =
                     memristor_3_add_product(sensitivity_entry_v25
-                    + ((sensitivity_entry_t6 * sensitivity_entry_v25)
-                    - (sensitivity_entry_v26 * sensitivity_entry_t1)
-                    - (sensitivity_entry_v27 * sensitivity_entry_t4)), pushes1[0], features_1_v2);
+                    + ((sensitivity_entry_v25 * sensitivity_entry_t6)
+                    - (sensitivity_entry_t1 * sensitivity_entry_v26)
+                    - (sensitivity_entry_v27 * sensitivity_entry_t4)), features_1_v2, pushes1[0]);
                 s->sensitivity[index_t4] = sensitivity_entry_v28;
                 const memristor_3_real sensitivity_entry_v29 =
                     memristor_3_add_product(sensitivity_entry_v26
                     + ((sensitivity_entry_t5 * sensitivity_entry_v26)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v25)
+                    - (sensitivity_entry_v25 * sensitivity_entry_t8)
                     - (sensitivity_entry_v27 * sensitivity_entry_t8)), features_1_v2, pushes1[1]);
                 s->sensitivity[index_t5] = sensitivity_entry_v29;
                 const memristor_3_real sensitivity_entry_v30 =
                     memristor_3_add_product(sensitivity_entry_v27
-                    + (-(sensitivity_entry_t11 * sensitivity_entry_v25)
+                    + (-(sensitivity_entry_v25 * sensitivity_entry_t11)
                     - (sensitivity_entry_v26 * sensitivity_entry_t9)
-                    + (sensitivity_entry_v27 * sensitivity_entry_t12)), pushes1[2], features_1_v2);
+                    + (sensitivity_entry_t12 * sensitivity_entry_v27)), features_1_v2, pushes1[2]);
                 s->sensitivity[index_t6] = sensitivity_entry_v30;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
@@ -1800,20 +1800,20 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v34 =
                     memristor_3_add_product(sensitivity_entry_v31
                     + ((sensitivity_entry_t6 * sensitivity_entry_v31)
-                    - (sensitivity_entry_v32 * sensitivity_entry_t1)
+                    - (sensitivity_entry_t1 * sensitivity_entry_v32)
                     - (sensitivity_entry_v33 * sensitivity_entry_t4)), features_2_v2, pushes1[0]);
                 s->sensitivity[index_t7] = sensitivity_entry_v34;
                 const memristor_3_real sensitivity_entry_v35 =
                     memristor_3_add_product(sensitivity_entry_v32
                     + ((sensitivity_entry_t5 * sensitivity_entry_v32)
                     - (sensitivity_entry_t8 * sensitivity_entry_v31)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v33)), features_2_v2, pushes1[1]);
+                    - (sensitivity_entry_v33 * sensitivity_entry_t8)), features_2_v2, pushes1[1]);
                 s->sensitivity[index_t8] = sensitivity_entry_v35;
                 const memristor_3_real sensitivity_entry_v36 =
                     memristor_3_add_product(sensitivity_entry_v33
-                    + (-(sensitivity_entry_t11 * sensitivity_entry_v31)
-                    - (sensitivity_entry_t9 * sensitivity_entry_v32)
-                    + (sensitivity_entry_v33 * sensitivity_entry_t12)), pushes1[2], features_2_v2);
+                    + (-(sensitivity_entry_v31 * sensitivity_entry_t11)
+                    - (sensitivity_entry_v32 * sensitivity_entry_t9)
+                    + (sensitivity_entry_t12 * sensitivity_entry_v33)), features_2_v2, pushes1[2]);
                 s->sensitivity[index_t9] = sensitivity_entry_v36;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
@@ -1824,20 +1824,20 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v40 =
                     memristor_3_add_product(sensitivity_entry_v37
                     + ((sensitivity_entry_t6 * sensitivity_entry_v37)
-                    - (sensitivity_entry_v38 * sensitivity_entry_t1)
-                    - (sensitivity_entry_v39 * sensitivity_entry_t4)), pushes1[0], features_3_v2);
+                    - (sensitivity_entry_t1 * sensitivity_entry_v38)
+                    - (sensitivity_entry_v39 * sensitivity_entry_t4)), features_3_v2, pushes1[0]);
                 s->sensitivity[index_t10] = sensitivity_entry_v40;
                 const memristor_3_real sensitivity_entry_v41 =
                     memristor_3_add_product(sensitivity_entry_v38
                     + ((sensitivity_entry_t5 * sensitivity_entry_v38)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v37)
+                    - (sensitivity_entry_v37 * sensitivity_entry_t8)
                     - (sensitivity_entry_v39 * sensitivity_entry_t8)), features_3_v2, pushes1[1]);
                 s->sensitivity[index_t11] = sensitivity_entry_v41;
                 const memristor_3_real sensitivity_entry_v42 =
                     memristor_3_add_product(sensitivity_entry_v39
-                    + (-(sensitivity_entry_t11 * sensitivity_entry_v37)
+                    + (-(sensitivity_entry_v37 * sensitivity_entry_t11)
                     - (sensitivity_entry_v38 * sensitivity_entry_t9)
-                    + (sensitivity_entry_v39 * sensitivity_entry_t12)), pushes1[2], features_3_v2);
+                    + (sensitivity_entry_t12 * sensitivity_entry_v39)), features_3_v2, pushes1[2]);
                 s->sensitivity[index_t12] = sensitivity_entry_v42;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
@@ -1859,9 +1859,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 s->sensitivity[index_t14] = sensitivity_entry_v47;
                 const memristor_3_real sensitivity_entry_v48 =
                     memristor_3_add_product(sensitivity_entry_v45
-                    + (-(sensitivity_entry_t11 * sensitivity_entry_v43)
-                    - (sensitivity_entry_t9 * sensitivity_entry_v44)
-                    + (sensitivity_entry_v45 * sensitivity_entry_t12)), pushes1[2], features_4);
+                    + (-(sensitivity_entry_v43 * sensitivity_entry_t11)
+                    - (sensitivity_entry_v44 * sensitivity_entry_t9)
+                    + (sensitivity_entry_t12 * sensitivity_entry_v45)), features_4, pushes1[2]);
                 s->sensitivity[index_t15] = sensitivity_entry_v48;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
@@ -1878,14 +1878,14 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real sensitivity_entry_v53 =
                     memristor_3_add_product(sensitivity_entry_v50
                     + ((sensitivity_entry_t5 * sensitivity_entry_v50)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v49)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v51)), features_5, pushes1[1]);
+                    - (sensitivity_entry_v49 * sensitivity_entry_t8)
+                    - (sensitivity_entry_v51 * sensitivity_entry_t8)), features_5, pushes1[1]);
                 s->sensitivity[index_t17] = sensitivity_entry_v53;
                 const memristor_3_real sensitivity_entry_v54 =
                     memristor_3_add_product(sensitivity_entry_v51
-                    + (-(sensitivity_entry_t11 * sensitivity_entry_v49)
-                    - (sensitivity_entry_t9 * sensitivity_entry_v50)
-                    + (sensitivity_entry_v51 * sensitivity_entry_t12)), features_5, pushes1[2]);
+                    + (-(sensitivity_entry_v49 * sensitivity_entry_t11)
+                    - (sensitivity_entry_v50 * sensitivity_entry_t9)
+                    + (sensitivity_entry_t12 * sensitivity_entry_v51)), features_5, pushes1[2]);
                 s->sensitivity[index_t18] = sensitivity_entry_v54;
 
                 /* Move the estimate's sensitivity to this weight on by a step. */
@@ -1895,21 +1895,21 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
                 const memristor_3_real features_6 = features[6];
                 const memristor_3_real sensitivity_entry_v58 =
                     memristor_3_add_product(sensitivity_entry_v55
-                    + ((sensitivity_entry_t6 * sensitivity_entry_v55)
-                    - (sensitivity_entry_v56 * sensitivity_entry_t1)
+                    + ((sensitivity_entry_v55 * sensitivity_entry_t6)
+                    - (sensitivity_entry_t1 * sensitivity_entry_v56)
                     - (sensitivity_entry_v57 * sensitivity_entry_t4)), features_6, pushes1[0]);
                 s->sensitivity[index_t19] = sensitivity_entry_v58;
                 const memristor_3_real sensitivity_entry_v59 =
                     memristor_3_add_product(sensitivity_entry_v56
                     + ((sensitivity_entry_t5 * sensitivity_entry_v56)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v55)
-                    - (sensitivity_entry_t8 * sensitivity_entry_v57)), features_6, pushes1[1]);
+                    - (sensitivity_entry_v55 * sensitivity_entry_t8)
+                    - (sensitivity_entry_v57 * sensitivity_entry_t8)), pushes1[1], features_6);
                 s->sensitivity[index_t20] = sensitivity_entry_v59;
                 const memristor_3_real sensitivity_entry_v60 =
                     memristor_3_add_product(sensitivity_entry_v57
-                    + (-(sensitivity_entry_t11 * sensitivity_entry_v55)
+                    + (-(sensitivity_entry_v55 * sensitivity_entry_t11)
                     - (sensitivity_entry_t9 * sensitivity_entry_v56)
-                    + (sensitivity_entry_v57 * sensitivity_entry_t12)), pushes1[2], features_6);
+                    + (sensitivity_entry_t12 * sensitivity_entry_v57)), features_6, pushes1[2]);
                 s->sensitivity[index_t21] = sensitivity_entry_v60;
             }
 
@@ -1928,8 +1928,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real offset_x1_t13 = c4[2] - offset_x1_t9;
             const memristor_3_real offset_x1_t14 = c4[3] - offset_x1_t10;
             const memristor_3_real offset_x1_t15 = offset_x1_v3
-                - ((offset_x1_t9 * offset_x1_t11) + (offset_x1_t10 * offset_x1_t12))
-                - ((offset_x1_t13 * pending_y1) + (offset_x1_t14 * pending_y2));
+                - ((offset_x1_t9 * offset_x1_t11) + (offset_x1_t12 * offset_x1_t10))
+                - ((offset_x1_t13 * pending_y1) + (pending_y2 * offset_x1_t14));
             const memristor_3_real offset_x1_t16 = memristor_3_product(c4[4], offset_x1_t15);
             s->offset[MEMRISTOR_3_X_X1] = offset_x1_t15 + offset_x1_t16;
             const memristor_3_real offset_x2_t2 = memristor_3_product(c4[5], admitted_y1);
@@ -1937,7 +1937,7 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real offset_x2_t4 = c4[7] - offset_x2_t2;
             const memristor_3_real offset_x2_t5 = c4[8] - offset_x2_t3;
             const memristor_3_real offset_x2_t6 = offset_x2_v2
-                - ((offset_x1_t11 * offset_x2_t2) + (offset_x2_t3 * offset_x1_t12))
+                - ((offset_x2_t2 * offset_x1_t11) + (offset_x1_t12 * offset_x2_t3))
                 - ((pending_y1 * offset_x2_t4) + (pending_y2 * offset_x2_t5));
             const memristor_3_real offset_x2_t7 = memristor_3_product(c4[9], offset_x2_t6);
             s->offset[MEMRISTOR_3_X_X2] = offset_x2_t6 + offset_x2_t7;
@@ -1949,8 +1949,8 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
             const memristor_3_real offset_x3_t4 = c5[2] - offset_x3_t2;
             const memristor_3_real offset_x3_t5 = c5[3] - offset_x3_t3;
             const memristor_3_real offset_x3_t6 = offset_x3_v3
-                - ((offset_x1_t11 * offset_x3_t2) + (offset_x3_t3 * offset_x1_t12))
-                - ((offset_x3_t4 * pending_y1) + (pending_y2 * offset_x3_t5));
+                - ((offset_x3_t2 * offset_x1_t11) + (offset_x3_t3 * offset_x1_t12))
+                - ((pending_y1 * offset_x3_t4) + (offset_x3_t5 * pending_y2));
             const memristor_3_real offset_x3_t7 = memristor_3_product(c5[4], offset_x3_t6);
             s->offset[MEMRISTOR_3_X_X3] = offset_x3_t6 + offset_x3_t7;
             const memristor_3_real tested_t3 =
@@ -1970,9 +1970,9 @@ uint32_t memristor_3_predict(memristor_3_state *s, const memristor_3_real *u)
         const memristor_3_real terms_entry_t1 = s->weights[row_v5]
             + (s->weights[row_v5 + 1] * features_1) + (s->weights[row_v5 + 2] * features_2);
         const memristor_3_real terms_entry_t2 = terms_entry_t1
-            + (s->weights[row_v5 + 3] * features_3) + (s->weights[row_v5 + 4] * layer_values_0_v2)
-            + (layer_values_1_v2 * s->weights[row_v5 + 5]);
-        terms[k5] = terms_entry_t2 + (s->weights[row_v5 + 6] * layer_values_2_v2);
+            + (features_3 * s->weights[row_v5 + 3]) + (s->weights[row_v5 + 4] * layer_values_0_v2)
+            + (s->weights[row_v5 + 5] * layer_values_1_v2);
+        terms[k5] = terms_entry_t2 + (layer_values_2_v2 * s->weights[row_v5 + 6]);
     }
     const memristor_3_real terms_0 = terms[0];
     const memristor_3_real offset_x1_t17 = (terms_0 > -1.0f) ? terms_0 : -1.0f;
@@ -2070,7 +2070,7 @@ uint32_t memristor_3_step(memristor_3_state *s, const memristor_3_real *u,
         if (abs_innovation_y1 < MEMRISTOR_3_ABSURD) {
             status = MEMRISTOR_3_LARGE_INNOVATION;
         } else {
-            status |= !MEMRISTOR_3_IS_NUMBER(y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
+            status = !MEMRISTOR_3_IS_NUMBER(y_y1) ? (uint32_t)0u : MEMRISTOR_3_BAD_SAMPLE;
             innovation_y1_v2 = 0.0f;
             absent_y1 = 1;
         }

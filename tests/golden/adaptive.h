@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x91e479e8a4554f5c)
+#define MEMRISTOR_3_FINGERPRINT UINT64_C(0x95dbf192f077805a)
 
 #define MEMRISTOR_3_NSAVED 108
 #define MEMRISTOR_3_NX 3

@@ -525,11 +525,11 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const int32_t refusals_east_v2 = (refusals_east > 0) ? refusals_east
             : ((refusals_east_t1 > BICYCLE_NEVER_HEARD) ? refusals_east_t1 : BICYCLE_NEVER_HEARD);
         s->refusals[BICYCLE_Y_EAST] = refusals_east_v2;
-        const uint32_t sensor_status_east_t1 =
+        const uint32_t sensor_status_east =
             (!BICYCLE_IS_NUMBER(y_east) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
             | (((s->doubt[BICYCLE_Y_EAST] > 12.5f) && (refusals_east_v2 > -5))
             ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
-        s->sensor_status[BICYCLE_Y_EAST] |= sensor_status_east_t1;
+        s->sensor_status[BICYCLE_Y_EAST] = sensor_status_east;
     }
 
     /* Take the sample of north. */
@@ -578,26 +578,26 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
         const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
         covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v2
-            - (U_x_heading_t1 * (inverse_spread_v2 * U_y_heading_v2));
+            - (inverse_spread_v2 * U_y_heading_v2 * U_x_heading_t1);
         covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t1 * U_y_heading_v2;
         const bicycle_real D_heading_v2 = covariance[BICYCLE_AT_D_HEADING];
-        const bicycle_real spread_north_t1 = U_y_heading_v2 * D_heading_v2;
+        const bicycle_real spread_north_t1 = D_heading_v2 * U_y_heading_v2;
         const bicycle_real spread_north_t2 = U_y_heading_v2 * spread_north_t1;
         const bicycle_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
-        covariance[BICYCLE_AT_D_HEADING] = D_heading_v2 * (spread_v3 * inverse_spread_north);
+        covariance[BICYCLE_AT_D_HEADING] = spread_v3 * inverse_spread_north * D_heading_v2;
 
         /* Correct the estimate. */
         const bicycle_real shift_y = shift[BICYCLE_X_Y];
         const bicycle_real innovation_north_v2 = innovation_north - shift_y;
         const bicycle_real shift_x_t2 = innovation_north_v2 * inverse_spread_north;
         shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
-            + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_north_t1)));
-        shift[BICYCLE_X_Y] = shift_y + (shift_x_t2 * (D_y_v2 + spread_north_t2));
+            + (shift_x_t2 * (U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)));
+        shift[BICYCLE_X_Y] = shift_y + ((D_y_v2 + spread_north_t2) * shift_x_t2);
         shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t2 * spread_north_t1);
 
         /* Follow the innovations' size, and flag it if it stays too large. */
-        const bicycle_real size_north = inverse_spread_north
-            * (innovation_north_v2 * innovation_north_v2);
+        const bicycle_real size_north = innovation_north_v2 * innovation_north_v2
+            * inverse_spread_north;
         const bicycle_real doubt_north = (0.9f * s->doubt[BICYCLE_Y_NORTH])
             + (0.3125f * size_north);
         s->doubt[BICYCLE_Y_NORTH] = doubt_north;
@@ -664,14 +664,14 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         /* Update the covariance and the estimate with compass. */
         const bicycle_real D_heading_v3 = covariance[BICYCLE_AT_D_HEADING];
         const bicycle_real inverse_spread_compass = 1.0f / (0.00099856f + D_heading_v3);
-        covariance[BICYCLE_AT_D_HEADING] = 0.00099856f * inverse_spread_compass * D_heading_v3;
+        covariance[BICYCLE_AT_D_HEADING] = D_heading_v3 * (0.00099856f * inverse_spread_compass);
 
         /* Correct the estimate. */
         const bicycle_real shift_heading = shift[BICYCLE_X_HEADING];
         const bicycle_real innovation_compass_v2 = innovation_compass - shift_heading;
         const bicycle_real shift_x_t3 = inverse_spread_compass * innovation_compass_v2;
         shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
-            + (covariance[BICYCLE_AT_U_X_HEADING] * D_heading_v3 * shift_x_t3);
+            + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_AT_U_X_HEADING]));
         shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
             + (shift_x_t3 * (covariance[BICYCLE_AT_U_Y_HEADING] * D_heading_v3));
         shift[BICYCLE_X_HEADING] = shift_heading + (shift_x_t3 * D_heading_v3);
@@ -768,35 +768,35 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
     const bicycle_real D_heading = s->x_covariance[BICYCLE_AT_D_HEADING];
     const bicycle_real D_heading_v2 = 0.01f + D_heading;
     const bicycle_real D_y = s->x_covariance[BICYCLE_AT_D_Y];
-    const bicycle_real D_y_t1 = 1.0f / D_heading_v2 * D_heading;
+    const bicycle_real D_y_t1 = D_heading * (1.0f / D_heading_v2);
     const bicycle_real D_y_t2 = 0.01f * D_y_t1;
     const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(input_steer_v2);
     const bicycle_real inverse_sqrt_value = 1.0f
         / bicycle_sqrt(1.0f + (sqrt_value_t1 * sqrt_value_t1));
-    const bicycle_real A_y_heading_t1 = sqrt_value_t1 * inverse_sqrt_value;
+    const bicycle_real A_y_heading_t1 = inverse_sqrt_value * sqrt_value_t1;
     const bicycle_real sin_x_heading = bicycle_sin(x_heading_v2);
-    const bicycle_real A_x_heading_t1 = sin_x_heading * inverse_sqrt_value;
+    const bicycle_real A_x_heading_t1 = inverse_sqrt_value * sin_x_heading;
     const bicycle_real cos_x_heading = bicycle_cos(x_heading_v2);
-    const bicycle_real A_x_heading_t2 = A_y_heading_t1 * cos_x_heading;
+    const bicycle_real A_x_heading_t2 = cos_x_heading * A_y_heading_t1;
     const bicycle_real A_y_heading = 0.6f
-        * ((cos_x_heading * inverse_sqrt_value) - (A_y_heading_t1 * sin_x_heading));
+        * ((cos_x_heading * inverse_sqrt_value) - (sin_x_heading * A_y_heading_t1));
     const bicycle_real D_y_t3 = s->x_covariance[BICYCLE_AT_U_Y_HEADING] + A_y_heading;
     const bicycle_real U_x_y_t1 = s->x_covariance[BICYCLE_AT_U_X_HEADING]
         + (0.6f * (-A_x_heading_t1 - A_x_heading_t2));
     const bicycle_real D_y_t4 = D_y_t3 * D_y_t2;
     const bicycle_real U_x_y = s->x_covariance[BICYCLE_AT_U_X_Y];
-    const bicycle_real D_y_v2 = 0.01f + D_y + (D_y_t3 * D_y_t4);
-    const bicycle_real U_x_y_v2 = ((D_y * U_x_y) + (U_x_y_t1 * D_y_t4)) * (1.0f / D_y_v2);
+    const bicycle_real D_y_v2 = 0.01f + D_y + (D_y_t4 * D_y_t3);
+    const bicycle_real U_x_y_v2 = 1.0f / D_y_v2 * ((D_y * U_x_y) + (U_x_y_t1 * D_y_t4));
     const bicycle_real D_x_t1 = U_x_y - U_x_y_v2;
-    const bicycle_real D_x_t2 = U_x_y_t1 - (D_y_t3 * U_x_y_v2);
+    const bicycle_real D_x_t2 = U_x_y_t1 - (U_x_y_v2 * D_y_t3);
     const bicycle_real D_x = 0.01f + s->x_covariance[BICYCLE_AT_D_X] + (D_y * D_x_t1 * D_x_t1)
-        + (D_x_t2 * (D_x_t2 * D_y_t2)) + (0.01f * U_x_y_v2 * U_x_y_v2);
+        + (D_x_t2 * D_y_t2 * D_x_t2) + (0.01f * U_x_y_v2 * U_x_y_v2);
     s->x_covariance[BICYCLE_AT_D_X] = D_x;
     s->x_covariance[BICYCLE_AT_D_Y] = D_y_v2;
     s->x_covariance[BICYCLE_AT_D_HEADING] = D_heading_v2;
     s->x_covariance[BICYCLE_AT_U_X_Y] = U_x_y_v2;
     s->x_covariance[BICYCLE_AT_U_X_HEADING] = U_x_y_t1 * D_y_t1;
-    s->x_covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t3 * D_y_t1;
+    s->x_covariance[BICYCLE_AT_U_Y_HEADING] = D_y_t1 * D_y_t3;
 
     /* Add the step's change to the state. What rounding loses stays in the carry. */
     const bicycle_real x_x_t1 = s->x_carry[BICYCLE_X_X] + A_y_heading;
@@ -880,24 +880,24 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
     const bicycle_real sqrt_value_t1 = 0.5f * bicycle_tan(input_steer_v2);
     const bicycle_real inverse_sqrt_value = 1.0f
         / bicycle_sqrt(1.0f + (sqrt_value_t1 * sqrt_value_t1));
-    const bicycle_real A_y_heading_t1 = sqrt_value_t1 * inverse_sqrt_value;
+    const bicycle_real A_y_heading_t1 = inverse_sqrt_value * sqrt_value_t1;
     const bicycle_real sin_x_heading = bicycle_sin(x_heading_v2);
     const bicycle_real A_x_heading_t1 = inverse_sqrt_value * sin_x_heading;
     const bicycle_real cos_x_heading = bicycle_cos(x_heading_v2);
-    const bicycle_real A_x_heading_t2 = cos_x_heading * A_y_heading_t1;
+    const bicycle_real A_x_heading_t2 = A_y_heading_t1 * cos_x_heading;
     const bicycle_real A_y_heading = 0.6f
-        * ((cos_x_heading * inverse_sqrt_value) - (sin_x_heading * A_y_heading_t1));
+        * ((inverse_sqrt_value * cos_x_heading) - (A_y_heading_t1 * sin_x_heading));
     const bicycle_real D_y_t3 = s->x_covariance[BICYCLE_AT_U_Y_HEADING] + A_y_heading;
     const bicycle_real U_x_y_t1 = s->x_covariance[BICYCLE_AT_U_X_HEADING]
         + (0.6f * (-A_x_heading_t1 - A_x_heading_t2));
     const bicycle_real D_y_t4 = D_y_t2 * D_y_t3;
     const bicycle_real U_x_y = s->x_covariance[BICYCLE_AT_U_X_Y];
     const bicycle_real D_y_v2 = 0.01f + D_y + (D_y_t4 * D_y_t3);
-    const bicycle_real U_x_y_v2 = ((U_x_y * D_y) + (D_y_t4 * U_x_y_t1)) * (1.0f / D_y_v2);
+    const bicycle_real U_x_y_v2 = 1.0f / D_y_v2 * ((D_y * U_x_y) + (D_y_t4 * U_x_y_t1));
     const bicycle_real D_x_t1 = U_x_y - U_x_y_v2;
     const bicycle_real D_x_t2 = U_x_y_t1 - (U_x_y_v2 * D_y_t3);
-    const bicycle_real D_x = 0.01f + s->x_covariance[BICYCLE_AT_D_X] + (D_x_t1 * D_y * D_x_t1)
-        + (D_y_t2 * D_x_t2 * D_x_t2) + (0.01f * U_x_y_v2 * U_x_y_v2);
+    const bicycle_real D_x = 0.01f + s->x_covariance[BICYCLE_AT_D_X] + (D_y * D_x_t1 * D_x_t1)
+        + (D_x_t2 * (D_y_t2 * D_x_t2)) + (U_x_y_v2 * (0.01f * U_x_y_v2));
     s->x_covariance[BICYCLE_AT_D_X] = D_x;
     s->x_covariance[BICYCLE_AT_D_Y] = D_y_v2;
     s->x_covariance[BICYCLE_AT_D_HEADING] = D_heading_v2;

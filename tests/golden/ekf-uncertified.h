@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0xf60eaf11b26138a0)
+#define BICYCLE_FINGERPRINT UINT64_C(0x97e65c2d1b3f3d4a)
 
 #define BICYCLE_NSAVED 55
 #define BICYCLE_NX 3

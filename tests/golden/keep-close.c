@@ -251,12 +251,12 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         -6.4314113f
     };
 
-    uint32_t status = 0u;
     const robot_arm_real x_theta = x[ROBOT_ARM_X_THETA];
     const robot_arm_real x_omega = x[ROBOT_ARM_X_OMEGA];
     const robot_arm_real r_r = r[ROBOT_ARM_R_R];
     const bool condition = (robot_arm_abs(x_theta) < 1e+18f) && (robot_arm_abs(x_omega) < 1e+18f)
         && (robot_arm_abs(r_r) < 1e+18f);
+    uint32_t status;
     if (condition) {
         /* Flag a state or a reference that is outside its range. */
         const bool condition_v2 = (x_theta >= -1.5708f) && (x_theta <= 1.5708f)
@@ -302,7 +302,7 @@ uint32_t robot_arm_step(robot_arm_state *s, const robot_arm_real *x, const robot
         s->held_u[ROBOT_ARM_U_TORQUE] = layer[0];
     } else {
         /* An argument is not usable, so the last command stands. */
-        status |= ROBOT_ARM_BAD_INPUT;
+        status = ROBOT_ARM_BAD_INPUT;
     }
 
     /* Write the command. */

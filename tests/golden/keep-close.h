@@ -20,7 +20,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define ROBOT_ARM_FINGERPRINT UINT64_C(0xaba388036098ce67)
+#define ROBOT_ARM_FINGERPRINT UINT64_C(0xdc221e48609820a9)
 
 #define ROBOT_ARM_NX 2
 #define ROBOT_ARM_X_THETA 0 /* rad */

@@ -192,7 +192,7 @@ uint32_t plant_correct(plant_state *s, const plant_real *u, const plant_real *y,
         if (abs_innovation_gap < PLANT_ABSURD) {
             status = PLANT_LARGE_INNOVATION;
         } else {
-            status |= !PLANT_IS_NUMBER(y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
+            status = !PLANT_IS_NUMBER(y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
             innovation_gap_v2 = 0.0f;
             absent_gap = 1;
         }
@@ -319,7 +319,7 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
         if (abs_innovation_gap < PLANT_ABSURD) {
             status = PLANT_LARGE_INNOVATION;
         } else {
-            status |= !PLANT_IS_NUMBER(y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
+            status = !PLANT_IS_NUMBER(y_gap) ? (uint32_t)0u : PLANT_BAD_SAMPLE;
             innovation_gap_v2 = 0.0f;
             absent_gap = 1;
         }
@@ -377,7 +377,7 @@ uint32_t plant_step(plant_state *s, const plant_real *u, const plant_real *y, pl
     const plant_real x_p_t3 = plant_product(c1[0], x_p_v2);
     const plant_real x_p_t4 = plant_add_product(x_p_t3, c1[1], x_v_v2);
     const plant_real x_p_t5 = (x_p_t2 < 2.0f) ? x_p_t2 : 2.0f;
-    const plant_real x_p_t6 = x_p_t5 * (x_p_t5 * x_p_t5);
+    const plant_real x_p_t6 = x_p_t5 * x_p_t5 * x_p_t5;
     const plant_real x_p_t7 = plant_add_product(x_p_t4, c1[2], x_p_t6);
     const plant_real x_p_t8 = plant_add_product(x_p_t7, c1[3], input_f_v2);
     const plant_real x_p_t9 = x_p_t1 + x_p_t8;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PLANT_FINGERPRINT UINT64_C(0x5c86700df6bf2dda)
+#define PLANT_FINGERPRINT UINT64_C(0xe56cad967702c38d)
 
 #define PLANT_NSAVED 12
 #define PLANT_NX 2

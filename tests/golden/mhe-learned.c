@@ -1511,11 +1511,11 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
             : ((refusals_east_t1 > BICYCLE_LEARNED_NEVER_HEARD) ? refusals_east_t1
             : BICYCLE_LEARNED_NEVER_HEARD);
         s->refusals[BICYCLE_LEARNED_Y_EAST] = refusals_east_v2;
-        const uint32_t sensor_status_east_t1 =
+        const uint32_t sensor_status_east =
             (!BICYCLE_LEARNED_IS_NUMBER(y_east) ? (uint32_t)0u : BICYCLE_LEARNED_BAD_SAMPLE)
             | (((s->doubt[BICYCLE_LEARNED_Y_EAST] > 12.5f) && (refusals_east_v2 > -5))
             ? (uint32_t)BICYCLE_LEARNED_INCONSISTENT : 0u);
-        s->sensor_status[BICYCLE_LEARNED_Y_EAST] |= sensor_status_east_t1;
+        s->sensor_status[BICYCLE_LEARNED_Y_EAST] = sensor_status_east;
     }
 
     /* Take the sample of north. */
@@ -1563,32 +1563,32 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real D_y_t1 = R_north * inverse_spread_v2;
         covariance[BICYCLE_LEARNED_AT_D_Y] = D_y_t1 * D_y_v2;
         const bicycle_learned_real U_y_heading_v2 = covariance[BICYCLE_LEARNED_AT_U_Y_HEADING];
-        const bicycle_learned_real U_x_heading_t1 = covariance[BICYCLE_LEARNED_AT_U_X_Y] * D_y_v2;
+        const bicycle_learned_real U_x_heading_t1 = D_y_v2 * covariance[BICYCLE_LEARNED_AT_U_X_Y];
         const bicycle_learned_real U_x_heading_v2 = covariance[BICYCLE_LEARNED_AT_U_X_HEADING];
         covariance[BICYCLE_LEARNED_AT_U_X_HEADING] = U_x_heading_v2
             - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v2));
         covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] = U_y_heading_v2 * D_y_t1;
         const bicycle_learned_real D_heading_v2 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
-        const bicycle_learned_real spread_north_t1 = U_y_heading_v2 * D_heading_v2;
+        const bicycle_learned_real spread_north_t1 = D_heading_v2 * U_y_heading_v2;
         const bicycle_learned_real spread_north_t2 = U_y_heading_v2 * spread_north_t1;
         const bicycle_learned_real inverse_spread_north = 1.0f / (spread_v3 + spread_north_t2);
         covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v2
-            * (spread_v3 * inverse_spread_north);
+            * (inverse_spread_north * spread_v3);
 
         /* Correct the estimate. */
         const bicycle_learned_real shift_y_v2 = shift[BICYCLE_LEARNED_X_Y];
         const bicycle_learned_real innovation_north_v2 = innovation_north - shift_y_v2;
-        const bicycle_learned_real shift_x_t2 = innovation_north_v2 * inverse_spread_north;
+        const bicycle_learned_real shift_x_t2 = inverse_spread_north * innovation_north_v2;
         shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
-            + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_north_t1)));
-        shift[BICYCLE_LEARNED_X_Y] = shift_y_v2 + ((D_y_v2 + spread_north_t2) * shift_x_t2);
+            + (shift_x_t2 * (U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)));
+        shift[BICYCLE_LEARNED_X_Y] = shift_y_v2 + (shift_x_t2 * (D_y_v2 + spread_north_t2));
         shift[BICYCLE_LEARNED_X_HEADING] = shift[BICYCLE_LEARNED_X_HEADING]
-            + (spread_north_t1 * shift_x_t2);
+            + (shift_x_t2 * spread_north_t1);
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_NORTH] = y_north;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
-        const bicycle_learned_real size_north = innovation_north_v2 * innovation_north_v2
-            * inverse_spread_north;
+        const bicycle_learned_real size_north = inverse_spread_north
+            * (innovation_north_v2 * innovation_north_v2);
         const bicycle_learned_real doubt_north = (0.9f * s->doubt[BICYCLE_LEARNED_Y_NORTH])
             + (0.3125f * size_north);
         s->doubt[BICYCLE_LEARNED_Y_NORTH] = doubt_north;
@@ -1662,8 +1662,8 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
         const bicycle_learned_real R_compass = 0.00099856f * scales_2;
         const bicycle_learned_real D_heading_v3 = covariance[BICYCLE_LEARNED_AT_D_HEADING];
         const bicycle_learned_real inverse_spread_compass = 1.0f / (R_compass + D_heading_v3);
-        covariance[BICYCLE_LEARNED_AT_D_HEADING] = D_heading_v3
-            * (R_compass * inverse_spread_compass);
+        covariance[BICYCLE_LEARNED_AT_D_HEADING] = R_compass * inverse_spread_compass
+            * D_heading_v3;
 
         /* Correct the estimate. */
         const bicycle_learned_real shift_heading_v2 = shift[BICYCLE_LEARNED_X_HEADING];
@@ -1672,11 +1672,11 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
             - (BICYCLE_LEARNED_TWO_PI
             * ((0.15915494f * innovation_compass_t2) + BICYCLE_LEARNED_ROUNDER
             - BICYCLE_LEARNED_ROUNDER));
-        const bicycle_learned_real shift_x_t3 = inverse_spread_compass * innovation_compass_v2;
+        const bicycle_learned_real shift_x_t3 = innovation_compass_v2 * inverse_spread_compass;
         shift[BICYCLE_LEARNED_X_X] = shift[BICYCLE_LEARNED_X_X]
-            + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING]));
+            + (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_X_HEADING] * shift_x_t3);
         shift[BICYCLE_LEARNED_X_Y] = shift[BICYCLE_LEARNED_X_Y]
-            + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_Y_HEADING]));
+            + (D_heading_v3 * covariance[BICYCLE_LEARNED_AT_U_Y_HEADING] * shift_x_t3);
         shift[BICYCLE_LEARNED_X_HEADING] = shift_heading_v2 + (D_heading_v3 * shift_x_t3);
         s->window[newest_row + BICYCLE_LEARNED_AT_WINDOW_SAMPLES_COMPASS] = y_compass;
 
@@ -1836,8 +1836,8 @@ uint32_t bicycle_learned_correct(bicycle_learned_state *s, const bicycle_learned
     /* Hold x within its radius of the certified observer. */
     const bicycle_learned_real watch_x_x_v2 = s->watch_x[BICYCLE_LEARNED_X_X];
     const bicycle_learned_real estimate_x_t1 = estimate_x - watch_x_x_v2;
-    const bicycle_learned_real estimate_x_t2 = s->watch_level
-        * (1.0f + (0.16666667f * (bicycle_learned_real)watch_debt));
+    const bicycle_learned_real estimate_x_t2 =
+        (1.0f + (0.16666667f * (bicycle_learned_real)watch_debt)) * s->watch_level;
     const bool not_watch_debt_test = !watch_debt_test;
     const bicycle_learned_real estimate_x_t3 = 0.6745497f * estimate_x_t2;
     if (!(bicycle_learned_abs(estimate_x_t1) < estimate_x_t3)) {
@@ -1996,12 +1996,12 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             const bicycle_learned_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_PREDICTED_X]
                 - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_HEADING] * shift_x_t1)
-                - (shift_x_t2 * s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y]);
+                - (s->window[stage_row + BICYCLE_LEARNED_AT_WINDOW_U_X_Y] * shift_x_t2);
             const bicycle_learned_real shift_x_t4 =
-                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
+                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_X])
                 + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
-                + (shift_x_t1
-                * s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]);
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_X_HEADING]
+                * shift_x_t1);
             shift[BICYCLE_LEARNED_X_X] =
                 s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_X] + shift_x_t4;
             const bicycle_learned_real shift_y_t1 =
@@ -2012,11 +2012,11 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             shift[BICYCLE_LEARNED_X_Y] =
                 s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_Y] + shift_y_t1;
             const bicycle_learned_real shift_heading_t1 =
-                (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X]
-                * shift_x_t3) + (s->window[stage_row_v2
-                + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y] * shift_x_t2)
-                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING]
-                * shift_x_t1);
+                (shift_x_t3 * s->window[stage_row_v2
+                + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_X])
+                + (s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_Y]
+                * shift_x_t2) + (s->window[stage_row_v2
+                + BICYCLE_LEARNED_AT_WINDOW_SMOOTHER_HEADING_HEADING] * shift_x_t1);
             shift[BICYCLE_LEARNED_X_HEADING] =
                 s->window[stage_row_v2 + BICYCLE_LEARNED_AT_WINDOW_FILTERED_HEADING]
                 + shift_heading_t1;
@@ -2208,8 +2208,8 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         bicycle_learned_real weights1[5];
         BICYCLE_LEARNED_LOAD5(next_weights, weights1);
         const bicycle_learned_real sums_v3 = bicycle_learned_product(weights1[0], sums_0_t4);
-        const bicycle_learned_real sums_t1 = bicycle_learned_product(weights1[1], sums_0_t8);
-        const bicycle_learned_real sums_t2 = bicycle_learned_product(sums_0_t13, weights1[2]);
+        const bicycle_learned_real sums_t1 = bicycle_learned_product(sums_0_t8, weights1[1]);
+        const bicycle_learned_real sums_t2 = bicycle_learned_product(weights1[2], sums_0_t13);
         const bicycle_learned_real sums_v4 = bicycle_learned_sum(sums_v3, sums_t1);
         const bicycle_learned_real sums_t3 = bicycle_learned_product(weights1[3], sums_0_t18);
         const bicycle_learned_real sums_v5 = bicycle_learned_sum(sums_v4, sums_t2);
@@ -2218,14 +2218,14 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
         sums_v2[0] = sums_v7;
         bicycle_learned_real neurons[1];
         neurons[0] = bicycle_learned_tanh(sums_v2[0]);
-        const bicycle_learned_real neurons_v2 = neurons[0];
         bicycle_learned_real weights2[6];
         BICYCLE_LEARNED_LOAD6(next_weights_v2, weights2);
-        const bicycle_learned_real sums_0_t20 = bicycle_learned_product(neurons_v2, weights2[0]);
-        const bicycle_learned_real sums_1_t4 = bicycle_learned_product(neurons_v2, weights2[1]);
+        const bicycle_learned_real neurons_v2 = neurons[0];
+        const bicycle_learned_real sums_0_t20 = bicycle_learned_product(weights2[0], neurons_v2);
+        const bicycle_learned_real sums_1_t4 = bicycle_learned_product(weights2[1], neurons_v2);
         const bicycle_learned_real sums_0_v6 = bicycle_learned_sum(sums[0], sums_0_t20);
         sums[0] = sums_0_v6;
-        const bicycle_learned_real sums_2_t4 = bicycle_learned_product(neurons_v2, weights2[2]);
+        const bicycle_learned_real sums_2_t4 = bicycle_learned_product(weights2[2], neurons_v2);
         const bicycle_learned_real sums_1_v6 = bicycle_learned_sum(sums[1], sums_1_t4);
         sums[1] = sums_1_v6;
         const bicycle_learned_real sums_3_t4 = bicycle_learned_product(weights2[3], neurons_v2);
@@ -2416,29 +2416,29 @@ uint32_t bicycle_learned_predict(bicycle_learned_state *s, const bicycle_learned
             bicycle_learned_real sums_v9[1];
             bicycle_learned_real weights3[5];
             BICYCLE_LEARNED_LOAD5(next_weights_v3, weights3);
-            const bicycle_learned_real sums_v10 = bicycle_learned_product(weights3[0], sums_0_t24);
+            const bicycle_learned_real sums_v10 = bicycle_learned_product(sums_0_t24, weights3[0]);
             const bicycle_learned_real sums_t4 = bicycle_learned_product(weights3[1], sums_0_t28);
-            const bicycle_learned_real sums_t5 = bicycle_learned_product(weights3[2], sums_0_t33);
+            const bicycle_learned_real sums_t5 = bicycle_learned_product(sums_0_t33, weights3[2]);
             const bicycle_learned_real sums_v11 = bicycle_learned_sum(sums_v10, sums_t4);
-            const bicycle_learned_real sums_t6 = bicycle_learned_product(sums_0_t38, weights3[3]);
+            const bicycle_learned_real sums_t6 = bicycle_learned_product(weights3[3], sums_0_t38);
             const bicycle_learned_real sums_v12 = bicycle_learned_sum(sums_v11, sums_t5);
             const bicycle_learned_real sums_v13 = bicycle_learned_sum(sums_v12, sums_t6);
             const bicycle_learned_real sums_v14 = sums_v13 + weights3[4];
             sums_v9[0] = sums_v14;
             bicycle_learned_real neurons_v3[1];
             neurons_v3[0] = bicycle_learned_tanh(sums_v9[0]);
+            const bicycle_learned_real neurons_v4 = neurons_v3[0];
             bicycle_learned_real weights4[6];
             BICYCLE_LEARNED_LOAD6(next_weights_v4, weights4);
-            const bicycle_learned_real neurons_v4 = neurons_v3[0];
             const bicycle_learned_real sums_0_t40 =
-                bicycle_learned_product(weights4[0], neurons_v4);
+                bicycle_learned_product(neurons_v4, weights4[0]);
             const bicycle_learned_real sums_1_t8 = bicycle_learned_product(neurons_v4, weights4[1]);
             const bicycle_learned_real sums_0_v12 = bicycle_learned_sum(sums_v8[0], sums_0_t40);
             sums_v8[0] = sums_0_v12;
-            const bicycle_learned_real sums_2_t8 = bicycle_learned_product(weights4[2], neurons_v4);
+            const bicycle_learned_real sums_2_t8 = bicycle_learned_product(neurons_v4, weights4[2]);
             const bicycle_learned_real sums_1_v12 = bicycle_learned_sum(sums_v8[1], sums_1_t8);
             sums_v8[1] = sums_1_v12;
-            const bicycle_learned_real sums_3_t8 = bicycle_learned_product(neurons_v4, weights4[3]);
+            const bicycle_learned_real sums_3_t8 = bicycle_learned_product(weights4[3], neurons_v4);
             const bicycle_learned_real sums_2_v12 = bicycle_learned_sum(sums_v8[2], sums_2_t8);
             sums_v8[2] = sums_2_v12;
             const bicycle_learned_real sums_4_t8 = bicycle_learned_product(neurons_v4, weights4[4]);

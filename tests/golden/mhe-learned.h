@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x8dfe43b68cc193cc)
+#define BICYCLE_LEARNED_FINGERPRINT UINT64_C(0x3287e3cfd235bd7f)
 
 #define BICYCLE_LEARNED_NSAVED 453
 #define BICYCLE_LEARNED_NX 3

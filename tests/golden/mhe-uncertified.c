@@ -1004,11 +1004,11 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const int32_t refusals_east_v2 = (refusals_east > 0) ? refusals_east
             : ((refusals_east_t1 > BICYCLE_NEVER_HEARD) ? refusals_east_t1 : BICYCLE_NEVER_HEARD);
         s->refusals[BICYCLE_Y_EAST] = refusals_east_v2;
-        const uint32_t sensor_status_east_t1 =
+        const uint32_t sensor_status_east =
             (!BICYCLE_IS_NUMBER(y_east) ? (uint32_t)0u : BICYCLE_BAD_SAMPLE)
             | (((s->doubt[BICYCLE_Y_EAST] > 12.5f) && (refusals_east_v2 > -5))
             ? (uint32_t)BICYCLE_INCONSISTENT : 0u);
-        s->sensor_status[BICYCLE_Y_EAST] |= sensor_status_east_t1;
+        s->sensor_status[BICYCLE_Y_EAST] = sensor_status_east;
     }
 
     /* Take the sample of north. */
@@ -1053,7 +1053,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         const bicycle_real D_y_t1 = 0.00099856f * inverse_spread_v2;
         covariance[BICYCLE_AT_D_Y] = D_y_v2 * D_y_t1;
         const bicycle_real U_y_heading_v2 = covariance[BICYCLE_AT_U_Y_HEADING];
-        const bicycle_real U_x_heading_t1 = covariance[BICYCLE_AT_U_X_Y] * D_y_v2;
+        const bicycle_real U_x_heading_t1 = D_y_v2 * covariance[BICYCLE_AT_U_X_Y];
         const bicycle_real U_x_heading_v2 = covariance[BICYCLE_AT_U_X_HEADING];
         covariance[BICYCLE_AT_U_X_HEADING] = U_x_heading_v2
             - (U_x_heading_t1 * (U_y_heading_v2 * inverse_spread_v2));
@@ -1067,11 +1067,11 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         /* Correct the estimate. */
         const bicycle_real shift_y_v2 = shift[BICYCLE_X_Y];
         const bicycle_real innovation_north_v2 = innovation_north - shift_y_v2;
-        const bicycle_real shift_x_t2 = inverse_spread_north * innovation_north_v2;
+        const bicycle_real shift_x_t2 = innovation_north_v2 * inverse_spread_north;
         shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
-            + (shift_x_t2 * (U_x_heading_t1 + (U_x_heading_v2 * spread_north_t1)));
+            + (shift_x_t2 * (U_x_heading_t1 + (spread_north_t1 * U_x_heading_v2)));
         shift[BICYCLE_X_Y] = shift_y_v2 + (shift_x_t2 * (D_y_v2 + spread_north_t2));
-        shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (shift_x_t2 * spread_north_t1);
+        shift[BICYCLE_X_HEADING] = shift[BICYCLE_X_HEADING] + (spread_north_t1 * shift_x_t2);
         s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_NORTH] = y_north;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
@@ -1142,7 +1142,7 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         /* Update the covariance and the estimate with compass. */
         const bicycle_real D_heading_v3 = covariance[BICYCLE_AT_D_HEADING];
         const bicycle_real inverse_spread_compass = 1.0f / (0.00099856f + D_heading_v3);
-        covariance[BICYCLE_AT_D_HEADING] = 0.00099856f * inverse_spread_compass * D_heading_v3;
+        covariance[BICYCLE_AT_D_HEADING] = D_heading_v3 * (0.00099856f * inverse_spread_compass);
 
         /* Correct the estimate. */
         const bicycle_real shift_heading_v2 = shift[BICYCLE_X_HEADING];
@@ -1151,13 +1151,13 @@ uint32_t bicycle_correct(bicycle_state *s, const bicycle_real *u, const bicycle_
         shift[BICYCLE_X_X] = shift[BICYCLE_X_X]
             + (D_heading_v3 * covariance[BICYCLE_AT_U_X_HEADING] * shift_x_t3);
         shift[BICYCLE_X_Y] = shift[BICYCLE_X_Y]
-            + (D_heading_v3 * covariance[BICYCLE_AT_U_Y_HEADING] * shift_x_t3);
+            + (shift_x_t3 * (D_heading_v3 * covariance[BICYCLE_AT_U_Y_HEADING]));
         shift[BICYCLE_X_HEADING] = shift_heading_v2 + (D_heading_v3 * shift_x_t3);
         s->window[newest_row + BICYCLE_AT_WINDOW_SAMPLES_COMPASS] = y_compass;
 
         /* Follow the innovations' size, and flag it if it stays too large. */
-        const bicycle_real size_compass = inverse_spread_compass
-            * (innovation_compass_v2 * innovation_compass_v2);
+        const bicycle_real size_compass = innovation_compass_v2 * innovation_compass_v2
+            * inverse_spread_compass;
         const bicycle_real doubt_compass = (0.9f * s->doubt[BICYCLE_Y_COMPASS])
             + (0.3125f * size_compass);
         s->doubt[BICYCLE_Y_COMPASS] = doubt_compass;
@@ -1276,22 +1276,22 @@ uint32_t bicycle_predict(bicycle_state *s, const bicycle_real *u)
             const bicycle_real shift_y = shift[BICYCLE_X_Y];
             const bicycle_real shift_x_t2 = shift_y
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_Y]
-                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING]);
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_Y_HEADING] * shift_x_t1);
             const bicycle_real shift_x = shift[BICYCLE_X_X];
             const int32_t stage_row_v2 = 29 * stage_v3;
             const bicycle_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
                 - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING] * shift_x_t1)
-                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y] * shift_x_t2);
+                - (shift_x_t2 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y]);
             const bicycle_real shift_x_t4 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
-                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y])
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
+                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
                 + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] * shift_x_t1);
             shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
                 + shift_x_t4;
             const bicycle_real shift_y_t1 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X])
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X] * shift_x_t3)
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y])
                 + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING] * shift_x_t1);
             shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
                 + shift_y_t1;
@@ -1495,17 +1495,17 @@ uint32_t bicycle_step(bicycle_state *s, const bicycle_real *u, const bicycle_rea
             const int32_t stage_row_v2 = 29 * stage_v3;
             const bicycle_real shift_x_t3 = shift_x
                 - s->window[stage_row + BICYCLE_AT_WINDOW_PREDICTED_X]
-                - (shift_x_t1 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING])
-                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y] * shift_x_t2);
+                - (s->window[stage_row + BICYCLE_AT_WINDOW_U_X_HEADING] * shift_x_t1)
+                - (shift_x_t2 * s->window[stage_row + BICYCLE_AT_WINDOW_U_X_Y]);
             const bicycle_real shift_x_t4 =
-                (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X])
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y] * shift_x_t2)
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING] * shift_x_t1);
+                (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_X] * shift_x_t3)
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_Y])
+                + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_X_HEADING]);
             shift[BICYCLE_X_X] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_X]
                 + shift_x_t4;
             const bicycle_real shift_y_t1 =
                 (shift_x_t3 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_X])
-                + (s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y] * shift_x_t2)
+                + (shift_x_t2 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_Y])
                 + (shift_x_t1 * s->window[stage_row_v2 + BICYCLE_AT_WINDOW_SMOOTHER_Y_HEADING]);
             shift[BICYCLE_X_Y] = s->window[stage_row_v2 + BICYCLE_AT_WINDOW_FILTERED_Y]
                 + shift_y_t1;

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define BICYCLE_FINGERPRINT UINT64_C(0x7b5f40b75aacce9c)
+#define BICYCLE_FINGERPRINT UINT64_C(0x3f19df518dfcec9f)
 
 #define BICYCLE_NSAVED 377
 #define BICYCLE_NX 3

@@ -222,7 +222,7 @@ uint32_t pendulum_correct(pendulum_state *s, const pendulum_real *u, const pendu
         if (abs_innovation_encoder < PENDULUM_ABSURD) {
             status = PENDULUM_LARGE_INNOVATION;
         } else {
-            status |= !PENDULUM_IS_NUMBER(y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
+            status = !PENDULUM_IS_NUMBER(y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
             innovation_encoder_v2 = 0.0f;
             absent_encoder = 1;
         }
@@ -367,7 +367,7 @@ uint32_t pendulum_step(pendulum_state *s, const pendulum_real *u, const pendulum
         if (abs_innovation_encoder < PENDULUM_ABSURD) {
             status = PENDULUM_LARGE_INNOVATION;
         } else {
-            status |= !PENDULUM_IS_NUMBER(y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
+            status = !PENDULUM_IS_NUMBER(y_encoder) ? (uint32_t)0u : PENDULUM_BAD_SAMPLE;
             innovation_encoder_v2 = 0.0f;
             absent_encoder = 1;
         }

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* Changes whenever the code or a coefficient does. */
-#define PENDULUM_FINGERPRINT UINT64_C(0xc727a096e0252984)
+#define PENDULUM_FINGERPRINT UINT64_C(0xf1d9446666964c31)
 
 #define PENDULUM_NSAVED 15
 #define PENDULUM_NX 3

@@ -55,7 +55,7 @@ def textbook(y):
         rows.append((x, np.sqrt(np.diag(p))))
         a, along = np.eye(4), DT * np.array([np.cos(x[2]), np.sin(x[2])])
         a[:2, 2], a[2, 3] = [-along[1], along[0]], -DT
-        x, p = x + [*along, -DT * x[3], 0], a @ p @ a.T + np.diag(STEP_STD**2)
+        x, p = x + np.r_[along, -DT * x[3], 0], a @ p @ a.T + np.diag(STEP_STD**2)
     return np.swapaxes(rows, 0, 1)
 
 

@@ -188,7 +188,7 @@ class Trial:
     def _outage_limits(self) -> Floats:
         """From further out, this trial's own rounding would spoil the recovery."""
         grown = np.fmax(LARGEST_GROWTH**0.5 * self._settled, 1.5 * self.model.noise.initial_std)
-        return np.fmin(self._limits, grown)
+        return np.asarray(np.fmin(self._limits, grown))
 
     @cached_property
     def _limits(self) -> Floats:
@@ -311,7 +311,7 @@ def _correlations(covariances: Floats) -> Floats:
 
 
 def _independence(covariances: Floats) -> Floats:
-    return np.linalg.eigvalsh(_correlations(covariances))[..., 0]
+    return np.asarray(np.linalg.eigvalsh(_correlations(covariances))[..., 0], float)
 
 
 def _lack_of_independence(covariances: Floats) -> Floats:
