@@ -7,6 +7,7 @@ to time those in place of the usual plants. GCC takes minutes over the peer at 2
 
 import shutil
 import sys
+from pathlib import Path
 
 from scaling import chain
 from symbolic_peer import COMPILER, run_peer, takes
@@ -41,7 +42,8 @@ def row(model):
 
 def main(paths):
     models = [] if paths else [chain(masses, {"kind": "ekf"}) for masses in (1, 4, 7, 14)]
-    usual = (EXAMPLES / f"{name}.toml" for name in ("ahrs", "ins", "pmsm"))
+    usual = [EXAMPLES / f"{name}.toml" for name in ("ahrs", "ins", "pmsm")]
+    usual += sorted(Path(__file__).with_name("plants").glob("*.toml"))
     models += map(rtobs.Model.load, paths or usual)
     print("| Plant | States | Covariance | Cycles | Bound | Flash | RAM | Peer | Gap, in stds |")
     print("|---|---|---|---|---|---|---|---|---|")

@@ -1,5 +1,7 @@
 """A nonlinear plant's covariance may be plain if a floor keeps its states apart."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import rtobs
@@ -12,7 +14,7 @@ BEACONS = np.array([[40.0, 30.0], [-20.0, 50.0], [10.0, -60.0]])
 STEP_STD, SENSOR_STD = np.array([0.002, 0.002, 0.01, 0.001]), np.array([0.1, 0.1, 0.1, 0.05])
 
 
-def robot(kind="ekf", start=0.3, **estimator):
+def robot(kind="ekf", start=0.3, varying_dt=False, **estimator):
     """It drives at 1 m/s, with a gyro that has a bias, three beacons and a compass."""
     steps = {
         "x": "x + dt * cos(heading)",
@@ -32,6 +34,10 @@ def robot(kind="ekf", start=0.3, **estimator):
         for j, (text, std) in enumerate(zip(measures, SENSOR_STD, strict=True))
     }
     spec = {"name": "robot", "dt": DT, "inputs": {"gyro": {"range": [-1, 1]}}, "states": states}
+    if varying_dt:
+        spec["varying_dt"] = True
+        for name, state in states.items():
+            state["rate"] = f"({state.pop('next')} - {name}) / dt"
     chosen = {"kind": kind, "jacobian": "exact", **estimator}
     return build(rtobs.Model.from_dict(spec | {"sensors": sensors, "estimator": chosen}))
 
@@ -93,6 +99,21 @@ def test_the_covariance_outlasts_an_outage_that_breaks_the_plain_form():
         np.testing.assert_allclose(found.std[:-ROWS], expected.std[:-ROWS], rtol=0.02)
         is_broken.append((run(plain, y).status & Status.RESET).any())
     assert any(is_broken)
+
+
+def test_uneven_steps_and_a_gap_are_as_they_are_with_the_factors():
+    design = robot(varying_dt=True)
+    assert design.estimator.short_cuts.covariance == "floored"
+    rows = np.cumsum(np.random.default_rng(0).integers(1, 4, ROWS))
+    rows[ROWS // 2 :] += 200
+    y = drive(rows[-1] + 1, 0.1)[rows - rows[0]]
+    log = replace(log_of(np.zeros((ROWS, 1)), y, 4), t=DT * rows)
+    found, expected = (
+        rtobs.Runtime(each).run(log, details=True)
+        for each in (design, robot(varying_dt=True, covariance="factored"))
+    )
+    np.testing.assert_allclose(found.std, expected.std, rtol=0.002)
+    assert (abs(found.x - expected.x) < 0.01 * expected.std).all()
 
 
 def test_a_vague_start_keeps_the_factors():

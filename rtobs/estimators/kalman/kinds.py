@@ -147,10 +147,10 @@ class Ekf(Filter):
         lagging, why_replay = _late_samples(model, settings)
         if settings.late_samples == "behind":
             ekf = ekf.changed(short_cuts=ShortCuts(lagging=lagging))
-        # The trial knows only the spec's noise levels and its step.
-        if ekf.weights is None and not model.spec.varying_dt:
+        if ekf.weights is None:  # The trial knows only the spec's noise levels.
             # Whoever asks for double precision wants its digits.
             may_prune = settings.jacobian == "auto" and model.precision.bits == 32
+            may_prune &= not model.spec.varying_dt
             found = safe_short_cuts(model, settings.covariance == "auto", may_prune)
             if may_prune and turns_slowly(model):
                 found = found.changed(turns="rational")

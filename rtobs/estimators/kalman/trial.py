@@ -149,18 +149,22 @@ class Trial:
         return bool((abs(stale) <= LARGEST_ROUND).all()) and self._is_like_exact(like_summed)
 
     def quickest_form(self) -> Form:
-        bits, before = self.model.precision.bits, self._followed(self.jacobians, self._turn_limits)
-        is_apart = self._is_apart(before)
-        if is_apart[_is_within(before, self._turn_limits)].all():
-            return "plain" if self._outlasts(0.0, self._turn_limits) else "factored"
+        before = self._followed(self.jacobians, self._turn_limits)
+        is_apart, is_lost = self._is_apart(before), ~_is_within(before[1], self._limits).all(axis=0)
+        may_be_plain = is_apart[_is_within(before, self._turn_limits)].all()
+        may_be_plain = may_be_plain and self._outlasts(0.0, self._turn_limits)
+        if may_be_plain and not self.model.spec.varying_dt:
+            return "plain"
+        # Unless an outage loses the state, the exact covariance is true however large it grows.
+        if self.model.precision.bits != 32 or not is_lost.any():
+            return "factored"
         # With a floor, states that are almost equal only cost a little of the next samples' worth.
-        is_lost = ~_is_within(before[1], self._limits).all(axis=0)
         after = informed(before[0], self.information(self.rates > 0))
-        is_vague = np.minimum.accumulate(~_is_within(after, self._ranges))
-        is_apart[0, 1:] |= is_vague[:-1]
-        may_floor = bits == 32 and is_apart[0].all() and is_apart[1:, :, ~is_lost].all()
-        is_harmless = may_floor and self._outlasts(FlooredGaussian.FLOOR, self._limits)
-        return "floored" if is_harmless else "factored"
+        is_apart[0, 1:] |= np.minimum.accumulate(~_is_within(after, self._ranges))[:-1]
+        may_floor = is_apart[0].all() and is_apart[1:, :, ~is_lost].all()
+        if may_floor and self._outlasts(FlooredGaussian.FLOOR, self._limits):
+            return "floored"
+        return "plain" if may_be_plain else "factored"
 
     @cached_property
     def covariances(self) -> Floats:
