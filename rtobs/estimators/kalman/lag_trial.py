@@ -10,8 +10,9 @@ import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
+from rtobs.estimators.kalman.riccati import DOUBLINGS, informed
 from rtobs.estimators.kalman.short_cuts import Lagging
-from rtobs.estimators.kalman.trial import DOUBLINGS, SETTLED, Trial, informed
+from rtobs.estimators.kalman.trial import SETTLED, Trial
 from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
 from rtobs.model.typical import logged_span

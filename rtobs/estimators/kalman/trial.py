@@ -5,7 +5,6 @@ through a long outage of all or some sensors, and through the recovery. An outag
 an error has outgrown the model's slopes, since the exact covariance then describes nothing.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
@@ -19,6 +18,17 @@ from rtobs.estimators.kalman.gaussian import LEAST_VARIANCE
 from rtobs.estimators.kalman.identities import LARGEST_RATIONAL_TURN
 from rtobs.estimators.kalman.linear_range import linear_ranges
 from rtobs.estimators.kalman.plain import FlooredGaussian
+from rtobs.estimators.kalman.riccati import (
+    DOUBLINGS,
+    after_span,
+    deviations,
+    doubled,
+    independence,
+    informed,
+    is_within,
+    lack_of_independence,
+    relative,
+)
 from rtobs.estimators.kalman.short_cuts import NO_SHORT_CUTS, Form, Pruning, ShortCuts
 from rtobs.estimators.kalman.slopes import error_slopes, input_slopes, substep_jacobian
 from rtobs.estimators.kalman.sparse_jacobian import Terms
@@ -27,7 +37,6 @@ from rtobs.model.model import Model
 from rtobs.model.typical import regressors, trial_points
 
 POINTS = 8
-DOUBLINGS = 17  # Each phase lasts 131,072 steps.
 SETTLED = 10  # After so many doublings, the standard deviations serve as the states' scales.
 LARGEST_CHANGE = 0.02  # Of a covariance, against the product of its two standard deviations.
 LARGEST_DRIFT = 0.04  # The same, from rounding at its worst: 2% of a standard deviation.
@@ -114,7 +123,7 @@ class Trial:
 
     def pruning(self) -> Pruning | None:
         """The cheapest Jacobian that passes, if it is cheaper than the exact one."""
-        std = _deviations(self.covariances)
+        std = deviations(self.covariances)
         settled = std[0, SETTLED + 1]
         if not (np.isfinite(std[0]).all() and (settled > 0).all()):
             return None
@@ -143,16 +152,16 @@ class Trial:
         before = after = self.covariances[0, [SETTLED + 1, DOUBLINGS + 1]]
         for _ in range(steps):
             after = self.jacobians @ after @ self.jacobians.mT + self.noise
-        stale = _relative(after - before, _deviations(before))[_is_within(before, self._limits)]
+        stale = relative(after - before, deviations(before))[is_within(before, self._limits)]
         # To second order, so many such steps make one with the sum of the changes.
         like_summed = self.jacobians - (steps - 1) / 2 * change @ change
         return bool((abs(stale) <= LARGEST_ROUND).all()) and self._is_like_exact(like_summed)
 
     def quickest_form(self) -> Form:
         before = self._followed(self.jacobians, self._turn_limits)
-        is_apart, is_lost = self._is_apart(before), ~_is_within(before[1], self._limits).all(axis=0)
-        may_be_plain = is_apart[_is_within(before, self._turn_limits)].all()
-        may_be_plain = may_be_plain and self._outlasts(0.0, self._turn_limits)
+        is_apart, is_lost = self._is_apart(before), ~is_within(before[1], self._limits).all(axis=0)
+        judged = is_within(before, self._turn_limits)
+        may_be_plain = is_apart[judged].all() and self._outlasts(0.0, self._turn_limits)
         if may_be_plain and not self.model.spec.varying_dt:
             return "plain"
         # Unless an outage loses the state, the exact covariance is true however large it grows.
@@ -160,7 +169,7 @@ class Trial:
             return "factored"
         # With a floor, states that are almost equal only cost a little of the next samples' worth.
         after = informed(before[0], self.information(self.rates > 0))
-        is_apart[0, 1:] |= np.minimum.accumulate(~_is_within(after, self._ranges))[:-1]
+        is_apart[0, 1:] |= np.minimum.accumulate(~is_within(after, self._ranges))[:-1]
         may_floor = is_apart[0].all() and is_apart[1:, :, ~is_lost].all()
         if may_floor and self._outlasts(FlooredGaussian.FLOOR, self._limits):
             return "floored"
@@ -185,8 +194,8 @@ class Trial:
 
     @cached_property
     def _settled(self) -> Floats:
-        span = [*_doubled(self.jacobians, self.noise, self.information(self.rates))][SETTLED]
-        return np.asarray(np.median(_deviations(_after(self.start, *span)), axis=0))
+        span = [*doubled(self.jacobians, self.noise, self.information(self.rates))][SETTLED]
+        return np.asarray(np.median(deviations(after_span(self.start, *span)), axis=0))
 
     @cached_property
     def _outage_limits(self) -> Floats:
@@ -200,10 +209,10 @@ class Trial:
         return np.where(np.isinf(self._turn_limits), others, self._turn_limits)
 
     def _is_like_exact(self, jacobians: Floats) -> bool:
-        std = _deviations(self.covariances)
+        std = deviations(self.covariances)
         largest = LARGEST_GROWTH * np.maximum(std[0, SETTLED + 1], std[0, 0]) ** 2
-        judged = (std**2 <= largest).all(axis=-1) & _is_within(self.covariances, self._limits)
-        change = _relative(self._followed(jacobians, self._outage_limits) - self.covariances, std)
+        judged = (std**2 <= largest).all(axis=-1) & is_within(self.covariances, self._limits)
+        change = relative(self._followed(jacobians, self._outage_limits) - self.covariances, std)
         return bool((abs(change[judged]) <= LARGEST_CHANGE).all())
 
     def _followed(self, jacobians: Floats, limits: Floats) -> Floats:
@@ -215,28 +224,28 @@ class Trial:
         remains = np.random.default_rng(0).random((len(jacobians), len(self.rates))) < 0.5
         remains[np.arange(len(jacobians)) % 4 < 2] = False
         seeing, blind = (
-            list(_doubled(jacobians, self.noise, self.information(weights)))
+            list(doubled(jacobians, self.noise, self.information(weights)))
             for weights in (self.rates, self.rates * remains)
         )
         phases, last = [], self.start
         for spans in (seeing, blind, seeing):
-            phases.append([last, *(_after(last, *span) for span in spans)])
+            phases.append([last, *(after_span(last, *span) for span in spans)])
             reached = np.array(phases[-1])
-            ends = np.minimum.accumulate(_is_within(reached, limits)).sum(axis=0) - 1
+            ends = np.minimum.accumulate(is_within(reached, limits)).sum(axis=0) - 1
             last = reached[np.maximum(ends, 0), range(len(last))]
         return np.array(phases)
 
     def _is_apart(self, before: Floats) -> Pattern:
         """Where the states are independent enough for subtraction to keep their digits."""
-        bits, std = self.model.precision.bits, _deviations(before)
+        bits, std = self.model.precision.bits, deviations(before)
         after = informed(before, self.information(self.rates > 0))
         # A sample of several states leaves them as correlated as it is more precise than they were.
         mixed = self.rows * ((self.rows != 0).sum(axis=-1, keepdims=True) > 1)
         precision = ((abs(mixed) @ std[..., None]) ** 2).max(axis=(-2, -1), initial=1)
-        least = _independence(before)
+        least = independence(before)
         least[1] *= OUTAGE_ALLOWANCE
         least[2, 0] *= OUTAGE_ALLOWANCE
-        least[::2] = np.min([least, _independence(after), 1 / precision], axis=0)[::2]
+        least[::2] = np.min([least, independence(after), 1 / precision], axis=0)[::2]
         # Only at the start may a state be known exactly.
         least[:, 1:] *= (std[:, 1:] ** 2 > LEAST_VARIANCE[bits]).all(axis=-1)
         return np.asarray(least >= LEAST_INDEPENDENCE[bits])
@@ -246,10 +255,10 @@ class Trial:
         for doublings in range(DOUBLINGS, 4, -4):
             exact = self.covariances[0, doublings + 1]
             rounding = self.model.precision.roundoff / 2 * exact * np.eye(exact.shape[-1])
-            noise = self.noise + rounding + floor * _lack_of_independence(exact)
-            span = [*_doubled(self.jacobians, noise, self.information(self.rates))][doublings]
-            change = _relative(_after(self.start, *span) - exact, _deviations(exact))
-            if not (abs(change[_is_within(exact, limits)]) <= LARGEST_DRIFT).all():
+            noise = self.noise + rounding + floor * lack_of_independence(exact)
+            span = [*doubled(self.jacobians, noise, self.information(self.rates))][doublings]
+            change = relative(after_span(self.start, *span) - exact, deviations(exact))
+            if not (abs(change[is_within(exact, limits)]) <= LARGEST_DRIFT).all():
                 return False
         return True
 
@@ -267,59 +276,3 @@ def _operations(matrices: list[Exprs]) -> int:
     products = sum(not (e.equals(0) or e.equals(1)) for matrix in matrices for e in matrix.flat)
     sums = sum(int(nonzero(matrix).sum()) - len(matrix) for matrix in matrices)
     return len(matrices[0]) * (products + sums)
-
-
-def _doubled(f: Floats, q: Floats, g: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """The transition, the noise and the information of 1, 2, 4, ... steps."""
-    for _ in range(DOUBLINGS + 1):
-        yield f, q, g
-        kept = _inverse(np.eye(f.shape[-1]) + q @ g)
-        f, q, g = f @ kept @ f, q + f @ kept @ q @ f.mT, g + f.mT @ g @ kept @ f
-
-
-def _after(covariances: Floats, f: Floats, q: Floats, g: Floats) -> Floats:
-    moved = f @ informed(covariances, g) @ f.mT
-    return np.asarray(q + (moved + moved.mT) / 2)
-
-
-def _is_within(covariances: Floats, limits: Floats) -> Pattern:
-    """One that has overflowed is beyond any limit there is."""
-    return np.asarray(((_deviations(covariances) <= limits) | np.isinf(limits)).all(axis=-1))
-
-
-def _inverse(matrices: Floats) -> Floats:
-    """NaN where an unstable point has overflowed, or has left nothing to invert."""
-    is_regular = np.isfinite(np.linalg.slogdet(matrices)[1])[..., None, None]
-    inverse = np.linalg.inv(np.where(is_regular, matrices, np.eye(matrices.shape[-1])))
-    return np.where(is_regular, inverse, np.nan)
-
-
-def informed(covariance: Floats, information: Floats) -> Floats:
-    return _inverse(np.eye(covariance.shape[-1]) + covariance @ information) @ covariance
-
-
-def _deviations(covariances: Floats) -> Floats:
-    return np.sqrt(np.diagonal(covariances, axis1=-2, axis2=-1))
-
-
-def _relative(matrices: Floats, std: Floats) -> Floats:
-    std = np.where(std == 0, 1.0, std)
-    return np.asarray(matrices / std[..., :, None] / std[..., None, :])
-
-
-def _correlations(covariances: Floats) -> Floats:
-    """A state that is known exactly is independent. All are zero after an overflow."""
-    std = _deviations(covariances)
-    correlations = _relative(covariances, std) + (std == 0)[..., None] * np.eye(std.shape[-1])
-    return np.where(np.isfinite(correlations).all(axis=(-2, -1), keepdims=True), correlations, 0.0)
-
-
-def _independence(covariances: Floats) -> Floats:
-    return np.asarray(np.linalg.eigvalsh(_correlations(covariances))[..., 0], float)
-
-
-def _lack_of_independence(covariances: Floats) -> Floats:
-    """The variance that dropping all correlations would add."""
-    shares, directions = np.linalg.eigh(_correlations(covariances))
-    scaled = _deviations(covariances)[..., None] * directions
-    return np.asarray(scaled * np.maximum(1 - shares, 0)[..., None, :] @ scaled.mT)
