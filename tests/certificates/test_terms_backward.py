@@ -1,12 +1,14 @@
 """Each term of the backward recursion, against a system in which it decides the worst case."""
 
 import itertools
+from dataclasses import replace
+from decimal import Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from rtobs.proofs.backward import BackwardTrace, Bounds, Cycle, _left_over, tighten
+from rtobs.proofs.backward import BackwardTrace, Bounds, Costs, Cycle, _left_over, tighten
 from rtobs.proofs.dissipation import Step
 from rtobs.proofs.rounding import SLACK
 
@@ -74,6 +76,20 @@ def test_the_far_end_of_a_clip_counts():
     """e+ = 0.5 clip(e) - 0.5 e is largest in size at the known bound, e = 3."""
     cycle = scalar((-0.5, 0.5, 0), shape="clipped")
     assert 1 <= settled(cycle, 2, 3, slope=1.0)[0] < 1.001
+
+
+@pytest.mark.parametrize("reach", [1e-6, 1e-4])
+def test_the_gap_of_a_tanh_allows_for_its_rounding(reach, monkeypatch):
+    """Where tanh is nearly straight, its gap from a line is no larger than NumPy's error."""
+    cycle, tanh = scalar((0, 1, 0), shape="smooth"), np.tanh
+    before = known(cycle, reach)
+    only = Costs(np.zeros((1, 1, 2, 2)), np.ones((1, 1, 2, 1)))
+    with localcontext(prec=60):
+        gap = Decimal(reach) - 1 + 2 / ((2 * Decimal(reach)).exp() + 1)
+    # The intervals trust NumPy to 64 units in the last place, so it may err by that much.
+    monkeypatch.setattr(np, "tanh", lambda xi: tanh(xi) * (1 + 64 * 2.0**-52))
+    line = replace(trace(cycle, 1, before, 1.0), noise=0, costs=only)
+    assert gap <= replace(line, tail=0 * line.tail).settled(before.settled)[0, 0]
 
 
 def test_a_short_trace_pays_for_its_tail():
