@@ -16,6 +16,7 @@ from rtobs.codegen.precision import FLOAT64
 from rtobs.designs.assumption_check import assumption_notes
 from rtobs.designs.budget import fits_budget
 from rtobs.designs.design import Design
+from rtobs.designs.envelope_check import envelope_notes, require_lasting_start
 from rtobs.designs.precision import before_runaway, before_saturation, check_precision
 from rtobs.estimators.estimator import checked_kind, own_keys, unused_keys
 from rtobs.logs.log import Log
@@ -71,6 +72,11 @@ def _with_assumption_notes(
         with suppress(InputError):  # A design does not depend on its [simulation].
             runs = simulated or [_simulated(design)]
             notes += assumption_notes(model, claim, runs, "the simulation")
+    if own_keys(model).get("envelope"):
+        with suppress(InputError):
+            runs = simulated or [_simulated(design)]
+            require_lasting_start(design, runs[0])
+            notes += envelope_notes(design, logs or runs, "a log" if logs else "the simulation")
     return design.changed(notes=[*design.notes, *notes]) if notes else design
 
 

@@ -1,5 +1,6 @@
 """The run-time envelope: its remainders, its martingale, and the bound in simulation."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -291,3 +292,41 @@ def test_what_the_proof_does_not_cover_is_refused():
         rtobs.design(rtobs.Model.from_dict(spec))
     with pytest.raises(rtobs.InputError, match="envelope: its proof cannot take varying_dt"):
         rtobs.design(rtobs.Model.from_dict(enveloped("tilt", varying_dt=True)))
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "std"), [("tilt", "tilt", 1.5), ("unicycle", "x", 20), ("reactor", "fuel", 5)]
+)
+def test_a_start_too_vague_for_it_is_refused_with_a_value_that_works(name, state, std):
+    spec = enveloped(name)
+    spec["states"][state]["initial_std"] = std
+    spec["simulation"]["states"] = {state: {"initial_std": 0.01}}
+    with pytest.raises(rtobs.CheckFailed, match="start is too vague") as refusal:
+        rtobs.design(rtobs.Model.from_dict(spec))
+    ((named, value),) = re.findall(r"states\.(\w+)\.initial_std to (\S+)", str(refusal.value))
+    spec["states"][named]["initial_std"] = float(value)
+    assert named == state and float(value) > 0.01
+    assert "envelope" not in " ".join(rtobs.design(rtobs.Model.from_dict(spec)).notes)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"simulation": {"outliers": {"fraction": 0.01, "size": 100}}}, "A sample of y is further"),
+        ({"state": {"initial": 5}, "sensor": {"range": [-1, 1]}}, "end of sensors.y.range"),
+        ({"measures": "sin(x)", "sensor": {"noise_std": 9}}, "bound for x has grown too wide"),
+    ],
+)
+def test_a_loss_in_the_simulation_is_told_with_its_cause(keys, cause):
+    keys = keys | {"state": {"initial_std": 0.01, **keys.get("state", {})}}
+    (note,) = (note for note in scalar(**{"simulation": {}} | keys).notes if "envelope is" in note)
+    assert cause in note
+
+
+def test_a_sensor_with_no_slope_and_a_large_remainder_does_not_overflow_it():
+    """At a tilt of 0, the cosine's sample counts for nothing, through a huge variance."""
+    spec = enveloped("tilt")
+    spec["states"]["tilt"]["initial_std"] = 0.1
+    runtime = rtobs.Runtime(build(rtobs.Model.from_dict(spec)))
+    runtime.correct([0.0], [0.0, 9.81])
+    assert not runtime.status & LOST

@@ -175,7 +175,7 @@ class Envelope(Steps):
         gain = shared * (1 / (own + total))
         shift.write(shift.read() + gain * innovation)
         self._write(before - np.outer(gain, shared) + np.diag(self.slack * np.diag(before)))
-        growth = total * (own + total) / (total * total + own * added)
+        growth = (own + total) / (total + own * (added / total))
         self.level.set(self.level.get() + spent + ops.log(growth))
 
     def _paid(self, rest: Expr, harm: Expr, level: float) -> tuple[Expr, Expr]:
