@@ -17,6 +17,7 @@ from rtobs.proofs.enclosure import JUMPS
 
 _ZERO, _NEVER = constant(0), constant(False, BOOL)
 _TANH_CURVATURE = 0.77  # Just above 4 / 27**0.5.
+_KINKS = frozenset({"abs", "min", "max", "interp"})
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,16 @@ def remainder_bounds(roots: Exprs, radii: Mapping[Expr, Expr], cuts_count: bool 
     return as_exprs([spread.rest for spread in fold(plain, known, partial(_spread, cuts_count))])
 
 
-def shrinks_in_proportion(root: Expr, moving: Collection[Expr]) -> bool:
-    """Whether errors within a share of the radii leave at most that share of the remainder.
+def remainder_order(root: Expr, moving: Collection[Expr]) -> int:
+    """Errors within a share t of the radii leave at most t ** order of the remainder's bound.
 
-    Each operation's own bound is convex and starts from 0, except that of a jump.
+    Each operation's own bound has a factor of two changes, but one at a kink and none at a jump.
     """
     nodes = ordered(fold([root], {}, _elementary))
-    return symbols_in(node for node in nodes if node.op in JUMPS).isdisjoint(moving)
+    for order, breaks in enumerate((JUMPS, _KINKS)):
+        if not symbols_in(node for node in nodes if node.op in breaks).isdisjoint(moving):
+            return order
+    return 2
 
 
 def _elementary(node: Expr, *args: Expr) -> Expr:
@@ -106,10 +110,13 @@ def _own(node: Expr, d: Expr, e: Expr, cuts_count: bool) -> Value:
             return d * d * (0.5 * abs(node) + abs(chain(node, 0, constant(1))) * (d / 6))
         case "tanh":
             return 0.5 * _TANH_CURVATURE * d * d
-        case "exp":
-            return 0.5 * d * d * ops.exp(x + d)
+        case "exp":  # Its curvature is below a chord, and exp(d) <= (1 - d / 32) ** -32.
+            shrunk = _left(constant(1), d / 32)
+            for _ in range(5):
+                shrunk = shrunk * shrunk
+            return d * d * node * (1 / 3 + (1 / 6) / shrunk)
         case "log":
-            return 0.5 * d * d / (x * _left(x, d))
+            return 0.5 * d * d / (abs(x) * _left(x, d))
         case "sqrt":  # Exactly d^2 / (2 sqrt(x) (sqrt(x) + sqrt(x - d))^2), at its largest.
             return d * d / (node * (2 * x + 6 * _left(x, d))) + _unless(d <= x)
         case "pow":  # The curvature is largest at one end.

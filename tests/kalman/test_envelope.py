@@ -1,5 +1,6 @@
 """The run-time envelope: its remainders, its martingale, and the bound in simulation."""
 
+import itertools
 import re
 from functools import cache
 
@@ -16,7 +17,7 @@ from rtobs.codegen.graph import evaluate
 from rtobs.designs.designer import build
 from rtobs.estimators.kalman.envelope import FORGETTING, MARGIN, MOMENT
 from rtobs.model.language import FUNCTIONS, parse
-from rtobs.proofs.remainders import remainder_bounds, shrinks_in_proportion
+from rtobs.proofs.remainders import remainder_bounds, remainder_order
 from support.enveloped import enveloped
 from support.specs import model_of
 
@@ -30,6 +31,7 @@ LOST = rtobs.Status.ENVELOPE_LOST
         *("a * b", "a / b", "sin(a)", "cos(a * b)", "tan(a)", "tanh(a - b)", "exp(a)", "log(a)"),
         *("sqrt(a)", "a**1.3", "atan2(a, b)", "hypot(a, b)", "abs(a * a - b)", "sign(a)"),
         *("min(a, b * b)", "max(a, 0.5)", "a if b > 0 and a < 1 else 2 - b", "exp(sin(a)) / b"),
+        "exp(10 * a)",
     ],
 )
 def test_no_point_of_the_box_exceeds_a_remainder_and_some_come_close(text):
@@ -43,12 +45,12 @@ def test_no_point_of_the_box_exceeds_a_remainder_and_some_come_close(text):
     ]
     value, by_a, by_b, bound = evaluate(tangent, {A: a, B: b, RA: ra, RB: rb})
     gap = abs(evaluate([root], {A: a + da, B: b + db})[0] - value - by_a * da - by_b * db)
-    claimed = np.isfinite(bound + value).ravel()
-    assert claimed.sum() > 100 and (gap[claimed] <= bound[claimed] + 1e-12).all()
+    claimed, rounding = np.isfinite(bound + value).ravel(), 1e-12 * (1 + abs(value))
+    assert claimed.sum() > 100 and (gap <= bound + rounding)[claimed].all()
     assert (gap[claimed] / (bound[claimed] + 1e-12)).max() > 0.5
     shares = np.maximum(abs(da) / ra, abs(db) / rb)
-    is_within_shares = (gap <= shares * bound + 1e-12)[claimed].all()
-    assert is_within_shares == shrinks_in_proportion(root, [A, B])
+    holds = [(gap <= shares**order * bound + rounding)[claimed].all() for order in range(3)]
+    assert sum(holds) - 1 == remainder_order(root, [A, B])
 
 
 def test_the_moment_is_one_that_forgetting_keeps():
@@ -160,6 +162,23 @@ def test_a_remainder_in_proportion_to_the_error_is_paid_for_in_full(std):
     kinked.predict([])
     excess = log_moment(state, errors + 0.1 * abs(errors), 0.01) - allowed
     assert excess.max() <= 1e-9
+
+
+@pytest.mark.parametrize(
+    "following", ["x + 0.1 * abs(x)", "1.2 * x + 0.002 * x * x", "x + 0.05 * sign(x)"]
+)
+def test_a_step_linearised_at_the_filters_estimate_pays_for_their_distance(following):
+    """The envelope's centre is off that point, so a remainder is left even with no error."""
+    runtime = rtobs.Runtime(scalar(following, state={"initial_std": 0.1}, precision="float64"))
+    state, step = runtime.state, parse(following).build({"x": A}, FUNCTIONS)
+    for centre, std in itertools.product([-2.0, 0.05, 0.5, 2.0], [0.003, 0.03, 0.3]):
+        runtime.reset([-1e-12])
+        state["envelope_centre"], state["envelope_matrix"] = centre, std**2
+        errors = np.linspace(-1, 1, 2001) * std * np.sqrt(float(state["envelope_level"]) + MARGIN)
+        allowed = np.maximum(log_moment(state, errors, 0), 0) / (1 + FORGETTING)
+        runtime.predict([])
+        after = evaluate([step], {A: centre + errors})[0] - state["envelope_centre"][0]
+        assert (log_moment(state, after, 0.01) <= allowed + 1e-9).all()
 
 
 @cache

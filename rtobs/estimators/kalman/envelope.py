@@ -9,6 +9,7 @@ docs/theory/filter-proofs.md has the proof.
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 
@@ -17,19 +18,21 @@ from rtobs.certificates.assumptions import Assumptions
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.derivatives import jacobian
-from rtobs.codegen.expr import INT, Expr, Exprs, as_exprs, constant
-from rtobs.codegen.graph import ordered, substitute
+from rtobs.codegen.expr import INT, REAL, Expr, Exprs, as_exprs, constant
+from rtobs.codegen.graph import ordered, substitute, symbols_in
 from rtobs.codegen.matrices import nonzero
 from rtobs.estimators.estimator import require_plain_equations
+from rtobs.estimators.kalman.ekf import EkfSteps
 from rtobs.estimators.supervisor.plant import whole_step
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.status import Status
 from rtobs.model.direct_sensors import direct_sensors
+from rtobs.model.domains import everywhere_defined
 from rtobs.model.linear import summands
 from rtobs.model.model import Model, symbols
 from rtobs.model.periods import is_whole
-from rtobs.proofs.remainders import remainder_bounds, shrinks_in_proportion
+from rtobs.proofs.remainders import remainder_bounds, remainder_order
 
 MOST_STATES, MOST_SUBSTEPS = 12, 8
 CHANCE = 4e-10  # That U first exceeds its limit in a step.
@@ -49,7 +52,12 @@ class Envelope(Steps):
         self.frame, self.inner, self.program, self.model = frame, inner, frame.program, frame.model
         model, program, n = frame.model, frame.program, len(frame.model.states)
         self.radii = symbols(f"%radius{i}" for i in range(n))
-        self.change, self.change_rest, self.sensor_rest = _equations(model, self.radii)
+        change, rest, self.sensor_rest = _equations(model, self.radii)
+        self.orders = [remainder_order(each, model.x) for each in change]
+        # As the filter has them. Where one of its guards acts, the remainder is not finite.
+        nodes = as_exprs([node for node in ordered(change) if node.type is REAL])
+        guarded = dict(zip(nodes, everywhere_defined(nodes, model.dynamics.box), strict=True))
+        self.change, self.change_rest = substitute(change, guarded), substitute(rest, guarded)
         self.step_noise = _step_noise(model)
         self.settled = float(np.clip(_LEVEL_PER_STATE * n, 25, 80))
         self.slack = 4 * (n + 2) * model.precision.roundoff
@@ -95,7 +103,7 @@ class Envelope(Steps):
         model, program, samples = self.model, self.program, y.read()
         estimate = self.inner.correct(u, y)
         program.note("Correct the envelope's own filter.")
-        present = self._bind(u)
+        present = self._bind(self.z.read(), self._radii(), u)
         shift = program.local("envelope_shift", len(self.radii), initial=0.0)
         for j, sample in enumerate(samples):
             is_used = self.frame.is_usable(sample)
@@ -123,11 +131,15 @@ class Envelope(Steps):
         return estimate
 
     def predict(self, u: Exprs) -> Iterable[Expr]:
-        model, present, before, n = self.model, self._bind(u), self._read(), len(self.radii)
+        model, before, n = self.model, self._read(), len(self.radii)
         self.program.note(
             "Predict the envelope, and widen it for the error of linearising the step."
         )
-        step = substitute(jacobian(self.change, model.x) + np.eye(n), present)
+        point, offset = self._pivot()
+        radii = self._radii() + abs(offset)
+        present = self._bind(point, radii, u)
+        slopes = substitute(jacobian(self.change, model.x), present)
+        step = slopes + np.eye(n)
         noise = self.step_noise
         base = _symmetric(step @ before @ step.T) + _EXTRA_NOISE * noise
         # What rounding can take from a sum is a share of its terms' sizes, not of the sum.
@@ -136,19 +148,22 @@ class Envelope(Steps):
         lower, pivots = _factored(base)
         after, level, shared = base.copy(), self.level.get(), constant(0)
         for i, rest in enumerate(substitute(self.change_rest, present)):
-            # Such a remainder is at its bound only where V is, so it costs only a share of V.
-            is_shared = shrinks_in_proportion(self.change[i], model.x)
-            worth = self.settled + MARGIN * is_shared
+            # A remainder is at its bound only where V is, so most of its cost is a share of V.
+            order, named = self.orders[i], symbols_in(self.change_rest[[i]])
+            shares = abs(offset) / radii
+            idle = reduce(ops.maximum, shares[[r in named for r in self.radii]], constant(0))
+            worth = self.settled + MARGIN * bool(order)
             spent, added = self._paid(rest, _inverse_entry(lower, pivots, i), worth)
             after[i, i] += added
-            level, shared = (level, shared + spent) if is_shared else (level + spent, shared)
+            fixed = math.prod([idle] * order) * spent
+            level, shared = level + fixed, shared + (spent - fixed if order else 0)
         after = after * as_exprs(1 + shared / (self.level.get() + MARGIN)) + noise
         growth = math.prod(_factored(base + noise)[1] / pivots)  # No less than for `after`.
         widening = ops.maximum(1 + FORGETTING, (level + ops.log(growth)) / self.settled)
         self._write(after * as_exprs(widening))
         self.level.set(self.settled)
         self.phase.set(ops.maximum(self.phase.get(), _RUNNING))
-        self.z.settle(substitute(self.change, present))
+        self.z.settle(substitute(self.change, present) + slopes @ offset)
         self.program.note("The envelope is lost unless the start and the inputs were sound.")
         self._require(~self.frame.first_samples.is_waiting(), self.frame.inputs.are_own())
         return self.inner.predict(u)
@@ -195,9 +210,20 @@ class Envelope(Steps):
         for condition in conditions:
             self.phase.set(ops.select(condition, self.phase.get(), _LOST))
 
-    def _bind(self, u: Exprs) -> dict[Expr, Expr]:
-        radii = dict(zip(self.radii, self._radii(), strict=True))
-        return self.model.bind(self.z.read(), u, self.frame.parameters()) | radii
+    def _pivot(self) -> tuple[Exprs, Exprs]:
+        """Where the step is linearised, and how far z is from there.
+
+        At the filter's own estimate, the compiler finds that the filter has done that work.
+        """
+        z, is_linear = self.z.read(), all(rest.equals(0) for rest in self.change_rest)
+        if is_linear or self.model.dynamics.substeps > 1 or not isinstance(self.inner, EkfSteps):
+            return z, as_exprs(np.zeros(len(z)))
+        point = self.inner.track.store.read()
+        return point, self.model.state_space.difference(z, point)
+
+    def _bind(self, point: Exprs, radii: Exprs, u: Exprs) -> dict[Expr, Expr]:
+        bound = self.model.bind(point, u, self.frame.parameters())
+        return bound | dict(zip(self.radii, radii, strict=True))
 
     def _radii(self) -> Exprs:
         return as_exprs(
