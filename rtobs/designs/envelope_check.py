@@ -46,9 +46,9 @@ def require_lasting_start(design: Design, run: Log) -> None:
             if share < 1
         )
         raise CheckFailed(
-            f"estimator.envelope: it is lost {_when(run, lost)} of the simulation, because the start"
-            " is too vague: across so wide an error, the equations are far from linear or a sensor"
-            f" could be a turn out. Lower {keys}, or remove envelope = true."
+            f"estimator.envelope: it is lost {_when(run, lost)} of the simulation, because the"
+            " start is too vague: across so wide an error, the equations are far from linear or a"
+            f" sensor could be a turn out. Lower {keys}, or remove envelope = true."
         )
 
 

@@ -127,13 +127,21 @@ def _power_above(sizes: Floats) -> Floats:
     return np.asarray(np.ldexp(1.0, np.frexp(tame)[1]))
 
 
+def _times(factors: Floats, matrices: Floats) -> Floats:
+    """factors @ matrices, with the cycles' rows stacked into a few large products."""
+    cycles, *places, rows, inner = factors.shape
+    stacked = np.moveaxis(factors, 0, 2).reshape(*places, -1, inner) @ matrices
+    return np.moveaxis(stacked.reshape(*places, cycles, rows, -1), 2, 0)
+
+
 def _left_over(
     cycle: Cycle, slopes: Floats, lam: Floats, mu: Floats, sizes: Floats
 ) -> tuple[Floats, Floats]:
     """Bounds on the sizes of (t_e - lambda, t_w, t_n, slopes t_w - mu), and on those of lambda.
 
     Each is (the last lambda, mu, lambda) times one matrix for each phase. Both factors are scaled
-    by powers of two, to suit the signals' `sizes`, and rounded so that int64 holds their product.
+    by powers of two, to suit the signals' `sizes`, and rounded to whole numbers. With the second
+    in two halves, no sum of products reaches 2^53, so doubles hold each exactly.
     """
     (length, n, width), w, signals = cycle.following.shape, cycle.steps[0].channels, len(sizes)
     # The arguments' rows come twice: for mu, and for a trace that starts from an argument.
@@ -152,16 +160,17 @@ def _left_over(
     largest = _power_above(np.fmax(np.fmax.reduce(abs(given), axis=(0, 3)), scales))
     units = np.minimum(largest / 2**bits, scales)[..., None]
     given = np.clip(np.rint(np.nan_to_num(given / units)), -(2**bits), 2**bits)
-    factors = np.zeros((*lam.shape[:3], len(own)), np.int64)
+    factors = np.zeros((*lam.shape[:3], len(own)))
     factors[1:, ..., :n] = given[:-1, ..., :n]
     factors[..., n : n + signals] = given * np.repeat([-1, 1], [n, signals - n])
     start = np.eye(signals) * (scales[:, None] / units)
-    factors[0, ..., n : 2 * n] += start[..., :n].astype(np.int64)
+    factors[0, ..., n : 2 * n] += start[..., :n]
     factors[0, ..., n + signals :] = start[..., n:]
 
     factors, phases = factors.reshape(-1, length, *factors.shape[1:]), cycle.phases(length)
-    exact = abs(factors @ whole.astype(np.int64)[phases]) * columns
-    left = (exact + abs(factors) @ missed[phases]) * units + _UNDERFLOW
+    high = np.rint(whole / 2 ** (bits // 2)) * 2 ** (bits // 2)
+    exact = abs(_times(factors, high[phases]) + _times(factors, (whole - high)[phases])) * columns
+    left = (exact + _times(abs(factors), missed[phases])) * units + _UNDERFLOW
     return left.reshape(len(lam), *left.shape[2:]), abs(given[..., :n]) * units / scales[:n]
 
 

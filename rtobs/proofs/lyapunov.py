@@ -47,17 +47,22 @@ def growths_to_try(steps: Sequence[Step]) -> list[float]:
 
 
 def find_cycle(
-    steps: Sequence[Step], growth: float, tight: bool = True, evenly: bool = True
+    steps: Sequence[Step],
+    growth: float,
+    tight: bool = True,
+    evenly: bool = True,
+    hasty: bool = False,
 ) -> tuple[list[Floats], list[StepProof]] | None:
     """P after each step of a cycle, and each step's proof; if `tight`, for the least bounds.
 
     Unless `evenly`, a step may have a smaller growth, and a supply that is larger in proportion.
+    If `hasty`, the solver is no second resort.
     """
     if slowest_decay(steps) <= -np.log(growth) / 2:
         return None
     if len(steps) > _FEW_STEPS or steps[0].states > _FEW_STATES:
         found = cycle_by_recursion(steps, growth, evenly)
-        if found or len(steps) > _MOST_STEPS:
+        if found or hasty or len(steps) > _MOST_STEPS:
             return found
     inputs = steps[0].inputs
     # With these sizes, the inputs' multipliers can sum to 1 - growth, so that V settles at 1.

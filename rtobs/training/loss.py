@@ -10,6 +10,7 @@ from scipy.special import erf
 from rtobs.base.floats import Floats
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
+from rtobs.training.lockstep import Lanes
 
 Mask = NDArray[np.bool_]
 _TINY = 1e-100
@@ -103,6 +104,20 @@ class Batch:
         initials = self.restart[:, 1 : 1 + self.model.state_space.size]
         return [(initials[first], slice(first, end)) for first, end in ends]
 
+    @cached_property
+    def lanes(self) -> Lanes | None:
+        return Lanes.of([rows for _, rows in self.runs])
+
+    @cached_property
+    def in_lanes(self) -> list[Floats]:
+        assert self.lanes
+        return [*map(self.lanes.by_step, (self.restart, self.u, self.y))]
+
+    @cached_property
+    def truth_in_lanes(self) -> Floats:
+        assert self.lanes
+        return self.lanes.by_step(self.truth, np.nan)
+
     def log(self, rows: slice) -> Log:
         """Of one run."""
         inputs, u = len(self.model.inputs), self.u[rows]
@@ -132,6 +147,13 @@ class Batch:
             ratios = np.divide(slopes, sizes, out=np.zeros_like(sizes), where=sizes != 0)
             slopes = error * ratios[:, space.distance_of]
         return loss, space.by_value(x, self._spread(slopes))
+
+    def loss_of_squares(self, squares: Floats) -> tuple[float, Floats, Floats]:
+        """From each state's sum of squared errors: the loss, its derivative, and the RMSEs."""
+        roots = np.sqrt(squares)
+        slopes = roots[None].copy()
+        loss, rmse = log_rms([slopes], self._counts.sum(axis=0, keepdims=True))
+        return loss, slopes[0] / (2 * roots + _TINY), rmse
 
     def run_losses(self, x: Floats) -> Floats:
         """The loss of each run that is scored `by_run`; NaN for one with no truth."""
@@ -167,7 +189,7 @@ class Batch:
 
     def _scored_errors(self, x: Floats) -> Floats:
         rows, truth, unknown = self._scored
-        error = self.model.state_space.difference(x[rows], truth)
+        error = self.model.state_space.difference(x.take(rows, axis=0), truth)
         np.copyto(error, 0.0, where=unknown)
         return error
 

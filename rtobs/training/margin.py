@@ -6,13 +6,17 @@ gain below 1. A cycle of several steps is treated as one large time-invariant sy
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.linalg import eig
+from scipy.linalg.lapack import zpotrf
 
 from rtobs.base.floats import Floats
 from rtobs.certificates.loop import NetworkLoop, wiring, wiring_places
 from rtobs.networks.network import Network
+from rtobs.training.loss import Mask
 
 LARGEST_GAIN = 0.98
 LARGEST_CYCLIC_SIZE = 160
@@ -65,9 +69,10 @@ class Margin:
         wires, rows = wiring(network), np.zeros((len(self.is_state),) * 2)
         for block, base, feed in zip(self.blocks, self.bases, self.feeds, strict=True):
             rows[block] = base + self.spread @ wires @ feed
-        slowness, by_poles = self._poles(rows) if self.active else (0.0, rows)
+        closed = _Closed.of(rows, self.is_state, self.middle)
+        slowness, by_poles = self._poles(closed) if self.active else (0.0, rows)
         excess, by_gain, by_scales = (
-            self._gain(rows, log_scales) if len(self.radius) else (0.0, rows * 0, log_scales)
+            self._gain(closed, log_scales) if len(self.radius) else (0.0, rows * 0, log_scales)
         )
         by_rows, by_wires = by_poles + by_gain, 0 * wires
         for block, feed in zip(self.blocks, self.feeds, strict=True):
@@ -78,37 +83,61 @@ class Margin:
             _WEIGHT * by_scales,
         )
 
-    def _poles(self, rows: Floats) -> tuple[float, Floats]:
-        states, channels = self.is_state, ~self.is_state
-        closed = rows * self.middle
-        solved = np.linalg.inv(np.eye(channels.sum()) - closed[np.ix_(channels, channels)])
-        into, out_of = np.eye(len(rows))[:, states], np.eye(len(rows))[states]
-        into[channels] = solved @ closed[np.ix_(channels, states)]
-        out_of[:, channels] = closed[np.ix_(states, channels)] @ solved
-        poles, left, right = eig(closed[states] @ into, left=True)
-        penalty, slope = 0.0, np.zeros_like(rows)
-        for pole, u, v in zip(poles, left.T.conj(), right.T, strict=True):
-            lag = 1.2 + np.log(max(abs(pole), 1e-300)) / self.decay
-            if lag > 0:
-                penalty += np.log1p(lag**2)
-                change = np.outer(u @ out_of, self.middle * (into @ v)) / (u @ v * pole)
-                slope += 2 * lag / (1 + lag**2) / self.decay * change.real
-        return penalty, slope
+    def _poles(self, closed: "_Closed") -> tuple[float, Floats]:
+        states = self.is_state
+        poles, left, right = eig(closed.rows[states][:, states], left=True)
+        lags = 1.2 + np.log(np.maximum(abs(poles), 1e-300)) / self.decay
+        slow = lags > 0
+        poles, left, right, lags = poles[slow], left.T[slow].conj(), right[:, slow], lags[slow]
+        weights = 2 * lags / (1 + lags**2) / self.decay / (np.sum(left * right.T, axis=1) * poles)
+        by_closed = np.zeros(closed.rows.shape)
+        by_closed[np.ix_(states, states)] = ((right * weights) @ left).real.T
+        return float(np.log1p(lags**2).sum()), closed.pull_back(by_closed)
 
-    def _gain(self, rows: Floats, log_scales: Floats) -> tuple[float, Floats, Floats]:
-        channels, scales = ~self.is_state, np.exp(log_scales)
-        closing = np.where(self.is_state, 1 / self.points[:, None], self.middle)
-        entering = np.eye(len(rows))[:, channels] * self.radius / scales
-        response = np.linalg.inv(np.eye(len(rows)) - rows * closing[:, None, :])
-        signals = response @ (rows @ entering)
-        loop = scales[:, None] * signals[:, channels]
-        squares, vectors = np.linalg.eigh(loop.conj().mT @ loop)
-        over = squares[:, -1] > LARGEST_GAIN**2  # The other frequencies have no slope.
-        closing, response, signals, loop = closing[over], response[over], signals[over], loop[over]
-        squares, vectors = np.maximum(squares[over], LARGEST_GAIN**2), vectors[over]
+    def _gain(self, closed: "_Closed", log_scales: Floats) -> tuple[float, Floats, Floats]:
+        states, channels, scales = self.is_state, ~self.is_state, np.exp(log_scales)
+        units = np.ones((2, len(states)))
+        units[:, channels] = scales, self.radius / scales
+        units = np.outer(*units)
+        rows = closed.rows * units
+        (a, b), (c, d) = ((r[:, states], r[:, channels]) for r in (rows[states], rows[channels]))
+        response = np.linalg.inv(self.points[:, None, None] * np.eye(len(a)) - a)
+        moved = response @ b
+        loop = c @ moved + d
+        room = LARGEST_GAIN**2 * np.eye(len(d)) - loop.conj().mT @ loop
+        # Only a frequency that is over the limit has a slope, and this test is the quickest.
+        over = [zpotrf(each)[1] != 0 for each in room]
+        response, moved, loop = response[over], moved[over], loop[over]
+        room, vectors = np.linalg.eigh(room[over])
+        squares = LARGEST_GAIN**2 - np.minimum(room, 0)
         excess = np.log(squares / LARGEST_GAIN**2) / 2
-        by_loop = (loop @ (vectors * (2 * excess / squares)[:, None, :]) @ vectors.conj().mT).conj()
-        back = (scales[:, None] * response[:, channels]).mT @ by_loop
-        by_rows = (back @ (closing[:, :, None] * signals + entering).mT).real.sum(axis=0)
-        shares = (by_loop * loop).real.sum(axis=0)
-        return float(np.sum(excess**2)), by_rows, shares.sum(axis=1) - shares.sum(axis=0)
+        count = (excess > 0).sum(axis=1).max(initial=0)
+        vectors, weights = vectors[..., :count], (2 * excess / squares)[:, None, :count]
+        pulls = (loop @ vectors).conj() * weights
+        before, after = np.zeros((2, len(loop), len(states), count), complex)
+        before[:, states], before[:, channels] = moved @ vectors, vectors
+        after[:, states], after[:, channels] = response.mT @ (c.T @ pulls), pulls
+        by_rows = np.tensordot(after, before, ((0, 2), (0, 2))).real
+        shares = by_rows * rows
+        by_scales = (shares.sum(axis=1) - shares.sum(axis=0))[channels]
+        return float(np.sum(excess**2)), closed.pull_back(by_rows * units), by_scales
+
+
+@dataclass(frozen=True)
+class _Closed:
+    """The rows with each channel at the middle of its sector. They act on what it is off that."""
+
+    rows: Floats
+    feedback: Floats
+    """For each column, the slope by which its own row feeds it; 0 for a state."""
+
+    @classmethod
+    def of(cls, rows: Floats, is_state: Mask, middle: Floats) -> Self:
+        feedback = middle * ~is_state
+        closed = np.linalg.solve(np.eye(len(rows)) - rows * feedback, rows)
+        return cls(np.asarray(closed, float), feedback)
+
+    def pull_back(self, by_closed: Floats) -> Floats:
+        same = np.eye(len(self.rows))
+        left, right = same + self.rows * self.feedback, same + self.feedback[:, None] * self.rows
+        return np.asarray(left.T @ by_closed @ right.T)

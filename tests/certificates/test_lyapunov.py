@@ -10,6 +10,7 @@ from rtobs.certificates.claim import at_least, at_most
 from rtobs.proofs.dissipation import Step
 from rtobs.proofs.exact import Exact, is_positive_definite
 from rtobs.proofs.lyapunov import find_cycle
+from rtobs.proofs.recursion import cycle_by_recursion
 
 
 @given(st.integers(0, 10**6), st.integers(2, 12))
@@ -58,3 +59,21 @@ def test_a_search_that_starts_on_the_boundary_still_ends_at_tight_bounds():
     gramian = solve_discrete_lyapunov(rows[:, :2] / growth**0.5, np.outer(rows[:, 3], rows[:, 3]))
     ratios = np.diag(np.linalg.inv(matrix)) * float(proof.supply) / np.diag(gramian)
     assert ((ratios > 1) & (ratios < 1.03)).all()
+
+
+def test_the_recursion_comes_close_to_the_solver_where_channels_decide():
+    """Prices that leave out what the channels feed back find no proof here."""
+    rng, n, ends = np.random.default_rng(0), 4, np.ones(3)
+    seen = np.pad(rng.normal(size=(3, n)), ((0, 0), (0, 5)))
+    parts = (
+        0.7 * np.linalg.qr(rng.normal(size=(n, n)))[0],
+        rng.normal(size=(n, 3)),
+        rng.random((n, 2)),
+    )
+    step = Step(np.hstack(parts), seen, -0.14 * ends, 0.14 * ends)
+    found = [search([step], 0.95, evenly=True) for search in (cycle_by_recursion, find_cycle)]
+    (matrix,), (proof,) = found[0]
+    exact = Step(Exact(step.following), Exact(seen), step.low, step.high)
+    assert proof.holds(exact, matrix, matrix)
+    ours, best = (np.diag(np.linalg.inv(p[0])) * float(q[0].supply) for p, q in found)
+    assert (ours < 1.05 * best).all()

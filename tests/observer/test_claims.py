@@ -300,7 +300,7 @@ def test_the_tuned_start_beats_the_linear_observer_whichever_state_starts_wrong(
     model, network, best = stored.model, stored.estimator.network, stored.baselines[BEST_LINEAR]
     plant = ObservedPlant(model)
     held = certify(plant, network, start=start_up(plant, network, best.network))
-    tuned = tuned_start(Guarantee(plant, network, held), best.network)
+    tuned = tuned_start(Guarantee(plant, network, held), best.network, plant.model.noise.sensor_std)
     observers = [stored.estimator.changed(certificate=c) for c in (tuned, held)]
     designs = [stored.changed(estimator=observer) for observer in (*observers, best)]
     assert_claim_holds(designs[0])

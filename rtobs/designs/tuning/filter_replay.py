@@ -83,6 +83,7 @@ class FilterReplay:
         variables, program = self.variables, frame.program
         parameters = program.parameter("variables", len(variables))
         self._heard = heard = program.state("heard", 2, len(self.is_huber))
+        frame.beginnings.append(lambda: heard.write(0.0))  # No run hears the one before.
 
         def listen(sensor: int, innovation: Expr, variance: Expr) -> None:
             if sensor < len(self.is_huber):  # One with a `value` is an assumption, not data.

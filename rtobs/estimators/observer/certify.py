@@ -1,7 +1,7 @@
 """Search for an observer's certificate."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rtobs.proofs.dissipation import Step
 from rtobs.proofs.lyapunov import find_cycle, find_growths, growths_to_try
 
 _LEAST_REACH, _MOST_REACHES = 1e-3, 16
+_MANY_STATES = 32
 _MISSES_MAY_WIDEN_BOUNDS = 10.0
 _ROUNDING_HEADROOM, _FIXED_HEADROOM = 3.0, 1.25
 
@@ -94,12 +95,16 @@ class _CertificateSearch:
     proven: type[Guarantee]
     reach: Floats | None = None
     start: StartUp | None = None
+    hasty: bool = False
 
     def growths(self) -> list[float]:
         return growths_to_try(regular_steps(self.plant, self.network, reach=self.reach))
 
     def fastest(self) -> Guarantee | None:
-        return next(filter(None, map(self.attempt, self.growths())), None)
+        """With many states, a slower rate is taken before the solver spends seconds on each."""
+        searches = [replace(self, hasty=True)] * (len(self.network.output) > _MANY_STATES) + [self]
+        found = (search.attempt(growth) for search in searches for growth in self.growths())
+        return next(filter(None, found), None)
 
     def attempt(self, growth: float, rounding: NoiseBudget | None = None) -> Guarantee | None:
         """Checked in all but its rounding allowance."""
@@ -117,7 +122,7 @@ class _CertificateSearch:
         process = plant.disturbance
         bounds = total_bounds(plant, network, process, rounding)
         steps = regular_steps(plant, network, bounds, self.reach)
-        found = find_cycle(steps, growth, evenly=bool(plant.model.delayed))
+        found = find_cycle(steps, growth, evenly=bool(plant.model.delayed), hasty=self.hasty)
         if found is None:
             return None
         matrices, proofs = found

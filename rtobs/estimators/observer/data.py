@@ -13,10 +13,12 @@ from rtobs.model.model import Model
 from rtobs.model.simulation_settings import Outliers
 from rtobs.simulation.randomness import draw_outliers
 from rtobs.training.data import Dataset, Run, initial_errors, perturbed
+from rtobs.training.lockstep_printer import LANES
 from rtobs.training.loss import Batch
 
 FEWEST_ROWS, FEWEST_TRUTHS = 50, 20
 _SEGMENTS, _RINGING, _QUIET, _JUMP_STDS = 8, 2, 6, 3
+_SHORTEST = 3.5  # Times the rows that a segment takes to settle.
 
 
 def can_train_on(logs: Sequence[Log]) -> bool:
@@ -55,9 +57,12 @@ class ObserverData:
         """
         settling = self.settling * (1 if wrong_starts else _RINGING)
         share = min(1.0, most_rows / self.rows)
-        length = max(min(most_rows, self.rows) // _SEGMENTS, min(10 * settling, most_rows))
+        shortest = min(int(_SHORTEST * settling), most_rows)
+        length = max(min(most_rows, self.rows) // (2 * LANES), shortest)
         pieces = [a for span in self._spans for a in span.cut(length) if len(self._known(a))]
-        pieces, runs = self.data.choose(pieces, max(1, round(share * len(pieces)))), []
+        # Whole rounds of lanes take no longer than part of one.
+        count = min(LANES * max(1, round(share * len(pieces) / LANES)), len(pieces))
+        pieces, runs = self.data.choose(pieces, count), []
         errors = initial_errors(self.model, len(pieces), np.random.default_rng(0))
         for piece, error in zip(pieces, errors, strict=True):
             known, x = self._known(piece), self._start(piece, reference)

@@ -51,6 +51,7 @@ from rtobs.estimators.observer.training import (
     best_linear,
 )
 from rtobs.logs.log import Log
+from rtobs.model.budget import Budget
 from rtobs.model.control_laws import laws_of
 from rtobs.model.model import Model
 from rtobs.model.spec import EstimatorChoice
@@ -161,7 +162,8 @@ class ObserverDesigner:
         start = base.certified.network if base.certified else linear.network
         training = FilteredTraining(trainer, start, linear.network, settings)
         trained = training.candidates(1.0 if base is plain else 0.4, tick)
-        networks = _worth_keeping(trained, base, fits, settings.resist_outliers)
+        limits = self.model.spec.budget != Budget()
+        networks = _worth_keeping(trained, base, fits if limits else None, settings.resist_outliers)
         if hidden:
             outcome = self._asked_for(networks[0])
         else:
@@ -221,7 +223,7 @@ class ObserverDesigner:
 
 
 def _worth_keeping(
-    trained: Iterator[Candidate], linear: Candidate, fits: Fits, must_resist: bool
+    trained: Iterator[Candidate], linear: Candidate, fits: Fits | None, must_resist: bool
 ) -> list[Candidate]:
     """Networks of other sizes must resist outliers as the first does, unless it is too large.
 
@@ -236,7 +238,7 @@ def _worth_keeping(
         earned = max(first.loss - candidate.loss, 0.0) / OUTLIER_SHARE
         is_close = candidate.loss < first.loss + TOLERANCE
         is_close &= candidate.loss_with_outliers <= limit + earned
-        if is_close or (smallest.certified and not smallest.within(fits)):
+        if is_close or (fits and smallest.certified and not smallest.within(fits)):
             kept.append(candidate)
         elif size(candidate.shipped) < size(first.shipped):
             break
@@ -252,17 +254,23 @@ def size(network: Network) -> int:
 def _smallest_near_best(candidates: Sequence[Candidate], fits: Fits) -> Trained | None:
     """Within the budget. None if no candidate both has a certificate and fits."""
     usable: Callable[[Candidate], Trained | None] = cache(lambda each: each.within(fits))
-    # Retreating to a certificate only loses accuracy, so the order bounds the search.
+
+    def smallest(lowest: float) -> Trained | None:
+        for candidate in sorted(candidates, key=lambda candidate: size(candidate.shipped)):
+            # Rounding the weights may have helped a little.
+            trained = usable(candidate) if candidate.loss <= lowest + 1.1 * TOLERANCE else None
+            if trained and trained.loss <= lowest + TOLERANCE:
+                return trained
+        return None
+
+    # Retreating to a certificate only loses accuracy, so the best need not be certified at first.
+    if found := smallest(min((candidate.loss for candidate in candidates), default=0.0)):
+        return found
     lowest = np.inf
     for candidate in sorted(candidates, key=lambda candidate: candidate.loss):
         if candidate.loss < lowest and (trained := usable(candidate)):
             lowest = min(lowest, trained.loss)
-    for candidate in sorted(candidates, key=lambda candidate: size(candidate.shipped)):
-        # Rounding the weights may have helped a little.
-        trained = usable(candidate) if candidate.loss <= lowest + 2 * TOLERANCE else None
-        if trained and trained.loss <= lowest + TOLERANCE:
-            return trained
-    return None
+    return smallest(lowest)
 
 
 def design_observer(
@@ -282,7 +290,8 @@ def design_observer(
         outcome = within_bounds(model, outcome)
     observer, baselines, notes = outcome.estimator, outcome.baselines, outcome.notes
     if observer.certificate.start:
-        tuned = tuned_start(observer.guarantee(model), designer.linear.network)
+        linear = designer.linear.network
+        tuned = tuned_start(observer.guarantee(model), linear, designer.trainer.noise_rms(linear))
         observer = observer.changed(certificate=tuned)
     likely = find_likely(observer.guarantee(model))
     observer = observer.changed(certificate=observer.certificate.changed(likely=likely))

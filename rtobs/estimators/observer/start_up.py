@@ -6,11 +6,12 @@ sector, for which the network's own certificate holds too. Once that certificate
 observer's gain is tuned over all that it allows.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
-from scipy.linalg import block_diag, eigvalsh
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from rtobs.base.errors import CheckFailed
@@ -23,6 +24,7 @@ from rtobs.estimators.observer.guarantee import Guarantee, without_neurons
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.networks.activations import ACTIVATIONS
 from rtobs.networks.network import Network
+from rtobs.proofs.dissipation import Step, StepProof
 from rtobs.proofs.lyapunov import slowest_decay
 from rtobs.proofs.recursion import periodic_sums
 
@@ -30,9 +32,9 @@ _SHARES, _GROUPS = np.linspace(0, 1, 9), 4
 _SETTLED_STDS = 0.25
 _MOST_TIME_CONSTANTS = 15
 _ENOUGH = 2 * np.log(0.9)  # Any further lead would be paid for in noise.
-_MOST_TUNED, _MOST_FACTOR, _ITERATIONS = 100, 8.0, 60
+_MOST_TUNED, _MOST_FACTOR, _ITERATIONS = 100, 8.0, 300
 _LEFT_TO_THE_NETWORK = 0.02  # Of the linear observer's sums of squares.
-_MARGIN = 0.02
+_MARGIN, _NUDGE = 0.02, 1e-7
 _RETREATS = 1.0, 0.95, 0.85, 0.7, 0.4
 
 
@@ -58,44 +60,56 @@ def start_up(plant: ObservedPlant, network: Network, linear: Network) -> StartUp
     )
 
 
-def tuned_start(proved: Guarantee, linear: Network) -> Certificate:
-    """With the start-up that is furthest ahead of `linear`, whichever state alone starts wrong."""
+def tuned_start(proved: Guarantee, linear: Network, noise: Floats) -> Certificate:
+    """With the start-up that is furthest ahead of `linear`, whichever state alone starts wrong.
+
+    `noise` is each sensor's RMS error with its outliers, which a start-up does not reject.
+    """
     plant, certificate, start = proved.plant, proved.certificate, proved.certificate.start
     if not start or np.count_nonzero(start.gain) * len(plant.cycle) > _MOST_TUNED:
         return certificate
-    free, errors = start.gain != 0, np.diag(plant.model.noise.initial_std)
-    baseline = _squares(plant, linear, linear.output, errors, start.steps)
+    free, held = start.gain != 0, np.ones(np.count_nonzero(start.gain))
+    squares = partial(_squares, plant, noise, start.steps)
+    baseline = squares(linear.output, linear.output, _moves(plant, linear))
+    counts = baseline > 0
 
     def gain(shares: Floats) -> Network:
         factors = np.ones(free.shape)
         factors[free] = shares
         return Network(output=factors * start.gain)
 
-    @cache
-    def judged(*shares: float) -> tuple[Floats, Floats]:
-        network = gain(np.array(shares))
-        squares = _squares(plant, network, start.first, errors, start.steps)[baseline > 0]
-        ratios = np.clip(np.nan_to_num(squares / baseline[baseline > 0], nan=1e9), 1e-9, 1e9)
-        return np.log(ratios), _margins(proved, network)
+    gains = _tabulated(lambda shares: gain(shares).output, held)
+    moves = _tabulated(lambda shares: _moves(plant, gain(shares)), held)
+    margins = _margins(proved, gain, held)
 
-    # The last variable bounds each of the ratios' logarithms.
-    held = np.ones(free.sum())
+    def judged(shares: Floats) -> tuple[Floats, Floats]:
+        """The ratios' logarithms and the margins, for one gain or for a row of shares each."""
+        own = squares(start.first, gains(shares), np.moveaxis(moves(shares), -3, 0))
+        ratios = np.nan_to_num(own[..., counts] / baseline[counts], nan=1e9)
+        return np.log(ratios.clip(1e-9, 1e9)), margins(shares)
+
+    def room(v: Floats) -> Floats:
+        """The last variable bounds each of the ratios' logarithms."""
+        ratios, margins = judged(v[..., :-1])
+        return np.concatenate([v[..., -1:] - ratios, margins - _MARGIN], axis=-1)
+
+    def slopes(v: Floats) -> Floats:
+        at, *nudged = room(np.vstack([v, v + _NUDGE * np.eye(len(v))]))
+        return np.asarray((nudged - at).T / _NUDGE)
+
     with np.errstate(all="ignore"):
         best = minimize(
-            lambda v: v[-1],
-            np.r_[held, judged(*held)[0].max()],
+            lambda v: (v[-1], np.eye(len(v))[-1]),
+            np.r_[held, judged(held)[0].max()],
+            jac=True,
             method="SLSQP",
             bounds=[(-_MOST_FACTOR, _MOST_FACTOR)] * len(held) + [(_ENOUGH, None)],
-            constraints=[
-                {"type": "ineq", "fun": lambda v: v[-1] - judged(*v[:-1])[0]},
-                {"type": "ineq", "fun": lambda v: judged(*v[:-1])[1] - _MARGIN},
-            ],
+            constraints={"type": "ineq", "fun": room, "jac": slopes},
             options={"maxiter": _ITERATIONS, "ftol": 1e-5},
         ).x[:-1]
     # The gains that pass the proofs are a convex set, so a retreat towards the held one finds it.
     for shares in (held + part * (best - held) for part in _RETREATS):
-        ratios, margins = judged(*shares)
-        if margins.min() > 0 and ratios.max() < judged(*held)[0].max():
+        if margins(shares).min() > 0 and judged(shares)[0].max() < judged(held)[0].max():
             network = gain(shares).rounded(plant.model.precision)
             steps = _handover(proved, network, start.first, _LEFT_TO_THE_NETWORK * baseline)
             tuned = certificate.changed(start=start.changed(gain=network.output, steps=steps))
@@ -122,33 +136,60 @@ def _handover(proved: Guarantee, gain: Network, first: Floats, allowed: Floats) 
     return steps
 
 
-def _margins(proved: Guarantee, gain: Network) -> Floats:
+def _tabulated(affine: Callable[[Floats], Floats], at: Floats) -> Callable[[Floats], Floats]:
+    """The same function, which is then quick, and also takes a row of arguments each."""
+    value = affine(at)
+    slopes = np.array([affine(at + unit) - value for unit in np.eye(len(at))])
+    return lambda shares: value + np.tensordot(shares - at, slopes, 1)
+
+
+def _margins(
+    proved: Guarantee, gain: Callable[[Floats], Network], held: Floats
+) -> Callable[[Floats], Floats]:
     """By how much a stand-in passes each of the network's proofs, in units of their decay."""
-    plant, phases, margins = proved.plant, proved.phases, []
-    any_samples = error_system(plant, gain, proved.bounds, None).step
-    for k, regular in enumerate(regular_steps(plant, gain, proved.bounds)):
-        for proof, step in ((phases[k].regular, regular), (phases[k].irregular, any_samples)):
-            own, before = without_neurons(proof, sum(proved.network.widths)), phases[k - 1].matrix
-            slack = own.slack(step, before, phases[k].matrix, np.asarray)
-            units = block_diag(own.growth * before, np.diag([*own.sectors, *own.inputs]))
-            margins.append(eigvalsh(slack + slack.T, 2 * units + 1e-300 * np.eye(len(units)))[0])
-    return np.asarray(np.array(margins) / (1 - proved.growth))
+    plant, phases = proved.plant, proved.phases
+
+    @cache
+    def steps(*shares: float) -> list[tuple[int, StepProof, Step]]:
+        network = gain(np.array(shares))
+        any_samples = error_system(plant, network, proved.bounds, None).step
+        return [
+            (k, without_neurons(proof, sum(proved.network.widths)), step)
+            for k, regular in enumerate(regular_steps(plant, network, proved.bounds))
+            for proof, step in ((phases[k].regular, regular), (phases[k].irregular, any_samples))
+        ]
+
+    def margin(i: int) -> Callable[[Floats], Floats]:
+        k, proof, step = steps(*held)[i]
+        before, after = phases[k - 1].matrix, phases[k].matrix
+        units = block_diag(proof.growth * before, np.diag([*proof.sectors, *proof.inputs]))
+        whiten = np.linalg.inv(np.linalg.cholesky(units + 1e-300 * np.eye(len(units)))).T
+        # The gain enters only through the next error's V.
+        allowed = whiten.T @ proof.slack(step, before, 0 * after, np.asarray) @ whiten
+        root, allowed = np.linalg.cholesky(after).T, (allowed + allowed.T) / 2
+        rows = _tabulated(lambda shares: root @ steps(*shares)[i][2].following @ whiten, held)
+        return lambda shares: np.linalg.eigvalsh(allowed - (f := rows(shares)).mT @ f)[..., 0]
+
+    each = [*map(margin, range(2 * len(phases)))]
+    return lambda shares: np.stack([own(shares) for own in each], -1) / (1 - proved.growth)
 
 
 def _squares(
-    plant: ObservedPlant, gain: Network, first: Floats, errors: Floats, steps: int
+    plant: ObservedPlant, noise: Floats, steps: int, first: Floats, gain: Floats, moves: Floats
 ) -> Floats:
-    """From each start in `errors`: each state's sum of squares, with so many steps' noise."""
-    noise, (n, size) = plant.model.noise, (len(errors), len(gain.output))
-    kept = errors - errors @ plant.sensing.middle().T @ first.T
-    moves, caused = _error_moves(plant, gain, (first * noise.sensor_std**2) @ first.T)
-    entering = gain.output[:, : len(noise.sensor_std)] * (plant.cycle * noise.sensor_std)[:, None]
-    steady = periodic_sums(moves, np.roll(entering @ entering.mT, -1, axis=0))
-    added, sums = np.zeros_like(moves), []
-    for error in np.pad(kept, ((0, 0), (0, size - n))):
-        added[-1] = np.outer(error, error) + caused - steady[-1]
-        sums.append(np.diag(periodic_sums(moves, added).sum(axis=0) + steps * steady.mean(axis=0)))
-    return np.array(sums)[:, :n]
+    """By the state that alone starts wrong: each one's sum of squares, with so many steps' noise.
+
+    Any leading axes of `gain`, and those after the first of `moves`, are for several gains.
+    """
+    (n, m), size = first.shape, gain.shape[-2]
+    first, errors = np.pad(first, ((0, size - n), (0, 0))), np.eye(size, n)
+    kept = ((errors - first @ plant.sensing.middle()) * plant.model.noise.initial_std).T
+    entering = np.array([gain[..., :m] * due for due in np.roll(plant.cycle, -1, axis=0) * noise])
+    steady = periodic_sums(moves, entering @ entering.mT)[..., None, :, :]
+    added = np.zeros((*moves.shape[:-2], n, size, size))
+    added[-1] = kept[:, None] * kept[..., None] + (first * noise**2) @ first.T - steady[-1]
+    sums = periodic_sums(moves[..., None, :, :], added).sum(axis=0) + steps * steady.mean(axis=0)
+    return np.asarray(np.diagonal(sums, axis1=-2, axis2=-1)[..., :n])
 
 
 def _first_gain(plant: ObservedPlant) -> tuple[Floats, Floats]:
@@ -173,11 +214,15 @@ def _held(network: Network, shares: Floats) -> Network:
     return Network(output=shortcut + reduce(np.matmul, [last, *path[::-1]]))
 
 
-def _error_moves(plant: ObservedPlant, gain: Network, start: Floats) -> tuple[Floats, Floats]:
-    """The steps that follow the first, and the covariance with the filter states."""
+def _moves(plant: ObservedPlant, gain: Network) -> Floats:
+    """Of the error, filter states included, in the steps that follow the first."""
     steps, size = regular_steps(plant, gain), len(gain.output)
-    moves = np.array([step.centred[:size, :size] for step in steps])
-    return np.roll(moves, -1, axis=0), np.pad(start, (0, size - len(start)))
+    return np.roll([step.centred[:size, :size] for step in steps], -1, axis=0)
+
+
+def _error_moves(plant: ObservedPlant, gain: Network, start: Floats) -> tuple[Floats, Floats]:
+    """With the covariance of the start, filter states included."""
+    return _moves(plant, gain), np.pad(start, (0, len(gain.output) - len(start)))
 
 
 def _transient(plant: ObservedPlant, gain: Network, start: Floats) -> Floats:

@@ -60,22 +60,23 @@ class Runner:
         self._replays: dict[object, Replay] = {}
 
     def estimates(self, network: Network, data: Batch) -> Floats:
-        values = {f"weights_{i}": matrix for i, matrix in enumerate(network.matrices)}
-        return self._replay(network).estimates(values, data)
+        return self._replay(network).estimates(_parameters(network), data)
+
+    def scored(self, network: Network, data: Batch) -> tuple[float, Floats, Floats]:
+        """As `Batch.loss_of_squares`."""
+        with np.errstate(all="ignore"):
+            return data.loss_of_squares(self._replay(network).squares(_parameters(network), data))
 
     def loss(self, network: Network, data: Batch) -> float:
-        with np.errstate(all="ignore"):
-            return float(
-                np.nan_to_num(data.loss(self.estimates(network, data))[0], posinf=DIVERGED)
-            )
+        return float(np.nan_to_num(self.scored(network, data)[0], posinf=DIVERGED))
 
     def loss_and_slopes(self, network: Network, data: Batch) -> tuple[float, list[Floats]]:
-        loss, by_estimates = data.loss(self.estimates(network, data))
-        return loss, self.slopes(network, by_estimates)
+        loss, by_squares, _ = self.scored(network, data)
+        return loss, self.slopes(network, by_squares)
 
-    def slopes(self, network: Network, by_estimates: Floats) -> list[Floats]:
-        """Through the network's latest `estimates`."""
-        return list(self._replay(network).gradient(by_estimates).values())
+    def slopes(self, network: Network, by_squares: Floats) -> list[Floats]:
+        """Through the run that the network was last `scored` on."""
+        return list(self._replay(network).gradient_of_squares(by_squares).values())
 
     def _replay(self, network: Network) -> Replay:
         def steps(frame: Frame) -> ObserverSteps:
@@ -138,24 +139,23 @@ class Trainer:
         `each`, no state's RMSE may be more than so many times the baseline's either.
         """
         enough = self.runner.loss(baseline, data) + np.log(ratio)
-        limits = each * data.rmse(self.runner.estimates(baseline, data))
+        limits = each * self.runner.scored(baseline, data)[2]
 
         def shortfall(network: Network) -> tuple[float, list[Floats]]:
-            x = self.runner.estimates(network, data)
-            loss, by_estimates = data.loss(x)
+            loss, by_squares, rmse = self.runner.scored(network, data)
             excess = (loss - enough) / _SOFTNESS
             value, weights = np.logaddexp(0, excess), expit(excess)
             if each:
-                own = np.where(limits > 0, np.log(data.rmse(x) / limits), -np.inf) / _SOFTNESS
+                own = np.where(limits > 0, np.log(rmse / limits), -np.inf) / _SOFTNESS
                 value += np.logaddexp(0, own).sum() / max(np.isfinite(limits).sum(), 1)
                 weights = weights + expit(own)
-            return _SOFTNESS * value, self.runner.slopes(network, weights * by_estimates)
+            return _SOFTNESS * value, self.runner.slopes(network, weights * by_squares)
 
         return shortfall
 
     def validated(self, network: Network, certificate: Certificate) -> Trained:
         held_out = self.data.held_out
-        rmse = held_out.rmse(self.runner.estimates(network, held_out))
+        rmse = self.runner.scored(network, held_out)[2]
         return Trained(network, certificate, self.runner.loss(network, held_out), rmse)
 
     def decay(self, network: Network) -> float:
@@ -176,6 +176,11 @@ class Trainer:
         known = [abs(column[~np.isnan(column)]) for column in self.residuals(gain).T]
         sizes = [1.4826 * np.median(column) if len(column) else 0.0 for column in known]
         return np.asarray(np.maximum(sizes, 0.3 * self.model.noise.sensor_std))
+
+    def noise_rms(self, gain: Network) -> Floats:
+        """Of each sensor, with the data's outliers."""
+        squares = np.ma.masked_invalid(self.residuals(gain) ** 2).mean(axis=0).filled(0.0)
+        return np.asarray(np.maximum(np.sqrt(squares), self.model.noise.sensor_std))
 
 
 class Candidate:
@@ -242,3 +247,7 @@ def affordable_rows(network: Network) -> int:
 
 def _weights(network: Network) -> int:
     return sum(matrix.size for matrix in network.matrices)
+
+
+def _parameters(network: Network) -> dict[str, Floats]:
+    return {f"weights_{i}": matrix for i, matrix in enumerate(network.matrices)}
