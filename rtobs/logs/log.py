@@ -23,6 +23,8 @@ class Log:
     notes: tuple[str, ...] = ()
     beyond: tuple[float, float] = (math.nan, math.nan)
     """Of a piece of a longer log, the stamps just before and after it."""
+    name: str = ""
+    """Of the files that it was read from."""
 
     def __len__(self) -> int:
         return len(self.t)

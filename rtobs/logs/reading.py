@@ -1,6 +1,7 @@
 """Make a `Log` from files, data frames or arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -146,7 +147,8 @@ def _recording(tables: Sequence[RawTable], wanted: Wanted) -> Log:
                 raise _absent(name, tables, wanted)
             elif all(np.isnan(column).all() for column in columns):
                 tables[0].notes.append(f"The column of {name} is empty.")
-    return (on_own_stamps if model.spec.varying_dt else place)(model, tables)
+    name = ", ".join(dict.fromkeys(Path(table.file).name for table in tables if table.file))
+    return replace((on_own_stamps if model.spec.varying_dt else place)(model, tables), name=name)
 
 
 def _absent(name: str, tables: Sequence[RawTable], wanted: Wanted) -> InputError:

@@ -13,7 +13,7 @@ from rtobs.logs.log import Log
 from rtobs.model.entries import whole_name
 from rtobs.model.model import Model
 from rtobs.report.page import Bullets, Picture, ReportTable, Section
-from rtobs.report.plots import OTHERS, OURS, TRUTH, label_time, picture, time_origin, trace
+from rtobs.report.plots import OTHERS, OURS, TRUTH, label, label_time, picture, time_origin, trace
 
 MOST_PLOTTED = 12
 _START_SHARE = 0.1
@@ -31,7 +31,8 @@ def accuracy_section(
         else f"There is no ground truth in {origin}, so no error can be given."
     ]
     if ours:
-        header = ["State", "Unit", *scores, *(["Ratio to the best of those"] if others else [])]
+        ratio = ["Ratio to the best of those" if others[1:] else "Ratio"] * bool(others)
+        header = ["State", "Unit", *scores, *ratio]
         rows = []
         for name, error in ours.items():
             best = min((score[name] for _, score in others), default=None)
@@ -63,13 +64,13 @@ def trajectories_section(model: Model, log: Log, estimates: Mapping[str, Floats]
                 for k, (title, colour) in enumerate(zip(estimates, cycle((OURS, *OTHERS)))):
                     x = estimates[title][part, i]
                     trace(panel, t, x, color=colour, label=title, zorder=3 - 0.1 * k)
-            row[0].set_ylabel(f"{states[i]}\n{model.spec.states[states[i]].unit}"[:48].strip())
+            row[0].set_ylabel(label(states[i], model.spec.states[states[i]].unit))
         label_time(axes, origin=origin)
 
     def draw_inputs(axes: Any) -> None:
         for j, (panel,) in enumerate(axes):
             trace(panel, log.t, log.u[:, j], color=OURS)
-            panel.set_ylabel(f"{inputs[j]}\n{model.spec.inputs[inputs[j]].unit}"[:48].strip())
+            panel.set_ylabel(label(inputs[j], model.spec.inputs[inputs[j]].unit))
         label_time(axes, legend=False, origin=origin)
 
     pictures = [picture("Every estimator: its start, and the rest.", draw_states, len(states), 2)]
@@ -91,12 +92,13 @@ def _draw(axes: Any, model: Model, log: Log, estimates: Mapping[str, Floats]) ->
         entries = [k for k, state in enumerate(model.states) if name in (state, whole_name(state))]
         ours = own[:, entries]
         unit = model.error_unit(name) if name in model.states else "w, x, y, z"
-        row[0].set_ylabel(f"{name}\n{unit}"[:48].strip())
+        row[0].set_ylabel(label(name, unit))
         for column in ours.T:
             trace(row[0], log.t, column, color=OURS)
         if np.isnan(log.truth[:, entries]).all():
-            for unused in row[1:]:
-                unused.set_visible(False)
+            for unused in row[1:]:  # The estimate takes the whole width.
+                unused.remove()
+                row[0].set_subplotspec(row[0].get_gridspec()[i, :])
             continue
         truth = ours - missed[:, None]  # Angles on the estimate's turn.
         if name not in model.states:  # And a rotation with the estimate's sign.

@@ -3,7 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import matplotlib
@@ -13,9 +14,9 @@ from matplotlib.figure import Figure
 from rtobs.base.floats import Floats
 from rtobs.report.page import Picture
 
-TRUTH, OURS = "#1c2430", "#0b6bcb"
+TRUTH, OURS, FAINT = "#1c2430", "#0b6bcb", "#9aa4b2"
 OTHERS = ("#e08a1e", "#7b4fb5", "#17753d", "#b3261e")
-_BUCKETS = 2000
+_BUCKETS, _MOST_MARKED = 2000, 24
 _LARGEST_TIME = 1e5
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -59,6 +60,30 @@ def label_time(axes: Any, legend: bool = True, origin: float = 0.0) -> None:
     if legend:
         keys = axes[0, 0].get_legend_handles_labels()
         axes[0, 0].figure.legend(*keys, loc="outside upper center", ncols=3)
+
+
+def label(name: str, unit: str) -> str:
+    return f"{name} ({unit})"[:48] if unit else name[:48]
+
+
+def trace_logs(axes: Any, logs: Sequence[Floats], dt: float, **style: Any) -> None:
+    """A series from each log, end to end."""
+    for values, first in zip(logs, np.cumsum([0, *map(len, logs)]), strict=False):
+        trace(axes, dt * (first + np.arange(len(values))), values, **style)
+        style.pop("label", None)
+
+
+def mark_logs(axes: Any, lengths: Sequence[int], numbers: Sequence[int], dt: float) -> None:
+    """Part and number the logs of `trace_logs`, in a column of panels."""
+    edges = dt * np.cumsum([0, *lengths])
+    axes[-1].set_xlabel("time (s), log after log" if lengths[1:] else "time (s) from the start")
+    if 1 < len(lengths) <= _MOST_MARKED:
+        for panel, edge in product(axes, edges[1:-1]):
+            panel.axvline(edge, color=FAINT)
+        top = axes[0].secondary_xaxis("top")
+        top.set_xticks((edges[1:] + edges[:-1]) / 2, [str(number) for number in numbers])
+        top.tick_params(length=0)
+        top.spines["top"].set_visible(False)
 
 
 def trace(axes: Any, t: Floats, values: Floats, **style: Any) -> None:

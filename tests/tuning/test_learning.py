@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 from rtobs.base.errors import InputError
 from rtobs.designs.design import Design
 from rtobs.designs.designer import build, tune
+from rtobs.designs.runtime import estimate
 from rtobs.designs.tuning.excerpts import recordings
 from rtobs.designs.tuning.findings import FitSummary
 from rtobs.designs.tuning.fit_report import fit_page
@@ -21,6 +22,7 @@ from rtobs.designs.tuning.variables import Variables
 from rtobs.logs.reading import log_from_arrays
 from rtobs.model.model import Model
 from rtobs.networks.term import NetworkRoutine
+from rtobs.report.page import Picture
 
 KNOTS = [-2.0, -1.0, 0.0, 1.0, 2.0, 3.0, 4.0, 5.0]
 
@@ -81,6 +83,7 @@ def test_the_report_shows_the_term_and_every_log(table_fit, tmp_path):
     assert errors["with"]["y"] == pytest.approx(0.05, rel=0.2) and errors["without"]["y"] > 0.2
     sections = {section.title: section for section in fit_page(findings).sections}
     assert {"Accuracy, log 1", "Accuracy, log 3"} <= sections.keys()
+    assert sum(isinstance(block, Picture) for block in sections["Learned terms"].blocks) == 2
     assert 5 < int(sections["Learned terms"].blocks[1].rows[0][-1]) < 300
     table_fit.design.save(tmp_path / "design.json")
     assert Design.load(tmp_path / "design.json").spec == table_fit.design.spec
@@ -93,6 +96,59 @@ def test_a_network_finds_friction_without_truth_and_the_gain_keeps_its_meaning(r
     assert values == pytest.approx(0.15 * np.tanh(4 * x), abs=0.015)
     assert learned.spec.parameters["gain"].value == pytest.approx(0.3, rel=0.02)
     assert -2.6 < term.limits[0][0] < -1.5 and 1.5 < term.limits[0][1] < 2.6
+
+
+@pytest.mark.parametrize(("kind", "guess"), [("networks", 0.002), ("tables", 0.5)])
+def test_a_load_without_truth_keeps_its_meaning_beside_a_term(kind, guess):
+    term = (
+        {"x": [-3, -1, -0.3, 0, 0.3, 1, 3], "y": [0] * 7, "fit": True} if kind == "tables" else {}
+    )
+    model = Model.from_dict(
+        {
+            "name": "cart",
+            "dt": 1,
+            kind: {"f": term},
+            "inputs": {"u": {}},
+            "states": {
+                "x": {"next": "0.8 * x + 0.3 * u - f(x) + load"},
+                "load": {"next": "load", "noise_std": guess, "initial_std": 0.3},
+            },
+            "sensors": {"y": {"measures": "x", "noise_std": 0.02}},
+            "estimator": {"kind": "ekf"},
+        }
+    )
+    rng, x = np.random.default_rng(0), [0.0]
+    u, load = np.repeat(rng.uniform(-2, 2, 100), 15), 0.2 + np.cumsum(rng.normal(0, 0.002, 1500))
+    for push in (0.3 * u + load)[:-1]:
+        x.append(0.8 * x[-1] + push - 0.1 * np.tanh(3 * x[-1]))
+    log = {"t": np.arange(1500), "u": u, "y": x + rng.normal(0, 0.02, 1500)}
+    estimated = estimate(tune(model, log).design, log).x[100:, 1]
+    assert np.sqrt(np.mean((estimated - load[100:]) ** 2)) < 0.02
+
+
+def test_parameters_do_not_stray_to_make_up_for_a_large_term():
+    model = Model.from_dict(
+        {
+            "name": "oven",
+            "dt": 1,
+            "parameters": {"mass": {"value": 8, "fit": True}, "lag": {"value": 5, "fit": True}},
+            "networks": {"loss": {"hidden": [3]}},
+            "inputs": {"u": {}},
+            "states": {
+                "core": {"next": "core + (u - 0.2 * core - loss(core)) / mass", "noise_std": 0.01},
+                "probe": {"next": "probe + (core - probe) / lag"},
+            },
+            "sensors": {"y": {"measures": "probe", "noise_std": 0.01}},
+            "estimator": {"kind": "ekf"},
+        }
+    )
+    rng, x = np.random.default_rng(0), [(0.0, 0.0)]
+    for power in (u := np.repeat(rng.uniform(0, 4, 20), 40))[:-1]:
+        core, probe = x[-1]
+        x.append((core + (power - 0.2 * core - 0.3 * core**3) / 10, probe + (core - probe) / 7))
+    log = log_from_arrays(model, np.array(x)[:, 1] + rng.normal(0, 0.01, len(u)), u)
+    found = learn(recordings(model, [log]), True).spec.parameters
+    assert [found["mass"].value, found["lag"].value] == pytest.approx([10, 7], rel=0.1)
 
 
 def test_a_network_that_does_not_help_stays_zero(rubbing):

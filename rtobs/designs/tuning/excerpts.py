@@ -63,6 +63,11 @@ def excerpts(whole: Dataset, can_filter: bool) -> Dataset:
     return Dataset(model, pieces)
 
 
+def sources_of(logs: Sequence[Log]) -> list[int]:
+    """Which of the user's logs each is, or is a piece of."""
+    return [log.source if isinstance(log, Excerpt) else k for k, log in enumerate(logs)]
+
+
 def with_restarts(data: Dataset, estimates: Sequence[Floats], held: bool | None) -> Batch:
     """Each log whole, and restarts from the truth that is not held out, or else the estimates."""
     model, is_check, is_cold = data.model, held is not False, _driven_states(data)
@@ -139,7 +144,9 @@ def _usable(model: Model, log: Log, source: int) -> Excerpt:
             state[:] = np.nan
             notes.append(f"The truth of {name} is a copy of {sensor}, so it is not used.")
     start, origin = default_start(model), first_inputs(Log(log.t, u, y, truth))
-    return Excerpt(log.t, u, y, truth, tuple(notes), source=source, initial=start, origin=origin)
+    return Excerpt(
+        log.t, u, y, truth, tuple(notes), name=log.name, source=source, initial=start, origin=origin
+    )
 
 
 def _states_at(model: Model, log: Log, rows: Sequence[int]) -> list[Floats]:

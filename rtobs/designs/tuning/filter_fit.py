@@ -9,7 +9,7 @@ from rtobs.base.floats import Floats
 from rtobs.base.progress import progress
 from rtobs.designs.design import Design
 from rtobs.designs.smoother import Smoother
-from rtobs.designs.tuning.excerpts import as_filter, with_restarts, without_lost
+from rtobs.designs.tuning.excerpts import as_filter, sources_of, with_restarts, without_lost
 from rtobs.designs.tuning.filter_replay import FilterReplay
 from rtobs.designs.tuning.forecasts import forecast_objection
 from rtobs.designs.tuning.glitches import glitch_notes, without_glitches
@@ -20,7 +20,7 @@ from rtobs.designs.tuning.variables import Variable, Variables
 from rtobs.designs.tuning.vectors import uneven_vectors
 from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.model.model import Model
-from rtobs.training.data import Dataset, Excerpt
+from rtobs.training.data import Dataset
 from rtobs.training.loss import Batch, Mask
 
 FOLDS = 3
@@ -136,9 +136,10 @@ class _Fitting:
         batch = replace(unseen, logs=logs).batch(None, by_run=True)
         found = search(Objective(self.replay, batch, pinned=self.pinned), position)
         is_raised = self.variables.is_process & (found > position + _CLEARLY_MORE)
+        though = " all the same," * (not position.any())
         self.notes += [
-            "The process noise is raised for the networks' errors on rows left out. That can make"
-            " the innovations of these logs slightly correlated."
+            f"The process noise is raised{though} for the networks' errors on rows left out. That"
+            " can make the innovations of these logs slightly correlated."
         ] * bool(is_raised.any())
         return np.where(is_raised, found, position)
 
@@ -179,7 +180,7 @@ class _Fitting:
 
     def _share_that_carries_over(self, objective: Objective, position: Floats) -> float:
         """Of the way from the spec to the fit: the best on logs that a refit has not seen."""
-        sources = [a.source if isinstance(a, Excerpt) else k for k, a in enumerate(self.data.logs)]
+        sources = sources_of(self.data.logs)
         folds, shares, changes = np.array(sources) % FOLDS, (1.0, 0.5, 0.0), []
         for fold in np.unique(folds):
             seen, unseen = (np.flatnonzero(a).tolist() for a in (folds != fold, folds == fold))

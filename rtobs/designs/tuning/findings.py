@@ -104,6 +104,10 @@ class FitSummary:
             parts.append(f"{name} {size:.3g} {unit}".rstrip() + was)
         return f"{'RMSE' if fit.score.rmse else 'mean absolute innovation'} of {', '.join(parts)}"
 
+    def caveat(self) -> str:
+        is_seen = any(term.is_kept for term in self.terms)
+        return ". The learned terms have seen these rows" * is_seen
+
     def innovations(self) -> str:
         after = self.residuals[AFTER]
         if not after:
@@ -122,7 +126,7 @@ class FitSummary:
         return text
 
     def lines(self) -> list[str]:
-        lines = [f"Held-out {self.accuracy()}."]
+        lines = [f"Held-out {self.accuracy()}{self.caveat()}."]
         for term in self.terms:
             errors = ", ".join(
                 f"{name} {size:.3g} {self.fit.design.model.error_unit(name)}".rstrip()

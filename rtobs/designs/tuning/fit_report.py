@@ -1,14 +1,13 @@
 """The page that shows a fit: before and after, the residuals, and what the logs leave open."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rtobs.designs.health import HealthSummary
 from rtobs.designs.runtime import estimate
-from rtobs.designs.tuning.excerpts import VALIDATION_RESTARTS
+from rtobs.designs.tuning.excerpts import VALIDATION_RESTARTS, sources_of
 from rtobs.designs.tuning.filter_fit import Tuned
 from rtobs.designs.tuning.findings import AFTER, BEFORE, FitSummary
 from rtobs.designs.tuning.term_report import terms_section
@@ -23,8 +22,7 @@ from rtobs.report.page import (
     Section,
     certificate_check,
 )
-from rtobs.report.plots import OTHERS, OURS, picture, time_label, time_origin, trace
-from rtobs.training.data import Excerpt
+from rtobs.report.plots import OTHERS, OURS, label, mark_logs, picture, trace_logs
 
 _COLOURS = {BEFORE: OTHERS[0], AFTER: OURS}
 
@@ -33,20 +31,25 @@ def fit_page(findings: FitSummary) -> Page:
     fit = findings.fit
     design, logs = fit.design, fit.data.logs
     checks = [
-        Check("Held out", Outcome.INFORMATION, findings.accuracy()),
+        Check("Held out", Outcome.INFORMATION, findings.accuracy() + findings.caveat()),
         certificate_check(design.verify()),
         Check("Innovations", Outcome.INFORMATION, findings.innovations()),
         Check("Not determined", Outcome.INFORMATION, ", ".join(findings.undetermined) or "nothing"),
     ]
-    for title, log in zip(_titles(findings), logs, strict=True):
-        health = HealthSummary(design.model, len(log)).add(log, estimate(design, log, details=True))
-        checks += [replace(a, name=f"Health, {title}") if logs[1:] else a for a in health.checks()]
+    healths = [
+        HealthSummary(design.model, len(log)).add(log, estimate(design, log, details=True))
+        for log in logs
+    ]
+    for title, health in zip(_titles(findings), healths, strict=True):
+        if warnings := " ".join(health.warnings()):
+            prefix = f"In {title}: " * bool(logs[1:])
+            checks.append(Check("Health", Outcome.WARNING, prefix + warnings))
     sections = [
         _held_out(findings),
-        *([terms_section(fit.learned, design.model)] if fit.learned else []),
+        *([terms_section(fit.learned, design.model, logs)] if fit.learned else []),
         *([_values(findings)] if findings.tuned else []),
         *([_residuals(findings)] if design.model.sensors else []),
-        *_accuracies(findings),
+        *_accuracies(findings, healths),
         *([Section("Notes", [Bullets("From the design", design.notes)])] if design.notes else []),
     ]
     rows = sum(map(len, fit.data.logs))
@@ -58,21 +61,26 @@ def fit_page(findings: FitSummary) -> Page:
 def _titles(findings: FitSummary) -> list[str]:
     """Of each log, or piece of one."""
     logs = findings.fit.data.logs
-    sources = [log.source if isinstance(log, Excerpt) else k for k, log in enumerate(logs)]
+    sources = sources_of(logs)
     return [
-        f"log {source + 1}" + f" from {log.t[0]:g} s" * (sources.count(source) > 1)
+        f"log {source + 1}"
+        + f" ({log.name})" * bool(log.name)
+        + f" from {log.t[0]:g} s" * (sources.count(source) > 1)
         for source, log in zip(sources, logs, strict=True)
     ]
 
 
-def _accuracies(findings: FitSummary) -> Iterator[Section]:
+def _accuracies(findings: FitSummary, healths: list[HealthSummary]) -> Iterator[Section]:
     fit, first = findings.fit, 0
-    for title, log in zip(_titles(findings), fit.data.logs, strict=True):
+    for title, log, health in zip(_titles(findings), fit.data.logs, healths, strict=True):
         runs = reversed(findings.runs.items())
         estimates = {name: run.x[first : first + len(log)].astype(float) for name, run in runs}
-        origin, first = f"{title}, fitted and held-out rows alike", first + len(log)
-        section = accuracy_section(fit.design.model, log, estimates, origin)
-        yield replace(section, title=f"Accuracy, {title}") if fit.data.logs[1:] else section
+        first += len(log)
+        section = accuracy_section(fit.design.model, log, estimates, "this log of the fit")
+        flags = [Bullets("Flags", health.lines())] * bool(health.flagged)
+        yield Section(
+            section.title + f", {title}" * bool(fit.data.logs[1:]), [*section.blocks, *flags]
+        )
 
 
 def _held_out(findings: FitSummary) -> Section:
@@ -166,7 +174,7 @@ def _residuals(findings: FitSummary) -> Section:
     header = ["Sensor", "With", "RMS", "Correlation at lag 1", "White", "Consistent"]
     blocks: list[str | ReportTable | Picture] = [text, ReportTable(header, rows)]
     if shown := [*findings.residuals[AFTER]][:MOST_PLOTTED]:
-        caption = "Innovations, log after log, and their autocorrelation with its 99% band."
+        caption = "Innovations once settled, and their autocorrelation with its 99% band."
         blocks.append(picture(caption, lambda axes: _draw(axes, findings, shown), len(shown), 2))
     return Section("Residuals", blocks)
 
@@ -174,14 +182,14 @@ def _residuals(findings: FitSummary) -> Section:
 def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
     logs, model = findings.fit.data.logs, findings.fit.design.model
     settled = np.concatenate([np.arange(len(log)) >= len(log) // 10 for log in logs])
-    y, origin = np.vstack([log.y for log in logs]), time_origin(logs[0].t[0])
-    t = logs[0].t[0] - origin + model.dt * np.flatnonzero(settled)
+    y, lengths = np.vstack([log.y for log in logs]), [len(log) for log in logs]
     for (over_time, by_lag), name in zip(axes, sensors, strict=True):
         j = model.sensors.index(name)
         for title, run in findings.runs.items():
             assert run.innovation is not None
-            values = np.where(np.isnan(y[settled, j]), np.nan, run.innovation[settled, j])
-            trace(over_time, t, values, color=_COLOURS[title], linewidth=0.6)
+            values = np.where(settled & ~np.isnan(y[:, j]), run.innovation[:, j], np.nan)
+            parts = np.split(values, np.cumsum(lengths)[:-1])
+            trace_logs(over_time, parts, model.dt, color=_COLOURS[title], linewidth=0.6)
             if residuals := findings.residuals[title].get(name):
                 lags = np.arange(len(residuals.autocorrelation)) + 1
                 by_lag.plot(
@@ -190,9 +198,9 @@ def _draw(axes: Any, findings: FitSummary, sensors: list[str]) -> None:
         band = 2.58 / findings.residuals[AFTER][name].samples ** 0.5
         by_lag.axhspan(-band, band, color="#d5dae1")
         by_lag.locator_params(axis="x", integer=True)
-        over_time.set_ylabel(f"{name}\n{model.spec.sensors[name].unit}"[:48].strip())
+        over_time.set_ylabel(label(name, model.error_unit(name)))
         by_lag.set_ylabel("correlation")
-    axes[-1, 0].set_xlabel(time_label(origin))
+    mark_logs(axes[:, 0], lengths, [source + 1 for source in sources_of(logs)], model.dt)
     axes[-1, 1].set_xlabel("lag (samples)")
     legend = axes[0, 1].get_legend_handles_labels()
     axes[0, 0].figure.legend(*legend, loc="outside upper center", ncols=2)

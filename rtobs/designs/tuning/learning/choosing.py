@@ -18,7 +18,10 @@ CLEARLY = 0.02
 _LEVELLED, _DRIFTING = np.log(10), np.log(3)
 _FIRST_STRENGTH, _STRENGTH_STEP = 3e-3, 3.0
 _ITERATIONS, _MOST_STARTS, _FEWEST_VOTERS = 25, 16, 6
+_ANCHORS, _SCOUTS, _ASTRAY = 5, 2, np.log(1.1)
 _INVENTED_LOGS, _PUPILS = (3, 10), 2
+_UNRESTS, _UNREST_ROUNDS, _CALMLY = np.geomspace(1e-3, 1e3, 19).tolist(), 3, np.log(1.1)
+_AVERAGED_ROWS = 4000
 _WORK = 5e6  # Rows times calls times numbers, over the starts of one size. So designs repeat.
 
 
@@ -46,6 +49,7 @@ def best_fit(problem: LearningProblem, widths_are_given: dict[str, bool]) -> tup
             "The model cannot follow the logs, so nothing can be learned from them. Check its"
             " units, its signs and its parameters' values."
         )
+    point = _with_least_unrest(point, memories[-1])
     has_networks = any(isinstance(term, FreeNetwork) for term in problem.terms)
     # Tables move first, or the parameters would strain to make up for them.
     has_tables = any(isinstance(term, FreeTable) for term in problem.terms)
@@ -63,12 +67,49 @@ def best_fit(problem: LearningProblem, widths_are_given: dict[str, bool]) -> tup
         point = _with_tables(_started(point, FreeTable, _scaled(point, FreeTable)), memory)
     if has_networks:
         point = _with_networks(point, memory, widths_are_given)
+    for _ in range(_UNREST_ROUNDS):  # What the terms now explain, the disturbances need not.
+        if (calmer := _with_least_unrest(point, memory)).setting.unrest >= point.setting.unrest:
+            break
+        point = calmer.descended(_ITERATIONS).refreshed(memory).descended(_ITERATIONS)
     bar = point.score + _DRIFTING
     for longer in memories[memories.index(memory) + 1 :]:
         if not (tried := point.settled(longer)).score < bar:
             break
         point, memory = tried.descended(_ITERATIONS // 2).settled(longer), longer
-    return point, memory
+    return _centred(point, memory), memory
+
+
+def _with_least_unrest(point: Iterate, memory: float) -> Iterate:
+    """With the least noise of the disturbances that predicts nearly as well as any.
+
+    The spec's may be far off. A disturbance that is too quick makes up for any term, which then
+    bends to steady the predictor, and one that is too slow leaves its own motion to the terms.
+    """
+    if not point.problem.is_disturbance.any():
+        return point
+    tried = [point.settled(memory, unrest).refreshed(memory) for unrest in _UNRESTS]
+    bar = min(each.score for each in tried) + _CALMLY
+    return next(each for each in tried if each.score <= bar)
+
+
+def _centred(point: Iterate, memory: float) -> Iterate:
+    """With each term's changes as large upwards as downwards, unless the logs show otherwise.
+
+    A load or a bias that has no truth can make up for any offset, and would then be off by it. The
+    mean of the changes would depend on where the logs happened to dwell.
+    """
+    problem = point.problem
+    for k, term in enumerate(problem.terms):
+        at = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
+        at, numbers = at[:: 1 + len(at) // _AVERAGED_ROWS], point.position[problem.part(k)]
+        changes = term.linearised(numbers, at)[0] - term.linearised(0 * numbers, at)[0]
+        for output in np.flatnonzero(changes.any(axis=0)).tolist():
+            position = point.position.copy()
+            middle = np.percentile(changes[:, output], [5, 95]).mean()
+            position[problem.part(k)] -= middle * term.offset(output)
+            if (tried := point.moved(position)).score < point.score + CLEARLY / 2:
+                point = tried.refreshed(memory)
+    return point
 
 
 def _scaled(point: Iterate, kind: type) -> list[FreeTerm]:
@@ -107,7 +148,7 @@ def _with_tables(point: Iterate, memory: float) -> Iterate:
     tables, weakest = np.flatnonzero(np.isfinite(point.strengths)), _weakest(point)
     strengths = np.where(np.isfinite(point.strengths), weakest, np.inf)
     for _ in range(2):
-        point = replace(point, strengths=strengths).descended(_ITERATIONS // 6).settled(memory)
+        point = replace(point, strengths=strengths).descended(_ITERATIONS // 6).refreshed(memory)
     best = point.typical_held_out(strengths)
     for group in [tables, *tables]:
         for factor in (1 / _STRENGTH_STEP, _STRENGTH_STEP):
@@ -117,27 +158,18 @@ def _with_tables(point: Iterate, memory: float) -> Iterate:
                 if not (score := point.typical_held_out(tried)) < best - CLEARLY / 10:
                     break
                 strengths, best = tried, score
-    return replace(point, strengths=strengths).descended(_ITERATIONS // 4).settled(memory)
+    return replace(point, strengths=strengths).descended(_ITERATIONS // 4).refreshed(memory)
 
 
 def _with_networks(physics: Iterate, memory: float, is_given: dict[str, bool]) -> Iterate:
     """Of many starts at each size, the smallest network that is about as good as any."""
-    scaled, sizes = _scaled(physics, FreeNetwork), list[list[_Candidate]]()
-    for width in WIDTHS[: 1 if all(is_given.values()) else None]:
-        terms = [
-            replace(term, hidden=(width,))
-            if isinstance(term, FreeNetwork) and not is_given[term.name]
-            else term
-            for term in scaled
-        ]
-        problem = physics.problem.with_terms(terms, physics.position, same_shapes=not sizes)
-        work = _work(problem)
-        count = int(np.clip(_WORK / work, 1 + (work < _WORK), _MOST_STARTS))
-        iterations = _ITERATIONS // (1 + (count < _FEWEST_VOTERS))
-        starts = (_started(physics, FreeNetwork, problem, seed) for seed in range(count))
-        sizes.append([found for start in starts for found in _relaxed(start, memory, iterations)])
+    sizes = [_searched(physics, memory, is_given, WIDTHS[0], _MOST_STARTS)]
+    if (moved := _anchored(physics, memory, is_given, min(sizes[0], key=_merit))) is not physics:
+        physics, sizes = moved, [_searched(moved, memory, is_given, WIDTHS[0], _MOST_STARTS)]
+    for width in WIDTHS[1:] * (not all(is_given.values())):
+        sizes.append(_searched(physics, memory, is_given, width, _MOST_STARTS))
         lowest = [min(found.point.score for found in size) for size in sizes[-2:]]
-        if len(lowest) > 1 and not lowest[1] < lowest[0] - CLEARLY:
+        if not lowest[1] < lowest[0] - CLEARLY:
             break
     every = [found for size in sizes for found in size]
     can_vote = len(every) >= _FEWEST_VOTERS and _runs_freely(min(every, key=_merit))
@@ -147,6 +179,46 @@ def _with_networks(physics: Iterate, memory: float, is_given: dict[str, bool]) -
     bar = min(map(_merit, judged)) + CLEARLY
     good = [found for found in judged if found.merit <= bar]
     return min(good, key=lambda found: (found.point.problem.size, found.merit)).point
+
+
+def _anchored(
+    physics: Iterate, memory: float, is_given: dict[str, bool], best: _Candidate
+) -> Iterate:
+    """With other parameters, if networks beside them do clearly better than the `best`.
+
+    Alone, they may have gone far astray to make up for a large term. So the spec's are tried, and
+    then those towards which the best network pulls them.
+    """
+    free = physics.problem.free
+    for attempt in range(_ANCHORS * bool(free)):
+        target = (best.point.problem.origin + best.point.position[:free]) * bool(attempt)
+        tried = physics.moved(np.r_[target - physics.problem.origin, physics.position[free:]])
+        tried = tried.settled(memory).settled(memory)
+        if np.isfinite(tried.score):
+            scout = min(_searched(tried, memory, is_given, WIDTHS[0], _SCOUTS), key=_merit)
+            if scout.merit < best.merit - _ASTRAY:
+                physics, best = tried, scout
+        if attempt and physics is not tried:
+            break
+    return physics
+
+
+def _searched(
+    physics: Iterate, memory: float, is_given: dict[str, bool], width: int, most: int
+) -> list[_Candidate]:
+    """From up to so many random starts, with the parameters held near those of `physics`."""
+    terms = [
+        replace(term, hidden=(width,))
+        if isinstance(term, FreeNetwork) and not is_given[term.name]
+        else term
+        for term in _scaled(physics, FreeNetwork)
+    ]
+    problem = physics.problem.with_terms(terms, physics.position, same_shapes=width == WIDTHS[0])
+    work = _work(problem)
+    count = int(np.clip(_WORK / work, 1 + (work < _WORK), _MOST_STARTS))
+    iterations = _ITERATIONS // (1 + (count < _FEWEST_VOTERS))
+    starts = (_started(physics, FreeNetwork, problem, seed) for seed in range(min(count, most)))
+    return [found for start in starts for found in _relaxed(start, memory, iterations)]
 
 
 def _smallest_pupil(
@@ -187,7 +259,7 @@ def _relaxed(point: Iterate, memory: float, iterations: int) -> Iterator[_Candid
     rungs = 2 + (firmest > _STRENGTH_STEP**2 * weakest)
     for strength in np.geomspace(firmest, weakest, rungs):
         strengths = np.where(is_network, strength, point.strengths)
-        point = replace(point, strengths=strengths).settled(memory).descended(iterations)
+        point = replace(point, strengths=strengths).refreshed(memory).descended(iterations)
         # One Newton step overstates a network's held-out error, and the fit understates it.
         merit = (point.held_out_score + point.score) / 2
         yield _Candidate(replace(point), merit)  # The copy does not keep the Jacobian.

@@ -25,7 +25,9 @@ def can_invent_logs(problem: LearningProblem) -> bool:
 def taught(pupil: Iterate, rows: Rows, memory: float) -> tuple[float, Iterate]:
     """Its score on these rows once it is fitted to them, and that fit on its own rows again."""
     problem = pupil.problem.on(rows)
-    start = problem.settled(pupil.position, problem.free_run(pupil.position), memory)
+    start = problem.settled(
+        pupil.position, problem.free_run(pupil.position), memory, pupil.setting.unrest
+    )
     point = Iterate(problem, pupil.position, pupil.strengths, *start)
     for _ in range(_ROUNDS):
         point = point.descended(_ITERATIONS).settled(memory)

@@ -58,11 +58,15 @@ class FreeTable:
 
     def fitted_to(self, arguments: Floats, scales: Floats) -> Self:
         """Values that are more than a cell from all the arguments stay as given."""
+        near = binary_dilation(self.touched(arguments), np.ones((3,) * self.arity, bool))
+        return replace(self, scale=float(scales[0]), free=near)
+
+    def touched(self, arguments: Floats) -> NDArray[np.bool_]:
+        """The values that count at any of these arguments."""
         touched = np.zeros(self._given.shape, bool)
         for index, shares, _ in self._corners(arguments):
             touched.flat[index[shares != 0]] = True
-        near = binary_dilation(touched, np.ones((3,) * self.arity, bool))
-        return replace(self, scale=float(scales[0]), free=near)
+        return touched
 
     def precision(self) -> Floats:
         """Of the prior: changes are small, and alike at neighbouring points."""
@@ -75,6 +79,10 @@ class FreeTable:
 
     def start(self, rng: np.random.Generator) -> Floats:
         return np.zeros(self.size)
+
+    def offset(self, output: int) -> Floats:
+        """The change of the numbers that adds 1 to it wherever the logs went."""
+        return np.full(self.size, 1 / self.scale)
 
     def stored(self, numbers: Floats) -> list[Floats]:
         values = self._given.copy()
@@ -181,6 +189,10 @@ class FreeNetwork:
         ]
         zeros = np.zeros(self.outputs + self.hidden[0]), np.zeros(self.outputs * self.hidden[-1])
         return np.concatenate([zeros[0], *map(np.ravel, layers), zeros[1]])
+
+    def offset(self, output: int) -> Floats:
+        scale = float(np.broadcast_to(self.scales, self.outputs)[output])
+        return np.eye(1, self.size, output).ravel() / scale
 
     def stored(self, numbers: Floats) -> list[Floats]:
         """In the arguments' and the outputs' own units."""

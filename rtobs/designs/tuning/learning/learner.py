@@ -24,12 +24,14 @@ from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.spec import MOST_SUBSTEPS, Spec
 from rtobs.training.data import Dataset
+from rtobs.training.loss import mean_log
 
 MOST_NUMBERS = 2500
 MARGIN = 0.05
 """A network's limits lie this share of an argument's span beyond what training saw."""
 _LONGEST_START = 0.05  # Of a log.
 _GROUPS, _REFIT_ITERATIONS = 4, 12
+_WILDER = np.log(1.5)
 _SHOWN_ROWS = 4000
 
 
@@ -37,12 +39,24 @@ _SHOWN_ROWS = 4000
 class LearnedTerm:
     name: str
     is_kept: bool
-    error_with: dict[str, float]
-    error_without: dict[str, float]
-    """The RMS errors of prediction on held-out rows. All else is refitted without the term."""
+    missed_with: dict[str, Floats]
+    missed_without: dict[str, Floats]
+    """The errors of prediction on held-out rows. All else is refitted without the term."""
     arguments: Floats
     """Some of the points at which the logs call it."""
     argument_names: list[str]
+
+    @property
+    def error_with(self) -> dict[str, float]:
+        return _sizes(self.missed_with)
+
+    @property
+    def error_without(self) -> dict[str, float]:
+        return _sizes(self.missed_without)
+
+
+def _sizes(errors: dict[str, Floats]) -> dict[str, float]:
+    return {name: float(np.sqrt(np.nanmean(own**2))) for name, own in errors.items()}
 
 
 @dataclass(frozen=True)
@@ -144,26 +158,33 @@ def learn(data: Dataset, can_filter: bool) -> Learned | None:
 def _pruned(point: Iterate, memory: float) -> tuple[Iterate, list[LearnedTerm], Refits]:
     """Without the terms that do not help, and with its refits."""
     problem, found = point.problem, []
-    score, sizes, refits = _held_out(point)
+    score, missed, refits = _held_out(point)
     for k, term in enumerate(problem.terms):
         position, strengths = point.position.copy(), point.strengths.copy()
         position[problem.part(k)], strengths[k] = 0.0, np.inf
         if isinstance(term, FreeNetwork):
             position[: problem.free] = 0.0  # Where the physics alone had them.
-        without = replace(point.moved(position), strengths=strengths).settled(memory)
-        without = without.descended(_REFIT_ITERATIONS // 3).settled(memory)
-        rival, rival_sizes, rival_refits = _held_out(without)
+        without = replace(point.moved(position), strengths=strengths).refreshed(memory)
+        without = without.descended(_REFIT_ITERATIONS // 3).refreshed(memory)
+        rival, rival_missed, rival_refits = _held_out(without)
         # A table is computed either way, so it need only help at all.
         is_kept = not rival < score + CLEARLY * isinstance(term, FreeNetwork)
+        is_kept &= not _swing(point) > _swing(without) + _WILDER
         arguments = problem.predictor.arguments(point.path, term.name).reshape(-1, term.arity)
         shown = arguments[:: 1 + len(arguments) // _SHOWN_ROWS]
         first = next(call for call in problem.equations.calls if call.term == term.name)
         names = [_title(argument, k) for k, argument in enumerate(first.arguments, 1)]
-        found.append(LearnedTerm(term.name, is_kept, sizes, rival_sizes, shown, names))
+        found.append(LearnedTerm(term.name, is_kept, missed, rival_missed, shown, names))
         if not is_kept:
-            point, score, sizes = without.descended(_REFIT_ITERATIONS), rival, rival_sizes
+            point, score, missed = without.descended(_REFIT_ITERATIONS), rival, rival_missed
             refits = rival_refits
     return point, found, refits
+
+
+def _swing(point: Iterate) -> float:
+    """The mean logarithm of the disturbances' spreads. A term should not add to them."""
+    spreads = point.path.x[:, point.problem.is_disturbance].std(axis=0)
+    return mean_log(spreads) if len(spreads) else 0.0
 
 
 def _title(argument: Expr, number: int) -> str:
@@ -174,7 +195,7 @@ def _title(argument: Expr, number: int) -> str:
     return f"argument {number}" + f", from {' and '.join(names)}" * bool(names)
 
 
-def _held_out(point: Iterate) -> tuple[float, dict[str, float], Refits]:
+def _held_out(point: Iterate) -> tuple[float, dict[str, Floats], Refits]:
     """Tables are so nearly linear that one Newton step refits them."""
     problem, refits = point.problem, Refits()
     if any(isinstance(term, FreeNetwork) for term in problem.terms):
@@ -183,7 +204,7 @@ def _held_out(point: Iterate) -> tuple[float, dict[str, float], Refits]:
             residuals[rows] = refit.residuals[rows]
     else:
         residuals = point.held_out_residuals()
-    return problem.score(residuals, point.setting), problem.sizes(residuals, point.setting), refits
+    return problem.score(residuals, point.setting), problem.errors(residuals, point.setting), refits
 
 
 def _spec_at(point: Iterate) -> Spec:

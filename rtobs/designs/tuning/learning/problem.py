@@ -43,6 +43,8 @@ class Setting:
     """Of the samples, by log and error."""
     offset: float
     """What makes a `Problem.score` the logarithm of the errors' size, in their own units."""
+    unrest: float
+    """The factor on the spec's noise of the disturbances."""
 
 
 class LearningProblem:
@@ -124,11 +126,14 @@ class LearningProblem:
         gains = np.zeros((*self.rows.rough.shape, len(self.columns)))
         return self.predictor.run(self.values(position), self.rows.restart, gains, order)
 
-    def settled(self, position: Floats, path: Path, memory: float) -> tuple[Setting, Path]:
+    def settled(
+        self, position: Floats, path: Path, memory: float, unrest: float = 1.0
+    ) -> tuple[Setting, Path]:
         """The setting near this path, for a predictor that forgets over `memory` rows."""
         values, used = self.values(position), np.isfinite(path.errors)
         slopes, start = self.predictor.state_slopes(values, path), self._initial_variances
         process, followed = self._unexplained
+        process = np.where(self.is_disturbance, unrest**2, 1.0) * process
         noise = np.where(followed > 0, followed, self._noise(path))[self.rows.log]
         growth, widest = np.exp(0.5 / memory), start + self.rows.rough.var(axis=0)
         if self._has_wrong_start:
@@ -148,7 +153,7 @@ class LearningProblem:
         weights = scored * np.sqrt(tamed / widening / counts.sum()) / sizes[self.rows.log]
         shares = counts / counts.sum()
         offset = (shares * np.log(sizes)).sum() + np.log(widening[scored]).mean() / 2
-        return Setting(gains, weights, shares, float(offset)), path
+        return Setting(gains, weights, shares, float(offset), unrest), path
 
     def residuals(self, path: Path, setting: Setting) -> Floats:
         """By row and error. A run that has left the numbers behind has infinite ones."""
@@ -178,14 +183,22 @@ class LearningProblem:
         score = float(setting.shares[present] @ np.log(squares + 1e-6) / 2 + setting.offset)
         return score if np.isfinite(score) else np.inf
 
-    def sizes(self, residuals: Floats, setting: Setting) -> dict[str, float]:
-        """The RMS of each error, in its own unit."""
+    def errors(self, residuals: Floats, setting: Setting) -> dict[str, Floats]:
+        """Of each signal by row, in its own unit, and NaN where it is not scored."""
         names = [*self.model.spec.sensors, *self.model.errors]
         return {
-            names[j]: float(np.sqrt(np.mean((own[weights > 0] / weights[weights > 0]) ** 2)))
+            names[j]: own / np.where(weights > 0, weights, np.nan)
             for j, own, weights in zip(self.columns, residuals.T, setting.weights.T, strict=True)
             if weights.any()
         }
+
+    @cached_property
+    def is_disturbance(self) -> Mask:
+        """The states that only their noise moves and that have no truth, such as a load."""
+        equations, size = self.equations, self.model.state_space.size
+        is_driven = np.array(equations.reached_by([*equations.results, *equations.given])[:size])
+        has_truth = np.isfinite(self.rows.given[:, -size:]).any(axis=0)
+        return np.asarray(~(has_truth | is_driven) & (self._unexplained[0] > 0))
 
     def _by_log(self, values: Floats | Mask) -> Floats:
         return np.asarray(np.add.reduceat(values, np.flatnonzero(self.rows.is_first), dtype=float))

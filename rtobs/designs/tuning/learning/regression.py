@@ -30,9 +30,14 @@ class Iterate:
     setting: Setting
     path: Path
 
-    def settled(self, memory: float) -> "Iterate":
-        setting, path = self.problem.settled(self.position, self.path, memory)
+    def settled(self, memory: float, unrest: float | None = None) -> "Iterate":
+        unrest = unrest or self.setting.unrest
+        setting, path = self.problem.settled(self.position, self.path, memory, unrest)
         return replace(self, setting=setting, path=path)
+
+    def refreshed(self, memory: float) -> "Iterate":
+        """Settled, unless the new gains lose a path that the old ones held."""
+        return point if np.isfinite((point := self.settled(memory)).score) else self
 
     def moved(self, position: Floats) -> "Iterate":
         return replace(self, position=position, path=self.problem.run(position, self.setting))

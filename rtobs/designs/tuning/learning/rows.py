@@ -14,13 +14,13 @@ from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Program
 from rtobs.designs.design import Design
 from rtobs.designs.runtime import Runtime
-from rtobs.designs.tuning.excerpts import as_filter
+from rtobs.designs.tuning.excerpts import as_filter, sources_of
 from rtobs.estimators.kalman.kinds import Ekf
 from rtobs.logs.log import Log
 from rtobs.model.ages import taken_rows
 from rtobs.model.memories import Remembered, remembered
 from rtobs.model.model import Model
-from rtobs.training.data import BLOCKS, Dataset, Excerpt
+from rtobs.training.data import BLOCKS, Dataset
 
 FEWEST_LOGS_AS_FOLDS = 3
 _COVERED = 0.6
@@ -58,8 +58,7 @@ class Rows:
             inputs = _with_memories(model, memories, _held(log.u))
             acting = [np.r_[inputs[1:], inputs[-1:]]] * model.inputs_act_before
             given.append(np.hstack([inputs, *acting, _samples(model, log), log.truth]))
-        sources = [a.source if isinstance(a, Excerpt) else k for k, a in enumerate(data.logs)]
-        source = np.repeat(np.unique(sources, return_inverse=True)[1], lengths)
+        source = np.repeat(np.unique(sources_of(data.logs), return_inverse=True)[1], lengths)
         which = np.repeat(np.arange(len(lengths)), lengths)
         conditions = np.c_[np.vstack(given)[:, : len(model.inputs)], np.vstack(rough)]
         by_log = source.max() + 1 >= FEWEST_LOGS_AS_FOLDS and _overlap(conditions, source)
