@@ -17,7 +17,7 @@ from rtobs.codegen.passes.flatten import flatten
 from rtobs.codegen.program import Program
 
 # The other functions run seldom, and some take checksums, which CasADi cannot express.
-STEPS = ("correct", "control", "predict", "step")
+STEPS = ("advance", "correct", "control", "predict", "step")
 
 
 def print_casadi_c(program: Program) -> CLibrary:
@@ -51,7 +51,11 @@ def print_casadi_c(program: Program) -> CLibrary:
         used |= {node.op for node in ordered(results)}
         rest.functions[name] = replace(program.functions[name], body=[])
         bodies[name] = environment.get_template("casadi_call.c.j2").render(
-            entry=entry, names=names, read=list(read), written=list(flat.written)
+            entry=entry,
+            names=names,
+            by_value=program.functions[name].by_value,
+            read=list(read),
+            written=list(flat.written),
         )
     kernels = [name for name in KERNELS if name in used]
     maths = {name: name for name in kernels} | {"sqrt": "sqrt", "fabs": "abs"}

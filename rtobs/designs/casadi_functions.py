@@ -12,7 +12,17 @@ from rtobs.codegen.program import Program
 from rtobs.codegen.statements import Function, Memory
 from rtobs.model.model import Model
 
-_TRANSLATED = ("init", "correct", "predict", "step", "control", "outputs", "std", "set_parameters")
+_TRANSLATED = [
+    "init",
+    "correct",
+    "predict",
+    "advance",
+    "step",
+    "control",
+    "outputs",
+    "std",
+    "set_parameters",
+]
 
 
 def casadi_functions(model: Model, program: Program) -> dict[str, casadi.Function]:

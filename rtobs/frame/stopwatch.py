@@ -42,7 +42,7 @@ class Stopwatch:
     def tell(self) -> None:
         """Begin a `correct`."""
         self.program.note("Count the whole steps of dt since the last correct.")
-        self.ticks.set(self.program.as_index(ops.maximum(self._rest.get(), 0.0)))
+        self.ticks.set(self.program.as_index(ops.turns(ops.maximum(self._rest.get(), 0.0), 1.0)))
         self._rest.set(self._rest.get() - ops.cast(self.ticks.get(), self._rest.memory.type))
 
     def is_due(self, period: int) -> Expr:

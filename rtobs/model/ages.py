@@ -32,7 +32,7 @@ def sample_age(
     seconds = [*model.spec.sensors.values()][sensor].delay if stated is None else inputs[stated]
     steps = as_expr(seconds) * (1 / model.dt)
     if not model.spec.varying_dt:
-        return program.as_index(ops.clip(steps, 0.0, longest))
+        return program.as_index(ops.turns(ops.clip(steps, 0.0, longest), 1.0))
     left, age = program.local("left", initial=steps), program.local("age", kind=INT, initial=0)
     with program.loop(max(model.sensor_delay) + 1) as k, program.when(left.get() > 1e-6):
         length = pace(k)

@@ -61,6 +61,26 @@ def test_a_scalar_filter_has_its_closed_form_and_its_derivatives():
     assert (float(value), float(gain)) == pytest.approx((1.8, 0.8))
 
 
+@pytest.mark.parametrize("is_uneven", [False, True])
+def test_ages_and_times_need_not_be_whole_steps(is_uneven):
+    sensor = {"measures": "x", "noise_std": 0.1, "gate_timeout": 1.0}
+    spec = {"name": "late", "dt": 0.1, "varying_dt": is_uneven, "estimator": {"kind": "ekf"}}
+    spec["inputs"] = {"age": {"range": [0, 0.3]}}
+    spec["states"] = {"x": {"rate": "1 - x", "noise_std": 0.1, "initial": 0}}
+    spec["sensors"] = {"y": sensor if is_uneven else sensor | {"delay": "age"}}
+    design = rtobs.design(rtobs.Model.from_dict(spec))
+    functions, runtime = design.to_casadi(), rtobs.Runtime(design)
+    state = functions["init"](0)
+    for k, age in enumerate(np.random.default_rng(0).uniform(0, 0.3, 60)):
+        y = 1 + 5 * (k > 20)
+        state, x = functions["correct"](state, age, y)
+        assert float(x) == pytest.approx(runtime.correct([age], [y])[0], abs=1e-5)
+        name, *seconds = ("advance", 0.037) if is_uneven else ("predict",)
+        state = functions[name](state, age, *seconds)
+        getattr(runtime, name)([age], *seconds)
+    assert rtobs.run_hil(design, board="host", backend="casadi", steps=60).passed
+
+
 def test_half_a_turn_wraps_to_the_same_side():
     halves = np.arange(-3.5, 4) * 360
     angle = symbol("angle")
