@@ -32,8 +32,8 @@ _LARGEST_EXPONENT = 40
 
 
 class Kernels:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, needs_errors: bool = True) -> None:
+        self.program, self.needs_errors = program, needs_errors
 
     def entry(self, name: str, table: Sequence[int], index: Whole, step: int = 0) -> Whole:
         if not 0 <= index.low + step <= index.high + step < len(table):
@@ -69,7 +69,7 @@ class Kernels:
         return Fixed(value, unit, error, max(math.exp(given.low) * given.grain, unit))
 
     def log(self, x: Fixed) -> Sum:
-        least = _positive(x, "the argument of log")
+        least = self._least(x, "the argument of log")
         (mantissa,), pairs = self._normalised(x.whole)
         part = self._quarter_to_one(np.log, mantissa)
         error = x.error / least + ERRORS["log"]
@@ -94,7 +94,7 @@ class Kernels:
     def reciprocal(self, x: Fixed) -> Sum:
         if x.high < 0:
             return self.reciprocal((Sum.of(x) * -1.0).fixed) * -1.0
-        least = _positive(x, "a divisor")
+        least = self._least(x, "a divisor")
         (mantissa,), pairs = self._normalised(x.whole)
         part = self._quarter_to_one(np.reciprocal, mantissa) >> -6
         value = part >> (whole(pairs.high) - pairs) * 2
@@ -133,6 +133,14 @@ class Kernels:
         if across.low >= 0:
             angle = angle.known(-TURN // 4, TURN // 4)  # It is `quadrant`, with a sign.
         return Fixed(angle, math.tau / TURN, error, ERRORS["atan2"], wraps=across.low < 0)
+
+    def _least(self, x: Fixed, what: str) -> float:
+        """A bound above zero on the exact value, or on the integer if no error is needed."""
+        if x.low <= 0:
+            raise InputError(_unbounded(f"{what} can be anything from {x.low:.3g} to {x.high:.3g}"))
+        if x.low > x.error or not self.needs_errors:
+            return x.low - x.error if x.low > x.error else x.low
+        raise InputError(_unbounded(f"{what} can be {x.low:.3g}, and be off by {x.error:.3g},"))
 
     def _normalised(self, x: Whole, *smaller: Whole) -> tuple[list[Whole], Whole]:
         """Times 4^n, so that x is at least 2^29; and n. The others must be from 0 to x."""
@@ -202,12 +210,6 @@ def _clipped(x: Sum, unit: float, low: int, high: int) -> Fixed:
     held = coarse.whole.at_least(-(-low >> places)).at_most(high >> places)
     extra = coarse.unit if places else 0.0
     return replace(coarse, whole=held >> -places, unit=unit, error=coarse.error + extra)
-
-
-def _positive(x: Fixed, what: str) -> float:
-    if x.low - x.error <= 0:
-        raise InputError(_unbounded(f"{what} can be anything from {x.low:.3g} to {x.high:.3g}"))
-    return x.low - x.error
 
 
 def _unbounded(cause: str) -> str:

@@ -57,15 +57,18 @@ class Quantised:
     """
 
 
-def quantise(source: Program, saturation_flag: int) -> Quantised:
-    """The same functions over integers. A store that has to saturate sets the flag."""
+def quantise(source: Program, saturation_flag: int, needs_errors: bool = True) -> Quantised:
+    """The same functions over integers. A store that has to saturate sets the flag.
+
+    Unless it `needs_errors`, a divisor may be so small that no bound on its error would hold.
+    """
     found: dict[tuple[str, int], Scale] = {}
     for round_ in range(_MOST_ROUNDS + 1):
         before = dict(found)
-        result = _Pass(source, saturation_flag, found, may_widen=round_ < _MOST_ROUNDS).run()
+        result = _Pass(source, saturation_flag, found, round_ < _MOST_ROUNDS, needs_errors).run()
         if found == before:
             break
-    return result
+    return result if needs_errors else replace(result, errors={})
 
 
 @dataclass
@@ -86,14 +89,19 @@ class _Knowledge:
 
 class _Pass:
     def __init__(
-        self, source: Program, flag: int, found: dict[tuple[str, int], Scale], may_widen: bool
+        self,
+        source: Program,
+        flag: int,
+        found: dict[tuple[str, int], Scale],
+        may_widen: bool,
+        needs_errors: bool,
     ) -> None:
         self.source, self.found, self.may_widen = source, found, may_widen
         self.out = out = Program(source.name, INTEGERS, source.doc)
         out.labels, out.sizes, out.flags = source.labels, dict(source.sizes), source.flags
         out.names = source.names.copy()
         self.codes: dict[Expr, Expr] = {}  # The integer that a real has become, for its name.
-        self.operations = Operations(Kernels(out))
+        self.operations = Operations(Kernels(out, needs_errors))
         self.effects = Effects(out, flag)
         self.places: dict[Memory, Array] = {}
         self.passed: dict[Memory, tuple[Memory, int]] = {}
@@ -273,7 +281,8 @@ class _Pass:
         scale, raw = self._scale(memory, i), self._place(memory, i).get()
         missing = ops.equal(raw, MISSING) if scale.may_be_missing else FALSE
         if memory.role == "input":  # The caller may pass any integer.
-            value = Whole(raw)
+            low, high = scale.read_within
+            value = Whole(raw).at_least(low).at_most(high)
         else:
             code = raw if scale.wraps else ops.select(missing, scale.low, raw)
             value = Whole(code, scale.low, scale.high)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,8 @@ class Scale:
     """How far a stored value may be from the one that it stands for."""
     rounds: bool = False
     """Drop its last bits by rounding. To cut them off is quicker, but an integral sums the bias."""
+    read_within: tuple[int, int] = (MISSING, LARGEST)
+    """An argument, which may be any integer, is held to these as it is read."""
 
     @property
     def description(self) -> str:
@@ -52,6 +54,15 @@ class Scale:
         return not self.wraps and (
             value < (self.low - 1) * self.unit or value > (self.high + 1) * self.unit
         )
+
+    def clamped(self, low: float, high: float) -> "Scale":
+        """To a little beyond these, so that a value outside them is still seen to be."""
+        first, last = (
+            math.trunc((end + side * (abs(end) or high - low) / 256) / self.unit)
+            for end, side in ((low, -1), (high, 1))
+        )
+        ends = max(first, -LARGEST), min(last, LARGEST)
+        return self if self.wraps else replace(self, read_within=ends)
 
     @classmethod
     def filling(cls, size: float, grain: float) -> "Scale":

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rtobs.base.errors import InputError
+from rtobs.base.errors import CheckFailed, InputError
+from rtobs.base.floats import Floats
 from rtobs.base.records import located
 from rtobs.certificates.budget import budgeted_bounds, require_within_budget
 from rtobs.codegen.precision import FLOAT64
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 MOST_SIMULATED_ROWS = 200_000
 _MISJUDGED = 30
+_MORE_BITS = 17, 20, 24
 
 
 def design(model: Model, logs: Any = ()) -> Design:
@@ -50,8 +52,26 @@ def design(model: Model, logs: Any = ()) -> Design:
     with designing(model):
         result = build(model)
         runs = [] if model.precision is FLOAT64 else [_simulated(result)]
-        check_precision(result, runs)
+        result = _precise_enough(result, runs)
         return _with_assumption_notes(result, [], runs)
+
+
+def _precise_enough(design: Design, logs: Sequence[Log], initials: Sequence[Floats] = ()) -> Design:
+    """As it is, or with the fewest more `bits` that its fixed point needs."""
+    spec, given = design.spec, own_keys(design.model)
+    has_bits = design.model.precision.is_fixed and "bits" in design.estimator.Settings.model_fields
+    notes = design.notes
+    for bits in _MORE_BITS if has_bits and "bits" not in given else ():
+        with suppress(CheckFailed):
+            check_precision(design, logs, initials)
+            return design
+        design = Design(
+            spec=spec.changed(estimator=spec.estimator.changed(bits=bits)),
+            estimator=design.estimator,
+            notes=[*notes, f"Its accuracy needs bits = {bits}, which lengthens the step."],
+        )
+    check_precision(design, logs, initials)
+    return design
 
 
 def _simulated(design: Design) -> Log:
@@ -94,8 +114,8 @@ def tune(model: Model, logs: Any) -> "Fit":
             fit = Tuner(model, recordings, build).tune(model)
         else:
             fit = fit_custom(with_varying_substeps(model), logs, build)
-        check_precision(fit.design, fit.data.logs, fit.data.initials)
-        return replace(fit, design=_with_assumption_notes(fit.design, fit.data.logs))
+        result = _precise_enough(fit.design, fit.data.logs, fit.data.initials)
+        return replace(fit, design=_with_assumption_notes(result, fit.data.logs))
 
 
 def build(model: Model, logs: Sequence[Log] = ()) -> Design:

@@ -9,7 +9,10 @@ import numpy as np
 
 from rtobs.base.errors import CheckFailed
 from rtobs.base.floats import Floats
+from rtobs.codegen.derivatives import jacobian
+from rtobs.codegen.expr import as_exprs
 from rtobs.codegen.graph import ordered
+from rtobs.codegen.matrices import nonzero
 from rtobs.codegen.precision import FLOAT32, FLOAT64
 from rtobs.codegen.statements import Block, Call, Loop, children, operands
 from rtobs.designs.design import Design
@@ -104,12 +107,15 @@ def _replay(
     normal = np.random.default_rng(0).standard_normal
     for log, initial in zip_longest(logs, initials):
         settled = int(SETTLING_SHARE * len(log))
+        input_std = noise.input_std
+        if not exact.model.spec.sensors:  # Its measurements are inputs, and state no noise.
+            input_std = _SHARE_KNOWN * np.nan_to_num(abs(log.u)).mean(axis=0)
         tried.reset(initial)
         exact.reset(initial)
         for start, end in _pieces(settled, len(log)):
             piece = log[start:end]
             y = piece.y + nudge * noise.sensor_std[: piece.y.shape[1]] * normal(piece.y.shape)
-            u = piece.u + nudge * noise.input_std * normal(piece.u.shape)
+            u = piece.u + nudge * input_std * normal(piece.u.shape)
             first = tried.run(replace(piece, u=u, y=y), details=True)
             second = exact.run(piece, details=True)
             sums.flags |= int(np.bitwise_or.reduce(first.status))
@@ -172,9 +178,12 @@ class _Sums:
                 yield _share(np.sqrt(1 + self.gap[i] / self.variance[i])), name, self.size[i]
             elif self.is_fixed and self.size[i]:
                 yield self._blind(np.sqrt(self.gap[i] / self.rows), name, self.size[i])
+        signals = [*model.x, *model.u, *model.scope.memories.found]
         outputs = zip(self.output_gap, model.outputs, self.output_size, strict=True)
         for gap, name, size in outputs if self.is_fixed else ():
-            if size:
+            # One that only jumps, as a sign does, is wholly wrong after the least error.
+            slopes = jacobian(as_exprs([model.formulas.outputs[name]]), signals)
+            if size and nonzero(slopes).any():
                 yield self._blind(gap / self.rows, name, size)
         for j, name in enumerate(model.sensors):
             # A noise-free log has no innovations to speak of; the real sensor will.

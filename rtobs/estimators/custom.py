@@ -1,26 +1,36 @@
 """kind = "custom": the state equations are the estimator, and its measurements are inputs."""
 
 from collections.abc import Iterable, Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from rtobs.base.errors import InputError
+from rtobs.base.records import Record
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Expr, Exprs, constant
 from rtobs.codegen.graph import substitute, symbols_in
-from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports
+from rtobs.codegen.program import Program
+from rtobs.estimators.estimator import Designed, Estimator, Fits, Supports, own_keys
 from rtobs.frame.estimate_store import EstimateStore
 from rtobs.frame.frame import Frame, Steps
-from rtobs.frame.scales import require_ranges
+from rtobs.frame.scales import USUAL_BITS, in_fixed_point, require_ranges, scales_of_ranges
 from rtobs.frame.status import Status
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.stiffness import too_stiff, varying_change
 
 
+class CustomSettings(Record):
+    bits: Annotated[int, Field(strict=True, ge=USUAL_BITS, le=24)] = USUAL_BITS
+    """Of each range, that a product keeps in fixed point."""
+
+
 class Custom(Estimator):
     title = "Custom estimator"
+    Settings = CustomSettings
     supports = Supports(
         sensors=False,
         fixed_point=True,
@@ -51,6 +61,10 @@ class Custom(Estimator):
     def steps(self, frame: Frame) -> Steps:
         frame.flags_ranges |= frame.program.precision.is_fixed  # Beyond them, signals saturate.
         return CustomSteps(frame)
+
+    def in_integers(self, program: Program, model: Model) -> Program:
+        bits = CustomSettings.parse(own_keys(model), "estimator").bits
+        return in_fixed_point(program, model, scales_of_ranges(model, bits), bits).program
 
 
 def _holding_notes(model: Model) -> list[str]:

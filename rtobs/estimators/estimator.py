@@ -14,7 +14,6 @@ from rtobs.certificates.claim import Claim
 from rtobs.codegen.precision import PrecisionName
 from rtobs.codegen.program import Program
 from rtobs.frame.frame import Frame, Steps
-from rtobs.frame.scales import in_fixed_point, scales_of_ranges
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.spec import HUBER_THRESHOLD
@@ -91,8 +90,8 @@ class Estimator(Record):
         return frame.assemble(self.steps(frame))
 
     def in_integers(self, program: Program, model: Model) -> Program:
-        """For fixed32: its `program`, with the estimate in the field x saturating at its range."""
-        return in_fixed_point(program, model, scales_of_ranges(model)).program
+        """For fixed32: its `program` over integers."""
+        raise InputError(f'estimator.kind: {self.kind!r} cannot take precision = "fixed32".')
 
 
 Kind = TypeVar("Kind", bound=Estimator, covariant=True)

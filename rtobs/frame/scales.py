@@ -14,7 +14,7 @@ from rtobs.model.model import Model
 from rtobs.proofs.enclosure import value_range
 from rtobs.proofs.intervals import EVERYTHING, Interval
 
-_GRAIN_OF_RANGE = 2.0**-14  # Where no noise level tells more. Two such values make one product.
+USUAL_BITS = 14  # Of a range, where no noise level tells more. Two such values make one product.
 _GRAIN_OF_NOISE = 1 / 64
 
 
@@ -30,14 +30,14 @@ def require_ranges(model: Model, wrapping: Sequence[bool]) -> None:
         )
 
 
-def scales_of_ranges(model: Model) -> list[Scale]:
+def scales_of_ranges(model: Model, bits: int = USUAL_BITS) -> list[Scale]:
     """Each state saturates at the ends of its range, unless it wraps."""
-    space = model.state_space
+    space, grain = model.state_space, 2.0**-bits
     require_ranges(model, space.wraps.tolist())
     return [
-        Scale.within(*state.range, _GRAIN_OF_RANGE * max(map(abs, state.range)))
+        Scale.within(*state.range, grain * max(map(abs, state.range)))
         if state.range and not period
-        else Scale.turning(period, _GRAIN_OF_RANGE * period / 2, centre)
+        else Scale.turning(period, grain * period / 2, centre)
         for state, period, centre in zip(
             model.spec.states.values(), space.periods.tolist(), space.centres, strict=True
         )
@@ -45,7 +45,12 @@ def scales_of_ranges(model: Model) -> list[Scale]:
 
 
 def in_fixed_point(
-    program: Program, model: Model, states: Sequence[Scale], **fields: Sequence[Scale]
+    program: Program,
+    model: Model,
+    states: Sequence[Scale],
+    bits: int = USUAL_BITS,
+    /,
+    **fields: Sequence[Scale],
 ) -> Quantised:
     """`states` are the scales of the estimate, and `fields` those of the estimator's own state."""
     space, box = model.state_space, _box(model)
@@ -53,7 +58,7 @@ def in_fixed_point(
         Scale.turning(period, scale.grain, centre) if period else scale
         for scale, period, centre in zip(states, space.periods.tolist(), space.centres, strict=True)
     ]
-    fineness = _GRAIN_OF_RANGE / (4 if model.sensors else 1)
+    fineness = 2.0**-bits / (4 if model.sensors else 1)
     u = [Scale.filling(box[node].magnitude, fineness * box[node].magnitude) for node in model.u]
     u = [replace(scale, rounds=not model.sensors) for scale in u]  # An observer corrects a bias.
     memories = [_memory(node, box) for node in model.memories]
@@ -68,14 +73,26 @@ def in_fixed_point(
     }
     if program.labels.get("p"):
         limits = zip(model.settable.low.tolist(), model.settable.high.tolist(), strict=True)
-        own["parameters"] = held = [_parameter(*ends) for ends in limits]
+        own["parameters"] = held = [_parameter(*ends, bits) for ends in limits]
         program.scales["p"] = [
             Scale(s.unit, s.grain, may_be_missing=True, error=s.error) for s in held
         ]
     y = [_sample(model, j, box) for j in range(len(model.sensors))]
     program.scales |= {"x": x, "x0": x0, "u": u, "y": y}
     program.scales |= {f"s->{name}": scales for name, scales in own.items()}
-    return quantise(program, int(Status.OUT_OF_RANGE))
+    is_observer = bool(model.sensors)
+    try:
+        return quantise(program, int(Status.OUT_OF_RANGE), needs_errors=is_observer)
+    except InputError:
+        # A divisor may need its range. Only then is it worth the cycles to hold the arguments.
+        u = [scale.clamped(*box[node]) for scale, node in zip(u, model.u, strict=True)]
+        if not model.spec.controller_kind:  # Its certificate needs the estimate as it is.
+            x = [scale.clamped(*box[node]) for scale, node in zip(x, model.x, strict=True)]
+        held = [
+            replace(s, low=s.read_within[0], high=s.read_within[1], may_be_missing=False) for s in u
+        ]
+        program.scales |= {"u": u, "x": x, "s->held_u": held}
+        return quantise(program, int(Status.OUT_OF_RANGE), needs_errors=is_observer)
 
 
 def _box(model: Model) -> dict[Expr, Interval]:
@@ -93,9 +110,9 @@ def _box(model: Model) -> dict[Expr, Interval]:
     return box
 
 
-def _parameter(low: float, high: float) -> Scale:
+def _parameter(low: float, high: float, bits: int) -> Scale:
     typical = min(abs(low), abs(high)) if low * high > 0 else max(-low, high)
-    scale = Scale.between(low, high, 2 * _GRAIN_OF_RANGE * typical)
+    scale = Scale.between(low, high, 2.0 ** (1 - bits) * typical)
     return replace(scale, error=scale.unit / 2)
 
 

@@ -224,6 +224,31 @@ def test_memories_and_a_start_from_a_formula_match_float64():
         assert ours.status == exact.status
 
 
+def test_a_divisor_may_rely_on_the_ranges_and_on_max():
+    states = {"x": {"next": "amps / volts + 1 / max(hypot(amps, x), 0.01)", "range": [0.5, 9]}}
+    inputs = {"volts": {"range": [10, 60]}, "amps": {"range": [-90, 90]}}
+    model = custom(states, inputs, outputs={"level": "log(volts) / x"})
+    runtime = Runtime(build(model), [3])
+    runtime.predict([20, 40])
+    x = runtime.correct([20, 40], [])
+    assert x == pytest.approx(2 + 1 / np.hypot(40, 3), abs=5e-3)
+    assert runtime.outputs([20, 40], x) == pytest.approx(np.log(20) / x, abs=5e-3)
+    assert runtime.outputs([20, 40], [0]) == pytest.approx(np.log(20) / 0.5, rel=0.01)
+    runtime.predict([-5, 40])
+    assert runtime.status == Status.OUT_OF_RANGE
+    assert runtime.correct([20, 40], []) == pytest.approx(4.025, rel=0.01)
+
+
+def test_design_takes_the_bits_that_a_free_running_angle_needs():
+    states = {"crank": {"next": "crank + 0.0123 * rpm", "angle": True, "unit": "deg"}}
+    driven = {"simulation": {"inputs": {"rpm": "3000"}}, "outputs": {"side": "sign(crank)"}}
+    designed = design(custom(states, {"rpm": {"range": [0, 7000]}}, **driven))
+    runtime = Runtime(designed)
+    for _ in range(1001):
+        x = runtime.step([3000], [])
+    assert abs(x[0]) == pytest.approx(180, abs=0.05) and "bits = " in designed.notes[-1]
+
+
 def test_design_fails_where_a_range_is_too_wide_for_its_signal():
     states = {"x": {"next": "0.3 * x + 0.7 * u * u", "range": [-1e8, 1e8]}}
     model = custom(states, {"u": {"range": [-1e4, 1e4]}}, simulation={"inputs": {"u": "sin(t)"}})
