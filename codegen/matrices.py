@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtobs.codegen.arrays import Array, Index
-from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs
+from rtobs.codegen.expr import Expr, Exprs, Value, as_exprs, constant
 from rtobs.codegen.program import Program
 
 Pattern: TypeAlias = NDArray[np.bool_]
@@ -34,16 +34,19 @@ def nonzero(matrix: Exprs) -> Pattern:
 
 
 def product(left: Exprs, right: Exprs) -> Exprs:
-    """`left @ right`, quick to record where `left` is sparse.
+    """`left @ right`, quick to record where either is sparse.
 
     A term whose weight is 1 is added last, so that many small ones round only once against it.
     """
-    rows = []
-    for weights in left:
+    sums = np.full((len(left), *right.shape[1:]), constant(0), object)
+    places = nonzero(right).reshape(len(right), sums[:1].size)
+    for i, weights in enumerate(left):
         used = np.flatnonzero(nonzero(weights)).tolist()
         used.sort(key=[weight.equals(1) for weight in weights].__getitem__)
-        rows.append(sum((weights[k] * right[k] for k in used), as_exprs(np.zeros(right.shape[1:]))))
-    return as_exprs(rows)
+        row = sums[i : i + 1].reshape(-1)
+        for k in used:
+            row[places[k]] += weights[k] * right[k : k + 1].reshape(-1)[places[k]]
+    return as_exprs(sums)
 
 
 class Structure:
