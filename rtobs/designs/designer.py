@@ -77,6 +77,8 @@ def _precise_enough(design: Design, logs: Sequence[Log], initials: Sequence[Floa
 def _simulated(design: Design) -> Log:
     model = design.model
     simulator = Simulator(model)
+    if model.precision.is_fixed and not model.spec.simulation:  # Outliers would hide the rounding.
+        simulator.plant.settings = simulator.plant.settings.changed(outliers=None)
     run = simulator.run(rows=min(simulator.rows, MOST_SIMULATED_ROWS))
     return run if model.spec.simulation else before_saturation(design, before_runaway(model, run))
 

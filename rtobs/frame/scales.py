@@ -54,11 +54,13 @@ def in_fixed_point(
 ) -> Quantised:
     """`states` are the scales of the estimate, and `fields` those of the estimator's own state."""
     space, box = model.state_space, _box(model)
+    finer = _nearness_to_zero(model) if model.sensors else 1.0
+    states = [replace(scale, grain=finer * scale.grain) for scale in states]
     x = [
         Scale.turning(period, scale.grain, centre) if period else scale
         for scale, period, centre in zip(states, space.periods.tolist(), space.centres, strict=True)
     ]
-    fineness = 2.0**-bits / (4 if model.sensors else 1)
+    fineness = finer * 2.0**-bits / (4 if model.sensors else 1)
     u = [Scale.filling(box[node].magnitude, fineness * box[node].magnitude) for node in model.u]
     u = [replace(scale, rounds=not model.sensors) for scale in u]  # An observer corrects a bias.
     memories = [_memory(node, box) for node in model.memories]
@@ -78,6 +80,7 @@ def in_fixed_point(
             Scale(s.unit, s.grain, may_be_missing=True, error=s.error) for s in held
         ]
     y = [_sample(model, j, box) for j in range(len(model.sensors))]
+    y = [replace(scale, grain=finer * scale.grain) for scale in y]
     program.scales |= {"x": x, "x0": x0, "u": u, "y": y}
     program.scales |= {f"s->{name}": scales for name, scales in own.items()}
     is_observer = bool(model.sensors)
@@ -93,6 +96,13 @@ def in_fixed_point(
         ]
         program.scales |= {"u": u, "x": x, "s->held_u": held}
         return quantise(program, int(Status.OUT_OF_RANGE), needs_errors=is_observer)
+
+
+def _nearness_to_zero(model: Model) -> float:
+    """A coefficient's rounding is a steady bias on a state that is far from zero, as in kelvins."""
+    ranges = [state.range for state in model.spec.states.values() if state.range]
+    shares = ((high - low) / abs(high + low) for low, high in ranges if low * high > 0)
+    return min(shares, default=1.0)
 
 
 def _box(model: Model) -> dict[Expr, Interval]:

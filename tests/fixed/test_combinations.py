@@ -42,6 +42,18 @@ def test_what_would_wrap_unseen_by_the_certificate_is_refused():
         build(model_of(states, inputs={"u": {"range": [-9, 9]}}, estimator=FIXED))
 
 
+def test_a_state_far_from_zero_gathers_no_bias():
+    heat = {"rate": "0.02 * (air - T) / mass", "range": [280, 360], "noise_std": 0.05}
+    inputs = {"air": {"range": [290, 330]}, "mass": {"range": [0.4, 3]}}
+    sensors = {"y": {"measures": "log(T / 300)", "noise_std": 0.001}}
+    model = model_of({"T": heat}, sensors, inputs=inputs, dt=0.5, estimator=FIXED)
+    for kelvins in (295, 310, 325):
+        runtime = Runtime(build(model), [kelvins])
+        for _ in range(200):
+            (estimate,) = runtime.step([kelvins, 1], [math.log(kelvins / 300)])
+        assert estimate == pytest.approx(kelvins, abs=0.005)
+
+
 def test_a_sample_has_room_for_any_angle():
     states = {"a": {"rate": "0", "angle": True, "range": [-0.1, 0.1], "noise_std": 0.01}}
     sensors = {"y": {"measures": "a", "angle": True}, "z": "0.1 * sin(a)"}
