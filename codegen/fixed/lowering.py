@@ -316,6 +316,11 @@ class _Pass:
         if missing is TRUE:
             self.found[key] = replace(old or Scale(1.0, 0.0, 1, 0), may_be_missing=True)
             return
+        if not value.size:  # Zero fits any unit, and so must suggest none.
+            old = old if old and not is_empty else Scale(1.0, 0.0, 0, 0)
+            ends = min(old.low, 0), max(old.high, 0)
+            self.found[key] = replace(old, low=ends[0], high=ends[1], may_be_missing=may_be_missing)
+            return
         low, high, grain, error = x.low, x.high, x.grain, x.error
         if old and not is_empty:
             if old.wraps:

@@ -54,6 +54,15 @@ def test_a_state_far_from_zero_gathers_no_bias():
         assert estimate == pytest.approx(kelvins, abs=0.005)
 
 
+@pytest.mark.parametrize("unit", [1e-12, 1e12])
+def test_an_innovation_is_right_in_any_unit(unit):
+    state = {"rate": "-x", "range": [-5, 5], "noise_std": 0.1}
+    sensors = {"y": {"measures": f"{unit} * x", "noise_std": 0.1 * unit}}
+    runtime = Runtime(build(model_of({"x": state}, sensors, estimator=FIXED)), [1])
+    runtime.correct([], [1.25 * unit])
+    assert runtime.innovation / unit == pytest.approx(0.25, abs=1e-3)
+
+
 def test_a_sample_has_room_for_any_angle():
     states = {"a": {"rate": "0", "angle": True, "range": [-0.1, 0.1], "noise_std": 0.01}}
     sensors = {"y": {"measures": "a", "angle": True}, "z": "0.1 * sin(a)"}
