@@ -26,8 +26,11 @@ class Scalars:
     statement: Callable[[Statement], None]
 
     def repeated(self, kind: str, node: Expr, width: int) -> str:
+        return self.spread(kind, self.value(node), width)
+
+    def spread(self, kind: str, scalar: str, width: int) -> str:
         wide = f"<{width} x {kind}>"
-        first = self.assign(f"insertelement {wide} poison, {kind} {self.value(node)}, i32 0")
+        first = self.assign(f"insertelement {wide} poison, {kind} {scalar}, i32 0")
         order = f"<{width} x i32> zeroinitializer"
         return self.assign(f"shufflevector {wide} {first}, {wide} poison, {order}")
 

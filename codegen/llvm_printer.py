@@ -39,7 +39,7 @@ _BINARY = {REAL: _REAL_OPS, INT: _INT_OPS, WORD: _WORD_OPS, BOOL: _WHOLE_OPS}
 
 
 def print_llvm(program: Program) -> str:
-    return _Module(program).text
+    return Module(program, {m: program.offset(m) for m in program.memories if m.in_state}).text
 
 
 def entry_name(name: str) -> str:
@@ -47,14 +47,16 @@ def entry_name(name: str) -> str:
     return f"enter_{name}"
 
 
-class _Module:
-    def __init__(self, program: Program) -> None:
-        self.precision, self.lowered = program.precision, lower(program)
-        self.offsets = {m: program.offset(m) for m in program.memories if m.in_state}
+class Module:
+    """`offsets` places the program's fields in its state, in bytes."""
+
+    def __init__(self, program: Program, offsets: dict[Memory, int]) -> None:
+        self.precision, self.lowered, self.offsets = program.precision, lower(program), offsets
         real = "float" if self.precision.bits == 32 else "double"
-        self.types = {REAL: real, INT: "i32", WORD: f"i{self.precision.bits}", BOOL: "i1"}
+        self.elements = {REAL: real, INT: "i32", WORD: f"i{self.precision.bits}", BOOL: "i1"}
+        self.types = {kind: self._type(element) for kind, element in self.elements.items()}
         self.registers: dict[Expr, str] = {}
-        self.lines = [f"declare {real} {self._intrinsic(op)}({real})" for op in ("abs", "sqrt")]
+        self.lines: list[str] = []
         printing = self._assign, self._value, self._address, self._statement
         self.scalars = Scalars(real, self.lines, self.registers, *printing)
         self.overlapping: list[Memory] = []
@@ -67,14 +69,23 @@ class _Module:
             self._kernel(name, kernel)
         for function, routine in self.lowered.functions.items():
             self._function(function, routine.body)
-            if function.public:
+            if self._has_entry(function):
                 self._entry(function)
         self.text = "\n".join(self.lines)
+
+    def _type(self, element: str) -> str:
+        return element
+
+    def _has_entry(self, function: Function) -> bool:
+        return function.public
 
     def _intrinsic(self, op: str) -> str:
         return f"@llvm.{'fabs' if op == 'abs' else op}.f{self.precision.bits}"
 
     def _literal(self, number: float, kind: Type) -> str:
+        return self._number(number, kind)
+
+    def _number(self, number: float, kind: Type) -> str:
         if kind is not REAL:
             return str(int(number))
         return "0x" + struct.pack(">d", float(self.precision.round(number))).hex().upper()
@@ -91,8 +102,8 @@ class _Module:
         return register
 
     def _table(self, name: str, values: Sequence[float], kind: Type) -> None:
-        entries = ", ".join(f"{self.types[kind]} {self._literal(v, kind)}" for v in values)
-        shape = f"[{len(values)} x {self.types[kind]}]"
+        entries = ", ".join(f"{self.elements[kind]} {self._number(v, kind)}" for v in values)
+        shape = f"[{len(values)} x {self.elements[kind]}]"
         self.lines.append(f"@rtobs.{name} = internal constant {shape} [{entries}]")
 
     def _kernel(self, name: str, kernel: Routine) -> None:
@@ -125,11 +136,13 @@ class _Module:
         status = self._assign(f"call i32 @rtobs_{function.name}({listed})")
         self.lines += [f"  ret i32 {status}", "}"]
 
-    def _address(self, memory: Memory, index: Expr) -> str:
-        base = f"@rtobs.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
+    def _base(self, memory: Memory) -> str:
         if memory.in_state:
-            base = self._assign(f"getelementptr i8, ptr %s, i32 {self.offsets[memory]}")
-        kind = self.types[memory.type]
+            return self._assign(f"getelementptr i8, ptr %s, i32 {self.offsets[memory]}")
+        return f"@rtobs.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
+
+    def _address(self, memory: Memory, index: Expr) -> str:
+        kind, base = self.types[memory.type], self._base(memory)
         return self._assign(f"getelementptr {kind}, ptr {base}, {self._typed(index)}")
 
     def _block(self, block: Block) -> None:
@@ -185,12 +198,15 @@ class _Module:
         self.lines += [f"  br label %enter{tag}", f"enter{tag}:", f"  br label %top{tag}"]
         self.lines.append(f"top{tag}:")
         counter = self._assign(f"phi i32 [{first}, %enter{tag}], [%next{tag}, %again{tag}]")
-        self.registers[loop.counter] = counter
+        self._count(loop, counter)
         self._block(loop.body)
         self.lines += [f"  br label %again{tag}", f"again{tag}:"]
         self.lines.append(f"  %next{tag} = add nsw i32 {counter}, {step}")
         finished = self._assign(f"icmp eq i32 %next{tag}, {stop}")
         self.lines += [f"  br i1 {finished}, label %end{tag}, label %top{tag}", f"end{tag}:"]
+
+    def _count(self, loop: Loop, counter: str) -> None:
+        self.registers[loop.counter] = counter
 
     def _operation(self, node: Expr) -> str:
         op, a, result = node.op, node.args[0], self.types[node.type]
@@ -200,10 +216,11 @@ class _Module:
             return f"select {self._typed(*node.args)}"
         if op in _BINARY[a.type]:
             return f"{_BINARY[a.type][op]} {self._typed(a)}, {self._value(node.args[1])}"
+        ones = self._literal(-1, node.type)
         if op == "neg":
-            return f"fneg {self._typed(a)}" if a.type is REAL else f"mul {self._typed(a)}, -1"
+            return f"fneg {self._typed(a)}" if a.type is REAL else f"mul {self._typed(a)}, {ones}"
         if op == "not":
-            return f"xor {self._typed(a)}, true"
+            return f"xor {self._typed(a)}, {ones}"
         if op in ("bits", "from_bits", "cast"):
             return f"{self._conversion(node)} {self._typed(a)} to {result}"
         if op == "lookup":

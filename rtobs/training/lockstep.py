@@ -13,12 +13,12 @@ from numpy.typing import DTypeLike, NDArray
 from rtobs.base.floats import Floats
 from rtobs.codegen.adjoint import differentiate
 from rtobs.codegen.expr import INT
+from rtobs.codegen.llvm_lockstep import LANES, is_shared, print_lockstep
 from rtobs.codegen.llvm_printer import entry_name
 from rtobs.codegen.machine_code import function_address
 from rtobs.codegen.numba_cache import cached
 from rtobs.codegen.numba_calls import each_row
 from rtobs.codegen.program import Program
-from rtobs.training.lockstep_printer import LANES, is_shared, print_lockstep
 
 _LINE = 64  # A vector that straddles two cache lines takes twice as long.
 _FEWEST_FILLED = 2.5

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from rtobs.base.errors import InputError
 from rtobs.base.floats import Floats
+from rtobs.codegen.llvm_lockstep import LANES
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 from rtobs.model.simulation_settings import Outliers
 from rtobs.simulation.randomness import draw_outliers
 from rtobs.training.data import Dataset, Run, initial_errors, perturbed
-from rtobs.training.lockstep_printer import LANES
 from rtobs.training.loss import Batch
 
 FEWEST_ROWS, FEWEST_TRUTHS = 50, 20

@@ -7,13 +7,11 @@ constants, which the runs share. A branch is taken if any lane takes it, and sto
 from collections.abc import Sequence
 
 from rtobs.codegen.expr import BOOL, INT, REAL, WORD, Expr, Type
-from rtobs.codegen.llvm_printer import _Module
-from rtobs.codegen.passes.pipeline import lower
+from rtobs.codegen.llvm_printer import Module
 from rtobs.codegen.program import Program
 from rtobs.codegen.statements import Block, Function, If, Let, Load, Loop, Memory, Store
 
 LANES = 8
-_SCALARS = {REAL: "double", INT: "i32", WORD: "i64", BOOL: "i1"}
 _SUFFIXES = {REAL: "f64", INT: "i32", WORD: "i64"}
 
 
@@ -23,45 +21,27 @@ def is_shared(memory: Memory) -> bool:
 
 def print_lockstep(program: Program, offsets: dict[Memory, int], kept: Sequence[Function]) -> str:
     """The program must be flat and in float64. `offsets` places its fields, in bytes."""
-    return _LockstepModule(program, offsets, kept).text
+    program.functions = {function.name: function for function in kept}
+    return _LockstepModule(program, offsets).text
 
 
-class _LockstepModule(_Module):
-    def __init__(
-        self, program: Program, offsets: dict[Memory, int], kept: Sequence[Function]
-    ) -> None:
-        program.functions = {function.name: function for function in kept}
-        self.precision, self.lowered, self.offsets = program.precision, lower(program), offsets
-        self.types = {kind: f"<{LANES} x {name}>" for kind, name in _SCALARS.items()}
-        self.registers, self.lines = {}, []
+class _LockstepModule(Module):
+    def __init__(self, program: Program, offsets: dict[Memory, int]) -> None:
         self._mask: str | None = None  # None while all lanes are active.
         self._counters: dict[Expr, str] = {}
-        tables = {name: (values, REAL) for values, name in self.lowered.lookups.items()}
-        tables |= {m.name: (m.values, m.type) for m in program.memories if m.values}
-        for name, (values, kind) in tables.items():
-            scalar, literal = _SCALARS[kind], super()._literal
-            entries = ", ".join(f"{scalar} {literal(value, kind)}" for value in values)
-            self.lines.append(
-                f"@rtobs.{name} = internal constant [{len(values)} x {scalar}] [{entries}]"
-            )
-        for name, kernel in self.lowered.kernels.items():
-            self._kernel(name, kernel)
-        for function, routine in self.lowered.functions.items():
-            self._function(function, routine.body)
-            self._entry(function)
-        self.text = "\n".join(self.lines)
+        super().__init__(program, offsets)
+
+    def _type(self, element: str) -> str:
+        return f"<{LANES} x {element}>"
+
+    def _has_entry(self, function: Function) -> bool:
+        return True
 
     def _intrinsic(self, op: str) -> str:
         return f"@llvm.{'fabs' if op == 'abs' else op}.v{LANES}f64"
 
     def _literal(self, number: float, kind: Type) -> str:
-        return f"splat ({_SCALARS[kind]} {super()._literal(number, kind)})"
-
-    def _operation(self, node: Expr) -> str:
-        if node.op in ("not", "neg") and node.type is not REAL:
-            name = "xor" if node.op == "not" else "mul"
-            return f"{name} {self._typed(*node.args)}, {self._literal(-1, node.type)}"
-        return super()._operation(node)
+        return f"splat ({self.elements[kind]} {self._number(number, kind)})"
 
     def _function(self, function: Function, body: Block) -> None:
         names = ["s", *(memory.name for memory in function.arguments)]
@@ -89,20 +69,9 @@ class _LockstepModule(_Module):
                 case _:
                     self._statement(statement)
 
-    def _loop(self, loop: Loop) -> None:
-        """The scalar printer's loop, whose counter is then spread over the lanes."""
-        tag = len(self.lines)
-        first, step, stop = (loop.count - 1, -1, -1) if loop.reverse else (0, 1, loop.count)
-        self.lines += [f"  br label %enter{tag}", f"enter{tag}:", f"  br label %top{tag}"]
-        self.lines.append(f"top{tag}:")
-        counter = self._assign(f"phi i32 [{first}, %enter{tag}], [%next{tag}, %again{tag}]")
+    def _count(self, loop: Loop, counter: str) -> None:
         self._counters[loop.counter] = counter
         self.registers[loop.counter] = self._spread(INT, counter)
-        self._block(loop.body)
-        self.lines += [f"  br label %again{tag}", f"again{tag}:"]
-        self.lines.append(f"  %next{tag} = add nsw i32 {counter}, {step}")
-        finished = self._assign(f"icmp eq i32 %next{tag}, {stop}")
-        self.lines += [f"  br i1 {finished}, label %end{tag}, label %top{tag}", f"end{tag}:"]
 
     def _branch(self, branch: If) -> None:
         outer, flags = self._mask, self.types[BOOL]
@@ -125,7 +94,7 @@ class _LockstepModule(_Module):
                 f"call {self.types[kind]} {self._masked('gather', kind)}({address}, i32 4, {rest})"
             )
         if is_shared(memory):
-            return self._spread(kind, self._assign(f"load {_SCALARS[kind]}, {address}"))
+            return self._spread(kind, self._assign(f"load {self.elements[kind]}, {address}"))
         return self._assign(f"load {self.types[kind]}, {address}, align 4")
 
     def _write(self, store: Store) -> None:
@@ -142,16 +111,14 @@ class _LockstepModule(_Module):
 
     def _place(self, memory: Memory, index: Expr) -> tuple[str, bool]:
         """A typed address, and whether it is a vector, because the lanes' indices may differ."""
-        base = f"@rtobs.{memory.name}" if memory.role == "constant" else f"%{memory.name}"
-        if memory.in_state:
-            base = self._assign(f"getelementptr i8, ptr %s, i32 {self.offsets[memory]}")
-        entry = _SCALARS[memory.type] if is_shared(memory) else self.types[memory.type]
+        base = self._base(memory)
+        entry = self.elements[memory.type] if is_shared(memory) else self.types[memory.type]
         if common := self._common(index):
             return "ptr " + self._assign(f"getelementptr {entry}, ptr {base}, i32 {common}"), False
         places = self._assign(f"getelementptr {entry}, ptr {base}, {self._typed(index)}")
         if not is_shared(memory):
             lanes = f"{self.types[INT]} <{', '.join(f'i32 {lane}' for lane in range(LANES))}>"
-            step = f"getelementptr {_SCALARS[memory.type]}, <{LANES} x ptr> {places}, {lanes}"
+            step = f"getelementptr {self.elements[memory.type]}, <{LANES} x ptr> {places}, {lanes}"
             places = self._assign(step)
         return f"<{LANES} x ptr> {places}", True
 
@@ -165,10 +132,7 @@ class _LockstepModule(_Module):
         return left and right and self._assign(f"{index.op} nsw i32 {left}, {right}")
 
     def _spread(self, kind: Type, scalar: str) -> str:
-        wide = self.types[kind]
-        first = self._assign(f"insertelement {wide} poison, {_SCALARS[kind]} {scalar}, i32 0")
-        order = f"{self.types[INT]} zeroinitializer"
-        return self._assign(f"shufflevector {wide} {first}, {wide} poison, {order}")
+        return self.scalars.spread(self.elements[kind], scalar, LANES)
 
     @property
     def _active(self) -> str:
