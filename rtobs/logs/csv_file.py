@@ -109,7 +109,8 @@ class CsvFrame(LogFrame):
         """A row with a cell too many or too few has its values under the wrong names."""
         width, ends = len(self.headers), texts.str.strip_chars_end(f"{separator} \t")
         widths, filled = (a.str.count_matches(separator, literal=True) + 1 for a in (texts, ends))
-        if (long := lines[(filled > width).to_numpy()]).size:
+        is_padded = (widths == self.layout.padded_width).all()
+        if (long := lines[(filled > width).to_numpy()]).size and not is_padded:
             raise InputError(
                 f"{self.row_word} {long[0]}: has more cells than the {width} that the header names."
                 f" Name every column, and quote any cell with {self.separator!r} in it."

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rtobs.base.errors import InputError
 from rtobs.logs.cells import SWITCHES
 from rtobs.logs.headers import DATE, TIME, Wanted, time_unit
+from rtobs.logs.units import is_unit
 
 COMMENT = r"^\s*(%|//|#($|[^A-Z]|[A-Z][a-z]))"  # Not a spreadsheet's #VALUE!
 _SEPARATORS = ",;\t| "
@@ -25,6 +26,8 @@ class Layout(NamedTuple):
     is_ragged: bool = False
     """Whether each kind of row has its own number of cells."""
     units: Sequence[str] = ()
+    padded_width: int = 0
+    """Of the header with its blank cells, as a spreadsheet writes them above notes in a margin."""
 
 
 def any_signal(wanted: Wanted) -> str:
@@ -59,13 +62,23 @@ def find_layout(lines: Sequence[str], wanted: Wanted, separators: str = _SEPARAT
                 best, layout = rank, Layout(at + 1, separator, headers)
     if wanted.positions and (best[1] < 2 or _has_numbers(layout.headers)):
         return _counted(lines, wanted, separators)
-    return layout._replace(units=unit_row(lines, layout.first_row - 1, layout.separator, wanted))
+    at, separator = layout.first_row - 1, layout.separator
+    padded = cells_of(lines[at], separator, padded=True)
+    return layout._replace(units=unit_row(lines, at, separator, wanted), padded_width=len(padded))
 
 
 def unit_row(lines: Sequence[str], header: int, separator: str, wanted: Wanted) -> list[str]:
     """The row beside that line which has the clock's unit, or else the first text below it."""
+    headers = cells_of(lines[header], separator)
     found = wanted.find(cells_of(lines[header], separator, padded=True))
     indices = {name: sources[0].index for name, sources in found.items() if name != DATE}
+
+    def may_be_units(line: str) -> bool:
+        """Unlike the header again, or a short remark such as "Calibrating, please wait"."""
+        cells = cells_of(line, separator, padded=True)
+        if re.match(COMMENT, line) or cells[: len(headers)] == headers:
+            return False
+        return len(cells) >= len(headers) or any(map(is_unit, cells))
 
     def is_text(line: str) -> bool:
         cells = dict(enumerate(cells_of(line, separator)))
@@ -76,7 +89,7 @@ def unit_row(lines: Sequence[str], header: int, separator: str, wanted: Wanted) 
         cells = cells_of(line, separator)
         if len(cells) > max(indices[TIME], 1) and time_unit(cells[indices[TIME]]):
             return cells
-    plain = (cells_of(line, separator) for line in below if not re.match(COMMENT, line))
+    plain = (cells_of(line, separator) for line in below if may_be_units(line))
     return next(filter(any, plain), [])
 
 
