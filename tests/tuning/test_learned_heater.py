@@ -7,7 +7,7 @@ from scipy.linalg import expm
 import rtobs
 from rtobs.designs.designer import tune
 from rtobs.designs.tuning.findings import FitSummary
-from rtobs.designs.tuning.learning import choosing
+from rtobs.designs.tuning.learning import choosing, learner
 
 DT = 2.0
 HEATER = {
@@ -43,12 +43,16 @@ def run(model, seed, start=0.0, rows=1040):
     return rtobs.log_from_arrays(model, x[:-1, 1] + 0.15 * rng.normal(size=rows), u), x[:-1, 0]
 
 
-@pytest.fixture(scope="module")
-def fit():
+def tuned_from_a_hot_start():
     model = rtobs.Model.from_dict(HEATER)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(choosing, "_WORK", 3e4)  # Fewer starts, to be quick.
         return tune(model, run(model, 1, start=70.0)[0])
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return tuned_from_a_hot_start()
 
 
 @pytest.fixture(scope="module")
@@ -64,16 +68,16 @@ def test_a_wrong_start_does_not_swap_the_time_constants(from_a_hot_start):
     assert np.std(rtobs.estimate(from_a_hot_start, log).x[100:, 0] - block[100:]) < 1.5
 
 
-def test_the_process_noise_covers_the_networks_errors_on_new_rows(from_a_hot_start):
+def test_the_process_noise_covers_the_networks_errors_on_new_rows(from_a_hot_start, monkeypatch):
     assert any("process noise is raised" in note for note in from_a_hot_start.notes)
-    known = rtobs.Model(from_a_hot_start.spec)
-    trusting = rtobs.design(known, run(known, 1, start=70.0)[0])
-    log, block = run(known, 9)
+    monkeypatch.setattr(learner, "as_if_unseen", lambda *_: [])
+    trusting = tuned_from_a_hot_start().design
+    log, block = run(trusting.model, 9)
     ours, theirs = (
         np.std(rtobs.estimate(a, log).x[100:, 0] - block[100:])
         for a in (from_a_hot_start, trusting)
     )
-    assert ours < 0.95 * theirs
+    assert ours < 0.85 * theirs
 
 
 def test_the_limits_are_where_the_plant_went_and_not_where_its_estimate_began(from_a_hot_start):
