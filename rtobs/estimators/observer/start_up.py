@@ -232,16 +232,17 @@ def _transient(plant: ObservedPlant, gain: Network, start: Floats) -> Floats:
     added[-1] = covariance
     with np.errstate(all="ignore"):
         squares = np.diag(periodic_sums(moves, added).sum(axis=0))
-    return np.asarray(np.nan_to_num(squares[: len(start)], nan=np.inf))
+    return np.where(np.isfinite(squares), squares, np.inf)[: len(start)]
 
 
 def _duration(plant: ObservedPlant, gain: Network, start: Floats) -> int:
     """Until what remains of the start is lost in the noise of every sensor."""
     moves, covariance = _error_moves(plant, gain, start)
     sense = plant.sensing.middle() / plant.model.noise.sensor_std[:, None]
-    decay = max(slowest_decay(regular_steps(plant, gain)), _MOST_TIME_CONSTANTS / LONGEST_START)
+    if (decay := slowest_decay(regular_steps(plant, gain))) <= 0:
+        return LONGEST_START
     n, last = len(start), 0
-    for k in range(min(int(_MOST_TIME_CONSTANTS / decay), LONGEST_START - 1)):
+    for k in range(int(min(_MOST_TIME_CONSTANTS / decay, LONGEST_START - 1))):
         covariance = moves[k % len(moves)] @ covariance @ moves[k % len(moves)].T
         if np.max(np.sum(sense @ covariance[:n, :n] * sense, axis=1)) > _SETTLED_STDS**2:
             last = k + 1
