@@ -333,8 +333,10 @@ class _Pass:
             scale = Scale.turning(turn, grain)
         else:
             scale = Scale.between(low, high, grain)
-            if scale.unit < x.unit and max(-low, high) <= LARGEST * x.unit:  # It saves a shift.
-                unit = 2.0 ** math.floor(math.log2(x.unit))
+            # Only a wider range may make it coarser, or two stores could each keep their own.
+            coarsest = min(x.unit, old.unit) if old and old.low < old.high else x.unit
+            if scale.unit < coarsest and max(-low, high) <= LARGEST * coarsest:  # It saves a shift.
+                unit = 2.0 ** math.floor(math.log2(coarsest))
                 ends = math.floor(low / unit), math.ceil(high / unit)
                 scale = Scale(unit, grain, *ends) if max(map(abs, ends)) < 2**30 else scale
             error = max(error, self._error_in(value, scale))

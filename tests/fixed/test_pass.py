@@ -155,6 +155,23 @@ def test_a_store_saturates_and_flags_and_a_missing_value_stays_missing():
     np.testing.assert_allclose(found, wanted, atol=1e-6)
 
 
+@pytest.mark.parametrize("order", [("coarse", "fine"), ("fine", "coarse")])
+def test_a_field_has_one_scale_whichever_function_stores_it(order):
+    program, units = Program("kept", FIXED32), {"coarse": 2.0**-8, "fine": 2.0**-20}
+    kept = program.state("kept")
+    for name in order:
+        program.scales[f"s->{name}"] = [Scale(units[name], 0.0, -(2**20), 2**20)]
+        source = program.state(name)
+        program.function(f"take_{name}", lambda source=source: kept.set(source.get()))
+    result = quantise(program, SATURATED).program
+    compiled = Compiled(result)
+    for name in order:
+        state = compiled.new_state()
+        state[name] = round(0.75 / units[name])
+        compiled.call(f"take_{name}", state)
+        assert state["kept"] * result.scales["s->kept"][0].unit == 0.75
+
+
 def test_a_divisor_that_may_be_zero_is_refused():
     with pytest.raises(InputError, match="a divisor can be anything from -4 to 4"):
         lowered([1 / A])
