@@ -61,6 +61,8 @@ class Scale:
             math.trunc((end + side * (abs(end) or high - low) / 256) / self.unit)
             for end, side in ((low, -1), (high, 1))
         )
+        # The margin of an end that is near zero can be less than a count.
+        first, last = min(first, round(low / self.unit) - 1), max(last, round(high / self.unit) + 1)
         ends = max(first, -LARGEST), min(last, LARGEST)
         return self if self.wraps else replace(self, read_within=ends)
 

@@ -11,7 +11,7 @@ import numpy as np
 from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array, Index
 from rtobs.codegen.expr import BOOL, INT, Expr, Exprs, Value, as_exprs, constant
-from rtobs.codegen.graph import substitute
+from rtobs.codegen.graph import substitute, symbols_in
 from rtobs.codegen.precision import FLOAT64
 from rtobs.codegen.program import Label, Program
 from rtobs.frame import ranges
@@ -170,6 +170,7 @@ class Frame:
                         program.call(remembering, u)
                     begun.set(1)
             inputs = self._inputs(u, model.sensed_inputs, occasional_inputs(model, y))
+            self._flag_other_inputs(u)
             if self.inputs.are_shared:
                 program.call(after_checks, y, x)
             else:
@@ -242,6 +243,7 @@ class Frame:
             with program.when(begun.get() > 0, usually=True):
                 program.call(predicting, u)
                 if self.inputs.are_shared:
+                    self._flag_other_inputs(u)
                     program.call(after_checks, y, x)
             with program.otherwise() if self.inputs.are_shared else nullcontext():
                 program.call(correcting, u, y, x)
@@ -305,6 +307,15 @@ class Frame:
         self.program.names.stand_for([*x.read(), *inputs], [*model.x, *model.u])
         present = model.bind(x.read(), self._with_memories(as_exprs(inputs)), self.parameters())
         out.write(substitute(as_exprs([*model.formulas.outputs.values()]), present))
+
+    def _flag_other_inputs(self, u: Array) -> None:
+        """In fixed point, `outputs` may hold an input to its range, and has no status to say so."""
+        model, held = self.model, {*self.model.sensed_inputs, *self.driving_inputs}
+        named = symbols_in(model.formulas.outputs.values())
+        others = [i for i, node in enumerate(model.u) if node in named and i not in held]
+        if others and self.program.precision.is_fixed:
+            self.program.note("Check the ranges of the inputs that only the outputs read.")
+            ranges.flag_inputs(self.program, model, u.read(), others)
 
     def _remember(self, inputs: Exprs) -> None:
         self._memories.refresh(inputs, self.parameters(), self.pace())

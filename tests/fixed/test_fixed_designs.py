@@ -239,6 +239,30 @@ def test_a_divisor_may_rely_on_the_ranges_and_on_max():
     assert runtime.correct([20, 40], []) == pytest.approx(4.025, rel=0.01)
 
 
+@pytest.mark.parametrize("kind", ["custom", "luenberger"])
+@pytest.mark.parametrize(("low", "high"), [(1e-3, 1e5), (-1e5, -1e-3), (-1e-8, 1), (0, 1)])
+def test_a_held_input_is_flagged_however_near_zero_its_range_ends(kind, low, high):
+    state = {"rate": f"1 / volts + u / {high - low} - x", "range": [-5, 5]}
+    inputs = {"volts": {"range": [1, 2]}, "u": {"range": [low, high]}}
+    observed = model_of({"x": state | {"noise_std": 0.1}}, inputs=inputs, estimator=FIXED)
+    runtime = Runtime(build(custom({"x": state}, inputs) if kind == "custom" else observed))
+    for u in (low, high, low - 0.01, high + 0.01):
+        runtime.predict([1.5, u])
+        assert runtime.status == (0 if low <= u <= high else Status.OUT_OF_RANGE), u
+
+
+@pytest.mark.parametrize("timing", ["after", "before"])
+def test_an_input_that_only_an_output_reads_is_flagged_outside_its_range(timing):
+    """With so many inputs that act before, `step` has a path of its own."""
+    states = {"x": {"next": f"lowpass({' + '.join('abcdefg')}, 0.1)", "range": [-9, 9]}}
+    inputs = {name: {"range": [-1, 1]} for name in "abcdefg"} | {"volts": {"range": [10, 60]}}
+    model = custom(states, inputs, outputs={"amps": "x / volts"}, inputs_act=timing)
+    runtime = Runtime(build(model))
+    for volts in (5, 10, np.nan, 60, 61):
+        runtime.step([0.5] * 7 + [volts], [])
+        assert runtime.status == (Status.OUT_OF_RANGE if volts in (5, 61) else 0), volts
+
+
 def test_design_takes_the_bits_that_a_free_running_angle_needs():
     states = {"crank": {"next": "crank + 0.0123 * rpm", "angle": True, "unit": "deg"}}
     driven = {"simulation": {"inputs": {"rpm": "3000"}}, "outputs": {"side": "sign(crank)"}}
