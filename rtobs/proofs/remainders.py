@@ -3,20 +3,20 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from rtobs.base.errors import InputError
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import chain
-from rtobs.codegen.expr import BOOL, Expr, Exprs, Value, as_exprs, constant
+from rtobs.codegen.expr import BOOL, Expr, Exprs, Value, as_expr, as_exprs, constant
 from rtobs.codegen.graph import fold, ordered, rebuild, substitute, symbols_in
 from rtobs.codegen.numeric import Curve
 from rtobs.proofs.enclosure import JUMPS
 
 _ZERO, _NEVER = constant(0), constant(False, BOOL)
 _TANH_CURVATURE = 0.77  # Just above 4 / 27**0.5.
+_LEAST_LOGGED = 1e-36  # A little below it, a step's log keeps an end value, which is a kink.
 _KINKS = frozenset({"abs", "min", "max", "interp"})
 
 
@@ -43,10 +43,17 @@ def remainder_bounds(roots: Exprs, radii: Mapping[Expr, Expr], cuts_count: bool 
     """Of |f(x + e) - f(x) - f'(x) e|, for every e within the symbols' radii.
 
     It is infinite or NaN where f may be undefined. Unless `cuts_count`, atan2 is modulo a turn.
+    It takes values from the roots' own nodes, so a guard that replaces one acts on it too.
     """
     known = {node: _Spread(radius) for node, radius in radii.items()}
-    plain = fold(roots, {}, _elementary)
-    return as_exprs([spread.rest for spread in fold(plain, known, partial(_spread, cuts_count))])
+
+    def visit(node: Expr, *args: _Spread) -> _Spread:
+        if all(arg is _STILL for arg in args):
+            return _STILL
+        plain = _elementary(node, *node.args)
+        return _spread(cuts_count, node, *args) if plain is node else fold([plain], known, visit)[0]
+
+    return as_exprs([spread.rest for spread in fold(roots, known, visit)])
 
 
 def remainder_order(root: Expr, moving: Collection[Expr]) -> int:
@@ -65,15 +72,14 @@ def _elementary(node: Expr, *args: Expr) -> Expr:
     """The same function, from fewer operations."""
     if node.op == "call":
         formals = dict(zip(node.data.routine.formals, args, strict=True))
-        return fold(substitute(as_exprs([node.data.formula]), formals), {}, _elementary)[0]
+        formula = as_exprs(fold([node.data.formula], {}, _elementary))
+        return as_expr(substitute(formula, formals)[0])
     if node.op == "pow" and not args[1].is_constant:
         return ops.exp(args[1] * ops.log(args[0]))
     return ops.sin(*args) / ops.cos(*args) if node.op == "tan" else rebuild(node, *args)
 
 
 def _spread(cuts_count: bool, node: Expr, *args: _Spread) -> _Spread:
-    if all(arg is _STILL for arg in args):
-        return _STILL
     a, b, (x, *_), y = args[0], args[-1], node.args, node.args[-1]
     match node.op:
         case "lt" | "le" | "eq":
@@ -116,7 +122,7 @@ def _own(node: Expr, d: Expr, e: Expr, cuts_count: bool) -> Value:
                 shrunk = shrunk * shrunk
             return d * d * node * (1 / 3 + (1 / 6) / shrunk)
         case "log":
-            return 0.5 * d * d / (abs(x) * _left(x, d))
+            return 0.5 * d * d / (abs(x) * _left(x - _LEAST_LOGGED, d))
         case "sqrt":  # Exactly d^2 / (2 sqrt(x) (sqrt(x) + sqrt(x - d))^2), at its largest.
             return d * d / (node * (2 * x + 6 * _left(x, d))) + _unless(d <= x)
         case "pow":  # The curvature is largest at one end.

@@ -181,6 +181,34 @@ def test_a_step_linearised_at_the_filters_estimate_pays_for_their_distance(follo
         assert (log_moment(state, after, 0.01) <= allowed + 1e-9).all()
 
 
+@pytest.mark.parametrize("divided", ["1", "tan(1 + u)", "2**u"])
+def test_the_remainder_is_that_of_the_plant_in_which_a_quotient_by_0_is_0(divided):
+    following = f"x + 0.05 * x * x * exp(-({divided} / u)**2)"
+    design = scalar(following, state={"initial_std": 0.1}, precision="float64", inputs={"u": {}})
+    runtime = rtobs.Runtime(design)
+    runtime.reset([0.0])
+    state = runtime.state
+    errors = np.linspace(-1, 1, 2001) * np.sqrt(
+        state["envelope_matrix"][0] * (float(state["envelope_level"]) + MARGIN)
+    )
+    allowed = np.maximum(log_moment(state, errors, 0), 0) / (1 + FORGETTING)
+    runtime.predict([0.0])
+    assert (log_moment(state, errors + 0.05 * errors**2, 0.01) <= allowed + 1e-9).all()
+
+
+def test_it_is_lost_where_a_logarithm_may_have_reached_its_end_value():
+    """The plant is at rest below 1, and runs away above it."""
+    following = "x + 0.2 * (log(1e-37 * x) - log(1e-37))"
+    start = {"initial": 0.9999, "initial_std": 1e-3, "noise_std": 0}
+    runtime = rtobs.Runtime(scalar(following, state=start, precision="float64"))
+    truth = 1.001
+    for _ in range(20):
+        estimate = runtime.correct([], [np.nan])[0]
+        assert abs(estimate - truth) <= runtime.call("envelope")[0][0]
+        runtime.predict([])
+        truth += 0.2 * np.log(truth)
+
+
 @cache
 def kinked_design():
     return scalar("x + 0.1 * abs(x)", state={"initial_std": 0.1}, precision="float64")
