@@ -6,6 +6,7 @@ gain below 1. A cycle of several steps is treated as one large time-invariant sy
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Self
 
@@ -62,7 +63,12 @@ class Margin:
         ]
         points = 64 if len(self.radius) <= 32 else 32
         angles = np.r_[0, np.geomspace(min(decay, 0.1 / steps), np.pi / steps, points - 1)]
-        self.points = np.exp(-decay + 1j * angles)
+        self.points, self.largest_gain = np.exp(-decay + 1j * angles), LARGEST_GAIN
+
+    def allowing(self, largest_gain: float) -> Self:
+        other = copy(self)
+        other.largest_gain = largest_gain
+        return other
 
     def __call__(self, network: Network, log_scales: Floats) -> tuple[float, list[Floats], Floats]:
         """The penalty, and its derivatives by the matrices and by the channels' scales."""
@@ -104,13 +110,13 @@ class Margin:
         response = np.linalg.inv(self.points[:, None, None] * np.eye(len(a)) - a)
         moved = response @ b
         loop = c @ moved + d
-        room = LARGEST_GAIN**2 * np.eye(len(d)) - loop.conj().mT @ loop
+        room = self.largest_gain**2 * np.eye(len(d)) - loop.conj().mT @ loop
         # Only a frequency that is over the limit has a slope, and this test is the quickest.
         over = [zpotrf(each)[1] != 0 for each in room]
         response, moved, loop = response[over], moved[over], loop[over]
         room, vectors = np.linalg.eigh(room[over])
-        squares = LARGEST_GAIN**2 - np.minimum(room, 0)
-        excess = np.log(squares / LARGEST_GAIN**2) / 2
+        squares = self.largest_gain**2 - np.minimum(room, 0)
+        excess = np.log(squares / self.largest_gain**2) / 2
         count = (excess > 0).sum(axis=1).max(initial=0)
         vectors, weights = vectors[..., :count], (2 * excess / squares)[:, None, :count]
         pulls = (loop @ vectors).conj() * weights

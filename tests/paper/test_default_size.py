@@ -7,11 +7,15 @@ import pytest
 
 import rtobs
 from rtobs.designs.designer import build
-from rtobs.estimators.observer.designer import BEST_LINEAR, SAME_ORDER, size
+from rtobs.estimators.observer import designer
+from rtobs.estimators.observer.designer import BEST_LINEAR, SAME_ORDER
 from rtobs.estimators.observer.filtered import pruned
+from rtobs.estimators.observer.gaussian import find_likely
 from rtobs.estimators.observer.resonators import Resonators
+from rtobs.estimators.observer.selection import size, with_tighter_bounds
 from rtobs.networks.importing import network_from_arrays
 from rtobs.targets.comparison import board_cost
+from support.manual import EXAMPLES
 from support.networks import chain
 
 LAW = {"law": {"torque": "-25 * angle - 10 * speed - load"}}
@@ -69,6 +73,26 @@ def test_a_network_trained_on_clean_steps_resists_outliers():
     assert len(design.baselines[SAME_ORDER].network.output) == len(design.estimator.network.output)
     assert (over_linear(design, clean, SAME_ORDER) < [0.95, 1]).all()
     assert (over_linear(design, wild) < 0.8).all()
+
+
+def test_a_little_accuracy_is_traded_for_tighter_bounds(monkeypatch):
+    pairs = []
+
+    def recorded(chosen, *others):
+        pairs.append((chosen.certified, with_tighter_bounds(chosen, *others)))
+        return pairs[-1][1]
+
+    monkeypatch.setattr(designer, "with_tighter_bounds", recorded)
+    model = rtobs.Model.load(EXAMPLES / "pendulum.toml")
+    design = build(model)
+    ((first, kept),) = pairs
+    assert np.array_equal(design.estimator.network.output, kept.network.output)
+    assert np.prod(kept.rmse / first.rmse) < 1.02**3
+    wide, tight = (
+        np.linalg.inv(find_likely(each.observer.guarantee(model))[0].matrix).diagonal()
+        for each in (first, kept)
+    )
+    assert (np.sqrt(tight / wide)[:3] < 0.95).all()
 
 
 def test_truth_on_a_few_early_rows_is_enough_and_less_falls_back(periodic):

@@ -1,8 +1,8 @@
 """From a model and logs to a certified observer, its controller, and what it is shown beside."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,11 +39,16 @@ from rtobs.estimators.observer.linear_gain import (
 from rtobs.estimators.observer.neural_training import FilteredTraining, PaperForm
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.resonators import resonant
+from rtobs.estimators.observer.selection import (
+    TOLERANCE,
+    smallest_near_best,
+    with_tighter_bounds,
+    worth_keeping,
+)
 from rtobs.estimators.observer.settings import NeuralSettings
 from rtobs.estimators.observer.start_up import tuned_start
 from rtobs.estimators.observer.training import (
     MOST_ROWS,
-    OUTLIER_SHARE,
     Candidate,
     Trained,
     Trainer,
@@ -59,12 +64,10 @@ from rtobs.networks.network import Network
 from rtobs.training.data import simulated_logs
 
 BEST_LINEAR, SAME_ORDER = "Best linear observer", "Best linear observer of the same order"
-_RESONATORS_WIN_BY, _TOLERANCE_WITH_OUTLIERS = 0.15, 0.1
+_RESONATORS_WIN_BY = 0.15
 _NO_SHAPE = "no certificate for a network of this shape. Remove hidden, or change it."
 
 _Search = Callable[[ObservedPlant, Network], Certificate | None]
-TOLERANCE = float(np.log(1.02))
-_NEURON_OPERATIONS = 3
 
 
 class ObserverDesigner:
@@ -163,7 +166,7 @@ class ObserverDesigner:
         training = FilteredTraining(trainer, start, linear.network, settings)
         trained = training.candidates(1.0 if base is plain else 0.4, tick)
         limits = self.model.spec.budget != Budget()
-        networks = _worth_keeping(trained, base, fits if limits else None, settings.resist_outliers)
+        networks = worth_keeping(trained, base, fits if limits else None, settings.resist_outliers)
         if hidden:
             outcome = self._asked_for(networks[0])
         else:
@@ -185,7 +188,8 @@ class ObserverDesigner:
         return outcome
 
     def _chosen(self, pool: list[Candidate], fits: Fits) -> Designed[Observer]:
-        trained = _smallest_near_best(pool, fits) or self.linear
+        chosen = smallest_near_best(pool, fits)
+        trained = (chosen and with_tighter_bounds(chosen, self.linear, fits)) or self.linear
         network, n = trained.network, self.model.state_space.error_size
         if trained is self.linear:
             note = (
@@ -197,7 +201,7 @@ class ObserverDesigner:
         outcome.notes.insert(
             0,
             f"Training chose {counted(len(network.output) - n, 'linear filter state')} and"
-            f" {counted(sum(network.widths), 'neuron')}. That is the smallest design within 2% of"
+            f" {counted(sum(network.widths), 'neuron')}. That is the smallest shape within 2% of"
             " the best held-out error that the budget allows.",
         )
         return outcome
@@ -220,57 +224,6 @@ class ObserverDesigner:
     def _ratios(self, ratios: Floats) -> str:
         pairs = zip(self.model.states, ratios, strict=True)
         return ", ".join(f"{name} {ratio:.2f}" for name, ratio in pairs if np.isfinite(ratio))
-
-
-def _worth_keeping(
-    trained: Iterator[Candidate], linear: Candidate, fits: Fits | None, must_resist: bool
-) -> list[Candidate]:
-    """Networks of other sizes must resist outliers as the first does, unless it is too large.
-
-    One that is more accurate may resist less, at the rate at which training trades the two.
-    """
-    first = next(trained)
-    resists = must_resist and first.loss_with_outliers < linear.loss_with_outliers
-    limit = first.loss_with_outliers + _TOLERANCE_WITH_OUTLIERS if resists else np.inf
-    kept = [first]
-    for candidate in trained if first.loss < linear.loss - TOLERANCE else ():
-        smallest = min(kept, key=lambda each: size(each.shipped))
-        earned = max(first.loss - candidate.loss, 0.0) / OUTLIER_SHARE
-        is_close = candidate.loss < first.loss + TOLERANCE
-        is_close &= candidate.loss_with_outliers <= limit + earned
-        if is_close or (fits and smallest.certified and not smallest.within(fits)):
-            kept.append(candidate)
-        elif size(candidate.shipped) < size(first.shipped):
-            break
-    return kept
-
-
-def size(network: Network) -> int:
-    """About the operations in a step."""
-    products = sum(int(np.count_nonzero(matrix)) for matrix in network.matrices)
-    return products + _NEURON_OPERATIONS * sum(network.widths)
-
-
-def _smallest_near_best(candidates: Sequence[Candidate], fits: Fits) -> Trained | None:
-    """Within the budget. None if no candidate both has a certificate and fits."""
-    usable: Callable[[Candidate], Trained | None] = cache(lambda each: each.within(fits))
-
-    def smallest(lowest: float) -> Trained | None:
-        for candidate in sorted(candidates, key=lambda candidate: size(candidate.shipped)):
-            # Rounding the weights may have helped a little.
-            trained = usable(candidate) if candidate.loss <= lowest + 1.1 * TOLERANCE else None
-            if trained and trained.loss <= lowest + TOLERANCE:
-                return trained
-        return None
-
-    # Retreating to a certificate only loses accuracy, so the best need not be certified at first.
-    if found := smallest(min((candidate.loss for candidate in candidates), default=0.0)):
-        return found
-    lowest = np.inf
-    for candidate in sorted(candidates, key=lambda candidate: candidate.loss):
-        if candidate.loss < lowest and (trained := usable(candidate)):
-            lowest = min(lowest, trained.loss)
-    return smallest(lowest)
 
 
 def design_observer(

@@ -25,6 +25,8 @@ _MOST_EVALUATIONS, _FEWEST_EVALUATIONS = 1000, 30
 _ROUND_EFFORT, _ROUND_EVALUATIONS, _MOST_ROUNDS = 3.0, 600, 3
 _LENIENCE = 0.25
 _PROMISING, _SMALL_GAIN = 0.01, 0.1
+_STRICTER_GAINS = 0.97, 0.96, 0.95, 0.94, 0.92, 0.9
+_BINDING = 1e-3  # A smaller penalty would hardly move the weights.
 _HIDDEN, _ACTIVATION = [3], "tanh"
 
 
@@ -129,27 +131,32 @@ class FilteredTraining:
                 self.form = plain
         whole = self.form.weights()
         tick(1)
-        yield Candidate(trainer, fit.retreats(point, weights.origin), is_free, self.matched)
         if not is_free:
+            yield Candidate(trainer, fit.retreats(point, weights.origin), linear=self.matched)
             return
         rows = trainer.rows_for(whole.template)
         mixture = self._mixture(rows)
         evaluations = trainer.evaluations(whole.template, rows, effort * _RESIZING_EFFORT)
+        evaluations = max(evaluations, _FEWEST_EVALUATIONS)
+
+        def stricter(family: Weights, found: Point) -> Iterator[Candidate]:
+            for largest_gain in _STRICTER_GAINS:
+                own = NetworkFit(family, fit.margin.allowing(largest_gain))
+                if own.margin(family.network(found.vector), found.log_scales)[0] > _BINDING:
+                    found = own.descend(found, mixture, evaluations)
+                    yield Candidate(trainer, [family.network(found.vector)], True, self.matched)
+
+        def kept(family: Weights, found: Point, safe: Floats) -> Candidate:
+            retreats = NetworkFit(family, fit.margin).retreats(found, safe)
+            return Candidate(trainer, retreats, True, self.matched, stricter(family, found))
 
         def resized(family: Weights, thorough: bool = False) -> tuple[Point, Candidate]:
             own = NetworkFit(family, fit.margin)
-            found = own.descend(
-                own.start(family.origin), mixture, max(evaluations, _FEWEST_EVALUATIONS)
-            )
+            found = own.descend(own.start(family.origin), mixture, evaluations)
             if thorough:
                 fresh = family.vector(self.form.active(whole, clipping=False))
                 found = _untangled(own, found, fresh, mixture)
-            return found, Candidate(
-                trainer,
-                own.retreats(found, family.vector(whole.template.matrices)),
-                True,
-                self.matched,
-            )
+            return found, kept(family, found, family.vector(whole.template.matrices))
 
         def untrained_loss(family: Weights) -> float:
             network = family.network(family.origin)
@@ -157,6 +164,7 @@ class FilteredTraining:
                 value = sum(share * part(network)[0] for share, part in mixture)
             return float(np.nan_to_num(value, nan=np.inf))
 
+        yield kept(weights, point, weights.origin)
         trained = whole.template.with_matrices(weights.matrices(point.vector))
         affordable = trainer.evaluations(whole.template, rows, effort * _ROUND_EFFORT)
         is_worthwhile = self.form.alert and self.resists and affordable >= _ROUND_EVALUATIONS

@@ -192,9 +192,13 @@ class Candidate:
         retreats: Iterable[Network],
         prune: bool = False,
         linear: Network | None = None,
+        stricter: Iterable["Candidate"] = (),
     ) -> None:
-        """Given the `linear` observer to match, a network gets a start-up."""
-        self._linear = linear
+        """Given the `linear` observer to match, a network gets a start-up.
+
+        The `stricter` ones have its shape, and ever more room in their certificates.
+        """
+        self._linear, self.stricter = linear, stricter
         self.trainer, self._retreats, self._prune = trainer, [*retreats], prune
         self.network = self._retreats[0]
         self.shipped = self._shipped(self.network)
