@@ -9,7 +9,7 @@ import rtobs
 from rtobs.designs.designer import build
 from rtobs.estimators.observer import designer
 from rtobs.estimators.observer.designer import BEST_LINEAR, SAME_ORDER
-from rtobs.estimators.observer.filtered import pruned
+from rtobs.estimators.observer.filtered import Filtered, pruned, without_alertness
 from rtobs.estimators.observer.gaussian import find_likely
 from rtobs.estimators.observer.resonators import Resonators
 from rtobs.estimators.observer.selection import size, with_tighter_bounds
@@ -122,6 +122,15 @@ def test_resonators_are_a_plain_observer_plus_a_filter_of_its_innovations():
         both = both + network @ np.r_[y - both[0], both[2:]]
         assert both[:2] == pytest.approx(plain + h @ z)
         plain, both[:2] = move @ plain, move @ both[:2]
+
+
+def test_an_alert_form_without_its_alertness_is_the_plain_form():
+    plain = Filtered(np.full((3, 2), 0.1), np.ones(2), 0.05, [6], "hardtanh", True)
+    alert = replace(plain, alert=True).weights()
+    reduced = without_alertness(alert, alert.origin + 1, 2)
+    assert len(reduced.origin) == len(alert.origin) - 4
+    assert np.array_equal(reduced.units[0], plain.weights().units[0])
+    assert not reduced.network(reduced.origin).matrices[0][plain.weights().units[0] == 0].any()
 
 
 def test_pruning_keeps_what_reaches_the_estimate_through_a_filter():

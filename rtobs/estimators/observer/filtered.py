@@ -111,6 +111,14 @@ def with_roles(weights: Weights, roles: int, sensors: int) -> Weights:
     return Weights(weights.template, [first, output])
 
 
+def without_alertness(weights: Weights, vector: Floats, sensors: int) -> Weights:
+    """Around the vector, with role 1 watching only the slow filters."""
+    (first, output), unit = weights.matrices(vector), weights.units[0].copy()
+    alert = np.s_[sensors : 2 * sensors, :-sensors]
+    first[alert] = unit[alert] = 0
+    return Weights(weights.template.with_matrices([first, output]), [unit, weights.units[1]])
+
+
 def without_neurons(weights: Weights, order: int, sensors: int) -> Weights:
     """The linear observers with that many states. The fast filters are the first to go."""
     output, inputs = weights.template.output, weights.template.input_size

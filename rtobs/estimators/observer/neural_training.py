@@ -8,7 +8,13 @@ from itertools import count, islice
 import numpy as np
 
 from rtobs.base.floats import Floats
-from rtobs.estimators.observer.filtered import Filtered, smaller, with_roles, without_neurons
+from rtobs.estimators.observer.filtered import (
+    Filtered,
+    smaller,
+    with_roles,
+    without_alertness,
+    without_neurons,
+)
 from rtobs.estimators.observer.forms import Layout, placed_gain
 from rtobs.estimators.observer.plant import ObservedPlant
 from rtobs.estimators.observer.settings import NeuralSettings
@@ -169,6 +175,8 @@ class FilteredTraining:
         affordable = trainer.evaluations(whole.template, rows, effort * _ROUND_EFFORT)
         is_worthwhile = self.form.alert and self.resists and affordable >= _ROUND_EVALUATIONS
         yield resized(Weights(trained, whole.units), is_worthwhile)[1]
+        if self.form.alert:
+            yield resized(without_alertness(weights, point.vector, self.sensors))[1]
         while options := [*smaller(weights, point.vector, self.sensors)]:
             weights = min(options, key=untrained_loss)
             point, candidate = resized(weights)
