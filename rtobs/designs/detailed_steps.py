@@ -4,7 +4,7 @@ from rtobs.codegen import ops
 from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import REAL
 from rtobs.codegen.program import Program
-from rtobs.frame.frame import record_step
+from rtobs.frame.stepping import record_step
 from rtobs.model.model import Model
 
 

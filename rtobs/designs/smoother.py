@@ -15,8 +15,9 @@ from rtobs.estimators.kalman.journal import BLANK, FIRST, KIND, Journal
 from rtobs.estimators.kalman.kinds import Ekf, Filter
 from rtobs.estimators.kalman.replaying import ekf_steps
 from rtobs.estimators.kalman.underweighting import bent_sensors
-from rtobs.frame.frame import Frame, record_step
+from rtobs.frame.frame import Frame
 from rtobs.frame.status import Status
+from rtobs.frame.stepping import record_step
 from rtobs.logs.log import Log
 from rtobs.model.model import Model
 

@@ -26,6 +26,7 @@ from rtobs.frame.screen import Screen
 from rtobs.frame.status import MEANINGS, Status
 from rtobs.frame.stopwatch import Stopwatch
 from rtobs.frame.turns import Turns
+from rtobs.frame.usage import usage
 from rtobs.model.model import Model
 
 
@@ -64,7 +65,7 @@ class Frame:
             if model.is_adjustable
             else Program(model.name, precision, flat=trainable)
         )
-        program.doc = _usage(program.name, title, model)
+        program.doc = usage(program.name, title, model)
         logged = {name: spec.sensors[name] for name in model.sensors}
         for key, table in (("x", spec.states), ("u", spec.inputs), ("y", logged)):
             program.labels[key] = [Label(name, entry.unit) for name, entry in table.items()]
@@ -297,9 +298,13 @@ class Frame:
         self.first_samples.take(self._for_steps(inputs), samples, self.parameters(), steps.place)
         return samples
 
+    def _checked_inputs(self) -> set[int]:
+        """Those that `correct` or `predict` checks, and holds a value for."""
+        return {*self.model.sensed_inputs, *self.driving_inputs}
+
     def _outputs(self, u: Array, x: Array, out: Array) -> None:
         """An unusable input gives NaN, unless the estimator holds a value for it."""
-        model, held = self.model, {*self.model.sensed_inputs, *self.driving_inputs}
+        model, held = self.model, self._checked_inputs()
         inputs = [
             ops.select(self.is_usable(u[i]), u[i], self.inputs.held[i] if i in held else math.nan)
             for i in range(len(u))
@@ -310,7 +315,7 @@ class Frame:
 
     def _flag_other_inputs(self, u: Array) -> None:
         """In fixed point, `outputs` may hold an input to its range, and has no status to say so."""
-        model, held = self.model, {*self.model.sensed_inputs, *self.driving_inputs}
+        model, held = self.model, self._checked_inputs()
         named = symbols_in(model.formulas.outputs.values())
         others = [i for i, node in enumerate(model.u) if node in named and i not in held]
         if others and self.program.precision.is_fixed:
@@ -352,54 +357,5 @@ def _with_advance(
     return lambda u: call(u, program.local("seconds", 1, initial=model.dt))
 
 
-def record_step(
-    program: Program, model: Model, u: Array, y: Array, x: Array, look: Callable[[], None]
-) -> None:
-    """Do as `step` does, and record `look` straight after the correction.
-
-    `u` is a row of `Log.timed`, so with `varying_dt` it ends with the step's seconds.
-    """
-    if model.spec.varying_dt:
-        inputs, seconds = u.part(0, len(u) - 1), u.part(len(u) - 1, 1)
-        advance = partial(program.call, program.functions["advance"], inputs, seconds)
-        for begun in (memory for memory in program.memories if memory.name == "begun"):
-            with program.when(program.view(begun).get() > 0):
-                advance()
-        program.call(program.functions["correct"], inputs, y, x)
-        look()
-        if not model.inputs_act_before:
-            advance()
-        return
-    program.call(program.functions["step" if model.inputs_act_before else "correct"], u, y, x)
-    look()
-    if not model.inputs_act_before:
-        program.call(program.functions["predict"], u)
-
-
 def tick(counter: Array, period: int) -> None:
     counter.set(ops.select(counter.get() < period - 1, counter.get() + 1, 0))
-
-
-def _usage(name: str, title: str, model: Model) -> str:
-    early = ", ".join(model.inputs[index] for index in model.sensed_inputs)
-    reads = f"only {early}" if early else "nothing"
-    loop = f"""status = {name}_correct(&s, u, y, x);  // reads {reads} of u
-        // compute u from x, and apply it
-        status |= {name}_predict(&s, u);"""
-    y = "y" if model.sensors else "NULL"
-    if not (model.sensors or model.spec.varying_dt):
-        loop = f"status = {name}_step(&s, u, {y}, x);  // x is from before this u acts"
-    if model.inputs_act_before:
-        loop = f"status = {name}_step(&s, u, {y}, x);  // u is of the step that has just ended"
-        if model.spec.varying_dt:
-            loop = f"""status = {name}_predict(&s, u);  // the time that has just passed
-        status |= {name}_correct(&s, u, {y}, x);"""
-    if model.spec.varying_dt:
-        loop = loop.replace(f"{name}_predict(&s, u)", f"{name}_advance(&s, u, seconds)")
-    return f"""{title} for "{" ".join(model.name.split())}", in {model.precision.name}.
-
-    {name}_state s;
-    {name}_init(&s, NULL);
-    for (;;) {{  // once every {model.dt:g} s
-        {loop}
-    }}"""

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from rtobs.base.floats import LEAST_LOGGED
 from rtobs.codegen import ops
 from rtobs.codegen.expr import Expr, Exprs, as_exprs
 from rtobs.codegen.graph import fold, ordered, rebuild
 from rtobs.proofs.intervals import EVERYTHING, Interval, enclose
 
-_LEAST_LOGGED = 1e-37  # Near the smallest normal float32.
 _PARTIAL = ("sqrt", "pow", "log", "div")
 
 
@@ -33,7 +33,7 @@ def everywhere_defined(equations: Exprs, box: Mapping[Expr, Interval]) -> Exprs:
             case "pow" if not anywhere[node].low > 0 and not args[0].is_constant:
                 return ops.select(args[0] > 0, plain, 0.0)
             case "log" if not anywhere[node].low > 0:
-                return ops.log(ops.maximum(args[0], _LEAST_LOGGED))
+                return ops.log(ops.maximum(args[0], LEAST_LOGGED))
         return plain
 
     return as_exprs(fold(equations, {}, guarded))

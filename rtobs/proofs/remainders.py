@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtobs.base.errors import InputError
+from rtobs.base.floats import LEAST_LOGGED
 from rtobs.codegen import ops
 from rtobs.codegen.derivatives import chain
 from rtobs.codegen.expr import BOOL, Expr, Exprs, Value, as_expr, as_exprs, constant
@@ -16,7 +17,6 @@ from rtobs.proofs.enclosure import JUMPS
 
 _ZERO, _NEVER = constant(0), constant(False, BOOL)
 _TANH_CURVATURE = 0.77  # Just above 4 / 27**0.5.
-_LEAST_LOGGED = 1e-36  # A little below it, a step's log keeps an end value, which is a kink.
 _KINKS = frozenset({"abs", "min", "max", "interp"})
 
 
@@ -121,8 +121,8 @@ def _own(node: Expr, d: Expr, e: Expr, cuts_count: bool) -> Value:
             for _ in range(5):
                 shrunk = shrunk * shrunk
             return d * d * node * (1 / 3 + (1 / 6) / shrunk)
-        case "log":
-            return 0.5 * d * d / (abs(x) * _left(x - _LEAST_LOGGED, d))
+        case "log":  # Well clear of its end value, which is a kink.
+            return 0.5 * d * d / (abs(x) * _left(x - 10 * LEAST_LOGGED, d))
         case "sqrt":  # Exactly d^2 / (2 sqrt(x) (sqrt(x) + sqrt(x - d))^2), at its largest.
             return d * d / (node * (2 * x + 6 * _left(x, d))) + _unless(d <= x)
         case "pow":  # The curvature is largest at one end.

@@ -12,8 +12,9 @@ from rtobs.codegen.arrays import Array
 from rtobs.codegen.expr import Value, as_exprs
 from rtobs.codegen.gradient import Differentiable
 from rtobs.codegen.program import Program
-from rtobs.frame.frame import Frame, Steps, record_step
+from rtobs.frame.frame import Frame, Steps
 from rtobs.frame.memory_store import BEFORE_FIELD
+from rtobs.frame.stepping import record_step
 from rtobs.model.memories import primed
 from rtobs.model.model import Model
 from rtobs.training.lockstep import Lanes, Lockstep

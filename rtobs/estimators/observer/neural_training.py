@@ -22,7 +22,7 @@ from rtobs.estimators.observer.training import DECAY_SHARE, Candidate, Trainer
 from rtobs.networks.network import Network
 from rtobs.training.fitting import Mixture, NetworkFit, Point
 from rtobs.training.starts import around_gain, constructive, resisting
-from rtobs.training.weights import Mixed, Weights
+from rtobs.training.weights import Family, Mixed, Weights
 
 ROLES = 3
 _SEARCH_ROWS, _SEARCH_EVALUATIONS, _MOST_STARTS = 100_000, 80, 9
@@ -145,16 +145,16 @@ class FilteredTraining:
         evaluations = trainer.evaluations(whole.template, rows, effort * _RESIZING_EFFORT)
         evaluations = max(evaluations, _FEWEST_EVALUATIONS)
 
-        def stricter(family: Weights, found: Point) -> Iterator[Candidate]:
+        def stricter(family: Family, found: Point) -> Iterator[Candidate]:
             for largest_gain in _STRICTER_GAINS:
                 own = NetworkFit(family, fit.margin.allowing(largest_gain))
                 if own.margin(family.network(found.vector), found.log_scales)[0] > _BINDING:
                     found = own.descend(found, mixture, evaluations)
                     yield Candidate(trainer, [family.network(found.vector)], True, self.matched)
 
-        def kept(family: Weights, found: Point, safe: Floats) -> Candidate:
-            retreats = NetworkFit(family, fit.margin).retreats(found, safe)
-            return Candidate(trainer, retreats, True, self.matched, stricter(family, found))
+        def kept(own: NetworkFit, found: Point, safe: Floats) -> Candidate:
+            retreats = own.retreats(found, safe)
+            return Candidate(trainer, retreats, True, self.matched, stricter(own.family, found))
 
         def resized(family: Weights, thorough: bool = False) -> tuple[Point, Candidate]:
             own = NetworkFit(family, fit.margin)
@@ -162,7 +162,7 @@ class FilteredTraining:
             if thorough:
                 fresh = family.vector(self.form.active(whole, clipping=False))
                 found = _untangled(own, found, fresh, mixture)
-            return found, kept(family, found, family.vector(whole.template.matrices))
+            return found, kept(own, found, family.vector(whole.template.matrices))
 
         def untrained_loss(family: Weights) -> float:
             network = family.network(family.origin)
@@ -170,7 +170,7 @@ class FilteredTraining:
                 value = sum(share * part(network)[0] for share, part in mixture)
             return float(np.nan_to_num(value, nan=np.inf))
 
-        yield kept(weights, point, weights.origin)
+        yield kept(fit, point, weights.origin)
         trained = whole.template.with_matrices(weights.matrices(point.vector))
         affordable = trainer.evaluations(whole.template, rows, effort * _ROUND_EFFORT)
         is_worthwhile = self.form.alert and self.resists and affordable >= _ROUND_EVALUATIONS
